@@ -1,0 +1,61 @@
+//! `benchwarden check`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+
+use super::{Verdict, checkout_root, print, read_text};
+use crate::config::{self, Config, ConfigError, Stage};
+use crate::formats;
+use crate::model::{Row, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [default: .github/benchwarden.toml of this checkout]
+    file: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+    let root = checkout_root()?;
+    let path = args.file.clone().unwrap_or_else(|| root.join(config::PATH));
+    let name = args.file.as_deref().unwrap_or(Path::new(config::PATH)).display();
+    let text = read_text(&path)?;
+    // A file that is named may belong to any repository, so only this checkout's own is held to its files.
+    let checked = Config::parse(&text).and_then(|config| {
+        config
+            .stages
+            .iter()
+            .filter(|_| args.file.is_none())
+            .try_for_each(|stage| reference(&root, &text, stage).map(drop))?;
+        Ok(config)
+    });
+    let config = checked.map_err(|error| anyhow!(error.in_file(&name)))?;
+    let stage = |stage: &Stage| {
+        let judged = if stage.recipe.gives_results() {
+            format!("the rule {}", stage.policy.general().rule.as_str())
+        } else {
+            "exit status".to_owned()
+        };
+        let cases = |testbed: &Option<_>| {
+            let cases = stage.cases(testbed.as_ref()).iter().filter(|case| case.skipped.is_none()).count();
+            format!(
+                "  {}: {}, judged by {judged}\n",
+                config::title(stage.name(), testbed.as_ref()),
+                text::count(cases, "case")
+            )
+        };
+        stage.testbeds.iter().map(cases).collect::<String>()
+    };
+    let stages: String = config.stages.iter().map(stage).collect();
+    print(&format!("{name} is valid.\n{stages}The skip label is {:?}.\n", config.skip_label))?;
+    Ok(Verdict::Fine)
+}
+
+/// The rows of a stage's `baseline` file, from a checkout.
+pub(super) fn reference(root: &Path, config_text: &str, stage: &Stage) -> Result<Vec<Row>, ConfigError> {
+    let Some(path) = &stage.policy.baseline else { return Ok(Vec::new()) };
+    let rows = crate::runner::read_file(&root.join(path))
+        .map_err(|error| error.to_string())
+        .and_then(|bytes| formats::read_reference(&bytes));
+    rows.map_err(|why| ConfigError::about_value(config_text, "verdict.baseline", path, &why))
+}

@@ -1,0 +1,154 @@
+//! `benchwarden compare`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::json;
+use walkdir::WalkDir;
+
+use super::{Verdict, parse, print, print_report};
+use crate::config::{Percent, Policy, Rule, Tuning};
+use crate::formats;
+use crate::model::{CaseEvidence, Kind, Measurement, Problem, text};
+use crate::report::comment::Report;
+use crate::report::sheet::{self, Column};
+use crate::report::{Section, Standing, markdown, words};
+use crate::verdict::{self, Comparison, DeviceTime, History, Inquiry, Line};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("output").args(["json", "csv", "tsv"]))]
+pub struct Args {
+    /// The old results: a file, or a folder of them
+    base: PathBuf,
+    /// The new results
+    head: PathBuf,
+    /// The id of the files' format
+    #[arg(long, value_name = "ID", default_value = formats::AUTO)]
+    format: String,
+    /// Judge by the rule percent with this threshold, such as 5%
+    #[arg(long, value_name = "PERCENT")]
+    threshold: Option<Percent>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print CSV
+    #[arg(long, group = "sheet")]
+    csv: bool,
+    /// Print TSV
+    #[arg(long, group = "sheet")]
+    tsv: bool,
+    /// The columns of CSV or TSV, in order; a parameter's name is a column too
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "sheet", default_values = sheet::COLUMNS)]
+    columns: Vec<String>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+    ensure!(
+        args.base.is_dir() == args.head.is_dir() || !args.base.exists() || !args.head.exists(),
+        "compare takes two files or two folders"
+    );
+    // Unnamed rows take a file's name, and must take the same one on both sides.
+    let name = args.head.file_stem().unwrap_or_default().to_string_lossy();
+    let (base, mut head) = (side(&args.base, &args.format, &name)?, side(&args.head, &args.format, &name)?);
+    head.problems.extend(base.problems.iter().cloned());
+    let layers = args.threshold.map(|threshold| Tuning {
+        rule: Some(Rule::Percent),
+        threshold: Some(threshold),
+        ..Tuning::default()
+    });
+    let (comparison, _) = verdict::compare(&Inquiry {
+        stage: &name,
+        kind: Some(Kind::Performance),
+        cases: &[CaseEvidence { base: Some(base), head: Some(head), ..CaseEvidence::default() }],
+        policy: &Policy { layers: layers.into_iter().collect(), ..Policy::default() },
+        history: &History::default(),
+        has_base: true,
+        may_rerun: false,
+    });
+    if args.json {
+        let rows: Vec<_> = comparison.lines.iter().map(row).collect();
+        print(&format!(
+            "{:#}\n",
+            json!({"passed": comparison.passes(), "rows": rows, "problems": comparison.problems})
+        ))?;
+    } else if args.csv || args.tsv {
+        let columns = args
+            .columns
+            .iter()
+            .map(|name| Column::find(name, &comparison.lines))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|why| anyhow!(why))?;
+        print(&String::from_utf8(sheet::write(&comparison.lines, &columns, if args.tsv { b'\t' } else { b',' })?)?)?;
+        comparison.problems.iter().for_each(|problem| eprintln!("{}", text::one_line(&problem.to_string())));
+    } else {
+        print_report(&report(args, &comparison))?;
+    }
+    Ok(Verdict::of(comparison.passes()))
+}
+
+fn side(path: &Path, format: &str, name: &str) -> anyhow::Result<Measurement> {
+    let (mut readings, mut unread) = (Vec::new(), Vec::new());
+    if path.is_dir() {
+        let visible =
+            |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+        for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(visible) {
+            let file = entry.with_context(|| format!("cannot read {}", path.display()))?.into_path();
+            let relative = file.strip_prefix(path)?;
+            match file.is_file().then(|| parse::read(&file, format, &relative.with_extension("").to_string_lossy())) {
+                Some(Ok(reading)) => readings.push((relative.display().to_string(), reading)),
+                Some(Err(error)) => {
+                    unread.push(Problem::in_file(&relative.display().to_string(), error.root_cause().to_string()))
+                }
+                None => {}
+            }
+        }
+    } else {
+        readings.push((path.display().to_string(), parse::read(path, format, name)?));
+    }
+    let (rows, mut problems) = formats::join(readings);
+    problems.extend(unread);
+    for file in problems.iter_mut().filter_map(|problem| problem.file.as_mut()).filter(|_| path.is_dir()) {
+        *file = path.join(&*file).display().to_string();
+    }
+    let why = problems.first().map(|problem| format!(" ({problem})")).unwrap_or_default();
+    ensure!(!rows.is_empty(), "no row could be read from {}{why}", path.display());
+    Ok(Measurement { rows, problems, ..Measurement::default() })
+}
+
+fn row(line: &Line) -> serde_json::Value {
+    let figures = line.figures.as_ref();
+    json!({
+        "name": line.id.name,
+        "params": line.id.params,
+        "kind": line.kind,
+        "verdict": line.finding,
+        "mark": words::mark(line.finding),
+        "metric": figures.map(|figures| &figures.metric),
+        "new": figures.and_then(|figures| figures.new),
+        "old": figures.and_then(|figures| figures.old),
+        "unit": figures.map(|figures| &figures.unit),
+        "better": figures.map(|figures| figures.better),
+        "diff": figures.and_then(|figures| Some(figures.diff()? * 100.0)),
+        "noise": figures.and_then(|figures| Some(figures.noise? * 100.0)),
+        "note": line.note,
+    })
+}
+
+fn report<'a>(args: &Args, comparison: &'a Comparison) -> Report<'a> {
+    let name = |path: &Path| markdown::code_within(&path.display().to_string(), 200);
+    let section = Section {
+        title: "compare".to_owned(),
+        head: None,
+        compared: format!("{} against {}", name(&args.head), name(&args.base)),
+        device: None,
+        log: None,
+        comparison,
+        time: DeviceTime::default(),
+        standing: Standing::Current,
+    };
+    Report {
+        sections: vec![section],
+        caveat: Some("Files cannot be re-run, so no change here is confirmed."),
+        ..Report::default()
+    }
+}

@@ -1,0 +1,120 @@
+//! Stands where the server would, for `try`: it leads the runner through one job in memory, and
+//! shows progress.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use async_trait::async_trait;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::model::{Environment, Measurement, text};
+use crate::plan::Run;
+use crate::protocol::{Assignment, Claim, Link, LinkError, Offer, Source, Step};
+use crate::runner::NOTE;
+use crate::verdict::session::{Next, Session};
+use crate::verdict::{DeviceTime, History, Outcome};
+
+pub struct Local {
+    /// The checkout to fetch from.
+    source: String,
+    verbose: bool,
+    progress: ProgressBar,
+    job: Mutex<Option<Job>>,
+}
+
+struct Job {
+    run: Run,
+    taken: BTreeMap<Step, Measurement>,
+    ended: Option<Result<Outcome, String>>,
+}
+
+impl Local {
+    pub fn new(source: String, verbose: bool) -> anyhow::Result<Self> {
+        let progress =
+            if std::io::stderr().is_terminal() && !verbose { ProgressBar::new(0) } else { ProgressBar::hidden() };
+        progress
+            .set_style(ProgressStyle::with_template("{spinner} {prefix:.bold} {pos}/{len} {elapsed:.dim} {wide_msg}")?);
+        progress.enable_steady_tick(Duration::from_millis(250));
+        Ok(Self { source, verbose, progress, job: Mutex::default() })
+    }
+
+    fn job(&self) -> MutexGuard<'_, Option<Job>> {
+        self.job.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn begin(&self, run: Run) {
+        self.progress.reset();
+        self.progress.set_length(0);
+        self.progress.set_prefix(run.spec.recipe.stage.clone());
+        *self.job() = Some(Job { run, taken: BTreeMap::new(), ended: None });
+    }
+
+    pub fn end(&self) -> anyhow::Result<Outcome> {
+        self.progress.finish_and_clear();
+        self.job()
+            .take()
+            .and_then(|job| job.ended)
+            .unwrap_or_else(|| Err("interrupted".to_owned()))
+            .map_err(|why| anyhow!(why))
+    }
+}
+
+#[async_trait]
+impl Link for Local {
+    async fn claim(&self, _: &Offer, _: Duration) -> Result<Assignment, LinkError> {
+        Ok(Assignment::Nothing)
+    }
+
+    async fn heartbeat(&self, _: &Claim) -> Result<(), LinkError> {
+        std::future::pending().await
+    }
+
+    async fn source(&self, _: &Claim, _: bool) -> Result<Source, LinkError> {
+        Ok(Source { url: self.source.clone(), token: None })
+    }
+
+    async fn log(&self, _: &Claim, _: u64, lines: &str) -> Result<(), LinkError> {
+        if self.verbose {
+            eprint!("{lines}");
+            return Ok(());
+        }
+        for note in lines.lines().filter_map(|line| line.strip_prefix(NOTE)).map(text::one_line) {
+            if self.progress.is_hidden() { eprintln!("{NOTE}{note}") } else { self.progress.set_message(note) }
+        }
+        Ok(())
+    }
+
+    async fn record(&self, _: &Claim, _: &Environment, step: Step, measurement: &Measurement) -> Result<(), LinkError> {
+        self.job().as_mut().ok_or(LinkError::Revoked)?.taken.insert(step, measurement.clone());
+        self.progress.inc(1);
+        Ok(())
+    }
+
+    async fn next(&self, _: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
+        let mut job = self.job();
+        let Job { run, taken, ended } = job.as_mut().ok_or(LinkError::Revoked)?;
+        let mut session = Session::new(&run.spec.recipe, &run.policy, &run.spec.cases, run.baseline());
+        session.record(taken.clone());
+        match session.next(&History::new([], &run.reference)) {
+            Next::Measure(steps) => {
+                self.progress.inc_length(steps.len() as u64);
+                Ok(steps)
+            }
+            Next::Done(comparison) => {
+                let mut time = DeviceTime::default();
+                taken.iter().for_each(|(step, measurement)| time.count(*step, measurement, false));
+                *ended =
+                    Some(Ok(run.spec.outcome(environment, jiff::Timestamp::now(), time, comparison, session.cases)));
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    async fn release(&self, _: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
+        self.job().as_mut().ok_or(LinkError::Revoked)?.ended = fault.map(|fault| Err(fault.to_owned()));
+        Ok(())
+    }
+}

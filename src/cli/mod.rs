@@ -1,0 +1,146 @@
+//! Arguments in, and everything below put together. Results go to standard output, and logs and
+//! progress to standard error.
+
+mod check;
+mod compare;
+mod init;
+mod local;
+mod parse;
+mod passed;
+mod serve;
+mod trial;
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::model::{Kind, text};
+use crate::report::comment::Report;
+use crate::report::terminal;
+
+/// Benchmarks each pull request on your own GPUs, and tells the reviewer what it changed.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 fine, 1 a regression or a failed check, 2 an error.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the GitHub App: webhooks, pages and a built-in runner
+    Serve(serve::Args),
+    /// Run the stages on this checkout against its merge base, without GitHub
+    Try(trial::Args),
+    /// Write a starter config
+    Init(init::Args),
+    /// Validate a repository's config
+    Check(check::Args),
+    /// Show what is read from a result file
+    Parse(parse::Args),
+    /// Compare two result files or folders
+    Compare(compare::Args),
+    /// Print the contexts that have passed on a commit, one a line
+    Passed(passed::Args),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Fine,
+    /// A regression, or a failed check.
+    Failed,
+}
+
+impl Verdict {
+    fn of(fine: bool) -> Self {
+        if fine { Self::Fine } else { Self::Failed }
+    }
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let level = if matches!(command, Command::Serve(_)) { "benchwarden=info" } else { "benchwarden=error" };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
+    let coloured = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(coloured)
+        .with_writer(std::io::stderr)
+        .init();
+    let ended = match command {
+        Command::Serve(args) => block_on(serve::run(args)),
+        Command::Try(args) => block_on(trial::run(args)),
+        Command::Passed(args) => block_on(passed::run(args)),
+        Command::Init(args) => init::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Parse(args) => parse::run(&args),
+        Command::Compare(args) => compare::run(&args),
+    };
+    match ended {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => ExitCode::from(1),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
+    // With two providers compiled in by some dependency, rustls would otherwise panic on first use.
+    drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
+    let runtime = tokio::runtime::Runtime::new()?;
+    let ended = runtime.block_on(work);
+    runtime.shutdown_background();
+    ended
+}
+
+/// Cancelled by SIGTERM or SIGINT.
+fn stop_on_signal() -> anyhow::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(guard);
+    });
+    Ok(stop)
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let bytes = crate::runner::read_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text::decode(&bytes).into_owned())
+}
+
+/// Colour is dropped where it is not wanted, and a reader that has left, as `head` does, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        _ => Ok(()),
+    }
+}
+
+/// Both reports: tables on a terminal, and otherwise Markdown.
+fn print_report(report: &Report) -> anyhow::Result<()> {
+    let render = |kind| {
+        if std::io::stdout().is_terminal() { terminal::report(report, kind) } else { report.markdown(kind, usize::MAX) }
+    };
+    print(&Kind::ALL.into_iter().filter(|kind| report.has(*kind)).map(render).collect::<Vec<_>>().join("\n"))
+}
+
+/// The top of the git checkout that the current folder is in, or else that folder.
+fn checkout_root() -> anyhow::Result<std::path::PathBuf> {
+    let here = std::env::current_dir().context("cannot find the current folder")?;
+    Ok(here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).to_owned())
+}

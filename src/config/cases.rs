@@ -1,0 +1,102 @@
+//! Turns `matrix`, `cases` and `skip` into the list of cases.
+
+use std::collections::HashSet;
+
+use super::error::{Fault, Place};
+use super::file::{StageTable, Values};
+use crate::model::{Params, Testbed};
+
+const MOST_CASES: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct Skip {
+    values: Params,
+    testbed: Option<String>,
+    pub reason: String,
+}
+
+impl Skip {
+    pub fn covers(&self, case: &Params, testbed: Option<&Testbed>) -> bool {
+        self.testbed.as_deref().is_none_or(|own| Some(own) == testbed.map(Testbed::as_str))
+            && self.values.iter().all(|(key, value)| case.get(key) == Some(value))
+    }
+}
+
+pub fn params(values: &Values) -> Params {
+    values.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()
+}
+
+pub fn check_variable(name: &str) -> Result<(), String> {
+    if name.is_empty()
+        || name.starts_with(|c: char| c.is_ascii_digit())
+        || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+    {
+        return Err(format!(
+            "{name:?} becomes a shell variable, so it needs letters, digits and '_', and no digit first"
+        ));
+    }
+    if name.starts_with("BENCHWARDEN_") {
+        return Err(format!("{name} is not yours to set: names that start with BENCHWARDEN_ are the runner's"));
+    }
+    Ok(())
+}
+
+/// A stage with neither `matrix` nor `cases` has one case, without values.
+pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
+    let at = at.key(if stage.cases.is_some() { "cases" } else { "matrix" });
+    let too_many = || at.clone().fault(format!("more than the limit of {MOST_CASES} cases"));
+    let cases: Vec<Params> = match (&stage.matrix, &stage.cases) {
+        (Some(_), Some(_)) => return Err(at.fault("a stage takes matrix or cases, not both")),
+        (None, Some(cases)) => cases.iter().map(params).collect(),
+        (matrix, None) => {
+            let mut cases = vec![Params::new()];
+            for (key, values) in matrix.iter().flatten() {
+                if cases.len() * values.len() > MOST_CASES {
+                    return Err(too_many());
+                }
+                let with = |case: &Params, value: &str| {
+                    case.clone().into_iter().chain([(key.clone(), value.to_owned())]).collect()
+                };
+                cases = cases.iter().flat_map(|case| values.iter().map(|value| with(case, &value.0))).collect();
+            }
+            cases
+        }
+    };
+    if cases.is_empty() {
+        return Err(at.fault("an empty list leaves no case to run"));
+    }
+    if cases.len() > MOST_CASES {
+        return Err(too_many());
+    }
+    let mut seen = HashSet::new();
+    for (index, case) in cases.iter().enumerate() {
+        case.keys().try_for_each(|key| check_variable(key)).map_err(|message| at.index(index).fault(message))?;
+        if !seen.insert(case) {
+            return Err(at.index(index).fault(format!("the case {case:?} is listed twice")));
+        }
+    }
+    Ok(cases)
+}
+
+/// An entry that covers no case is a typing error, unless it is `inherited` and so may be meant
+/// for another stage.
+pub fn skips(
+    stage: &StageTable,
+    cases: &[Params],
+    testbeds: &[Option<Testbed>],
+    inherited: bool,
+    at: &Place,
+) -> Result<Vec<Skip>, Fault> {
+    let skip = |(index, entry): (usize, &Values)| {
+        let mut values = params(entry);
+        let reason = values.remove("reason").unwrap_or_else(|| "skipped in the config".to_owned());
+        let skip = Skip { testbed: values.remove("testbed"), values, reason };
+        let used = cases.iter().any(|case| testbeds.iter().any(|testbed| skip.covers(case, testbed.as_ref())));
+        if used || inherited {
+            Ok(skip)
+        } else {
+            Err(at.key("skip").index(index).fault("this entry matches none of the stage's cases and testbeds"))
+        }
+    };
+    stage.skip.iter().flatten().enumerate().map(skip).collect()
+}

@@ -1,0 +1,124 @@
+//! Config errors that name the line and the key.
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toml::de::{DeTable, DeValue};
+
+use crate::model::text;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConfigError {
+    pub line: Option<usize>,
+    /// Such as `stage.timeout`. Empty where no key is at fault.
+    pub key: String,
+    pub message: String,
+}
+
+impl ConfigError {
+    pub fn whole(message: String) -> Self {
+        Self { line: None, key: String::new(), message }
+    }
+
+    /// For a value that turns out to be wrong only when it is used.
+    pub fn about_value(config: &str, key: &str, value: &str, why: &str) -> Self {
+        let line = config.find(value).map(|offset| line_at(config, offset));
+        Self { line, key: key.to_owned(), message: format!("{value} cannot be used: {why}") }
+    }
+
+    /// `FILE:12: stage.timeout: ...`.
+    pub fn in_file(&self, file: impl fmt::Display) -> String {
+        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let key = if self.key.is_empty() { String::new() } else { format!(" {}:", self.key) };
+        format!("{file}{line}:{key} {}", self.message)
+    }
+}
+
+pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
+    let error = |key: String, error: &toml::de::Error| ConfigError {
+        line: error.span().map(|span| line_at(text, span.start)),
+        key,
+        message: text::shorten(error.message(), 600).into_owned(),
+    };
+    let document = toml::Deserializer::parse(text).map_err(|broken| {
+        // No table was built, so the key is whatever the line starts with.
+        let line = broken.span().and_then(|span| text.lines().nth(line_at(text, span.start) - 1));
+        let key = line.and_then(|line| line.split_once('=')).map_or("", |(key, _)| key.trim());
+        error(text::shorten(key, 60).into_owned(), &broken)
+    })?;
+    serde_path_to_error::deserialize(document).map_err(|wrong| {
+        let keys = wrong.path().iter().filter(|part| matches!(part, serde_path_to_error::Segment::Map { .. }));
+        error(keys.map(ToString::to_string).collect::<Vec<_>>().join("."), wrong.inner())
+    })
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+/// A place in the file, as the keys and indices that lead to it.
+#[derive(Clone, Debug, Default)]
+pub struct Place(Vec<Step>);
+
+#[derive(Clone, Debug)]
+enum Step {
+    Key(&'static str),
+    Index(usize),
+}
+
+impl Place {
+    pub fn key(&self, key: &'static str) -> Self {
+        Self([self.0.as_slice(), &[Step::Key(key)]].concat())
+    }
+
+    pub fn index(&self, index: usize) -> Self {
+        Self([self.0.as_slice(), &[Step::Index(index)]].concat())
+    }
+
+    pub fn fault(self, message: impl Into<String>) -> Fault {
+        Fault { place: self, message: message.into() }
+    }
+}
+
+/// A value that is well-formed but wrong.
+#[derive(Debug)]
+pub struct Fault {
+    place: Place,
+    message: String,
+}
+
+impl Fault {
+    /// Finds the line of the place or, if a stage took the key from `[defaults]`, the line there.
+    pub fn locate(self, text: &str) -> ConfigError {
+        let steps = self.place.0;
+        let offset = DeTable::parse(text).ok().and_then(|root| {
+            let root = DeValue::Table(root.into_inner());
+            let own = follow(&root, &steps);
+            if let [Step::Key("stage"), Step::Index(_), rest @ ..] = steps.as_slice()
+                && own.len() == 2
+                && let [_, .., inherited] = follow(&root, &[&[Step::Key("defaults")], rest].concat())[..]
+            {
+                return Some(inherited);
+            }
+            own.last().copied()
+        });
+        let keys: Vec<&str> =
+            steps.iter().filter_map(|step| if let Step::Key(key) = step { Some(*key) } else { None }).collect();
+        let message = text::shorten(&self.message, 600).into_owned();
+        ConfigError { line: offset.map(|offset| line_at(text, offset)), key: keys.join("."), message }
+    }
+}
+
+/// Where each step leads, for as many steps as the file has.
+fn follow(mut value: &DeValue, steps: &[Step]) -> Vec<usize> {
+    let step = |step: &Step| {
+        let next = match step {
+            Step::Key(key) => value.get(*key),
+            Step::Index(index) => value.get(*index),
+        }?;
+        value = next.get_ref();
+        Some(next.span().start)
+    };
+    steps.iter().map_while(step).collect()
+}

@@ -1,0 +1,136 @@
+//! The repository's config as it is written. Unknown keys are errors.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use super::values::Scalar;
+use super::{OtherCheck, Patterns, Percent, Rule, Span, Trigger, Tuning};
+use crate::model::{Better, Kind, Testbed};
+
+pub type Values = BTreeMap<String, Scalar>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct File {
+    pub skip_label: Option<String>,
+    pub branches: Patterns,
+    pub drafts: bool,
+    pub harness: Patterns,
+    pub defaults: StageTable,
+    pub stage: Vec<StageTable>,
+    pub verdict: VerdictTable,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct StageTable {
+    pub name: Option<String>,
+    pub run: Option<String>,
+    pub build: Option<String>,
+    pub build_timeout: Option<Span>,
+    pub timeout: Option<Span>,
+    pub env: Values,
+    pub warmup: Option<u32>,
+    pub repeat: Option<u32>,
+    pub format: Option<String>,
+    pub results: Option<Vec<ResultTable>>,
+    pub kind: Option<Kind>,
+    pub better: Option<Better>,
+    pub matrix: Option<IndexMap<String, Vec<Scalar>>>,
+    pub cases: Option<Vec<Values>>,
+    pub skip: Option<Vec<Values>>,
+    pub on: Option<Vec<Trigger>>,
+    pub if_label: Option<String>,
+    pub needs: Option<Vec<String>>,
+    pub paths: Option<Patterns>,
+    pub skip_if_passed: Option<Vec<OtherCheck>>,
+    pub testbeds: Option<Vec<Testbed>>,
+    pub verdict: VerdictTable,
+}
+
+impl StageTable {
+    /// A stage's own key wins. Keys that say the same thing in two ways are inherited together,
+    /// and `env` variable by variable. `verdict` is layered, and `skip` filtered, by the caller.
+    pub fn over(self, defaults: &Self) -> Self {
+        let defaults = defaults.clone();
+        let (format, results) = match (self.format, self.results) {
+            (None, None) => (defaults.format, defaults.results),
+            own => own,
+        };
+        let (matrix, cases) = match (self.matrix, self.cases) {
+            (None, None) => (defaults.matrix, defaults.cases),
+            own => own,
+        };
+        let others = |needs: Vec<String>| needs.into_iter().filter(|need| Some(need) != self.name.as_ref()).collect();
+        Self {
+            needs: self.needs.or(defaults.needs.map(others)),
+            name: self.name,
+            run: self.run.or(defaults.run),
+            build: self.build.or(defaults.build),
+            build_timeout: self.build_timeout.or(defaults.build_timeout),
+            timeout: self.timeout.or(defaults.timeout),
+            env: defaults.env.into_iter().chain(self.env).collect(),
+            warmup: self.warmup.or(defaults.warmup),
+            repeat: self.repeat.or(defaults.repeat),
+            format,
+            results,
+            kind: self.kind.or(defaults.kind),
+            better: self.better.or(defaults.better),
+            matrix,
+            cases,
+            skip: self.skip.or(defaults.skip),
+            on: self.on.or(defaults.on),
+            if_label: self.if_label.or(defaults.if_label),
+            paths: self.paths.or(defaults.paths),
+            skip_if_passed: self.skip_if_passed.or(defaults.skip_if_passed),
+            testbeds: self.testbeds.or(defaults.testbeds),
+            verdict: self.verdict,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ResultTable {
+    pub path: String,
+    pub format: Option<String>,
+    pub kind: Option<Kind>,
+    pub better: Option<Better>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct VerdictTable {
+    pub rule: Option<Rule>,
+    pub threshold: Option<Percent>,
+    pub sigmas: Option<f64>,
+    pub min_change: Option<Percent>,
+    pub gate: Option<bool>,
+    pub history: Option<usize>,
+    pub baseline: Option<String>,
+    pub reruns: Option<u32>,
+    pub rerun_time: Option<Span>,
+    #[serde(rename = "override")]
+    pub overrides: Vec<Tuning>,
+}
+
+impl<'de> Deserialize<'de> for OtherCheck {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a context, or { context = \"...\", by = \"login\" }")]
+        struct Table {
+            context: String,
+            by: Option<String>,
+        }
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(context) => Ok(Self { context, by: None }),
+            other => match Table::deserialize(other) {
+                Ok(Table { context, by }) => Ok(Self { context, by }),
+                Err(error) => Err(D::Error::custom(error.message())),
+            },
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The repository's config, `.github/benchwarden.toml`, and the operator's settings.
+//!
+//! `file` is the config as it is written, and `resolve` checks it and fills in the defaults.
+//! The rest of the program sees only the result, which is valid by construction.
+
+mod cases;
+mod error;
+mod file;
+mod paths;
+mod policy;
+mod resolve;
+pub mod settings;
+mod values;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Better, Digest, Kind, Params, Testbed, is_default};
+pub use error::ConfigError;
+pub use paths::Patterns;
+pub use policy::{Policy, Rule, Rules, Tuning};
+pub use values::{Percent, Span};
+
+pub const PATH: &str = ".github/benchwarden.toml";
+pub const DEFAULT_SKIP_LABEL: &str = "skip bot checks";
+pub const MOST_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub skip_label: String,
+    /// Empty for the default branch alone.
+    pub branches: Patterns,
+    pub drafts: bool,
+    pub harness: Patterns,
+    /// Each stage comes after those it needs.
+    pub stages: Vec<Stage>,
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        if text.len() > MOST_BYTES {
+            return Err(ConfigError::whole(format!("the file is larger than the limit of {} KiB", MOST_BYTES >> 10)));
+        }
+        resolve::config(error::read(text)?).map_err(|fault| fault.locate(text))
+    }
+
+    /// The skip label, also of a config that is otherwise broken, so that a fix can be merged.
+    pub fn skip_label_of(text: &str) -> String {
+        let table = text.parse::<toml::Table>().unwrap_or_default();
+        table.get("skip_label").and_then(toml::Value::as_str).unwrap_or(DEFAULT_SKIP_LABEL).to_owned()
+    }
+
+    pub fn tracks(&self, branch: &str, default_branch: &str) -> bool {
+        if self.branches.is_empty() { branch == default_branch } else { self.branches.matches(branch) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    PullRequest,
+    Push,
+    Nightly,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub recipe: Recipe,
+    pub on: Vec<Trigger>,
+    pub if_label: Option<String>,
+    pub needs: Vec<String>,
+    pub paths: Patterns,
+    pub skip_if_passed: Vec<OtherCheck>,
+    /// A lone `None` stands for any runner.
+    pub testbeds: Vec<Option<Testbed>>,
+    pub limits: Limits,
+    pub policy: Policy,
+    cases: Vec<Params>,
+    skips: Vec<cases::Skip>,
+}
+
+impl Stage {
+    pub fn name(&self) -> &str {
+        &self.recipe.stage
+    }
+
+    pub fn cases(&self, testbed: Option<&Testbed>) -> Vec<Case> {
+        let case = |params: &Params| Case {
+            params: params.clone(),
+            skipped: self.skips.iter().find(|skip| skip.covers(params, testbed)).map(|skip| skip.reason.clone()),
+        };
+        self.cases.iter().map(case).collect()
+    }
+
+    /// Changes with all that can change this stage's verdict, but not with when it runs.
+    pub fn definition(&self, testbed: Option<&Testbed>) -> Digest {
+        Digest::of(&(&self.recipe, self.cases(testbed), &self.limits, &self.policy))
+    }
+}
+
+/// `perf`, or `perf (gfx942)`.
+pub fn title(stage: &str, testbed: Option<&Testbed>) -> String {
+    testbed.map_or_else(|| stage.to_owned(), |testbed| format!("{stage} ({testbed})"))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    pub params: Params,
+    /// The reason not to run it.
+    pub skipped: Option<String>,
+}
+
+/// The part of a stage that can change a measurement. Its digest keys stored results.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recipe {
+    pub stage: String,
+    pub run: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub build: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub warmup: u32,
+    pub repeat: u32,
+    /// None for a stage that passes or fails by its exit status.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Vec<Output>,
+}
+
+impl Recipe {
+    pub fn gives_results(&self) -> bool {
+        !self.outputs.is_empty()
+    }
+}
+
+/// Where a stage's rows come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// A glob, or None for standard output.
+    pub path: Option<String>,
+    pub format: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Option<Kind>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub better: Option<Better>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub timeout: Span,
+    pub build_timeout: Span,
+}
+
+/// Another CI's status context or check run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherCheck {
+    pub context: String,
+    /// The login that must have written it.
+    pub by: Option<String>,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,78 @@
+//! Lists of globs, as in `paths = ["src/**", "!**/*.md"]`.
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use serde::{Deserialize, Serialize};
+
+/// The last pattern that matches decides, and `!` excludes. `*` stops at a slash and `**` does
+/// not. A folder's name covers all that is in it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "Vec<String>", try_from = "Vec<String>")]
+pub struct Patterns {
+    written: Vec<String>,
+    /// Two globs for each written pattern: itself, and what is below it.
+    globs: GlobSet,
+}
+
+impl Patterns {
+    pub fn is_empty(&self) -> bool {
+        self.written.is_empty()
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        match self.globs.matches(path).into_iter().max() {
+            Some(last) => !self.written[last / 2].starts_with('!'),
+            // A list of nothing but exclusions means everything else.
+            None => !self.is_empty() && self.written.iter().all(|pattern| pattern.starts_with('!')),
+        }
+    }
+}
+
+impl PartialEq for Patterns {
+    fn eq(&self, other: &Self) -> bool {
+        self.written == other.written
+    }
+}
+
+impl TryFrom<Vec<String>> for Patterns {
+    type Error = String;
+
+    fn try_from(written: Vec<String>) -> Result<Self, String> {
+        let mut globs = GlobSetBuilder::new();
+        for pattern in &written {
+            let path = pattern.trim_start_matches('!').trim_start_matches("./").trim_matches('/');
+            if path.is_empty() {
+                return Err(format!("{pattern:?} matches nothing"));
+            }
+            for glob in [path.to_owned(), format!("{path}/**")] {
+                globs.add(GlobBuilder::new(&glob).literal_separator(true).build().map_err(|error| error.to_string())?);
+            }
+        }
+        Ok(Self { globs: globs.build().map_err(|error| error.to_string())?, written })
+    }
+}
+
+impl From<Patterns> for Vec<String> {
+    fn from(patterns: Patterns) -> Self {
+        patterns.written
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(patterns: &[&str], path: &str) -> bool {
+        Patterns::try_from(patterns.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap().matches(path)
+    }
+
+    #[test]
+    fn the_last_pattern_that_matches_decides() {
+        assert!(matches(&["src/**", "!**/*.md"], "src/a/b.cu"));
+        assert!(!matches(&["src/**", "!**/*.md"], "src/a/README.md"));
+        assert!(matches(&["src/**", "!**/*.md", "src/spec.md"], "src/spec.md"));
+        assert!(!matches(&["*.cu"], "src/a.cu"));
+        assert!(matches(&["./src/"], "src/a.cu"));
+        assert!(matches(&["!docs"], "src/a.cu") && !matches(&["!docs"], "docs/a.md"));
+        assert!(!matches(&[], "a"));
+    }
+}

@@ -1,0 +1,158 @@
+//! The `[verdict]` tables: how a stage's rows are judged.
+
+use globset::{GlobBuilder, GlobMatcher};
+use serde::{Deserialize, Serialize};
+
+use super::{Percent, Span};
+use crate::model::{Better, RowId, is_default};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    Percent,
+    Best,
+    #[serde(alias = "zscore", alias = "z_score")]
+    ZScore,
+}
+
+impl Rule {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Percent => "percent",
+            Self::Best => "best",
+            Self::ZScore => "z-score",
+        }
+    }
+
+    pub(super) fn takes_threshold(self) -> bool {
+        matches!(self, Self::Percent | Self::Best)
+    }
+}
+
+/// The keys that one table sets. Without `match` and `metric` it covers every row.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Tuning {
+    #[serde(rename = "match", skip_serializing_if = "is_default")]
+    pub pattern: Option<RowPattern>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub metric: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rule: Option<Rule>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub threshold: Option<Percent>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sigmas: Option<f64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub min_change: Option<Percent>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gate: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub better: Option<Better>,
+}
+
+impl Tuning {
+    fn covers(&self, row: &RowId) -> bool {
+        self.pattern.as_ref().is_none_or(|pattern| pattern.0.is_match(&row.name) || pattern.0.is_match(row.to_string()))
+    }
+
+    fn names(&self, metric: &str) -> bool {
+        self.metric.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(metric))
+    }
+}
+
+/// A glob for a row's name, or for its name and parameters: `bert* batch=64`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct RowPattern(GlobMatcher);
+
+impl PartialEq for RowPattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.glob() == other.0.glob()
+    }
+}
+
+impl TryFrom<String> for RowPattern {
+    type Error = globset::Error;
+
+    fn try_from(pattern: String) -> Result<Self, globset::Error> {
+        Ok(Self(GlobBuilder::new(&pattern).case_insensitive(true).build()?.compile_matcher()))
+    }
+}
+
+impl From<RowPattern> for String {
+    fn from(pattern: RowPattern) -> Self {
+        pattern.0.glob().glob().to_owned()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    /// Later ones win: `[verdict]`, `[stage.verdict]`, and then the overrides of both.
+    pub layers: Vec<Tuning>,
+    /// How many runs to look back on.
+    pub history: usize,
+    /// A file of means and sigmas, on the base branch.
+    pub baseline: Option<String>,
+    /// The most pairs of re-runs for one case.
+    pub reruns: u32,
+    /// No further pairs start once the re-runs of a stage have taken this long.
+    pub rerun_time: Option<Span>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { layers: Vec::new(), history: 50, baseline: None, reruns: 10, rerun_time: None }
+    }
+}
+
+/// What holds for one metric of one row. Sizes of change are fractions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rules {
+    pub rule: Rule,
+    pub threshold: f64,
+    pub sigmas: f64,
+    pub min_change: f64,
+    pub gate: bool,
+    pub better: Option<Better>,
+}
+
+impl Policy {
+    pub fn rules(&self, row: &RowId, metric: &str) -> Rules {
+        fold(self.layers.iter().filter(|layer| layer.covers(row) && (layer.metric.is_none() || layer.names(metric))))
+    }
+
+    /// What holds where no override applies.
+    pub fn general(&self) -> Rules {
+        fold(self.layers.iter().filter(|layer| layer.pattern.is_none() && layer.metric.is_none()))
+    }
+
+    /// An override that names a metric has it judged beside the headline.
+    pub fn singles_out(&self, row: &RowId, metric: &str) -> bool {
+        self.layers.iter().any(|layer| layer.names(metric) && layer.covers(row))
+    }
+}
+
+fn fold<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
+    let mut rules =
+        Rules { rule: Rule::Percent, threshold: 0.03, sigmas: 3.0, min_change: 0.01, gate: true, better: None };
+    let mut min_change = None;
+    for layer in layers {
+        // A key that only one rule takes asks for that rule, or it would be ignored in silence.
+        let implied = match layer {
+            Tuning { threshold: Some(_), .. } if !rules.rule.takes_threshold() => Rule::Percent,
+            Tuning { sigmas: Some(_), .. } => Rule::ZScore,
+            _ => rules.rule,
+        };
+        rules.rule = layer.rule.unwrap_or(implied);
+        rules.threshold = layer.threshold.map_or(rules.threshold, Percent::fraction);
+        rules.sigmas = layer.sigmas.unwrap_or(rules.sigmas);
+        rules.gate = layer.gate.unwrap_or(rules.gate);
+        rules.better = layer.better.or(rules.better);
+        min_change = layer.min_change.or(min_change);
+    }
+    // The default floor gives way to a threshold that was set below it.
+    let floor = if rules.rule.takes_threshold() { rules.min_change.min(rules.threshold) } else { rules.min_change };
+    Rules { min_change: min_change.map_or(floor, Percent::fraction), ..rules }
+}

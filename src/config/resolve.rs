@@ -1,0 +1,219 @@
+//! Checks the written config, and fills in what it leaves out.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::path::{Component, Path};
+
+use super::error::{Fault, Place};
+use super::file::{File, StageTable, VerdictTable};
+use super::{
+    Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Policy, Recipe, Rule, Span, Stage, Trigger, Tuning, cases,
+};
+use crate::formats;
+
+/// Stages times testbeds. Each has a status and a section in a comment.
+const MOST_RUNS: usize = 64;
+const NO_FORMAT: &str = "none";
+
+pub fn config(file: File) -> Result<Config, Fault> {
+    let root = Place::default();
+    if file.defaults.name.is_some() {
+        return Err(root.key("defaults").key("name").fault("each stage needs a name of its own"));
+    }
+    if file.stage.is_empty() {
+        return Err(root.key("stage").fault("there is no [[stage]]; add one with name and run"));
+    }
+    let (mut stages, mut names, mut runs) = (Vec::new(), HashSet::new(), 0);
+    for (index, table) in file.stage.iter().enumerate() {
+        let at = root.key("stage").index(index);
+        let stage = stage(table, &file, &at)?;
+        // GitHub ignores the letter case of a status's context.
+        if !names.insert(stage.name().to_lowercase()) {
+            return Err(at.key("name").fault(format!("there is already a stage named {:?}", stage.name())));
+        }
+        runs += stage.testbeds.len();
+        if runs > MOST_RUNS {
+            return Err(at.fault(format!("more than the limit of {MOST_RUNS} stages, counted once per testbed")));
+        }
+        stages.push((at, stage));
+    }
+    Ok(Config {
+        skip_label: file.skip_label.unwrap_or_else(|| DEFAULT_SKIP_LABEL.to_owned()),
+        branches: file.branches,
+        drafts: file.drafts,
+        harness: file.harness,
+        stages: in_order_of_needs(stages)?,
+    })
+}
+
+fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> {
+    let table = written.clone().over(&file.defaults);
+    let cases = cases::expand(&table, at)?;
+    let mut testbeds: Vec<_> = table.testbeds.iter().flatten().cloned().map(Some).collect();
+    if testbeds.iter().collect::<HashSet<_>>().len() < testbeds.len() {
+        return Err(at.key("testbeds").fault("a testbed is listed twice"));
+    }
+    if testbeds.is_empty() {
+        testbeds.push(None);
+    }
+    let root = Place::default();
+    let verdicts = [(&file.verdict, &root), (&file.defaults.verdict, &root.key("defaults")), (&table.verdict, at)];
+    Ok(Stage {
+        recipe: recipe(&table, at)?,
+        skips: cases::skips(&table, &cases, &testbeds, written.skip.is_none(), at)?,
+        policy: policy(&verdicts)?,
+        cases,
+        testbeds,
+        on: table.on.unwrap_or_else(|| vec![Trigger::PullRequest, Trigger::Push, Trigger::Nightly]),
+        if_label: table.if_label,
+        needs: table.needs.unwrap_or_default(),
+        paths: table.paths.unwrap_or_default(),
+        skip_if_passed: table.skip_if_passed.unwrap_or_default(),
+        limits: Limits {
+            timeout: table.timeout.unwrap_or(Span::seconds(30 * 60)),
+            build_timeout: table.build_timeout.unwrap_or(Span::seconds(2 * 3600)),
+        },
+    })
+}
+
+fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
+    let filled = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
+    let name = filled(&table.name).ok_or_else(|| at.key("name").fault("a stage needs a name"))?;
+    if name.len() > 60 || name != name.trim() || !name.chars().all(|c| c.is_alphanumeric() || " ._-".contains(c)) {
+        return Err(at.key("name").fault("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
+    }
+    table.env.keys().try_for_each(|key| cases::check_variable(key)).map_err(|message| at.key("env").fault(message))?;
+    // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a letter.
+    let command = |text: &Option<String>| filled(text).map(|text| text.replace("\r\n", "\n"));
+    Ok(Recipe {
+        stage: name,
+        run: command(&table.run).ok_or_else(|| at.key("run").fault("a stage needs a command to run"))?,
+        build: command(&table.build),
+        env: cases::params(&table.env),
+        warmup: within(table.warmup, 0..=1000, at.key("warmup"))?.unwrap_or(0),
+        repeat: within(table.repeat, 1..=1000, at.key("repeat"))?.unwrap_or(1),
+        outputs: outputs(table, at)?,
+    })
+}
+
+fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
+    let format = |id: &str, also: &[&str], at: Place| {
+        let (id, known) = (id.to_lowercase(), [&[formats::AUTO], also, &formats::ids()].concat());
+        if known.contains(&id.as_str()) {
+            Ok(id)
+        } else {
+            Err(at.fault(format!("{id:?} is not one of {}", known.join(", "))))
+        }
+    };
+    let mut outputs = Vec::new();
+    if let Some(id) = &table.format {
+        let format = format(id, &[formats::TIME, NO_FORMAT], at.key("format"))?;
+        outputs.extend((format != NO_FORMAT).then_some(Output {
+            path: None,
+            format,
+            kind: table.kind,
+            better: table.better,
+        }));
+    }
+    for (index, result) in table.results.iter().flatten().enumerate() {
+        let at = at.key("results").index(index);
+        inside(&result.path, at.key("path"))?;
+        Patterns::try_from(vec![result.path.clone()]).map_err(|message| at.key("path").fault(message))?;
+        outputs.push(Output {
+            path: Some(result.path.trim_start_matches("./").to_owned()),
+            format: format(result.format.as_deref().unwrap_or(formats::AUTO), &[], at.key("format"))?,
+            kind: result.kind.or(table.kind),
+            better: result.better.or(table.better),
+        });
+    }
+    Ok(outputs)
+}
+
+fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
+    let (mut policy, mut overrides) = (Policy::default(), Vec::new());
+    for (table, at) in tables {
+        let at = at.key("verdict");
+        let &&VerdictTable { rule, threshold, sigmas, min_change, gate, .. } = table;
+        let rule = rule.or(table.baseline.as_ref().map(|_| Rule::ZScore));
+        let own = Tuning { rule, threshold, sigmas, min_change, gate, ..Tuning::default() };
+        check_tuning(&own, &at)?;
+        policy.layers.extend((own != Tuning::default()).then_some(own));
+        for (index, tuning) in table.overrides.iter().enumerate() {
+            let at = at.key("override").index(index);
+            if tuning.pattern.is_none() && tuning.metric.is_none() {
+                return Err(at.fault("an override needs match or metric, to say what it is for"));
+            }
+            check_tuning(tuning, &at)?;
+            overrides.push(tuning.clone());
+        }
+        if let Some(path) = &table.baseline {
+            inside(path, at.key("baseline"))?;
+            if rule != Some(Rule::ZScore) && !table.overrides.iter().any(|tuning| tuning.rule == Some(Rule::ZScore)) {
+                return Err(at.key("baseline").fault("only the rule z-score reads a baseline file"));
+            }
+            policy.baseline = Some(path.trim_start_matches("./").to_owned());
+        }
+        policy.history = within(table.history, 1..=1000, at.key("history"))?.unwrap_or(policy.history);
+        policy.reruns = within(table.reruns, 0..=100, at.key("reruns"))?.unwrap_or(policy.reruns);
+        policy.rerun_time = table.rerun_time.or(policy.rerun_time);
+    }
+    policy.layers.extend(overrides);
+    Ok(policy)
+}
+
+fn check_tuning(tuning: &Tuning, at: &Place) -> Result<(), Fault> {
+    within(tuning.sigmas, 0.1..=100.0, at.key("sigmas"))?;
+    let implied = tuning.sigmas.map(|_| Rule::ZScore);
+    match tuning.rule.or(implied) {
+        Some(rule) if tuning.threshold.is_some() && !rule.takes_threshold() => Err(at
+            .key("threshold")
+            .fault(format!("the rule {} takes no threshold; did you mean min_change?", rule.as_str()))),
+        Some(rule) if tuning.sigmas.is_some() && rule != Rule::ZScore => {
+            Err(at.key("sigmas").fault(format!("the rule {} takes no sigmas", rule.as_str())))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(
+    value: Option<T>,
+    range: RangeInclusive<T>,
+    at: Place,
+) -> Result<Option<T>, Fault> {
+    match value {
+        Some(value) if !range.contains(&value) => {
+            Err(at.fault(format!("{value} is not from {} to {}", range.start(), range.end())))
+        }
+        value => Ok(value),
+    }
+}
+
+fn inside(path: &str, at: Place) -> Result<(), Fault> {
+    let relative = Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if relative && !path.is_empty() {
+        Ok(())
+    } else {
+        Err(at.fault(format!("{path:?} must be a relative path without \"..\"")))
+    }
+}
+
+/// Keeps the written order as far as `needs` allows.
+fn in_order_of_needs(mut waiting: Vec<(Place, Stage)>) -> Result<Vec<Stage>, Fault> {
+    for (at, stage) in &waiting {
+        if let Some(unknown) = stage.needs.iter().find(|need| !waiting.iter().any(|(_, other)| other.name() == *need)) {
+            return Err(at.key("needs").fault(format!("there is no stage named {unknown:?}")));
+        }
+    }
+    let mut ordered: Vec<Stage> = Vec::new();
+    while let Some((at, _)) = waiting.first() {
+        let ready = |stage: &Stage| stage.needs.iter().all(|need| ordered.iter().any(|done| done.name() == need));
+        let Some(next) = waiting.iter().position(|(_, stage)| ready(stage)) else {
+            let names: Vec<&str> = waiting.iter().map(|(_, stage)| stage.name()).collect();
+            return Err(at
+                .key("needs")
+                .fault(format!("these stages wait for each other in a circle: {}", names.join(", "))));
+        };
+        ordered.push(waiting.remove(next).1);
+    }
+    Ok(ordered)
+}

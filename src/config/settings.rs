@@ -1,0 +1,273 @@
+//! The operator's settings. A flag beats the environment, which beats the file.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use url::{Host, Url};
+
+use super::{Patterns, Span, error};
+use crate::model::{RepoName, Testbed};
+
+/// Variables of features that this release does not have. Ignoring one would lose data or mail.
+const UNSUPPORTED: [&str; 3] = ["REDIS_URL", "SMTP_URL", "BENCHWARDEN_REPORTS_REPO"];
+
+/// Looks up an environment variable.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: String,
+    /// Without a slash at its end. None until the address is bound, if it was not set.
+    pub public_url: Option<String>,
+    pub data_dir: PathBuf,
+    pub github: GitHubUrls,
+    /// None if the set-up page is to supply them.
+    pub app: Option<AppSettings>,
+    pub admin_token: Option<SecretString>,
+    /// Empty for the App's owner alone.
+    pub allowed_owners: Vec<String>,
+    pub sweep_interval: Duration,
+    pub lease: Duration,
+    pub runner: RunnerSettings,
+    backup_repo: Option<RepoName>,
+    repos: Vec<RepoSettings>,
+}
+
+/// Neither ends with a slash.
+#[derive(Clone, Debug)]
+pub struct GitHubUrls {
+    pub api: String,
+    pub web: String,
+}
+
+#[derive(Debug)]
+pub struct AppSettings {
+    pub id: u64,
+    pub key: Key,
+    pub webhook_secret: SecretString,
+}
+
+#[derive(Debug)]
+pub enum Key {
+    Pem(SecretString),
+    File(PathBuf),
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct File {
+    listen: Option<String>,
+    public_url: Option<String>,
+    data_dir: Option<PathBuf>,
+    admin_token: Option<String>,
+    backup_repo: Option<RepoName>,
+    allowed_owners: Vec<String>,
+    sweep_interval: Option<Span>,
+    lease: Option<Span>,
+    github: GitHubTable,
+    repo: Vec<RepoSettings>,
+    runner: RunnerSettings,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct GitHubTable {
+    app_id: Option<u64>,
+    private_key_file: Option<PathBuf>,
+    webhook_secret: Option<String>,
+    api_url: Option<String>,
+    server_url: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RepoSettings {
+    name: RepoPattern,
+    backup_repo: Option<RepoName>,
+}
+
+/// `acme/*`. GitHub ignores the letter case of names.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RepoPattern(Patterns);
+
+impl TryFrom<String> for RepoPattern {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        vec![pattern.to_lowercase()].try_into().map(Self)
+    }
+}
+
+impl RepoPattern {
+    pub fn matches(&self, repo: &RepoName) -> bool {
+        self.0.matches(&repo.as_str().to_lowercase())
+    }
+}
+
+/// How a runner takes code from forks, once it is approved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Forks {
+    #[default]
+    Container,
+    Process,
+    Never,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct RunnerSettings {
+    pub labels: Vec<Testbed>,
+    /// The runner's own variables that jobs may see, beside `PATH`, `HOME` and the locale.
+    pub pass_env: Vec<String>,
+    /// Change it when the machine changes in a way that the runner cannot see.
+    pub environment: Option<String>,
+    pub keep_builds: usize,
+    pub forks: Forks,
+}
+
+impl Default for RunnerSettings {
+    fn default() -> Self {
+        Self { labels: Vec::new(), pass_env: Vec::new(), environment: None, keep_builds: 8, forks: Forks::default() }
+    }
+}
+
+impl RunnerSettings {
+    fn check(&self) -> anyhow::Result<()> {
+        let own = |name: &&String| {
+            name.starts_with("BENCHWARDEN_") || name.starts_with("GITHUB_") || UNSUPPORTED.contains(&name.as_str())
+        };
+        match self.pass_env.iter().find(own) {
+            Some(name) => {
+                bail!("pass_env cannot hand {name} to jobs: benchwarden's own settings and secrets stay with it")
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Settings {
+    /// `file` is the settings file's name and text.
+    pub fn resolve(file: Option<(&str, &str)>, env: Env) -> anyhow::Result<Self> {
+        let file: File = read_file(file)?;
+        let env = &|name: &str| env(name).filter(|value| !value.trim().is_empty());
+        if let Some(name) = UNSUPPORTED.iter().find(|name| env(name).is_some()) {
+            bail!("{name} is set, but this release cannot use it; unset it");
+        }
+        file.runner.check()?;
+        ensure!(
+            file.runner.forks != Forks::Process,
+            "runner.forks cannot be \"process\" for the built-in runner, which shares a machine with the App's key"
+        );
+        let span = |name, file: Option<Span>, default| {
+            anyhow::Ok(parsed(env, name)?.or(file).unwrap_or(Span::seconds(default)).0)
+        };
+        let lease = span("BENCHWARDEN_LEASE", file.lease, 60)?;
+        ensure!(lease >= Duration::from_secs(1), "BENCHWARDEN_LEASE must be at least 1s");
+        let public_url = env("BENCHWARDEN_PUBLIC_URL").or(file.public_url);
+        Ok(Self {
+            listen: env("BENCHWARDEN_LISTEN").or(file.listen).unwrap_or_else(|| "127.0.0.1:3000".to_owned()),
+            public_url: public_url.map(|url| base_url("BENCHWARDEN_PUBLIC_URL", &url, false)).transpose()?,
+            data_dir: env("BENCHWARDEN_DATA_DIR")
+                .map(PathBuf::from)
+                .or(file.data_dir)
+                .unwrap_or_else(|| "benchwarden-data".into()),
+            github: GitHubUrls::resolve(
+                env("GITHUB_API_URL").or(file.github.api_url.clone()),
+                env("GITHUB_SERVER_URL").or(file.github.server_url.clone()),
+            )?,
+            app: app(file.github, env)?,
+            admin_token: env("BENCHWARDEN_ADMIN_TOKEN").or(file.admin_token).and_then(token),
+            allowed_owners: file.allowed_owners,
+            sweep_interval: span("BENCHWARDEN_SWEEP_INTERVAL", file.sweep_interval, 300)?,
+            lease,
+            runner: file.runner,
+            backup_repo: parsed(env, "BENCHWARDEN_BACKUP_REPO")?.or(file.backup_repo),
+            repos: file.repo,
+        })
+    }
+
+    /// The first `[[repo]]` that matches and sets it decides, and otherwise the general setting.
+    pub fn backup_repo(&self, repo: &RepoName) -> Option<&RepoName> {
+        let mut tables = self.repos.iter().filter(|table| table.name.matches(repo));
+        tables.find_map(|table| table.backup_repo.as_ref()).or(self.backup_repo.as_ref())
+    }
+
+    pub fn writes_to_repositories(&self) -> bool {
+        self.backup_repo.is_some() || self.repos.iter().any(|table| table.backup_repo.is_some())
+    }
+}
+
+impl GitHubUrls {
+    /// Either follows from the other, so that a token never goes to github.com by omission.
+    pub fn resolve(api: Option<String>, web: Option<String>) -> anyhow::Result<Self> {
+        let api = api.map(|url| base_url("GITHUB_API_URL", &url, true)).transpose()?;
+        let web = web.map(|url| base_url("GITHUB_SERVER_URL", &url, true)).transpose()?;
+        let web_of =
+            |api: &String| api.strip_suffix("/api/v3").map_or_else(|| api.replacen("://api.", "://", 1), str::to_owned);
+        let web = web.or(api.as_ref().map(web_of)).unwrap_or_else(|| "https://github.com".to_owned());
+        let hosted = web == "https://github.com" || web.ends_with(".ghe.com");
+        let api =
+            api.unwrap_or_else(|| if hosted { web.replacen("://", "://api.", 1) } else { format!("{web}/api/v3") });
+        Ok(Self { api, web })
+    }
+}
+
+fn read_file<T: Default + serde::de::DeserializeOwned>(file: Option<(&str, &str)>) -> anyhow::Result<T> {
+    file.map_or_else(
+        || Ok(T::default()),
+        |(name, text)| error::read(text).map_err(|error| anyhow!(error.in_file(name))),
+    )
+}
+
+fn token(text: String) -> Option<SecretString> {
+    Some(text.trim()).filter(|token| !token.is_empty()).map(SecretString::from)
+}
+
+fn app(file: GitHubTable, env: Env) -> anyhow::Result<Option<AppSettings>> {
+    let id = parsed(env, "GITHUB_APP_ID")?.or(file.app_id);
+    // A key that was pasted into a one-line field has `\n` for its line breaks.
+    let pem = env("GITHUB_PRIVATE_KEY").map(|pem| Key::Pem(pem.replace("\\n", "\n").into()));
+    let key = pem.or(env("GITHUB_PRIVATE_KEY_FILE").map(PathBuf::from).or(file.private_key_file).map(Key::File));
+    let secret = env("GITHUB_WEBHOOK_SECRET").or(file.webhook_secret).filter(|secret| !secret.is_empty());
+    if id.is_none() && key.is_none() && secret.is_none() {
+        return Ok(None);
+    }
+    let missing = |name: &str| format!("{name} is not set, although others of the App's credentials are");
+    Ok(Some(AppSettings {
+        id: id.with_context(|| missing("GITHUB_APP_ID"))?,
+        key: key.with_context(|| missing("GITHUB_PRIVATE_KEY or GITHUB_PRIVATE_KEY_FILE"))?,
+        webhook_secret: secret.with_context(|| missing("GITHUB_WEBHOOK_SECRET"))?.into(),
+    }))
+}
+
+fn parsed<T: FromStr<Err: Display>>(env: Env, name: &str) -> anyhow::Result<Option<T>> {
+    env(name).map(|value| value.trim().parse().map_err(|error| anyhow!("{name}: {error}"))).transpose()
+}
+
+/// With `secret`, tokens travel to it, so plain HTTP is for loopback only.
+pub fn base_url(name: &str, text: &str, secret: bool) -> anyhow::Result<String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.with_context(|| format!("{name} must be a URL that starts with https://"))?;
+    ensure!(
+        url.username().is_empty() && url.password().is_none() && url.query().is_none(),
+        "{name} cannot hold a login or a query"
+    );
+    ensure!(!secret || url.scheme() == "https" || is_loopback(&url), "{name} must use https, except on loopback");
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}

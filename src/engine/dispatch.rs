@@ -1,0 +1,316 @@
+//! The queue: who runs which job, under what lease, and what happens when a runner goes silent.
+//!
+//! A job is its ticket. Whatever a runner writes is committed only if the ticket still names its
+//! attempt, so deleting the ticket cancels the job, and nothing late can come after.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+
+use super::inbox::{Hint, News};
+use super::{Engine, RepoRecord, keys};
+use crate::config::Trigger;
+use crate::model::{Environment, Measurement, RunId, Subject, text};
+use crate::plan::{Ending, Record, Run};
+use crate::protocol::{Assignment, Claim, Demand, Job, Link, LinkError, MOST_LOG_BYTES, Offer, Source, Step};
+use crate::report::status::Delays;
+use crate::store::{Batch, Stored};
+
+/// How long a job waits after each fault of a machine. After the last one it is given up.
+const RETRIES: [Duration; 4] =
+    [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(30), Duration::from_secs(180)];
+/// Leases end, and retries fall due, without anybody's saying so.
+const POLL: Duration = Duration::from_secs(1);
+/// How often a waiting runner's presence is written down. It counts for three times as long.
+const PRESENCE: SignedDuration = SignedDuration::from_secs(60);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub run: RunId,
+    pub subject: Subject,
+    pub demand: Demand,
+    /// The earliest goes first. Less urgent work has a later one, so it waits but never starves.
+    rank: Timestamp,
+    /// Raised by each claim.
+    attempt: u32,
+    faults: usize,
+    /// The runner that has it.
+    pub holder: Option<Offer>,
+    /// The end of the lease or, with no holder, of the wait for a retry.
+    until: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Presence {
+    offer: Offer,
+    at: Timestamp,
+}
+
+type Tickets = Arc<Vec<Stored<Ticket>>>;
+
+/// One reading of the queue serves every runner that waits.
+#[derive(Default)]
+pub struct Snapshot(tokio::sync::Mutex<Option<(u64, Instant, Tickets)>>);
+
+impl Engine {
+    pub(super) fn enqueue(&self, run: &Run, batch: &mut Batch) {
+        let (now, spec) = (Timestamp::now(), &run.spec);
+        let minutes = match run.trigger {
+            _ if run.forced => 0,
+            Trigger::PullRequest => 30,
+            Trigger::Push => 90,
+            Trigger::Nightly => 240,
+        };
+        let ticket = Ticket {
+            run: run.id.clone(),
+            subject: spec.subject.clone(),
+            demand: Demand { testbed: spec.testbed.clone(), trusted: spec.trusted },
+            // The id carries the time, and its order is the config's.
+            rank: run.id.made_at() + SignedDuration::from_mins(minutes),
+            attempt: 0,
+            faults: 0,
+            holder: None,
+            until: now,
+        };
+        batch.put(keys::run(&spec.subject, &run.id).spec(), run).put(keys::ticket(&run.id), &ticket);
+    }
+
+    async fn tickets(&self) -> anyhow::Result<Tickets> {
+        let mut snapshot = self.queue.0.lock().await;
+        let changes = *self.queue_changed.borrow();
+        if let Some((_, _, tickets)) = snapshot.as_ref().filter(|(seen, at, _)| *seen == changes && at.elapsed() < POLL)
+        {
+            return Ok(tickets.clone());
+        }
+        let mut tickets = self.store.list::<Ticket>(keys::QUEUE).await?;
+        tickets.sort_by_key(|ticket| ticket.value.rank);
+        Ok(snapshot.insert((changes, Instant::now(), Arc::new(tickets))).2.clone())
+    }
+
+    async fn tickets_of(&self, record: &Record) -> anyhow::Result<Vec<Ticket>> {
+        let mut tickets = Vec::new();
+        for run in record.active_runs() {
+            tickets.extend(self.store.value::<Ticket>(&keys::ticket(run)).await?);
+        }
+        Ok(tickets)
+    }
+
+    pub(super) async fn begun(&self, record: &Record) -> anyhow::Result<BTreeSet<RunId>> {
+        Ok(self
+            .tickets_of(record)
+            .await?
+            .into_iter()
+            .filter(|ticket| ticket.holder.is_some())
+            .map(|ticket| ticket.run)
+            .collect())
+    }
+
+    /// Names the jobs that no known runner can take.
+    pub(super) async fn delays(&self, record: &Record) -> anyhow::Result<Delays> {
+        let now = Timestamp::now();
+        let mut waiting = self.tickets_of(record).await?;
+        waiting.retain(|ticket| ticket.holder.is_none() || ticket.until < now);
+        if waiting.is_empty() {
+            return Ok(Delays::new());
+        }
+        let present = self.store.list::<Presence>(keys::RUNNERS).await?.into_iter().map(|stored| stored.value);
+        let mut offers: Vec<Offer> =
+            present.filter(|runner| now.duration_since(runner.at) < PRESENCE * 3).map(|runner| runner.offer).collect();
+        offers.extend(
+            self.tickets()
+                .await?
+                .iter()
+                .filter(|ticket| ticket.value.until >= now)
+                .filter_map(|ticket| ticket.value.holder.clone()),
+        );
+        waiting.retain(|ticket| !offers.iter().any(|offer| offer.meets(&ticket.demand)));
+        Ok(waiting.into_iter().map(|ticket| (ticket.run, crate::report::status::stranded(&ticket.demand))).collect())
+    }
+
+    /// The ticket, if the claim on it still holds.
+    pub(super) async fn held(&self, claim: &Claim) -> Result<Stored<Ticket>, LinkError> {
+        let ticket = self.store.get::<Ticket>(&keys::ticket(&claim.run)).await?;
+        ticket
+            .filter(|ticket| ticket.value.attempt == claim.attempt && ticket.value.holder.is_some())
+            .ok_or(LinkError::Revoked)
+    }
+
+    /// Commits what `write` adds, as long as the claim holds. A heartbeat in between does no harm.
+    pub(super) async fn commit_for(&self, claim: &Claim, write: impl Fn(&Ticket, &mut Batch)) -> Result<(), LinkError> {
+        loop {
+            let (ticket, mut batch) = (self.held(claim).await?, Batch::default());
+            write(&ticket.value, batch.unchanged(&ticket));
+            if self.store.try_commit(batch).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Ending a run and asking for it to be published are one commit.
+    pub(super) fn end(ticket: &Ticket, ending: &Ending, batch: &mut Batch) {
+        batch.delete(keys::ticket(&ticket.run)).put(keys::run(&ticket.subject, &ticket.run).ending(), ending);
+        Hint::new(&ticket.subject, None, News::Progress).add_to(batch);
+    }
+
+    pub(super) fn announce_progress(&self) {
+        self.touch_queue();
+        self.hinted.notify_one();
+    }
+
+    pub(super) async fn run_of(&self, ticket: &Ticket) -> Result<Run, LinkError> {
+        self.store.value(&keys::run(&ticket.subject, &ticket.run).spec()).await?.ok_or(LinkError::Revoked)
+    }
+
+    async fn take(&self, offer: &Offer) -> anyhow::Result<Option<Job>> {
+        let now = Timestamp::now();
+        // Runners could renew no lease while this server was down. Give them a moment.
+        let settled = self.started.elapsed() > (self.settings.lease / 2).min(Duration::from_secs(5));
+        let is_free = |ticket: &Ticket| match &ticket.holder {
+            // A runner that asks for work has none, whatever the ticket says.
+            Some(holder) => holder.runner == offer.runner || (settled && ticket.until < now),
+            None => ticket.until <= now,
+        };
+        for stored in
+            self.tickets().await?.iter().filter(|stored| offer.meets(&stored.value.demand) && is_free(&stored.value))
+        {
+            let faults = stored.value.faults + usize::from(stored.value.holder.is_some());
+            let holder = Some(Offer { holding: Vec::new(), ..offer.clone() });
+            let ticket = Ticket {
+                attempt: stored.value.attempt + 1,
+                faults,
+                holder,
+                until: now + self.settings.lease,
+                ..stored.value.clone()
+            };
+            let mut batch = Batch::default();
+            batch.unchanged(stored).put(&stored.key, &ticket);
+            // Its status may say that it waits for a runner.
+            Hint::new(&ticket.subject, None, News::Progress).add_to(&mut batch);
+            if faults > RETRIES.len() {
+                Self::end(&ticket, &Ending::lost(format!("its runner went silent {faults} times")), &mut batch);
+            }
+            if !self.store.try_commit(batch).await? {
+                continue;
+            }
+            self.announce_progress();
+            if faults <= RETRIES.len()
+                && let Ok(run) = self.run_of(&ticket).await
+            {
+                return Ok(Some(Job { claim: Claim { run: ticket.run, attempt: ticket.attempt }, spec: run.spec }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Notes that a runner is there, so that a job that it could take does not say otherwise.
+    pub async fn greet(&self, offer: &Offer) -> anyhow::Result<()> {
+        let (key, now) = (keys::runner(&offer.runner), Timestamp::now());
+        let offer = Offer { holding: Vec::new(), ..offer.clone() };
+        let known = self.store.value::<Presence>(&key).await?;
+        if known.is_some_and(|known| known.offer == offer && now.duration_since(known.at) < PRESENCE) {
+            return Ok(());
+        }
+        self.store.put(key, &Presence { offer, at: now }).await
+    }
+
+    async fn closed(&self, subjects: &[Subject]) -> anyhow::Result<Vec<Subject>> {
+        let mut closed = Vec::new();
+        for subject in subjects {
+            if !self.store.contains(&keys::dossier(subject)).await? {
+                closed.push(subject.clone());
+            }
+        }
+        Ok(closed)
+    }
+}
+
+#[async_trait]
+impl Link for Engine {
+    async fn claim(&self, offer: &Offer, wait: Duration) -> Result<Assignment, LinkError> {
+        let (deadline, mut changes, mut changed) = (Instant::now() + wait, self.queue_changed.subscribe(), true);
+        self.greet(offer).await?;
+        loop {
+            if changed && let closed @ [_, ..] = self.closed(&offer.holding).await?.as_slice() {
+                return Ok(Assignment::Discard(closed.to_vec()));
+            }
+            if let Some(job) = self.take(offer).await? {
+                return Ok(Assignment::Run(Box::new(job)));
+            }
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(Assignment::Nothing) };
+            changed = tokio::time::timeout(left.min(POLL), changes.changed()).await.is_ok();
+        }
+    }
+
+    async fn heartbeat(&self, claim: &Claim) -> Result<(), LinkError> {
+        let (lease, mut changes) = (self.settings.lease, self.queue_changed.subscribe());
+        let again = Instant::now() + (lease / 4).min(Duration::from_secs(15));
+        let renew = |ticket: &Ticket, batch: &mut Batch| {
+            batch.put(keys::ticket(&ticket.run), &Ticket { until: Timestamp::now() + lease, ..ticket.clone() });
+        };
+        self.commit_for(claim, renew).await?;
+        while let Some(left) = again.checked_duration_since(Instant::now()) {
+            drop(tokio::time::timeout(left.min(POLL), changes.changed()).await);
+            self.held(claim).await?;
+        }
+        Ok(())
+    }
+
+    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError> {
+        let id = self.held(claim).await?.value.subject.repo;
+        let repo: RepoRecord = self.store.value(&keys::repo(id)).await?.context("the repository is not known")?;
+        let token =
+            self.app.wait().await.read_token(repo.installation, vec![id], renew).await.map_err(anyhow::Error::from)?;
+        Ok(Source { url: self.git_url(&repo.name), token: token.map(|token| token.expose_secret().to_owned()) })
+    }
+
+    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {
+        // The runner stops at the limit by itself, and then says so.
+        if offset.saturating_add(text.len() as u64) > MOST_LOG_BYTES + 1024 {
+            return Ok(());
+        }
+        let append = |ticket: &Ticket, batch: &mut Batch| {
+            batch.put(keys::run(&ticket.subject, &ticket.run).log_chunk(claim.attempt, offset), &text);
+        };
+        self.commit_for(claim, append).await
+    }
+
+    async fn record(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+        step: Step,
+        measurement: &Measurement,
+    ) -> Result<(), LinkError> {
+        self.record_step(claim, environment, step, measurement).await
+    }
+
+    async fn next(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
+        self.next_steps(claim, environment).await
+    }
+
+    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
+        let hand_back = |ticket: &Ticket, batch: &mut Batch| {
+            let wait = match (fault, RETRIES.get(ticket.faults)) {
+                (Some(fault), None) => {
+                    return Self::end(ticket, &Ending::lost(text::shorten(fault, 300).into_owned()), batch);
+                }
+                (Some(_), Some(wait)) => *wait,
+                (None, _) => Duration::ZERO,
+            };
+            let faults = ticket.faults + usize::from(fault.is_some());
+            batch.put(
+                keys::ticket(&ticket.run),
+                &Ticket { holder: None, faults, until: Timestamp::now() + wait, ..ticket.clone() },
+            );
+        };
+        self.commit_for(claim, hand_back).await?;
+        self.announce_progress();
+        Ok(())
+    }
+}

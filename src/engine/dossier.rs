@@ -1,0 +1,125 @@
+//! What is stored about a subject, and about its repository.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, keys};
+use crate::github::types::Repository;
+use crate::model::{Digest, Kind, RepoId, RepoName, Sha};
+use crate::plan::Record;
+use crate::report::Carried;
+use crate::report::status::Status;
+use crate::store::{Batch, Stored};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dossier {
+    pub record: Record,
+    pub opened_at: Timestamp,
+    /// When the head was pushed, unless it was there from the start.
+    pub head_since: Option<Moment>,
+    /// The pull request's `updated_at` at the last look, which lets a sweep pass it by.
+    pub updated_at: Option<Timestamp>,
+    /// Since when GitHub has denied that it exists.
+    pub gone_since: Option<Timestamp>,
+    pub sent: Sent,
+}
+
+/// GitHub's time for an event has whole seconds, so the time of its delivery breaks ties.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Moment {
+    pub happened: Timestamp,
+    pub delivered: Timestamp,
+}
+
+/// What GitHub has been told. Publishing sends the difference from this.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sent {
+    /// The head, and earlier heads until their pending statuses have been ended.
+    pub commits: BTreeMap<Sha, SentCommit>,
+    pub comments: BTreeMap<Kind, SentComment>,
+    /// The conversation has been searched for this App's comments.
+    pub searched: bool,
+    pub carried: Vec<Carried>,
+    /// GitHub refused something, so a sweep should offer it again.
+    pub refused: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SentCommit {
+    pub statuses: BTreeMap<String, Status>,
+    pub check: Option<SentCheck>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SentCheck {
+    pub id: u64,
+    /// None for one that was found on GitHub.
+    pub content: Option<Digest>,
+    pub completed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SentComment {
+    pub id: u64,
+    pub content: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RepoRecord {
+    pub id: RepoId,
+    pub name: RepoName,
+    pub installation: u64,
+    pub private: bool,
+    pub default_branch: String,
+}
+
+impl Engine {
+    /// Stores what GitHub has just said about a repository, if that is news.
+    pub(super) async fn remember(&self, repository: &Repository, installation: u64) -> anyhow::Result<RepoRecord> {
+        let Repository { id, full_name: name, private, default_branch, .. } = repository.clone();
+        let record = RepoRecord { id, name, installation, private, default_branch };
+        if self.store.value(&keys::repo(id)).await?.as_ref() != Some(&record) {
+            let mut batch = Batch::default();
+            batch.put(keys::repo(id), &record).put(keys::repo_named(&record.name), &id);
+            self.store.commit(batch).await?;
+        }
+        Ok(record)
+    }
+
+    /// Also by a name that it had earlier, until another repository takes that name.
+    pub async fn repo_named(&self, name: &RepoName) -> anyhow::Result<Option<RepoRecord>> {
+        match self.store.value(&keys::repo_named(name)).await? {
+            Some(id) => self.store.value(&keys::repo(id)).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Commits a batch together with a dossier's new state, if nobody else has changed it.
+    pub(super) async fn save(
+        &self,
+        old: Option<&Stored<Dossier>>,
+        new: Dossier,
+        mut batch: Batch,
+    ) -> anyhow::Result<Stored<Dossier>> {
+        let facts = &new.record.facts;
+        let key = keys::dossier(&facts.subject);
+        batch.check(&key, old.map(|old| old.version));
+        let mut version = batch.version();
+        match old {
+            Some(old) if old.value == new => version = old.version,
+            _ => {
+                let index = |head: &Sha| format!("{}{}", keys::heads(facts.subject.repo, head), facts.subject);
+                if let Some(old) = old {
+                    batch.delete(index(&old.value.record.facts.head.sha));
+                }
+                batch.put(&key, &new).put(index(&facts.head.sha), &facts.subject);
+            }
+        }
+        self.store.commit(batch).await?;
+        Ok(Stored { key, version, value: new })
+    }
+}

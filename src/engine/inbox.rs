@@ -1,0 +1,150 @@
+//! Hints: "this subject needs a look". They are keyed by subject and kind, so a burst of events
+//! leaves one hint, and a hint that comes during a look earns another.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::dossier::Moment;
+use super::{Engine, keys};
+use crate::github::event::{Event, Happening};
+use crate::model::{RepoId, RepoName, Sha, Subject};
+use crate::plan::command::{self, Command};
+use crate::store::Batch;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hint {
+    pub subject: Subject,
+    pub at: Timestamp,
+    /// None where the repository is known already.
+    pub place: Option<Place>,
+    pub news: News,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Place {
+    pub installation: u64,
+    pub name: RepoName,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum News {
+    /// Something happened on GitHub.
+    Event,
+    NewHead(Sha, Timestamp),
+    /// To this branch.
+    Push(String),
+    /// A comment of this App may have been edited or deleted.
+    Tampered,
+    Commands(Said),
+    Sweep,
+    /// A run has begun or ended, or another CI has reported. The pull request need not be read again.
+    Progress,
+}
+
+/// The commands of one comment, or a press of the Re-run button.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Said {
+    /// The same however often it is delivered.
+    pub id: String,
+    pub comment: Option<u64>,
+    /// The commit whose button was pressed.
+    pub commit: Option<Sha>,
+    pub by: String,
+    pub when: Moment,
+    pub commands: Vec<Command>,
+}
+
+impl Hint {
+    pub fn new(subject: &Subject, place: Option<Place>, news: News) -> Self {
+        Self { subject: subject.clone(), at: Timestamp::now(), place, news }
+    }
+
+    pub fn add_to(&self, batch: &mut Batch) {
+        let kind = match &self.news {
+            News::Event => "event",
+            News::NewHead(..) => "head",
+            News::Push(_) => "push",
+            News::Tampered => "tampered",
+            News::Commands(said) => &said.id,
+            News::Sweep => "sweep",
+            News::Progress => "progress",
+        };
+        batch.put(format!("{}{kind}", keys::inbox(&self.subject)), self);
+    }
+}
+
+impl Engine {
+    /// Returns once the event is on disk.
+    pub async fn accept(&self, event: Event, delivery: &str) -> anyhow::Result<()> {
+        self.metrics.deliveries.inc();
+        let Event::In { repo, name, installation, what } = event else {
+            // Nothing to store: there is a sweep at every start too.
+            self.sweep_now.notify_one();
+            return Ok(());
+        };
+        let now = Timestamp::now();
+        let pull = |number| vec![Subject::pull(repo, number)];
+        let (subjects, news) = match what {
+            Happening::Pull(number, None) => (pull(number), News::Event),
+            Happening::Pull(number, Some((head, at))) => (pull(number), News::NewHead(head, at)),
+            Happening::Tampered(number) => (pull(number), News::Tampered),
+            Happening::Pushed(branch, commit) => (vec![Subject::push(repo, commit, &branch)], News::Push(branch)),
+            Happening::Reported(commit) => (self.subjects_at(repo, &commit).await?, News::Progress),
+            Happening::Commented(number, comment) => {
+                let commands = command::read(comment.body.as_deref().unwrap_or_default());
+                let subjects = if commands.is_empty() { Vec::new() } else { pull(number) };
+                let when = Moment { happened: comment.created_at.unwrap_or(now), delivered: now };
+                let by = comment.user.unwrap_or_default().login;
+                (
+                    subjects,
+                    News::Commands(Said {
+                        id: format!("comment-{}", comment.id),
+                        comment: Some(comment.id),
+                        commit: None,
+                        by,
+                        when,
+                        commands,
+                    }),
+                )
+            }
+            Happening::Rerun { commit, subject, by } => {
+                let subjects = match subject.filter(|subject| subject.repo == repo) {
+                    Some(subject) => vec![subject],
+                    None => self.subjects_at(repo, &commit).await?,
+                };
+                let (id, when) = (
+                    format!("button-{}", crate::model::Digest::of(&delivery)),
+                    Moment { happened: now, delivered: now },
+                );
+                (
+                    subjects,
+                    News::Commands(Said {
+                        id,
+                        comment: None,
+                        commit: Some(commit),
+                        by,
+                        when,
+                        commands: vec![Command::Run(None)],
+                    }),
+                )
+            }
+        };
+        let place = Place { installation, name };
+        self.hint(subjects.iter().map(|subject| Hint::new(subject, Some(place.clone()), news.clone())).collect()).await
+    }
+
+    pub(super) async fn hint(&self, hints: Vec<Hint>) -> anyhow::Result<()> {
+        if !hints.is_empty() {
+            let mut batch = Batch::default();
+            hints.iter().for_each(|hint| hint.add_to(&mut batch));
+            self.store.commit(batch).await?;
+            self.hinted.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn subjects_at(&self, repo: RepoId, commit: &Sha) -> anyhow::Result<Vec<Subject>> {
+        Ok(self.store.list(&keys::heads(repo, commit)).await?.into_iter().map(|stored| stored.value).collect())
+    }
+}

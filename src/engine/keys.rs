@@ -1,0 +1,131 @@
+//! Every key in the store. They are part of the stored format: see `docs/storage.md`.
+
+use crate::model::{Digest, RepoId, RepoName, RunId, Sha, Subject, Testbed};
+use crate::protocol::Step;
+
+pub const LINK_KEY: &str = "link-key";
+pub const INBOX: &str = "inbox/";
+pub const TURNS: &str = "turn/";
+pub const DOSSIERS: &str = "dossier/";
+pub const QUEUE: &str = "queue/";
+pub const RUNNERS: &str = "runner/";
+pub const MEASURED: &str = "measured/";
+pub const OBEYED: &str = "obeyed/";
+
+pub fn repo(id: RepoId) -> String {
+    format!("repo/{id}")
+}
+
+pub fn repo_named(name: &RepoName) -> String {
+    format!("repo-named/{}", name.as_str().to_lowercase())
+}
+
+/// The branches' tips as the last sweep saw them.
+pub fn tips(id: RepoId) -> String {
+    format!("tips/{id}")
+}
+
+pub fn inbox(subject: &Subject) -> String {
+    format!("{INBOX}{subject}/")
+}
+
+pub fn turn(subject: &Subject) -> String {
+    format!("{TURNS}{subject}")
+}
+
+pub fn dossier(subject: &Subject) -> String {
+    format!("{DOSSIERS}{subject}")
+}
+
+/// The subjects whose head is this commit. The subject follows the prefix.
+pub fn heads(repo: RepoId, commit: &Sha) -> String {
+    format!("head/{repo}/{commit}/")
+}
+
+pub fn obeyed(repo: RepoId, id: &str) -> String {
+    format!("{OBEYED}{repo}/{id}")
+}
+
+pub fn ticket(run: &RunId) -> String {
+    format!("{QUEUE}{run}")
+}
+
+pub fn runner(name: &str) -> String {
+    format!("{RUNNERS}{}", Digest::of(&name))
+}
+
+/// All that goes when a subject is cleaned up.
+pub fn data(subject: &Subject) -> String {
+    format!("data/{subject}/")
+}
+
+/// The shared measurements that a subject made. Their key's last part follows the prefix.
+pub fn owned(subject: &Subject) -> String {
+    format!("{}owns/", data(subject))
+}
+
+/// A trusted job's measurements are shared within its repository. Others stay with their subject.
+pub fn measured(subject: &Subject, shared: bool, what: &Digest) -> String {
+    if shared { format!("{MEASURED}{}/{what}", subject.repo) } else { format!("{}measured/{what}", data(subject)) }
+}
+
+pub fn pairs(subject: &Subject, head: &Digest, base: &Digest) -> String {
+    format!("{}pairs/{head}-{base}", data(subject))
+}
+
+/// The keys of one run.
+pub struct RunKeys(pub String);
+
+pub fn run(subject: &Subject, run: &RunId) -> RunKeys {
+    RunKeys(format!("{}runs/{run}/", data(subject)))
+}
+
+impl RunKeys {
+    pub fn spec(&self) -> String {
+        format!("{}spec", self.0)
+    }
+
+    pub fn ending(&self) -> String {
+        format!("{}ending", self.0)
+    }
+
+    pub fn outcome(&self) -> String {
+        format!("{}outcome", self.0)
+    }
+
+    pub fn log(&self) -> String {
+        format!("{}log/", self.0)
+    }
+
+    pub fn log_chunk(&self, attempt: u32, offset: u64) -> String {
+        format!("{}{attempt:04}-{offset:010}", self.log())
+    }
+
+    pub fn steps(&self) -> String {
+        format!("{}steps/", self.0)
+    }
+
+    /// A job that moves to another kind of machine starts over.
+    pub fn steps_in(&self, environment: &Digest) -> String {
+        format!("{}{environment}/", self.steps())
+    }
+
+    pub fn step(&self, environment: &Digest, step: Step) -> String {
+        format!("{}{:04}-{:04}-{}", self.steps_in(environment), step.round, step.case, step.side.as_str())
+    }
+}
+
+/// Points follow by their commit's date.
+pub fn history(repo: RepoId, branch: &str, stage: &str, testbed: Option<&Testbed>) -> String {
+    format!("history/{repo}/{}/", Digest::of(&(branch, stage, testbed)))
+}
+
+/// The seconds that a stage's head took when it last ran.
+pub fn cost(repo: RepoId, title: &str) -> String {
+    format!("cost/{repo}/{}", Digest::of(&title))
+}
+
+/// A file that would have gone to the backup repository.
+pub fn archive(path: &str) -> String {
+    format!("archive/{path}")
+}

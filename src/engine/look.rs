@@ -1,0 +1,239 @@
+//! One look at one subject: read how it stands, plan, commit the plan, and publish.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Context;
+use jiff::Timestamp;
+
+use super::dossier::{Dossier, Moment, RepoRecord, Sent};
+use super::inbox::{Hint, News, Place};
+use super::publish::Listed;
+use super::{Engine, keys};
+use crate::github::types::Pull;
+use crate::github::{self, App, Repo};
+use crate::model::{RunId, Subject, Target};
+use crate::plan::{self, Ending, Facts, Hold, Input, Record};
+use crate::store::{Batch, Stored};
+
+/// How many looks may fail on something before the look goes on without it.
+const PATIENCE: u32 = 3;
+
+pub(super) struct Look<'a> {
+    pub engine: &'a Engine,
+    pub app: &'a App,
+    pub api: Repo,
+    pub repo: RepoRecord,
+    pub subject: &'a Subject,
+    pub hints: &'a [Hint],
+    /// After a look that failed, what was sent to GitHub is not known for sure.
+    pub failures: u32,
+}
+
+impl Engine {
+    pub(super) async fn look(&self, subject: &Subject, hints: &[Hint], failures: u32) -> anyhow::Result<()> {
+        let app = self.app().context("there is no App yet")?;
+        let known: Option<RepoRecord> = self.store.value(&keys::repo(subject.repo)).await?;
+        let newest = hints
+            .iter()
+            .filter(|hint| hint.place.is_some())
+            .max_by_key(|hint| hint.at)
+            .and_then(|hint| hint.place.clone());
+        let Some(place) =
+            newest.or(known.as_ref().map(|known| Place { installation: known.installation, name: known.name.clone() }))
+        else {
+            return Ok(());
+        };
+        let dossier: Option<Stored<Dossier>> = self.store.get(&keys::dossier(subject)).await?;
+        if !self.serves(app, place.name.owner()).await? {
+            tracing::info!(repository = %place.name, "its owner is not in allowed_owners");
+            return self.lose_sight_of(dossier).await;
+        }
+        let api = app.repo(place.installation, &place.name);
+        let look = |repo| Look { engine: self, app, api: api.clone(), repo, subject, hints, failures };
+        // A push never changes, and a pull request does not change because a run has ended.
+        let as_stored = subject.number().is_none() || hints.iter().all(|hint| hint.news == News::Progress);
+        if let (Some(stored), Some(known), true) = (&dossier, &known, as_stored) {
+            return look(known.clone()).carry_on(stored.clone()).await;
+        }
+        let read = match subject.number() {
+            Some(number) => api.pull(number).await.map(|pull| (pull.base.repo.clone(), Some(pull))),
+            None => api.info().await.map(|repository| (repository, None)),
+        };
+        match read {
+            Ok((repository, pull)) if repository.id == subject.repo => {
+                let look = look(self.remember(&repository, place.installation).await?);
+                match pull {
+                    Some(pull) => look.at_pull(&pull, dossier).await,
+                    None => look.at_push().await,
+                }
+            }
+            // Another repository has taken the name. The next sweep brings the new one.
+            Ok(_) | Err(github::Error::Uninstalled) => self.lose_sight_of(dossier).await,
+            // A webhook can be quicker than the API, so the first refusals are not believed.
+            Err(error) if error.is_not_found() && failures >= PATIENCE => self.lose_sight_of(dossier).await,
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The endings of a record's active runs. The batch will fail if another of them ends first.
+    pub(super) async fn endings(&self, record: &Record, batch: &mut Batch) -> anyhow::Result<BTreeMap<RunId, Ending>> {
+        let mut ended = BTreeMap::new();
+        for run in record.active_runs() {
+            let key = keys::run(&record.facts.subject, run).ending();
+            match self.store.value(&key).await? {
+                Some(ending) => drop(ended.insert(run.clone(), ending)),
+                None => drop(batch.check(key, None)),
+            }
+        }
+        Ok(ended)
+    }
+
+    /// Commits a dossier, takes `discard` off the queue, and deletes their data.
+    pub(super) async fn save_without(
+        &self,
+        old: Option<&Stored<Dossier>>,
+        new: Dossier,
+        mut batch: Batch,
+        discard: &[RunId],
+    ) -> anyhow::Result<Stored<Dossier>> {
+        for run in discard {
+            batch.delete(keys::ticket(run));
+        }
+        let saved = self.save(old, new, batch).await?;
+        self.touch_queue();
+        // Only now can no runner add to them. If a crash comes first, cleanup takes them later.
+        let mut batch = Batch::default();
+        for run in discard {
+            self.store.purge(&keys::run(&saved.value.record.facts.subject, run).0, &mut batch).await?;
+        }
+        self.store.commit(batch).await?;
+        Ok(saved)
+    }
+}
+
+impl Look<'_> {
+    async fn at_pull(&self, pull: &Pull, dossier: Option<Stored<Dossier>>) -> anyhow::Result<()> {
+        if pull.state != "open" {
+            self.refuse_commands(&pull.head.sha).await?;
+            return match dossier {
+                Some(dossier) => self.close(pull, dossier).await,
+                None => Ok(()),
+            };
+        }
+        let unprompted = self.hints.iter().all(|hint| matches!(hint.news, News::Sweep | News::Progress));
+        if unprompted && plan::is_idle(pull.updated_at, Timestamp::now()) {
+            return match dossier {
+                Some(dossier) => self.carry_on(dossier).await,
+                None => Ok(()),
+            };
+        }
+        let known = dossier.as_ref().map(|dossier| &dossier.value.record.facts);
+        match (self.engine.observe_pull(&self.api, self.subject, pull, known).await?, dossier) {
+            (Some(facts), dossier) => self.advance(facts, Some(pull.updated_at), dossier).await,
+            (None, Some(dossier)) => {
+                self.refuse_commands(&pull.head.sha).await?;
+                self.publish(self.engine.stop(dossier, Hold::Unconfigured).await?, None).await.map(drop)
+            }
+            (None, None) => self.refuse_commands(&pull.head.sha).await,
+        }
+    }
+
+    async fn at_push(&self) -> anyhow::Result<()> {
+        let branch =
+            self.hints.iter().find_map(|hint| if let News::Push(branch) = &hint.news { Some(branch) } else { None });
+        let (Target::Push(commit, _), Some(branch)) = (&self.subject.target, branch) else { return Ok(()) };
+        match self.engine.observe_push(&self.api, self.subject, commit, branch, &self.repo.default_branch).await? {
+            Some(facts) => self.advance(facts, None, None).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Goes on from the facts as they were last read.
+    async fn carry_on(&self, dossier: Stored<Dossier>) -> anyhow::Result<()> {
+        let Dossier { record, updated_at, gone_since, .. } = &dossier.value;
+        if gone_since.is_some() || record.is_stopped() {
+            return Ok(());
+        }
+        self.advance(record.facts.clone(), *updated_at, Some(dossier)).await
+    }
+
+    async fn advance(
+        &self,
+        facts: Facts,
+        updated_at: Option<Timestamp>,
+        old: Option<Stored<Dossier>>,
+    ) -> anyhow::Result<()> {
+        let (engine, now, mut batch) = (self.engine, Timestamp::now(), Batch::default());
+        let before = old.as_ref().map(|old| &old.value);
+        let previous = before.map(|before| &before.record);
+        let (mut ended, mut begun) = (BTreeMap::new(), BTreeSet::new());
+        if let Some(previous) = previous {
+            ended = engine.endings(previous, &mut batch).await?;
+            begun = engine.begun(previous).await?;
+        }
+        let head_since = self.head_since(&facts, before, now);
+        let said = self.unheard().await?;
+        let orders = self.orders(&said, &facts, head_since).await?;
+        let input = Input {
+            facts: &facts,
+            previous,
+            passes: None,
+            ended: &ended,
+            begun: &begun,
+            orders: &orders,
+            now,
+            serial: fastrand::u32(..),
+        };
+        let mut plan = plan::plan(&input);
+        let listed = if plan.wants_passes { self.list_for_planning(&facts).await? } else { None };
+        if let Some(listed) = &listed {
+            let passes = Repo::passes(&listed.statuses, &listed.checks, Some(&self.app.info().await?.login()));
+            plan = plan::plan(&Input { passes: Some(&passes), ..input });
+        }
+        for run in &plan.start {
+            tracing::info!(stage = run.spec.recipe.stage, commit = run.spec.head.sha.short(), run = %run.id, "queued");
+            engine.enqueue(run, &mut batch);
+        }
+        self.note_answers(&said, &plan.answers, &facts.head.sha, &mut batch);
+        let dossier = Dossier {
+            record: plan.record,
+            opened_at: before.map_or(now, |before| before.opened_at),
+            head_since,
+            updated_at,
+            gone_since: None,
+            sent: before.map_or_else(Sent::default, |before| before.sent.clone()),
+        };
+        let saved = engine.save_without(old.as_ref(), dossier, batch, &plan.discard).await?;
+        let published = self.publish(saved, listed).await;
+        self.answer_commands().await.and(published.map(drop))
+    }
+
+    fn head_since(&self, facts: &Facts, before: Option<&Dossier>, now: Timestamp) -> Option<Moment> {
+        let told = self.hints.iter().find_map(|hint| match &hint.news {
+            News::NewHead(head, happened) if *head == facts.head.sha => {
+                Some(Moment { happened: *happened, delivered: hint.at })
+            }
+            _ => None,
+        });
+        match before {
+            Some(before) if before.record.facts.head.sha == facts.head.sha => {
+                told.min(before.head_since).or(before.head_since)
+            }
+            Some(_) => told.or(Some(Moment { happened: now, delivered: now })),
+            None => told,
+        }
+    }
+
+    /// None if they cannot be read, in which case the stages run.
+    async fn list_for_planning(&self, facts: &Facts) -> anyhow::Result<Option<Listed>> {
+        match self.list(&facts.head.sha).await {
+            Ok(listed) => Ok(Some(listed)),
+            Err(error @ github::Error::Paused(_)) => Err(error.into()),
+            Err(error @ github::Error::Unavailable(_)) if self.failures < PATIENCE => Err(error.into()),
+            Err(error) => {
+                tracing::warn!("no stage is skipped, because the statuses cannot be read: {error}");
+                Ok(None)
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Puts the pure parts to work on GitHub and the store.
+//!
+//! Webhooks, sweeps and finished jobs only leave a hint in the `inbox`. The `scheduler` gives
+//! each subject with hints to one `look` at a time, and that look owns every change to it:
+//! `observe`, plan, `publish`, and at the end `backup` and `cleanup`. Runners meet the engine in
+//! `dispatch` and `measuring`.
+
+mod backup;
+mod baselines;
+mod cleanup;
+mod commands;
+mod dispatch;
+mod dossier;
+mod inbox;
+mod keys;
+mod links;
+mod look;
+mod measuring;
+mod metrics;
+mod observe;
+mod publish;
+mod scheduler;
+mod sweep;
+mod views;
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use tokio::sync::{Notify, SetOnce, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::settings::Settings;
+use crate::github::App;
+use crate::model::RepoName;
+use crate::store::Store;
+pub use dossier::RepoRecord;
+pub use views::View;
+
+pub struct Engine {
+    pub settings: Settings,
+    /// The base of links.
+    pub public_url: String,
+    store: Store,
+    /// Set at start, or by the set-up page.
+    app: SetOnce<App>,
+    /// Names this server in leases. It lasts across restarts, which so need not wait for their own.
+    node: String,
+    started: Instant,
+    link_key: String,
+    /// There are new hints.
+    hinted: Notify,
+    sweep_now: Notify,
+    /// Counts the changes to the queue, for those who wait on it.
+    queue_changed: watch::Sender<u64>,
+    queue: dispatch::Snapshot,
+    metrics: metrics::Metrics,
+    harnesses: Mutex<observe::HarnessCache>,
+    /// GitHub asks for commits to one branch to be made one at a time.
+    committing: tokio::sync::Mutex<()>,
+}
+
+impl Engine {
+    pub async fn new(settings: Settings, public_url: String, store: Store, node: String) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            link_key: store.get_or_insert(keys::LINK_KEY, random_token()?).await?,
+            settings,
+            public_url,
+            store,
+            app: SetOnce::new(),
+            node,
+            started: Instant::now(),
+            hinted: Notify::new(),
+            sweep_now: Notify::new(),
+            queue_changed: watch::Sender::new(0),
+            queue: dispatch::Snapshot::default(),
+            metrics: metrics::Metrics::default(),
+            harnesses: Mutex::new(observe::HarnessCache::new(256)),
+            committing: tokio::sync::Mutex::default(),
+        }))
+    }
+
+    pub fn app(&self) -> Option<&App> {
+        self.app.get()
+    }
+
+    /// False if there is an App already.
+    pub fn set_app(&self, app: App) -> bool {
+        self.app.set(app).is_ok()
+    }
+
+    /// Works until `stop`. What is under way then is in the store, and is taken up at the next start.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let work = async {
+            let app = self.app.wait().await;
+            tokio::join!(self.clone().schedule(), self.sweep_forever(app));
+        };
+        stop.run_until_cancelled(work).await;
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        self.store.contains(keys::LINK_KEY).await.is_ok()
+    }
+
+    /// A public App can be installed by anyone, and must not run their code.
+    async fn serves(&self, app: &App, owner: &str) -> anyhow::Result<bool> {
+        let same = |allowed: &str| allowed.eq_ignore_ascii_case(owner);
+        Ok(match self.settings.allowed_owners.as_slice() {
+            [] => app.info().await?.owner.as_ref().is_some_and(|own| same(&own.login)),
+            allowed => allowed.iter().any(|allowed| same(allowed)),
+        })
+    }
+
+    fn git_url(&self, repo: &RepoName) -> String {
+        format!("{}/{repo}.git", self.settings.github.web)
+    }
+
+    fn touch_queue(&self) {
+        self.queue_changed.send_modify(|changes| *changes += 1);
+    }
+}
+
+/// 256 random bits, in hexadecimal.
+pub fn random_token() -> anyhow::Result<String> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?;
+    Ok(hex::encode(bytes))
+}

@@ -1,0 +1,243 @@
+//! Sends GitHub the difference between what it should show and what it was sent.
+//!
+//! Comments, statuses and the check are sent each for itself, so that one which fails holds up no
+//! other. After a look that failed, GitHub is read before anything is created.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::dossier::{Dossier, Sent, SentCheck, SentComment, SentCommit};
+use super::inbox::News;
+use super::look::Look;
+use super::views::View;
+use crate::config::Trigger;
+use crate::github::types::{CheckRun, CommitStatus};
+use crate::github::{self, Error};
+use crate::model::{Digest, Kind, Sha};
+use crate::plan::Gate;
+use crate::report::check::{self, Check};
+use crate::report::status::{self, Light, Status};
+use crate::report::{Carried, comment};
+use crate::store::{Batch, Stored};
+
+/// The statuses and check runs of one commit, as GitHub has just listed them.
+pub struct Listed {
+    pub statuses: Vec<CommitStatus>,
+    pub checks: Vec<CheckRun>,
+}
+
+/// What went wrong so far in one publication.
+#[derive(Default)]
+struct Trouble {
+    refused: bool,
+    retry: Option<Error>,
+}
+
+impl Trouble {
+    fn note<T>(&mut self, result: github::Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => return Some(value),
+            Err(error @ (Error::Refused { .. } | Error::Uninstalled)) => {
+                tracing::warn!("{error}");
+                self.refused = true;
+            }
+            Err(error @ Error::Paused(_)) => self.retry = Some(error),
+            Err(error) => drop(self.retry.get_or_insert(error)),
+        }
+        None
+    }
+}
+
+/// GitHub may change line ends, and trims.
+fn content(comment: &str) -> Digest {
+    Digest::of(&comment.replace("\r\n", "\n").trim())
+}
+
+impl Look<'_> {
+    pub(super) async fn list(&self, commit: &Sha) -> github::Result<Listed> {
+        Ok(Listed {
+            statuses: self.api.statuses(commit.as_str()).await?,
+            checks: self.api.check_runs(commit.as_str()).await?,
+        })
+    }
+
+    /// Stores what was sent even if it then fails, and asks for another look.
+    pub(super) async fn publish(
+        &self,
+        stored: Stored<Dossier>,
+        listed: Option<Listed>,
+    ) -> anyhow::Result<Stored<Dossier>> {
+        let (mut dossier, mut trouble) = (stored.value.clone(), Trouble::default());
+        let login = self.app.info().await?.login();
+        let head = dossier.record.facts.head.sha.clone();
+        let doubt = self.failures > 0 || self.hints.iter().any(|hint| hint.news == News::Tampered);
+        let mut searched = false;
+        if let Some(number) = self.subject.number().filter(|_| doubt || !dossier.sent.searched) {
+            searched = trouble.note(self.search(number, &login, &mut dossier.sent).await).is_some();
+        }
+        let may_comment = searched || (dossier.sent.searched && !doubt);
+
+        let view = self.engine.view_of(self.repo.clone(), dossier.clone()).await?;
+        let sent = &mut dossier.sent;
+        if let Some(number) = self.subject.number().filter(|_| may_comment) {
+            for kind in Kind::ALL {
+                trouble.note(self.comment(number, kind, &view, sent).await);
+            }
+        }
+
+        let mut own = sent.commits.remove(&head).unwrap_or_default();
+        match listed {
+            Some(listed) => self.adopt(&mut own, &listed.statuses, &listed.checks, &login, &view),
+            None if self.failures > 0 => {
+                // The gate must not hang on a list that cannot be read, so a failure here is only logged.
+                let lists = (self.api.statuses(head.as_str()).await, self.api.check_runs(head.as_str()).await);
+                self.adopt(&mut own, &lists.0.unwrap_or_default(), &lists.1.unwrap_or_default(), &login, &view);
+            }
+            None => {}
+        }
+        let changes = status::changes(&view.dossier.record, &view.delays, &own.statuses);
+        self.statuses(&head, changes, &view, &mut own, &mut trouble).await;
+        if view.dossier.record.facts.trigger == Trigger::PullRequest {
+            trouble.note(self.check(&head, &view.check(), &view, &mut own).await);
+        }
+        for (older, mut old) in std::mem::take(&mut sent.commits) {
+            if !self.supersede(&older, &mut old, &view, &mut trouble).await {
+                sent.commits.insert(older, old);
+            }
+        }
+        sent.commits.insert(head, own);
+        sent.refused = trouble.refused;
+        let saved = self.engine.save(Some(&stored), dossier, Batch::default()).await?;
+        trouble.retry.map_or(Ok(saved), |error| Err(error.into()))
+    }
+
+    /// Finds this App's comments by marker and author, since anyone can copy a marker.
+    async fn search(&self, number: u64, login: &str, sent: &mut Sent) -> github::Result<()> {
+        let own = self.api.comments_by(number, login).await?;
+        sent.comments.clear();
+        for kind in Kind::ALL {
+            let marked = own.iter().find_map(|own| {
+                Some((own.id, own.body.as_ref().filter(|body| body.starts_with(&comment::marker(kind)))?))
+            });
+            if let Some((id, body)) = marked {
+                sent.comments.insert(kind, SentComment { id, content: content(body) });
+                if !sent.searched {
+                    sent.carried.extend(Carried::all_in(body));
+                }
+            }
+        }
+        sent.searched = true;
+        Ok(())
+    }
+
+    async fn comment(&self, number: u64, kind: Kind, view: &View, sent: &mut Sent) -> github::Result<()> {
+        let report = view.report();
+        if !report.has(kind) && !sent.comments.contains_key(&kind) {
+            return Ok(());
+        }
+        let body = report.comment(kind);
+        let content = content(&body);
+        let id = match sent.comments.get(&kind) {
+            Some(known) if known.content == content => return Ok(()),
+            Some(known) => github::optional(self.api.edit_comment(known.id, &body).await)?.map(|()| known.id),
+            None => None,
+        };
+        let id = match id {
+            Some(id) => id,
+            None => self.api.post_comment(number, &body).await?,
+        };
+        sent.comments.insert(kind, SentComment { id, content });
+        Ok(())
+    }
+
+    /// Takes what GitHub shows of this App's work for what was sent.
+    fn adopt(&self, sent: &mut SentCommit, statuses: &[CommitStatus], checks: &[CheckRun], login: &str, view: &View) {
+        let record = &view.dossier.record;
+        for context in record.slots.iter().map(|slot| record.facts.context(slot)) {
+            let newest = statuses.iter().find(|status| status.context.to_lowercase() == context.to_lowercase());
+            let own = newest.filter(|status| status.creator.as_ref().is_some_and(|creator| creator.login == login));
+            if let Some(status) = own
+                && let Ok(state) = serde_json::from_value(json!(status.state))
+            {
+                sent.statuses
+                    .insert(context, Status { state, description: status.description.clone().unwrap_or_default() });
+            }
+        }
+        let id = self.subject.to_string();
+        let own = checks.iter().filter(|run| {
+            run.app.as_ref().is_some_and(|app| app.id == self.app.id) && run.external_id.as_ref() == Some(&id)
+        });
+        if let Some(run) = own.max_by_key(|run| run.id) {
+            let completed = run.status == "completed";
+            if sent
+                .check
+                .as_ref()
+                .is_none_or(|known| known.id < run.id || (known.id == run.id && known.completed != completed))
+            {
+                sent.check = Some(SentCheck { id: run.id, content: None, completed });
+            }
+        }
+    }
+
+    async fn statuses(
+        &self,
+        commit: &Sha,
+        changes: BTreeMap<String, Status>,
+        view: &View,
+        sent: &mut SentCommit,
+        trouble: &mut Trouble,
+    ) {
+        for (context, status) in changes {
+            let body = json!({"context": context, "state": status.state, "description": status.description, "target_url": view.link});
+            if trouble.note(self.api.post_status(commit, &body).await).is_some() {
+                sent.statuses.insert(context, status);
+            }
+        }
+    }
+
+    async fn check(&self, commit: &Sha, check: &Check, view: &View, sent: &mut SentCommit) -> github::Result<()> {
+        let content = Some(Digest::of(check));
+        if sent.check.as_ref().is_some_and(|known| known.content == content) {
+            return Ok(());
+        }
+        let completed = check.gate.is_final();
+        let mut body = json!({
+            "name": check::NAME,
+            "external_id": self.subject,
+            "details_url": view.link,
+            "output": {"title": check.title, "summary": check.summary, "text": check.text},
+        });
+        match check.gate {
+            Gate::Waiting => body["status"] = json!("queued"),
+            Gate::Running => body["status"] = json!("in_progress"),
+            conclusion => (body["status"], body["conclusion"]) = (json!("completed"), json!(conclusion)),
+        }
+        // A check run that has completed cannot be opened again.
+        let mut id = sent.check.as_ref().filter(|known| completed || !known.completed).map(|known| known.id);
+        if id.is_some() {
+            id = github::optional(self.api.write_check(id, &body).await)?;
+        }
+        body["head_sha"] = json!(commit);
+        let id = match id {
+            Some(id) => id,
+            None => self.api.write_check(None, &body).await?,
+        };
+        sent.check = Some(SentCheck { id, content, completed });
+        Ok(())
+    }
+
+    /// Ends what is pending on an earlier head. Returns whether that commit can be forgotten.
+    async fn supersede(&self, commit: &Sha, sent: &mut SentCommit, view: &View, trouble: &mut Trouble) -> bool {
+        let why = format!("Superseded by {}", view.dossier.record.facts.head.sha.short());
+        let pending = sent.statuses.iter().filter(|(_, status)| status.state == Light::Pending);
+        let changes = pending.map(|(context, _)| (context.clone(), Status::new(Light::Error, &why))).collect();
+        // A commit that was forced away may be gone, and a refusal for it is not worth another offer.
+        let mut own = Trouble::default();
+        self.statuses(commit, changes, view, sent, &mut own).await;
+        if sent.check.as_ref().is_some_and(|check| !check.completed) {
+            own.note(self.check(commit, &Check::ended(Gate::Cancelled, &why), view, sent).await);
+        }
+        trouble.note(own.retry.map_or(Ok(()), Err)).is_some()
+    }
+}

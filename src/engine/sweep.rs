@@ -1,0 +1,171 @@
+//! Makes up for webhooks that never came: at start and at intervals, it compares what GitHub
+//! lists with what is stored, and leaves a hint wherever they differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::cleanup::KEEP_PUSHES;
+use super::dossier::{Dossier, RepoRecord};
+use super::inbox::{Hint, News};
+use super::observe::{self, Written};
+use super::scheduler::backoff;
+use super::{Engine, keys};
+use crate::config::Config;
+use crate::github::types::{Pull, Repository};
+use crate::github::{self, App, Repo};
+use crate::model::{RepoId, Sha, Subject};
+use crate::plan;
+
+const EXPIRE_EVERY: Duration = Duration::from_secs(6 * 3600);
+
+impl Engine {
+    pub(super) async fn sweep_forever(&self, app: &App) {
+        let (mut failures, mut expired) = (0, None::<Instant>);
+        loop {
+            let wait = match self.sweep(app).await {
+                Ok(()) => {
+                    failures = 0;
+                    self.metrics.sweeps.inc();
+                    self.settings.sweep_interval
+                }
+                Err(error) => {
+                    tracing::warn!("the sweep was not completed: {error:#}");
+                    failures += 1;
+                    let pause = if let Some(github::Error::Paused(wait)) = error.downcast_ref() {
+                        *wait
+                    } else {
+                        Duration::ZERO
+                    };
+                    // Other repositories were swept, so one that keeps failing must not multiply their cost.
+                    let retry = if failures <= 5 { backoff(failures) } else { self.settings.sweep_interval };
+                    retry.max(pause).min(self.settings.sweep_interval)
+                }
+            };
+            if expired.is_none_or(|at| at.elapsed() > EXPIRE_EVERY) {
+                expired = self
+                    .expire()
+                    .await
+                    .inspect_err(|error| tracing::warn!("old records stay for now: {error:#}"))
+                    .ok()
+                    .map(|()| Instant::now());
+            }
+            drop(tokio::time::timeout(wait, self.sweep_now.notified()).await);
+        }
+    }
+
+    /// Goes on past whatever fails, and returns the last such error.
+    async fn sweep(&self, app: &App) -> anyhow::Result<()> {
+        let (mut settled, mut result) = (BTreeSet::new(), Ok(()));
+        for installation in app.installations().await? {
+            let owner = installation.account.unwrap_or_default().login;
+            if installation.suspended_at.is_some() || !self.serves(app, &owner).await? {
+                continue;
+            }
+            let repositories = app.repositories(installation.id).await.unwrap_or_else(|error| {
+                result = Err(error.into());
+                Vec::new()
+            });
+            for repository in repositories.iter().filter(|repository| !repository.archived) {
+                match self.sweep_repo(app, installation.id, repository).await {
+                    Ok(seen) => settled.extend(seen),
+                    Err(error) => result = Err(error.context(repository.full_name.clone())),
+                }
+            }
+        }
+        self.sweep_stored(&settled).await.and(result)
+    }
+
+    /// Returns the open pull requests that it has dealt with.
+    async fn sweep_repo(&self, app: &App, installation: u64, repository: &Repository) -> anyhow::Result<Vec<Subject>> {
+        let repo = self.remember(repository, installation).await?;
+        let api = app.repo(installation, &repo.name);
+        let pulls = api.open_pulls().await?;
+        let now = Timestamp::now();
+        let active = || pulls.iter().filter(|pull| !plan::is_idle(pull.updated_at, now));
+        let mut configs = BTreeMap::new();
+        for branch in active().map(|pull| &pull.base.branch).chain([&repo.default_branch]).collect::<BTreeSet<_>>() {
+            configs.insert(branch, observe::config_on(&api, branch).await?);
+        }
+        let mut hints = Vec::new();
+        for pull in &pulls {
+            let subject = Subject::pull(repo.id, pull.number);
+            let config = configs.get(&pull.base.branch).and_then(Option::as_ref).map(|(_, written)| written);
+            let idle = plan::is_idle(pull.updated_at, now);
+            let wanted = match self.store.value::<Dossier>(&keys::dossier(&subject)).await? {
+                Some(dossier) if idle => dossier.record.active_runs().next().is_some(),
+                Some(dossier) => !is_up_to_date(&dossier, pull, config),
+                None => config.is_some() && !idle,
+            };
+            hints.extend(wanted.then(|| Hint::new(&subject, None, News::Sweep)));
+        }
+        self.hint(hints).await?;
+        if let Some(Some((tip, (text, _)))) = configs.get(&repo.default_branch)
+            && let Ok(config) = Config::parse(text)
+        {
+            self.sweep_branches(&api, &repo, &config, tip).await?;
+        }
+        Ok(pulls.iter().map(|pull| Subject::pull(repo.id, pull.number)).collect())
+    }
+
+    /// A tip that has moved since the last sweep was pushed. One that is seen for the first time
+    /// was there before, and is measured when a pull request needs it.
+    async fn sweep_branches(
+        &self,
+        api: &Repo,
+        repo: &RepoRecord,
+        config: &Config,
+        default_tip: &Sha,
+    ) -> anyhow::Result<()> {
+        let known: BTreeMap<String, Sha> = self.store.value(&keys::tips(repo.id)).await?.unwrap_or_default();
+        let tips: BTreeMap<String, Sha> = if config.branches.is_empty() {
+            [(repo.default_branch.clone(), default_tip.clone())].into()
+        } else {
+            api.branches().await?.into_iter().filter(|(branch, _)| config.branches.matches(branch)).collect()
+        };
+        let moved = tips.iter().filter(|(branch, tip)| known.get(*branch).is_some_and(|known| known != *tip));
+        let hint = |(branch, tip): (&String, &Sha)| {
+            Hint::new(&Subject::push(repo.id, tip.clone(), branch), None, News::Push(branch.clone()))
+        };
+        self.hint(moved.map(hint).collect()).await?;
+        if tips == known { Ok(()) } else { self.store.put(keys::tips(repo.id), &tips).await }
+    }
+
+    /// Whatever has data but was not listed as open: a pull request that has been closed, or a push.
+    async fn sweep_stored(&self, settled: &BTreeSet<Subject>) -> anyhow::Result<()> {
+        let mut hints = Vec::new();
+        for key in self.store.keys(keys::DOSSIERS).await? {
+            let Some(subject) = Subject::try_from(key[keys::DOSSIERS.len()..].to_owned())
+                .ok()
+                .filter(|subject| !settled.contains(subject))
+            else {
+                continue;
+            };
+            if subject.number().is_none()
+                && let Some(dossier) = self.store.get::<Dossier>(&key).await?
+            {
+                if Timestamp::now().duration_since(dossier.value.opened_at) > KEEP_PUSHES {
+                    self.forget(&self.stop(dossier, plan::Hold::Closed).await?, None).await?;
+                    continue;
+                } else if dossier.value.record.gate().is_final() {
+                    continue;
+                }
+            }
+            hints.push(Hint::new(&subject, None, News::Sweep));
+        }
+        self.hint(hints).await
+    }
+}
+
+fn is_up_to_date(dossier: &Dossier, pull: &Pull, config: Option<&Written>) -> bool {
+    let (record, facts) = (&dossier.record, &dossier.record.facts);
+    let Some((text, _)) = config else { return record.active_runs().next().is_none() };
+    let source = pull.head.repo.map(|repo| RepoId(repo.id));
+    // Access may be granted, and a missing baseline file added, without a trace in the pull request.
+    let may_change_unseen = (!facts.trusted && source == Some(facts.subject.repo)) || facts.config_fault.is_some();
+    (dossier.updated_at, &facts.head.sha, &facts.base_branch, &facts.labels, facts.draft, &facts.config_text)
+        == (Some(pull.updated_at), &pull.head.sha, &pull.base.branch, &pull.labels(), pull.draft, text)
+        && record.active_runs().next().is_none()
+        && !(record.is_stopped() || dossier.sent.refused || dossier.gone_since.is_some() || may_change_unseen)
+}

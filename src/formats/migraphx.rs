@@ -1,0 +1,103 @@
+//! The report of `migraphx-driver perf`. Each `Rate:` line starts a row, and the model is named
+//! before it (`Reading:`) or in the command line that the driver prints before and after.
+
+use super::{Format, Sink, number, numbered, regex};
+use crate::model::{Better, Kind, Metric, Params, Row, RowId};
+
+pub const FORMAT: Format = Format { id: "migraphx", kind: Kind::Performance, detect, read };
+
+/// Options that make another benchmark of the same model file.
+const VARIANTS: [&str; 9] =
+    ["fp16", "bf16", "fp8", "int8", "int4-weights", "cpu", "ref", "exhaustive-tune", "enable-offload-copy"];
+
+fn detect(text: &str) -> bool {
+    regex!(r"(?i)Rate:.*/s.*\n(?:.*\n){0,4}?.*Total time:").is_match(text)
+}
+
+#[derive(Default)]
+struct Run {
+    model: Option<String>,
+    params: Params,
+    /// With its line.
+    rate: Option<(usize, Result<f64, String>)>,
+    times: Vec<Metric>,
+}
+
+fn read(text: &str, sink: &mut Sink) {
+    let labelled = regex!(
+        r"(?i)(?-u:\b)(Reading|Batch size|Rate|Total time|Total instructions time):|\[ MIGraphX Version:[^\]\n]*\]( Complete| Success)?:?"
+    );
+    let mut run = Run::default();
+    for (line, text) in numbered(text) {
+        let Some(found) = labelled.captures(text) else { continue };
+        let rest = text[found.get_match().end()..].trim();
+        let label = found.get(1).map(|label| label.as_str().to_lowercase());
+        let rate = regex!(r"(?i)^(\S+?)\s*(?:inferences)?/s").captures(rest);
+        let begins = match label.as_deref() {
+            Some("reading" | "batch size") => true,
+            Some("rate") => rate.is_some(),
+            Some(_) => false,
+            None => found.get(2).is_none(),
+        };
+        if begins && run.rate.is_some() {
+            std::mem::take(&mut run).finish(sink);
+        }
+        match label.as_deref() {
+            Some("reading") => run.model = Some(model_name(rest)),
+            Some("batch size") => drop(run.params.insert("batch".to_owned(), rest.to_owned())),
+            Some("rate") => run.rate = rate.map(|rate| (line, number::plain(&rate[1]))).or(run.rate),
+            Some(label) => {
+                let name = if label == "total time" { "total_time" } else { "instructions_time" };
+                let time = rest.to_lowercase().split_once("ms").and_then(|(time, _)| number::plain(time).ok());
+                run.times.extend(time.map(|time| Metric::new(name, time, "ms", Better::Lower)));
+            }
+            None if begins => {
+                // A run that crashed before its report must not lend its options to this one.
+                run = Run::default();
+                run.command(rest);
+            }
+            None => {
+                run.command(rest);
+                std::mem::take(&mut run).finish(sink);
+            }
+        }
+    }
+    run.finish(sink);
+}
+
+impl Run {
+    fn command(&mut self, command: &str) {
+        for word in command.split_whitespace() {
+            if let Some(option) = word.strip_prefix("--").filter(|option| VARIANTS.contains(option)) {
+                self.params.insert(option.to_owned(), "on".to_owned());
+            } else if self.model.is_none() && regex!(r"\.(onnx|pb|mxr|json|py)$").is_match(word) {
+                self.model = Some(model_name(word));
+            }
+        }
+    }
+
+    fn finish(self, sink: &mut Sink) {
+        let Some((line, rate)) = self.rate else { return };
+        let id = RowId::new(self.model.unwrap_or_else(|| sink.by_position().name), self.params);
+        match rate {
+            Ok(rate) => {
+                let rate = Metric::new("rate", rate, "inferences/s", Better::Higher);
+                sink.row(line, Row::measured(id, [rate].into_iter().chain(self.times).collect()));
+            }
+            Err(message) => sink.problem(line, format!("{id}: {message}")),
+        }
+    }
+}
+
+/// The file's name without its folder, which differs between checkouts. Model zoos call every
+/// file `model.onnx`, and then the folder is the name.
+fn model_name(path: &str) -> String {
+    let mut parts = path.rsplit(['/', '\\']);
+    let file = parts.next().unwrap_or(path);
+    let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
+    let generic = ["model", "saved_model", "frozen_graph", "encoder_model", "decoder_model"].contains(&stem);
+    match parts.find(|folder| !matches!(*folder, "" | "." | ".." | "onnx") && folder.parse::<u32>().is_err()) {
+        Some(folder) if generic => format!("{folder}/{stem}"),
+        _ => stem.to_owned(),
+    }
+}

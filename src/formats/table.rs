@@ -1,0 +1,165 @@
+//! Finds a table in text, whatever its separator, and whatever stands above, between or below
+//! its rows. Every tabular format reads through this.
+
+use ::csv::{ReaderBuilder, StringRecord, Trim};
+
+use super::number::Notation;
+use super::{MOST_ROWS, Sink};
+use crate::model::{Params, Status};
+
+const SEPARATORS: [u8; 4] = *b",\t;|";
+/// A longer line is not taken for a header.
+const LONGEST_HEADER: usize = 16 << 10;
+
+/// How a format knows its header.
+pub struct Shape {
+    /// Lower-case text that the header's line holds, to pass over other lines quickly.
+    pub hint: &'static str,
+    pub fits: fn(&[String]) -> bool,
+    /// The columns, in words, for the message when there is no such header.
+    pub wanted: &'static str,
+}
+
+pub struct Table<'a> {
+    /// In lower case, with `_` for spaces.
+    pub columns: Vec<String>,
+    separator: u8,
+    /// From the header on.
+    text: &'a str,
+    lines_above: usize,
+}
+
+pub struct Record {
+    pub line: usize,
+    cells: StringRecord,
+}
+
+impl Record {
+    pub fn get(&self, column: Option<usize>) -> &str {
+        column.and_then(|column| self.cells.get(column)).unwrap_or_default()
+    }
+}
+
+impl Shape {
+    pub fn find<'a>(&self, text: &'a str) -> Option<Table<'a>> {
+        let mut offset = 0;
+        for (lines_above, line) in text.split_inclusive('\n').enumerate() {
+            let hinted =
+                || line.as_bytes().windows(self.hint.len()).any(|at| at.eq_ignore_ascii_case(self.hint.as_bytes()));
+            if line.len() <= LONGEST_HEADER && hinted() {
+                for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
+                    let columns: Vec<String> = line.split(char::from(separator)).map(heading).collect();
+                    if (self.fits)(&columns) {
+                        let header = reader(line, separator).records().next()?.ok()?;
+                        let columns = header.iter().map(heading).collect();
+                        return Some(Table { columns, separator, text: &text[offset..], lines_above });
+                    }
+                }
+            }
+            offset += line.len();
+        }
+        None
+    }
+
+    /// Like [`Shape::find`], but says what is wrong.
+    pub fn require<'a>(&self, text: &'a str, sink: &mut Sink) -> Option<Table<'a>> {
+        let Some(table) = self.find(text) else {
+            sink.problem(None, format!("no header with {} was found", self.wanted));
+            return None;
+        };
+        let mut seen = std::collections::HashSet::new();
+        if let Some(twice) = table.columns.iter().find(|column| !column.is_empty() && !seen.insert(*column)) {
+            sink.problem(table.lines_above + 1, format!("the header has the column {twice:?} twice"));
+            return None;
+        }
+        Some(table)
+    }
+}
+
+fn heading(cell: &str) -> String {
+    cell.trim().trim_matches('"').trim().to_lowercase().replace(['µ', 'μ'], "u").replace(' ', "_")
+}
+
+fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
+    let mut builder = ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).trim(Trim::All).delimiter(separator).quoting(separator != b'|');
+    builder.from_reader(text.as_bytes())
+}
+
+impl Table<'_> {
+    /// The first column with one of these names.
+    pub fn column(&self, names: &[&str]) -> Option<usize> {
+        names.iter().find_map(|name| self.columns.iter().position(|column| column == name))
+    }
+
+    /// The data rows. Blank rows, rules, repeated headers and lines of other output are left out.
+    pub fn records(&self, sink: &mut Sink) -> Vec<Record> {
+        let mut records = Vec::new();
+        let mut reader = reader(self.text, self.separator);
+        for cells in reader.records().skip(1).map_while(Result::ok) {
+            let line = self.line_of(&cells);
+            let rule = cells.iter().all(|cell| cell.bytes().all(|b| b"-:=+".contains(&b)));
+            let is_heading = |(cell, column): (&str, &String)| cell.len() < 200 && heading(cell) == *column;
+            if rule || cells.iter().zip(&self.columns).all(is_heading) || cells[0].starts_with("# ") {
+                continue;
+            }
+            if cells.len() == 1 {
+                if cells[0].contains('\n') {
+                    sink.problem(line, "a quote is not closed, so the lines after it were not read");
+                }
+            } else if cells.iter().skip(self.columns.len()).any(|cell| !cell.is_empty()) {
+                let (found, expected) = (cells.len(), self.columns.len());
+                sink.problem(
+                    line,
+                    format!("{found} cells, but the header has {expected}; quote a cell that holds the separator"),
+                );
+            } else {
+                records.push(Record { line, cells });
+            }
+            // Repeated rows are samples, so there may be more records than rows.
+            if records.len() > 40 * MOST_ROWS {
+                sink.problem(
+                    line,
+                    format!("past the limit of {} lines in a table; the rest was not read", 40 * MOST_ROWS),
+                );
+                break;
+            }
+        }
+        records
+    }
+
+    /// The reader gives the position at which it began to look, before any blank lines.
+    fn line_of(&self, cells: &StringRecord) -> usize {
+        let (line, byte) = cells.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+        self.lines_above + line + self.text.as_bytes()[byte..].iter().take_while(|b| **b == b'\n').count()
+    }
+
+    pub fn notation(&self, records: &[Record], columns: &[Option<usize>]) -> Notation {
+        let numbers = records.iter().flat_map(|record| columns.iter().map(|column| record.get(*column)));
+        Notation::of(numbers, self.separator)
+    }
+
+    /// The filled cells of every named column but those that `is_figure` claims.
+    pub fn params(&self, record: &Record, is_figure: impl Fn(&str) -> bool) -> Params {
+        let cells = self.columns.iter().zip(&record.cells);
+        cells
+            .filter(|(column, cell)| !column.is_empty() && !cell.is_empty() && !is_figure(column))
+            .map(|(column, cell)| (column.clone(), cell.to_owned()))
+            .collect()
+    }
+}
+
+pub fn has(columns: &[String], names: &[&str]) -> bool {
+    columns.iter().any(|column| names.contains(&column.as_str()))
+}
+
+/// A status cell. An empty one means that the row was measured.
+pub fn status(cell: &str) -> Result<Status, String> {
+    Ok(match cell.to_lowercase().as_str() {
+        "" | "ok" | "success" => Status::Ok,
+        "pass" | "passed" => Status::Pass,
+        "fail" | "failed" | "failure" | "error" => Status::Fail,
+        "skip" | "skipped" => Status::Skip,
+        _ => return Err(format!("the status {cell:?} is not ok, pass, fail or skip")),
+    })
+}

@@ -1,0 +1,175 @@
+//! The App's identity, and the tokens of its installations.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use async_trait::async_trait;
+use http::Method;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use super::client::Auth;
+use super::types::{AppInfo, Installation, Registration, Repository};
+use super::{Client, Error, Repo, Result};
+use crate::model::{RepoId, RepoName};
+
+/// A token lasts an hour. It is counted on our own clock, so GitHub's need not agree.
+const TOKEN_USE: Duration = Duration::from_secs(45 * 60);
+
+pub struct Credentials {
+    pub id: u64,
+    pub pem: SecretString,
+    pub webhook_secret: SecretString,
+}
+
+/// An installation, and some of its repositories.
+type Readable = (u64, Vec<RepoId>);
+
+pub struct App {
+    pub id: u64,
+    pub webhook_secret: SecretString,
+    client: Client,
+    info: OnceCell<AppInfo>,
+    installations: Mutex<HashMap<u64, Client>>,
+    readers: Mutex<HashMap<Readable, Arc<Tokens>>>,
+}
+
+struct Signer {
+    id: u64,
+    key: EncodingKey,
+}
+
+impl Signer {
+    fn sign(&self) -> jsonwebtoken::errors::Result<String> {
+        // GitHub allows ten minutes, and both ends leave room for a clock that is off.
+        let now = jiff::Timestamp::now().as_second();
+        let claims = json!({"iat": now - 60, "exp": now + 540, "iss": self.id.to_string()});
+        jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &self.key)
+    }
+}
+
+#[async_trait]
+impl Auth for Signer {
+    async fn token(&self) -> Result<Option<SecretString>> {
+        self.sign()
+            .map(|jwt| Some(jwt.into()))
+            .map_err(|error| Error::Unavailable(format!("the App's key cannot sign: {error}")))
+    }
+}
+
+/// Mints an installation's tokens, one at a time, and keeps the newest.
+struct Tokens {
+    app: Client,
+    installation: u64,
+    /// What the tokens are narrowed to.
+    scope: Value,
+    newest: tokio::sync::Mutex<Option<(SecretString, Instant)>>,
+}
+
+#[async_trait]
+impl Auth for Tokens {
+    async fn token(&self) -> Result<Option<SecretString>> {
+        #[derive(Deserialize)]
+        struct Minted {
+            token: SecretString,
+        }
+        let mut newest = self.newest.lock().await;
+        if newest.as_ref().is_none_or(|(_, minted)| minted.elapsed() > TOKEN_USE) {
+            let path = format!("/app/installations/{}/access_tokens", self.installation);
+            let minted: Minted =
+                self.app.write(Method::POST, &path, &self.scope).await.map_err(|error| match error.status() {
+                    Some(403 | 404) => Error::Uninstalled,
+                    _ => error,
+                })?;
+            *newest = Some((minted.token, Instant::now()));
+        }
+        Ok(newest.as_ref().map(|(token, _)| token.clone()))
+    }
+
+    async fn reject(&self, token: &SecretString) -> bool {
+        self.newest.lock().await.take_if(|(newest, _)| newest.expose_secret() == token.expose_secret());
+        true
+    }
+}
+
+impl App {
+    /// Needs no answer from GitHub, but signs once, since only that shows whether the key is one.
+    pub fn new(api_url: &str, credentials: Credentials) -> anyhow::Result<Self> {
+        let unusable = "the App's private key is not an RSA key in PEM form";
+        let key = EncodingKey::from_rsa_pem(credentials.pem.expose_secret().as_bytes()).context(unusable)?;
+        let signer = Signer { id: credentials.id, key };
+        signer.sign().context(unusable)?;
+        Ok(Self {
+            id: credentials.id,
+            webhook_secret: credentials.webhook_secret,
+            client: Client::new(api_url, None)?.acting_as(0, Arc::new(signer)),
+            info: OnceCell::new(),
+            installations: Mutex::default(),
+            readers: Mutex::default(),
+        })
+    }
+
+    pub async fn info(&self) -> Result<&AppInfo> {
+        self.info.get_or_try_init(|| self.client.get_once("/app")).await
+    }
+
+    pub async fn installations(&self) -> Result<Vec<Installation>> {
+        self.client.list_once("/app/installations", |page| page).await
+    }
+
+    pub async fn repositories(&self, installation: u64) -> Result<Vec<Repository>> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            repositories: Vec<Repository>,
+        }
+        self.installation(installation).list("/installation/repositories", |page: Page| page.repositories).await
+    }
+
+    pub fn installation(&self, installation: u64) -> Client {
+        let mut known = self.installations.lock().unwrap_or_else(PoisonError::into_inner);
+        known
+            .entry(installation)
+            .or_insert_with(|| self.client.acting_as(installation, self.tokens(installation, json!({}))))
+            .clone()
+    }
+
+    pub fn repo(&self, installation: u64, name: &RepoName) -> Repo {
+        Repo::new(self.installation(installation), name)
+    }
+
+    /// A repository that may belong to another installation, as a backup repository can.
+    pub async fn find_repo(&self, name: &RepoName) -> Result<Repo> {
+        let installation: Installation = self.client.get(&format!("/repos/{name}/installation")).await?;
+        Ok(self.repo(installation.id, name))
+    }
+
+    /// A token that reads the contents of these repositories and can do nothing else. With `renew`,
+    /// the last one is not handed out again.
+    pub async fn read_token(&self, installation: u64, repos: Vec<RepoId>, renew: bool) -> Result<Option<SecretString>> {
+        if let Some(wait) = self.installation(installation).pause() {
+            return Err(Error::Paused(wait));
+        }
+        let scope = json!({"repository_ids": repos, "permissions": {"contents": "read"}});
+        let tokens = {
+            let mut known = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
+            known.entry((installation, repos)).or_insert_with(|| self.tokens(installation, scope)).clone()
+        };
+        tokens.newest.lock().await.take_if(|_| renew);
+        tokens.token().await
+    }
+
+    fn tokens(&self, installation: u64, scope: Value) -> Arc<Tokens> {
+        Arc::new(Tokens { app: self.client.clone(), installation, scope, newest: tokio::sync::Mutex::default() })
+    }
+}
+
+/// The last step of the manifest flow: trades its code for the new App's credentials.
+pub async fn register(api_url: &str, code: &str) -> anyhow::Result<Registration> {
+    let path = format!("/app-manifests/{}/conversions", super::repo::segment(code));
+    Ok(Client::new(api_url, None)?.write(Method::POST, &path, &json!({})).await?)
+}

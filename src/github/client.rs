@@ -1,0 +1,334 @@
+//! Requests, pages, rate limits and the cache of answers.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use hashlink::LruCache;
+use http::header::{ACCEPT, AUTHORIZATION, ETAG, HeaderName, IF_NONE_MATCH, LINK, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use octocrab::Octocrab;
+use octocrab::service::middleware::retry::RetryConfig;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Error, Result};
+use crate::model::text;
+
+const DEADLINE: Duration = Duration::from_secs(30);
+const MOST_BYTES: usize = 64 << 20;
+const CACHED_ANSWERS: usize = 4096;
+const MOST_PAGES: usize = 1000;
+
+#[async_trait]
+pub(super) trait Auth: Send + Sync {
+    async fn token(&self) -> Result<Option<SecretString>>;
+    /// After a 401. Returns whether another token can be had.
+    async fn reject(&self, _token: &SecretString) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl Auth for Option<SecretString> {
+    async fn token(&self) -> Result<Option<SecretString>> {
+        Ok(self.clone())
+    }
+}
+
+/// What was made of an answer, which is far smaller than its JSON.
+#[derive(Clone)]
+struct Cached {
+    etag: Option<HeaderValue>,
+    next: Option<String>,
+    value: Arc<dyn Any + Send + Sync>,
+}
+
+struct Transport {
+    octocrab: Octocrab,
+    base: String,
+    cache: Mutex<LruCache<(u64, String), Cached>>,
+}
+
+struct Answer {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+/// One identity's way to GitHub. A rate limit pauses all of its requests, and nobody else's.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+    /// Keeps one installation's cached answers from another.
+    identity: u64,
+    auth: Arc<dyn Auth>,
+    paused_until: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Client {
+    pub fn new(api_url: &str, token: Option<SecretString>) -> anyhow::Result<Self> {
+        let octocrab = Octocrab::builder()
+            .base_uri(api_url)?
+            // Its own retries repeat a POST blindly.
+            .add_retry_config(RetryConfig::None)
+            .set_connect_timeout(Some(Duration::from_secs(10)))
+            .build()?;
+        let transport =
+            Transport { octocrab, base: api_url.to_owned(), cache: Mutex::new(LruCache::new(CACHED_ANSWERS)) };
+        Ok(Self { transport: Arc::new(transport), identity: 0, auth: Arc::new(token), paused_until: Arc::default() })
+    }
+
+    pub(super) fn acting_as(&self, identity: u64, auth: Arc<dyn Auth>) -> Self {
+        Self { transport: self.transport.clone(), identity, auth, paused_until: Arc::default() }
+    }
+
+    /// How much longer GitHub wants to be left alone.
+    pub fn pause(&self) -> Option<Duration> {
+        self.paused_until
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .and_then(|until| until.checked_duration_since(Instant::now()))
+    }
+
+    pub fn pause_for(&self, wait: Duration) {
+        let mut until = self.paused_until.lock().unwrap_or_else(PoisonError::into_inner);
+        *until = (*until).max(Some(Instant::now() + wait));
+    }
+
+    /// Asks whether the cached answer still holds, which costs no quota.
+    pub(super) async fn get<T: DeserializeOwned + Clone + Send + Sync + 'static>(&self, path: &str) -> Result<T> {
+        Ok(self.fetch(path, true).await?.0)
+    }
+
+    /// For what is named by a commit's id, and so cannot change.
+    pub(super) async fn get_fixed<T: DeserializeOwned + Clone + Send + Sync + 'static>(&self, path: &str) -> Result<T> {
+        Ok(self.fetch(path, false).await?.0)
+    }
+
+    /// For answers that are too large to keep.
+    pub(super) async fn get_once<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        json(path, &self.send(Method::GET, path, None, None).await?.body)
+    }
+
+    /// Every page. `items` takes a page's items out of it.
+    pub(super) async fn list<P, T>(&self, path: &str, items: impl Fn(P) -> Vec<T>) -> Result<Vec<T>>
+    where
+        P: DeserializeOwned + Clone + Send + Sync + 'static,
+    {
+        pages(path, items, |path| async move { self.fetch(&path, true).await }).await
+    }
+
+    /// For lists that grow at their end. A full last page keeps its tag when a further one
+    /// appears, so the cache would hide what is new.
+    pub(super) async fn list_once<P: DeserializeOwned, T>(
+        &self,
+        path: &str,
+        items: impl Fn(P) -> Vec<T>,
+    ) -> Result<Vec<T>> {
+        let page = |path: String| async move {
+            let answer = self.send(Method::GET, &path, None, None).await?;
+            Ok((json(&path, &answer.body)?, self.next_page(&answer.headers)))
+        };
+        pages(path, items, page).await
+    }
+
+    pub(super) async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T> {
+        json(path, &self.send(method, path, Some(body), None).await?.body)
+    }
+
+    async fn fetch<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+        &self,
+        path: &str,
+        revalidate: bool,
+    ) -> Result<(T, Option<String>)> {
+        let (key, cache) = ((self.identity, path.to_owned()), &self.transport.cache);
+        let cached = cache
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&key)
+            .cloned()
+            .filter(|cached| cached.value.is::<T>());
+        let reuse = |cached: &Cached| Some((cached.value.downcast_ref::<T>()?.clone(), cached.next.clone()));
+        if let Some(known) = cached.as_ref().filter(|_| !revalidate).and_then(reuse) {
+            return Ok(known);
+        }
+        let answer = self.send(Method::GET, path, None, cached.as_ref().and_then(|cached| cached.etag.clone())).await?;
+        let next = self.next_page(&answer.headers);
+        if let Some((value, known_next)) =
+            cached.as_ref().filter(|_| answer.status == StatusCode::NOT_MODIFIED).and_then(reuse)
+        {
+            return Ok((value, next.or(known_next)));
+        }
+        let value: T = json(path, &answer.body)?;
+        let fresh =
+            Cached { etag: answer.headers.get(ETAG).cloned(), next: next.clone(), value: Arc::new(value.clone()) };
+        cache.lock().unwrap_or_else(PoisonError::into_inner).insert(key, fresh);
+        Ok((value, next))
+    }
+
+    /// As a path below the API's base, so that the token goes to no other host.
+    fn next_page(&self, headers: &HeaderMap) -> Option<String> {
+        let link = headers.get(LINK)?.to_str().ok()?.split(',').find(|link| link.contains("rel=\"next\""))?;
+        let url = url::Url::parse(link.split_once('<')?.1.split_once('>')?.0).ok()?;
+        let prefix = url::Url::parse(&self.transport.base).ok()?.path().trim_end_matches('/').to_owned();
+        let path = &url[url::Position::BeforePath..];
+        Some(path.strip_prefix(&prefix).unwrap_or(path).to_owned())
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        etag: Option<HeaderValue>,
+    ) -> Result<Answer> {
+        // The code in a manifest's conversion is a secret until it has been used.
+        let shown =
+            if path.starts_with("/app-manifests/") { "/app-manifests" } else { path.split('?').next().unwrap_or(path) };
+        let request = format!("{method} {shown}");
+        let mut renewed = false;
+        let answer = loop {
+            if let Some(wait) = self.pause() {
+                return Err(Error::Paused(wait));
+            }
+            let token = self.auth.token().await?;
+            let exchange =
+                tokio::time::timeout(DEADLINE, self.exchange(&method, path, body, etag.clone(), token.as_ref())).await;
+            let answer = exchange
+                .map_err(|_| Error::Unavailable(format!("GitHub did not answer {request} in time")))?
+                .map_err(|error| {
+                    Error::Unavailable(format!("GitHub could not be reached for {request}: {}", error.root_cause()))
+                })?;
+            match token {
+                Some(token)
+                    if answer.status == StatusCode::UNAUTHORIZED && self.auth.reject(&token).await && !renewed =>
+                {
+                    renewed = true
+                }
+                _ => break answer,
+            }
+        };
+        if answer.status.is_success() || answer.status == StatusCode::NOT_MODIFIED {
+            return Ok(answer);
+        }
+        #[derive(Default, Deserialize)]
+        struct Body {
+            message: String,
+        }
+        let message = serde_json::from_slice::<Body>(&answer.body).unwrap_or_default().message;
+        let message = text::shorten(&text::one_line(&message), 300).into_owned();
+        if let Some(wait) = asked_pause(answer.status, &answer.headers, &message, jiff::Timestamp::now().as_second()) {
+            self.pause_for(wait);
+            return Err(Error::Paused(wait));
+        }
+        let needs = answer
+            .headers
+            .get("x-accepted-github-permissions")
+            .and_then(|needs| needs.to_str().ok())
+            .filter(|_| answer.status == 403);
+        Err(match answer.status.as_u16() {
+            401 | 408 | 500.. => {
+                Error::Unavailable(format!("GitHub answered {request} with {}: {message}", answer.status.as_u16()))
+            }
+            status => Error::Refused {
+                request,
+                status,
+                message: needs.map_or(message.clone(), |needs| format!("{message} (it needs {needs})")),
+            },
+        })
+    }
+
+    async fn exchange(
+        &self,
+        method: &Method,
+        path: &str,
+        body: Option<&Value>,
+        etag: Option<HeaderValue>,
+        token: Option<&SecretString>,
+    ) -> anyhow::Result<Answer> {
+        let mut request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.transport.base))
+            .header(ACCEPT, "application/vnd.github+json")
+            .header(HeaderName::from_static("x-github-api-version"), "2022-11-28");
+        if let Some(token) = token {
+            let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
+            bearer.set_sensitive(true);
+            request = request.header(AUTHORIZATION, bearer);
+        }
+        if let Some(etag) = etag {
+            request = request.header(IF_NONE_MATCH, etag);
+        }
+        let octocrab = &self.transport.octocrab;
+        let (parts, body) = octocrab.execute(octocrab.build_request(request, body)?).await?.into_parts();
+        let body = Limited::new(body, MOST_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes();
+        Ok(Answer { status: parts.status, headers: parts.headers, body })
+    }
+}
+
+async fn pages<P, T, F>(path: &str, items: impl Fn(P) -> Vec<T>, page: impl Fn(String) -> F) -> Result<Vec<T>>
+where
+    F: Future<Output = Result<(P, Option<String>)>>,
+{
+    let (mut all, mut next) = (Vec::new(), format!("{path}{}per_page=100", if path.contains('?') { '&' } else { '?' }));
+    for _ in 0..MOST_PAGES {
+        let (page, link) = page(next).await?;
+        all.extend(items(page));
+        match link {
+            Some(link) => next = link,
+            None => return Ok(all),
+        }
+    }
+    Err(Error::Unavailable(format!("{path} has more than {MOST_PAGES} pages")))
+}
+
+fn json<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body)
+        .map_err(|error| Error::Unavailable(format!("GitHub's answer for {path} cannot be read: {error}")))
+}
+
+/// The signs of a rate limit, in the order in which GitHub says to test them.
+fn asked_pause(status: StatusCode, headers: &HeaderMap, message: &str, now: i64) -> Option<Duration> {
+    let number = |name: &str| headers.get(name)?.to_str().ok()?.trim().parse::<i64>().ok();
+    let limited = matches!(status.as_u16(), 403 | 429);
+    let seconds = match number(RETRY_AFTER.as_str()) {
+        Some(seconds) => seconds,
+        None if limited && number("x-ratelimit-remaining") == Some(0) => {
+            number("x-ratelimit-reset").map_or(60, |reset| reset - now + 1)
+        }
+        None if status == StatusCode::TOO_MANY_REQUESTS
+            || (limited && message.to_lowercase().contains("rate limit")) =>
+        {
+            60
+        }
+        None => return None,
+    };
+    Some(Duration::from_secs(seconds.clamp(1, 2 * 3600).unsigned_abs()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pause(status: u16, headers: &[(&'static str, &str)], message: &str) -> Option<u64> {
+        let headers =
+            headers.iter().map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect();
+        asked_pause(StatusCode::from_u16(status).unwrap(), &headers, message, 1000).map(|wait| wait.as_secs())
+    }
+
+    #[test]
+    fn only_a_rate_limit_pauses() {
+        let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1100")];
+        assert_eq!(pause(403, &[("retry-after", "7"), spent[0], spent[1]], ""), Some(7));
+        assert_eq!(pause(403, &spent, ""), Some(101));
+        assert_eq!(pause(403, &[], "You have exceeded a secondary rate limit"), Some(60));
+        assert_eq!(pause(403, &[], "Unable to create comment because issue is locked."), None);
+        assert_eq!(pause(404, &spent, ""), None);
+    }
+}

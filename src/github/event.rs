@@ -1,0 +1,180 @@
+//! Webhook deliveries: their signature, and the little that each says about where to look.
+
+use std::borrow::Cow;
+
+use hmac::{Hmac, KeyInit, Mac};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use sha2::Sha256;
+
+use super::types::{Comment, Identified};
+use crate::model::{RepoId, RepoName, Sha, Subject};
+
+/// `signature` is the `X-Hub-Signature-256` header. The comparison takes constant time.
+pub fn is_signed(secret: &str, body: &[u8], signature: &str) -> bool {
+    let Some(Ok(signature)) = signature.strip_prefix("sha256=").map(hex::decode) else { return false };
+    Hmac::<Sha256>::new_from_slice(secret.as_bytes())
+        .is_ok_and(|mac| mac.chain_update(body).verify_slice(&signature).is_ok())
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// The App was installed somewhere, or a repository was renamed.
+    Installations,
+    In {
+        repo: RepoId,
+        name: RepoName,
+        installation: u64,
+        what: Happening,
+    },
+}
+
+#[derive(Debug)]
+pub enum Happening {
+    /// With the new head, and GitHub's time for it, if this was a push.
+    Pull(u64, Option<(Sha, Timestamp)>),
+    Commented(u64, Comment),
+    /// Somebody edited or deleted a bot's comment.
+    Tampered(u64),
+    Pushed(String, Sha),
+    /// Another CI has reported on this commit.
+    Reported(Sha),
+    /// The check's Re-run button, with the subject if the check run names it.
+    Rerun {
+        commit: Sha,
+        subject: Option<Subject>,
+        by: String,
+    },
+}
+
+#[derive(Deserialize)]
+struct Payload<'a> {
+    #[serde(borrow)]
+    action: Option<Cow<'a, str>>,
+    repository: Option<Named>,
+    installation: Option<Identified>,
+    sender: Option<Login>,
+    pull_request: Option<PullPart>,
+    issue: Option<IssuePart>,
+    comment: Option<Comment>,
+    #[serde(rename = "ref")]
+    reference: Option<String>,
+    after: Option<String>,
+    sha: Option<String>,
+    context: Option<String>,
+    check_run: Option<CheckPart>,
+    check_suite: Option<CheckPart>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    id: RepoId,
+    full_name: String,
+}
+
+#[derive(Deserialize)]
+struct Login {
+    login: String,
+}
+
+#[derive(Deserialize)]
+struct PullPart {
+    number: u64,
+    updated_at: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct IssuePart {
+    number: u64,
+    pull_request: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct CheckPart {
+    head_sha: String,
+    external_id: Option<String>,
+    app: Option<Identified>,
+}
+
+/// None for an event that calls for nothing.
+pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Event>> {
+    // The content type is not signed, so the body itself tells which encoding it has.
+    let field = || form_urlencoded::parse(body).find(|(key, _)| key == "payload");
+    let form = if body.trim_ascii_start().starts_with(b"{") { None } else { field() };
+    let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
+    if !matches!(name, "pull_request" | "issue_comment" | "push" | "status" | "check_run" | "check_suite") {
+        serde_json::from_slice::<IgnoredAny>(json)?;
+        return Ok(
+            matches!(name, "installation" | "installation_repositories" | "repository").then_some(Event::Installations)
+        );
+    }
+    let mut payload: Payload = serde_json::from_slice(json)?;
+    let event = || {
+        let (repository, installation) = (payload.repository.take()?, payload.installation?.id);
+        let what = happening(name, payload, app)?;
+        Some(Event::In { repo: repository.id, name: repository.full_name.parse().ok()?, installation, what })
+    };
+    Ok(event())
+}
+
+fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
+    let sender = payload.sender.map(|sender| sender.login).unwrap_or_default();
+    match (name, payload.action.as_deref().unwrap_or_default()) {
+        (
+            "pull_request",
+            "assigned" | "unassigned" | "review_requested" | "review_request_removed" | "milestoned" | "demilestoned",
+        ) => None,
+        ("pull_request", action) => {
+            let pull = payload.pull_request?;
+            let pushed = || Some((payload.after?.parse().ok()?, pull.updated_at.as_ref()?.parse().ok()?));
+            Some(Happening::Pull(pull.number, if action == "synchronize" { pushed() } else { None }))
+        }
+        ("issue_comment", action) => {
+            let (number, comment) =
+                (payload.issue.filter(|issue| issue.pull_request.is_some())?.number, payload.comment?);
+            let author = comment.user.as_ref()?;
+            match (action, author.kind == "Bot") {
+                // Anyone with write access can edit anyone's comment, so only a new one commands.
+                ("created", false) => Some(Happening::Commented(number, comment)),
+                ("edited", true) if sender != author.login => Some(Happening::Tampered(number)),
+                ("deleted", true) => Some(Happening::Tampered(number)),
+                _ => None,
+            }
+        }
+        ("push", _) => {
+            let commit = payload.after.filter(|after| after.bytes().any(|digit| digit != b'0'))?.parse().ok()?;
+            Some(Happening::Pushed(payload.reference?.strip_prefix("refs/heads/")?.to_owned(), commit))
+        }
+        ("status", _) if !payload.context?.starts_with("benchwarden/") => {
+            Some(Happening::Reported(payload.sha?.parse().ok()?))
+        }
+        ("check_run" | "check_suite", action) => {
+            let check = payload.check_run.or(payload.check_suite)?;
+            let commit = check.head_sha.parse().ok()?;
+            match (name, action, check.app.is_some_and(|own| own.id == app)) {
+                (_, "rerequested", true) => Some(Happening::Rerun {
+                    commit,
+                    subject: check.external_id.and_then(|id| id.try_into().ok()),
+                    by: sender,
+                }),
+                ("check_run", "completed", false) => Some(Happening::Reported(commit)),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn githubs_published_signature_holds_for_its_body_only() {
+        let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
+        assert!(is_signed("It's a Secret to Everybody", b"Hello, World!", signature));
+        assert!(!is_signed("It's a Secret to Everybody", b"Hello, World?", signature));
+        assert!(!is_signed("It's a Secret to Everybody", b"Hello, World!", &signature[..41]));
+    }
+}

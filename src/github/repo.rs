@@ -1,0 +1,258 @@
+//! The routes below one repository.
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::types::{
+    ChangedFile, CheckRun, Comment, CommitStatus, GitCommit, Identified, Object, Pull, Repository, TreeEntry,
+};
+use super::{Client, Error, Result, optional};
+use crate::model::{Commit, RepoName, Sha};
+use crate::plan::{Entry, Passes, Reported, Writer};
+
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// GitHub lists no more files than this in a comparison, and in a pull request.
+const MOST_COMPARED_FILES: usize = 300;
+const MOST_PULL_FILES: usize = 3000;
+
+pub(super) fn segment(text: &str) -> String {
+    utf8_percent_encode(text, SEGMENT).to_string()
+}
+
+pub(super) fn path(text: &str) -> String {
+    text.split('/').map(segment).collect::<Vec<_>>().join("/")
+}
+
+#[derive(Clone)]
+pub struct Repo {
+    pub(super) client: Client,
+    pub(super) root: String,
+}
+
+#[derive(Clone, Deserialize)]
+struct Compared {
+    merge_base_commit: MergeBase,
+    files: Option<Vec<ChangedFile>>,
+}
+
+#[derive(Clone, Deserialize)]
+struct MergeBase {
+    sha: Sha,
+    commit: GitCommit,
+}
+
+impl Repo {
+    pub fn new(client: Client, name: &RepoName) -> Self {
+        Self { client, root: format!("/repos/{name}") }
+    }
+
+    pub async fn info(&self) -> Result<Repository> {
+        self.client.get(&self.root).await
+    }
+
+    pub async fn pull(&self, number: u64) -> Result<Pull> {
+        self.client.get(&format!("{}/pulls/{number}", self.root)).await
+    }
+
+    pub async fn open_pulls(&self) -> Result<Vec<Pull>> {
+        self.client.list(&format!("{}/pulls?state=open", self.root), |page| page).await
+    }
+
+    /// None if there is no such branch, or the repository is empty.
+    pub async fn tip(&self, branch: &str) -> Result<Option<Sha>> {
+        #[derive(Clone, Deserialize)]
+        struct Reference {
+            object: Object,
+        }
+        match self.client.get::<Reference>(&format!("{}/git/ref/heads/{}", self.root, path(branch))).await {
+            Err(error) if error.status() == Some(409) => Ok(None),
+            answer => Ok(optional(answer)?.map(|reference| reference.object.sha)),
+        }
+    }
+
+    pub async fn branches(&self) -> Result<Vec<(String, Sha)>> {
+        #[derive(Clone, Deserialize)]
+        struct Branch {
+            name: String,
+            commit: Object,
+        }
+        let named = |page: Vec<Branch>| page.into_iter().map(|branch| (branch.name, branch.commit.sha)).collect();
+        self.client.list(&format!("{}/branches", self.root), named).await
+    }
+
+    pub async fn commit(&self, sha: &Sha) -> Result<Commit> {
+        Ok(self.client.get_fixed::<GitCommit>(&format!("{}/git/commits/{sha}", self.root)).await?.named(sha.clone()))
+    }
+
+    /// None if the commits share no history, or one of them is gone.
+    pub async fn merge_base(&self, base: &Sha, head: &Sha) -> Result<Option<Commit>> {
+        Ok(self.compare(base, head).await?.map(|Compared { merge_base_commit: base, .. }| base.commit.named(base.sha)))
+    }
+
+    /// Both names of a renamed file count. None where GitHub will not list them all.
+    pub async fn changed_files(&self, base: &Sha, head: &Sha, pull: Option<u64>) -> Result<Option<Vec<String>>> {
+        let compared = self.compare(base, head).await?.and_then(|compared| compared.files);
+        let files = match (compared.filter(|files| files.len() < MOST_COMPARED_FILES), pull) {
+            (None, Some(number)) => {
+                let listed = self
+                    .client
+                    .list_once(&format!("{}/pulls/{number}/files", self.root), |page: Vec<ChangedFile>| page)
+                    .await;
+                refusal_as_none(listed)?.filter(|files| files.len() < MOST_PULL_FILES)
+            }
+            (files, _) => files,
+        };
+        Ok(files.map(|files| {
+            files.into_iter().flat_map(|file| [Some(file.filename), file.previous_filename]).flatten().collect()
+        }))
+    }
+
+    async fn compare(&self, base: &Sha, head: &Sha) -> Result<Option<Compared>> {
+        optional(self.client.get_fixed(&format!("{}/compare/{base}...{head}?per_page=1", self.root)).await)
+    }
+
+    /// None if there is no such file. The inner error says why one cannot be had.
+    pub async fn file(&self, commit: &Sha, file: &str) -> Result<Option<std::result::Result<Vec<u8>, &'static str>>> {
+        #[derive(Clone, Deserialize)]
+        #[serde(untagged)]
+        enum Contents {
+            Folder(Vec<IgnoredAny>),
+            File { encoding: Option<String>, content: Option<String> },
+        }
+        let contents =
+            optional(self.client.get_fixed(&format!("{}/contents/{}?ref={commit}", self.root, path(file))).await)?;
+        Ok(contents.map(|contents| match contents {
+            Contents::File { encoding: Some(encoding), content: Some(content) } if encoding == "base64" => {
+                BASE64_STANDARD.decode(content.replace(['\n', '\r'], "")).map_err(|_| "GitHub sent it garbled")
+            }
+            Contents::File { .. } => Err("it is larger than 1 MB, or not a plain file"),
+            Contents::Folder(_entries) => Err("it is a folder"),
+        }))
+    }
+
+    /// Every file of a commit. None if there are too many for GitHub to list.
+    pub async fn files(&self, commit: &Sha) -> Result<Option<Vec<TreeEntry>>> {
+        #[derive(Deserialize)]
+        struct Tree {
+            tree: Vec<TreeEntry>,
+            truncated: bool,
+        }
+        let tree: Tree = self.client.get_once(&format!("{}/git/trees/{commit}?recursive=1", self.root)).await?;
+        Ok((!tree.truncated).then(|| tree.tree.into_iter().filter(|entry| entry.kind != "tree").collect()))
+    }
+
+    /// A refusal, as for a login that is no user, means no.
+    pub async fn may_write(&self, login: &str) -> Result<bool> {
+        #[derive(Clone, Deserialize)]
+        struct Permission {
+            permission: String,
+        }
+        let answer =
+            self.client.get::<Permission>(&format!("{}/collaborators/{}/permission", self.root, segment(login))).await;
+        Ok(refusal_as_none(answer)?
+            .is_some_and(|granted| matches!(granted.permission.as_str(), "admin" | "maintain" | "write")))
+    }
+
+    /// Newest first. The combined status would be shorter, but does not say who wrote each.
+    pub async fn statuses(&self, commit: &str) -> Result<Vec<CommitStatus>> {
+        self.client.list(&format!("{}/commits/{}/statuses", self.root, segment(commit)), |page| page).await
+    }
+
+    /// All of them, since with the default filter an old pass hides a re-run that is under way.
+    pub async fn check_runs(&self, commit: &str) -> Result<Vec<CheckRun>> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            check_runs: Vec<CheckRun>,
+        }
+        self.client
+            .list(&format!("{}/commits/{}/check-runs?filter=all", self.root, segment(commit)), |page: Page| {
+                page.check_runs
+            })
+            .await
+    }
+
+    pub fn passes(statuses: &[CommitStatus], checks: &[CheckRun], own_login: Option<&str>) -> Passes {
+        let entry = |id, context: &str, state, description: Option<&String>, login: String, at| Entry {
+            id,
+            context: context.to_owned(),
+            state: match state {
+                "success" => Reported::Success,
+                "failure" => Reported::Failure,
+                "pending" => Reported::Pending,
+                _ => Reported::Other,
+            },
+            description: description.cloned().unwrap_or_default(),
+            writer: if own_login == Some(login.as_str()) { Writer::ThisApp } else { Writer::Other },
+            login,
+            at,
+        };
+        let statuses = statuses.iter().map(|status| {
+            let login = status.creator.as_ref().map(|creator| creator.login.clone()).unwrap_or_default();
+            entry(
+                status.id,
+                &status.context,
+                status.state.as_str(),
+                status.description.as_ref(),
+                login,
+                status.created_at,
+            )
+        });
+        let checks = checks.iter().map(|check| {
+            let state = check.conclusion.as_deref().filter(|_| check.status == "completed").unwrap_or("pending");
+            let login =
+                check.app.as_ref().and_then(|app| Some(format!("{}[bot]", app.slug.as_ref()?))).unwrap_or_default();
+            entry(check.id, &check.name, state, None, login, check.completed_at.or(check.started_at))
+        });
+        Passes::new(statuses.collect(), checks.collect())
+    }
+
+    pub async fn post_status(&self, commit: &Sha, status: &Value) -> Result<()> {
+        self.client
+            .write::<IgnoredAny>(Method::POST, &format!("{}/statuses/{commit}", self.root), status)
+            .await
+            .map(drop)
+    }
+
+    /// Creates a check run, or edits the one with this id. Returns its id.
+    pub async fn write_check(&self, id: Option<u64>, check: &Value) -> Result<u64> {
+        let (method, path) = match id {
+            Some(id) => (Method::PATCH, format!("{}/check-runs/{id}", self.root)),
+            None => (Method::POST, format!("{}/check-runs", self.root)),
+        };
+        Ok(self.client.write::<Identified>(method, &path, check).await?.id)
+    }
+
+    /// The comments that `login` wrote, oldest first.
+    pub async fn comments_by(&self, number: u64, login: &str) -> Result<Vec<Comment>> {
+        let own = |comment: &Comment| comment.user.as_ref().is_some_and(|user| user.login == login);
+        let path = format!("{}/issues/{number}/comments", self.root);
+        self.client.list_once(&path, |page: Vec<Comment>| page.into_iter().filter(own).collect()).await
+    }
+
+    pub async fn post_comment(&self, number: u64, body: &str) -> Result<u64> {
+        let path = format!("{}/issues/{number}/comments", self.root);
+        Ok(self.client.write::<Identified>(Method::POST, &path, &json!({"body": body})).await?.id)
+    }
+
+    pub async fn edit_comment(&self, id: u64, body: &str) -> Result<()> {
+        let path = format!("{}/issues/comments/{id}", self.root);
+        self.client.write::<IgnoredAny>(Method::PATCH, &path, &json!({"body": body})).await.map(drop)
+    }
+
+    pub async fn react(&self, comment: u64, content: &str) -> Result<()> {
+        let path = format!("{}/issues/comments/{comment}/reactions", self.root);
+        self.client.write::<IgnoredAny>(Method::POST, &path, &json!({"content": content})).await.map(drop)
+    }
+}
+
+fn refusal_as_none<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Refused { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}

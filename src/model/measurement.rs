@@ -1,0 +1,147 @@
+//! What running one case on one commit gave, and where it ran.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Params, Problem, Row, Status, is_default, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    Head,
+    Base,
+}
+
+impl Side {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Head => "head",
+            Self::Base => "base",
+        }
+    }
+}
+
+/// Everything about a machine that can change a measurement. Only equal environments are compared.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    /// The GPU's model or, for a stage without one, the processor's.
+    pub device: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub driver: Option<String>,
+    /// The container image's digest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    /// The runner's `environment` setting.
+    #[serde(skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+}
+
+impl fmt::Display for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.device)?;
+        if let Some(driver) = &self.driver {
+            write!(f, ", driver {driver}")?;
+        }
+        self.label.iter().try_for_each(|label| write!(f, ", {label}"))
+    }
+}
+
+/// Why a case did not run to a good end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "why", content = "detail")]
+pub enum Failure {
+    Exit(i32),
+    Signal(i32),
+    /// After this many seconds.
+    Timeout(f64),
+    NoResults,
+    Build(Box<Failure>),
+    Checkout(String),
+}
+
+impl Failure {
+    /// The case's own command never started, so this says nothing about the case.
+    pub fn before_the_case(&self) -> bool {
+        matches!(self, Self::Build(_) | Self::Checkout(_))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exit(code) => write!(f, "exited with status {code}"),
+            Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+            Self::Timeout(seconds) => write!(f, "timed out after {}", text::duration(*seconds)),
+            Self::NoResults => f.write_str("gave no results"),
+            Self::Build(why) => write!(f, "did not build (the build {why})"),
+            Self::Checkout(_) => f.write_str("could not be checked out"),
+        }
+    }
+}
+
+/// One case on one commit, with its repeats merged into samples.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measurement {
+    pub rows: Vec<Row>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub problems: Vec<Problem>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    /// The last lines of output, kept when something failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tail: String,
+    /// How long the case ran, warm-up included and build not.
+    pub seconds: f64,
+}
+
+impl Measurement {
+    pub fn failed(failure: Failure, tail: String) -> Self {
+        Self { failure: Some(failure), tail, ..Self::default() }
+    }
+
+    pub fn has_failed_rows(&self) -> bool {
+        self.rows.iter().any(|row| row.status == Status::Fail)
+    }
+
+    /// The failure, unless it is only the exit status with which a test tool reports failed rows.
+    /// The shell reports a missing command or a signal as 126 and above.
+    pub fn crash(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|failure| !(matches!(failure, Failure::Exit(..126)) && self.has_failed_rows()))
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.failure.is_none() && !self.has_failed_rows()
+    }
+}
+
+/// Both sides run again, one straight after the other on one device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pair {
+    pub base: Measurement,
+    pub head: Measurement,
+}
+
+/// All that is known about one case of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CaseEvidence {
+    pub params: Params,
+    /// The config's reason for not running it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipped: Option<String>,
+    pub head: Option<Measurement>,
+    pub base: Option<Measurement>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pairs: Vec<Pair>,
+}
+
+impl CaseEvidence {
+    /// The first measurement of a side, and then its re-runs.
+    pub fn measurements(&self, side: Side) -> impl Iterator<Item = &Measurement> {
+        let first = if side == Side::Head { &self.head } else { &self.base };
+        first.iter().chain(self.pairs.iter().map(move |pair| if side == Side::Head { &pair.head } else { &pair.base }))
+    }
+}

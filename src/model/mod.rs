@@ -1,0 +1,19 @@
+//! The words that every other module shares. Nothing here does I/O or reads a clock.
+
+mod ids;
+mod measurement;
+mod row;
+pub mod stats;
+mod subject;
+pub mod text;
+pub mod unit;
+
+pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
+pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side};
+pub use row::{Better, Kind, Metric, Params, Problem, Row, RowId, RowSet, Status};
+pub use subject::{Subject, Target};
+
+/// For `skip_serializing_if`. Leaving defaults out keeps digests the same when a field is added.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

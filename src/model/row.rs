@@ -1,0 +1,236 @@
+//! One benchmark or check, as every format is read into.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use serde::{Deserialize, Serialize};
+
+use super::{is_default, stats, unit};
+
+pub type Params = BTreeMap<String, String>;
+
+/// What makes a row the same row from run to run, within a stage and testbed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RowId {
+    pub name: String,
+    pub params: Params,
+}
+
+impl RowId {
+    pub fn new(name: impl Into<String>, params: Params) -> Self {
+        Self { name: name.into(), params }
+    }
+
+    pub fn named(name: impl Into<String>) -> Self {
+        Self::new(name, Params::new())
+    }
+
+    /// `batch=64 dtype=f16`.
+    pub fn params_text(&self) -> String {
+        let pairs: Vec<String> = self.params.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        pairs.join(" ")
+    }
+
+    /// Adds a case's values. Where the tool reported another value under the same key, both stay.
+    pub fn within(mut self, case: &Params) -> Self {
+        for (key, value) in case {
+            let clash = self.params.get(key).is_some_and(|reported| reported != value);
+            self.params.insert(if clash { format!("case.{key}") } else { key.clone() }, value.clone());
+        }
+        self
+    }
+}
+
+impl fmt::Display for RowId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.params.iter().try_for_each(|(key, value)| write!(f, " {key}={value}"))
+    }
+}
+
+/// Ordered so that the greater status wins when a row is repeated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Skip,
+    Pass,
+    /// Measured.
+    Ok,
+    Fail,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Better {
+    Lower,
+    Higher,
+}
+
+impl Better {
+    /// 1 if a greater value is worse, else -1.
+    pub fn sign(self) -> f64 {
+        match self {
+            Self::Lower => 1.0,
+            Self::Higher => -1.0,
+        }
+    }
+}
+
+/// Which of the two comments a row belongs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Performance,
+    Accuracy,
+}
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Performance, Self::Accuracy];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Performance => "performance",
+            Self::Accuracy => "accuracy",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    /// The median of `samples`, unless the tool gave its own.
+    pub value: f64,
+    pub unit: String,
+    pub better: Better,
+    pub samples: Vec<f64>,
+    /// The standard deviation, where a tool gives that instead of samples.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sigma: Option<f64>,
+    /// Neither the file nor the config says which way is better.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub guessed: bool,
+    /// Judged like the first metric, because the format does not rank them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub coequal: bool,
+}
+
+impl Metric {
+    pub fn new(name: &str, value: f64, unit: &str, better: Better) -> Self {
+        Self {
+            name: name.to_owned(),
+            value,
+            unit: unit::spelling(unit),
+            better,
+            samples: vec![value],
+            sigma: None,
+            guessed: false,
+            coequal: false,
+        }
+    }
+
+    /// The factor that takes `other` into this metric's unit, if the two are the same metric.
+    pub fn scale_of(&self, other: &Self) -> Option<f64> {
+        (self.name == other.name).then(|| unit::factor(&other.unit, &self.unit))?
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub id: RowId,
+    pub status: Status,
+    /// The first is the headline.
+    pub metrics: Vec<Metric>,
+    /// Why it failed or was skipped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub note: Option<String>,
+    /// Set where the format or the config decides. Otherwise the status does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: Option<Kind>,
+}
+
+impl Row {
+    pub fn measured(id: RowId, metrics: Vec<Metric>) -> Self {
+        Self { id, status: Status::Ok, metrics, note: None, kind: None }
+    }
+
+    pub fn unmeasured(id: RowId, status: Status, note: &str) -> Self {
+        let note = Some(note.trim().to_owned()).filter(|note| !note.is_empty());
+        Self { id, status, metrics: Vec::new(), note, kind: None }
+    }
+
+    /// This row's value of another row's metric, in that metric's unit.
+    pub fn value_of(&self, metric: &Metric) -> Option<f64> {
+        self.metrics.iter().find_map(|own| Some(own.value * metric.scale_of(own)?))
+    }
+}
+
+/// Rows in the order in which they first came. A repeated row adds samples.
+#[derive(Debug, Default)]
+pub struct RowSet(IndexMap<RowId, (Row, bool)>);
+
+impl RowSet {
+    pub fn add(&mut self, row: Row) {
+        let (kept, repeated) = match self.0.entry(row.id.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert((row, false));
+                return;
+            }
+        };
+        *repeated = true;
+        if row.status > kept.status {
+            (kept.status, kept.note) = (row.status, row.note);
+        }
+        for metric in row.metrics {
+            match kept.metrics.iter_mut().find_map(|own| Some((own.scale_of(&metric)?, own))) {
+                Some((scale, own)) => own.samples.extend(metric.samples.iter().map(|sample| sample * scale)),
+                None => kept.metrics.push(metric),
+            }
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn into_rows(self) -> Vec<Row> {
+        let finish = |(mut row, repeated): (Row, bool)| {
+            for metric in row.metrics.iter_mut().filter(|_| repeated) {
+                metric.value = stats::median(&metric.samples);
+            }
+            row
+        };
+        self.0.into_values().map(finish).collect()
+    }
+}
+
+/// Something in a result file that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: Option<String>,
+    /// Counted from 1. None where the whole file is meant.
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn in_file(file: &str, message: impl Into<String>) -> Self {
+        Self { file: Some(file.to_owned()), line: None, message: message.into() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{file}:{line}: ")?,
+            (Some(file), None) => write!(f, "{file}: ")?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,87 @@
+//! What the App looks at. A subject owns its runs, results, logs and checkouts.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, RepoId, Sha};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Subject {
+    pub repo: RepoId,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    Pull(u64),
+    /// One commit on one branch. A branch's name may hold slashes, so its digest stands for it.
+    Push(Sha, Digest),
+}
+
+impl Subject {
+    pub fn pull(repo: RepoId, number: u64) -> Self {
+        Self { repo, target: Target::Pull(number) }
+    }
+
+    pub fn push(repo: RepoId, sha: Sha, branch: &str) -> Self {
+        Self { repo, target: Target::Push(sha, Digest::of(&branch)) }
+    }
+
+    pub fn number(&self) -> Option<u64> {
+        match self.target {
+            Target::Pull(number) => Some(number),
+            _ => None,
+        }
+    }
+}
+
+/// Always two path segments, in URLs and in store keys.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pull(number) => write!(f, "pulls/{number}"),
+            Self::Push(sha, branch) => write!(f, "pushes/{sha}-{branch}"),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let target = || match text.split_once('/')? {
+            ("pulls", number) => number.parse().ok().map(Self::Pull),
+            ("pushes", id) => {
+                let (sha, branch) = id.split_once('-')?;
+                Some(Self::Push(sha.parse().ok()?, branch.parse().ok()?))
+            }
+            _ => None,
+        };
+        target().ok_or_else(|| format!("{text:?} names no pull request or commit"))
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.repo, self.target)
+    }
+}
+
+impl From<Subject> for String {
+    fn from(subject: Subject) -> Self {
+        subject.to_string()
+    }
+}
+
+impl TryFrom<String> for Subject {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (repo, target) = text.split_once('/').unwrap_or_default();
+        let repo = repo.parse().map_err(|_| format!("{text:?} names no repository"))?;
+        Ok(Self { repo: RepoId(repo), target: target.parse()? })
+    }
+}

@@ -1,0 +1,66 @@
+//! Text that comes from users and their tools.
+
+use std::borrow::Cow;
+
+/// Reads UTF-8, or the UTF-16 that a byte-order mark announces.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// What a terminal would show: no colour codes, and of a line that was redrawn only the last state.
+pub fn as_shown(text: &str) -> String {
+    let stripped: String = anstream::adapter::strip_str(text).collect();
+    let mut shown = String::with_capacity(stripped.len());
+    for line in stripped.lines() {
+        shown.extend(line.rsplit('\r').find(|state| !state.is_empty()));
+        shown.push('\n');
+    }
+    shown
+}
+
+/// At most `most` characters, the last of them an ellipsis if any were cut.
+pub fn shorten(text: &str, most: usize) -> Cow<'_, str> {
+    match text.chars().nth(most) {
+        None => text.into(),
+        Some(_) => text.chars().take(most.saturating_sub(1)).chain(['…']).collect(),
+    }
+}
+
+/// One line, without the characters that move the cursor or reverse the text around them.
+pub fn one_line(text: &str) -> String {
+    let unsafe_char = |c: char| {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
+    };
+    text.chars().map(|c| if unsafe_char(c) { ' ' } else { c }).collect()
+}
+
+/// `1 row`, `2 rows`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// A length of time, to the precision that a reader wants.
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..9.95 => format!("{seconds:.1} s").replace(".0 ", " "),
+        ..119.5 => format!("{seconds:.0} s"),
+        ..7170.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colour_and_progress_leave_no_trace() {
+        assert_eq!(as_shown("10%\r99%\r\x1b[32mdone\x1b[0m\r\nnext\ta\n"), "done\nnext\ta\n");
+    }
+
+    #[test]
+    fn shortening_counts_characters() {
+        assert_eq!(shorten("äöüß", 4), "äöüß");
+        assert_eq!(shorten("äöüßx", 4), "äöü…");
+    }
+}

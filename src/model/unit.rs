@@ -1,0 +1,163 @@
+//! Units: which can be converted into each other, and which way is better.
+
+use super::Better;
+
+/// A unit as `scale` times `what` per `per`. Times are in seconds and sizes in bytes.
+#[derive(Debug)]
+struct Unit {
+    scale: f64,
+    what: Quantity,
+    per: Option<Quantity>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Quantity {
+    Time,
+    Size,
+    Count(String),
+}
+
+/// The one spelling under which a unit is stored and shown.
+pub fn spelling(unit: &str) -> String {
+    let part = |part: &str| {
+        let part = part.trim();
+        time(part).map_or_else(|| part.to_owned(), |(_, name)| name.to_owned())
+    };
+    unit.split('/').map(part).collect::<Vec<_>>().join("/")
+}
+
+/// What to multiply a value in `from` with to have it in `to`, if they measure the same thing.
+pub fn factor(from: &str, to: &str) -> Option<f64> {
+    if from == to {
+        return Some(1.0);
+    }
+    let (from, to) = (read(from), read(to));
+    // `ns/op` and `ns` are the same figure under two tools' spellings.
+    let per_count = |unit: &Unit| matches!(unit.per, None | Some(Quantity::Count(_)));
+    let same_per = from.per == to.per || (from.what == Quantity::Time && per_count(&from) && per_count(&to));
+    (from.what == to.what && same_per).then(|| from.scale / to.scale)
+}
+
+/// A rate is better higher, and a time or size lower. Other units do not tell.
+pub fn direction(unit: &str) -> Option<Better> {
+    match family(unit) {
+        "rate" => Some(Better::Higher),
+        "time" | "size" => Some(Better::Lower),
+        _ => None,
+    }
+}
+
+/// A name for a metric that has none but its unit.
+pub fn family(unit: &str) -> &'static str {
+    let unit = read(unit);
+    match (unit.what, unit.per) {
+        (_, Some(Quantity::Time)) => "rate",
+        (Quantity::Time, _) => "time",
+        (Quantity::Size, _) => "size",
+        _ => "value",
+    }
+}
+
+fn read(unit: &str) -> Unit {
+    let unit = unit.trim().replace(" per ", "/");
+    let (top, bottom) = match unit.split_once('/') {
+        Some((top, bottom)) => (top, Some(bottom)),
+        None => per_second(&unit).map_or((unit.as_str(), None), |top| (top, Some("s"))),
+    };
+    let (scale, what) = quantity(top.trim());
+    let per = bottom.map(|bottom| quantity(bottom.trim()));
+    Unit { scale: scale / per.as_ref().map_or(1.0, |per| per.0), what, per: per.map(|per| per.1) }
+}
+
+/// The counted thing in a rate that is written as one word, such as `TFlops`, `qps` or `Gbps`.
+fn per_second(unit: &str) -> Option<&str> {
+    let lower = unit.to_ascii_lowercase();
+    let cut = |letters: usize| Some(&unit[..unit.len() - letters]);
+    match lower.as_str() {
+        "qps" | "fps" | "rps" | "tps" | "ips" | "bps" | "kbps" | "mbps" | "gbps" | "tbps" => cut(2),
+        "tops" | "gops" | "mops" | "iops" => cut(1),
+        "hz" | "khz" | "mhz" | "ghz" => cut(0),
+        _ if lower.ends_with("flops") => cut(1),
+        _ => None,
+    }
+}
+
+fn quantity(word: &str) -> (f64, Quantity) {
+    if let Some((scale, _)) = time(word) {
+        return (scale, Quantity::Time);
+    }
+    let lower = word.to_lowercase();
+    let singular = lower.strip_suffix('s').unwrap_or(&lower);
+    for base in ["byte", "b", "flop", "op", "elem", "item", "tok", "hz", ""] {
+        if let Some(scale) = singular.strip_suffix(base).and_then(|prefix| multiple(prefix.trim())) {
+            let size = matches!(base, "byte" | "b");
+            return (scale, if size { Quantity::Size } else { Quantity::Count(base.to_owned()) });
+        }
+    }
+    (1.0, Quantity::Count(if singular == "token" { "tok" } else { singular }.to_owned()))
+}
+
+fn multiple(prefix: &str) -> Option<f64> {
+    let (letter, base) = prefix.strip_suffix('i').map_or((prefix, 1000_f64), |letter| (letter, 1024.0));
+    let power = ["", "k", "m", "g", "t", "p"].iter().position(|known| *known == letter)?;
+    Some(base.powi(power as i32))
+}
+
+fn time(word: &str) -> Option<(f64, &'static str)> {
+    // The micro sign and the Greek letter look alike, and capitals turn both into a third.
+    let word = word.to_lowercase().replace(['µ', 'μ'], "u");
+    Some(match word.as_str() {
+        "ps" | "picosecond" | "picoseconds" => (1e-12, "ps"),
+        "ns" | "nsec" | "nsecs" | "nanosecond" | "nanoseconds" => (1e-9, "ns"),
+        "us" | "usec" | "usecs" | "microsecond" | "microseconds" => (1e-6, "us"),
+        "ms" | "msec" | "msecs" | "millisecond" | "milliseconds" => (1e-3, "ms"),
+        "s" | "sec" | "secs" | "second" | "seconds" => (1.0, "s"),
+        "min" | "mins" | "minute" | "minutes" => (60.0, "min"),
+        "h" | "hr" | "hour" | "hours" => (3600.0, "h"),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_of_one_quantity_convert() {
+        for (from, to, expected) in [
+            ("ms", "us", 1e3),
+            ("µs", "usec", 1.0),
+            ("ns/op", "us", 1e-3),
+            ("TFlops", "GFLOP/s", 1e3),
+            ("GiB/s", "MiB/sec", 1024.0),
+            ("MB", "bytes", 1e6),
+            ("ops/ms", "ops/s", 1e3),
+            ("Melem/s", "Kelem/s", 1e3),
+            ("tokens per second", "tok/s", 1.0),
+            ("inferences/sec", "Inferences/s", 1.0),
+        ] {
+            let found = factor(from, to).unwrap_or_else(|| panic!("{from} to {to}"));
+            assert!((found / expected - 1.0).abs() < 1e-12, "{from} to {to}: {found}");
+        }
+    }
+
+    #[test]
+    fn units_of_different_quantities_do_not() {
+        for (from, to) in [("ms", "MB"), ("ms", "ops/s"), ("GB/s", "TFlops"), ("images/s", "tok/s"), ("", "s")] {
+            assert_eq!(factor(from, to), None, "{from} to {to}");
+        }
+    }
+
+    #[test]
+    fn a_rate_is_better_higher_and_a_time_or_size_lower() {
+        for unit in ["inferences/s", "TFlops", "qps", "GB/s", "/sec", "it/s", "MHz"] {
+            assert_eq!(direction(unit), Some(Better::Higher), "{unit}");
+        }
+        for unit in ["ms", "ΜS", "ns/iter", "s/it", "MiB", "B/op"] {
+            assert_eq!(direction(unit), Some(Better::Lower), "{unit}");
+        }
+        for unit in ["", "%", "steps", "x"] {
+            assert_eq!(direction(unit), None, "{unit}");
+        }
+    }
+}

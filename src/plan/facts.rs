@@ -1,0 +1,107 @@
+//! What GitHub says about a pull request or a pushed commit, as far as planning needs it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Slot;
+use crate::config::{Config, ConfigError, Trigger};
+use crate::model::{Commit, RepoId, Row, Sha, Subject};
+use crate::protocol::Harness;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub subject: Subject,
+    pub trigger: Trigger,
+    pub branch: String,
+    /// The branch that it is to be merged into. For a push, `branch` again.
+    pub base_branch: String,
+    /// The commit that the config was read from.
+    pub tip: Sha,
+    pub head: Commit,
+    /// The merge base.
+    pub base: Option<Commit>,
+    pub labels: Vec<String>,
+    pub draft: bool,
+    pub trusted: bool,
+    /// As written, so that a later release reads it by its own rules.
+    pub config_text: String,
+    /// What is wrong beyond the text itself, such as a `baseline` file that is not there.
+    pub config_fault: Option<ConfigError>,
+    /// What is wrong with the pull request's own version of the config.
+    pub proposed_fault: Option<ConfigError>,
+    /// The stages with `paths` that the change does not touch.
+    pub untouched: BTreeSet<String>,
+    pub harness: Option<Harness>,
+    /// The rows of each `baseline` file.
+    pub references: BTreeMap<String, Vec<Row>>,
+}
+
+impl Facts {
+    /// A trusted commit on a branch, with its config and nothing else.
+    pub fn bare(
+        subject: &Subject,
+        trigger: Trigger,
+        branch: &str,
+        tip: Sha,
+        head: Commit,
+        (config_text, config_fault): (String, Option<ConfigError>),
+    ) -> Self {
+        Self {
+            subject: subject.clone(),
+            trigger,
+            branch: branch.to_owned(),
+            base_branch: branch.to_owned(),
+            tip,
+            head,
+            base: None,
+            labels: Vec::new(),
+            draft: false,
+            trusted: true,
+            config_text,
+            config_fault,
+            proposed_fault: None,
+            untouched: BTreeSet::new(),
+            harness: None,
+            references: BTreeMap::new(),
+        }
+    }
+
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        self.config_fault.clone().map_or_else(|| Config::parse(&self.config_text), Err)
+    }
+
+    /// GitHub ignores the letter case of labels.
+    pub fn has_label(&self, label: &str) -> bool {
+        self.labels.iter().any(|own| own.to_lowercase() == label.to_lowercase())
+    }
+
+    /// The skip label, if it is on.
+    pub fn skip_label(&self) -> Option<String> {
+        Some(Config::skip_label_of(&self.config_text)).filter(|label| self.has_label(label))
+    }
+
+    /// A pushed commit may be a pull request's head too. Its statuses compare nothing, so they
+    /// have contexts of their own and never cover that pull request's.
+    pub fn context(&self, slot: &Slot) -> String {
+        match self.trigger {
+            Trigger::PullRequest => format!("benchwarden/{}", slot.title()),
+            Trigger::Push => format!("benchwarden/push/{}", slot.title()),
+            Trigger::Nightly => format!("benchwarden/nightly/{}", slot.title()),
+        }
+    }
+
+    /// `changed` is None where GitHub would not list every file, and then everything counts as touched.
+    pub fn untouched_stages(config: &Config, changed: Option<&[String]>) -> BTreeSet<String> {
+        let stages = config.stages.iter().filter(|stage| !stage.paths.is_empty());
+        stages
+            .filter(|stage| changed.is_some_and(|changed| !changed.iter().any(|path| stage.paths.matches(path))))
+            .map(|stage| stage.name().to_owned())
+            .collect()
+    }
+}
+
+/// `source` is None for a fork that has been deleted.
+pub fn is_trusted(home: RepoId, source: Option<RepoId>, author_may_write: bool) -> bool {
+    source == Some(home) && author_may_write
+}

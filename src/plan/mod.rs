@@ -1,0 +1,328 @@
+//! Decides what runs. The skip and trust rules live here and nowhere else.
+//!
+//! [`plan`] looks at how things are, never at the event that prompted the look, so events may
+//! come late, twice or out of order.
+
+pub mod command;
+mod facts;
+mod passes;
+mod record;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{self, Config, Policy, Stage, Trigger};
+use crate::model::{Digest, Row, RunId, Testbed};
+use crate::protocol::Spec;
+use crate::verdict::session::Baseline;
+use command::{Command, Order, Refusal};
+pub use facts::{Facts, is_trusted};
+pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
+pub use record::{Acceptance, Ending, Finished, Gate, Hold, Reason, Record, Slot, State};
+
+/// How many finished runs of a stage are kept, so that going back to a commit costs nothing.
+const KEPT_RUNS: usize = 3;
+
+/// A sweep starts no work on a pull request that nobody has touched for a week.
+pub fn is_idle(updated_at: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(updated_at) > SignedDuration::from_hours(7 * 24)
+}
+
+pub struct Input<'a> {
+    pub facts: &'a Facts,
+    pub previous: Option<&'a Record>,
+    /// None where they were not needed, or could not be read.
+    pub passes: Option<&'a Passes>,
+    pub ended: &'a BTreeMap<RunId, Ending>,
+    /// The runs that a runner has begun.
+    pub begun: &'a BTreeSet<RunId>,
+    pub orders: &'a [Order],
+    pub now: Timestamp,
+    /// Any number that another plan in the same millisecond is unlikely to have.
+    pub serial: u32,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub record: Record,
+    pub start: Vec<Run>,
+    /// Runs to stop if they are under way, and to delete.
+    pub discard: Vec<RunId>,
+    /// One for each order.
+    pub answers: Vec<Result<(), Refusal>>,
+    /// Statuses could change this plan. If it was made without them, read them and plan again.
+    pub wants_passes: bool,
+}
+
+/// A job, with what the server needs to judge it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub spec: Spec,
+    pub trigger: Trigger,
+    pub policy: Policy,
+    /// The rows of the `baseline` file.
+    pub reference: Vec<Row>,
+    /// Asked for by a command: earlier measurements of the head are not reused.
+    pub forced: bool,
+}
+
+impl Run {
+    pub fn baseline(&self) -> Baseline {
+        match (self.trigger, &self.spec.base) {
+            (Trigger::PullRequest, Some(_)) => Baseline::Present,
+            (Trigger::PullRequest, None) => Baseline::Missing,
+            _ => Baseline::NotWanted,
+        }
+    }
+}
+
+pub fn plan(input: &Input) -> Plan {
+    let facts = input.facts;
+    let config = facts.config().ok();
+    let same_commit = input.previous.filter(|previous| previous.facts.head.sha == facts.head.sha);
+    let mut record = Record {
+        facts: facts.clone(),
+        batch: same_commit.map_or_else(|| RunId::new(input.now, input.serial), |previous| previous.batch.clone()),
+        orders: same_commit.map(|previous| previous.orders.clone()).unwrap_or_default(),
+        hold: None,
+        slots: Vec::new(),
+        finished: input.previous.map(|previous| previous.finished.clone()).unwrap_or_default(),
+    };
+    let mut earlier = Vec::new();
+    if let Some(previous) = input.previous {
+        let mut settled = previous.clone();
+        settled.absorb(input.ended);
+        record.finished = settled.finished;
+        earlier = if same_commit.is_some() { settled.slots } else { Vec::new() };
+    }
+    let answers: Vec<_> = input.orders.iter().map(|order| command::obey(order, config.as_ref(), &mut record)).collect();
+    if input
+        .orders
+        .iter()
+        .zip(&answers)
+        .any(|(order, answer)| matches!(order.command, Command::Run(_)) && answer.is_ok())
+    {
+        record.batch = RunId::new(input.now, input.serial);
+    }
+    record.hold = hold(&record, config.as_ref());
+
+    let mut planner = Planner { input, earlier, record, start: Vec::new(), wants_passes: false };
+    for stage in config.iter().flat_map(|config| &config.stages) {
+        for testbed in &stage.testbeds {
+            planner.place(stage, testbed.as_ref());
+        }
+    }
+    planner.finish(answers)
+}
+
+fn hold(record: &Record, config: Option<&Config>) -> Option<Hold> {
+    let (facts, orders) = (&record.facts, &record.orders);
+    if let Some(label) = facts.skip_label() {
+        Some(Hold::Label(label))
+    } else if config.is_none() {
+        Some(Hold::BrokenConfig)
+    } else if !facts.trusted && orders.approved_by.is_none() {
+        Some(Hold::Approval)
+    } else if let Some(by) = &orders.cancelled_by {
+        Some(Hold::Cancelled(by.clone()))
+    } else if facts.draft && config.is_some_and(|config| !config.drafts) {
+        Some(Hold::Draft)
+    } else {
+        None
+    }
+}
+
+/// Why a stage is not for this pull request or commit, unless somebody asks for it.
+fn not_needed(stage: &Stage, facts: &Facts) -> Option<Reason> {
+    let is_pull = facts.subject.number().is_some();
+    if !stage.on.contains(&facts.trigger) {
+        Some(Reason::Trigger)
+    } else if let Some(label) = stage.if_label.as_ref().filter(|label| is_pull && !facts.has_label(label)) {
+        Some(Reason::Label(label.clone()))
+    } else {
+        facts.untouched.contains(stage.name()).then_some(Reason::Paths)
+    }
+}
+
+struct Planner<'a> {
+    input: &'a Input<'a>,
+    /// The slots of this same commit, as they stand.
+    earlier: Vec<Slot>,
+    record: Record,
+    start: Vec<Run>,
+    wants_passes: bool,
+}
+
+impl Planner<'_> {
+    fn place(&mut self, stage: &Stage, testbed: Option<&Testbed>) {
+        let facts = self.input.facts;
+        let reference = stage.policy.baseline.as_ref().and_then(|path| facts.references.get(path));
+        let base = facts.base.as_ref().map(|base| &base.sha);
+        let mut slot = Slot {
+            stage: stage.name().to_owned(),
+            testbed: testbed.cloned(),
+            fingerprint: Digest::of(&(
+                stage.definition(testbed),
+                base,
+                facts.harness.as_ref().map(|harness| &harness.paths),
+                reference,
+            )),
+            state: State::Held,
+        };
+        let earlier = self.earlier.iter().find(|earlier| earlier.title() == slot.title()).cloned();
+        let labelled = matches!(self.record.hold, Some(Hold::Label(_)));
+        // Under the skip label nothing can be measured again, so what was measured stands.
+        let earlier =
+            earlier.filter(|earlier| earlier.fingerprint == slot.fingerprint || (labelled && earlier.state.is_final()));
+        if let Some(earlier) = &earlier {
+            slot.fingerprint = earlier.fingerprint.clone();
+        }
+        let earlier = earlier.map(|earlier| earlier.state);
+        slot.state =
+            self.settled(stage, &slot, earlier.as_ref()).unwrap_or_else(|| self.open(stage, &slot, earlier.as_ref()));
+        if !slot.state.is_final() && !matches!(slot.state, State::NotNeeded(_)) {
+            let is_new = matches!(earlier, None | Some(State::NotNeeded(_)));
+            let has_begun = matches!(&slot.state, State::Active(run) if self.input.begun.contains(run));
+            self.wants_passes |= is_new || (!stage.skip_if_passed.is_empty() && !has_begun);
+        }
+        self.record.slots.push(slot);
+    }
+
+    /// The state of a stage that needs no run.
+    fn settled(&self, stage: &Stage, slot: &Slot, earlier: Option<&State>) -> Option<State> {
+        let (facts, orders, passes) = (self.input.facts, &self.record.orders, self.input.passes);
+        let labelled = matches!(self.record.hold, Some(Hold::Label(_)));
+        if orders.forced.contains(&slot.title()) && !labelled {
+            return None;
+        }
+        let is_active = matches!(earlier, Some(State::Active(_)));
+        let measured = |finished: &&Finished| finished.is_for(slot) && finished.head == facts.head.sha;
+        let stands = |state: &&State| state.is_final() && (labelled || !matches!(state, State::FailedBefore));
+        if let Some(state) = earlier.filter(stands) {
+            return Some(state.clone());
+        }
+        // Measured on this commit before a push or a retarget that has been taken back, or before a
+        // second run that the skip label has now stopped.
+        if let Some(finished) = self.record.finished.iter().rfind(measured)
+            && (labelled || (earlier.is_none() && finished.ending.stands()))
+        {
+            return Some(State::Done(finished.run.clone()));
+        }
+        if let Some(reason) = not_needed(stage, facts).filter(|_| !orders.asked.contains(stage.name())) {
+            return Some(State::NotNeeded(reason));
+        }
+        if orders.fresh.contains(&slot.title()) {
+            return None;
+        }
+        match passes.and_then(|passes| passes.own(&facts.context(slot), &slot.fingerprint)) {
+            Some(Reported::Success) if !is_active => return Some(State::PassedBefore),
+            Some(Reported::Failure) if labelled => return Some(State::FailedBefore),
+            _ => {}
+        }
+        if labelled || matches!(earlier, Some(State::Active(run)) if self.input.begun.contains(run)) {
+            return None;
+        }
+        match (passes, earlier) {
+            (Some(passes), _) => passes.any_of(&stage.skip_if_passed).map(State::PassedElsewhere),
+            (None, Some(state @ State::PassedElsewhere(_))) => Some(state.clone()),
+            (None, _) => None,
+        }
+    }
+
+    /// The state of a stage that is still to be run.
+    fn open(&mut self, stage: &Stage, slot: &Slot, earlier: Option<&State>) -> State {
+        let asked = self.record.orders.asked.contains(stage.name());
+        if self.record.hold.as_ref().is_some_and(|hold| !(asked && hold.yields_to_command())) {
+            return State::Held;
+        }
+        if let Some(active @ State::Active(_)) = earlier {
+            self.record.orders.forced.remove(&slot.title());
+            return active.clone();
+        }
+        let needed = || self.record.slots.iter().filter(|other| stage.needs.contains(&other.stage));
+        if let Some(failed) = needed().find(|other| self.record.passed(other) == Some(false)) {
+            return State::Blocked(failed.title());
+        }
+        if let Some(unfinished) = needed().find(|other| self.record.passed(other).is_none()) {
+            return if unfinished.state == State::Held {
+                State::Held
+            } else {
+                State::Waiting(unfinished.stage.clone())
+            };
+        }
+        let facts = self.input.facts;
+        let id = RunId::new(self.input.now, (self.input.serial << 8) | self.start.len() as u32);
+        self.record.orders.forced.remove(&slot.title());
+        self.start.push(Run {
+            id: id.clone(),
+            spec: Spec {
+                subject: facts.subject.clone(),
+                branch: facts.branch.clone(),
+                base_branch: facts.base_branch.clone(),
+                head: facts.head.clone(),
+                base: facts.base.clone(),
+                harness: facts.harness.clone(),
+                recipe: stage.recipe.clone(),
+                cases: stage.cases(slot.testbed.as_ref()),
+                limits: stage.limits.clone(),
+                testbed: slot.testbed.clone(),
+                trusted: facts.trusted,
+                batch: self.record.batch.clone(),
+            },
+            trigger: facts.trigger,
+            policy: stage.policy.clone(),
+            reference: stage
+                .policy
+                .baseline
+                .as_ref()
+                .and_then(|path| facts.references.get(path))
+                .cloned()
+                .unwrap_or_default(),
+            forced: self.record.orders.fresh.contains(&slot.title()),
+        });
+        State::Active(id)
+    }
+
+    fn finish(mut self, answers: Vec<Result<(), Refusal>>) -> Plan {
+        if self.record.slots.is_empty() {
+            // The config is broken. What this commit has measured stands all the same.
+            self.record.slots = self.earlier.into_iter().filter(|slot| slot.state.is_final()).collect();
+        }
+        let Record { slots, finished, .. } = &mut self.record;
+        let mut newer: BTreeMap<String, usize> = BTreeMap::new();
+        finished.reverse();
+        finished.retain(|run| {
+            let count = newer.entry(run.title()).or_default();
+            *count += 1;
+            *count <= KEPT_RUNS || slots.iter().any(|slot| slot.run() == Some(&run.run))
+        });
+        finished.reverse();
+        let kept: BTreeSet<&RunId> = self.record.runs().collect();
+        let before: BTreeSet<&RunId> = self.input.previous.into_iter().flat_map(Record::runs).collect();
+        let discard = before.difference(&kept).map(|run| (*run).clone()).collect();
+        Plan { record: self.record, start: self.start, discard, answers, wants_passes: self.wants_passes }
+    }
+}
+
+/// The stages that a command for `stage` runs: itself, and those it needs that apply anyway.
+fn with_needs(stage: &Stage, config: &Config, facts: &Facts) -> BTreeSet<String> {
+    let mut names = BTreeSet::from([stage.name().to_owned()]);
+    for other in config.stages.iter().rev() {
+        if names.contains(other.name()) {
+            let applies =
+                |need: &&Stage| other.needs.iter().any(|name| name == need.name()) && not_needed(need, facts).is_none();
+            names.extend(config.stages.iter().filter(applies).map(|need| need.name().to_owned()));
+        }
+    }
+    names
+}
+
+fn titles(stage: &Stage) -> impl Iterator<Item = String> {
+    stage.testbeds.iter().map(|testbed| config::title(stage.name(), testbed.as_ref()))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,319 @@
+//! Where each stage of a subject stands, and what that makes of the gate.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Facts;
+use crate::config;
+use crate::model::{Digest, RunId, Sha, Testbed};
+use crate::verdict::{Line, Outcome, Tally};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub facts: Facts,
+    pub batch: RunId,
+    pub orders: Orders,
+    pub hold: Option<Hold>,
+    /// For the head commit.
+    pub slots: Vec<Slot>,
+    /// Oldest first, and of earlier commits too.
+    pub finished: Vec<Finished>,
+}
+
+/// What people have commanded for the head commit. A push clears it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    pub approved_by: Option<String>,
+    pub cancelled_by: Option<String>,
+    pub accepted: Option<Acceptance>,
+    /// Stages that run even if they would not otherwise.
+    pub asked: BTreeSet<String>,
+    /// Slots whose earlier passes and measurements do not count.
+    pub fresh: BTreeSet<String>,
+    /// Those of `fresh` whose run has yet to be started.
+    pub forced: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Acceptance {
+    pub by: String,
+    pub reason: String,
+}
+
+/// Why nothing runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hold {
+    Label(String),
+    BrokenConfig,
+    Approval,
+    /// By this login.
+    Cancelled(String),
+    Draft,
+    Closed,
+    /// The base branch no longer has a config.
+    Unconfigured,
+}
+
+impl Hold {
+    pub fn yields_to_command(&self) -> bool {
+        matches!(self, Self::Cancelled(_) | Self::Draft)
+    }
+}
+
+/// One stage on one testbed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slot {
+    pub stage: String,
+    pub testbed: Option<Testbed>,
+    /// Of the stage's definition and the merge base.
+    pub fingerprint: Digest,
+    pub state: State,
+}
+
+impl Slot {
+    pub fn title(&self) -> String {
+        config::title(&self.stage, self.testbed.as_ref())
+    }
+
+    pub fn run(&self) -> Option<&RunId> {
+        match &self.state {
+            State::Active(run) | State::Done(run) => Some(run),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    NotNeeded(Reason),
+    /// The record's `hold` says why.
+    Held,
+    /// For this stage, which it needs.
+    Waiting(String),
+    /// This stage, which it needs, failed.
+    Blocked(String),
+    /// Queued or running.
+    Active(RunId),
+    Done(RunId),
+    /// The machines could not run it, for this reason.
+    Lost(String),
+    /// This App's own status says so.
+    PassedBefore,
+    FailedBefore,
+    /// This context of another CI says so.
+    PassedElsewhere(String),
+}
+
+impl State {
+    /// Only a push, a changed definition or a command ends this state.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Done(_) | Self::Lost(_) | Self::PassedBefore | Self::FailedBefore)
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        matches!(self, Self::Active(_) | Self::Waiting(_))
+    }
+
+    /// A run that would have been made, and was saved.
+    pub fn is_skip(&self) -> bool {
+        matches!(self, Self::PassedBefore | Self::PassedElsewhere(_) | Self::NotNeeded(Reason::Paths))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// `on` does not list this kind of event.
+    Trigger,
+    Label(String),
+    Paths,
+}
+
+/// How a run ended, in brief.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    pub passed: bool,
+    /// False where a baseline was missing.
+    pub complete: bool,
+    /// Of the rows. Empty for a stage without any.
+    pub tally: Tally,
+    /// Why the stage as a whole failed. `accept` does not cover this.
+    pub failure: Option<String>,
+    /// Set where there is no outcome at all, and no verdict on the code.
+    pub lost: Option<String>,
+}
+
+impl Ending {
+    pub fn of(outcome: &Outcome) -> Self {
+        let comparison = &outcome.comparison;
+        let (tally, crash) = if outcome.gives_results {
+            (comparison.tally(None), None)
+        } else {
+            let bad = comparison.lines.iter().find(|line| line.finding.is_bad());
+            let within = |line: &Line| {
+                Some(line.id.params_text()).filter(|case| !case.is_empty()).map(|case| format!(" for {case}"))
+            };
+            (Tally::default(), bad.map(|line| line.note.iter().cloned().chain(within(line)).collect()))
+        };
+        Self {
+            passed: comparison.passes(),
+            complete: comparison.complete,
+            tally,
+            failure: comparison.failure.clone().or(crash),
+            lost: None,
+        }
+    }
+
+    pub fn lost(reason: String) -> Self {
+        Self { lost: Some(reason), ..Self::default() }
+    }
+
+    /// Whether it may be taken for the answer when the same question comes up again.
+    pub fn stands(&self) -> bool {
+        self.complete || !self.passed
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    pub run: RunId,
+    pub stage: String,
+    pub testbed: Option<Testbed>,
+    pub head: Sha,
+    pub fingerprint: Digest,
+    pub ending: Ending,
+}
+
+impl Finished {
+    pub fn title(&self) -> String {
+        config::title(&self.stage, self.testbed.as_ref())
+    }
+
+    pub fn is_for(&self, slot: &Slot) -> bool {
+        (&self.stage, &self.testbed, &self.fingerprint) == (&slot.stage, &slot.testbed, &slot.fingerprint)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    /// For a person.
+    Waiting,
+    Running,
+    Success,
+    Failure,
+    Skipped,
+    Cancelled,
+}
+
+impl Gate {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+}
+
+impl Record {
+    /// Takes in the runs that have ended.
+    pub fn absorb(&mut self, ended: &BTreeMap<RunId, Ending>) {
+        for slot in &mut self.slots {
+            let State::Active(run) = slot.state.clone() else { continue };
+            let Some(ending) = ended.get(&run).cloned() else { continue };
+            if let Some(reason) = ending.lost {
+                slot.state = State::Lost(reason);
+                continue;
+            }
+            slot.state = State::Done(run.clone());
+            let Slot { stage, testbed, fingerprint, .. } = slot.clone();
+            self.finished.push(Finished {
+                run,
+                stage,
+                testbed,
+                head: self.facts.head.sha.clone(),
+                fingerprint,
+                ending,
+            });
+        }
+    }
+
+    /// Ends all open work, and returns the runs that were under way.
+    pub fn stop(&mut self, hold: Hold) -> Vec<RunId> {
+        let stopped = self.active_runs().cloned().collect();
+        if !self.gate().is_final() {
+            self.hold = Some(hold);
+        }
+        for slot in self.slots.iter_mut().filter(|slot| slot.state.is_under_way()) {
+            slot.state = State::Held;
+        }
+        stopped
+    }
+
+    /// Only fresh facts can start it again.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.hold, Some(Hold::Closed | Hold::Unconfigured))
+    }
+
+    /// Every run that has data.
+    pub fn runs(&self) -> impl Iterator<Item = &RunId> {
+        self.slots.iter().filter_map(Slot::run).chain(self.finished.iter().map(|finished| &finished.run))
+    }
+
+    pub fn active_runs(&self) -> impl Iterator<Item = &RunId> {
+        self.slots.iter().filter(|slot| matches!(slot.state, State::Active(_))).filter_map(Slot::run)
+    }
+
+    pub fn ending(&self, slot: &Slot) -> Option<&Ending> {
+        self.finished.iter().find(|finished| Some(&finished.run) == slot.run()).map(|finished| &finished.ending)
+    }
+
+    /// The run whose figures stand for a slot: its own or, until there is one, the newest before it.
+    pub fn shown(&self, slot: &Slot) -> Option<&Finished> {
+        let own = self.finished.iter().find(|finished| Some(&finished.run) == slot.run());
+        own.or_else(|| self.finished.iter().rfind(|finished| finished.title() == slot.title()))
+    }
+
+    /// The newest results of every stage that has had any, also of one that has since been removed.
+    pub fn newest(&self) -> Vec<&Finished> {
+        let mut newest: BTreeMap<String, &Finished> = self.finished.iter().map(|run| (run.title(), run)).collect();
+        newest.extend(self.slots.iter().filter_map(|slot| Some((slot.title(), self.shown(slot)?))));
+        newest.into_values().collect()
+    }
+
+    pub fn is_accepted(&self, slot: &Slot) -> bool {
+        self.orders.accepted.is_some()
+            && self.ending(slot).is_some_and(|ending| !ending.passed && ending.failure.is_none())
+    }
+
+    /// None while it is open.
+    pub fn passed(&self, slot: &Slot) -> Option<bool> {
+        match slot.state {
+            State::Held | State::Waiting(_) | State::Active(_) => None,
+            State::NotNeeded(_) | State::PassedBefore | State::PassedElsewhere(_) => Some(true),
+            State::Blocked(_) | State::Lost(_) | State::FailedBefore => Some(false),
+            State::Done(_) => Some(self.ending(slot).is_some_and(|ending| ending.passed) || self.is_accepted(slot)),
+        }
+    }
+
+    pub fn gate(&self) -> Gate {
+        let any = |test: fn(&State) -> bool| self.slots.iter().any(|slot| test(&slot.state));
+        let failed = || self.slots.iter().filter(|slot| self.passed(slot) == Some(false));
+        let held = any(|state| *state == State::Held);
+        let measured = any(State::is_final);
+        match &self.hold {
+            Some(Hold::Label(_)) if failed().any(|slot| !matches!(slot.state, State::Lost(_))) => Gate::Failure,
+            Some(Hold::Label(_)) => Gate::Skipped,
+            Some(Hold::BrokenConfig) => Gate::Failure,
+            _ if self.facts.proposed_fault.is_some() => Gate::Failure,
+            _ if any(|state| matches!(state, State::Active(_))) => Gate::Running,
+            _ if failed().next().is_some() => Gate::Failure,
+            Some(Hold::Cancelled(_)) if held => Gate::Cancelled,
+            Some(Hold::Closed | Hold::Unconfigured) => Gate::Cancelled,
+            Some(Hold::Approval | Hold::Draft) if held || !measured => Gate::Waiting,
+            _ => Gate::Success,
+        }
+    }
+}

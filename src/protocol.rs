@@ -1,0 +1,172 @@
+//! What a runner and whoever gives it work say to each other.
+//!
+//! A runner claims a job, asks for the next steps, takes those measurements and records each.
+//! It repeats that until there are no more steps. Every call names the claim, and is refused once
+//! the job has been cancelled, finished or given to another runner. Every call is safe to repeat.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::config::settings::Forks;
+use crate::config::{Case, Limits, Patterns, Recipe};
+use crate::model::{CaseEvidence, Commit, Digest, Environment, Measurement, RunId, Sha, Side, Subject, Testbed};
+pub use crate::verdict::session::Step;
+use crate::verdict::{Comparison, DeviceTime, Outcome};
+use jiff::Timestamp;
+
+/// How much of a job's output is kept. A failed row's last lines are kept beside it.
+pub const MOST_LOG_BYTES: u64 = 2 << 20;
+
+/// What to run: one stage on one testbed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub subject: Subject,
+    pub branch: String,
+    /// The branch that `base` is on.
+    pub base_branch: String,
+    pub head: Commit,
+    pub base: Option<Commit>,
+    pub harness: Option<Harness>,
+    pub recipe: Recipe,
+    pub cases: Vec<Case>,
+    pub limits: Limits,
+    pub testbed: Option<Testbed>,
+    /// False for code from a fork, or from an author without write access.
+    pub trusted: bool,
+    /// Shared by the jobs of one commit, until somebody asks for a run. A build that failed is
+    /// not tried again within a batch.
+    pub batch: RunId,
+}
+
+impl Spec {
+    pub fn commit(&self, side: Side) -> Option<&Commit> {
+        match side {
+            Side::Head => Some(&self.head),
+            Side::Base => self.base.as_ref(),
+        }
+    }
+
+    pub fn outcome(
+        &self,
+        environment: &Environment,
+        at: Timestamp,
+        time: DeviceTime,
+        comparison: Comparison,
+        cases: Vec<CaseEvidence>,
+    ) -> Outcome {
+        Outcome {
+            stage: self.recipe.stage.clone(),
+            testbed: self.testbed.clone(),
+            gives_results: self.recipe.gives_results(),
+            head: self.head.clone(),
+            base: self.base.clone(),
+            environment: environment.clone(),
+            finished_at: at,
+            time,
+            comparison,
+            cases,
+        }
+    }
+
+    /// All that can change a measurement, except the tree, the case and the environment.
+    pub fn method(&self) -> Digest {
+        Digest::of(&(&self.recipe, &self.testbed, self.harness.as_ref().map(|harness| &harness.content)))
+    }
+}
+
+/// Files that both sides take from the base branch's tip.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Harness {
+    pub commit: Sha,
+    pub paths: Patterns,
+    /// Of the matching files alone, so that other commits to the branch invalidate nothing.
+    pub content: Digest,
+}
+
+/// What a runner can take.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub runner: String,
+    pub labels: Vec<Testbed>,
+    pub forks: Forks,
+    /// The pull requests that it keeps checkouts of.
+    pub holding: Vec<Subject>,
+}
+
+/// What a job asks of a runner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Demand {
+    pub testbed: Option<Testbed>,
+    pub trusted: bool,
+}
+
+impl Offer {
+    pub fn meets(&self, demand: &Demand) -> bool {
+        demand.testbed.as_ref().is_none_or(|testbed| self.labels.contains(testbed))
+            && (demand.trusted || self.forks == Forks::Process)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub run: RunId,
+    pub attempt: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub claim: Claim,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Assignment {
+    Run(Box<Job>),
+    /// These have been closed, so their checkouts go.
+    Discard(Vec<Subject>),
+    Nothing,
+}
+
+/// Where to fetch from. It has no `Debug`, so that the token cannot reach a log.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Source {
+    pub url: String,
+    /// Reads this repository's contents, and nothing else.
+    pub token: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("the job is no longer this runner's")]
+    Revoked,
+    /// Worth another try.
+    #[error("{0:#}")]
+    Unavailable(#[from] anyhow::Error),
+}
+
+/// The runner's only connection to the rest of the program.
+#[async_trait]
+pub trait Link: Send + Sync {
+    /// Waits up to `wait` for something to do.
+    async fn claim(&self, offer: &Offer, wait: Duration) -> Result<Assignment, LinkError>;
+    /// Renews the lease, and returns when it is time to do so again or the job is revoked.
+    async fn heartbeat(&self, claim: &Claim) -> Result<(), LinkError>;
+    /// Asked for when a checkout is needed, since a token lasts an hour and a build may not. With
+    /// `renew`, the last one did not work.
+    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError>;
+    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError>;
+    async fn record(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+        step: Step,
+        measurement: &Measurement,
+    ) -> Result<(), LinkError>;
+    /// No steps means that the job is finished.
+    async fn next(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError>;
+    /// Hands the job back. With a `fault`, which is the machine's and not the code's, the attempt counts.
+    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError>;
+}

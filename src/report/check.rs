@@ -1,0 +1,173 @@
+//! The `benchwarden` check run: the one gate to require.
+
+use serde::Serialize;
+
+use super::comment::Report;
+use super::markdown::{self, code_within, plain};
+use super::status::{self, Delays};
+use crate::config;
+use crate::model::{Kind, text};
+use crate::plan::command::PREFIX;
+use crate::plan::{Gate, Hold, Record, Slot, State};
+use crate::verdict::{Finding, Outcome, Tally};
+
+pub const NAME: &str = "benchwarden";
+/// Each of the summary and the text may have 65,535 bytes.
+const MOST_BYTES: usize = 60_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Check {
+    pub gate: Gate,
+    pub title: String,
+    pub summary: String,
+    /// The reports, for when there can be no comments.
+    pub text: String,
+}
+
+impl Check {
+    /// Ends the check of a commit that is no longer looked at.
+    pub fn ended(gate: Gate, why: &str) -> Self {
+        Self { gate, title: why.to_owned(), summary: format!("{why}."), text: String::new() }
+    }
+
+    /// `outcomes` are those of the head commit.
+    pub fn of(record: &Record, delays: &Delays, outcomes: &[&Outcome], report: &Report) -> Self {
+        let gate = record.gate();
+        let (title, mut summary) = headline(record, gate, delays);
+        // While all goes well the stages' own statuses show progress, and an edit here would be one more request.
+        if gate != Gate::Running || record.slots.iter().any(|slot| record.passed(slot) == Some(false)) {
+            summary += &stages(record, delays);
+        }
+        for outcome in outcomes.iter().filter(|outcome| !outcome.gives_results) {
+            for excerpt in &outcome.comparison.excerpts {
+                let part = format!(
+                    "\nThe last lines of {}:\n\n{}",
+                    code_within(&excerpt.id.to_string(), 200),
+                    markdown::block(&excerpt.text, 3000)
+                );
+                if summary.len() + part.len() < MOST_BYTES {
+                    summary += &part;
+                }
+            }
+        }
+        let kinds = Kind::ALL.into_iter().filter(|kind| gate.is_final() && report.has(*kind));
+        let text = kinds.map(|kind| report.markdown(kind, MOST_BYTES / 2)).collect::<Vec<_>>().join("\n---\n\n");
+        Self { gate, title: text::shorten(&text::one_line(&title), 200).into_owned(), summary, text }
+    }
+}
+
+fn headline(record: &Record, gate: Gate, delays: &Delays) -> (String, String) {
+    let facts = &record.facts;
+    let fault = |error: &config::ConfigError| markdown::block(&error.in_file(config::PATH), 2000);
+    let failed: Vec<&Slot> = record
+        .slots
+        .iter()
+        .filter(|slot| record.passed(slot) == Some(false) && !matches!(slot.state, State::Blocked(_)))
+        .collect();
+    let failures = || {
+        failed
+            .iter()
+            .map(|slot| format!("{}: {}", slot.title(), status::describe(record, slot, delays)))
+            .collect::<Vec<_>>()
+            .join("; ")
+    };
+    let (title, advice) = match (&record.hold, gate, &facts.proposed_fault) {
+        (Some(Hold::Label(label)), Gate::Skipped, _) => (
+            format!("Skipped by the label '{label}'"),
+            format!("Take the label {} off to run the benchmarks.", code_within(label, 60)),
+        ),
+        (Some(Hold::Label(_)), ..) => (
+            failures(),
+            "The skip label stops further work, but a failure that was measured on this commit stands.".to_owned(),
+        ),
+        (Some(Hold::BrokenConfig), ..) => {
+            let error = facts.config().err().map(|error| fault(&error)).unwrap_or_default();
+            let label = code_within(&config::Config::skip_label_of(&facts.config_text), 60);
+            let branch = code_within(&facts.base_branch, 100);
+            (
+                "The config is broken".to_owned(),
+                format!(
+                    "The config on {branch} cannot be used:\n\n{error}\nTo merge a fix past this check, give it the label {label}."
+                ),
+            )
+        }
+        (_, _, Some(error)) => (
+            "This pull request breaks the config".to_owned(),
+            format!(
+                "Its version of the config cannot be used:\n\n{}\n`benchwarden check` shows the same.",
+                fault(error)
+            ),
+        ),
+        (Some(Hold::Approval), Gate::Waiting, _) => {
+            let advice = format!(
+                "This code comes from a fork, or from an author without write access. Someone with write access should read it, \
+                 and can then approve this commit with the comment\n\n```\n{PREFIX} approve {}\n```",
+                facts.head.sha
+            );
+            ("Waiting for approval".to_owned(), advice)
+        }
+        (_, Gate::Waiting, _) => {
+            ("Waiting: this is a draft".to_owned(), format!("Mark it ready for review, or comment `{PREFIX} run`."))
+        }
+        (Some(Hold::Closed), Gate::Cancelled, _) => ("Cancelled".to_owned(), "The pull request was closed.".to_owned()),
+        (Some(Hold::Unconfigured), Gate::Cancelled, _) => {
+            ("Cancelled".to_owned(), "The base branch has no config.".to_owned())
+        }
+        (_, Gate::Cancelled, _) => ("Cancelled".to_owned(), format!("Comment `{PREFIX} run` to start again.")),
+        (_, Gate::Running, _) if failed.is_empty() => (
+            "In progress".to_owned(),
+            format!("Measuring `{}`. Each stage has a status of its own.", facts.head.sha.short()),
+        ),
+        (_, Gate::Running, _) => (failures(), "Other stages are still running.".to_owned()),
+        (_, Gate::Failure, _) => {
+            let acceptable =
+                failed.iter().all(|slot| record.ending(slot).is_some_and(|ending| ending.failure.is_none()));
+            let accept = if acceptable {
+                format!(" If the change is intended, comment `{PREFIX} accept` and the reason.")
+            } else {
+                String::new()
+            };
+            (failures(), format!("Comment `{PREFIX} run` to measure again.{accept}"))
+        }
+        _ => success(record),
+    };
+    (title, advice + "\n")
+}
+
+fn success(record: &Record) -> (String, String) {
+    let mut tally = Tally::default();
+    record.slots.iter().filter_map(|slot| record.ending(slot)).for_each(|ending| tally.add(&ending.tally));
+    let counts = super::words::counts(&tally);
+    match (&record.orders.accepted, tally.worst()) {
+        (Some(accepted), _) if tally.blocks => (
+            format!("Accepted by {}: {counts}", accepted.by),
+            format!("The reason: {}", code_within(&accepted.reason, 300)),
+        ),
+        (_, Some(worst)) if worst <= Finding::NoBaseline => {
+            (format!("Passed, with warnings: {counts}"), "None of the warnings fails the check.".to_owned())
+        }
+        (_, Some(_)) => (format!("Passed: {counts}"), "No regression was found.".to_owned()),
+        _ if record.slots.iter().all(|slot| matches!(slot.state, State::NotNeeded(_))) => {
+            ("Nothing to run".to_owned(), "No stage applies to this change.".to_owned())
+        }
+        _ => ("Passed".to_owned(), "No stage failed.".to_owned()),
+    }
+}
+
+fn stages(record: &Record, delays: &Delays) -> String {
+    let row = |slot: &Slot| {
+        let doubt = record.ending(slot).is_some_and(|ending| {
+            ending.failure.is_some() || ending.tally.worst().is_some_and(|worst| worst <= Finding::NoBaseline)
+        });
+        let mark = match (&slot.state, record.passed(slot)) {
+            (State::NotNeeded(_) | State::PassedElsewhere(_) | State::Blocked(_) | State::Held, _) => "⏭️",
+            (_, None) => "⏳",
+            (_, Some(false)) => "❌",
+            _ if doubt => "⚠️",
+            _ => "✅",
+        };
+        format!("| {mark} | {} | {} |\n", plain(&slot.title()), plain(&status::describe(record, slot, delays)))
+    };
+    let rows: String = record.slots.iter().map(row).collect();
+    if rows.is_empty() { rows } else { format!("\n| | Stage | Result |\n| :-: | :-- | :-- |\n{rows}") }
+}

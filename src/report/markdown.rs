@@ -1,0 +1,84 @@
+//! Makes untrusted text safe in GitHub's Markdown. Mentions, references and HTML are dead inside
+//! code, and nowhere else, so anything but the plainest text becomes code.
+
+use crate::model::text;
+
+const LONGEST: usize = 200;
+
+/// A code span that cannot be closed from within, and is safe in a table's cell.
+pub fn code(text: &str) -> String {
+    code_within(text, LONGEST).replace('|', "\\|")
+}
+
+/// A code span for use outside tables, where a backslash before a pipe would show.
+pub fn code_within(text: &str, most: usize) -> String {
+    let text = text::one_line(&text::shorten(text, most));
+    if text.trim().is_empty() {
+        return String::new();
+    }
+    let fence = "`".repeat(longest_run(&text) + 1);
+    let pad = if fence.len() > 1 { " " } else { "" };
+    format!("{fence}{pad}{text}{pad}{fence}")
+}
+
+/// The text as it is if nothing in it can become markup, a link or a mention. Otherwise code.
+pub fn plain(text: &str) -> String {
+    let lower = text.to_lowercase();
+    let harmless = text.chars().all(|c| c.is_alphanumeric() || " ,.:;()%=±+-/'°".contains(c))
+        && !["://", "www.", "gh-"].iter().any(|link| lower.contains(link));
+    if harmless && text.len() <= LONGEST { text.to_owned() } else { code(text) }
+}
+
+/// A fenced block of at most `most` bytes of text, from its end.
+pub fn block(text: &str, most: usize) -> String {
+    let text = &text[text.ceil_char_boundary(text.len().saturating_sub(most))..];
+    // A comment's own markers start a line. Output must not be able to pass for one.
+    let line = |line: &str| format!("{}{}\n", if line.starts_with("<!--") { " " } else { "" }, text::one_line(line));
+    let lines: String = text.lines().map(line).collect();
+    let fence = "`".repeat((longest_run(&lines) + 1).max(3));
+    format!("{fence}text\n{lines}{fence}\n")
+}
+
+/// The cells are Markdown already. Columns that `numeric` names are aligned right.
+pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
+    let filled = filled_columns(rows);
+    let line = |cell: &dyn Fn(usize) -> String| {
+        format!("| {} |\n", filled.iter().map(|column| cell(*column)).collect::<Vec<_>>().join(" | "))
+    };
+    let alignment = |column: usize| if numeric.contains(&headings[column]) { "--:" } else { ":--" }.to_owned();
+    let body: String = rows.iter().map(|row| line(&|column| row[column].clone())).collect();
+    if body.is_empty() {
+        body
+    } else {
+        format!("{}{}{body}\n", line(&|column| headings[column].to_owned()), line(&alignment))
+    }
+}
+
+/// A table leaves out the columns that no row fills.
+pub fn filled_columns(rows: &[Vec<String>]) -> Vec<usize> {
+    (0..rows.first().map_or(0, Vec::len)).filter(|column| rows.iter().any(|row| !row[*column].is_empty())).collect()
+}
+
+fn longest_run(text: &str) -> usize {
+    text.split(|c| c != '`').map(str::len).max().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_leave_its_cell_or_its_code_span() {
+        assert_eq!(code("a|b\r\nc"), "`a\\|b  c`");
+        assert_eq!(code("`` @team"), "``` `` @team ```");
+        assert_eq!(plain("exited with status 3"), "exited with status 3");
+        for text in ["@octocat", "#12", "GH-12", "<img src=x>", "www.example.com", "[a](b)", "$x$"] {
+            assert_eq!(plain(text), format!("`{text}`"));
+        }
+    }
+
+    #[test]
+    fn output_cannot_close_its_block() {
+        assert_eq!(block("a\n```\n<!-- b -->", 100), "````text\na\n```\n <!-- b -->\n````\n");
+    }
+}

@@ -1,0 +1,17 @@
+//! Everything that a reviewer reads: comments, statuses, the check and the terminal's tables.
+//! All of the bot's wording is here. Text from users goes through `markdown`, and stays text.
+
+pub mod check;
+pub mod comment;
+pub mod markdown;
+pub mod reply;
+mod section;
+pub mod sheet;
+pub mod status;
+pub mod terminal;
+pub mod words;
+
+pub use section::{Carried, Section, Standing};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,179 @@
+//! One stage's part of a comment.
+
+use serde::{Deserialize, Serialize};
+
+use super::markdown::{self, code, plain};
+use super::words::{self, Cells};
+use crate::model::{Kind, Sha, text};
+use crate::verdict::{Comparison, DeviceTime, Line, Outcome, Tally};
+
+const OPEN: &str = "<!-- benchwarden:section ";
+const CLOSE: &str = "<!-- benchwarden:end -->";
+const LONGEST_EXCERPT: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Current,
+    /// For an older commit, merge base or config, or to be replaced by a run under way.
+    Outdated,
+}
+
+pub struct Section<'a> {
+    pub title: String,
+    pub head: Option<Sha>,
+    /// What was compared with what, in Markdown.
+    pub compared: String,
+    pub device: Option<String>,
+    pub log: Option<String>,
+    pub comparison: &'a Comparison,
+    pub time: DeviceTime,
+    pub standing: Standing,
+}
+
+/// A section of a comment whose data is gone, as after closing and reopening. Skipping its
+/// stage must not blank it, so it is read back from the comment and kept as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Carried {
+    pub title: String,
+    pub head: Sha,
+    pub kind: Kind,
+    pub tally: Tally,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub markdown: String,
+}
+
+impl Carried {
+    pub fn all_in(comment: &str) -> Vec<Self> {
+        let comment = comment.replace("\r\n", "\n");
+        let section = |part: &str| {
+            let (label, rest) = part.split_once(" -->\n")?;
+            let markdown = rest.split_once(&format!("\n{CLOSE}"))?.0.to_owned();
+            Some(Self { markdown, ..serde_json::from_str(label).ok()? })
+        };
+        comment.split(&format!("\n{OPEN}")).skip(1).filter_map(section).collect()
+    }
+
+    pub(super) fn render(&self) -> String {
+        let label = Self { markdown: String::new(), ..self.clone() };
+        format!("{OPEN}{} -->\n{}\n{CLOSE}\n\n", serde_json::json!(label), self.markdown)
+    }
+}
+
+/// The things in a section that can be left out for lack of room.
+#[derive(Clone)]
+pub(super) enum Item {
+    Row(Box<Line>),
+    Problem(String),
+    Excerpt(String),
+}
+
+impl Item {
+    /// Lower is kept longer.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Row(line) if line.finding.is_bad() => 0,
+            Self::Excerpt(_) => 1,
+            Self::Problem(_) => 2,
+            Self::Row(line) if !line.finding.is_quiet() => 3,
+            Self::Row(_) => 4,
+        }
+    }
+
+    fn row(&self) -> Option<&Line> {
+        if let Self::Row(line) = self { Some(line) } else { None }
+    }
+}
+
+impl<'a> Section<'a> {
+    pub fn of(outcome: &'a Outcome, standing: Standing, log: Option<String>) -> Self {
+        let base = outcome.base.as_ref().map(|base| format!(" against the merge base `{}`", base.sha.short()));
+        Self {
+            title: outcome.title(),
+            head: Some(outcome.head.sha.clone()),
+            compared: format!("`{}`{}", outcome.head.sha.short(), base.unwrap_or_default()),
+            device: Some(outcome.environment.to_string()),
+            log,
+            comparison: &outcome.comparison,
+            time: outcome.time,
+            standing,
+        }
+    }
+
+    pub fn caption(&self, escape: fn(&str) -> String) -> String {
+        self.device.iter().fold(self.compared.clone(), |compared, device| format!("{compared} on {}", escape(device)))
+    }
+
+    pub(super) fn items(&self, kind: Kind, lines: Vec<Line>) -> Vec<Item> {
+        // A stage with rows of both kinds lists its problems once.
+        let first_kind = self.comparison.lines.iter().map(|line| line.kind).min();
+        let problems = self.comparison.problems.iter().filter(|_| first_kind == Some(kind));
+        let excerpts = self.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind).map(|excerpt| {
+            let (title, block) =
+                (markdown::code_within(&excerpt.id.to_string(), 200), markdown::block(&excerpt.text, LONGEST_EXCERPT));
+            Item::Excerpt(format!(
+                "<details><summary>Last lines of output</summary>\n\n{title}\n\n{block}\n</details>\n\n"
+            ))
+        });
+        (lines.into_iter().map(|line| Item::Row(Box::new(line))))
+            .chain(
+                problems
+                    .map(|problem| Item::Problem(format!("- {}\n", markdown::code_within(&problem.to_string(), 400)))),
+            )
+            .chain(excerpts)
+            .collect()
+    }
+
+    pub(super) fn render(&self, kind: Kind, tally: &Tally, items: &[&Item]) -> String {
+        let log = self.log.as_ref().map(|url| format!(" · [log]({url})")).unwrap_or_default();
+        let mut out = format!("\n**{}** · {}{log}\n\n", plain(&self.title), self.caption(plain));
+        if let Some(failure) = &self.comparison.failure {
+            out += &format!("This stage {}.\n\n", plain(failure));
+        }
+        let (quiet, notable): (Vec<&Line>, Vec<&Line>) =
+            items.iter().filter_map(|item| item.row()).partition(|line| line.finding.is_quiet());
+        out += &table(kind, &notable);
+        let problems: String = items
+            .iter()
+            .filter_map(|item| if let Item::Problem(text) = item { Some(text.as_str()) } else { None })
+            .collect();
+        if !problems.is_empty() {
+            out += &format!("Could not be read:\n\n{problems}\n");
+        }
+        out.extend(
+            items.iter().filter_map(|item| if let Item::Excerpt(text) = item { Some(text.as_str()) } else { None }),
+        );
+        if let Some(first) = quiet.first() {
+            let summary = text::count(quiet.len(), &format!("{} row", words::finding(first.finding)));
+            out += &format!("<details><summary>{summary}</summary>\n\n{}</details>\n\n", table(kind, &quiet));
+        }
+        match &self.head {
+            Some(head) => {
+                Carried { title: self.title.clone(), head: head.clone(), kind, tally: tally.clone(), markdown: out }
+                    .render()
+            }
+            None => out,
+        }
+    }
+}
+
+fn table(kind: Kind, lines: &[&Line]) -> String {
+    let name = if kind == Kind::Performance { "Benchmark" } else { "Check" };
+    let row = |line: &&Line| {
+        let Cells { name, params, new, old, unit, diff, noise, note } = Cells::of(line);
+        let diff = if line.finding.is_bad() && !diff.is_empty() { format!("**{diff}**") } else { diff };
+        let noise = if noise.is_empty() && !diff.is_empty() { "–".to_owned() } else { noise };
+        vec![
+            words::mark(line.finding).to_owned(),
+            code(&name),
+            code(&params),
+            new,
+            old,
+            plain(&unit),
+            diff,
+            noise,
+            plain(&note),
+        ]
+    };
+    let headings = ["", name, "Parameters", "New", "Old", "Unit", "Diff", "Noise", "Note"];
+    markdown::table(&headings, &["New", "Old", "Diff", "Noise"], &lines.iter().map(row).collect::<Vec<_>>())
+}

@@ -1,0 +1,140 @@
+//! The commit status of each stage.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::words;
+use crate::model::{RunId, text};
+use crate::plan::{Ending, Hold, NOT_RUN, Passes, Reason, Record, Slot, State};
+use crate::protocol::Demand;
+
+/// GitHub takes 140 characters, and the fingerprint needs room.
+const LONGEST_WORDS: usize = 120;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Light {
+    Pending,
+    Success,
+    Failure,
+    /// No verdict on the code. GitHub has no neutral state, and pending would never end.
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub state: Light,
+    pub description: String,
+}
+
+impl Status {
+    pub fn new(state: Light, words: &str) -> Self {
+        // GitHub refuses characters outside the Basic Multilingual Plane here.
+        let words: String = text::one_line(words).chars().filter(|c| c.len_utf8() < 4).collect();
+        Self { state, description: text::shorten(&words, LONGEST_WORDS).into_owned() }
+    }
+}
+
+/// Why a queued run is not moving, by run.
+pub type Delays = BTreeMap<RunId, String>;
+
+pub fn stranded(demand: &Demand) -> String {
+    let label = demand.testbed.as_ref().map(|testbed| format!(" with the label {testbed}")).unwrap_or_default();
+    let forks = if demand.trusted { "" } else { " that takes code from forks" };
+    format!("Waiting for a runner{label}{forks}: none is connected")
+}
+
+/// Where a stage stands, in one line.
+pub fn describe(record: &Record, slot: &Slot, delays: &Delays) -> String {
+    match &slot.state {
+        State::NotNeeded(Reason::Trigger) => format!("{NOT_RUN} it is not set to run on this event"),
+        State::NotNeeded(Reason::Label(label)) => format!("{NOT_RUN} it needs the label '{label}'"),
+        State::NotNeeded(Reason::Paths) => format!("{NOT_RUN} none of its paths changed"),
+        State::Held => match &record.hold {
+            Some(Hold::Label(label)) => format!("Stopped by the label '{label}'"),
+            Some(Hold::Cancelled(by)) => format!("Cancelled by {by}"),
+            Some(Hold::Draft) => "Waiting until the pull request is ready for review".to_owned(),
+            Some(Hold::Approval) => "Waiting for approval".to_owned(),
+            Some(Hold::Closed) => "Stopped: the pull request was closed".to_owned(),
+            Some(Hold::Unconfigured) => "Stopped: the base branch has no config".to_owned(),
+            Some(Hold::BrokenConfig) | None => "Stopped by a broken config".to_owned(),
+        },
+        State::Waiting(need) => format!("Waiting for {need}"),
+        State::Blocked(need) => format!("{NOT_RUN} it needs {need}, which failed"),
+        State::Active(run) => delays.get(run).cloned().unwrap_or_else(|| "In progress".to_owned()),
+        State::Lost(reason) => format!("Could not be run: {reason}"),
+        State::PassedBefore => "Passed earlier on this commit".to_owned(),
+        State::FailedBefore => "Failed earlier on this commit".to_owned(),
+        State::PassedElsewhere(context) => format!("Skipped: '{context}' has passed"),
+        State::Done(_) => {
+            let words = record.ending(slot).map(|ending| ended(record, ending)).unwrap_or_default();
+            match &record.orders.accepted {
+                Some(accepted) if record.is_accepted(slot) => format!("Accepted by {}: {words}", accepted.by),
+                _ => words,
+            }
+        }
+    }
+}
+
+fn ended(record: &Record, ending: &Ending) -> String {
+    let rows: usize = ending.tally.findings.values().sum();
+    let bad = ending.failure.is_some() || ending.tally.worst().is_some_and(|worst| worst.is_bad());
+    let words = match &ending.failure {
+        Some(failure) => format!("The stage {failure}"),
+        None if rows == 0 => "Passed".to_owned(),
+        None if !bad && record.facts.trigger != crate::config::Trigger::PullRequest => {
+            format!("Measured {}", text::count(rows, "row"))
+        }
+        None => words::counts(&ending.tally),
+    };
+    if bad && ending.passed { format!("{words} (does not fail the check)") } else { words }
+}
+
+/// The statuses to post, given those that this commit has had from this App.
+pub fn changes(record: &Record, delays: &Delays, sent: &BTreeMap<String, Status>) -> BTreeMap<String, Status> {
+    let labelled = matches!(record.hold, Some(Hold::Label(_)));
+    let mut wanted = BTreeMap::new();
+    let mut leftover = sent.clone();
+    for slot in &record.slots {
+        let context = record.facts.context(slot);
+        let before = leftover.remove(&context).map(|status| status.state);
+        let words = describe(record, slot, delays);
+        let state = match (&slot.state, before) {
+            (State::PassedBefore | State::FailedBefore, _) => continue,
+            (State::Active(_) | State::Waiting(_), _) => Light::Pending,
+            (State::Blocked(_) | State::Lost(_), _) => Light::Error,
+            (State::Done(_), _) if record.passed(slot) == Some(false) => Light::Failure,
+            (State::Done(_) | State::PassedElsewhere(_), _) => Light::Success,
+            (State::NotNeeded(_), Some(Light::Pending | Light::Failure | Light::Error)) => Light::Success,
+            (State::Held, Some(Light::Pending)) if matches!(record.hold, Some(Hold::Draft | Hold::Approval)) => {
+                Light::Pending
+            }
+            (State::Held, Some(Light::Pending)) => Light::Error,
+            (State::NotNeeded(_) | State::Held, _) => continue,
+        };
+        let mut status = Status::new(state, &words);
+        if record.ending(slot).is_some_and(|ending| ending.stands() && !record.is_accepted(slot)) {
+            status.description += &format!(" {}", Passes::stamp(&slot.fingerprint));
+        }
+        wanted.insert(context, status);
+    }
+    for (context, status) in leftover.into_iter().filter(|(_, status)| status.state != Light::Success) {
+        if record.hold != Some(Hold::BrokenConfig) {
+            wanted.insert(context, Status::new(Light::Success, &format!("{NOT_RUN} it is no longer in the config")));
+        } else if status.state == Light::Pending {
+            wanted.insert(context, Status::new(Light::Error, "Stopped by a broken config"));
+        }
+    }
+    if labelled {
+        // Nothing turns green under the skip label, and nothing stays pending.
+        wanted.retain(|context, status| {
+            status.state != Light::Success || sent.get(context).is_some_and(|sent| sent.state == Light::Pending)
+        });
+        for status in wanted.values_mut().filter(|status| status.state == Light::Success) {
+            *status = Status::new(Light::Error, "Stopped by the skip label");
+        }
+    }
+    wanted.retain(|context, status| sent.get(context) != Some(status));
+    wanted
+}

@@ -1,0 +1,200 @@
+//! Turns one execution's output and result files into rows. A file counts only if this execution
+//! wrote it, and only if it really lies in the output folder or the checkout.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use globset::GlobBuilder;
+use walkdir::WalkDir;
+
+use super::process::Exit;
+use crate::config::{Output, Recipe};
+use crate::formats::{self, Reading};
+use crate::model::{Better, Failure, Measurement, Metric, Params, Problem, Row, RowId};
+
+const MOST_FILES: usize = 1000;
+/// A file system's clock ticks at least this often.
+const TICK: Duration = Duration::from_millis(20);
+const STANDARD_OUTPUT: &str = "standard output";
+
+/// Changes whenever a file is written, even with the same content.
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: SystemTime,
+}
+
+pub struct Collector<'a> {
+    recipe: &'a Recipe,
+    out: PathBuf,
+    checkout: PathBuf,
+    before: HashMap<PathBuf, Stamp>,
+}
+
+/// The files under `root` that a glob names, by their relative path.
+fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
+    let Ok(glob) = GlobBuilder::new(pattern).literal_separator(true).build().map(|glob| glob.compile_matcher()) else {
+        return BTreeMap::new();
+    };
+    // A build tree is huge, so only the folders that can hold a match are walked.
+    let fixed: PathBuf = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).collect();
+    let depth = if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() - fixed.iter().count() };
+    let entries =
+        WalkDir::new(root.join(&fixed)).max_depth(depth).into_iter().filter_entry(|entry| entry.file_name() != ".git");
+    let found = |entry: walkdir::DirEntry| {
+        let name = entry.path().strip_prefix(root).ok()?.to_str().filter(|name| glob.is_match(name))?;
+        let real = entry.path().canonicalize().ok().filter(|real| real.starts_with(root))?;
+        let meta = real.metadata().ok().filter(std::fs::Metadata::is_file)?;
+        let changed =
+            SystemTime::UNIX_EPOCH + Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?);
+        Some((name.to_owned(), Stamp { inode: meta.ino(), size: meta.len(), changed }))
+    };
+    entries.flatten().filter_map(found).collect()
+}
+
+impl<'a> Collector<'a> {
+    pub async fn before(recipe: &'a Recipe, out: &Path, checkout: &Path) -> anyhow::Result<Self> {
+        let (out, checkout) = (out.canonicalize()?, checkout.canonicalize()?);
+        let patterns = recipe.outputs.iter().filter_map(|output| output.path.as_ref());
+        let before: HashMap<PathBuf, Stamp> = patterns
+            .flat_map(|pattern| matching(&checkout, pattern))
+            .map(|(name, stamp)| (checkout.join(name), stamp))
+            .collect();
+        // Written again within one tick of the clock, a file would look untouched.
+        if before.values().any(|stamp| stamp.changed.elapsed().is_ok_and(|age| age < TICK)) {
+            tokio::time::sleep(TICK).await;
+        }
+        Ok(Self { recipe, out, checkout, before })
+    }
+
+    pub fn reads_output(&self) -> bool {
+        self.recipe.outputs.iter().any(|output| output.path.is_none() && output.format != formats::TIME)
+    }
+
+    pub fn after(&self, exit: &Exit, case: &Params) -> Measurement {
+        let mut harvest = Harvest::default();
+        for output in &self.recipe.outputs {
+            match &output.path {
+                Some(pattern) => self.read_files(output, pattern, &mut harvest),
+                None if output.format != formats::TIME => {
+                    let reading = formats::read(&exit.output, &output.format, &self.recipe.stage)
+                        .map_err(|error| error.to_string());
+                    harvest.add(STANDARD_OUTPUT, output, reading);
+                }
+                None if exit.failure.is_none() => {
+                    let row = Row::measured(
+                        RowId::named(&self.recipe.stage),
+                        vec![Metric::new("time", exit.seconds, "s", Better::Lower)],
+                    );
+                    harvest.add(
+                        STANDARD_OUTPUT,
+                        output,
+                        Ok(Reading { format: formats::TIME, rows: vec![row], problems: Vec::new() }),
+                    );
+                }
+                None => {}
+            }
+        }
+        // A command that appends would otherwise find its last results there, and repeat them.
+        harvest
+            .files
+            .iter()
+            .filter(|file| !self.before.contains_key(*file))
+            .for_each(|file| drop(std::fs::remove_file(file)));
+        let (rows, mut problems) = harvest.finish(case);
+        if exit.failure.is_some() && rows.is_empty() {
+            // That there is nothing to read is no news after a crash.
+            problems.retain(|problem| problem.line.is_some());
+        }
+        let failure =
+            exit.failure.clone().or((rows.is_empty() && self.recipe.gives_results()).then_some(Failure::NoResults));
+        Measurement { rows, problems, failure, tail: exit.tail.clone(), seconds: exit.seconds }
+    }
+
+    fn read_files(&self, output: &Output, pattern: &str, harvest: &mut Harvest) {
+        let written = |root: &Path| -> Vec<(String, PathBuf)> {
+            let files = matching(root, pattern).into_iter().map(|(name, stamp)| (root.join(&name), name, stamp));
+            files
+                .filter(|(path, _, stamp)| self.before.get(path) != Some(stamp))
+                .map(|(path, name, _)| (name, path))
+                .collect()
+        };
+        let files =
+            Some(written(&self.out)).filter(|files| !files.is_empty()).unwrap_or_else(|| written(&self.checkout));
+        match files.len() {
+            0 => harvest.problems.push(Problem::in_file(
+                pattern,
+                "the command wrote no such file inside BENCHWARDEN_OUT or the checkout",
+            )),
+            1..=MOST_FILES => {}
+            _ => {
+                return harvest
+                    .problems
+                    .push(Problem::in_file(pattern, format!("more files match than the limit of {MOST_FILES}")));
+            }
+        }
+        for (name, path) in files {
+            if harvest.files.insert(path.clone()) {
+                let unnamed = Path::new(&name).with_extension("");
+                let reading = read_file(&path).map_err(|error| error.to_string());
+                harvest.add(
+                    &name,
+                    output,
+                    reading.and_then(|bytes| {
+                        formats::read(&bytes, &output.format, &unnamed.to_string_lossy())
+                            .map_err(|error| error.to_string())
+                    }),
+                );
+            }
+        }
+    }
+}
+
+/// Reads no further than is needed to refuse a file that is too large.
+pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
+    let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    if file.metadata()?.len() > formats::MOST_BYTES as u64 {
+        return Err(std::io::Error::other(formats::Unreadable::TooLarge));
+    }
+    file.take(formats::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+#[derive(Default)]
+struct Harvest {
+    readings: Vec<(String, Reading)>,
+    problems: Vec<Problem>,
+    files: HashSet<PathBuf>,
+}
+
+impl Harvest {
+    fn add(&mut self, file: &str, output: &Output, reading: Result<Reading, String>) {
+        let room = formats::MOST_ROWS - self.readings.iter().map(|(_, reading)| reading.rows.len()).sum::<usize>();
+        match reading {
+            Ok(reading) if reading.rows.len() > room => self.problems.push(Problem::in_file(
+                file,
+                format!("with it, the case has more than the limit of {} rows", formats::MOST_ROWS),
+            )),
+            Ok(mut reading) => {
+                for row in &mut reading.rows {
+                    row.kind = output.kind.or(row.kind);
+                    if let (Some(better), Some(headline)) = (output.better, row.metrics.first_mut()) {
+                        (headline.better, headline.guessed) = (better, false);
+                    }
+                }
+                self.readings.push((file.to_owned(), reading));
+            }
+            Err(why) => self.problems.push(Problem::in_file(file, why)),
+        }
+    }
+
+    fn finish(mut self, case: &Params) -> (Vec<Row>, Vec<Problem>) {
+        let (rows, problems) = formats::join(self.readings);
+        self.problems.extend(problems);
+        (rows.into_iter().map(|row| Row { id: row.id.within(case), ..row }).collect(), self.problems)
+    }
+}

@@ -1,0 +1,59 @@
+//! A job's output on its way to the server, up to the limit, in chunks that carry their offset.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::model::text;
+use crate::protocol::{Claim, Link, LinkError, MOST_LOG_BYTES};
+
+/// Starts the lines that the runner itself writes.
+pub const NOTE: &str = "==> ";
+const CHUNK: usize = 256 << 10;
+
+pub struct Log {
+    secrets: Vec<String>,
+    /// All that is kept. Whatever is written past the limit is dropped.
+    text: Mutex<String>,
+    /// How much the server has. Held while sending, so that chunks go in order.
+    sent: tokio::sync::Mutex<usize>,
+}
+
+impl Log {
+    pub fn new(secrets: Vec<String>) -> Self {
+        Self { secrets, text: Mutex::default(), sent: tokio::sync::Mutex::default() }
+    }
+
+    pub fn note(&self, words: &str) {
+        self.write(&format!("{NOTE}{}\n", text::one_line(words)));
+    }
+
+    /// Takes whole lines, so that no secret is split. Returns them as they may be shown.
+    pub fn write(&self, lines: &str) -> String {
+        let lines = self.secrets.iter().fold(lines.to_owned(), |lines, secret| lines.replace(secret, "***"));
+        let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(room) = (MOST_LOG_BYTES as usize).checked_sub(text.len()) {
+            text.push_str(&lines[..lines.floor_char_boundary(room)]);
+            if lines.len() > room {
+                text.push_str(&format!(
+                    "\n{NOTE}the log has reached its limit of {} MiB, and ends here\n",
+                    MOST_LOG_BYTES >> 20
+                ));
+            }
+        }
+        lines
+    }
+
+    pub async fn flush(&self, link: &dyn Link, claim: &Claim) -> Result<(), LinkError> {
+        let mut sent = self.sent.lock().await;
+        loop {
+            let chunk = {
+                let text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
+                text[*sent..text.floor_char_boundary(*sent + CHUNK)].to_owned()
+            };
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            link.log(claim, *sent as u64, &chunk).await?;
+            *sent += chunk.len();
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Runs one shell command to its end, its timeout or its cancellation, and leaves nothing of it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use rustix::process::Signal;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
+
+use super::log::Log;
+use super::tree::{self, Tree};
+use crate::formats;
+use crate::model::{Failure, text};
+
+/// Between TERM and KILL.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long to wait for output once everything that could be found has been killed.
+const LAST_OUTPUT: Duration = Duration::from_secs(2);
+const TAIL_LINES: usize = 20;
+const TAIL_BYTES: usize = 4000;
+const LONGEST_LINE: usize = 64 << 10;
+
+pub struct Script<'a> {
+    pub text: &'a str,
+    pub folder: &'a Path,
+    pub env: BTreeMap<OsString, OsString>,
+    pub timeout: Duration,
+    pub keep_output: bool,
+}
+
+#[derive(Default)]
+pub struct Exit {
+    pub failure: Option<Failure>,
+    /// Standard output, up to one byte more than can be read as a result.
+    pub output: Vec<u8>,
+    /// The last lines of both streams.
+    pub tail: String,
+    pub seconds: f64,
+}
+
+impl Script<'_> {
+    /// None if it was cancelled.
+    pub async fn run(&self, runner: &str, log: &Log, cancel: &CancellationToken) -> anyhow::Result<Option<Exit>> {
+        if cancel.is_cancelled() {
+            return Ok(None);
+        }
+        let mark = tree::new_mark(runner);
+        let mut command = Command::new("/bin/sh");
+        command
+            .arg("-c")
+            .arg(self.text)
+            .current_dir(self.folder)
+            .env_clear()
+            .envs(&self.env)
+            .env(tree::VARIABLE, &mark);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let mut guard = tree::Guard::start()?;
+        let started = Instant::now();
+        let mut child = command.spawn().context("sh cannot be started")?;
+        let mut tree = Tree::new(child.id(), mark);
+        guard.watch(child.id()).await;
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let (tail, mut output, ended) = (Mutex::new(String::new()), Vec::new(), CancellationToken::new());
+
+        let wait = async {
+            let status = cancel.run_until_cancelled(tokio::time::timeout(self.timeout, child.wait())).await;
+            let seconds = started.elapsed().as_secs_f64();
+            if !matches!(status, Some(Ok(_))) {
+                tree.signal(Signal::TERM);
+                drop(tokio::time::timeout(GRACE, child.wait()).await);
+            }
+            // Also after a good end: what it left running would disturb the next measurement.
+            tree.kill().await;
+            ended.cancel();
+            (status, seconds)
+        };
+        let read = async {
+            let both = async {
+                tokio::join!(
+                    pump(stdout, log, &tail, self.keep_output.then_some(&mut output)),
+                    pump(stderr, log, &tail, None)
+                )
+            };
+            tokio::select! {
+                _ = both => {}
+                () = async { ended.cancelled().await; tokio::time::sleep(LAST_OUTPUT).await } => {}
+            }
+        };
+        let ((status, seconds), ()) = tokio::join!(wait, read);
+        guard.dismiss().await;
+        let failure = match status {
+            None => return Ok(None),
+            Some(Err(_)) => Some(Failure::Timeout(self.timeout.as_secs_f64())),
+            Some(Ok(status)) => {
+                let status = status.context("the command cannot be waited for")?;
+                status.signal().map(Failure::Signal).or(status.code().filter(|code| *code != 0).map(Failure::Exit))
+            }
+        };
+        let tail = text::as_shown(&tail.into_inner().unwrap_or_else(PoisonError::into_inner));
+        let lines: Vec<&str> = tail.trim_end().lines().collect();
+        Ok(Some(Exit { failure, output, tail: lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"), seconds }))
+    }
+}
+
+async fn pump(pipe: Option<impl AsyncRead + Unpin>, log: &Log, tail: &Mutex<String>, mut output: Option<&mut Vec<u8>>) {
+    let Some(mut pipe) = pipe else { return };
+    let (mut buffer, mut pending) = (vec![0; 64 << 10], Vec::new());
+    loop {
+        let read = pipe.read(&mut buffer).await.unwrap_or(0);
+        if let Some(output) = &mut output {
+            output.extend(&buffer[..read.min(formats::MOST_BYTES + 1 - output.len())]);
+        }
+        pending.extend(&buffer[..read]);
+        let whole = match pending.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')) {
+            _ if read == 0 && !pending.is_empty() => {
+                pending.push(b'\n');
+                pending.len()
+            }
+            Some(end) => end + 1,
+            None if pending.len() > LONGEST_LINE => pending.len(),
+            None => 0,
+        };
+        let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
+        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.push_str(&shown);
+        let start = tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES));
+        tail.drain(..start);
+        if read == 0 {
+            return;
+        }
+    }
+}

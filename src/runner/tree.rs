@@ -1,0 +1,140 @@
+//! Finds and ends everything that a command started.
+//!
+//! A process group alone does not hold a command: `setsid`, `timeout` and MPI launchers all leave
+//! it. So on Linux a process also belongs to the tree if it carries the command's mark in its
+//! environment, or descends from one that belongs. This is tidiness, not isolation.
+
+use std::collections::HashSet;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+
+pub const VARIABLE: &str = "BENCHWARDEN_EXECUTION";
+
+pub fn new_mark(runner: &str) -> String {
+    format!("{runner}-{:016x}", fastrand::u64(..))
+}
+
+/// For the jobs of a runner that was killed.
+pub fn kill_left_by(runner: &str) {
+    Tree::new(None, format!("{runner}-")).signal(Signal::KILL);
+}
+
+struct Process {
+    id: i32,
+    parent: i32,
+    group: i32,
+    /// With the id, this names one process for good.
+    started: u64,
+}
+
+fn processes() -> Vec<Process> {
+    let read = |entry: std::fs::DirEntry| {
+        let id = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The name before it is in brackets, and may hold anything.
+        let fields: Vec<&str> =
+            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
+        (*fields.first()? != "Z").then_some(())?;
+        Some(Process {
+            id,
+            parent: fields.get(1)?.parse().ok()?,
+            group: fields.get(2)?.parse().ok()?,
+            started: fields.get(19)?.parse().ok()?,
+        })
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+}
+
+pub struct Tree {
+    group: Option<Pid>,
+    /// What a member's entry for [`VARIABLE`] starts with.
+    entry: String,
+    /// Those found earlier, whose parents may have died since.
+    known: HashSet<(i32, u64)>,
+}
+
+impl Tree {
+    pub fn new(leader: Option<u32>, mark: String) -> Self {
+        Self {
+            group: leader.and_then(|id| Pid::from_raw(id.cast_signed())),
+            entry: format!("{VARIABLE}={mark}"),
+            known: HashSet::new(),
+        }
+    }
+
+    fn is_marked(&self, id: i32) -> bool {
+        let environment = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(self.entry.as_bytes()))
+    }
+
+    /// Returns whether there was anyone to signal.
+    pub fn signal(&mut self, signal: Signal) -> bool {
+        let all = processes();
+        let belongs = |process: &&Process| {
+            self.group.is_some_and(|group| group.as_raw_pid() == process.group)
+                || self.known.contains(&(process.id, process.started))
+                || self.is_marked(process.id)
+        };
+        let mut members: HashSet<i32> = all.iter().filter(belongs).map(|process| process.id).collect();
+        while let Some(child) =
+            all.iter().find(|process| members.contains(&process.parent) && !members.contains(&process.id))
+        {
+            members.insert(child.id);
+        }
+        let in_group = |process: &Process| self.group.is_some_and(|group| group.as_raw_pid() == process.group);
+        for member in all.iter().filter(|process| members.contains(&process.id)) {
+            self.known.insert((member.id, member.started));
+            if let Some(id) = Pid::from_raw(member.id).filter(|_| !in_group(member)) {
+                // It may have ended by itself meanwhile.
+                let _ = kill_process(id, signal);
+            }
+        }
+        if let Some(group) = self.group {
+            let _ = kill_process_group(group, signal);
+        }
+        !members.is_empty()
+    }
+
+    /// Returns when they are gone, or plainly stuck in a driver.
+    pub async fn kill(&mut self) {
+        for _ in 0..100 {
+            if !tokio::task::block_in_place(|| self.signal(Signal::KILL)) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+/// A shell that outlives the runner only to kill a command's process group. It notices the
+/// runner's death, even by SIGKILL, as the end of its standard input.
+pub struct Guard(Child);
+
+impl Guard {
+    pub fn start() -> anyhow::Result<Self> {
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", r#"read -r group || exit; read -r _; kill -s KILL -- "-$group""#])
+            .env_clear()
+            .process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command.spawn().map(Self).context("sh cannot be started")
+    }
+
+    pub async fn watch(&mut self, group: Option<u32>) {
+        if let (Some(input), Some(group)) = (&mut self.0.stdin, group) {
+            drop(input.write_all(format!("{group}\n").as_bytes()).await);
+        }
+    }
+
+    pub async fn dismiss(mut self) {
+        // Waiting closes its input, so it must be dead before that.
+        drop(self.0.start_kill());
+        drop(self.0.wait().await);
+    }
+}

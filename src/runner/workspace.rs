@@ -1,0 +1,252 @@
+//! The runner's folder: mirrors, caches and builds, and when each is deleted.
+//!
+//! ```text
+//! scopes/REPO/                     trusted code of one repository
+//! scopes/REPO-pulls-N/             one pull request's untrusted code, which shares nothing
+//!     mirror.git/  cache/  builds/KEY/{checkout/, state.json}
+//! ```
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::git;
+use crate::model::{Digest, Measurement, RunId, Sha, Side, Subject};
+use crate::protocol::Spec;
+
+const STATE: &str = "state.json";
+
+pub struct Workspace {
+    root: PathBuf,
+    id: String,
+    keep_builds: usize,
+    /// Builds that failed, so that the other stages of their batch do not try again.
+    failures: Mutex<HashMap<(PathBuf, RunId), Measurement>>,
+    _lock: File,
+}
+
+/// A checkout of one tree, built in one way.
+pub struct Build {
+    scope: PathBuf,
+    folder: PathBuf,
+    pub commit: Sha,
+    owner: Option<Subject>,
+    batch: RunId,
+}
+
+/// Written when a build is complete, and again whenever it is used.
+#[derive(Serialize, Deserialize)]
+struct State {
+    commit: Sha,
+    /// The pull request whose head this is. None once it has served as a base.
+    owner: Option<Subject>,
+}
+
+impl Build {
+    pub fn checkout(&self) -> PathBuf {
+        self.folder.join("checkout")
+    }
+
+    pub fn mirror(&self) -> PathBuf {
+        self.scope.join("mirror.git")
+    }
+
+    pub fn cache(&self) -> PathBuf {
+        self.scope.join("cache")
+    }
+}
+
+/// Takes a folder for this process alone, and returns the lasting name of whoever has it.
+pub fn occupy(folder: &Path) -> anyhow::Result<(String, File)> {
+    let mut builder = fs::DirBuilder::new();
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let path = folder.join("id");
+    let lock = File::options()
+        .create(true)
+        .append(true)
+        .open(&path)
+        .with_context(|| format!("cannot write in {}", folder.display()))?;
+    lock.try_lock().with_context(|| format!("{} is in use by another benchwarden", folder.display()))?;
+    if lock.metadata()?.len() == 0 {
+        fs::write(&path, format!("{:016x}", fastrand::u64(..)))?;
+    }
+    Ok((fs::read_to_string(&path)?.trim().to_owned(), lock))
+}
+
+impl Workspace {
+    pub fn open(root: &Path, keep_builds: usize) -> anyhow::Result<Self> {
+        let (id, lock) = occupy(root)?;
+        let root = root.canonicalize()?;
+        remove_tree(&root.join("scratch"))?;
+        fs::create_dir_all(root.join("scratch"))?;
+        let workspace = Self { root, id, keep_builds, failures: Mutex::default(), _lock: lock };
+        let mut unfinished =
+            workspace.scopes().flat_map(|scope| entries(&scope.join("builds"))).filter(|build| state(build).is_none());
+        unfinished.try_for_each(|build| remove_tree(&build))?;
+        drop(unfinished);
+        Ok(workspace)
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// An empty folder, which is deleted when it is dropped.
+    pub fn scratch(&self) -> anyhow::Result<TempDir> {
+        TempDir::new_in(self.root.join("scratch")).context("cannot create an output folder")
+    }
+
+    fn scope(&self, subject: &Subject, trusted: bool) -> PathBuf {
+        self.root.join("scopes").join(if trusted {
+            subject.repo.to_string()
+        } else {
+            subject.to_string().replace('/', "-")
+        })
+    }
+
+    fn scopes(&self) -> impl Iterator<Item = PathBuf> {
+        entries(&self.root.join("scopes")).into_iter()
+    }
+
+    pub fn build(&self, spec: &Spec, side: Side) -> Option<Build> {
+        let (commit, scope) = (spec.commit(side)?, self.scope(&spec.subject, spec.trusted));
+        let key = Digest::of(&(
+            &commit.tree,
+            spec.harness.as_ref().map(|harness| &harness.content),
+            &spec.recipe.build,
+            &spec.recipe.env,
+        ));
+        Some(Build {
+            folder: scope.join("builds").join(key.as_str()),
+            scope,
+            commit: commit.sha.clone(),
+            owner: (side == Side::Head && spec.subject.number().is_some()).then(|| spec.subject.clone()),
+            batch: spec.batch.clone(),
+        })
+    }
+
+    /// False if it has yet to be made.
+    pub fn reuse(&self, build: &Build) -> anyhow::Result<bool> {
+        let Some(known) = state(&build.folder).filter(|_| build.checkout().is_dir()) else { return Ok(false) };
+        fs::create_dir_all(build.cache())?;
+        write_state(&build.folder, &State { owner: known.owner.and(build.owner.clone()), ..known })?;
+        Ok(true)
+    }
+
+    /// Leaves an empty checkout.
+    pub async fn clear(&self, build: &Build) -> anyhow::Result<()> {
+        self.remove(build).await?;
+        [build.checkout(), build.cache()].iter().try_for_each(fs::create_dir_all).context("cannot create a checkout")
+    }
+
+    pub fn keep(&self, build: &Build) -> anyhow::Result<()> {
+        write_state(&build.folder, &State { commit: build.commit.clone(), owner: build.owner.clone() })
+    }
+
+    pub async fn remove(&self, build: &Build) -> anyhow::Result<()> {
+        remove_build(&build.folder).await
+    }
+
+    pub fn note_failure(&self, build: &Build, failed: &Measurement) {
+        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        if failures.len() >= 256 {
+            failures.clear();
+        }
+        failures.insert((build.folder.clone(), build.batch.clone()), failed.clone());
+    }
+
+    pub fn failure_of(&self, build: &Build) -> Option<Measurement> {
+        self.failures
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&(build.folder.clone(), build.batch.clone()))
+            .cloned()
+    }
+
+    /// Most recently used first.
+    fn builds(&self) -> Vec<(PathBuf, State)> {
+        let used = |build: &PathBuf| {
+            build.join(STATE).metadata().and_then(|meta| meta.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+        };
+        let mut builds: Vec<PathBuf> = self.scopes().flat_map(|scope| entries(&scope.join("builds"))).collect();
+        builds.sort_by_cached_key(|build| std::cmp::Reverse(used(build)));
+        builds.into_iter().filter_map(|build| state(&build).map(|state| (build, state))).collect()
+    }
+
+    pub fn holding(&self) -> Vec<Subject> {
+        let untrusted = self
+            .scopes()
+            .filter_map(|scope| Subject::try_from(scope.file_name()?.to_str()?.replacen('-', "/", 2)).ok());
+        let subjects: std::collections::BTreeSet<Subject> =
+            self.builds().into_iter().filter_map(|(_, state)| state.owner).chain(untrusted).collect();
+        subjects.into_iter().collect()
+    }
+
+    pub async fn discard(&self, subjects: &[Subject]) -> anyhow::Result<()> {
+        for subject in subjects {
+            remove_build(&self.scope(subject, false)).await?;
+        }
+        self.remove_where(|_, state| state.owner.as_ref().is_some_and(|owner| subjects.contains(owner))).await
+    }
+
+    pub async fn prune(&self) -> anyhow::Result<()> {
+        self.remove_where(|newer, _| newer >= self.keep_builds).await
+    }
+
+    /// `goes` is told how many builds were used more recently.
+    async fn remove_where(&self, goes: impl Fn(usize, &State) -> bool) -> anyhow::Result<()> {
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            self.builds().into_iter().enumerate().partition(|(newer, (_, state))| goes(*newer, state));
+        for (_, (build, _)) in &gone {
+            remove_build(build).await?;
+        }
+        for scope in self.scopes().filter(|scope| gone.iter().any(|(_, (build, _))| build.starts_with(scope))) {
+            let commits: Vec<&Sha> = kept
+                .iter()
+                .filter(|(_, (build, _))| build.starts_with(&scope))
+                .map(|(_, (_, state))| &state.commit)
+                .collect();
+            git::keep_only(&scope.join("mirror.git"), &commits).await?;
+        }
+        Ok(())
+    }
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+fn state(build: &Path) -> Option<State> {
+    serde_json::from_slice(&fs::read(build.join(STATE)).ok()?).ok()
+}
+
+fn write_state(build: &Path, state: &State) -> anyhow::Result<()> {
+    fs::write(build.join(STATE), serde_json::to_vec(state)?).context("cannot write to the work folder")
+}
+
+/// The state goes first, so that a build which is half deleted is never used.
+async fn remove_build(folder: &Path) -> anyhow::Result<()> {
+    drop(fs::remove_file(folder.join(STATE)));
+    let folder = folder.to_owned();
+    tokio::task::spawn_blocking(move || remove_tree(&folder)).await?
+}
+
+fn remove_tree(folder: &Path) -> anyhow::Result<()> {
+    if !folder.exists() || fs::remove_dir_all(folder).is_ok() {
+        return Ok(());
+    }
+    // Go and Bazel leave folders that are read-only.
+    for entry in WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_dir()) {
+        drop(fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700)));
+    }
+    fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))
+}

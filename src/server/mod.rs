@@ -1,0 +1,95 @@
+//! The HTTP routes. Each is thin: it checks who asks, and calls the engine.
+
+mod access;
+mod api;
+mod layout;
+mod pages;
+pub mod setup;
+mod webhook;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+
+use crate::engine::Engine;
+use setup::Setup;
+
+pub struct Server {
+    pub engine: Arc<Engine>,
+    /// None if there were credentials at the start.
+    pub setup: Option<Setup>,
+}
+
+type Shared = State<Arc<Server>>;
+
+impl Server {
+    pub fn router(self) -> Router {
+        Router::new()
+            .route("/webhook", post(webhook::receive))
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(metrics))
+            .route("/setup", get(setup::start))
+            .route("/setup/done", get(setup::finish))
+            .route("/api/v1/repos/{owner}/{repo}/pulls/{number}", get(api::pull))
+            .route("/", get(pages::home))
+            .route("/repos/{owner}/{repo}/{kind}/{id}", get(pages::report))
+            .route("/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/log", get(pages::log))
+            .layer(axum::middleware::map_response(protect))
+            .with_state(Arc::new(self))
+    }
+}
+
+async fn ready(State(server): Shared) -> (StatusCode, &'static str) {
+    if server.engine.is_ready().await {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the store is down\n")
+    }
+}
+
+async fn metrics(State(server): Shared) -> Result<impl IntoResponse, Refusal> {
+    Ok((
+        [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        server.engine.metrics().await?,
+    ))
+}
+
+/// Links carry keys, and logs are other people's text.
+async fn protect(mut response: Response) -> Response {
+    for (name, value) in [
+        ("content-security-policy", "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "no-referrer"),
+        ("cache-control", "no-store"),
+    ] {
+        response.headers_mut().entry(HeaderName::from_static(name)).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// An answer for the caller. What the operator needs to know goes to the log instead.
+pub struct Refusal(StatusCode, String);
+
+impl Refusal {
+    fn new(status: StatusCode, words: impl Into<String>) -> Self {
+        Self(status, words.into())
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        tracing::error!("a request failed: {error:#}");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "The store cannot be reached.")
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, self.1 + "\n").into_response()
+    }
+}

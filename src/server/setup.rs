@@ -1,0 +1,188 @@
+//! Registers the App through GitHub's manifest flow, so that nobody copies a key.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Context;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use maud::{Markup, html};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::access::same;
+use super::layout::page;
+use super::{Refusal, Server, Shared};
+use crate::config::settings::is_loopback;
+use crate::engine::{Engine, random_token};
+use crate::github::{self, App, Credentials};
+use crate::model::RepoName;
+
+const FILE: &str = "app.json";
+
+pub struct Setup {
+    /// In the printed link.
+    token: String,
+    /// Goes to GitHub and back, and ties the answer to a form that this server gave out.
+    state: String,
+    registering: tokio::sync::Mutex<()>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    id: u64,
+    pem: String,
+    webhook_secret: String,
+}
+
+/// The credentials that the set-up page stored, if it has.
+pub fn load(data_dir: &Path) -> anyhow::Result<Option<Credentials>> {
+    let path = data_dir.join(FILE);
+    let read = || anyhow::Ok(serde_json::from_slice::<Saved>(&std::fs::read(&path)?)?);
+    let saved = path.exists().then(read).transpose().with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(saved.map(|Saved { id, pem, webhook_secret }| Credentials {
+        id,
+        pem: pem.into(),
+        webhook_secret: webhook_secret.into(),
+    }))
+}
+
+/// A temporary file is for its owner alone from the start, and the rename makes it all or nothing.
+fn save(data_dir: &Path, credentials: &Credentials) -> anyhow::Result<()> {
+    let Credentials { id, pem, webhook_secret } = credentials;
+    let saved = Saved {
+        id: *id,
+        pem: pem.expose_secret().to_owned(),
+        webhook_secret: webhook_secret.expose_secret().to_owned(),
+    };
+    let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
+    file.write_all(&serde_json::to_vec(&saved)?)?;
+    file.as_file().sync_all()?;
+    file.persist(data_dir.join(FILE))?;
+    Ok(std::fs::File::open(data_dir)?.sync_all()?)
+}
+
+impl Setup {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self { token: random_token()?, state: random_token()?, registering: tokio::sync::Mutex::default() })
+    }
+
+    pub fn link(&self, public_url: &str) -> String {
+        format!("{public_url}/setup?token={}", self.token)
+    }
+}
+
+fn open<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Result<&'a Setup, Refusal> {
+    match &server.setup {
+        Some(setup) if server.engine.app().is_none() && same(secret(setup), given) => Ok(setup),
+        Some(_) if server.engine.app().is_none() => {
+            Err(Refusal::new(StatusCode::FORBIDDEN, "Open the link that the server printed when it last started."))
+        }
+        _ => Err(Refusal::new(StatusCode::NOT_FOUND, "The App has been set up already.")),
+    }
+}
+
+/// The least that the product needs. Contents are writable only if there is a repository to write to.
+fn manifest(engine: &Engine, owner: &str) -> Value {
+    let url = &engine.public_url;
+    json!({
+        "name": crate::model::text::shorten(format!("benchwarden {owner}").trim(), 34),
+        "url": url,
+        "hook_attributes": {"url": format!("{url}/webhook"), "active": true},
+        "redirect_url": format!("{url}/setup/done"),
+        "public": false,
+        "default_permissions": {
+            "checks": "write",
+            "contents": if engine.settings.writes_to_repositories() { "write" } else { "read" },
+            "issues": "read",
+            "metadata": "read",
+            "pull_requests": "write",
+            "statuses": "write",
+        },
+        "default_events": ["check_run", "check_suite", "issue_comment", "pull_request", "push", "repository", "status"],
+    })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    token: String,
+    org: String,
+}
+
+pub async fn start(State(server): Shared, Query(Start { token, org }): Query<Start>) -> Result<Markup, Refusal> {
+    let (setup, engine, org) = (open(&server, &token, |setup| &setup.token)?, &server.engine, org.trim());
+    if !org.is_empty() && format!("{org}/app").parse::<RepoName>().is_err() {
+        return Err(Refusal::new(
+            StatusCode::BAD_REQUEST,
+            "Give the organisation's name as it stands in its URL on GitHub.",
+        ));
+    }
+    let owner = if org.is_empty() { String::new() } else { format!("/organizations/{org}") };
+    let manifest = manifest(engine, org);
+    let content = html! {
+        @if url::Url::parse(&engine.public_url).is_ok_and(|url| is_loopback(&url)) {
+            p { "⚠️ GitHub cannot send webhooks to " code { (engine.public_url) } ". Set " code { "BENCHWARDEN_PUBLIC_URL" } " to an address that it can reach, and start the server again." }
+        }
+        h2 { "1. Choose the owner" }
+        p { "The App can be installed on its owner's repositories. Leave this empty for your personal account." }
+        form method="get" action="setup" {
+            input type="hidden" name="token" value=(token);
+            label { "Organisation " input name="org" value=(org); } " " button { "Use this owner" }
+        }
+        h2 { "2. Register the App" }
+        table {
+            @for (name, level) in manifest["default_permissions"].as_object().into_iter().flatten() {
+                tr { th { (name.replace('_', " ")) } td { (level.as_str().unwrap_or_default()) } }
+            }
+        }
+        @if !engine.settings.writes_to_repositories() {
+            p.muted { "No backup repository is set, so contents stay read-only. To add one later, raise that permission in the App's settings." }
+        }
+        form method="post" action={ (engine.settings.github.web) (owner) "/settings/apps/new?state=" (setup.state) } {
+            input type="hidden" name="manifest" value=(manifest);
+            button { "Register for " (if org.is_empty() { "my personal account" } else { org }) " on GitHub" }
+        }
+    };
+    Ok(page("Set up", &content))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Finish {
+    code: String,
+    state: String,
+}
+
+pub async fn finish(State(server): Shared, Query(Finish { code, state }): Query<Finish>) -> Result<Markup, Refusal> {
+    let _alone = open(&server, &state, |setup| &setup.state)?.registering.lock().await;
+    open(&server, &state, |setup| &setup.state)?;
+    let engine = server.engine.clone();
+    // GitHub hands the key over once, so this must finish even if the browser goes away.
+    let registered = tokio::spawn(async move { register(&engine, &code).await }).await.map_err(anyhow::Error::from)?;
+    let install = registered
+        .map_err(|error| Refusal::new(StatusCode::BAD_GATEWAY, format!("The App was not registered: {error:#}.")))?;
+    let content = html! {
+        p { "The credentials are stored, and the server is running with them." }
+        ol {
+            li { a href=(install) { "Install the App" } " on your repositories, and on the backup repository." }
+            li { "Run " code { "benchwarden init" } " in a repository, and commit the config that it writes." }
+        }
+    };
+    Ok(page("The App is registered", &content))
+}
+
+/// Returns the page that installs the App.
+async fn register(engine: &Engine, code: &str) -> anyhow::Result<String> {
+    let urls = &engine.settings.github;
+    let registration = github::register(&urls.api, code).await?;
+    let webhook_secret =
+        registration.webhook_secret.context("GitHub gave it no webhook secret; delete it there, and try again")?;
+    let credentials = Credentials { id: registration.id, pem: registration.pem, webhook_secret };
+    save(&engine.settings.data_dir, &credentials).context("its credentials cannot be stored")?;
+    engine.set_app(App::new(&urls.api, credentials)?);
+    tracing::info!(app = registration.slug, "registered");
+    let page = registration.html_url.filter(|url| url.starts_with(&format!("{}/", urls.web)));
+    Ok(page.unwrap_or_else(|| format!("{}/apps/{}", urls.web, registration.slug)) + "/installations/new")
+}

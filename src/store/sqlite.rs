@@ -1,0 +1,133 @@
+//! The store in one SQLite file.
+//!
+//! One thread writes. It puts all the batches that are waiting into one transaction, so that many
+//! deliveries share one flush to disk. Another thread reads, and never waits for a flush.
+
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use tokio::sync::oneshot;
+
+use super::{Backend, Batch, Scan, Stored, Version};
+
+const MOST_BATCHES_AT_ONCE: usize = 512;
+
+type Read = Box<dyn FnOnce(&Connection) + Send>;
+type Write = (Batch, oneshot::Sender<anyhow::Result<bool>>);
+
+pub struct Sqlite {
+    reads: mpsc::Sender<Read>,
+    writes: mpsc::Sender<Write>,
+}
+
+impl Sqlite {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let connect = || {
+            let connection = Connection::open(path)?;
+            connection.busy_timeout(Duration::from_secs(5))?;
+            connection.execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
+            )?;
+            anyhow::Ok(connection)
+        };
+        let mut writer = connect()?;
+        writer.execute_batch("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, version INTEGER NOT NULL, value BLOB NOT NULL) STRICT")?;
+        let reader = connect()?;
+        let (reads, to_read) = mpsc::channel::<Read>();
+        let (writes, to_write) = mpsc::channel::<Write>();
+        std::thread::Builder::new()
+            .name("store-read".into())
+            .spawn(move || to_read.iter().for_each(|read| read(&reader)))?;
+        std::thread::Builder::new().name("store-write".into()).spawn(move || {
+            while let Ok(first) = to_write.recv() {
+                let group: Vec<Write> =
+                    [first].into_iter().chain(to_write.try_iter().take(MOST_BATCHES_AT_ONCE)).collect();
+                let applied = write(&mut writer, &group);
+                for (index, (_, reply)) in group.into_iter().enumerate() {
+                    drop(
+                        reply.send(
+                            applied
+                                .as_ref()
+                                .map(|applied| applied[index])
+                                .map_err(|error| anyhow!("the store cannot be written: {error}")),
+                        ),
+                    );
+                }
+            }
+        })?;
+        Ok(Self { reads, writes })
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let (reply, answer) = oneshot::channel();
+        drop(self.reads.send(Box::new(move |connection| drop(reply.send(read(connection))))));
+        answer.await.context("the store has stopped")?.context("the store cannot be read")
+    }
+}
+
+fn write(connection: &mut Connection, group: &[Write]) -> rusqlite::Result<Vec<bool>> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let applied = group.iter().map(|(batch, _)| apply(&transaction, batch)).collect::<Result<_, _>>()?;
+    transaction.commit()?;
+    Ok(applied)
+}
+
+fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
+    for (key, expected) in &batch.checks {
+        let mut select = connection.prepare_cached("SELECT version FROM records WHERE key = ?")?;
+        if select.query_row([key], |row| row.get(0).map(Version)).optional()? != *expected {
+            return Ok(false);
+        }
+    }
+    for (key, value) in &batch.writes {
+        match value {
+            Some(value) => connection
+                .prepare_cached(
+                    "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET version = ?2, value = ?3",
+                )?
+                .execute(params![key, batch.version.0, value])?,
+            None => connection.prepare_cached("DELETE FROM records WHERE key = ?")?.execute([key])?,
+        };
+    }
+    Ok(true)
+}
+
+fn record(row: &rusqlite::Row) -> rusqlite::Result<Stored<Vec<u8>>> {
+    Ok(Stored { key: row.get(0)?, version: Version(row.get(1)?), value: row.get(2)? })
+}
+
+#[async_trait]
+impl Backend for Sqlite {
+    async fn get(&self, key: String) -> anyhow::Result<Option<Stored<Vec<u8>>>> {
+        let sql = "SELECT key, version, value FROM records WHERE key = ?";
+        self.read(move |connection| connection.prepare_cached(sql)?.query_row([key], record).optional()).await
+    }
+
+    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
+        let (value, order) =
+            (if scan.keys_only { "x''" } else { "value" }, if scan.backwards { "DESC" } else { "ASC" });
+        let sql = format!(
+            "SELECT key, version, {value} FROM records WHERE key >= ? AND key < ? ORDER BY key {order} LIMIT ?"
+        );
+        self.read(move |connection| {
+            connection
+                .prepare_cached(&sql)?
+                .query_map(params![scan.from, scan.to, scan.limit as i64], record)?
+                .collect()
+        })
+        .await
+    }
+
+    async fn commit(&self, batch: Batch) -> anyhow::Result<bool> {
+        let (reply, answer) = oneshot::channel();
+        drop(self.writes.send((batch, reply)));
+        answer.await.context("the store has stopped")?
+    }
+}

@@ -1,0 +1,166 @@
+//! The outcome of one stage on one testbed, ready to be shown or stored.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Better, Kind, Problem, RowId, is_default};
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    /// Crashed, timed out or vanished, and did not on the base.
+    Crashed,
+    /// An accuracy check fails, and did not on the base.
+    Fails,
+    Slower,
+    Inconclusive,
+    BrokenBefore,
+    NoBaseline,
+    Faster,
+    Fixed,
+    New,
+    Skipped,
+    Unchanged,
+    Passes,
+}
+
+impl Finding {
+    pub fn is_bad(self) -> bool {
+        self <= Self::Slower
+    }
+
+    pub fn is_doubt(self) -> bool {
+        matches!(self, Self::Inconclusive | Self::BrokenBefore | Self::NoBaseline)
+    }
+
+    /// Nothing that a reviewer needs to read.
+    pub fn is_quiet(self) -> bool {
+        self >= Self::Unchanged
+    }
+}
+
+/// What became of a suspicion when its case was run again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recheck {
+    Confirmed,
+    Cleared,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Figures {
+    pub metric: String,
+    /// Not the row's headline, so its name must be shown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secondary: bool,
+    /// Of both values.
+    pub unit: String,
+    pub better: Better,
+    pub new: Option<f64>,
+    pub old: Option<f64>,
+    /// The standard deviation of one measurement, as a fraction.
+    pub noise: Option<f64>,
+}
+
+impl Figures {
+    /// `new / old - 1`.
+    pub fn diff(&self) -> Option<f64> {
+        match (self.new?, self.old?) {
+            (new, old) if new == old => Some(0.0),
+            (new, old) => Some(new / old - 1.0).filter(|diff| diff.is_finite() && old > 0.0),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    #[serde(flatten)]
+    pub id: RowId,
+    pub kind: Kind,
+    pub finding: Finding,
+    /// Whether a bad finding fails the check.
+    pub gates: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub figures: Option<Figures>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub note: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recheck: Option<Recheck>,
+}
+
+impl Line {
+    pub fn blocks(&self) -> bool {
+        self.gates && self.finding.is_bad()
+    }
+
+    /// Orders lines by their finding, and then by the size of the change.
+    pub fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
+        let size = |line: &Self| {
+            let diff = line.figures.as_ref().and_then(Figures::diff).filter(|_| !line.finding.is_quiet());
+            diff.map_or(0.0, |diff| diff.ln_1p().abs())
+        };
+        (other.blocks().cmp(&self.blocks()))
+            .then(self.finding.cmp(&other.finding))
+            .then_with(|| size(other).total_cmp(&size(self)))
+    }
+}
+
+/// The last lines that a failed case printed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Excerpt {
+    pub id: RowId,
+    pub kind: Kind,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Comparison {
+    /// Worst first.
+    pub lines: Vec<Line>,
+    pub problems: Vec<Problem>,
+    pub excerpts: Vec<Excerpt>,
+    /// Why the stage fails as a whole, whatever its rows say.
+    pub failure: Option<String>,
+    /// False if a row lacked the baseline that it needed. Such a pass is not reused.
+    pub complete: bool,
+    /// With `gate = false`, a failure of the whole stage is only reported.
+    pub gates: bool,
+}
+
+impl Comparison {
+    pub fn passes(&self) -> bool {
+        (!self.gates || self.failure.is_none()) && !self.lines.iter().any(Line::blocks)
+    }
+
+    /// Counts the lines of one kind, or all.
+    pub fn tally(&self, kind: Option<Kind>) -> Tally {
+        let mut tally = Tally::default();
+        for line in self.lines.iter().filter(|line| kind.is_none_or(|kind| kind == line.kind)) {
+            *tally.findings.entry(line.finding).or_default() += 1;
+            tally.blocks |= line.blocks() || (self.gates && self.failure.is_some());
+        }
+        tally
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub findings: BTreeMap<Finding, usize>,
+    pub blocks: bool,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        for (finding, count) in &other.findings {
+            *self.findings.entry(*finding).or_default() += count;
+        }
+        self.blocks |= other.blocks;
+    }
+
+    pub fn worst(&self) -> Option<Finding> {
+        self.findings.keys().next().copied()
+    }
+}

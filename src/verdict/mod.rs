@@ -1,0 +1,19 @@
+//! Decides what a change did. Pull requests, `try` and `compare` all come through [`compare`].
+//!
+//! `rows` follows each row through the measurements of both sides, a rule in `rules` judges its
+//! numbers, and `session` turns what is still in doubt into the next measurements to take.
+
+mod comparison;
+mod history;
+mod outcome;
+mod rows;
+pub mod rules;
+pub mod session;
+
+pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Recheck, Tally};
+pub use history::{History, Point, PointRow};
+pub use outcome::{DeviceTime, Outcome};
+pub use rows::{Inquiry, compare};
+
+#[cfg(test)]
+mod tests;

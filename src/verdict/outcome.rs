@@ -1,0 +1,59 @@
+//! A finished run: the verdict, and the measurements behind it. This is what is backed up.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Comparison;
+use super::session::Step;
+use crate::config;
+use crate::model::{CaseEvidence, Commit, Environment, Measurement, Testbed};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub stage: String,
+    pub testbed: Option<Testbed>,
+    /// False for a stage that passes or fails by its exit status.
+    pub gives_results: bool,
+    pub head: Commit,
+    pub base: Option<Commit>,
+    pub environment: Environment,
+    pub finished_at: Timestamp,
+    pub time: DeviceTime,
+    pub comparison: Comparison,
+    pub cases: Vec<CaseEvidence>,
+}
+
+impl Outcome {
+    pub fn title(&self) -> String {
+        config::title(&self.stage, self.testbed.as_ref())
+    }
+}
+
+/// In seconds. Builds hold no device, and are not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceTime {
+    pub spent: f64,
+    /// The part of `spent` that went to re-runs.
+    pub reruns: f64,
+    /// What the stored measurements that were used had taken.
+    pub saved: f64,
+}
+
+impl DeviceTime {
+    pub fn count(&mut self, step: Step, measurement: &Measurement, reused: bool) {
+        let seconds = measurement.seconds;
+        let reruns = if step.round > 0 { seconds } else { 0.0 };
+        self.add(if reused {
+            Self { saved: seconds, ..Self::default() }
+        } else {
+            Self { spent: seconds, reruns, saved: 0.0 }
+        });
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.spent += other.spent;
+        self.reruns += other.reruns;
+        self.saved += other.saved;
+    }
+}

@@ -1,0 +1,389 @@
+//! Follows each row through every measurement of its case, on both sides, to one finding.
+
+use std::collections::{BTreeSet, HashMap};
+
+use indexmap::IndexSet;
+
+use super::rules::{self, Question, Ruling};
+use super::{Comparison, Excerpt, Figures, Finding, History, Line, Recheck};
+use crate::config::Policy;
+use crate::model::{CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats};
+
+const MOST_PROBLEMS: usize = 100;
+
+pub struct Inquiry<'a> {
+    pub stage: &'a str,
+    /// The comment for a row that does not say, such as a crash. None for a stage without rows.
+    pub kind: Option<Kind>,
+    pub cases: &'a [CaseEvidence],
+    pub policy: &'a Policy,
+    pub history: &'a History,
+    /// False where there is nothing to compare with by design, as on a tracked branch.
+    pub has_base: bool,
+    pub may_rerun: bool,
+}
+
+/// The comparison, and the cases that should run again before it is believed.
+pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
+    let mut comparison = Comparison { complete: true, gates: inquiry.policy.general().gate, ..Comparison::default() };
+    let heads = || inquiry.cases.iter().flat_map(|case| case.measurements(Side::Head));
+    let rows = inquiry.cases.iter().filter_map(|case| case.head.as_ref()).flat_map(|head| &head.rows);
+    let base_rows = inquiry.cases.iter().filter_map(|case| case.base.as_ref()).flat_map(|base| &base.rows);
+    let kinds: BTreeSet<Kind> = rows.chain(base_rows).filter_map(kind_of).collect();
+    let kind = kinds.first().copied().or(inquiry.kind).unwrap_or(Kind::Performance);
+
+    let mut reruns = BTreeSet::new();
+    for (index, case) in inquiry.cases.iter().enumerate() {
+        let may_rerun = inquiry.may_rerun && case.base.as_ref().is_some_and(|base| !never_ran(base));
+        let reruns_left = if may_rerun { inquiry.policy.reruns.saturating_sub(case.pairs.len() as u32) } else { 0 };
+        let mut hearing = Hearing::new(inquiry, case, kind, reruns_left);
+        hearing.hear();
+        if hearing.wants_rerun && reruns_left > 0 {
+            reruns.insert(index);
+        }
+        hearing.report(&mut comparison);
+    }
+    let stopped = heads().find_map(|head| head.failure.as_ref().filter(|failure| failure.before_the_case()));
+    if let Some(failure) = stopped {
+        comparison.failure = Some(failure.to_string());
+    } else if inquiry.kind.is_some() && heads().next().is_some() && heads().all(|head| head.rows.is_empty()) {
+        comparison.failure = Some(Failure::NoResults.to_string());
+    }
+    comparison.problems.truncate(MOST_PROBLEMS);
+    comparison.lines.sort_by(Line::worst_first);
+    (comparison, reruns)
+}
+
+fn never_ran(measurement: &Measurement) -> bool {
+    measurement.failure.as_ref().is_some_and(Failure::before_the_case)
+}
+
+fn kind_of(row: &Row) -> Option<Kind> {
+    row.kind.or(match row.status {
+        Status::Ok => Some(Kind::Performance),
+        Status::Pass | Status::Fail => Some(Kind::Accuracy),
+        Status::Skip => None,
+    })
+}
+
+/// What one measurement says of one row.
+#[derive(Clone, Copy)]
+enum Seen<'a> {
+    Row(&'a Row),
+    /// The case ran to a good end. For the row that stands for a whole case, this is a pass.
+    Finished,
+    Missing,
+    Crashed(&'a Failure),
+}
+
+impl<'a> Seen<'a> {
+    fn row(self) -> Option<&'a Row> {
+        if let Self::Row(row) = self { Some(row) } else { None }
+    }
+
+    fn is(self, status: Status) -> bool {
+        self.row().is_some_and(|row| row.status == status)
+    }
+
+    fn is_good(self) -> bool {
+        self.is(Status::Ok) || self.is(Status::Pass) || matches!(self, Self::Finished)
+    }
+
+    fn is_broken(self) -> bool {
+        self.is(Status::Fail) || matches!(self, Self::Crashed(_))
+    }
+
+    fn trouble(self) -> String {
+        match self {
+            Self::Row(row) => row.note.clone().unwrap_or_else(|| "failed".to_owned()),
+            Self::Crashed(failure) => failure.to_string(),
+            Self::Finished | Self::Missing => "vanished from the results".to_owned(),
+        }
+    }
+}
+
+struct Indexed<'a> {
+    measurement: &'a Measurement,
+    crash: Option<&'a Failure>,
+    rows: HashMap<&'a RowId, &'a Row>,
+}
+
+/// The judging of one case.
+struct Hearing<'a> {
+    inquiry: &'a Inquiry<'a>,
+    case: &'a CaseEvidence,
+    head: Vec<Indexed<'a>>,
+    /// Empty where there is no usable baseline.
+    base: Vec<Indexed<'a>>,
+    kind: Kind,
+    reruns_left: u32,
+    lines: Vec<Line>,
+    wants_rerun: bool,
+}
+
+impl<'a> Hearing<'a> {
+    fn new(inquiry: &'a Inquiry<'a>, case: &'a CaseEvidence, kind: Kind, reruns_left: u32) -> Self {
+        let indexed = |measurement: &'a Measurement| Indexed {
+            measurement,
+            crash: measurement.crash(),
+            rows: measurement.rows.iter().map(|row| (&row.id, row)).collect(),
+        };
+        let head = case.measurements(Side::Head).map(indexed).collect();
+        let base = case.measurements(Side::Base).filter(|base| !never_ran(base)).map(indexed).collect();
+        Self { inquiry, case, head, base, kind, reruns_left, lines: Vec::new(), wants_rerun: false }
+    }
+
+    fn id(&self) -> RowId {
+        RowId::new(self.inquiry.stage, self.case.params.clone())
+    }
+
+    fn hear(&mut self) {
+        if let Some(reason) = &self.case.skipped {
+            return self.lines.push(self.line(self.id(), self.kind, Finding::Skipped, Some(reason.clone())));
+        }
+        if self.head.is_empty() {
+            return;
+        }
+        let all = self.head.iter().chain(&self.base).flat_map(|side| &side.measurement.rows);
+        let ids: IndexSet<&RowId> = all.map(|row| &row.id).collect();
+        let mut crash_is_shown = false;
+        for id in ids {
+            let seen = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
+                let seen = |one: &Indexed<'a>| match (one.rows.get(id), one.crash) {
+                    (Some(row), _) => Seen::Row(row),
+                    (None, Some(failure)) => Seen::Crashed(failure),
+                    (None, None) => Seen::Missing,
+                };
+                side.iter().map(seen).collect()
+            };
+            let (head, base, before) = (seen(&self.head), seen(&self.base), self.lines.len());
+            self.row(id.clone(), &head, &base);
+            crash_is_shown |= self.lines.len() > before && head.iter().any(|seen| matches!(seen, Seen::Crashed(_)));
+        }
+        // A crash that cost no row still needs one.
+        if self.inquiry.kind.is_none() || (!crash_is_shown && self.head.iter().any(|head| head.crash.is_some())) {
+            let ends = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
+                side.iter().map(|one| one.crash.map_or(Seen::Finished, Seen::Crashed)).collect()
+            };
+            self.row(self.id(), &ends(&self.head), &ends(&self.base));
+        }
+    }
+
+    fn row(&mut self, id: RowId, head: &[Seen<'a>], base: &[Seen<'a>]) {
+        // A benchmark that failed is still a benchmark, so a measured row decides before a failed one.
+        let rows = || head.iter().chain(base).filter_map(|seen| seen.row());
+        let kind = rows().filter_map(kind_of).min().unwrap_or(self.kind);
+        if let Some(skipped) = head[0].row().filter(|row| row.status == Status::Skip) {
+            return self.lines.push(self.line(id, kind, Finding::Skipped, skipped.note.clone()));
+        }
+        if !head.iter().any(|seen| seen.is_good()) {
+            return self.broken(id, kind, head, base);
+        }
+        let first = self.lines.len();
+        match head.iter().filter_map(|seen| seen.row()).find(|row| row.status == Status::Ok) {
+            Some(row) => self.measured(row, kind, head, base),
+            None => {
+                let (finding, note) = match self.lack(base) {
+                    _ if base.iter().any(|seen| seen.is(Status::Fail)) => (Finding::Fixed, None),
+                    Some((Finding::NoBaseline, note)) => (Finding::Passes, note),
+                    Some(lack) => lack,
+                    None => (Finding::Passes, None),
+                };
+                self.lines.push(self.line(id, kind, finding, note));
+            }
+        }
+        if let Some(bad) = head.iter().find(|seen| !seen.is_good()) {
+            let times = head.iter().filter(|seen| !seen.is_good()).count();
+            for line in self.lines[first..].iter_mut().filter(|line| !line.finding.is_bad()) {
+                line.finding = Finding::Inconclusive;
+                line.note = Some(format!("unreliable: in {times} of {} runs, {}", head.len(), bad.trouble()));
+            }
+        }
+    }
+
+    /// The head never gave this row a value or a pass.
+    fn broken(&mut self, id: RowId, kind: Kind, head: &[Seen<'a>], base: &[Seen<'a>]) {
+        let worked = base.iter().any(|seen| seen.is_good());
+        if !worked && !head.iter().any(|seen| seen.is_broken()) {
+            // It was failing or skipped on the base, and has been taken out.
+            return;
+        }
+        let trouble = head[0].trouble();
+        let newest_base_failed = base.last().is_some_and(|seen| seen.is_broken() || (worked && !seen.is_good()));
+        let mut line = if newest_base_failed {
+            self.line(id, kind, Finding::BrokenBefore, Some(format!("{trouble}; broken on the base too")))
+        } else {
+            let finding = if kind == Kind::Accuracy { Finding::Fails } else { Finding::Crashed };
+            self.wants_rerun |= self.case.pairs.is_empty();
+            let recheck = (!self.case.pairs.is_empty()).then_some(Recheck::Confirmed);
+            Line { recheck, ..self.line(id, kind, finding, Some(trouble)) }
+        };
+        let old = base.iter().find_map(|seen| seen.row().filter(|row| row.status == Status::Ok)?.metrics.first());
+        line.figures = old.map(|old| figures(old, None, Some(old.value)));
+        self.lines.push(line);
+    }
+
+    /// Why the base has nothing to compare with, if so.
+    fn lack(&self, base: &[Seen]) -> Option<(Finding, Option<String>)> {
+        let none = |why: String| Some((Finding::NoBaseline, Some(format!("no baseline: {why}"))));
+        if !self.inquiry.has_base || base.iter().any(|seen| seen.is_good()) {
+            return None;
+        }
+        match (base.first().copied(), self.case.base.as_ref().and_then(|base| base.failure.as_ref())) {
+            (Some(Seen::Crashed(failure)), _) | (None, Some(failure)) => none(format!("the base {failure}")),
+            (Some(seen), _) if seen.is(Status::Fail) => none("it failed on the base".to_owned()),
+            (Some(_), _) => Some((Finding::New, None)),
+            (None, None) => none("there is no merge base".to_owned()),
+        }
+    }
+
+    fn measured(&mut self, row: &Row, kind: Kind, head: &[Seen<'a>], base: &[Seen<'a>]) {
+        for (index, metric) in row.metrics.iter().enumerate() {
+            if index > 0 && !metric.coequal && !self.inquiry.policy.singles_out(&row.id, &metric.name) {
+                continue;
+            }
+            let mut line = self.metric(&row.id, kind, metric, head, base);
+            if let Some(figures) = &mut line.figures {
+                figures.secondary = index > 0 && !metric.coequal;
+            }
+            if kind == Kind::Accuracy {
+                line.finding = match line.finding {
+                    Finding::Slower | Finding::Crashed => Finding::Fails,
+                    Finding::Faster => Finding::Fixed,
+                    Finding::Unchanged => Finding::Passes,
+                    other => other,
+                };
+            }
+            self.lines.push(line);
+        }
+    }
+
+    fn metric(&mut self, id: &RowId, kind: Kind, metric: &Metric, head: &[Seen], base: &[Seen]) -> Line {
+        let rules = self.inquiry.policy.rules(id, &metric.name);
+        let metric = &Metric { better: rules.better.unwrap_or(metric.better), ..metric.clone() };
+        let values = |side: &[Seen]| -> Vec<f64> {
+            side.iter()
+                .filter_map(|seen| seen.row().filter(|row| row.status != Status::Fail)?.value_of(metric))
+                .collect()
+        };
+        let (new, mut old) = (values(head), values(base));
+        let reference =
+            self.inquiry.history.reference(id, metric).filter(|_| rules.rule == crate::config::Rule::ZScore);
+        if old.is_empty() && self.inquiry.has_base {
+            old.extend(reference.map(|(mean, _)| mean));
+        }
+        let mut line = Line { gates: rules.gate, ..self.line(id.clone(), kind, Finding::Unchanged, None) };
+        let mut shown = figures(metric, new.first().copied(), old.first().copied());
+        if old.is_empty() {
+            (line.finding, line.note) = self.lack(base).unwrap_or_else(|| incomparable(metric, base));
+        } else if new.iter().chain(&old).any(|value| *value <= 0.0) {
+            (line.finding, line.note) = not_positive(metric, &new, &old);
+            self.wants_rerun |= line.finding.is_bad() && self.case.pairs.is_empty();
+        } else {
+            let base_metric =
+                base.iter().find_map(|seen| seen.row()?.metrics.iter().find(|own| metric.scale_of(own).is_some()));
+            let answer = rules::judge(&Question {
+                rules,
+                better: metric.better,
+                history: &self.inquiry.history.values(id, metric),
+                base: &old,
+                head: &new,
+                spread: [Some(metric), base_metric].into_iter().flatten().filter_map(spread).reduce(f64::max),
+                reference,
+                reruns_left: self.reruns_left,
+            });
+            (shown.new, shown.old, shown.noise) = (Some(answer.new), Some(answer.old), answer.noise);
+            self.wants_rerun |= answer.ruling == Ruling::Rerun;
+            let (finding, recheck) = match answer.ruling {
+                Ruling::Unchanged => (Finding::Unchanged, Some(Recheck::Cleared)),
+                Ruling::Faster => (Finding::Faster, Some(Recheck::Confirmed)),
+                Ruling::Slower => (Finding::Slower, Some(Recheck::Confirmed)),
+                Ruling::Inconclusive | Ruling::Rerun => (Finding::Inconclusive, None),
+            };
+            (line.finding, line.note, line.recheck) =
+                (finding, answer.note, recheck.filter(|_| answer.suspected && new.len() > 1));
+            if metric.guessed && rules.better.is_none() && matches!(finding, Finding::Slower | Finding::Faster) {
+                let word = if metric.better.sign() > 0.0 { "lower" } else { "higher" };
+                line.note = Some(format!("{word} is better by a guess; the config key better decides"));
+            }
+        }
+        Line { figures: Some(shown), ..line }
+    }
+
+    fn line(&self, id: RowId, kind: Kind, finding: Finding, note: Option<String>) -> Line {
+        let gates = self.inquiry.policy.rules(&id, "").gate;
+        Line { id, kind, finding, gates, figures: None, note, recheck: None }
+    }
+
+    fn report(self, comparison: &mut Comparison) {
+        let unmeasured =
+            self.inquiry.has_base && self.case.skipped.is_none() && self.base.iter().all(|base| base.crash.is_some());
+        comparison.complete &= !unmeasured && !self.lines.iter().any(|line| line.finding == Finding::NoBaseline);
+        if let Some(head) = &self.case.head {
+            comparison.problems.extend(head.problems.iter().take(MOST_PROBLEMS).cloned());
+        }
+        let failed = |line: &&Line| matches!(line.finding, Finding::Crashed | Finding::Fails | Finding::BrokenBefore);
+        let tail = self.head.iter().map(|head| &head.measurement.tail).find(|tail| !tail.is_empty());
+        if let (Some(line), Some(tail)) = (self.lines.iter().find(failed), tail)
+            && !comparison.excerpts.iter().any(|known| known.text == *tail)
+        {
+            comparison.excerpts.push(Excerpt { id: self.id(), kind: line.kind, text: tail.clone() });
+        }
+        comparison.lines.extend(self.lines);
+    }
+}
+
+fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {
+    Figures {
+        metric: metric.name.clone(),
+        secondary: false,
+        unit: metric.unit.clone(),
+        better: metric.better,
+        new,
+        old,
+        noise: None,
+    }
+}
+
+/// The standard error of a metric's value, as far as the one run that gave it can tell.
+fn spread(metric: &Metric) -> Option<f64> {
+    let sampled = (metric.samples.len() >= 3).then(|| {
+        let deviations: Vec<f64> = metric.samples.iter().map(|sample| (sample - metric.value).abs()).collect();
+        // The two factors turn a median deviation into sigma, and a mean's error into a median's.
+        1.4826 * 1.2533 * stats::median(&deviations) / (deviations.len() as f64).sqrt()
+    });
+    sampled.or(metric.sigma).map(|error| error / metric.value).filter(|spread| spread.is_finite() && *spread >= 0.0)
+}
+
+/// The base has the row, but no value in a unit that fits.
+fn incomparable(metric: &Metric, base: &[Seen]) -> (Finding, Option<String>) {
+    match base.iter().find_map(|seen| seen.row()?.metrics.first()) {
+        Some(old) => (
+            Finding::NoBaseline,
+            Some(format!("no baseline: the base's {} cannot be converted to {}", described(old), described(metric))),
+        ),
+        None => (Finding::New, None),
+    }
+}
+
+fn described(metric: &Metric) -> &str {
+    if metric.unit.is_empty() { &metric.name } else { &metric.unit }
+}
+
+/// No ratio can be taken with zero, and it is more often a broken timer than a result.
+fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Option<String>) {
+    let all = |values: &[f64], positive: bool| values.iter().all(|value| (*value > 0.0) == positive);
+    let stalled = metric.better.sign() < 0.0 && all(new, false);
+    let (finding, note) = if stalled && all(old, true) {
+        (Finding::Crashed, "measured nothing")
+    } else if stalled && all(old, false) && new[0] == 0.0 {
+        (Finding::BrokenBefore, "measured nothing; broken on the base too")
+    } else if new.iter().chain(old).all(|value| *value == new[0]) {
+        return (Finding::Unchanged, None);
+    } else if all(old, false) && all(new, true) {
+        (Finding::NoBaseline, "no baseline: the base's value is not above zero")
+    } else {
+        (Finding::Inconclusive, "a value that is not above zero cannot be compared")
+    };
+    (finding, Some(note.to_owned()))
+}

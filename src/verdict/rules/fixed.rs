@@ -1,0 +1,97 @@
+//! The rules that teams know from their own scripts. Each is a test of one value against a
+//! limit, and all share one way of confirming what that test finds.
+
+use super::{Answer, Question, Ruling};
+use crate::model::{Better, stats};
+
+/// With fewer runs than this, a standard deviation is too uncertain to accuse anyone with.
+const FEWEST_RUNS: usize = 5;
+/// How many more pairs must agree than disagree.
+const LEAD: usize = 2;
+/// Keeps a change of exactly the threshold from falling on either side by rounding.
+const ROUNDING: f64 = 1e-9;
+
+pub fn percent(question: &Question) -> Answer {
+    confirm(question, None, |old, new| beyond(question, old, new, question.rules.threshold))
+}
+
+pub fn best(question: &Question) -> Answer {
+    let pick = if question.better == Better::Lower { f64::min } else { f64::max };
+    let Some(best) = question.history.iter().copied().reduce(pick) else { return percent(question) };
+    let mut answer = confirm(question, Some(pick(best, question.base[0])), |old, new| {
+        beyond(question, old, new, question.rules.threshold)
+    });
+    if answer.ruling != Ruling::Unchanged && answer.old == best && best != question.base[0] {
+        answer.note.get_or_insert_with(|| format!("against the best of {} runs", question.history.len() + 1));
+    }
+    answer
+}
+
+pub fn z_score(question: &Question) -> Answer {
+    let runs = [question.history, &question.base[..1]].concat();
+    let learnt = (runs.len() >= FEWEST_RUNS).then(|| (stats::mean(&runs), stats::deviation(&runs)));
+    let Some((mean, sigma)) = question.reference.or(learnt) else {
+        let (old, new) = (question.base[0], question.head[0]);
+        let (ruling, note) = match beyond(question, old, new, 0.0) {
+            Ruling::Unchanged => (Ruling::Unchanged, None),
+            _ => {
+                (Ruling::Inconclusive, Some(format!("z-score needs {FEWEST_RUNS} runs of history or a baseline file")))
+            }
+        };
+        return Answer { ruling, old, new, noise: question.spread, suspected: false, note };
+    };
+    // PyTorch counts a z of exactly the limit as a regression.
+    let limit = question.rules.sigmas * sigma / mean - 2.0 * ROUNDING;
+    let mut answer = confirm(question, Some(mean), |old, new| beyond(question, old, new, limit));
+    answer.noise = Some(sigma / mean);
+    if matches!(answer.ruling, Ruling::Slower | Ruling::Faster) && sigma > 0.0 {
+        answer.note = Some(format!("z = {:.1}", (answer.new - mean) / sigma));
+    }
+    answer
+}
+
+fn beyond(question: &Question, old: f64, new: f64, limit: f64) -> Ruling {
+    let change = new / old - 1.0;
+    if change.abs() > limit.max(0.0) + ROUNDING && change.abs() >= question.rules.min_change - ROUNDING {
+        question.direction(change)
+    } else {
+        Ruling::Unchanged
+    }
+}
+
+/// Tests the first measurement against `anchor`, or else the baseline. If that shows a change,
+/// the re-runs vote, and the first measurement has no say.
+fn confirm(question: &Question, anchor: Option<f64>, test: impl Fn(f64, f64) -> Ruling) -> Answer {
+    let (old, new) = (anchor.unwrap_or(question.base[0]), question.head[0]);
+    let first = test(old, new);
+    let runs = [question.history, &question.base[..1]].concat();
+    let noise = (runs.len() >= FEWEST_RUNS).then(|| stats::deviation(&runs) / stats::mean(&runs)).or(question.spread);
+    let answer = Answer { ruling: first, old, new, noise, suspected: first != Ruling::Unchanged, note: None };
+    let pairs: Vec<(f64, f64)> = question.pairs().collect();
+    if !answer.suspected || (pairs.is_empty() && question.reruns_left == 0) {
+        return answer;
+    }
+    let (fresh_base, fresh_head): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
+    let votes: Vec<Ruling> = pairs.iter().map(|(base, head)| test(anchor.unwrap_or(*base), *head)).collect();
+    let mut counts = [Ruling::Unchanged, Ruling::Slower, Ruling::Faster]
+        .map(|ruling| (votes.iter().filter(|vote| **vote == ruling).count(), ruling));
+    counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+    let (most, ruling) = counts[0];
+    let lead = most.saturating_sub(votes.len() - most);
+    if lead < LEAD && question.reruns_left > 0 {
+        return Answer { ruling: Ruling::Rerun, ..answer };
+    }
+    let (base, new) = (stats::median(&fresh_base), stats::median(&fresh_head));
+    let answer = Answer { ruling, old: anchor.unwrap_or(base), new, ..answer };
+    if lead == 0 {
+        return Answer { ruling: Ruling::Inconclusive, note: Some("the re-runs disagree".to_owned()), ..answer };
+    }
+    // The whole machine may have drifted from the anchor. A base that was just measured shows that.
+    let drifted =
+        anchor.is_some_and(|anchor| test(anchor, base) == ruling) && beyond(question, base, new, 0.0) != ruling;
+    if ruling != Ruling::Unchanged && question.base.len() > 1 && drifted {
+        let note = Some("the base now measures the same, so this change is not the cause".to_owned());
+        return Answer { ruling: Ruling::Inconclusive, note, ..answer };
+    }
+    answer
+}

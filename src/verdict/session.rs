@@ -1,0 +1,157 @@
+//! Says what to measure next, until the verdict is clear. The server and `try` both drive a
+//! runner with this, so a runner holds no judgement of its own.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Comparison, History, Inquiry, PointRow, compare};
+use crate::config::{Case, Policy, Recipe};
+use crate::formats;
+use crate::model::{CaseEvidence, Failure, Measurement, Pair, Side, Status, stats};
+
+/// One measurement to take. Round 0 is the first, and each later round is one pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Step {
+    pub round: u32,
+    pub case: usize,
+    pub side: Side,
+}
+
+pub enum Next {
+    Measure(Vec<Step>),
+    Done(Comparison),
+}
+
+pub struct Session<'a> {
+    recipe: &'a Recipe,
+    policy: &'a Policy,
+    baseline: Baseline,
+    pub cases: Vec<CaseEvidence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Baseline {
+    /// A tracked branch is only measured.
+    NotWanted,
+    /// The pull request has no merge base.
+    Missing,
+    Present,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(recipe: &'a Recipe, policy: &'a Policy, cases: &[Case], baseline: Baseline) -> Self {
+        let evidence = |case: &Case| CaseEvidence {
+            params: case.params.clone(),
+            skipped: case.skipped.clone(),
+            ..CaseEvidence::default()
+        };
+        let baseline = if recipe.gives_results() { baseline } else { Baseline::NotWanted };
+        Self { recipe, policy, baseline, cases: cases.iter().map(evidence).collect() }
+    }
+
+    /// Takes measurements in the order of their steps. Half a pair is no pair, and is taken again.
+    pub fn record(&mut self, taken: impl IntoIterator<Item = (Step, Measurement)>) {
+        let mut half: Option<(Step, Measurement)> = None;
+        for (step, measurement) in taken {
+            let Some(case) = self.cases.get_mut(step.case) else { continue };
+            match (step.round, step.side) {
+                (0, Side::Head) => case.head = Some(measurement),
+                (0, Side::Base) => case.base = Some(measurement),
+                _ => match half.take().filter(|(other, _)| (other.round, other.case) == (step.round, step.case)) {
+                    Some((_, other)) if step.side == Side::Base => {
+                        case.pairs.push(Pair { base: measurement, head: other })
+                    }
+                    Some((_, other)) => case.pairs.push(Pair { base: other, head: measurement }),
+                    None => half = Some((step, measurement)),
+                },
+            }
+        }
+    }
+
+    /// The first measurements that are missing. The head comes first: if it does not build, or a
+    /// push replaces it, no baseline is needed, and meanwhile another run may supply one.
+    pub fn missing(&self) -> Vec<Step> {
+        let lacking = |side: Side| -> Vec<Step> {
+            let lacks = |case: &CaseEvidence| case.skipped.is_none() && case.measurements(side).next().is_none();
+            let cases = self.cases.iter().enumerate().filter(|(_, case)| lacks(case));
+            cases.map(|(case, _)| Step { round: 0, case, side }).collect()
+        };
+        let heads = self.cases.iter().filter_map(|case| case.head.as_ref()?.failure.as_ref());
+        match lacking(Side::Head) {
+            steps if !steps.is_empty() => steps,
+            _ if self.baseline != Baseline::Present || heads.clone().any(Failure::before_the_case) => Vec::new(),
+            _ => lacking(Side::Base),
+        }
+    }
+
+    pub fn next(&self, history: &History) -> Next {
+        let missing = self.missing();
+        if !missing.is_empty() {
+            return Next::Measure(missing);
+        }
+        let pairs = || self.cases.iter().flat_map(|case| &case.pairs);
+        let spent: f64 = pairs().map(|pair| pair.base.seconds + pair.head.seconds).sum();
+        let usable =
+            !pairs().flat_map(|pair| [&pair.base.failure, &pair.head.failure]).flatten().any(Failure::before_the_case);
+        let (comparison, doubtful) = compare(&Inquiry {
+            stage: &self.recipe.stage,
+            kind: self
+                .recipe
+                .outputs
+                .iter()
+                .map(|output| output.kind.unwrap_or(formats::kind_of(&output.format)))
+                .min(),
+            cases: &self.cases,
+            policy: self.policy,
+            history,
+            has_base: self.baseline != Baseline::NotWanted,
+            may_rerun: usable && self.policy.rerun_time.is_none_or(|budget| spent < budget.0.as_secs_f64()),
+        });
+        if doubtful.is_empty() {
+            return Next::Done(comparison);
+        }
+        // The order alternates, so that a machine that warms up favours neither side.
+        let pair = |case: usize| {
+            let round = self.cases[case].pairs.len() as u32 + 1;
+            let sides = if round % 2 == 1 { [Side::Base, Side::Head] } else { [Side::Head, Side::Base] };
+            sides.map(|side| Step { round, case, side })
+        };
+        Next::Measure(doubtful.into_iter().flat_map(pair).collect())
+    }
+
+    /// The head's values, for a branch's history.
+    pub fn point_rows(&self) -> Vec<PointRow> {
+        let rows = self.cases.iter().filter_map(|case| case.head.as_ref()).flat_map(|head| &head.rows);
+        let mut points = Vec::new();
+        for row in rows.filter(|row| row.status == Status::Ok) {
+            points.extend(row.metrics.iter().map(|metric| PointRow {
+                id: row.id.clone(),
+                metric: metric.name.clone(),
+                value: metric.value,
+                unit: metric.unit.clone(),
+                better: metric.better,
+            }));
+        }
+        points
+    }
+}
+
+/// The measurement to keep for later runs: what a side's re-runs agree on replaces its first
+/// values, so that the next pull request does not pay for the same outlier.
+pub fn settled(case: &CaseEvidence, side: Side) -> Option<Measurement> {
+    let reruns: Vec<&Measurement> = case.measurements(side).skip(1).collect();
+    let mut kept =
+        (*reruns.last().filter(|_| reruns.len() >= 2 && reruns.iter().all(|rerun| rerun.failure.is_none()))?).clone();
+    let indexed: Vec<std::collections::HashMap<_, _>> =
+        reruns.iter().map(|rerun| rerun.rows.iter().map(|row| (&row.id, row)).collect()).collect();
+    for row in &mut kept.rows {
+        for metric in &mut row.metrics {
+            let values: Vec<f64> = indexed.iter().filter_map(|rows| rows.get(&row.id)?.value_of(metric)).collect();
+            let scale = stats::median(&values) / metric.value;
+            if scale.is_finite() {
+                metric.value = stats::median(&values);
+                metric.samples.iter_mut().for_each(|sample| *sample *= scale);
+            }
+        }
+    }
+    Some(kept)
+}
