@@ -1,0 +1,106 @@
+//! The tour's benchmark: a few matrix kernels, timed, and checked against a slower and more exact
+//! version of each. `kernels perf` and `kernels accuracy` both print benchwarden's `csv` format.
+//!
+//! The tour commits this file to a repository, where `rustc` builds it, so it uses only `std`.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+const N: usize = 160;
+/// Rows that `matmul` computes a second time, in per cent. The tour's pull request raises it.
+const WASTED_ROWS: usize = 0;
+/// Columns that `softmax` leaves out of its sum. The tour's pull request raises it.
+const MISSED_COLUMNS: usize = 0;
+const TOLERANCE: f64 = 1e-4;
+const SAMPLES: usize = 15;
+
+struct Kernel {
+    name: &'static str,
+    run: fn(&[f32], &mut [f32]),
+    /// One element of the result, in double precision.
+    exact: fn(&[f32], usize, usize) -> f64,
+    /// Calls in one sample, so that each takes about as long.
+    calls: usize,
+}
+
+fn matmul(a: &[f32], out: &mut [f32]) {
+    for row in (0..N + N * WASTED_ROWS / 100).map(|row| row % N) {
+        let target = &mut out[row * N..][..N];
+        target.fill(0.0);
+        for (factor, other) in a[row * N..][..N].iter().zip(a.chunks(N)) {
+            target.iter_mut().zip(other).for_each(|(sum, value)| *sum += factor * value);
+        }
+    }
+}
+
+fn transpose(a: &[f32], out: &mut [f32]) {
+    for (index, value) in a.iter().enumerate() {
+        out[index % N * N + index / N] = *value;
+    }
+}
+
+fn softmax(a: &[f32], out: &mut [f32]) {
+    for (row, target) in a.chunks(N).zip(out.chunks_mut(N)) {
+        target.iter_mut().zip(row).for_each(|(power, value)| *power = value.exp());
+        let sum: f32 = target[MISSED_COLUMNS..].iter().sum();
+        target.iter_mut().for_each(|power| *power /= sum);
+    }
+}
+
+fn rms_norm(a: &[f32], out: &mut [f32]) {
+    for (row, target) in a.chunks(N).zip(out.chunks_mut(N)) {
+        let scale = (row.iter().map(|value| value * value).sum::<f32>() / N as f32).sqrt().recip();
+        target.iter_mut().zip(row).for_each(|(normed, value)| *normed = value * scale);
+    }
+}
+
+fn at(a: &[f32], row: usize, column: usize) -> f64 {
+    f64::from(a[row * N + column])
+}
+
+fn sum(term: impl Fn(usize) -> f64) -> f64 {
+    (0..N).map(term).sum()
+}
+
+const KERNELS: [Kernel; 4] = [
+    Kernel { name: "matmul", run: matmul, exact: |a, i, j| sum(|k| at(a, i, k) * at(a, k, j)), calls: 4 },
+    Kernel { name: "transpose", run: transpose, exact: |a, i, j| at(a, j, i), calls: 40 },
+    Kernel {
+        name: "softmax",
+        run: softmax,
+        exact: |a, i, j| at(a, i, j).exp() / sum(|k| at(a, i, k).exp()),
+        calls: 20,
+    },
+    Kernel {
+        name: "rms_norm",
+        run: rms_norm,
+        exact: |a, i, j| at(a, i, j) / (sum(|k| at(a, i, k).powi(2)) / N as f64).sqrt(),
+        calls: 100,
+    },
+];
+
+fn main() {
+    let input: Vec<f32> = (0..N * N).map(|index| 0.5 + (index * 7919 % 1009) as f32 / 1009.0).collect();
+    let mut out = vec![0.0; N * N];
+    if std::env::args().nth(1).as_deref() == Some("accuracy") {
+        println!("name,status,comment");
+        for kernel in KERNELS {
+            (kernel.run)(&input, &mut out);
+            let error =
+                |index: usize| (f64::from(out[index]) / (kernel.exact)(&input, index / N, index % N) - 1.0).abs();
+            match (0..N * N).map(error).fold(0.0, f64::max) {
+                ..TOLERANCE => println!("{},pass,", kernel.name),
+                worst => println!("{},fail,relative error {worst:.1e} is over {TOLERANCE:.0e}", kernel.name),
+            }
+        }
+        return;
+    }
+    println!("name,value,unit");
+    for _ in 0..SAMPLES {
+        for kernel in KERNELS {
+            let start = Instant::now();
+            (0..kernel.calls).for_each(|_| (kernel.run)(black_box(&input), black_box(&mut out)));
+            println!("{},{},us", kernel.name, start.elapsed().as_secs_f64() * 1e6 / kernel.calls as f64);
+        }
+    }
+}

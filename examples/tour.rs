@@ -1,0 +1,77 @@
+//! A pull request's whole life, with no GitHub account: `cargo run --example tour`.
+//!
+//! The real server runs against the tests' fake GitHub. The benchmark is `kernels.rs`, really
+//! built, timed and checked on this machine.
+
+#[expect(dead_code, reason = "the tour uses a part of what the tests do")]
+#[path = "../tests/it/github/mod.rs"]
+mod github;
+#[expect(dead_code, unused_imports, reason = "the tour uses a part of what the tests do")]
+#[path = "../tests/it/world/mod.rs"]
+mod world;
+
+use std::process::ExitCode;
+
+use world::{CONFIG, World};
+
+const KERNELS: &str = include_str!("kernels.rs");
+const STAGES: &str = r#"
+[defaults]
+build = "rustc -O --edition 2024 kernels.rs"
+format = "csv"
+
+[[stage]]
+name = "perf"
+run = "./kernels perf"
+
+[[stage]]
+name = "accuracy"
+run = "./kernels accuracy"
+"#;
+
+fn step(words: &str) {
+    println!("\n━━━ {words}\n");
+}
+
+fn main() -> ExitCode {
+    // The tour starts itself once more, to be the server.
+    if std::env::args().nth(1).as_deref() == Some("serve") {
+        return benchwarden::main();
+    }
+    let mut world = World::empty(std::env::current_exe().expect("the tour has a path"));
+    // The jobs need to find this user's Rust toolchain.
+    let toolchain = ["HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
+    world.env.extend(toolchain.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
+    world.write("settings.toml", "[runner]\npass_env = ['RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']\n");
+
+    step("acme/kernels has four matrix kernels, and this config");
+    println!("{}", STAGES.trim());
+    world.repo.commit_to("main", &[(CONFIG, STAGES), ("kernels.rs", KERNELS)]);
+    world.serve(&["--config", "settings.toml"]);
+
+    step("A pull request makes matmul do half its rows twice, and softmax miss a column");
+    let changed = KERNELS
+        .replace("WASTED_ROWS: usize = 0", "WASTED_ROWS: usize = 50")
+        .replace("MISSED_COLUMNS: usize = 0", "MISSED_COLUMNS: usize = 1");
+    let pull = world.open("tour", &[("kernels.rs", &changed)]);
+    println!("Building and measuring it and its merge base ...");
+    world.settle();
+    for kind in ["performance", "accuracy"] {
+        step(&format!("The {kind} comment"));
+        world.comment(pull, kind).lines().filter(|line| !line.starts_with("<!--")).for_each(|line| println!("{line}"));
+    }
+    step(&format!("The check ends as {}", world.gate(pull)));
+    println!("{}", world.check_text(pull));
+
+    step("It is merged all the same. acme/backup now holds");
+    world.merge(pull);
+    world.settle();
+    for (path, content) in world.backup.files() {
+        println!("{path} ({} bytes)", content.len());
+        if path.ends_with(".csv") {
+            String::from_utf8_lossy(&content).lines().for_each(|line| println!("    {line}"));
+        }
+    }
+    println!("\nThe server {} the pull request's data.", if world.held(pull) { "still holds" } else { "has deleted" });
+    ExitCode::SUCCESS
+}

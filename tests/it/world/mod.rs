@@ -1,0 +1,247 @@
+//! The real binary, a fake GitHub, and a repository with benchmarks. Tests read as what people do
+//! (`people`) and what they then see (`sights`).
+//!
+//! Each commit has a file `ID`. `job.sh FILE` notes "ID STAGE" in a trace, runs `hook.sh`, and
+//! prints the file.
+
+mod people;
+mod sights;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::github::{self, Git, GitHub, RUNTIME};
+pub use people::Delivery;
+
+pub const CONFIG: &str = ".github/benchwarden.toml";
+pub const ADMIN_TOKEN: &str = "the-admin-token";
+pub const PERF: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh perf.csv'\nformat = 'csv'\n";
+pub const ACCURACY: &str = "[[stage]]\nname = 'accuracy'\nrun = 'sh job.sh accuracy.log'\nformat = 'accuracy'\n";
+pub const UNIT: &str = "[[stage]]\nname = 'unit'\nrun = 'sh job.sh ID'\n";
+/// Never ends, and leaves the ids of a child and of one that has left the process group.
+pub const HANG: &str = "sleep 300 & a=$!; setsid sleep 300 & echo $a $! > $T/pids.new; mv $T/pids.new $T/pids; wait";
+
+static HTTP: LazyLock<reqwest::Client> =
+    LazyLock::new(|| reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(20)).build().unwrap());
+
+pub fn perf(rates: &[(&str, f64)]) -> String {
+    rates.iter().fold("name,value,unit\n".to_owned(), |table, (name, rate)| format!("{table}{name},{rate},images/s\n"))
+}
+
+pub fn accuracy(checks: &[(&str, bool)]) -> String {
+    let verdict =
+        |passes| if passes { "PASSED: MIGraphX meets tolerance" } else { "FAILED: MIGraphX is not within tolerance" };
+    checks.iter().map(|(name, passes)| format!("{name}: {}\n", verdict(*passes))).collect()
+}
+
+/// A process that is stopped when it is dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&mut self, signal: Signal) {
+        if self.0.try_wait().unwrap().is_none() {
+            kill_process(Pid::from_child(&self.0), signal).unwrap();
+        }
+    }
+
+    pub fn end(&mut self, signal: Signal) -> std::process::ExitStatus {
+        self.signal(signal);
+        self.0.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.end(Signal::TERM);
+    }
+}
+
+pub struct World {
+    pub server: Option<Process>,
+    pub github: GitHub,
+    pub repo: Git,
+    pub backup: Git,
+    /// The server's environment.
+    pub env: BTreeMap<&'static str, String>,
+    pub url: String,
+    /// While this is off, events are lost on their way.
+    pub delivering: bool,
+    program: PathBuf,
+    folder: TempDir,
+}
+
+impl World {
+    /// `program` is benchwarden. The repositories are empty.
+    pub fn empty(program: impl Into<PathBuf>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let github = GitHub::start(&folder.path().join("github"));
+        let repo = github.state().add_repo("acme/kernels");
+        let backup = github.state().add_repo("acme/backup");
+        let env = [
+            ("PATH", std::env::var("PATH").unwrap()),
+            ("HOME", folder.path().display().to_string()),
+            ("GITHUB_APP_ID", github::APP_ID.to_string()),
+            ("GITHUB_PRIVATE_KEY", github::KEY.0.clone()),
+            ("GITHUB_WEBHOOK_SECRET", github::SECRET.to_owned()),
+            ("GITHUB_API_URL", format!("{}/api/v3", github.url)),
+            ("BENCHWARDEN_LISTEN", "127.0.0.1:0".to_owned()),
+            ("BENCHWARDEN_DATA_DIR", "data".to_owned()),
+            ("BENCHWARDEN_ADMIN_TOKEN", ADMIN_TOKEN.to_owned()),
+            ("BENCHWARDEN_BACKUP_REPO", "acme/backup".to_owned()),
+        ];
+        Self {
+            server: None,
+            github,
+            repo,
+            backup,
+            env: env.into(),
+            url: String::new(),
+            delivering: true,
+            program: program.into(),
+            folder,
+        }
+    }
+
+    /// Gives the repository its first commit.
+    pub fn seed(&self, config: &str, files: &[(&str, &str)]) -> String {
+        let job = format!(
+            "T={}\necho \"$(cat ID) $BENCHWARDEN_STAGE\" >> $T/trace\n. ./hook.sh\ncat \"$1\"\n",
+            self.path("").display()
+        );
+        let (rates, checks) =
+            (perf(&[("resnet", 1000.0), ("bert", 200.0)]), accuracy(&[("resnet", true), ("bert", true)]));
+        let usual = [
+            (CONFIG, config),
+            ("job.sh", &job),
+            ("hook.sh", ""),
+            ("ID", "base"),
+            ("perf.csv", &rates),
+            ("accuracy.log", &checks),
+        ];
+        self.repo.commit_to("main", &[&usual, files].concat())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).env_clear().envs(&self.env).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+    }
+
+    /// Its output goes to the file `log`.
+    pub fn spawn(&self, mut command: Command) -> Process {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        Process(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+    }
+
+    /// Starts the server, and waits until it listens.
+    pub fn launch(&mut self, flags: &[&str]) {
+        let known = self.read("log").len();
+        self.server = Some(self.spawn(self.command(&[&["serve"], flags].concat())));
+        let address = || Some(self.read("log")[known..].split_once("listening on ")?.1.split_once('\n')?.0.to_owned());
+        self.url = self.wait_for("the server listens", address);
+    }
+
+    /// Also waits out the sweep at the start, so that only an event can tell of what happens next.
+    pub fn serve(&mut self, flags: &[&str]) {
+        self.launch(flags);
+        self.wait("the first sweep is done", || self.metric("sweeps_total") >= 1.0);
+    }
+
+    pub fn crash(&mut self) {
+        self.server.take().unwrap().end(Signal::KILL);
+    }
+
+    /// The status and the body. The status is 0 if no answer came.
+    pub fn request(&self, method: &str, url: &str, headers: &[(&str, &str)], body: Vec<u8>) -> (u16, String) {
+        let url = if url.starts_with('/') { format!("{}{url}", self.url) } else { url.to_owned() };
+        let request = headers
+            .iter()
+            .fold(HTTP.request(method.parse().unwrap(), url), |request, (name, value)| request.header(*name, *value));
+        let answer = RUNTIME.block_on(async {
+            let response = request.body(body).send().await?;
+            Ok::<_, reqwest::Error>((response.status().as_u16(), response.text().await?))
+        });
+        answer.unwrap_or_default()
+    }
+
+    pub fn get(&self, url: &str) -> (u16, String) {
+        self.request("GET", url, &[], Vec::new())
+    }
+
+    pub fn as_admin(&self, method: &str, url: &str) -> (u16, String) {
+        self.request(method, url, &[("authorization", &format!("Bearer {ADMIN_TOKEN}"))], Vec::new())
+    }
+
+    /// The sum of the series whose name and labels start like this.
+    pub fn metric(&self, start: &str) -> f64 {
+        let (start, text) = (format!("benchwarden_{start}"), self.get("/metrics").1);
+        text.lines()
+            .filter(|line| line.starts_with(&start))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+
+    pub fn wait_for<T>(&self, what: &str, found: impl Fn() -> Option<T>) -> T {
+        let deadline = Instant::now() + Duration::from_secs(90);
+        loop {
+            if let Some(found) = found() {
+                return found;
+            }
+            assert!(Instant::now() < deadline, "waited in vain until {what}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub fn wait(&self, what: &str, holds: impl Fn() -> bool) {
+        self.wait_for(what, || holds().then_some(()));
+    }
+
+    /// Waits until every event has been dealt with, whatever jobs there are.
+    pub fn digest(&self) {
+        self.wait("the inbox is empty", || self.get("/metrics").1.contains("\nbenchwarden_inbox 0\n"));
+    }
+
+    /// Waits until there is nothing left to do. Work passes between the inbox and the queue, which
+    /// are not read at one instant, so it must be missing from both several times.
+    pub fn settle(&self) {
+        let idle = |text: String| text.contains("\nbenchwarden_inbox 0\n") && !text.contains("\nbenchwarden_jobs{");
+        self.wait("the server is idle", || (0..3).all(|_| idle(self.get("/metrics").1)));
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.server = None;
+        let log = self.read("log");
+        if std::thread::panicking() {
+            let state = self.github.state();
+            let refused: Vec<_> =
+                state.calls.iter().filter(|call| call.status >= 400).map(|call| (call.status, &call.line)).collect();
+            eprintln!("--- log\n{log}--- trace\n{}--- refused\n{refused:#?}", self.read("trace"));
+        } else {
+            assert!(!log.contains("panicked"), "{log}");
+            assert!(self.github.state().calls.iter().all(|call| call.status != 501), "the fake GitHub lacks a route");
+        }
+    }
+}
