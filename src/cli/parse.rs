@@ -4,10 +4,11 @@ use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use serde_json::{Value, json};
 
 use super::{Verdict, print};
 use crate::formats::{self, Reading};
-use crate::model::{Problem, Row, text};
+use crate::model::{Metric, Problem, Row, text};
 use crate::report::{markdown, terminal, words};
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let name = args.file.file_stem().filter(|stem| *stem != "-").map_or("stdin".into(), |stem| stem.to_string_lossy());
     let reading = read(&args.file, &args.format, &name)?;
-    print(&if args.json { serde_json::to_string_pretty(&reading)? + "\n" } else { table(&reading) })?;
+    print(&if args.json { format!("{:#}\n", json(&reading)) } else { table(&reading) })?;
     for problem in reading.problems.iter().filter(|_| !args.json || reading.rows.is_empty()) {
         let problem = Problem { file: Some(args.file.display().to_string()), ..problem.clone() };
         eprintln!("{}", text::one_line(&problem.to_string()));
@@ -48,17 +49,38 @@ pub(super) fn read(path: &Path, format: &str, name: &str) -> anyhow::Result<Read
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Written out here, so that the stored form of a row can change while this stays.
+fn json(reading: &Reading) -> Value {
+    let with = |mut object: Value, key: &str, value: Option<Value>| {
+        if let Some(value) = value {
+            object[key] = value;
+        }
+        object
+    };
+    let metric = |metric: &Metric| {
+        let Metric { name, value, unit, better, samples, .. } = metric;
+        let object = json!({"name": name, "value": value, "unit": unit, "better": better, "samples": samples});
+        with(with(object, "sigma", metric.sigma.map(Value::from)), "guessed", metric.guessed.then_some(json!(true)))
+    };
+    let row = |row: &Row| {
+        let metrics: Vec<Value> = row.metrics.iter().map(metric).collect();
+        let object = json!({"name": row.id.name, "params": row.id.params, "status": row.status, "metrics": metrics});
+        with(object, "comment", row.note.as_deref().map(Value::from))
+    };
+    json!({"format": reading.format, "rows": reading.rows.iter().map(row).collect::<Vec<_>>(), "problems": reading.problems})
+}
+
 fn table(reading: &Reading) -> String {
-    let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+    let word = |value: Value| value.as_str().unwrap_or_default().to_owned();
     let cells = |row: &Row| {
         let shown = row.metrics.iter().enumerate().filter(|(index, metric)| *index == 0 || metric.coequal).map(
             |(_, metric)| {
-                let better = word(serde_json::json!(metric.better)) + if metric.guessed { " (a guess)" } else { "" };
+                let better = word(json!(metric.better)) + if metric.guessed { " (a guess)" } else { "" };
                 [words::number(metric.value), metric.unit.clone(), better, metric.samples.len().to_string()]
             },
         );
         let figures: Vec<[String; 4]> = shown.chain(row.metrics.is_empty().then(Default::default)).collect();
-        let about = [row.id.name.clone(), row.id.params_text(), word(serde_json::json!(row.status))];
+        let about = [row.id.name.clone(), row.id.params_text(), word(json!(row.status))];
         figures
             .into_iter()
             .map(|figures| [&about[..], &figures, &[row.note.clone().unwrap_or_default()]].concat())

@@ -13,8 +13,6 @@ mod tvm;
 
 use std::collections::HashMap;
 
-use serde::Serialize;
-
 use crate::model::{Kind, Problem, Row, RowId, text};
 use sink::Sink;
 
@@ -39,7 +37,7 @@ struct Format {
 /// Tried in this order, so the more particular formats come first.
 const FORMATS: &[Format] = &[pytorch::FORMAT, tvm::FORMAT, csv::FORMAT, ck::FORMAT, migraphx::FORMAT, accuracy::FORMAT];
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Reading {
     pub format: &'static str,
     pub rows: Vec<Row>,

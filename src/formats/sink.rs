@@ -63,6 +63,7 @@ impl Sink {
         if self.rows.count() == 0 && self.problems.is_empty() {
             self.problem(None, format!("no {format} results were found"));
         }
+        self.problems.sort_by_key(|problem| problem.line);
         if self.unlisted_problems > 0 {
             let message = format!("and {}", text::count(self.unlisted_problems, "more problem"));
             self.problems.push(Problem { file: None, line: None, message });

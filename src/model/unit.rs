@@ -2,10 +2,12 @@
 
 use super::Better;
 
-/// A unit as `scale` times `what` per `per`. Times are in seconds and sizes in bytes.
+/// A unit as `scale` `what` per `per_scale` `per`. Sizes are in bytes, and times in picoseconds so that
+/// every scale is a whole number and converts exactly.
 #[derive(Debug)]
 struct Unit {
     scale: f64,
+    per_scale: f64,
     what: Quantity,
     per: Option<Quantity>,
 }
@@ -35,7 +37,7 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     // `ns/op` and `ns` are the same figure under two tools' spellings.
     let per_count = |unit: &Unit| matches!(unit.per, None | Some(Quantity::Count(_)));
     let same_per = from.per == to.per || (from.what == Quantity::Time && per_count(&from) && per_count(&to));
-    (from.what == to.what && same_per).then(|| from.scale / to.scale)
+    (from.what == to.what && same_per).then(|| (from.scale / to.scale) * (to.per_scale / from.per_scale))
 }
 
 /// A rate is better higher, and a time or size lower. Other units do not tell.
@@ -66,7 +68,7 @@ fn read(unit: &str) -> Unit {
     };
     let (scale, what) = quantity(top.trim());
     let per = bottom.map(|bottom| quantity(bottom.trim()));
-    Unit { scale: scale / per.as_ref().map_or(1.0, |per| per.0), what, per: per.map(|per| per.1) }
+    Unit { scale, per_scale: per.as_ref().map_or(1.0, |per| per.0), what, per: per.map(|per| per.1) }
 }
 
 /// The counted thing in a rate that is written as one word, such as `TFlops`, `qps` or `Gbps`.
@@ -107,13 +109,13 @@ fn time(word: &str) -> Option<(f64, &'static str)> {
     // The micro sign and the Greek letter look alike, and capitals turn both into a third.
     let word = word.to_lowercase().replace(['µ', 'μ'], "u");
     Some(match word.as_str() {
-        "ps" | "picosecond" | "picoseconds" => (1e-12, "ps"),
-        "ns" | "nsec" | "nsecs" | "nanosecond" | "nanoseconds" => (1e-9, "ns"),
-        "us" | "usec" | "usecs" | "microsecond" | "microseconds" => (1e-6, "us"),
-        "ms" | "msec" | "msecs" | "millisecond" | "milliseconds" => (1e-3, "ms"),
-        "s" | "sec" | "secs" | "second" | "seconds" => (1.0, "s"),
-        "min" | "mins" | "minute" | "minutes" => (60.0, "min"),
-        "h" | "hr" | "hour" | "hours" => (3600.0, "h"),
+        "ps" | "picosecond" | "picoseconds" => (1.0, "ps"),
+        "ns" | "nsec" | "nsecs" | "nanosecond" | "nanoseconds" => (1e3, "ns"),
+        "us" | "usec" | "usecs" | "microsecond" | "microseconds" => (1e6, "us"),
+        "ms" | "msec" | "msecs" | "millisecond" | "milliseconds" => (1e9, "ms"),
+        "s" | "sec" | "secs" | "second" | "seconds" => (1e12, "s"),
+        "min" | "mins" | "minute" | "minutes" => (60e12, "min"),
+        "h" | "hr" | "hour" | "hours" => (3600e12, "h"),
         _ => return None,
     })
 }

@@ -1,1 +1,146 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::*;
+use crate::model::{Commit, RepoId, Sha, Subject};
+
+const CONFIG: &str =
+    "[[stage]]\nname = 'unit'\nrun = 'x'\n[[stage]]\nname = 'perf'\nrun = 'x'\nneeds = ['unit']\ntestbeds = ['a', 'b']";
+
+fn commit(n: usize) -> Commit {
+    let sha: Sha = format!("{n:040}").parse().unwrap();
+    Commit { tree: sha.clone(), sha, date: Timestamp::UNIX_EPOCH }
+}
+
+struct Story {
+    facts: Facts,
+    record: Option<Record>,
+    /// The runs that have been started and neither discarded nor ended.
+    running: BTreeSet<RunId>,
+    serial: u32,
+}
+
+impl Story {
+    fn new() -> Self {
+        let facts = Facts::bare(
+            &Subject::pull(RepoId(1), 1),
+            Trigger::PullRequest,
+            "main",
+            commit(0).sha,
+            commit(1),
+            (CONFIG.into(), None),
+        );
+        Self { facts, record: None, running: BTreeSet::new(), serial: 0 }
+    }
+
+    /// Returns the titles of the runs that it starts.
+    fn look(&mut self, command: Option<Command>, ending: Option<bool>) -> Vec<String> {
+        self.serial += 1;
+        let ended = ending.and_then(|passed| {
+            Some((self.running.pop_first()?, Ending { passed, complete: true, ..Ending::default() }))
+        });
+        let orders: Vec<Order> = command
+            .into_iter()
+            .map(|command| Order { command, by: "w".into(), may_write: true, outdated: false })
+            .collect();
+        let plan = plan(&Input {
+            facts: &self.facts,
+            previous: self.record.as_ref(),
+            passes: None,
+            ended: &ended.into_iter().collect(),
+            begun: &BTreeSet::new(),
+            orders: &orders,
+            now: Timestamp::UNIX_EPOCH,
+            serial: self.serial,
+        });
+        self.running.retain(|run| !plan.discard.contains(run));
+        self.running.extend(plan.start.iter().map(|run| run.id.clone()));
+        self.record = Some(plan.record);
+        plan.start.iter().map(|run| config::title(&run.spec.recipe.stage, run.spec.testbed.as_ref())).collect()
+    }
+
+    fn gate(&self) -> Gate {
+        self.record.as_ref().unwrap().gate()
+    }
+}
+
+#[test]
+fn going_back_to_a_commit_that_was_measured_runs_nothing() {
+    let mut story = Story::new();
+    assert_eq!(story.look(None, None), ["unit"]);
+    assert_eq!(story.look(None, Some(true)), ["perf (a)", "perf (b)"]);
+    story.look(None, Some(true));
+    story.look(None, Some(false));
+    story.facts.head = commit(2);
+    assert_eq!(story.look(None, None), ["unit"]);
+    story.facts.head = commit(1);
+    assert!(story.look(None, None).is_empty() && story.running.is_empty());
+    assert_eq!(story.gate(), Gate::Failure);
+}
+
+#[test]
+fn a_command_runs_a_stage_of_a_draft_after_what_it_needs() {
+    let mut story = Story::new();
+    story.facts.draft = true;
+    assert!(story.look(None, None).is_empty());
+    assert_eq!(story.look(Some(Command::Run(Some("perf".into()))), None), ["unit"]);
+    assert_eq!(story.look(None, Some(true)), ["perf (a)", "perf (b)"]);
+}
+
+#[test]
+fn a_check_run_under_way_hides_an_older_pass_and_only_success_passes() {
+    let entry = |id, context: &str, state| Entry {
+        id,
+        context: context.into(),
+        state,
+        description: String::new(),
+        login: "ci[bot]".into(),
+        writer: Writer::Other,
+        at: Timestamp::from_second(id.cast_signed()).ok(),
+    };
+    let statuses = vec![entry(5, "both", Reported::Failure), entry(1, "mended", Reported::Failure)];
+    let checks = [
+        (3, "again", Reported::Pending),
+        (2, "again", Reported::Success),
+        (4, "both", Reported::Success),
+        (6, "mended", Reported::Success),
+        (7, "neutral", Reported::Other),
+    ];
+    assert_eq!(
+        Passes::new(statuses, checks.map(|(id, context, state)| entry(id, context, state)).into()).contexts(),
+        ["mended"]
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn whatever_happens_the_rules_hold_and_a_second_look_changes_nothing(trusted: bool, actions in prop::collection::vec(0..11, 1..25)) {
+        let mut story = Story::new();
+        story.facts.trusted = trusted;
+        let mut approved = None;
+        for action in actions {
+            let (facts, mut command, mut ending) = (&mut story.facts, None, None);
+            match action {
+                0 => (facts.head, approved) = (commit(story.serial as usize + 2), None),
+                1 => facts.labels = if facts.labels.is_empty() { vec![config::DEFAULT_SKIP_LABEL.into()] } else { Vec::new() },
+                2 => facts.draft = !facts.draft,
+                3 => facts.base = Some(commit(story.serial as usize % 2)),
+                4 => (command, approved) = (Some(Command::Approve(facts.head.sha.to_string())), Some(())),
+                5 => command = Some(Command::Run(None)),
+                6 => command = Some(Command::Cancel),
+                _ => ending = Some(action < 10),
+            }
+            story.look(command, ending);
+            let record = story.record.clone().unwrap();
+            prop_assert_eq!(&record.active_runs().cloned().collect::<BTreeSet<_>>(), &story.running);
+            if !story.facts.labels.is_empty() || (!trusted && approved.is_none()) {
+                prop_assert!(story.running.is_empty() && story.gate() != Gate::Success);
+            }
+            prop_assert_eq!(story.gate() == Gate::Success, story.facts.labels.is_empty() && record.slots.iter().all(|slot| record.passed(slot) == Some(true)));
+            prop_assert!(story.look(None, None).is_empty());
+            prop_assert_eq!(story.record.as_ref(), Some(&record));
+        }
+    }
+}

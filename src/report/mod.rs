@@ -12,6 +12,3 @@ pub mod terminal;
 pub mod words;
 
 pub use section::{Carried, Section, Standing};
-
-#[cfg(test)]
-mod tests;

@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -67,7 +66,8 @@ impl Script<'_> {
         let mut tree = Tree::new(child.id(), mark);
         guard.watch(child.id()).await;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let (tail, mut output, ended) = (Mutex::new(String::new()), Vec::new(), CancellationToken::new());
+        let (mut said, mut complained, mut output, ended) =
+            (String::new(), String::new(), Vec::new(), CancellationToken::new());
 
         let wait = async {
             let status = cancel.run_until_cancelled(tokio::time::timeout(self.timeout, child.wait())).await;
@@ -84,8 +84,8 @@ impl Script<'_> {
         let read = async {
             let both = async {
                 tokio::join!(
-                    pump(stdout, log, &tail, self.keep_output.then_some(&mut output)),
-                    pump(stderr, log, &tail, None)
+                    pump(stdout, log, &mut said, self.keep_output.then_some(&mut output)),
+                    pump(stderr, log, &mut complained, None)
                 )
             };
             tokio::select! {
@@ -103,13 +103,20 @@ impl Script<'_> {
                 status.signal().map(Failure::Signal).or(status.code().filter(|code| *code != 0).map(Failure::Exit))
             }
         };
-        let tail = text::as_shown(&tail.into_inner().unwrap_or_else(PoisonError::into_inner));
-        let lines: Vec<&str> = tail.trim_end().lines().collect();
-        Ok(Some(Exit { failure, output, tail: lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"), seconds }))
+        Ok(Some(Exit { failure, output, tail: last_lines(&said, &complained), seconds }))
     }
 }
 
-async fn pump(pipe: Option<impl AsyncRead + Unpin>, log: &Log, tail: &Mutex<String>, mut output: Option<&mut Vec<u8>>) {
+/// The two streams arrive in no certain order, and neither may crowd out the other.
+fn last_lines(output: &str, errors: &str) -> String {
+    let shown = [output, errors].map(text::as_shown);
+    let [output, errors] = shown.each_ref().map(|text| text.trim_end().lines().collect::<Vec<_>>());
+    let of_errors = errors.len().min(TAIL_LINES - output.len().min(TAIL_LINES / 2));
+    let of_output = output.len().min(TAIL_LINES - of_errors);
+    [&output[output.len() - of_output..], &errors[errors.len() - of_errors..]].concat().join("\n")
+}
+
+async fn pump(pipe: Option<impl AsyncRead + Unpin>, log: &Log, tail: &mut String, mut output: Option<&mut Vec<u8>>) {
     let Some(mut pipe) = pipe else { return };
     let (mut buffer, mut pending) = (vec![0; 64 << 10], Vec::new());
     loop {
@@ -128,7 +135,7 @@ async fn pump(pipe: Option<impl AsyncRead + Unpin>, log: &Log, tail: &Mutex<Stri
             None => 0,
         };
         let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
-        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+
         tail.push_str(&shown);
         let start = tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES));
         tail.drain(..start);

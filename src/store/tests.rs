@@ -1,1 +1,57 @@
+//! The store's contract.
 
+use super::*;
+
+async fn contract(store: Store) {
+    let put = |key: &str, value: u32, version| {
+        let mut batch = Batch::default();
+        batch.check(key, version).put(key, &value).put("other", &value);
+        store.try_commit(batch)
+    };
+    assert!(put("a", 1, None).await.unwrap());
+    let first = store.get::<u32>("a").await.unwrap().unwrap();
+    assert!(!put("a", 2, None).await.unwrap());
+    assert_eq!(store.value("other").await.unwrap(), Some(1), "a batch that fails writes nothing");
+
+    let racers =
+        futures_util::future::try_join_all((10..30).map(|value| put("a", value, Some(first.version)))).await.unwrap();
+    assert_eq!(racers.iter().filter(|won| **won).count(), 1);
+
+    let mut batch = Batch::default();
+    batch.delete("a");
+    store.commit(batch).await.unwrap();
+    assert!(!store.contains("a").await.unwrap() && put("a", 1, None).await.unwrap());
+    assert!(!put("a", 3, Some(first.version)).await.unwrap(), "a version does not come back");
+
+    let mut batch = Batch::default();
+    for n in 0..2500_u32 {
+        batch.put(format!("list/{n:04}"), &n);
+    }
+    batch.put("list", &0).put("list0", &0).put("list/ü", &2500);
+    store.commit(batch).await.unwrap();
+    let listed: Vec<u32> = store.list("list/").await.unwrap().into_iter().map(|stored| stored.value).collect();
+    assert_eq!(listed, (0..=2500).collect::<Vec<_>>());
+    let newest = store
+        .scan::<u32>(Scan { to: "list/0007".into(), backwards: true, limit: 2, ..Scan::prefix("list/") })
+        .await
+        .unwrap();
+    assert_eq!(newest.iter().map(|stored| stored.value).collect::<Vec<_>>(), [6, 5]);
+    assert!(!store.contains("lis").await.unwrap());
+
+    store.put("exact", &(0.1 + 0.2)).await.unwrap();
+    assert_eq!(store.value("exact").await.unwrap(), Some(0.1 + 0.2));
+}
+
+#[tokio::test]
+async fn sqlite_keeps_the_contract() {
+    let folder = tempfile::tempdir().unwrap();
+    contract(Store::sqlite(&folder.path().join("store")).await.unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_store_of_a_later_format_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store");
+    Store::sqlite(&path).await.unwrap().put("format", &(FORMAT + 1)).await.unwrap();
+    assert!(Store::sqlite(&path).await.err().unwrap().to_string().contains("use a newer release"));
+}

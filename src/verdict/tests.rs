@@ -1,1 +1,114 @@
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
 
+use super::*;
+use crate::config::{self, Policy};
+use crate::formats;
+use crate::model::{CaseEvidence, Failure, Kind, Measurement, Pair};
+
+/// Rows as `name,value,unit,status`, and `!` for a crash after them.
+fn measured(text: &str) -> Measurement {
+    let table = format!("name,value,unit,status\n{}", text.replace(' ', "\n").replace('!', ""));
+    let rows = formats::read(table.as_bytes(), "csv", "file").unwrap().rows;
+    Measurement { rows, failure: text.contains('!').then_some(Failure::Signal(11)), ..Measurement::default() }
+}
+
+fn policy(verdict: &str) -> Policy {
+    config::Config::parse(&format!("[[stage]]\nname = 's'\nrun = 'x'\n[verdict]\n{verdict}"))
+        .unwrap()
+        .stages
+        .remove(0)
+        .policy
+}
+
+/// Each side's first measurement, and then its re-runs. Also says whether more are wanted.
+fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Comparison, bool) {
+    let pairs =
+        base.iter().zip(head).skip(1).map(|(base, head)| Pair { base: measured(base), head: measured(head) }).collect();
+    let case =
+        CaseEvidence { base: Some(measured(base[0])), head: Some(measured(head[0])), pairs, ..CaseEvidence::default() };
+    let inquiry = Inquiry {
+        stage: "s",
+        kind: Some(Kind::Performance),
+        cases: &[case],
+        policy,
+        history: &History::default(),
+        has_base: true,
+        may_rerun,
+    };
+    let (comparison, reruns) = compare(&inquiry);
+    (comparison, !reruns.is_empty())
+}
+
+fn findings(base: &[&str], head: &[&str]) -> Vec<Finding> {
+    judged(&policy("rule = 'percent'"), base, head, false).0.lines.iter().map(|line| line.finding).collect()
+}
+
+#[test]
+fn each_pair_of_states_has_its_finding() {
+    use Finding::*;
+    for (base, head, expected) in [
+        ("a,100,ms", "a,103,ms", &[Unchanged][..]),
+        ("a,100,ms", "a,0.1031,s", &[Slower]),
+        ("a,100,GB/s", "a,104,GB/s", &[Faster]),
+        ("a,1,ms a,1,MB", "a,2,MB a,1,ms", &[Slower, Unchanged]),
+        ("a,1,ms", "a,1,MB", &[NoBaseline]),
+        ("a,1,ms b,1,ms", "a,1,ms", &[Crashed, Unchanged]),
+        ("a,1,ms", "a,1,ms b,1,ms", &[New, Unchanged]),
+        ("a,1,ms", "a,1,ms !", &[Crashed, Unchanged]),
+        ("a,1,ms !", "a,1,ms !", &[BrokenBefore, Unchanged]),
+        ("!", "a,1,ms", &[NoBaseline]),
+        ("a,1,ms", "a,,,fail", &[Crashed]),
+        ("a,1,ms", "a,,,skip", &[Skipped]),
+        ("a,,,pass", "a,,,fail", &[Fails]),
+        ("a,,,fail", "a,,,fail", &[BrokenBefore]),
+        ("a,,,fail", "a,,,pass", &[Fixed]),
+        ("a,,,pass b,,,pass c,,,fail", "a,,,pass", &[Fails, Passes]),
+        ("a,5,ops/s", "a,0,ops/s", &[Crashed]),
+        ("a,5,ms", "a,0,ms", &[Inconclusive]),
+        ("a,0,ms", "a,5,ms", &[NoBaseline]),
+        ("a,0,B", "a,0,B", &[Unchanged]),
+    ] {
+        assert_eq!(findings(&[base], &[head]), expected, "{base} to {head}");
+    }
+}
+
+#[test]
+fn a_failure_that_a_fresh_base_has_too_is_not_the_pull_requests() {
+    assert_eq!(findings(&["a,1,ms", "!"], &["!", "!"]), [Finding::BrokenBefore]);
+    assert_eq!(findings(&["a,,,pass", "a,,,fail"], &["a,,,fail", "a,,,fail"]), [Finding::BrokenBefore]);
+}
+
+#[test]
+fn under_a_fixed_rule_the_re_runs_vote_until_two_more_agree_than_not() {
+    let (old, slow, policy) = ("a,100,ms", "a,110,ms", policy("rule = 'percent'\nreruns = 4"));
+    for (head, expected) in [
+        (&[slow, slow][..], None),
+        (&[slow, slow, slow], Some(Finding::Slower)),
+        (&[slow, old, old], Some(Finding::Unchanged)),
+        (&[slow, old, slow, slow], None),
+        (&[slow, old, slow, slow, old], Some(Finding::Inconclusive)),
+    ] {
+        let (comparison, wants_more) = judged(&policy, &vec![old; head.len()], head, true);
+        assert_eq!((!wants_more).then_some(comparison.lines[0].finding), expected, "{head:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_order_of_named_rows_changes_no_verdict(
+        (rows, shuffled) in prop::collection::vec(50..150_u32, 1..12).prop_flat_map(|values| {
+            let rows: Vec<String> = values.iter().enumerate().map(|(n, value)| format!("r{n},{value},ms")).collect();
+            (Just(rows.clone()), Just(rows).prop_shuffle())
+        })
+    ) {
+        let base = (0..10).map(|n| format!("r{n},100,ms")).collect::<Vec<_>>().join(" ");
+        let verdicts = |rows: &[String]| {
+            let lines = judged(&Policy::default(), &[&base], &[&rows.join(" ")], false).0.lines;
+            lines.into_iter().map(|line| (line.id, line.finding)).collect::<std::collections::BTreeMap<_, _>>()
+        };
+        prop_assert_eq!(verdicts(&rows), verdicts(&shuffled));
+    }
+}

@@ -21,7 +21,7 @@ use hmac::{KeyInit, Mac};
 use regex::Regex;
 use serde_json::{Value, json};
 
-pub use git::{Git, git};
+pub use git::Git;
 
 pub const APP_ID: u64 = 1234;
 pub const INSTALLATION: u64 = 56;

@@ -1,0 +1,95 @@
+//! `parse`, `compare` and `passed`.
+
+use serde_json::{Value, json};
+
+use crate::github::Grant;
+use crate::world::{UNIT, perf};
+use crate::{empty, run, serving};
+
+#[test]
+fn parse_prints_rows_and_problems() {
+    let world = empty();
+    world.write("r.csv", "name,batch,value,unit\nresnet50,64,3260.03,inferences/s\nbert,1,fast,ms\n");
+    let (status, output, _) = run(&world, "", &["parse", "r.csv", "--json"]);
+    let output: Value = serde_json::from_str(&output).unwrap();
+    let metric =
+        json!({"name": "rate", "value": 3260.03, "unit": "inferences/s", "better": "higher", "samples": [3260.03]});
+    let row = json!({"name": "resnet50", "params": {"batch": "64"}, "status": "ok", "metrics": [metric]});
+    assert_eq!(
+        (status, output),
+        (
+            0,
+            json!({"format": "csv", "rows": [row], "problems": [{"line": 3, "message": "bert: \"fast\" is not a number"}]})
+        )
+    );
+    assert!(run(&world, "", &["parse", "r.csv"]).2.starts_with("r.csv:3: "));
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_an_error_that_says_why() {
+    let world = empty();
+    world.write("prose.txt", "nothing to see\n");
+    world.write("empty.txt", "");
+    std::fs::File::create(world.path("huge.txt")).unwrap().set_len(1 << 30).unwrap();
+    for (arguments, expected) in [
+        (&["prose.txt"][..], "fits no known format (tried "),
+        (&["prose.txt", "--format", "csv"], "no header with the columns name, value and unit"),
+        (&["prose.txt", "--format", "cvs"], "there is no format \"cvs\""),
+        (&["empty.txt"], "it is empty"),
+        (&["huge.txt"], "larger than the limit of 128 MiB"),
+        (&["missing.txt"], "cannot read missing.txt"),
+    ] {
+        let (status, _, errors) = run(&world, "", &[&["parse"], arguments].concat());
+        assert!(status == 2 && errors.contains(expected), "{errors}");
+    }
+}
+
+#[test]
+fn compare_writes_chosen_columns_with_skipped_and_failed_rows() {
+    let world = empty();
+    world.write("old/a.csv", "name,n,value,unit,status\n=cmd(),1,2,ms\nbreaks,1,2,ms\nleft out,1,2,ms\n");
+    world.write("new/a.csv", "name,n,value,unit,status\n=cmd(),1,3000,us\nbreaks,1,,,fail\nleft out,1,,,skip\n");
+    let (status, table, _) = run(&world, "", &["compare", "old", "new", "--tsv", "--columns", "verdict,name,n,diff"]);
+    assert_eq!(
+        (status, table.as_str()),
+        (1, "verdict\tname\tn\tdiff\ncrashed\tbreaks\t1\t\nslower\t'=cmd()\t1\t50\nskipped\tleft out\t1\t\n")
+    );
+    assert!(
+        run(&world, "", &["compare", "old", "new", "--csv", "--columns", "nmae"])
+            .2
+            .contains("there is no column \"nmae\"")
+    );
+}
+
+#[test]
+fn compare_says_that_it_cannot_run_anything_again() {
+    let world = empty();
+    world.write("before.csv", perf(&[("resnet", 1000.0)]));
+    world.write("after.csv", perf(&[("resnet", 800.0)]));
+    let (status, report, _) = run(&world, "", &["compare", "before.csv", "after.csv"]);
+    assert!(
+        status == 1 && report.contains("cannot be re-run") && report.contains("-20.00%") && !report.contains('\x1b'),
+        "{report}"
+    );
+    let (status, json, _) = run(&world, "", &["compare", "before.csv", "after.csv", "--threshold", "25%", "--json"]);
+    assert_eq!(
+        (status, &serde_json::from_str::<Value>(&json).unwrap()["rows"][0]["verdict"]),
+        (0, &json!("unchanged"))
+    );
+}
+
+#[test]
+fn passed_prints_the_contexts_whose_newest_entry_is_a_success() {
+    let mut world = serving(UNIT, &[]);
+    let pr = world.open("head", &[]);
+    let head = world.pull(pr).head;
+    for (context, state) in [("Lint", "failure"), ("Lint", "success"), ("GPU", "success"), ("gpu", "pending")] {
+        world.report(&head, "jenkins", context, state);
+    }
+    world.expect_gate(pr, "success");
+    let arguments = ["passed", "--repo", "acme/kernels", "--sha", &head];
+    assert!(run(&world, "", &arguments).2.contains("GITHUB_TOKEN is not set"));
+    world.github.state().tokens.insert("a-users-token".into(), Grant { repos: None, read_only: true });
+    world.env.insert("GITHUB_TOKEN", "a-users-token".into());
+    assert_eq!(run(&world, "", &arguments).1, "benchwarden\nbenchwarden/unit\nLint\n");
+}

@@ -1,0 +1,118 @@
+//! Backup and cleanup.
+
+use crate::world::{HANG, PERF, World, perf};
+use crate::{empty, serving};
+
+const BACKUP: &str = "acme/kernels/pulls/1/perf.json";
+
+fn finished(world: &World) -> u64 {
+    let pr = world.open("head", &[("perf.csv", &perf(&[("resnet", 1001.256789), ("bert", 200.0)])), ("only-here", "")]);
+    world.expect_gate(pr, "success");
+    assert!(world.held(pr) && world.has_file("only-here"));
+    pr
+}
+
+fn backed_up(world: &World) -> String {
+    String::from_utf8(world.backup.read("main", BACKUP).unwrap_or_default()).unwrap()
+}
+
+#[test]
+fn a_merge_is_backed_up_to_an_empty_repository_and_its_commit_is_not_measured_again() {
+    let world = serving(PERF, &[]);
+    let pr = finished(&world);
+    world.label(pr, &["skip bot checks"]);
+    let commit = world.merge(pr);
+    world.settle();
+    assert!(backed_up(&world).contains("1001.256789") && backed_up(&world).contains(&world.pull(pr).head));
+    assert!(!world.held(pr));
+    world.wait("the checkout is gone", || !world.has_file("only-here"));
+    assert!(world.statuses(&commit, "benchwarden/push/perf").pop().unwrap().starts_with("success: Measured 2 rows"));
+    assert_eq!(world.ran("head").len(), 1);
+}
+
+#[test]
+fn a_lost_race_is_retried_and_no_other_file_is_touched() {
+    let world = serving(PERF, &[]);
+    world.backup.commit_to("main", &[("README.md", "Results")]);
+    let pr = finished(&world);
+    world.github.state().before_ref_update = Some(|git| drop(git.commit_to("main", &[("other.txt", "first")])));
+    world.github.lose_reply("POST .*/git/commits", 1);
+    world.merge(pr);
+    world.settle();
+    assert_eq!(
+        world.backup.files().into_keys().collect::<Vec<_>>(),
+        ["README.md", "acme/kernels/pulls/1/perf.csv", BACKUP, "other.txt"]
+    );
+}
+
+#[test]
+fn data_stays_until_the_backup_has_succeeded() {
+    let world = serving(PERF, &[]);
+    let pr = finished(&world);
+    world.github.fail("acme/backup", 500, usize::MAX);
+    world.merge(pr);
+    world.wait("the backup has failed twice", || world.metric("failed_looks") >= 2.0);
+    assert!(world.held(pr));
+    world.github.heal();
+    world.settle();
+    assert!(!world.held(pr) && backed_up(&world).contains("1001.256789"));
+}
+
+#[test]
+fn a_merge_during_a_run_cancels_it_and_keeps_the_newest_finished_results() {
+    let world = serving(&format!("{PERF}on = ['pull_request']"), &[]);
+    let pr = finished(&world);
+    let measured = world.pull(pr).head;
+    world.push(pr, "late", &[("hook.sh", HANG)]);
+    let children = world.hanging();
+    world.merge(pr);
+    world.expect_gate(pr, "cancelled");
+    world.wait_until_gone(&children);
+    assert!(backed_up(&world).contains(&measured));
+}
+
+#[test]
+fn a_close_deletes_everything_and_a_late_event_revives_nothing() {
+    let world = serving(PERF, &[]);
+    let pr = finished(&world);
+    let late = world.label(pr, &[]);
+    world.close(pr);
+    world.settle();
+    assert_eq!(world.deliver(&late), 202);
+    world.settle();
+    world.wait("the checkout is gone", || !world.has_file("only-here"));
+    assert!(!world.held(pr) && world.backup.files().is_empty());
+    assert_eq!(stored(&world, "1001.256789"), Vec::<String>::new());
+}
+
+#[test]
+fn without_a_backup_repository_the_results_go_to_the_archive() {
+    let mut world = empty();
+    world.env.remove("BENCHWARDEN_BACKUP_REPO");
+    world.seed(PERF, &[]);
+    world.serve(&[]);
+    world.merge(finished(&world));
+    world.settle();
+    assert!(stored(&world, "1001.256789").contains(&format!("archive/{BACKUP}")));
+}
+
+#[test]
+fn a_later_push_does_not_cancel_a_tracked_branchs_run_and_other_branches_are_left_alone() {
+    let world = serving(PERF, &[("hook.sh", "while [ ! -e $T/go ]; do sleep 0.02; done")]);
+    world.push_branch("main", "first", &[]);
+    world.wait("the first runs", || !world.ran("first").is_empty());
+    world.push_branch("main", "second", &[]);
+    world.push_branch("topic", "untracked", &[]);
+    world.digest();
+    world.write("go", "");
+    world.settle();
+    assert_eq!(world.read("trace"), "first perf\nsecond perf\n");
+    assert_eq!(stored(&world, "resnet").iter().filter(|key| key.starts_with("history/")).count(), 2);
+}
+
+/// The keys of the stored records that hold this text.
+fn stored(world: &World, text: &str) -> Vec<String> {
+    let store = rusqlite::Connection::open(world.path("data/benchwarden.sqlite")).unwrap();
+    let mut query = store.prepare("SELECT key FROM records WHERE instr(CAST(value AS TEXT), ?)").unwrap();
+    query.query_map([text], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+}

@@ -1,0 +1,99 @@
+//! GitHub fails, replies are lost, and the server is killed.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::world::{ACCURACY, HANG, PERF, UNIT};
+use crate::{empty, serving};
+
+#[test]
+fn an_acknowledged_event_survives_a_crash_while_github_is_down() {
+    let mut world = serving(UNIT, &[]);
+    world.github.fail("", 503, usize::MAX);
+    let pr = world.open("head", &[]);
+    world.crash();
+    world.launch(&[]);
+    world.github.heal();
+    world.github.fail("/pulls$", 503, usize::MAX);
+    world.expect_gate(pr, "success");
+}
+
+#[test]
+fn a_job_starts_again_after_the_server_was_killed_or_stopped_and_leaves_no_process() {
+    let mut world = serving(UNIT, &[("hook.sh", &format!("[ -e $T/calm ] || {{ {HANG}; }}"))]);
+    let pr = world.open("head", &[]);
+    let children = world.hanging();
+    world.crash();
+    world.serve(&[]);
+    world.wait_until_gone(&children);
+    let children = world.hanging();
+    assert!(world.server.take().unwrap().end(Signal::INT).success());
+    world.wait_until_gone(&children);
+    world.write("calm", "");
+    world.serve(&[]);
+    world.expect_gate(pr, "success");
+}
+
+#[test]
+fn a_write_whose_reply_was_lost_is_not_made_twice() {
+    let world = serving(&[PERF, ACCURACY].concat(), &[]);
+    world.github.lose_reply("POST .*/comments", 2);
+    world.github.lose_reply("POST .*/check-runs", 1);
+    world.github.lose_reply("POST .*/statuses/", 1);
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    assert_eq!((world.github.calls("POST .*/comments").len(), world.github.calls("POST .*/check-runs").len()), (2, 1));
+    assert_eq!(world.statuses(&world.pull(pr).head, "benchwarden/accuracy").len(), 2);
+}
+
+#[test]
+fn a_stage_runs_if_the_statuses_cannot_be_read() {
+    let world = serving(&format!("{UNIT}skip_if_passed = ['Jenkins']"), &[]);
+    world.github.fail("GET .*/statuses", 500, usize::MAX);
+    let pr = world.open("head", &[]);
+    world.report(&world.pull(pr).head, "jenkins", "Jenkins", "success");
+    world.expect_gate(pr, "success");
+    assert_eq!(world.ran("head"), ["unit"]);
+}
+
+#[test]
+fn a_revoked_token_is_renewed() {
+    let world = serving(UNIT, &[]);
+    let pr = world.open("first", &[]);
+    world.expect_gate(pr, "success");
+    world.github.state().tokens.clear();
+    world.push(pr, "second", &[]);
+    world.expect_gate(pr, "success");
+    assert_eq!(world.metric("failed_looks"), 0.0);
+}
+
+#[test]
+fn retry_after_pauses_the_whole_installation() {
+    let world = serving(UNIT, &[]);
+    world.github.fail("GET .*/pulls/1", 403, 1);
+    world.github.state().faults[0].retry_after = Some(2);
+    let first = world.open("first", &[]);
+    world.wait("the look is put off", || world.metric("failed_looks") >= 1.0);
+    let second = world.open("second", &[]);
+    world.expect_gate(first, "success");
+    assert_eq!(world.gate(second), "success");
+    let calls = world.github.calls("/repos/");
+    let refused = calls.iter().position(|call| call.status == 403).unwrap();
+    assert!(calls[refused + 1].at - calls[refused].at >= Duration::from_secs(2));
+}
+
+#[test]
+fn the_sweep_makes_up_for_every_lost_webhook() {
+    let mut world = empty();
+    world.seed(PERF, &[]);
+    world.env.insert("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into());
+    world.serve(&[]);
+    world.delivering = false;
+    let pr = world.open("head", &[]);
+    world.wait("the check passes", || world.gate(pr) == "success");
+    let commit = world.merge(pr);
+    world.wait("it is cleaned up", || !world.held(pr));
+    assert!(!world.backup.files().is_empty());
+    world.wait("the push is seen", || world.statuses(&commit, "benchwarden/push/perf").len() == 2);
+}

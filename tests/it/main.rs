@@ -1,0 +1,55 @@
+//! The binary as its users meet it. One test program, since linking is slow.
+
+mod github;
+mod world;
+
+mod architecture;
+mod cli;
+mod closing;
+mod commands;
+mod comments;
+mod examples;
+mod faults;
+mod planning;
+mod running;
+mod serving;
+mod trying;
+mod verdicts;
+
+use world::World;
+
+fn empty() -> World {
+    World::empty(env!("CARGO_BIN_EXE_benchwarden"))
+}
+
+/// A repository with this config, and a server that has already looked at it.
+fn serving(config: &str, files: &[(&str, &str)]) -> World {
+    let mut world = empty();
+    world.seed(config, files);
+    world.serve(&[]);
+    world
+}
+
+/// Runs a command in the world's folder or below it. Returns its exit status, output and errors.
+fn run(world: &World, folder: &str, arguments: &[&str]) -> (i32, String, String) {
+    let output = world.command(arguments).current_dir(world.path(folder)).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+/// Hides what differs from run to run.
+fn steady(text: &str) -> String {
+    let filters = [
+        (r"http://127[^)\s]*", "URL"),
+        (r"\b[0-9a-f]{40}\b", "COMMIT"),
+        (r"`[0-9a-f]{7}`", "`SHA`"),
+        (r"(`SHA`) on [^·\n]*", "$1 on DEVICE "),
+        (r"\b[0-9.]+ s\b", "N s"),
+    ];
+    filters.iter().fold(text.to_owned(), |text, (pattern, with)| {
+        regex::Regex::new(pattern).unwrap().replace_all(&text, *with).into_owned()
+    })
+}
