@@ -1,14 +1,16 @@
 //! Measurements that outlive their run, keyed by all that can change them, and the history.
 
+use std::collections::HashMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::cleanup::KEEP_MEASUREMENTS;
 use super::{Engine, RepoRecord, keys};
 use crate::config::Trigger;
-use crate::model::{Digest, Environment, Failure, Measurement, Sha, Side, Subject};
+use crate::model::{Digest, Environment, Failure, Measurement, Metric, Sha, Side, Subject};
 use crate::plan::Run;
-use crate::store::{Batch, Scan};
+use crate::store::{Batch, Scan, Stored};
 use crate::verdict::{History, Point};
 
 /// A base that crashes twice is taken to be broken, and is left alone for this long.
@@ -27,7 +29,7 @@ pub struct Kept {
 /// One case on one tree in one environment.
 pub struct Identity<'a> {
     run: &'a Run,
-    side: Side,
+    pub side: Side,
     tree: &'a Sha,
     pub digest: Digest,
 }
@@ -128,6 +130,33 @@ impl Engine {
     pub(super) fn add_point(run: &Run, point: &Point, batch: &mut Batch) {
         let series = keys::history(run.spec.subject.repo, &point.branch, &point.stage, point.testbed.as_ref());
         batch.put(format!("{series}{:012}-{}", point.commit.date.as_second(), run.id), point);
+    }
+
+    /// The merge base's points in the history, with the values that its re-runs have settled on.
+    pub(super) async fn corrected_points(
+        &self,
+        run: &Run,
+        environment: &Environment,
+        settled: &[&Measurement],
+    ) -> anyhow::Result<Vec<Stored<Point>>> {
+        let spec = &run.spec;
+        let Some(base) = spec.base.as_ref().filter(|_| spec.trusted && !settled.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let series = keys::history(spec.subject.repo, &spec.base_branch, &spec.recipe.stage, spec.testbed.as_ref());
+        let mut points = self.store.list::<Point>(&format!("{series}{:012}", base.date.as_second())).await?;
+        points.retain(|point| {
+            (&point.value.commit.sha, &point.value.environment, &point.value.method)
+                == (&base.sha, environment, &spec.method())
+        });
+        points.truncate(1);
+        let rows: HashMap<_, _> =
+            settled.iter().flat_map(|measurement| &measurement.rows).map(|row| (&row.id, row)).collect();
+        for old in points.iter_mut().flat_map(|point| &mut point.value.rows) {
+            let metric = Metric::new(&old.metric, old.value, &old.unit, old.better);
+            old.value = rows.get(&old.id).and_then(|row| row.value_of(&metric)).unwrap_or(old.value);
+        }
+        Ok(points)
     }
 
     /// The base branch's runs before the merge base, in this environment and by this method. What

@@ -29,7 +29,8 @@ impl Look<'_> {
             self.back_up(pull, published.as_ref().map_or(&stopped.value, |published| &published.value)).await?;
         }
         let merged_tree = pull.is_merged().then_some(&stopped.value.record.facts.head.tree);
-        self.engine.forget(&published?, merged_tree).await
+        self.engine.forget(&published?, merged_tree).await?;
+        self.engine.remind_siblings(self.subject, &pull.head.sha, |_| true).await
     }
 }
 

@@ -4,10 +4,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::dossier::Moment;
+use super::dossier::{Dossier, Moment};
 use super::{Engine, keys};
 use crate::github::event::{Event, Happening};
 use crate::model::{RepoId, RepoName, Sha, Subject};
+use crate::plan::Gate;
 use crate::plan::command::{self, Command};
 use crate::store::Batch;
 
@@ -34,7 +35,7 @@ pub enum News {
     NewHead(Sha, Timestamp),
     /// To this branch.
     Push(String),
-    /// A comment of this App may have been edited or deleted.
+    /// What this App posted may have been edited, deleted or covered.
     Tampered,
     Commands(Said),
     Sweep,
@@ -142,6 +143,29 @@ impl Engine {
             self.hinted.notify_one();
         }
         Ok(())
+    }
+
+    /// Pull requests with the same head share its statuses and check. This has some of the others
+    /// post theirs again, so that one's pass does not cover another's failure.
+    pub(super) async fn remind_siblings(
+        &self,
+        subject: &Subject,
+        head: &Sha,
+        which: fn(Gate) -> bool,
+    ) -> anyhow::Result<()> {
+        let mut hints = Vec::new();
+        for other in self
+            .subjects_at(subject.repo, head)
+            .await?
+            .iter()
+            .filter(|other| *other != subject && other.number().is_some())
+        {
+            let dossier = self.store.value::<Dossier>(&keys::dossier(other)).await?;
+            hints.extend(
+                dossier.filter(|dossier| which(dossier.record.gate())).map(|_| Hint::new(other, None, News::Tampered)),
+            );
+        }
+        self.hint(hints).await
     }
 
     async fn subjects_at(&self, repo: RepoId, commit: &Sha) -> anyhow::Result<Vec<Subject>> {

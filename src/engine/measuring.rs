@@ -130,6 +130,9 @@ impl Engine {
                 }
             }
         }
+        let of_base = corrections.iter().filter(|(_, identity, _)| identity.side == Side::Base);
+        let corrected =
+            self.corrected_points(run, environment, &of_base.map(|(.., settled)| settled).collect::<Vec<_>>()).await?;
         let point = Point {
             branch: spec.branch.clone(),
             stage: spec.recipe.stage.clone(),
@@ -156,6 +159,9 @@ impl Engine {
                     Some(key) if run.forced => drop(batch.delete(key)),
                     _ => {}
                 }
+            }
+            for point in &corrected {
+                batch.put(&point.key, &point.value);
             }
             if !point.rows.is_empty() {
                 Self::add_point(run, &point, batch);

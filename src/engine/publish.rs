@@ -89,7 +89,7 @@ impl Look<'_> {
         let mut own = sent.commits.remove(&head).unwrap_or_default();
         match listed {
             Some(listed) => self.adopt(&mut own, &listed.statuses, &listed.checks, &login, &view),
-            None if self.failures > 0 => {
+            None if doubt => {
                 // The gate must not hang on a list that cannot be read, so a failure here is only logged.
                 let lists = (self.api.statuses(head.as_str()).await, self.api.check_runs(head.as_str()).await);
                 self.adopt(&mut own, &lists.0.unwrap_or_default(), &lists.1.unwrap_or_default(), &login, &view);
@@ -99,7 +99,11 @@ impl Look<'_> {
         let changes = status::changes(&view.dossier.record, &view.delays, &own.statuses);
         self.statuses(&head, changes, &view, &mut own, &mut trouble).await;
         if view.dossier.record.facts.trigger == Trigger::PullRequest {
-            trouble.note(self.check(&head, &view.check(), &view, &mut own).await);
+            let (check, before) = (view.check(), own.check.clone());
+            trouble.note(self.check(&head, &check, &view, &mut own).await);
+            if own.check != before && matches!(check.gate, Gate::Success | Gate::Skipped) {
+                self.engine.remind_siblings(self.subject, &head, |gate| gate == Gate::Failure).await?;
+            }
         }
         for (older, mut old) in std::mem::take(&mut sent.commits) {
             if !self.supersede(&older, &mut old, &view, &mut trouble).await {
@@ -164,11 +168,15 @@ impl Look<'_> {
                     .insert(context, Status { state, description: status.description.clone().unwrap_or_default() });
             }
         }
-        let id = self.subject.to_string();
-        let own = checks.iter().filter(|run| {
-            run.app.as_ref().is_some_and(|app| app.id == self.app.id) && run.external_id.as_ref() == Some(&id)
-        });
+        let own = checks
+            .iter()
+            .filter(|run| run.name == check::NAME && run.app.as_ref().is_some_and(|app| app.id == self.app.id));
         if let Some(run) = own.max_by_key(|run| run.id) {
+            if run.external_id != Some(self.subject.to_string()) {
+                // Another pull request has this head too, and only the newest check run counts.
+                sent.check.take_if(|known| known.completed && known.id < run.id);
+                return;
+            }
             let completed = run.status == "completed";
             if sent
                 .check

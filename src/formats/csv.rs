@@ -30,6 +30,9 @@ fn read(text: &str, sink: &mut Sink) {
 
 fn row(table: &Table, record: &Record, notation: Notation) -> Result<Row, String> {
     let [name, value, unit, better, status, comment] = OWN_COLUMNS.map(|name| record.get(table.column(&[name])));
+    if status.is_empty() && table.column(&["unit"]).is_some_and(|unit| record.ends_before(unit)) {
+        return Err(format!("{name}: the row ends before its unit"));
+    }
     if name.is_empty() {
         return Err("the name is missing".to_owned());
     }

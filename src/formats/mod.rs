@@ -71,7 +71,7 @@ pub fn read(bytes: &[u8], format: &str, name: &str) -> Result<Reading, Unreadabl
     if bytes.len() > MOST_BYTES {
         return Err(Unreadable::TooLarge);
     }
-    let text = text::as_shown(&text::decode(bytes));
+    let text = text::as_lines(&text::decode(bytes));
     if text.trim().is_empty() {
         return Err(Unreadable::Empty);
     }
@@ -96,8 +96,9 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
     let (mut rows, mut problems) = (Vec::new(), Vec::new());
     for (file, reading) in readings {
         for mut row in reading.rows {
+            row.file = Some(file.clone());
             if files_with[&row.id] > 1 {
-                row.id = row.id.within(&[("file".to_owned(), file.clone())].into());
+                row.id = row.id_in_file();
             }
             rows.push(row);
         }

@@ -35,6 +35,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn ends_before(&self, column: usize) -> bool {
+        self.cells.len() <= column
+    }
+
     pub fn get(&self, column: Option<usize>) -> &str {
         column.and_then(|column| self.cells.get(column)).unwrap_or_default()
     }

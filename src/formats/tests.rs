@@ -59,6 +59,7 @@ fn every_sample_reads_the_same_as_windows_or_a_terminal_leaves_it() {
         let rows = |bytes: &[u8]| read(bytes, AUTO, "file").unwrap().rows;
         let coloured: String = text.lines().map(|line| format!("\x1b[1;32m{line}\x1b[0m\n")).collect();
         let variants = [
+            text.replace('\n', "\r").into_bytes(),
             format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
             format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
             format!("Nightly results\n\n 10%\r 99%\r{coloured}\nwarning: the fan is loud\n").into_bytes(),

@@ -149,16 +149,24 @@ pub struct Row {
     /// Set where the format or the config decides. Otherwise the status does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Option<Kind>,
+    /// The result file that it came from, where there may be several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: Option<String>,
 }
 
 impl Row {
     pub fn measured(id: RowId, metrics: Vec<Metric>) -> Self {
-        Self { id, status: Status::Ok, metrics, note: None, kind: None }
+        Self { id, status: Status::Ok, metrics, note: None, kind: None, file: None }
     }
 
     pub fn unmeasured(id: RowId, status: Status, note: &str) -> Self {
         let note = Some(note.trim().to_owned()).filter(|note| !note.is_empty());
-        Self { id, status, metrics: Vec::new(), note, kind: None }
+        Self { id, status, metrics: Vec::new(), note, kind: None, file: None }
+    }
+
+    /// Its identity where another file has the same row.
+    pub fn id_in_file(&self) -> RowId {
+        self.id.clone().within(&self.file.iter().map(|file| ("file".to_owned(), file.clone())).collect())
     }
 
     /// This row's value of another row's metric, in that metric's unit.

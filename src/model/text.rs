@@ -18,6 +18,16 @@ pub fn as_shown(text: &str) -> String {
     shown
 }
 
+/// Without colour codes, and with every kind of line end as `\n`. A redrawn line becomes several.
+pub fn as_lines(text: &str) -> String {
+    let stripped: String = anstream::adapter::strip_str(text).collect();
+    let mut lines = String::with_capacity(stripped.len() + 1);
+    lines.extend(
+        stripped.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')).flat_map(|line| [line, "\n"]),
+    );
+    lines
+}
+
 /// At most `most` characters, the last of them an ellipsis if any were cut.
 pub fn shorten(text: &str, most: usize) -> Cow<'_, str> {
     match text.chars().nth(most) {

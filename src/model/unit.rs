@@ -9,7 +9,8 @@ struct Unit {
     scale: f64,
     per_scale: f64,
     what: Quantity,
-    per: Option<Quantity>,
+    /// Two for `tokens/s/GPU`.
+    per: Vec<Quantity>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -35,7 +36,7 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     }
     let (from, to) = (read(from), read(to));
     // `ns/op` and `ns` are the same figure under two tools' spellings.
-    let per_count = |unit: &Unit| matches!(unit.per, None | Some(Quantity::Count(_)));
+    let per_count = |unit: &Unit| matches!(unit.per[..], [] | [Quantity::Count(_)]);
     let same_per = from.per == to.per || (from.what == Quantity::Time && per_count(&from) && per_count(&to));
     (from.what == to.what && same_per).then(|| (from.scale / to.scale) * (to.per_scale / from.per_scale))
 }
@@ -52,23 +53,22 @@ pub fn direction(unit: &str) -> Option<Better> {
 /// A name for a metric that has none but its unit.
 pub fn family(unit: &str) -> &'static str {
     let unit = read(unit);
-    match (unit.what, unit.per) {
-        (_, Some(Quantity::Time)) => "rate",
-        (Quantity::Time, _) => "time",
-        (Quantity::Size, _) => "size",
+    match unit.what {
+        _ if unit.per.contains(&Quantity::Time) => "rate",
+        Quantity::Time => "time",
+        Quantity::Size => "size",
         _ => "value",
     }
 }
 
 fn read(unit: &str) -> Unit {
     let unit = unit.trim().replace(" per ", "/");
-    let (top, bottom) = match unit.split_once('/') {
-        Some((top, bottom)) => (top, Some(bottom)),
-        None => per_second(&unit).map_or((unit.as_str(), None), |top| (top, Some("s"))),
-    };
-    let (scale, what) = quantity(top.trim());
-    let per = bottom.map(|bottom| quantity(bottom.trim()));
-    Unit { scale, per_scale: per.as_ref().map_or(1.0, |per| per.0), what, per: per.map(|per| per.1) }
+    let mut parts = unit.split('/').map(str::trim);
+    let first = parts.next().unwrap_or_default();
+    let (top, second) = per_second(first).map_or((first, None), |top| (top, Some("s")));
+    let (scale, what) = quantity(top);
+    let (scales, per): (Vec<f64>, Vec<Quantity>) = second.into_iter().chain(parts).map(quantity).unzip();
+    Unit { scale, per_scale: scales.iter().product(), what, per }
 }
 
 /// The counted thing in a rate that is written as one word, such as `TFlops`, `qps` or `Gbps`.
@@ -79,7 +79,7 @@ fn per_second(unit: &str) -> Option<&str> {
         "qps" | "fps" | "rps" | "tps" | "ips" | "bps" | "kbps" | "mbps" | "gbps" | "tbps" => cut(2),
         "tops" | "gops" | "mops" | "iops" => cut(1),
         "hz" | "khz" | "mhz" | "ghz" => cut(0),
-        _ if lower.ends_with("flops") => cut(1),
+        _ if lower.ends_with("flops") || unit == "OPS" => cut(1),
         _ => None,
     }
 }
@@ -90,6 +90,11 @@ fn quantity(word: &str) -> (f64, Quantity) {
     }
     let lower = word.to_lowercase();
     let singular = lower.strip_suffix('s').unwrap_or(&lower);
+    // `Gb` is bits, while `gb` and `GB` are both how people write bytes.
+    let in_bits = word.ends_with('b') && word.starts_with(char::is_uppercase);
+    if let Some(scale) = singular.strip_suffix(if in_bits { "b" } else { "bit" }).and_then(multiple) {
+        return (scale / 8.0, Quantity::Size);
+    }
     for base in ["byte", "b", "flop", "op", "elem", "item", "tok", "hz", ""] {
         if let Some(scale) = singular.strip_suffix(base).and_then(|prefix| multiple(prefix.trim())) {
             let size = matches!(base, "byte" | "b");
@@ -133,6 +138,8 @@ mod tests {
             ("TFlops", "GFLOP/s", 1e3),
             ("GiB/s", "MiB/sec", 1024.0),
             ("MB", "bytes", 1e6),
+            ("Gbps", "MB/s", 125.0),
+            ("TFLOPS per GPU", "GFLOP/s/GPU", 1e3),
             ("ops/ms", "ops/s", 1e3),
             ("Melem/s", "Kelem/s", 1e3),
             ("tokens per second", "tok/s", 1.0),
@@ -152,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_rate_is_better_higher_and_a_time_or_size_lower() {
-        for unit in ["inferences/s", "TFlops", "qps", "GB/s", "/sec", "it/s", "MHz"] {
+        for unit in ["inferences/s", "TFlops", "qps", "GB/s", "/sec", "it/s", "MHz", "tokens/s/GPU", "OPS"] {
             assert_eq!(direction(unit), Some(Better::Higher), "{unit}");
         }
         for unit in ["ms", "ΜS", "ns/iter", "s/it", "MiB", "B/op"] {

@@ -124,6 +124,7 @@ pub(super) fn obey(order: &Order, config: Option<&Config>, record: &mut Record) 
                 let known = config.stages.iter().map(|stage| stage.name().to_owned()).collect();
                 return Err(Refusal::UnknownStage(name.clone(), known));
             }
+            orders.cancelled_by.take_if(|_| name.is_none());
             for stage in stages {
                 orders.asked.extend(with_needs(stage, config, facts));
                 orders.fresh.extend(titles(stage));

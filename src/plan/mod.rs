@@ -167,7 +167,7 @@ impl Planner<'_> {
             fingerprint: Digest::of(&(
                 stage.definition(testbed),
                 base,
-                facts.harness.as_ref().map(|harness| &harness.paths),
+                facts.harness.as_ref().map(|harness| &harness.content),
                 reference,
             )),
             state: State::Held,

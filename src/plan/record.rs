@@ -68,7 +68,7 @@ impl Hold {
 pub struct Slot {
     pub stage: String,
     pub testbed: Option<Testbed>,
-    /// Of the stage's definition and the merge base.
+    /// Of the stage's definition, its harness and the merge base.
     pub fingerprint: Digest,
     pub state: State,
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::words;
+use crate::config::Trigger;
 use crate::model::{RunId, text};
 use crate::plan::{Ending, Hold, NOT_RUN, Passes, Reason, Record, Slot, State};
 use crate::protocol::Demand;
@@ -83,8 +84,14 @@ fn ended(record: &Record, ending: &Ending) -> String {
     let words = match &ending.failure {
         Some(failure) => format!("The stage {failure}"),
         None if rows == 0 => "Passed".to_owned(),
-        None if !bad && record.facts.trigger != crate::config::Trigger::PullRequest => {
-            format!("Measured {}", text::count(rows, "row"))
+        None if record.facts.trigger != Trigger::PullRequest => {
+            let failing: usize =
+                ending.tally.findings.iter().filter(|(finding, _)| finding.is_bad()).map(|(_, count)| count).sum();
+            return format!(
+                "Measured {}{}",
+                text::count(rows, "row"),
+                if bad { format!(", {failing} of them failing") } else { String::new() }
+            );
         }
         None => words::counts(&ending.tally),
     };
@@ -114,7 +121,7 @@ pub fn changes(record: &Record, delays: &Delays, sent: &BTreeMap<String, Status>
             (State::NotNeeded(_) | State::Held, _) => continue,
         };
         let mut status = Status::new(state, &words);
-        if record.ending(slot).is_some_and(|ending| ending.stands() && !record.is_accepted(slot)) {
+        if record.ending(slot).is_some_and(Ending::stands) {
             status.description += &format!(" {}", Passes::stamp(&slot.fingerprint));
         }
         wanted.insert(context, status);

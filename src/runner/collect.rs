@@ -195,6 +195,15 @@ impl Harvest {
     fn finish(mut self, case: &Params) -> (Vec<Row>, Vec<Problem>) {
         let (rows, problems) = formats::join(self.readings);
         self.problems.extend(problems);
-        (rows.into_iter().map(|row| Row { id: row.id.within(case), ..row }).collect(), self.problems)
+        (
+            rows.into_iter()
+                .map(|row| Row {
+                    id: row.id.within(case),
+                    file: row.file.filter(|file| file != STANDARD_OUTPUT),
+                    ..row
+                })
+                .collect(),
+            self.problems,
+        )
     }
 }

@@ -124,6 +124,11 @@ impl Git {
     }
 }
 
+/// The server answered, and has no such commit.
+pub fn is_missing(error: &anyhow::Error) -> bool {
+    ["not our ref", "remote ref", "unadvertised object"].iter().any(|words| format!("{error:#}").contains(words))
+}
+
 fn reference(commit: &Sha) -> String {
     format!("refs/benchwarden/{commit}")
 }

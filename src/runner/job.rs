@@ -14,11 +14,12 @@ use super::process::{Exit, Script};
 use super::workspace::Build;
 use super::{Runner, git, host, patiently};
 use crate::config::Case;
-use crate::model::{Environment, Failure, Measurement, Params, RowId, RowSet, Side};
+use crate::model::{Environment, Failure, Measurement, Params, RowId, RowSet, Side, Status};
 use crate::protocol::{Job, LinkError, Step};
 
 /// The pauses between tries to check out a commit.
 const CHECKOUT_RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_millis(1500)];
+const BASE_ATTEMPTS: u32 = 3;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 enum Halt {
@@ -113,7 +114,7 @@ impl Work<'_> {
             // While the server is away the round goes on, and its measurements wait here.
             let mut unsent = VecDeque::new();
             for step in steps {
-                unsent.push_back((step, self.measure(step).await?));
+                unsent.push_back((step, self.take(step).await?));
                 while let Some((step, measurement)) = unsent.front() {
                     match link.record(claim, environment, *step, measurement).await {
                         Err(LinkError::Unavailable(_)) => break,
@@ -129,6 +130,25 @@ impl Work<'_> {
 
     async fn ask<T, F: Future<Output = Result<T, LinkError>>>(&self, call: impl Fn() -> F) -> Result<T, Halt> {
         Ok(self.cancel.run_until_cancelled(patiently(call)).await.ok_or(Halt::Cancelled)??)
+    }
+
+    /// A failure on the base excuses the head, and is stored, so it must not be a fluke. A timeout is
+    /// too dear to try again.
+    async fn take(&mut self, step: Step) -> Result<Measurement, Halt> {
+        let first = self.measure(step).await?;
+        let dear = first
+            .failure
+            .as_ref()
+            .is_some_and(|failure| failure.before_the_case() || matches!(failure, Failure::Timeout(_)));
+        if step.side == Side::Head || step.round > 0 || first.is_clean() || dear {
+            return Ok(first);
+        }
+        let second = self.measure(step).await?;
+        let seconds = first.seconds + second.seconds;
+        let harm = |measurement: &Measurement| {
+            (measurement.crash().is_some(), measurement.rows.iter().filter(|row| row.status == Status::Fail).count())
+        };
+        Ok(Measurement { seconds, ..std::cmp::min_by_key(first, second, harm) })
     }
 
     async fn measure(&mut self, step: Step) -> Result<Measurement, Halt> {
@@ -215,7 +235,8 @@ impl Work<'_> {
         self.log.note(&format!("{}: checking out {}", side.as_str(), build.commit.short()));
         match self.cancel.run_until_cancelled(self.check_out(build)).await.ok_or(Halt::Cancelled)? {
             Ok(()) => {}
-            Err(error) if side == Side::Base => {
+            // An outage is waited out by later attempts. A base that stays away is no baseline.
+            Err(error) if side == Side::Base && (git::is_missing(&error) || self.job.claim.attempt > BASE_ATTEMPTS) => {
                 self.log.note(&format!("{error:#}"));
                 return Ok(Some(Measurement::failed(Failure::Checkout(format!("{error:#}")), String::new())));
             }

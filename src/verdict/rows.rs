@@ -1,13 +1,13 @@
 //! Follows each row through every measurement of its case, on both sides, to one finding.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashSet};
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::rules::{self, Question, Ruling};
 use super::{Comparison, Excerpt, Figures, Finding, History, Line, Recheck};
 use crate::config::Policy;
-use crate::model::{CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats};
+use crate::model::{CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats, unit};
 
 const MOST_PROBLEMS: usize = 100;
 
@@ -105,7 +105,7 @@ impl<'a> Seen<'a> {
 struct Indexed<'a> {
     measurement: &'a Measurement,
     crash: Option<&'a Failure>,
-    rows: HashMap<&'a RowId, &'a Row>,
+    rows: IndexMap<&'a RowId, &'a Row>,
 }
 
 /// The judging of one case.
@@ -123,10 +123,19 @@ struct Hearing<'a> {
 
 impl<'a> Hearing<'a> {
     fn new(inquiry: &'a Inquiry<'a>, case: &'a CaseEvidence, kind: Kind, reruns_left: u32) -> Self {
+        // A row carries its file only where a second file has it too, which may be so on one side alone.
+        let all = [Side::Head, Side::Base]
+            .into_iter()
+            .flat_map(|side| case.measurements(side))
+            .flat_map(|measurement| &measurement.rows);
+        let in_files: HashSet<&RowId> = all.map(|row| &row.id).filter(|id| id.params.contains_key("file")).collect();
+        let id = |row: &'a Row| {
+            if in_files.is_empty() { &row.id } else { in_files.get(&row.id_in_file()).copied().unwrap_or(&row.id) }
+        };
         let indexed = |measurement: &'a Measurement| Indexed {
             measurement,
             crash: measurement.crash(),
-            rows: measurement.rows.iter().map(|row| (&row.id, row)).collect(),
+            rows: measurement.rows.iter().map(|row| (id(row), row)).collect(),
         };
         let head = case.measurements(Side::Head).map(indexed).collect();
         let base = case.measurements(Side::Base).filter(|base| !never_ran(base)).map(indexed).collect();
@@ -144,8 +153,8 @@ impl<'a> Hearing<'a> {
         if self.head.is_empty() {
             return;
         }
-        let all = self.head.iter().chain(&self.base).flat_map(|side| &side.measurement.rows);
-        let ids: IndexSet<&RowId> = all.map(|row| &row.id).collect();
+        let ids: IndexSet<&RowId> =
+            self.head.iter().chain(&self.base).flat_map(|side| side.rows.keys().copied()).collect();
         let mut crash_is_shown = false;
         for id in ids {
             let seen = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
@@ -181,7 +190,7 @@ impl<'a> Hearing<'a> {
         }
         let first = self.lines.len();
         match head.iter().filter_map(|seen| seen.row()).find(|row| row.status == Status::Ok) {
-            Some(row) => self.measured(row, kind, head, base),
+            Some(row) => self.measured(&id, row, kind, head, base),
             None => {
                 let (finding, note) = match self.lack(base) {
                     _ if base.iter().any(|seen| seen.is(Status::Fail)) => (Finding::Fixed, None),
@@ -237,12 +246,12 @@ impl<'a> Hearing<'a> {
         }
     }
 
-    fn measured(&mut self, row: &Row, kind: Kind, head: &[Seen<'a>], base: &[Seen<'a>]) {
+    fn measured(&mut self, id: &RowId, row: &Row, kind: Kind, head: &[Seen<'a>], base: &[Seen<'a>]) {
         for (index, metric) in row.metrics.iter().enumerate() {
-            if index > 0 && !metric.coequal && !self.inquiry.policy.singles_out(&row.id, &metric.name) {
+            if index > 0 && !metric.coequal && !self.inquiry.policy.singles_out(id, &metric.name) {
                 continue;
             }
-            let mut line = self.metric(&row.id, kind, metric, head, base);
+            let mut line = self.metric(id, kind, metric, head, base);
             if let Some(figures) = &mut line.figures {
                 figures.secondary = index > 0 && !metric.coequal;
             }
@@ -278,7 +287,8 @@ impl<'a> Hearing<'a> {
             (line.finding, line.note) = self.lack(base).unwrap_or_else(|| incomparable(metric, base));
         } else if new.iter().chain(&old).any(|value| *value <= 0.0) {
             (line.finding, line.note) = not_positive(metric, &new, &old);
-            self.wants_rerun |= line.finding.is_bad() && self.case.pairs.is_empty();
+            self.wants_rerun |=
+                (line.finding.is_bad() || line.finding == Finding::Faster) && self.case.pairs.is_empty();
         } else {
             let base_metric =
                 base.iter().find_map(|seen| seen.row()?.metrics.iter().find(|own| metric.scale_of(own).is_some()));
@@ -311,7 +321,8 @@ impl<'a> Hearing<'a> {
     }
 
     fn line(&self, id: RowId, kind: Kind, finding: Finding, note: Option<String>) -> Line {
-        let gates = self.inquiry.policy.rules(&id, "").gate;
+        // On a tracked branch nothing shows that a failing row is news.
+        let gates = self.inquiry.policy.rules(&id, "").gate && (self.inquiry.has_base || self.inquiry.kind.is_none());
         Line { id, kind, finding, gates, figures: None, note, recheck: None }
     }
 
@@ -374,7 +385,15 @@ fn described(metric: &Metric) -> &str {
 fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Option<String>) {
     let all = |values: &[f64], positive: bool| values.iter().all(|value| (*value > 0.0) == positive);
     let stalled = metric.better.sign() < 0.0 && all(new, false);
-    let (finding, note) = if stalled && all(old, true) {
+    // No time is truly zero, but an error or a count of allocations often is.
+    let counts_up = metric.better.sign() > 0.0
+        && unit::family(&metric.unit) != "time"
+        && new.iter().chain(old).all(|value| *value >= 0.0);
+    let (finding, note) = if counts_up && all(old, false) && all(new, true) {
+        (Finding::Slower, "up from zero")
+    } else if counts_up && all(old, true) && all(new, false) {
+        (Finding::Faster, "down to zero")
+    } else if stalled && all(old, true) {
         (Finding::Crashed, "measured nothing")
     } else if stalled && all(old, false) && new[0] == 0.0 {
         (Finding::BrokenBefore, "measured nothing; broken on the base too")

@@ -68,6 +68,7 @@ fn each_pair_of_states_has_its_finding() {
         ("a,5,ms", "a,0,ms", &[Inconclusive]),
         ("a,0,ms", "a,5,ms", &[NoBaseline]),
         ("a,0,B", "a,0,B", &[Unchanged]),
+        ("a,0,errors", "a,4,errors", &[Slower]),
     ] {
         assert_eq!(findings(&[base], &[head]), expected, "{base} to {head}");
     }

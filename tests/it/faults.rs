@@ -97,3 +97,15 @@ fn the_sweep_makes_up_for_every_lost_webhook() {
     assert!(!world.backup.files().is_empty());
     world.wait("the push is seen", || world.statuses(&commit, "benchwarden/push/perf").len() == 2);
 }
+
+#[test]
+fn an_outage_while_the_base_is_fetched_is_waited_out() {
+    let world = serving(PERF, &[]);
+    let pr = world.open("head", &[("hook.sh", "while [ ! -e $T/go ]; do sleep 0.02; done")]);
+    world.wait("the head runs", || !world.ran("head").is_empty());
+    world.github.fail("info/refs", 503, 3);
+    world.write("go", "");
+    world.expect_gate(pr, "success");
+    world.expect_row(pr, "performance", &["resnet", "✅"]);
+    assert_eq!(world.ran("head").len(), 1);
+}

@@ -250,7 +250,20 @@ fn the_sweep_finds_open_pull_requests_but_starts_nothing_on_an_idle_one() {
     assert_eq!(world.gate(idle), "none");
 }
 
-/// Every prefix of one story, with its events late, twice and in any order, ends as the story says.
+#[test]
+fn a_pass_does_not_cover_the_failure_of_another_pull_request_with_the_same_head() {
+    let world = serving(PERF, &[]);
+    let slow = world.repo.commit_to("slow", &[("perf.csv", &perf(&[("resnet", 500.0), ("bert", 200.0)]))]);
+    let failing = world.open_with("head", &[], |pull| pull.head = slow);
+    world.expect_gate(failing, "failure");
+    let same = world.pull(failing);
+    world.change(2, "opened", |pull| *pull = crate::github::Pull { base: "slow".into(), ..same });
+    world.expect_gate(failing, "failure");
+    world.close(failing);
+    world.expect_gate(2, "success");
+}
+
+/// A story, with its events late, twice and in any order, ends as the story says.
 #[test]
 fn repeated_and_reordered_events_end_in_the_same_state() {
     let world = std::cell::RefCell::new(serving(&[PERF, ACCURACY].concat(), &[]));

@@ -185,7 +185,8 @@ fn a_base_that_no_longer_exists_is_no_baseline() {
     let wait = "touch $T/begun; while [ ! -e $T/go ]; do sleep 0.02; done";
     let pr = world.open("late", &[("hook.sh", wait)]);
     world.wait("the head runs", || world.path("begun").exists());
-    world.github.fail("git-upload-pack", 404, usize::MAX);
+    let base = world.repo.resolve("main").unwrap();
+    std::fs::remove_file(world.repo.0.join("objects").join(&base[..2]).join(&base[2..])).unwrap();
     world.write("go", "");
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "⚠️", "the base could not be checked out"]);

@@ -112,3 +112,55 @@ fn without_a_gate_a_regression_is_reported_and_passes() {
         "🔴 **Performance regressed:** 1 slower, 1 unchanged. This does not fail the check."
     );
 }
+
+#[test]
+fn an_outlier_in_the_history_is_no_best_once_re_runs_have_refuted_it() {
+    let world = serving(&format!("{PERF}[verdict]\nrule = 'best'"), &[("outlier.csv", &rates(1300.0))]);
+    history(&world, &[1000.0]);
+    world.push_branch("main", "lucky", &[("hook.sh", "if mkdir $T/once; then set -- outlier.csv; fi")]);
+    world.settle();
+    let first = world.open("first", &[("perf.csv", &rates(985.0))]);
+    world.expect_gate(first, "success");
+    world.push_branch("main", "later", &[]);
+    world.settle();
+    let second = world.open("second", &[("perf.csv", &rates(985.0))]);
+    world.expect_gate(second, "success");
+    world.expect_row(second, "performance", &["resnet", "✅"]);
+}
+
+#[test]
+fn a_fluke_on_the_base_excuses_nothing() {
+    let world = serving(
+        ACCURACY,
+        &[
+            ("bad.log", &accuracy(&[("bert", false)])),
+            ("hook.sh", "if [ $(cat ID) = head ] || mkdir $T/once; then set -- bad.log; fi"),
+        ],
+    );
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "accuracy", &["bert", "🔴"]);
+}
+
+#[test]
+fn a_second_file_with_the_same_row_does_not_make_the_first_ones_vanish() {
+    let world = serving(
+        "[[stage]]\nname = 'perf'\nrun = 'cp out/* $BENCHWARDEN_OUT'\nresults = [{ path = '*.csv' }]",
+        &[("out/fp32.csv", &rates(1.0))],
+    );
+    let pr = world.open("head", &[("out/fp16.csv", &rates(2.0))]);
+    world.expect_gate(pr, "success");
+    world.expect_row(pr, "performance", &["resnet", "file=fp32.csv", "✅"]);
+}
+
+#[test]
+fn a_known_failure_does_not_turn_the_tracked_branch_red() {
+    let world = serving(ACCURACY, &[]);
+    let commit =
+        world.push_branch("main", "known", &[("accuracy.log", &accuracy(&[("resnet", true), ("bert", false)]))]);
+    world.settle();
+    assert!(
+        world.statuses(&commit, "benchwarden/push/accuracy")[1]
+            .starts_with("success: Measured 2 rows, 1 of them failing")
+    );
+}
