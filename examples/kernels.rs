@@ -23,12 +23,12 @@ struct Kernel {
     calls: usize,
 }
 
+/// A matrix times its transpose. Each sum waits for the last, so its speed depends little on what shares the core.
 fn matmul(a: &[f32], out: &mut [f32]) {
-    for row in (0..N + N * WASTED_ROWS / 100).map(|row| row % N) {
-        let target = &mut out[row * N..][..N];
-        target.fill(0.0);
-        for (factor, other) in a[row * N..][..N].iter().zip(a.chunks(N)) {
-            target.iter_mut().zip(other).for_each(|(sum, value)| *sum += factor * value);
+    // Hidden from the compiler, so that more work is the same machine code run for longer.
+    for row in (0..N + N * black_box(WASTED_ROWS) / 100).map(|row| row % N) {
+        for (column, other) in a.chunks(N).enumerate() {
+            out[row * N + column] = a[row * N..][..N].iter().zip(other).map(|(x, y)| x * y).sum();
         }
     }
 }
@@ -63,7 +63,7 @@ fn sum(term: impl Fn(usize) -> f64) -> f64 {
 }
 
 const KERNELS: [Kernel; 4] = [
-    Kernel { name: "matmul", run: matmul, exact: |a, i, j| sum(|k| at(a, i, k) * at(a, k, j)), calls: 4 },
+    Kernel { name: "matmul", run: matmul, exact: |a, i, j| sum(|k| at(a, i, k) * at(a, j, k)), calls: 1 },
     Kernel { name: "transpose", run: transpose, exact: |a, i, j| at(a, j, i), calls: 40 },
     Kernel {
         name: "softmax",

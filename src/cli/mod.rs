@@ -1,9 +1,11 @@
 //! Arguments in, and everything below put together. Results go to standard output, and logs and
 //! progress to standard error.
 
+mod backtest;
 mod check;
 mod compare;
 mod init;
+mod judge;
 mod local;
 mod parse;
 mod passed;
@@ -46,6 +48,10 @@ enum Command {
     Parse(parse::Args),
     /// Compare two result files or folders
     Compare(compare::Args),
+    /// Replay a history: how often would each rule have raised an alarm?
+    Backtest(backtest::Args),
+    #[command(hide = true)]
+    Judge,
     /// Print the contexts that have passed on a commit, one a line
     Passed(passed::Args),
 }
@@ -79,6 +85,8 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Try(args) => block_on(trial::run(args)),
         Command::Passed(args) => block_on(passed::run(args)),
+        Command::Backtest(args) => block_on(backtest::run(args)),
+        Command::Judge => judge::run(),
         Command::Init(args) => init::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Parse(args) => parse::run(&args),

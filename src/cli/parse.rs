@@ -88,12 +88,7 @@ fn table(reading: &Reading) -> String {
     };
     let rows: Vec<Vec<String>> = reading.rows.iter().flat_map(cells).collect();
     let headings = ["Name", "Parameters", "Status", "Value", "Unit", "Better", "Samples", "Note"];
-    let table = if std::io::stdout().is_terminal() {
-        terminal::table(&headings, &["Value", "Samples"], &rows)
-    } else {
-        let escaped: Vec<Vec<String>> =
-            rows.iter().map(|row| row.iter().map(|cell| markdown::plain(cell)).collect()).collect();
-        markdown::table(&headings, &["Value", "Samples"], &escaped)
-    };
+    let table = if std::io::stdout().is_terminal() { terminal::table } else { markdown::text_table };
+    let table = table(&headings, &["Value", "Samples"], &rows);
     format!("{} in the format {}\n\n{table}", text::count(reading.rows.len(), "row"), reading.format)
 }

@@ -15,6 +15,7 @@ use crate::server::Server;
 use crate::server::setup::{self, Setup};
 use crate::store::Store;
 
+const STORE: &str = "benchwarden.sqlite";
 /// How long requests that are under way get to finish.
 const DRAIN: Duration = Duration::from_secs(2);
 
@@ -46,7 +47,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let address = listener.local_addr()?;
     let public_url = settings.public_url.clone().unwrap_or_else(|| format!("http://{address}"));
     let (node, _lock) = runner::occupy(&settings.data_dir)?;
-    let store = Store::sqlite(&settings.data_dir.join("benchwarden.sqlite")).await?;
+    let store = Store::sqlite(&settings.data_dir.join(STORE)).await?;
     let engine = Engine::new(settings, public_url, store, node).await?;
 
     let settings = &engine.settings;
@@ -89,6 +90,13 @@ pub(super) fn settings(file: Option<&std::path::Path>) -> anyhow::Result<Setting
     Settings::resolve(file.as_ref().map(|(name, text)| (name.as_str(), text.as_str())), &|name| {
         std::env::var(name).ok()
     })
+}
+
+/// For a command that reads the store, also while a server has it open.
+pub(super) async fn existing_store(settings: &Settings) -> anyhow::Result<Store> {
+    let path = settings.data_dir.join(STORE);
+    anyhow::ensure!(path.exists(), "there is no store at {}; set BENCHWARDEN_DATA_DIR", path.display());
+    Store::sqlite(&path).await
 }
 
 pub(super) fn credentials(settings: &mut Settings) -> anyhow::Result<Option<Credentials>> {

@@ -9,6 +9,7 @@ use crate::model::{Better, RowId, is_default};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
+    Adaptive,
     Percent,
     Best,
     #[serde(alias = "zscore", alias = "z_score")]
@@ -18,6 +19,7 @@ pub enum Rule {
 impl Rule {
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Adaptive => "adaptive",
             Self::Percent => "percent",
             Self::Best => "best",
             Self::ZScore => "z-score",
@@ -103,7 +105,7 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { layers: Vec::new(), history: 50, baseline: None, reruns: 10, rerun_time: None }
+        Self { layers: Vec::new(), history: 50, baseline: None, reruns: 15, rerun_time: None }
     }
 }
 
@@ -136,7 +138,7 @@ impl Policy {
 
 fn fold<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
     let mut rules =
-        Rules { rule: Rule::Percent, threshold: 0.03, sigmas: 3.0, min_change: 0.01, gate: true, better: None };
+        Rules { rule: Rule::Adaptive, threshold: 0.03, sigmas: 3.0, min_change: 0.01, gate: true, better: None };
     let mut min_change = None;
     for layer in layers {
         // A key that only one rule takes asks for that rule, or it would be ignored in silence.

@@ -72,7 +72,7 @@ fn a_definition_changes_with_what_it_measures_but_not_with_when_it_runs() {
     for change in ["repeat = 2", "build = 'make'", "cases = [{ n = 1 }]", "[verdict]\nthreshold = '1%'"] {
         assert_ne!(definition(""), definition(change), "{change}");
     }
-    assert_eq!(definition("").as_str(), "345801e29f3ee9cfa682");
+    assert_eq!(definition("").as_str(), "c7a87bf155f42f8651dd");
 }
 
 #[test]

@@ -115,9 +115,13 @@ impl RunKeys {
     }
 }
 
+pub fn histories(repo: RepoId) -> String {
+    format!("history/{repo}/")
+}
+
 /// Points follow by their commit's date.
 pub fn history(repo: RepoId, branch: &str, stage: &str, testbed: Option<&Testbed>) -> String {
-    format!("history/{repo}/{}/", Digest::of(&(branch, stage, testbed)))
+    format!("{}{}/", histories(repo), Digest::of(&(branch, stage, testbed)))
 }
 
 /// The seconds that a stage's head took when it last ran.

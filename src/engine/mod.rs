@@ -11,6 +11,7 @@ mod cleanup;
 mod commands;
 mod dispatch;
 mod dossier;
+pub mod history;
 mod inbox;
 mod keys;
 mod links;

@@ -10,6 +10,7 @@ mod pytorch;
 mod sink;
 mod table;
 mod tvm;
+pub mod wide;
 
 use std::collections::HashMap;
 

@@ -63,11 +63,16 @@ impl Sink {
         if self.rows.count() == 0 && self.problems.is_empty() {
             self.problem(None, format!("no {format} results were found"));
         }
+        let rows = std::mem::take(&mut self.rows).into_rows();
+        Ok(Reading { format, rows, problems: self.into_problems() })
+    }
+
+    pub fn into_problems(mut self) -> Vec<Problem> {
         self.problems.sort_by_key(|problem| problem.line);
         if self.unlisted_problems > 0 {
             let message = format!("and {}", text::count(self.unlisted_problems, "more problem"));
             self.problems.push(Problem { file: None, line: None, message });
         }
-        Ok(Reading { format, rows: self.rows.into_rows(), problems: self.problems })
+        self.problems
     }
 }

@@ -7,7 +7,7 @@ use super::number::Notation;
 use super::{MOST_ROWS, Sink};
 use crate::model::{Params, Status};
 
-const SEPARATORS: [u8; 4] = *b",\t;|";
+pub const SEPARATORS: [u8; 4] = *b",\t;|";
 /// A longer line is not taken for a header.
 const LONGEST_HEADER: usize = 16 << 10;
 
@@ -23,6 +23,8 @@ pub struct Shape {
 pub struct Table<'a> {
     /// In lower case, with `_` for spaces.
     pub columns: Vec<String>,
+    /// As they are written.
+    pub headings: Vec<String>,
     separator: u8,
     /// From the header on.
     text: &'a str,
@@ -54,9 +56,7 @@ impl Shape {
                 for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
                     let columns: Vec<String> = line.split(char::from(separator)).map(heading).collect();
                     if (self.fits)(&columns) {
-                        let header = reader(line, separator).records().next()?.ok()?;
-                        let columns = header.iter().map(heading).collect();
-                        return Some(Table { columns, separator, text: &text[offset..], lines_above });
+                        return Table::at(&text[offset..], lines_above, separator);
                     }
                 }
             }
@@ -90,7 +90,19 @@ fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
     builder.from_reader(text.as_bytes())
 }
 
-impl Table<'_> {
+impl<'a> Table<'a> {
+    /// The table whose header is the first line of `text`.
+    pub fn at(text: &'a str, lines_above: usize, separator: u8) -> Option<Self> {
+        let header = reader(text.lines().next()?, separator).records().next()?.ok()?;
+        Some(Self {
+            columns: header.iter().map(heading).collect(),
+            headings: header.iter().map(str::to_owned).collect(),
+            separator,
+            text,
+            lines_above,
+        })
+    }
+
     /// The first column with one of these names.
     pub fn column(&self, names: &[&str]) -> Option<usize> {
         names.iter().find_map(|name| self.columns.iter().position(|column| column == name))
@@ -107,7 +119,7 @@ impl Table<'_> {
             if rule || cells.iter().zip(&self.columns).all(is_heading) || cells[0].starts_with("# ") {
                 continue;
             }
-            if cells.len() == 1 {
+            if cells.len() == 1 && self.columns.len() > 1 {
                 if cells[0].contains('\n') {
                     sink.problem(line, "a quote is not closed, so the lines after it were not read");
                 }

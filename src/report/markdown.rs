@@ -54,6 +54,11 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
     }
 }
 
+/// A [`table`] of plain text.
+pub fn text_table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
+    table(headings, numeric, &rows.iter().map(|row| row.iter().map(|cell| plain(cell)).collect()).collect::<Vec<_>>())
+}
+
 /// A table leaves out the columns that no row fills.
 pub fn filled_columns(rows: &[Vec<String>]) -> Vec<usize> {
     (0..rows.first().map_or(0, Vec::len)).filter(|column| rows.iter().any(|row| !row[*column].is_empty())).collect()

@@ -1,6 +1,7 @@
 //! Everything that a reviewer reads: comments, statuses, the check and the terminal's tables.
 //! All of the bot's wording is here. Text from users goes through `markdown`, and stays text.
 
+pub mod backtest;
 pub mod check;
 pub mod comment;
 pub mod markdown;

@@ -3,6 +3,7 @@
 //! `rows` follows each row through the measurements of both sides, a rule in `rules` judges its
 //! numbers, and `session` turns what is still in doubt into the next measurements to take.
 
+pub mod backtest;
 mod comparison;
 mod history;
 mod outcome;

@@ -28,6 +28,7 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
     let mut comparison = Comparison { complete: true, gates: inquiry.policy.general().gate, ..Comparison::default() };
     let heads = || inquiry.cases.iter().flat_map(|case| case.measurements(Side::Head));
     let rows = inquiry.cases.iter().filter_map(|case| case.head.as_ref()).flat_map(|head| &head.rows);
+    let judged = rows.clone().filter(|row| row.status == Status::Ok).count();
     let base_rows = inquiry.cases.iter().filter_map(|case| case.base.as_ref()).flat_map(|base| &base.rows);
     let kinds: BTreeSet<Kind> = rows.chain(base_rows).filter_map(kind_of).collect();
     let kind = kinds.first().copied().or(inquiry.kind).unwrap_or(Kind::Performance);
@@ -36,7 +37,7 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
     for (index, case) in inquiry.cases.iter().enumerate() {
         let may_rerun = inquiry.may_rerun && case.base.as_ref().is_some_and(|base| !never_ran(base));
         let reruns_left = if may_rerun { inquiry.policy.reruns.saturating_sub(case.pairs.len() as u32) } else { 0 };
-        let mut hearing = Hearing::new(inquiry, case, kind, reruns_left);
+        let mut hearing = Hearing::new(inquiry, case, kind, judged, reruns_left);
         hearing.hear();
         if hearing.wants_rerun && reruns_left > 0 {
             reruns.insert(index);
@@ -116,13 +117,15 @@ struct Hearing<'a> {
     /// Empty where there is no usable baseline.
     base: Vec<Indexed<'a>>,
     kind: Kind,
+    /// The rows of the whole stage that have a value.
+    judged: usize,
     reruns_left: u32,
     lines: Vec<Line>,
     wants_rerun: bool,
 }
 
 impl<'a> Hearing<'a> {
-    fn new(inquiry: &'a Inquiry<'a>, case: &'a CaseEvidence, kind: Kind, reruns_left: u32) -> Self {
+    fn new(inquiry: &'a Inquiry<'a>, case: &'a CaseEvidence, kind: Kind, judged: usize, reruns_left: u32) -> Self {
         // A row carries its file only where a second file has it too, which may be so on one side alone.
         let all = [Side::Head, Side::Base]
             .into_iter()
@@ -139,7 +142,7 @@ impl<'a> Hearing<'a> {
         };
         let head = case.measurements(Side::Head).map(indexed).collect();
         let base = case.measurements(Side::Base).filter(|base| !never_ran(base)).map(indexed).collect();
-        Self { inquiry, case, head, base, kind, reruns_left, lines: Vec::new(), wants_rerun: false }
+        Self { inquiry, case, head, base, kind, judged, reruns_left, lines: Vec::new(), wants_rerun: false }
     }
 
     fn id(&self) -> RowId {
@@ -301,6 +304,8 @@ impl<'a> Hearing<'a> {
                 spread: [Some(metric), base_metric].into_iter().flatten().filter_map(spread).reduce(f64::max),
                 reference,
                 reruns_left: self.reruns_left,
+                reruns_base: self.reruns_left > 0 || !self.case.pairs.is_empty(),
+                rows: self.judged,
             });
             (shown.new, shown.old, shown.noise) = (Some(answer.new), Some(answer.old), answer.noise);
             self.wants_rerun |= answer.ruling == Ruling::Rerun;

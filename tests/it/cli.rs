@@ -93,3 +93,19 @@ fn passed_prints_the_contexts_whose_newest_entry_is_a_success() {
     world.env.insert("GITHUB_TOKEN", "a-users-token".into());
     assert_eq!(run(&world, "", &arguments).1, "benchwarden\nbenchwarden/unit\nLint\n");
 }
+
+#[test]
+fn backtest_replays_a_table_with_a_column_for_each_benchmark() {
+    let world = empty();
+    let line =
+        |run: usize| format!("{run};abc;{};{}\n", if run < 30 { "10,0" } else { "12,0" }, [100, 106, 100, 94][run % 4]);
+    world.write(
+        "history.csv",
+        format!("Nightly figures\n\nRun;Commit;steps (ms);swings (GB/s)\n{}", (0..40).map(line).collect::<String>()),
+    );
+    let (status, report, errors) = run(&world, "", &["backtest", "history.csv"]);
+    assert_eq!((status, errors.as_str()), (0, ""));
+    insta::assert_snapshot!("backtest", report);
+    world.write("short.csv", "run,a\n1,2\n");
+    assert!(run(&world, "", &["backtest", "short.csv"]).2.contains("no benchmark has more than the 10 runs"));
+}

@@ -164,3 +164,30 @@ fn a_known_failure_does_not_turn_the_tracked_branch_red() {
             .starts_with("success: Measured 2 rows, 1 of them failing")
     );
 }
+
+#[test]
+fn history_teaches_the_noise_and_backtest_replays_it() {
+    let world = serving(PERF, &[]);
+    history(&world, &[1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0]);
+    let pr = world.open("within", &[("perf.csv", &rates(985.0))]);
+    world.expect_gate(pr, "success");
+    world.expect_row(pr, "performance", &["resnet", "✅", "-1.50%", "±2.2%"]);
+    assert_eq!(world.ran("within").len(), 1);
+    let report = crate::run(&world, "", &["backtest", "--repo", "acme/kernels"]).1;
+    assert!(report.contains("| resnet | 11 | ±2.2% |"), "{report}");
+}
+
+#[test]
+fn re_runs_end_with_their_budget() {
+    let swing = "echo >> $T/n; set -- $(($(wc -l < $T/n) % 3)).csv";
+    for (budget, pairs) in [("reruns = 4", 4), ("rerun_time = '1ns'", 1)] {
+        let world = serving(
+            &format!("{PERF}[verdict]\n{budget}"),
+            &[("hook.sh", swing), ("0.csv", &rates(1000.0)), ("1.csv", &rates(1080.0)), ("2.csv", &rates(950.0))],
+        );
+        let pr = world.open("head", &[]);
+        world.expect_gate(pr, "success");
+        world.expect_row(pr, "performance", &["resnet", "⚠️"]);
+        assert_eq!(world.ran("head").len(), 1 + pairs);
+    }
+}

@@ -59,7 +59,8 @@ fn confirm(question: &Question, anchor: Option<&dyn Fn(f64) -> f64>, test: impl 
     let first = test(old, new);
     let runs = [question.history, &question.base[..1]].concat();
     let noise = (runs.len() >= FEWEST_RUNS).then(|| stats::deviation(&runs) / stats::mean(&runs)).or(question.spread);
-    let answer = Answer { ruling: first, old, new, noise, suspected: first != Ruling::Unchanged, note: None };
+    let answer =
+        Answer { ruling: first, old, new, noise, detectable: None, suspected: first != Ruling::Unchanged, note: None };
     let pairs: Vec<(f64, f64)> = question.pairs().collect();
     if !answer.suspected || (pairs.is_empty() && question.reruns_left == 0) {
         return answer;

@@ -1,5 +1,6 @@
 //! Judges the numbers of one metric. To add a rule, write its file and list it in [`judge`].
 
+mod adaptive;
 mod fixed;
 
 use crate::config::{Rule, Rules};
@@ -21,6 +22,10 @@ pub struct Question<'a> {
     /// The mean and sigma from a baseline file.
     pub reference: Option<(f64, f64)>,
     pub reruns_left: u32,
+    /// Whether a re-run measures the base too.
+    pub reruns_base: bool,
+    /// How many metrics are judged together. The more there are, the likelier is a fluke.
+    pub rows: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +46,8 @@ pub struct Answer {
     pub new: f64,
     /// The standard deviation of one measurement, as a fraction.
     pub noise: Option<f64>,
+    /// The smallest change that would have been found, as a fraction, where none was.
+    pub detectable: Option<f64>,
     /// Whether the first measurement called for re-runs.
     pub suspected: bool,
     pub note: Option<String>,
@@ -48,13 +55,38 @@ pub struct Answer {
 
 pub fn judge(question: &Question) -> Answer {
     match question.rules.rule {
+        Rule::Adaptive => adaptive::judge(question),
         Rule::Percent => fixed::percent(question),
         Rule::Best => fixed::best(question),
         Rule::ZScore => fixed::z_score(question),
     }
 }
 
-impl Question<'_> {
+impl<'a> Question<'a> {
+    /// For a recorded history, in which later runs stand in for re-runs of the head.
+    pub fn unpaired(
+        rules: Rules,
+        better: Better,
+        history: &'a [f64],
+        base: &'a [f64],
+        head: &'a [f64],
+        reruns_left: u32,
+        rows: usize,
+    ) -> Self {
+        Self {
+            rules,
+            better,
+            history,
+            base,
+            head,
+            spread: None,
+            reference: None,
+            reruns_left,
+            reruns_base: false,
+            rows,
+        }
+    }
+
     /// The re-runs as (base, head). Where only the head was run again, the baseline stands in.
     fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
         let paired = self.base.len() == self.head.len();
@@ -66,3 +98,6 @@ impl Question<'_> {
         if change * self.better.sign() > 0.0 { Ruling::Slower } else { Ruling::Faster }
     }
 }
+
+#[cfg(test)]
+mod tests;

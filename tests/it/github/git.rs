@@ -1,7 +1,7 @@
 //! The real git repositories behind the fake GitHub.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -110,10 +110,15 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
     };
     let (flag, kind) =
         if route == "info/refs" { ("--advertise-refs", "advertisement") } else { ("--stateless-rpc", "result") };
+    let mut body = request.body.to_vec();
+    if request.header("content-encoding") == "gzip" {
+        body.clear();
+        flate2::read::GzDecoder::new(&request.body[..]).read_to_end(&mut body).unwrap();
+    }
     let output = git(
         &repo.git.0,
         &["upload-pack", "--stateless-rpc", flag, "."],
-        &request.body,
+        &body,
         &[("GIT_PROTOCOL", request.header("git-protocol"))],
     );
     match output {

@@ -1,0 +1,127 @@
+//! `benchwarden backtest`.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, ensure};
+use indexmap::IndexMap;
+use serde_json::json;
+
+use super::{Verdict, print, serve};
+use crate::config::{Percent, Policy, Tuning};
+use crate::engine::history;
+use crate::formats::wide;
+use crate::model::{Better, Problem, RepoName, text, unit};
+use crate::report::{backtest as words, markdown, terminal};
+use crate::verdict::Point;
+use crate::verdict::backtest::{self, Backtest, PLANTED, Series, WARM_UP};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("source").args(["file", "repo"]).required(true))]
+pub struct Args {
+    /// A CSV with a line for each run, oldest first, and a column for each benchmark
+    file: Option<PathBuf>,
+    /// Replay this repository's stored history instead
+    #[arg(long, value_name = "OWNER/NAME")]
+    repo: Option<RepoName>,
+    /// The server's settings file, which says where the store is
+    #[arg(long, value_name = "FILE", requires = "repo")]
+    config: Option<PathBuf>,
+    /// For the CSV's columns that have no unit in their heading [default: lower]
+    #[arg(long, value_parser = ["lower", "higher"], ignore_case = true, conflicts_with = "repo")]
+    better: Option<String>,
+    /// For the rules percent and best [default: 3%]
+    #[arg(long, value_name = "PERCENT")]
+    threshold: Option<Percent>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+    let histories = match (&args.file, &args.repo) {
+        (Some(file), _) => vec![(file.display().to_string(), from_file(file, args.better.as_deref())?)],
+        (None, repo) => {
+            let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
+            from_points(history::of_repository(&store, repo.as_ref().context("name a file or a repository")?).await?)
+        }
+    };
+    let layers = args.threshold.map(|threshold| Tuning { threshold: Some(threshold), ..Tuning::default() });
+    let policy = Policy { layers: layers.into_iter().collect(), ..Policy::default() };
+    let mut results: Vec<(&String, Backtest)> =
+        histories.iter().map(|(title, series)| (title, backtest::backtest(series, &policy))).collect();
+    results.retain(|(_, result)| result.runs > 0);
+    ensure!(!results.is_empty(), "no benchmark has more than the {WARM_UP} runs that a backtest needs");
+    if args.json {
+        let histories: Vec<_> = results.iter().map(|(title, result)| json(title, result)).collect();
+        print(&format!("{:#}\n", json!({"histories": histories})))?;
+    } else {
+        let table = if std::io::stdout().is_terminal() { terminal::table } else { markdown::text_table };
+        results.iter().try_for_each(|(title, result)| print(&words::render(title, result, &policy, table)))?;
+    }
+    Ok(Verdict::Fine)
+}
+
+fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec<Series>> {
+    let read = || wide::read(&crate::runner::read_file(file)?).map_err(|why| anyhow!(why));
+    let (columns, problems) = read().with_context(|| format!("cannot read {}", file.display()))?;
+    for problem in problems {
+        eprintln!("{}", text::one_line(&Problem { file: Some(file.display().to_string()), ..problem }.to_string()));
+    }
+    if better.is_none() && columns.iter().any(|column| column.better.is_none()) {
+        eprintln!(
+            "Lower is taken to be better. For rates, give --better higher, or a unit in the heading: gemm (TFlops)."
+        );
+    }
+    let given =
+        if better.is_some_and(|better| better.eq_ignore_ascii_case("higher")) { Better::Higher } else { Better::Lower };
+    Ok(columns
+        .into_iter()
+        .map(|column| Series { name: column.name, better: column.better.unwrap_or(given), values: column.values })
+        .collect())
+}
+
+/// One history for each branch, stage, testbed and environment, of the metrics that are judged.
+fn from_points(points: Vec<Point>) -> Vec<(String, Vec<Series>)> {
+    let mut groups: BTreeMap<_, Vec<Point>> = BTreeMap::new();
+    for point in points {
+        let title = format!(
+            "{} on {}, {}",
+            crate::config::title(&point.stage, point.testbed.as_ref()),
+            point.branch,
+            point.environment
+        );
+        groups.entry((title, crate::model::Digest::of(&(&point.environment, &point.method)))).or_default().push(point);
+    }
+    let series = |points: Vec<Point>| {
+        let mut series: IndexMap<_, (String, String, Series)> = IndexMap::new();
+        for (run, row) in
+            points.iter().enumerate().flat_map(|(run, point)| point.rows.iter().map(move |row| (run, row)))
+        {
+            let new = || {
+                (
+                    row.metric.clone(),
+                    row.unit.clone(),
+                    Series { name: row.id.to_string(), better: row.better, values: vec![None; points.len()] },
+                )
+            };
+            let (headline, in_unit, series) = series.entry(&row.id).or_insert_with(new);
+            if let Some(factor) = unit::factor(&row.unit, in_unit).filter(|_| row.metric == *headline) {
+                series.values[run] = Some(row.value * factor);
+            }
+        }
+        series.into_values().map(|(.., series)| series).collect()
+    };
+    groups.into_iter().map(|((title, _), points)| (title, series(points))).collect()
+}
+
+fn json(title: &str, result: &Backtest) -> serde_json::Value {
+    let percent = |fraction: Option<f64>| fraction.map(|fraction| fraction * 100.0);
+    let rules = result.rules.iter().map(|score| {
+        let found: Vec<_> = PLANTED.iter().zip(score.found).map(|(size, share)| json!({"slowdown": size * 100.0, "found": share * 100.0})).collect();
+        json!({"rule": score.rule, "reruns": score.reruns, "alarms": score.alarms, "alarms_that_did_not_last": score.passing_alarms, "planted": found, "extra_runs": score.extra_runs * 100.0})
+    });
+    let rows = result.rows.iter().map(|row| json!({"name": row.name, "runs": row.runs, "noise": percent(row.noise), "detects": percent(row.detectable), "alarms": row.alarms}));
+    json!({"history": title, "runs": result.runs, "rules": rules.collect::<Vec<_>>(), "rows": rows.collect::<Vec<_>>()})
+}

@@ -1,0 +1,165 @@
+//! Replays a history as if each run had been a pull request against the run before it.
+//!
+//! The runs that follow stand in for re-runs. A change that lasted therefore raises an alarm, as
+//! it should, and the alarms that did not last are counted apart.
+
+use super::rules::{self, Answer, Question, Ruling};
+use crate::config::{Policy, Rule, Rules};
+use crate::model::{Better, stats};
+
+/// Runs that only serve as history.
+pub const WARM_UP: usize = 10;
+const RERUNS: usize = 3;
+/// The runs on each side that tell whether a change lasted.
+const LASTING: usize = 8;
+/// The slowdowns that are planted, as fractions.
+pub const PLANTED: [f64; 2] = [0.05, 0.1];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    pub name: String,
+    pub better: Better,
+    /// Oldest first, and aligned with the other series.
+    pub values: Vec<Option<f64>>,
+}
+
+#[derive(Debug)]
+pub struct RuleScore {
+    pub rule: Rule,
+    pub reruns: bool,
+    /// Runs in which some row was called slower.
+    pub alarms: usize,
+    /// Those of them in which such a row did not stay slower.
+    pub passing_alarms: usize,
+    /// The share of each planted slowdown that was found.
+    pub found: [f64; 2],
+    /// Re-runs for each first measurement.
+    pub extra_runs: f64,
+}
+
+#[derive(Debug)]
+pub struct RowScore {
+    pub name: String,
+    pub runs: usize,
+    /// At the end of the history, and None with too little of it.
+    pub noise: Option<f64>,
+    pub detectable: Option<f64>,
+    /// By the adaptive rule.
+    pub alarms: usize,
+}
+
+#[derive(Debug)]
+pub struct Backtest {
+    /// The runs that were judged.
+    pub runs: usize,
+    pub rules: Vec<RuleScore>,
+    /// Noisiest first.
+    pub rows: Vec<RowScore>,
+}
+
+/// One series without its gaps.
+struct Replay<'a> {
+    series: &'a Series,
+    runs: Vec<usize>,
+    values: Vec<f64>,
+    history: usize,
+    rows: usize,
+}
+
+impl<'a> Replay<'a> {
+    fn new(series: &'a Series, history: usize, rows: usize) -> Self {
+        let (runs, values) = series
+            .values
+            .iter()
+            .enumerate()
+            .filter_map(|(run, value)| Some((run, value.filter(|value| *value > 0.0)?)))
+            .unzip();
+        Self { series, runs, values, history, rows }
+    }
+
+    /// Judges the value at `at`, made worse by `planted`. Also returns the re-runs that this took.
+    fn judge(&self, rules: Rules, at: usize, reruns: usize, planted: f64) -> (Answer, usize) {
+        let factor = (1.0 + planted).powf(self.series.better.sign());
+        let head: Vec<f64> = self.values[at..].iter().take(1 + reruns).map(|value| value * factor).collect();
+        let (history, base) = (&self.values[at.saturating_sub(self.history)..at - 1], &self.values[at - 1..at]);
+        let mut taken = 1;
+        loop {
+            let left = (head.len() - taken) as u32;
+            match rules::judge(&Question::unpaired(
+                rules,
+                self.series.better,
+                history,
+                base,
+                &head[..taken],
+                left,
+                self.rows,
+            )) {
+                Answer { ruling: Ruling::Rerun, .. } => taken += 1,
+                answer => return (answer, taken - 1),
+            }
+        }
+    }
+
+    /// Whether the runs from here on kept at least half of this run's step from those before.
+    fn lasted(&self, at: usize) -> bool {
+        let before = stats::median(&self.values[at.saturating_sub(LASTING)..at]);
+        let after = stats::median(&self.values[at..self.values.len().min(at + LASTING)]);
+        let worse = |value: f64| self.series.better.sign() * (value / before).ln();
+        worse(after) > (worse(self.values[at]) / 2.0).max(0.005)
+    }
+}
+
+pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
+    let replays: Vec<Replay> = all.iter().map(|series| Replay::new(series, policy.history, all.len())).collect();
+    let judged = || {
+        replays
+            .iter()
+            .enumerate()
+            .flat_map(|(row, replay)| (WARM_UP..replay.values.len()).map(move |at| (row, replay, at)))
+    };
+    let (total, mut row_alarms) = (judged().count().max(1) as f64, vec![0; all.len()]);
+    let mut scores = Vec::new();
+    for (rule, reruns) in [Rule::Adaptive, Rule::Percent, Rule::Best, Rule::ZScore]
+        .into_iter()
+        .flat_map(|rule| [(rule, RERUNS), (rule, 0)])
+    {
+        let rules = Rules { rule, ..policy.general() };
+        // For each run with an alarm, whether any of its alarms did not last.
+        let (mut alarms, mut found, mut extra) = (std::collections::BTreeMap::<usize, bool>::new(), [0.0; 2], 0);
+        for (row, replay, at) in judged() {
+            let (answer, taken) = replay.judge(rules, at, reruns, 0.0);
+            extra += taken;
+            if answer.ruling == Ruling::Slower {
+                *alarms.entry(replay.runs[at]).or_default() |= !replay.lasted(at);
+                row_alarms[row] += usize::from(scores.is_empty());
+            }
+            for (found, planted) in found.iter_mut().zip(PLANTED) {
+                *found += f64::from(replay.judge(rules, at, reruns, planted).0.ruling == Ruling::Slower) / total;
+            }
+        }
+        let passing_alarms = alarms.values().filter(|passing| **passing).count();
+        scores.push(RuleScore {
+            rule,
+            reruns: reruns > 0,
+            alarms: alarms.len(),
+            passing_alarms,
+            found,
+            extra_runs: extra as f64 / total,
+        });
+    }
+    let row = |(replay, alarms): (&Replay, usize)| {
+        // What would be said of one more run that is just like the last.
+        let (history, last) = replay.values[replay.values.len().saturating_sub(replay.history)..]
+            .split_at(replay.values.len().min(replay.history).saturating_sub(1));
+        let rules = Rules { rule: Rule::Adaptive, ..policy.general() };
+        let answer = (!last.is_empty()).then(|| {
+            rules::judge(&Question::unpaired(rules, replay.series.better, history, last, last, 0, replay.rows))
+        });
+        let (noise, detectable) = answer.and_then(|answer| answer.noise.zip(answer.detectable)).unzip();
+        RowScore { name: replay.series.name.clone(), runs: replay.values.len(), noise, detectable, alarms }
+    };
+    let mut rows: Vec<RowScore> = replays.iter().zip(row_alarms).map(row).collect();
+    rows.sort_by(|a, b| b.noise.unwrap_or(-1.0).total_cmp(&a.noise.unwrap_or(-1.0)));
+    let runs = judged().map(|(_, replay, at)| replay.runs[at]).collect::<std::collections::BTreeSet<_>>().len();
+    Backtest { runs, rules: scores, rows }
+}

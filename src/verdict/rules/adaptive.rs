@@ -1,0 +1,274 @@
+//! The default rule. History says which first measurements are worth a second look, and re-runs
+//! decide. `docs/verdicts.md` explains it, with what each constant buys.
+//!
+//! It works on cost: the logarithm of the value, signed so that more is worse.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use super::{Answer, Question, Ruling};
+use crate::model::stats::{self, median, quantile};
+
+/// The runs that give a row's level. With fewer there is no history to speak of.
+const LEVEL_RUNS: usize = 8;
+/// The runs that show whether a row has lately become noisier.
+const RECENT_RUNS: usize = 12;
+/// Measurements of the head that settle a row whose base cannot be run again.
+const UNPAIRED_RUNS: usize = 4;
+/// No timing is steadier than this from run to run.
+const QUIETEST: f64 = 0.002;
+/// The chance, at each round of re-runs, that some row of a stage is wrongly found changed.
+const RISK: f64 = 0.002;
+/// A change this large is reported whenever it repeats. A row that could hide one is inconclusive.
+const PLAIN: f64 = 0.1;
+/// Keeps a change of exactly a limit from falling short by rounding.
+const ROUNDING: f64 = 1e-9;
+
+pub fn judge(question: &Question) -> Answer {
+    let row = Row::new(question);
+    let (old, new) = (question.base[0], question.head[0]);
+    let suspicion = row.suspicion(row.head[0], row.margin(UNPAIRED_RUNS));
+    let first = Answer {
+        ruling: Ruling::Unchanged,
+        old,
+        new,
+        noise: row.noise.or(question.spread),
+        detectable: None,
+        suspected: suspicion.is_some(),
+        note: None,
+    };
+    let paired = question.base.len() == question.head.len() && question.head.len() > 1;
+    match suspicion {
+        // The case ran again for another row's sake, and that is evidence too.
+        None if paired => match row.by_pairs(first.clone(), 0) {
+            answer @ Answer { ruling: Ruling::Slower | Ruling::Faster, .. } => Answer { suspected: true, ..answer },
+            _ => row.unsuspected(first),
+        },
+        None => row.unsuspected(first),
+        Some(_) if question.head.len() == 1 && question.reruns_left > 0 => Answer { ruling: Ruling::Rerun, ..first },
+        Some(side) if row.noise.is_some() && !paired => row.by_history(first, side),
+        Some(_) if question.head.len() == 1 => row.by_one_run(first),
+        Some(_) => row.by_pairs(first, question.reruns_left),
+    }
+}
+
+struct Row<'a> {
+    question: &'a Question<'a>,
+    /// The history and then the baseline, as costs.
+    past: Vec<f64>,
+    head: Vec<f64>,
+    /// The standard deviation from run to run, if there is history to learn it from.
+    noise: Option<f64>,
+    /// The size that the largest of this many rows' flukes has, in standard deviations.
+    fluke: f64,
+}
+
+impl<'a> Row<'a> {
+    fn new(question: &'a Question<'a>) -> Self {
+        let costs =
+            |values: &[f64]| -> Vec<f64> { values.iter().map(|value| question.better.sign() * value.ln()).collect() };
+        let past = costs(&[question.history, &question.base[..1]].concat());
+        // Steps, not levels, and a quantile of them: a shift or a spike is then one or two among many.
+        let steps: Vec<f64> = past.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+        // Two thirds of the steps of normal noise are under 1.368 standard deviations.
+        let sigma = |steps: &[f64]| quantile(steps, 2.0 / 3.0) / 1.368;
+        let learnt = || {
+            sigma(&steps)
+                .max(sigma(&steps[steps.len().saturating_sub(RECENT_RUNS)..]))
+                .max(question.spread.unwrap_or(0.0))
+        };
+        let noise = (past.len() >= LEVEL_RUNS).then(learnt);
+        Self {
+            question,
+            head: costs(question.head),
+            past,
+            noise,
+            fluke: (2.0 * (question.rows as f64 + 1.0).ln()).sqrt(),
+        }
+    }
+
+    /// A difference in cost as the reader sees it: the size of new / old - 1.
+    fn size(&self, difference: f64) -> f64 {
+        (self.question.better.sign() * difference).exp_m1().abs() + ROUNDING
+    }
+
+    fn counts(&self, difference: f64) -> bool {
+        difference != 0.0 && self.size(difference) >= self.question.rules.min_change
+    }
+
+    fn plain(&self) -> f64 {
+        PLAIN.max(2.0 * self.question.rules.min_change)
+    }
+
+    /// How far past the level each of this many measurements must be. Without history, only the
+    /// samples within the run tell of noise, and they must not hide a plain change.
+    fn margin(&self, measurements: usize) -> f64 {
+        match self.noise {
+            Some(noise) => 2.0 / measurements as f64 * self.fluke * noise,
+            None => (self.fluke * self.question.spread.unwrap_or(0.0)).min(PLAIN / 4.0),
+        }
+    }
+
+    /// How far a cost is past the level, on one side: 1 for slower and -1 for faster. The level is
+    /// the baseline, or the outer third of recent runs where that is further out. So a lucky
+    /// baseline accuses nobody, and neither does one that has just stepped up.
+    fn excess(&self, cost: f64, side: f64) -> f64 {
+        let baseline = side * self.past[self.past.len() - 1];
+        let recent: Vec<f64> = self.past.iter().rev().take(LEVEL_RUNS).map(|cost| side * cost).collect();
+        side * cost - self.noise.map_or(baseline, |_| baseline.max(quantile(&recent, 2.0 / 3.0)))
+    }
+
+    /// The side on which a cost is suspicious, if any.
+    fn suspicion(&self, cost: f64, margin: f64) -> Option<f64> {
+        let beyond = |excess: f64, side: f64, margin: f64| excess > margin && self.counts(side * excess);
+        // Undoing last week's gain stays within recent runs. Where pairs can decide, ask them.
+        let far_from_baseline = |side: f64| {
+            let excess = side * (cost - self.past[self.past.len() - 1]);
+            self.question.reruns_base && beyond(excess, side, self.margin(1).min(self.plain().ln_1p() - 2.0 * ROUNDING))
+        };
+        [1.0, -1.0].into_iter().find(|side| beyond(self.excess(cost, *side), *side, margin) || far_from_baseline(*side))
+    }
+
+    fn unsuspected(&self, first: Answer) -> Answer {
+        match self.noise {
+            // Past the margin by two standard deviations, nine changes in ten are found.
+            Some(noise) => self.within(first, self.margin(UNPAIRED_RUNS) + 2.0 * noise),
+            None => self.within(first, self.fluke * self.question.spread.unwrap_or(0.0)),
+        }
+    }
+
+    /// Nothing was found, and a change of less than `hidden` would not have been.
+    fn within(&self, answer: Answer, hidden: f64) -> Answer {
+        let hidden = hidden.exp_m1();
+        let ruling = if hidden > self.plain() { Ruling::Inconclusive } else { Ruling::Unchanged };
+        let note = (hidden > self.plain() / 2.0)
+            .then(|| format!("too noisy to show a change under {:.0}%", (100.0 * hidden).ceil().min(1e6)));
+        Answer { ruling, note, detectable: Some(hidden.max(self.question.rules.min_change)), ..answer }
+    }
+
+    /// Only the head can run again, or nothing can. Every measurement must be past the margin.
+    fn by_history(&self, first: Answer, side: f64) -> Answer {
+        let all_past = |margin: f64| {
+            self.head
+                .iter()
+                .map(|cost| self.excess(*cost, side))
+                .all(|excess| excess > margin && self.counts(side * excess))
+        };
+        let answer = Answer { new: median(&self.question.head[usize::from(self.head.len() > 1)..]), ..first };
+        let runs = self.head.len().min(UNPAIRED_RUNS);
+        if self.head.len() > 1 && !all_past(self.margin(UNPAIRED_RUNS)) {
+            self.unsuspected(answer)
+        } else if runs < UNPAIRED_RUNS && self.question.reruns_left > 0 {
+            Answer { ruling: Ruling::Rerun, ..answer }
+        } else if all_past(self.margin(runs)) {
+            Answer { ruling: ruling(side), ..answer }
+        } else {
+            Answer {
+                ruling: Ruling::Inconclusive,
+                note: Some("too small to tell from noise without more runs".to_owned()),
+                ..answer
+            }
+        }
+    }
+
+    /// There is neither history nor a re-run, only the samples within each run, if those.
+    fn by_one_run(&self, first: Answer) -> Answer {
+        let difference = self.head[0] - self.past[self.past.len() - 1];
+        let stands = match self.question.spread {
+            Some(spread) => difference.abs() > 2.0 * self.fluke * std::f64::consts::SQRT_2 * spread,
+            None => self.size(difference) >= PLAIN,
+        };
+        if stands {
+            return Answer { ruling: ruling(difference), ..first };
+        }
+        Answer {
+            ruling: Ruling::Inconclusive,
+            note: Some("too small to tell from noise without more runs".to_owned()),
+            ..first
+        }
+    }
+
+    /// A t-test on the pairs alone. The first measurements were picked for being odd, and the
+    /// stored baseline may be from a better day.
+    fn by_pairs(&self, first: Answer, reruns_left: u32) -> Answer {
+        let (base, head): (Vec<f64>, Vec<f64>) = self.question.pairs().unzip();
+        let difference = |base: f64, head: f64| self.question.better.sign() * (head / base).ln();
+        let differences: Vec<f64> = base.iter().zip(&head).map(|(base, head)| difference(*base, *head)).collect();
+        let mut estimate = Estimate::of(&differences);
+        if self.question.base.len() == 1 {
+            // The baseline was measured once, and its error does not average out.
+            estimate.error *= (differences.len() as f64 + 1.0).sqrt();
+        }
+        let noise = self.noise.or(estimate.sigma.map(|sigma| sigma / std::f64::consts::SQRT_2));
+        let answer = Answer { old: median(&base), new: median(&head), noise, ..first };
+        let (shown, side) = (difference(answer.old, answer.new), estimate.mean.signum());
+
+        // With history, about one unchanged row in ten gets this far. Without, any may.
+        let suspects = if self.noise.is_some() && answer.suspected {
+            1.0 + self.question.rows as f64 / 10.0
+        } else {
+            self.question.rows.max(1) as f64
+        };
+        let bound = estimate.bound(RISK / suspects);
+        let proven = estimate.mean.abs() - bound > self.question.rules.min_change / 2.0
+            && (differences.len() >= 3 || reruns_left == 0);
+        let plainly = |difference: &f64| side * difference > 0.0 && self.size(*difference) >= PLAIN;
+        let repeats = reruns_left == 0 && answer.suspected && differences.iter().all(plainly);
+        if (proven || repeats) && side * shown > 0.0 && self.counts(shown) {
+            return Answer { ruling: ruling(side), ..answer };
+        }
+        let at_most = estimate.mean.abs() + estimate.bound(0.1);
+        let nothing_there = !self.counts(estimate.mean) || estimate.mean.abs() < estimate.error;
+        // More pairs would be wasted once they show nothing, and could not be hiding much.
+        let hopeless = nothing_there && at_most < if differences.len() < 4 { self.plain() / 2.0 } else { self.plain() };
+        match (hopeless, reruns_left) {
+            (false, 1..) => Answer { ruling: Ruling::Rerun, ..answer },
+            (false, 0) if differences.len() == 1 && !self.counts(shown) => answer,
+            (false, 0)
+                if estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown) || differences.len() == 1 =>
+            {
+                Answer {
+                    ruling: Ruling::Inconclusive,
+                    note: Some("the re-runs lean this way, but do not prove it".to_owned()),
+                    ..answer
+                }
+            }
+            _ => self.within(answer, at_most),
+        }
+    }
+}
+
+fn ruling(side: f64) -> Ruling {
+    if side > 0.0 { Ruling::Slower } else { Ruling::Faster }
+}
+
+/// A mean without the outer fifth on each side, so that a burst of other load spoils only its own
+/// pairs. Its error is Yuen's, from the values with those outer ones pulled in.
+struct Estimate {
+    mean: f64,
+    error: f64,
+    sigma: Option<f64>,
+    kept: usize,
+}
+
+impl Estimate {
+    fn of(values: &[f64]) -> Self {
+        let mut sorted = values.to_vec();
+        sorted.sort_unstable_by(f64::total_cmp);
+        let kept = &sorted[values.len() / 5..values.len() - values.len() / 5];
+        let pulled_in: Vec<f64> = values.iter().map(|value| value.clamp(kept[0], kept[kept.len() - 1])).collect();
+        let sigma = (values.len() > 1)
+            .then(|| stats::deviation(&pulled_in) * ((values.len() - 1) as f64 / (kept.len() - 1) as f64).sqrt());
+        Self {
+            mean: stats::mean(kept),
+            error: sigma.unwrap_or(0.0).max(QUIETEST) / (kept.len() as f64).sqrt(),
+            sigma,
+            kept: kept.len(),
+        }
+    }
+
+    /// How far the mean is off, on one side, with no more than this chance.
+    fn bound(&self, chance: f64) -> f64 {
+        StudentsT::new(0.0, 1.0, self.kept as f64 - 1.0)
+            .map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - chance) * self.error)
+    }
+}
