@@ -7,10 +7,11 @@ mod github;
 #[path = "../tests/it/world/mod.rs"]
 mod world;
 
+mod dispatch;
 mod judging;
 mod pairs;
 
-const BENCHMARKS: &[(&str, fn())] = &[("judging", judging::run), ("pairs", pairs::run)];
+const BENCHMARKS: &[(&str, fn())] = &[("dispatch", dispatch::run), ("judging", judging::run), ("pairs", pairs::run)];
 
 fn empty() -> world::World {
     world::World::empty(env!("CARGO_BIN_EXE_benchwarden"))

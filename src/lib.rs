@@ -8,6 +8,7 @@ mod config;
 mod engine;
 mod formats;
 mod github;
+mod launch;
 mod model;
 mod plan;
 mod protocol;

@@ -9,12 +9,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::config::settings::Forks;
+use crate::config::runner::Forks;
+use crate::config::settings::RepoPattern;
 use crate::config::{Case, Limits, Patterns, Recipe};
-use crate::model::{CaseEvidence, Commit, Digest, Environment, Measurement, RunId, Sha, Side, Subject, Testbed};
+use crate::model::{
+    CaseEvidence, Commit, Digest, Environment, Measurement, RepoId, RepoName, RunId, Sha, Side, Subject, Testbed,
+    is_default,
+};
 pub use crate::verdict::session::Step;
 use crate::verdict::{Comparison, DeviceTime, Outcome};
 use jiff::Timestamp;
+
+/// Where remote runners post a [`Call`]. Within one version, fields are only ever added.
+pub const ROUTE: &str = "/runner/v1";
 
 /// How much of a job's output is kept. A failed row's last lines are kept beside it.
 pub const MOST_LOG_BYTES: u64 = 2 << 20;
@@ -29,6 +36,8 @@ pub struct Spec {
     pub head: Commit,
     pub base: Option<Commit>,
     pub harness: Option<Harness>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub extras: Extras,
     pub recipe: Recipe,
     pub cases: Vec<Case>,
     pub limits: Limits,
@@ -72,6 +81,12 @@ impl Spec {
 
     /// All that can change a measurement, except the tree, the case and the environment.
     pub fn method(&self) -> Digest {
+        Digest::of(&(self.lineage(), &self.extras))
+    }
+
+    /// The same, but for the commits of further repositories, which move on as the tree does.
+    /// Runs with one lineage form a history.
+    pub fn lineage(&self) -> Digest {
         Digest::of(&(&self.recipe, &self.testbed, self.harness.as_ref().map(|harness| &harness.content)))
     }
 }
@@ -85,12 +100,42 @@ pub struct Harness {
     pub content: Digest,
 }
 
-/// What a runner can take.
+/// What a checkout has beside the commit's own files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extras {
+    pub submodules: bool,
+    pub lfs: bool,
+    pub checkouts: Vec<Pinned>,
+}
+
+/// A `[[checkout]]`, at the commit that its `ref` named when the job was planned.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pinned {
+    pub repo: RepoName,
+    pub id: RepoId,
+    pub commit: Sha,
+    pub path: String,
+}
+
+/// What a runner can take.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Offer {
     pub runner: String,
     pub labels: Vec<Testbed>,
     pub forks: Forks,
+    /// Empty for all.
+    pub repos: Vec<RepoPattern>,
+    /// Whether it runs commands as plain processes, and in containers.
+    pub processes: bool,
+    pub containers: bool,
+    /// It has an image for stages that name none.
+    pub image: bool,
+    /// The most GPUs that it can give one job.
+    pub devices: usize,
+    /// It was launched for this job, and takes no other.
+    pub only: Option<RunId>,
     /// The pull requests that it keeps checkouts of.
     pub holding: Vec<Subject>,
 }
@@ -98,14 +143,25 @@ pub struct Offer {
 /// What a job asks of a runner.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
+    pub repo: RepoName,
     pub testbed: Option<Testbed>,
     pub trusted: bool,
+    pub image: bool,
+    pub devices: Option<usize>,
 }
 
 impl Offer {
+    pub fn uses_container(&self, has_image: bool, trusted: bool) -> bool {
+        has_image || !self.processes || (!trusted && self.forks != Forks::Process)
+    }
+
     pub fn meets(&self, demand: &Demand) -> bool {
         demand.testbed.as_ref().is_none_or(|testbed| self.labels.contains(testbed))
-            && (demand.trusted || self.forks == Forks::Process)
+            && (self.repos.is_empty() || self.repos.iter().any(|pattern| pattern.matches(&demand.repo)))
+            && (demand.trusted || self.forks != Forks::Never)
+            && (!self.uses_container(demand.image, demand.trusted) || (self.containers && (demand.image || self.image)))
+            // A machine without a GPU can stand in for one, but not for several.
+            && demand.devices.unwrap_or(1) <= self.devices.max(1)
     }
 }
 
@@ -134,7 +190,11 @@ pub enum Assignment {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Source {
     pub url: String,
-    /// Reads this repository's contents, and nothing else.
+    /// The base of other repositories' addresses.
+    pub server: String,
+    /// Where submodules and large files are, if `url` is only a local copy.
+    pub origin: Option<String>,
+    /// Reads the contents of the job's repositories, and nothing else.
     pub token: Option<String>,
 }
 
@@ -142,9 +202,25 @@ pub struct Source {
 pub enum LinkError {
     #[error("the job is no longer this runner's")]
     Revoked,
+    /// The same call will always be refused.
+    #[error("{0}")]
+    Refused(String),
     /// Worth another try.
     #[error("{0:#}")]
     Unavailable(#[from] anyhow::Error),
+}
+
+/// One method of [`Link`], as JSON. The answer is that method's result.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    Claim { offer: Offer, wait_ms: u64 },
+    Heartbeat { claim: Claim },
+    Source { claim: Claim, renew: bool },
+    Log { claim: Claim, offset: u64, text: String },
+    Record { claim: Claim, environment: Environment, step: Step, measurement: Measurement },
+    Next { claim: Claim, environment: Environment },
+    Release { claim: Claim, fault: Option<String> },
 }
 
 /// The runner's only connection to the rest of the program.

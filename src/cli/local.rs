@@ -19,7 +19,7 @@ use crate::verdict::{DeviceTime, History, Outcome};
 
 pub struct Local {
     /// The checkout to fetch from.
-    source: String,
+    source: Source,
     verbose: bool,
     progress: ProgressBar,
     job: Mutex<Option<Job>>,
@@ -32,7 +32,7 @@ struct Job {
 }
 
 impl Local {
-    pub fn new(source: String, verbose: bool) -> anyhow::Result<Self> {
+    pub fn new(source: Source, verbose: bool) -> anyhow::Result<Self> {
         let progress =
             if std::io::stderr().is_terminal() && !verbose { ProgressBar::new(0) } else { ProgressBar::hidden() };
         progress
@@ -73,7 +73,7 @@ impl Link for Local {
     }
 
     async fn source(&self, _: &Claim, _: bool) -> Result<Source, LinkError> {
-        Ok(Source { url: self.source.clone(), token: None })
+        Ok(self.source.clone())
     }
 
     async fn log(&self, _: &Claim, _: u64, lines: &str) -> Result<(), LinkError> {

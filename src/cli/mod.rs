@@ -9,8 +9,10 @@ mod judge;
 mod local;
 mod parse;
 mod passed;
+mod runner;
 mod serve;
 mod trial;
+mod worktree;
 
 use std::io::{IsTerminal, Write};
 use std::path::Path;
@@ -38,6 +40,8 @@ struct Cli {
 enum Command {
     /// Run the GitHub App: webhooks, pages and a built-in runner
     Serve(serve::Args),
+    /// Take jobs from a server, over outbound HTTP only
+    Runner(runner::Args),
     /// Run the stages on this checkout against its merge base, without GitHub
     Try(trial::Args),
     /// Write a starter config
@@ -72,7 +76,11 @@ impl Verdict {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let level = if matches!(command, Command::Serve(_)) { "benchwarden=info" } else { "benchwarden=error" };
+    let level = if matches!(command, Command::Serve(_) | Command::Runner(_)) {
+        "benchwarden=info"
+    } else {
+        "benchwarden=error"
+    };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     let coloured = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
     tracing_subscriber::fmt()
@@ -83,6 +91,7 @@ pub fn main() -> ExitCode {
         .init();
     let ended = match command {
         Command::Serve(args) => block_on(serve::run(args)),
+        Command::Runner(args) => block_on(runner::run(args)),
         Command::Try(args) => block_on(trial::run(args)),
         Command::Passed(args) => block_on(passed::run(args)),
         Command::Backtest(args) => block_on(backtest::run(args)),
@@ -129,6 +138,15 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
 fn read_text(path: &Path) -> anyhow::Result<String> {
     let bytes = crate::runner::read_file(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(text::decode(&bytes).into_owned())
+}
+
+/// Hands a settings file's name and text, if there is one, to its reader.
+fn with_file<T>(
+    path: Option<&Path>,
+    read: impl FnOnce(Option<(&str, &str)>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let file = path.map(|path| anyhow::Ok((path.display().to_string(), read_text(path)?))).transpose()?;
+    read(file.as_ref().map(|(name, text)| (name.as_str(), text.as_str())))
 }
 
 /// Colour is dropped where it is not wanted, and a reader that has left, as `head` does, is no error.

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 
 use super::{Verdict, read_text, stop_on_signal};
 use crate::config::settings::{Key, Settings};
 use crate::engine::Engine;
 use crate::github::{App, Credentials};
-use crate::runner::{self, Runner};
+use crate::runner::{self, Runner, Shift};
 use crate::server::Server;
 use crate::server::setup::{self, Setup};
 use crate::store::Store;
@@ -46,15 +47,19 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         TcpListener::bind(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
     let address = listener.local_addr()?;
     let public_url = settings.public_url.clone().unwrap_or_else(|| format!("http://{address}"));
-    let (node, _lock) = runner::occupy(&settings.data_dir)?;
+    let seat = runner::occupy(&settings.data_dir)?;
     let store = Store::sqlite(&settings.data_dir.join(STORE)).await?;
-    let engine = Engine::new(settings, public_url, store, node).await?;
+    let engine = Engine::new(settings, public_url, store, seat.id.clone()).await?;
 
     let settings = &engine.settings;
-    let open_runner = || Runner::open(&settings.data_dir.join("runner"), settings.runner.clone(), engine.clone());
-    let runner = (!args.no_runner).then(open_runner).transpose()?;
-    if let Some(runner) = &runner {
-        engine.greet(&runner.offer()).await?;
+    let mut runner = None;
+    if !args.no_runner {
+        let own =
+            Runner::open(runner::occupy(&settings.data_dir.join("runner"))?, settings.runner.clone(), engine.clone())
+                .await?;
+        tracing::info!("{}", own.describe());
+        engine.greet(&own.offer()).await?;
+        runner = Some(own);
     }
     let setup = app.is_none().then(Setup::new).transpose()?;
     tracing::info!("listening on http://{address}");
@@ -68,14 +73,16 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         engine.set_app(app);
     }
 
-    let router = Server { engine: engine.clone(), setup }.router();
+    let router = Server { engine: engine.clone(), setup, stop: stop.clone() }.router();
     let http = tokio::spawn(
-        axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future(),
+        axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router)
+            .with_graceful_shutdown(stop.clone().cancelled_owned())
+            .into_future(),
     );
     let reconciler = tokio::spawn(engine.clone().run(stop.clone()));
     let jobs = async {
         match &runner {
-            Some(runner) => runner.serve(&stop).await,
+            Some(runner) => runner.serve(Shift::Forever, &stop).await,
             None => Ok(()),
         }
     };
@@ -86,10 +93,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 }
 
 pub(super) fn settings(file: Option<&std::path::Path>) -> anyhow::Result<Settings> {
-    let file = file.map(|path| anyhow::Ok((path.display().to_string(), read_text(path)?))).transpose()?;
-    Settings::resolve(file.as_ref().map(|(name, text)| (name.as_str(), text.as_str())), &|name| {
-        std::env::var(name).ok()
-    })
+    super::with_file(file, |file| Settings::resolve(file, &|name| std::env::var(name).ok()))
 }
 
 /// For a command that reads the store, also while a server has it open.

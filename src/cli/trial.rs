@@ -4,22 +4,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use jiff::Timestamp;
 
 use super::local::Local;
-use super::{Verdict, check, checkout_root, print, print_report, read_text, stop_on_signal};
-use crate::config::settings::RunnerSettings;
-use crate::config::{self, Config, Trigger};
-use crate::model::{Commit, Digest, RepoId, Subject, Testbed, text};
+use super::{Verdict, checkout_root, print, print_report, stop_on_signal, with_file, worktree};
+use crate::config;
+use crate::config::runner::RunnerSettings;
+use crate::model::{Digest, Testbed, text};
 use crate::plan::command::{Command, Order, Refusal};
-use crate::plan::{self, Ending, Facts, Input, Record, State};
-use crate::protocol::{Claim, Harness, Job};
+use crate::plan::{self, Ending, Input, Record, State};
+use crate::protocol::{Claim, Job};
 use crate::report::comment::Report;
 use crate::report::{Section, Standing, markdown, status};
-use crate::runner::Runner;
-use crate::runner::git::Git;
+use crate::runner::{self, Runner};
 use crate::verdict::Outcome;
 
 #[derive(clap::Args)]
@@ -39,6 +39,9 @@ pub struct Args {
     /// Where checkouts and builds are kept [default: benchwarden in your cache folder]
     #[arg(long, value_name = "FOLDER")]
     work_dir: Option<PathBuf>,
+    /// A runner's settings file, for its devices, mounts and container engine
+    #[arg(long, value_name = "FILE")]
+    runner_config: Option<PathBuf>,
     /// Show the commands' output
     #[arg(long, short)]
     verbose: bool,
@@ -48,15 +51,17 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let (root, stop) = (checkout_root()?, stop_on_signal()?);
     anyhow::ensure!(root.join(".git").exists(), "this is not a git checkout");
     anyhow::ensure!(root.join(config::PATH).exists(), "there is no {}; `benchwarden init` writes one", config::PATH);
-    let facts = facts(&root, args.base.as_deref()).await?;
+    let source = worktree::source(&root).await?;
+    let facts = worktree::facts(&root, args.base.as_deref(), &source).await?;
     let work_dir = args.work_dir.clone().map_or_else(|| default_work_dir(&root), Ok)?;
-    let local =
-        Arc::new(Local::new(root.to_str().context("the checkout's path is not UTF-8")?.to_owned(), args.verbose)?);
-    let runner = Runner::open(
-        &work_dir,
-        RunnerSettings { pass_env: args.pass_env.clone(), ..RunnerSettings::default() },
-        local.clone(),
-    )?;
+    let local = Arc::new(Local::new(source, args.verbose)?);
+    let mut settings = with_file(args.runner_config.as_deref(), RunnerSettings::read)?;
+    settings.pass_env.extend(args.pass_env.iter().cloned());
+    if args.runner_config.is_none() {
+        // Somebody is waiting, and their desktop may never leave the device.
+        settings.wait_for_idle = Duration::from_secs(5);
+    }
+    let runner = Runner::open(runner::free_seat(&work_dir)?, settings, local.clone()).await?;
 
     let order = |stage: &String| Order {
         command: Command::Run(Some(stage.clone())),
@@ -152,116 +157,4 @@ fn default_work_dir(root: &Path) -> anyhow::Result<PathBuf> {
         .or_else(|| Some(std::env::home_dir()?.join(".cache")))
         .context("there is no home folder; give --work-dir")?;
     Ok(cache.join("benchwarden").join(Digest::of(&root.to_string_lossy()).as_str()))
-}
-
-async fn facts(root: &Path, base: Option<&str>) -> anyhow::Result<Facts> {
-    let config_text = read_text(&root.join(config::PATH))?;
-    let config = Config::parse(&config_text).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
-    let git = || Git::within(root);
-    let (base_branch, tip) = base_tip(root, base).await?;
-    let merge_base = git()
-        .text(&["merge-base", tip.sha.as_str(), "HEAD"])
-        .await
-        .with_context(|| format!("HEAD and {base_branch} share no commit"))?;
-    let (head, base) = (snapshot(root).await?, commit(root, &merge_base).await?);
-    let changed =
-        git().text(&["diff", "--name-only", "--no-renames", "-z", base.sha.as_str(), head.sha.as_str()]).await?;
-    let changed: Vec<String> = changed.split_terminator('\0').map(str::to_owned).collect();
-    let mut references = BTreeMap::new();
-    for stage in &config.stages {
-        let rows = check::reference(root, &config_text, stage).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
-        references.extend(stage.policy.baseline.clone().map(|path| (path, rows)));
-    }
-    let mut harness = None;
-    // Until the harness has been merged, this checkout's own serves both sides.
-    for from in [&tip, &head].into_iter().filter(|_| !config.harness.is_empty()) {
-        let mut files = git().files(from.sha.as_str()).await?;
-        files.retain(|(_, path)| config.harness.matches(&String::from_utf8_lossy(path)));
-        let own = || Harness {
-            commit: from.sha.clone(),
-            paths: config.harness.clone(),
-            content: Digest::of(&(&config.harness, &files)),
-        };
-        harness = harness.or((!files.is_empty()).then(own));
-    }
-    Ok(Facts {
-        branch: git().text(&["branch", "--show-current"]).await?,
-        base: Some(base),
-        untouched: Facts::untouched_stages(&config, Some(&changed)),
-        harness,
-        references,
-        ..Facts::bare(
-            &Subject::pull(RepoId(0), 0),
-            Trigger::PullRequest,
-            &base_branch,
-            tip.sha,
-            head,
-            (config_text, None),
-        )
-    })
-}
-
-async fn base_tip(root: &Path, given: Option<&str>) -> anyhow::Result<(String, Commit)> {
-    for name in given.map_or(vec!["origin/HEAD", "main", "master", "origin/main", "origin/master"], |given| vec![given])
-    {
-        if let Ok(tip) = commit(root, name).await {
-            return Ok((name.to_owned(), tip));
-        }
-    }
-    match given {
-        Some(given) => bail!("--base {given} names no commit in this checkout"),
-        None => bail!("there is no branch main or master with a commit; name the base with --base"),
-    }
-}
-
-async fn commit(root: &Path, name: &str) -> anyhow::Result<Commit> {
-    let shown = Git::within(root)
-        .text(&[
-            "log",
-            "-1",
-            "--no-show-signature",
-            "--format=%H %T %ct",
-            "--end-of-options",
-            &format!("{name}^{{commit}}"),
-            "--",
-        ])
-        .await?;
-    let read = |[sha, tree, date]: [&str; 3]| {
-        Some(Commit {
-            sha: sha.parse().ok()?,
-            tree: tree.parse().ok()?,
-            date: Timestamp::from_second(date.parse().ok()?).ok()?,
-        })
-    };
-    shown
-        .split(' ')
-        .collect::<Vec<_>>()
-        .try_into()
-        .ok()
-        .and_then(read)
-        .with_context(|| format!("git describes {name} as {shown:?}"))
-}
-
-/// The working tree as a commit that no ref names. Ignored files are left out, as they are in CI.
-/// The user's index and branches stay as they are.
-async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
-    let scratch = tempfile::tempdir()?;
-    let index = scratch.path().join("index");
-    // From a copy of the real index, git need not read the files that have not changed. The copy
-    // keeps its time, by which git knows the entries that were written too recently to be trusted.
-    let real = root.join(Git::within(root).text(&["rev-parse", "--git-path", "index"]).await?);
-    if real.exists() {
-        std::fs::copy(&real, &index)?;
-        std::fs::File::options().write(true).open(&index)?.set_modified(real.metadata()?.modified()?)?;
-    }
-    let git = || Git::within(root).env("GIT_INDEX_FILE", &index);
-    git().text(&["add", "--all"]).await?;
-    let (tree, head) = (git().text(&["write-tree"]).await?, commit(root, "HEAD").await?);
-    if tree == head.tree.as_str() {
-        return Ok(head);
-    }
-    let identity = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
-    let git = identity.into_iter().fold(git(), |git, name| git.env(name, "benchwarden"));
-    commit(root, &git.text(&["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Uncommitted changes", &tree]).await?)
-        .await
 }

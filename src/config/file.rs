@@ -7,7 +7,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::values::Scalar;
-use super::{OtherCheck, Patterns, Percent, Rule, Span, Trigger, Tuning};
+use super::{Checkout, Image, OtherCheck, Patterns, Percent, Rule, Span, Trigger, Tuning};
 use crate::model::{Better, Kind, Testbed};
 
 pub type Values = BTreeMap<String, Scalar>;
@@ -19,6 +19,9 @@ pub struct File {
     pub branches: Patterns,
     pub drafts: bool,
     pub harness: Patterns,
+    pub submodules: bool,
+    pub lfs: bool,
+    pub checkout: Vec<Checkout>,
     pub defaults: StageTable,
     pub stage: Vec<StageTable>,
     pub verdict: VerdictTable,
@@ -31,6 +34,10 @@ pub struct StageTable {
     pub run: Option<String>,
     pub build: Option<String>,
     pub build_timeout: Option<Span>,
+    pub image: Option<Image>,
+    pub dockerfile: Option<String>,
+    pub build_args: Values,
+    pub devices: Option<usize>,
     pub timeout: Option<Span>,
     pub env: Values,
     pub warmup: Option<u32>,
@@ -64,6 +71,11 @@ impl StageTable {
             (None, None) => (defaults.matrix, defaults.cases),
             own => own,
         };
+        let (image, dockerfile) = match (self.image, self.dockerfile) {
+            (None, None) => (defaults.image, defaults.dockerfile),
+            own => own,
+        };
+        let inherited_args = defaults.build_args.into_iter().filter(|_| dockerfile.is_some());
         let others = |needs: Vec<String>| needs.into_iter().filter(|need| Some(need) != self.name.as_ref()).collect();
         Self {
             needs: self.needs.or(defaults.needs.map(others)),
@@ -71,6 +83,10 @@ impl StageTable {
             run: self.run.or(defaults.run),
             build: self.build.or(defaults.build),
             build_timeout: self.build_timeout.or(defaults.build_timeout),
+            build_args: inherited_args.chain(self.build_args).collect(),
+            image,
+            dockerfile,
+            devices: self.devices.or(defaults.devices),
             timeout: self.timeout.or(defaults.timeout),
             env: defaults.env.into_iter().chain(self.env).collect(),
             warmup: self.warmup.or(defaults.warmup),

@@ -6,9 +6,11 @@
 mod cases;
 mod error;
 mod file;
+pub mod launcher;
 mod paths;
 mod policy;
 mod resolve;
+pub mod runner;
 pub mod settings;
 mod values;
 
@@ -16,11 +18,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Better, Digest, Kind, Params, Testbed, is_default};
+use crate::model::{Better, Digest, Kind, Params, RepoName, Testbed, is_default};
 pub use error::ConfigError;
 pub use paths::Patterns;
 pub use policy::{Policy, Rule, Rules, Tuning};
-pub use values::{Percent, Span};
+pub use values::{Image, Percent, Span};
 
 pub const PATH: &str = ".github/benchwarden.toml";
 pub const DEFAULT_SKIP_LABEL: &str = "skip bot checks";
@@ -33,8 +35,22 @@ pub struct Config {
     pub branches: Patterns,
     pub drafts: bool,
     pub harness: Patterns,
+    pub submodules: bool,
+    pub lfs: bool,
+    pub checkouts: Vec<Checkout>,
     /// Each stage comes after those it needs.
     pub stages: Vec<Stage>,
+}
+
+/// A second repository, at one commit for both sides.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Checkout {
+    pub repo: RepoName,
+    /// A branch, tag or commit. None for the default branch.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    pub path: String,
 }
 
 impl Config {
@@ -124,12 +140,25 @@ pub struct Recipe {
     #[serde(skip_serializing_if = "is_default")]
     pub warmup: u32,
     pub repeat: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<Image>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub dockerfile: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub build_args: BTreeMap<String, String>,
+    /// None for one, where the runner has any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: Option<usize>,
     /// None for a stage that passes or fails by its exit status.
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Vec<Output>,
 }
 
 impl Recipe {
+    pub fn has_image(&self) -> bool {
+        self.image.is_some() || self.dockerfile.is_some()
+    }
+
     pub fn gives_results(&self) -> bool {
         !self.outputs.is_empty()
     }

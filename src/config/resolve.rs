@@ -37,7 +37,18 @@ pub fn config(file: File) -> Result<Config, Fault> {
         }
         stages.push((at, stage));
     }
+    for (index, checkout) in file.checkout.iter().enumerate() {
+        let at = root.key("checkout").index(index).key("path");
+        inside(&checkout.path, at.clone())?;
+        let parts = || Path::new(&checkout.path).components().filter(|part| *part != Component::CurDir);
+        if parts().next().is_none() || parts().any(|part| part.as_os_str().eq_ignore_ascii_case(".git")) {
+            return Err(at.fault("it needs a folder of its own"));
+        }
+    }
     Ok(Config {
+        submodules: file.submodules,
+        lfs: file.lfs,
+        checkouts: file.checkout,
         skip_label: file.skip_label.unwrap_or_else(|| DEFAULT_SKIP_LABEL.to_owned()),
         branches: file.branches,
         drafts: file.drafts,
@@ -83,6 +94,12 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
         return Err(at.key("name").fault("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
     }
     table.env.keys().try_for_each(|key| cases::check_variable(key)).map_err(|message| at.key("env").fault(message))?;
+    match (&table.image, &table.dockerfile) {
+        (Some(_), Some(_)) => return Err(at.key("dockerfile").fault("a stage takes image or dockerfile, not both")),
+        (_, Some(path)) => inside(path, at.key("dockerfile"))?,
+        _ if !table.build_args.is_empty() => return Err(at.key("build_args").fault("build_args need a dockerfile")),
+        _ => {}
+    }
     // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a letter.
     let command = |text: &Option<String>| filled(text).map(|text| text.replace("\r\n", "\n"));
     Ok(Recipe {
@@ -92,6 +109,10 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
         env: cases::params(&table.env),
         warmup: within(table.warmup, 0..=1000, at.key("warmup"))?.unwrap_or(0),
         repeat: within(table.repeat, 1..=1000, at.key("repeat"))?.unwrap_or(1),
+        image: table.image.clone(),
+        dockerfile: table.dockerfile.clone(),
+        build_args: cases::params(&table.build_args),
+        devices: within(table.devices, 0..=64, at.key("devices"))?,
         outputs: outputs(table, at)?,
     })
 }

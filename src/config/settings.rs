@@ -10,8 +10,10 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
+use super::launcher::LauncherSettings;
+use super::runner::{Forks, RunnerSettings};
 use super::{Patterns, Span, error};
-use crate::model::{RepoName, Testbed};
+use crate::model::RepoName;
 
 /// Variables of features that this release does not have. Ignoring one would lose data or mail.
 const UNSUPPORTED: [&str; 3] = ["REDIS_URL", "SMTP_URL", "BENCHWARDEN_REPORTS_REPO"];
@@ -29,11 +31,13 @@ pub struct Settings {
     /// None if the set-up page is to supply them.
     pub app: Option<AppSettings>,
     pub admin_token: Option<SecretString>,
+    pub runner_token: Option<SecretString>,
     /// Empty for the App's owner alone.
     pub allowed_owners: Vec<String>,
     pub sweep_interval: Duration,
     pub lease: Duration,
     pub runner: RunnerSettings,
+    pub launchers: Vec<LauncherSettings>,
     backup_repo: Option<RepoName>,
     repos: Vec<RepoSettings>,
 }
@@ -65,12 +69,14 @@ struct File {
     public_url: Option<String>,
     data_dir: Option<PathBuf>,
     admin_token: Option<String>,
+    runner_token: Option<String>,
     backup_repo: Option<RepoName>,
     allowed_owners: Vec<String>,
     sweep_interval: Option<Span>,
     lease: Option<Span>,
     github: GitHubTable,
     repo: Vec<RepoSettings>,
+    launcher: Vec<LauncherSettings>,
     runner: RunnerSettings,
 }
 
@@ -88,12 +94,15 @@ struct GitHubTable {
 #[serde(deny_unknown_fields)]
 struct RepoSettings {
     name: RepoPattern,
+    /// The other repositories that its jobs may check out.
+    #[serde(default)]
+    may_read: Vec<RepoPattern>,
     backup_repo: Option<RepoName>,
 }
 
 /// `acme/*`. GitHub ignores the letter case of names.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct RepoPattern(Patterns);
 
 impl TryFrom<String> for RepoPattern {
@@ -104,51 +113,15 @@ impl TryFrom<String> for RepoPattern {
     }
 }
 
+impl From<RepoPattern> for String {
+    fn from(pattern: RepoPattern) -> Self {
+        Vec::from(pattern.0).concat()
+    }
+}
+
 impl RepoPattern {
     pub fn matches(&self, repo: &RepoName) -> bool {
         self.0.matches(&repo.as_str().to_lowercase())
-    }
-}
-
-/// How a runner takes code from forks, once it is approved.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Forks {
-    #[default]
-    Container,
-    Process,
-    Never,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct RunnerSettings {
-    pub labels: Vec<Testbed>,
-    /// The runner's own variables that jobs may see, beside `PATH`, `HOME` and the locale.
-    pub pass_env: Vec<String>,
-    /// Change it when the machine changes in a way that the runner cannot see.
-    pub environment: Option<String>,
-    pub keep_builds: usize,
-    pub forks: Forks,
-}
-
-impl Default for RunnerSettings {
-    fn default() -> Self {
-        Self { labels: Vec::new(), pass_env: Vec::new(), environment: None, keep_builds: 8, forks: Forks::default() }
-    }
-}
-
-impl RunnerSettings {
-    fn check(&self) -> anyhow::Result<()> {
-        let own = |name: &&String| {
-            name.starts_with("BENCHWARDEN_") || name.starts_with("GITHUB_") || UNSUPPORTED.contains(&name.as_str())
-        };
-        match self.pass_env.iter().find(own) {
-            Some(name) => {
-                bail!("pass_env cannot hand {name} to jobs: benchwarden's own settings and secrets stay with it")
-            }
-            None => Ok(()),
-        }
     }
 }
 
@@ -170,6 +143,17 @@ impl Settings {
         };
         let lease = span("BENCHWARDEN_LEASE", file.lease, 60)?;
         ensure!(lease >= Duration::from_secs(1), "BENCHWARDEN_LEASE must be at least 1s");
+        let runner_token = env("BENCHWARDEN_RUNNER_TOKEN").or(file.runner_token).and_then(token);
+        for launcher in &file.launcher {
+            ensure!(
+                launcher.slurm.is_some() != launcher.actions.is_some(),
+                "a [[launcher]] needs one of [launcher.slurm] and [launcher.actions]"
+            );
+            ensure!(
+                runner_token.is_some(),
+                "a [[launcher]] starts remote runners, so BENCHWARDEN_RUNNER_TOKEN must be set"
+            );
+        }
         let public_url = env("BENCHWARDEN_PUBLIC_URL").or(file.public_url);
         Ok(Self {
             listen: env("BENCHWARDEN_LISTEN").or(file.listen).unwrap_or_else(|| "127.0.0.1:3000".to_owned()),
@@ -184,6 +168,8 @@ impl Settings {
             )?,
             app: app(file.github, env)?,
             admin_token: env("BENCHWARDEN_ADMIN_TOKEN").or(file.admin_token).and_then(token),
+            runner_token,
+            launchers: file.launcher,
             allowed_owners: file.allowed_owners,
             sweep_interval: span("BENCHWARDEN_SWEEP_INTERVAL", file.sweep_interval, 300)?,
             lease,
@@ -197,6 +183,11 @@ impl Settings {
     pub fn backup_repo(&self, repo: &RepoName) -> Option<&RepoName> {
         let mut tables = self.repos.iter().filter(|table| table.name.matches(repo));
         tables.find_map(|table| table.backup_repo.as_ref()).or(self.backup_repo.as_ref())
+    }
+
+    pub fn may_read(&self, repo: &RepoName, other: &RepoName) -> bool {
+        let mut allowed = self.repos.iter().filter(|table| table.name.matches(repo)).flat_map(|table| &table.may_read);
+        repo.as_str().eq_ignore_ascii_case(other.as_str()) || allowed.any(|pattern| pattern.matches(other))
     }
 
     pub fn writes_to_repositories(&self) -> bool {
@@ -219,7 +210,7 @@ impl GitHubUrls {
     }
 }
 
-fn read_file<T: Default + serde::de::DeserializeOwned>(file: Option<(&str, &str)>) -> anyhow::Result<T> {
+pub(super) fn read_file<T: Default + serde::de::DeserializeOwned>(file: Option<(&str, &str)>) -> anyhow::Result<T> {
     file.map_or_else(
         || Ok(T::default()),
         |(name, text)| error::read(text).map_err(|error| anyhow!(error.in_file(name))),

@@ -111,3 +111,31 @@ impl<'de> Deserialize<'de> for Scalar {
         }
     }
 }
+
+/// A container image's name. It becomes an argument, so it cannot look like an option.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Image(String);
+
+impl Image {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Image {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        // Podman would read these from the runner's own disk.
+        let local =
+            ["dir:", "oci:", "oci-archive:", "docker-archive:", "docker-daemon:", "containers-storage:", "sif:"];
+        let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-/:@".contains(&b));
+        if plain && !local.iter().any(|transport| name.starts_with(transport)) {
+            Ok(Self(name))
+        } else {
+            Err(format!("{name:?} is not an image's name"))
+        }
+    }
+}

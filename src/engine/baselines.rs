@@ -59,6 +59,7 @@ impl<'a> Identity<'a> {
     /// so nothing that its job measured is shared.
     pub fn keep(&self, measurement: &Measurement, old: Option<&Kept>, batch: &mut Batch) {
         let crashes = match (measurement.crash(), old) {
+            _ if measurement.disturbed.is_some() => return,
             (None, _) => 0,
             (Some(failure), _) if failure.before_the_case() || self.side == Side::Head => return,
             (Some(_), Some(old)) if old.measurement.crash().is_none() && self.is_usable(old) => return,

@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 use super::inbox::{Hint, News};
 use super::{Engine, RepoRecord, keys};
 use crate::config::Trigger;
-use crate::model::{Environment, Measurement, RunId, Subject, text};
+use crate::model::{Environment, Measurement, RepoName, RunId, Subject, Target, text};
 use crate::plan::{Ending, Record, Run};
 use crate::protocol::{Assignment, Claim, Demand, Job, Link, LinkError, MOST_LOG_BYTES, Offer, Source, Step};
-use crate::report::status::Delays;
+use crate::report::status::{self, Delays};
 use crate::store::{Batch, Stored};
 
 /// How long a job waits after each fault of a machine. After the last one it is given up.
@@ -36,14 +36,17 @@ pub struct Ticket {
     pub subject: Subject,
     pub demand: Demand,
     /// The earliest goes first. Less urgent work has a later one, so it waits but never starves.
-    rank: Timestamp,
+    pub rank: Timestamp,
     /// Raised by each claim.
-    attempt: u32,
+    pub attempt: u32,
     faults: usize,
+    /// What the last of them was.
+    #[serde(default)]
+    fault: Option<String>,
     /// The runner that has it.
     pub holder: Option<Offer>,
     /// The end of the lease or, with no holder, of the wait for a retry.
-    until: Timestamp,
+    pub until: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,10 +62,12 @@ type Tickets = Arc<Vec<Stored<Ticket>>>;
 pub struct Snapshot(tokio::sync::Mutex<Option<(u64, Instant, Tickets)>>);
 
 impl Engine {
-    pub(super) fn enqueue(&self, run: &Run, batch: &mut Batch) {
+    pub(super) fn enqueue(&self, run: &Run, repo: &RepoName, batch: &mut Batch) {
         let (now, spec) = (Timestamp::now(), &run.spec);
         let minutes = match run.trigger {
             _ if run.forced => 0,
+            // Everything behind it in the merge queue waits too.
+            _ if matches!(spec.subject.target, Target::Queue(_)) => 15,
             Trigger::PullRequest => 30,
             Trigger::Push => 90,
             Trigger::Nightly => 240,
@@ -70,11 +75,18 @@ impl Engine {
         let ticket = Ticket {
             run: run.id.clone(),
             subject: spec.subject.clone(),
-            demand: Demand { testbed: spec.testbed.clone(), trusted: spec.trusted },
+            demand: Demand {
+                repo: repo.clone(),
+                testbed: spec.testbed.clone(),
+                trusted: spec.trusted,
+                image: spec.recipe.has_image(),
+                devices: spec.recipe.devices,
+            },
             // The id carries the time, and its order is the config's.
             rank: run.id.made_at() + SignedDuration::from_mins(minutes),
             attempt: 0,
             faults: 0,
+            fault: None,
             holder: None,
             until: now,
         };
@@ -111,7 +123,7 @@ impl Engine {
             .collect())
     }
 
-    /// Names the jobs that no known runner can take.
+    /// Names the jobs that no known runner can take, and those that wait after a fault.
     pub(super) async fn delays(&self, record: &Record) -> anyhow::Result<Delays> {
         let now = Timestamp::now();
         let mut waiting = self.tickets_of(record).await?;
@@ -129,8 +141,12 @@ impl Engine {
                 .filter(|ticket| ticket.value.until >= now)
                 .filter_map(|ticket| ticket.value.holder.clone()),
         );
-        waiting.retain(|ticket| !offers.iter().any(|offer| offer.meets(&ticket.demand)));
-        Ok(waiting.into_iter().map(|ticket| (ticket.run, crate::report::status::stranded(&ticket.demand))).collect())
+        offers.extend(self.settings.launchers.iter().map(super::launching::offer));
+        let delay = |ticket: Ticket| {
+            let takers = offers.iter().any(|offer| offer.meets(&ticket.demand));
+            Some((ticket.run, if takers { status::retrying(&ticket.fault?) } else { status::stranded(&ticket.demand) }))
+        };
+        Ok(waiting.into_iter().filter_map(delay).collect())
     }
 
     /// The ticket, if the claim on it still holds.
@@ -158,6 +174,22 @@ impl Engine {
         Hint::new(&ticket.subject, None, News::Progress).add_to(batch);
     }
 
+    /// Puts a job back in the queue or, after too many faults, gives it up.
+    pub(super) fn hand_back(ticket: &Ticket, fault: Option<&str>, batch: &mut Batch) {
+        let fault = fault.map(|fault| text::shorten(fault, 300).into_owned());
+        let wait = match (&fault, RETRIES.get(ticket.faults)) {
+            (Some(fault), None) => return Self::end(ticket, &Ending::lost(fault.clone()), batch),
+            (Some(_), Some(wait)) => *wait,
+            (None, _) => Duration::ZERO,
+        };
+        let faults = ticket.faults + usize::from(fault.is_some());
+        batch.put(
+            keys::ticket(&ticket.run),
+            &Ticket { holder: None, faults, fault, until: Timestamp::now() + wait, ..ticket.clone() },
+        );
+        Hint::new(&ticket.subject, None, News::Progress).add_to(batch);
+    }
+
     pub(super) fn announce_progress(&self) {
         self.touch_queue();
         self.hinted.notify_one();
@@ -174,11 +206,13 @@ impl Engine {
         let is_free = |ticket: &Ticket| match &ticket.holder {
             // A runner that asks for work has none, whatever the ticket says.
             Some(holder) => holder.runner == offer.runner || (settled && ticket.until < now),
-            None => ticket.until <= now,
+            None => ticket.until <= now || offer.only.is_some(),
         };
-        for stored in
-            self.tickets().await?.iter().filter(|stored| offer.meets(&stored.value.demand) && is_free(&stored.value))
-        {
+        for stored in self.tickets().await?.iter().filter(|stored| {
+            offer.only.as_ref().is_none_or(|only| *only == stored.value.run)
+                && offer.meets(&stored.value.demand)
+                && is_free(&stored.value)
+        }) {
             let faults = stored.value.faults + usize::from(stored.value.holder.is_some());
             let holder = Some(Offer { holding: Vec::new(), ..offer.clone() });
             let ticket = Ticket {
@@ -262,11 +296,34 @@ impl Link for Engine {
     }
 
     async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError> {
-        let id = self.held(claim).await?.value.subject.repo;
-        let repo: RepoRecord = self.store.value(&keys::repo(id)).await?.context("the repository is not known")?;
-        let token =
-            self.app.wait().await.read_token(repo.installation, vec![id], renew).await.map_err(anyhow::Error::from)?;
-        Ok(Source { url: self.git_url(&repo.name), token: token.map(|token| token.expose_secret().to_owned()) })
+        let spec = self.run_of(&self.held(claim).await?.value).await?.spec;
+        let repo: RepoRecord =
+            self.store.value(&keys::repo(spec.subject.repo)).await?.context("the repository is not known")?;
+        // A token can name only repositories of its installation. Public ones elsewhere need none.
+        let own =
+            spec.extras.checkouts.iter().filter(|other| other.repo.owner().eq_ignore_ascii_case(repo.name.owner()));
+        let mut ids: BTreeSet<_> = own.map(|other| other.id).chain([repo.id]).collect();
+        if spec.extras.submodules {
+            // Submodules nest, so which they are is not known before they are fetched.
+            let all = self.app.wait().await.repositories(repo.installation).await.map_err(anyhow::Error::from)?;
+            ids.extend(
+                all.iter().filter(|other| self.settings.may_read(&repo.name, &other.full_name)).map(|other| other.id),
+            );
+        }
+        let token = self
+            .app
+            .wait()
+            .await
+            .read_token(repo.installation, ids.into_iter().collect(), renew)
+            .await
+            .map_err(anyhow::Error::from)?;
+        let server = self.settings.github.web.clone();
+        Ok(Source {
+            url: format!("{server}/{}.git", repo.name),
+            server,
+            origin: None,
+            token: token.map(|token| token.expose_secret().to_owned()),
+        })
     }
 
     async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {
@@ -295,21 +352,7 @@ impl Link for Engine {
     }
 
     async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
-        let hand_back = |ticket: &Ticket, batch: &mut Batch| {
-            let wait = match (fault, RETRIES.get(ticket.faults)) {
-                (Some(fault), None) => {
-                    return Self::end(ticket, &Ending::lost(text::shorten(fault, 300).into_owned()), batch);
-                }
-                (Some(_), Some(wait)) => *wait,
-                (None, _) => Duration::ZERO,
-            };
-            let faults = ticket.faults + usize::from(fault.is_some());
-            batch.put(
-                keys::ticket(&ticket.run),
-                &Ticket { holder: None, faults, until: Timestamp::now() + wait, ..ticket.clone() },
-            );
-        };
-        self.commit_for(claim, hand_back).await?;
+        self.commit_for(claim, |ticket, batch| Self::hand_back(ticket, fault, batch)).await?;
         self.announce_progress();
         Ok(())
     }

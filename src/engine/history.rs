@@ -38,7 +38,7 @@ impl Engine {
         let mut points = self.store.list::<Point>(&format!("{series}{:012}", base.date.as_second())).await?;
         points.retain(|point| {
             (&point.value.commit.sha, &point.value.environment, &point.value.method)
-                == (&base.sha, environment, &spec.method())
+                == (&base.sha, environment, &spec.lineage())
         });
         points.truncate(1);
         let rows: HashMap<_, _> =
@@ -60,7 +60,7 @@ impl Engine {
         };
         let default_branch =
             self.store.value::<RepoRecord>(&keys::repo(spec.subject.repo)).await?.map(|repo| repo.default_branch);
-        let (method, mut points) = (spec.method(), Vec::<Point>::new());
+        let (method, mut points) = (spec.lineage(), Vec::<Point>::new());
         for branch in [Some(&spec.base_branch), default_branch.as_ref().filter(|default| **default != spec.base_branch)]
             .into_iter()
             .flatten()

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::dossier::{Dossier, Moment};
 use super::{Engine, keys};
-use crate::github::event::{Event, Happening};
-use crate::model::{RepoId, RepoName, Sha, Subject};
+use crate::github::event::{Event, Happening, MergeGroup};
+use crate::model::{RepoId, RepoName, Sha, Subject, Target};
 use crate::plan::Gate;
 use crate::plan::command::{self, Command};
 use crate::store::Batch;
@@ -38,6 +38,9 @@ pub enum News {
     /// What this App posted may have been edited, deleted or covered.
     Tampered,
     Commands(Said),
+    Queued(MergeGroup),
+    /// With whether it was merged.
+    Dequeued(bool),
     Sweep,
     /// A run has begun or ended, or another CI has reported. The pull request need not be read again.
     Progress,
@@ -68,6 +71,8 @@ impl Hint {
             News::Push(_) => "push",
             News::Tampered => "tampered",
             News::Commands(said) => &said.id,
+            News::Queued(_) => "queued",
+            News::Dequeued(_) => "dequeued",
             News::Sweep => "sweep",
             News::Progress => "progress",
         };
@@ -91,6 +96,12 @@ impl Engine {
             Happening::Pull(number, Some((head, at))) => (pull(number), News::NewHead(head, at)),
             Happening::Tampered(number) => (pull(number), News::Tampered),
             Happening::Pushed(branch, commit) => (vec![Subject::push(repo, commit, &branch)], News::Push(branch)),
+            Happening::Queued(commit, group) => {
+                (vec![Subject { repo, target: Target::Queue(commit) }], News::Queued(group))
+            }
+            Happening::Dequeued(commit, merged) => {
+                (vec![Subject { repo, target: Target::Queue(commit) }], News::Dequeued(merged))
+            }
             Happening::Reported(commit) => (self.subjects_at(repo, &commit).await?, News::Progress),
             Happening::Commented(number, comment) => {
                 let commands = command::read(comment.body.as_deref().unwrap_or_default());

@@ -8,6 +8,7 @@ pub const INBOX: &str = "inbox/";
 pub const TURNS: &str = "turn/";
 pub const DOSSIERS: &str = "dossier/";
 pub const QUEUE: &str = "queue/";
+pub const LAUNCHES: &str = "launch/";
 pub const RUNNERS: &str = "runner/";
 pub const MEASURED: &str = "measured/";
 pub const OBEYED: &str = "obeyed/";
@@ -48,6 +49,10 @@ pub fn obeyed(repo: RepoId, id: &str) -> String {
 
 pub fn ticket(run: &RunId) -> String {
     format!("{QUEUE}{run}")
+}
+
+pub fn launch(run: &RunId) -> String {
+    format!("{LAUNCHES}{run}")
 }
 
 pub fn runner(name: &str) -> String {

@@ -50,7 +50,16 @@ impl Engine {
         }
         let api = app.repo(place.installation, &place.name);
         let look = |repo| Look { engine: self, app, api: api.clone(), repo, subject, hints, failures };
-        // A push never changes, and a pull request does not change because a run has ended.
+        if let Some(merged) =
+            hints.iter().find_map(|hint| if let News::Dequeued(merged) = hint.news { Some(merged) } else { None })
+        {
+            self.note_dequeued(subject).await?;
+            return match dossier.zip(known) {
+                Some((dossier, known)) => look(known).dequeue(dossier, merged).await,
+                None => Ok(()),
+            };
+        }
+        // A commit never changes, and a pull request does not change because a run has ended.
         let as_stored = subject.number().is_none() || hints.iter().all(|hint| hint.news == News::Progress);
         if let (Some(stored), Some(known), true) = (&dossier, &known, as_stored) {
             return look(known.clone()).carry_on(stored.clone()).await;
@@ -64,6 +73,7 @@ impl Engine {
                 let look = look(self.remember(&repository, place.installation).await?);
                 match pull {
                     Some(pull) => look.at_pull(&pull, dossier).await,
+                    None if matches!(subject.target, Target::Queue(_)) => look.at_merge_group().await,
                     None => look.at_push().await,
                 }
             }
@@ -128,7 +138,7 @@ impl Look<'_> {
             };
         }
         let known = dossier.as_ref().map(|dossier| &dossier.value.record.facts);
-        match (self.engine.observe_pull(&self.api, self.subject, pull, known).await?, dossier) {
+        match (self.observe_pull(pull, known).await?, dossier) {
             (Some(facts), dossier) => self.advance(facts, Some(pull.updated_at), dossier).await,
             (None, Some(dossier)) => {
                 self.refuse_commands(&pull.head.sha).await?;
@@ -142,7 +152,7 @@ impl Look<'_> {
         let branch =
             self.hints.iter().find_map(|hint| if let News::Push(branch) = &hint.news { Some(branch) } else { None });
         let (Target::Push(commit, _), Some(branch)) = (&self.subject.target, branch) else { return Ok(()) };
-        match self.engine.observe_push(&self.api, self.subject, commit, branch, &self.repo.default_branch).await? {
+        match self.observe_push(commit, branch).await? {
             Some(facts) => self.advance(facts, None, None).await,
             None => Ok(()),
         }
@@ -157,7 +167,7 @@ impl Look<'_> {
         self.advance(record.facts.clone(), *updated_at, Some(dossier)).await
     }
 
-    async fn advance(
+    pub(super) async fn advance(
         &self,
         facts: Facts,
         updated_at: Option<Timestamp>,
@@ -192,7 +202,7 @@ impl Look<'_> {
         }
         for run in &plan.start {
             tracing::info!(stage = run.spec.recipe.stage, commit = run.spec.head.sha.short(), run = %run.id, "queued");
-            engine.enqueue(run, &mut batch);
+            engine.enqueue(run, &self.repo.name, &mut batch);
         }
         self.note_answers(&said, &plan.answers, &facts.head.sha, &mut batch);
         let dossier = Dossier {

@@ -140,7 +140,7 @@ impl Engine {
             commit: spec.head.clone(),
             measured_at: now,
             environment: environment.clone(),
-            method: spec.method(),
+            method: spec.lineage(),
             rows: if run.trigger == Trigger::PullRequest { Vec::new() } else { session.point_rows() },
         };
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
@@ -154,10 +154,11 @@ impl Engine {
             }
             corrections.iter().for_each(|(old, identity, settled)| identity.keep(settled, old.as_ref(), batch));
             for (index, case) in outcome.cases.iter().enumerate() {
-                match pairs_key(run, environment, index) {
-                    Some(key) if !case.pairs.is_empty() => drop(batch.put(key, &case.pairs)),
-                    Some(key) if run.forced => drop(batch.delete(key)),
-                    _ => {}
+                let Some(key) = pairs_key(run, environment, index) else { continue };
+                if !case.pairs.is_empty() && outcome.comparison.complete {
+                    batch.put(key, &case.pairs);
+                } else if run.forced {
+                    batch.delete(key);
                 }
             }
             for point in &corrected {

@@ -14,9 +14,11 @@ mod dossier;
 pub mod history;
 mod inbox;
 mod keys;
+mod launching;
 mod links;
 mod look;
 mod measuring;
+mod merge_queue;
 mod metrics;
 mod observe;
 mod publish;
@@ -32,7 +34,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::settings::Settings;
 use crate::github::App;
-use crate::model::RepoName;
 use crate::store::Store;
 pub use dossier::RepoRecord;
 pub use views::View;
@@ -93,7 +94,7 @@ impl Engine {
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let work = async {
             let app = self.app.wait().await;
-            tokio::join!(self.clone().schedule(), self.sweep_forever(app));
+            tokio::join!(self.clone().schedule(), self.sweep_forever(app), self.launch_forever(app));
         };
         stop.run_until_cancelled(work).await;
     }
@@ -109,10 +110,6 @@ impl Engine {
             [] => app.info().await?.owner.as_ref().is_some_and(|own| same(&own.login)),
             allowed => allowed.iter().any(|allowed| same(allowed)),
         })
-    }
-
-    fn git_url(&self, repo: &RepoName) -> String {
-        format!("{}/{repo}.git", self.settings.github.web)
     }
 
     fn touch_queue(&self) {

@@ -5,14 +5,14 @@ use std::sync::PoisonError;
 
 use hashlink::LruCache;
 
-use super::Engine;
-use crate::config::{self, Config, ConfigError, Patterns, Trigger};
+use super::look::Look;
+use crate::config::{self, Checkout, Config, ConfigError, Patterns, Trigger};
 use crate::formats;
-use crate::github::Repo;
 use crate::github::types::Pull;
-use crate::model::{Digest, RepoId, Sha, Subject, text};
+use crate::github::{self, Repo};
+use crate::model::{Digest, RepoId, Sha, text};
 use crate::plan::{self, Facts};
-use crate::protocol::Harness;
+use crate::protocol::{Harness, Pinned};
 
 /// The digest of a harness's files, by the digest of its commit and patterns.
 pub type HarnessCache = LruCache<Digest, Digest>;
@@ -34,15 +34,10 @@ pub async fn config_on(api: &Repo, branch: &str) -> anyhow::Result<Option<(Sha, 
     Ok(config_at(api, &tip).await?.map(|written| (tip, written)))
 }
 
-impl Engine {
+impl Look<'_> {
     /// None if the base branch has no config.
-    pub(super) async fn observe_pull(
-        &self,
-        api: &Repo,
-        subject: &Subject,
-        pull: &Pull,
-        known: Option<&Facts>,
-    ) -> anyhow::Result<Option<Facts>> {
+    pub(super) async fn observe_pull(&self, pull: &Pull, known: Option<&Facts>) -> anyhow::Result<Option<Facts>> {
+        let (api, subject) = (&self.api, self.subject);
         let Some((tip, written)) = config_on(api, &pull.base.branch).await? else { return Ok(None) };
         let known = known.filter(|known| known.head.sha == pull.head.sha);
         let head = match known {
@@ -65,19 +60,13 @@ impl Engine {
         };
         let changed = api.changed_files(&facts.tip, &facts.head.sha, Some(pull.number)).await?;
         facts.proposed_fault = proposed_fault(api, &facts, changed.as_deref()).await?;
-        self.complete(api, &mut facts, changed.as_deref()).await?;
+        self.complete(&mut facts, changed.as_deref()).await?;
         Ok(Some(facts))
     }
 
     /// None unless the branch is tracked, and the commit has a config.
-    pub(super) async fn observe_push(
-        &self,
-        api: &Repo,
-        subject: &Subject,
-        commit: &Sha,
-        branch: &str,
-        default_branch: &str,
-    ) -> anyhow::Result<Option<Facts>> {
+    pub(super) async fn observe_push(&self, commit: &Sha, branch: &str) -> anyhow::Result<Option<Facts>> {
+        let (api, subject, default_branch) = (&self.api, self.subject, &self.repo.default_branch);
         // The default branch says which are tracked, so that a topic branch cannot track itself.
         let tracked =
             |(text, _): &Written| Config::parse(text).is_ok_and(|config| config.tracks(branch, default_branch));
@@ -89,17 +78,32 @@ impl Engine {
             return Ok(None);
         };
         let mut facts = Facts::bare(subject, Trigger::Push, branch, commit.clone(), api.commit(commit).await?, written);
-        self.complete(api, &mut facts, None).await?;
+        self.complete(&mut facts, None).await?;
         Ok(Some(facts))
     }
 
     /// Adds what only the config can ask for.
-    async fn complete(&self, api: &Repo, facts: &mut Facts, changed: Option<&[String]>) -> anyhow::Result<()> {
+    pub(super) async fn complete(&self, facts: &mut Facts, changed: Option<&[String]>) -> anyhow::Result<()> {
+        let api = &self.api;
         let Ok(config) = facts.config() else { return Ok(()) };
         facts.untouched = Facts::untouched_stages(&config, changed);
         if !config.harness.is_empty() {
-            let content = self.harness_content(api, &facts.tip, &config.harness).await?;
+            let content = self.harness_content(&facts.tip, &config.harness).await?;
             facts.harness = Some(Harness { commit: facts.tip.clone(), paths: config.harness.clone(), content });
+        }
+        (facts.extras.submodules, facts.extras.lfs) = (config.submodules, config.lfs);
+        for checkout in &config.checkouts {
+            match self.pin(checkout).await? {
+                Ok(pinned) => facts.extras.checkouts.push(pinned),
+                Err(why) => {
+                    facts.config_fault = Some(ConfigError::about_value(
+                        &facts.config_text,
+                        "checkout.repo",
+                        checkout.repo.as_str(),
+                        &why,
+                    ))
+                }
+            }
         }
         let paths: BTreeSet<&String> =
             config.stages.iter().filter_map(|stage| stage.policy.baseline.as_ref()).collect();
@@ -116,13 +120,27 @@ impl Engine {
         Ok(())
     }
 
-    async fn harness_content(&self, api: &Repo, tip: &Sha, paths: &Patterns) -> anyhow::Result<Digest> {
+    /// The inner error is the config's.
+    async fn pin(&self, checkout: &Checkout) -> anyhow::Result<Result<Pinned, String>> {
+        if !self.engine.settings.may_read(&self.repo.name, &checkout.repo) {
+            return Ok(Err("the server's may_read does not list it for this repository".to_owned()));
+        }
+        let api = self.app.repo(self.repo.installation, &checkout.repo);
+        let Some(other) = github::optional(api.info().await)? else {
+            return Ok(Err("the App's installation cannot see it".to_owned()));
+        };
+        let name = checkout.reference.as_ref().unwrap_or(&other.default_branch);
+        let pinned = |commit| Pinned { repo: checkout.repo.clone(), id: other.id, commit, path: checkout.path.clone() };
+        Ok(api.resolve(name).await?.map(pinned).ok_or_else(|| format!("it has no commit {name:?}")))
+    }
+
+    async fn harness_content(&self, tip: &Sha, paths: &Patterns) -> anyhow::Result<Digest> {
         let key = Digest::of(&(tip, paths));
-        let cache = || self.harnesses.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || self.engine.harnesses.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = cache().get(&key) {
             return Ok(known.clone());
         }
-        let content = api.files(tip).await?.map_or_else(
+        let content = self.api.files(tip).await?.map_or_else(
             || key.clone(),
             |files| {
                 let files = files.iter().filter(|file| paths.matches(&file.path));

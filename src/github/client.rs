@@ -289,7 +289,7 @@ where
 }
 
 fn json<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
-    serde_json::from_slice(body)
+    serde_json::from_slice(if body.is_empty() { b"null" } else { body })
         .map_err(|error| Error::Unavailable(format!("GitHub's answer for {path} cannot be read: {error}")))
 }
 

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use super::types::{Comment, Identified};
@@ -38,6 +38,9 @@ pub enum Happening {
     /// Somebody edited or deleted a bot's comment.
     Tampered(u64),
     Pushed(String, Sha),
+    Queued(Sha, MergeGroup),
+    /// With whether it was merged.
+    Dequeued(Sha, bool),
     /// Another CI has reported on this commit.
     Reported(Sha),
     /// The check's Re-run button, with the subject if the check run names it.
@@ -46,6 +49,15 @@ pub enum Happening {
         subject: Option<Subject>,
         by: String,
     },
+}
+
+/// The commit that a merge queue has made, as its event describes it. No route returns this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MergeGroup {
+    pub head_sha: String,
+    pub head_ref: String,
+    pub base_sha: String,
+    pub base_ref: String,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +77,8 @@ struct Payload<'a> {
     context: Option<String>,
     check_run: Option<CheckPart>,
     check_suite: Option<CheckPart>,
+    merge_group: Option<MergeGroup>,
+    reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -103,7 +117,10 @@ pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Even
     let field = || form_urlencoded::parse(body).find(|(key, _)| key == "payload");
     let form = if body.trim_ascii_start().starts_with(b"{") { None } else { field() };
     let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
-    if !matches!(name, "pull_request" | "issue_comment" | "push" | "status" | "check_run" | "check_suite") {
+    if !matches!(
+        name,
+        "pull_request" | "issue_comment" | "push" | "status" | "check_run" | "check_suite" | "merge_group"
+    ) {
         serde_json::from_slice::<IgnoredAny>(json)?;
         return Ok(
             matches!(name, "installation" | "installation_repositories" | "repository").then_some(Event::Installations)
@@ -142,6 +159,13 @@ fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
                 _ => None,
             }
         }
+        ("merge_group", "checks_requested") => {
+            payload.merge_group.and_then(|group| Some(Happening::Queued(group.head_sha.parse().ok()?, group)))
+        }
+        ("merge_group", "destroyed") => Some(Happening::Dequeued(
+            payload.merge_group?.head_sha.parse().ok()?,
+            payload.reason.as_deref() == Some("merged"),
+        )),
         ("push", _) => {
             let commit = payload.after.filter(|after| after.bytes().any(|digit| digit != b'0'))?.parse().ok()?;
             Some(Happening::Pushed(payload.reference?.strip_prefix("refs/heads/")?.to_owned(), commit))

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::types::{
     ChangedFile, CheckRun, Comment, CommitStatus, GitCommit, Identified, Object, Pull, Repository, TreeEntry,
+    WorkflowRun,
 };
 use super::{Client, Error, Result, optional};
 use crate::model::{Commit, RepoName, Sha};
@@ -73,6 +74,12 @@ impl Repo {
             Err(error) if error.status() == Some(409) => Ok(None),
             answer => Ok(optional(answer)?.map(|reference| reference.object.sha)),
         }
+    }
+
+    /// The commit that a branch, tag or id names, if any.
+    pub async fn resolve(&self, name: &str) -> Result<Option<Sha>> {
+        Ok(refusal_as_none(self.client.get::<Object>(&format!("{}/commits/{}", self.root, path(name))).await)?
+            .map(|commit| commit.sha))
     }
 
     pub async fn branches(&self) -> Result<Vec<(String, Sha)>> {
@@ -242,6 +249,31 @@ impl Repo {
     pub async fn edit_comment(&self, id: u64, body: &str) -> Result<()> {
         let path = format!("{}/issues/comments/{id}", self.root);
         self.client.write::<IgnoredAny>(Method::PATCH, &path, &json!({"body": body})).await.map(drop)
+    }
+
+    pub async fn dispatch(&self, workflow: &str, branch: &str, inputs: Value) -> Result<()> {
+        let path = format!("{}/actions/workflows/{}/dispatches", self.root, segment(workflow));
+        self.client.write::<IgnoredAny>(Method::POST, &path, &json!({"ref": branch, "inputs": inputs})).await.map(drop)
+    }
+
+    /// Those of today and yesterday, newest first. GitHub drops a job that has waited for a day.
+    pub async fn dispatched_runs(&self, workflow: &str) -> Result<Vec<WorkflowRun>> {
+        #[derive(Clone, Deserialize)]
+        struct Page {
+            workflow_runs: Vec<WorkflowRun>,
+        }
+        let since = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24)).strftime("%F");
+        let path = format!(
+            "{}/actions/workflows/{}/runs?event=workflow_dispatch&created=%3E%3D{since}",
+            self.root,
+            segment(workflow)
+        );
+        self.client.list(&path, |page: Page| page.workflow_runs).await
+    }
+
+    pub async fn cancel_run(&self, id: u64) -> Result<()> {
+        let path = format!("{}/actions/runs/{id}/cancel", self.root);
+        refusal_as_none(self.client.write::<IgnoredAny>(Method::POST, &path, &json!({})).await).map(drop)
     }
 
     pub async fn react(&self, comment: u64, content: &str) -> Result<()> {

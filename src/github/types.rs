@@ -185,3 +185,10 @@ pub struct Comment {
     pub user: Option<Account>,
     pub created_at: Option<Timestamp>,
 }
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct WorkflowRun {
+    pub id: u64,
+    pub display_title: String,
+    pub conclusion: Option<String>,
+}

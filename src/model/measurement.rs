@@ -48,6 +48,48 @@ impl fmt::Display for Environment {
     }
 }
 
+/// How one device fared during a measurement.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Telemetry {
+    /// Its index on its machine.
+    pub device: String,
+    /// As last seen while the case ran or, for a short case, straight after it.
+    pub core_mhz: Option<f64>,
+    pub memory_mhz: Option<f64>,
+    /// The highest that was seen.
+    pub celsius: Option<f64>,
+    /// Every reason for lowered clocks that was seen.
+    pub throttled: Vec<String>,
+}
+
+impl Telemetry {
+    /// Takes in a later reading. Clocks fall as soon as the work is over, so only those during it count.
+    pub fn add(&mut self, later: &Self, working: bool) {
+        if working {
+            (self.core_mhz, self.memory_mhz) = (later.core_mhz, later.memory_mhz);
+        }
+        self.celsius = self.celsius.into_iter().chain(later.celsius).reduce(f64::max);
+        self.throttled.extend(later.throttled.iter().cloned());
+        self.throttled.sort();
+        self.throttled.dedup();
+    }
+
+    /// A busy GPU sits at its power cap as a matter of course, so that is no slowdown.
+    pub fn slowdown(&self) -> Option<String> {
+        let reason = self
+            .throttled
+            .iter()
+            .filter(|reason| *reason != "power cap")
+            .max_by_key(|reason| reason.contains("thermal"))?;
+        Some(format!(
+            "device {} was in {reason}{}",
+            self.device,
+            self.celsius.map(|celsius| format!(" at {celsius:.0} °C")).unwrap_or_default()
+        ))
+    }
+}
+
 /// Why a case did not run to a good end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "why", content = "detail")]
@@ -95,6 +137,11 @@ pub struct Measurement {
     pub tail: String,
     /// How long the case ran, warm-up included and build not.
     pub seconds: f64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: Vec<Telemetry>,
+    /// Why its timings say more about the machine than about the code. It is never reused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disturbed: Option<String>,
 }
 
 impl Measurement {

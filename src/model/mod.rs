@@ -9,7 +9,7 @@ pub mod text;
 pub mod unit;
 
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
-pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side};
+pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
 pub use row::{Better, Kind, Metric, Params, Problem, Row, RowId, RowSet, Status};
 pub use subject::{Subject, Target};
 

@@ -19,6 +19,8 @@ pub enum Target {
     Pull(u64),
     /// One commit on one branch. A branch's name may hold slashes, so its digest stands for it.
     Push(Sha, Digest),
+    /// The commit that a merge queue has made.
+    Queue(Sha),
 }
 
 impl Subject {
@@ -44,6 +46,7 @@ impl fmt::Display for Target {
         match self {
             Self::Pull(number) => write!(f, "pulls/{number}"),
             Self::Push(sha, branch) => write!(f, "pushes/{sha}-{branch}"),
+            Self::Queue(sha) => write!(f, "queue/{sha}"),
         }
     }
 }
@@ -54,6 +57,7 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, String> {
         let target = || match text.split_once('/')? {
             ("pulls", number) => number.parse().ok().map(Self::Pull),
+            ("queue", sha) => sha.parse().ok().map(Self::Queue),
             ("pushes", id) => {
                 let (sha, branch) = id.split_once('-')?;
                 Some(Self::Push(sha.parse().ok()?, branch.parse().ok()?))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Slot;
 use crate::config::{Config, ConfigError, Trigger};
 use crate::model::{Commit, RepoId, Row, Sha, Subject};
-use crate::protocol::Harness;
+use crate::protocol::{Extras, Harness};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
@@ -33,6 +33,8 @@ pub struct Facts {
     /// The stages with `paths` that the change does not touch.
     pub untouched: BTreeSet<String>,
     pub harness: Option<Harness>,
+    #[serde(default)]
+    pub extras: Extras,
     /// The rows of each `baseline` file.
     pub references: BTreeMap<String, Vec<Row>>,
 }
@@ -63,6 +65,7 @@ impl Facts {
             proposed_fault: None,
             untouched: BTreeSet::new(),
             harness: None,
+            extras: Extras::default(),
             references: BTreeMap::new(),
         }
     }

@@ -137,7 +137,7 @@ fn hold(record: &Record, config: Option<&Config>) -> Option<Hold> {
 
 /// Why a stage is not for this pull request or commit, unless somebody asks for it.
 fn not_needed(stage: &Stage, facts: &Facts) -> Option<Reason> {
-    let is_pull = facts.subject.number().is_some();
+    let is_pull = facts.trigger == Trigger::PullRequest;
     if !stage.on.contains(&facts.trigger) {
         Some(Reason::Trigger)
     } else if let Some(label) = stage.if_label.as_ref().filter(|label| is_pull && !facts.has_label(label)) {
@@ -161,15 +161,14 @@ impl Planner<'_> {
         let facts = self.input.facts;
         let reference = stage.policy.baseline.as_ref().and_then(|path| facts.references.get(path));
         let base = facts.base.as_ref().map(|base| &base.sha);
+        // By name and not by commit, or every push to a further repository would run every stage again.
+        let others: Vec<_> = facts.extras.checkouts.iter().map(|other| (other.id, &other.path)).collect();
+        let sources =
+            (facts.harness.as_ref().map(|harness| &harness.content), facts.extras.submodules, facts.extras.lfs, others);
         let mut slot = Slot {
             stage: stage.name().to_owned(),
             testbed: testbed.cloned(),
-            fingerprint: Digest::of(&(
-                stage.definition(testbed),
-                base,
-                facts.harness.as_ref().map(|harness| &harness.content),
-                reference,
-            )),
+            fingerprint: Digest::of(&(stage.definition(testbed), base, sources, reference)),
             state: State::Held,
         };
         let earlier = self.earlier.iter().find(|earlier| earlier.title() == slot.title()).cloned();
@@ -265,6 +264,7 @@ impl Planner<'_> {
                 head: facts.head.clone(),
                 base: facts.base.clone(),
                 harness: facts.harness.clone(),
+                extras: facts.extras.clone(),
                 recipe: stage.recipe.clone(),
                 cases: stage.cases(slot.testbed.as_ref()),
                 limits: stage.limits.clone(),

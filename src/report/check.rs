@@ -109,7 +109,9 @@ fn headline(record: &Record, gate: Gate, delays: &Delays) -> (String, String) {
         (_, Gate::Waiting, _) => {
             ("Waiting: this is a draft".to_owned(), format!("Mark it ready for review, or comment `{PREFIX} run`."))
         }
-        (Some(Hold::Closed), Gate::Cancelled, _) => ("Cancelled".to_owned(), "The pull request was closed.".to_owned()),
+        (Some(Hold::Closed), Gate::Cancelled, _) => {
+            ("Cancelled".to_owned(), "It was closed, or left the merge queue.".to_owned())
+        }
         (Some(Hold::Unconfigured), Gate::Cancelled, _) => {
             ("Cancelled".to_owned(), "The base branch has no config.".to_owned())
         }

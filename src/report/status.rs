@@ -42,8 +42,20 @@ pub type Delays = BTreeMap<RunId, String>;
 
 pub fn stranded(demand: &Demand) -> String {
     let label = demand.testbed.as_ref().map(|testbed| format!(" with the label {testbed}")).unwrap_or_default();
-    let forks = if demand.trusted { "" } else { " that takes code from forks" };
-    format!("Waiting for a runner{label}{forks}: none is connected")
+    let needs = [
+        demand.devices.filter(|count| *count > 1).map(|count| format!("has {count} GPUs")),
+        (!demand.trusted).then(|| "takes code from forks".to_owned()),
+        demand.image.then(|| "runs containers".to_owned()),
+    ];
+    let needs = Some(needs.into_iter().flatten().collect::<Vec<_>>().join(" and ")).filter(|needs| !needs.is_empty());
+    format!(
+        "Waiting for a runner{label}{}: none is connected",
+        needs.map(|needs| format!(" that {needs}")).unwrap_or_default()
+    )
+}
+
+pub fn retrying(fault: &str) -> String {
+    format!("Will try again: {fault}")
 }
 
 /// Where a stage stands, in one line.
@@ -57,7 +69,7 @@ pub fn describe(record: &Record, slot: &Slot, delays: &Delays) -> String {
             Some(Hold::Cancelled(by)) => format!("Cancelled by {by}"),
             Some(Hold::Draft) => "Waiting until the pull request is ready for review".to_owned(),
             Some(Hold::Approval) => "Waiting for approval".to_owned(),
-            Some(Hold::Closed) => "Stopped: the pull request was closed".to_owned(),
+            Some(Hold::Closed) => "Stopped: no longer needed".to_owned(),
             Some(Hold::Unconfigured) => "Stopped: the base branch has no config".to_owned(),
             Some(Hold::BrokenConfig) | None => "Stopped by a broken config".to_owned(),
         },

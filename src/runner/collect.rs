@@ -112,7 +112,14 @@ impl<'a> Collector<'a> {
         }
         let failure =
             exit.failure.clone().or((rows.is_empty() && self.recipe.gives_results()).then_some(Failure::NoResults));
-        Measurement { rows, problems, failure, tail: exit.tail.clone(), seconds: exit.seconds }
+        Measurement {
+            rows,
+            problems,
+            failure,
+            tail: exit.tail.clone(),
+            seconds: exit.seconds,
+            ..Measurement::default()
+        }
     }
 
     fn read_files(&self, output: &Output, pattern: &str, harvest: &mut Harvest) {

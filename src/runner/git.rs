@@ -1,4 +1,4 @@
-//! Checkouts, by way of a local mirror. The token travels in git's environment alone, so it is in
+//! Calls git. The token travels in git's environment alone, so it is in
 //! no command line and in no `.git`.
 
 use std::ffi::OsStr;
@@ -13,8 +13,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::tree::Guard;
-use crate::model::{Sha, text};
-use crate::protocol::{Harness, Source};
+use crate::model::text;
+use crate::protocol::Source;
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
 /// What git needs to reach a server. All else, the server's secrets among it, is withheld.
@@ -65,12 +65,19 @@ impl Git {
         self
     }
 
-    fn reading(mut self, source: &Source) -> Self {
-        if let Some(token) = &source.token {
-            let login = BASE64_STANDARD.encode(format!("x-access-token:{token}"));
-            self.config.push((format!("http.{}.extraHeader", source.url), format!("Authorization: Basic {login}")));
-        }
+    pub fn config(mut self, key: &str, value: &str) -> Self {
+        self.config.push((key.to_owned(), value.to_owned()));
         self
+    }
+
+    /// The token goes to GitHub alone, also for submodules that name it by SSH.
+    pub fn reading(self, source: &Source) -> Self {
+        let Some(token) = &source.token else { return self };
+        let (server, login) = (&source.server, BASE64_STANDARD.encode(format!("x-access-token:{token}")));
+        let host = server.split("://").nth(1).unwrap_or_default();
+        let by_ssh = [format!("git@{host}:"), format!("ssh://git@{host}/")];
+        let git = by_ssh.iter().fold(self, |git, start| git.config(&format!("url.{server}/.insteadOf"), start));
+        git.config(&format!("http.{server}/.extraHeader"), &format!("Authorization: Basic {login}"))
     }
 
     /// Standard output, trimmed.
@@ -90,7 +97,7 @@ impl Git {
             .stderr(Stdio::piped())
             .process_group(0);
         // If this is cancelled or times out, the guard is dropped and ends git and its helpers.
-        let mut guard = Guard::start()?;
+        let mut guard = Guard::start(&[])?;
         let mut child = self.command.spawn().context("git cannot be started; is it installed?")?;
         guard.watch(child.id()).await;
         let stdin = child.stdin.take();
@@ -122,73 +129,4 @@ impl Git {
         };
         Ok(listing.split(|byte| *byte == 0).filter_map(entry).collect())
     }
-}
-
-/// The server answered, and has no such commit.
-pub fn is_missing(error: &anyhow::Error) -> bool {
-    ["not our ref", "remote ref", "unadvertised object"].iter().any(|words| format!("{error:#}").contains(words))
-}
-
-fn reference(commit: &Sha) -> String {
-    format!("refs/benchwarden/{commit}")
-}
-
-/// Fills the empty folder `checkout` with one commit. It has no history, and shares no file with
-/// the mirror, so a job cannot harm that through it.
-pub async fn check_out(
-    source: &Source,
-    mirror: &Path,
-    checkout: &Path,
-    commit: &Sha,
-    harness: Option<&Harness>,
-) -> anyhow::Result<()> {
-    std::fs::create_dir_all(mirror)?;
-    Git::within(mirror).text(&["init", "-q", "--bare"]).await?;
-    // Only this runner uses the mirror, so a lock in it was left by a git that was killed.
-    drop(std::fs::remove_file(mirror.join("shallow.lock")));
-    let wanted: Vec<&Sha> = [commit].into_iter().chain(harness.map(|harness| &harness.commit)).collect();
-    for commit in &wanted {
-        if Git::within(mirror).text(&["rev-parse", "-q", "--verify", &reference(commit)]).await.is_err() {
-            // By id, because a pull request's ref can lag behind its head.
-            let refspec = format!("+{commit}:{}", reference(commit));
-            Git::within(mirror)
-                .reading(source)
-                .text(&["fetch", "-q", "--depth=1", "--no-tags", "--no-write-fetch-head", "--", &source.url, &refspec])
-                .await?;
-        }
-    }
-    let git = || Git::within(checkout);
-    git().text(&["init", "-q"]).await?;
-    let mirror = mirror.to_str().context("the work folder's path is not UTF-8")?;
-    for commit in wanted {
-        git()
-            .text(&["fetch", "-q", "--depth=1", "--no-tags", "--no-write-fetch-head", "--", mirror, &reference(commit)])
-            .await?;
-    }
-    git().text(&["checkout", "-q", "--detach", commit.as_str()]).await?;
-    let Some(harness) = harness else { return Ok(()) };
-    // A file that the commit added to the harness goes too, or it could still change the harness.
-    for (from, action) in [(commit, ["rm", "-q", "-f"]), (&harness.commit, ["checkout", "-q", harness.commit.as_str()])]
-    {
-        let files = git().files(from.as_str()).await?.into_iter().map(|(_, path)| path);
-        let paths: Vec<Vec<u8>> = files.filter(|path| harness.paths.matches(&String::from_utf8_lossy(path))).collect();
-        if !paths.is_empty() {
-            git()
-                .run(&[&action[..], &["--pathspec-from-file=-", "--pathspec-file-nul"]].concat(), &paths.join(&0))
-                .await?;
-        }
-    }
-    Ok(())
-}
-
-/// Lets go of every commit in a mirror but these. Git's own upkeep then deletes their objects.
-pub async fn keep_only(mirror: &Path, commits: &[&Sha]) -> anyhow::Result<()> {
-    let kept: Vec<String> = commits.iter().map(|commit| reference(commit)).collect();
-    let references = Git::within(mirror).text(&["for-each-ref", "--format=%(refname)"]).await?;
-    let deletions: String = references
-        .lines()
-        .filter(|name| !kept.iter().any(|kept| kept == name))
-        .map(|name| format!("delete {name}\n"))
-        .collect();
-    Git::within(mirror).run(&["update-ref", "--stdin"], deletions.as_bytes()).await.map(drop)
 }

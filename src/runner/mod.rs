@@ -1,70 +1,122 @@
 //! Takes jobs, one at a time, and measures what it is told to. It knows neither the store nor the
 //! App's key: all it has is a [`Link`].
 
+mod checkout;
 mod collect;
+mod container;
+mod devices;
+mod execute;
 pub mod git;
 mod host;
 mod job;
 mod log;
+mod measure;
+mod prepare;
 mod process;
+mod remote;
+mod tool;
 mod tree;
 mod workspace;
 
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::config::settings::RunnerSettings;
+use crate::config::runner::{Executor, RunnerSettings};
+use crate::model::{RunId, text};
 use crate::protocol::{Assignment, Job, Link, LinkError, Offer};
 pub use collect::read_file;
+use devices::Devices;
 pub use log::NOTE;
+pub use remote::Remote;
 use workspace::Workspace;
-pub use workspace::occupy;
+pub use workspace::{Seat, free_seat, occupy};
 
 const CLAIM_WAIT: Duration = Duration::from_secs(25);
+/// How long a runner for one job waits for any, and for the one that it was launched for.
+const WAIT_FOR_ANY: Duration = Duration::from_secs(60);
+const WAIT_FOR_OWN: Duration = Duration::from_secs(6);
 
 pub struct Runner {
     settings: RunnerSettings,
     link: Arc<dyn Link>,
     workspace: Workspace,
+    devices: Devices,
+    engine: Option<container::Engine>,
+}
+
+pub enum Shift {
+    Forever,
+    /// One job: this one, or any.
+    One(Option<RunId>),
 }
 
 impl Runner {
-    /// Ends the jobs that an earlier runner in this folder left behind.
-    pub fn open(work_dir: &Path, settings: RunnerSettings, link: Arc<dyn Link>) -> anyhow::Result<Self> {
-        let workspace = Workspace::open(work_dir, settings.keep_builds)?;
-        tree::kill_left_by(workspace.id());
-        Ok(Self { settings, link, workspace })
+    /// Ends the jobs that an earlier runner in this seat left behind.
+    pub async fn open(seat: Seat, settings: RunnerSettings, link: Arc<dyn Link>) -> anyhow::Result<Self> {
+        tree::kill_left_by(&seat.id);
+        let (engine, devices) =
+            tokio::try_join!(container::Engine::find(&settings, &seat.id), Devices::find(&settings))?;
+        Ok(Self {
+            workspace: Workspace::open(seat, settings.keep_builds, engine.clone())?,
+            settings,
+            link,
+            devices,
+            engine,
+        })
     }
 
     pub fn offer(&self) -> Offer {
+        let settings = &self.settings;
         Offer {
             runner: self.workspace.id().to_owned(),
-            labels: self.settings.labels.clone(),
-            forks: self.settings.forks,
-            holding: self.workspace.holding(),
+            labels: settings.labels.clone(),
+            forks: settings.forks,
+            repos: settings.repos.clone(),
+            processes: settings.executor != Some(Executor::Container),
+            containers: self.engine.is_some(),
+            image: settings.image.is_some(),
+            devices: self.devices.most(),
+            only: None,
+            holding: Vec::new(),
         }
     }
 
+    /// What it has found on this machine.
+    pub fn describe(&self) -> String {
+        let model = self.devices.gpus.first().map(|gpu| format!(" ({})", gpu.model)).unwrap_or_default();
+        let engine = self.engine.as_ref().map_or("no container engine", |engine| &engine.program);
+        format!("the runner has {}{model} and {engine}", text::count(self.devices.gpus.len(), "GPU"))
+    }
+
     /// On `stop`, the job at hand is ended and handed back.
-    pub async fn serve(&self, stop: &CancellationToken) -> anyhow::Result<()> {
-        loop {
-            let offer = self.offer();
-            match stop.run_until_cancelled(patiently(|| self.link.claim(&offer, CLAIM_WAIT))).await.transpose()? {
-                None => return Ok(()),
-                Some(Assignment::Run(job)) => self.run(&job, stop).await,
+    pub async fn serve(&self, shift: Shift, stop: &CancellationToken) -> anyhow::Result<()> {
+        let (only, mut patience) = match &shift {
+            Shift::Forever => (None, Duration::MAX),
+            Shift::One(only) => (only.clone(), if only.is_some() { WAIT_FOR_OWN } else { WAIT_FOR_ANY }),
+        };
+        while !patience.is_zero() {
+            let offer = Offer { only: only.clone(), holding: self.workspace.holding(), ..self.offer() };
+            let (wait, asked) = (patience.min(CLAIM_WAIT), Instant::now());
+            match stop.run_until_cancelled(patiently(|| self.link.claim(&offer, wait))).await.transpose()? {
+                None => break,
+                Some(Assignment::Run(job)) => {
+                    self.run(&job, stop).await;
+                    patience = if matches!(shift, Shift::Forever) { patience } else { Duration::ZERO };
+                }
                 Some(Assignment::Discard(subjects)) => {
                     if let Err(error) = self.workspace.discard(&subjects).await {
                         tracing::warn!("{error:#}");
                         tokio::time::sleep(Duration::from_secs(5)).await;
                     }
                 }
-                Some(Assignment::Nothing) => {}
+                // Time in which the server was away does not count.
+                Some(Assignment::Nothing) => patience -= wait.min(asked.elapsed()),
             }
         }
+        Ok(())
     }
 
     pub async fn run(&self, job: &Job, stop: &CancellationToken) {

@@ -1,9 +1,6 @@
 //! Runs one shell command to its end, its timeout or its cancellation, and leaves nothing of it.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -13,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
+use super::container::Engine;
 use super::log::Log;
 use super::tree::{self, Tree};
 use crate::formats;
@@ -27,9 +25,9 @@ const TAIL_BYTES: usize = 4000;
 const LONGEST_LINE: usize = 64 << 10;
 
 pub struct Script<'a> {
-    pub text: &'a str,
-    pub folder: &'a Path,
-    pub env: BTreeMap<OsString, OsString>,
+    pub command: Command,
+    /// The container that the command starts, which killing it would not end.
+    pub container: Option<(&'a Engine, &'a str)>,
     pub timeout: Duration,
     pub keep_output: bool,
 }
@@ -46,24 +44,17 @@ pub struct Exit {
 
 impl Script<'_> {
     /// None if it was cancelled.
-    pub async fn run(&self, runner: &str, log: &Log, cancel: &CancellationToken) -> anyhow::Result<Option<Exit>> {
+    pub async fn run(mut self, mark: &str, log: &Log, cancel: &CancellationToken) -> anyhow::Result<Option<Exit>> {
         if cancel.is_cancelled() {
             return Ok(None);
         }
-        let mark = tree::new_mark(runner);
-        let mut command = Command::new("/bin/sh");
-        command
-            .arg("-c")
-            .arg(self.text)
-            .current_dir(self.folder)
-            .env_clear()
-            .envs(&self.env)
-            .env(tree::VARIABLE, &mark);
+        let command = &mut self.command;
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut guard = tree::Guard::start()?;
+        let mut guard =
+            tree::Guard::start(&self.container.map(|(engine, name)| engine.removal(name)).unwrap_or_default())?;
         let started = Instant::now();
-        let mut child = command.spawn().context("sh cannot be started")?;
-        let mut tree = Tree::new(child.id(), mark);
+        let mut child = command.spawn().context("the command cannot be started")?;
+        let mut tree = Tree::new(child.id(), mark.to_owned());
         guard.watch(child.id()).await;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let (mut said, mut complained, mut output, ended) =
@@ -72,12 +63,20 @@ impl Script<'_> {
         let wait = async {
             let status = cancel.run_until_cancelled(tokio::time::timeout(self.timeout, child.wait())).await;
             let seconds = started.elapsed().as_secs_f64();
-            if !matches!(status, Some(Ok(_))) {
+            let stopped = !matches!(status, Some(Ok(_)));
+            if let Some((engine, name)) = self.container.filter(|_| stopped) {
+                engine.remove(name).await;
+            }
+            if stopped {
                 tree.signal(Signal::TERM);
                 drop(tokio::time::timeout(GRACE, child.wait()).await);
             }
             // Also after a good end: what it left running would disturb the next measurement.
             tree.kill().await;
+            // Once more, in case it was only being created a moment ago.
+            if let Some((engine, name)) = self.container.filter(|_| stopped) {
+                engine.remove(name).await;
+            }
             ended.cancel();
             (status, seconds)
         };

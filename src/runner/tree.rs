@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 pub const VARIABLE: &str = "BENCHWARDEN_EXECUTION";
 
@@ -111,16 +111,17 @@ impl Tree {
     }
 }
 
-/// A shell that outlives the runner only to kill a command's process group. It notices the
+/// A shell that outlives the runner only to kill a command's process group, and `then` to run one
+/// more command, which removes its container. It notices the
 /// runner's death, even by SIGKILL, as the end of its standard input.
 pub struct Guard(Child);
 
 impl Guard {
-    pub fn start() -> anyhow::Result<Self> {
-        let mut command = Command::new("/bin/sh");
+    pub fn start(then: &[String]) -> anyhow::Result<Self> {
+        let mut command = super::tool::command("/bin/sh");
         command
-            .args(["-c", r#"read -r group || exit; read -r _; kill -s KILL -- "-$group""#])
-            .env_clear()
+            .args(["-c", r#"read -r group || exit; read -r _; kill -s KILL -- "-$group"; "$@""#, "guard"])
+            .args(then)
             .process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         command.spawn().map(Self).context("sh cannot be started")

@@ -18,19 +18,19 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::git;
+use super::checkout;
+use super::container::Engine;
 use crate::model::{Digest, Measurement, RunId, Sha, Side, Subject};
 use crate::protocol::Spec;
 
 const STATE: &str = "state.json";
 
 pub struct Workspace {
-    root: PathBuf,
-    id: String,
+    seat: Seat,
+    engine: Option<Engine>,
     keep_builds: usize,
     /// Builds that failed, so that the other stages of their batch do not try again.
     failures: Mutex<HashMap<(PathBuf, RunId), Measurement>>,
-    _lock: File,
 }
 
 /// A checkout of one tree, built in one way.
@@ -40,6 +40,8 @@ pub struct Build {
     pub commit: Sha,
     owner: Option<Subject>,
     batch: RunId,
+    /// Set if it stands for an image.
+    tag: Option<String>,
 }
 
 /// Written when a build is complete, and again whenever it is used.
@@ -48,6 +50,9 @@ struct State {
     commit: Sha,
     /// The pull request whose head this is. None once it has served as a base.
     owner: Option<Subject>,
+    /// The image that goes with it.
+    #[serde(default)]
+    tag: Option<String>,
 }
 
 impl Build {
@@ -64,8 +69,26 @@ impl Build {
     }
 }
 
-/// Takes a folder for this process alone, and returns the lasting name of whoever has it.
-pub fn occupy(folder: &Path) -> anyhow::Result<(String, File)> {
+/// A folder that this process has to itself.
+pub struct Seat {
+    folder: PathBuf,
+    /// The lasting name of whoever has it.
+    pub id: String,
+    _lock: File,
+}
+
+/// The first numbered folder below `root` that no other runner is in.
+pub fn free_seat(root: &Path) -> anyhow::Result<Seat> {
+    let taken = |seat: &anyhow::Result<Seat>| {
+        seat.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(fs::TryLockError::WouldBlock)))
+    };
+    (0..1024)
+        .map(|number: u32| occupy(&root.join(number.to_string())))
+        .find(|seat| !taken(seat))
+        .context("the work folder has no free seat")?
+}
+
+pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
     let mut builder = fs::DirBuilder::new();
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(folder).with_context(|| format!("cannot create {}", folder.display()))?;
@@ -79,16 +102,14 @@ pub fn occupy(folder: &Path) -> anyhow::Result<(String, File)> {
     if lock.metadata()?.len() == 0 {
         fs::write(&path, format!("{:016x}", fastrand::u64(..)))?;
     }
-    Ok((fs::read_to_string(&path)?.trim().to_owned(), lock))
+    Ok(Seat { folder: folder.canonicalize()?, id: fs::read_to_string(&path)?.trim().to_owned(), _lock: lock })
 }
 
 impl Workspace {
-    pub fn open(root: &Path, keep_builds: usize) -> anyhow::Result<Self> {
-        let (id, lock) = occupy(root)?;
-        let root = root.canonicalize()?;
-        remove_tree(&root.join("scratch"))?;
-        fs::create_dir_all(root.join("scratch"))?;
-        let workspace = Self { root, id, keep_builds, failures: Mutex::default(), _lock: lock };
+    pub fn open(seat: Seat, keep_builds: usize, engine: Option<Engine>) -> anyhow::Result<Self> {
+        remove_tree(&seat.folder.join("scratch"))?;
+        fs::create_dir_all(seat.folder.join("scratch"))?;
+        let workspace = Self { seat, engine, keep_builds, failures: Mutex::default() };
         let mut unfinished =
             workspace.scopes().flat_map(|scope| entries(&scope.join("builds"))).filter(|build| state(build).is_none());
         unfinished.try_for_each(|build| remove_tree(&build))?;
@@ -97,16 +118,16 @@ impl Workspace {
     }
 
     pub fn id(&self) -> &str {
-        &self.id
+        &self.seat.id
     }
 
     /// An empty folder, which is deleted when it is dropped.
     pub fn scratch(&self) -> anyhow::Result<TempDir> {
-        TempDir::new_in(self.root.join("scratch")).context("cannot create an output folder")
+        TempDir::new_in(self.seat.folder.join("scratch")).context("cannot create an output folder")
     }
 
     fn scope(&self, subject: &Subject, trusted: bool) -> PathBuf {
-        self.root.join("scopes").join(if trusted {
+        self.seat.folder.join("scopes").join(if trusted {
             subject.repo.to_string()
         } else {
             subject.to_string().replace('/', "-")
@@ -114,23 +135,31 @@ impl Workspace {
     }
 
     fn scopes(&self) -> impl Iterator<Item = PathBuf> {
-        entries(&self.root.join("scopes")).into_iter()
+        entries(&self.seat.folder.join("scopes")).into_iter()
     }
 
-    pub fn build(&self, spec: &Spec, side: Side) -> Option<Build> {
+    /// `image` is the id of the one that it is built in.
+    pub fn build(&self, spec: &Spec, side: Side, image: Option<&str>) -> Option<Build> {
+        self.named(spec, side, &(image, &spec.recipe.build, &spec.recipe.env))
+    }
+
+    /// Where a stage's Dockerfile is built, and the image's tag, which is this runner's alone.
+    pub fn image(&self, spec: &Spec, side: Side) -> Option<(Build, String)> {
+        let build = self.named(spec, side, &(&spec.recipe.dockerfile, &spec.recipe.build_args))?;
+        let tag = format!("localhost/benchwarden-{}:{}", self.id(), Digest::of(&build.folder.to_string_lossy()));
+        Some((Build { tag: Some(tag.clone()), ..build }, tag))
+    }
+
+    fn named(&self, spec: &Spec, side: Side, how: &impl Serialize) -> Option<Build> {
         let (commit, scope) = (spec.commit(side)?, self.scope(&spec.subject, spec.trusted));
-        let key = Digest::of(&(
-            &commit.tree,
-            spec.harness.as_ref().map(|harness| &harness.content),
-            &spec.recipe.build,
-            &spec.recipe.env,
-        ));
+        let key = Digest::of(&(&commit.tree, spec.harness.as_ref().map(|harness| &harness.content), &spec.extras, how));
         Some(Build {
             folder: scope.join("builds").join(key.as_str()),
             scope,
             commit: commit.sha.clone(),
             owner: (side == Side::Head && spec.subject.number().is_some()).then(|| spec.subject.clone()),
             batch: spec.batch.clone(),
+            tag: None,
         })
     }
 
@@ -149,7 +178,10 @@ impl Workspace {
     }
 
     pub fn keep(&self, build: &Build) -> anyhow::Result<()> {
-        write_state(&build.folder, &State { commit: build.commit.clone(), owner: build.owner.clone() })
+        write_state(
+            &build.folder,
+            &State { commit: build.commit.clone(), owner: build.owner.clone(), tag: build.tag.clone() },
+        )
     }
 
     pub async fn remove(&self, build: &Build) -> anyhow::Result<()> {
@@ -192,21 +224,30 @@ impl Workspace {
     }
 
     pub async fn discard(&self, subjects: &[Subject]) -> anyhow::Result<()> {
-        for subject in subjects {
-            remove_build(&self.scope(subject, false)).await?;
+        let scopes: Vec<PathBuf> = subjects.iter().map(|subject| self.scope(subject, false)).collect();
+        let goes = |_, build: &Path, state: &State| {
+            scopes.iter().any(|scope| build.starts_with(scope))
+                || state.owner.as_ref().is_some_and(|owner| subjects.contains(owner))
+        };
+        self.remove_where(goes).await?;
+        for scope in &scopes {
+            remove_build(scope).await?;
         }
-        self.remove_where(|_, state| state.owner.as_ref().is_some_and(|owner| subjects.contains(owner))).await
+        Ok(())
     }
 
     pub async fn prune(&self) -> anyhow::Result<()> {
-        self.remove_where(|newer, _| newer >= self.keep_builds).await
+        self.remove_where(|newer, _, _| newer >= self.keep_builds).await
     }
 
     /// `goes` is told how many builds were used more recently.
-    async fn remove_where(&self, goes: impl Fn(usize, &State) -> bool) -> anyhow::Result<()> {
+    async fn remove_where(&self, goes: impl Fn(usize, &Path, &State) -> bool) -> anyhow::Result<()> {
         let (gone, kept): (Vec<_>, Vec<_>) =
-            self.builds().into_iter().enumerate().partition(|(newer, (_, state))| goes(*newer, state));
-        for (_, (build, _)) in &gone {
+            self.builds().into_iter().enumerate().partition(|(newer, (build, state))| goes(*newer, build, state));
+        for (_, (build, state)) in &gone {
+            if let Some((engine, tag)) = self.engine.as_ref().zip(state.tag.as_ref()) {
+                engine.remove_image(tag).await;
+            }
             remove_build(build).await?;
         }
         for scope in self.scopes().filter(|scope| gone.iter().any(|(_, (build, _))| build.starts_with(scope))) {
@@ -215,7 +256,7 @@ impl Workspace {
                 .filter(|(_, (build, _))| build.starts_with(&scope))
                 .map(|(_, (_, state))| &state.commit)
                 .collect();
-            git::keep_only(&scope.join("mirror.git"), &commits).await?;
+            checkout::keep_only(&scope.join("mirror.git"), &commits).await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod layout;
 mod pages;
+mod runners;
 pub mod setup;
 mod webhook;
 
@@ -22,6 +23,7 @@ pub struct Server {
     pub engine: Arc<Engine>,
     /// None if there were credentials at the start.
     pub setup: Option<Setup>,
+    pub stop: tokio_util::sync::CancellationToken,
 }
 
 type Shared = State<Arc<Server>>;
@@ -30,6 +32,7 @@ impl Server {
     pub fn router(self) -> Router {
         Router::new()
             .route("/webhook", post(webhook::receive))
+            .route(crate::protocol::ROUTE, post(runners::call))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))
             .route("/metrics", get(metrics))

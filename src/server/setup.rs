@@ -86,7 +86,7 @@ fn open<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Resu
 /// The least that the product needs. Contents are writable only if there is a repository to write to.
 fn manifest(engine: &Engine, owner: &str) -> Value {
     let url = &engine.public_url;
-    json!({
+    let mut manifest = json!({
         "name": crate::model::text::shorten(format!("benchwarden {owner}").trim(), 34),
         "url": url,
         "hook_attributes": {"url": format!("{url}/webhook"), "active": true},
@@ -96,12 +96,17 @@ fn manifest(engine: &Engine, owner: &str) -> Value {
             "checks": "write",
             "contents": if engine.settings.writes_to_repositories() { "write" } else { "read" },
             "issues": "read",
+            "merge_queues": "read",
             "metadata": "read",
             "pull_requests": "write",
             "statuses": "write",
         },
-        "default_events": ["check_run", "check_suite", "issue_comment", "pull_request", "push", "repository", "status"],
-    })
+        "default_events": ["check_run", "check_suite", "issue_comment", "merge_group", "pull_request", "push", "repository", "status"],
+    });
+    if engine.settings.launchers.iter().any(|launcher| launcher.actions.is_some()) {
+        manifest["default_permissions"]["actions"] = json!("write");
+    }
+    manifest
 }
 
 #[derive(Default, Deserialize)]

@@ -124,7 +124,7 @@ pub struct Comparison {
     pub excerpts: Vec<Excerpt>,
     /// Why the stage fails as a whole, whatever its rows say.
     pub failure: Option<String>,
-    /// False if a row lacked the baseline that it needed. Such a pass is not reused.
+    /// False if a row lacked a baseline, or the machine was disturbed. Such a pass is not reused.
     pub complete: bool,
     /// With `gate = false`, a failure of the whole stage is only reported.
     pub gates: bool,

@@ -10,6 +10,7 @@ mod outcome;
 mod rows;
 pub mod rules;
 pub mod session;
+mod values;
 
 pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Recheck, Tally};
 pub use history::{History, Point, PointRow};

@@ -5,9 +5,10 @@ use std::collections::{BTreeSet, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use super::rules::{self, Question, Ruling};
-use super::{Comparison, Excerpt, Figures, Finding, History, Line, Recheck};
+use super::values::{figures, incomparable, not_positive, spread};
+use super::{Comparison, Excerpt, Finding, History, Line, Recheck};
 use crate::config::Policy;
-use crate::model::{CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats, unit};
+use crate::model::{CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats};
 
 const MOST_PROBLEMS: usize = 100;
 
@@ -39,6 +40,7 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
         let reruns_left = if may_rerun { inquiry.policy.reruns.saturating_sub(case.pairs.len() as u32) } else { 0 };
         let mut hearing = Hearing::new(inquiry, case, kind, judged, reruns_left);
         hearing.hear();
+        hearing.allow_for_the_machine();
         if hearing.wants_rerun && reruns_left > 0 {
             reruns.insert(index);
         }
@@ -122,6 +124,7 @@ struct Hearing<'a> {
     reruns_left: u32,
     lines: Vec<Line>,
     wants_rerun: bool,
+    disturbed: bool,
 }
 
 impl<'a> Hearing<'a> {
@@ -142,7 +145,18 @@ impl<'a> Hearing<'a> {
         };
         let head = case.measurements(Side::Head).map(indexed).collect();
         let base = case.measurements(Side::Base).filter(|base| !never_ran(base)).map(indexed).collect();
-        Self { inquiry, case, head, base, kind, judged, reruns_left, lines: Vec::new(), wants_rerun: false }
+        Self {
+            inquiry,
+            case,
+            head,
+            base,
+            kind,
+            judged,
+            reruns_left,
+            lines: Vec::new(),
+            wants_rerun: false,
+            disturbed: false,
+        }
     }
 
     fn id(&self) -> RowId {
@@ -287,7 +301,9 @@ impl<'a> Hearing<'a> {
         let mut line = Line { gates: rules.gate, ..self.line(id.clone(), kind, Finding::Unchanged, None) };
         let mut shown = figures(metric, new.first().copied(), old.first().copied());
         if old.is_empty() {
-            (line.finding, line.note) = self.lack(base).unwrap_or_else(|| incomparable(metric, base));
+            (line.finding, line.note) = self
+                .lack(base)
+                .unwrap_or_else(|| incomparable(metric, base.iter().find_map(|seen| seen.row()?.metrics.first())));
         } else if new.iter().chain(&old).any(|value| *value <= 0.0) {
             (line.finding, line.note) = not_positive(metric, &new, &old);
             self.wants_rerun |=
@@ -295,7 +311,15 @@ impl<'a> Hearing<'a> {
         } else {
             let base_metric =
                 base.iter().find_map(|seen| seen.row()?.metrics.iter().find(|own| metric.scale_of(own).is_some()));
+            let best = |seen: &Seen| {
+                let (scale, own) = seen.row()?.metrics.iter().find_map(|own| Some((metric.scale_of(own)?, own)))?;
+                Some(scale * stats::quantile(&own.samples, 0.5 - 0.25 * metric.better.sign()))
+                    .filter(|best| own.samples.len() >= 5 && *best > 0.0)
+            };
+            let unhindered: Vec<(f64, f64)> =
+                base.iter().zip(head).skip(1).filter_map(|(base, head)| best(base).zip(best(head))).collect();
             let answer = rules::judge(&Question {
+                unhindered: &unhindered,
                 rules,
                 better: metric.better,
                 history: &self.inquiry.history.values(id, metric),
@@ -325,6 +349,34 @@ impl<'a> Hearing<'a> {
         Line { figures: Some(shown), ..line }
     }
 
+    /// A device that was too hot or in use is never the pull request's fault, and running on it
+    /// again would only waste its time.
+    fn allow_for_the_machine(&mut self) {
+        let sides = [&self.head, &self.base];
+        let Some(why) = sides.iter().flat_map(|side| side.iter()).find_map(|one| one.measurement.disturbed.as_ref())
+        else {
+            return;
+        };
+        let from_the_start =
+            sides.iter().filter_map(|side| side.first()).any(|one| one.measurement.disturbed.is_some());
+        let timed_out = self
+            .head
+            .iter()
+            .any(|one| matches!(one.crash, Some(Failure::Timeout(_))) && one.measurement.disturbed.is_some());
+        for line in self.lines.iter_mut().filter(|line| line.kind == Kind::Performance) {
+            let spoilt = match line.finding {
+                Finding::Slower | Finding::Faster | Finding::Inconclusive => true,
+                Finding::Unchanged => from_the_start || line.recheck.is_some(),
+                finding => finding == Finding::Crashed && timed_out,
+            };
+            if spoilt {
+                (line.finding, line.note, line.recheck) = (Finding::Inconclusive, Some(why.clone()), None);
+            }
+        }
+        self.disturbed = true;
+        self.wants_rerun &= self.lines.iter().any(|line| line.finding.is_bad()) && self.case.pairs.is_empty();
+    }
+
     fn line(&self, id: RowId, kind: Kind, finding: Finding, note: Option<String>) -> Line {
         // On a tracked branch nothing shows that a failing row is news.
         let gates = self.inquiry.policy.rules(&id, "").gate && (self.inquiry.has_base || self.inquiry.kind.is_none());
@@ -334,7 +386,8 @@ impl<'a> Hearing<'a> {
     fn report(self, comparison: &mut Comparison) {
         let unmeasured =
             self.inquiry.has_base && self.case.skipped.is_none() && self.base.iter().all(|base| base.crash.is_some());
-        comparison.complete &= !unmeasured && !self.lines.iter().any(|line| line.finding == Finding::NoBaseline);
+        comparison.complete &=
+            !unmeasured && !self.disturbed && !self.lines.iter().any(|line| line.finding == Finding::NoBaseline);
         if let Some(head) = &self.case.head {
             comparison.problems.extend(head.problems.iter().take(MOST_PROBLEMS).cloned());
         }
@@ -347,67 +400,4 @@ impl<'a> Hearing<'a> {
         }
         comparison.lines.extend(self.lines);
     }
-}
-
-fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {
-    Figures {
-        metric: metric.name.clone(),
-        secondary: false,
-        unit: metric.unit.clone(),
-        better: metric.better,
-        new,
-        old,
-        noise: None,
-    }
-}
-
-/// The standard error of a metric's value, as far as the one run that gave it can tell.
-fn spread(metric: &Metric) -> Option<f64> {
-    let sampled = (metric.samples.len() >= 3).then(|| {
-        let deviations: Vec<f64> = metric.samples.iter().map(|sample| (sample - metric.value).abs()).collect();
-        // The two factors turn a median deviation into sigma, and a mean's error into a median's.
-        1.4826 * 1.2533 * stats::median(&deviations) / (deviations.len() as f64).sqrt()
-    });
-    sampled.or(metric.sigma).map(|error| error / metric.value).filter(|spread| spread.is_finite() && *spread >= 0.0)
-}
-
-/// The base has the row, but no value in a unit that fits.
-fn incomparable(metric: &Metric, base: &[Seen]) -> (Finding, Option<String>) {
-    match base.iter().find_map(|seen| seen.row()?.metrics.first()) {
-        Some(old) => (
-            Finding::NoBaseline,
-            Some(format!("no baseline: the base's {} cannot be converted to {}", described(old), described(metric))),
-        ),
-        None => (Finding::New, None),
-    }
-}
-
-fn described(metric: &Metric) -> &str {
-    if metric.unit.is_empty() { &metric.name } else { &metric.unit }
-}
-
-/// No ratio can be taken with zero, and it is more often a broken timer than a result.
-fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Option<String>) {
-    let all = |values: &[f64], positive: bool| values.iter().all(|value| (*value > 0.0) == positive);
-    let stalled = metric.better.sign() < 0.0 && all(new, false);
-    // No time is truly zero, but an error or a count of allocations often is.
-    let counts_up = metric.better.sign() > 0.0
-        && unit::family(&metric.unit) != "time"
-        && new.iter().chain(old).all(|value| *value >= 0.0);
-    let (finding, note) = if counts_up && all(old, false) && all(new, true) {
-        (Finding::Slower, "up from zero")
-    } else if counts_up && all(old, true) && all(new, false) {
-        (Finding::Faster, "down to zero")
-    } else if stalled && all(old, true) {
-        (Finding::Crashed, "measured nothing")
-    } else if stalled && all(old, false) && new[0] == 0.0 {
-        (Finding::BrokenBefore, "measured nothing; broken on the base too")
-    } else if new.iter().chain(old).all(|value| *value == new[0]) {
-        return (Finding::Unchanged, None);
-    } else if all(old, false) && all(new, true) {
-        (Finding::NoBaseline, "no baseline: the base's value is not above zero")
-    } else {
-        (Finding::Inconclusive, "a value that is not above zero cannot be compared")
-    };
-    (finding, Some(note.to_owned()))
 }

@@ -120,7 +120,12 @@ impl<'a> Session<'a> {
 
     /// The head's values, for a branch's history.
     pub fn point_rows(&self) -> Vec<PointRow> {
-        let rows = self.cases.iter().filter_map(|case| case.head.as_ref()).flat_map(|head| &head.rows);
+        let rows = self
+            .cases
+            .iter()
+            .filter_map(|case| case.head.as_ref())
+            .filter(|head| head.disturbed.is_none())
+            .flat_map(|head| &head.rows);
         let mut points = Vec::new();
         for row in rows.filter(|row| row.status == Status::Ok) {
             points.extend(row.metrics.iter().map(|metric| PointRow {
@@ -139,8 +144,10 @@ impl<'a> Session<'a> {
 /// values, so that the next pull request does not pay for the same outlier.
 pub fn settled(case: &CaseEvidence, side: Side) -> Option<Measurement> {
     let reruns: Vec<&Measurement> = case.measurements(side).skip(1).collect();
-    let mut kept =
-        (*reruns.last().filter(|_| reruns.len() >= 2 && reruns.iter().all(|rerun| rerun.failure.is_none()))?).clone();
+    let mut kept = (*reruns.last().filter(|_| {
+        reruns.len() >= 2 && reruns.iter().all(|rerun| rerun.failure.is_none() && rerun.disturbed.is_none())
+    })?)
+    .clone();
     let indexed: Vec<std::collections::HashMap<_, _>> =
         reruns.iter().map(|rerun| rerun.rows.iter().map(|row| (&row.id, row)).collect()).collect();
     for row in &mut kept.rows {

@@ -5,9 +5,9 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module may use only those before it.
-const ORDER: [&str; 13] = [
-    "model", "formats", "config", "verdict", "protocol", "plan", "report", "store", "github", "engine", "runner",
-    "server", "cli",
+const ORDER: [&str; 14] = [
+    "model", "formats", "config", "verdict", "protocol", "plan", "report", "store", "github", "launch", "engine",
+    "runner", "server", "cli",
 ];
 const LAST_PURE: &str = "report";
 /// Crates, and the only module that may use each.

@@ -31,6 +31,7 @@ fn examples() -> Vec<(PathBuf, String)> {
     });
     files("config", "toml")
         .into_iter()
+        .chain(files("examples", "toml"))
         .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
         .chain(blocks)
         .collect()
@@ -47,6 +48,9 @@ fn every_toml_example_is_a_valid_config_or_settings_file() {
         world.write("example.toml", &text);
         if text.contains("[[stage]]") {
             assert_eq!(run(&world, "", &["check", "example.toml"]).2, "", "{}", path.display());
+        } else if path.ends_with("runner.toml") {
+            let errors = run(&world, "", &["runner", "--server", "no address", "--config", "example.toml"]).2;
+            assert!(errors.contains("--server must be a URL"), "{errors}");
         } else {
             let errors = run(&world, "", &["serve", "--config", "example.toml"]).2;
             assert!(errors.contains("cannot listen on no address"), "{}: {errors}", path.display());

@@ -4,12 +4,17 @@ mod github;
 mod world;
 
 mod architecture;
+mod checkouts;
 mod cli;
 mod closing;
 mod commands;
 mod comments;
+mod containers;
+mod devices;
 mod examples;
 mod faults;
+mod fleet;
+mod launchers;
 mod planning;
 mod running;
 mod serving;

@@ -194,6 +194,16 @@ impl<'a> Row<'a> {
         let difference = |base: f64, head: f64| self.question.better.sign() * (head / base).ln();
         let differences: Vec<f64> = base.iter().zip(&head).map(|(base, head)| difference(*base, *head)).collect();
         let mut estimate = Estimate::of(&differences);
+        // Other load only ever slows a sample, so the best ones are often far steadier than the median.
+        // They decide if they tell the same story, and do not if the change is in the slow samples.
+        if self.question.unhindered.len() == differences.len() {
+            let best = Estimate::of(
+                &self.question.unhindered.iter().map(|(base, head)| difference(*base, *head)).collect::<Vec<_>>(),
+            );
+            if best.error < estimate.error && (best.mean - estimate.mean).abs() < estimate.bound(0.05) {
+                estimate = best;
+            }
+        }
         if self.question.base.len() == 1 {
             // The baseline was measured once, and its error does not average out.
             estimate.error *= (differences.len() as f64 + 1.0).sqrt();

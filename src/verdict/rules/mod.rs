@@ -17,6 +17,9 @@ pub struct Question<'a> {
     pub base: &'a [f64],
     /// The first measurement, and then its re-runs.
     pub head: &'a [f64],
+    /// For each pair of re-runs, base and head again, but by the best quarter of their samples.
+    /// Empty where there are too few samples.
+    pub unhindered: &'a [(f64, f64)],
     /// The standard error that samples within a run show, as a fraction.
     pub spread: Option<f64>,
     /// The mean and sigma from a baseline file.
@@ -79,6 +82,7 @@ impl<'a> Question<'a> {
             history,
             base,
             head,
+            unhindered: &[],
             spread: None,
             reference: None,
             reruns_left,

@@ -131,3 +131,13 @@ fn with_nothing_to_run_again_only_a_plain_change_or_tight_samples_accuse() {
         [Ruling::Slower, Ruling::Inconclusive, Ruling::Slower]
     );
 }
+
+#[test]
+fn the_best_samples_decide_where_load_scatters_the_medians_but_cannot_hide_a_change_in_them() {
+    let ruling = |head: &[f64], best: f64| {
+        let question = Question::unpaired(Policy::default().general(), Better::Lower, &[], &[100.0; 5], head, 5, 3);
+        judge(&Question { unhindered: &[(100.0, best); 4], reruns_base: true, ..question }).ruling
+    };
+    assert_eq!(ruling(&[110.0, 110.0, 160.0, 90.0, 112.0], 110.0), Ruling::Slower);
+    assert_eq!(ruling(&[120.0, 120.0, 121.0, 119.0, 120.0], 100.0), Ruling::Slower);
+}

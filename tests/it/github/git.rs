@@ -108,6 +108,17 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
     let Some(repo) = state.repos.iter().find(|repo| repo.name == name && readable(repo.id)) else {
         return StatusCode::NOT_FOUND.into_response();
     };
+    if route == "info/lfs/objects/batch" {
+        let mut batch: serde_json::Value = serde_json::from_slice(&request.body).unwrap();
+        for object in batch["objects"].as_array_mut().unwrap() {
+            object["actions"]["download"]["href"] =
+                format!("{}/{name}.git/info/lfs/objects/{}", state.url, object["oid"].as_str().unwrap()).into();
+        }
+        return axum::Json(batch).into_response();
+    }
+    if let Some(id) = route.strip_prefix("info/lfs/objects/") {
+        return state.large_files[id].clone().into_response();
+    }
     let (flag, kind) =
         if route == "info/refs" { ("--advertise-refs", "advertisement") } else { ("--stateless-rpc", "result") };
     let mut body = request.body.to_vec();

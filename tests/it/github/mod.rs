@@ -2,7 +2,7 @@
 //! signed webhooks. It pages at 30, enforces GitHub's limits, and can lose a reply after it has
 //! applied a request.
 
-mod git;
+pub mod git;
 mod routes;
 
 use std::collections::{BTreeMap, HashMap};
@@ -103,6 +103,9 @@ pub struct State {
     pub tokens: HashMap<String, Grant>,
     pub faults: Vec<Fault>,
     pub calls: Vec<Call>,
+    pub workflow_runs: Vec<Value>,
+    /// By their SHA-256.
+    pub large_files: HashMap<String, String>,
     /// Runs once before the next update of a ref, to lose a race.
     pub before_ref_update: Option<fn(&Git)>,
     last_id: u64,

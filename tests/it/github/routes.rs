@@ -26,9 +26,12 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
         Ok(value) => value,
         Err((status, message)) => return refusal(status, message),
     };
+    if value.is_null() {
+        return StatusCode::NO_CONTENT.into_response();
+    }
     let mut headers = axum::http::HeaderMap::new();
     headers.insert("x-ratelimit-remaining", 4321.into());
-    let key = ["check_runs", "repositories"].into_iter().find(|key| value.get(key).is_some());
+    let key = ["check_runs", "repositories", "workflow_runs"].into_iter().find(|key| value.get(key).is_some());
     if let Value::Array(items) = match key {
         Some(key) => &mut value[key],
         None => &mut value,
@@ -120,6 +123,21 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
     let fits = |text: &Value, most: usize| need(text.as_str().unwrap_or_default().len() <= most, 422, "Too long");
     match (method, route) {
         ("GET", []) => Ok(repo.json()),
+        ("GET", ["commits", name]) => Ok(json!({"sha": repo.git.resolve(name).ok_or((422, "No commit found"))?})),
+        ("POST", ["actions", "workflows", _, "dispatches"]) => {
+            state
+                .workflow_runs
+                .push(json!({"id": id, "display_title": body["inputs"]["name"], "inputs": body["inputs"]}));
+            Ok(Value::Null)
+        }
+        ("GET", ["actions", "workflows", _, "runs"]) => {
+            Ok(json!({"workflow_runs": state.workflow_runs.iter().rev().collect::<Vec<_>>()}))
+        }
+        ("POST", ["actions", "runs", id, "cancel"]) => {
+            state.workflow_runs.iter_mut().find(|run| run["id"] == number(id).unwrap()).ok_or(NOT_FOUND)?["conclusion"] =
+                json!("cancelled");
+            Ok(json!({}))
+        }
         ("GET", ["pulls"]) => Ok(repo
             .pulls
             .iter()

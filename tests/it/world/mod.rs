@@ -22,6 +22,7 @@ pub use people::Delivery;
 
 pub const CONFIG: &str = ".github/benchwarden.toml";
 pub const ADMIN_TOKEN: &str = "the-admin-token";
+pub const RUNNER_TOKEN: &str = "the-runner-token";
 pub const PERF: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh perf.csv'\nformat = 'csv'\n";
 pub const ACCURACY: &str = "[[stage]]\nname = 'accuracy'\nrun = 'sh job.sh accuracy.log'\nformat = 'accuracy'\n";
 pub const UNIT: &str = "[[stage]]\nname = 'unit'\nrun = 'sh job.sh ID'\n";
@@ -94,6 +95,9 @@ impl World {
             ("BENCHWARDEN_LISTEN", "127.0.0.1:0".to_owned()),
             ("BENCHWARDEN_DATA_DIR", "data".to_owned()),
             ("BENCHWARDEN_ADMIN_TOKEN", ADMIN_TOKEN.to_owned()),
+            ("BENCHWARDEN_RUNNER_TOKEN", RUNNER_TOKEN.to_owned()),
+            // So that no test takes a real GPU of this machine.
+            ("CUDA_VISIBLE_DEVICES", String::new()),
             ("BENCHWARDEN_BACKUP_REPO", "acme/backup".to_owned()),
         ];
         Self {
@@ -168,6 +172,18 @@ impl World {
         self.wait("the first sweep is done", || self.metric("sweeps_total") >= 1.0);
     }
 
+    /// Starts a remote runner with these lines in its settings file.
+    pub fn runner(&self, flags: &[&str], settings: &str) -> Process {
+        let file = format!("runner-{}.toml", self.github.state().next_id());
+        let executor = if settings.contains("container_command") { "" } else { "executor = 'process'" };
+        self.write(&file, format!("lock_dir = {:?}\n{executor}\n{settings}", self.path("locks")));
+        self.spawn(
+            self.command(
+                &[&["runner", "--server", &self.url, "--work-dir", "runners", "--config", &file], flags].concat(),
+            ),
+        )
+    }
+
     pub fn crash(&mut self) {
         self.server.take().unwrap().end(Signal::KILL);
     }
@@ -203,7 +219,7 @@ impl World {
     }
 
     pub fn wait_for<T>(&self, what: &str, found: impl Fn() -> Option<T>) -> T {
-        let deadline = Instant::now() + Duration::from_secs(90);
+        let deadline = Instant::now() + Duration::from_secs(60);
         loop {
             if let Some(found) = found() {
                 return found;

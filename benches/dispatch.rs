@@ -1,0 +1,56 @@
+//! How soon an idle remote runner starts a job, and what idle runners cost the server.
+
+use std::time::{Duration, Instant};
+
+use crate::world::World;
+
+/// The seconds between two lines of the log, which the server and the runner both write to.
+fn delays(world: &World, from: &str, to: &str) -> Vec<f64> {
+    let log = world.read("log");
+    let times = |words: &str| -> Vec<jiff::Timestamp> {
+        log.lines()
+            .filter(|line| line.contains(words))
+            .map(|line| line.split(' ').next().unwrap().parse().unwrap())
+            .collect()
+    };
+    times(from).into_iter().zip(times(to)).map(|(from, to)| to.duration_since(from).as_secs_f64()).collect()
+}
+
+pub fn processor_seconds(world: &World) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", world.server.as_ref().unwrap().0.id())).unwrap();
+    stat.rsplit(')')
+        .next()
+        .unwrap()
+        .split_whitespace()
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / 100.0
+}
+
+pub fn run() {
+    let mut world = crate::empty();
+    world.seed(crate::world::UNIT, &[]);
+    world.serve(&["--no-runner"]);
+    let mut runners = vec![world.runner(&[], "")];
+    world.wait("the runner is up", || world.read("log").contains("the runner has"));
+    for n in 0..21 {
+        let pr = world.open(&format!("head{n}"), &[]);
+        world.expect_gate(pr, "success");
+    }
+    println!(
+        "from queued to started: {:.0} ms at the median of 21 jobs",
+        1000.0 * crate::median(delays(&world, ": queued ", ": started "))
+    );
+
+    runners.extend((1..100).map(|_| world.runner(&[], "")));
+    world.wait("the runners are up", || world.read("log").matches("the runner has").count() == runners.len());
+    let (start, before) = (Instant::now(), processor_seconds(&world));
+    // Longer than a runner's call waits, so that each asks again.
+    std::thread::sleep(Duration::from_secs(30));
+    println!(
+        "100 idle runners: {:.2} % of a core",
+        100.0 * (processor_seconds(&world) - before) / start.elapsed().as_secs_f64()
+    );
+}

@@ -1,0 +1,173 @@
+//! Describes the checkout at hand as a pull request, for `try`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+use jiff::Timestamp;
+
+use super::{check, read_text};
+use crate::config::settings::GitHubUrls;
+use crate::config::{self, Checkout, Config, Trigger};
+use crate::model::{Commit, Digest, RepoId, Subject};
+use crate::plan::Facts;
+use crate::protocol::{Extras, Harness, Pinned, Source};
+use crate::runner::git::Git;
+
+/// Commits come from the checkout itself. Other repositories come from GitHub, with `GITHUB_TOKEN`.
+pub async fn source(root: &Path) -> anyhow::Result<Source> {
+    let env = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    Ok(Source {
+        url: root.to_str().context("the checkout's path is not UTF-8")?.to_owned(),
+        server: GitHubUrls::resolve(env("GITHUB_API_URL"), env("GITHUB_SERVER_URL"))?.web,
+        // An address with a login in it would hand that to the job.
+        origin: Git::within(root)
+            .text(&["remote", "get-url", "origin"])
+            .await
+            .ok()
+            .filter(|url| !(url.starts_with("http") && url.contains('@'))),
+        token: env("GITHUB_TOKEN"),
+    })
+}
+
+async fn pin(root: &Path, checkout: &Checkout, source: &Source) -> anyhow::Result<Pinned> {
+    let (name, url) =
+        (checkout.reference.as_deref().unwrap_or("HEAD"), format!("{}/{}.git", source.server, checkout.repo));
+    let commit = match name.parse() {
+        Ok(commit) => commit,
+        Err(_) => {
+            // An annotated tag is listed twice, the second time with its commit.
+            let listed = Git::within(root)
+                .reading(source)
+                .text(&["ls-remote", "--", &url, name, &format!("{name}^{{}}")])
+                .await?;
+            listed
+                .lines()
+                .last()
+                .and_then(|line| line.split('\t').next()?.parse().ok())
+                .with_context(|| format!("it has no {name}"))?
+        }
+    };
+    Ok(Pinned { repo: checkout.repo.clone(), id: RepoId(0), commit, path: checkout.path.clone() })
+}
+
+pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::Result<Facts> {
+    let config_text = read_text(&root.join(config::PATH))?;
+    let config = Config::parse(&config_text).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
+    let git = || Git::within(root);
+    let (base_branch, tip) = base_tip(root, base).await?;
+    let merge_base = git()
+        .text(&["merge-base", tip.sha.as_str(), "HEAD"])
+        .await
+        .with_context(|| format!("HEAD and {base_branch} share no commit"))?;
+    let (head, base) = (snapshot(root).await?, commit(root, &merge_base).await?);
+    let changed =
+        git().text(&["diff", "--name-only", "--no-renames", "-z", base.sha.as_str(), head.sha.as_str()]).await?;
+    let changed: Vec<String> = changed.split_terminator('\0').map(str::to_owned).collect();
+    let mut references = BTreeMap::new();
+    for stage in &config.stages {
+        let rows = check::reference(root, &config_text, stage).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
+        references.extend(stage.policy.baseline.clone().map(|path| (path, rows)));
+    }
+    let mut harness = None;
+    // Until the harness has been merged, this checkout's own serves both sides.
+    for from in [&tip, &head].into_iter().filter(|_| !config.harness.is_empty()) {
+        let mut files = git().files(from.sha.as_str()).await?;
+        files.retain(|(_, path)| config.harness.matches(&String::from_utf8_lossy(path)));
+        let own = || Harness {
+            commit: from.sha.clone(),
+            paths: config.harness.clone(),
+            content: Digest::of(&(&config.harness, &files)),
+        };
+        harness = harness.or((!files.is_empty()).then(own));
+    }
+    let mut checkouts = Vec::new();
+    for checkout in &config.checkouts {
+        checkouts.push(
+            pin(root, checkout, source)
+                .await
+                .with_context(|| format!("cannot find the commit of {}", checkout.repo))?,
+        );
+    }
+    Ok(Facts {
+        extras: Extras { submodules: config.submodules, lfs: config.lfs, checkouts },
+        branch: git().text(&["branch", "--show-current"]).await?,
+        base: Some(base),
+        untouched: Facts::untouched_stages(&config, Some(&changed)),
+        harness,
+        references,
+        ..Facts::bare(
+            &Subject::pull(RepoId(0), 0),
+            Trigger::PullRequest,
+            &base_branch,
+            tip.sha,
+            head,
+            (config_text, None),
+        )
+    })
+}
+
+async fn base_tip(root: &Path, given: Option<&str>) -> anyhow::Result<(String, Commit)> {
+    for name in given.map_or(vec!["origin/HEAD", "main", "master", "origin/main", "origin/master"], |given| vec![given])
+    {
+        if let Ok(tip) = commit(root, name).await {
+            return Ok((name.to_owned(), tip));
+        }
+    }
+    match given {
+        Some(given) => bail!("--base {given} names no commit in this checkout"),
+        None => bail!("there is no branch main or master with a commit; name the base with --base"),
+    }
+}
+
+async fn commit(root: &Path, name: &str) -> anyhow::Result<Commit> {
+    let shown = Git::within(root)
+        .text(&[
+            "log",
+            "-1",
+            "--no-show-signature",
+            "--format=%H %T %ct",
+            "--end-of-options",
+            &format!("{name}^{{commit}}"),
+            "--",
+        ])
+        .await?;
+    let read = |[sha, tree, date]: [&str; 3]| {
+        Some(Commit {
+            sha: sha.parse().ok()?,
+            tree: tree.parse().ok()?,
+            date: Timestamp::from_second(date.parse().ok()?).ok()?,
+        })
+    };
+    shown
+        .split(' ')
+        .collect::<Vec<_>>()
+        .try_into()
+        .ok()
+        .and_then(read)
+        .with_context(|| format!("git describes {name} as {shown:?}"))
+}
+
+/// The working tree as a commit that no ref names. Ignored files are left out, as they are in CI.
+/// The user's index and branches stay as they are.
+async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
+    let scratch = tempfile::tempdir()?;
+    let index = scratch.path().join("index");
+    // From a copy of the real index, git need not read the files that have not changed. The copy
+    // keeps its time, by which git knows the entries that were written too recently to be trusted.
+    let real = root.join(Git::within(root).text(&["rev-parse", "--git-path", "index"]).await?);
+    if real.exists() {
+        std::fs::copy(&real, &index)?;
+        std::fs::File::options().write(true).open(&index)?.set_modified(real.metadata()?.modified()?)?;
+    }
+    let git = || Git::within(root).env("GIT_INDEX_FILE", &index);
+    git().text(&["add", "--all"]).await?;
+    let (tree, head) = (git().text(&["write-tree"]).await?, commit(root, "HEAD").await?);
+    if tree == head.tree.as_str() {
+        return Ok(head);
+    }
+    let identity = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
+    let git = identity.into_iter().fold(git(), |git, name| git.env(name, "benchwarden"));
+    commit(root, &git.text(&["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Uncommitted changes", &tree]).await?)
+        .await
+}

@@ -1,0 +1,63 @@
+//! The server's `[[launcher]]` tables: schedulers that start a runner for each waiting job.
+
+use serde::Deserialize;
+
+use super::Span;
+use super::runner::Forks;
+use super::settings::RepoPattern;
+use crate::model::{RepoName, Testbed};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LauncherSettings {
+    /// These four say which jobs it is for, as they do for a runner.
+    #[serde(default)]
+    pub labels: Vec<Testbed>,
+    #[serde(default)]
+    pub forks: Forks,
+    #[serde(default)]
+    pub repos: Vec<RepoPattern>,
+    /// Whether its machines have a container engine.
+    #[serde(default)]
+    pub containers: bool,
+    /// How long the scheduler may keep a launch waiting.
+    #[serde(default = "start_timeout")]
+    pub start_timeout: Span,
+    /// The most launches at one time.
+    #[serde(default = "most")]
+    pub most: usize,
+    pub slurm: Option<SlurmSettings>,
+    pub actions: Option<ActionsSettings>,
+}
+
+fn start_timeout() -> Span {
+    Span::seconds(6 * 3600)
+}
+
+fn most() -> usize {
+    16
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SlurmSettings {
+    pub partition: Option<String>,
+    /// Without a count, as in `gpu:a100`, the job's `devices` gives it.
+    pub gres: Option<String>,
+    pub time: Option<Span>,
+    /// Further options for `sbatch`.
+    pub args: Vec<String>,
+    /// The runner's command on a node, with options such as `--config`.
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ActionsSettings {
+    pub repo: RepoName,
+    /// Its file's name.
+    pub workflow: String,
+    /// The default branch if None.
+    #[serde(rename = "ref")]
+    pub branch: Option<String>,
+}

@@ -1,0 +1,67 @@
+//! GitHub Actions, through `workflow_dispatch`. The workflow puts the launch's name in its
+//! `run-name`, which is how its run is found: not every GitHub says which run a dispatch made.
+
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::{Launcher, Progress, Request};
+use crate::config::launcher::ActionsSettings;
+use crate::github::types::WorkflowRun;
+use crate::github::{self, App, Repo};
+
+pub struct Actions<'a> {
+    pub actions: &'a ActionsSettings,
+    pub app: &'a App,
+}
+
+impl Actions<'_> {
+    async fn find(&self, name: &str) -> anyhow::Result<(Repo, Option<WorkflowRun>)> {
+        let repo = self.app.find_repo(&self.actions.repo).await?;
+        let runs = repo.dispatched_runs(&self.actions.workflow).await?;
+        Ok((repo, runs.into_iter().find(|run| run.display_title.contains(name))))
+    }
+}
+
+#[async_trait]
+impl Launcher for Actions<'_> {
+    fn scheduler(&self) -> &'static str {
+        "GitHub Actions"
+    }
+
+    async fn start(&self, request: &Request) -> anyhow::Result<()> {
+        let repo = self.app.find_repo(&self.actions.repo).await?;
+        let branch = match &self.actions.branch {
+            Some(branch) => branch.clone(),
+            None => repo.info().await?.default_branch,
+        };
+        let label = request.demand.testbed.as_ref().map_or("", |testbed| testbed.as_str());
+        match repo
+            .dispatch(
+                &self.actions.workflow,
+                &branch,
+                json!({"name": request.name, "job": request.run, "label": label}),
+            )
+            .await
+        {
+            // It may have been made all the same. If no run appears, that is noticed.
+            Err(github::Error::Unavailable(why)) => tracing::warn!("{why}"),
+            answer => answer?,
+        }
+        Ok(())
+    }
+
+    async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
+        Ok(match self.find(name).await?.1 {
+            None => Progress::Unknown,
+            Some(WorkflowRun { conclusion: Some(conclusion), .. }) => Progress::Ended(conclusion),
+            Some(_) => Progress::Alive,
+        })
+    }
+
+    async fn cancel(&self, name: &str) -> anyhow::Result<()> {
+        match self.find(name).await? {
+            (repo, Some(WorkflowRun { id, conclusion: None, .. })) => Ok(repo.cancel_run(id).await?),
+            _ => Ok(()),
+        }
+    }
+}

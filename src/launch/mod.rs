@@ -1,0 +1,47 @@
+//! Asks a scheduler to start `benchwarden runner --once` for one job. A launch is known by its
+//! name alone, so it can be found again after an answer was lost, and by any server.
+
+mod actions;
+mod slurm;
+
+use async_trait::async_trait;
+
+use crate::config::launcher::LauncherSettings;
+use crate::config::settings::Settings;
+use crate::github::App;
+use crate::model::RunId;
+use crate::protocol::Demand;
+
+pub struct Request<'a> {
+    pub name: &'a str,
+    pub run: &'a RunId,
+    pub demand: &'a Demand,
+    /// The address at which the runner finds the server.
+    pub server: &'a str,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Progress {
+    /// Waiting or running.
+    Alive,
+    /// In the scheduler's words.
+    Ended(String),
+    /// The scheduler knows nothing of it: not yet, or no longer.
+    Unknown,
+}
+
+#[async_trait]
+pub trait Launcher: Send + Sync {
+    fn scheduler(&self) -> &'static str;
+    async fn start(&self, request: &Request) -> anyhow::Result<()>;
+    async fn progress(&self, name: &str) -> anyhow::Result<Progress>;
+    async fn cancel(&self, name: &str) -> anyhow::Result<()>;
+}
+
+pub fn of<'a>(launcher: &'a LauncherSettings, settings: &'a Settings, app: &'a App) -> Option<Box<dyn Launcher + 'a>> {
+    match (&launcher.slurm, &launcher.actions) {
+        (Some(slurm), _) => Some(Box::new(slurm::Slurm { slurm, launcher, token: settings.runner_token.as_ref()? })),
+        (_, Some(actions)) => Some(Box::new(actions::Actions { actions, app })),
+        (None, None) => None,
+    }
+}

@@ -1,0 +1,123 @@
+//! Slurm, through `sbatch`, `squeue` and `scancel` on the server's machine.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::{Launcher, Progress, Request};
+use crate::config::launcher::{LauncherSettings, SlurmSettings};
+use crate::model::text;
+
+const LIMIT: Duration = Duration::from_secs(30);
+const OVER: [&str; 9] =
+    ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "DEADLINE", "PREEMPTED"];
+
+pub struct Slurm<'a> {
+    pub slurm: &'a SlurmSettings,
+    pub launcher: &'a LauncherSettings,
+    pub token: &'a SecretString,
+}
+
+/// A batch job inherits `sbatch`'s environment, so that holds none of the server's secrets.
+fn command(program: &str) -> Command {
+    let kept = |name: &str| {
+        ["PATH", "HOME", "USER", "LANG"].contains(&name) || name.starts_with("SLURM_") || name.starts_with("SBATCH_")
+    };
+    let mut command = Command::new(program);
+    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(kept)));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+async fn output(command: &mut Command, input: &str) -> anyhow::Result<String> {
+    let program = command.as_std().get_program().to_string_lossy().into_owned();
+    let mut child = command.spawn().with_context(|| format!("{program} cannot be started"))?;
+    if let Some(mut stdin) = child.stdin.take() {
+        drop(stdin.write_all(input.as_bytes()).await);
+    }
+    let output = tokio::time::timeout(LIMIT, child.wait_with_output())
+        .await
+        .with_context(|| format!("{program} did not answer in time"))??;
+    ensure!(output.status.success(), "{}", text::one_line(String::from_utf8_lossy(&output.stderr).trim()));
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+impl Slurm<'_> {
+    fn options(&self, request: &Request) -> Vec<String> {
+        let devices = request.demand.devices.unwrap_or(1);
+        let counted = |gres: &String| gres.rsplit(':').next().is_some_and(|last| last.parse::<u32>().is_ok());
+        let gres = self
+            .slurm
+            .gres
+            .as_ref()
+            .filter(|_| devices > 0)
+            .map(|gres| if counted(gres) { gres.clone() } else { format!("{gres}:{devices}") });
+        let minutes = self.slurm.time.map(|time| time.0.as_secs().div_ceil(60).to_string());
+        let valued = [
+            ("job-name", Some(request.name.to_owned())),
+            ("partition", self.slurm.partition.clone()),
+            ("gres", gres),
+            ("time", minutes),
+        ];
+        let valued = valued.into_iter().filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
+        // The server hands out a job again by itself, and the log goes to the server too.
+        ["--no-requeue", "--export=ALL", "--output=/dev/null"]
+            .map(str::to_owned)
+            .into_iter()
+            .chain(valued)
+            .chain(self.slurm.args.iter().cloned())
+            .collect()
+    }
+
+    fn script(&self, request: &Request) -> anyhow::Result<String> {
+        let own = self.slurm.command.iter().map(String::as_str);
+        let mut words: Vec<&str> =
+            if self.slurm.command.is_empty() { vec!["benchwarden", "runner"] } else { own.collect() };
+        words.extend([
+            "--once",
+            "--server",
+            request.server,
+            "--job",
+            request.run.as_str(),
+            "--forks",
+            self.launcher.forks.as_str(),
+        ]);
+        words.extend(self.launcher.labels.iter().flat_map(|label| ["--label", label.as_str()]));
+        Ok(format!("#!/bin/sh\nexec {}\n", shlex::try_join(words)?))
+    }
+}
+
+#[async_trait]
+impl Launcher for Slurm<'_> {
+    fn scheduler(&self) -> &'static str {
+        "Slurm"
+    }
+
+    async fn start(&self, request: &Request) -> anyhow::Result<()> {
+        let mut sbatch = command("sbatch");
+        sbatch.args(self.options(request)).env("BENCHWARDEN_RUNNER_TOKEN", self.token.expose_secret());
+        output(&mut sbatch, &self.script(request)?).await.map(drop)
+    }
+
+    async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
+        let states = output(
+            command("squeue").args(["--noheader", "--states=all", "--format=%T", &format!("--name={name}")]),
+            "",
+        )
+        .await?;
+        Ok(match states.lines().next() {
+            None => Progress::Unknown,
+            Some(state) if OVER.contains(&state) => Progress::Ended(state.to_owned()),
+            Some(_) => Progress::Alive,
+        })
+    }
+
+    async fn cancel(&self, name: &str) -> anyhow::Result<()> {
+        output(command("scancel").arg(format!("--name={name}")), "").await.map(drop)
+    }
+}

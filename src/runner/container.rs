@@ -1,0 +1,244 @@
+//! Runs commands in containers, with docker or podman.
+//!
+//! Killing the engine's client does not end a container, so each has a name to be removed by, and
+//! a label by which a runner finds those that it left behind.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::process::Command;
+
+use super::devices::{Gpu, Tool};
+use super::tool;
+use crate::config::runner::{Executor, RunnerSettings};
+
+const QUICK: Duration = Duration::from_secs(60);
+const PULL: Duration = Duration::from_secs(2 * 3600);
+/// The engine itself failed, and the command never started.
+pub const ENGINE_FAILED: i32 = 125;
+
+/// Where a container sees its folders. They are the same for both sides, as paths inside builds then are.
+pub const CHECKOUT: &str = "/benchwarden/checkout";
+pub const OUT: &str = "/benchwarden/out";
+pub const CACHE: &str = "/benchwarden/cache";
+
+#[derive(Clone)]
+pub struct Engine {
+    pub program: String,
+    is_podman: bool,
+    /// Root in a container is this user outside it.
+    is_rootless: bool,
+    /// `KEY=VALUE`, for this runner's containers.
+    label: String,
+}
+
+/// One command's container.
+pub struct Container<'a> {
+    pub name: &'a str,
+    pub image: &'a str,
+    /// On the host: the checkout, the output folder and the cache.
+    pub folders: [&'a Path; 3],
+    pub env: &'a BTreeMap<OsString, OsString>,
+    /// The runner's own variables that it gets. Their values stay out of the command line.
+    pub passed: &'a [String],
+    pub gpus: &'a [Gpu],
+    pub vendor: Option<Tool>,
+    pub trusted: bool,
+}
+
+impl Engine {
+    /// None if there is none. It is an error if the settings count on one.
+    pub async fn find(settings: &RunnerSettings, runner: &str) -> anyhow::Result<Option<Self>> {
+        if settings.executor == Some(Executor::Process) {
+            return Ok(None);
+        }
+        let mut failure = None;
+        for program in settings.container_command.as_deref().map_or(vec!["docker", "podman"], |named| vec![named]) {
+            // `docker` may be podman under that name, or a client without an engine.
+            let asked = async {
+                let is_podman = tool::output(program, &["--version"], QUICK).await?.to_lowercase().contains("podman");
+                let is_rootless = is_podman
+                    || tool::output(program, &["info", "--format", "{{.SecurityOptions}}"], QUICK)
+                        .await?
+                        .contains("rootless");
+                let engine = Self {
+                    program: program.to_owned(),
+                    is_podman,
+                    is_rootless,
+                    label: format!("benchwarden.runner={runner}"),
+                };
+                engine.remove_leftovers().await.map(|()| engine)
+            };
+            match asked.await {
+                Ok(engine) => return Ok(Some(engine)),
+                Err(error) => failure = Some(error),
+            }
+        }
+        match failure.filter(|_| settings.container_command.is_some() || settings.executor == Some(Executor::Container))
+        {
+            Some(error) => Err(error.context("the settings ask for a container engine, and none works")),
+            None => Ok(None),
+        }
+    }
+
+    async fn remove_leftovers(&self) -> anyhow::Result<()> {
+        for id in tool::output(&self.program, &["ps", "-aq", "--filter", &format!("label={}", self.label)], QUICK)
+            .await?
+            .lines()
+        {
+            self.remove(id).await;
+        }
+        Ok(())
+    }
+
+    /// The command that ends a container at once.
+    pub fn removal(&self, name: &str) -> Vec<String> {
+        let at_once: &[&str] = if self.is_podman { &["--time", "0"] } else { &[] };
+        [&[self.program.as_str(), "rm", "--force"], at_once, &[name]].concat().into_iter().map(str::to_owned).collect()
+    }
+
+    pub async fn remove(&self, name: &str) {
+        let removal = self.removal(name);
+        if let Err(error) =
+            tool::output(&self.program, &removal[1..].iter().map(String::as_str).collect::<Vec<_>>(), QUICK).await
+        {
+            tracing::debug!("{error:#}");
+        }
+    }
+
+    /// None if the image is not on this machine.
+    pub async fn image_id(&self, image: &str) -> Option<String> {
+        let id = tool::output(&self.program, &["image", "inspect", "--format", "{{.Id}}", image], QUICK).await.ok()?;
+        Some(format!("sha256:{}", id.trim_start_matches("sha256:")))
+    }
+
+    pub async fn pull(&self, image: &str) -> anyhow::Result<String> {
+        tool::output(&self.program, &["pull", "--quiet", image], PULL).await?;
+        self.image_id(image).await.with_context(|| format!("the image {image} is not there after pulling it"))
+    }
+
+    pub fn build(&self, context: &Path, dockerfile: &str, arguments: &BTreeMap<String, String>, tag: &str) -> Command {
+        let mut command = tool::command(&self.program);
+        command.current_dir(context).args(["build", "--force-rm", "--tag", tag, &format!("--file={dockerfile}")]);
+        command.args(arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}"))).arg(".");
+        command
+    }
+
+    /// Takes only the tag off an image that has others or is in use.
+    pub async fn remove_image(&self, tag: &str) {
+        if let Err(error) = tool::output(&self.program, &["rmi", tag], QUICK).await {
+            tracing::debug!("{error:#}");
+        }
+    }
+
+    pub fn run(&self, settings: &RunnerSettings, container: &Container, script: &str) -> Command {
+        let mut command = tool::command(&self.program);
+        command.args(self.arguments(settings, container)).args(["--entrypoint", "sh", container.image, "-c", script]);
+        command
+    }
+
+    fn arguments(&self, settings: &RunnerSettings, container: &Container) -> Vec<OsString> {
+        let mut words = vec![
+            "run".to_owned(),
+            "--rm".to_owned(),
+            format!("--name={}", container.name),
+            format!("--label={}", self.label),
+        ];
+        words.extend([
+            format!("--workdir={CHECKOUT}"),
+            "--security-opt=no-new-privileges".to_owned(),
+            "--env=HOME=/tmp".to_owned(),
+        ]);
+        // What it writes must belong to the runner, which has to delete it.
+        let (user, group) = if self.is_rootless {
+            (0, 0)
+        } else {
+            (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
+        };
+        words.push(format!("--user={user}:{group}"));
+        words.extend((!container.trusted).then(|| "--cap-drop=ALL".to_owned()));
+        words.extend(
+            container
+                .folders
+                .iter()
+                .zip([CHECKOUT, OUT, CACHE])
+                .map(|(host, inside)| format!("--volume={}:{inside}", host.display())),
+        );
+        words.extend(settings.mounts.iter().map(|mount| format!("--volume={}:{}:ro", mount.host, mount.container)));
+        words.extend(self.device_arguments(container.vendor, container.gpus));
+        words.extend(container.passed.iter().map(|name| format!("--env={name}")));
+        // A repository's variables are arguments, since in the client's environment they could steer it.
+        let variables = container
+            .env
+            .iter()
+            .map(|(name, value)| ["--env=".as_ref(), name.as_os_str(), "=".as_ref(), value].into_iter().collect());
+        words
+            .into_iter()
+            .map(OsString::from)
+            .chain(variables)
+            .chain(settings.container_args.iter().map(OsString::from))
+            .collect()
+    }
+
+    fn device_arguments(&self, vendor: Option<Tool>, gpus: &[Gpu]) -> Vec<String> {
+        let names: Vec<&str> = gpus.iter().map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.index)).collect();
+        match vendor {
+            // CUDA images ask for all devices, and get them where NVIDIA's runtime is the default.
+            Some(Tool::Nvidia) if gpus.is_empty() => vec!["--env=NVIDIA_VISIBLE_DEVICES=void".to_owned()],
+            Some(Tool::Nvidia) if self.is_podman => {
+                names.iter().map(|name| format!("--device=nvidia.com/gpu={name}")).collect()
+            }
+            // Docker reads this as CSV, so a list needs quotes of its own.
+            Some(Tool::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
+            Some(Tool::Amd | Tool::Rocm) if !gpus.is_empty() => {
+                // By number, since an image need not know the groups `video` and `render`.
+                let nodes = std::fs::read_dir("/dev/dri")
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|node| node.path())
+                    .chain(["/dev/kfd".into()]);
+                let groups: std::collections::BTreeSet<String> =
+                    if self.is_podman && !rustix::process::getuid().is_root() {
+                        ["keep-groups".to_owned()].into()
+                    } else {
+                        nodes
+                            .filter_map(|node| Some(node.metadata().ok()?.gid()))
+                            .filter(|group| *group != 0)
+                            .map(|group| group.to_string())
+                            .collect()
+                    };
+                ["--device=/dev/kfd".to_owned(), "--device=/dev/dri".to_owned()]
+                    .into_iter()
+                    .chain(groups.iter().map(|group| format!("--group-add={group}")))
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_engine_is_asked_for_devices_in_its_own_way() {
+        let gpus = ["GPU-a", "GPU-b"].map(|uuid| Gpu { uuid: Some(uuid.into()), ..Gpu::default() });
+        let asked = |is_podman, vendor, gpus| {
+            Engine { program: String::new(), is_podman, is_rootless: false, label: String::new() }
+                .device_arguments(Some(vendor), gpus)
+        };
+        assert_eq!(asked(false, Tool::Nvidia, &gpus), ["--gpus=\"device=GPU-a,GPU-b\""]);
+        assert_eq!(
+            asked(true, Tool::Nvidia, &gpus),
+            ["--device=nvidia.com/gpu=GPU-a", "--device=nvidia.com/gpu=GPU-b"]
+        );
+        assert_eq!(asked(false, Tool::Amd, &gpus)[..2], ["--device=/dev/kfd", "--device=/dev/dri"]);
+        assert!(asked(false, Tool::Amd, &[]).is_empty());
+    }
+}

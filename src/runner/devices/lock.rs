@@ -1,0 +1,53 @@
+//! Locks that all runners on a machine share. They are file locks, so a runner that dies drops its own.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+
+pub const POLL: Duration = Duration::from_millis(100);
+
+pub struct Locks(PathBuf);
+
+impl Locks {
+    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+        if !folder.is_dir() {
+            fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            // Runners may belong to different users.
+            drop(fs::set_permissions(folder, fs::Permissions::from_mode(0o1777)));
+        }
+        Ok(Self(folder.to_owned()))
+    }
+
+    /// None if another has it.
+    pub fn try_take(&self, name: &str, shared: bool) -> anyhow::Result<Option<File>> {
+        let path = self.0.join(name.replace('/', "_"));
+        // Reading is enough to lock, and is all that another user's file allows.
+        let file = File::create_new(&path)
+            .or_else(|_| File::open(&path))
+            .with_context(|| format!("cannot open the lock {}", path.display()))?;
+        match if shared { file.try_lock_shared() } else { file.try_lock() } {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+        }
+    }
+
+    async fn take(&self, name: &str, shared: bool) -> anyhow::Result<File> {
+        loop {
+            match self.try_take(name, shared)? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(POLL).await,
+            }
+        }
+    }
+
+    /// All work holds the machine, and shares it unless it wants it `alone`. Whoever waits for it
+    /// keeps the door, so that a stream of others cannot starve them.
+    pub async fn machine(&self, alone: bool) -> anyhow::Result<File> {
+        let _door = self.take("door", false).await?;
+        self.take("machine", !alone).await
+    }
+}

@@ -1,0 +1,238 @@
+//! The machine's GPUs: which there are, who has each, and how they fare during a measurement.
+
+mod lock;
+mod vendor;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+
+use crate::config::runner::{Exclusive, RunnerSettings};
+use crate::model::Telemetry;
+use lock::Locks;
+pub use vendor::{Gpu, Tool};
+
+/// A desktop or a monitoring agent stays under this.
+const BUSY_PERCENT: f64 = 10.0;
+/// Asking a device costs it a little, so it is not asked often.
+const WATCH_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Devices {
+    /// None if no vendor's tool works. Then there are only the devices that the settings name.
+    pub tool: Option<Tool>,
+    pub gpus: Vec<Gpu>,
+    locks: Locks,
+    exclusive: Exclusive,
+    wait_for_idle: Duration,
+}
+
+/// Devices that one job has to itself, until this is dropped.
+pub struct Held {
+    pub gpus: Vec<Gpu>,
+    /// Set if something else was still using them when the wait ran out.
+    pub busy: Option<String>,
+    _locks: Vec<File>,
+}
+
+impl Gpu {
+    fn is(&self, name: &str) -> bool {
+        self.index == name || self.uuid.as_ref().is_some_and(|uuid| name.starts_with("GPU-") && uuid.starts_with(name))
+    }
+
+    /// An index means another device inside each Slurm job, and partitions of one card share a serial.
+    fn lock_name(&self, tool: Option<Tool>) -> String {
+        match (&self.uuid, tool) {
+            (Some(uuid), Some(_)) => uuid.clone(),
+            _ => format!("device-{}", self.index),
+        }
+    }
+}
+
+impl Devices {
+    pub async fn find(settings: &RunnerSettings) -> anyhow::Result<Self> {
+        let (mut tool, mut gpus) = (None, Vec::new());
+        for candidate in
+            Tool::ALL.into_iter().filter(|_| settings.devices.as_ref().is_none_or(|named| !named.is_empty()))
+        {
+            match candidate.read().await {
+                Ok(found) if !found.is_empty() => {
+                    (tool, gpus) = (Some(candidate), found);
+                    break;
+                }
+                Err(error) if error.downcast_ref::<std::io::Error>().is_none() => tracing::warn!("{error:#}"),
+                _ => {}
+            }
+        }
+        // A scheduler says in these which devices this process was given.
+        let given = ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"].iter().find_map(|name| std::env::var(name).ok());
+        let given = given.map(|given| {
+            given
+                .split(',')
+                .map(|name| name.trim().to_owned())
+                .filter(|name| !["", "-1", "NoDevFiles"].contains(&name.as_str()))
+                .collect()
+        });
+        let named: Option<Vec<String>> =
+            settings.devices.as_ref().map(|named| named.iter().map(|name| name.0.clone()).collect());
+        if let Some(named) = named.or(given) {
+            let find = |name: &String| match gpus.iter().find(|gpu| gpu.is(name)) {
+                Some(gpu) => Ok(gpu.clone()),
+                None if tool.is_none() => {
+                    Ok(Gpu { index: name.clone(), model: "an unknown GPU".to_owned(), ..Gpu::default() })
+                }
+                // A slice of a card, which the tool does not list.
+                None if name.starts_with("MIG-") => Ok(Gpu {
+                    index: name.clone(),
+                    uuid: None,
+                    model: format!("{} MIG", gpus[0].model),
+                    ..gpus[0].clone()
+                }),
+                None => anyhow::bail!("there is no device {name}; the machine has {}", gpus.len()),
+            };
+            gpus = named.iter().map(find).collect::<anyhow::Result<_>>()?;
+        }
+        Ok(Self {
+            tool,
+            gpus,
+            locks: Locks::open(&settings.lock_dir)?,
+            exclusive: settings.exclusive,
+            wait_for_idle: settings.wait_for_idle,
+        })
+    }
+
+    fn alike<'a>(&'a self, like: &'a Gpu) -> impl Iterator<Item = &'a Gpu> {
+        self.gpus.iter().filter(|gpu| gpu.model == like.model)
+    }
+
+    /// The most that one job can have, since they must be of one model.
+    pub fn most(&self) -> usize {
+        self.gpus.iter().map(|gpu| self.alike(gpu).count()).max().unwrap_or(0)
+    }
+
+    /// The devices that a job chooses from. It is always the same model, so that baselines fit.
+    pub fn candidates(&self, count: usize) -> Vec<Gpu> {
+        let first = self.gpus.iter().find(|gpu| count > 0 && self.alike(gpu).count() >= count);
+        first.into_iter().flat_map(|first| self.alike(first)).cloned().collect()
+    }
+
+    /// A build holds no device, but must not run beside a measurement that wants the machine alone.
+    pub async fn share_machine(&self) -> anyhow::Result<File> {
+        self.locks.machine(false).await
+    }
+
+    /// Waits for other runners without limit, and for other programs as long as the settings say.
+    pub async fn hold(
+        &self,
+        candidates: &[Gpu],
+        count: usize,
+        timed: bool,
+        note: impl Fn(&str),
+    ) -> anyhow::Result<Held> {
+        let (mut busy_since, mut told) = (None::<Instant>, false);
+        loop {
+            let machine = self.locks.machine(timed && self.exclusive == Exclusive::Machine).await?;
+            let mut free = Vec::new();
+            for gpu in candidates {
+                free.extend(self.locks.try_take(&gpu.lock_name(self.tool), false)?.map(|lock| (gpu.clone(), lock)));
+            }
+            let mut pause = lock::POLL;
+            if free.len() >= count {
+                let uses =
+                    if count == 0 || self.wait_for_idle.is_zero() { BTreeMap::new() } else { self.other_uses().await };
+                free.sort_by_key(|(gpu, _)| uses.get(&gpu.index).copied());
+                free.truncate(count);
+                let in_use = free.iter().any(|(gpu, _)| uses.contains_key(&gpu.index));
+                if !in_use || busy_since.get_or_insert_with(Instant::now).elapsed() >= self.wait_for_idle {
+                    let working = free.iter().find(|(gpu, _)| uses.get(&gpu.index) == Some(&Use::Working));
+                    let busy = working.map(|(gpu, _)| format!("another program was using device {}", gpu.index));
+                    let (gpus, locks): (Vec<Gpu>, Vec<File>) = free.into_iter().unzip();
+                    return Ok(Held { gpus, busy, _locks: locks.into_iter().chain([machine]).collect() });
+                }
+                pause = Duration::from_millis(500);
+            }
+            drop((free, machine));
+            if !std::mem::replace(&mut told, true) {
+                note("waiting for a device that is in use");
+            }
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+        }
+    }
+
+    /// By device index.
+    async fn other_uses(&self) -> BTreeMap<String, Use> {
+        let Some(tool) = self.tool else { return BTreeMap::new() };
+        let (now, occupied) = tokio::join!(tool.read(), tool.occupied());
+        let used = |gpu: Gpu| match gpu.utilization {
+            Some(percent) if percent >= BUSY_PERCENT => Some((gpu.index, Use::Working)),
+            _ => gpu.uuid.is_some_and(|uuid| occupied.contains(&uuid)).then_some((gpu.index, Use::Resident)),
+        };
+        now.unwrap_or_default().into_iter().filter_map(used).collect()
+    }
+
+    /// As they are now. The driver may have been updated under a running runner.
+    pub async fn read(&self, gpus: &[Gpu]) -> anyhow::Result<Vec<Gpu>> {
+        let Some(tool) = self.tool.filter(|_| !gpus.is_empty()) else { return Ok(Vec::new()) };
+        let now = tool.read().await.context("the devices do not answer")?;
+        Ok(now.into_iter().filter(|now| gpus.iter().any(|gpu| gpu.index == now.index)).collect())
+    }
+
+    /// Does some work, and returns with it how the devices fared during it and at its end.
+    pub async fn watch<T>(&self, gpus: &[Gpu], work: impl Future<Output = T>) -> (T, Vec<Telemetry>) {
+        let mut seen: BTreeMap<String, Telemetry> = BTreeMap::new();
+        let mut note = |now: anyhow::Result<Vec<Gpu>>, working: bool| {
+            for Gpu { index, telemetry, .. } in now.unwrap_or_default() {
+                seen.entry(index).and_modify(|seen| seen.add(&telemetry, working)).or_insert(telemetry);
+            }
+        };
+        let watching = async {
+            loop {
+                tokio::time::sleep(WATCH_EVERY).await;
+                note(self.read(gpus).await, true);
+            }
+        };
+        let done = tokio::select! {
+            done = work => done,
+            never = watching => never,
+        };
+        note(self.read(gpus).await, false);
+        (done, seen.into_values().collect())
+    }
+
+    /// The variables that show a command these devices and no others. A container that has been
+    /// given only them numbers them from zero.
+    pub fn variables(&self, gpus: &[Gpu], in_container: bool) -> Vec<(&'static str, String)> {
+        let list = |name: &dyn Fn(usize, &Gpu) -> String| {
+            gpus.iter().enumerate().map(|(at, gpu)| name(at, gpu)).collect::<Vec<_>>().join(",")
+        };
+        let (indices, from_zero) = (list(&|_, gpu| gpu.index.clone()), list(&|at, _| at.to_string()));
+        let unique = |gpu: &Gpu| {
+            gpu.uuid.clone().filter(|_| self.gpus.iter().filter(|other| other.uuid == gpu.uuid).count() == 1)
+        };
+        let mut variables = match self.tool {
+            None if self.gpus.is_empty() => return Vec::new(),
+            None => vec![("CUDA_VISIBLE_DEVICES", indices.clone()), ("HIP_VISIBLE_DEVICES", indices.clone())],
+            Some(Tool::Nvidia) => vec![
+                ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
+                ("CUDA_VISIBLE_DEVICES", if in_container { from_zero } else { indices.clone() }),
+            ],
+            // HIP numbers what the runtime below it lets through.
+            Some(Tool::Amd | Tool::Rocm) => {
+                vec![
+                    ("ROCR_VISIBLE_DEVICES", list(&|_, gpu| unique(gpu).unwrap_or_else(|| gpu.index.clone()))),
+                    ("HIP_VISIBLE_DEVICES", from_zero),
+                ]
+            }
+        };
+        variables.push(("BENCHWARDEN_DEVICES", indices));
+        variables
+    }
+}
+
+/// What another program does on a device, the lesser evil first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    Resident,
+    Working,
+}

@@ -1,0 +1,113 @@
+//! Starts one of a job's commands, as a process or in a container, and decides what it sees.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
+
+use super::container::{self, Container};
+use super::devices::Gpu;
+use super::job::{Halt, Work};
+use super::process::{Exit, Script};
+use super::workspace::Build;
+use super::{host, tool, tree};
+use crate::model::{Failure, Params, Side};
+
+const HOOK_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Task<'a> {
+    pub text: &'a str,
+    pub side: Side,
+    pub build: &'a Build,
+    pub case: &'a Params,
+    pub out: &'a Path,
+    /// None for a build, which holds none but may look at what there is.
+    pub gpus: Option<&'a [Gpu]>,
+    pub timeout: Duration,
+    pub keep_output: bool,
+}
+
+impl Work<'_> {
+    pub fn mark(&self) -> String {
+        tree::new_mark(self.runner.workspace.id())
+    }
+
+    /// None if it was cancelled.
+    pub async fn execute(&self, task: &Task<'_>) -> anyhow::Result<Option<Exit>> {
+        let (runner, trusted, mark) = (self.runner, self.job.spec.trusted, self.mark());
+        let (checkout, cache, passed) =
+            (task.build.checkout(), task.build.cache(), host::passed(&runner.settings, trusted));
+        let Some((engine, image)) = runner.engine.as_ref().zip(self.image.as_ref()) else {
+            let mut command = Command::new("/bin/sh");
+            command.arg("-c").arg(task.text).current_dir(checkout).env_clear().envs(host::variables(&passed));
+            command.envs(self.variables(task, task.out, &cache, false)).env(tree::VARIABLE, &mark);
+            return Script { command, container: None, timeout: task.timeout, keep_output: task.keep_output }
+                .run(&mark, self.log, self.cancel)
+                .await;
+        };
+        let name = format!("benchwarden-{mark}");
+        let container = Container {
+            name: &name,
+            image,
+            folders: [&checkout, task.out, &cache],
+            env: &self.variables(task, Path::new(container::OUT), Path::new(container::CACHE), true),
+            passed: &passed,
+            gpus: task.gpus.unwrap_or_default(),
+            vendor: runner.devices.tool,
+            trusted,
+        };
+        let command = engine.run(&runner.settings, &container, task.text);
+        let script =
+            Script { command, container: Some((engine, &name)), timeout: task.timeout, keep_output: task.keep_output };
+        match script.run(&mark, self.log, self.cancel).await? {
+            Some(Exit { failure: Some(Failure::Exit(container::ENGINE_FAILED)), tail, .. }) => {
+                Err(anyhow!("{} failed: {tail}", engine.program))
+            }
+            exit => Ok(exit),
+        }
+    }
+
+    /// All that a command is told. No text from GitHub reaches it in any other way.
+    fn variables(&self, task: &Task, out: &Path, cache: &Path, in_container: bool) -> BTreeMap<OsString, OsString> {
+        let (spec, side) = (&self.job.spec, task.side);
+        let own: [(&str, OsString); 8] = [
+            ("SHA", spec.commit(side).map_or("", |commit| commit.sha.as_str()).into()),
+            ("BRANCH", if side == Side::Head { &spec.branch } else { &spec.base_branch }.into()),
+            (
+                "PR",
+                spec.subject
+                    .number()
+                    .filter(|number| *number > 0)
+                    .map(|number| number.to_string())
+                    .unwrap_or_default()
+                    .into(),
+            ),
+            ("STAGE", spec.recipe.stage.as_str().into()),
+            ("TESTBED", spec.testbed.as_ref().map_or("", |testbed| testbed.as_str()).into()),
+            ("SIDE", side.as_str().into()),
+            ("OUT", out.into()),
+            ("CACHE", cache.into()),
+        ];
+        let devices = task.gpus.into_iter().flat_map(|gpus| self.runner.devices.variables(gpus, in_container));
+        (spec.recipe.env.iter().chain(task.case).map(|(name, value)| (name.into(), value.into())))
+            .chain(own.map(|(name, value)| (format!("BENCHWARDEN_{name}").into(), value)))
+            .chain(devices.map(|(name, value)| (name.into(), value.into())))
+            .collect()
+    }
+
+    /// The operator's own command, on the machine itself.
+    pub async fn hook(&self, name: &str, text: Option<&str>, cancel: &CancellationToken) -> Result<(), Halt> {
+        let Some(text) = text else { return Ok(()) };
+        self.log.note(name);
+        let mut command = tool::command("/bin/sh");
+        command.arg("-c").arg(text).envs(self.runner.devices.variables(&self.candidates, false));
+        let exit = Script { command, container: None, timeout: HOOK_TIMEOUT, keep_output: false }
+            .run(&self.mark(), self.log, cancel)
+            .await?;
+        exit.ok_or(Halt::Cancelled)?.failure.map_or(Ok(()), |failure| Err(anyhow!("{name} {failure}").into()))
+    }
+}

@@ -1,0 +1,150 @@
+//! Takes one measurement: holds the devices, runs a case with its warm-ups and repeats, and runs
+//! it again where the machine, not the code, may have decided the result.
+
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::collect::Collector;
+use super::execute::Task;
+use super::job::{Halt, Work};
+use super::process::Exit;
+use super::workspace::Build;
+use crate::config::Case;
+use crate::model::{Failure, Kind, Measurement, RowId, RowSet, Side, Status, Telemetry};
+use crate::protocol::Step;
+
+/// How long a device that was too hot gets to cool, before each further try.
+const COOLING: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+
+impl Work<'_> {
+    pub async fn take(&mut self, step: Step) -> Result<Measurement, Halt> {
+        if let Some(Err(failed)) = self.sides.get(&step.side) {
+            return Ok(failed.clone());
+        }
+        self.hold().await?;
+        let first = self.undisturbed(step).await?;
+        // A failure on the base excuses the head, and is stored, so it must not be a fluke. A
+        // timeout is too dear to try again.
+        if step.side == Side::Head
+            || step.round > 0
+            || first.is_clean()
+            || matches!(first.failure, Some(Failure::Timeout(_)))
+        {
+            return Ok(first);
+        }
+        let second = self.undisturbed(step).await?;
+        let seconds = first.seconds + second.seconds;
+        let harm = |one: &Measurement| {
+            (one.crash().is_some(), one.rows.iter().filter(|row| row.status == Status::Fail).count())
+        };
+        Ok(Measurement { seconds, ..std::cmp::min_by_key(first, second, harm) })
+    }
+
+    async fn hold(&mut self) -> Result<(), Halt> {
+        if self.held.is_some() {
+            return Ok(());
+        }
+        let (runner, timed) = (self.runner, self.job.spec.recipe.gives_results());
+        let held = self
+            .unless_cancelled(
+                runner.devices.hold(&self.candidates, self.device_count(), timed, |words| self.log.note(words)),
+            )
+            .await??;
+        self.candidates = held.gpus.clone();
+        // From here on `after_run` is owed, even if `before_run` fails half way.
+        self.held = Some(held);
+        self.hook("before_run", runner.settings.before_run.as_deref(), self.cancel).await
+    }
+
+    /// Resets the devices, and lets others have them.
+    pub async fn let_go(&mut self) {
+        if self.held.is_some() {
+            let always = tokio_util::sync::CancellationToken::new();
+            if let Err(Halt::Fault(error)) =
+                self.hook("after_run", self.runner.settings.after_run.as_deref(), &always).await
+            {
+                tracing::warn!("{error:#}");
+            }
+            self.held = None;
+        }
+    }
+
+    async fn undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
+        let (mut pauses, mut wasted) = (COOLING.iter(), 0.0);
+        loop {
+            let (measurement, devices) = self.runner.devices.watch(&self.candidates, self.measure(step)).await;
+            let measurement = measurement?;
+            let timed = measurement.rows.iter().any(|row| row.status == Status::Ok && row.kind != Some(Kind::Accuracy));
+            let matters = timed || matches!(measurement.failure, Some(Failure::Timeout(_)));
+            let slowdown = devices.iter().find_map(Telemetry::slowdown).filter(|_| matters);
+            if let (Some(why), Some(pause), true) = (&slowdown, pauses.next(), timed) {
+                self.log.note(&format!("{why}, so it is measured again"));
+                self.unless_cancelled(tokio::time::sleep(*pause)).await?;
+                wasted += measurement.seconds;
+                continue;
+            }
+            let disturbed = slowdown.or(self.held.as_ref().and_then(|held| held.busy.clone()).filter(|_| matters));
+            return Ok(Measurement { seconds: measurement.seconds + wasted, devices, disturbed, ..measurement });
+        }
+    }
+
+    async fn measure(&self, step: Step) -> Result<Measurement, Halt> {
+        let spec = &self.job.spec;
+        let build =
+            self.sides.get(&step.side).and_then(|side| side.as_ref().ok()).context("that side has not been built")?;
+        let case = spec.cases.get(step.case).context("the server asked for a case that the job lacks")?;
+        let again = if step.round > 0 { format!(", re-run {}", step.round) } else { String::new() };
+        self.log.note(&format!(
+            "{}{again}: {}",
+            step.side.as_str(),
+            RowId::new(&spec.recipe.stage, case.params.clone())
+        ));
+        let (mut whole, mut rows) = (Measurement::default(), RowSet::default());
+        for execution in 0..spec.recipe.warmup + spec.recipe.repeat {
+            let one = self.run_case(step.side, build, case).await?;
+            whole.seconds += one.seconds;
+            // A warm-up counts only if it fails, since then there will be nothing else.
+            if execution < spec.recipe.warmup
+                && one.failure.as_ref().is_none_or(|failure| *failure == Failure::NoResults)
+            {
+                continue;
+            }
+            if !one.is_clean() {
+                whole.tail = one.tail;
+            }
+            one.rows.into_iter().for_each(|row| rows.add(row));
+            let news: Vec<_> = one.problems.into_iter().filter(|problem| !whole.problems.contains(problem)).collect();
+            whole.problems.extend(news);
+            whole.problems.truncate(100);
+            whole.failure = one.failure;
+            if let Some(failure) = &whole.failure {
+                self.log.note(&format!("it {failure}"));
+                break;
+            }
+        }
+        Ok(Measurement { rows: rows.into_rows(), ..whole })
+    }
+
+    async fn run_case(&self, side: Side, build: &Build, case: &Case) -> Result<Measurement, Halt> {
+        let (spec, out) = (&self.job.spec, self.runner.workspace.scratch()?);
+        let collector = Collector::before(&spec.recipe, out.path(), &build.checkout()).await?;
+        let (text, timeout, keep_output) = (&spec.recipe.run, spec.limits.timeout.0, collector.reads_output());
+        let exit = self
+            .execute(&Task {
+                text,
+                side,
+                build,
+                case: &case.params,
+                out: out.path(),
+                gpus: Some(&self.candidates),
+                timeout,
+                keep_output,
+            })
+            .await?;
+        // Also after a cancellation, so that what it wrote does not stay in the checkout.
+        let measurement =
+            tokio::task::block_in_place(|| collector.after(exit.as_ref().unwrap_or(&Exit::default()), &case.params));
+        exit.map(|_| measurement).ok_or(Halt::Cancelled)
+    }
+}

@@ -1,0 +1,165 @@
+//! What a job's cases run in: its image, its environment, and each side's checkout and build.
+
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::container::Engine;
+use super::execute::Task;
+use super::job::{Halt, Work};
+use super::process::Script;
+use super::workspace::Build;
+use super::{checkout, host, patiently};
+use crate::model::{Environment, Failure, Measurement, Params, Side};
+
+/// The pauses between tries to check out a commit.
+const CHECKOUT_RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_millis(1500)];
+const BASE_ATTEMPTS: u32 = 3;
+
+impl Work<'_> {
+    pub async fn environment(&mut self) -> Result<Environment, Halt> {
+        let (runner, spec) = (self.runner, &self.job.spec);
+        if let Some(engine) =
+            runner.engine.as_ref().filter(|_| runner.offer().uses_container(spec.recipe.has_image(), spec.trusted))
+        {
+            match self.find_image(engine).await? {
+                Ok(image) => self.image = Some(image),
+                Err(failed) => self.sides.extend([Side::Head, Side::Base].map(|side| (side, Err(failed.clone())))),
+            }
+        } else if spec.recipe.has_image() {
+            return Err(anyhow::anyhow!("the stage has an image, and neither docker nor podman works here").into());
+        }
+        self.candidates = runner.devices.candidates(self.device_count());
+        let now = runner.devices.read(&self.candidates).await?;
+        let gpu = now.first().or(self.candidates.first());
+        let device = gpu.map_or_else(host::processor, |gpu| match self.device_count() {
+            1 => gpu.model.clone(),
+            count => format!("{count} x {}", gpu.model),
+        });
+        Ok(Environment {
+            device,
+            driver: gpu.and_then(|gpu| gpu.driver.clone()),
+            image: self.image.clone(),
+            label: runner.settings.environment.clone(),
+        })
+    }
+
+    pub fn device_count(&self) -> usize {
+        self.job.spec.recipe.devices.unwrap_or(1).min(self.runner.devices.most())
+    }
+
+    /// One image serves both sides, or they would not be in the same environment.
+    async fn find_image(&self, engine: &Engine) -> Result<Result<String, Measurement>, Halt> {
+        let (spec, workspace) = (&self.job.spec, &self.runner.workspace);
+        let Some(dockerfile) = &spec.recipe.dockerfile else {
+            let image = spec
+                .recipe
+                .image
+                .as_ref()
+                .or(self.runner.settings.image.as_ref())
+                .context("there is no image to run in")?
+                .as_str();
+            if let Some(id) = engine.image_id(image).await {
+                return Ok(Ok(id));
+            }
+            self.log.note(&format!("pulling {image}"));
+            return Ok(Ok(self.unless_cancelled(engine.pull(image)).await??));
+        };
+        // The engine's build cache is shared by all, so untrusted code has no say in an image.
+        let side = if spec.trusted { Side::Head } else { Side::Base };
+        let (build, tag) = workspace
+            .image(spec, side)
+            .context("untrusted code runs in its merge base's image, and it has no merge base")?;
+        if let Some(failed) = workspace.failure_of(&build) {
+            return Ok(Err(failed));
+        }
+        if workspace.reuse(&build)?
+            && let Some(id) = engine.image_id(&tag).await
+        {
+            return Ok(Ok(id));
+        }
+        self.log.note(&format!("building the image from {dockerfile} at {}", build.commit.short()));
+        self.unless_cancelled(self.check_out(&build)).await?.context("the commit could not be checked out")?;
+        let _machine = self.unless_cancelled(self.runner.devices.share_machine()).await??;
+        let command = engine.build(&build.checkout(), dockerfile, &spec.recipe.build_args, &tag);
+        let script = Script { command, container: None, timeout: spec.limits.build_timeout.0, keep_output: false };
+        let exit = script.run(&self.mark(), self.log, self.cancel).await;
+        // Only the image is needed from here on. The record of it stays, so that it is pruned.
+        workspace.clear(&build).await?;
+        workspace.keep(&build)?;
+        let exit = exit?.ok_or(Halt::Cancelled)?;
+        if let Some(failure) = exit.failure {
+            let failed = Measurement::failed(Failure::Build(Box::new(failure)), exit.tail);
+            workspace.note_failure(&build, &failed);
+            return Ok(Err(failed));
+        }
+        Ok(Ok(engine.image_id(&tag).await.context("the image is not there after building it")?))
+    }
+
+    /// Checks out and builds one side, unless that is there already.
+    pub async fn prepare(&mut self, side: Side) -> Result<Result<Build, Measurement>, Halt> {
+        let (spec, workspace) = (&self.job.spec, &self.runner.workspace);
+        let build = workspace
+            .build(spec, side, self.image.as_deref())
+            .context("the server asked for a base that the job lacks")?;
+        if let Some(failed) = workspace.failure_of(&build) {
+            return Ok(Err(failed));
+        }
+        if workspace.reuse(&build)? {
+            return Ok(Ok(build));
+        }
+        self.let_go().await;
+        let made = self.make(side, &build).await;
+        match &made {
+            Ok(None) => workspace.keep(&build)?,
+            _ => workspace.remove(&build).await?,
+        }
+        Ok(made?.inspect(|failed| workspace.note_failure(&build, failed)).map_or(Ok(build), Err))
+    }
+
+    /// Returns what went wrong, where that is something to report.
+    async fn make(&self, side: Side, build: &Build) -> Result<Option<Measurement>, Halt> {
+        let spec = &self.job.spec;
+        let _machine = self.unless_cancelled(self.runner.devices.share_machine()).await??;
+        self.log.note(&format!("{}: checking out {}", side.as_str(), build.commit.short()));
+        match self.unless_cancelled(self.check_out(build)).await? {
+            Ok(()) => {}
+            // An outage is waited out by later attempts. A base that stays away is no baseline.
+            Err(error)
+                if side == Side::Base && (checkout::is_missing(&error) || self.job.claim.attempt > BASE_ATTEMPTS) =>
+            {
+                self.log.note(&format!("{error:#}"));
+                return Ok(Some(Measurement::failed(Failure::Checkout(format!("{error:#}")), String::new())));
+            }
+            Err(error) => return Err(error.context("the commit could not be checked out").into()),
+        }
+        let Some(text) = &spec.recipe.build else { return Ok(None) };
+        self.log.note(&format!("{}: building", side.as_str()));
+        let out = self.runner.workspace.scratch()?;
+        let task = Task {
+            text,
+            side,
+            build,
+            case: &Params::new(),
+            out: out.path(),
+            gpus: None,
+            timeout: spec.limits.build_timeout.0,
+            keep_output: false,
+        };
+        let exit = self.execute(&task).await?.ok_or(Halt::Cancelled)?;
+        Ok(exit.failure.map(|failure| Measurement::failed(Failure::Build(Box::new(failure)), exit.tail)))
+    }
+
+    async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
+        let mut pauses = CHECKOUT_RETRIES.iter();
+        loop {
+            let renew = pauses.len() < CHECKOUT_RETRIES.len();
+            let source = patiently(|| self.runner.link.source(&self.job.claim, renew)).await?;
+            self.runner.workspace.clear(build).await?;
+            match (checkout::fill(&source, build, &self.job.spec).await, pauses.next()) {
+                (Err(_), Some(pause)) => tokio::time::sleep(*pause).await,
+                (done, _) => return done,
+            }
+        }
+    }
+}
