@@ -8,10 +8,18 @@ mod github;
 mod world;
 
 mod dispatch;
+mod flood;
 mod judging;
 mod pairs;
+mod service;
 
-const BENCHMARKS: &[(&str, fn())] = &[("dispatch", dispatch::run), ("judging", judging::run), ("pairs", pairs::run)];
+const BENCHMARKS: &[(&str, fn())] = &[
+    ("dispatch", dispatch::run),
+    ("judging", judging::run),
+    ("pairs", pairs::run),
+    ("flood", flood::run),
+    ("service", service::run),
+];
 
 fn empty() -> world::World {
     world::World::empty(env!("CARGO_BIN_EXE_benchwarden"))

@@ -4,6 +4,7 @@
 mod backtest;
 mod check;
 mod compare;
+mod doctor;
 mod init;
 mod judge;
 mod local;
@@ -48,6 +49,8 @@ enum Command {
     Init(init::Args),
     /// Validate a repository's config
     Check(check::Args),
+    /// Test the key, permissions, store, backup repository and devices
+    Doctor(doctor::Args),
     /// Show what is read from a result file
     Parse(parse::Args),
     /// Compare two result files or folders
@@ -83,15 +86,23 @@ pub fn main() -> ExitCode {
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     let coloured = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
         .with_ansi(coloured)
-        .with_writer(std::io::stderr)
-        .init();
+        .with_writer(std::io::stderr);
+    match std::env::var("BENCHWARDEN_LOG_FORMAT").unwrap_or_default().to_lowercase().as_str() {
+        "" | "text" => logs.init(),
+        "json" => logs.json().flatten_event(true).with_span_list(false).init(),
+        other => {
+            eprintln!("error: BENCHWARDEN_LOG_FORMAT is {other:?}, not text or json");
+            return ExitCode::from(2);
+        }
+    }
     let ended = match command {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Runner(args) => block_on(runner::run(args)),
+        Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Try(args) => block_on(trial::run(args)),
         Command::Passed(args) => block_on(passed::run(args)),
         Command::Backtest(args) => block_on(backtest::run(args)),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
+use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 
 use super::{Verdict, read_text, stop_on_signal};
@@ -48,8 +49,10 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let address = listener.local_addr()?;
     let public_url = settings.public_url.clone().unwrap_or_else(|| format!("http://{address}"));
     let seat = runner::occupy(&settings.data_dir)?;
-    let store = Store::sqlite(&settings.data_dir.join(STORE)).await?;
-    let engine = Engine::new(settings, public_url, store, seat.id.clone()).await?;
+    let store = open_store(&settings).await?;
+    // Replicas may have been copied from one disk, so that cannot name them.
+    let node = if store.is_shared() { crate::engine::random_token()? } else { seat.id.clone() };
+    let engine = Engine::new(settings, public_url, store, node);
 
     let settings = &engine.settings;
     let mut runner = None;
@@ -58,7 +61,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             Runner::open(runner::occupy(&settings.data_dir.join("runner"))?, settings.runner.clone(), engine.clone())
                 .await?;
         tracing::info!("{}", own.describe());
-        engine.greet(&own.offer()).await?;
+        // If the store is down, the runner says so itself when it asks for work.
+        drop(engine.greet(&own.offer()).await);
         runner = Some(own);
     }
     let setup = app.is_none().then(Setup::new).transpose()?;
@@ -73,7 +77,13 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         engine.set_app(app);
     }
 
-    let router = Server { engine: engine.clone(), setup, stop: stop.clone() }.router();
+    let server = std::sync::Arc::new(Server { engine: engine.clone(), setup, stop: stop.clone() });
+    if let Some(address) = &settings.metrics_listen {
+        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+        tokio::spawn(axum::serve(listener, server.clone().metrics_router()).into_future());
+    }
+    let router = server.router();
     let http = tokio::spawn(
         axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router)
             .with_graceful_shutdown(stop.clone().cancelled_owned())
@@ -99,8 +109,19 @@ pub(super) fn settings(file: Option<&std::path::Path>) -> anyhow::Result<Setting
 /// For a command that reads the store, also while a server has it open.
 pub(super) async fn existing_store(settings: &Settings) -> anyhow::Result<Store> {
     let path = settings.data_dir.join(STORE);
-    anyhow::ensure!(path.exists(), "there is no store at {}; set BENCHWARDEN_DATA_DIR", path.display());
-    Store::sqlite(&path).await
+    anyhow::ensure!(
+        settings.redis_url.is_some() || path.exists(),
+        "there is no store at {}; set BENCHWARDEN_DATA_DIR",
+        path.display()
+    );
+    open_store(settings).await
+}
+
+pub(super) async fn open_store(settings: &Settings) -> anyhow::Result<Store> {
+    match &settings.redis_url {
+        Some(url) => Store::redis(url.expose_secret()).await,
+        None => Store::sqlite(&settings.data_dir.join(STORE)).await,
+    }
 }
 
 pub(super) fn credentials(settings: &mut Settings) -> anyhow::Result<Option<Credentials>> {

@@ -1,5 +1,6 @@
 //! The operator's settings. A flag beats the environment, which beats the file.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -16,7 +17,7 @@ use super::{Patterns, Span, error};
 use crate::model::RepoName;
 
 /// Variables of features that this release does not have. Ignoring one would lose data or mail.
-const UNSUPPORTED: [&str; 3] = ["REDIS_URL", "SMTP_URL", "BENCHWARDEN_REPORTS_REPO"];
+const UNSUPPORTED: [&str; 2] = ["SMTP_URL", "BENCHWARDEN_REPORTS_REPO"];
 
 /// Looks up an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -26,7 +27,14 @@ pub struct Settings {
     pub listen: String,
     /// Without a slash at its end. None until the address is bound, if it was not set.
     pub public_url: Option<String>,
+    /// If set, `/metrics` is served there and not on `listen`.
+    pub metrics_listen: Option<String>,
     pub data_dir: PathBuf,
+    pub redis_url: Option<SecretString>,
+    /// Also valid, while the secret is being changed.
+    pub previous_webhook_secret: Option<SecretString>,
+    /// How long a job waits while no runner that could take it is connected.
+    pub queue_timeout: Duration,
     pub github: GitHubUrls,
     /// None if the set-up page is to supply them.
     pub app: Option<AppSettings>,
@@ -67,7 +75,10 @@ pub enum Key {
 struct File {
     listen: Option<String>,
     public_url: Option<String>,
+    metrics_listen: Option<String>,
     data_dir: Option<PathBuf>,
+    redis_url: Option<String>,
+    queue_timeout: Option<Span>,
     admin_token: Option<String>,
     runner_token: Option<String>,
     backup_repo: Option<RepoName>,
@@ -86,6 +97,7 @@ struct GitHubTable {
     app_id: Option<u64>,
     private_key_file: Option<PathBuf>,
     webhook_secret: Option<String>,
+    previous_webhook_secret: Option<String>,
     api_url: Option<String>,
     server_url: Option<String>,
 }
@@ -166,6 +178,13 @@ impl Settings {
                 env("GITHUB_API_URL").or(file.github.api_url.clone()),
                 env("GITHUB_SERVER_URL").or(file.github.server_url.clone()),
             )?,
+            metrics_listen: env("BENCHWARDEN_METRICS_LISTEN").or(file.metrics_listen),
+            redis_url: env("REDIS_URL").or(file.redis_url).and_then(token),
+            previous_webhook_secret: env("GITHUB_WEBHOOK_SECRET_PREVIOUS")
+                .or(file.github.previous_webhook_secret.clone())
+                .filter(|secret| !secret.is_empty())
+                .map(SecretString::from),
+            queue_timeout: span("BENCHWARDEN_QUEUE_TIMEOUT", file.queue_timeout, 24 * 3600)?,
             app: app(file.github, env)?,
             admin_token: env("BENCHWARDEN_ADMIN_TOKEN").or(file.admin_token).and_then(token),
             runner_token,
@@ -190,8 +209,8 @@ impl Settings {
         repo.as_str().eq_ignore_ascii_case(other.as_str()) || allowed.any(|pattern| pattern.matches(other))
     }
 
-    pub fn writes_to_repositories(&self) -> bool {
-        self.backup_repo.is_some() || self.repos.iter().any(|table| table.backup_repo.is_some())
+    pub fn backup_repos(&self) -> BTreeSet<&RepoName> {
+        self.repos.iter().filter_map(|table| table.backup_repo.as_ref()).chain(&self.backup_repo).collect()
     }
 }
 

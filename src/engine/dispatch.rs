@@ -123,15 +123,10 @@ impl Engine {
             .collect())
     }
 
-    /// Names the jobs that no known runner can take, and those that wait after a fault.
-    pub(super) async fn delays(&self, record: &Record) -> anyhow::Result<Delays> {
-        let now = Timestamp::now();
-        let mut waiting = self.tickets_of(record).await?;
-        waiting.retain(|ticket| ticket.holder.is_none() || ticket.until < now);
-        if waiting.is_empty() {
-            return Ok(Delays::new());
-        }
+    /// What the runners that are waiting or working can take, and the launchers.
+    pub(super) async fn offers(&self) -> anyhow::Result<Vec<Offer>> {
         let present = self.store.list::<Presence>(keys::RUNNERS).await?.into_iter().map(|stored| stored.value);
+        let now = Timestamp::now();
         let mut offers: Vec<Offer> =
             present.filter(|runner| now.duration_since(runner.at) < PRESENCE * 3).map(|runner| runner.offer).collect();
         offers.extend(
@@ -142,6 +137,18 @@ impl Engine {
                 .filter_map(|ticket| ticket.value.holder.clone()),
         );
         offers.extend(self.settings.launchers.iter().map(super::launching::offer));
+        Ok(offers)
+    }
+
+    /// Names the jobs that no known runner can take, and those that wait after a fault.
+    pub(super) async fn delays(&self, record: &Record) -> anyhow::Result<Delays> {
+        let now = Timestamp::now();
+        let mut waiting = self.tickets_of(record).await?;
+        waiting.retain(|ticket| ticket.holder.is_none() || ticket.until < now);
+        if waiting.is_empty() {
+            return Ok(Delays::new());
+        }
+        let offers = self.offers().await?;
         let delay = |ticket: Ticket| {
             let takers = offers.iter().any(|offer| offer.meets(&ticket.demand));
             Some((ticket.run, if takers { status::retrying(&ticket.fault?) } else { status::stranded(&ticket.demand) }))
@@ -277,7 +284,9 @@ impl Link for Engine {
                 return Ok(Assignment::Run(Box::new(job)));
             }
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(Assignment::Nothing) };
-            changed = tokio::time::timeout(left.min(POLL), changes.changed()).await.is_ok();
+            // Another server's changes make no sound here.
+            changed = tokio::time::timeout(left.min(POLL), changes.changed()).await.is_ok()
+                || (self.store.is_shared() && left.as_secs() % 5 == 0);
         }
     }
 

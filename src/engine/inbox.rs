@@ -25,6 +25,12 @@ pub struct Hint {
 pub struct Place {
     pub installation: u64,
     pub name: RepoName,
+    /// As the event had it. It serves only to say why a look fails.
+    #[serde(default)]
+    pub head: Option<Sha>,
+    /// For the log.
+    #[serde(default)]
+    pub delivery: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,9 +97,10 @@ impl Engine {
         };
         let now = Timestamp::now();
         let pull = |number| vec![Subject::pull(repo, number)];
+        let head = if let Happening::Pull(_, head, _) = &what { head.clone() } else { None };
         let (subjects, news) = match what {
-            Happening::Pull(number, None) => (pull(number), News::Event),
-            Happening::Pull(number, Some((head, at))) => (pull(number), News::NewHead(head, at)),
+            Happening::Pull(number, Some(head), Some(at)) => (pull(number), News::NewHead(head, at)),
+            Happening::Pull(number, ..) => (pull(number), News::Event),
             Happening::Tampered(number) => (pull(number), News::Tampered),
             Happening::Pushed(branch, commit) => (vec![Subject::push(repo, commit, &branch)], News::Push(branch)),
             Happening::Queued(commit, group) => {
@@ -142,7 +149,8 @@ impl Engine {
                 )
             }
         };
-        let place = Place { installation, name };
+        let place =
+            Place { installation, name, head, delivery: crate::model::text::shorten(delivery, 64).into_owned() };
         self.hint(subjects.iter().map(|subject| Hint::new(subject, Some(place.clone()), news.clone())).collect()).await
     }
 

@@ -4,6 +4,9 @@ use crate::model::{Digest, RepoId, RepoName, RunId, Sha, Subject, Testbed};
 use crate::protocol::Step;
 
 pub const LINK_KEY: &str = "link-key";
+/// When failed deliveries were last looked for, and when a server last began a sweep.
+pub const RECOVERED: &str = "recovered";
+pub const SWEPT: &str = "swept";
 pub const INBOX: &str = "inbox/";
 pub const TURNS: &str = "turn/";
 pub const DOSSIERS: &str = "dossier/";
@@ -45,6 +48,16 @@ pub fn heads(repo: RepoId, commit: &Sha) -> String {
 
 pub fn obeyed(repo: RepoId, id: &str) -> String {
     format!("{OBEYED}{repo}/{id}")
+}
+
+/// A failed delivery that has been fetched.
+pub fn delivery(guid: &str) -> String {
+    format!("{OBEYED}delivery/{}", Digest::of(&guid))
+}
+
+/// Until when GitHub wants an installation to wait.
+pub fn pause(installation: u64) -> String {
+    format!("pause/{installation}")
 }
 
 pub fn ticket(run: &RunId) -> String {

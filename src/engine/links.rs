@@ -4,25 +4,27 @@
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::{Engine, RepoRecord};
+use super::{Engine, RepoRecord, keys, random_token};
 use crate::model::Subject;
 
 const SIGNATURE_BYTES: usize = 16;
 
 impl Engine {
-    fn mac(&self, subject: &Subject) -> Hmac<Sha256> {
-        Hmac::new_from_slice(self.link_key.as_bytes())
-            .expect("HMAC takes a key of any length")
-            .chain_update(subject.to_string())
+    async fn mac(&self, subject: &Subject) -> anyhow::Result<Hmac<Sha256>> {
+        let key = self
+            .link_key
+            .get_or_try_init(async || self.store.get_or_insert(keys::LINK_KEY, random_token()?).await)
+            .await?;
+        Ok(Hmac::new_from_slice(key.as_bytes())?.chain_update(subject.to_string()))
     }
 
-    pub(super) fn link(&self, repo: &RepoRecord, subject: &Subject) -> String {
-        let signature = hex::encode(&self.mac(subject).finalize().into_bytes()[..SIGNATURE_BYTES]);
-        format!("{}/repos/{}/{}?key={signature}", self.public_url, repo.name, subject.target)
+    pub(super) async fn link(&self, repo: &RepoRecord, subject: &Subject) -> anyhow::Result<String> {
+        let signature = hex::encode(&self.mac(subject).await?.finalize().into_bytes()[..SIGNATURE_BYTES]);
+        Ok(format!("{}/repos/{}/{}?key={signature}", self.public_url, repo.name, subject.target))
     }
 
-    pub fn is_link_to(&self, subject: &Subject, key: &str) -> bool {
-        hex::decode(key)
-            .is_ok_and(|key| key.len() == SIGNATURE_BYTES && self.mac(subject).verify_truncated_left(&key).is_ok())
+    pub async fn is_link_to(&self, subject: &Subject, key: &str) -> anyhow::Result<bool> {
+        let mac = self.mac(subject).await?;
+        Ok(hex::decode(key).is_ok_and(|key| key.len() == SIGNATURE_BYTES && mac.verify_truncated_left(&key).is_ok()))
     }
 }

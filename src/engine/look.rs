@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::dossier::{Dossier, Moment, RepoRecord, Sent};
 use super::inbox::{Hint, News, Place};
-use super::publish::Listed;
+use super::publish::{Listed, Unpublished};
 use super::{Engine, keys};
 use crate::github::types::Pull;
 use crate::github::{self, App, Repo};
@@ -38,11 +38,40 @@ impl Engine {
             .filter(|hint| hint.place.is_some())
             .max_by_key(|hint| hint.at)
             .and_then(|hint| hint.place.clone());
-        let Some(place) =
-            newest.or(known.as_ref().map(|known| Place { installation: known.installation, name: known.name.clone() }))
-        else {
-            return Ok(());
+        let stored_place = |known: &RepoRecord| Place {
+            installation: known.installation,
+            name: known.name.clone(),
+            head: None,
+            delivery: String::new(),
         };
+        let Some(place) = newest.or(known.as_ref().map(stored_place)) else { return Ok(()) };
+        let span = tracing::Span::current();
+        span.record("repository", place.name.as_str()).record("pull_request", subject.number());
+        span.record("delivery", Some(place.delivery.as_str()).filter(|delivery| !delivery.is_empty()));
+        self.heed_pause(app, place.installation).await?;
+        let looked = self.look_in(app, &place, known, subject, hints, failures).await;
+        if let Err(error) = &looked {
+            self.share_pause(app, place.installation).await?;
+            // If it got as far as publishing, the check is in hand.
+            if failures >= PATIENCE - 1
+                && !error.is::<Unpublished>()
+                && let Err(also) = self.explain(app, subject, hints, error).await
+            {
+                tracing::debug!("the check cannot say why: {also:#}");
+            }
+        }
+        looked
+    }
+
+    async fn look_in(
+        &self,
+        app: &App,
+        place: &Place,
+        known: Option<RepoRecord>,
+        subject: &Subject,
+        hints: &[Hint],
+        failures: u32,
+    ) -> anyhow::Result<()> {
         let dossier: Option<Stored<Dossier>> = self.store.get(&keys::dossier(subject)).await?;
         if !self.serves(app, place.name.owner()).await? {
             tracing::info!(repository = %place.name, "its owner is not in allowed_owners");

@@ -68,6 +68,12 @@ impl Engine {
         inbox.set(subjects.len() as i64);
         registry.register("inbox", "Pull requests and commits that need a look", inbox);
 
+        let quotas = Family::<Labels, Gauge>::default();
+        for (installation, remaining) in self.app().map(crate::github::App::quotas).unwrap_or_default() {
+            quotas.get_or_create(&vec![("installation", installation.to_string())]).set(remaining);
+        }
+        registry.register("github_remaining", "Requests that GitHub still allows this hour", quotas);
+
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry)?;
         Ok(text)

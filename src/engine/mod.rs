@@ -22,6 +22,7 @@ mod merge_queue;
 mod metrics;
 mod observe;
 mod publish;
+mod recovery;
 mod scheduler;
 mod sweep;
 mod views;
@@ -45,10 +46,11 @@ pub struct Engine {
     store: Store,
     /// Set at start, or by the set-up page.
     app: SetOnce<App>,
-    /// Names this server in leases. It lasts across restarts, which so need not wait for their own.
+    /// Names this server in leases. With SQLite it lasts, so a restart need not wait for its own.
     node: String,
     started: Instant,
-    link_key: String,
+    /// Read from the store when it is first needed.
+    link_key: tokio::sync::OnceCell<String>,
     /// There are new hints.
     hinted: Notify,
     sweep_now: Notify,
@@ -62,9 +64,9 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn new(settings: Settings, public_url: String, store: Store, node: String) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            link_key: store.get_or_insert(keys::LINK_KEY, random_token()?).await?,
+    pub fn new(settings: Settings, public_url: String, store: Store, node: String) -> Arc<Self> {
+        Arc::new(Self {
+            link_key: tokio::sync::OnceCell::new(),
             settings,
             public_url,
             store,
@@ -78,7 +80,7 @@ impl Engine {
             metrics: metrics::Metrics::default(),
             harnesses: Mutex::new(observe::HarnessCache::new(256)),
             committing: tokio::sync::Mutex::default(),
-        }))
+        })
     }
 
     pub fn app(&self) -> Option<&App> {

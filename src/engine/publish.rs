@@ -27,6 +27,10 @@ pub struct Listed {
     pub checks: Vec<CheckRun>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("not everything could be published")]
+pub struct Unpublished;
+
 /// What went wrong so far in one publication.
 #[derive(Default)]
 struct Trouble {
@@ -113,7 +117,7 @@ impl Look<'_> {
         sent.commits.insert(head, own);
         sent.refused = trouble.refused;
         let saved = self.engine.save(Some(&stored), dossier, Batch::default()).await?;
-        trouble.retry.map_or(Ok(saved), |error| Err(error.into()))
+        trouble.retry.map_or(Ok(saved), |error| Err(anyhow::Error::from(error).context(Unpublished)))
     }
 
     /// Finds this App's comments by marker and author, since anyone can copy a marker.
@@ -178,11 +182,10 @@ impl Look<'_> {
                 return;
             }
             let completed = run.status == "completed";
-            if sent
-                .check
-                .as_ref()
-                .is_none_or(|known| known.id < run.id || (known.id == run.id && known.completed != completed))
-            {
+            if sent.check.as_ref().is_none_or(|known| {
+                known.id < run.id
+                    || (known.id == run.id && (known.completed != completed || (!completed && self.failures > 1)))
+            }) {
                 sent.check = Some(SentCheck { id: run.id, content: None, completed });
             }
         }

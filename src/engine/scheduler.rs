@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tracing::Instrument;
+use tracing::field::Empty;
 
 use super::inbox::{Hint, News};
 use super::{Engine, keys};
@@ -71,7 +72,8 @@ impl Engine {
             while running.len() < LOOKS_AT_ONCE
                 && let Some(subject) = ready.pop()
             {
-                let span = tracing::info_span!("look", %subject);
+                let span =
+                    tracing::info_span!("look", %subject, repository = Empty, pull_request = Empty, delivery = Empty);
                 running.insert(looks.spawn(self.clone().take_turn(subject.clone()).instrument(span)).id(), subject);
             }
             if rescan {
@@ -88,7 +90,9 @@ impl Engine {
         for hint in self.store.list::<Hint>(keys::INBOX).await? {
             hinted.entry(hint.value.subject.clone()).or_default().push(hint);
         }
-        let (mut ready, mut wait) = (Vec::new(), Duration::from_secs(30));
+        // Whoever stores a hint looks at it. Others need to see it only if that server dies first.
+        let (mut ready, mut wait) =
+            (Vec::new(), if self.store.is_shared() { self.settings.lease / 4 } else { Duration::from_secs(30) });
         for (subject, hints) in hinted.into_iter().filter(|(subject, _)| !is_running(subject)) {
             let due = Due { turn: turns.remove(&keys::turn(&subject)), hints };
             match self.wait_for(&due) {

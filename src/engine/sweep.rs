@@ -17,14 +17,15 @@ use crate::github::types::{Pull, Repository};
 use crate::github::{self, App, Repo};
 use crate::model::{RepoId, Sha, Subject};
 use crate::plan;
+use crate::store::Batch;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(6 * 3600);
 
 impl Engine {
     pub(super) async fn sweep_forever(&self, app: &App) {
-        let (mut failures, mut expired) = (0, None::<Instant>);
+        let (mut failures, mut expired, mut urgent) = (0, None::<Instant>, true);
         loop {
-            let wait = match self.sweep(app).await {
+            let wait = match self.sweep_in_turn(app, urgent || failures > 0).await {
                 Ok(()) => {
                     failures = 0;
                     self.metrics.sweeps.inc();
@@ -51,8 +52,24 @@ impl Engine {
                     .ok()
                     .map(|()| Instant::now());
             }
-            drop(tokio::time::timeout(wait, self.sweep_now.notified()).await);
+            urgent = tokio::time::timeout(wait, self.sweep_now.notified()).await.is_ok();
         }
+    }
+
+    /// Of several servers, whichever comes first makes the regular sweep.
+    async fn sweep_in_turn(&self, app: &App, urgent: bool) -> anyhow::Result<()> {
+        let (last, now, mut batch) =
+            (self.store.get::<Timestamp>(keys::SWEPT).await?, Timestamp::now(), Batch::default());
+        let due = last.as_ref().is_none_or(|last| {
+            now.duration_since(last.value).unsigned_abs() >= self.settings.sweep_interval.mul_f64(0.9)
+        });
+        batch.check(keys::SWEPT, last.map(|last| last.version)).put(keys::SWEPT, &now);
+        if !((due && self.store.try_commit(batch).await?) || urgent) {
+            return Ok(());
+        }
+        // Commands first, so that they meet the commit that they were meant for.
+        let recovered = self.recover_deliveries(app).await;
+        self.give_up_stranded().await.and(self.sweep(app).await).and(recovered)
     }
 
     /// Goes on past whatever fails, and returns the last such error.
@@ -63,6 +80,7 @@ impl Engine {
             if installation.suspended_at.is_some() || !self.serves(app, &owner).await? {
                 continue;
             }
+            self.heed_pause(app, installation.id).await?;
             let repositories = app.repositories(installation.id).await.unwrap_or_else(|error| {
                 result = Err(error.into());
                 Vec::new()
@@ -73,6 +91,7 @@ impl Engine {
                     Err(error) => result = Err(error.context(repository.full_name.clone())),
                 }
             }
+            self.share_pause(app, installation.id).await?;
         }
         self.sweep_stored(&settled).await.and(result)
     }

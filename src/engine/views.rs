@@ -45,7 +45,7 @@ impl Engine {
         }
         Ok(View {
             delays: self.delays(record).await?,
-            link: self.link(&repo, subject),
+            link: self.link(&repo, subject).await?,
             repo,
             outcomes,
             skipped_seconds,

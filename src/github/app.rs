@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::client::Auth;
-use super::types::{AppInfo, Installation, Registration, Repository};
+use super::types::{AppInfo, Delivery, Installation, Registration, Repository};
 use super::{Client, Error, Repo, Result};
 use crate::model::{RepoId, RepoName};
 
@@ -120,6 +120,26 @@ impl App {
 
     pub async fn installations(&self) -> Result<Vec<Installation>> {
         self.client.list_once("/app/installations", |page| page).await
+    }
+
+    /// Newest first.
+    pub async fn deliveries_since(&self, since: jiff::Timestamp) -> Result<Vec<Delivery>> {
+        self.client.list_while("/app/hook/deliveries", |delivery: &Delivery| delivery.delivered_at >= since).await
+    }
+
+    pub async fn payload(&self, delivery: u64) -> Result<Value> {
+        Ok(self.client.get_once::<Value>(&format!("/app/hook/deliveries/{delivery}")).await?["request"]["payload"]
+            .take())
+    }
+
+    /// The requests that each installation has left this hour, as GitHub last said.
+    pub fn quotas(&self) -> Vec<(u64, i64)> {
+        self.installations
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .filter_map(|(id, client)| Some((*id, client.remaining()?)))
+            .collect()
     }
 
     pub async fn repositories(&self, installation: u64) -> Result<Vec<Repository>> {

@@ -69,6 +69,7 @@ pub struct Client {
     identity: u64,
     auth: Arc<dyn Auth>,
     paused_until: Arc<Mutex<Option<Instant>>>,
+    remaining: Arc<Mutex<Option<i64>>>,
 }
 
 impl Client {
@@ -81,11 +82,23 @@ impl Client {
             .build()?;
         let transport =
             Transport { octocrab, base: api_url.to_owned(), cache: Mutex::new(LruCache::new(CACHED_ANSWERS)) };
-        Ok(Self { transport: Arc::new(transport), identity: 0, auth: Arc::new(token), paused_until: Arc::default() })
+        Ok(Self {
+            transport: Arc::new(transport),
+            identity: 0,
+            auth: Arc::new(token),
+            paused_until: Arc::default(),
+            remaining: Arc::default(),
+        })
     }
 
     pub(super) fn acting_as(&self, identity: u64, auth: Arc<dyn Auth>) -> Self {
-        Self { transport: self.transport.clone(), identity, auth, paused_until: Arc::default() }
+        Self {
+            transport: self.transport.clone(),
+            identity,
+            auth,
+            paused_until: Arc::default(),
+            remaining: Arc::default(),
+        }
     }
 
     /// How much longer GitHub wants to be left alone.
@@ -94,6 +107,10 @@ impl Client {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .and_then(|until| until.checked_duration_since(Instant::now()))
+    }
+
+    pub fn remaining(&self) -> Option<i64> {
+        *self.remaining.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn pause_for(&self, wait: Duration) {
@@ -136,6 +153,22 @@ impl Client {
             Ok((json(&path, &answer.body)?, self.next_page(&answer.headers)))
         };
         pages(path, items, page).await
+    }
+
+    /// Reads no page beyond the first item that is not `wanted`.
+    pub(super) async fn list_while<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
+        let wanted = &wanted;
+        let page = |path: String| async move {
+            let answer = self.send(Method::GET, &path, None, None).await?;
+            let items: Vec<T> = json(&path, &answer.body)?;
+            let next = self.next_page(&answer.headers).filter(|_| items.iter().all(wanted));
+            Ok((items, next))
+        };
+        pages(path, |items: Vec<T>| items.into_iter().filter(wanted).collect(), page).await
     }
 
     pub(super) async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T> {
@@ -214,6 +247,11 @@ impl Client {
                 _ => break answer,
             }
         };
+        if let Some(remaining) =
+            answer.headers.get("x-ratelimit-remaining").and_then(|left| left.to_str().ok()?.parse().ok())
+        {
+            *self.remaining.lock().unwrap_or_else(PoisonError::into_inner) = Some(remaining);
+        }
         if answer.status.is_success() || answer.status == StatusCode::NOT_MODIFIED {
             return Ok(answer);
         }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
+use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -11,11 +12,23 @@ use sha2::Sha256;
 use super::types::{Comment, Identified};
 use crate::model::{RepoId, RepoName, Sha, Subject};
 
-/// `signature` is the `X-Hub-Signature-256` header. The comparison takes constant time.
-pub fn is_signed(secret: &str, body: &[u8], signature: &str) -> bool {
-    let Some(Ok(signature)) = signature.strip_prefix("sha256=").map(hex::decode) else { return false };
-    Hmac::<Sha256>::new_from_slice(secret.as_bytes())
-        .is_ok_and(|mac| mac.chain_update(body).verify_slice(&signature).is_ok())
+/// A body's signature under each valid secret, taken as the body arrives.
+pub struct Signature(Vec<Hmac<Sha256>>);
+
+impl Signature {
+    pub fn new<'a>(secrets: impl Iterator<Item = &'a SecretString>) -> Self {
+        Self(secrets.filter_map(|secret| Hmac::new_from_slice(secret.expose_secret().as_bytes()).ok()).collect())
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.iter_mut().for_each(|mac| mac.update(bytes));
+    }
+
+    /// Takes the `X-Hub-Signature-256` header. Each comparison takes constant time.
+    pub fn matches(self, header: &str) -> bool {
+        let Some(Ok(given)) = header.strip_prefix("sha256=").map(hex::decode) else { return false };
+        self.0.into_iter().any(|mac| mac.verify_slice(&given).is_ok())
+    }
 }
 
 #[derive(Debug)]
@@ -32,8 +45,8 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum Happening {
-    /// With the new head, and GitHub's time for it, if this was a push.
-    Pull(u64, Option<(Sha, Timestamp)>),
+    /// With its head and, if this was a push, GitHub's time for that.
+    Pull(u64, Option<Sha>, Option<Timestamp>),
     Commented(u64, Comment),
     /// Somebody edited or deleted a bot's comment.
     Tampered(u64),
@@ -96,6 +109,12 @@ struct Login {
 struct PullPart {
     number: u64,
     updated_at: Option<String>,
+    head: Option<HeadPart>,
+}
+
+#[derive(Deserialize)]
+struct HeadPart {
+    sha: String,
 }
 
 #[derive(Deserialize)]
@@ -144,8 +163,8 @@ fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
         ) => None,
         ("pull_request", action) => {
             let pull = payload.pull_request?;
-            let pushed = || Some((payload.after?.parse().ok()?, pull.updated_at.as_ref()?.parse().ok()?));
-            Some(Happening::Pull(pull.number, if action == "synchronize" { pushed() } else { None }))
+            let pushed = pull.updated_at.filter(|_| action == "synchronize").and_then(|at| at.parse().ok());
+            Some(Happening::Pull(pull.number, pull.head.and_then(|head| head.sha.parse().ok()), pushed))
         }
         ("issue_comment", action) => {
             let (number, comment) =
@@ -193,6 +212,12 @@ fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn is_signed(secret: &str, body: &[u8], header: &str) -> bool {
+        let mut signature = Signature::new([SecretString::from(secret)].iter());
+        signature.update(body);
+        signature.matches(header)
+    }
 
     #[test]
     fn githubs_published_signature_holds_for_its_body_only() {

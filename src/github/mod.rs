@@ -9,6 +9,7 @@ mod client;
 mod commit_files;
 pub mod event;
 mod repo;
+pub mod requirements;
 pub mod types;
 
 use std::time::Duration;

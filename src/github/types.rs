@@ -1,6 +1,8 @@
 //! The fields of GitHub's objects that benchwarden uses. Whatever has been seen to be null or
 //! absent is optional.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -21,6 +23,10 @@ pub struct Account {
 pub struct AppInfo {
     pub slug: String,
     pub owner: Option<Account>,
+    #[serde(default)]
+    pub permissions: BTreeMap<String, String>,
+    #[serde(default)]
+    pub events: Vec<String>,
 }
 
 impl AppInfo {
@@ -44,6 +50,8 @@ pub struct Installation {
     pub id: u64,
     pub account: Option<Account>,
     pub suspended_at: Option<String>,
+    #[serde(default)]
+    pub permissions: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -191,4 +199,16 @@ pub struct WorkflowRun {
     pub id: u64,
     pub display_title: String,
     pub conclusion: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Delivery {
+    pub id: u64,
+    /// The same for every attempt.
+    pub guid: String,
+    pub event: String,
+    pub action: Option<String>,
+    /// 0 where no answer came.
+    pub status_code: u16,
+    pub delivered_at: Timestamp,
 }

@@ -30,6 +30,14 @@ impl Check {
         Self { gate, title: why.to_owned(), summary: format!("{why}."), text: String::new() }
     }
 
+    pub fn stalled(error: &str) -> Self {
+        let summary = format!(
+            "benchwarden cannot get on with this pull request, and keeps trying:\n\n{}",
+            markdown::block(error, 2000)
+        );
+        Self { gate: Gate::Running, title: "Held up by an error".to_owned(), summary, text: String::new() }
+    }
+
     /// `outcomes` are those of the head commit.
     pub fn of(record: &Record, delays: &Delays, outcomes: &[&Outcome], report: &Report) -> Self {
         let gate = record.gate();

@@ -32,7 +32,7 @@ use devices::Devices;
 pub use log::NOTE;
 pub use remote::Remote;
 use workspace::Workspace;
-pub use workspace::{Seat, free_seat, occupy};
+pub use workspace::{Seat, free_seat, occupy, private_folder};
 
 const CLAIM_WAIT: Duration = Duration::from_secs(25);
 /// How long a runner for one job waits for any, and for the one that it was launched for.
@@ -86,9 +86,7 @@ impl Runner {
 
     /// What it has found on this machine.
     pub fn describe(&self) -> String {
-        let model = self.devices.gpus.first().map(|gpu| format!(" ({})", gpu.model)).unwrap_or_default();
-        let engine = self.engine.as_ref().map_or("no container engine", |engine| &engine.program);
-        format!("the runner has {}{model} and {engine}", text::count(self.devices.gpus.len(), "GPU"))
+        describe(&self.devices, self.engine.as_ref())
     }
 
     /// On `stop`, the job at hand is ended and handed back.
@@ -123,6 +121,21 @@ impl Runner {
         let span = tracing::info_span!("job", subject = %job.spec.subject, stage = job.spec.recipe.stage, attempt = job.claim.attempt);
         job::run(self, job, stop).instrument(span).await;
     }
+}
+
+/// What a runner with these settings would find on this machine.
+pub async fn survey(settings: &RunnerSettings) -> anyhow::Result<String> {
+    let (engine, devices) = tokio::try_join!(container::Engine::find(settings, "survey"), Devices::find(settings))?;
+    Ok(describe(&devices, engine.as_ref()))
+}
+
+fn describe(devices: &Devices, engine: Option<&container::Engine>) -> String {
+    let model = devices.gpus.first().map(|gpu| format!(" ({})", gpu.model)).unwrap_or_default();
+    format!(
+        "the runner has {}{model} and {}",
+        text::count(devices.gpus.len(), "GPU"),
+        engine.map_or("no container engine", |engine| &engine.program)
+    )
 }
 
 /// Calls until the other side answers, however long it is away.

@@ -88,10 +88,14 @@ pub fn free_seat(root: &Path) -> anyhow::Result<Seat> {
         .context("the work folder has no free seat")?
 }
 
-pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
+pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
     let mut builder = fs::DirBuilder::new();
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    builder.recursive(true).create(folder).with_context(|| format!("cannot create {}", folder.display()))
+}
+
+pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
+    private_folder(folder)?;
     let path = folder.join("id");
     let lock = File::options()
         .create(true)

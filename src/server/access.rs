@@ -52,12 +52,12 @@ impl Server {
             }
             _ => None,
         };
-        let has_link = |subject: &Subject| signed.key.as_ref().is_some_and(|key| self.engine.is_link_to(subject, key));
-        match found {
-            Some((subject, repo)) if !repo.private || has_link(&subject) || self.require_admin(headers).is_ok() => {
-                Ok((repo, subject))
-            }
-            _ => Err(not_found()),
+        let (subject, repo) = found.ok_or_else(not_found)?;
+        let open = !repo.private || self.require_admin(headers).is_ok();
+        if open || self.engine.is_link_to(&subject, signed.key.as_deref().unwrap_or_default()).await? {
+            Ok((repo, subject))
+        } else {
+            Err(not_found())
         }
     }
 }

@@ -6,6 +6,7 @@ mod layout;
 mod pages;
 mod runners;
 pub mod setup;
+mod spool;
 mod webhook;
 
 use std::sync::Arc;
@@ -29,13 +30,18 @@ pub struct Server {
 type Shared = State<Arc<Server>>;
 
 impl Server {
-    pub fn router(self) -> Router {
+    pub fn metrics_router(self: Arc<Self>) -> Router {
+        Router::new().route("/metrics", get(metrics)).with_state(self)
+    }
+
+    pub fn router(self: Arc<Self>) -> Router {
+        let metrics =
+            if self.engine.settings.metrics_listen.is_some() { Router::new() } else { self.clone().metrics_router() };
         Router::new()
             .route("/webhook", post(webhook::receive))
             .route(crate::protocol::ROUTE, post(runners::call))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))
-            .route("/metrics", get(metrics))
             .route("/setup", get(setup::start))
             .route("/setup/done", get(setup::finish))
             .route("/api/v1/repos/{owner}/{repo}/pulls/{number}", get(api::pull))
@@ -43,7 +49,8 @@ impl Server {
             .route("/repos/{owner}/{repo}/{kind}/{id}", get(pages::report))
             .route("/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/log", get(pages::log))
             .layer(axum::middleware::map_response(protect))
-            .with_state(Arc::new(self))
+            .with_state(self)
+            .merge(metrics)
     }
 }
 

@@ -16,7 +16,7 @@ use super::layout::page;
 use super::{Refusal, Server, Shared};
 use crate::config::settings::is_loopback;
 use crate::engine::{Engine, random_token};
-use crate::github::{self, App, Credentials};
+use crate::github::{self, App, Credentials, requirements};
 use crate::model::RepoName;
 
 const FILE: &str = "app.json";
@@ -83,30 +83,17 @@ fn open<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Resu
     }
 }
 
-/// The least that the product needs. Contents are writable only if there is a repository to write to.
 fn manifest(engine: &Engine, owner: &str) -> Value {
     let url = &engine.public_url;
-    let mut manifest = json!({
+    json!({
         "name": crate::model::text::shorten(format!("benchwarden {owner}").trim(), 34),
         "url": url,
         "hook_attributes": {"url": format!("{url}/webhook"), "active": true},
         "redirect_url": format!("{url}/setup/done"),
         "public": false,
-        "default_permissions": {
-            "checks": "write",
-            "contents": if engine.settings.writes_to_repositories() { "write" } else { "read" },
-            "issues": "read",
-            "merge_queues": "read",
-            "metadata": "read",
-            "pull_requests": "write",
-            "statuses": "write",
-        },
-        "default_events": ["check_run", "check_suite", "issue_comment", "merge_group", "pull_request", "push", "repository", "status"],
-    });
-    if engine.settings.launchers.iter().any(|launcher| launcher.actions.is_some()) {
-        manifest["default_permissions"]["actions"] = json!("write");
-    }
-    manifest
+        "default_permissions": requirements::permissions(&engine.settings),
+        "default_events": requirements::EVENTS,
+    })
 }
 
 #[derive(Default, Deserialize)]
@@ -142,7 +129,7 @@ pub async fn start(State(server): Shared, Query(Start { token, org }): Query<Sta
                 tr { th { (name.replace('_', " ")) } td { (level.as_str().unwrap_or_default()) } }
             }
         }
-        @if !engine.settings.writes_to_repositories() {
+        @if engine.settings.backup_repos().is_empty() {
             p.muted { "No backup repository is set, so contents stay read-only. To add one later, raise that permission in the App's settings." }
         }
         form method="post" action={ (engine.settings.github.web) (owner) "/settings/apps/new?state=" (setup.state) } {

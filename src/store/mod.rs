@@ -2,6 +2,7 @@
 //! keys in order, and commit a batch if the versions still hold. Queues, leases and retention are
 //! written once, above it.
 
+mod redis;
 mod sqlite;
 
 use std::path::Path;
@@ -11,6 +12,7 @@ use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
 /// Of all keys and records together. `docs/storage.md` describes them.
 const FORMAT: u32 = 1;
@@ -109,29 +111,78 @@ trait Backend: Send + Sync {
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>>;
     /// All or nothing, and on disk before it returns. False if a check failed.
     async fn commit(&self, batch: Batch) -> anyhow::Result<bool>;
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
+        Ok(Vec::new())
+    }
 }
 
 #[derive(Clone)]
-pub struct Store(Arc<dyn Backend>);
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    /// Set once the stored format is known to be this release's.
+    checked: Arc<OnceCell<()>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the store has format {0}, and this release reads format {FORMAT}; use a newer release")]
+struct OtherFormat(u32);
 
 impl Store {
     pub async fn sqlite(path: &Path) -> anyhow::Result<Self> {
         let backend =
             sqlite::Sqlite::open(path).with_context(|| format!("cannot open the store {}", path.display()))?;
-        Self(Arc::new(backend)).checked().await
+        let store = Self { backend: Arc::new(backend), checked: Arc::default() };
+        store.backend().await?;
+        Ok(store)
     }
 
-    async fn checked(self) -> anyhow::Result<Self> {
-        let format: u32 = self.get_or_insert("format", FORMAT).await?;
-        ensure!(
-            format == FORMAT,
-            "the store has format {format}, and this release reads format {FORMAT}; use a newer release"
-        );
-        Ok(self)
+    /// Redis may be down at this point. Its format is then checked on first use.
+    pub async fn redis(url: &str) -> anyhow::Result<Self> {
+        let store = Self { backend: Arc::new(redis::Redis::new(url)?), checked: Arc::default() };
+        match store.backend().await {
+            Err(error) if error.is::<OtherFormat>() => return Err(error),
+            Err(error) => tracing::warn!("{error:#}"),
+            Ok(_) => {}
+        }
+        Ok(store)
+    }
+
+    async fn backend(&self) -> anyhow::Result<&dyn Backend> {
+        if !self.checked.initialized() {
+            // Not inside the cell, where callers would queue up for one timeout each.
+            let mut batch = Batch::default();
+            batch.check("format", None).put("format", &FORMAT);
+            self.backend.commit(batch).await?;
+            let format = self
+                .backend
+                .get("format".to_owned())
+                .await?
+                .map(decode)
+                .transpose()?
+                .map_or(FORMAT, |stored| stored.value);
+            ensure!(format == FORMAT, OtherFormat(format));
+            self.checked.get_or_init(async || {}).await;
+        }
+        Ok(&*self.backend)
+    }
+
+    /// Whether other servers may write to it too, so that it has to be polled.
+    pub fn is_shared(&self) -> bool {
+        self.backend.is_shared()
+    }
+
+    /// How its own settings could lose data, each with the remedy.
+    pub async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
+        self.backend.risks().await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<Stored<T>>> {
-        self.0.get(key.to_owned()).await?.map(decode).transpose()
+        self.backend().await?.get(key.to_owned()).await?.map(decode).transpose()
     }
 
     pub async fn value<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
@@ -140,7 +191,7 @@ impl Store {
 
     pub async fn contains(&self, key: &str) -> anyhow::Result<bool> {
         let scan = Scan { to: format!("{key}\u{1}"), limit: 1, keys_only: true, ..Scan::prefix(key) };
-        Ok(!self.0.scan(scan).await?.is_empty())
+        Ok(!self.backend().await?.scan(scan).await?.is_empty())
     }
 
     /// Of two writers that race, both get the first one's value.
@@ -158,7 +209,7 @@ impl Store {
     }
 
     pub async fn scan<T: DeserializeOwned>(&self, scan: Scan) -> anyhow::Result<Vec<Stored<T>>> {
-        self.0.scan(scan).await?.into_iter().map(decode).collect()
+        self.backend().await?.scan(scan).await?.into_iter().map(decode).collect()
     }
 
     pub async fn list<T: DeserializeOwned>(&self, prefix: &str) -> anyhow::Result<Vec<Stored<T>>> {
@@ -172,7 +223,7 @@ impl Store {
     async fn all<T>(&self, mut scan: Scan, read: fn(Stored<Vec<u8>>) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
         let mut all = Vec::new();
         loop {
-            let page = self.0.scan(scan.clone()).await?;
+            let page = self.backend().await?.scan(scan.clone()).await?;
             let last = page.get(scan.limit - 1).map(|last| last.key.clone());
             for stored in page {
                 all.push(read(stored)?);
@@ -191,7 +242,7 @@ impl Store {
 
     /// False if a check does not hold.
     pub async fn try_commit(&self, batch: Batch) -> anyhow::Result<bool> {
-        if batch.writes.is_empty() { Ok(true) } else { self.0.commit(batch).await }
+        if batch.writes.is_empty() { Ok(true) } else { self.backend().await?.commit(batch).await }
     }
 
     pub async fn put(&self, key: impl Into<String>, value: &impl Serialize) -> anyhow::Result<()> {

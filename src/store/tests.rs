@@ -49,6 +49,23 @@ async fn sqlite_keeps_the_contract() {
 }
 
 #[tokio::test]
+#[ignore = "needs Redis"]
+async fn redis_keeps_the_contract() {
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("socket");
+    let mut command = tokio::process::Command::new("redis-server");
+    command.args(["--port", "0", "--save", "", "--loglevel", "warning", "--unixsocket"]).arg(&socket);
+    let _redis = command.stdout(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let store = Store::redis(&format!("unix://{}", socket.display())).await.unwrap();
+    for _ in 0..500 {
+        if store.contains("format").await.is_err() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    }
+    contract(store).await;
+}
+
+#[tokio::test]
 async fn a_store_of_a_later_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("store");

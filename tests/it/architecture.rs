@@ -11,7 +11,8 @@ const ORDER: [&str; 14] = [
 ];
 const LAST_PURE: &str = "report";
 /// Crates, and the only module that may use each.
-const OWNERS: [(&str, &str); 3] = [("rusqlite", "store"), ("octocrab", "github"), ("jsonwebtoken", "github")];
+const OWNERS: [(&str, &str); 4] =
+    [("redis", "store"), ("rusqlite", "store"), ("octocrab", "github"), ("jsonwebtoken", "github")];
 
 /// Each source file's module, path, and text up to its tests.
 fn sources() -> Vec<(String, String, String)> {
@@ -48,7 +49,10 @@ fn modules_import_only_downward_and_the_runner_knows_no_store_or_key() {
             );
         }
         for (name, owner) in OWNERS {
-            assert!(module == owner || !code.contains(&format!("{name}::")), "{path} uses {name}");
+            assert!(
+                module == owner || !Regex::new(&format!(r"\b{name}::")).unwrap().is_match(&code),
+                "{path} uses {name}"
+            );
         }
     }
 }

@@ -82,7 +82,7 @@ fn a_close_deletes_everything_and_a_late_event_revives_nothing() {
     world.settle();
     world.wait("the checkout is gone", || !world.has_file("only-here"));
     assert!(!world.held(pr) && world.backup.files().is_empty());
-    assert_eq!(stored(&world, "1001.256789"), Vec::<String>::new());
+    assert_eq!(world.stored("1001.256789"), Vec::<String>::new());
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn without_a_backup_repository_the_results_go_to_the_archive() {
     world.serve(&[]);
     world.merge(finished(&world));
     world.settle();
-    assert!(stored(&world, "1001.256789").contains(&format!("archive/{BACKUP}")));
+    assert!(world.stored("1001.256789").contains(&format!("archive/{BACKUP}")));
 }
 
 #[test]
@@ -107,12 +107,5 @@ fn a_later_push_does_not_cancel_a_tracked_branchs_run_and_other_branches_are_lef
     world.write("go", "");
     world.settle();
     assert_eq!(world.read("trace"), "first perf\nsecond perf\n");
-    assert_eq!(stored(&world, "resnet").iter().filter(|key| key.starts_with("history/")).count(), 2);
-}
-
-/// The keys of the stored records that hold this text.
-fn stored(world: &World, text: &str) -> Vec<String> {
-    let store = rusqlite::Connection::open(world.path("data/benchwarden.sqlite")).unwrap();
-    let mut query = store.prepare("SELECT key FROM records WHERE instr(CAST(value AS TEXT), ?)").unwrap();
-    query.query_map([text], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    assert_eq!(world.stored("resnet").iter().filter(|key| key.starts_with("history/")).count(), 2);
 }

@@ -109,3 +109,106 @@ fn an_outage_while_the_base_is_fetched_is_waited_out() {
     world.expect_row(pr, "performance", &["resnet", "✅"]);
     assert_eq!(world.ran("head").len(), 1);
 }
+
+#[test]
+fn a_command_that_came_while_the_server_was_down_is_fetched_and_obeyed_once() {
+    let mut world = serving(UNIT, &[]);
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    world.crash();
+    world.say(pr, "writer", "/benchwarden run");
+    for _ in 0..2 {
+        world.serve(&[]);
+        world.expect_gate(pr, "success");
+        assert_eq!(world.ran("head").len(), 2);
+        world.server = None;
+    }
+    assert_eq!(world.github.calls("/app/hook/deliveries/").len(), 1);
+}
+
+#[test]
+fn a_pull_request_that_keeps_failing_holds_up_no_other_and_its_check_says_why() {
+    let world = serving(UNIT, &[]);
+    world.github.fail("/pulls/1$", 500, usize::MAX);
+    let (stuck, other) = (world.open("stuck", &[]), world.open("other", &[]));
+    world.wait("the other passes", || world.gate(other) == "success");
+    world.wait("the check says why", || world.check_text(stuck).contains("GET /repos/acme/kernels/pulls/1 with 500"));
+    world.github.heal();
+    world.label(stuck, &[]);
+    world.expect_gate(stuck, "success");
+    assert_eq!(world.github.calls("POST .*/check-runs").len(), 2);
+}
+
+#[test]
+fn a_pause_outlasts_a_restart() {
+    let mut world = serving(UNIT, &[]);
+    world.github.fail("GET .*/pulls/1", 429, 1);
+    world.github.state().faults[0].retry_after = Some(600);
+    world.open("head", &[]);
+    world.wait("the look is put off", || world.metric("failed_looks") >= 1.0);
+    world.server = None;
+    let calls = world.github.calls("/repos/|/installation/").len();
+    world.launch(&[]);
+    world.open("other", &[]);
+    world.wait("the look is put off", || world.metric("failed_looks") >= 1.0);
+    assert_eq!(world.github.calls("/repos/|/installation/").len(), calls);
+}
+
+fn sweeping(config: &str) -> crate::world::World {
+    let mut world = empty();
+    world.seed(config, &[]);
+    world.env.extend([("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into()), ("BENCHWARDEN_QUEUE_TIMEOUT", "1s".into())]);
+    world.serve(&[]);
+    world
+}
+
+fn two_sweeps(world: &crate::world::World) {
+    let sweeps = world.metric("sweeps_total");
+    world.wait("two sweeps have passed", || world.metric("sweeps_total") >= sweeps + 3.0);
+}
+
+#[test]
+fn an_idle_sweep_spends_no_quota() {
+    let world = sweeping(PERF);
+    world.expect_gate(world.open("head", &[]), "success");
+    two_sweeps(&world);
+    world.github.state().calls.clear();
+    two_sweeps(&world);
+    let calls = world.github.calls("/repos/acme/kernels|/installation/");
+    assert!(!calls.is_empty() && calls.iter().all(|call| call.status == 304 && !call.line.contains("/pulls/")));
+}
+
+#[test]
+fn a_job_that_no_runner_comes_for_does_not_stay_pending() {
+    let world = sweeping(&format!("{UNIT}testbeds = ['absent']"));
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "failure");
+    assert_eq!(
+        world.status(pr, "unit (absent)"),
+        "error: Could not be run: no runner that could take it came within 1 s"
+    );
+}
+
+#[test]
+fn a_renamed_repository_keeps_its_data() {
+    let mut world = sweeping(PERF);
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    world.github.state().repos[0].name = "acme/renamed".into();
+    world.delivering = false;
+    world.merge(pr);
+    world.wait("it is backed up", || world.backup.read("main", "acme/renamed/pulls/1/perf.json").is_some());
+}
+
+#[test]
+fn removing_the_installation_stops_the_work_and_keeps_the_data_until_it_is_back() {
+    let world = sweeping(UNIT);
+    let pr = world.open("head", &[("hook.sh", &format!("if mkdir $T/once; then {HANG}; fi"))]);
+    let children = world.hanging();
+    world.github.state().uninstalled = true;
+    world.github.state().tokens.clear();
+    world.wait_until_gone(&children);
+    assert!(world.held(pr));
+    world.github.state().uninstalled = false;
+    world.wait("it passes", || world.gate(pr) == "success");
+}

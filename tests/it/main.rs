@@ -4,6 +4,7 @@ mod github;
 mod world;
 
 mod architecture;
+mod chaos;
 mod checkouts;
 mod cli;
 mod closing;
@@ -15,7 +16,9 @@ mod examples;
 mod faults;
 mod fleet;
 mod launchers;
+mod operations;
 mod planning;
+mod replicas;
 mod running;
 mod serving;
 mod trying;
@@ -23,8 +26,13 @@ mod verdicts;
 
 use world::World;
 
+/// With `STORE=redis`, every test runs on a Redis of its own.
 fn empty() -> World {
-    World::empty(env!("CARGO_BIN_EXE_benchwarden"))
+    let mut world = World::empty(env!("CARGO_BIN_EXE_benchwarden"));
+    if std::env::var("STORE").is_ok_and(|store| store == "redis") {
+        world.start_redis();
+    }
+    world
 }
 
 /// A repository with this config, and a server that has already looked at it.

@@ -111,9 +111,8 @@ fn a_pass_outlives_the_data_but_does_not_count_if_another_wrote_it() {
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     let (head, pass) = (world.pull(pr).head, world.status(pr, "unit"));
-    for (data, runs) in [("second", 1), ("third", 2)] {
-        world.server = None;
-        world.env.insert("BENCHWARDEN_DATA_DIR", data.into());
+    for runs in [1, 2] {
+        world.lose_all_data();
         world.serve(&[]);
         world.expect_gate(pr, "success");
         assert_eq!(world.ran("head").len(), runs);

@@ -103,6 +103,9 @@ pub struct State {
     pub tokens: HashMap<String, Grant>,
     pub faults: Vec<Fault>,
     pub calls: Vec<Call>,
+    /// Oldest first, each with its payload.
+    pub deliveries: Vec<Value>,
+    pub uninstalled: bool,
     pub workflow_runs: Vec<Value>,
     /// By their SHA-256.
     pub large_files: HashMap<String, String>,

@@ -98,13 +98,22 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
 }
 
 fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Answer {
-    let installation = json!({"id": INSTALLATION, "account": user("acme")});
+    let granted = json!({"checks": "write", "contents": "write", "issues": "read", "merge_queues": "read", "metadata": "read", "pull_requests": "write", "statuses": "write"});
+    let events = ["check_run", "issue_comment", "merge_group", "pull_request", "push", "repository", "status"];
+    let installation = json!({"id": INSTALLATION, "account": user("acme"), "permissions": granted});
     match (method, route) {
-        ("GET", ["app"]) => Ok(json!({"id": APP_ID, "slug": "warden", "owner": user("acme")})),
+        ("GET", ["app"]) => {
+            Ok(json!({"id": APP_ID, "slug": "warden", "owner": user("acme"), "permissions": granted, "events": events}))
+        }
+        ("GET", ["app", "hook", "deliveries"]) => Ok(state.deliveries.iter().rev().cloned().collect()),
+        ("GET", ["app", "hook", "deliveries", id]) => {
+            state.deliveries.iter().find(|one| one["id"].as_u64() == id.parse().ok()).cloned().ok_or(NOT_FOUND)
+        }
+        ("GET", ["app", "installations"]) if state.uninstalled => Ok(json!([])),
         ("GET", ["app", "installations"]) => Ok(json!([installation])),
         ("GET", ["repos", ..]) => Ok(installation),
         ("POST", ["app", "installations", id, "access_tokens"]) => {
-            need(*id == INSTALLATION.to_string(), 404, "Not Found")?;
+            need(*id == INSTALLATION.to_string() && !state.uninstalled, 404, "Not Found")?;
             let token = format!("ghs_{APP_ID}_{}.x-y", state.next_id());
             let repos = serde_json::from_value(body["repository_ids"].clone()).unwrap();
             state

@@ -6,6 +6,7 @@
 
 mod people;
 mod sights;
+mod stores;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -42,6 +43,13 @@ pub fn accuracy(checks: &[(&str, bool)]) -> String {
     checks.iter().map(|(name, passes)| format!("{name}: {}\n", verdict(*passes))).collect()
 }
 
+/// Below the range of outgoing connections, so that none takes it while its server restarts.
+pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
+        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
 /// A process that is stopped when it is dropped.
 pub struct Process(pub Child);
 
@@ -66,6 +74,7 @@ impl Drop for Process {
 
 pub struct World {
     pub server: Option<Process>,
+    pub redis: Option<Process>,
     pub github: GitHub,
     pub repo: Git,
     pub backup: Git,
@@ -102,6 +111,7 @@ impl World {
         ];
         Self {
             server: None,
+            redis: None,
             github,
             repo,
             backup,
@@ -162,7 +172,8 @@ impl World {
     pub fn launch(&mut self, flags: &[&str]) {
         let known = self.read("log").len();
         self.server = Some(self.spawn(self.command(&[&["serve"], flags].concat())));
-        let address = || Some(self.read("log")[known..].split_once("listening on ")?.1.split_once('\n')?.0.to_owned());
+        let address =
+            || Some(self.read("log")[known..].split_once("listening on ")?.1.split_once(['\n', '"'])?.0.to_owned());
         self.url = self.wait_for("the server listens", address);
     }
 

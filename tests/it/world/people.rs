@@ -31,6 +31,9 @@ impl World {
         let delivery = Delivery { event, id, body: payload.to_string() };
         if self.delivering && self.server.is_some() {
             assert_eq!(self.deliver(&delivery), 202);
+        } else if self.delivering {
+            let failed = json!({"id": self.github.state().next_id(), "guid": delivery.id, "event": event, "action": payload["action"], "status_code": 0, "delivered_at": github::now(), "request": {"payload": payload}});
+            self.github.state().deliveries.push(failed);
         }
         delivery
     }

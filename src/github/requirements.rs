@@ -1,0 +1,26 @@
+//! What the App must be allowed, and must hear of. The set-up page asks for it, and `doctor` checks it.
+
+use std::collections::BTreeMap;
+
+use crate::config::settings::Settings;
+
+pub const EVENTS: [&str; 8] =
+    ["check_run", "check_suite", "issue_comment", "merge_group", "pull_request", "push", "repository", "status"];
+
+/// The least that these settings need.
+pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> {
+    let contents = if settings.backup_repos().is_empty() { "read" } else { "write" };
+    let always = [
+        ("checks", "write"),
+        ("contents", contents),
+        ("issues", "read"),
+        ("merge_queues", "read"),
+        ("metadata", "read"),
+        ("pull_requests", "write"),
+        ("statuses", "write"),
+    ];
+    always
+        .into_iter()
+        .chain(settings.launchers.iter().any(|launcher| launcher.actions.is_some()).then_some(("actions", "write")))
+        .collect()
+}

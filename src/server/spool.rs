@@ -1,0 +1,47 @@
+//! Holds a delivery's body until its signature has been checked. A large one goes to a file, so
+//! that many at once, or senders that are slow, cost no memory.
+
+use std::io::{Read, Seek};
+use std::path::Path;
+
+use tokio::io::AsyncWriteExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// Nearly every real delivery is smaller.
+const IN_MEMORY: usize = 128 << 10;
+
+/// One large body is in memory at a time.
+static READING: Semaphore = Semaphore::const_new(1);
+
+#[derive(Default)]
+pub struct Spool {
+    pub length: usize,
+    memory: Vec<u8>,
+    file: Option<tokio::fs::File>,
+}
+
+impl Spool {
+    /// The file has no name, so it is gone with the spool, and after a crash.
+    pub async fn push(&mut self, bytes: &[u8], folder: &Path) -> std::io::Result<()> {
+        self.length += bytes.len();
+        if self.length > IN_MEMORY && self.file.is_none() {
+            let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(folder)?);
+            file.write_all(&std::mem::take(&mut self.memory)).await?;
+            self.file = Some(file);
+        }
+        match &mut self.file {
+            Some(file) => file.write_all(bytes).await?,
+            None => self.memory.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    /// Keep the permit for as long as the bytes.
+    pub async fn into_bytes(self) -> anyhow::Result<(Vec<u8>, Option<SemaphorePermit<'static>>)> {
+        let Some(mut file) = self.file else { return Ok((self.memory, None)) };
+        file.flush().await?;
+        let (permit, mut file, mut bytes) = (READING.acquire().await?, file.into_std().await, Vec::new());
+        tokio::task::block_in_place(|| file.rewind().and_then(|()| file.read_to_end(&mut bytes)))?;
+        Ok((bytes, Some(permit)))
+    }
+}

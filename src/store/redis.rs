@@ -1,0 +1,143 @@
+//! The store in Redis, which several servers can share.
+//!
+//! Three keys hold everything: the values, their versions, and the sorted set that orders them.
+//! Each operation is one script, and so atomic. It needs one endpoint: no Sentinel, no Cluster.
+
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use ::redis::aio::MultiplexedConnection;
+use ::redis::{AsyncConnectionConfig, Client, FromRedisValue, Script, ScriptInvocation};
+use anyhow::Context;
+use async_trait::async_trait;
+
+use super::{Backend, Batch, Scan, Stored, Version};
+
+const KEYS: [&str; 3] = ["{benchwarden}:values", "{benchwarden}:versions", "{benchwarden}:order"];
+/// For connecting and answering together. GitHub waits 10 s for a delivery's answer.
+const TIMEOUT: Duration = Duration::from_secs(4);
+
+static GET: LazyLock<Script> = LazyLock::new(|| {
+    Script::new("return {redis.call('HGET', KEYS[2], ARGV[1]), redis.call('HGET', KEYS[1], ARGV[1])}")
+});
+
+/// Takes the command, its two bounds, the limit, and whether to leave the values out.
+static SCAN: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local found = {}
+        for at, key in ipairs(redis.call(ARGV[1], KEYS[3], ARGV[2], ARGV[3], 'LIMIT', 0, ARGV[4])) do
+          found[at] = {key, redis.call('HGET', KEYS[2], key), ARGV[5] == '1' and '' or redis.call('HGET', KEYS[1], key)}
+        end
+        return found",
+    )
+});
+
+/// Takes the new version and the number of checks, then pairs of key and version, then pairs of
+/// key and value. An empty version or value stands for no record.
+static COMMIT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local writes = 3 + 2 * ARGV[2]
+        for at = 3, writes - 1, 2 do
+          if (redis.call('HGET', KEYS[2], ARGV[at]) or '') ~= ARGV[at + 1] then return 0 end
+        end
+        for at = writes, #ARGV, 2 do
+          local key, value = ARGV[at], ARGV[at + 1]
+          if value == '' then
+            redis.call('HDEL', KEYS[1], key) redis.call('HDEL', KEYS[2], key) redis.call('ZREM', KEYS[3], key)
+          else
+            redis.call('HSET', KEYS[1], key, value) redis.call('HSET', KEYS[2], key, ARGV[1]) redis.call('ZADD', KEYS[3], 0, key)
+          end
+        end
+        return 1",
+    )
+});
+
+/// Those who need it at the same time share one attempt to connect.
+type Connection = Arc<tokio::sync::OnceCell<MultiplexedConnection>>;
+
+pub struct Redis {
+    client: Client,
+    connection: Mutex<Connection>,
+}
+
+impl Redis {
+    /// Does not connect yet. No error shows the URL, which may hold a password.
+    pub fn new(url: &str) -> anyhow::Result<Self> {
+        let client = Client::open(url).ok().context("REDIS_URL is not a redis:// or rediss:// URL")?;
+        Ok(Self { client, connection: Mutex::default() })
+    }
+
+    /// After any failure the connection is made anew. A stalled socket, or one to a server that
+    /// has become a read-only replica, would otherwise be kept for ever.
+    async fn ask<T>(
+        &self,
+        ask: impl AsyncFnOnce(&mut MultiplexedConnection) -> ::redis::RedisResult<T>,
+    ) -> anyhow::Result<T> {
+        let shared = self.connection.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let asked = async {
+            let connection =
+                shared.get_or_try_init(|| self.client.get_multiplexed_async_connection_with_config(&config)).await?;
+            ask(&mut connection.clone()).await
+        };
+        let answer = tokio::time::timeout(TIMEOUT, asked)
+            .await
+            .context("Redis did not answer in time")
+            .and_then(|answer| answer.context("Redis failed"));
+        let mut current = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        if answer.is_err() && Arc::ptr_eq(&current, &shared) {
+            *current = Connection::default();
+        }
+        answer
+    }
+
+    async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> anyhow::Result<T> {
+        self.ask(async |connection| call.invoke_async(connection).await).await
+    }
+}
+
+#[async_trait]
+impl Backend for Redis {
+    async fn get(&self, key: String) -> anyhow::Result<Option<Stored<Vec<u8>>>> {
+        let (version, value): (Option<i64>, Option<Vec<u8>>) = self.run(GET.key(&KEYS).arg(&key)).await?;
+        Ok(version.zip(value).map(|(version, value)| Stored { key, version: Version(version), value }))
+    }
+
+    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
+        let (from, to) = (format!("[{}", scan.from), format!("({}", scan.to));
+        let range = if scan.backwards { ("ZREVRANGEBYLEX", to, from) } else { ("ZRANGEBYLEX", from, to) };
+        let found: Vec<(String, i64, Vec<u8>)> =
+            self.run(SCAN.key(&KEYS).arg(range).arg(scan.limit).arg(scan.keys_only)).await?;
+        Ok(found.into_iter().map(|(key, version, value)| Stored { key, version: Version(version), value }).collect())
+    }
+
+    async fn commit(&self, batch: Batch) -> anyhow::Result<bool> {
+        let mut call = COMMIT.key(&KEYS);
+        call.arg(batch.version.0).arg(batch.checks.len());
+        for (key, version) in &batch.checks {
+            call.arg(key).arg(version.map(|version| version.0.to_string()).unwrap_or_default());
+        }
+        for (key, value) in &batch.writes {
+            call.arg(key).arg(value.as_deref().unwrap_or_default());
+        }
+        self.run(&call).await
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    /// Hosted services refuse `CONFIG`, but answer `INFO`.
+    async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
+        let info: String = self.ask(async |connection| ::redis::cmd("INFO").query_async(connection).await).await?;
+        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let risks = [
+            field("maxmemory_policy")
+                .is_some_and(|policy| policy.starts_with("allkeys"))
+                .then_some("Redis may evict all data at once; set maxmemory-policy noeviction"),
+            (field("aof_enabled") == Some("0"))
+                .then_some("Redis loses its latest writes in a crash; set appendonly yes and appendfsync always"),
+        ];
+        Ok(risks.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,54 @@
+//! The server's store, from outside.
+
+use super::World;
+
+impl World {
+    /// Starts Redis for the server, or starts it again on the same files.
+    pub fn start_redis(&mut self) {
+        self.redis = None;
+        let (socket, mut command) = (self.path("redis.socket"), std::process::Command::new("redis-server"));
+        command.args([
+            "--port",
+            "0",
+            "--save",
+            "",
+            "--appendonly",
+            "yes",
+            "--appendfsync",
+            "always",
+            "--loglevel",
+            "warning",
+            "--unixsocket",
+        ]);
+        command.arg(&socket).current_dir(self.path(""));
+        self.redis = Some(self.spawn(command));
+        self.env.insert("REDIS_URL", format!("unix://{}", socket.display()));
+        // A server that was killed keeps its work for this long.
+        self.env.entry("BENCHWARDEN_LEASE").or_insert("10s".to_owned());
+        self.wait("Redis answers", || self.ask_redis::<String>(&redis::cmd("PING")).is_ok());
+    }
+
+    fn ask_redis<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> redis::RedisResult<T> {
+        command.query(&mut redis::Client::open(self.env["REDIS_URL"].as_str())?.get_connection()?)
+    }
+
+    /// The keys of the stored records that hold this text.
+    pub fn stored(&self, text: &str) -> Vec<String> {
+        if self.redis.is_some() {
+            let all: Vec<(String, String)> = self.ask_redis(redis::cmd("HGETALL").arg("{benchwarden}:values")).unwrap();
+            return all.into_iter().filter(|(_, value)| value.contains(text)).map(|(key, _)| key).collect();
+        }
+        let store = rusqlite::Connection::open(self.path("data/benchwarden.sqlite")).unwrap();
+        let mut query = store.prepare("SELECT key FROM records WHERE instr(CAST(value AS TEXT), ?)").unwrap();
+        query.query_map([text], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    /// Stops the server, and takes everything that it has stored.
+    pub fn lose_all_data(&mut self) {
+        self.server = None;
+        std::fs::remove_dir_all(self.path("data")).unwrap();
+        if self.redis.is_some() {
+            self.ask_redis::<()>(&redis::cmd("FLUSHALL")).unwrap();
+        }
+    }
+}
