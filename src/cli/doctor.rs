@@ -64,6 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     findings.check("git", git, "Install git.");
     let machine = runner::survey(&settings.runner).await.map(|words| ((), words));
     findings.check("devices", machine, "Check the vendor's tool, the container engine, and the [runner] table.");
+    findings.say("⏭️", "mail", "this release sends none");
     print(&findings.text)?;
     Ok(Verdict::of(!findings.failed))
 }

@@ -7,14 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
 use super::inbox::{Hint, News};
-use super::{Engine, RepoRecord, keys};
+use super::{Engine, keys};
 use crate::config::Trigger;
 use crate::model::{Environment, Measurement, RepoName, RunId, Subject, Target, text};
 use crate::plan::{Ending, Record, Run};
@@ -60,6 +58,12 @@ type Tickets = Arc<Vec<Stored<Ticket>>>;
 /// One reading of the queue serves every runner that waits.
 #[derive(Default)]
 pub struct Snapshot(tokio::sync::Mutex<Option<(u64, Instant, Tickets)>>);
+
+impl Ticket {
+    pub fn live_holder(&self, now: Timestamp) -> Option<&Offer> {
+        self.holder.as_ref().filter(|_| self.until >= now)
+    }
+}
 
 impl Engine {
     pub(super) fn enqueue(&self, run: &Run, repo: &RepoName, batch: &mut Batch) {
@@ -129,13 +133,7 @@ impl Engine {
         let now = Timestamp::now();
         let mut offers: Vec<Offer> =
             present.filter(|runner| now.duration_since(runner.at) < PRESENCE * 3).map(|runner| runner.offer).collect();
-        offers.extend(
-            self.tickets()
-                .await?
-                .iter()
-                .filter(|ticket| ticket.value.until >= now)
-                .filter_map(|ticket| ticket.value.holder.clone()),
-        );
+        offers.extend(self.tickets().await?.iter().filter_map(|ticket| ticket.value.live_holder(now).cloned()));
         offers.extend(self.settings.launchers.iter().map(super::launching::offer));
         Ok(offers)
     }
@@ -144,7 +142,7 @@ impl Engine {
     pub(super) async fn delays(&self, record: &Record) -> anyhow::Result<Delays> {
         let now = Timestamp::now();
         let mut waiting = self.tickets_of(record).await?;
-        waiting.retain(|ticket| ticket.holder.is_none() || ticket.until < now);
+        waiting.retain(|ticket| ticket.live_holder(now).is_none());
         if waiting.is_empty() {
             return Ok(Delays::new());
         }
@@ -208,8 +206,7 @@ impl Engine {
 
     async fn take(&self, offer: &Offer) -> anyhow::Result<Option<Job>> {
         let now = Timestamp::now();
-        // Runners could renew no lease while this server was down. Give them a moment.
-        let settled = self.started.elapsed() > (self.settings.lease / 2).min(Duration::from_secs(5));
+        let settled = self.leases_count();
         let is_free = |ticket: &Ticket| match &ticket.holder {
             // A runner that asks for work has none, whatever the ticket says.
             Some(holder) => holder.runner == offer.runner || (settled && ticket.until < now),
@@ -260,6 +257,12 @@ impl Engine {
         self.store.put(key, &Presence { offer, at: now }).await
     }
 
+    /// Runners could renew no lease while this server or its store was down. They get a moment.
+    pub(super) fn leases_count(&self) -> bool {
+        let since = self.store.failed_at().map_or(self.started, |failed| failed.max(self.started));
+        since.elapsed() > (self.settings.lease / 2).min(Duration::from_secs(5))
+    }
+
     async fn closed(&self, subjects: &[Subject]) -> anyhow::Result<Vec<Subject>> {
         let mut closed = Vec::new();
         for subject in subjects {
@@ -305,34 +308,7 @@ impl Link for Engine {
     }
 
     async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError> {
-        let spec = self.run_of(&self.held(claim).await?.value).await?.spec;
-        let repo: RepoRecord =
-            self.store.value(&keys::repo(spec.subject.repo)).await?.context("the repository is not known")?;
-        // A token can name only repositories of its installation. Public ones elsewhere need none.
-        let own =
-            spec.extras.checkouts.iter().filter(|other| other.repo.owner().eq_ignore_ascii_case(repo.name.owner()));
-        let mut ids: BTreeSet<_> = own.map(|other| other.id).chain([repo.id]).collect();
-        if spec.extras.submodules {
-            // Submodules nest, so which they are is not known before they are fetched.
-            let all = self.app.wait().await.repositories(repo.installation).await.map_err(anyhow::Error::from)?;
-            ids.extend(
-                all.iter().filter(|other| self.settings.may_read(&repo.name, &other.full_name)).map(|other| other.id),
-            );
-        }
-        let token = self
-            .app
-            .wait()
-            .await
-            .read_token(repo.installation, ids.into_iter().collect(), renew)
-            .await
-            .map_err(anyhow::Error::from)?;
-        let server = self.settings.github.web.clone();
-        Ok(Source {
-            url: format!("{server}/{}.git", repo.name),
-            server,
-            origin: None,
-            token: token.map(|token| token.expose_secret().to_owned()),
-        })
+        self.source_for(&self.run_of(&self.held(claim).await?.value).await?.spec, renew).await
     }
 
     async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {

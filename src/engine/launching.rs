@@ -67,6 +67,9 @@ impl Engine {
         // In this order, a launch whose ticket is missing has really lost it.
         let launches = self.store.list::<Launch>(keys::LAUNCHES).await?;
         let mut tickets = self.store.list::<Ticket>(keys::QUEUE).await?;
+        if !self.leases_count() {
+            return Ok(());
+        }
         tickets.sort_by_key(|ticket| ticket.value.rank);
         let by_run: HashMap<&RunId, &Stored<Ticket>> =
             tickets.iter().map(|ticket| (&ticket.value.run, ticket)).collect();
@@ -144,12 +147,7 @@ impl Engine {
         let age = now.duration_since(launch.at);
         match ticket {
             // Its own runner is at work.
-            Some(ticket)
-                if ticket.value.until >= now
-                    && ticket.value.holder.as_ref().is_some_and(|holder| holder.only.is_some()) =>
-            {
-                return Ok(());
-            }
+            Some(ticket) if ticket.value.live_holder(now).is_some_and(|holder| holder.only.is_some()) => return Ok(()),
             _ if now < launch.due => return Ok(()),
             _ => {}
         }
@@ -169,9 +167,12 @@ impl Engine {
             .await
             .or_else(|error| if overdue { Ok(Progress::Ended(format!("{error:#}"))) } else { Err(error) })?;
         let unseen = progress == Progress::Unknown && age < APPEAR && !overdue;
-        let Some(ticket) = ticket.filter(|ticket| ticket.value.attempt == launch.attempt) else {
-            // The job has ended, or is another runner's, or this runner has let go of it.
-            if progress == Progress::Alive {
+        let Some(ticket) =
+            ticket.filter(|ticket| ticket.value.attempt == launch.attempt && ticket.value.live_holder(now).is_none())
+        else {
+            // The job has ended, or is another runner's, or this runner has let go of it. One that
+            // is running exits by itself, and must not be stopped while it resets the clocks.
+            if progress == Progress::Waiting {
                 launcher.cancel(&launch.name).await?;
             }
             return if unseen { Ok(()) } else { self.end_launch(stored).await };
@@ -179,7 +180,7 @@ impl Engine {
         let why = match progress {
             Progress::Ended(how) => format!("{scheduler} ended its runner ({how}) before it took the job"),
             Progress::Unknown if !unseen => format!("{scheduler} shows no trace of the launch"),
-            Progress::Alive if overdue => {
+            Progress::Waiting | Progress::Running if overdue => {
                 launcher.cancel(&launch.name).await?;
                 format!(
                     "{scheduler} started no runner within {}",

@@ -234,7 +234,7 @@ impl Look<'_> {
             engine.enqueue(run, &self.repo.name, &mut batch);
         }
         self.note_answers(&said, &plan.answers, &facts.head.sha, &mut batch);
-        let dossier = Dossier {
+        let mut dossier = Dossier {
             record: plan.record,
             opened_at: before.map_or(now, |before| before.opened_at),
             head_since,
@@ -242,6 +242,8 @@ impl Look<'_> {
             gone_since: None,
             sent: before.map_or_else(Sent::default, |before| before.sent.clone()),
         };
+        // Noted before anything is posted, so that it is ended even if no answer is ever stored.
+        dossier.sent.commits.entry(facts.head.sha.clone()).or_default();
         let saved = engine.save_without(old.as_ref(), dossier, batch, &plan.discard).await?;
         let published = self.publish(saved, listed).await;
         self.answer_commands().await.and(published.map(drop))

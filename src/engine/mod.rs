@@ -24,6 +24,7 @@ mod observe;
 mod publish;
 mod recovery;
 mod scheduler;
+mod sources;
 mod sweep;
 mod views;
 

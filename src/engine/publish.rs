@@ -93,11 +93,7 @@ impl Look<'_> {
         let mut own = sent.commits.remove(&head).unwrap_or_default();
         match listed {
             Some(listed) => self.adopt(&mut own, &listed.statuses, &listed.checks, &login, &view),
-            None if doubt => {
-                // The gate must not hang on a list that cannot be read, so a failure here is only logged.
-                let lists = (self.api.statuses(head.as_str()).await, self.api.check_runs(head.as_str()).await);
-                self.adopt(&mut own, &lists.0.unwrap_or_default(), &lists.1.unwrap_or_default(), &login, &view);
-            }
+            None if doubt => self.read_back(&head, &mut own, &login, &view).await,
             None => {}
         }
         let changes = status::changes(&view.dossier.record, &view.delays, &own.statuses);
@@ -110,6 +106,9 @@ impl Look<'_> {
             }
         }
         for (older, mut old) in std::mem::take(&mut sent.commits) {
+            if doubt {
+                self.read_back(&older, &mut old, &login, &view).await;
+            }
             if !self.supersede(&older, &mut old, &view, &mut trouble).await {
                 sent.commits.insert(older, old);
             }
@@ -157,6 +156,12 @@ impl Look<'_> {
         };
         sent.comments.insert(kind, SentComment { id, content });
         Ok(())
+    }
+
+    /// The gate must not hang on a list that cannot be read, so that counts as empty.
+    async fn read_back(&self, commit: &Sha, sent: &mut SentCommit, login: &str, view: &View) {
+        let (statuses, checks) = (self.api.statuses(commit.as_str()).await, self.api.check_runs(commit.as_str()).await);
+        self.adopt(sent, &statuses.unwrap_or_default(), &checks.unwrap_or_default(), login, view);
     }
 
     /// Takes what GitHub shows of this App's work for what was sent.

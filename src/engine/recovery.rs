@@ -34,10 +34,15 @@ impl Engine {
             .filter(|one| (200..300).contains(&one.status_code))
             .map(|one| one.guid.as_str())
             .collect();
-        for delivery in deliveries.iter().rev() {
+        // A command is for the commit that was the head when it was given, so pushes must be known first.
+        let mut in_order: Vec<_> = deliveries.iter().rev().collect();
+        in_order.sort_by_key(|delivery| delivery.event != "pull_request");
+        for delivery in in_order {
             let matters = matches!(
                 (delivery.event.as_str(), delivery.action.as_deref()),
-                ("issue_comment" | "merge_group" | "push", _) | ("check_run" | "check_suite", Some("rerequested"))
+                ("issue_comment" | "merge_group" | "push", _)
+                    | ("pull_request", Some("synchronize"))
+                    | ("check_run" | "check_suite", Some("rerequested"))
             );
             let key = keys::delivery(&delivery.guid);
             if !matters || !settled.insert(&delivery.guid) || self.store.contains(&key).await? {

@@ -198,6 +198,7 @@ pub struct Comment {
 pub struct WorkflowRun {
     pub id: u64,
     pub display_title: String,
+    pub status: Option<String>,
     pub conclusion: Option<String>,
 }
 

@@ -54,7 +54,8 @@ impl Launcher for Actions<'_> {
         Ok(match self.find(name).await?.1 {
             None => Progress::Unknown,
             Some(WorkflowRun { conclusion: Some(conclusion), .. }) => Progress::Ended(conclusion),
-            Some(_) => Progress::Alive,
+            Some(run) if run.status.as_deref() == Some("in_progress") => Progress::Running,
+            Some(_) => Progress::Waiting,
         })
     }
 

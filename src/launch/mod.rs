@@ -22,8 +22,8 @@ pub struct Request<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum Progress {
-    /// Waiting or running.
-    Alive,
+    Waiting,
+    Running,
     /// In the scheduler's words.
     Ended(String),
     /// The scheduler knows nothing of it: not yet, or no longer.

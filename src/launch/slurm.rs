@@ -113,7 +113,8 @@ impl Launcher for Slurm<'_> {
         Ok(match states.lines().next() {
             None => Progress::Unknown,
             Some(state) if OVER.contains(&state) => Progress::Ended(state.to_owned()),
-            Some(_) => Progress::Alive,
+            Some("RUNNING" | "COMPLETING") => Progress::Running,
+            Some(_) => Progress::Waiting,
         })
     }
 

@@ -98,7 +98,7 @@ pub(super) fn obey(order: &Order, config: Option<&Config>, record: &mut Record) 
             return Err(Refusal::Outdated);
         }
         Command::Approve(_) => orders.approved_by = Some(order.by.clone()),
-        Command::Accept(_) if order.outdated => return Err(Refusal::Outdated),
+        Command::Accept(_) | Command::Cancel if order.outdated => return Err(Refusal::Outdated),
         Command::Accept(reason) if reason.is_empty() => return Err(Refusal::NoReason),
         Command::Accept(reason) => orders.accepted = Some(Acceptance { by: order.by.clone(), reason: reason.clone() }),
         Command::Cancel => {

@@ -20,6 +20,8 @@ const QUICK: Duration = Duration::from_secs(60);
 const PULL: Duration = Duration::from_secs(2 * 3600);
 /// The engine itself failed, and the command never started.
 pub const ENGINE_FAILED: i32 = 125;
+/// Keeps a command's own 125 from passing for that.
+const WRAPPER: &str = r#"sh -c "$0"; status=$?; exit $((status == 125 ? 1 : status))"#;
 
 /// Where a container sees its folders. They are the same for both sides, as paths inside builds then are.
 pub const CHECKOUT: &str = "/benchwarden/checkout";
@@ -137,7 +139,14 @@ impl Engine {
 
     pub fn run(&self, settings: &RunnerSettings, container: &Container, script: &str) -> Command {
         let mut command = tool::command(&self.program);
-        command.args(self.arguments(settings, container)).args(["--entrypoint", "sh", container.image, "-c", script]);
+        command.args(self.arguments(settings, container)).args([
+            "--entrypoint",
+            "sh",
+            container.image,
+            "-c",
+            WRAPPER,
+            script,
+        ]);
         command
     }
 

@@ -101,7 +101,8 @@ impl Work<'_> {
 
     /// The operator's own command, on the machine itself.
     pub async fn hook(&self, name: &str, text: Option<&str>, cancel: &CancellationToken) -> Result<(), Halt> {
-        let Some(text) = text else { return Ok(()) };
+        // A stage without devices has no clocks to pin, and must not reset another job's.
+        let Some(text) = text.filter(|_| self.job.spec.recipe.devices != Some(0)) else { return Ok(()) };
         self.log.note(name);
         let mut command = tool::command("/bin/sh");
         command.arg("-c").arg(text).envs(self.runner.devices.variables(&self.candidates, false));

@@ -71,7 +71,8 @@ impl Runner {
     pub fn offer(&self) -> Offer {
         let settings = &self.settings;
         Offer {
-            runner: self.workspace.id().to_owned(),
+            // Machines that were cloned from one disk have the same seat.
+            runner: format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), self.workspace.id()),
             labels: settings.labels.clone(),
             forks: settings.forks,
             repos: settings.repos.clone(),
@@ -95,8 +96,11 @@ impl Runner {
             Shift::Forever => (None, Duration::MAX),
             Shift::One(only) => (only.clone(), if only.is_some() { WAIT_FOR_OWN } else { WAIT_FOR_ANY }),
         };
+        // What cannot be deleted must not keep it from working.
+        let mut stuck = Vec::new();
         while !patience.is_zero() {
-            let offer = Offer { only: only.clone(), holding: self.workspace.holding(), ..self.offer() };
+            let holding = self.workspace.holding().into_iter().filter(|subject| !stuck.contains(subject)).collect();
+            let offer = Offer { only: only.clone(), holding, ..self.offer() };
             let (wait, asked) = (patience.min(CLAIM_WAIT), Instant::now());
             match stop.run_until_cancelled(patiently(|| self.link.claim(&offer, wait))).await.transpose()? {
                 None => break,
@@ -107,7 +111,7 @@ impl Runner {
                 Some(Assignment::Discard(subjects)) => {
                     if let Err(error) = self.workspace.discard(&subjects).await {
                         tracing::warn!("{error:#}");
-                        tokio::time::sleep(Duration::from_secs(5)).await;
+                        stuck.extend(subjects);
                     }
                 }
                 // Time in which the server was away does not count.
@@ -148,7 +152,7 @@ async fn patiently<T, F: Future<Output = Result<T, LinkError>>>(call: impl Fn() 
                 if failures.is_power_of_two() {
                     tracing::warn!("waiting for the server: {error:#}");
                 }
-                tokio::time::sleep(Duration::from_millis(250) * failures.min(8)).await;
+                tokio::time::sleep(Duration::from_millis(250) * failures.min(4)).await;
             }
             answer => return answer,
         }

@@ -10,6 +10,10 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// Nearly every real delivery is smaller.
 const IN_MEMORY: usize = 128 << 10;
 
+/// glibc gives a block back to the system only if it is over 32 MiB. A smaller one would stay with
+/// each thread that had read a body. Pages that are never written cost nothing.
+const ROOM: usize = 33 << 20;
+
 /// One large body is in memory at a time.
 static READING: Semaphore = Semaphore::const_new(1);
 
@@ -40,7 +44,7 @@ impl Spool {
     pub async fn into_bytes(self) -> anyhow::Result<(Vec<u8>, Option<SemaphorePermit<'static>>)> {
         let Some(mut file) = self.file else { return Ok((self.memory, None)) };
         file.flush().await?;
-        let (permit, mut file, mut bytes) = (READING.acquire().await?, file.into_std().await, Vec::new());
+        let (permit, mut file, mut bytes) = (READING.acquire().await?, file.into_std().await, Vec::with_capacity(ROOM));
         tokio::task::block_in_place(|| file.rewind().and_then(|()| file.read_to_end(&mut bytes)))?;
         Ok((bytes, Some(permit)))
     }

@@ -7,6 +7,7 @@ mod sqlite;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
@@ -116,6 +117,10 @@ trait Backend: Send + Sync {
         false
     }
 
+    fn failed_at(&self) -> Option<Instant> {
+        None
+    }
+
     async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
         Ok(Vec::new())
     }
@@ -174,6 +179,11 @@ impl Store {
     /// Whether other servers may write to it too, so that it has to be polled.
     pub fn is_shared(&self) -> bool {
         self.backend.is_shared()
+    }
+
+    /// When it last could not be reached.
+    pub fn failed_at(&self) -> Option<Instant> {
+        self.backend.failed_at()
     }
 
     /// How its own settings could lose data, each with the remedy.

@@ -4,7 +4,7 @@
 //! Each operation is one script, and so atomic. It needs one endpoint: no Sentinel, no Cluster.
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ::redis::aio::MultiplexedConnection;
 use ::redis::{AsyncConnectionConfig, Client, FromRedisValue, Script, ScriptInvocation};
@@ -58,13 +58,14 @@ type Connection = Arc<tokio::sync::OnceCell<MultiplexedConnection>>;
 pub struct Redis {
     client: Client,
     connection: Mutex<Connection>,
+    failed_at: Mutex<Option<Instant>>,
 }
 
 impl Redis {
     /// Does not connect yet. No error shows the URL, which may hold a password.
     pub fn new(url: &str) -> anyhow::Result<Self> {
         let client = Client::open(url).ok().context("REDIS_URL is not a redis:// or rediss:// URL")?;
-        Ok(Self { client, connection: Mutex::default() })
+        Ok(Self { client, connection: Mutex::default(), failed_at: Mutex::default() })
     }
 
     /// After any failure the connection is made anew. A stalled socket, or one to a server that
@@ -87,6 +88,7 @@ impl Redis {
         let mut current = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         if answer.is_err() && Arc::ptr_eq(&current, &shared) {
             *current = Connection::default();
+            *self.failed_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         }
         answer
     }
@@ -125,6 +127,10 @@ impl Backend for Redis {
 
     fn is_shared(&self) -> bool {
         true
+    }
+
+    fn failed_at(&self) -> Option<Instant> {
+        *self.failed_at.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Hosted services refuse `CONFIG`, but answer `INFO`.

@@ -41,6 +41,10 @@ fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
     world.say(pr, "writer", &format!("/benchwarden approve {}", world.pull(pr).head));
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅"]);
+    world.push(pr, "own-125", &[("hook.sh", "exit 125")]);
+    world.say(pr, "writer", &format!("/benchwarden approve {}", world.pull(pr).head));
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "performance", &["resnet", "❌"]);
     assert_eq!(containers(&world), 0);
 }
 

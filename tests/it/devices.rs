@@ -91,7 +91,8 @@ fn a_device_in_use_is_waited_for_but_not_for_ever() {
 
 #[test]
 fn after_run_follows_before_run_even_when_the_job_is_cancelled() {
-    let world = with_gpus(UNIT, &[("hook.sh", HANG)]);
+    let world =
+        with_gpus(&format!("[[stage]]\nname = 'lint'\nrun = 'true'\ndevices = 0\n{UNIT}"), &[("hook.sh", HANG)]);
     let _runner = world.runner(&[], "before_run = 'echo pin $BENCHWARDEN_DEVICES >> clocks'\nafter_run = 'echo reset $BENCHWARDEN_DEVICES >> clocks'");
     let pr = world.open("head", &[]);
     let children = world.hanging();

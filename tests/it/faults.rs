@@ -212,3 +212,38 @@ fn removing_the_installation_stops_the_work_and_keeps_the_data_until_it_is_back(
     world.github.state().uninstalled = false;
     world.wait("it passes", || world.gate(pr) == "success");
 }
+
+#[test]
+fn a_recovered_accept_covers_the_commit_that_it_was_given_for() {
+    let mut world = serving(PERF, &[]);
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    world.server = None;
+    world.push(pr, "slower", &[("perf.csv", &crate::world::perf(&[("resnet", 500.0), ("bert", 200.0)]))]);
+    world.say(pr, "writer", "/benchwarden accept on purpose");
+    world.serve(&[]);
+    world.expect_gate(pr, "success");
+    assert!(world.status(pr, "perf").contains("Accepted by writer"));
+}
+
+#[test]
+fn a_token_that_github_refuses_is_a_fault_and_no_endless_wait() {
+    let world = serving(UNIT, &[]);
+    world.github.fail("access_tokens", 422, 1);
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    assert!(world.read("log").contains("handing the job back: the commit could not be checked out: GitHub refused"));
+}
+
+#[test]
+fn a_check_whose_answer_was_lost_is_ended_when_its_commit_is_pushed_over() {
+    let mut world = serving(&format!("{UNIT}testbeds = ['absent']"), &[]);
+    world.github.lose_reply("POST .*/check-runs", 1);
+    let pr = world.open("old", &[]);
+    let old = world.pull(pr).head;
+    world.wait("the check is there", || !world.check_on(&old).is_null());
+    world.crash();
+    world.push(pr, "new", &[]);
+    world.serve(&[]);
+    world.wait("the old check is ended", || world.check_on(&old)["conclusion"] == "cancelled");
+}
