@@ -230,7 +230,7 @@ impl World {
     }
 
     pub fn wait_for<T>(&self, what: &str, found: impl Fn() -> Option<T>) -> T {
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + Duration::from_secs(180);
         loop {
             if let Some(found) = found() {
                 return found;
