@@ -10,6 +10,7 @@ mod world;
 mod dispatch;
 mod flood;
 mod judging;
+mod pages;
 mod pairs;
 mod service;
 
@@ -19,6 +20,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("pairs", pairs::run),
     ("flood", flood::run),
     ("service", service::run),
+    ("pages", pages::run),
 ];
 
 fn empty() -> world::World {

@@ -6,9 +6,11 @@
 mod cli;
 mod config;
 mod engine;
+mod exchange;
 mod formats;
 mod github;
 mod launch;
+mod mail;
 mod model;
 mod plan;
 mod protocol;
@@ -16,6 +18,7 @@ mod report;
 mod runner;
 mod server;
 mod store;
+mod trend;
 mod verdict;
 
 pub use cli::main;

@@ -134,6 +134,9 @@ pub struct Offer {
     pub image: bool,
     /// The most GPUs that it can give one job.
     pub devices: usize,
+    /// Their model, to be shown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub device: Option<String>,
     /// It was launched for this job, and takes no other.
     pub only: Option<RunId>,
     /// The pull requests that it keeps checkouts of.

@@ -5,16 +5,15 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
-use indexmap::IndexMap;
 use serde_json::json;
 
 use super::{Verdict, print, serve};
 use crate::config::{Percent, Policy, Tuning};
-use crate::engine::history;
+use crate::engine::history::{self, Reader, transfer};
 use crate::formats::wide;
-use crate::model::{Better, Problem, RepoName, text, unit};
+use crate::model::{Better, Problem, RepoName, text};
 use crate::report::{backtest as words, markdown, terminal};
-use crate::verdict::Point;
+use crate::trend::Track;
 use crate::verdict::backtest::{self, Backtest, PLANTED, Series, WARM_UP};
 
 #[derive(clap::Args)]
@@ -44,7 +43,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         (Some(file), _) => vec![(file.display().to_string(), from_file(file, args.better.as_deref())?)],
         (None, repo) => {
             let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
-            from_points(history::of_repository(&store, repo.as_ref().context("name a file or a repository")?).await?)
+            let (repo, mut histories) = (transfer::repositories(&store, repo.as_ref()).await?.remove(0), Vec::new());
+            for newest in history::tracks(&store, repo.id).await? {
+                let runs = Reader::backwards(&store, repo.id, &newest.track(), "").take(usize::MAX).await?;
+                histories.extend(from_track(&Track::of(&runs, |label| !label.secondary)));
+            }
+            histories
         }
     };
     let layers = args.threshold.map(|threshold| Tuning { threshold: Some(threshold), ..Tuning::default() });
@@ -82,38 +86,24 @@ fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec
         .collect())
 }
 
-/// One history for each branch, stage, testbed and environment, of the metrics that are judged.
-fn from_points(points: Vec<Point>) -> Vec<(String, Vec<Series>)> {
-    let mut groups: BTreeMap<_, Vec<Point>> = BTreeMap::new();
-    for point in points {
-        let title = format!(
-            "{} on {}, {}",
-            crate::config::title(&point.stage, point.testbed.as_ref()),
-            point.branch,
-            point.environment
-        );
-        groups.entry((title, crate::model::Digest::of(&(&point.environment, &point.method)))).or_default().push(point);
+/// One history for each environment.
+fn from_track(track: &Track) -> Vec<(String, Vec<Series>)> {
+    let mut groups: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for (run, setting) in track.settings.iter().enumerate() {
+        groups.entry(*setting).or_default().push(run);
     }
-    let series = |points: Vec<Point>| {
-        let mut series: IndexMap<_, (String, String, Series)> = IndexMap::new();
-        for (run, row) in
-            points.iter().enumerate().flat_map(|(run, point)| point.rows.iter().map(move |row| (run, row)))
-        {
-            let new = || {
-                (
-                    row.metric.clone(),
-                    row.unit.clone(),
-                    Series { name: row.id.to_string(), better: row.better, values: vec![None; points.len()] },
-                )
-            };
-            let (headline, in_unit, series) = series.entry(&row.id).or_insert_with(new);
-            if let Some(factor) = unit::factor(&row.unit, in_unit).filter(|_| row.metric == *headline) {
-                series.values[run] = Some(row.value * factor);
-            }
-        }
-        series.into_values().map(|(.., series)| series).collect()
+    let history = |runs: Vec<usize>| {
+        let first = &track.runs[runs[0]];
+        let stage = crate::config::title(&first.stage, first.testbed.as_ref());
+        let series = track.series.iter().map(|own| Series {
+            name: own.label.id.to_string(),
+            better: own.label.better,
+            values: runs.iter().map(|run| own.values[*run]).collect(),
+        });
+        let measured = series.filter(|series| series.values.iter().any(Option::is_some)).collect();
+        (format!("{stage} on {}, {}", first.branch, first.environment), measured)
     };
-    groups.into_iter().map(|((title, _), points)| (title, series(points))).collect()
+    groups.into_values().map(history).collect()
 }
 
 fn json(title: &str, result: &Backtest) -> serde_json::Value {

@@ -47,7 +47,15 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         stage.testbeds.iter().map(cases).collect::<String>()
     };
     let stages: String = config.stages.iter().map(stage).collect();
-    print(&format!("{name} is valid.\n{stages}The skip label is {:?}.\n", config.skip_label))?;
+    let night = config.nightly.as_ref().and_then(|nightly| {
+        let next = nightly.next(jiff::Timestamp::now())?.to_zoned_datetime(nightly.timezone.0.clone());
+        Some(format!("The next night is on {}.\n", next.strftime("%A %F at %R %Z")))
+    });
+    print(&format!(
+        "{name} is valid.\n{stages}The skip label is {:?}.\n{}",
+        config.skip_label,
+        night.unwrap_or_default()
+    ))?;
     Ok(Verdict::Fine)
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Verdict, print, serve};
 use crate::config::settings::Settings;
 use crate::github::{App, requirements};
+use crate::mail::Mailer;
 use crate::model::text;
 use crate::runner::{self, git::Git};
 
@@ -64,7 +65,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     findings.check("git", git, "Install git.");
     let machine = runner::survey(&settings.runner).await.map(|words| ((), words));
     findings.check("devices", machine, "Check the vendor's tool, the container engine, and the [runner] table.");
-    findings.say("⏭️", "mail", "this release sends none");
+    mail(&settings, &mut findings).await;
     print(&findings.text)?;
     Ok(Verdict::of(!findings.failed))
 }
@@ -109,14 +110,15 @@ async fn github(app: &App, settings: &Settings, findings: &mut Findings) {
             "An owner must accept the App's new permissions in the installation's settings.",
         );
     }
-    for name in settings.backup_repos() {
+    let backups = settings.backup_repos().into_iter().map(|name| ("backup repository", name));
+    for (what, name) in backups.chain(settings.reports_repos().into_iter().map(|name| ("reports repository", name))) {
         let reached = async {
             Ok((
                 (),
                 format!("{name} is there, with the branch {}", app.find_repo(name).await?.info().await?.default_branch),
             ))
         };
-        findings.check("backup repository", reached.await, &format!("Create {name}, and install the App on it."));
+        findings.check(what, reached.await, &format!("Create {name}, and install the App on it."));
     }
     if settings.backup_repos().is_empty() {
         findings.say(
@@ -144,4 +146,16 @@ async fn store(settings: &Settings, findings: &mut Findings) {
     {
         findings.say("⚠️", "store", risk);
     }
+}
+
+async fn mail(settings: &Settings, findings: &mut Findings) {
+    let Some(mailer) = Mailer::new(settings).transpose() else {
+        return findings.say("⏭️", "mail", "SMTP_URL is not set, so nights are not mailed");
+    };
+    let tried = async { mailer?.check().await.map(|()| ((), "the server lets it in; nothing was sent".to_owned())) };
+    findings.check(
+        "mail",
+        tried.await,
+        "Check SMTP_URL, the addresses, and that this machine trusts the server's certificate.",
+    );
 }

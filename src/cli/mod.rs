@@ -5,9 +5,12 @@ mod backtest;
 mod check;
 mod compare;
 mod doctor;
+mod export;
+mod import;
 mod init;
 mod judge;
 mod local;
+mod nightly;
 mod parse;
 mod passed;
 mod runner;
@@ -49,7 +52,7 @@ enum Command {
     Init(init::Args),
     /// Validate a repository's config
     Check(check::Args),
-    /// Test the key, permissions, store, backup repository and devices
+    /// Test the key, permissions, store, repositories, mail and devices
     Doctor(doctor::Args),
     /// Show what is read from a result file
     Parse(parse::Args),
@@ -61,6 +64,12 @@ enum Command {
     Judge,
     /// Print the contexts that have passed on a commit, one a line
     Passed(passed::Args),
+    /// Ask the server to start a nightly run now
+    Nightly(nightly::Args),
+    /// Bring history in: an export, another tool's results, or the backup
+    Import(import::Args),
+    /// Write the history to standard output
+    Export(export::Args),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,6 +115,9 @@ pub fn main() -> ExitCode {
         Command::Try(args) => block_on(trial::run(args)),
         Command::Passed(args) => block_on(passed::run(args)),
         Command::Backtest(args) => block_on(backtest::run(args)),
+        Command::Nightly(args) => block_on(nightly::run(args)),
+        Command::Import(args) => block_on(import::run(args)),
+        Command::Export(args) => block_on(export::run(args)),
         Command::Judge => judge::run(),
         Command::Init(args) => init::run(&args),
         Command::Check(args) => check::run(&args),

@@ -12,6 +12,7 @@ use super::{Verdict, read_text, stop_on_signal};
 use crate::config::settings::{Key, Settings};
 use crate::engine::Engine;
 use crate::github::{App, Credentials};
+use crate::mail::Mailer;
 use crate::runner::{self, Runner, Shift};
 use crate::server::Server;
 use crate::server::setup::{self, Setup};
@@ -44,6 +45,10 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     settings.listen = args.listen.unwrap_or(settings.listen);
     settings.data_dir = args.data_dir.unwrap_or(settings.data_dir);
     let app = credentials(&mut settings)?.map(|credentials| App::new(&settings.github.api, credentials)).transpose()?;
+    let mailer = Mailer::new(&settings)?;
+    if mailer.is_none() && !settings.all_recipients().is_empty() {
+        tracing::warn!("there are recipients but no SMTP_URL, so no mail is sent");
+    }
     let listener =
         TcpListener::bind(&settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
     let address = listener.local_addr()?;
@@ -52,7 +57,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let store = open_store(&settings).await?;
     // Replicas may have been copied from one disk, so that cannot name them.
     let node = if store.is_shared() { crate::engine::random_token()? } else { seat.id.clone() };
-    let engine = Engine::new(settings, public_url, store, node);
+    let engine = Engine::new(settings, public_url, store, mailer, node);
 
     let settings = &engine.settings;
     let mut runner = None;

@@ -25,6 +25,7 @@ pub struct File {
     pub defaults: StageTable,
     pub stage: Vec<StageTable>,
     pub verdict: VerdictTable,
+    pub nightly: Option<super::nightly::Nightly>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -4,9 +4,11 @@
 //! The rest of the program sees only the result, which is valid by construction.
 
 mod cases;
+mod destinations;
 mod error;
 mod file;
 pub mod launcher;
+pub mod nightly;
 mod paths;
 mod policy;
 mod resolve;
@@ -38,6 +40,7 @@ pub struct Config {
     pub submodules: bool,
     pub lfs: bool,
     pub checkouts: Vec<Checkout>,
+    pub nightly: Option<nightly::Nightly>,
     /// Each stage comes after those it needs.
     pub stages: Vec<Stage>,
 }

@@ -4,7 +4,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
 use super::{Percent, Span};
-use crate::model::{Better, RowId, is_default};
+use crate::model::{Better, Metric, RowId, is_default};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -130,9 +130,9 @@ impl Policy {
         fold(self.layers.iter().filter(|layer| layer.pattern.is_none() && layer.metric.is_none()))
     }
 
-    /// An override that names a metric has it judged beside the headline.
-    pub fn singles_out(&self, row: &RowId, metric: &str) -> bool {
-        self.layers.iter().any(|layer| layer.names(metric) && layer.covers(row))
+    /// A row's first metric is judged, and so is one that an override names.
+    pub fn judges(&self, row: &RowId, index: usize, metric: &Metric) -> bool {
+        index == 0 || metric.coequal || self.layers.iter().any(|layer| layer.names(&metric.name) && layer.covers(row))
     }
 }
 

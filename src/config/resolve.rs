@@ -48,6 +48,7 @@ pub fn config(file: File) -> Result<Config, Fault> {
     Ok(Config {
         submodules: file.submodules,
         lfs: file.lfs,
+        nightly: file.nightly,
         checkouts: file.checkout,
         skip_label: file.skip_label.unwrap_or_else(|| DEFAULT_SKIP_LABEL.to_owned()),
         branches: file.branches,

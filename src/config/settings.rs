@@ -6,18 +6,16 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
+use super::destinations::{Addresses, Destinations};
 use super::launcher::LauncherSettings;
 use super::runner::{Forks, RunnerSettings};
 use super::{Patterns, Span, error};
 use crate::model::RepoName;
-
-/// Variables of features that this release does not have. Ignoring one would lose data or mail.
-const UNSUPPORTED: [&str; 2] = ["SMTP_URL", "BENCHWARDEN_REPORTS_REPO"];
 
 /// Looks up an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -46,7 +44,12 @@ pub struct Settings {
     pub lease: Duration,
     pub runner: RunnerSettings,
     pub launchers: Vec<LauncherSettings>,
-    backup_repo: Option<RepoName>,
+    /// How long a night waits for such a runner, or for GitHub.
+    pub nightly_wait: Duration,
+    pub smtp_url: Option<SecretString>,
+    pub mail_from: Option<String>,
+    /// The `[[repo]]` tables in order, and last the general settings, which are for all.
+    destinations: Vec<(Option<RepoPattern>, Destinations)>,
     repos: Vec<RepoSettings>,
 }
 
@@ -82,6 +85,12 @@ struct File {
     admin_token: Option<String>,
     runner_token: Option<String>,
     backup_repo: Option<RepoName>,
+    reports_repo: Option<RepoName>,
+    smtp_url: Option<String>,
+    mail_from: Option<String>,
+    mail_to: Option<Addresses>,
+    mail_cc: Option<Addresses>,
+    nightly_wait: Option<Span>,
     allowed_owners: Vec<String>,
     sweep_interval: Option<Span>,
     lease: Option<Span>,
@@ -102,7 +111,7 @@ struct GitHubTable {
     server_url: Option<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RepoSettings {
     name: RepoPattern,
@@ -110,6 +119,9 @@ struct RepoSettings {
     #[serde(default)]
     may_read: Vec<RepoPattern>,
     backup_repo: Option<RepoName>,
+    reports_repo: Option<RepoName>,
+    mail_to: Option<Addresses>,
+    mail_cc: Option<Addresses>,
 }
 
 /// `acme/*`. GitHub ignores the letter case of names.
@@ -142,9 +154,6 @@ impl Settings {
     pub fn resolve(file: Option<(&str, &str)>, env: Env) -> anyhow::Result<Self> {
         let file: File = read_file(file)?;
         let env = &|name: &str| env(name).filter(|value| !value.trim().is_empty());
-        if let Some(name) = UNSUPPORTED.iter().find(|name| env(name).is_some()) {
-            bail!("{name} is set, but this release cannot use it; unset it");
-        }
         file.runner.check()?;
         ensure!(
             file.runner.forks != Forks::Process,
@@ -167,6 +176,17 @@ impl Settings {
             );
         }
         let public_url = env("BENCHWARDEN_PUBLIC_URL").or(file.public_url);
+        let general = Destinations {
+            backup_repo: parsed(env, "BENCHWARDEN_BACKUP_REPO")?.or(file.backup_repo),
+            reports_repo: parsed(env, "BENCHWARDEN_REPORTS_REPO")?.or(file.reports_repo),
+            mail_to: env("BENCHWARDEN_MAIL_TO").as_deref().map(Addresses::split).or(file.mail_to),
+            mail_cc: env("BENCHWARDEN_MAIL_CC").as_deref().map(Addresses::split).or(file.mail_cc),
+        };
+        let own = file.repo.iter().cloned().map(
+            |RepoSettings { name, backup_repo, reports_repo, mail_to, mail_cc, .. }| {
+                (Some(name), Destinations { backup_repo, reports_repo, mail_to, mail_cc })
+            },
+        );
         Ok(Self {
             listen: env("BENCHWARDEN_LISTEN").or(file.listen).unwrap_or_else(|| "127.0.0.1:3000".to_owned()),
             public_url: public_url.map(|url| base_url("BENCHWARDEN_PUBLIC_URL", &url, false)).transpose()?,
@@ -193,15 +213,32 @@ impl Settings {
             sweep_interval: span("BENCHWARDEN_SWEEP_INTERVAL", file.sweep_interval, 300)?,
             lease,
             runner: file.runner,
-            backup_repo: parsed(env, "BENCHWARDEN_BACKUP_REPO")?.or(file.backup_repo),
+            nightly_wait: span("BENCHWARDEN_NIGHTLY_WAIT", file.nightly_wait, 5 * lease.as_secs())?,
+            smtp_url: env("SMTP_URL").or(file.smtp_url).and_then(token),
+            mail_from: env("BENCHWARDEN_MAIL_FROM").or(file.mail_from).map(|from| from.trim().to_owned()),
+            destinations: own.chain([(None, general)]).collect(),
             repos: file.repo,
         })
     }
 
     /// The first `[[repo]]` that matches and sets it decides, and otherwise the general setting.
+    fn destination<T>(&self, repo: &RepoName, pick: fn(&Destinations) -> &Option<T>) -> Option<&T> {
+        let mut matching = self.destinations.iter().filter(|(name, _)| name.iter().all(|name| name.matches(repo)));
+        matching.find_map(|(_, own)| pick(own).as_ref())
+    }
+
     pub fn backup_repo(&self, repo: &RepoName) -> Option<&RepoName> {
-        let mut tables = self.repos.iter().filter(|table| table.name.matches(repo));
-        tables.find_map(|table| table.backup_repo.as_ref()).or(self.backup_repo.as_ref())
+        self.destination(repo, |own| &own.backup_repo)
+    }
+
+    pub fn reports_repo(&self, repo: &RepoName) -> Option<&RepoName> {
+        self.destination(repo, |own| &own.reports_repo)
+    }
+
+    /// To, and in copy.
+    pub fn recipients(&self, repo: &RepoName) -> (&[String], &[String]) {
+        let list = |pick| self.destination(repo, pick).map_or(&[][..], |list: &Addresses| &list.0);
+        (list(|own| &own.mail_to), list(|own| &own.mail_cc))
     }
 
     pub fn may_read(&self, repo: &RepoName, other: &RepoName) -> bool {
@@ -210,7 +247,21 @@ impl Settings {
     }
 
     pub fn backup_repos(&self) -> BTreeSet<&RepoName> {
-        self.repos.iter().filter_map(|table| table.backup_repo.as_ref()).chain(&self.backup_repo).collect()
+        self.destinations.iter().flat_map(|(_, own)| &own.backup_repo).collect()
+    }
+
+    pub fn reports_repos(&self) -> BTreeSet<&RepoName> {
+        self.destinations.iter().flat_map(|(_, own)| &own.reports_repo).collect()
+    }
+
+    /// Whether the App commits anywhere.
+    pub fn writes_contents(&self) -> bool {
+        !(self.backup_repos().is_empty() && self.reports_repos().is_empty())
+    }
+
+    pub fn all_recipients(&self) -> BTreeSet<&String> {
+        let lists = self.destinations.iter().flat_map(|(_, own)| own.mail_to.iter().chain(&own.mail_cc));
+        lists.flat_map(|list| &list.0).collect()
     }
 }
 

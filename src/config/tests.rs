@@ -61,7 +61,10 @@ fn overrides_beat_the_stage_which_beats_the_file() {
     assert_eq!(policy.rules(&bert("64"), "rate").threshold, 0.09);
     let tight = policy.rules(&bert("1"), "rate");
     assert_eq!((tight.rule, tight.threshold, tight.min_change), (Rule::Percent, 0.005, 0.005));
-    assert!(policy.singles_out(&bert("1"), "memory") && policy.rules(&bert("1"), "memory").rule == Rule::ZScore);
+    assert!(
+        policy.judges(&bert("1"), 1, &crate::model::Metric::new("memory", 1.0, "MB", Better::Lower))
+            && policy.rules(&bert("1"), "memory").rule == Rule::ZScore
+    );
 }
 
 /// Statuses on GitHub carry this, so a release that changes it runs every open pull request again.

@@ -1,5 +1,5 @@
-//! Keeps a merged pull request's results for good: in the backup repository or, without one, in
-//! the store's archive.
+//! Keeps results for good, such as a merged pull request's: in the backup repository or, without
+//! one, in the store's archive.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,17 @@ use anyhow::Context;
 use serde_json::json;
 
 use super::dossier::Dossier;
-use super::keys;
 use super::look::Look;
+use super::{Engine, keys};
 use crate::github::types::Pull;
+use crate::model::{RepoName, text};
 use crate::report::sheet::{self, Column};
 use crate::store::Batch;
 use crate::verdict::Outcome;
 
 const FORMAT: u32 = 1;
+
+type Files = BTreeMap<String, Vec<u8>>;
 
 impl Look<'_> {
     pub(super) async fn back_up(&self, pull: &Pull, dossier: &Dossier) -> anyhow::Result<()> {
@@ -53,31 +56,52 @@ impl Look<'_> {
             carried.markdown = carried.markdown.replace(view.link.rsplit('?').next().unwrap_or_default(), "");
             files.insert(name, json_file(&carried.head, "comment", json!(carried)));
         }
-        let Some(name) = self.engine.settings.backup_repo(&self.repo.name).filter(|_| !files.is_empty()) else {
-            let mut batch = Batch::default();
-            for (path, content) in &files {
-                batch.put(keys::archive(path), &String::from_utf8_lossy(content));
-            }
-            return self.engine.store.commit(batch).await;
-        };
         // `owner/name#1` in the message would leave a backlink on the pull request.
         let message = format!("Back up pull request {} of {}", pull.number, self.repo.name);
-        let _one_at_a_time = self.engine.committing.lock().await;
-        let commit = async { self.app.find_repo(name).await?.commit_files(&files, &message).await };
-        commit.await.with_context(|| format!("the backup to {name} failed, so the results stay"))?;
-        tracing::info!(backup = %name, files = files.len(), "backed up");
+        self.engine
+            .keep_for_good(&self.repo.name, &files, &message)
+            .await
+            .context("the backup failed, so the results stay")
+    }
+}
+
+impl Engine {
+    pub(super) async fn keep_for_good(&self, repo: &RepoName, files: &Files, message: &str) -> anyhow::Result<()> {
+        if let Some(backup) = self.settings.backup_repo(repo) {
+            return self.commit_to(backup, files, message).await;
+        }
+        let mut batch = Batch::default();
+        for (path, content) in files {
+            batch.put(keys::archive(path), &String::from_utf8_lossy(content));
+        }
+        self.store.commit(batch).await
+    }
+
+    pub(super) async fn commit_to(&self, name: &RepoName, files: &Files, message: &str) -> anyhow::Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let _one_at_a_time = self.committing.lock().await;
+        let commit = async { self.app.wait().await.find_repo(name).await?.commit_files(files, message).await };
+        commit.await.with_context(|| format!("cannot commit to {name}"))?;
+        tracing::info!(to = %name, files = files.len(), "committed");
         Ok(())
     }
 }
 
-/// `perf (gfx942)` becomes `perf@gfx942`. Git takes no name that starts with `.git`.
-fn file_name(title: &str) -> String {
-    let name = title.replace(" (", "@").replace(')', "");
-    if name.starts_with('.') { format!("_{name}") } else { name }
+/// One part of a path. `perf (gfx942)` becomes `perf@gfx942`, and `release/7` becomes `release%2F7`.
+/// Git takes no name that starts with `.git`.
+pub(super) fn file_name(title: &str) -> String {
+    let plain = |c: char| c.is_alphanumeric() || " ._-@".contains(c);
+    let escape =
+        |c: char| percent_encoding::utf8_percent_encode(&c.to_string(), percent_encoding::NON_ALPHANUMERIC).to_string();
+    let name = text::shorten(title, 110).replace(" (", "@").replace(')', "");
+    let name: String = name.chars().map(|c| if plain(c) { c.to_string() } else { escape(c) }).collect();
+    if name.starts_with('.') || name.is_empty() { format!("_{name}") } else { name }
 }
 
 /// A backup holds results. What the jobs printed is deleted with their logs.
-fn without_output(outcome: &Outcome) -> Outcome {
+pub(super) fn without_output(outcome: &Outcome) -> Outcome {
     let mut outcome = outcome.clone();
     outcome.comparison.excerpts.clear();
     for case in &mut outcome.cases {

@@ -85,8 +85,12 @@ impl Engine {
         struct Dated {
             at: Timestamp,
         }
-        for (prefix, keep) in [(keys::MEASURED, KEEP_MEASUREMENTS), (keys::OBEYED, KEEP_COMMANDS), (keys::RUNNERS, DAY)]
-        {
+        for (prefix, keep) in [
+            (keys::MEASURED, KEEP_MEASUREMENTS),
+            (keys::OBEYED, KEEP_COMMANDS),
+            (keys::RUNNERS, DAY),
+            (keys::USAGE, super::usage::KEPT),
+        ] {
             let mut scan = Scan { limit: 50, ..Scan::prefix(prefix) };
             while let page @ [.., last] = self.store.scan::<Dated>(scan.clone()).await?.as_slice() {
                 scan.advance(&last.key);

@@ -41,6 +41,9 @@ pub struct Ticket {
     /// What the last of them was.
     #[serde(default)]
     fault: Option<String>,
+    /// It is a night's, whose report must not wait for a runner that is not there.
+    #[serde(default)]
+    pub nightly: bool,
     /// The runner that has it.
     pub holder: Option<Offer>,
     /// The end of the lease or, with no holder, of the wait for a retry.
@@ -69,12 +72,12 @@ impl Engine {
     pub(super) fn enqueue(&self, run: &Run, repo: &RepoName, batch: &mut Batch) {
         let (now, spec) = (Timestamp::now(), &run.spec);
         let minutes = match run.trigger {
+            Trigger::Nightly => 240,
             _ if run.forced => 0,
             // Everything behind it in the merge queue waits too.
             _ if matches!(spec.subject.target, Target::Queue(_)) => 15,
             Trigger::PullRequest => 30,
             Trigger::Push => 90,
-            Trigger::Nightly => 240,
         };
         let ticket = Ticket {
             run: run.id.clone(),
@@ -91,13 +94,14 @@ impl Engine {
             attempt: 0,
             faults: 0,
             fault: None,
+            nightly: run.trigger == Trigger::Nightly,
             holder: None,
             until: now,
         };
         batch.put(keys::run(&spec.subject, &run.id).spec(), run).put(keys::ticket(&run.id), &ticket);
     }
 
-    async fn tickets(&self) -> anyhow::Result<Tickets> {
+    pub(super) async fn tickets(&self) -> anyhow::Result<Tickets> {
         let mut snapshot = self.queue.0.lock().await;
         let changes = *self.queue_changed.borrow();
         if let Some((_, _, tickets)) = snapshot.as_ref().filter(|(seen, at, _)| *seen == changes && at.elapsed() < POLL)
@@ -127,15 +131,24 @@ impl Engine {
             .collect())
     }
 
-    /// What the runners that are waiting or working can take, and the launchers.
-    pub(super) async fn offers(&self) -> anyhow::Result<Vec<Offer>> {
+    /// The runners that are waiting or working. One that works may be there twice.
+    pub(super) async fn runners(&self) -> anyhow::Result<Vec<Offer>> {
         let present = self.store.list::<Presence>(keys::RUNNERS).await?.into_iter().map(|stored| stored.value);
         let now = Timestamp::now();
         let mut offers: Vec<Offer> =
             present.filter(|runner| now.duration_since(runner.at) < PRESENCE * 3).map(|runner| runner.offer).collect();
         offers.extend(self.tickets().await?.iter().filter_map(|ticket| ticket.value.live_holder(now).cloned()));
-        offers.extend(self.settings.launchers.iter().map(super::launching::offer));
         Ok(offers)
+    }
+
+    /// What the runners can take, and the launchers.
+    pub(super) async fn offers(&self) -> anyhow::Result<Vec<Offer>> {
+        Ok(self
+            .runners()
+            .await?
+            .into_iter()
+            .chain(self.settings.launchers.iter().map(super::launching::offer))
+            .collect())
     }
 
     /// Names the jobs that no known runner can take, and those that wait after a fault.

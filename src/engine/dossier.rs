@@ -1,4 +1,4 @@
-//! What is stored about a subject, and about its repository.
+//! What is stored about a subject.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, keys};
-use crate::github::types::Repository;
-use crate::model::{Digest, Kind, RepoId, RepoName, Sha};
+use crate::model::{Digest, Kind, Sha};
 use crate::plan::Record;
 use crate::report::Carried;
 use crate::report::status::Status;
@@ -68,36 +67,7 @@ pub struct SentComment {
     pub content: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RepoRecord {
-    pub id: RepoId,
-    pub name: RepoName,
-    pub installation: u64,
-    pub private: bool,
-    pub default_branch: String,
-}
-
 impl Engine {
-    /// Stores what GitHub has just said about a repository, if that is news.
-    pub(super) async fn remember(&self, repository: &Repository, installation: u64) -> anyhow::Result<RepoRecord> {
-        let Repository { id, full_name: name, private, default_branch, .. } = repository.clone();
-        let record = RepoRecord { id, name, installation, private, default_branch };
-        if self.store.value(&keys::repo(id)).await?.as_ref() != Some(&record) {
-            let mut batch = Batch::default();
-            batch.put(keys::repo(id), &record).put(keys::repo_named(&record.name), &id);
-            self.store.commit(batch).await?;
-        }
-        Ok(record)
-    }
-
-    /// Also by a name that it had earlier, until another repository takes that name.
-    pub async fn repo_named(&self, name: &RepoName) -> anyhow::Result<Option<RepoRecord>> {
-        match self.store.value(&keys::repo_named(name)).await? {
-            Some(id) => self.store.value(&keys::repo(id)).await,
-            None => Ok(None),
-        }
-    }
-
     /// Commits a batch together with a dossier's new state, if nobody else has changed it.
     pub(super) async fn save(
         &self,

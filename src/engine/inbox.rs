@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::dossier::{Dossier, Moment};
 use super::{Engine, keys};
 use crate::github::event::{Event, Happening, MergeGroup};
-use crate::model::{RepoId, RepoName, Sha, Subject, Target};
-use crate::plan::Gate;
+use crate::model::{Chore, RepoId, RepoName, Sha, Subject, Target};
 use crate::plan::command::{self, Command};
+use crate::plan::{Facts, Gate};
 use crate::store::Batch;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +47,8 @@ pub enum News {
     Queued(MergeGroup),
     /// With whether it was merged.
     Dequeued(bool),
+    /// A night has begun, and these are the facts of one of its branches.
+    Night(Box<Facts>),
     Sweep,
     /// A run has begun or ended, or another CI has reported. The pull request need not be read again.
     Progress,
@@ -70,6 +72,10 @@ impl Hint {
         Self { subject: subject.clone(), at: Timestamp::now(), place, news }
     }
 
+    pub fn chore(repo: RepoId, chore: Chore) -> Self {
+        Self::new(&Subject { repo, target: Target::Chore(chore) }, None, News::Progress)
+    }
+
     pub fn add_to(&self, batch: &mut Batch) {
         let kind = match &self.news {
             News::Event => "event",
@@ -79,6 +85,7 @@ impl Hint {
             News::Commands(said) => &said.id,
             News::Queued(_) => "queued",
             News::Dequeued(_) => "dequeued",
+            News::Night(_) => "night",
             News::Sweep => "sweep",
             News::Progress => "progress",
         };
@@ -158,9 +165,15 @@ impl Engine {
         if !hints.is_empty() {
             let mut batch = Batch::default();
             hints.iter().for_each(|hint| hint.add_to(&mut batch));
-            self.store.commit(batch).await?;
-            self.hinted.notify_one();
+            self.commit_hints(batch).await?;
         }
+        Ok(())
+    }
+
+    /// For a batch that has hints in it.
+    pub(super) async fn commit_hints(&self, batch: Batch) -> anyhow::Result<()> {
+        self.store.commit(batch).await?;
+        self.hinted.notify_one();
         Ok(())
     }
 

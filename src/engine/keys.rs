@@ -1,6 +1,7 @@
 //! Every key in the store. They are part of the stored format: see `docs/storage.md`.
 
-use crate::model::{Digest, RepoId, RepoName, RunId, Sha, Subject, Testbed};
+use crate::model::point::Occasion;
+use crate::model::{Digest, RepoId, RepoName, RunId, Sha, Subject};
 use crate::protocol::Step;
 
 pub const LINK_KEY: &str = "link-key";
@@ -15,9 +16,17 @@ pub const LAUNCHES: &str = "launch/";
 pub const RUNNERS: &str = "runner/";
 pub const MEASURED: &str = "measured/";
 pub const OBEYED: &str = "obeyed/";
+pub const REPOS: &str = "repo/";
+pub const HISTORY: &str = "history/";
+pub const LABELS: &str = "labels/";
+pub const UNSAVED: &str = "unsaved/";
+pub const ARCHIVE: &str = "archive/";
+pub const SCHEDULES: &str = "schedule/";
+pub const NIGHTS: &str = "night/";
+pub const USAGE: &str = "usage/";
 
 pub fn repo(id: RepoId) -> String {
-    format!("repo/{id}")
+    format!("{REPOS}{id}")
 }
 
 pub fn repo_named(name: &RepoName) -> String {
@@ -39,6 +48,11 @@ pub fn turn(subject: &Subject) -> String {
 
 pub fn dossier(subject: &Subject) -> String {
     format!("{DOSSIERS}{subject}")
+}
+
+/// The number follows the prefix.
+pub fn pull_dossiers(repo: RepoId) -> String {
+    format!("{DOSSIERS}{repo}/pulls/")
 }
 
 /// The subjects whose head is this commit. The subject follows the prefix.
@@ -134,12 +148,68 @@ impl RunKeys {
 }
 
 pub fn histories(repo: RepoId) -> String {
-    format!("history/{repo}/")
+    format!("{HISTORY}{repo}/")
 }
 
-/// Points follow by their commit's date.
-pub fn history(repo: RepoId, branch: &str, stage: &str, testbed: Option<&Testbed>) -> String {
-    format!("{}{}/", histories(repo), Digest::of(&(branch, stage, testbed)))
+/// Points follow by their position.
+pub fn history(repo: RepoId, track: &Digest) -> String {
+    format!("{}{track}/", histories(repo))
+}
+
+pub fn point(repo: RepoId, run: &Occasion) -> String {
+    history(repo, &run.track()) + &run.position()
+}
+
+pub fn all_labels(repo: RepoId) -> String {
+    format!("{LABELS}{repo}/")
+}
+
+pub fn labels(repo: RepoId, digest: &Digest) -> String {
+    format!("{}{digest}", all_labels(repo))
+}
+
+pub fn all_unsaved(repo: RepoId) -> String {
+    format!("{UNSAVED}{repo}/")
+}
+
+/// Marks a point that has yet to be backed up. It ends as that point's key does.
+pub fn unsaved(repo: RepoId, run: &Occasion) -> String {
+    format!("{}{}/{}", all_unsaved(repo), run.track(), run.position())
+}
+
+/// There once a repository has no point of format 1 left.
+pub fn packed(repo: RepoId) -> String {
+    format!("packed/{repo}")
+}
+
+pub fn schedule(repo: RepoId) -> String {
+    format!("{SCHEDULES}{repo}")
+}
+
+/// The night that is under way.
+pub fn night(repo: RepoId) -> String {
+    format!("{NIGHTS}{repo}")
+}
+
+pub fn last_night(repo: RepoId) -> String {
+    format!("last-night/{repo}")
+}
+
+pub fn last_workbook(repo: RepoId) -> String {
+    format!("last-workbook/{repo}")
+}
+
+/// What earlier nights have said about a track.
+pub fn remembered(repo: RepoId, track: &Digest) -> String {
+    format!("remembered/{repo}/{track}")
+}
+
+pub fn parcel(repo: RepoId, id: &RunId) -> String {
+    format!("parcel/{repo}/{id}")
+}
+
+pub fn usage(id: &RunId) -> String {
+    format!("{USAGE}{id}")
 }
 
 /// The seconds that a stage's head took when it last ran.
@@ -149,5 +219,5 @@ pub fn cost(repo: RepoId, title: &str) -> String {
 
 /// A file that would have gone to the backup repository.
 pub fn archive(path: &str) -> String {
-    format!("archive/{path}")
+    format!("{ARCHIVE}{path}")
 }

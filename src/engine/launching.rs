@@ -1,6 +1,6 @@
 //! Keeps one launch going for each waiting job that a launcher is for, and notices when one fails.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -85,10 +85,12 @@ impl Engine {
                 tracing::warn!(launch = launch.value.name, "{} cannot be asked: {error:#}", launcher.scheduler());
             }
         }
-        let now = Timestamp::now();
-        for ticket in tickets.iter().filter(|ticket| {
-            ticket.value.until + ROUND / 2 < now && !launches.iter().any(|launch| launch.value.run == ticket.value.run)
-        }) {
+        let (now, launched) =
+            (Timestamp::now(), launches.iter().map(|launch| &launch.value.run).collect::<HashSet<_>>());
+        for ticket in tickets
+            .iter()
+            .filter(|ticket| ticket.value.until + ROUND / 2 < now && !launched.contains(&ticket.value.run))
+        {
             let fits = |index: &usize| {
                 counts[*index] < launchers[*index].0.most && offer(launchers[*index].0).meets(&ticket.value.demand)
             };

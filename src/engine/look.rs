@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Context;
 use jiff::Timestamp;
 
-use super::dossier::{Dossier, Moment, RepoRecord, Sent};
+use super::dossier::{Dossier, Moment, Sent};
 use super::inbox::{Hint, News, Place};
 use super::publish::{Listed, Unpublished};
-use super::{Engine, keys};
+use super::{Engine, RepoRecord, keys};
+use crate::config::Trigger;
 use crate::github::types::Pull;
 use crate::github::{self, App, Repo};
-use crate::model::{RunId, Subject, Target};
+use crate::model::{Chore, RunId, Subject, Target};
 use crate::plan::{self, Ending, Facts, Hold, Input, Record};
 use crate::store::{Batch, Stored};
 
@@ -72,6 +73,12 @@ impl Engine {
         hints: &[Hint],
         failures: u32,
     ) -> anyhow::Result<()> {
+        match (&subject.target, known.clone()) {
+            (Target::Chore(Chore::Night), Some(repo)) => return self.tend_night(app, repo).await,
+            (Target::Chore(Chore::History), Some(repo)) => return self.save_history(&repo).await,
+            (Target::Chore(Chore::Parcel(id)), Some(repo)) => return self.deliver(&repo, id).await,
+            _ => {}
+        }
         let dossier: Option<Stored<Dossier>> = self.store.get(&keys::dossier(subject)).await?;
         if !self.serves(app, place.name.owner()).await? {
             tracing::info!(repository = %place.name, "its owner is not in allowed_owners");
@@ -92,6 +99,10 @@ impl Engine {
         let as_stored = subject.number().is_none() || hints.iter().all(|hint| hint.news == News::Progress);
         if let (Some(stored), Some(known), true) = (&dossier, &known, as_stored) {
             return look(known.clone()).carry_on(stored.clone()).await;
+        }
+        let night = hints.iter().find_map(|hint| if let News::Night(facts) = &hint.news { Some(facts) } else { None });
+        if let (Some(facts), Some(known)) = (night, known) {
+            return look(known).advance(*facts.clone(), None, None).await;
         }
         let read = match subject.number() {
             Some(number) => api.pull(number).await.map(|pull| (pull.base.repo.clone(), Some(pull))),
@@ -234,6 +245,11 @@ impl Look<'_> {
             engine.enqueue(run, &self.repo.name, &mut batch);
         }
         self.note_answers(&said, &plan.answers, &facts.head.sha, &mut batch);
+        engine.count_skips(previous, &plan.record, &mut batch).await?;
+        let ends_night = facts.trigger == Trigger::Nightly && plan.record.gate().is_final();
+        if ends_night {
+            Hint::chore(self.repo.id, Chore::Night).add_to(&mut batch);
+        }
         let mut dossier = Dossier {
             record: plan.record,
             opened_at: before.map_or(now, |before| before.opened_at),
@@ -245,6 +261,9 @@ impl Look<'_> {
         // Noted before anything is posted, so that it is ended even if no answer is ever stored.
         dossier.sent.commits.entry(facts.head.sha.clone()).or_default();
         let saved = engine.save_without(old.as_ref(), dossier, batch, &plan.discard).await?;
+        if ends_night {
+            engine.hinted.notify_one();
+        }
         let published = self.publish(saved, listed).await;
         self.answer_commands().await.and(published.map(drop))
     }

@@ -5,14 +5,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::baselines::Identity;
-use super::{Engine, keys};
+use super::{Engine, history, keys, usage};
 use crate::config::Trigger;
+use crate::model::point::Point;
 use crate::model::{Digest, Environment, Measurement, Pair, Side};
 use crate::plan::{Ending, Run};
 use crate::protocol::{Claim, LinkError, Step};
 use crate::store::Batch;
 use crate::verdict::session::{self, Next, Session};
-use crate::verdict::{Comparison, DeviceTime, Point};
+use crate::verdict::{Comparison, DeviceTime};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Taken {
@@ -132,17 +133,9 @@ impl Engine {
         }
         let of_base = corrections.iter().filter(|(_, identity, _)| identity.side == Side::Base);
         let corrected =
-            self.corrected_points(run, environment, &of_base.map(|(.., settled)| settled).collect::<Vec<_>>()).await?;
-        let point = Point {
-            branch: spec.branch.clone(),
-            stage: spec.recipe.stage.clone(),
-            testbed: spec.testbed.clone(),
-            commit: spec.head.clone(),
-            measured_at: now,
-            environment: environment.clone(),
-            method: spec.lineage(),
-            rows: if run.trigger == Trigger::PullRequest { Vec::new() } else { session.point_rows() },
-        };
+            self.corrected_point(run, environment, &of_base.map(|(.., settled)| settled).collect::<Vec<_>>()).await?;
+        let rows = if run.trigger == Trigger::PullRequest { Vec::new() } else { session.point_rows() };
+        let point = (!rows.is_empty()).then(|| Point { occasion: run.occasion(environment, now), rows });
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
         let (ending, steps) = (Ending::of(&outcome), self.store.keys(&keys.steps()).await?);
         let cost: f64 = outcome.cases.iter().filter_map(|case| case.head.as_ref()).map(|head| head.seconds).sum();
@@ -161,12 +154,11 @@ impl Engine {
                     batch.delete(key);
                 }
             }
-            for point in &corrected {
-                batch.put(&point.key, &point.value);
+            for point in corrected.iter().chain(&point) {
+                history::add(spec.subject.repo, point.clone(), batch);
+                history::ask_to_save(spec.subject.repo, batch);
             }
-            if !point.rows.is_empty() {
-                Self::add_point(run, &point, batch);
-            }
+            usage::count(&run.id, time, batch);
             if ending.passed && spec.trusted {
                 batch.put(keys::cost(spec.subject.repo, &outcome.title()), &cost);
             }

@@ -3,12 +3,13 @@
 //! Webhooks, sweeps and finished jobs only leave a hint in the `inbox`. The `scheduler` gives
 //! each subject with hints to one `look` at a time, and that look owns every change to it:
 //! `observe`, plan, `publish`, and at the end `backup` and `cleanup`. Runners meet the engine in
-//! `dispatch` and `measuring`.
+//! `dispatch` and `measuring`. A `night` and its `parcels` are chores, which are looked at in the same way.
 
 mod backup;
 mod baselines;
 mod cleanup;
 mod commands;
+pub mod dashboard;
 mod dispatch;
 mod dossier;
 pub mod history;
@@ -20,12 +21,16 @@ mod look;
 mod measuring;
 mod merge_queue;
 mod metrics;
+mod night;
 mod observe;
+mod parcels;
 mod publish;
 mod recovery;
+mod repos;
 mod scheduler;
 mod sources;
 mod sweep;
+mod usage;
 mod views;
 
 use std::sync::{Arc, Mutex};
@@ -36,8 +41,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::settings::Settings;
 use crate::github::App;
+use crate::mail::Mailer;
 use crate::store::Store;
-pub use dossier::RepoRecord;
+pub use links::Scope;
+pub use night::Started;
+pub use repos::RepoRecord;
 pub use views::View;
 
 pub struct Engine {
@@ -45,6 +53,7 @@ pub struct Engine {
     /// The base of links.
     pub public_url: String,
     store: Store,
+    mailer: Option<Mailer>,
     /// Set at start, or by the set-up page.
     app: SetOnce<App>,
     /// Names this server in leases. With SQLite it lasts, so a restart need not wait for its own.
@@ -62,15 +71,24 @@ pub struct Engine {
     harnesses: Mutex<observe::HarnessCache>,
     /// GitHub asks for commits to one branch to be made one at a time.
     committing: tokio::sync::Mutex<()>,
+    /// Pages read a lot of history, and anybody may ask for a public repository's.
+    readers: tokio::sync::Semaphore,
 }
 
 impl Engine {
-    pub fn new(settings: Settings, public_url: String, store: Store, node: String) -> Arc<Self> {
+    pub fn new(
+        settings: Settings,
+        public_url: String,
+        store: Store,
+        mailer: Option<Mailer>,
+        node: String,
+    ) -> Arc<Self> {
         Arc::new(Self {
             link_key: tokio::sync::OnceCell::new(),
             settings,
             public_url,
             store,
+            mailer,
             app: SetOnce::new(),
             node,
             started: Instant::now(),
@@ -81,6 +99,7 @@ impl Engine {
             metrics: metrics::Metrics::default(),
             harnesses: Mutex::new(observe::HarnessCache::new(256)),
             committing: tokio::sync::Mutex::default(),
+            readers: tokio::sync::Semaphore::new(2),
         })
     }
 
@@ -97,7 +116,7 @@ impl Engine {
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let work = async {
             let app = self.app.wait().await;
-            tokio::join!(self.clone().schedule(), self.sweep_forever(app), self.launch_forever(app));
+            tokio::join!(self.clone().schedule(), self.sweep_forever(app), self.launch_forever(app), self.keep_time());
         };
         stop.run_until_cancelled(work).await;
     }

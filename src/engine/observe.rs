@@ -1,10 +1,11 @@
 //! Reads from GitHub how things stand, with REST alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::PoisonError;
 
 use hashlink::LruCache;
 
+use super::RepoRecord;
 use super::look::Look;
 use crate::config::{self, Checkout, Config, ConfigError, Patterns, Trigger};
 use crate::formats;
@@ -32,6 +33,19 @@ pub async fn config_at(api: &Repo, commit: &Sha) -> anyhow::Result<Option<Writte
 pub async fn config_on(api: &Repo, branch: &str) -> anyhow::Result<Option<(Sha, Written)>> {
     let Some(tip) = api.tip(branch).await? else { return Ok(None) };
     Ok(config_at(api, &tip).await?.map(|written| (tip, written)))
+}
+
+/// By the default branch's config and tip.
+pub async fn tracked_tips(
+    api: &Repo,
+    repo: &RepoRecord,
+    config: &Config,
+    tip: &Sha,
+) -> anyhow::Result<BTreeMap<String, Sha>> {
+    if config.branches.is_empty() {
+        return Ok([(repo.default_branch.clone(), tip.clone())].into());
+    }
+    Ok(api.branches().await?.into_iter().filter(|(branch, _)| config.branches.matches(branch)).collect())
 }
 
 impl Look<'_> {
@@ -70,7 +84,11 @@ impl Look<'_> {
         // The default branch says which are tracked, so that a topic branch cannot track itself.
         let tracked =
             |(text, _): &Written| Config::parse(text).is_ok_and(|config| config.tracks(branch, default_branch));
-        let general = config_on(api, default_branch).await?.map(|(_, written)| tracked(&written));
+        let general = config_on(api, default_branch).await?.map(|(_, written)| written);
+        if let Some(config) = general.as_ref().and_then(|(text, _)| Config::parse(text).ok()) {
+            self.engine.note_schedule(self.repo.id, &config).await?;
+        }
+        let general = general.as_ref().map(tracked);
         if general == Some(false) {
             return Ok(None);
         }

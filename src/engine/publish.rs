@@ -13,7 +13,7 @@ use super::look::Look;
 use super::views::View;
 use crate::config::Trigger;
 use crate::github::types::{CheckRun, CommitStatus};
-use crate::github::{self, Error};
+use crate::github::{self, App, Error};
 use crate::model::{Digest, Kind, Sha};
 use crate::plan::Gate;
 use crate::report::check::{self, Check};
@@ -56,6 +56,12 @@ impl Trouble {
 /// GitHub may change line ends, and trims.
 fn content(comment: &str) -> Digest {
     Digest::of(&comment.replace("\r\n", "\n").trim())
+}
+
+/// Of this App's.
+pub fn newest_check<'a>(runs: &'a [CheckRun], app: &App) -> Option<&'a CheckRun> {
+    let own = runs.iter().filter(|run| run.name == check::NAME && run.app.as_ref().is_some_and(|own| own.id == app.id));
+    own.max_by_key(|run| run.id)
 }
 
 impl Look<'_> {
@@ -177,10 +183,7 @@ impl Look<'_> {
                     .insert(context, Status { state, description: status.description.clone().unwrap_or_default() });
             }
         }
-        let own = checks
-            .iter()
-            .filter(|run| run.name == check::NAME && run.app.as_ref().is_some_and(|app| app.id == self.app.id));
-        if let Some(run) = own.max_by_key(|run| run.id) {
+        if let Some(run) = newest_check(checks, self.app) {
             if run.external_id != Some(self.subject.to_string()) {
                 // Another pull request has this head too, and only the newest check run counts.
                 sent.check.take_if(|known| known.completed && known.id < run.id);

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::dispatch::Ticket;
 use super::dossier::Dossier;
 use super::inbox::Hint;
+use super::publish::newest_check;
 use super::{Engine, RepoRecord, keys};
 use crate::github::{self, App, event};
 use crate::model::{Subject, text};
@@ -60,10 +61,14 @@ impl Engine {
 
     /// Ends the jobs that have waited too long for a runner that could take them.
     pub(super) async fn give_up_stranded(&self) -> anyhow::Result<()> {
-        let (now, limit, offers) = (Timestamp::now(), self.settings.queue_timeout, self.offers().await?);
+        let (now, settings, offers) = (Timestamp::now(), &self.settings, self.offers().await?);
         for stored in self.store.list::<Ticket>(keys::QUEUE).await? {
             let ticket = &stored.value;
-            if ticket.until + limit < now && !offers.iter().any(|offer| offer.meets(&ticket.demand)) {
+            let limit =
+                if ticket.nightly { settings.nightly_wait.min(settings.queue_timeout) } else { settings.queue_timeout };
+            // Runners have had no chance to come while this server was down.
+            let has_listened = self.started.elapsed() > limit.min(settings.lease);
+            if has_listened && ticket.until + limit < now && !offers.iter().any(|offer| offer.meets(&ticket.demand)) {
                 let mut batch = Batch::default();
                 let why = format!("no runner that could take it came within {}", text::duration(limit.as_secs_f64()));
                 Self::end(ticket, &Ending::lost(why), batch.unchanged(&stored));
@@ -127,10 +132,7 @@ impl Engine {
         let unconfigured = matches!(super::observe::config_on(&api, &base).await, Ok(None));
         let Some(head) = head.filter(|_| !unconfigured) else { return Ok(()) };
         let runs = api.check_runs(head.as_str()).await?;
-        let own = runs
-            .iter()
-            .filter(|run| run.name == check::NAME && run.app.as_ref().is_some_and(|own| own.id == app.id))
-            .max_by_key(|run| run.id);
+        let own = newest_check(&runs, app);
         if own.is_some_and(|run| run.status == "completed") {
             return Ok(());
         }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::cleanup::KEEP_PUSHES;
-use super::dossier::{Dossier, RepoRecord};
+use super::dossier::Dossier;
 use super::inbox::{Hint, News};
 use super::observe::{self, Written};
 use super::scheduler::backoff;
-use super::{Engine, keys};
+use super::{Engine, RepoRecord, keys};
 use crate::config::Config;
 use crate::github::types::{Pull, Repository};
 use crate::github::{self, App, Repo};
@@ -69,7 +69,7 @@ impl Engine {
         }
         // Commands first, so that they meet the commit that they were meant for.
         let recovered = self.recover_deliveries(app).await;
-        self.give_up_stranded().await.and(self.sweep(app).await).and(recovered)
+        self.give_up_stranded().await.and(self.remind_nights().await).and(self.sweep(app).await).and(recovered)
     }
 
     /// Goes on past whatever fails, and returns the last such error.
@@ -123,8 +123,10 @@ impl Engine {
         if let Some(Some((tip, (text, _)))) = configs.get(&repo.default_branch)
             && let Ok(config) = Config::parse(text)
         {
+            self.note_schedule(repo.id, &config).await?;
             self.sweep_branches(&api, &repo, &config, tip).await?;
         }
+        self.remind_to_save(&repo).await?;
         Ok(pulls.iter().map(|pull| Subject::pull(repo.id, pull.number)).collect())
     }
 
@@ -138,11 +140,7 @@ impl Engine {
         default_tip: &Sha,
     ) -> anyhow::Result<()> {
         let known: BTreeMap<String, Sha> = self.store.value(&keys::tips(repo.id)).await?.unwrap_or_default();
-        let tips: BTreeMap<String, Sha> = if config.branches.is_empty() {
-            [(repo.default_branch.clone(), default_tip.clone())].into()
-        } else {
-            api.branches().await?.into_iter().filter(|(branch, _)| config.branches.matches(branch)).collect()
-        };
+        let tips = observe::tracked_tips(api, repo, config, default_tip).await?;
         let moved = tips.iter().filter(|(branch, tip)| known.get(*branch).is_some_and(|known| known != *tip));
         let hint = |(branch, tip): (&String, &Sha)| {
             Hint::new(&Subject::push(repo.id, tip.clone(), branch), None, News::Push(branch.clone()))

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::dossier::{Dossier, RepoRecord};
-use super::{Engine, keys};
+use super::dossier::Dossier;
+use super::{Engine, RepoRecord, keys};
 use crate::model::{RunId, Subject};
 use crate::plan::{Finished, Record, Slot, State};
 use crate::report::check::Check;
@@ -67,7 +67,20 @@ impl View {
     }
 
     pub fn log_link(&self, run: &RunId) -> String {
-        self.link.replacen('?', &format!("/runs/{run}/log?"), 1)
+        self.run_link(run, "log")
+    }
+
+    pub fn run_link(&self, run: &RunId, page: &str) -> String {
+        self.link.replacen('?', &format!("/runs/{run}/{page}?"), 1)
+    }
+
+    pub fn title(&self) -> String {
+        let facts = &self.record().facts;
+        format!("{} {}", self.repo.name, status::subject(&facts.subject, facts.trigger, &facts.branch, &facts.head.sha))
+    }
+
+    pub fn outcome(&self, title: &str) -> Option<&Outcome> {
+        self.outcomes.values().find(|outcome| outcome.title() == title)
     }
 
     fn slot(&self, title: &str) -> Option<&Slot> {

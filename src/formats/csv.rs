@@ -54,12 +54,7 @@ fn row(table: &Table, record: &Record, notation: Notation) -> Result<Row, String
 }
 
 fn metric(value: f64, unit: &str, better: &str) -> Result<Metric, String> {
-    let known = match better.to_lowercase().as_str() {
-        "" => unit::direction(unit),
-        "lower" | "smaller" => Some(Better::Lower),
-        "higher" | "bigger" => Some(Better::Higher),
-        _ => return Err(format!("better is {better:?}, not lower or higher")),
-    };
+    let known = table::better(better)?.or(unit::direction(unit));
     let metric = Metric::new(unit::family(unit), value, unit, known.unwrap_or(Better::Lower));
     Ok(Metric { guessed: known.is_none(), coequal: true, ..metric })
 }

@@ -4,18 +4,19 @@
 mod accuracy;
 mod ck;
 mod csv;
+pub mod json;
 mod migraphx;
-mod number;
+pub mod number;
 mod pytorch;
 mod sink;
-mod table;
+pub mod table;
 mod tvm;
 pub mod wide;
 
 use std::collections::HashMap;
 
 use crate::model::{Kind, Problem, Row, RowId, text};
-use sink::Sink;
+pub use sink::Sink;
 
 /// The largest result file, or standard output, that is read.
 pub const MOST_BYTES: usize = 128 << 20;
@@ -127,7 +128,7 @@ macro_rules! regex {
         &*COMPILED
     }};
 }
-use regex;
+pub(crate) use regex;
 
 #[cfg(test)]
 mod tests;

@@ -5,9 +5,11 @@ use ::csv::{ReaderBuilder, StringRecord, Trim};
 
 use super::number::Notation;
 use super::{MOST_ROWS, Sink};
-use crate::model::{Params, Status};
+use crate::model::{Better, Params, Status};
 
 pub const SEPARATORS: [u8; 4] = *b",\t;|";
+/// Repeated rows are samples, so there may be more records than rows.
+const MOST_RECORDS: usize = 40 * MOST_ROWS;
 /// A longer line is not taken for a header.
 const LONGEST_HEADER: usize = 16 << 10;
 
@@ -25,7 +27,8 @@ pub struct Table<'a> {
     pub columns: Vec<String>,
     /// As they are written.
     pub headings: Vec<String>,
-    separator: u8,
+    pub separator: u8,
+    has_header: bool,
     /// From the header on.
     text: &'a str,
     lines_above: usize,
@@ -98,9 +101,15 @@ impl<'a> Table<'a> {
             columns: header.iter().map(heading).collect(),
             headings: header.iter().map(str::to_owned).collect(),
             separator,
+            has_header: true,
             text,
             lines_above,
         })
+    }
+
+    pub fn headless(text: &'a str, columns: &[&str], separator: u8) -> Self {
+        let columns: Vec<String> = columns.iter().map(ToString::to_string).collect();
+        Self { headings: columns.clone(), columns, separator, has_header: false, text, lines_above: 0 }
     }
 
     /// The first column with one of these names.
@@ -108,16 +117,27 @@ impl<'a> Table<'a> {
         names.iter().find_map(|name| self.columns.iter().position(|column| column == name))
     }
 
-    /// The data rows. Blank rows, rules, repeated headers and lines of other output are left out.
+    /// The data rows, up to the limit.
     pub fn records(&self, sink: &mut Sink) -> Vec<Record> {
-        let mut records = Vec::new();
-        let mut reader = reader(self.text, self.separator);
-        for cells in reader.records().skip(1).map_while(Result::ok) {
+        let mut records: Vec<Record> = self.stream(sink).take(MOST_RECORDS + 1).collect();
+        if let Some(first) = records.split_off(records.len().min(MOST_RECORDS)).first() {
+            sink.problem(
+                first.line,
+                format!("past the limit of {MOST_RECORDS} lines in a table; the rest was not read"),
+            );
+        }
+        records
+    }
+
+    /// The data rows. Blank rows, rules, repeated headers and lines of other output are left out.
+    pub fn stream(&self, sink: &mut Sink) -> impl Iterator<Item = Record> {
+        let all = reader(self.text, self.separator).into_records().skip(usize::from(self.has_header));
+        all.map_while(Result::ok).filter_map(move |cells| {
             let line = self.line_of(&cells);
             let rule = cells.iter().all(|cell| cell.bytes().all(|b| b"-:=+".contains(&b)));
             let is_heading = |(cell, column): (&str, &String)| cell.len() < 200 && heading(cell) == *column;
             if rule || cells.iter().zip(&self.columns).all(is_heading) || cells[0].starts_with("# ") {
-                continue;
+                return None;
             }
             if cells.len() == 1 && self.columns.len() > 1 {
                 if cells[0].contains('\n') {
@@ -130,18 +150,10 @@ impl<'a> Table<'a> {
                     format!("{found} cells, but the header has {expected}; quote a cell that holds the separator"),
                 );
             } else {
-                records.push(Record { line, cells });
+                return Some(Record { line, cells });
             }
-            // Repeated rows are samples, so there may be more records than rows.
-            if records.len() > 40 * MOST_ROWS {
-                sink.problem(
-                    line,
-                    format!("past the limit of {} lines in a table; the rest was not read", 40 * MOST_ROWS),
-                );
-                break;
-            }
-        }
-        records
+            None
+        })
     }
 
     /// The reader gives the position at which it began to look, before any blank lines.
@@ -178,4 +190,14 @@ pub fn status(cell: &str) -> Result<Status, String> {
         "skip" | "skipped" => Status::Skip,
         _ => return Err(format!("the status {cell:?} is not ok, pass, fail or skip")),
     })
+}
+
+/// A cell that may say which way is better.
+pub fn better(cell: &str) -> Result<Option<Better>, String> {
+    match cell.to_lowercase().as_str() {
+        "" => Ok(None),
+        "lower" | "smaller" => Ok(Some(Better::Lower)),
+        "higher" | "bigger" => Ok(Some(Better::Higher)),
+        _ => Err(format!("better is {cell:?}, not lower or higher")),
+    }
 }

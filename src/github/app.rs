@@ -164,8 +164,11 @@ impl App {
 
     /// A repository that may belong to another installation, as a backup repository can.
     pub async fn find_repo(&self, name: &RepoName) -> Result<Repo> {
-        let installation: Installation = self.client.get(&format!("/repos/{name}/installation")).await?;
-        Ok(self.repo(installation.id, name))
+        Ok(self.repo(self.installation_of(name).await?, name))
+    }
+
+    pub async fn installation_of(&self, name: &RepoName) -> Result<u64> {
+        Ok(self.client.get::<Installation>(&format!("/repos/{name}/installation")).await?.id)
     }
 
     /// A token that reads the contents of these repositories and can do nothing else. With `renew`,

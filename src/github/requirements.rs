@@ -9,7 +9,7 @@ pub const EVENTS: [&str; 8] =
 
 /// The least that these settings need.
 pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> {
-    let contents = if settings.backup_repos().is_empty() { "read" } else { "write" };
+    let contents = if settings.writes_contents() { "write" } else { "read" };
     let always = [
         ("checks", "write"),
         ("contents", contents),

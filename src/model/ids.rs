@@ -128,6 +128,21 @@ impl RunId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RepoId(pub u64);
 
+impl RepoId {
+    /// Far above GitHub's numbers, and still exact in JavaScript.
+    const STAND_INS: u64 = 1 << 52;
+
+    /// For a repository whose history is imported before GitHub has told of it.
+    pub fn stand_in(name: &RepoName) -> Self {
+        let digest = Digest::of(&name.as_str().to_lowercase());
+        Self(Self::STAND_INS | u64::from_str_radix(&digest.as_str()[..12], 16).unwrap_or_default())
+    }
+
+    pub fn is_real(self) -> bool {
+        self.0 < Self::STAND_INS
+    }
+}
+
 impl fmt::Display for RepoId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

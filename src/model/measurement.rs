@@ -23,7 +23,7 @@ impl Side {
 }
 
 /// Everything about a machine that can change a measurement. Only equal environments are compared.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Environment {
     /// The GPU's model or, for a stage without one, the processor's.
@@ -40,11 +40,10 @@ pub struct Environment {
 
 impl fmt::Display for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.device)?;
-        if let Some(driver) = &self.driver {
-            write!(f, ", driver {driver}")?;
-        }
-        self.label.iter().try_for_each(|label| write!(f, ", {label}"))
+        let driver = self.driver.as_ref().map(|driver| format!("driver {driver}"));
+        let parts = [Some(&self.device).filter(|device| !device.is_empty()), driver.as_ref(), self.label.as_ref()];
+        let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
+        f.write_str(&if parts.is_empty() { "an unknown machine".to_owned() } else { parts.join(", ") })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod ids;
 mod measurement;
+pub mod point;
 mod row;
 pub mod stats;
 mod subject;
@@ -11,7 +12,7 @@ pub mod unit;
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
 pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
 pub use row::{Better, Kind, Metric, Params, Problem, Row, RowId, RowSet, Status};
-pub use subject::{Subject, Target};
+pub use subject::{Chore, Subject, Target};
 
 /// For `skip_serializing_if`. Leaving defaults out keeps digests the same when a field is added.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

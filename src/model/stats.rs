@@ -2,6 +2,9 @@
 
 use statrs::statistics::Statistics;
 
+/// No timing is steadier than this from run to run.
+pub const QUIETEST: f64 = 0.002;
+
 pub fn median(values: &[f64]) -> f64 {
     quantile(values, 0.5)
 }
@@ -24,4 +27,12 @@ pub fn mean(values: &[f64]) -> f64 {
 
 pub fn deviation(values: &[f64]) -> f64 {
     values.std_dev()
+}
+
+/// The standard deviation from run to run. It comes from the steps between runs, and from a
+/// quantile of them, so that a shift or a spike is only one or two among many.
+pub fn noise(runs: &[f64]) -> f64 {
+    let steps: Vec<f64> = runs.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    // Two thirds of the steps of normal noise are under 1.368 standard deviations.
+    quantile(&steps, 2.0 / 3.0) / 1.368
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, RepoId, Sha};
+use super::{Digest, RepoId, RunId, Sha};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -17,10 +17,24 @@ pub struct Subject {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
     Pull(u64),
-    /// One commit on one branch. A branch's name may hold slashes, so its digest stands for it.
+    /// One commit on one branch, when it is pushed or in one night. The digest stands for the branch
+    /// and the night, so runners need not tell the two apart.
     Push(Sha, Digest),
     /// The commit that a merge queue has made.
     Queue(Sha),
+    /// It has no jobs, so runners never hear of it.
+    Chore(Chore),
+}
+
+/// Work for a repository that needs a look's lease and retries.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Chore {
+    /// Begin the night that is due, or report on it.
+    Night,
+    /// Back up the runs that have joined the history.
+    History,
+    /// Deliver a mail or a commit.
+    Parcel(RunId),
 }
 
 impl Subject {
@@ -30,6 +44,10 @@ impl Subject {
 
     pub fn push(repo: RepoId, sha: Sha, branch: &str) -> Self {
         Self { repo, target: Target::Push(sha, Digest::of(&branch)) }
+    }
+
+    pub fn night(repo: RepoId, sha: Sha, branch: &str, night: &RunId) -> Self {
+        Self { repo, target: Target::Push(sha, Digest::of(&(branch, night))) }
     }
 
     pub fn number(&self) -> Option<u64> {
@@ -47,6 +65,9 @@ impl fmt::Display for Target {
             Self::Pull(number) => write!(f, "pulls/{number}"),
             Self::Push(sha, branch) => write!(f, "pushes/{sha}-{branch}"),
             Self::Queue(sha) => write!(f, "queue/{sha}"),
+            Self::Chore(Chore::Night) => f.write_str("chores/night"),
+            Self::Chore(Chore::History) => f.write_str("chores/history"),
+            Self::Chore(Chore::Parcel(id)) => write!(f, "chores/{id}"),
         }
     }
 }
@@ -58,6 +79,9 @@ impl FromStr for Target {
         let target = || match text.split_once('/')? {
             ("pulls", number) => number.parse().ok().map(Self::Pull),
             ("queue", sha) => sha.parse().ok().map(Self::Queue),
+            ("chores", "night") => Some(Self::Chore(Chore::Night)),
+            ("chores", "history") => Some(Self::Chore(Chore::History)),
+            ("chores", id) => id.parse().ok().map(Chore::Parcel).map(Self::Chore),
             ("pushes", id) => {
                 let (sha, branch) = id.split_once('-')?;
                 Some(Self::Push(sha.parse().ok()?, branch.parse().ok()?))

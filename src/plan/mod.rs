@@ -14,7 +14,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Config, Policy, Stage, Trigger};
-use crate::model::{Digest, Row, RunId, Testbed};
+use crate::model::point::{Occasion, Origin};
+use crate::model::{Digest, Environment, Row, RunId, Testbed};
 use crate::protocol::Spec;
 use crate::verdict::session::Baseline;
 use command::{Command, Order, Refusal};
@@ -65,11 +66,26 @@ pub struct Run {
     pub policy: Policy,
     /// The rows of the `baseline` file.
     pub reference: Vec<Row>,
-    /// Asked for by a command: earlier measurements of the head are not reused.
+    /// Asked for by a command, or a night's: earlier measurements of the head are not reused.
     pub forced: bool,
 }
 
 impl Run {
+    /// What its point in a branch's history says about it.
+    pub fn occasion(&self, environment: &Environment, measured_at: Timestamp) -> Occasion {
+        Occasion {
+            run: self.id.clone(),
+            branch: self.spec.branch.clone(),
+            stage: self.spec.recipe.stage.clone(),
+            testbed: self.spec.testbed.clone(),
+            commit: self.spec.head.clone(),
+            measured_at,
+            origin: if self.trigger == Trigger::Nightly { Origin::Nightly } else { Origin::Push },
+            environment: environment.clone(),
+            method: self.spec.lineage(),
+        }
+    }
+
     pub fn baseline(&self) -> Baseline {
         match (self.trigger, &self.spec.base) {
             (Trigger::PullRequest, Some(_)) => Baseline::Present,
@@ -216,7 +232,11 @@ impl Planner<'_> {
         if orders.fresh.contains(&slot.title()) {
             return None;
         }
-        match passes.and_then(|passes| passes.own(&facts.context(slot), &slot.fingerprint)) {
+        // A night is there to show what has changed although the commit has not.
+        match passes
+            .filter(|_| facts.trigger != Trigger::Nightly)
+            .and_then(|passes| passes.own(&facts.context(slot), &slot.fingerprint))
+        {
             Some(Reported::Success) if !is_active => return Some(State::PassedBefore),
             Some(Reported::Failure) if labelled => return Some(State::FailedBefore),
             _ => {}
@@ -281,7 +301,7 @@ impl Planner<'_> {
                 .and_then(|path| facts.references.get(path))
                 .cloned()
                 .unwrap_or_default(),
-            forced: self.record.orders.fresh.contains(&slot.title()),
+            forced: facts.trigger == Trigger::Nightly || self.record.orders.fresh.contains(&slot.title()),
         });
         State::Active(id)
     }

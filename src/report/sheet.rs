@@ -1,9 +1,8 @@
 //! A comparison as CSV or TSV, with unrounded values.
 
-use std::str::FromStr;
-
 use serde_json::json;
 
+use crate::model::text::to_cell;
 use crate::verdict::{Figures, Line};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,31 +42,25 @@ impl Column {
         };
         let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
         match self {
-            Self::Param(key) => as_text(line.id.params.get(key).map_or("", String::as_str)),
-            Self::Known("name") => as_text(&line.id.name),
-            Self::Known("params") => as_text(&line.id.params_text()),
-            Self::Known("metric") => as_text(figures.map_or("", |figures| &figures.metric)),
+            Self::Param(key) => to_cell(line.id.params.get(key).map_or("", String::as_str)),
+            Self::Known("name") => to_cell(&line.id.name),
+            Self::Known("params") => to_cell(&line.id.params_text()),
+            Self::Known("metric") => to_cell(figures.map_or("", |figures| &figures.metric)),
             Self::Known("new") => number(|figures| figures.new),
             Self::Known("old") => number(|figures| figures.old),
-            Self::Known("unit") => as_text(figures.map_or("", |figures| &figures.unit)),
+            Self::Known("unit") => to_cell(figures.map_or("", |figures| &figures.unit)),
             Self::Known("diff") => number(|figures| Some(figures.diff()? * 100.0)),
             Self::Known("noise") => number(|figures| Some(figures.noise? * 100.0)),
             Self::Known("better") => word(json!(figures.map(|figures| figures.better))),
             Self::Known("verdict") => word(json!(line.finding)),
-            Self::Known(_) => as_text(line.note.as_deref().unwrap_or_default()),
+            Self::Known(_) => to_cell(line.note.as_deref().unwrap_or_default()),
         }
     }
 }
 
-/// A spreadsheet would run a cell that starts like a formula. The apostrophe marks it as text.
-pub fn as_text(text: &str) -> String {
-    let formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && f64::from_str(text).is_err();
-    if formula { format!("'{text}") } else { text.to_owned() }
-}
-
 pub fn write(lines: &[Line], columns: &[Column], separator: u8) -> csv::Result<Vec<u8>> {
     let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
-    writer.write_record(columns.iter().map(|column| as_text(column.name())))?;
+    writer.write_record(columns.iter().map(|column| to_cell(column.name())))?;
     for line in lines {
         writer.write_record(columns.iter().map(|column| column.cell(line)))?;
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::words;
 use crate::config::Trigger;
-use crate::model::{RunId, text};
+use crate::model::{RunId, Sha, Subject, text};
 use crate::plan::{Ending, Hold, NOT_RUN, Passes, Reason, Record, Slot, State};
 use crate::protocol::Demand;
 
@@ -52,6 +52,15 @@ pub fn stranded(demand: &Demand) -> String {
         "Waiting for a runner{label}{}: none is connected",
         needs.map(|needs| format!(" that {needs}")).unwrap_or_default()
     )
+}
+
+/// `#12`, or `main at 1a2b3c4`.
+pub fn subject(subject: &Subject, trigger: Trigger, branch: &str, head: &Sha) -> String {
+    match (subject.number(), trigger) {
+        (Some(number), _) => format!("#{number}"),
+        (None, Trigger::Nightly) => format!("{branch} at {}, nightly", head.short()),
+        (None, _) => format!("{branch} at {}", head.short()),
+    }
 }
 
 pub fn retrying(fault: &str) -> String {

@@ -80,6 +80,7 @@ impl Runner {
             containers: self.engine.is_some(),
             image: settings.image.is_some(),
             devices: self.devices.most(),
+            device: self.devices.gpus.first().map(|gpu| gpu.model.clone()),
             only: None,
             holding: Vec::new(),
         }

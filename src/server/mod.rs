@@ -2,7 +2,7 @@
 
 mod access;
 mod api;
-mod layout;
+mod login;
 mod pages;
 mod runners;
 pub mod setup;
@@ -44,10 +44,22 @@ impl Server {
             .route("/readyz", get(ready))
             .route("/setup", get(setup::start))
             .route("/setup/done", get(setup::finish))
-            .route("/api/v1/repos/{owner}/{repo}/pulls/{number}", get(api::pull))
-            .route("/", get(pages::home))
-            .route("/repos/{owner}/{repo}/{kind}/{id}", get(pages::report))
-            .route("/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/log", get(pages::log))
+            .route("/api/v1/queue", get(api::queue))
+            .route("/api/v1/repos", get(api::repositories))
+            .route("/api/v1/repos/{owner}/{repo}", get(api::repository))
+            .route("/api/v1/repos/{owner}/{repo}/nightly", post(api::nightly))
+            .route("/api/v1/repos/{owner}/{repo}/benchmarks/{id}", get(api::benchmark))
+            .route("/api/v1/repos/{owner}/{repo}/{kind}/{id}", get(api::subject))
+            .route("/", get(pages::home::show))
+            .route("/login", get(login::show).post(login::enter))
+            .route("/logout", post(login::leave))
+            .route("/queue", get(pages::queue::show))
+            .route("/repos/{owner}/{repo}", get(pages::branch::show))
+            .route("/repos/{owner}/{repo}/workbook", get(pages::branch::workbook))
+            .route("/repos/{owner}/{repo}/benchmarks/{id}", get(pages::trend::show))
+            .route("/repos/{owner}/{repo}/{kind}/{id}", get(pages::subject::show))
+            .route("/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/log", get(pages::log::whole))
+            .route("/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/live", get(pages::log::live))
             .layer(axum::middleware::map_response(protect))
             .with_state(self)
             .merge(metrics)

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::access::same;
-use super::layout::page;
+use super::pages::Site;
 use super::{Refusal, Server, Shared};
 use crate::config::settings::is_loopback;
 use crate::engine::{Engine, random_token};
@@ -129,15 +129,15 @@ pub async fn start(State(server): Shared, Query(Start { token, org }): Query<Sta
                 tr { th { (name.replace('_', " ")) } td { (level.as_str().unwrap_or_default()) } }
             }
         }
-        @if engine.settings.backup_repos().is_empty() {
-            p.muted { "No backup repository is set, so contents stay read-only. To add one later, raise that permission in the App's settings." }
+        @if !engine.settings.writes_contents() {
+            p.muted { "No backup or reports repository is set, so contents stay read-only. To add one later, raise that permission in the App's settings." }
         }
         form method="post" action={ (engine.settings.github.web) (owner) "/settings/apps/new?state=" (setup.state) } {
             input type="hidden" name="manifest" value=(manifest);
             button { "Register for " (if org.is_empty() { "my personal account" } else { org }) " on GitHub" }
         }
     };
-    Ok(page("Set up", &content))
+    Ok(Site::anonymous(&server).page("Set up", &content))
 }
 
 #[derive(Default, Deserialize)]
@@ -162,7 +162,7 @@ pub async fn finish(State(server): Shared, Query(Finish { code, state }): Query<
             li { "Run " code { "benchwarden init" } " in a repository, and commit the config that it writes." }
         }
     };
-    Ok(page("The App is registered", &content))
+    Ok(Site::anonymous(&server).page("The App is registered", &content))
 }
 
 /// Returns the page that installs the App.

@@ -16,7 +16,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
 /// Of all keys and records together. `docs/storage.md` describes them.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+pub const FORMAT_KEY: &str = "format";
 const PAGE: usize = 1000;
 
 /// Drawn at random for each batch, so a record that is deleted and written again never gets an
@@ -160,17 +161,17 @@ impl Store {
     async fn backend(&self) -> anyhow::Result<&dyn Backend> {
         if !self.checked.initialized() {
             // Not inside the cell, where callers would queue up for one timeout each.
-            let mut batch = Batch::default();
-            batch.check("format", None).put("format", &FORMAT);
-            self.backend.commit(batch).await?;
-            let format = self
-                .backend
-                .get("format".to_owned())
-                .await?
-                .map(decode)
-                .transpose()?
-                .map_or(FORMAT, |stored| stored.value);
-            ensure!(format == FORMAT, OtherFormat(format));
+            loop {
+                let stored = self.backend.get(FORMAT_KEY.to_owned()).await?.map(decode::<u32>).transpose()?;
+                let format = stored.as_ref().map_or(0, |stored| stored.value);
+                ensure!(format <= FORMAT, OtherFormat(format));
+                // Every earlier record can be read as it is. The number keeps earlier releases out.
+                let mut batch = Batch::default();
+                batch.check(FORMAT_KEY, stored.map(|stored| stored.version)).put(FORMAT_KEY, &FORMAT);
+                if format == FORMAT || self.backend.commit(batch).await? {
+                    break;
+                }
+            }
             self.checked.get_or_init(async || {}).await;
         }
         Ok(&*self.backend)

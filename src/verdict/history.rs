@@ -2,70 +2,96 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use crate::model::point::{Label, PointRow};
+use crate::model::{Metric, Row, RowId, stats, unit};
 
-use crate::model::{Better, Commit, Digest, Environment, Metric, Row, RowId, Testbed, unit};
-
-/// One run of one stage on a tracked branch.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Point {
-    pub branch: String,
-    pub stage: String,
-    pub testbed: Option<Testbed>,
-    pub commit: Commit,
-    pub measured_at: Timestamp,
-    pub environment: Environment,
-    /// The digest of the recipe and harness. Values under another digest measure something else.
-    pub method: Digest,
-    pub rows: Vec<PointRow>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PointRow {
-    #[serde(flatten)]
-    pub id: RowId,
-    pub metric: String,
-    pub value: f64,
-    pub unit: String,
-    pub better: Better,
-}
+/// The imported runs whose median is taken for their last level.
+const LEVEL_RUNS: usize = 5;
 
 #[derive(Debug)]
 struct Series {
-    metric: String,
-    unit: String,
+    label: Label,
     values: Vec<f64>,
 }
 
 #[derive(Debug, Default)]
 pub struct History {
     series: HashMap<RowId, Vec<Series>>,
+    /// Another tool's, by name.
+    imported: HashMap<String, Vec<Series>>,
     reference: HashMap<RowId, Row>,
+    most: usize,
+}
+
+fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<Series>> {
+    let mut series: HashMap<RowId, Vec<Series>> = HashMap::new();
+    for PointRow { label, value } in runs.into_iter().flatten().filter(|row| row.value > 0.0) {
+        let known = series.entry(label.id.clone()).or_default();
+        let same = known.iter_mut().filter(|series| series.label.metric == label.metric);
+        match same.filter_map(|series| Some((unit::factor(&label.unit, &series.label.unit)?, series))).next() {
+            Some((factor, series)) => series.values.push(value * factor),
+            None => known.push(Series { label, values: vec![value] }),
+        }
+    }
+    series
 }
 
 impl History {
     /// Takes the runs oldest first.
     pub fn new(runs: impl IntoIterator<Item = Vec<PointRow>>, reference: &[Row]) -> Self {
-        let mut series: HashMap<RowId, Vec<Series>> = HashMap::new();
-        for row in runs.into_iter().flatten().filter(|row| row.value > 0.0) {
-            let known = series.entry(row.id).or_default();
-            let same = known.iter_mut().filter(|series| series.metric == row.metric);
-            match same.filter_map(|series| Some((unit::factor(&row.unit, &series.unit)?, series))).next() {
-                Some((factor, series)) => series.values.push(row.value * factor),
-                None => known.push(Series { metric: row.metric, unit: row.unit, values: vec![row.value] }),
-            }
+        let reference = reference.iter().map(|row| (row.id.clone(), row.clone())).collect();
+        Self { series: gather(runs), reference, ..Self::default() }
+    }
+
+    /// Adds one imported track, oldest first. It fills a row's own history up to `most` values.
+    pub fn import(&mut self, runs: impl IntoIterator<Item = Vec<PointRow>>, most: usize) {
+        self.most = most;
+        let mut all: Vec<_> = gather(runs).into_iter().collect();
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        for (id, series) in all {
+            self.imported.entry(id.name).or_default().extend(series);
         }
-        Self { series, reference: reference.iter().map(|row| (row.id.clone(), row.clone())).collect() }
     }
 
     /// Oldest first, in the metric's unit.
-    pub fn values(&self, id: &RowId, metric: &Metric) -> Vec<f64> {
-        let same = self.series.get(id).into_iter().flatten().filter(|series| series.metric == metric.name);
-        let mut scaled = same.filter_map(|series| Some((unit::factor(&series.unit, &metric.unit)?, series)));
-        scaled
+    ///
+    /// Imported values come from another machine or another way of timing. They tell of a row's
+    /// noise and not of its level, so they are scaled to end where its own values begin.
+    pub fn values(&self, id: &RowId, metric: &Metric, baseline: f64) -> Vec<f64> {
+        let same = self.series.get(id).into_iter().flatten().filter(|series| series.label.metric == metric.name);
+        let mut scaled = same.filter_map(|series| Some((unit::factor(&series.label.unit, &metric.unit)?, series)));
+        let own: Vec<f64> = scaled
             .next()
-            .map_or_else(Vec::new, |(factor, series)| series.values.iter().map(|value| value * factor).collect())
+            .map_or_else(Vec::new, |(factor, series)| series.values.iter().map(|value| value * factor).collect());
+        let Some(Series { label, values }) = self.imported_for(id, metric) else { return own };
+        let level = stats::median(&values[values.len().saturating_sub(LEVEL_RUNS)..]);
+        let (start, power) = (own.first().unwrap_or(&baseline), label.better.sign() * metric.better.sign());
+        let wanted = &values[values.len().saturating_sub(self.most.saturating_sub(own.len()))..];
+        wanted.iter().map(|value| start * (value / level).powf(power)).chain(own.iter().copied()).collect()
+    }
+
+    /// Other tools know a row by its name, with or without parameters, or by one of its case's
+    /// values. Where several of theirs fit equally well, none is taken.
+    fn imported_for(&self, id: &RowId, metric: &Metric) -> Option<&Series> {
+        if self.imported.is_empty() {
+            return None;
+        }
+        let timing = |unit: &str| matches!(unit::family(unit), "time" | "rate");
+        let fit = |label: &Label| {
+            let agreed = label.id.params.iter().map(|(key, value)| id.params.get(key).map(|own| own == value));
+            let agreed: Vec<bool> = agreed.flatten().collect();
+            let convertible = unit::factor(&label.unit, &metric.unit).is_some();
+            let comparable = convertible || (timing(&label.unit) && timing(&metric.unit));
+            (comparable && !agreed.contains(&false)).then_some((agreed.len(), label.metric == metric.name, convertible))
+        };
+        let full = id.to_string();
+        [&full, &id.name].into_iter().chain(id.params.values()).find_map(|name| {
+            let fitting: Vec<_> =
+                self.imported.get(name)?.iter().filter_map(|series| Some((fit(&series.label)?, series))).collect();
+            let best = fitting.iter().map(|(fit, _)| *fit).max()?;
+            let mut best = fitting.into_iter().filter(|(fit, _)| *fit == best).map(|(_, series)| series);
+            best.next().filter(|first| best.all(|other| other.label.id == first.label.id))
+        })
     }
 
     /// The mean and sigma from the baseline file. Such a file knows a row by its name alone or,

@@ -13,7 +13,7 @@ pub mod session;
 mod values;
 
 pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Recheck, Tally};
-pub use history::{History, Point, PointRow};
+pub use history::History;
 pub use outcome::{DeviceTime, Outcome};
 pub use rows::{Inquiry, compare};
 

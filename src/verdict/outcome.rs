@@ -1,12 +1,14 @@
 //! A finished run: the verdict, and the measurements behind it. This is what is backed up.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Comparison;
 use super::session::Step;
+use super::{Comparison, Line};
 use crate::config;
-use crate::model::{CaseEvidence, Commit, Environment, Measurement, Testbed};
+use crate::model::{CaseEvidence, Commit, Environment, Measurement, Side, Testbed, unit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -26,6 +28,26 @@ pub struct Outcome {
 impl Outcome {
     pub fn title(&self) -> String {
         config::title(&self.stage, self.testbed.as_ref())
+    }
+
+    /// For each line, the samples of the base and of the head, re-runs included, in the line's unit.
+    pub fn samples(&self, lines: &[Line]) -> Vec<[Vec<f64>; 2]> {
+        let places: HashMap<_, _> = (lines.iter().enumerate())
+            .filter_map(|(at, line)| {
+                line.figures.as_ref().map(|figures| ((&line.id, &figures.metric), (at, &figures.unit)))
+            })
+            .collect();
+        let mut samples = vec![[Vec::new(), Vec::new()]; lines.len()];
+        for (index, side) in [Side::Base, Side::Head].into_iter().enumerate() {
+            for row in self.cases.iter().flat_map(|case| case.measurements(side)).flat_map(|one| &one.rows) {
+                for metric in &row.metrics {
+                    let Some((at, wanted)) = places.get(&(&row.id, &metric.name)) else { continue };
+                    let Some(factor) = unit::factor(&metric.unit, wanted) else { continue };
+                    samples[*at][index].extend(metric.samples.iter().map(|sample| sample * factor));
+                }
+            }
+        }
+        samples
     }
 }
 

@@ -265,7 +265,7 @@ impl<'a> Hearing<'a> {
 
     fn measured(&mut self, id: &RowId, row: &Row, kind: Kind, head: &[Seen<'a>], base: &[Seen<'a>]) {
         for (index, metric) in row.metrics.iter().enumerate() {
-            if index > 0 && !metric.coequal && !self.inquiry.policy.singles_out(id, &metric.name) {
+            if !self.inquiry.policy.judges(id, index, metric) {
                 continue;
             }
             let mut line = self.metric(id, kind, metric, head, base);
@@ -322,7 +322,7 @@ impl<'a> Hearing<'a> {
                 unhindered: &unhindered,
                 rules,
                 better: metric.better,
-                history: &self.inquiry.history.values(id, metric),
+                history: &self.inquiry.history.values(id, metric, old[0]),
                 base: &old,
                 head: &new,
                 spread: [Some(metric), base_metric].into_iter().flatten().filter_map(spread).reduce(f64::max),

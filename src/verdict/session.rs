@@ -3,9 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, History, Inquiry, PointRow, compare};
+use super::{Comparison, History, Inquiry, compare};
 use crate::config::{Case, Policy, Recipe};
 use crate::formats;
+use crate::model::point::{Label, PointRow};
 use crate::model::{CaseEvidence, Failure, Measurement, Pair, Side, Status, stats};
 
 /// One measurement to take. Round 0 is the first, and each later round is one pair.
@@ -128,13 +129,16 @@ impl<'a> Session<'a> {
             .flat_map(|head| &head.rows);
         let mut points = Vec::new();
         for row in rows.filter(|row| row.status == Status::Ok) {
-            points.extend(row.metrics.iter().map(|metric| PointRow {
-                id: row.id.clone(),
-                metric: metric.name.clone(),
-                value: metric.value,
-                unit: metric.unit.clone(),
-                better: metric.better,
-            }));
+            for (index, metric) in row.metrics.iter().enumerate() {
+                let label = Label {
+                    id: row.id.clone(),
+                    metric: metric.name.clone(),
+                    unit: metric.unit.clone(),
+                    better: self.policy.rules(&row.id, &metric.name).better.unwrap_or(metric.better),
+                    secondary: !self.policy.judges(&row.id, index, metric),
+                };
+                points.push(PointRow { label, value: metric.value });
+            }
         }
         points
     }

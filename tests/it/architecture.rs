@@ -5,14 +5,14 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module may use only those before it.
-const ORDER: [&str; 14] = [
-    "model", "formats", "config", "verdict", "protocol", "plan", "report", "store", "github", "launch", "engine",
-    "runner", "server", "cli",
+const ORDER: [&str; 17] = [
+    "model", "formats", "config", "verdict", "trend", "exchange", "protocol", "plan", "report", "store", "github",
+    "mail", "launch", "engine", "runner", "server", "cli",
 ];
 const LAST_PURE: &str = "report";
 /// Crates, and the only module that may use each.
-const OWNERS: [(&str, &str); 4] =
-    [("redis", "store"), ("rusqlite", "store"), ("octocrab", "github"), ("jsonwebtoken", "github")];
+const OWNERS: [(&str, &str); 5] =
+    [("redis", "store"), ("rusqlite", "store"), ("octocrab", "github"), ("jsonwebtoken", "github"), ("lettre", "mail")];
 
 /// Each source file's module, path, and text up to its tests.
 fn sources() -> Vec<(String, String, String)> {

@@ -40,7 +40,7 @@ fn a_lost_race_is_retried_and_no_other_file_is_touched() {
     world.merge(pr);
     world.settle();
     assert_eq!(
-        world.backup.files().into_keys().collect::<Vec<_>>(),
+        world.backup.files().into_keys().filter(|path| !path.contains("/history/")).collect::<Vec<_>>(),
         ["README.md", "acme/kernels/pulls/1/perf.csv", BACKUP, "other.txt"]
     );
 }
@@ -107,5 +107,5 @@ fn a_later_push_does_not_cancel_a_tracked_branchs_run_and_other_branches_are_lef
     world.write("go", "");
     world.settle();
     assert_eq!(world.read("trace"), "first perf\nsecond perf\n");
-    assert_eq!(world.stored("resnet").iter().filter(|key| key.starts_with("history/")).count(), 2);
+    assert_eq!(world.stored("main").iter().filter(|key| key.starts_with("history/")).count(), 2);
 }

@@ -1,5 +1,6 @@
 //! The binary as its users meet it. One test program, since linking is slow.
 
+mod browser;
 mod github;
 mod world;
 
@@ -11,11 +12,15 @@ mod closing;
 mod commands;
 mod comments;
 mod containers;
+mod dashboard;
 mod devices;
 mod examples;
 mod faults;
 mod fleet;
+mod history;
 mod launchers;
+mod mailing;
+mod nightly;
 mod operations;
 mod planning;
 mod replicas;

@@ -67,22 +67,7 @@ fn nothing_is_acknowledged_while_redis_is_down_or_stalled_and_the_server_heals()
 #[ignore = "needs Redis and openssl"]
 fn redis_is_reached_over_tls_and_its_certificate_is_checked() {
     let mut world = empty();
-    let openssl = |words: &str| {
-        assert!(
-            std::process::Command::new("openssl")
-                .args(words.split(' '))
-                .current_dir(world.path(""))
-                .output()
-                .unwrap()
-                .status
-                .success()
-        )
-    };
-    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-    openssl(&format!("{new} -subj /CN=authority -keyout ca.key -out ca.pem"));
-    openssl(&format!(
-        "{new} -subj /CN=redis -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-    ));
+    world.make_certificate();
     let (port, mut redis) = (free_port(), std::process::Command::new("redis-server"));
     let options = format!(
         "--bind 127.0.0.1 --port 0 --tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass hunter22"

@@ -6,7 +6,7 @@
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::{Answer, Question, Ruling};
-use crate::model::stats::{self, median, quantile};
+use crate::model::stats::{self, QUIETEST, median, quantile};
 
 /// The runs that give a row's level. With fewer there is no history to speak of.
 const LEVEL_RUNS: usize = 8;
@@ -14,8 +14,6 @@ const LEVEL_RUNS: usize = 8;
 const RECENT_RUNS: usize = 12;
 /// Measurements of the head that settle a row whose base cannot be run again.
 const UNPAIRED_RUNS: usize = 4;
-/// No timing is steadier than this from run to run.
-const QUIETEST: f64 = 0.002;
 /// The chance, at each round of re-runs, that some row of a stage is wrongly found changed.
 const RISK: f64 = 0.002;
 /// A change this large is reported whenever it repeats. A row that could hide one is inconclusive.
@@ -67,14 +65,9 @@ impl<'a> Row<'a> {
         let costs =
             |values: &[f64]| -> Vec<f64> { values.iter().map(|value| question.better.sign() * value.ln()).collect() };
         let past = costs(&[question.history, &question.base[..1]].concat());
-        // Steps, not levels, and a quantile of them: a shift or a spike is then one or two among many.
-        let steps: Vec<f64> = past.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
-        // Two thirds of the steps of normal noise are under 1.368 standard deviations.
-        let sigma = |steps: &[f64]| quantile(steps, 2.0 / 3.0) / 1.368;
         let learnt = || {
-            sigma(&steps)
-                .max(sigma(&steps[steps.len().saturating_sub(RECENT_RUNS)..]))
-                .max(question.spread.unwrap_or(0.0))
+            let recent = &past[past.len().saturating_sub(RECENT_RUNS + 1)..];
+            stats::noise(&past).max(stats::noise(recent)).max(question.spread.unwrap_or(0.0))
         };
         let noise = (past.len() >= LEVEL_RUNS).then(learnt);
         Self {

@@ -5,6 +5,7 @@
 //! prints the file.
 
 mod people;
+mod post;
 mod sights;
 mod stores;
 
@@ -20,6 +21,7 @@ use tempfile::TempDir;
 
 use crate::github::{self, Git, GitHub, RUNTIME};
 pub use people::Delivery;
+pub use post::{Mail, Post};
 
 pub const CONFIG: &str = ".github/benchwarden.toml";
 pub const ADMIN_TOKEN: &str = "the-admin-token";
@@ -193,6 +195,17 @@ impl World {
                 &[&["runner", "--server", &self.url, "--work-dir", "runners", "--config", &file], flags].concat(),
             ),
         )
+    }
+
+    /// Writes `cert.pem` and `key.pem` for 127.0.0.1, and `ca.pem`, which has signed them.
+    pub fn make_certificate(&self) {
+        let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+        let own = "-subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        for words in ["-subj /CN=authority -keyout ca.key -out ca.pem", own] {
+            let mut openssl = Command::new("openssl");
+            openssl.args(new.split(' ').chain(words.split(' '))).current_dir(self.path(""));
+            assert!(openssl.output().unwrap().status.success());
+        }
     }
 
     pub fn crash(&mut self) {

@@ -28,8 +28,36 @@ impl World {
         self.wait("Redis answers", || self.ask_redis::<String>(&redis::cmd("PING")).is_ok());
     }
 
-    fn ask_redis<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> redis::RedisResult<T> {
+    pub fn ask_redis<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> redis::RedisResult<T> {
         command.query(&mut redis::Client::open(self.env["REDIS_URL"].as_str())?.get_connection()?)
+    }
+
+    fn sqlite(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("data/benchwarden.sqlite")).unwrap()
+    }
+
+    pub fn record(&self, key: &str) -> serde_json::Value {
+        let text: Vec<u8> = match self.redis {
+            Some(_) => self.ask_redis(redis::cmd("HGET").arg("{benchwarden}:values").arg(key)).unwrap(),
+            None => {
+                self.sqlite().query_row("SELECT value FROM records WHERE key = ?", [key], |row| row.get(0)).unwrap()
+            }
+        };
+        serde_json::from_slice(&text).unwrap()
+    }
+
+    pub fn put_record(&self, key: &str, value: &str) {
+        if self.redis.is_none() {
+            self.sqlite().execute("REPLACE INTO records VALUES (?, 1, ?)", (key, value.as_bytes())).unwrap();
+            return;
+        }
+        for words in [
+            ["HSET", "{benchwarden}:values", key, value],
+            ["HSET", "{benchwarden}:versions", key, "1"],
+            ["ZADD", "{benchwarden}:order", "0", key],
+        ] {
+            self.ask_redis::<()>(redis::cmd(words[0]).arg(&words[1..])).unwrap();
+        }
     }
 
     /// The keys of the stored records that hold this text.
@@ -38,7 +66,7 @@ impl World {
             let all: Vec<(String, String)> = self.ask_redis(redis::cmd("HGETALL").arg("{benchwarden}:values")).unwrap();
             return all.into_iter().filter(|(_, value)| value.contains(text)).map(|(key, _)| key).collect();
         }
-        let store = rusqlite::Connection::open(self.path("data/benchwarden.sqlite")).unwrap();
+        let store = self.sqlite();
         let mut query = store.prepare("SELECT key FROM records WHERE instr(CAST(value AS TEXT), ?)").unwrap();
         query.query_map([text], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
     }

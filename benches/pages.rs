@@ -1,0 +1,98 @@
+//! The dashboard with 1,000 benchmarks over 2,000 runs: how long each page takes, and the store's
+//! size. It needs `redis-server`.
+
+use std::io::Write;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use crate::world::{PERF, World, perf};
+
+const BENCHMARKS: usize = 1000;
+const RUNS: i64 = 2000;
+
+fn name(benchmark: usize) -> String {
+    format!("attention/forward/heads_{benchmark}")
+}
+
+/// Values have all their digits, 1 % of noise, and now and then a step.
+fn write_history(world: &World) {
+    let (mut file, mut random) =
+        (std::io::BufWriter::new(std::fs::File::create(world.path("history")).unwrap()), fastrand::Rng::with_seed(1));
+    let mut levels = vec![1000.0; BENCHMARKS];
+    for run in 0..RUNS {
+        let mut rows = Vec::new();
+        for (benchmark, level) in levels.iter_mut().enumerate() {
+            *level *= if random.u32(..300) == 0 { 0.9 + 0.2 * random.f64() } else { 1.0 };
+            let value = *level * (1.0 + 0.025 * (random.f64() - random.f64()));
+            rows.push(json!({"name": name(benchmark), "params": {}, "metric": "rate", "unit": "images/s", "better": "higher", "value": value}));
+        }
+        let (sha, at) = (
+            format!("{:08x}", random.u32(..)).repeat(5),
+            jiff::Timestamp::from_second(1_700_000_000 + run * 3600).unwrap(),
+        );
+        let line = json!({
+            "format": 1, "repository": "acme/kernels", "run": format!("{run:020}"), "branch": "main", "stage": "perf",
+            "commit": {"sha": sha, "tree": sha, "date": at}, "measured_at": at, "origin": "push",
+            "environment": {"device": "Example GPU"}, "method": "0".repeat(20), "rows": rows,
+        });
+        writeln!(file, "{line}").unwrap();
+    }
+}
+
+fn megabytes(world: &World) -> f64 {
+    if world.redis.is_none() {
+        return world.path("data/benchwarden.sqlite").metadata().unwrap().len() as f64 / 1e6;
+    }
+    let info: String = world.ask_redis(redis::cmd("INFO").arg("memory")).unwrap();
+    info.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().parse::<f64>().unwrap() / 1e6
+}
+
+pub fn run() {
+    for store in ["SQLite", "Redis"] {
+        let mut world = crate::empty();
+        if store == "Redis" {
+            world.start_redis();
+        }
+        world.env.remove("BENCHWARDEN_BACKUP_REPO");
+        let names: Vec<String> = (0..BENCHMARKS).map(name).collect();
+        world.seed(PERF, &[("perf.csv", &perf(&names.iter().map(|name| (name.as_str(), 1000.0)).collect::<Vec<_>>()))]);
+        world.serve(&[]);
+        write_history(&world);
+        let start = Instant::now();
+        assert!(world.command(&["import", "history"]).output().unwrap().status.success());
+        println!("{store}: imported in {:.1} s, {:.0} MB", start.elapsed().as_secs_f64(), megabytes(&world));
+        world.expect_gate(world.open("head", &[]), "success");
+        let start = Instant::now();
+        world.start_night();
+        world.wait("the night is over", || world.read("log").contains("the night is over"));
+        println!("{store}: a night with an instant job takes {:.1} s", start.elapsed().as_secs_f64());
+        world.settle();
+
+        let repo = "/repos/acme/kernels";
+        let listed: Value =
+            serde_json::from_str(&world.as_admin("GET", &format!("/api/v1{repo}?q=heads_999")).1).unwrap();
+        let trend = format!("{repo}/benchmarks/{}", listed["benchmarks"][0]["id"].as_str().unwrap());
+        world.server = None;
+        world.serve(&[]);
+        for (page, path) in [
+            ("repositories", "/".to_owned()),
+            ("branch", repo.to_owned()),
+            ("search", format!("{repo}?q=heads_1&sort=noise")),
+            ("trend, 200 runs", trend.clone()),
+            ("trend, 2,000 runs", format!("{trend}?runs=2000")),
+            ("pull request", format!("{repo}/pulls/1")),
+            ("queue", "/queue".to_owned()),
+        ] {
+            let time = |_| {
+                let start = Instant::now();
+                assert_eq!(world.as_admin("GET", &path).0, 200);
+                start.elapsed().as_secs_f64() * 1e3
+            };
+            let times: Vec<f64> = (0..15).map(time).collect();
+            let slowest = times.iter().copied().fold(0.0, f64::max);
+            println!("{store:6} {page:18} median {:4.0} ms, slowest {slowest:4.0} ms", crate::median(times));
+        }
+        println!("{store}: the server's peak memory is {:.0} MB", crate::service::memory(&world, "VmHWM"));
+    }
+}

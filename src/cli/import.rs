@@ -1,0 +1,209 @@
+//! `benchwarden import`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use secrecy::ExposeSecret;
+use walkdir::WalkDir;
+
+use super::{Verdict, print, read_text, serve};
+use crate::config::settings::Settings;
+use crate::engine::RepoRecord;
+use crate::engine::history::transfer;
+use crate::exchange::{self, Item, Reading, Target, lines, migraphx};
+use crate::github::App;
+use crate::model::{Problem, RepoName, Testbed, text};
+use crate::protocol::Source;
+use crate::runner::git::Git;
+use crate::store::Store;
+
+/// Of a file that is read whole, and of one line of an export, which is read line by line.
+const MOST_BYTES: u64 = 1 << 30;
+const MOST_PROBLEMS: usize = 100;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("source").args(["paths", "from_backup"]).required(true))]
+#[command(after_help = "The exit status is 1 if some records were left out, and 2 if all were.")]
+pub struct Args {
+    /// An export, a CSV, a data.js, or - for standard input. A folder is searched for MIGraphX's
+    /// result folders, data.js, and a backup's history
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Read the history in the backup repositories
+    #[arg(long, conflicts_with_all = ["repo", "branch", "stage", "testbed"])]
+    from_backup: bool,
+    /// Where the runs go [default: as the file says]
+    #[arg(long, value_name = "OWNER/NAME")]
+    repo: Option<RepoName>,
+    /// [default: as the file says, or else the default branch]
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// [default: as the file says, or else perf]
+    #[arg(long, value_name = "NAME")]
+    stage: Option<String>,
+    /// [default: as the file says]
+    #[arg(long, value_name = "LABEL")]
+    testbed: Option<Testbed>,
+    /// The server's settings file, which says where the store is
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+struct Import {
+    store: Store,
+    target: Target,
+    from_backup: bool,
+    /// New, and there already.
+    runs: [usize; 2],
+    others: [usize; 2],
+    problems: usize,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+    let mut settings = serve::settings(args.config.as_deref())?;
+    if let Some(missing) = args.paths.iter().find(|path| *path != Path::new("-") && !path.exists()) {
+        anyhow::bail!("there is no {}", missing.display());
+    }
+    crate::runner::private_folder(&settings.data_dir)?;
+    let store = serve::open_store(&settings).await?;
+    let default_branches =
+        RepoRecord::all(&store).await?.into_iter().map(|repo| (repo.name, repo.default_branch)).collect();
+    let target =
+        Target { repo: args.repo, branch: args.branch, stage: args.stage, testbed: args.testbed, default_branches };
+    let mut import = Import { store, target, from_backup: args.from_backup, runs: [0; 2], others: [0; 2], problems: 0 };
+    if args.from_backup {
+        import.backups(&mut settings).await?;
+    }
+    for path in &args.paths {
+        import.path(path, Path::new("")).await?;
+    }
+    let Import { runs: [new, known], others, problems, .. } = import;
+    if problems > MOST_PROBLEMS {
+        eprintln!("and {}", text::count(problems - MOST_PROBLEMS, "more problem"));
+    }
+    ensure!(new + known + others[0] + others[1] > 0, "nothing was found that could be imported");
+    let others = if others[0] > 0 { format!(" and {}", text::count(others[0], "other record")) } else { String::new() };
+    print(&format!(
+        "Imported {}{others}; {known} there already, {}.\n",
+        text::count(new, "run"),
+        text::count(problems, "problem")
+    ))?;
+    Ok(Verdict::of(problems == 0))
+}
+
+/// The file with this name in a folder, in any letter case.
+fn beside(folder: &Path, name: &str) -> Option<PathBuf> {
+    let mut entries = Path::new(".").join(folder).read_dir().ok()?.flatten();
+    entries.find(|entry| entry.file_name().eq_ignore_ascii_case(name)).map(|entry| folder.join(entry.file_name()))
+}
+
+impl Import {
+    /// With git, which takes one request where the API would take one for each run.
+    async fn backups(&mut self, settings: &mut Settings) -> anyhow::Result<()> {
+        let credentials = serve::credentials(settings)?;
+        let hint = "the App's credentials are not set; set them, or clone the backup repository and import that folder";
+        let app = App::new(&settings.github.api, credentials.context(hint)?)?;
+        ensure!(!settings.backup_repos().is_empty(), "no backup repository is set; set BENCHWARDEN_BACKUP_REPO");
+        for name in settings.backup_repos() {
+            let (scratch, server) = (tempfile::tempdir_in(&settings.data_dir)?, settings.github.web.clone());
+            let fetch = async {
+                let installation = app.installation_of(name).await?;
+                let token =
+                    app.read_token(installation, vec![app.repo(installation, name).info().await?.id], false).await?;
+                let token = token.map(|token| token.expose_secret().to_owned());
+                let source = Source { url: format!("{server}/{name}.git"), server, origin: None, token };
+                Git::within(scratch.path())
+                    .reading(&source)
+                    .text(&["clone", "-q", "--depth=1", "--", &source.url, name.as_str()])
+                    .await
+            };
+            fetch.await.with_context(|| format!("cannot fetch {name}"))?;
+            self.path(&scratch.path().join(name.as_str()), scratch.path()).await?;
+        }
+        Ok(())
+    }
+
+    /// Messages leave out `hidden` from the start of a path.
+    async fn path(&mut self, path: &Path, hidden: &Path) -> anyhow::Result<()> {
+        if path == Path::new("-") {
+            return self.stream("standard input", BufReader::new(std::io::stdin())).await;
+        }
+        for entry in
+            WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(|entry| entry.file_name() != ".git")
+        {
+            let entry = entry?;
+            let (file, name) = (entry.path(), entry.file_name().to_string_lossy().to_lowercase());
+            let (shown, named) = (file.strip_prefix(hidden).unwrap_or(file), entry.depth() == 0 && !file.is_dir());
+            let in_history = name.ends_with(".jsonl") && file.iter().any(|part| part == "history");
+            let folder = file.parent().unwrap_or(file);
+            let is_migraphx = name == migraphx::RESULTS && (!named || beside(folder, migraphx::COMMIT).is_some());
+            if !(named || entry.file_type().is_file()) || (self.from_backup && !in_history) {
+                continue;
+            } else if is_migraphx {
+                let reading = self.migraphx(file, folder).unwrap_or_else(|error| unreadable(&error));
+                self.take(reading, |file| folder.join(file.unwrap_or(migraphx::RESULTS)).display().to_string()).await?;
+            } else if named || in_history || name == "data.js" {
+                let opened = File::open(file).with_context(|| format!("cannot read {}", shown.display()))?;
+                self.stream(&shown.display().to_string(), BufReader::new(opened)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn migraphx(&self, results: &Path, folder: &Path) -> anyhow::Result<Reading> {
+        let commit = read_text(&beside(folder, migraphx::COMMIT).context("there is no commit.txt beside it")?)?;
+        let rocm = beside(folder, migraphx::ROCM).map(|file| read_text(&file)).transpose()?.unwrap_or_default();
+        let folder = Path::new(".").join(folder).canonicalize()?;
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        Ok(migraphx::read(
+            &migraphx::Folder { name: &name, results: &read_text(results)?, commit: &commit, rocm: &rocm },
+            &self.target,
+        ))
+    }
+
+    async fn stream(&mut self, name: &str, mut input: impl BufRead) -> anyhow::Result<()> {
+        let (mut bytes, by_line) = (Vec::new(), input.fill_buf()?.starts_with(b"{\"format\""));
+        for number in 1.. {
+            bytes.clear();
+            let mut limited = input.by_ref().take(MOST_BYTES + 1);
+            if (if by_line { limited.read_until(b'\n', &mut bytes) } else { limited.read_to_end(&mut bytes) })? == 0 {
+                break;
+            }
+            ensure!(
+                bytes.len() as u64 <= MOST_BYTES,
+                "{name} is larger than the limit of 1 GiB; split it, or use JSON lines"
+            );
+            let mut reading = Reading::default();
+            if by_line {
+                lines::read(number, &text::decode(&bytes), &self.target, &mut reading);
+            } else {
+                reading = exchange::read(&text::decode(&bytes), &self.target);
+            }
+            self.take(reading, |_| name.to_owned()).await?;
+        }
+        Ok(())
+    }
+
+    async fn take(&mut self, reading: Reading, file: impl Fn(Option<&str>) -> String) -> anyhow::Result<()> {
+        for problem in reading.problems {
+            self.problems += 1;
+            if self.problems <= MOST_PROBLEMS {
+                eprintln!(
+                    "{}",
+                    text::one_line(&Problem { file: Some(file(problem.file.as_deref())), ..problem }.to_string())
+                );
+            }
+        }
+        for item in reading.items {
+            let counts = if matches!(item, Item::Run(..)) { &mut self.runs } else { &mut self.others };
+            counts[usize::from(!transfer::import(&self.store, item, self.from_backup).await?)] += 1;
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(error: &anyhow::Error) -> Reading {
+    Reading { items: Vec::new(), problems: vec![Problem::in_file(migraphx::RESULTS, format!("{error:#}"))] }
+}

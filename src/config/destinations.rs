@@ -1,0 +1,46 @@
+//! Where a repository's results are sent. That is the operator's choice, and never its own.
+
+use serde::Deserialize;
+
+use crate::model::RepoName;
+
+/// As the general settings or one `[[repo]]` table have them. None leaves it to the next.
+#[derive(Clone, Debug, Default)]
+pub struct Destinations {
+    pub backup_repo: Option<RepoName>,
+    pub reports_repo: Option<RepoName>,
+    pub mail_to: Option<Addresses>,
+    pub mail_cc: Option<Addresses>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Written")]
+pub struct Addresses(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a list of mail addresses, or a string of them with commas between")]
+enum Written {
+    List(Vec<String>),
+    Text(String),
+}
+
+impl From<Written> for Addresses {
+    fn from(written: Written) -> Self {
+        match written {
+            Written::List(list) => Self(list.iter().flat_map(|text| Self::split(text).0).collect()),
+            Written::Text(text) => Self::split(&text),
+        }
+    }
+}
+
+impl Addresses {
+    /// At commas, or the semicolons that Outlook puts, but not within `"Lee, Kim" <kim@example.com>`.
+    pub fn split(text: &str) -> Self {
+        let mut quoted = false;
+        let parts = text.split(|c| {
+            quoted ^= c == '"';
+            !quoted && matches!(c, ',' | ';' | '\n')
+        });
+        Self(parts.map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect())
+    }
+}

@@ -1,0 +1,38 @@
+//! Dates as programs, git and spreadsheets write them. One without a zone is in UTC.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::fmt::{rfc2822, strtime};
+use jiff::tz::TimeZone;
+
+const WITH_ZONE: [&str; 2] = ["%a %b %e %T %Y %z", "%F %T %z"];
+const DAYS: [&str; 6] = ["%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%Y-%m-%d"];
+const TIMES: [&str; 5] = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
+
+pub fn read(text: &str) -> Result<Timestamp, String> {
+    let text = text.trim();
+    let in_utc = |time: DateTime| TimeZone::UTC.to_timestamp(time).ok();
+    let civil =
+        |day: &str| TIMES.iter().find_map(|time| in_utc(DateTime::strptime(format!("{day}{time}"), text).ok()?));
+    let counted = || match (text.len(), text.parse().ok()?) {
+        (10, seconds) => Timestamp::from_second(seconds).ok(),
+        (13, milliseconds) => Timestamp::from_millisecond(milliseconds).ok(),
+        _ => None,
+    };
+    let plain = (text.parse().ok())
+        .or_else(counted)
+        .or_else(|| in_utc(text.parse().ok()?))
+        .or_else(|| WITH_ZONE.iter().find_map(|form| strtime::parse(form, text).ok()?.to_timestamp().ok()))
+        .or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(text).ok())
+        .or_else(|| DAYS.into_iter().find_map(civil));
+    // A year of two digits parses, and is not meant.
+    let recent = |time: &Timestamp| *time >= Timestamp::UNIX_EPOCH;
+    match (plain.filter(recent), civil("%m/%d/%Y").filter(recent), civil("%d/%m/%Y").filter(recent)) {
+        (None, Some(one), Some(other)) if one != other => {
+            Err(format!("{text:?} could be {} or {}; write it in that form", one.strftime("%F"), other.strftime("%F")))
+        }
+        (plain, one, other) => {
+            plain.or(one).or(other).ok_or_else(|| format!("{text:?} is not a date such as 2026-01-31 14:00"))
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! JSON lines: a run with all its rows on each. This is what `export` writes and a backup holds.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::{Draft, Home, Item, Reading, Target};
+use crate::model::point::{Occasion, Point, PointRow};
+use crate::model::{RepoId, RepoName};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize)]
+struct Written<'a> {
+    format: u32,
+    repository: &'a RepoName,
+    repository_id: Option<RepoId>,
+    default_branch: Option<&'a str>,
+    #[serde(flatten)]
+    point: &'a Point,
+}
+
+/// Any line. The rows are read one by one, so that a bad one costs no other.
+#[derive(Deserialize)]
+struct Line<'a> {
+    format: u32,
+    repository: Option<RepoName>,
+    repository_id: Option<RepoId>,
+    default_branch: Option<String>,
+    #[serde(borrow)]
+    rows: Option<Vec<&'a RawValue>>,
+    archive: Option<String>,
+    content: Option<String>,
+    key: Option<String>,
+    value: Option<Box<RawValue>>,
+}
+
+pub fn run(home: &Home, point: &Point) -> String {
+    let (repository, default_branch) = (&home.name, home.default_branch.as_deref());
+    let line = Written { format: FORMAT, repository, repository_id: home.id, default_branch, point };
+    serde_json::to_string(&line).expect("a run has string keys") + "\n"
+}
+
+pub fn write(item: &Item) -> String {
+    match item {
+        Item::Run(home, point) => run(home, point),
+        Item::Archived { path, content } => {
+            format!("{}\n", json!({"format": FORMAT, "archive": path, "content": content}))
+        }
+        Item::Record { key, value } => format!("{{\"format\":{FORMAT},\"key\":{},\"value\":{value}}}\n", json!(key)),
+    }
+}
+
+pub fn detect(line: &str) -> bool {
+    line.trim_start().starts_with('{') && line.contains("\"format\"")
+}
+
+pub fn read(number: usize, text: &str, target: &Target, reading: &mut Reading) {
+    if text.trim().is_empty() {
+        return;
+    }
+    match item(number, text, target, reading) {
+        Ok(item) => reading.items.push(item),
+        Err(why) => reading.problem(number, why),
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
+        let message = error.to_string();
+        message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why).to_owned()
+    })
+}
+
+fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Result<Item, String> {
+    let line: Line = parse(text)?;
+    match line {
+        Line { format, .. } if format != FORMAT => {
+            Err(format!("it has format {format}, and this release reads format {FORMAT}"))
+        }
+        Line { archive: Some(path), content: Some(content), .. } => Ok(Item::Archived { path, content }),
+        Line { key: Some(key), value, .. } => Ok(Item::Record { key, value: value.unwrap_or_default() }),
+        Line { rows: None, .. } => Err("it has no rows".to_owned()),
+        Line { rows: Some(rows), repository, repository_id, default_branch, .. } => {
+            let run: Occasion = parse(text)?;
+            let row = |(raw, at): (&RawValue, usize)| {
+                parse::<PointRow>(raw.get()).map_err(|why| reading.problem(number, format!("row {at}: {why}"))).ok()
+            };
+            let rows: Vec<PointRow> = rows.into_iter().zip(1..).filter_map(row).collect();
+            if rows.is_empty() {
+                return Err("it has no rows".to_owned());
+            }
+            let draft = Draft {
+                repo: repository,
+                repo_id: repository_id,
+                default_branch,
+                branch: Some(run.branch),
+                stage: Some(run.stage),
+                testbed: run.testbed,
+                commit: Some(run.commit.sha),
+                tree: Some(run.commit.tree),
+                committed_at: Some(run.commit.date),
+                measured_at: Some(run.measured_at),
+                run: Some(run.run),
+                origin: run.origin,
+                environment: run.environment,
+                method: Some(run.method),
+            };
+            draft.complete(target, rows)
+        }
+    }
+}

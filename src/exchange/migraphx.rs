@@ -1,0 +1,93 @@
+//! A folder of MIGraphX's nightly script, such as `perf-2026-01-31-07-00`. `results.csv` has a name,
+//! a batch size and milliseconds on each line, `commit.txt` the top of `git log`, and `rocm.txt`
+//! the ROCm that was installed.
+
+use super::{Draft, Reading, Target, dates};
+use crate::formats::table::{SEPARATORS, Table};
+use crate::formats::{Sink, regex};
+use crate::model::{Environment, Problem, RowId, text};
+
+pub const RESULTS: &str = "results.csv";
+pub const COMMIT: &str = "commit.txt";
+pub const ROCM: &str = "rocm.txt";
+
+pub struct Folder<'a> {
+    pub name: &'a str,
+    pub results: &'a str,
+    pub commit: &'a str,
+    pub rocm: &'a str,
+}
+
+/// Each problem names its file.
+pub fn read(folder: &Folder, target: &Target) -> Reading {
+    let (results, mut sink, mut rows) = (text::as_lines(folder.results), Sink::new(""), Vec::new());
+    let has_batch = |separator: &u8| {
+        let is_row = |line: &&str| matches!(line.split(char::from(*separator)).collect::<Vec<_>>()[..], [_, batch, _, ..] if is_batch(batch));
+        results.lines().take(100).filter(is_row).count()
+    };
+    let separator = SEPARATORS.into_iter().rev().max_by_key(has_batch).unwrap_or(b',');
+    let table = Table::headless(&results, &["name", "batch", "time"], separator);
+    let mut records = table.records(&mut sink);
+    // A title or a header that somebody has added.
+    let first = records.iter().position(|record| is_batch(record.get(Some(1)))).unwrap_or_default();
+    records.drain(..first);
+    let notation = table.notation(&records, &[Some(2)]);
+    for record in &records {
+        let [name, batch, time] = [0, 1, 2].map(|column| record.get(Some(column)));
+        let id = RowId::new(name, [("batch".to_owned(), batch.trim_end_matches(".0").to_owned())].into());
+        let time = match notation.read(time.trim_end_matches("ms").trim()) {
+            _ if !is_batch(batch) => Err(format!("{name}: the batch size {batch:?} is not a whole number")),
+            time => time.map_err(|why| format!("{id}: {why}")),
+        };
+        match time.and_then(|time| super::row(id, time, "ms", None)) {
+            Ok(mut row) => {
+                // As the format `migraphx` calls it.
+                row.label.metric = "total_time".to_owned();
+                rows.push(row);
+            }
+            Err(why) => sink.problem(record.line, why),
+        }
+    }
+    let in_results = |problem| Problem { file: Some(RESULTS.to_owned()), ..problem };
+    let mut reading =
+        Reading { items: Vec::new(), problems: sink.into_problems().into_iter().map(in_results).collect() };
+    match draft(folder) {
+        _ if rows.is_empty() => {
+            reading.problems.push(Problem::in_file(RESULTS, "it has no line such as resnet50,64,19.6"))
+        }
+        Ok(draft) => match draft.complete(target, rows) {
+            Ok(item) => reading.items.push(item),
+            Err(why) => reading.problems.push(Problem::in_file(RESULTS, why)),
+        },
+        Err(why) => reading.problems.push(Problem::in_file(COMMIT, why)),
+    }
+    reading
+}
+
+fn is_batch(cell: &str) -> bool {
+    cell.trim().trim_matches('"').trim_end_matches(".0").parse::<u32>().is_ok()
+}
+
+fn draft(folder: &Folder) -> Result<Draft, String> {
+    let log = text::as_lines(folder.commit);
+    let commit = regex!(r"(?i)\b[0-9a-f]{40}\b").find(&log).ok_or("it has no commit's full id, which has 40 digits")?;
+    let date = regex!(r"(?mi)^(?:Commit)?Date:(.*)").captures(&log).map(|found| dates::read(&found[1])).transpose()?;
+    let named =
+        regex!(r"(\d{4})[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d))?").captures(folder.name).and_then(|found| {
+            let part = |at: usize| found.get(at).map_or("00", |part| part.as_str());
+            dates::read(&format!("{}-{}-{} {}:{}", part(1), part(2), part(3), part(4), part(5))).ok()
+        });
+    if date.or(named).is_none() {
+        return Err("it has no Date: line, and the folder's name has no date such as 2026-01-31".to_owned());
+    }
+    let version = regex!(r"\d+(\.\d+)+(-\d+)?").find(folder.rocm).map(|version| format!("ROCm {}", version.as_str()));
+    let written =
+        Some(text::shorten(&text::one_line(folder.rocm.trim()), 100).into_owned()).filter(|text| !text.is_empty());
+    Ok(Draft {
+        commit: Some(super::commit(commit.as_str())?),
+        // `git log` gives the author's date, which may be weeks before the commit reached the branch.
+        measured_at: named.or(date),
+        environment: Environment { label: version.or(written), ..Environment::default() },
+        ..Draft::default()
+    })
+}

@@ -1,0 +1,160 @@
+//! History as files: what `export` writes and a backup holds, and what `import` reads of this and
+//! other tools. A reader returns what it understood together with the problems it met.
+
+mod dates;
+pub mod lines;
+pub mod migraphx;
+mod script;
+pub mod table;
+
+use jiff::Timestamp;
+use serde_json::value::RawValue;
+
+use crate::model::point::{Label, Occasion, Origin, Point, PointRow};
+use crate::model::{
+    Better, Commit, Digest, Environment, Problem, RepoId, RepoName, RowId, RunId, Sha, Testbed, text, unit,
+};
+
+/// The repository that a run belongs to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Home {
+    pub name: RepoName,
+    pub id: Option<RepoId>,
+    pub default_branch: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Item {
+    Run(Home, Box<Point>),
+    /// A file that would have gone to the backup repository.
+    Archived {
+        path: String,
+        content: String,
+    },
+    /// Any other record of a store, as it is.
+    Record {
+        key: String,
+        value: Box<RawValue>,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct Reading {
+    pub items: Vec<Item>,
+    pub problems: Vec<Problem>,
+}
+
+impl Reading {
+    fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {
+        let message = text::shorten(message.as_ref(), 300).into_owned();
+        self.problems.push(Problem { file: None, line: line.into(), message });
+    }
+}
+
+/// Where the command line says that runs go. It beats what a file says.
+#[derive(Debug, Default)]
+pub struct Target {
+    pub repo: Option<RepoName>,
+    pub branch: Option<String>,
+    pub stage: Option<String>,
+    pub testbed: Option<Testbed>,
+    /// The default branch of each repository that the store knows.
+    pub default_branches: Vec<(RepoName, String)>,
+}
+
+/// A run as far as a file describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Draft {
+    repo: Option<RepoName>,
+    repo_id: Option<RepoId>,
+    default_branch: Option<String>,
+    branch: Option<String>,
+    stage: Option<String>,
+    testbed: Option<Testbed>,
+    commit: Option<Sha>,
+    tree: Option<Sha>,
+    committed_at: Option<Timestamp>,
+    measured_at: Option<Timestamp>,
+    run: Option<RunId>,
+    origin: Origin,
+    environment: Environment,
+    method: Option<Digest>,
+}
+
+impl Draft {
+    /// A run without an id gets one that follows from its commit and time, so it is known again.
+    fn complete(self, target: &Target, rows: Vec<PointRow>) -> Result<Item, String> {
+        let name = target.repo.clone().or(self.repo.clone()).ok_or("it names no repository; give --repo")?;
+        let same = |other: &RepoName| other.as_str().eq_ignore_ascii_case(name.as_str());
+        let known = target.default_branches.iter().find(|(repo, _)| same(repo)).map(|(_, branch)| branch.clone());
+        let branch = target.branch.clone().or(self.branch).or(known.clone()).unwrap_or_else(|| "main".to_owned());
+        let sha = self.commit.ok_or("it names no commit")?;
+        let measured_at = self.measured_at.or(self.committed_at).ok_or("it has no date")?;
+        let date = self.committed_at.unwrap_or(measured_at);
+        if date.min(measured_at) < Timestamp::UNIX_EPOCH {
+            return Err(format!("{} is before 1970", date.min(measured_at)));
+        }
+        let serial = u32::from_str_radix(sha.short(), 16).unwrap_or_default();
+        let occasion = Occasion {
+            run: self.run.unwrap_or_else(|| RunId::new(measured_at, serial)),
+            stage: target.stage.clone().or(self.stage).unwrap_or_else(|| "perf".to_owned()),
+            testbed: target.testbed.clone().or(self.testbed),
+            commit: Commit { tree: self.tree.unwrap_or_else(|| sha.clone()), sha, date },
+            branch: branch.clone(),
+            measured_at,
+            origin: if self.method.is_some() { self.origin } else { Origin::Import },
+            environment: self.environment,
+            method: self.method.unwrap_or_else(|| Digest::of(&"imported")),
+        };
+        let id = self.repo_id.filter(|_| self.repo.as_ref().is_some_and(same));
+        let home = Home { name, id, default_branch: self.default_branch.or(known).or(Some(branch)) };
+        Ok(Item::Run(home, Box::new(Point { occasion, rows: merged(rows) })))
+    }
+}
+
+/// A row that is there more than once has the median of its values.
+fn merged(rows: Vec<PointRow>) -> Vec<PointRow> {
+    let mut all: indexmap::IndexMap<_, (Label, Vec<f64>)> = indexmap::IndexMap::new();
+    for PointRow { label, value } in rows {
+        let (first, values) =
+            all.entry((label.id.clone(), label.metric.clone())).or_insert((label.clone(), Vec::new()));
+        values.extend(unit::factor(&label.unit, &first.unit).map(|factor| value * factor));
+    }
+    all.into_values().map(|(label, values)| PointRow { label, value: crate::model::stats::median(&values) }).collect()
+}
+
+/// Where another tool does not say, the unit names the metric and gives its direction.
+fn row(id: RowId, value: f64, unit: &str, better: Option<Better>) -> Result<PointRow, String> {
+    if id.name.is_empty() {
+        return Err("the name is missing".to_owned());
+    } else if !value.is_finite() {
+        return Err(format!("{id}: {value} is not a measurement"));
+    } else if id.name.contains(char::REPLACEMENT_CHARACTER) || unit.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(format!("{id}: the text is not UTF-8; save the file as UTF-8"));
+    }
+    let (metric, better) = (unit::family(unit).to_owned(), better.or(unit::direction(unit)).unwrap_or(Better::Lower));
+    Ok(PointRow { label: Label { id, metric, unit: unit::spelling(unit), better, secondary: false }, value })
+}
+
+/// A commit's full id, in either letter case.
+fn commit(text: &str) -> Result<Sha, String> {
+    text.trim().to_lowercase().parse().map_err(|_| format!("{text:?} is not a commit's full id, which has 40 digits"))
+}
+
+/// Reads JSON lines, CSV or a `data.js`, by its content.
+pub fn read(text: &str, target: &Target) -> Reading {
+    let mut reading = Reading::default();
+    if script::detect(text) {
+        script::read(text, target, &mut reading);
+    } else if text.lines().take(20).any(lines::detect) {
+        for (line, text) in (1..).zip(text.lines()) {
+            lines::read(line, text, target, &mut reading);
+        }
+    } else {
+        table::read(&text::as_lines(text), target, &mut reading);
+    }
+    reading
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,205 @@
+//! CSV: a value on each line, with its run beside it. Of the columns, `import` needs only `commit`,
+//! a date, `name` and `value`. One that it does not know is a parameter.
+
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::{Draft, Home, Reading, Target, dates};
+use crate::formats::Sink;
+use crate::formats::number::Notation;
+use crate::formats::table::{self, Record, Shape, Table};
+use crate::model::point::{Label, Point, PointRow};
+use crate::model::text::{from_cell, to_cell};
+use crate::model::{Environment, Params, RepoId, RowId};
+
+pub const COLUMNS: [&str; 23] = [
+    "repository",
+    "branch",
+    "stage",
+    "testbed",
+    "commit",
+    "committed_at",
+    "measured_at",
+    "name",
+    "params",
+    "metric",
+    "value",
+    "unit",
+    "better",
+    "secondary",
+    "device",
+    "driver",
+    "image",
+    "environment",
+    "origin",
+    "run",
+    "method",
+    "tree",
+    "repository_id",
+];
+/// What people call some of them.
+const OTHER_NAMES: [(&str, &[&str]); 4] = [
+    ("commit", &["sha"]),
+    ("measured_at", &["date", "timestamp"]),
+    ("name", &["benchmark"]),
+    ("repository", &["repo"]),
+];
+/// A spreadsheet would take an id such as `1234e567` for a number, and round it.
+const ID_MARK: &str = "#";
+
+const SHAPE: Shape = Shape {
+    hint: "value",
+    fits: |columns| {
+        table::has(columns, &["commit", "sha"])
+            && table::has(columns, &["name", "benchmark"])
+            && table::has(columns, &["value"])
+    },
+    wanted: "the columns commit, name and value",
+};
+
+pub fn lines<'a>(home: &'a Home, point: &'a Point) -> impl Iterator<Item = [String; COLUMNS.len()]> + 'a {
+    let (run, place) = (&point.occasion, &point.occasion.environment);
+    let word = |value: Value| to_cell(value.as_str().unwrap_or_default());
+    point.rows.iter().map(move |PointRow { label, value }| {
+        [
+            word(json!(home.name)),
+            to_cell(&run.branch),
+            to_cell(&run.stage),
+            word(json!(run.testbed)),
+            run.commit.sha.to_string(),
+            run.commit.date.to_string(),
+            run.measured_at.to_string(),
+            to_cell(&label.id.name),
+            if label.id.params.is_empty() { String::new() } else { json!(label.id.params).to_string() },
+            to_cell(&label.metric),
+            format!("{value:?}"),
+            to_cell(&label.unit),
+            word(json!(label.better)),
+            if label.secondary { "yes" } else { "" }.to_owned(),
+            to_cell(&place.device),
+            word(json!(place.driver)),
+            word(json!(place.image)),
+            word(json!(place.label)),
+            word(json!(run.origin)),
+            format!("{ID_MARK}{}", run.run),
+            format!("{ID_MARK}{}", run.method),
+            run.commit.tree.to_string(),
+            home.id.map(|id| id.to_string()).unwrap_or_default(),
+        ]
+    })
+}
+
+struct Columns<'a> {
+    table: &'a Table<'a>,
+    places: IndexMap<&'static str, usize>,
+}
+
+impl Columns<'_> {
+    fn text(&self, record: &Record, name: &str) -> Option<String> {
+        Some(from_cell(record.get(self.places.get(name).copied())).to_owned()).filter(|text| !text.is_empty())
+    }
+
+    fn read<T>(
+        &self,
+        record: &Record,
+        name: &str,
+        read: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        self.text(record, name).map(|text| read(&text).map_err(|why| format!("{name}: {why}"))).transpose()
+    }
+
+    fn draft(&self, record: &Record) -> Result<Draft, String> {
+        fn id<T: FromStr<Err = String>>(text: &str) -> Result<T, String> {
+            text.trim_start_matches(ID_MARK).to_lowercase().parse()
+        }
+        let text = |name| self.text(record, name);
+        let number = |text: &str| text.parse().map(RepoId).map_err(|_| format!("{text:?} is not a whole number"));
+        let origin = |text: &str| serde_json::from_value(json!(text.to_lowercase())).map_err(|error| error.to_string());
+        let method = self.read(record, "method", id)?;
+        Ok(Draft {
+            repo: self.read(record, "repository", str::parse)?,
+            repo_id: self.read(record, "repository_id", number)?,
+            default_branch: None,
+            branch: text("branch"),
+            stage: text("stage"),
+            testbed: self.read(record, "testbed", str::parse)?,
+            commit: self.read(record, "commit", super::commit)?,
+            tree: self.read(record, "tree", super::commit)?,
+            committed_at: self.read(record, "committed_at", dates::read)?,
+            measured_at: self.read(record, "measured_at", dates::read)?,
+            // Other tables number their runs, too.
+            run: if method.is_some() { self.read(record, "run", id)? } else { None },
+            origin: self.read(record, "origin", origin)?.unwrap_or_default(),
+            environment: Environment {
+                device: text("device").unwrap_or_default(),
+                driver: text("driver"),
+                image: text("image"),
+                label: text("environment"),
+            },
+            method,
+        })
+    }
+
+    fn row(&self, record: &Record, notation: Notation) -> Result<PointRow, String> {
+        let text = |name| self.text(record, name).unwrap_or_default();
+        let known = |column: &str| self.places.values().any(|at| self.table.columns[*at] == column);
+        let mut params = self.table.params(record, known);
+        params.extend(self.read(record, "params", read_params)?.into_iter().flatten());
+        let id = RowId::new(text("name"), params);
+        let value = notation.read(&text("value")).map_err(|why| format!("{id}: {why}"))?;
+        let PointRow { label, value } = super::row(id, value, &text("unit"), table::better(&text("better"))?)?;
+        let secondary = ["yes", "true", "1"].contains(&text("secondary").to_lowercase().as_str());
+        Ok(PointRow {
+            label: Label { metric: self.text(record, "metric").unwrap_or(label.metric), secondary, ..label },
+            value,
+        })
+    }
+}
+
+/// A JSON object, or `batch=64 dtype=f16`.
+fn read_params(text: &str) -> Result<Params, String> {
+    let pairs = || {
+        text.split_whitespace()
+            .map(|pair| pair.split_once('=').map(|(key, value)| (key.into(), value.into())))
+            .collect()
+    };
+    serde_json::from_str(text)
+        .ok()
+        .or_else(pairs)
+        .ok_or_else(|| format!("{text:?} is not a list such as batch=64 dtype=f16"))
+}
+
+pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
+    let mut sink = Sink::new("");
+    if SHAPE.find(text).is_none() {
+        let forms = "an export, a data.js, or a table with the columns commit, date, name and value";
+        return reading.problem(None, format!("it is not {forms}"));
+    }
+    if let Some(table) = SHAPE.require(text, &mut sink) {
+        let place = |name: &'static str| {
+            let others = OTHER_NAMES.iter().find(|(own, _)| *own == name).and_then(|(_, others)| table.column(others));
+            Some((name, table.column(&[name]).or(others)?))
+        };
+        let columns = Columns { table: &table, places: COLUMNS.into_iter().filter_map(place).collect() };
+        let values: Vec<String> =
+            table.stream(&mut Sink::new("")).filter_map(|record| columns.text(&record, "value")).collect();
+        let notation = Notation::of(values.iter().map(String::as_str), table.separator);
+        let mut runs: IndexMap<Draft, (usize, Vec<PointRow>)> = IndexMap::new();
+        for record in table.stream(&mut sink) {
+            match columns.draft(&record).and_then(|draft| Ok((draft, columns.row(&record, notation)?))) {
+                Ok((draft, row)) => runs.entry(draft).or_insert((record.line, Vec::new())).1.push(row),
+                Err(why) => reading.problem(record.line, why),
+            }
+        }
+        for (draft, (line, rows)) in runs {
+            match draft.complete(target, rows) {
+                Ok(item) => reading.items.push(item),
+                Err(why) => reading.problem(line, why),
+            }
+        }
+    }
+    reading.problems.extend(sink.into_problems());
+    reading.problems.sort_by_key(|problem| problem.line);
+}

@@ -1,0 +1,90 @@
+//! A point in a branch's history: one run of one stage, and its values.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Better, Commit, Digest, Environment, RowId, RunId, Testbed, is_default};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    #[default]
+    Push,
+    Nightly,
+    /// Measured by another tool, so neither its environment nor its method is known for sure.
+    Import,
+}
+
+/// What was run, where and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Occasion {
+    pub run: RunId,
+    pub branch: String,
+    pub stage: String,
+    pub testbed: Option<Testbed>,
+    pub commit: Commit,
+    pub measured_at: Timestamp,
+    pub origin: Origin,
+    pub environment: Environment,
+    /// The digest of the recipe and harness. Values under another digest measure something else.
+    pub method: Digest,
+}
+
+impl Occasion {
+    pub fn track(&self) -> Digest {
+        track(&self.branch, &self.stage, self.testbed.as_ref())
+    }
+
+    /// Its place in its track: by the commit's date, and then by the run's.
+    pub fn position(&self) -> String {
+        format!("{}-{}", position_at(self.commit.date.as_second()), self.run)
+    }
+}
+
+/// Names the runs of one stage on one testbed and branch.
+pub fn track(branch: &str, stage: &str, testbed: Option<&Testbed>) -> Digest {
+    Digest::of(&(branch, stage, testbed))
+}
+
+/// Names one metric of one row, within a track.
+pub fn series(row: &RowId, metric: &str) -> Digest {
+    Digest::of(&(row, metric))
+}
+
+/// What the positions of one second's commits start with.
+pub fn position_at(second: i64) -> String {
+    format!("{second:012}")
+}
+
+/// What a value measures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    #[serde(flatten)]
+    pub id: RowId,
+    pub metric: String,
+    pub unit: String,
+    pub better: Better,
+    /// It is kept and can be looked at, but is not judged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secondary: bool,
+}
+
+impl Label {
+    pub fn series(&self) -> Digest {
+        series(&self.id, &self.metric)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PointRow {
+    #[serde(flatten)]
+    pub label: Label,
+    pub value: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Point {
+    #[serde(flatten)]
+    pub occasion: Occasion,
+    pub rows: Vec<PointRow>,
+}

@@ -1,0 +1,145 @@
+//! The report of one night: a verdict, a `digest` of what changed, and a `workbook` of everything.
+
+mod digest;
+mod document;
+mod workbook;
+
+use jiff::civil::Date;
+
+use crate::model::text::count;
+use crate::model::{Commit, Environment, RepoName};
+use crate::trend::review::{News, Review, Row, State};
+
+pub const WORKBOOK_TYPE: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+
+pub struct Night {
+    pub repo: RepoName,
+    /// In the time zone of its schedule.
+    pub date: Date,
+    /// The repository's address on GitHub.
+    pub source: String,
+    /// To the dashboard. Like the stages' links it is signed, and so only for the mail.
+    pub link: String,
+    /// What kept the night, or a whole branch, from being measured.
+    pub faults: Vec<String>,
+    pub stages: Vec<Stage>,
+}
+
+pub struct Stage {
+    pub branch: String,
+    pub title: String,
+    pub commit: Commit,
+    /// None unless it ran.
+    pub environment: Option<Environment>,
+    /// How it ended, in one line.
+    pub ending: String,
+    /// As a whole.
+    pub failed: bool,
+    pub log: Option<String>,
+    /// The last lines that a failed case printed.
+    pub excerpt: Option<String>,
+    pub review: Review,
+}
+
+impl Night {
+    pub fn workbook_name(&self) -> String {
+        format!("results-{}.xlsx", self.date)
+    }
+
+    fn rows(&self) -> impl Iterator<Item = (&Stage, &Row)> {
+        self.stages.iter().flat_map(|stage| stage.review.rows.iter().map(move |row| (stage, row)))
+    }
+
+    /// The slowdowns first, and then by size.
+    fn news(&self) -> Vec<(&Stage, &News)> {
+        let all = self.stages.iter().flat_map(|stage| stage.review.news.iter().map(move |news| (stage, news)));
+        let (mut all, size): (Vec<_>, _) = (all.collect(), |news: &News| news.shift.diff().ln_1p().abs());
+        all.sort_by(|(_, a), (_, b)| b.is_worse().cmp(&a.is_worse()).then(size(b).total_cmp(&size(a))));
+        all
+    }
+
+    /// With its branch, if there are several.
+    fn name_of(&self, stage: &Stage) -> String {
+        let several = self.stages.iter().any(|other| other.branch != stage.branch);
+        if several { format!("{} on {}", stage.title, stage.branch) } else { stage.title.clone() }
+    }
+
+    fn count(&self, state: State) -> usize {
+        self.rows().filter(|(_, row)| row.state == state).count()
+    }
+
+    pub fn failed(&self) -> bool {
+        !self.faults.is_empty() || self.stages.iter().any(|stage| stage.failed) || self.count(State::Fails) > 0
+    }
+
+    /// People filter their mail by the word "failed", so no other verdict has any form of it.
+    pub fn verdict(&self) -> String {
+        let (news, rows) = (self.news(), |state| count(self.count(state), "row"));
+        let worse = news.iter().filter(|(_, news)| news.is_worse()).count();
+        let (stopped, any) = (self.stages.iter().filter(|stage| stage.failed).count(), |state| self.count(state) > 0);
+        let broken = self.rows().filter(|(stage, row)| row.state == State::Fails && !stage.failed).count();
+        let parts = [
+            (!self.faults.is_empty(), "it could not be run".to_owned()),
+            (stopped > 0, format!("{} did not pass", count(stopped, "stage"))),
+            (broken > 0, format!("{} broke", count(broken, "row"))),
+            (worse > 0, count(worse, "lasting slowdown")),
+            (any(State::LooksWorse), format!("{} worse than the night before", rows(State::LooksWorse))),
+            (any(State::Vanished), format!("{} vanished", rows(State::Vanished))),
+            (any(State::StillFails), format!("{} still red", count(self.count(State::StillFails), "check"))),
+            (news.len() > worse, count(news.len() - worse, "lasting gain")),
+            (any(State::LooksBetter), format!("{} better than the night before", rows(State::LooksBetter))),
+            (any(State::Fixed), format!("{} fixed", count(self.count(State::Fixed), "check"))),
+            (self.stages.iter().any(|stage| stage.review.moved), "the environment changed".to_owned()),
+            (any(State::Unsure), format!("{} inconclusive", rows(State::Unsure))),
+        ];
+        let parts: Vec<String> =
+            parts.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words).take(3).collect();
+        match parts.join(", ") {
+            words if self.failed() => format!("failed: {words}"),
+            words if !words.is_empty() => words,
+            _ if any(State::Unchanged) => "no change".to_owned(),
+            _ if any(State::New) => format!("first results, {}", rows(State::New)),
+            _ => "passed".to_owned(),
+        }
+    }
+
+    pub fn subject(&self) -> String {
+        format!("[{}] Nightly {}: {}", self.repo, self.date, self.verdict())
+    }
+}
+
+fn mark(state: State) -> &'static str {
+    match state {
+        State::Fails => "❌",
+        State::LooksWorse | State::Vanished | State::StillFails | State::Unsure | State::OtherEnvironment => "⚠️",
+        State::Worse => "🔴",
+        State::Better | State::LooksBetter => "🔆",
+        State::New => "🆕",
+        State::Skipped => "⏭️",
+        State::Fixed | State::Unchanged | State::Passes => "✅",
+    }
+}
+
+fn words(state: State) -> &'static str {
+    match state {
+        State::Fails => "failed",
+        State::Worse => "worse, and lasting",
+        State::Better => "better, and lasting",
+        State::LooksWorse => "worse, by one run",
+        State::Vanished => "vanished",
+        State::StillFails => "failed, as the night before",
+        State::LooksBetter => "better, by one run",
+        State::Fixed => "fixed",
+        State::Unsure => "inconclusive",
+        State::OtherEnvironment => "another environment",
+        State::New => "new",
+        State::Skipped => "skipped",
+        State::Unchanged => "unchanged",
+        State::Passes => "passed",
+    }
+}
+
+/// `resnet50`, or `resnet50 (memory)` for a metric that is not its row's headline.
+fn name(row: &Row) -> String {
+    row.figures.as_ref().map_or_else(|| row.id.name.clone(), |figures| super::shifts::name(&figures.label))
+}

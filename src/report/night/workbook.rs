@@ -1,0 +1,320 @@
+//! A night as a workbook. Figures are numbers, unrounded, and every name is written as a string,
+//! so that none can become a formula.
+
+use rust_xlsxwriter::{
+    Chart, ChartEmptyCells, ChartFont, ChartLine, ChartMarker, ChartMarkerType, ChartSolidFill, ChartType, Format,
+    FormatAlign, FormatBorder, Url, Workbook, Worksheet, XlsxError,
+};
+
+use super::{Night, Stage, name, words};
+use crate::model::point::Occasion;
+use crate::model::{Kind, text};
+use crate::report::shifts;
+use crate::trend::review::{Figures, News, Row, State};
+
+/// Spreadsheet programs grow slow with more. The rows that changed get theirs first.
+pub const MOST_CHARTS: usize = 100;
+const LONGEST_TEXT: usize = 1000;
+const DATA: &str = "Chart data";
+const BLUE: &str = "#0969DA";
+/// Text and fill.
+const RED: (&str, &str) = ("#9C0006", "#FFC7CE");
+const GREEN: (&str, &str) = ("#006100", "#C6EFCE");
+const AMBER: (&str, &str) = ("#7A4B00", "#FFEB9C");
+
+type Colour = Option<(&'static str, &'static str)>;
+
+enum Cell {
+    Text(String, Colour),
+    Number(Option<f64>),
+    /// A fraction, in this number format.
+    Percent(Option<f64>, &'static str, Colour),
+    Link(String, String),
+}
+
+fn plain(words: impl ToString) -> Cell {
+    Cell::Text(words.to_string(), None)
+}
+
+fn change(diff: Option<f64>, colour: Colour) -> Cell {
+    Cell::Percent(diff, "+0.00%;-0.00%;0.00%", colour)
+}
+
+/// Writes one line after another.
+struct Sheet<'a> {
+    sheet: &'a mut Worksheet,
+    row: u32,
+}
+
+impl<'a> Sheet<'a> {
+    fn add(book: &'a mut Workbook, name: &str, widths: &[u8]) -> Result<Self, XlsxError> {
+        let sheet = book.add_worksheet().set_name(name)?.set_landscape().set_print_fit_to_pages(1, 0);
+        for (column, width) in (0..).zip(widths) {
+            sheet.set_column_width(column, *width)?;
+        }
+        Ok(Self { sheet, row: 0 })
+    }
+
+    /// Those that end in `#` are of numbers.
+    fn headings(&mut self, headings: &[&str]) -> Result<(), XlsxError> {
+        let format = Format::new().set_bold().set_background_color("#EAEEF2").set_border_bottom(FormatBorder::Thin);
+        for (column, heading) in (0..).zip(headings) {
+            // On the right, it leaves room for the filter's button.
+            let (side, indent) = if heading.ends_with('#') { (FormatAlign::Right, 2) } else { (FormatAlign::Left, 1) };
+            let format = format.clone().set_align(side).set_indent(indent);
+            self.sheet.write_string_with_format(self.row, column, heading.trim_end_matches('#'), &format)?;
+        }
+        self.row += 1;
+        Ok(())
+    }
+
+    fn line(&mut self, cells: impl IntoIterator<Item = Cell>) -> Result<(), XlsxError> {
+        let tinted = |colour: Colour| {
+            colour
+                .iter()
+                .fold(Format::new(), |format, (text, fill)| format.set_font_color(*text).set_background_color(*fill))
+        };
+        let (sheet, row) = (&mut *self.sheet, self.row);
+        for (column, cell) in (0..).zip(cells) {
+            match cell {
+                Cell::Text(words, colour) if !words.is_empty() => {
+                    let words = text::one_line(&text::shorten(&words, LONGEST_TEXT));
+                    sheet.write_string_with_format(
+                        row,
+                        column,
+                        words,
+                        &tinted(colour).set_num_format("@").set_indent(1),
+                    )?
+                }
+                Cell::Number(Some(value)) => {
+                    let digits = match value.abs() {
+                        10.0.. => "#,##0.00",
+                        0.0 | 0.01.. => "0.0000",
+                        _ => "0.000E+00",
+                    };
+                    sheet.write_number_with_format(row, column, value, &Format::new().set_num_format(digits))?
+                }
+                Cell::Percent(Some(value), digits, colour) => {
+                    let format = tinted(colour).set_num_format(digits).set_align(FormatAlign::Right);
+                    sheet.write_number_with_format(row, column, value, &format)?
+                }
+                Cell::Link(words, link) => sheet.write_url(row, column, Url::new(link).set_text(words))?,
+                Cell::Text(..) | Cell::Number(None) | Cell::Percent(None, ..) => sheet,
+            };
+        }
+        self.row += 1;
+        Ok(())
+    }
+
+    /// The last thing on a sheet. It can be filtered, and its headings stay in view if they are near the top.
+    fn table(mut self, headings: &[&str], rows: impl Iterator<Item = Vec<Cell>>) -> Result<(), XlsxError> {
+        let top = self.row;
+        self.headings(headings)?;
+        rows.take(1_000_000).try_for_each(|cells| self.line(cells))?;
+        self.sheet.autofilter(top, 0, self.row - 1, headings.len() as u16 - 1)?;
+        self.sheet.set_freeze_panes(if top < 10 { top + 1 } else { 0 }, 0).map(drop)
+    }
+}
+
+impl Night {
+    pub fn workbook(&self) -> Result<Vec<u8>, XlsxError> {
+        let mut book = Workbook::new();
+        let widths = [30, 22, 14, 14, 15, 19, 14, 15, 15, 11, 26, 40];
+        let mut summary = Sheet::add(&mut book, "Summary", &widths)?;
+        self.introduce(&mut summary)?;
+        self.results(summary, Kind::Performance)?;
+        self.results(Sheet::add(&mut book, "Accuracy", &widths)?, Kind::Accuracy)?;
+
+        let headings =
+            ["Benchmark", "Parameters", "Stage", "Unit", "Before#", "After#", "Change#", "Verdict", "Commits"];
+        let changes = Sheet::add(&mut book, "Lasting changes", &[30, 24, 16, 14, 15, 15, 12, 40, 20])?;
+        // A sheet takes no more links than this.
+        changes
+            .table(&headings, self.news().into_iter().take(65_000).map(|(stage, news)| self.news_line(stage, news)))?;
+        self.charts(&mut book)?;
+        book.save_to_buffer()
+    }
+
+    fn introduce(&self, sheet: &mut Sheet) -> Result<(), XlsxError> {
+        let title = format!("{}, night of {}: {}", self.repo, self.date, self.verdict());
+        sheet.sheet.write_string_with_format(0, 0, title, &Format::new().set_bold().set_font_size(14))?;
+        sheet.row = 1;
+        self.faults.iter().try_for_each(|fault| sheet.line([Cell::Text(fault.clone(), Some(RED))]))?;
+        sheet.row += 1;
+        // The commit and the environment are long, and run on into the empty cells beside them.
+        sheet.headings(&[
+            "Stage",
+            "Commit",
+            "",
+            "",
+            "Branch",
+            "Previous night",
+            "Last week",
+            "Environment",
+            "",
+            "",
+            "",
+            "Result",
+        ])?;
+        for stage in &self.stages {
+            let day = |run: &Option<Occasion>| {
+                plain(run.as_ref().map(|run| run.measured_at.strftime("%F").to_string()).unwrap_or_default())
+            };
+            let (sha, none) = (&stage.commit.sha, || plain(""));
+            let image = stage.environment.as_ref().and_then(|place| place.image.as_ref());
+            let image = image.map(|id| format!(", image {}", text::shorten(id.trim_start_matches("sha256:"), 13)));
+            let place =
+                stage.environment.as_ref().map(ToString::to_string).unwrap_or_default() + &image.unwrap_or_default();
+            sheet.line([
+                plain(&stage.title),
+                Cell::Link(sha.to_string(), format!("{}/commit/{sha}", self.source)),
+                none(),
+                none(),
+                plain(&stage.branch),
+                day(&stage.review.previous),
+                day(&stage.review.last_week),
+                plain(place),
+                none(),
+                none(),
+                none(),
+                Cell::Text(stage.ending.clone(), stage.failed.then_some(RED)),
+            ])?;
+        }
+        sheet.row += 1;
+        Ok(())
+    }
+
+    fn results(&self, sheet: Sheet, kind: Kind) -> Result<(), XlsxError> {
+        let first = if kind == Kind::Performance { "Benchmark" } else { "Check" };
+        let headings = [
+            first,
+            "Parameters",
+            "Stage",
+            "Unit",
+            "Value#",
+            "Previous night#",
+            "Change#",
+            "Last week#",
+            "In a week#",
+            "Noise#",
+            "Verdict",
+            "Note",
+        ];
+        let mut rows: Vec<_> = self.rows().filter(|(_, row)| row.kind == kind).collect();
+        rows.sort_by_key(|(_, row)| row.state);
+        sheet.table(&headings, rows.into_iter().map(|(stage, row)| self.row_line(stage, row)))
+    }
+
+    fn row_line(&self, stage: &Stage, row: &Row) -> Vec<Cell> {
+        let own = row.figures.as_ref();
+        let against = |old: fn(&Figures) -> Option<f64>, same_place: bool| {
+            let diff = own.and_then(|own| own.diff(old(own)));
+            let colour = own.zip(diff).filter(|(own, diff)| diff.abs() >= own.floor && *diff != 0.0).map(
+                |(own, diff)| match diff * own.label.better.sign() {
+                    _ if !same_place => AMBER,
+                    0.0.. => RED,
+                    _ => GREEN,
+                },
+            );
+            [Cell::Number(own.and_then(old)), change(diff, colour)]
+        };
+        let review = &stage.review;
+        let week_in_place = review.last_week.as_ref().zip(review.recent.last()).is_none_or(|(old, new)| {
+            old.method == new.method && old.environment.to_string() == new.environment.to_string()
+        });
+        let colour = match row.state {
+            State::Fails | State::Worse | State::StillFails => Some(RED),
+            State::LooksWorse | State::Vanished | State::OtherEnvironment => Some(AMBER),
+            State::Better | State::LooksBetter | State::Fixed | State::Passes => Some(GREEN),
+            State::Unsure | State::New | State::Skipped | State::Unchanged => None,
+        };
+        let unit = own.map_or("", |own| &own.label.unit);
+        [
+            plain(name(row)),
+            plain(row.id.params_text()),
+            plain(self.name_of(stage)),
+            plain(unit),
+            Cell::Number(own.and_then(|own| own.value)),
+        ]
+        .into_iter()
+        .chain(against(|own| own.previous, !review.moved))
+        .chain(against(|own| own.last_week, week_in_place))
+        .chain([
+            Cell::Percent(own.and_then(|own| own.noise), "0.0%", None),
+            Cell::Text(words(row.state).to_owned(), colour),
+            plain(row.note.as_deref().unwrap_or_default()),
+        ])
+        .collect()
+    }
+
+    fn news_line(&self, stage: &Stage, news: &News) -> Vec<Cell> {
+        let News { label, shift, from, to } = news;
+        let (commits, link) = shifts::range(&self.source, from, to);
+        vec![
+            plain(shifts::name(label)),
+            plain(label.id.params_text()),
+            plain(self.name_of(stage)),
+            plain(&label.unit),
+            Cell::Number(Some(shift.before)),
+            Cell::Number(Some(shift.after)),
+            change(Some(shift.diff()), Some(if news.is_worse() { RED } else { GREEN })),
+            plain(shifts::verdict(label, shift, from, to).1),
+            Cell::Link(commits, link),
+        ]
+    }
+
+    /// A chart takes its title from a cell, since a title that looks like a range would be taken for one.
+    fn charts(&self, book: &mut Workbook) -> Result<(), XlsxError> {
+        let has_news =
+            |stage: &Stage, row: &Row| stage.review.news.iter().take(MOST_CHARTS).any(|news| news.label.id == row.id);
+        let mut rows: Vec<_> = (self.rows())
+            .filter_map(|(stage, row)| {
+                Some((stage, row, row.figures.as_ref().filter(|own| own.recent.iter().any(Option::is_some))?))
+            })
+            .collect();
+        rows.sort_by_cached_key(|(stage, row, _)| (!has_news(stage, row), row.state));
+        let (all, shown) = (rows.len(), &rows[..rows.len().min(MOST_CHARTS)]);
+
+        let mut sheet = Sheet::add(book, "Charts", &[])?;
+        sheet.line([plain(format!(
+            "The recent runs of {} of {}, those that changed first.",
+            shown.len(),
+            text::count(all, "benchmark")
+        ))])?;
+        for (at, (stage, _, own)) in (0_u32..).zip(shown) {
+            let (last, mut chart) = (stage.review.recent.len() as u16, Chart::new(ChartType::Line));
+            let mut marker = ChartMarker::new();
+            marker.set_type(ChartMarkerType::Circle).set_size(4).set_format(ChartSolidFill::new().set_color(BLUE));
+            (chart.add_series())
+                .set_name((DATA, 2 * at + 1, 0))
+                .set_categories((DATA, 2 * at, 1, 2 * at, last))
+                .set_values((DATA, 2 * at + 1, 1, 2 * at + 1, last))
+                .set_format(ChartLine::new().set_color(BLUE).set_width(1.5))
+                .set_marker(&marker);
+            chart.title().set_name((DATA, 2 * at + 1, 0)).set_font(ChartFont::new().set_size(11));
+            chart.x_axis().set_font(ChartFont::new().set_size(8).set_rotation(-45));
+            let axis = chart.y_axis().set_name((DATA, 2 * at, 0)).set_name_font(ChartFont::new().set_size(8));
+            axis.set_num_format("General").set_major_gridlines_line(ChartLine::new().set_color("#E5E7EB"));
+            // From zero, a step of a few per cent would not show.
+            let least = own.recent.iter().flatten().copied().fold(f64::INFINITY, f64::min);
+            if least > 0.0 {
+                let unit = 10_f64.powf(least.log10().floor() - 1.0);
+                axis.set_min((least * 0.99 / unit).floor() * unit);
+            }
+            chart.legend().set_hidden();
+            chart.show_empty_cells_as(ChartEmptyCells::Connected).set_width(570).set_height(310);
+            sheet.sheet.insert_chart(2 + at / 2 * 16, (at % 2 * 9) as u16, &chart)?;
+        }
+
+        let mut data = Sheet::add(book, DATA, &[45])?;
+        for (stage, row, own) in shown {
+            let axis = format!("{} ({})", own.label.unit, shifts::direction(own.label.better));
+            let run =
+                |run: &Occasion| plain(format!("{} {}", run.measured_at.strftime("%m-%d"), run.commit.sha.short()));
+            data.line([plain(axis)].into_iter().chain(stage.review.recent.iter().map(run)))?;
+            let title = format!("{} · {}", [name(row), row.id.params_text()].join(" ").trim_end(), self.name_of(stage));
+            data.line([plain(title)].into_iter().chain(own.recent.iter().map(|value| Cell::Number(*value))))?;
+        }
+        Ok(())
+    }
+}

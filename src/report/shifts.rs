@@ -1,0 +1,54 @@
+//! Steps, drifts and changes of environment in words, for the mail, the workbook and the pages.
+
+use crate::model::point::{Label, Occasion, Origin};
+use crate::model::{Better, unit};
+use crate::trend::{Cause, Shift};
+
+pub fn name(label: &Label) -> String {
+    if label.secondary { format!("{} ({})", label.id.name, label.metric) } else { label.id.name.clone() }
+}
+
+/// Its mark, and a few words. A shift that no commit can have caused accuses nobody.
+pub fn verdict(label: &Label, shift: &Shift, from: &Occasion, to: &Occasion) -> (&'static str, String) {
+    let worse = shift.diff() * label.better.sign() > 0.0;
+    let way = match (worse, matches!(unit::family(&label.unit), "time" | "rate")) {
+        (true, true) => "slower",
+        (false, true) => "faster",
+        (true, false) => "worse",
+        (false, false) => "better",
+    };
+    let kind = if shift.cause == Cause::Drift { "drift" } else { "step" };
+    match shift.cause {
+        Cause::Environment => ("⚙️", moved(from, to)),
+        _ if from.commit.tree == to.commit.tree => ("⚠️", format!("{way}: a {kind} with no change to the code")),
+        _ => (if worse { "🔴" } else { "🔆" }, format!("{way}: a {kind}")),
+    }
+}
+
+/// Why two runs cannot be compared.
+pub fn moved(from: &Occasion, to: &Occasion) -> String {
+    let (old, new) = (from.environment.to_string(), to.environment.to_string());
+    if from.origin == Origin::Import && to.origin != Origin::Import {
+        format!("the environment changed from imported results to {new}")
+    } else if old != new {
+        format!("the environment changed from {old} to {new}")
+    } else if from.environment.image != to.environment.image {
+        "the environment changed: another image".to_owned()
+    } else {
+        "the environment changed: another definition of the stage, or another harness".to_owned()
+    }
+}
+
+/// The commits after `from` up to `to`: in words, and their page under the repository's address.
+pub fn range(source: &str, from: &Occasion, to: &Occasion) -> (String, String) {
+    let (from, to) = (&from.commit.sha, &to.commit.sha);
+    if from == to {
+        (to.short().to_owned(), format!("{source}/commit/{to}"))
+    } else {
+        (format!("{}...{}", from.short(), to.short()), format!("{source}/compare/{from}...{to}"))
+    }
+}
+
+pub fn direction(better: Better) -> &'static str {
+    if better == Better::Lower { "lower is better" } else { "higher is better" }
+}

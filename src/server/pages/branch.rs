@@ -1,0 +1,189 @@
+//! A repository: one branch's benchmarks, its nights, and its open pull requests.
+
+use axum::extract::{Path, Query, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use maud::{Markup, html};
+use serde_json::json;
+
+use super::layout::{Within, figure, headings, moment, table, with_unit};
+use super::{Site, chart, home};
+use crate::engine::dashboard::{Benchmark, Branch, OpenPull, Order, Repository, Selection, Sort};
+use crate::model::text;
+use crate::plan::Gate;
+use crate::report::night::WORKBOOK_TYPE;
+use crate::report::words;
+use crate::server::access::{Viewer, not_found};
+use crate::server::{Refusal, Shared};
+use crate::trend::Cause;
+
+pub async fn show(
+    State(server): Shared,
+    Path((owner, name)): Path<(String, String)>,
+    Query(selection): Query<Selection>,
+    viewer: Viewer,
+) -> Result<Markup, Refusal> {
+    let (engine, site) = (&server.engine, Site::new(&server, &viewer));
+    let repo = server.history_of(&owner, &name, &viewer).await?;
+    let (about, within) = (engine.repository(&repo).await?, site.within(&server, &repo).await?);
+    let branch = engine.branch(&repo, &about, &selection).await?;
+    let pulls = if viewer.sees(&repo) { engine.open_pulls(&repo).await? } else { Vec::new() };
+    let list = List { within: &within, selection: &selection, branch: &branch };
+    let content = html! {
+        (nights(&about, &within))
+        @if about.branches.is_empty() {
+            p { "There is no history yet. It grows with each push to a tracked branch and each night, and " code { "benchwarden import" } " brings in what you have." }
+        } @else {
+            (list.search(&about))
+            (list.benchmarks())
+        }
+        @if !pulls.is_empty() { h2 { "Open pull requests" } (open_pulls(&pulls, &within)) }
+    };
+    Ok(site.page(repo.name.as_str(), &content))
+}
+
+pub async fn workbook(
+    State(server): Shared,
+    Path((owner, name)): Path<(String, String)>,
+    viewer: Viewer,
+) -> Result<impl IntoResponse, Refusal> {
+    let repo = server.history_of(&owner, &name, &viewer).await?;
+    let (name, bytes) = server.engine.last_workbook(repo.id).await?.ok_or_else(not_found)?;
+    let headers = [
+        (header::CONTENT_TYPE, WORKBOOK_TYPE.to_owned()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+    ];
+    Ok((headers, bytes))
+}
+
+fn nights(about: &Repository, within: &Within) -> Markup {
+    html! {
+        p {
+            @if about.last_night.is_some() { "Last night: " }
+            (home::last_night(about))
+            @if about.last_night.is_some() { " · " a href=(within.to("/workbook", &[])) { "Workbook" } }
+            @if let Some(at) = about.next_night { " " span.muted { "The next night is at " (moment(at)) "." } }
+        }
+    }
+}
+
+struct List<'a> {
+    within: &'a Within,
+    selection: &'a Selection,
+    branch: &'a Branch,
+}
+
+fn word(value: impl serde::Serialize) -> String {
+    json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+impl List<'_> {
+    fn link(&self, sort: Sort, order: Order, page: usize) -> String {
+        let (sort, order, page) = (word(sort), word(order), page.to_string());
+        let query = [
+            ("branch", self.branch.branch.as_str()),
+            ("q", &self.selection.q),
+            ("sort", &sort),
+            ("order", &order),
+            ("page", &page),
+        ];
+        self.within.to("", &query)
+    }
+
+    fn search(&self, about: &Repository) -> Markup {
+        html! {
+            form.bar role="search" method="get" {
+                label { "Branch "
+                    select name="branch" { @for branch in &about.branches { option value=(branch) selected[*branch == self.branch.branch] { (branch) } } }
+                }
+                label.wide { "Search " input type="search" name="q" value=(self.selection.q) placeholder="name, parameter or stage"; }
+                input type="hidden" name="sort" value=(word(self.selection.sort));
+                input type="hidden" name="order" value=(word(self.selection.order));
+                @if let Some(key) = &self.within.key { input type="hidden" name="key" value=(key); }
+                button { "Show" }
+            }
+        }
+    }
+
+    fn heading(&self, name: &str, sort: Sort, class: &str) -> Markup {
+        let order = Some(self.selection.order).filter(|_| self.selection.sort == sort);
+        let ascending = order.map(|order| matches!(sort, Sort::Name | Sort::Stage) == (order == Order::Usual));
+        html! {
+            th scope="col" class=(class) aria-sort=[ascending.map(|up| if up { "ascending" } else { "descending" })] {
+                a href=(self.link(sort, if order == Some(Order::Usual) { Order::Reversed } else { Order::Usual }, 1)) {
+                    (name) @if let Some(up) = ascending { span aria-hidden="true" { (if up { "\u{a0}▲" } else { "\u{a0}▼" }) } }
+                }
+            }
+        }
+    }
+
+    fn benchmarks(&self) -> Markup {
+        let (Branch { total, page, pages, benchmarks, branch }, Selection { sort, order, .. }) =
+            (self.branch, self.selection);
+        let headings = html! {
+            (self.heading("Benchmark", Sort::Name, "")) (self.heading("Stage", Sort::Stage, "extra"))
+            th.plot scope="col" { "Recent runs" }
+            (self.heading("Latest", Sort::Value, "number")) (self.heading("Diff", Sort::Diff, "number extra"))
+            (self.heading("Noise", Sort::Noise, "number extra")) (self.heading("Lasting change", Sort::Change, ""))
+        };
+        html! {
+            p.muted { (text::count(*total, "benchmark")) " on " (branch) @if !self.selection.q.is_empty() { " for this search" } "." }
+            @if *total > 0 { div.cards { (table("Benchmarks", headings, html! { @for one in benchmarks { (self.row(one)) } })) } }
+            @if *pages > 1 {
+                nav.bar aria-label="Pages" {
+                    @if *page > 1 { a rel="prev" href=(self.link(*sort, *order, page - 1)) { "Previous" } }
+                    span { "Page " (page) " of " (pages) }
+                    @if page < pages { a rel="next" href=(self.link(*sort, *order, page + 1)) { "Next" } }
+                }
+            }
+        }
+    }
+
+    fn row(&self, one: &Benchmark) -> Markup {
+        let label = &one.label;
+        html! {
+            tr {
+                th scope="row" {
+                    a href=(self.within.to(&format!("/benchmarks/{}", one.id), &[])) { (label.id.name) }
+                    " " span.muted { (label.id.params_text()) }
+                }
+                td.stage { (one.title()) }
+                td.plot { (chart::sparkline(&one.values)) }
+                td.number {
+                    @if let Some(value) = one.value { (with_unit(value, &label.unit)) }
+                    @if one.values.last() == Some(&None) { " " span.tag { "not in the last run" } }
+                }
+                td.number.extra { (figure(one.diff, words::diff)) }
+                td.number.extra { (figure(one.noise, words::noise)) }
+                td.verdict {
+                    @if let Some(change) = &one.change {
+                        (change.mark) " "
+                        @if change.kind == Cause::Environment { "another environment" } @else {
+                            strong { (words::diff(change.diff)) } " " a href=(change.compare_url) { (change.verdict) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn open_pulls(pulls: &[OpenPull], within: &Within) -> Markup {
+    let state = |gate| match gate {
+        Gate::Waiting => "⏳ waiting",
+        Gate::Running => "⏳ running",
+        Gate::Success => "✅ passes",
+        Gate::Failure => "🔴 fails",
+        Gate::Skipped => "⏭️ skipped",
+        Gate::Cancelled => "⏭️ cancelled",
+    };
+    let rows = html! {
+        @for pull in pulls {
+            tr {
+                th scope="row" { a href=(within.to(&format!("/pulls/{}", pull.number), &[])) { "#" (pull.number) } }
+                td { (pull.branch) } td { code { (pull.head.short()) } } td { (state(pull.gate)) }
+            }
+        }
+    };
+    table("Open pull requests", headings(&["Pull request", "Branch", "Commit", "Check"]), rows)
+}

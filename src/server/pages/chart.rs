@@ -1,0 +1,167 @@
+//! Charts as inline SVG. Lines are stretched to any width, while text and marks are placed by
+//! per cent and keep their size, so one drawing serves a phone and a wide screen.
+
+use std::fmt::Write;
+
+use maud::{Markup, html};
+
+use super::layout::with_unit;
+use crate::engine::dashboard::Trend;
+use crate::model::stats;
+use crate::report::{shifts, words};
+use crate::trend::Cause;
+
+/// With more runs than this, their dots would run together.
+const MOST_DOTS: usize = 250;
+const MOST_SAMPLES: usize = 40;
+
+/// Takes values to per cent from the low end.
+struct Scale {
+    low: f64,
+    high: f64,
+}
+
+impl Scale {
+    /// It spans at least `least` of the values' size, so that noise does not look like a mountain.
+    fn of(values: impl Iterator<Item = f64>, least: f64) -> Self {
+        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+        let middle = low.midpoint(high);
+        let half = ((high / 2.0 - low / 2.0) * 1.15).max(middle.abs() * least / 2.0);
+        let half = if half > 0.0 { half } else { 1.0 };
+        Self { low: middle - half, high: middle + half }
+    }
+
+    fn share(&self, value: f64) -> f64 {
+        100.0 * (value - self.low) / (self.high - self.low)
+    }
+
+    fn y(&self, value: f64) -> f64 {
+        100.0 - self.share(value)
+    }
+
+    /// Round values, with their text.
+    fn ticks(&self) -> Vec<(f64, String)> {
+        let rough = (self.high - self.low) / 6.0;
+        let power = rough.log10().floor();
+        let step =
+            [1.0, 2.0, 5.0, 10.0].map(|times| times * 10_f64.powf(power)).into_iter().find(|step| *step >= rough);
+        let (step, size) = (step.unwrap_or(rough), self.high.abs().max(self.low.abs()));
+        let tick = |at: i32| {
+            let value = ((self.low / step).ceil() + f64::from(at)) * step + 0.0;
+            let decimals = |power: f64| (power - step.log10().floor()).max(0.0) as usize;
+            let plain = (1e-3..1e7).contains(&size);
+            (
+                value,
+                if plain {
+                    format!("{value:.*}", decimals(0.0))
+                } else {
+                    format!("{value:.*e}", decimals(size.log10().floor()))
+                },
+            )
+        };
+        (0..7).map(tick).filter(|(value, _)| *value <= self.high).collect()
+    }
+}
+
+/// The middle of a run's column.
+fn x(run: f64, runs: usize) -> f64 {
+    100.0 * (run + 0.5) / runs as f64
+}
+
+fn percent(value: f64) -> String {
+    format!("{value:.3}%")
+}
+
+fn points(points: impl Iterator<Item = (f64, f64)>) -> String {
+    points.fold(String::new(), |mut text, (x, y)| {
+        write!(text, "{x:.2},{y:.1} ").expect("a string takes anything");
+        text
+    })
+}
+
+fn stretched(content: Markup) -> Markup {
+    html! { svg viewBox="0 0 100 100" preserveAspectRatio="none" width="100%" height="100%" { (content) } }
+}
+
+pub fn sparkline(values: &[Option<f64>]) -> Markup {
+    let scale = Scale::of(values.iter().flatten().copied(), 0.05);
+    let placed =
+        || values.iter().enumerate().filter_map(|(run, value)| Some((x(run as f64, values.len()), scale.y((*value)?))));
+    let ends = values.iter().flatten().next().zip(values.iter().flatten().last());
+    let said = ends.map(|(first, last)| format!("From {} to {}", words::number(*first), words::number(*last)));
+    html! {
+        svg.spark role="img" aria-label=[said] {
+            (stretched(html! { polyline.line points=(points(placed())) {} }))
+            @if let Some((x, y)) = placed().next_back() { circle.dot cx=(percent(x)) cy=(percent(y)) r="2.5" {} }
+        }
+    }
+}
+
+/// The base's samples as rings above, and the head's as dots below.
+pub fn samples(base: &[f64], head: &[f64]) -> Markup {
+    let scale = Scale::of(base.iter().chain(head).copied(), 0.02);
+    let spread = |values: &[f64]| -> Vec<f64> {
+        let quantile = |at: usize| stats::quantile(values, at as f64 / (MOST_SAMPLES - 1) as f64);
+        if values.len() <= MOST_SAMPLES { values.to_vec() } else { (0..MOST_SAMPLES).map(quantile).collect() }
+    };
+    html! {
+        svg.spark role="img" aria-label={ (base.len()) " of the base and " (head.len()) " of the head" } {
+            @for (values, class, y) in [(base, "ring", "28%"), (head, "dot", "72%")] {
+                @for value in spread(values) { circle class=(class) cx=(percent(scale.share(value))) cy=(y) r="2.5" {} }
+            }
+        }
+    }
+}
+
+pub fn trend(trend: &Trend) -> Markup {
+    let (runs, unit) = (trend.runs.len(), &trend.label.unit);
+    let band = |side: f64| {
+        let edge = move |(at, run): (usize, &crate::engine::dashboard::Run)| {
+            Some((at, run.level? * (side * 2.0 * run.noise?).exp()))
+        };
+        trend.runs.iter().enumerate().filter_map(edge)
+    };
+    let values = || trend.runs.iter().enumerate().filter_map(|(at, run)| Some((at, run.value?)));
+    let scale = Scale::of(values().chain(band(1.0)).chain(band(-1.0)).map(|(_, value)| value), 0.02);
+    let place = |(at, value): (usize, f64)| (x(at as f64, runs), scale.y(value));
+    let said = format!("{} over {runs} runs. The tables below have its figures.", shifts::name(&trend.label));
+    let dates = if runs > 4 { vec![(0, "start"), (runs / 2, "middle"), (runs - 1, "end")] } else { vec![(0, "start")] };
+    html! {
+        figure.chart {
+            svg role="img" aria-label=(said) {
+                @for (value, text) in scale.ticks() {
+                    @let y = percent(scale.y(value));
+                    line.grid x1="0" x2="100%" y1=(y) y2=(y) {}
+                    text x="-8" y=(y) dy="4" text-anchor="end" { (text) }
+                }
+                @for (at, anchor) in dates {
+                    text x=(percent(x(at as f64, runs))) y="100%" dy="18" text-anchor=(anchor) { (trend.runs[at].measured_at.strftime("%F")) }
+                }
+                @for (number, change) in (1..).zip(&trend.changes) {
+                    @let (from, to) = (x(change.runs.0 as f64, runs), x(change.runs.1 as f64, runs));
+                    @let middle = percent(from.midpoint(to));
+                    g.change.moved[change.kind == Cause::Environment] {
+                        @if change.kind == Cause::Drift { rect x=(percent(from)) width=(percent(to - from)) height="100%" {} }
+                        @else { line x1=(middle) x2=(middle) y1="0" y2="100%" {} }
+                        circle cx=(middle) cy="0" r="9" {}
+                        text x=(middle) y="4" text-anchor="middle" { (number) }
+                    }
+                }
+                (stretched(html! {
+                    polygon.band points=(points(band(1.0).chain(band(-1.0).rev()).map(place))) {}
+                    polyline.line points=(points(values().map(place))) {}
+                }))
+                @for (at, value) in values() {
+                    @let ((x, y), run) = (place((at, value)), &trend.runs[at]);
+                    g.run.dense[runs > MOST_DOTS] {
+                        rect x=(percent(x - 50.0 / runs as f64)) width=(percent(100.0 / runs as f64)) height="100%" {}
+                        circle.dot cx=(percent(x)) cy=(percent(y)) r="2" {}
+                        text x="-56" y="-38" { (run.commit.short()) " · " (with_unit(value, unit)) }
+                        text x="-56" y="-20" { (run.measured_at.strftime("%F %R")) " · " (run.environment) }
+                    }
+                }
+                text.hint x="-56" y="-29" { (unit) @if !unit.is_empty() { ", " } (shifts::direction(trend.label.better)) }
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The repositories.
+
+use axum::extract::State;
+use maud::{Markup, html};
+
+use super::Site;
+use super::layout::{headings, moment, table};
+use crate::engine::dashboard::Repository;
+use crate::server::access::Viewer;
+use crate::server::{Refusal, Shared};
+
+pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refusal> {
+    let (site, repos) = (Site::new(&server, &viewer), server.engine.repositories(|repo| viewer.sees(repo)).await?);
+    let rows = html! {
+        @for repo in &repos {
+            tr {
+                th scope="row" {
+                    a href=(site.to(&format!("/repos/{}", repo.name))) { (repo.name) }
+                    @if repo.private { " " span.tag { "private" } }
+                }
+                td { (last_night(repo)) }
+                td { @if let Some(at) = repo.last_run { (moment(at)) } }
+                td { (repo.branches.join(", ")) }
+            }
+        }
+    };
+    let content = html! {
+        @if server.engine.app().is_none() {
+            p { "The App has not been set up. Open the link that the server printed when it started." }
+        }
+        @if !repos.is_empty() {
+            (table("Repositories", headings(&["Repository", "Last night", "Last run", "Branches"]), rows))
+        } @else if viewer.admin {
+            p { "A repository appears here with its first pull request, push, night or import." }
+        }
+        @if !viewer.admin {
+            p.muted { "For a private repository, " a href=(site.to("/login")) { "sign in" } ", or follow the link in a comment or a nightly mail." }
+        }
+    };
+    Ok(site.page("Repositories", &content))
+}
+
+pub fn last_night(repo: &Repository) -> Markup {
+    html! {
+        @if let Some(night) = &repo.last_night {
+            @if night.failed { "❌ " } (night.verdict) " " span.muted { "(" (moment(night.at)) ")" }
+        }
+        @if repo.night_under_way { " " span.tag { "a night is under way" } }
+    }
+}

@@ -1,0 +1,118 @@
+//! The frame of every page, the links between pages, and the parts that they share.
+
+use jiff::Timestamp;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::engine::{RepoRecord, Scope};
+use crate::report::words;
+use crate::server::Server;
+use crate::server::access::Viewer;
+
+pub struct Site {
+    /// The public URL's path, for a server behind a proxy.
+    root: String,
+    admin: bool,
+}
+
+/// Makes the links into one repository's history.
+pub struct Within {
+    base: String,
+    /// For a viewer who came by a signed link.
+    pub key: Option<String>,
+}
+
+impl Within {
+    pub fn to(&self, path: &str, query: &[(&str, &str)]) -> String {
+        let pairs = query.iter().copied().chain(self.key.as_deref().map(|key| ("key", key)));
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs.filter(|(_, value)| !value.is_empty()))
+            .finish();
+        format!("{}{path}{}{query}", self.base, if query.is_empty() { "" } else { "?" })
+    }
+}
+
+impl Site {
+    pub fn new(server: &Server, viewer: &Viewer) -> Self {
+        Self { admin: viewer.admin, ..Self::anonymous(server) }
+    }
+
+    pub fn anonymous(server: &Server) -> Self {
+        let path = server.engine.public_url.splitn(4, '/').nth(3);
+        Self { root: path.map(|path| format!("/{path}")).unwrap_or_default(), admin: false }
+    }
+
+    pub fn to(&self, path: &str) -> String {
+        format!("{}{path}", self.root)
+    }
+
+    /// Only for a viewer who has been let in to some page of this repository.
+    pub async fn within(&self, server: &Server, repo: &RepoRecord) -> anyhow::Result<Within> {
+        let key =
+            if repo.private && !self.admin { Some(server.engine.key(Scope::History(repo.id)).await?) } else { None };
+        Ok(Within { base: self.to(&format!("/repos/{}", repo.name)), key })
+    }
+
+    pub fn page(&self, title: &str, content: &Markup) -> Markup {
+        self.page_below(&html! {}, title, content)
+    }
+
+    /// `trail` says where the page is.
+    pub fn page_below(&self, trail: &Markup, title: &str, content: &Markup) -> Markup {
+        html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (title) " · benchwarden" }
+                    style { (PreEscaped(include_str!("style.css"))) }
+                }
+                body {
+                    a.skip href="#main" { "Skip to the content" }
+                    header {
+                        nav aria-label="Site" {
+                            a.brand href=(self.to("/")) { "benchwarden" }
+                            a href=(self.to("/queue")) { "Queue" }
+                            @if self.admin {
+                                form method="post" action=(self.to("/logout")) { button.quiet { "Sign out" } }
+                            } @else {
+                                a href=(self.to("/login")) { "Sign in" }
+                            }
+                        }
+                    }
+                    main #main {
+                        @if !trail.0.is_empty() { p.trail { (trail) } }
+                        h1 { (title) }
+                        (content)
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A table that scrolls sideways by itself where it must, also by keyboard.
+pub fn table(name: &str, headings: Markup, rows: Markup) -> Markup {
+    html! { div.scroll role="region" aria-label=(name) tabindex="0" { table { thead { tr { (headings) } } tbody { (rows) } } } }
+}
+
+/// Headings that end in `#` are of numbers.
+pub fn headings(names: &[&str]) -> Markup {
+    html! { @for name in names { th.number[name.ends_with('#')] scope="col" { (name.trim_end_matches('#')) } } }
+}
+
+pub fn moment(at: Timestamp) -> Markup {
+    html! { time datetime=(at.strftime("%FT%TZ")) { (at.strftime("%F %R UTC")) } }
+}
+
+pub fn figure(value: Option<f64>, write: fn(f64) -> String) -> String {
+    value.map_or_else(|| "–".to_owned(), write)
+}
+
+pub fn with_unit(value: f64, unit: &str) -> String {
+    format!("{} {unit}", words::number(value))
+}
+
+pub fn tile(name: &str, value: &str) -> Markup {
+    html! { div { dt { (name) } dd { (value) } } }
+}

@@ -1,0 +1,73 @@
+//! A run's log: whole as text, or as a page that follows its end.
+
+use axum::extract::{Path, Query, State};
+use axum::http::header;
+use axum::response::{AppendHeaders, IntoResponse};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::Site;
+use crate::engine::View;
+use crate::model::{RunId, text};
+use crate::server::access::{Viewer, not_found};
+use crate::server::{Refusal, Server, Shared};
+
+const LIVE_LINES: usize = 500;
+
+type RunPath = Path<(String, String, String, String, String)>;
+
+async fn find(
+    server: &Server,
+    Path((owner, name, kind, id, run)): RunPath,
+    viewer: &Viewer,
+) -> Result<(View, RunId, String), Refusal> {
+    let (repo, subject) = server.subject_of(&(owner, name, kind, id), viewer).await?;
+    let run = run.parse().map_err(|_| not_found())?;
+    // In this order, a run that is seen to have ended has all of its log.
+    let view = server.engine.view(repo, &subject).await?.ok_or_else(not_found)?;
+    let log = server.engine.log(&subject, &run).await?.ok_or_else(not_found)?;
+    Ok((view, run, log))
+}
+
+pub async fn whole(State(server): Shared, path: RunPath, viewer: Viewer) -> Result<String, Refusal> {
+    Ok(text::as_shown(&find(&server, path, &viewer).await?.2))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Following {
+    paused: bool,
+}
+
+pub async fn live(
+    State(server): Shared,
+    path: RunPath,
+    Query(Following { paused }): Query<Following>,
+    viewer: Viewer,
+) -> Result<impl IntoResponse, Refusal> {
+    let (view, run, log) = find(&server, path, &viewer).await?;
+    let active = view.record().active_runs().any(|own| *own == run);
+    let stage = view.record().slots.iter().find(|slot| slot.run() == Some(&run)).map(crate::plan::Slot::title);
+    let content = html! {
+        p {
+            @if !active { "It has ended. " }
+            @else if paused { "Paused. " a href=(view.run_link(&run, "live")) { "Follow it again" } " · " }
+            @else { "⏳ This page follows the log. " a href={ (view.run_link(&run, "live")) "&paused=true" } { "Pause" } " · " }
+            a href=(view.log_link(&run)) { "The whole log" }
+        }
+        (tail(&log, LIVE_LINES))
+    };
+    let trail = html! { a href=(view.link) { (view.title()) } };
+    let page = Site::new(&server, &viewer).page_below(
+        &trail,
+        &format!("Log of {}", stage.as_deref().unwrap_or("an earlier run")),
+        &content,
+    );
+    Ok((AppendHeaders((active && !paused).then_some((header::REFRESH, "2"))), page))
+}
+
+/// It opens scrolled to its end.
+pub fn tail(log: &str, lines: usize) -> Markup {
+    let start = log.trim_end().rmatch_indices('\n').nth(lines - 1).map_or(0, |(at, _)| at + 1);
+    html! { div.log role="log" tabindex="0" { pre { @if log.is_empty() { "No output yet." } (text::as_shown(&log[start..])) } } }
+}

@@ -1,0 +1,155 @@
+//! The page that comments and statuses link to: the whole report of a pull request, push or night.
+
+use std::collections::HashSet;
+
+use axum::extract::{Path, State};
+use maud::{Markup, html};
+
+use super::layout::{Within, headings, table};
+use super::{Site, SubjectPath, chart, log};
+use crate::config::Trigger;
+use crate::engine::View;
+use crate::engine::dashboard::benchmark_id;
+use crate::model::{Kind, Side, text};
+use crate::report::status;
+use crate::report::words::{self, Cells};
+use crate::server::access::{Viewer, not_found};
+use crate::server::{Refusal, Shared};
+use crate::verdict::{Finding, Line, Outcome};
+
+const TAIL_LINES: usize = 15;
+/// The rows of a table that show their samples, and the samples of a side that are listed.
+const SAMPLED_ROWS: usize = 500;
+const LISTED_SAMPLES: usize = 100;
+
+pub async fn show(State(server): Shared, Path(path): SubjectPath, viewer: Viewer) -> Result<Markup, Refusal> {
+    let (engine, site) = (&server.engine, Site::new(&server, &viewer));
+    let (repo, subject) = server.subject_of(&path, &viewer).await?;
+    let (within, about) = (site.within(&server, &repo).await?, engine.repository(&repo).await?);
+    let view = engine.view(repo, &subject).await?.ok_or_else(not_found)?;
+    let (record, source, mut tails) = (view.record(), engine.source_url(&view.repo), Vec::new());
+    for (slot, run) in
+        record.slots.iter().filter(|slot| slot.state.is_under_way()).filter_map(|slot| Some((slot, slot.run()?)))
+    {
+        tails
+            .extend(engine.log(&subject, run).await?.filter(|log| !log.is_empty()).map(|log| (slot.title(), run, log)));
+    }
+    let facts = &record.facts;
+    let page = Page { view: &view, within: &within, tracked: about.titles(&facts.base_branch).collect() };
+    let content = html! {
+        p {
+            @if facts.trigger == Trigger::PullRequest { strong { (view.check().title) } " · " }
+            a href={ (source) "/commit/" (facts.head.sha) } { code { (facts.head.sha.short()) } }
+            @if let Some(number) = subject.number() { " · " a href={ (source) "/pull/" (number) } { "On GitHub" } }
+        }
+        (stages(&view))
+        @for (title, run, output) in &tails {
+            h2 { (title) " is running" }
+            (log::tail(output, TAIL_LINES))
+            p { a href=(view.run_link(run, "live")) { "Follow the log of " (title) } }
+        }
+        @for kind in Kind::ALL { (page.results(kind)) }
+    };
+    let trail = html! { a href=(within.to("", &[])) { "Trends of " (view.repo.name) } };
+    Ok(site.page_below(&trail, &view.title(), &content))
+}
+
+fn stages(view: &View) -> Markup {
+    let record = view.record();
+    let rows = html! {
+        @for slot in &record.slots {
+            tr {
+                th scope="row" { (slot.title()) }
+                td { (match record.passed(slot) { Some(true) => "✅ ", Some(false) => "🔴 ", None => "⏳ " }) (status::describe(record, slot, &view.delays)) }
+                td {
+                    @if let Some(run) = slot.run() {
+                        @if slot.state.is_under_way() { a href=(view.run_link(run, "live")) { "live log" } }
+                        @else { a href=(view.log_link(run)) { "log" } }
+                    }
+                }
+            }
+        }
+    };
+    table("Stages", headings(&["Stage", "State", "Output"]), rows)
+}
+
+struct Page<'a> {
+    view: &'a View,
+    within: &'a Within,
+    /// The stages that have a history on the base branch.
+    tracked: HashSet<String>,
+}
+
+impl Page<'_> {
+    fn results(&self, kind: Kind) -> Markup {
+        let report = self.view.report();
+        html! {
+            @if report.has(kind) {
+                h2 { (if kind == Kind::Performance { "Performance" } else { "Accuracy" }) }
+                @if self.view.record().facts.trigger == Trigger::PullRequest { p { (report.headline(kind).replace('`', "")) } }
+                @for section in &report.sections {
+                    @let lines = report.lines(section, kind);
+                    @if let Some(outcome) = self.view.outcome(&section.title).filter(|_| !lines.is_empty()) {
+                        h3 { (section.title) }
+                        p.muted { (section.caption(str::to_owned).replace('`', "")) ". " (words::effort(lines.iter(), section.time)) }
+                        (self.table(outcome, &lines))
+                        @for problem in &section.comparison.problems { p { code { (problem) } } }
+                        @for excerpt in section.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind) {
+                            details { summary { "Last lines of " (excerpt.id) } pre { (excerpt.text) } }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
+        let (facts, has_figures) = (&self.view.record().facts, lines.iter().any(|line| line.figures.is_some()));
+        let (tracked, samples) =
+            (self.tracked.contains(&outcome.title()), outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]));
+        let trend = |line: &Line| {
+            let is_known = tracked && (line.finding != Finding::New || facts.trigger != Trigger::PullRequest);
+            let metric = &line.figures.as_ref().filter(|_| is_known)?.metric;
+            let id = benchmark_id(&facts.base_branch, &outcome.stage, outcome.testbed.as_ref(), &line.id, metric);
+            Some(self.within.to(&format!("/benchmarks/{id}"), &[]))
+        };
+        let rows = html! {
+            @for (at, line) in lines.iter().enumerate() {
+                @let Cells { name, params, new, old, unit, diff, noise, note } = Cells::of(line);
+                tr {
+                    th scope="row" { @if let Some(link) = trend(line) { a href=(link) { (name) } } @else { (name) } " " span.muted { (params) } }
+                    td.verdict {
+                        @if line.finding == Finding::New && facts.trigger != Trigger::PullRequest { "measured" }
+                        @else { (words::mark(line.finding)) "\u{a0}" (words::finding(line.finding)) }
+                    }
+                    @if has_figures {
+                        td.number { (diff) } td.number { (new) } td.number { (old) } td { (unit) } td.number { (noise) }
+                        td { @if let Some([base, head]) = samples.get(at).filter(|_| line.figures.is_some()) { (sample_list(base, head)) } }
+                    }
+                    td { (note) }
+                }
+            }
+        };
+        let figures: &[&str] = if has_figures {
+            &["Diff#", "New#", "Old#", "Unit", "Noise#", "Samples (○ base, ● head)"]
+        } else {
+            &[]
+        };
+        table(&outcome.title(), headings(&[&["Name", "Verdict"], figures, &["Note"]].concat()), rows)
+    }
+}
+
+fn sample_list(base: &[f64], head: &[f64]) -> Markup {
+    html! {
+        details.samples {
+            summary { (chart::samples(base, head)) }
+            @for (side, values) in [(Side::Base, base), (Side::Head, head)].into_iter().filter(|(_, values)| !values.is_empty()) {
+                p {
+                    strong { (side.as_str()) ": " }
+                    (values.iter().take(LISTED_SAMPLES).map(|value| words::number(*value)).collect::<Vec<_>>().join(", "))
+                    @if values.len() > LISTED_SAMPLES { ", and " (text::count(values.len() - LISTED_SAMPLES, "more sample")) }
+                }
+            }
+        }
+    }
+}

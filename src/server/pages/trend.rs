@@ -1,0 +1,90 @@
+//! One benchmark's trend.
+
+use axum::extract::{Path, Query, State};
+use maud::{Markup, html};
+
+use super::layout::{figure, headings, moment, table, tile, with_unit};
+use super::{Length, Site, chart};
+use crate::config;
+use crate::engine::dashboard::Trend;
+use crate::model::point::Origin;
+use crate::report::{shifts, words};
+use crate::server::access::Viewer;
+use crate::server::{Refusal, Shared};
+
+const LENGTHS: [usize; 3] = [50, 200, 2000];
+
+pub async fn show(
+    State(server): Shared,
+    Path((owner, name, id)): Path<(String, String, String)>,
+    Query(Length { runs }): Query<Length>,
+    viewer: Viewer,
+) -> Result<Markup, Refusal> {
+    let (site, repo) = (Site::new(&server, &viewer), server.history_of(&owner, &name, &viewer).await?);
+    let within = site.within(&server, &repo).await?;
+    let missing = format!("This benchmark is not in the last {runs} runs of its branch.");
+    let trend =
+        server.engine.trend(&repo, &id, runs).await?.ok_or(Refusal::new(axum::http::StatusCode::NOT_FOUND, missing))?;
+    let link = |id: &str, runs: usize| within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())]);
+    let (label, latest) = (&trend.label, trend.runs.iter().rev().find_map(|run| run.value));
+    let content = html! {
+        dl.tiles {
+            (tile("Latest", &latest.map(|value| with_unit(value, &label.unit)).unwrap_or_default()))
+            (tile("Noise", &figure(trend.noise, words::noise)))
+            (tile("Runs shown", &trend.runs.len().to_string()))
+        }
+        div.bar {
+            @if trend.has_earlier_runs || trend.runs.len() > LENGTHS[0] {
+                nav.choice aria-label="Runs shown" {
+                    @for length in LENGTHS { a href=(link(&id, length)) aria-current=[(length == runs).then_some("true")] { "Last " (length) } }
+                }
+            }
+            @if trend.metrics.len() > 1 {
+                nav.choice aria-label="Metric" {
+                    @for other in &trend.metrics { a href=(link(&other.id, runs)) aria-current=[(other.id == id).then_some("true")] { (other.metric) } }
+                }
+            }
+        }
+        (chart::trend(&trend))
+        p.muted { "The band is twice the noise on each side of the level. A solid line is a step, a shaded span a drift, and a dashed line a change of environment. Point at a run for its commit." }
+        h2 { "Lasting changes" }
+        @if trend.changes.is_empty() { p { "There are none in these runs." } } @else { (changes(&trend)) }
+        details { summary { "Every run" } (all_runs(&trend, &server.engine.source_url(&repo))) }
+    };
+    let trail = html! {
+        a href=(within.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
+        " · " (config::title(&trend.stage, trend.testbed.as_ref()))
+    };
+    Ok(site.page_below(&trail, format!("{} {}", shifts::name(label), label.id.params_text()).trim_end(), &content))
+}
+
+fn changes(trend: &Trend) -> Markup {
+    let rows = html! {
+        @for (number, change) in (1..).zip(&trend.changes) {
+            tr {
+                th scope="row" { (number) }
+                td { (change.mark) " " (change.verdict) }
+                td.number { strong { (words::diff(change.diff)) } }
+                td { a href=(change.compare_url) { code { (change.commits) } } }
+                td.number { (words::number(change.before)) } td.number { (words::number(change.after)) }
+                td { (moment(change.at)) }
+            }
+        }
+    };
+    table("Lasting changes", headings(&["No.", "Change", "Diff#", "Commits", "Before#", "After#", "Measured"]), rows)
+}
+
+fn all_runs(trend: &Trend, source: &str) -> Markup {
+    let rows = html! {
+        @for run in trend.runs.iter().rev() {
+            tr {
+                th scope="row" { a href={ (source) "/commit/" (run.commit) } { code { (run.commit.short()) } } }
+                td.number { (figure(run.value, words::number)) }
+                td { (moment(run.measured_at)) }
+                td { (match run.origin { Origin::Push => "push", Origin::Nightly => "night", Origin::Import => "import" }) }
+                td { (run.environment) }
+            }
+        }
+    };
+    table("Every run", headings(&["Commit", "Value#", "Measured", "From", "Environment"]), rows)
+}

@@ -1,0 +1,274 @@
+//! One stage's night, held against the night before, last week, and the branch's history.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::news::Announced;
+use super::{Analysis, Cause, Series, Shift, Track};
+use crate::config::Policy;
+use crate::model::point::{Label, Occasion, Point, PointRow};
+use crate::model::{Digest, Kind, RowId, unit};
+use crate::verdict::rules::{self, Question, Ruling};
+use crate::verdict::{Finding, Line};
+
+/// The runs that a row's chart shows.
+pub const RECENT_RUNS: usize = 30;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    /// It crashed, or its check fails and did not the night before.
+    Fails,
+    /// Than the night before, and tonight's news has the step or drift.
+    Worse,
+    /// By this one run. Only a lasting step confirms it.
+    LooksWorse,
+    Vanished,
+    StillFails,
+    Better,
+    LooksBetter,
+    Fixed,
+    Unsure,
+    OtherEnvironment,
+    New,
+    Skipped,
+    Unchanged,
+    Passes,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub id: RowId,
+    pub kind: Kind,
+    pub state: State,
+    pub note: Option<String>,
+    pub figures: Option<Figures>,
+}
+
+#[derive(Debug)]
+pub struct Figures {
+    pub label: Label,
+    pub value: Option<f64>,
+    pub previous: Option<f64>,
+    pub last_week: Option<f64>,
+    pub noise: Option<f64>,
+    /// The smallest change that is worth a colour.
+    pub floor: f64,
+    /// One for each of the review's `recent` runs.
+    pub recent: Vec<Option<f64>>,
+}
+
+impl Figures {
+    /// `value / old - 1`.
+    pub fn diff(&self, old: Option<f64>) -> Option<f64> {
+        Some(self.value? / old? - 1.0).filter(|diff| diff.is_finite())
+    }
+}
+
+/// A step or drift that has not been announced before.
+#[derive(Debug)]
+pub struct News {
+    pub label: Label,
+    pub shift: Shift,
+    pub from: Occasion,
+    pub to: Occasion,
+}
+
+impl News {
+    pub fn is_worse(&self) -> bool {
+        self.shift.diff() * self.label.better.sign() > 0.0
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Review {
+    /// Worst first.
+    pub rows: Vec<Row>,
+    pub news: Vec<News>,
+    pub recent: Vec<Occasion>,
+    pub previous: Option<Occasion>,
+    pub last_week: Option<Occasion>,
+    /// Whether the night before ran in another environment, or by another definition of the stage.
+    pub moved: bool,
+}
+
+pub struct Evidence<'a> {
+    pub lines: &'a [Line],
+    pub policy: &'a Policy,
+    /// Up to tonight's run.
+    pub track: &'a Track,
+    pub tonight: &'a Occasion,
+    pub previous: Option<Point>,
+    pub last_week: Option<Point>,
+}
+
+/// What a night leaves for the next, about one track.
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    announced: Announced,
+    /// The digests of the checks that failed.
+    failing: BTreeSet<Digest>,
+}
+
+type Values<'a> = HashMap<(&'a RowId, &'a str), &'a PointRow>;
+
+fn values(point: Option<&Point>) -> Values<'_> {
+    point.iter().flat_map(|point| &point.rows).map(|row| ((&row.label.id, row.label.metric.as_str()), row)).collect()
+}
+
+fn value(values: &Values, label: &Label) -> Option<f64> {
+    let row = values.get(&(&label.id, label.metric.as_str()))?;
+    Some(row.value * unit::factor(&row.label.unit, &label.unit)?)
+}
+
+impl Evidence<'_> {
+    pub fn review(&self, memory: &mut Memory) -> Review {
+        let Self { track, lines, policy, .. } = self;
+        let (previous, last_week) = (values(self.previous.as_ref()), values(self.last_week.as_ref()));
+        let analysed: HashMap<_, _> = (track.series.iter())
+            .map(|series| ((&series.label.id, series.label.metric.as_str()), (series, Analysis::of(track, series))))
+            .collect();
+        let (moved, comparable) = (self.has_moved(), self.runs_before_previous());
+        let failed_before = std::mem::take(&mut memory.failing);
+        let mut review = Review {
+            recent: track.runs[track.runs.len().saturating_sub(RECENT_RUNS)..].to_vec(),
+            previous: self.previous.as_ref().map(|point| point.occasion.clone()),
+            last_week: self.last_week.as_ref().map(|point| point.occasion.clone()),
+            moved,
+            ..Review::default()
+        };
+        for series in &track.series {
+            let (label, floor) = (&series.label, policy.rules(&series.label.id, &series.label.metric).min_change);
+            for shift in &analysed[&(&label.id, label.metric.as_str())].1.shifts {
+                if shift.cause != Cause::Environment
+                    && shift.diff().abs() >= floor
+                    && memory.announced.is_news(track, series, shift)
+                {
+                    let (from, to) = (track.runs[shift.from].clone(), track.runs[shift.to].clone());
+                    review.news.push(News { label: label.clone(), shift: shift.clone(), from, to });
+                }
+            }
+        }
+        memory.announced.trim(track);
+        let lasting: HashSet<_> =
+            review.news.iter().map(|news| (&news.label.id, &news.label.metric, news.is_worse())).collect();
+
+        for line in *lines {
+            let digest = Digest::of(&line.id);
+            let state = match line.finding {
+                Finding::Fails if failed_before.contains(&digest) => State::StillFails,
+                finding if finding.is_bad() => State::Fails,
+                Finding::Skipped => State::Skipped,
+                Finding::Inconclusive => State::Unsure,
+                _ if failed_before.contains(&digest) => State::Fixed,
+                _ => State::Passes,
+            };
+            memory.failing.extend((line.finding == Finding::Fails).then_some(digest));
+            let mut row = Row { id: line.id.clone(), kind: line.kind, state, note: line.note.clone(), figures: None };
+            if let Some(shown) = &line.figures {
+                let (id, metric, unit) = (line.id.clone(), shown.metric.clone(), shown.unit.clone());
+                let label = Label { id, metric, unit, better: shown.better, secondary: shown.secondary };
+                let known = analysed.get(&(&line.id, shown.metric.as_str()));
+                let noise = known.and_then(|(series, analysis)| analysis.noise(series));
+                let figures = Figures {
+                    value: shown.new,
+                    previous: value(&previous, &label),
+                    last_week: value(&last_week, &label),
+                    noise,
+                    floor: policy.rules(&line.id, &shown.metric).min_change.max(3.0 * noise.unwrap_or_default()),
+                    recent: known
+                        .map_or(&[][..], |(series, _)| &series.values[track.runs.len() - review.recent.len()..])
+                        .to_vec(),
+                    label,
+                };
+                if state == State::Passes {
+                    row.state = match self.judge(&figures, known.map(|(series, _)| *series), &comparable, moved) {
+                        State::LooksWorse if lasting.contains(&(&line.id, &shown.metric, true)) => State::Worse,
+                        State::LooksBetter if lasting.contains(&(&line.id, &shown.metric, false)) => State::Better,
+                        state => state,
+                    };
+                }
+                row.figures = Some(figures);
+            }
+            review.rows.push(row);
+        }
+        review.rows.extend(self.vanished(&last_week));
+        let size = |row: &Row| {
+            let diff = row
+                .figures
+                .as_ref()
+                .filter(|_| row.state < State::Unsure)
+                .and_then(|figures| figures.diff(figures.previous));
+            diff.map_or(0.0, |diff| diff.ln_1p().abs())
+        };
+        review.rows.sort_by(|a, b| a.state.cmp(&b.state).then(size(b).total_cmp(&size(a))));
+
+        review
+    }
+
+    fn setting_of(&self, run: &Occasion) -> Option<usize> {
+        self.track.runs.iter().rposition(|own| own.run == run.run).map(|at| self.track.settings[at])
+    }
+
+    fn has_moved(&self) -> bool {
+        let Some(Point { occasion: previous, .. }) = &self.previous else { return false };
+        match self.setting_of(previous).zip(self.setting_of(self.tonight)) {
+            Some((old, new)) => old != new,
+            None => (&previous.environment, &previous.method) != (&self.tonight.environment, &self.tonight.method),
+        }
+    }
+
+    /// Those in tonight's environment.
+    fn runs_before_previous(&self) -> Vec<usize> {
+        let end = self.previous.as_ref().map(|point| point.occasion.position()).unwrap_or_default();
+        let (runs, setting) =
+            (self.track.runs.partition_point(|run| run.position() < end), self.setting_of(self.tonight));
+        (0..runs).filter(|run| Some(self.track.settings[*run]) == setting).collect()
+    }
+
+    /// By the stage's own rule, as if tonight were a pull request against the night before.
+    fn judge(&self, figures: &Figures, series: Option<&Series>, runs: &[usize], moved: bool) -> State {
+        let (Some(new), Some(old), label) = (figures.value, figures.previous, &figures.label) else {
+            return State::New;
+        };
+        if moved {
+            return State::OtherEnvironment;
+        } else if new <= 0.0 || old <= 0.0 {
+            return if new == old { State::Unchanged } else { State::Unsure };
+        }
+        let mut history: Vec<f64> =
+            runs.iter().filter_map(|run| series?.values[*run].filter(|value| *value > 0.0)).collect();
+        history.drain(..history.len().saturating_sub(self.policy.history - 1));
+        let (rules, rows) = (self.policy.rules(&label.id, &label.metric), self.lines.len());
+        match rules::judge(&Question::unpaired(rules, label.better, &history, &[old], &[new], 0, rows)).ruling {
+            Ruling::Slower => State::LooksWorse,
+            Ruling::Faster => State::LooksBetter,
+            Ruling::Unchanged => State::Unchanged,
+            Ruling::Inconclusive | Ruling::Rerun => State::Unsure,
+        }
+    }
+
+    /// The rows that the night before had, and tonight has not.
+    fn vanished(&self, last_week: &Values) -> Vec<Row> {
+        let present: HashSet<&RowId> = self.lines.iter().map(|line| &line.id).collect();
+        let own = self.previous.iter().filter(|point| point.occasion.method == self.tonight.method);
+        let gone =
+            own.flat_map(|point| &point.rows).filter(|row| !row.label.secondary && !present.contains(&row.label.id));
+        let row = |PointRow { label, value: previous }: &PointRow| Row {
+            id: label.id.clone(),
+            kind: Kind::Performance,
+            state: State::Vanished,
+            note: None,
+            figures: Some(Figures {
+                label: label.clone(),
+                value: None,
+                previous: Some(*previous),
+                last_week: value(last_week, label),
+                noise: None,
+                floor: 0.0,
+                recent: Vec::new(),
+            }),
+        };
+        gone.map(row).collect()
+    }
+}

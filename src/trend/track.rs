@@ -1,0 +1,136 @@
+//! The runs of one stage on one testbed and branch, with each benchmark's values side by side.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+
+use crate::model::point::{Label, Occasion, Point, PointRow};
+use crate::model::{Digest, RowId, unit};
+
+type Labels = Arc<[Label]>;
+
+/// A point as it is stored. Runs share their labels, and a value is parsed only if it is wanted.
+#[derive(Clone, Debug)]
+pub struct Packed {
+    pub occasion: Occasion,
+    pub labels: Labels,
+    /// Separated by spaces.
+    pub values: String,
+}
+
+impl Packed {
+    /// Sorted, so that a tool which prints its rows in any order has the same labels each time.
+    pub fn of(Point { occasion, mut rows }: Point) -> Self {
+        rows.sort_by(|a, b| a.label.id.cmp(&b.label.id));
+        let values = rows.iter().map(|row| format!("{:?}", row.value)).collect::<Vec<_>>().join(" ");
+        Self { occasion, values, labels: rows.into_iter().map(|row| row.label).collect() }
+    }
+
+    pub fn point(&self) -> Point {
+        let row = |(label, value): (&Label, &str)| Some(PointRow { label: label.clone(), value: value.parse().ok()? });
+        let rows = self.labels.iter().zip(self.values.split(' ')).filter_map(row).collect();
+        Point { occasion: self.occasion.clone(), rows }
+    }
+}
+
+#[derive(Debug)]
+pub struct Series {
+    /// As of its newest run.
+    pub label: Label,
+    /// One for each of the track's runs, in the label's unit.
+    pub values: Vec<Option<f64>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Track {
+    /// Oldest first.
+    pub runs: Vec<Occasion>,
+    /// For each run, a number that it shares with the runs that it can be compared with.
+    pub settings: Vec<usize>,
+    pub series: Vec<Series>,
+}
+
+/// A label's place in its run, its series, and the factor to that series' unit.
+type Placing = (usize, usize, f64);
+
+impl Track {
+    /// Takes the runs newest first, and keeps the series that are wanted.
+    pub fn of(packed: &[Packed], wanted: impl Fn(&Label) -> bool) -> Self {
+        let mut series: IndexMap<(&RowId, &str), Series> = IndexMap::new();
+        let mut placings: HashMap<*const Label, Vec<Placing>> = HashMap::new();
+        for (run, one) in packed.iter().rev().enumerate().rev() {
+            let placings = placings.entry(one.labels.as_ptr()).or_insert_with(|| {
+                let mut placings = Vec::new();
+                for (at, label) in one.labels.iter().enumerate() {
+                    let key = (&label.id, label.metric.as_str());
+                    if !series.contains_key(&key) && wanted(label) {
+                        series.insert(key, Series { label: label.clone(), values: vec![None; packed.len()] });
+                    }
+                    let Some((index, _, known)) = series.get_full(&key) else { continue };
+                    placings.extend(unit::factor(&label.unit, &known.label.unit).map(|factor| (at, index, factor)));
+                }
+                placings
+            });
+            let (mut values, mut next) = (one.values.as_bytes().split(|byte| *byte == b' '), 0);
+            for &(at, index, factor) in &*placings {
+                let value = values.nth(at - next).and_then(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
+                (series[index].values[run], next) = (value.map(|value| value * factor), at + 1);
+            }
+        }
+        let runs: Vec<Occasion> = packed.iter().rev().map(|one| one.occasion.clone()).collect();
+        Self { settings: settings(&runs), runs, series: series.into_values().collect() }
+    }
+}
+
+/// An image that is built from the commit is a new one every time. It then counts as part of the
+/// code, or no two runs could be compared.
+fn settings(runs: &[Occasion]) -> Vec<usize> {
+    let images: IndexSet<_> = runs.iter().map(|run| &run.environment.image).collect();
+    let per_commit = images.len() > 2 && images.len() * 3 > runs.len();
+    let mut known = IndexSet::new();
+    let mut numbers = Vec::new();
+    for Occasion { environment, method, .. } in runs {
+        let image = environment.image.as_ref().filter(|_| !per_commit);
+        numbers
+            .push(known.insert_full((&environment.device, &environment.driver, &environment.label, image, method)).0);
+    }
+    numbers
+}
+
+/// Cuts runs down to one series as they are read, so that a long history of many takes little memory.
+pub struct Sieve {
+    series: Digest,
+    found: Option<Label>,
+    /// The last list of labels, where the series is in it, and its label alone.
+    last: Option<(Labels, Option<usize>, Labels)>,
+    /// All that its row had in its newest run.
+    pub metrics: Vec<String>,
+}
+
+impl Sieve {
+    pub fn new(series: Digest) -> Self {
+        Self { series, found: None, last: None, metrics: Vec::new() }
+    }
+
+    pub fn pass(&mut self, packed: Packed) -> Packed {
+        let Packed { occasion, labels, values } = packed;
+        let known = self.last.take().filter(|(last, ..)| Arc::ptr_eq(last, &labels));
+        let (labels, at, own) = known.unwrap_or_else(|| {
+            let at = labels.iter().position(|label| match &self.found {
+                Some(found) => (&found.id, &found.metric) == (&label.id, &label.metric),
+                None => label.series() == self.series,
+            });
+            let own = at.map(|at| labels[at].clone());
+            if let (None, Some(own)) = (&self.found, &own) {
+                self.metrics =
+                    labels.iter().filter(|label| label.id == own.id).map(|label| label.metric.clone()).collect();
+                self.found = Some(own.clone());
+            }
+            (labels, at, own.into_iter().collect())
+        });
+        let value = at.and_then(|at| values.as_bytes().split(|byte| *byte == b' ').nth(at)).unwrap_or_default();
+        self.last = Some((labels, at, own.clone()));
+        Packed { occasion, labels: own, values: String::from_utf8_lossy(value).into_owned() }
+    }
+}

@@ -1,0 +1,158 @@
+//! History in and out: the backup, `export` and `import`.
+
+use serde_json::Value;
+
+use crate::world::{PERF, World, perf};
+use crate::{empty, run, serving};
+
+fn export(world: &World, flags: &[&str]) -> String {
+    let (status, output, errors) = run(world, "", &[&["export"], flags].concat());
+    assert_eq!((status, errors.as_str()), (0, ""));
+    output
+}
+
+/// A server with three runs on main, whose names need care in every format.
+fn with_history() -> World {
+    let world = serving(&format!("{PERF}matrix = {{ flags = ['-a b=c'] }}"), &[]);
+    for (id, rate) in [("one", 1000.123456789012), ("two", 1e-7)] {
+        world.push_branch("main", id, &[("perf.csv", &perf(&[("=1+1", rate), ("'-x", 2.0), ("\"ü,\"\"\"", 3.0)]))]);
+        world.settle();
+    }
+    world.start_night();
+    world.wait("the night is over", || world.read("log").contains("the night is over"));
+    world.settle();
+    world
+}
+
+#[test]
+fn a_lost_store_is_rebuilt_from_the_backup() {
+    let mut world = with_history();
+    let (before, backup) = (export(&world, &[]), world.backup.resolve("main"));
+    assert!(before.lines().count() == 3 && before.contains("1000.123456789012"));
+    world.lose_all_data();
+    assert_eq!(run(&world, "", &["import", "--from-backup"]).1, "Imported 3 runs; 0 there already, 0 problems.\n");
+    assert_eq!(export(&world, &[]), before);
+    assert_eq!(run(&world, "", &["import", "--from-backup"]).1, "Imported 0 runs; 3 there already, 0 problems.\n");
+    world.serve(&[]);
+    world.settle();
+    assert!(world.as_admin("GET", "/repos/acme/kernels").1.contains("3 benchmarks on main"));
+    assert_eq!((export(&world, &[]), world.backup.resolve("main")), (before, backup));
+}
+
+#[test]
+fn both_exports_come_back_the_same_and_importing_twice_changes_nothing() {
+    let world = with_history();
+    let lines = export(&world, &[]);
+    for format in ["jsonl", "csv"] {
+        let (other, file) = (empty(), export(&world, &["--format", format]));
+        assert!(format != "csv" || file.contains(",'=1+1,"));
+        for (target, said) in [(&other, "Imported 3 runs"), (&other, "Imported 0 runs"), (&world, "Imported 0 runs")] {
+            target.write("file", &file);
+            assert!(run(target, "", &["import", "file"]).1.starts_with(said));
+            assert_eq!(export(target, &[]), lines, "{format}");
+        }
+    }
+}
+
+#[test]
+fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
+    let world = empty();
+    let (one, two) = ("a".repeat(40), "b".repeat(40));
+    let table = format!(
+        "commit,date,name,value,unit\n{one},2026-01-01,a,1,ms\n{one},2026-01-01,b,fast,ms\n{two},01/02/2026,a,1,ms\n"
+    );
+    world.write("old.csv", &table);
+    let (status, _, errors) = run(&world, "", &["import", "old.csv"]);
+    assert!(status == 2 && errors.contains("old.csv:2: it names no repository; give --repo"), "{errors}");
+    let (status, output, errors) = run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]);
+    assert_eq!((status, output.as_str()), (1, "Imported 1 run; 0 there already, 2 problems.\n"));
+    assert!(
+        errors.contains("old.csv:3: b: \"fast\" is not a number")
+            && errors.contains("old.csv:4: measured_at: \"01/02/2026\" could be"),
+        "{errors}"
+    );
+    world.write("old.csv", table.replace("fast", "2").replace("01/02/2026", "2026-02-01"));
+    assert_eq!(run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0, 0);
+    assert_eq!(export(&world, &["--format", "csv"]).lines().count(), 4);
+}
+
+#[test]
+fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_imported_before_the_app() {
+    let mut world = empty();
+    for day in 1..=20 {
+        // On another machine, and as times where the stage measures rates.
+        let (folder, swing) = (format!("old/perf-2026-01-{day:02}-07-00"), f64::from(day % 2));
+        world.write(
+            &format!("{folder}/results.csv"),
+            format!("resnet,64,{}\nbert,1,{}\n", 20.0 + swing, 7.0 + swing / 100.0),
+        );
+        world.write(
+            &format!("{folder}/commit.txt"),
+            format!("commit {day:040}\nAuthor: A <a@example.com>\nDate:   Thu Jan 1 10:00:00 2026 -0600\n"),
+        );
+        world.write(&format!("{folder}/rocm.txt"), "/opt/rocm /opt/rocm-7.1.0\n");
+    }
+    assert_eq!(
+        run(&world, "", &["import", "old", "--repo", "acme/kernels", "--stage", "models"]).1,
+        "Imported 20 runs; 0 there already, 0 problems.\n"
+    );
+    assert!(run(&world, "", &["backtest", "--repo", "acme/kernels"]).1.contains("models on main, ROCm 7.1.0"));
+    world.seed(PERF, &[]);
+    world.serve(&[]);
+    let pr = world.open("head", &[("perf.csv", &perf(&[("resnet", 980.0), ("bert", 190.0)]))]);
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "performance", &["`resnet`", "-2.00%", "±3.6%"]);
+    world.expect_row(pr, "performance", &["🔴", "`bert`", "±0.1%"]);
+    assert_eq!(world.backup.files().len(), 20);
+    assert!(
+        run(&world, "", &["import", "old", "--repo", "acme/kernels", "--stage", "models"])
+            .1
+            .starts_with("Imported 0 runs")
+    );
+}
+
+#[test]
+fn a_store_of_format_1_opens_whole_and_its_history_is_backed_up() {
+    let mut world = empty();
+    world.seed(PERF, &[]);
+    let records: Vec<Value> =
+        include_str!("format-1.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(run(&world, "", &["doctor"]).0, 0);
+    for record in &records {
+        world.put_record(record["key"].as_str().unwrap(), &record["value"].to_string());
+    }
+    let before = export(&world, &[]);
+    assert!(before.lines().count() == 2 && before.contains("1001.25") && world.record("format") == 2);
+    world.serve(&[]);
+    world.settle();
+    assert_eq!((export(&world, &[]), world.backup.files().len()), (before, 2));
+    let push = records.iter().find_map(|record| record["key"].as_str()?.strip_prefix("dossier/101/")).unwrap();
+    assert!(world.as_admin("GET", &format!("/repos/acme/kernels/{push}")).1.contains("1001.25"));
+    assert!(world.stored("\"rows\"").iter().all(|key| !key.starts_with("history/")));
+}
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_server_moves_from_sqlite_to_redis_with_its_open_pull_requests_links_and_archive() {
+    let mut world = empty();
+    world.env.remove("BENCHWARDEN_BACKUP_REPO");
+    world.seed(PERF, &[]);
+    world.serve(&[]);
+    let [merged, open] = ["merged", "open"].map(|id| world.open(id, &[]));
+    world.expect_gate(open, "success");
+    world.merge(merged);
+    world.settle();
+    let link = world.check_on(&world.pull(open).head)["details_url"].as_str().unwrap().replace(&world.url, "");
+    world.server = None;
+    let (before, trace) = (export(&world, &[]), world.read("trace"));
+    assert!(before.contains("pulls/1/perf.json"));
+    world.write("all", export(&world, &["--all"]));
+    world.lose_all_data();
+    world.start_redis();
+    assert_eq!(run(&world, "", &["import", "all"]).0, 0);
+    assert!(run(&world, "", &["import", "all"]).1.starts_with("Imported 0 runs;"));
+    world.serve(&[]);
+    world.settle();
+    assert!(world.get(&link).1.contains("resnet"));
+    assert_eq!((export(&world, &[]), world.read("trace")), (before, trace));
+}
