@@ -22,9 +22,8 @@ pub struct Args {
     base: PathBuf,
     /// The new results
     head: PathBuf,
-    /// The id of the files' format
-    #[arg(long, value_name = "ID", default_value = formats::AUTO)]
-    format: String,
+    #[command(flatten)]
+    reader: parse::Reader,
     /// Judge by the rule percent with this threshold, such as 5%
     #[arg(long, value_name = "PERCENT")]
     threshold: Option<Percent>,
@@ -49,7 +48,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     );
     // Unnamed rows take a file's name, and must take the same one on both sides.
     let name = args.head.file_stem().unwrap_or_default().to_string_lossy();
-    let (base, mut head) = (side(&args.base, &args.format, &name)?, side(&args.head, &args.format, &name)?);
+    let (base, mut head) = (side(&args.base, &args.reader, &name)?, side(&args.head, &args.reader, &name)?);
     head.problems.extend(base.problems.iter().cloned());
     let layers = args.threshold.map(|threshold| Tuning {
         rule: Some(Rule::Percent),
@@ -86,7 +85,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     Ok(Verdict::of(comparison.passes()))
 }
 
-fn side(path: &Path, format: &str, name: &str) -> anyhow::Result<Measurement> {
+fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measurement> {
     let (mut readings, mut unread) = (Vec::new(), Vec::new());
     if path.is_dir() {
         let visible =
@@ -94,7 +93,7 @@ fn side(path: &Path, format: &str, name: &str) -> anyhow::Result<Measurement> {
         for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(visible) {
             let file = entry.with_context(|| format!("cannot read {}", path.display()))?.into_path();
             let relative = file.strip_prefix(path)?;
-            match file.is_file().then(|| parse::read(&file, format, &relative.with_extension("").to_string_lossy())) {
+            match file.is_file().then(|| reader.read(&file, &relative.with_extension("").to_string_lossy())) {
                 Some(Ok(reading)) => readings.push((relative.display().to_string(), reading)),
                 Some(Err(error)) => {
                     unread.push(Problem::in_file(&relative.display().to_string(), error.root_cause().to_string()))
@@ -103,7 +102,7 @@ fn side(path: &Path, format: &str, name: &str) -> anyhow::Result<Measurement> {
             }
         }
     } else {
-        readings.push((path.display().to_string(), parse::read(path, format, name)?));
+        readings.push((path.display().to_string(), reader.read(path, name)?));
     }
     let (rows, mut problems) = formats::join(readings);
     problems.extend(unread);

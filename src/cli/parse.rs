@@ -7,7 +7,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::{Verdict, print};
-use crate::formats::{self, Reading};
+use crate::formats::{self, Columns, Mapping, Pattern, Reading};
 use crate::model::{Metric, Problem, Row, text};
 use crate::report::{markdown, terminal, words};
 
@@ -15,9 +15,8 @@ use crate::report::{markdown, terminal, words};
 pub struct Args {
     /// A result file, or - for standard input
     file: PathBuf,
-    /// The format's id
-    #[arg(long, value_name = "ID", default_value = formats::AUTO)]
-    format: String,
+    #[command(flatten)]
+    reader: Reader,
     /// Print every metric and sample as JSON
     #[arg(long)]
     json: bool,
@@ -25,7 +24,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let name = args.file.file_stem().filter(|stem| *stem != "-").map_or("stdin".into(), |stem| stem.to_string_lossy());
-    let reading = read(&args.file, &args.format, &name)?;
+    let reading = args.reader.read(&args.file, &name)?;
     print(&if args.json { format!("{:#}\n", json(&reading)) } else { table(&reading) })?;
     for problem in reading.problems.iter().filter(|_| !args.json || reading.rows.is_empty()) {
         let problem = Problem { file: Some(args.file.display().to_string()), ..problem.clone() };
@@ -35,18 +34,50 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     Ok(Verdict::Fine)
 }
 
-/// `name` names the rows that the tool leaves unnamed.
-pub(super) fn read(path: &Path, format: &str, name: &str) -> anyhow::Result<Reading> {
-    let read = || {
-        let mut bytes = Vec::new();
-        if path == "-" {
-            std::io::stdin().take(formats::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        } else {
-            bytes = crate::runner::read_file(path)?;
-        }
-        anyhow::Ok(formats::read(&bytes, format, name)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+/// How to read result files. These are the config's keys of the same names.
+#[derive(clap::Args)]
+pub struct Reader {
+    /// The format's id
+    #[arg(long, value_name = "ID", default_value = formats::AUTO)]
+    format: String,
+    /// A regular expression with the groups name, value and unit, for a log of your own
+    #[arg(long, value_name = "REGEX", value_parser = |text: &str| Pattern::try_from(text.to_owned()), conflicts_with = "format")]
+    pattern: Option<Pattern>,
+    /// A table's headings, as the config's columns has them: 'name = "Kernel", value = "Time (ms)"'
+    #[arg(long, value_name = "COLUMNS", value_parser = columns, conflicts_with_all = ["format", "pattern"])]
+    map: Option<Columns>,
+    /// For values that the file gives without one
+    #[arg(long)]
+    unit: Option<String>,
+    /// Which way is better for each row's headline
+    #[arg(long, value_parser = ["lower", "higher"], ignore_case = true)]
+    better: Option<String>,
+}
+
+fn columns(text: &str) -> Result<Columns, String> {
+    let table = format!("{{{}}}", text.trim().trim_start_matches('{').trim_end_matches('}'));
+    table.parse::<toml::Value>().and_then(toml::Value::try_into).map_err(|error| error.message().to_owned())
+}
+
+impl Reader {
+    /// `name` names the rows that the tool leaves unnamed.
+    pub fn read(&self, path: &Path, name: &str) -> anyhow::Result<Reading> {
+        let read = || {
+            let mut bytes = Vec::new();
+            if path == "-" {
+                std::io::stdin().take(formats::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            } else {
+                bytes = crate::runner::read_file(path)?;
+            }
+            let mapping = Mapping { pattern: self.pattern.clone(), columns: self.map.clone(), unit: self.unit.clone() };
+            let mut reading = formats::read_mapped(&bytes, &self.format, &mapping, name)?;
+            reading.direct(
+                formats::table::better(self.better.as_deref().unwrap_or_default()).map_err(anyhow::Error::msg)?,
+            );
+            anyhow::Ok(reading)
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
 }
 
 /// Written out here, so that the stored form of a row can change while this stays.

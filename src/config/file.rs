@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::values::Scalar;
 use super::{Checkout, Image, OtherCheck, Patterns, Percent, Rule, Span, Trigger, Tuning};
+use crate::formats::{Columns, Pattern};
 use crate::model::{Better, Kind, Testbed};
 
 pub type Values = BTreeMap<String, Scalar>;
@@ -45,6 +46,9 @@ pub struct StageTable {
     pub repeat: Option<u32>,
     pub format: Option<String>,
     pub results: Option<Vec<ResultTable>>,
+    pub pattern: Option<Pattern>,
+    pub columns: Option<Columns>,
+    pub unit: Option<String>,
     pub kind: Option<Kind>,
     pub better: Option<Better>,
     pub matrix: Option<IndexMap<String, Vec<Scalar>>>,
@@ -64,8 +68,8 @@ impl StageTable {
     /// and `env` variable by variable. `verdict` is layered, and `skip` filtered, by the caller.
     pub fn over(self, defaults: &Self) -> Self {
         let defaults = defaults.clone();
-        let (format, results) = match (self.format, self.results) {
-            (None, None) => (defaults.format, defaults.results),
+        let (format, results, pattern, columns) = match (self.format, self.results, self.pattern, self.columns) {
+            (None, None, None, None) => (defaults.format, defaults.results, defaults.pattern, defaults.columns),
             own => own,
         };
         let (matrix, cases) = match (self.matrix, self.cases) {
@@ -94,6 +98,9 @@ impl StageTable {
             repeat: self.repeat.or(defaults.repeat),
             format,
             results,
+            pattern,
+            columns,
+            unit: self.unit.or(defaults.unit),
             kind: self.kind.or(defaults.kind),
             better: self.better.or(defaults.better),
             matrix,
@@ -114,6 +121,9 @@ impl StageTable {
 pub struct ResultTable {
     pub path: String,
     pub format: Option<String>,
+    pub pattern: Option<Pattern>,
+    pub columns: Option<Columns>,
+    pub unit: Option<String>,
     pub kind: Option<Kind>,
     pub better: Option<Better>,
 }

@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::formats::Mapping;
 use crate::model::{Better, Digest, Kind, Params, RepoName, Testbed, is_default};
 pub use error::ConfigError;
 pub use paths::Patterns;
@@ -177,6 +178,8 @@ pub struct Output {
     pub kind: Option<Kind>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub better: Option<Better>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mapping: Mapping,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

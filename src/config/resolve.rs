@@ -9,7 +9,7 @@ use super::file::{File, StageTable, VerdictTable};
 use super::{
     Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Policy, Recipe, Rule, Span, Stage, Trigger, Tuning, cases,
 };
-use crate::formats;
+use crate::formats::{self, Mapping};
 
 /// Stages times testbeds. Each has a status and a section in a comment.
 const MOST_RUNS: usize = 64;
@@ -119,36 +119,52 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
 }
 
 fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
-    let format = |id: &str, also: &[&str], at: Place| {
-        let (id, known) = (id.to_lowercase(), [&[formats::AUTO], also, &formats::ids()].concat());
-        if known.contains(&id.as_str()) {
-            Ok(id)
-        } else {
-            Err(at.fault(format!("{id:?} is not one of {}", known.join(", "))))
-        }
-    };
-    let mut outputs = Vec::new();
-    if let Some(id) = &table.format {
-        let format = format(id, &[formats::TIME, NO_FORMAT], at.key("format"))?;
-        outputs.extend((format != NO_FORMAT).then_some(Output {
-            path: None,
-            format,
-            kind: table.kind,
-            better: table.better,
-        }));
+    let own = Mapping { pattern: table.pattern.clone(), columns: table.columns.clone(), unit: table.unit.clone() };
+    let (results, mut outputs) = (table.results.as_deref().unwrap_or_default(), Vec::new());
+    // With `results` and no `format`, the stage's pattern or columns are for those files.
+    if table.format.is_some() || (results.is_empty() && (own.pattern.is_some() || own.columns.is_some())) {
+        let format = format(table.format.as_deref(), &own, &[formats::TIME, NO_FORMAT], at)?;
+        let output = Output { path: None, format, kind: table.kind, better: table.better, mapping: own.clone() };
+        outputs.extend((output.format != NO_FORMAT).then_some(output));
     }
-    for (index, result) in table.results.iter().flatten().enumerate() {
+    for (index, result) in results.iter().enumerate() {
         let at = at.key("results").index(index);
         inside(&result.path, at.key("path"))?;
         Patterns::try_from(vec![result.path.clone()]).map_err(|message| at.key("path").fault(message))?;
+        let unit = result.unit.clone().or(table.unit.clone());
+        let mapping = match (&table.format, &result.format, result.pattern.clone(), result.columns.clone()) {
+            (None, None, None, None) => Mapping { unit, ..own.clone() },
+            (_, _, pattern, columns) => Mapping { pattern, columns, unit },
+        };
         outputs.push(Output {
             path: Some(result.path.trim_start_matches("./").to_owned()),
-            format: format(result.format.as_deref().unwrap_or(formats::AUTO), &[], at.key("format"))?,
+            format: format(result.format.as_deref(), &mapping, &[], &at)?,
             kind: result.kind.or(table.kind),
             better: result.better.or(table.better),
+            mapping,
         });
     }
     Ok(outputs)
+}
+
+/// The id, which a pattern or columns imply.
+fn format(written: Option<&str>, mapping: &Mapping, also: &[&str], at: &Place) -> Result<String, Fault> {
+    let id = written.unwrap_or(formats::AUTO).to_lowercase();
+    let implied = match (&mapping.pattern, &mapping.columns) {
+        (Some(_), Some(_)) => return Err(at.key("columns").fault("give pattern or columns, not both")),
+        (Some(_), None) => Some(formats::PATTERN),
+        (None, Some(_)) => Some(formats::COLUMNS),
+        (None, None) => None,
+    };
+    let (known, at) = ([&[formats::AUTO], also, &formats::ids()].concat(), at.key("format"));
+    match (implied, id.as_str()) {
+        (Some(key), formats::AUTO) | (Some(key @ formats::COLUMNS), "csv") => Ok(key.to_owned()),
+        (Some(key), _) if key == id => Ok(id),
+        (Some(key), _) => Err(at.fault(format!("{key} takes the place of a format, so leave {id:?} out"))),
+        (None, formats::PATTERN | formats::COLUMNS) => Err(at.fault(format!("it needs the key {id} beside it"))),
+        (None, _) if known.contains(&id.as_str()) => Ok(id),
+        (None, _) => Err(at.fault(format!("{id:?} is not one of {}", known.join(", ")))),
+    }
 }
 
 fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {

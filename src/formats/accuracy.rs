@@ -3,7 +3,7 @@
 use super::{Format, Sink, numbered, regex};
 use crate::model::{Kind, Row, RowId, Status};
 
-pub const FORMAT: Format = Format { id: "accuracy", kind: Kind::Accuracy, detect, read };
+pub const FORMAT: Format = Format { kind: Kind::Accuracy, ..Format::new("accuracy", &["migraphx"], detect, read) };
 
 fn detect(text: &str) -> bool {
     regex!(r"(?i-u)(PASSED|FAILED):\s*MIGraphX").is_match(text)

@@ -2,9 +2,9 @@
 //! run, so a row is identified by its problem alone or, where none is printed, by its position.
 
 use super::{Format, Sink, number, numbered, regex};
-use crate::model::{Better, Kind, Metric, Params, Row, RowId, Status};
+use crate::model::{Better, Metric, Params, Row, RowId, Status};
 
-pub const FORMAT: Format = Format { id: "ck", kind: Kind::Performance, detect, read };
+pub const FORMAT: Format = Format::new("ck", &["tflops"], detect, read);
 
 fn detect(text: &str) -> bool {
     regex!(r"(?i) ms,\s*\S+ TFlops,|avg_time:.*\ntflops:").is_match(text)

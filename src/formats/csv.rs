@@ -2,59 +2,75 @@
 //! `comment`. Every other column is a parameter.
 
 use super::number::Notation;
-use super::table::{self, Record, Shape, Table};
+use super::table::{self, Shape};
 use super::{Format, Sink};
-use crate::model::{Better, Kind, Metric, Row, RowId, Status, unit};
+use crate::model::{Better, Metric, Row, RowId, Status};
 
-pub const FORMAT: Format =
-    Format { id: "csv", kind: Kind::Performance, detect: |text| SHAPE.find(text).is_some(), read };
+pub const FORMAT: Format = Format::new("csv", &["value", "status"], |text| SHAPE.find(text).is_some(), read);
 
 const SHAPE: Shape = Shape {
     hint: "name",
     fits: |columns| table::has(columns, &["name"]) && table::has(columns, &["value", "status"]),
     wanted: "the columns name, value and unit",
 };
-const OWN_COLUMNS: [&str; 6] = ["name", "value", "unit", "better", "status", "comment"];
+pub const OWN_COLUMNS: [&str; 6] = ["name", "value", "unit", "better", "status", "comment"];
+
+/// Empty where there is none.
+pub struct Cells<'a> {
+    pub value: &'a str,
+    pub unit: &'a str,
+    pub better: &'a str,
+    pub status: &'a str,
+    pub comment: &'a str,
+}
 
 fn read(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else { return };
-    let records = table.records(sink);
-    let notation = table.notation(&records, &[table.column(&["value"])]);
+    let (records, own) = (table.records(sink), OWN_COLUMNS.map(|name| table.column(&[name])));
+    let notation = table.notation(&records, &own[1..2]);
     for record in &records {
-        match row(&table, record, notation) {
-            Ok(row) => sink.row(record.line, row),
-            Err(message) => sink.problem(record.line, message),
+        let [name, value, unit, better, status, comment] = own.map(|column| record.get(column));
+        if sink.is_refused() {
+            return;
+        } else if status.is_empty() && own[2].is_some_and(|unit| record.ends_before(unit)) {
+            sink.problem(record.line, format!("{name}: the row ends before its unit"));
+        } else {
+            let id = RowId::new(name, table.params(record, |column| OWN_COLUMNS.contains(&column)));
+            add(record.line, id, &Cells { value, unit, better, status, comment }, notation, sink);
         }
     }
 }
 
-fn row(table: &Table, record: &Record, notation: Notation) -> Result<Row, String> {
-    let [name, value, unit, better, status, comment] = OWN_COLUMNS.map(|name| record.get(table.column(&[name])));
-    if status.is_empty() && table.column(&["unit"]).is_some_and(|unit| record.ends_before(unit)) {
-        return Err(format!("{name}: the row ends before its unit"));
+pub fn add(line: usize, id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) {
+    match row(id, cells, notation, sink) {
+        Ok(row) => sink.row(line, row),
+        Err(message) => sink.problem(line, message),
     }
-    if name.is_empty() {
+}
+
+pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &Sink) -> Result<Row, String> {
+    if id.name.is_empty() {
         return Err("the name is missing".to_owned());
     }
-    let id = RowId::new(name, table.params(record, |column| OWN_COLUMNS.contains(&column)));
+    let name = id.name.clone();
     let named = |message: String| format!("{name}: {message}");
-    let status = match table::status(status).map_err(named)? {
-        Status::Ok if value.is_empty() && !status.is_empty() => Status::Pass,
+    let status = match table::status(cells.status).map_err(named)? {
+        Status::Ok if cells.value.is_empty() && !cells.status.is_empty() => Status::Pass,
         status => status,
     };
-    let mut row = Row::unmeasured(id, status, comment);
-    match notation.read(value) {
+    let mut row = Row::unmeasured(id, status, cells.comment);
+    match notation.read(cells.value) {
         Ok(value) if value.is_finite() || status == Status::Ok => {
-            row.metrics.push(metric(value, unit, better).map_err(named)?);
+            let metric = Metric { coequal: true, ..sink.undirected(value, cells.unit, Better::Lower) };
+            let stated = table::better(cells.better).map_err(named)?;
+            row.metrics.push(stated.into_iter().fold(metric, |metric, better| Metric {
+                better,
+                guessed: false,
+                ..metric
+            }));
         }
         Err(message) if status == Status::Ok => return Err(named(message)),
         _ => {}
     }
     Ok(row)
-}
-
-fn metric(value: f64, unit: &str, better: &str) -> Result<Metric, String> {
-    let known = table::better(better)?.or(unit::direction(unit));
-    let metric = Metric::new(unit::family(unit), value, unit, known.unwrap_or(Better::Lower));
-    Ok(Metric { guessed: known.is_none(), coequal: true, ..metric })
 }

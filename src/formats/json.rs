@@ -1,8 +1,12 @@
 //! JSON as tools write it, with the line of each part for the messages about it.
 
+use std::borrow::Cow;
+
+use ::regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::number;
+use super::{Sink, Unreadable, number, regex};
+use crate::model::Params;
 
 /// Gives the line of a part of a text. Asked in order, it reads the text once.
 pub struct Lines<'a> {
@@ -35,7 +39,165 @@ pub fn broken(error: &serde_json::Error) -> String {
 pub fn number(value: &Value) -> Result<f64, String> {
     match value {
         Value::Null => Err("the value is missing".to_owned()),
-        Value::String(text) => number::plain(text),
+        Value::String(text) => number::printed(text),
         other => other.as_f64().ok_or_else(|| format!("{other} is not a number")),
     }
+}
+
+/// Python and C++ write NaN and infinity bare, which JSON does not allow.
+fn with_bare_words_quoted(text: &str) -> Cow<'_, str> {
+    if !regex!(r"(?-u)[:,\[]\s*-?(NaN|nan|Infinity|inf)\s*[,\]}]").is_match(text) {
+        return text.into();
+    }
+    regex!(r#""(?:[^"\\\n]|\\.)*"|-?(?:NaN|nan|Infinity|inf)"#).replace_all(text, |found: &Captures| {
+        if found[0].starts_with('"') { found[0].to_owned() } else { format!("\"{}\"", &found[0]) }
+    })
+}
+
+/// Reads values one by one, so that a file which is cut off, or has other output in it, loses no more than it must.
+struct Cursor<'a> {
+    text: &'a str,
+    at: usize,
+    lines: Lines<'a>,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { text, at: 0, lines: Lines::of(text) }
+    }
+
+    fn rest(&self) -> &'a str {
+        &self.text[self.at..]
+    }
+
+    fn skip(&mut self, marks: &[char]) {
+        self.at =
+            self.text.len() - self.rest().trim_start_matches(|c: char| c.is_whitespace() || marks.contains(&c)).len();
+    }
+
+    fn skip_to(&mut self, pattern: &Regex) {
+        self.at = pattern.find_at(self.text, self.at).map_or(self.text.len(), |found| found.start());
+    }
+
+    /// The value here, with its line. After a broken one, the cursor is where it broke.
+    fn value(&mut self, sink: &mut Sink) -> Option<(usize, Value)> {
+        let (rest, line) = (self.rest(), self.lines.at(self.rest()));
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
+        match values.next()? {
+            Ok(value) => {
+                self.at += values.byte_offset();
+                return Some((line, value));
+            }
+            Err(error) if error.to_string().starts_with("recursion limit") => sink.refuse(Unreadable::TooDeep),
+            Err(error) if error.is_eof() => sink.problem(line, "the JSON is cut off"),
+            Err(error) => {
+                sink.problem(line + error.line().saturating_sub(1), broken(&error));
+                let before: usize = rest.split_inclusive('\n').take(error.line().max(2) - 1).map(str::len).sum();
+                self.at += before;
+                return None;
+            }
+        }
+        self.at = self.text.len();
+        None
+    }
+
+    /// The objects from here on, or up to the end of the list that the cursor is in.
+    fn objects(&mut self, in_list: bool, sink: &mut Sink, take: &mut dyn FnMut(usize, &Value, &mut Sink)) {
+        // While it is set, lines that are indented further are parts of a broken object.
+        let mut broken_at: Option<usize> = None;
+        while !sink.is_refused() {
+            self.skip(if in_list { &[','] } else { &[',', '[', ']'] });
+            if self.rest().is_empty() {
+                return if in_list && broken_at.is_none() {
+                    sink.problem(self.lines.at(self.rest()) - 1, "the JSON is cut off")
+                };
+            }
+            let before = &self.text[..self.at];
+            let indent = before.len() - before.trim_end_matches([' ', '\t']).len();
+            let starts = self.rest().strip_prefix('{').is_some_and(|inner| inner.trim_start().starts_with('"'));
+            if self.rest().starts_with(']') && broken_at.is_none_or(|depth| indent < depth.max(1)) {
+                return;
+            } else if !starts || broken_at.is_some_and(|depth| indent > depth) {
+                let line = self.rest().split('\n').next().unwrap_or_default();
+                // A message that lacks its line end has the next object's start as its own end.
+                let glued = in_list && broken_at.is_none() && line.len() > 1 && line.ends_with('{');
+                if in_list && broken_at.is_none() && regex!(r#"^"[^"]*"\s*:"#).is_match(line) {
+                    sink.problem(self.lines.at(line), "the JSON is broken: this key is in no object");
+                    broken_at = Some(indent.saturating_sub(1));
+                }
+                self.at += line.len() - usize::from(glued && broken_at.is_none());
+                continue;
+            }
+            let read = self.value(sink);
+            broken_at = read.is_none().then_some(indent);
+            read.into_iter().for_each(|(line, value)| take(line, &value, sink));
+        }
+    }
+}
+
+/// Each object at the top of a text: alone, on a line of its own, or in a list.
+pub fn objects(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &Value, &mut Sink)) {
+    Cursor::new(&with_bare_words_quoted(text)).objects(false, sink, &mut take);
+}
+
+/// Each object in the lists that follow `opener`, which ends with the opening bracket.
+pub fn listed(text: &str, opener: &Regex, sink: &mut Sink, mut take: impl FnMut(usize, &Value, &mut Sink)) {
+    let text = with_bare_words_quoted(text);
+    let mut cursor = Cursor::new(&text);
+    while let Some(found) = opener.find_at(&text, cursor.at).filter(|_| !sink.is_refused()) {
+        cursor.at = found.end();
+        cursor.objects(true, sink, &mut take);
+    }
+}
+
+/// Each key and value of the objects at the top of a text.
+pub fn entries(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &str, &Value, &mut Sink)) {
+    let text = with_bare_words_quoted(text);
+    let mut cursor = Cursor::new(&text);
+    while !cursor.rest().is_empty() && !sink.is_refused() {
+        cursor.skip_to(regex!(r#"(?m)^[ \t]*\{\s*""#));
+        cursor.skip(&['{']);
+        while cursor.rest().starts_with('"') && !sink.is_refused() {
+            let Some((line, Value::String(key))) = cursor.value(sink) else { return };
+            cursor.skip(&[':']);
+            let Some((_, value)) = cursor.value(sink) else { return };
+            take(line, &key, &value, sink);
+            cursor.skip(&[',']);
+            if !cursor.rest().starts_with(['"', '}']) {
+                let why = if cursor.rest().is_empty() {
+                    "the JSON is cut off"
+                } else {
+                    "the JSON is broken: a key or } should follow"
+                };
+                return sink.problem(line, why);
+            }
+        }
+    }
+}
+
+/// A string as it is, and another plain value as JSON writes it.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// The items of a list, or none.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The keys and values of an object, or none.
+pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+pub fn params(value: &Value) -> Params {
+    fields(value).map(|(key, value)| (key.clone(), text(value))).collect()
+}
+
+pub fn numbers(value: &Value) -> Vec<f64> {
+    items(value).iter().filter_map(|item| number(item).ok()).collect()
 }

@@ -1,10 +1,11 @@
 //! The report of `migraphx-driver perf`. Each `Rate:` line starts a row, and the model is named
 //! before it (`Reading:`) or in the command line that the driver prints before and after.
 
+use super::identity::model_name;
 use super::{Format, Sink, number, numbered, regex};
-use crate::model::{Better, Kind, Metric, Params, Row, RowId};
+use crate::model::{Better, Metric, Params, Row, RowId};
 
-pub const FORMAT: Format = Format { id: "migraphx", kind: Kind::Performance, detect, read };
+pub const FORMAT: Format = Format::new("migraphx", &["total time:"], detect, read);
 
 /// Options that make another benchmark of the same model file.
 const VARIANTS: [&str; 9] =
@@ -45,7 +46,7 @@ fn read(text: &str, sink: &mut Sink) {
         match label.as_deref() {
             Some("reading") => run.model = Some(model_name(rest)),
             Some("batch size") => drop(run.params.insert("batch".to_owned(), rest.to_owned())),
-            Some("rate") => run.rate = rate.map(|rate| (line, number::plain(&rate[1]))).or(run.rate),
+            Some("rate") => run.rate = rate.map(|rate| (line, number::printed(&rate[1]))).or(run.rate),
             Some(label) => {
                 let name = if label == "total time" { "total_time" } else { "instructions_time" };
                 let time = rest.to_lowercase().split_once("ms").and_then(|(time, _)| number::plain(time).ok());
@@ -86,18 +87,5 @@ impl Run {
             }
             Err(message) => sink.problem(line, format!("{id}: {message}")),
         }
-    }
-}
-
-/// The file's name without its folder, which differs between checkouts. Model zoos call every
-/// file `model.onnx`, and then the folder is the name.
-fn model_name(path: &str) -> String {
-    let mut parts = path.rsplit(['/', '\\']);
-    let file = parts.next().unwrap_or(path);
-    let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
-    let generic = ["model", "saved_model", "frozen_graph", "encoder_model", "decoder_model"].contains(&stem);
-    match parts.find(|folder| !matches!(*folder, "" | "." | ".." | "onnx") && folder.parse::<u32>().is_err()) {
-        Some(folder) if generic => format!("{folder}/{stem}"),
-        _ => stem.to_owned(),
     }
 }

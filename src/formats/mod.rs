@@ -2,20 +2,45 @@
 //! problems it met, and does no I/O. To add a format, write its file and list it in [`FORMATS`].
 
 mod accuracy;
+mod bmf;
+mod catch2;
 mod ck;
+mod criterion;
 mod csv;
+mod custom;
+mod direction;
+mod dynamo;
+mod gha;
+mod go;
+mod google;
+mod hyperfine;
+mod identity;
+mod jmh;
 pub mod json;
+mod junit;
+mod libtest;
+mod llama;
 mod migraphx;
+mod mlperf;
 pub mod number;
+mod nvbench;
+mod pytest;
 mod pytorch;
 mod sink;
 pub mod table;
+mod triton;
+mod trtexec;
 mod tvm;
+mod vllm;
 pub mod wide;
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
-use crate::model::{Kind, Problem, Row, RowId, text};
+use aho_corasick::AhoCorasick;
+
+use crate::model::{Better, Kind, Problem, Row, RowId, text};
+pub use custom::{COLUMNS, Columns, Mapping, PATTERN, Pattern};
 pub use sink::Sink;
 
 /// The largest result file, or standard output, that is read.
@@ -23,27 +48,105 @@ pub const MOST_BYTES: usize = 128 << 20;
 /// The most rows in one file, and in one case.
 pub const MOST_ROWS: usize = 50_000;
 
+/// In XML. The JSON reader has the same limit built in.
+const MOST_DEPTH: usize = 128;
+
 /// Detects the format by content.
 pub const AUTO: &str = "auto";
 /// No reader: the runner times the command.
 pub const TIME: &str = "time";
 
+/// One form of one tool's output. Its forms share an id.
 struct Format {
     id: &'static str,
     /// The comment that reports a crash of this tool.
     kind: Kind,
+    /// Such a file has one of these in it, in any letter case. Empty if there is no such word.
+    hints: &'static [&'static str],
     detect: fn(&str) -> bool,
     read: fn(&str, &mut Sink),
 }
 
-/// Tried in this order, so the more particular formats come first.
-const FORMATS: &[Format] = &[pytorch::FORMAT, tvm::FORMAT, csv::FORMAT, ck::FORMAT, migraphx::FORMAT, accuracy::FORMAT];
+impl Format {
+    const fn new(
+        id: &'static str,
+        hints: &'static [&'static str],
+        detect: fn(&str) -> bool,
+        read: fn(&str, &mut Sink),
+    ) -> Self {
+        Self { id, kind: Kind::Performance, hints, detect, read }
+    }
+}
+
+/// Tried in this order. JUnit's files hold other tools' output. A script's own table beats the
+/// output of the tool that it wraps, and a tool's JSON what it prints beside that.
+const FORMATS: &[Format] = &[
+    junit::FORMAT,
+    pytorch::FORMAT,
+    tvm::FORMAT,
+    csv::FORMAT,
+    ck::FORMAT,
+    migraphx::FORMAT,
+    accuracy::FORMAT,
+    nvbench::JSON,
+    google::JSON,
+    pytest::JSON,
+    hyperfine::JSON,
+    jmh::JSON,
+    llama::JSON,
+    vllm::JSON,
+    go::JSON,
+    gha::FORMAT,
+    bmf::FORMAT,
+    google::CSV,
+    hyperfine::CSV,
+    jmh::CSV,
+    llama::CSV,
+    llama::MARKDOWN,
+    dynamo::FORMAT,
+    nvbench::CONSOLE,
+    trtexec::FORMAT,
+    mlperf::FORMAT,
+    vllm::CONSOLE,
+    google::CONSOLE,
+    pytest::CONSOLE,
+    hyperfine::CONSOLE,
+    jmh::CONSOLE,
+    catch2::FORMAT,
+    criterion::FORMAT,
+    libtest::FORMAT,
+    go::CONSOLE,
+    triton::CONSOLE,
+    triton::CSV,
+];
+
+/// The formats that a text could be in. One pass over it spares most of them theirs.
+fn candidates(text: &str) -> impl Iterator<Item = &'static Format> {
+    static HINTS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
+        let hints =
+            FORMATS.iter().enumerate().flat_map(|(at, format)| format.hints.iter().map(move |hint| (*hint, at)));
+        let (hints, owners): (Vec<&str>, _) = hints.unzip();
+        (AhoCorasick::builder().ascii_case_insensitive(true).build(hints).expect("the hints are constants"), owners)
+    });
+    let mut hinted = [false; FORMATS.len()];
+    HINTS.0.find_overlapping_iter(text).for_each(|found| hinted[HINTS.1[found.pattern()]] = true);
+    FORMATS.iter().zip(hinted).filter(|(format, hinted)| *hinted || format.hints.is_empty()).map(|(format, _)| format)
+}
 
 #[derive(Debug)]
 pub struct Reading {
     pub format: &'static str,
     pub rows: Vec<Row>,
     pub problems: Vec<Problem>,
+}
+
+impl Reading {
+    /// The config's `better` has the last word on each row's headline.
+    pub fn direct(&mut self, better: Option<Better>) {
+        for (headline, better) in self.rows.iter_mut().filter_map(|row| row.metrics.first_mut().zip(better)) {
+            (headline.better, headline.guessed) = (better, false);
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -54,14 +157,16 @@ pub enum Unreadable {
     TooLarge,
     #[error("it has more than the limit of {MOST_ROWS} rows")]
     TooManyRows,
-    #[error("it fits no known format (tried {})", ids().join(", "))]
+    #[error("it is nested deeper than the limit of {MOST_DEPTH} levels")]
+    TooDeep,
+    #[error("it fits no known format; describe a log of your own with pattern, or a table with columns (tried {})", ids().join(", "))]
     Undetected,
     #[error("there is no format {0:?} for files (there are {AUTO}, {known})", known = ids().join(", "))]
     UnknownFormat(String),
 }
 
 pub fn ids() -> Vec<&'static str> {
-    FORMATS.iter().map(|format| format.id).collect()
+    FORMATS.iter().map(|format| format.id).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
 pub fn kind_of(id: &str) -> Kind {
@@ -70,6 +175,11 @@ pub fn kind_of(id: &str) -> Kind {
 
 /// Reads one file. `name` names the rows that the tool leaves unnamed.
 pub fn read(bytes: &[u8], format: &str, name: &str) -> Result<Reading, Unreadable> {
+    read_mapped(bytes, format, &Mapping::default(), name)
+}
+
+/// A pattern or columns take the place of the format.
+pub fn read_mapped(bytes: &[u8], format: &str, mapping: &Mapping, name: &str) -> Result<Reading, Unreadable> {
     if bytes.len() > MOST_BYTES {
         return Err(Unreadable::TooLarge);
     }
@@ -77,13 +187,22 @@ pub fn read(bytes: &[u8], format: &str, name: &str) -> Result<Reading, Unreadabl
     if text.trim().is_empty() {
         return Err(Unreadable::Empty);
     }
+    let mut sink = Sink::with_unit(name, mapping.unit.as_deref().unwrap_or_default());
+    if let Some(pattern) = &mapping.pattern {
+        pattern.read(&text, &mut sink);
+        return sink.finish(PATTERN);
+    } else if let Some(columns) = &mapping.columns {
+        columns.read(&text, &mut sink);
+        return sink.finish(COLUMNS);
+    }
     let format = if format.eq_ignore_ascii_case(AUTO) {
-        FORMATS.iter().find(|known| (known.detect)(&text)).ok_or(Unreadable::Undetected)?
+        candidates(&text).find(|known| (known.detect)(&text)).ok_or(Unreadable::Undetected)?
     } else {
-        let found = FORMATS.iter().find(|known| known.id.eq_ignore_ascii_case(format));
-        found.ok_or_else(|| Unreadable::UnknownFormat(format.to_owned()))?
+        let forms: Vec<&Format> = FORMATS.iter().filter(|known| known.id.eq_ignore_ascii_case(format)).collect();
+        // The last form is the loosest, and may read what was not recognised.
+        let (last, others) = forms.split_last().ok_or_else(|| Unreadable::UnknownFormat(format.to_owned()))?;
+        *others.iter().find(|form| (form.detect)(&text)).unwrap_or(last)
     };
-    let mut sink = Sink::new(name);
     (format.read)(&text, &mut sink);
     sink.finish(format.id)
 }

@@ -47,6 +47,9 @@ impl Notation {
 
 /// The value if `mark` is the decimal mark, and any other mark groups thousands.
 fn with_mark(text: &str, mark: char) -> Option<f64> {
+    if !text.contains(|c: char| c == ',' || (c == '.' && mark == ',') || c == '−' || GROUPING.contains(&c)) {
+        return text.parse().ok();
+    }
     let other = if mark == '.' { ',' } else { '.' };
     let groups = |c: char| c == other || GROUPING.contains(&c);
     let text = text.replace('−', "-");
@@ -61,6 +64,11 @@ fn with_mark(text: &str, mark: char) -> Option<f64> {
 /// A number as a program prints it.
 pub fn plain(text: &str) -> Result<f64, String> {
     text.trim().parse().map_err(|_| format!("{text:?} is not a number"))
+}
+
+/// The same, or with a locale's separators where they can be read in only one way.
+pub fn printed(text: &str) -> Result<f64, String> {
+    plain(text).or_else(|_| Notation::default().read(text.trim()))
 }
 
 #[cfg(test)]

@@ -1,22 +1,36 @@
 //! Where readers put what they find. The limits, and the checks that all formats share, live here.
 
-use super::{MOST_ROWS, Reading, Unreadable};
-use crate::model::{Problem, Row, RowId, RowSet, text};
+use super::{MOST_ROWS, Reading, Unreadable, direction};
+use crate::model::{Kind, Metric, Problem, Row, RowId, RowSet, Status, text};
 
 const MOST_PROBLEMS: usize = 100;
 const MOST_METRICS: usize = 64;
+const LONGEST_NOTE: usize = 300;
 
 pub struct Sink {
     name: String,
+    /// The config's, for values that have none.
+    unit: String,
     rows: RowSet,
     problems: Vec<Problem>,
     unlisted_problems: usize,
     unnamed: usize,
+    refusal: Option<Unreadable>,
 }
 
 impl Sink {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), rows: RowSet::default(), problems: Vec::new(), unlisted_problems: 0, unnamed: 0 }
+        Self::with_unit(name, "")
+    }
+
+    pub fn with_unit(name: &str, unit: &str) -> Self {
+        let (name, unit, rows) = (name.to_owned(), unit.to_owned(), RowSet::default());
+        Self { name, unit, rows, problems: Vec::new(), unlisted_problems: 0, unnamed: 0, refusal: None }
+    }
+
+    /// The file's or the stage's, for rows that have only parameters.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The id of the next row that has no name. Take one for an unreadable row too, or the
@@ -26,20 +40,51 @@ impl Sink {
         RowId::named(if self.unnamed == 1 { self.name.clone() } else { format!("{} #{}", self.name, self.unnamed) })
     }
 
+    /// A value whose file does not say which way is better. The unit decides, and else the file's name guesses.
+    pub fn undirected(&self, value: f64, unit: &str, usual: crate::model::Better) -> Metric {
+        let unit = if unit.is_empty() { &self.unit } else { unit };
+        direction::metric(crate::model::unit::family(unit), value, unit, &self.name, usual)
+    }
+
     pub fn row(&mut self, line: usize, mut row: Row) {
         let garbled = |text: &String| text.contains(char::REPLACEMENT_CHARACTER);
         let units = row.metrics.iter().map(|metric| &metric.unit);
         if units.chain([&row.id.name]).chain(row.id.params.values()).any(garbled) {
             return self.problem(line, format!("{}: the text is not UTF-8; save the file as UTF-8", row.id));
         }
-        if let Some(headline) = row.metrics.first().filter(|metric| !metric.value.is_finite()) {
-            return self.problem(line, format!("{}: {} is not a measurement", row.id, headline.value));
+        if row.id.name.is_empty() {
+            return self.problem(line, "the name is missing");
         }
-        row.metrics.retain(|metric| metric.value.is_finite());
+        if let Some(headline) = row.metrics.first().filter(|metric| !is_measurement(metric.value)) {
+            return self.problem(line, format!("{}: {:?} is not a measurement", row.id, headline.value));
+        }
+        row.metrics.retain(|metric| is_measurement(metric.value));
         row.metrics.truncate(MOST_METRICS);
-        if !self.is_full() {
+        for metric in &mut row.metrics {
+            metric.samples.retain(|sample| is_measurement(*sample));
+            metric.samples.extend(metric.samples.is_empty().then_some(metric.value));
+            metric.sigma = metric.sigma.filter(|sigma| is_measurement(*sigma) && *sigma >= 0.0);
+        }
+        row.note = row.note.map(|note| text::shorten(&note, LONGEST_NOTE).into_owned());
+        if !self.is_refused() {
             self.rows.add(row);
         }
+        if self.rows.count() > MOST_ROWS {
+            self.refuse(Unreadable::TooManyRows);
+        }
+    }
+
+    /// The first metric is the headline. The error is about it.
+    pub fn measured(&mut self, line: usize, id: RowId, metrics: Result<Vec<Metric>, String>) {
+        match metrics {
+            Ok(metrics) => self.row(line, Row::measured(id, metrics)),
+            Err(why) => self.problem(line, format!("{id}: {why}")),
+        }
+    }
+
+    /// A benchmark that failed or was skipped. It stays in the performance comment.
+    pub fn unmeasured(&mut self, line: usize, id: RowId, status: Status, note: &str) {
+        self.row(line, Row { kind: Some(Kind::Performance), ..Row::unmeasured(id, status, note) });
     }
 
     pub fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {
@@ -51,14 +96,18 @@ impl Sink {
         }
     }
 
-    /// Past the limit on rows. A reader may stop, since the file will be refused.
-    pub fn is_full(&self) -> bool {
-        self.rows.count() > MOST_ROWS
+    pub fn refuse(&mut self, why: Unreadable) {
+        self.refusal.get_or_insert(why);
+    }
+
+    /// Past a limit. A reader should stop, since nothing of the file will be used.
+    pub fn is_refused(&self) -> bool {
+        self.refusal.is_some()
     }
 
     pub fn finish(mut self, format: &'static str) -> Result<Reading, Unreadable> {
-        if self.is_full() {
-            return Err(Unreadable::TooManyRows);
+        if let Some(refusal) = self.refusal {
+            return Err(refusal);
         }
         if self.rows.count() == 0 && self.problems.is_empty() {
             self.problem(None, format!("no {format} results were found"));
@@ -75,4 +124,9 @@ impl Sink {
         }
         self.problems
     }
+}
+
+/// The largest numbers stand for "none" in some tools, and would overflow when units are converted.
+fn is_measurement(value: f64) -> bool {
+    value.abs() < 1e100
 }

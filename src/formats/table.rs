@@ -51,21 +51,7 @@ impl Record {
 
 impl Shape {
     pub fn find<'a>(&self, text: &'a str) -> Option<Table<'a>> {
-        let mut offset = 0;
-        for (lines_above, line) in text.split_inclusive('\n').enumerate() {
-            let hinted =
-                || line.as_bytes().windows(self.hint.len()).any(|at| at.eq_ignore_ascii_case(self.hint.as_bytes()));
-            if line.len() <= LONGEST_HEADER && hinted() {
-                for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
-                    let columns: Vec<String> = line.split(char::from(separator)).map(heading).collect();
-                    if (self.fits)(&columns) {
-                        return Table::at(&text[offset..], lines_above, separator);
-                    }
-                }
-            }
-            offset += line.len();
-        }
-        None
+        Table::find(text, self.hint, &self.fits)
     }
 
     /// Like [`Shape::find`], but says what is wrong.
@@ -74,16 +60,12 @@ impl Shape {
             sink.problem(None, format!("no header with {} was found", self.wanted));
             return None;
         };
-        let mut seen = std::collections::HashSet::new();
-        if let Some(twice) = table.columns.iter().find(|column| !column.is_empty() && !seen.insert(*column)) {
-            sink.problem(table.lines_above + 1, format!("the header has the column {twice:?} twice"));
-            return None;
-        }
-        Some(table)
+        table.has_distinct_columns(sink).then_some(table)
     }
 }
 
-fn heading(cell: &str) -> String {
+/// A heading as it is compared.
+pub fn heading(cell: &str) -> String {
     cell.trim().trim_matches('"').trim().to_lowercase().replace(['µ', 'μ'], "u").replace(' ', "_")
 }
 
@@ -94,6 +76,40 @@ fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
 }
 
 impl<'a> Table<'a> {
+    /// The table under the first line that has `hint` in it, in any letter case, and whose cells fit.
+    pub fn find(text: &'a str, hint: &str, fits: &dyn Fn(&[String]) -> bool) -> Option<Self> {
+        let hint =
+            ::regex::RegexBuilder::new(&::regex::escape(hint)).case_insensitive(true).unicode(false).build().ok()?;
+        let mut end = 0;
+        while let Some(found) = hint.find_at(text, end).filter(|_| end < text.len()) {
+            let start = text[end..found.start()].rfind('\n').map_or(end, |at| end + at + 1);
+            end = text[start..].find('\n').map_or(text.len(), |at| start + at + 1);
+            let line = Some(&text[start..end]).filter(|line| line.len() <= LONGEST_HEADER).unwrap_or_default();
+            for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
+                // A quoted heading may hold the separator.
+                let quoted = || line.starts_with('"') || line.contains(&format!("{}\"", char::from(separator)));
+                let columns: Vec<String> = line.split(char::from(separator)).map(heading).collect();
+                if fits(&columns)
+                    || (quoted()
+                        && !line.contains('{')
+                        && Self::at(line, 0, separator).is_some_and(|table| fits(&table.columns)))
+                {
+                    return Self::at(&text[start..], text[..start].matches('\n').count(), separator);
+                }
+            }
+        }
+        None
+    }
+
+    /// Says so if it has not.
+    pub fn has_distinct_columns(&self, sink: &mut Sink) -> bool {
+        let mut seen = std::collections::HashSet::new();
+        let twice = self.columns.iter().find(|column| !column.is_empty() && !seen.insert(*column));
+        twice
+            .inspect(|twice| sink.problem(self.lines_above + 1, format!("the header has the column {twice:?} twice")))
+            .is_none()
+    }
+
     /// The table whose header is the first line of `text`.
     pub fn at(text: &'a str, lines_above: usize, separator: u8) -> Option<Self> {
         let header = reader(text.lines().next()?, separator).records().next()?.ok()?;
@@ -167,6 +183,15 @@ impl<'a> Table<'a> {
         Notation::of(numbers, self.separator)
     }
 
+    /// The filled cells of the columns that start with `prefix`, under the rest of their headings.
+    pub fn params_after(&self, prefix: &str, record: &Record) -> Params {
+        let cells = self.columns.iter().zip(&self.headings).zip(&record.cells);
+        cells
+            .filter(|((column, _), cell)| column.starts_with(prefix) && !cell.is_empty())
+            .filter_map(|((_, heading), cell)| Some((heading.get(prefix.len()..)?.to_owned(), cell.to_owned())))
+            .collect()
+    }
+
     /// The filled cells of every named column but those that `is_figure` claims.
     pub fn params(&self, record: &Record, is_figure: impl Fn(&str) -> bool) -> Params {
         let cells = self.columns.iter().zip(&record.cells);
@@ -179,6 +204,10 @@ impl<'a> Table<'a> {
 
 pub fn has(columns: &[String], names: &[&str]) -> bool {
     columns.iter().any(|column| names.contains(&column.as_str()))
+}
+
+pub fn has_all(columns: &[String], names: &[&str]) -> bool {
+    names.iter().all(|name| has(columns, &[name]))
 }
 
 /// A status cell. An empty one means that the row was measured.

@@ -46,7 +46,7 @@ fn every_format_has_samples_which_are_detected_and_read() {
         *readings.entry(reading.format).or_default() +=
             &format!("--- {}\n{}", path.file_name().unwrap().display(), shown(&reading));
     }
-    assert_eq!(readings.len(), FORMATS.len());
+    assert_eq!(readings.len(), ids().len());
     for (format, text) in readings {
         insta::assert_snapshot!(format, text);
     }

@@ -6,8 +6,7 @@ use super::table::{self, Shape};
 use super::{Format, Sink};
 use crate::model::{Better, Kind, Metric, Row, RowId, Status};
 
-pub const FORMAT: Format =
-    Format { id: "tvm", kind: Kind::Performance, detect: |text| SHAPE.find(text).is_some(), read };
+pub const FORMAT: Format = Format::new("tvm", &["median"], |text| SHAPE.find(text).is_some(), read);
 
 const STATUS: &[&str] = &["row_status", "status"];
 const COMMENT: &[&str] = &["comments", "comment"];

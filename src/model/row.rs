@@ -105,7 +105,7 @@ pub struct Metric {
     pub unit: String,
     pub better: Better,
     pub samples: Vec<f64>,
-    /// The standard deviation, where a tool gives that instead of samples.
+    /// The standard deviation of `value`, where a tool tells of that instead of giving samples.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sigma: Option<f64>,
     /// Neither the file nor the config says which way is better.
@@ -128,6 +128,15 @@ impl Metric {
             guessed: false,
             coequal: false,
         }
+    }
+
+    /// None without samples.
+    pub fn sampled(name: &str, samples: Vec<f64>, unit: &str, better: Better) -> Option<Self> {
+        (!samples.is_empty()).then(|| Self {
+            value: stats::median(&samples),
+            samples,
+            ..Self::new(name, 0.0, unit, better)
+        })
     }
 
     /// The factor that takes `other` into this metric's unit, if the two are the same metric.

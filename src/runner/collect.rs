@@ -16,6 +16,8 @@ use crate::formats::{self, Reading};
 use crate::model::{Better, Failure, Measurement, Metric, Params, Problem, Row, RowId};
 
 const MOST_FILES: usize = 1000;
+/// Of one metric in one execution. A fast benchmark may have millions, whose quantiles say as much.
+const MOST_SAMPLES: usize = 1001;
 /// A file system's clock ticks at least this often.
 const TICK: Duration = Duration::from_millis(20);
 const STANDARD_OUTPUT: &str = "standard output";
@@ -81,8 +83,9 @@ impl<'a> Collector<'a> {
             match &output.path {
                 Some(pattern) => self.read_files(output, pattern, &mut harvest),
                 None if output.format != formats::TIME => {
-                    let reading = formats::read(&exit.output, &output.format, &self.recipe.stage)
-                        .map_err(|error| error.to_string());
+                    let reading =
+                        formats::read_mapped(&exit.output, &output.format, &output.mapping, &self.recipe.stage)
+                            .map_err(|error| error.to_string());
                     harvest.add(STANDARD_OUTPUT, output, reading);
                 }
                 None if exit.failure.is_none() => {
@@ -105,6 +108,7 @@ impl<'a> Collector<'a> {
             .iter()
             .filter(|file| !self.before.contains_key(*file))
             .for_each(|file| drop(std::fs::remove_file(file)));
+        harvest.readings.iter_mut().flat_map(|(_, reading)| &mut reading.rows).for_each(|row| self.tidy(row));
         let (rows, mut problems) = harvest.finish(case);
         if exit.failure.is_some() && rows.is_empty() {
             // That there is nothing to read is no news after a crash.
@@ -119,6 +123,20 @@ impl<'a> Collector<'a> {
             tail: exit.tail.clone(),
             seconds: exit.seconds,
             ..Measurement::default()
+        }
+    }
+
+    /// The two folders differ between base and head, and a row that names one must not.
+    fn tidy(&self, row: &mut Row) {
+        for text in row.id.params.values_mut().chain([&mut row.id.name]).filter(|text| text.contains('/')) {
+            *text = text
+                .replace(&*self.out.to_string_lossy(), "$BENCHWARDEN_OUT")
+                .replace(&*self.checkout.to_string_lossy(), ".");
+        }
+        for metric in row.metrics.iter_mut().filter(|metric| metric.samples.len() > MOST_SAMPLES) {
+            metric.samples.sort_unstable_by(f64::total_cmp);
+            let last = metric.samples.len() - 1;
+            metric.samples = (0..MOST_SAMPLES).map(|at| metric.samples[at * last / (MOST_SAMPLES - 1)]).collect();
         }
     }
 
@@ -152,7 +170,7 @@ impl<'a> Collector<'a> {
                     &name,
                     output,
                     reading.and_then(|bytes| {
-                        formats::read(&bytes, &output.format, &unnamed.to_string_lossy())
+                        formats::read_mapped(&bytes, &output.format, &output.mapping, &unnamed.to_string_lossy())
                             .map_err(|error| error.to_string())
                     }),
                 );
@@ -187,12 +205,8 @@ impl Harvest {
                 format!("with it, the case has more than the limit of {} rows", formats::MOST_ROWS),
             )),
             Ok(mut reading) => {
-                for row in &mut reading.rows {
-                    row.kind = output.kind.or(row.kind);
-                    if let (Some(better), Some(headline)) = (output.better, row.metrics.first_mut()) {
-                        (headline.better, headline.guessed) = (better, false);
-                    }
-                }
+                reading.rows.iter_mut().for_each(|row| row.kind = output.kind.or(row.kind));
+                reading.direct(output.better);
                 self.readings.push((file.to_owned(), reading));
             }
             Err(why) => self.problems.push(Problem::in_file(file, why)),

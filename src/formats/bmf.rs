@@ -1,0 +1,34 @@
+//! Bencher Metric Format: for each benchmark, its measures. Each of those is a row.
+
+use super::{Format, Sink, direction, json, regex};
+use crate::model::{Better, Metric, RowId};
+
+pub const FORMAT: Format = Format::new("bmf", &["\"value\""], detect, read);
+
+fn detect(text: &str) -> bool {
+    regex!(r#"(?m)^[ \t]*\{\s*"([^"\\\n]|\\.)+"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{[^{}]*"value"\s*:"#).is_match(text)
+}
+
+fn read(text: &str, sink: &mut Sink) {
+    json::entries(text, sink, |line, name, measures, sink| {
+        for (measure, figures) in json::fields(measures) {
+            // The file has no units. These are those of Bencher's own measures.
+            let (unit, better) = match measure.to_lowercase().replace([' ', '_'], "-").as_str() {
+                "latency" => ("ns", Some(Better::Lower)),
+                "throughput" => ("ops/s", Some(Better::Higher)),
+                "build-time" => ("s", Some(Better::Lower)),
+                "file-size" => ("B", Some(Better::Lower)),
+                _ => ("", None),
+            };
+            let metric = |value| match better {
+                Some(better) => Metric::new(measure, value, unit, better),
+                None => {
+                    let by_file = sink.undirected(value, unit, Better::Lower);
+                    direction::metric(measure, value, &by_file.unit, measure, by_file.better)
+                }
+            };
+            let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);
+            sink.measured(line, RowId::new(name, [("measure".to_owned(), measure.clone())].into()), metrics);
+        }
+    });
+}

@@ -1,0 +1,44 @@
+//! What Criterion.rs prints: an estimate between the two ends of its confidence interval.
+
+use super::{Format, Sink, number, numbered, regex};
+use crate::model::{Better, Metric, RowId};
+
+pub const FORMAT: Format = Format::new("criterion", &["time: "], detect, read);
+
+fn detect(text: &str) -> bool {
+    regex!(r"(?i)time: +\[([0-9.,]+ +[^\s\]]+ +){2}[0-9.,]+ +[^\s\]]+\]").is_match(text)
+}
+
+/// `702.17 ms 707.33 ms 1.01 s`. The ends of a 95 % interval are two standard errors out.
+fn estimate(name: &str, figures: &str, better: Better) -> Result<Metric, String> {
+    let inner = figures.split_once(']').ok_or("the line is cut off")?.0;
+    let [low, low_unit, value, unit, high, high_unit] = inner.split_whitespace().collect::<Vec<_>>()[..] else {
+        return Err(format!("{inner:?} is not three figures with their units"));
+    };
+    let end = |value, own| Some(number::printed(value).ok()? * crate::model::unit::factor(own, unit)?);
+    let sigma = end(low, low_unit).zip(end(high, high_unit)).map(|(low, high)| (high - low).abs() / 3.92);
+    Ok(Metric { sigma, ..Metric::new(name, number::printed(value)?, unit, better) })
+}
+
+fn read(text: &str, sink: &mut Sink) {
+    let (mut above, mut row) = ("", None::<(usize, RowId, Result<Vec<Metric>, String>)>);
+    for (line, text) in numbered(text).filter(|(_, text)| !text.trim().is_empty()) {
+        let Some(found) = regex!(r"(?i)(?:time|thrpt): +\[").find(text) else {
+            above = text.trim();
+            continue;
+        };
+        let (before, figures) = (&text[..found.start()], &text[found.end()..]);
+        if figures.split_whitespace().next().is_some_and(|first| first.ends_with('%')) {
+            // A change from the last run.
+        } else if found.as_str().to_lowercase().starts_with("time") {
+            // A long name has a line of its own.
+            let name = Some(before.trim()).filter(|name| !name.is_empty()).unwrap_or(above);
+            let next = (line, RowId::named(name), estimate("time", figures, Better::Lower).map(|time| vec![time]));
+            row.replace(next).into_iter().for_each(|(line, id, metrics)| sink.measured(line, id, metrics));
+        } else if let Some((_, _, Ok(metrics))) = &mut row {
+            metrics.extend(estimate("throughput", figures, Better::Higher).ok().filter(|_| metrics.len() == 1));
+        }
+        above = "";
+    }
+    row.into_iter().for_each(|(line, id, metrics)| sink.measured(line, id, metrics));
+}

@@ -1,0 +1,27 @@
+//! Which way is better, where a file does not say.
+
+use super::regex;
+use crate::model::{Better, Metric, unit};
+
+/// The unit decides. Without one that tells, `name` or else `usual` is a guess.
+pub fn metric(metric: &str, value: f64, unit: &str, name: &str, usual: Better) -> Metric {
+    let known = unit::direction(unit);
+    let better = known.or_else(|| by_name(name)).unwrap_or(usual);
+    Metric { guessed: known.is_none(), ..Metric::new(metric, value, unit, better) }
+}
+
+/// A further figure that a benchmark has named itself.
+pub fn counter(name: &str, value: f64, unit: &str) -> Metric {
+    metric(name, value, unit, name, Better::Lower)
+}
+
+/// Words such as "accuracy" and "score" are left out, since a file of errors may well have them.
+fn by_name(name: &str) -> Option<Better> {
+    let says =
+        |higher: bool, lower: bool| (higher != lower).then_some(if higher { Better::Higher } else { Better::Lower });
+    let name = name.to_lowercase();
+    let outright = says(regex!("bigger|higher|larger").is_match(&name), regex!("smaller|lower.?is").is_match(&name));
+    let higher = regex!("throughput|flops|bandwidth|speedup|gbps|per.?sec").is_match(&name);
+    outright
+        .or_else(|| says(higher, regex!("latency|duration|(^|[^a-z])(time|times|ms|us|ns)($|[^a-z])").is_match(&name)))
+}

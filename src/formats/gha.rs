@@ -1,0 +1,22 @@
+//! The custom JSON of github-action-benchmark: a list of names, values and units.
+
+use super::{Format, Sink, json, regex};
+use crate::model::{Better, RowId};
+
+pub const FORMAT: Format = Format::new("gha", &["\"value\""], detect, read);
+
+/// A list whose first object has a name and a value, in any order.
+fn detect(text: &str) -> bool {
+    let first = regex!(r#"(?m)^[ \t]*\[\s*\{(?:"(?:[^"\\\n]|\\.)*"|[^{}\[\]"])*"#);
+    first.find_iter(text).any(|found| ["\"name\"", "\"value\""].iter().all(|key| found.as_str().contains(key)))
+}
+
+fn read(text: &str, sink: &mut Sink) {
+    json::objects(text, sink, |line, entry, sink| {
+        if entry.get("name").or(entry.get("value")).is_some() {
+            let metrics = json::number(&entry["value"])
+                .map(|value| vec![sink.undirected(value, &json::text(&entry["unit"]), Better::Lower)]);
+            sink.measured(line, RowId::named(json::text(&entry["name"])), metrics);
+        }
+    });
+}

@@ -1,0 +1,106 @@
+//! JUnit's XML. Each test case passes, fails or is skipped; its time is no benchmark.
+
+use quick_xml::Reader;
+use quick_xml::events::{BytesStart, Event};
+
+use super::json::Lines;
+use super::{Format, MOST_DEPTH, Sink, Unreadable, regex};
+use crate::model::{Kind, Row, RowId, Status};
+
+pub const FORMAT: Format =
+    Format { kind: Kind::Accuracy, ..Format::new("junit", &["<testsuite"], |text| root(text, 0).is_some(), read) };
+
+/// Where the next document's first suite starts. It must begin a line or follow other markup, so
+/// that a log which only speaks of one is none.
+fn root(text: &str, from: usize) -> Option<usize> {
+    regex!(r"(?m)(?:^|>)[ \t]*(<testsuites?[\s>/])").captures_at(text, from)?.get(1).map(|found| found.start())
+}
+
+fn attribute(tag: &BytesStart, name: &str) -> String {
+    let found =
+        tag.attributes().with_checks(false).map_while(Result::ok).find(|attribute| attribute.key.as_ref() == name);
+    found
+        .map(|found| {
+            quick_xml::escape::unescape(&found.value).map_or(found.value.to_string(), |text| text.into_owned())
+        })
+        .unwrap_or_default()
+}
+
+fn read(text: &str, sink: &mut Sink) {
+    let (mut lines, mut at) = (Lines::of(text), 0);
+    while let Some(start) = root(text, at).filter(|_| !sink.is_refused()) {
+        match document(&text[start..], &mut lines, sink) {
+            Some(length) => at = start + length,
+            None => return,
+        }
+    }
+}
+
+/// Returns its length, unless it is broken.
+fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
+    let (mut reader, mut depth) = (Reader::from_str(text), 0);
+    reader.config_mut().expand_empty_elements = true;
+    reader.config_mut().allow_dangling_amp = true;
+    let (mut suites, mut case): (Vec<String>, Option<(usize, Row)>) = (Vec::new(), None);
+    while !sink.is_refused() {
+        let mut line = |offset: u64| lines.at(&text[text.floor_char_boundary(offset as usize)..]);
+        let before = reader.buffer_position();
+        match reader.read_event() {
+            Ok(Event::Start(_)) if depth == MOST_DEPTH => sink.refuse(Unreadable::TooDeep),
+            Ok(Event::Start(tag)) => {
+                depth += 1;
+                match (tag.name().as_ref(), &mut case) {
+                    ("testsuite", _) => suites.push(attribute(&tag, "name")),
+                    ("testcase", _) => case = Some((line(before), test_case(&tag, suites.last()))),
+                    (name @ ("failure" | "error" | "skipped"), Some((_, row))) if row.status != Status::Fail => {
+                        let said = [attribute(&tag, "message"), attribute(&tag, "type")]
+                            .into_iter()
+                            .find(|said| !said.is_empty());
+                        let status = if name == "skipped" { Status::Skip } else { Status::Fail };
+                        *row = Row::unmeasured(
+                            row.id.clone(),
+                            status,
+                            said.as_deref().and_then(|said| said.lines().next()).unwrap_or_default(),
+                        );
+                    }
+                    _ => {}
+                }
+            }
+            Ok(Event::End(tag)) => {
+                match tag.name().as_ref() {
+                    "testsuite" => drop(suites.pop()),
+                    "testcase" => case
+                        .take()
+                        .into_iter()
+                        .for_each(|(line, row)| sink.row(line, Row { kind: Some(Kind::Accuracy), ..row })),
+                    _ => {}
+                }
+                depth -= 1;
+                if depth == 0 {
+                    return Some(text.floor_char_boundary(reader.buffer_position() as usize - 1));
+                }
+            }
+            Ok(Event::Eof) => return stop(sink, line(before.saturating_sub(1)), "the XML is cut off"),
+            Err(error) => return stop(sink, line(reader.error_position()), &format!("the XML is broken: {error}")),
+            Ok(_) => {}
+        }
+    }
+    None
+}
+
+fn stop(sink: &mut Sink, line: usize, why: &str) -> Option<usize> {
+    sink.problem(line, why);
+    None
+}
+
+fn test_case(tag: &BytesStart, suite: Option<&String>) -> Row {
+    let (name, class) = (attribute(tag, "name"), attribute(tag, "classname"));
+    let class = if class.is_empty() { suite.map_or("", String::as_str) } else { &class };
+    // CTest repeats the name as the class.
+    let name = if class.is_empty() || class == name || name.is_empty() { name } else { format!("{class}.{name}") };
+    let status = match (attribute(tag, "status").to_lowercase().as_str(), attribute(tag, "result").as_str()) {
+        ("disabled" | "notrun" | "skipped", _) | (_, "skipped" | "suppressed") => Status::Skip,
+        _ => Status::Pass,
+    };
+    Row::unmeasured(RowId::named(name), status, "")
+}

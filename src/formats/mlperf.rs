@@ -1,0 +1,84 @@
+//! MLPerf LoadGen's `mlperf_log_summary.txt`. It does not name its model, so the file does. The
+//! headline is the first figure, which is the one that its scenario is scored by.
+
+use super::{Format, Sink, number, numbered, regex};
+use crate::model::{Better, Metric, Params, RowId, Status};
+
+const TITLE: &str = "mlperf results summary";
+pub const FORMAT: Format =
+    Format::new("mlperf", &[TITLE], |text| regex!(r"(?i)MLPerf Results Summary").is_match(text), read);
+
+#[derive(Default)]
+struct Summary {
+    line: usize,
+    params: Params,
+    figures: Vec<Result<Metric, String>>,
+    /// What `Result is` says.
+    valid: Option<bool>,
+    unmet: Vec<String>,
+}
+
+fn read(text: &str, sink: &mut Sink) {
+    let mut summary: Option<Summary> = None;
+    for (line, text) in numbered(text).filter(|(_, text)| text.len() < 200) {
+        let (label, value) = text.rsplit_once(':').unwrap_or((text, ""));
+        let (label, value) = (label.trim(), value.trim());
+        // The last section lists settings, some of which look like results.
+        if label.eq_ignore_ascii_case(TITLE) || label.eq_ignore_ascii_case("test parameters used") {
+            let next = label.eq_ignore_ascii_case(TITLE).then(|| Summary { line, ..Summary::default() });
+            std::mem::replace(&mut summary, next).into_iter().for_each(|summary| summary.finish(sink));
+        } else if let Some(summary) = &mut summary {
+            summary.add(&label.to_lowercase(), value);
+        }
+    }
+    summary.into_iter().for_each(|summary| summary.finish(sink));
+}
+
+impl Summary {
+    fn add(&mut self, label: &str, value: &str) {
+        let (unit, better) = match label {
+            "scenario" => return drop(self.params.insert(label.to_owned(), value.replace(' ', ""))),
+            "result is" => return self.valid = Some(value.eq_ignore_ascii_case("valid")),
+            _ if label.ends_with("satisfied") => {
+                return self.unmet.extend(value.eq_ignore_ascii_case("no").then(|| label.replace(" satisfied", "")));
+            }
+            _ if label.starts_with('*') => return,
+            _ if label.ends_with("(ns)") => ("ns", Better::Lower),
+            _ if label.ends_with("samples per second") || label.starts_with("qps ") => ("samples/s", Better::Higher),
+            _ if label.ends_with("tokens per second") || label.contains("tokens per second (") => {
+                ("tok/s", Better::Higher)
+            }
+            "samples per query" => ("samples", Better::Higher),
+            _ => return,
+        };
+        // `90th`, `90.0th` and `90.00` are one percentile, and `Scheduled` has become `Completed`.
+        let name = regex!(r"^([0-9]+(?:\.[1-9])?)[.0]*(?:th)? percentile")
+            .replace(label.trim_end_matches("(ns)").trim(), "p$1");
+        let name = if self.figures.is_empty() {
+            name.trim_start_matches("completed ").trim_start_matches("scheduled ")
+        } else {
+            &name
+        };
+        let name = name.replace("w/o", "without").replace("w/", "with").replace(' ', "_");
+        if !self.figures.iter().flatten().any(|known| known.name == name) && self.figures.len() < 100 {
+            self.figures.push(number::printed(value).map(|value| Metric::new(&name, value, unit, better)));
+        }
+    }
+
+    fn finish(self, sink: &mut Sink) {
+        let (id, mut figures) = (RowId::new(sink.by_position().name, self.params), self.figures.into_iter());
+        let metrics = match (self.valid, figures.next()) {
+            (Some(false), _) => {
+                let unmet =
+                    if self.unmet.is_empty() { String::new() } else { format!("; not met: {}", self.unmet.join(", ")) };
+                return sink.unmeasured(self.line, id, Status::Fail, &format!("the result is invalid{unmet}"));
+            }
+            (_, None) => Err("it has no figures, as after a run in accuracy mode".to_owned()),
+            (None, _) => Err("it ends before it says whether the result is valid".to_owned()),
+            (Some(true), Some(headline)) => {
+                headline.map(|headline| [headline].into_iter().chain(figures.flatten()).collect())
+            }
+        };
+        sink.measured(self.line, id, metrics);
+    }
+}

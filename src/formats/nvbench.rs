@@ -1,0 +1,135 @@
+//! NVBench: its JSON, of today or of 2021, and the log that it prints. Each state is a row.
+
+use serde_json::Value;
+
+use super::{Format, Sink, json, number, numbered, regex};
+use crate::model::{Better, Metric, Params, RowId, Status};
+
+pub const JSON: Format = Format::new(
+    "nvbench",
+    &["\"states\""],
+    |text| regex!(r#""is_skipped"\s*:|"summaries"\s*:"#).is_match(text),
+    read_json,
+);
+pub const CONSOLE: Format = Format::new(
+    "nvbench",
+    &["run:  ["],
+    |text| regex!(r"(?mi)^Run: +\[[0-9]+/[0-9]+\] .*\]\s*$").is_match(text),
+    read_console,
+);
+
+/// A metric, its unit, its tag, and its name in 2021. The first that a state has is its headline.
+const FIGURES: [(&str, &str, &str, &str); 8] = [
+    ("gpu_time", "s", "nv/cold/time/gpu/mean", "Average GPU Time (Cold)"),
+    ("cpu_time", "s", "nv/cpu_only/time/cpu/mean", ""),
+    ("batch_gpu_time", "s", "nv/batch/time/gpu/mean", "Average GPU Time (Batch)"),
+    ("cpu_time", "s", "nv/cold/time/cpu/mean", "Average CPU Time (Cold)"),
+    ("gpu_time_median", "s", "nv/cold/time/gpu/median", ""),
+    ("gpu_time_min", "s", "nv/cold/time/gpu/min", ""),
+    ("bandwidth", "B/s", "nv/cold/bw/global/bytes_per_second", "Average Global Memory Throughput"),
+    ("item_rate", "items/s", "nv/cold/bw/item_rate", "Element Throughput"),
+];
+const HEADLINES: usize = 3;
+
+/// `Device=0 Array Size=2^22`, where names and values may have spaces.
+fn axes(state: &str) -> Params {
+    let (mut pairs, mut words): (Vec<(String, String)>, Vec<&str>) = (Vec::new(), Vec::new());
+    for word in state.split_whitespace() {
+        match word.split_once('=') {
+            Some((key, value)) => {
+                pairs.push((words.drain(..).chain([key]).collect::<Vec<_>>().join(" "), value.to_owned()))
+            }
+            None => words.push(word),
+        }
+    }
+    match pairs.last_mut() {
+        Some((_, value)) => value.extend(words.iter().flat_map(|word| [" ", word])),
+        None => pairs.extend((!words.is_empty()).then(|| ("state".to_owned(), words.join(" ")))),
+    }
+    pairs.into_iter().collect()
+}
+
+fn read_json(text: &str, sink: &mut Sink) {
+    json::listed(text, regex!(r#""benchmarks"\s*:\s*\["#), sink, |line, benchmark, sink| {
+        let listed = json::items(&benchmark["states"]).iter().map(|state| (json::text(&state["name"]), state));
+        for (name, state) in listed.chain(json::fields(&benchmark["states"]).map(|(name, state)| (name.clone(), state)))
+        {
+            let (id, why) =
+                (RowId::new(json::text(&benchmark["name"]), axes(&name)), json::text(&state["skip_reason"]));
+            match state["is_skipped"] == true {
+                true => sink.unmeasured(line, id, skip_or_failure(&why), &why),
+                false => sink.measured(line, id, metrics(&state["summaries"])),
+            }
+        }
+    });
+}
+
+/// A state that throws is recorded as skipped too.
+fn skip_or_failure(why: &str) -> Status {
+    if why.starts_with("Unexpected error") { Status::Fail } else { Status::Skip }
+}
+
+fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
+    let find = |tag: &str, old: &str| {
+        let tagged = json::items(summaries).iter().find(|summary| summary["tag"] == tag);
+        let entry =
+            tagged.and_then(|summary| json::items(&summary["data"]).iter().find(|entry| entry["name"] == "value"));
+        entry.or(summaries.get(old).map(|summary| &summary["value"])).map(|entry| json::number(&entry["value"]))
+    };
+    FIGURES[..HEADLINES].iter().find_map(|(_, _, tag, old)| find(tag, old)).ok_or("it has no time")??;
+    let metric = |(name, unit, tag, old): &(&str, &str, &str, &str)| {
+        Some(Metric::new(name, find(tag, old)?.ok()?, unit, if *unit == "s" { Better::Lower } else { Better::Higher }))
+    };
+    let mut metrics: Vec<Metric> = FIGURES.iter().filter_map(metric).collect();
+    let noise = find("nv/cold/time/gpu/stdev/relative", "GPU Relative Standard Deviation (Cold)");
+    if let (Some(Ok(noise)), Some(Ok(samples))) = (noise, find("nv/cold/sample_size", "Number of Samples (Cold)")) {
+        metrics[0].sigma = Some(noise * metrics[0].value / samples.sqrt());
+    }
+    Ok(metrics)
+}
+
+fn read_console(text: &str, sink: &mut Sink) {
+    let mut state: Option<(usize, RowId, Vec<Metric>)> = None;
+    let finish = |state: Option<(usize, RowId, Vec<Metric>)>, sink: &mut Sink| {
+        let Some((line, id, metrics)) = state else { return };
+        sink.measured(
+            line,
+            id,
+            Some(metrics).filter(|metrics| !metrics.is_empty()).ok_or("it has no result".to_owned()),
+        );
+    };
+    for (line, text) in numbered(text) {
+        let Some((label, rest)) = text.trim().split_once(':').filter(|(label, _)| label.len() <= 4) else { continue };
+        match label.to_lowercase().as_str() {
+            "run" => {
+                let Some(found) = regex!(r"^ +\[[0-9]+/[0-9]+\] (.*?) \[((?i:Device=).*|[^\[]*)\]$").captures(rest)
+                else {
+                    continue;
+                };
+                finish(state.replace((line, RowId::new(&found[1], axes(&found[2])), Vec::new())), sink);
+            }
+            "pass" => {
+                let Some((line, id, metrics)) = &mut state else { continue };
+                let batch = rest.trim_start().to_lowercase().starts_with("batch");
+                for found in regex!(r"(?i)([^\s:]+)ms (?:mean )?(GPU|CPU)").captures_iter(rest) {
+                    let name = format!("{}{}_time", if batch { "batch_" } else { "" }, found[2].to_lowercase());
+                    match number::printed(&found[1]) {
+                        Ok(time) => metrics.push(Metric::new(&name, time, "ms", Better::Lower)),
+                        Err(why) => sink.problem(*line, format!("{id}: {why}")),
+                    }
+                }
+            }
+            label @ ("skip" | "fail") => {
+                let Some((_, id, _)) = state.take() else { continue };
+                sink.unmeasured(
+                    line,
+                    id,
+                    if label == "skip" { skip_or_failure(rest.trim()) } else { Status::Fail },
+                    rest,
+                );
+            }
+            _ => {}
+        }
+    }
+    finish(state, sink);
+}

@@ -1,0 +1,170 @@
+//! The tables of `triton.testing.perf_report`, saved as CSV or printed. The x columns come first,
+//! and each cell of a provider's column after them is a row.
+
+use super::number::Notation;
+use super::table::{SEPARATORS, Table};
+use super::{Format, Sink, numbered, regex};
+use crate::model::{Better, Params, RowId};
+
+pub const CSV: Format = Format::new("triton", &[], |text| find_csv(text).is_some(), read_csv);
+pub const CONSOLE: Format = Format::new("triton", &[], |text| printed(text).next().is_some(), read_console);
+
+const LONGEST_LINE: usize = 4096;
+
+struct Grid {
+    plot: Option<String>,
+    headings: Vec<String>,
+    rows: Vec<(usize, Vec<String>)>,
+    separator: u8,
+}
+
+fn is_provider(heading: &str) -> bool {
+    regex!(r"(?i)triton|torch|blas|cudnn|cutlass|flash|xformers|liger|apex|naive|native|eager|inductor|baseline")
+        .is_match(heading)
+}
+
+/// `Triton (GB/s)` has a unit, and `Torch (native)` has not.
+fn with_unit(heading: &str) -> (&str, &str) {
+    let heading = heading.trim_end_matches(" ()");
+    let parts = heading.strip_suffix(')').and_then(|inner| inner.rsplit_once(" ("));
+    parts.filter(|(_, unit)| crate::model::unit::direction(unit).is_some()).unwrap_or((heading, ""))
+}
+
+/// Any table of numbers could be one. It is taken for one if its first x is written as pandas
+/// writes a whole number, or a heading names a well-known provider.
+fn find_csv(text: &str) -> Option<Table<'_>> {
+    let (mut header, mut offset): (Option<(usize, usize, &str)>, _) = (None, 0);
+    for (above, line) in text.split_inclusive('\n').enumerate() {
+        let (start, row) = (offset, line.trim_end().trim_end_matches([',', ';']));
+        offset += line.len();
+        if !row.contains(char::is_alphanumeric) || line.len() > LONGEST_LINE {
+            continue;
+        }
+        let is_numeric = row.trim_end_matches('"').ends_with(|c: char| c.is_ascii_digit())
+            || row.to_ascii_lowercase().ends_with("nan");
+        if let Some((above, start, header)) = header.filter(|_| is_numeric) {
+            let fits = |separator: &u8| {
+                let cells = |line| Table::at(line, 0, *separator).map(|table| table.headings).unwrap_or_default();
+                let both = header.as_bytes().contains(separator) && row.as_bytes().contains(separator);
+                both && could_be(&cells(header), &cells(line))
+            };
+            if let Some(separator) = SEPARATORS[..3].iter().find(|separator| fits(separator)) {
+                return Table::at(&text[start..], above, *separator);
+            }
+        }
+        header = Some((above, start, line));
+    }
+    None
+}
+
+fn could_be(headings: &[String], cells: &[String]) -> bool {
+    let is_number = |cell: &str| regex!(r"(?i)^(-?[0-9][0-9., ']*(e[-+]?[0-9]+)?|nan|inf)$").is_match(cell);
+    let mut filled = headings.iter().zip(cells).filter(|(heading, _)| !heading.is_empty());
+    let whole = filled.clone().next().is_some_and(|(_, x)| regex!(r"^[0-9]+[.,]0+$").is_match(x));
+    let providers = filled.clone().skip(1).filter(|(heading, _)| is_provider(heading) && heading.len() < 60).count();
+    headings.len() == cells.len()
+        && filled.clone().count() >= 2
+        && (whole || providers > 0)
+        && filled.clone().all(|(heading, _)| !is_number(heading))
+        && filled.next_back().is_some_and(|(_, cell)| cell.is_empty() || is_number(cell))
+}
+
+fn read_csv(text: &str, sink: &mut Sink) {
+    let first_line = || {
+        SEPARATORS
+            .into_iter()
+            .find_map(|separator| Table::at(text, 0, separator).filter(|table| table.columns.len() > 1))
+    };
+    let Some(table) = find_csv(text).or_else(first_line) else { return };
+    let named: Vec<usize> = (0..table.headings.len()).filter(|at| !table.headings[*at].is_empty()).collect();
+    let cells = |record: &super::table::Record| {
+        (record.line, named.iter().map(|at| record.get(Some(*at)).to_owned()).collect())
+    };
+    let rows = table.records(sink).iter().map(cells).collect();
+    let headings = named.iter().map(|at| table.headings[*at].clone()).collect();
+    Grid { plot: None, headings, rows, separator: table.separator }.read(sink);
+}
+
+/// A plot's name and a colon, and then pandas' table, whose lines are numbered from 0.
+fn printed(text: &str) -> impl Iterator<Item = Grid> {
+    let mut lines = numbered(text).peekable();
+    std::iter::from_fn(move || {
+        let mut above = ["", ""];
+        loop {
+            let (line, text) = lines.next()?;
+            let [title, header] = std::mem::replace(&mut above, ["", text]);
+            above[0] = header;
+            let Some(plot) =
+                title.trim().strip_suffix(':').filter(|_| text.starts_with("0 ") && header.starts_with(' '))
+            else {
+                continue;
+            };
+            // Headings may have spaces in them, but each ends where its column's values do.
+            let ends: Vec<usize> =
+                regex!(r"\S+").find_iter(text).map(|cell| text[..cell.end()].chars().count()).take(200).collect();
+            let heading =
+                |pair: &[usize]| header.chars().take(pair[1]).skip(pair[0]).collect::<String>().trim().to_owned();
+            let cells = |text: &str| text.split_whitespace().skip(1).map(str::to_owned).collect::<Vec<_>>();
+            let (headings, mut rows) = (ends.windows(2).map(heading).collect::<Vec<_>>(), vec![(line, cells(text))]);
+            while let Some((line, text)) = lines
+                .next_if(|(_, text)| text.split(' ').next().is_some_and(|at| at == ".." || at.parse::<u32>().is_ok()))
+            {
+                rows.push((line, cells(text)));
+            }
+            if could_be(&headings, &rows[0].1) || header.trim_end().ends_with('\\') {
+                let headings = if header.trim_end().ends_with('\\') { vec!["...".to_owned()] } else { headings };
+                return Some(Grid { plot: Some(plot.to_owned()), headings, rows, separator: b',' });
+            }
+        }
+    })
+}
+
+fn read_console(text: &str, sink: &mut Sink) {
+    for grid in printed(text) {
+        let is_whole =
+            |cells: &Vec<String>| cells.len() == grid.headings.len() && !cells.iter().any(|cell| cell == "...");
+        match grid.rows.iter().find(|(_, cells)| !is_whole(cells)) {
+            Some((line, _)) => {
+                sink.problem(*line, "the table is shortened or folded; give perf_report a save_path, and read its CSV")
+            }
+            None => grid.read(sink),
+        }
+    }
+}
+
+impl Grid {
+    /// Nothing marks where the x columns end. They hold words or whole numbers, and never gaps.
+    fn x_columns(&self, notation: Notation) -> usize {
+        let is_x = |at: &usize| {
+            let cells = || self.rows.iter().map(|(_, cells)| cells[*at].as_str());
+            let is_size = |cell: &str| notation.read(cell).map_or(!cell.is_empty(), |number| number.fract() == 0.0);
+            !is_provider(&self.headings[*at]) && cells().all(is_size)
+        };
+        let by_unit = self.headings.iter().position(|heading| !with_unit(heading).1.is_empty());
+        by_unit
+            .unwrap_or_else(|| (0..self.headings.len()).take_while(is_x).count())
+            .min(self.headings.len().saturating_sub(1))
+            .max(1)
+    }
+
+    fn read(&self, sink: &mut Sink) {
+        let notation = Notation::of(self.rows.iter().flat_map(|(_, cells)| cells).map(String::as_str), self.separator);
+        let split = self.x_columns(notation);
+        for (line, cells) in &self.rows {
+            let x = |(heading, cell): (&String, &String)| {
+                (heading.clone(), notation.read(cell).map_or(cell.clone(), |number| number.to_string()))
+            };
+            let plot = self.plot.iter().map(|plot| ("plot".to_owned(), plot.clone()));
+            let params: Params = self.headings.iter().zip(cells).take(split).map(x).chain(plot).collect();
+            for (heading, cell) in self.headings.iter().zip(cells).skip(split).filter(|(_, cell)| !cell.is_empty()) {
+                let (provider, unit) = with_unit(heading);
+                if sink.is_refused() {
+                    return;
+                } else if !(provider.ends_with("-min") || provider.ends_with("-max")) {
+                    let metrics = notation.read(cell).map(|value| vec![sink.undirected(value, unit, Better::Higher)]);
+                    sink.measured(*line, RowId::new(provider, params.clone()), metrics);
+                }
+            }
+        }
+    }
+}

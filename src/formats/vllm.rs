@@ -1,0 +1,156 @@
+//! vLLM's serving, throughput and latency benchmarks: their JSON, and what they print.
+
+use serde_json::{Value, json};
+
+use super::identity::{self, Candidate};
+use super::{Format, Sink, json, number, numbered, regex};
+use crate::model::{Better, Metric, Params, RowId, Status};
+
+pub const JSON: Format = Format::new(
+    "vllm",
+    &["\"output_throughput\"", "\"requests_per_second\"", "\"avg_latency\""],
+    detect_json,
+    read_json,
+);
+pub const CONSOLE: Format =
+    Format::new("vllm", &["serving benchmark result", "requests/s", "avg latency"], detect_console, read_console);
+
+/// Keys and their units. The first that a result has is its headline.
+const FIGURES: [(&str, &str); 8] = [
+    ("output_throughput", "tok/s"),
+    ("tokens_per_second", "tok/s"),
+    ("latencies", "s"),
+    ("avg_latency", "s"),
+    ("total_token_throughput", "tok/s"),
+    ("request_throughput", "req/s"),
+    ("requests_per_second", "req/s"),
+    ("elapsed_time", "s"),
+];
+/// Always part of a serving run's identity, and part of it where they differ.
+const LOAD: [&str; 2] = ["request_rate", "max_concurrency"];
+const WORKLOAD: [&str; 8] = [
+    "label",
+    "backend",
+    "burstiness",
+    "input_len",
+    "output_len",
+    "random_input_len",
+    "random_output_len",
+    "tensor_parallel_size",
+];
+
+fn detect_json(text: &str) -> bool {
+    regex!(r#""(output_throughput|tokens_per_second|latencies|avg_latency)"\s*:"#).is_match(text)
+}
+
+fn detect_console(text: &str) -> bool {
+    regex!(r"(?mi)=+ Serving Benchmark Result =+|^Throughput: \S+ requests/s, |^Avg latency: \S+ seconds")
+        .is_match(text)
+}
+
+fn read_json(text: &str, sink: &mut Sink) {
+    let mut results = Vec::new();
+    json::objects(text, sink, |line, result, sink| results.extend(candidate(line, result, sink)));
+    finish(results, sink);
+}
+
+/// The outer None is a run in which no request succeeded.
+type Outcome = Option<Result<Vec<Metric>, String>>;
+
+fn finish(results: Vec<Candidate<Outcome>>, sink: &mut Sink) {
+    for (line, id, outcome) in identity::distinguish(results) {
+        match outcome {
+            Some(metrics) => sink.measured(line, id, metrics),
+            None => sink.unmeasured(line, id, Status::Fail, "no request succeeded"),
+        }
+    }
+}
+
+fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<Outcome>> {
+    let figure = |(key, unit): &(&str, &str)| {
+        let (value, better) = (result.get(key)?, if *unit == "s" { Better::Lower } else { Better::Higher });
+        Some(match *key {
+            "latencies" => {
+                Metric::sampled("latency", json::numbers(value), unit, better).ok_or("it has no latencies".to_owned())
+            }
+            _ => json::number(value).map(|value| Metric::new(key, value, unit, better)),
+        })
+    };
+    let mut figures = FIGURES.iter().filter_map(figure);
+    let headline = figures.next()?;
+    let times = json::fields(result).filter(|(key, _)| key.ends_with("_ms"));
+    let times = times.filter_map(|(key, value)| Some(Metric::new(key, value.as_f64()?, "ms", Better::Lower)));
+    let metrics = headline.map(|headline| [headline].into_iter().chain(figures.flatten()).chain(times).collect());
+
+    let picked = |keys: &[&str]| -> Params {
+        let written = |key: &&str| {
+            let value =
+                json::number(&result[*key]).map_or_else(|_| json::text(&result[*key]), |number| number.to_string());
+            (!value.is_empty()).then(|| ((*key).to_owned(), value))
+        };
+        keys.iter().filter_map(written).collect()
+    };
+    let (model, load) = (json::text(&result["model_id"]), picked(&LOAD));
+    let name = match model.trim_end_matches('/') {
+        "" if load.is_empty() => sink.by_position().name,
+        "" => sink.name().to_owned(),
+        path if path.starts_with(['/', '.']) => path.rsplit('/').next().unwrap_or(path).to_owned(),
+        name => name.to_owned(),
+    };
+    let outcome = (result["completed"].as_f64() != Some(0.0)).then_some(metrics);
+    Some(Candidate { line, id: RowId::new(name, load), settings: picked(&WORKLOAD), result: outcome })
+}
+
+/// The JSON's key for a printed label.
+fn key(label: &str) -> Option<String> {
+    Some(match label {
+        "successful requests" => "completed".to_owned(),
+        "output token throughput (tok/s)" => "output_throughput".to_owned(),
+        "total token throughput (tok/s)" => "total_token_throughput".to_owned(),
+        "request throughput (req/s)" => "request_throughput".to_owned(),
+        "traffic request rate" | "request rate configured (rps)" => "request_rate".to_owned(),
+        "maximum request concurrency" | "max request concurrency" => "max_concurrency".to_owned(),
+        _ => format!("{}_ms", label.strip_suffix(" (ms)")?.replace(' ', "_")),
+    })
+}
+
+/// Builds the object that the same run would have saved.
+fn read_console(text: &str, sink: &mut Sink) {
+    let (mut results, mut result, mut opened) = (Vec::new(), json!({}), None);
+    for (line, text) in numbered(text) {
+        let text = text.trim();
+        if text.starts_with("Namespace(") {
+            for found in regex!(r"[( ](model|(?:random_)?(?:in|out)put_len)='?([^',)]*)").captures_iter(text) {
+                result[if &found[1] == "model" { "model_id" } else { &found[1] }] = json!(found[2]);
+            }
+        } else if text.starts_with("===") {
+            let starts = text.to_lowercase().contains("serving benchmark result");
+            if let Some(line) = opened.take() {
+                results.extend(candidate(line, &std::mem::replace(&mut result, json!({})), sink));
+            }
+            opened = starts.then_some(line);
+        } else if let Some((label, value)) = text.split_once(':').filter(|(label, _)| label.len() < 40) {
+            let (label, value) = (label.to_lowercase(), value.trim());
+            let figure = |text: &str| {
+                number::printed(text)
+                    .ok()
+                    .filter(|number| number.is_finite())
+                    .map_or(json!(text), |number| json!(number))
+            };
+            match (label.as_str(), &value.split_whitespace().collect::<Vec<_>>()[..]) {
+                ("throughput", [requests, "requests/s,", tokens, ..]) => {
+                    (result["requests_per_second"], result["tokens_per_second"]) = (figure(requests), figure(tokens));
+                }
+                ("avg latency", [seconds, "seconds"]) => result["avg_latency"] = figure(seconds),
+                (_, ["None"] | ["not", "set"]) => continue,
+                _ => {
+                    key(&label).into_iter().for_each(|key| result[key] = figure(value));
+                    continue;
+                }
+            }
+            results.extend(candidate(line, &std::mem::replace(&mut result, json!({})), sink));
+        }
+    }
+    results.extend(opened.and_then(|line| candidate(line, &result, sink)));
+    finish(results, sink);
+}
