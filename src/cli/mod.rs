@@ -48,7 +48,7 @@ enum Command {
     Runner(runner::Args),
     /// Run the stages on this checkout against its merge base, without GitHub
     Try(trial::Args),
-    /// Write a starter config
+    /// Write a first config, for a Cargo, pytest, Go, CMake or other project
     Init(init::Args),
     /// Validate a repository's config
     Check(check::Args),

@@ -14,6 +14,7 @@ mod policy;
 mod resolve;
 pub mod runner;
 pub mod settings;
+pub mod starter;
 mod values;
 
 use std::collections::BTreeMap;

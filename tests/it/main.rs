@@ -26,6 +26,7 @@ mod planning;
 mod replicas;
 mod running;
 mod serving;
+mod tools;
 mod trying;
 mod verdicts;
 
