@@ -12,6 +12,7 @@ mod flood;
 mod judging;
 mod pages;
 mod pairs;
+mod reading;
 mod service;
 
 const BENCHMARKS: &[(&str, fn())] = &[
@@ -21,6 +22,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("flood", flood::run),
     ("service", service::run),
     ("pages", pages::run),
+    ("reading", reading::run),
 ];
 
 fn empty() -> world::World {
@@ -30,6 +32,13 @@ fn empty() -> world::World {
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// A figure of a process's status in MB, until it has ended.
+fn memory(process: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let figure = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().nth(1)?;
+    Some(figure.parse::<f64>().ok()? / 1024.0)
 }
 
 fn main() {

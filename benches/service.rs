@@ -8,17 +8,7 @@ use serde_json::{Value, json};
 use crate::world::{ACCURACY, CONFIG, PERF, RUNNER_TOKEN, World};
 
 pub fn memory(world: &World, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", world.server.as_ref().unwrap().0.id())).unwrap();
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(field))
-        .unwrap()
-        .split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse::<f64>()
-        .unwrap()
-        / 1024.0
+    crate::memory(world.server.as_ref().unwrap().0.id(), field).unwrap()
 }
 
 /// Stands in for a runner, and passes every job at once.

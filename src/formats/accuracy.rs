@@ -1,6 +1,6 @@
 //! The verdicts of MIGraphX's accuracy checker: raw, as a list with names, or as a table.
 
-use super::{Format, Sink, numbered, regex};
+use super::{Format, Sink, regex};
 use crate::model::{Kind, Row, RowId, Status};
 
 pub const FORMAT: Format = Format { kind: Kind::Accuracy, ..Format::new("accuracy", &["migraphx"], detect, read) };
@@ -11,7 +11,7 @@ fn detect(text: &str) -> bool {
 
 fn read(text: &str, sink: &mut Sink) {
     let mut difference = None;
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         if let Some(found) = regex!(r"(?i)Max Difference:\s*(\S+)").captures(text) {
             difference = Some(format!("max difference {}", &found[1]));
         }

@@ -20,7 +20,7 @@ fn read(text: &str, sink: &mut Sink) {
                 "file-size" => ("B", Some(Better::Lower)),
                 _ => ("", None),
             };
-            let metric = |value| match better {
+            let mut metric = |value| match better {
                 Some(better) => Metric::new(measure, value, unit, better),
                 None => {
                     let by_file = sink.undirected(value, unit, Better::Lower);

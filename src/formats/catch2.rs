@@ -1,7 +1,7 @@
 //! What Catch2's console reporter prints for benchmarks. Each has three lines of figures, of which
 //! the second starts with the mean, and its name may be wrapped over the left of any of them.
 
-use super::{Format, Sink, number, numbered, regex};
+use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
 pub const FORMAT: Format = Format::new("catch2", &["benchmark name"], |text| heading().is_match(text), read);
@@ -31,7 +31,7 @@ fn read(text: &str, sink: &mut Sink) {
     let (mut between, mut case, mut in_heading, mut in_table, mut analysed) =
         (None::<Vec<&str>>, String::new(), false, false, true);
     let mut open = Benchmark::default();
-    for (line, text) in numbered(text).map(|(line, text)| (line, text.trim_end())) {
+    for (line, text) in sink.lines(text).map(|(line, text)| (line, text.trim_end())) {
         let is_rule = text.len() > 40 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
         if is_rule {
             std::mem::take(&mut open).finish(&case, sink);

@@ -1,7 +1,7 @@
 //! Logs of composable_kernel's profiler and examples. The kernel that won changes from run to
 //! run, so a row is identified by its problem alone or, where none is printed, by its position.
 
-use super::{Format, Sink, number, numbered, regex};
+use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, Row, RowId, Status};
 
 pub const FORMAT: Format = Format::new("ck", &["tflops"], detect, read);
@@ -18,7 +18,7 @@ fn read(text: &str, sink: &mut Sink) {
     let mut announced: Option<RowId> = None;
     let mut last: Option<(usize, Row)> = None;
     let mut convolution_time = None;
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         announced = attention(text).or(announced);
         if let Some(found) = regex!(r"(?i)^\s*avg_time:\s*(\S+)").captures(text) {
             convolution_time = number::plain(&found[1]).ok();

@@ -1,6 +1,6 @@
 //! What Criterion.rs prints: an estimate between the two ends of its confidence interval.
 
-use super::{Format, Sink, number, numbered, regex};
+use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, RowId};
 
 pub const FORMAT: Format = Format::new("criterion", &["time: "], detect, read);
@@ -22,7 +22,7 @@ fn estimate(name: &str, figures: &str, better: Better) -> Result<Metric, String>
 
 fn read(text: &str, sink: &mut Sink) {
     let (mut above, mut row) = ("", None::<(usize, RowId, Result<Vec<Metric>, String>)>);
-    for (line, text) in numbered(text).filter(|(_, text)| !text.trim().is_empty()) {
+    for (line, text) in sink.lines(text).filter(|(_, text)| !text.trim().is_empty()) {
         let Some(found) = regex!(r"(?i)(?:time|thrpt): +\[").find(text) else {
             above = text.trim();
             continue;

@@ -48,7 +48,7 @@ pub fn add(line: usize, id: RowId, cells: &Cells, notation: Notation, sink: &mut
     }
 }
 
-pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &Sink) -> Result<Row, String> {
+pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Result<Row, String> {
     if id.name.is_empty() {
         return Err("the name is missing".to_owned());
     }

@@ -40,7 +40,7 @@ fn detect(text: &str) -> bool {
 
 fn read(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else { return };
-    let records = table.records(sink);
+    let records = table.written_records(sink);
     let notation = table.notation(&records, &["speedup", "abs_latency"].map(|name| table.column(&[name])));
     let [name, batch] = ["name", "batch_size"].map(|name| table.column(&[name]));
     // A model that crashed has no batch size either, and is still the same model.
@@ -76,6 +76,9 @@ fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, Str
         return match cell("accuracy").to_lowercase().as_str() {
             "" => Err("the verdict is missing".to_owned()),
             "pass" => Ok(Row::unmeasured(id, Status::Pass, "")),
+            word if !regex!("fail|error|timeout|oom|_|^[0.]+$").is_match(word) => {
+                Err(format!("{word:?} is no verdict"))
+            }
             word => Ok(Row::unmeasured(id, if word == "pass_due_to_skip" { Status::Skip } else { Status::Fail }, word)),
         };
     }

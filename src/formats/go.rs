@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Format, Sink, direction, json, number, numbered, regex};
-use crate::model::{Metric, Params, RowId, Status};
+use crate::model::{Better, Metric, Params, RowId, Status};
 
 pub const JSON: Format =
     Format::new("go", &["ns/op"], |text| regex!(r#"(?m)^\{.*"Action":"output".*ns/op"#).is_match(text), read_json);
@@ -26,7 +26,13 @@ fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
     let (_, pairs) = words.split_first().filter(|(runs, pairs)| runs.parse::<u64>().is_ok() && !pairs.is_empty())?;
     let metric = |pair: &[&str]| {
         let [value, unit] = pair else { return Err("the line is cut off".to_owned()) };
-        Ok(direction::counter(if *unit == "ns/op" { "time" } else { unit }, number::printed(value)?, unit))
+        let value = number::printed(value)?;
+        Ok(match *unit {
+            "ns/op" => Metric::new("time", value, unit, Better::Lower),
+            "B/op" | "allocs/op" => Metric::new(unit, value, unit, Better::Lower),
+            "MB/s" => Metric::new(unit, value, unit, Better::Higher),
+            _ => direction::counter(unit, value, unit),
+        })
     };
     let mut metrics: Vec<_> = pairs.chunks(2).map(metric).collect();
     metrics.sort_by_key(|metric| !metric.as_ref().is_ok_and(|metric| metric.name == "time"));
@@ -51,7 +57,9 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
         let words = || text.split_whitespace().collect::<Vec<_>>();
         if let Some(name) = text.strip_prefix("pkg: ") {
             package = name.trim();
-        } else if let Some(found) = regex!(r"--- (FAIL|SKIP): (Benchmark\S*)").captures(text) {
+        } else if text.contains("--- ")
+            && let Some(found) = regex!(r"--- (FAIL|SKIP): (Benchmark\S*)").captures(text)
+        {
             add(
                 found.get(2).map_or("", |name| name.as_str()),
                 Err(if &found[1] == "FAIL" { Status::Fail } else { Status::Skip }),

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::table::{self, Shape};
-use super::{Format, Sink, direction, json, number, numbered, regex};
+use super::{Format, Sink, direction, json, number, regex};
 use crate::model::{Better, Metric, RowId, Status};
 
 pub const JSON: Format =
@@ -88,7 +88,7 @@ fn read_json(text: &str, sink: &mut Sink) {
 
 fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else { return };
-    let records = table.records(sink);
+    let records = table.written_records(sink);
     let notation = table.notation(&records, &[table.column(&["real_time"]), table.column(&["cpu_time"])]);
     let entry = |record: &table::Record| {
         let cell = |name: &str| record.get(table.column(&[name]));
@@ -102,6 +102,9 @@ fn read_csv(text: &str, sink: &mut Sink) {
         let said = match cell("error_occurred").to_lowercase().as_str() {
             "true" => Said::Stopped(Status::Fail, cell("error_message").to_owned()),
             "false" => Said::Stopped(Status::Skip, cell("error_message").to_owned()),
+            _ if table.column(&["time_unit"]).is_some_and(|unit| record.ends_before(unit)) => {
+                Said::Times(Err("the row ends before its unit".to_owned()))
+            }
             _ => times(
                 notation.read(cell("real_time")),
                 notation.read(cell("cpu_time")).ok(),
@@ -123,7 +126,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
 fn read_console(text: &str, sink: &mut Sink) {
     let result = regex!(r"(?i)^(\S.*?) +(\S+) (ns|[uµμ]s|ms|s) +(\S+) (?:ns|[uµμ]s|ms|s) +([0-9]+)( .*)?$");
     let mut entries = Vec::new();
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         let entry = |name: &str, iterations: &str, said| Entry {
             line,
             name: name.to_owned(),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::table::{self, Shape};
-use super::{Format, Sink, json, number, numbered, regex};
+use super::{Format, Sink, json, number, regex};
 use crate::model::{Better, Digest, Metric, RowId, Status};
 
 pub const JSON: Format = Format::new(
@@ -55,7 +55,7 @@ fn read_json(text: &str, sink: &mut Sink) {
 
 fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else { return };
-    let records = table.records(sink);
+    let records = table.written_records(sink);
     let notation = table.notation(&records, &["median", "mean"].map(|name| table.column(&[name])));
     for record in &records {
         let cell = |name: &str| record.get(table.column(&[name]));
@@ -72,7 +72,7 @@ fn read_console(text: &str, sink: &mut Sink) {
     let finish = |row: Option<_>, sink: &mut Sink| {
         row.into_iter().for_each(|(line, id, metrics)| sink.measured(line, id, metrics))
     };
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         if let Some(found) = regex!(r"(?i)^Benchmark #?[0-9]+: ").find(text) {
             command = Some(RowId::named(text[found.end()..].trim()));
         } else if let Some(found) = regex!(r"(?i)^ *Time \([^)]*\): *(\S+) (\S+)(?: *± *(\S+) (\S+))?").captures(text)

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::table::{self, Shape};
-use super::{Format, Sink, direction, json, number, numbered, regex};
+use super::{Format, Sink, direction, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId};
 
 pub const JSON: Format =
@@ -59,7 +59,7 @@ fn read_json(text: &str, sink: &mut Sink) {
 
 fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else { return };
-    let records = table.records(sink);
+    let records = table.written_records(sink);
     let notation = table.notation(&records, &[table.column(&["score"])]);
     for record in &records {
         let [benchmark, mode, threads, score, unit] =
@@ -85,7 +85,7 @@ fn id(name: &str, mut params: Params, mode: &str, threads: &str) -> RowId {
 
 fn read_console(text: &str, sink: &mut Sink) {
     let mut keys: Option<Vec<String>> = None;
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         if regex!(r"(?i)^Benchmark +.*Mode +Cnt +Score").is_match(text) {
             keys = Some(regex!(r"\(([^()]+)\)").captures_iter(text).map(|key| key[1].to_owned()).collect());
         }

@@ -1,6 +1,6 @@
 //! What Rust's `#[bench]` prints, and Criterion with `--output-format bencher`.
 
-use super::{Format, Sink, number, numbered, regex};
+use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, RowId, Status};
 
 pub const FORMAT: Format =
@@ -9,7 +9,7 @@ pub const FORMAT: Format =
 fn read(text: &str, sink: &mut Sink) {
     // The name is printed before the benchmark runs, and other output may come before its figures.
     let mut name = None;
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         let started = regex!(r"(?i)^test (.+?) +\.\.\.( |$)").captures(text);
         name = started.as_ref().map(|found| found[1].to_owned()).or(name);
         let rest = text[started.map_or(0, |found| found.get_match().end())..].trim();

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::identity::{self, Candidate};
 use super::table::{self, Shape};
-use super::{Format, Sink, json, number, numbered, regex};
+use super::{Format, Sink, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId};
 
 const ID: &str = "llama-bench";
@@ -72,7 +72,8 @@ fn read_json(text: &str, sink: &mut Sink) {
 
 fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else { return };
-    let (records, [mean, sigma]) = (table.records(sink), ["avg_ts", "stddev_ts"].map(|name| table.column(&[name])));
+    let (records, [mean, sigma]) =
+        (table.written_records(sink), ["avg_ts", "stddev_ts"].map(|name| table.column(&[name])));
     let notation = table.notation(&records, &[mean, sigma]);
     let read = |record: &table::Record| {
         let metric = |rate| {
@@ -89,7 +90,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
 /// Each call of the tool prints a table of its own, with columns that depend on its options.
 fn read_markdown(text: &str, sink: &mut Sink) {
     let (mut headings, mut tests) = (Vec::new(), Vec::new());
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         let Some(inner) = text.trim().strip_prefix('|') else { continue };
         let cells: Vec<&str> = inner.trim_end_matches('|').split('|').map(str::trim).collect();
         let [model, settings @ .., test, rate] = &cells[..] else { continue };

@@ -2,7 +2,7 @@
 //! before it (`Reading:`) or in the command line that the driver prints before and after.
 
 use super::identity::model_name;
-use super::{Format, Sink, number, numbered, regex};
+use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, Row, RowId};
 
 pub const FORMAT: Format = Format::new("migraphx", &["total time:"], detect, read);
@@ -29,7 +29,7 @@ fn read(text: &str, sink: &mut Sink) {
         r"(?i)(?-u:\b)(Reading|Batch size|Rate|Total time|Total instructions time):|\[ MIGraphX Version:[^\]\n]*\]( Complete| Success)?:?"
     );
     let mut run = Run::default();
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         let Some(found) = labelled.captures(text) else { continue };
         let rest = text[found.get_match().end()..].trim();
         let label = found.get(1).map(|label| label.as_str().to_lowercase());

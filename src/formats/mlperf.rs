@@ -1,7 +1,7 @@
 //! MLPerf LoadGen's `mlperf_log_summary.txt`. It does not name its model, so the file does. The
 //! headline is the first figure, which is the one that its scenario is scored by.
 
-use super::{Format, Sink, number, numbered, regex};
+use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
 const TITLE: &str = "mlperf results summary";
@@ -20,7 +20,7 @@ struct Summary {
 
 fn read(text: &str, sink: &mut Sink) {
     let mut summary: Option<Summary> = None;
-    for (line, text) in numbered(text).filter(|(_, text)| text.len() < 200) {
+    for (line, text) in sink.lines(text).filter(|(_, text)| text.len() < 200) {
         let (label, value) = text.rsplit_once(':').unwrap_or((text, ""));
         let (label, value) = (label.trim(), value.trim());
         // The last section lists settings, some of which look like results.

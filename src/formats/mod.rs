@@ -149,7 +149,7 @@ impl Reading {
     }
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is empty")]
     Empty,

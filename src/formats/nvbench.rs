@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Format, Sink, json, number, numbered, regex};
+use super::{Format, Sink, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
 pub const JSON: Format = Format::new(
@@ -98,7 +98,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             Some(metrics).filter(|metrics| !metrics.is_empty()).ok_or("it has no result".to_owned()),
         );
     };
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         let Some((label, rest)) = text.trim().split_once(':').filter(|(label, _)| label.len() <= 4) else { continue };
         match label.to_lowercase().as_str() {
             "run" => {

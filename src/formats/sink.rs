@@ -1,7 +1,10 @@
 //! Where readers put what they find. The limits, and the checks that all formats share, live here.
 
-use super::{MOST_ROWS, Reading, Unreadable, direction};
-use crate::model::{Kind, Metric, Problem, Row, RowId, RowSet, Status, text};
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use super::{MOST_ROWS, Reading, Unreadable, direction, numbered};
+use crate::model::{Better, Kind, Metric, Problem, Row, RowId, RowSet, Status, text, unit};
 
 const MOST_PROBLEMS: usize = 100;
 const MOST_METRICS: usize = 64;
@@ -15,7 +18,10 @@ pub struct Sink {
     problems: Vec<Problem>,
     unlisted_problems: usize,
     unnamed: usize,
-    refusal: Option<Unreadable>,
+    /// Shared with the lines that are being read.
+    refusal: Rc<OnceCell<Unreadable>>,
+    /// Of the last value without a direction, since most files have one unit throughout.
+    last: Option<(String, Metric)>,
 }
 
 impl Sink {
@@ -25,7 +31,22 @@ impl Sink {
 
     pub fn with_unit(name: &str, unit: &str) -> Self {
         let (name, unit, rows) = (name.to_owned(), unit.to_owned(), RowSet::default());
-        Self { name, unit, rows, problems: Vec::new(), unlisted_problems: 0, unnamed: 0, refusal: None }
+        Self {
+            name,
+            unit,
+            rows,
+            problems: Vec::new(),
+            unlisted_problems: 0,
+            unnamed: 0,
+            refusal: Rc::default(),
+            last: None,
+        }
+    }
+
+    /// Numbered lines, which end early if the file is refused.
+    pub fn lines<'a>(&self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
+        let refusal = Rc::clone(&self.refusal);
+        numbered(text).take_while(move |_| refusal.get().is_none())
     }
 
     /// The file's or the stage's, for rows that have only parameters.
@@ -37,13 +58,19 @@ impl Sink {
     /// rows after it would be compared with their neighbours.
     pub fn by_position(&mut self) -> RowId {
         self.unnamed += 1;
+        if self.unnamed > MOST_ROWS {
+            self.refuse(Unreadable::TooManyRows);
+        }
         RowId::named(if self.unnamed == 1 { self.name.clone() } else { format!("{} #{}", self.name, self.unnamed) })
     }
 
     /// A value whose file does not say which way is better. The unit decides, and else the file's name guesses.
-    pub fn undirected(&self, value: f64, unit: &str, usual: crate::model::Better) -> Metric {
+    pub fn undirected(&mut self, value: f64, unit: &str, usual: Better) -> Metric {
         let unit = if unit.is_empty() { &self.unit } else { unit };
-        direction::metric(crate::model::unit::family(unit), value, unit, &self.name, usual)
+        self.last.take_if(|(last, _)| last != unit);
+        let blank = || (unit.to_owned(), direction::metric(unit::family(unit), 0.0, unit, &self.name, usual));
+        let (_, blank) = self.last.get_or_insert_with(blank);
+        Metric { value, samples: vec![value], name: blank.name.clone(), unit: blank.unit.clone(), ..*blank }
     }
 
     pub fn row(&mut self, line: usize, mut row: Row) {
@@ -97,17 +124,17 @@ impl Sink {
     }
 
     pub fn refuse(&mut self, why: Unreadable) {
-        self.refusal.get_or_insert(why);
+        self.refusal.get_or_init(|| why);
     }
 
     /// Past a limit. A reader should stop, since nothing of the file will be used.
     pub fn is_refused(&self) -> bool {
-        self.refusal.is_some()
+        self.refusal.get().is_some()
     }
 
     pub fn finish(mut self, format: &'static str) -> Result<Reading, Unreadable> {
-        if let Some(refusal) = self.refusal {
-            return Err(refusal);
+        if let Some(refusal) = self.refusal.get() {
+            return Err(refusal.clone());
         }
         if self.rows.count() == 0 && self.problems.is_empty() {
             self.problem(None, format!("no {format} results were found"));

@@ -1,7 +1,7 @@
 //! Finds a table in text, whatever its separator, and whatever stands above, between or below
 //! its rows. Every tabular format reads through this.
 
-use ::csv::{ReaderBuilder, StringRecord, Trim};
+use ::csv::{ReaderBuilder, StringRecord};
 
 use super::number::Notation;
 use super::{MOST_ROWS, Sink};
@@ -45,7 +45,7 @@ impl Record {
     }
 
     pub fn get(&self, column: Option<usize>) -> &str {
-        column.and_then(|column| self.cells.get(column)).unwrap_or_default()
+        column.and_then(|column| self.cells.get(column)).unwrap_or_default().trim()
     }
 }
 
@@ -71,7 +71,7 @@ pub fn heading(cell: &str) -> String {
 
 fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).trim(Trim::All).delimiter(separator).quoting(separator != b'|');
+    builder.has_headers(false).flexible(true).delimiter(separator).quoting(separator != b'|');
     builder.from_reader(text.as_bytes())
 }
 
@@ -115,7 +115,7 @@ impl<'a> Table<'a> {
         let header = reader(text.lines().next()?, separator).records().next()?.ok()?;
         Some(Self {
             columns: header.iter().map(heading).collect(),
-            headings: header.iter().map(str::to_owned).collect(),
+            headings: header.iter().map(|cell| cell.trim().to_owned()).collect(),
             separator,
             has_header: true,
             text,
@@ -145,21 +145,36 @@ impl<'a> Table<'a> {
         records
     }
 
+    /// The same for a table that a tool wrote. Tools put no space after a comma, but messages do.
+    pub fn written_records(&self, sink: &mut Sink) -> Vec<Record> {
+        let is_tight = self.text.lines().next().is_some_and(|header| !header.contains(", "));
+        let mut records = self.records(sink);
+        if is_tight && self.separator == b',' {
+            records.retain(|record| !record.cells.iter().skip(1).all(|cell| cell.starts_with(' ')));
+        }
+        records
+    }
+
     /// The data rows. Blank rows, rules, repeated headers and lines of other output are left out.
     pub fn stream(&self, sink: &mut Sink) -> impl Iterator<Item = Record> {
         let all = reader(self.text, self.separator).into_records().skip(usize::from(self.has_header));
         all.map_while(Result::ok).filter_map(move |cells| {
             let line = self.line_of(&cells);
-            let rule = cells.iter().all(|cell| cell.bytes().all(|b| b"-:=+".contains(&b)));
-            let is_heading = |(cell, column): (&str, &String)| cell.len() < 200 && heading(cell) == *column;
-            if rule || cells.iter().zip(&self.columns).all(is_heading) || cells[0].starts_with("# ") {
+            let rule = cells.iter().all(|cell| cell.trim().bytes().all(|b| b"-:=+".contains(&b)));
+            let is_heading = |(cell, column): (&str, &String)| {
+                // Most cells differ in their first letter, which needs no copy.
+                let first = |text: &str| text.trim_matches([' ', '"']).bytes().next().filter(u8::is_ascii_alphanumeric);
+                first(cell).zip(first(column)).is_none_or(|(own, other)| own.eq_ignore_ascii_case(&other))
+                    && heading(cell) == *column
+            };
+            if rule || cells.iter().zip(&self.columns).all(is_heading) || cells[0].trim_start().starts_with("# ") {
                 return None;
             }
             if cells.len() == 1 && self.columns.len() > 1 {
-                if cells[0].contains('\n') {
+                if cells[0].trim().contains('\n') {
                     sink.problem(line, "a quote is not closed, so the lines after it were not read");
                 }
-            } else if cells.iter().skip(self.columns.len()).any(|cell| !cell.is_empty()) {
+            } else if cells.iter().skip(self.columns.len()).any(|cell| !cell.trim().is_empty()) {
                 let (found, expected) = (cells.len(), self.columns.len());
                 sink.problem(
                     line,
@@ -185,7 +200,7 @@ impl<'a> Table<'a> {
 
     /// The filled cells of the columns that start with `prefix`, under the rest of their headings.
     pub fn params_after(&self, prefix: &str, record: &Record) -> Params {
-        let cells = self.columns.iter().zip(&self.headings).zip(&record.cells);
+        let cells = self.columns.iter().zip(&self.headings).zip(record.cells.iter().map(str::trim));
         cells
             .filter(|((column, _), cell)| column.starts_with(prefix) && !cell.is_empty())
             .filter_map(|((_, heading), cell)| Some((heading.get(prefix.len()..)?.to_owned(), cell.to_owned())))
@@ -194,7 +209,7 @@ impl<'a> Table<'a> {
 
     /// The filled cells of every named column but those that `is_figure` claims.
     pub fn params(&self, record: &Record, is_figure: impl Fn(&str) -> bool) -> Params {
-        let cells = self.columns.iter().zip(&record.cells);
+        let cells = self.columns.iter().zip(record.cells.iter().map(str::trim));
         cells
             .filter(|(column, cell)| !column.is_empty() && !cell.is_empty() && !is_figure(column))
             .map(|(column, cell)| (column.clone(), cell.to_owned()))

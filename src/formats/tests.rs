@@ -63,6 +63,7 @@ fn every_sample_reads_the_same_as_windows_or_a_terminal_leaves_it() {
             format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
             format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
             format!("Nightly results\n\n 10%\r 99%\r{coloured}\nwarning: the fan is loud\n").into_bytes(),
+            format!("Load Average: 0.59, 0.47, 0.20\n{text}\nwarning: lost a device, fail_over\n").into_bytes(),
         ];
         for (index, variant) in variants.iter().enumerate() {
             assert_eq!(rows(variant), rows(text.as_bytes()), "variant {index} of {}", path.display());
@@ -97,6 +98,93 @@ fn more_rows_than_the_limit_are_refused() {
 }
 
 #[test]
+fn nesting_past_the_limit_is_refused() {
+    let json = format!(r#"{{"a": {{"latency": {{"value": 1, "deep": {}"#, "[".repeat(200));
+    for text in [json, "<testsuite>".repeat(200)] {
+        assert_eq!(read(text.as_bytes(), AUTO, "file").unwrap_err(), Unreadable::TooDeep);
+    }
+}
+
+#[test]
+fn a_broken_or_cut_file_keeps_its_good_rows_and_names_the_line() {
+    let entry = |name: &str, time: &str| format!("  {{\n    \"name\": \"{name}\",\n    \"real_time\": {time}\n  }},\n");
+    let list = |entries: &[&str]| format!("{{\"benchmarks\": [\n{}", entries.concat());
+    let (a, b, c) = (entry("a", "1"), entry("b", "2"), entry("c", "3"));
+    let texts = [
+        list(&[&a, &entry("b", "2 oops"), &c, "]}"]),
+        list(&[&a, &entry("b", "\"fast\""), &c, "]}"]),
+        list(&[&a, &b[4..], &c, "]}"]),
+        list(&[&a, &b[..20]]),
+        list(&[&a]),
+        "name,iterations,real_time,cpu_time,time_unit\na,9,1,1,ms\nb,9,2".to_owned(),
+        "name,accuracy\na,pass\nb,maybe\n".to_owned(),
+        "<testsuite>\n<testcase name='a'/>\n<testcase name='b'><fail".to_owned(),
+        "BenchmarkA-8 10 5 ns/op\nBenchmarkB-8 10 x ns/op\n".to_owned(),
+        "a time: [1 ms 2 ms 3 ms]\nb time: [1 ms 2".to_owned(),
+        "test a ... bench: 5 ns/iter (+/- 1)\ntest b ... bench: 1,2".to_owned(),
+    ];
+    insta::assert_snapshot!("broken_files", texts.map(|text| read_text(&text)).join("---\n"));
+}
+
+#[test]
+fn the_unit_gives_a_direction_then_the_files_name_guesses_and_the_config_decides() {
+    let direction = |unit: &str, file: &str, better| {
+        let text = format!(r#"[{{"name": "a", "value": 1, "unit": "{unit}"}}]"#);
+        let mut reading = read(text.as_bytes(), AUTO, file).unwrap();
+        reading.direct(better);
+        (reading.rows[0].metrics[0].better, reading.rows[0].metrics[0].guessed)
+    };
+    assert_eq!(direction("ms", "customBiggerIsBetter", None), (Better::Lower, false));
+    assert_eq!(direction("points", "customBiggerIsBetter", None), (Better::Higher, true));
+    assert_eq!(direction("points", "results", None), (Better::Lower, true));
+    assert_eq!(direction("ms", "latency", Some(Better::Higher)), (Better::Higher, false));
+}
+
+#[test]
+fn a_benchmark_stays_the_same_row_when_paths_processors_and_defaults_change() {
+    for (text, changes) in [
+        ("go/count.txt", &[("-2 ", "-64 ")][..]),
+        ("llama-bench/threads.jsonl", &[("3c585b3", "abcdef0"), ("2048", "4096"), ("tiny.gguf", "/m/tiny.gguf")]),
+        ("trtexec/three_runs.log", &[("/data/", "/mnt/run7/"), ("a81", "b92"), ("v100300", "v101000")]),
+        ("vllm/serving.json", &[("20261201", "20261202"), ("4.0", "4"), ("/models/", "/cache/")]),
+    ] {
+        let (_, bytes) = samples().into_iter().find(|(path, _)| path.ends_with(text)).unwrap();
+        let before = String::from_utf8(bytes).unwrap();
+        let after = changes.iter().fold(before.clone(), |text, (from, to)| text.replace(from, to));
+        assert!(before != after && read_text(&before) == read_text(&after), "{text}");
+    }
+}
+
+fn read_own(mapping: &str, text: &str) -> String {
+    shown(&read_mapped(text.as_bytes(), AUTO, &toml::from_str(mapping).unwrap(), "file").unwrap())
+}
+
+#[test]
+fn a_pattern_reads_a_log() {
+    let log = "conv n=8: 1,250.5 µs\nwarming up\nconv n=8: 1.3 ms\npool n=2: fast ms\nsort n=1: 40 GB/s\n";
+    let readings = [
+        read_own(r"pattern = '^(?<name>\w+) n=(?<n>\d+): (?<value>\S+) (?<unit>\S+)$'", log),
+        read_own(r"pattern = '(?P<name>sort).*: (?P<value>.+)'", log),
+        read_own("pattern = 'took (?<value>.+)'\nunit = 's'", "took 1,5\ntook 2\n"),
+        read_own(r"pattern = 'check (?<name>\w+)\n +(?<status>\w+)'", "check a\r\n  PASSED\r\ncheck b\r\n  failed\r\n"),
+        read_own("pattern = 'took (?<value>.+)'", log),
+    ];
+    insta::assert_snapshot!("pattern", readings.join("---\n"));
+}
+
+#[test]
+fn columns_read_a_table_with_other_headings() {
+    let table = "Kernels, December\nKERNEL;Size;Time (µs);Peak_MiB\nscan;64;1.234,5;8\n\nscan;128;2,5 ms;16\n";
+    let readings = [
+        "columns = { name = 'Kernel', value = 'time (us)', params = ['size'], metrics = ['peak_mib'] }",
+        "columns = { name = 'Kernel', value = 'Time (µs)', params = [] }",
+        "columns = { name = 'Kernel', value = 'Time (µs)' }",
+        "columns = { name = 'Kernel', value = 'Latency' }",
+    ];
+    insta::assert_snapshot!("columns", readings.map(|mapping| read_own(mapping, table)).join("---\n"));
+}
+
+#[test]
 fn rows_of_different_files_are_not_samples_of_each_other() {
     let file = |name: &str| (name.to_owned(), read(b"name,value,unit\ngemm,1,ms\n", AUTO, name).unwrap());
     let (rows, _) = join(vec![file("fp16.csv"), file("fp32.csv")]);
@@ -108,6 +196,26 @@ fn rows_of_different_files_are_not_samples_of_each_other() {
 
 proptest! {
     #![proptest_config(Config { cases: 40, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_order_of_named_rows_changes_nothing_that_is_read(seed: u64) {
+        // The samples with a row or an object on each line, and the lines above those.
+        for (name, above) in [
+            ("csv/mixed.csv", 1), ("dynamo/speedup.csv", 1), ("go/cpu_list.txt", 4), ("google/aggregates.txt", 1),
+            ("hyperfine/scan.csv", 1), ("jmh/printed.txt", 1), ("llama-bench/threads.md", 2),
+            ("llama-bench/threads.jsonl", 0), ("triton/units.csv", 1), ("vllm/serving.json", 0),
+        ] {
+            let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name)).unwrap();
+            let mut lines: Vec<&str> = text.lines().collect();
+            fastrand::Rng::with_seed(seed).shuffle(&mut lines[above..]);
+            let rows = |text: &str| {
+                let rows = read(text.as_bytes(), AUTO, "file").unwrap().rows.into_iter();
+                let values = |row: &Row| -> HashMap<_, _> { row.metrics.iter().map(|metric| (metric.name.clone(), metric.value)).collect() };
+                rows.map(|row| (row.id.clone(), (row.status, values(&row)))).collect::<HashMap<_, _>>()
+            };
+            prop_assert_eq!(rows(&lines.join("\n")), rows(&text), "{}", name);
+        }
+    }
 
     #[test]
     fn no_reader_panics_or_gives_a_value_that_is_no_number_on_cut_or_altered_input(

@@ -80,7 +80,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let cells = |record: &super::table::Record| {
         (record.line, named.iter().map(|at| record.get(Some(*at)).to_owned()).collect())
     };
-    let rows = table.records(sink).iter().map(cells).collect();
+    let rows = table.written_records(sink).iter().map(cells).collect();
     let headings = named.iter().map(|at| table.headings[*at].clone()).collect();
     Grid { plot: None, headings, rows, separator: table.separator }.read(sink);
 }

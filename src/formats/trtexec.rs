@@ -2,7 +2,7 @@
 //! another benchmark of it.
 
 use super::identity::model_name;
-use super::{Format, Sink, number, numbered, regex};
+use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, Row, RowId, Status};
 
 pub const FORMAT: Format = Format::new("trtexec", &["trtexec", "gpu compute"], detect, read);
@@ -58,7 +58,7 @@ fn metric_of(label: &str) -> Option<&'static str> {
 
 fn read(text: &str, sink: &mut Sink) {
     let mut run = Run::default();
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         if let Some((_, rest)) = text.split_once("&&&& ") {
             let Some((word, rest)) = rest.split_once(' ') else { continue };
             let command = rest.split_once(" # ").map_or("", |(_, command)| command);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::identity::{self, Candidate};
-use super::{Format, Sink, json, number, numbered, regex};
+use super::{Format, Sink, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
 pub const JSON: Format = Format::new(
@@ -117,7 +117,7 @@ fn key(label: &str) -> Option<String> {
 /// Builds the object that the same run would have saved.
 fn read_console(text: &str, sink: &mut Sink) {
     let (mut results, mut result, mut opened) = (Vec::new(), json!({}), None);
-    for (line, text) in numbered(text) {
+    for (line, text) in sink.lines(text) {
         let text = text.trim();
         if text.starts_with("Namespace(") {
             for found in regex!(r"[( ](model|(?:random_)?(?:in|out)put_len)='?([^',)]*)").captures_iter(text) {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use indexmap::IndexMap;
-use indexmap::map::Entry;
 use serde::{Deserialize, Serialize};
 
 use super::{is_default, stats, unit};
@@ -190,12 +189,9 @@ pub struct RowSet(IndexMap<RowId, (Row, bool)>);
 
 impl RowSet {
     pub fn add(&mut self, row: Row) {
-        let (kept, repeated) = match self.0.entry(row.id.clone()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert((row, false));
-                return;
-            }
+        let Some((kept, repeated)) = self.0.get_mut(&row.id) else {
+            self.0.insert(row.id.clone(), (row, false));
+            return;
         };
         *repeated = true;
         if row.status > kept.status {

@@ -1,5 +1,7 @@
 //! Units: which can be converted into each other, and which way is better.
 
+use std::borrow::Cow;
+
 use super::Better;
 
 /// A unit as `scale` `what` per `per_scale` `per`. Sizes are in bytes, and times in picoseconds so that
@@ -22,11 +24,8 @@ enum Quantity {
 
 /// The one spelling under which a unit is stored and shown.
 pub fn spelling(unit: &str) -> String {
-    let part = |part: &str| {
-        let part = part.trim();
-        time(part).map_or_else(|| part.to_owned(), |(_, name)| name.to_owned())
-    };
-    unit.split('/').map(part).collect::<Vec<_>>().join("/")
+    let parts = unit.split('/').map(str::trim).map(|part| time(part).map_or(part, |(_, name)| name));
+    parts.flat_map(|part| ["/", part]).skip(1).collect()
 }
 
 /// What to multiply a value in `from` with to have it in `to`, if they measure the same thing.
@@ -112,8 +111,9 @@ fn multiple(prefix: &str) -> Option<f64> {
 
 fn time(word: &str) -> Option<(f64, &'static str)> {
     // The micro sign and the Greek letter look alike, and capitals turn both into a third.
-    let word = word.to_lowercase().replace(['µ', 'μ'], "u");
-    Some(match word.as_str() {
+    let is_plain = word.bytes().all(|byte| byte.is_ascii_lowercase());
+    let word: Cow<str> = if is_plain { word.into() } else { word.to_lowercase().replace(['µ', 'μ'], "u").into() };
+    Some(match &*word {
         "ps" | "picosecond" | "picoseconds" => (1.0, "ps"),
         "ns" | "nsec" | "nsecs" | "nanosecond" | "nanoseconds" => (1e3, "ns"),
         "us" | "usec" | "usecs" | "microsecond" | "microseconds" => (1e6, "us"),

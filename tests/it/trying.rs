@@ -66,3 +66,24 @@ fn init_writes_a_config_that_passes_check_and_runs() {
         (2, String::new(), "error: bad.toml:5: stage.needs: there is no stage named \"lint\"\n".to_owned())
     );
 }
+
+#[test]
+fn a_pattern_and_columns_are_judged_and_a_bad_line_is_named_in_the_report() {
+    let world = checkout(
+        r#"[[stage]]
+name = "log"
+run = 'echo "fill: $(test -e slow && echo 40 || echo 90) points"; echo "drain: lots points"'
+pattern = '(?<name>\w+): (?<value>\S+) (?<unit>points)'
+better = "higher"
+
+[[stage]]
+name = "table"
+run = 'printf "Op;Score\ncopy;$(test -e slow && echo 7,5 || echo 2,5)\n" > own.csv'
+results = [{ path = "own.csv", columns = { name = "Op", value = "Score" } }]
+"#,
+    );
+    world.write("work/slow", "");
+    let (status, report, _) = run(&world, "work", &["try"]);
+    assert_eq!(status, 1);
+    insta::assert_snapshot!("own_output", steady(&report));
+}
