@@ -18,6 +18,7 @@ mod report;
 mod runner;
 mod server;
 mod store;
+mod tool;
 mod trend;
 mod verdict;
 

@@ -5,10 +5,12 @@ use crate::model::{Better, RowId};
 
 pub const FORMAT: Format = Format::new("gha", &["\"value\""], detect, read);
 
-/// A list whose first object has a name and a value, in any order.
+/// A list whose first object has two of the three keys, in any order.
 fn detect(text: &str) -> bool {
     let first = regex!(r#"(?m)^[ \t]*\[\s*\{(?:"(?:[^"\\\n]|\\.)*"|[^{}\[\]"])*"#);
-    first.find_iter(text).any(|found| ["\"name\"", "\"value\""].iter().all(|key| found.as_str().contains(key)))
+    first.find_iter(text).any(|found| {
+        ["\"name\"", "\"value\"", "\"unit\""].iter().filter(|key| found.as_str().contains(*key)).count() > 1
+    })
 }
 
 fn read(text: &str, sink: &mut Sink) {

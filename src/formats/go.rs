@@ -42,9 +42,12 @@ fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
 /// With `-json`, the same text comes in pieces.
 fn read_json(text: &str, sink: &mut Sink) {
     let mut lines: Vec<(usize, String)> = Vec::new();
-    json::objects(text, sink, |line, event, _| match lines.last_mut() {
-        Some((_, open)) if !open.ends_with('\n') => *open += &json::text(&event["Output"]),
-        _ => lines.push((line, json::text(&event["Output"]))),
+    json::objects(text, sink, |line, event, _| {
+        let piece = event["Output"].as_str().unwrap_or_default();
+        match lines.last_mut() {
+            Some((_, open)) if !open.ends_with('\n') => *open += piece,
+            _ => lines.push((line, piece.to_owned())),
+        }
     });
     read(lines.iter().map(|(line, text)| (*line, text.trim_end())), sink);
 }

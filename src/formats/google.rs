@@ -25,7 +25,9 @@ const SHAPE: Shape = Shape {
     wanted: "the columns name, real_time and cpu_time",
 };
 /// Numbers that are not counters.
-const KNOWN: [&str; 9] = [
+const KNOWN: [&str; 11] = [
+    "name",
+    "run_name",
     "real_time",
     "cpu_time",
     "iterations",
@@ -59,11 +61,8 @@ fn times(real: Result<f64, String>, cpu: Option<f64>, unit: &str, counters: impl
 }
 
 fn counter(name: &str, value: f64, unit: &str) -> Metric {
-    let unit = match name {
-        "bytes_per_second" => "B/s",
-        "items_per_second" => "items/s",
-        _ => unit,
-    };
+    let rates = [("bytes_per_second", "B/s"), ("items_per_second", "items/s")];
+    let (name, unit) = rates.into_iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).unwrap_or((name, unit));
     direction::counter(name, value, unit)
 }
 
@@ -72,11 +71,17 @@ fn read_json(text: &str, sink: &mut Sink) {
     json::listed(text, regex!(r#""benchmarks"\s*:\s*\["#), sink, |line, entry, _| {
         let text = |key: &str| json::text(&entry[key]);
         let counters = json::fields(entry).filter(|(key, _)| !KNOWN.contains(&key.as_str()));
-        let counters = counters.filter_map(|(key, value): (_, &Value)| Some(counter(key, value.as_f64()?, "")));
+        let counters =
+            counters.filter_map(|(key, value): (_, &Value)| Some(counter(key, json::number(value).ok()?, "")));
         let said = match (entry["error_occurred"] == true, entry["skipped"] == true) {
             (true, _) => Said::Stopped(Status::Fail, text("error_message")),
             (_, true) => Said::Stopped(Status::Skip, text("skip_message")),
-            _ => times(json::number(&entry["real_time"]), entry["cpu_time"].as_f64(), &text("time_unit"), counters),
+            _ => times(
+                json::number(&entry["real_time"]),
+                json::number(&entry["cpu_time"]).ok(),
+                &text("time_unit"),
+                counters,
+            ),
         };
         let aggregate = Some(text("aggregate_name")).filter(|name| !name.is_empty());
         let is_stated = entry["run_name"].is_string() && (aggregate.is_some() || entry["run_type"] == "iteration");
@@ -92,11 +97,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let notation = table.notation(&records, &[table.column(&["real_time"]), table.column(&["cpu_time"])]);
     let entry = |record: &table::Record| {
         let cell = |name: &str| record.get(table.column(&[name]));
-        let counters = table
-            .headings
-            .iter()
-            .enumerate()
-            .filter(|(at, _)| *at > 0 && !KNOWN.contains(&table.columns[*at].as_str()));
+        let counters =
+            table.headings.iter().enumerate().filter(|(at, _)| !KNOWN.contains(&table.columns[*at].as_str()));
         let counters =
             counters.filter_map(|(at, name)| Some(counter(name, notation.read(record.get(Some(at))).ok()?, "")));
         let said = match cell("error_occurred").to_lowercase().as_str() {

@@ -37,7 +37,7 @@ fn read_json(text: &str, sink: &mut Sink) {
             return;
         }
         let id = RowId::new(json::text(&result["command"]), json::params(&result["parameters"]));
-        if let Some(code) = json::items(&result["exit_codes"]).iter().find(|code| **code != 0) {
+        if let Some(code) = json::items(&result["exit_codes"]).iter().find(|code| json::number(code) != Ok(0.0)) {
             let how =
                 if code.is_null() { "was killed by a signal".to_owned() } else { format!("exited with status {code}") };
             return sink.unmeasured(line, id, Status::Fail, &format!("the command {how}"));
@@ -46,8 +46,9 @@ fn read_json(text: &str, sink: &mut Sink) {
         let median = json::number(&result["median"])
             .map(|median| Metric { samples: samples.clone(), ..Metric::new("time", median, "s", Better::Lower) });
         let headline = median.or_else(|why| Metric::sampled("time", samples, "s", Better::Lower).ok_or(why));
-        let others =
-            OTHERS.into_iter().filter_map(|name| Some(Metric::new(name, result[name].as_f64()?, "s", Better::Lower)));
+        let others = OTHERS
+            .into_iter()
+            .filter_map(|name| Some(Metric::new(name, json::number(&result[name]).ok()?, "s", Better::Lower)));
         let memory = Metric::sampled("memory", json::numbers(&result["memory_usage_byte"]), "B", Better::Lower);
         sink.measured(line, id, headline.map(|headline| [headline].into_iter().chain(others).chain(memory).collect()));
     });
@@ -72,12 +73,15 @@ fn read_console(text: &str, sink: &mut Sink) {
     let finish = |row: Option<_>, sink: &mut Sink| {
         row.into_iter().for_each(|(line, id, metrics)| sink.measured(line, id, metrics))
     };
+    let untimed = |command: Option<(usize, RowId)>, sink: &mut Sink| {
+        command.into_iter().for_each(|(line, id)| sink.problem(line, format!("{id}: it has no time")))
+    };
     for (line, text) in sink.lines(text) {
         if let Some(found) = regex!(r"(?i)^Benchmark #?[0-9]+: ").find(text) {
-            command = Some(RowId::named(text[found.end()..].trim()));
+            untimed(command.replace((line, RowId::named(text[found.end()..].trim()))), sink);
         } else if let Some(found) = regex!(r"(?i)^ *Time \([^)]*\): *(\S+) (\S+)(?: *± *(\S+) (\S+))?").captures(text)
         {
-            let Some(id) = command.take() else { continue };
+            let Some((_, id)) = command.take() else { continue };
             let sigma = || {
                 Some(number::printed(found.get(3)?.as_str()).ok()? * crate::model::unit::factor(&found[4], &found[2])?)
             };
@@ -102,4 +106,5 @@ fn read_console(text: &str, sink: &mut Sink) {
         }
     }
     finish(row, sink);
+    untimed(command, sink);
 }

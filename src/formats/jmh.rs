@@ -25,7 +25,7 @@ const SHAPE: Shape = Shape {
 };
 
 fn headline(mode: &str) -> (&'static str, Better) {
-    if mode == "thrpt" { ("rate", Better::Higher) } else { ("time", Better::Lower) }
+    if mode.eq_ignore_ascii_case("thrpt") { ("rate", Better::Higher) } else { ("time", Better::Lower) }
 }
 
 fn read_json(text: &str, sink: &mut Sink) {
@@ -41,7 +41,7 @@ fn read_json(text: &str, sink: &mut Sink) {
         };
         let others = json::fields(&run["secondaryMetrics"]).filter_map(|(name, other)| {
             let unit = json::text(&other["scoreUnit"]);
-            let metric = direction::counter(name.trim_start_matches('·'), other["score"].as_f64()?, &unit);
+            let metric = direction::counter(name.trim_start_matches('·'), json::number(&other["score"]).ok()?, &unit);
             // Garbage is a cost, however fast it is made.
             Some(if metric.name.starts_with("gc.") {
                 Metric { better: Better::Lower, guessed: false, ..metric }
@@ -79,7 +79,7 @@ fn id(name: &str, mut params: Params, mode: &str, threads: &str) -> RowId {
         params.entry("threads".to_owned()).or_insert(threads.to_owned());
     }
     let key = if params.contains_key("mode") { "jmh.mode" } else { "mode" };
-    params.insert(key.to_owned(), mode.to_owned());
+    params.insert(key.to_owned(), mode.to_lowercase());
     RowId::new(name, params)
 }
 

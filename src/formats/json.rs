@@ -175,11 +175,12 @@ pub fn entries(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &str, &V
     }
 }
 
-/// A string as it is, and another plain value as JSON writes it.
+/// A plain value as text, in which 4 and 4.0 are the same.
 pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
-        Value::String(text) => text.clone(),
+        Value::String(text) => text.trim().to_owned(),
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         other => other.to_string(),
     }
 }

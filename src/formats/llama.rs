@@ -44,8 +44,9 @@ fn id(model: &str, test: String) -> RowId {
 
 /// From the fields of JSON or CSV.
 fn test(line: usize, mut fields: Params, metrics: Result<Vec<Metric>, String>) -> Test {
-    let part =
-        |mark: &str, key: &str| fields.get(key).filter(|count| *count != "0").map(|count| format!("{mark}{count}"));
+    let part = |mark: &str, key: &str| {
+        number::printed(fields.get(key)?).ok().filter(|count| *count > 0.0).map(|count| format!("{mark}{count}"))
+    };
     let sizes = [part("pp", "n_prompt"), part("tg", "n_gen")].into_iter().flatten().collect::<Vec<_>>().join("+");
     let file = fields.get("model_filename").map(|path| identity::model_name(path));
     let model = fields.get("model_type").or(file.as_ref()).map_or("", String::as_str);

@@ -21,9 +21,10 @@ fn read_json(text: &str, sink: &mut Sink) {
             // The samples may be cut short, so the median is the tool's own.
             let headline =
                 Metric { samples: json::numbers(&stats["data"]), ..Metric::new("median", median, "s", Better::Lower) };
-            let times =
-                TIMES[1..].iter().filter_map(|name| Some(Metric::new(name, stats[name].as_f64()?, "s", Better::Lower)));
-            let rate = stats["ops"].as_f64().map(|rate| Metric::new("ops", rate, "ops/s", Better::Higher));
+            let times = TIMES[1..]
+                .iter()
+                .filter_map(|name| Some(Metric::new(name, json::number(&stats[name]).ok()?, "s", Better::Lower)));
+            let rate = json::number(&stats["ops"]).ok().map(|rate| Metric::new("ops", rate, "ops/s", Better::Higher));
             let own = json::fields(&test["extra_info"])
                 .filter_map(|(name, value)| Some(direction::counter(name, value.as_f64()?, "")));
             [headline].into_iter().chain(times).chain(rate).chain(own).collect()

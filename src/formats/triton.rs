@@ -35,13 +35,12 @@ fn with_unit(heading: &str) -> (&str, &str) {
 fn find_csv(text: &str) -> Option<Table<'_>> {
     let (mut header, mut offset): (Option<(usize, usize, &str)>, _) = (None, 0);
     for (above, line) in text.split_inclusive('\n').enumerate() {
-        let (start, row) = (offset, line.trim_end().trim_end_matches([',', ';']));
+        let (start, row) = (offset, line.trim_end().trim_end_matches([',', ';', '"']));
         offset += line.len();
         if !row.contains(char::is_alphanumeric) || line.len() > LONGEST_LINE {
             continue;
         }
-        let is_numeric = row.trim_end_matches('"').ends_with(|c: char| c.is_ascii_digit())
-            || row.to_ascii_lowercase().ends_with("nan");
+        let is_numeric = row.ends_with(|c: char| c.is_ascii_digit()) || row.to_ascii_lowercase().ends_with("nan");
         if let Some((above, start, header)) = header.filter(|_| is_numeric) {
             let fits = |separator: &u8| {
                 let cells = |line| Table::at(line, 0, *separator).map(|table| table.headings).unwrap_or_default();
@@ -61,7 +60,7 @@ fn could_be(headings: &[String], cells: &[String]) -> bool {
     let is_number = |cell: &str| regex!(r"(?i)^(-?[0-9][0-9., ']*(e[-+]?[0-9]+)?|nan|inf)$").is_match(cell);
     let mut filled = headings.iter().zip(cells).filter(|(heading, _)| !heading.is_empty());
     let whole = filled.clone().next().is_some_and(|(_, x)| regex!(r"^[0-9]+[.,]0+$").is_match(x));
-    let providers = filled.clone().skip(1).filter(|(heading, _)| is_provider(heading) && heading.len() < 60).count();
+    let providers = filled.clone().filter(|(heading, _)| is_provider(heading) && heading.len() < 60).count();
     headings.len() == cells.len()
         && filled.clone().count() >= 2
         && (whole || providers > 0)
@@ -133,30 +132,41 @@ fn read_console(text: &str, sink: &mut Sink) {
 }
 
 impl Grid {
-    /// Nothing marks where the x columns end. They hold words or whole numbers, and never gaps.
-    fn x_columns(&self, notation: Notation) -> usize {
-        let is_x = |at: &usize| {
-            let cells = || self.rows.iter().map(|(_, cells)| cells[*at].as_str());
+    /// Whether each column is an x. Where no units tell, the x columns are those up to the first
+    /// that holds other things than words and whole numbers.
+    fn x_columns(&self, notation: Notation) -> Vec<bool> {
+        let bare: Vec<bool> = self.headings.iter().map(|heading| with_unit(heading).1.is_empty()).collect();
+        if bare.contains(&true) && bare.contains(&false) {
+            return bare;
+        }
+        let could_be_x = |at: &usize| {
             let is_size = |cell: &str| notation.read(cell).map_or(!cell.is_empty(), |number| number.fract() == 0.0);
-            !is_provider(&self.headings[*at]) && cells().all(is_size)
+            !is_provider(&self.headings[*at]) && self.rows.iter().all(|(_, cells)| is_size(&cells[*at]))
         };
-        let by_unit = self.headings.iter().position(|heading| !with_unit(heading).1.is_empty());
-        by_unit
-            .unwrap_or_else(|| (0..self.headings.len()).take_while(is_x).count())
-            .min(self.headings.len().saturating_sub(1))
-            .max(1)
+        let all = 0..self.headings.len();
+        let moved = self.headings.first().is_some_and(|first| is_provider(first));
+        let first = all.clone().find(could_be_x).filter(|_| moved).unwrap_or(0);
+        let count = all.clone().skip(first).take_while(could_be_x).count().min(all.len().saturating_sub(1)).max(1);
+        all.map(|at| (first..first + count).contains(&at)).collect()
     }
 
     fn read(&self, sink: &mut Sink) {
         let notation = Notation::of(self.rows.iter().flat_map(|(_, cells)| cells).map(String::as_str), self.separator);
-        let split = self.x_columns(notation);
+        let is_x = self.x_columns(notation);
         for (line, cells) in &self.rows {
             let x = |(heading, cell): (&String, &String)| {
                 (heading.clone(), notation.read(cell).map_or(cell.clone(), |number| number.to_string()))
             };
+            let columns = |wanted: bool| {
+                self.headings
+                    .iter()
+                    .zip(cells)
+                    .zip(&is_x)
+                    .filter_map(move |(column, is_x)| (*is_x == wanted).then_some(column))
+            };
             let plot = self.plot.iter().map(|plot| ("plot".to_owned(), plot.clone()));
-            let params: Params = self.headings.iter().zip(cells).take(split).map(x).chain(plot).collect();
-            for (heading, cell) in self.headings.iter().zip(cells).skip(split).filter(|(_, cell)| !cell.is_empty()) {
+            let params: Params = columns(true).map(x).chain(plot).collect();
+            for (heading, cell) in columns(false).filter(|(_, cell)| !cell.is_empty()) {
                 let (provider, unit) = with_unit(heading);
                 if sink.is_refused() {
                     return;

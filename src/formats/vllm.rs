@@ -79,7 +79,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
     let mut figures = FIGURES.iter().filter_map(figure);
     let headline = figures.next()?;
     let times = json::fields(result).filter(|(key, _)| key.ends_with("_ms"));
-    let times = times.filter_map(|(key, value)| Some(Metric::new(key, value.as_f64()?, "ms", Better::Lower)));
+    let times = times.filter_map(|(key, value)| Some(Metric::new(key, json::number(value).ok()?, "ms", Better::Lower)));
     let metrics = headline.map(|headline| [headline].into_iter().chain(figures.flatten()).chain(times).collect());
 
     let picked = |keys: &[&str]| -> Params {
@@ -97,7 +97,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
         path if path.starts_with(['/', '.']) => path.rsplit('/').next().unwrap_or(path).to_owned(),
         name => name.to_owned(),
     };
-    let outcome = (result["completed"].as_f64() != Some(0.0)).then_some(metrics);
+    let outcome = (json::number(&result["completed"]) != Ok(0.0)).then_some(metrics);
     Some(Candidate { line, id: RowId::new(name, load), settings: picked(&WORKLOAD), result: outcome })
 }
 

@@ -1,17 +1,14 @@
 //! Slurm, through `sbatch`, `squeue` and `scancel` on the server's machine.
 
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::{Launcher, Progress, Request};
 use crate::config::launcher::{LauncherSettings, SlurmSettings};
-use crate::model::text;
+use crate::tool;
 
 const LIMIT: Duration = Duration::from_secs(30);
 const OVER: [&str; 9] =
@@ -30,21 +27,7 @@ fn command(program: &str) -> Command {
     };
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(kept)));
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
-}
-
-async fn output(command: &mut Command, input: &str) -> anyhow::Result<String> {
-    let program = command.as_std().get_program().to_string_lossy().into_owned();
-    let mut child = command.spawn().with_context(|| format!("{program} cannot be started"))?;
-    if let Some(mut stdin) = child.stdin.take() {
-        drop(stdin.write_all(input.as_bytes()).await);
-    }
-    let output = tokio::time::timeout(LIMIT, child.wait_with_output())
-        .await
-        .with_context(|| format!("{program} did not answer in time"))??;
-    ensure!(output.status.success(), "{}", text::one_line(String::from_utf8_lossy(&output.stderr).trim()));
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 impl Slurm<'_> {
@@ -101,13 +84,14 @@ impl Launcher for Slurm<'_> {
     async fn start(&self, request: &Request) -> anyhow::Result<()> {
         let mut sbatch = command("sbatch");
         sbatch.args(self.options(request)).env("BENCHWARDEN_RUNNER_TOKEN", self.token.expose_secret());
-        output(&mut sbatch, &self.script(request)?).await.map(drop)
+        tool::answer(&mut sbatch, &self.script(request)?, LIMIT).await.map(drop)
     }
 
     async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
-        let states = output(
+        let states = tool::answer(
             command("squeue").args(["--noheader", "--states=all", "--format=%T", &format!("--name={name}")]),
             "",
+            LIMIT,
         )
         .await?;
         Ok(match states.lines().next() {
@@ -119,6 +103,6 @@ impl Launcher for Slurm<'_> {
     }
 
     async fn cancel(&self, name: &str) -> anyhow::Result<()> {
-        output(command("scancel").arg(format!("--name={name}")), "").await.map(drop)
+        tool::answer(command("scancel").arg(format!("--name={name}")), "", LIMIT).await.map(drop)
     }
 }

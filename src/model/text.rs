@@ -18,9 +18,9 @@ pub fn as_shown(text: &str) -> String {
     shown
 }
 
-/// Without colour codes, and with every kind of line end as `\n`. A redrawn line becomes several.
+/// Without colour codes and no-break spaces, and with every kind of line end as `\n`. A redrawn line becomes several.
 pub fn as_lines(text: &str) -> String {
-    let stripped: String = anstream::adapter::strip_str(text).collect();
+    let stripped = anstream::adapter::strip_str(text).collect::<String>().replace('\u{a0}', " ");
     let mut lines = String::with_capacity(stripped.len() + 1);
     lines.extend(
         stripped.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')).flat_map(|line| [line, "\n"]),

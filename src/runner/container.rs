@@ -13,8 +13,8 @@ use anyhow::Context;
 use tokio::process::Command;
 
 use super::devices::{Gpu, Tool};
-use super::tool;
 use crate::config::runner::{Executor, RunnerSettings};
+use crate::tool;
 
 const QUICK: Duration = Duration::from_secs(60);
 const PULL: Duration = Duration::from_secs(2 * 3600);

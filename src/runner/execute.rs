@@ -14,8 +14,9 @@ use super::devices::Gpu;
 use super::job::{Halt, Work};
 use super::process::{Exit, Script};
 use super::workspace::Build;
-use super::{host, tool, tree};
+use super::{host, tree};
 use crate::model::{Failure, Params, Side};
+use crate::tool;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(300);
 

@@ -14,7 +14,6 @@ mod measure;
 mod prepare;
 mod process;
 mod remote;
-mod tool;
 mod tree;
 mod workspace;
 

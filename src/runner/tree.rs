@@ -118,7 +118,7 @@ pub struct Guard(Child);
 
 impl Guard {
     pub fn start(then: &[String]) -> anyhow::Result<Self> {
-        let mut command = super::tool::command("/bin/sh");
+        let mut command = crate::tool::command("/bin/sh");
         command
             .args(["-c", r#"read -r group || exit; read -r _; kill -s KILL -- "-$group"; "$@""#, "guard"])
             .args(then)

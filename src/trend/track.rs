@@ -108,6 +108,18 @@ pub struct Sieve {
     pub metrics: Vec<String>,
 }
 
+/// Spaces are counted a block at a time, which is many times faster than splitting at each.
+fn word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
+    while let Some((block, rest)) = text.split_first_chunk::<128>() {
+        let spaces = usize::from(block.iter().map(|byte| u8::from(*byte == b' ')).sum::<u8>());
+        if spaces >= at {
+            break;
+        }
+        (text, at) = (rest, at - spaces);
+    }
+    text.split(|byte| *byte == b' ').nth(at)
+}
+
 impl Sieve {
     pub fn new(series: Digest) -> Self {
         Self { series, found: None, last: None, metrics: Vec::new() }
@@ -129,8 +141,20 @@ impl Sieve {
             }
             (labels, at, own.into_iter().collect())
         });
-        let value = at.and_then(|at| values.as_bytes().split(|byte| *byte == b' ').nth(at)).unwrap_or_default();
+        let value = at.and_then(|at| word(values.as_bytes(), at)).unwrap_or_default();
         self.last = Some((labels, at, own.clone()));
         Packed { occasion, labels: own, values: String::from_utf8_lossy(value).into_owned() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_word_is_found_wherever_the_blocks_end() {
+        let words: Vec<String> = (0..300).map(|at| at.to_string().repeat(at % 5)).collect();
+        let text = words.join(" ");
+        for at in 0..=words.len() {
+            assert_eq!(super::word(text.as_bytes(), at), words.get(at).map(String::as_bytes));
+        }
     }
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module may use only those before it.
-const ORDER: [&str; 17] = [
+const ORDER: [&str; 18] = [
     "model", "formats", "config", "verdict", "trend", "exchange", "protocol", "plan", "report", "store", "github",
-    "mail", "launch", "engine", "runner", "server", "cli",
+    "mail", "tool", "launch", "engine", "runner", "server", "cli",
 ];
 const LAST_PURE: &str = "report";
 /// Crates, and the only module that may use each.

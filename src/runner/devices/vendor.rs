@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::model::Telemetry;
-use crate::runner::tool;
+use crate::tool;
 
 const LIMIT: Duration = Duration::from_secs(20);
 /// New drivers call the last one `clocks_event_reasons`, but take this name too.
