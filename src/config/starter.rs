@@ -1,7 +1,7 @@
 //! Chooses a first config from a project's files. Benchmarks of any kind come before tests, and
 //! what is not known to print figures is timed, so that the config runs as it is written.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use ::regex::Regex;
 
@@ -55,8 +55,8 @@ pub fn choose(files: &[(String, String)]) -> Starter {
         ("a Cargo project with benchmarks", template!("cargo-bench"))
     } else if go && says(".go", regex!(r"(?m)^func Benchmark")) {
         ("a Go module with benchmarks", template!("go-bench"))
-    } else if says(".py", regex!(r"\bdef \w+\([^)]*\bbenchmark\b")) {
-        ("a pytest project with benchmarks", template!("pytest-bench"))
+    } else if let Some(places) = pytest_places(files) {
+        ("a pytest project with benchmarks", template!("pytest-bench").replace(" tests ", &format!(" {places} ")))
     } else if cargo && (texts(".rs").next().is_some() || says("Cargo.toml", regex!(r"(?m)^\[\[bench\]\]"))) {
         ("a Cargo project with benchmarks of its own kind", template!("cargo-own-bench"))
     } else if cargo {
@@ -75,6 +75,20 @@ pub fn choose(files: &[(String, String)]) -> Starter {
     Starter { found: Some(found), config: HEADER.to_owned() + &config }
 }
 
+/// Where the fixture `benchmark` is used, which is often outside the project's `testpaths`.
+fn pytest_places(files: &[(String, String)]) -> Option<String> {
+    let uses = |(path, text): &&(String, String)| {
+        regex!(r"^\w[\w./-]*\.py$").is_match(path) && regex!(r"\bdef \w+\([^)]*\bbenchmark\b").is_match(text)
+    };
+    let places = files.iter().filter(uses).map(|(path, _)| match path.rsplit_once('/') {
+        Some((folder, _)) => folder,
+        None if path == "conftest.py" => ".",
+        None => path,
+    });
+    let places = Vec::from_iter(places.collect::<BTreeSet<_>>());
+    (!places.is_empty()).then(|| places.join(" "))
+}
+
 /// None if no program links the library. Those whose names come from variables are not seen.
 fn with_programs(template: String, lists: &str, library: &Regex) -> Option<String> {
     let programs: BTreeSet<String> = regex!(r"(?i)\badd_executable\s*\(\s*([\w.+-]+)")
@@ -83,10 +97,19 @@ fn with_programs(template: String, lists: &str, library: &Regex) -> Option<Strin
         .collect();
     let links = regex!(r"(?i)\btarget_link_libraries\s*\(\s*([\w.+-]+)(\s[^)]*)\)").captures_iter(lists);
     let linked = links.filter(|found| programs.contains(&found[1]) && library.is_match(&found[2]));
-    let names: BTreeSet<String> = linked.map(|found| format!("\"{}\"", &found[1])).collect();
+    let renamed = regex!(
+        r#"(?i)\bset_(?:target_properties|property)\s*\(\s*(?:TARGET\s+)?([\w.+-]+)[^)]*\bOUTPUT_NAME\s+"?([\w.+-]+)["\s)]"#
+    );
+    let renamed: HashMap<String, String> =
+        renamed.captures_iter(lists).map(|found| (found[1].to_owned(), found[2].to_owned())).collect();
+    let names: BTreeSet<String> =
+        linked.map(|found| format!("\"{}\"", renamed.get(&found[1]).map_or(&found[1], String::as_str))).collect();
     // Benchmarks are usually behind an option that is off.
-    let options = regex!(r"(?i)\boption\s*\(\s*((?-u:\w)*BENCH(?-u:\w)*)").captures_iter(lists);
-    let options = options.filter(|found| !regex!("(?i)SKIP|DISABLE|WITHOUT|(^|_)NO_|SYSTEM").is_match(&found[1]));
+    let options = regex!(r#"(?i-u)\boption\s*\(\s*(\w+)(?u:\s+"[^"]*")?"#).captures_iter(lists);
+    let options = options.filter(|found| {
+        regex!("(?i)bench").is_match(&found[0])
+            && !regex!("(?i)SKIP|DISABLE|WITHOUT|(^|_)NO_|SYSTEM").is_match(&found[1])
+    });
     let flags: BTreeSet<String> = options.map(|found| format!(" -D{}=ON", &found[1])).collect();
     (!names.is_empty()).then(|| {
         template
@@ -122,12 +145,12 @@ mod tests {
 
     #[test]
     fn cmake_programs_and_their_options_are_filled_in() {
-        let root = "option(K_BUILD_BENCHMARKS \"\" OFF)\noption(K_USE_SYSTEM_BENCHMARK \"\" OFF)";
+        let root = "option(K_PERF \"Build the benchmarks\" OFF)\nset_target_properties(sort PROPERTIES OUTPUT_NAME \"k-sort\")\noption(K_USE_SYSTEM_BENCHMARK \"\" OFF)";
         let below = "add_library(common c.cu)\ntarget_link_libraries(common nvbench::nvbench)\n\
             add_executable(scan s.cu)\nadd_executable(sort t.cu)\nadd_executable(demo d.cu)\n\
             target_link_libraries(sort PRIVATE\n  nvbench::main)\nTARGET_LINK_LIBRARIES( scan nvbench::main )";
         let config = chosen(&[("CMakeLists.txt", root), ("bench/CMakeLists.txt", below)]).config;
-        assert!(config.contains(r#"program = ["scan", "sort"]"#), "{config}");
-        assert!(config.contains("=Release -DK_BUILD_BENCHMARKS=ON &&"), "{config}");
+        assert!(config.contains(r#"program = ["k-sort", "scan"]"#), "{config}");
+        assert!(config.contains("=Release -DK_PERF=ON &&"), "{config}");
     }
 }

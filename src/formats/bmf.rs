@@ -1,6 +1,6 @@
 //! Bencher Metric Format: for each benchmark, its measures. Each of those is a row.
 
-use super::{Format, Sink, direction, json, regex};
+use super::{Format, Sink, json, regex};
 use crate::model::{Better, Metric, RowId};
 
 pub const FORMAT: Format = Format::new("bmf", &["\"value\""], detect, read);
@@ -22,10 +22,7 @@ fn read(text: &str, sink: &mut Sink) {
             };
             let mut metric = |value| match better {
                 Some(better) => Metric::new(measure, value, unit, better),
-                None => {
-                    let by_file = sink.undirected(value, unit, Better::Lower);
-                    direction::metric(measure, value, &by_file.unit, measure, by_file.better)
-                }
+                None => Metric { name: measure.clone(), ..sink.undirected(value, unit, measure, Better::Lower) },
             };
             let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);
             sink.measured(line, RowId::new(name, [("measure".to_owned(), measure.clone())].into()), metrics);

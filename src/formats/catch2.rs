@@ -31,7 +31,10 @@ fn read(text: &str, sink: &mut Sink) {
     let (mut between, mut case, mut in_heading, mut in_table, mut analysed) =
         (None::<Vec<&str>>, String::new(), false, false, true);
     let mut open = Benchmark::default();
-    for (line, text) in sink.lines(text).map(|(line, text)| (line, text.trim_end())) {
+    // Catch2 pads its table's lines, which tells them from a benchmark's own, unless an editor has trimmed them.
+    let padded = regex!(r"[0-9] (ns|us|ms|s) +\n").is_match(text);
+    for (line, whole) in sink.lines(text) {
+        let text = whole.trim_end();
         let is_rule = text.len() > 40 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
         if is_rule {
             std::mem::take(&mut open).finish(&case, sink);
@@ -66,6 +69,7 @@ fn read(text: &str, sink: &mut Sink) {
             open.times.extend((!analysed).then(|| time(&found[3], &found[4])));
         } else if text.is_empty() {
             std::mem::take(&mut open).finish(&case, sink);
+        } else if padded && !whole.ends_with(' ') {
         } else if open.samples.is_none() || (analysed && open.times.len() == 2) {
             open.name.push(text);
         } else if !analysed {

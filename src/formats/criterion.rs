@@ -1,6 +1,6 @@
 //! What Criterion.rs prints: an estimate between the two ends of its confidence interval.
 
-use super::{Format, Sink, number, regex};
+use super::{Format, Sink, libtest, number, regex};
 use crate::model::{Better, Metric, RowId};
 
 pub const FORMAT: Format = Format::new("criterion", &["time: "], detect, read);
@@ -21,6 +21,10 @@ fn estimate(name: &str, figures: &str, better: Better) -> Result<Metric, String>
 }
 
 fn read(text: &str, sink: &mut Sink) {
+    // One `cargo bench` may run targets of both kinds.
+    if (libtest::FORMAT.detect)(text) {
+        (libtest::FORMAT.read)(text, sink);
+    }
     let (mut above, mut row) = ("", None::<(usize, RowId, Result<Vec<Metric>, String>)>);
     for (line, text) in sink.lines(text).filter(|(_, text)| !text.trim().is_empty()) {
         let Some(found) = regex!(r"(?i)(?:time|thrpt): +\[").find(text) else {
@@ -34,11 +38,11 @@ fn read(text: &str, sink: &mut Sink) {
             // A long name has a line of its own.
             let name = Some(before.trim()).filter(|name| !name.is_empty()).unwrap_or(above);
             let next = (line, RowId::named(name), estimate("time", figures, Better::Lower).map(|time| vec![time]));
-            row.replace(next).into_iter().for_each(|(line, id, metrics)| sink.measured(line, id, metrics));
+            row.replace(next).into_iter().for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
         } else if let Some((_, _, Ok(metrics))) = &mut row {
             metrics.extend(estimate("throughput", figures, Better::Higher).ok().filter(|_| metrics.len() == 1));
         }
         above = "";
     }
-    row.into_iter().for_each(|(line, id, metrics)| sink.measured(line, id, metrics));
+    row.into_iter().for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
 }

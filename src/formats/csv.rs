@@ -3,7 +3,7 @@
 
 use super::number::Notation;
 use super::table::{self, Shape};
-use super::{Format, Sink};
+use super::{Format, Sink, direction};
 use crate::model::{Better, Metric, Row, RowId, Status};
 
 pub const FORMAT: Format = Format::new("csv", &["value", "status"], |text| SHAPE.find(text).is_some(), read);
@@ -18,6 +18,8 @@ pub const OWN_COLUMNS: [&str; 6] = ["name", "value", "unit", "better", "status",
 /// Empty where there is none.
 pub struct Cells<'a> {
     pub value: &'a str,
+    /// Of the value's column.
+    pub heading: &'a str,
     pub unit: &'a str,
     pub better: &'a str,
     pub status: &'a str,
@@ -28,6 +30,10 @@ fn read(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else { return };
     let (records, own) = (table.records(sink), OWN_COLUMNS.map(|name| table.column(&[name])));
     let notation = table.notation(&records, &own[1..2]);
+    let is_figure = |heading: &&String| own[1].is_none() && direction::unit_in(heading).is_some();
+    if let Some(heading) = table.headings.iter().find(is_figure) {
+        sink.problem(None, format!("{heading:?} is read as a parameter; if it is the value, say so with columns"));
+    }
     for record in &records {
         let [name, value, unit, better, status, comment] = own.map(|column| record.get(column));
         if sink.is_refused() {
@@ -36,7 +42,7 @@ fn read(text: &str, sink: &mut Sink) {
             sink.problem(record.line, format!("{name}: the row ends before its unit"));
         } else {
             let id = RowId::new(name, table.params(record, |column| OWN_COLUMNS.contains(&column)));
-            add(record.line, id, &Cells { value, unit, better, status, comment }, notation, sink);
+            add(record.line, id, &Cells { value, heading: "", unit, better, status, comment }, notation, sink);
         }
     }
 }
@@ -61,7 +67,7 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
     let mut row = Row::unmeasured(id, status, cells.comment);
     match notation.read(cells.value) {
         Ok(value) if value.is_finite() || status == Status::Ok => {
-            let metric = Metric { coequal: true, ..sink.undirected(value, cells.unit, Better::Lower) };
+            let metric = Metric { coequal: true, ..sink.undirected(value, cells.unit, cells.heading, Better::Lower) };
             let stated = table::better(cells.better).map_err(named)?;
             row.metrics.push(stated.into_iter().fold(metric, |metric, better| Metric {
                 better,

@@ -10,7 +10,7 @@ use super::csv::{self, Cells};
 use super::json::Lines;
 use super::number::Notation;
 use super::table::{self, Record, Table};
-use super::{MOST_ROWS, Sink, regex};
+use super::{MOST_ROWS, Sink, direction, regex};
 use crate::model::{Params, RowId, is_default, unit};
 
 pub const PATTERN: &str = "pattern";
@@ -92,7 +92,13 @@ impl Pattern {
                 name => name.to_owned(),
             };
             let (value, unit) = with_unit(value, unit);
-            csv::add(line, RowId::new(name, params), &Cells { value, unit, better, status, comment }, notation, sink);
+            csv::add(
+                line,
+                RowId::new(name, params),
+                &Cells { value, heading: "", unit, better, status, comment },
+                notation,
+                sink,
+            );
         }
     }
 }
@@ -121,16 +127,6 @@ pub struct Columns {
     pub metrics: Vec<String>,
 }
 
-/// The unit in a heading such as `Time (ms)`, `time [us]` or `time_ms`.
-fn unit_of(heading: &str) -> &str {
-    let bracketed = regex!(r"[(\[]([^(\[]+)[)\]]$").captures(heading).and_then(|found| found.get(1));
-    let last = heading
-        .rsplit(['_', ' '])
-        .next()
-        .filter(|word| word.len() > 1 && *word != "min" && unit::direction(word).is_some());
-    bracketed.map(|unit| unit.as_str()).or(last).unwrap_or_default()
-}
-
 impl Columns {
     pub(super) fn read(&self, text: &str, sink: &mut Sink) {
         let roles = [&self.name, &self.value, &self.unit, &self.better, &self.status, &self.comment];
@@ -145,9 +141,14 @@ impl Columns {
             .unwrap_or_default();
         let Some(table) = Table::find(text, hint, &|columns| wanted.iter().all(|heading| columns.contains(heading)))
         else {
-            return sink.problem(None, format!("no header has all of the columns {needed:?}"));
+            let has_one = |heading: &String| Table::find(text, "", &|columns| columns.contains(heading));
+            let nearest = wanted.iter().find_map(has_one).map(|table| format!("; one has {:?}", table.headings));
+            return sink
+                .problem(None, format!("no header has all of the columns {needed:?}{}", nearest.unwrap_or_default()));
         };
-        if !table.has_distinct_columns(sink) {
+        if !table
+            .has_distinct(|column| wanted.iter().any(|own| own == column) || csv::OWN_COLUMNS.contains(&column), sink)
+        {
             return;
         }
         let place = |heading: &str| table.column(&[&table::heading(heading)]);
@@ -158,7 +159,9 @@ impl Columns {
             [own[1]].into_iter().chain(self.metrics.iter().map(|heading| place(heading))).collect();
         let numbers = records.iter().flat_map(|record| figures.iter().map(|at| with_unit(record.get(*at), "").0));
         let notation = Notation::of(numbers, table.separator);
-        let unit_at = |at: Option<usize>| at.map_or("", |at| unit_of(&table.headings[at]));
+        let units: Vec<String> =
+            table.headings.iter().map(|heading| direction::unit_in(heading).unwrap_or_default()).collect();
+        let unit_at = |at: Option<usize>| at.map_or("", |at| &units[at]);
         let params: Vec<String> = self.params.iter().flatten().map(|heading| table::heading(heading)).collect();
         let mut firsts: HashMap<&str, &Record> = HashMap::new();
         for record in &records {
@@ -183,11 +186,18 @@ impl Columns {
             let (value, unit) = with_unit(cell(1), if cell(2).is_empty() { unit_at(own[1]) } else { cell(2) });
             let further = figures[1..].iter().filter_map(|at| {
                 let (value, unit) = with_unit(record.get(*at), unit_at(*at));
-                Some(super::direction::counter(&table.headings[(*at)?], notation.read(value).ok()?, unit))
+                Some(direction::counter(&table.headings[(*at)?], notation.read(value).ok()?, unit))
             });
             match csv::row(
                 id,
-                &Cells { value, unit, better: cell(3), status: cell(4), comment: cell(5) },
+                &Cells {
+                    value,
+                    heading: own[1].map_or("", |at| &table.headings[at]),
+                    unit,
+                    better: cell(3),
+                    status: cell(4),
+                    comment: cell(5),
+                },
                 notation,
                 sink,
             ) {

@@ -17,7 +17,7 @@ fn read(text: &str, sink: &mut Sink) {
     json::objects(text, sink, |line, entry, sink| {
         if entry.get("name").or(entry.get("value")).is_some() {
             let metrics = json::number(&entry["value"])
-                .map(|value| vec![sink.undirected(value, &json::text(&entry["unit"]), Better::Lower)]);
+                .map(|value| vec![sink.undirected(value, &json::text(&entry["unit"]), "", Better::Lower)]);
             sink.measured(line, RowId::named(json::text(&entry["name"])), metrics);
         }
     });

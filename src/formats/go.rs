@@ -57,7 +57,9 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
     let (mut package, mut running, mut lines) = ("", None, Vec::new());
     for (line, text) in text {
         let mut add = |name, result| lines.push(Line { line, package, name, result });
-        let words = || text.split_whitespace().collect::<Vec<_>>();
+        // Dots that show progress have no line of their own.
+        let text = text.trim_start_matches('.');
+        let words = || text.split_whitespace().skip_while(|word| word.starts_with('.')).collect::<Vec<_>>();
         if let Some(name) = text.strip_prefix("pkg: ") {
             package = name.trim();
         } else if text.contains("--- ")
@@ -70,8 +72,11 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
             running = None;
         } else if text.strip_prefix("Benchmark").is_some_and(|rest| !rest.starts_with(char::is_lowercase)) {
             let words = words();
-            let metrics = figures(&words[1..]).filter(|metrics| metrics.is_ok() || text.contains("/op"));
-            running = metrics.is_none().then_some(words[0]);
+            let dots = words[1..].iter().take_while(|word| word.starts_with('.')).count();
+            let metrics = figures(&words[1 + dots..]).filter(|metrics| metrics.is_ok() || text.contains("/op"));
+            if metrics.is_some() || words.len() == 1 || text.contains('\t') || text.contains("  ") {
+                running = metrics.is_none().then_some(words[0]);
+            }
             metrics.into_iter().for_each(|metrics| add(words[0], Ok(metrics)));
         } else if let Some(name) = running.filter(|_| text.contains("ns/op"))
             && let Some(metrics) = figures(&words())

@@ -136,7 +136,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             iterations: iterations.to_owned(),
             said,
         };
-        if let Some(found) = result.captures(text.trim_end()) {
+        if let Some(found) = result.captures(text.trim_end().trim_start_matches('.')) {
             let counters = found.get(6).map_or("", |rest| rest.as_str()).split_whitespace().filter_map(printed_counter);
             let said = times(number::printed(&found[2]), number::printed(&found[4]).ok(), &found[3], counters);
             entries.push(entry(&found[1], &found[5], said));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::regex;
 use crate::model::{Params, RowId};
 
 /// The file's name without its folder, which differs between checkouts. Model zoos call every
@@ -14,6 +15,26 @@ pub fn model_name(path: &str) -> String {
     match parts.find(|folder| !matches!(*folder, "" | "." | ".." | "onnx") && folder.parse::<u32>().is_err()) {
         Some(folder) if generic => format!("{folder}/{stem}"),
         _ => stem.to_owned(),
+    }
+}
+
+/// A file's name without the time at which it was written.
+pub fn timeless(name: &str) -> String {
+    let time =
+        regex!(r"[-_.]?20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9][-_T ]?[0-2][0-9][-_:]?[0-5][0-9]([-_:]?[0-5][0-9])?Z?");
+    Some(time.replace_all(name, "")).filter(|rest| !rest.is_empty()).unwrap_or("results".into()).into_owned()
+}
+
+/// Tells equal names apart by their order: `a`, `a #2`.
+#[derive(Default)]
+pub struct Numbering(HashMap<String, usize>);
+
+impl Numbering {
+    pub fn next(&mut self, name: String) -> String {
+        match *self.0.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => name,
+            count => format!("{name} #{count}"),
+        }
     }
 }
 

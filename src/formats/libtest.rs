@@ -35,7 +35,7 @@ fn read(text: &str, sink: &mut Sink) {
                         .chain(rate)
                         .collect()
                 };
-                sink.measured(line, id, read(&found[1]).map(metrics));
+                sink.measured_namesake(line, id, read(&found[1]).map(metrics));
             }
             None if rest.eq_ignore_ascii_case("failed") => sink.unmeasured(line, id, Status::Fail, ""),
             None if !ends => sink.problem(line, format!("{id}: the line is cut off")),

@@ -98,6 +98,7 @@ const FORMATS: &[Format] = &[
     go::JSON,
     gha::FORMAT,
     bmf::FORMAT,
+    nvbench::CSV,
     google::CSV,
     hyperfine::CSV,
     jmh::CSV,
@@ -208,16 +209,18 @@ pub fn read_mapped(bytes: &[u8], format: &str, mapping: &Mapping, name: &str) ->
 }
 
 /// The rows and problems of several files. Rows of different files are never samples of each
-/// other, so those that have the same identity get their file as a parameter.
+/// other, so those that have the same identity get their file as a parameter. Files whose names
+/// differ only in a time are numbered instead.
 pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
     let mut files_with: HashMap<RowId, usize> = HashMap::new();
     for row in readings.iter().flat_map(|(_, reading)| &reading.rows) {
         *files_with.entry(row.id.clone()).or_default() += 1;
     }
-    let (mut rows, mut problems) = (Vec::new(), Vec::new());
+    let (mut rows, mut problems, mut names) = (Vec::new(), Vec::new(), identity::Numbering::default());
     for (file, reading) in readings {
+        let name = names.next(identity::timeless(&file));
         for mut row in reading.rows {
-            row.file = Some(file.clone());
+            row.file = Some(name.clone());
             if files_with[&row.id] > 1 {
                 row.id = row.id_in_file();
             }
@@ -235,7 +238,7 @@ pub fn read_reference(bytes: &[u8]) -> Result<Vec<Row>, String> {
 }
 
 /// Lines with their numbers, counted from 1.
-fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> {
+fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
     (1..).zip(text.lines())
 }
 

@@ -1,7 +1,8 @@
-//! NVBench: its JSON, of today or of 2021, and the log that it prints. Each state is a row.
+//! NVBench: its JSON, of today or of 2021, its CSV, and the log that it prints. Each state is a row.
 
 use serde_json::Value;
 
+use super::table::{self, Shape};
 use super::{Format, Sink, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
@@ -11,10 +12,11 @@ pub const JSON: Format = Format::new(
     |text| regex!(r#""is_skipped"\s*:|"summaries"\s*:"#).is_match(text),
     read_json,
 );
+pub const CSV: Format = Format::new("nvbench", &["device name"], |text| SHAPE.find(text).is_some(), read_csv);
 pub const CONSOLE: Format = Format::new(
     "nvbench",
-    &["run:  ["],
-    |text| regex!(r"(?mi)^Run: +\[[0-9]+/[0-9]+\] .*\]\s*$").is_match(text),
+    &["run:  "],
+    |text| regex!(r"(?mi)^Run: +(\[[0-9]+/[0-9]+\] .*|.* \[Device=.*)\]\s*$").is_match(text),
     read_console,
 );
 
@@ -30,6 +32,11 @@ const FIGURES: [(&str, &str, &str, &str); 8] = [
     ("item_rate", "items/s", "nv/cold/bw/item_rate", "Element Throughput"),
 ];
 const HEADLINES: usize = 3;
+const SHAPE: Shape = Shape {
+    hint: "device name",
+    fits: |columns| table::has_all(columns, &["benchmark", "device_name", "skipped"]),
+    wanted: "the columns Benchmark, Device Name and Skipped",
+};
 
 /// `Device=0 Array Size=2^22`, where names and values may have spaces.
 fn axes(state: &str) -> Params {
@@ -88,6 +95,34 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
     Ok(metrics)
 }
 
+/// The axes stand before `Skipped`, and the figures after it, where some headings come twice.
+fn read_csv(text: &str, sink: &mut Sink) {
+    let Some(table) = SHAPE.find(text) else { return };
+    let (records, [name, device, skipped]) =
+        (table.written_records(sink), ["benchmark", "device_name", "skipped"].map(|name| table.column(&[name])));
+    let times = [("gpu_time", "gpu_time_(sec)"), ("batch_gpu_time", "batch_gpu_(sec)"), ("cpu_time", "cpu_time_(sec)")]
+        .map(|(metric, heading)| (metric, table.column(&[heading])));
+    let notation = table.notation(&records, &times.map(|(_, column)| column));
+    for record in &records {
+        let axes = (0..skipped.unwrap_or(0))
+            .map(Some)
+            .filter(|at| ![name, device].contains(at) && !record.get(*at).is_empty());
+        let id = RowId::new(
+            record.get(name),
+            axes.filter_map(|at| Some((table.headings[at?].clone(), record.get(at).to_owned()))).collect(),
+        );
+        let filled = times.iter().filter(|(_, at)| !record.get(*at).is_empty());
+        let metrics: Result<Vec<Metric>, String> = filled
+            .map(|(metric, at)| Ok(Metric::new(metric, notation.read(record.get(*at))?, "s", Better::Lower)))
+            .collect();
+        match metrics {
+            _ if record.get(skipped).eq_ignore_ascii_case("yes") => sink.unmeasured(record.line, id, Status::Skip, ""),
+            Ok(metrics) if metrics.is_empty() => sink.problem(record.line, format!("{id}: it has no time")),
+            metrics => sink.measured(record.line, id, metrics),
+        }
+    }
+}
+
 fn read_console(text: &str, sink: &mut Sink) {
     let mut state: Option<(usize, RowId, Vec<Metric>)> = None;
     let finish = |state: Option<(usize, RowId, Vec<Metric>)>, sink: &mut Sink| {
@@ -102,7 +137,8 @@ fn read_console(text: &str, sink: &mut Sink) {
         let Some((label, rest)) = text.trim().split_once(':').filter(|(label, _)| label.len() <= 4) else { continue };
         match label.to_lowercase().as_str() {
             "run" => {
-                let Some(found) = regex!(r"^ +\[[0-9]+/[0-9]+\] (.*?) \[((?i:Device=).*|[^\[]*)\]$").captures(rest)
+                let Some(found) =
+                    regex!(r"^ +(?:\[[0-9]+/[0-9]+\] )?(.*?) \[((?i:Device=).*|[^\[]*)\]$").captures(rest)
                 else {
                     continue;
                 };

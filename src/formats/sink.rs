@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::{MOST_ROWS, Reading, Unreadable, direction, numbered};
+use super::{MOST_ROWS, Reading, Unreadable, direction, identity, numbered};
 use crate::model::{Better, Kind, Metric, Problem, Row, RowId, RowSet, Status, text, unit};
 
 const MOST_PROBLEMS: usize = 100;
@@ -21,7 +21,7 @@ pub struct Sink {
     /// Shared with the lines that are being read.
     refusal: Rc<OnceCell<Unreadable>>,
     /// Of the last value without a direction, since most files have one unit throughout.
-    last: Option<(String, Metric)>,
+    last: Option<([String; 2], Metric)>,
 }
 
 impl Sink {
@@ -30,7 +30,7 @@ impl Sink {
     }
 
     pub fn with_unit(name: &str, unit: &str) -> Self {
-        let (name, unit, rows) = (name.to_owned(), unit.to_owned(), RowSet::default());
+        let (name, unit, rows) = (identity::timeless(name), unit.to_owned(), RowSet::default());
         Self {
             name,
             unit,
@@ -44,7 +44,7 @@ impl Sink {
     }
 
     /// Numbered lines, which end early if the file is refused.
-    pub fn lines<'a>(&self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
+    pub fn lines<'a>(&self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> + Clone + use<'a> {
         let refusal = Rc::clone(&self.refusal);
         numbered(text).take_while(move |_| refusal.get().is_none())
     }
@@ -64,11 +64,15 @@ impl Sink {
         RowId::named(if self.unnamed == 1 { self.name.clone() } else { format!("{} #{}", self.name, self.unnamed) })
     }
 
-    /// A value whose file does not say which way is better. The unit decides, and else the file's name guesses.
-    pub fn undirected(&mut self, value: f64, unit: &str, usual: Better) -> Metric {
+    /// A value whose file does not say which way is better. The unit decides, and else its
+    /// column's `heading` or the file's name guesses.
+    pub fn undirected(&mut self, value: f64, unit: &str, heading: &str, usual: Better) -> Metric {
         let unit = if unit.is_empty() { &self.unit } else { unit };
-        self.last.take_if(|(last, _)| last != unit);
-        let blank = || (unit.to_owned(), direction::metric(unit::family(unit), 0.0, unit, &self.name, usual));
+        self.last.take_if(|(last, _)| (last[0].as_str(), last[1].as_str()) != (unit, heading));
+        let blank = || {
+            let usual = direction::by_name(&self.name).unwrap_or(usual);
+            ([unit, heading].map(str::to_owned), direction::metric(unit::family(unit), 0.0, unit, heading, usual))
+        };
         let (_, blank) = self.last.get_or_insert_with(blank);
         Metric { value, samples: vec![value], name: blank.name.clone(), unit: blank.unit.clone(), ..*blank }
     }
@@ -107,6 +111,19 @@ impl Sink {
             Ok(metrics) => self.row(line, Row::measured(id, metrics)),
             Err(why) => self.problem(line, format!("{id}: {why}")),
         }
+    }
+
+    /// The same, where one name may stand for two benchmarks, as in two of Cargo's targets.
+    pub fn measured_namesake(&mut self, line: usize, id: RowId, metrics: Result<Vec<Metric>, String>) {
+        let ratio = || {
+            let new = metrics.as_ref().ok()?.first()?;
+            Some(self.rows.get(&id)?.value_of(new)? / new.value)
+        };
+        if ratio().is_some_and(|ratio| !(0.5..=2.0).contains(&ratio)) {
+            let mend = "if they are two benchmarks and not samples, rename one or run them as two cases";
+            self.problem(line, format!("{id} is there again with a very different value; {mend}"));
+        }
+        self.measured(line, id, metrics);
     }
 
     /// A benchmark that failed or was skipped. It stays in the performance comment.

@@ -60,7 +60,7 @@ impl Shape {
             sink.problem(None, format!("no header with {} was found", self.wanted));
             return None;
         };
-        table.has_distinct_columns(sink).then_some(table)
+        table.has_distinct(|_| true, sink).then_some(table)
     }
 }
 
@@ -101,10 +101,10 @@ impl<'a> Table<'a> {
         None
     }
 
-    /// Says so if it has not.
-    pub fn has_distinct_columns(&self, sink: &mut Sink) -> bool {
+    /// Says so if one of the columns that count is there twice.
+    pub fn has_distinct(&self, counts: impl Fn(&str) -> bool, sink: &mut Sink) -> bool {
         let mut seen = std::collections::HashSet::new();
-        let twice = self.columns.iter().find(|column| !column.is_empty() && !seen.insert(*column));
+        let twice = self.columns.iter().find(|column| !column.is_empty() && counts(column) && !seen.insert(*column));
         twice
             .inspect(|twice| sink.problem(self.lines_above + 1, format!("the header has the column {twice:?} twice")))
             .is_none()

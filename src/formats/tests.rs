@@ -17,6 +17,10 @@ fn samples() -> Vec<(PathBuf, Vec<u8>)> {
     files.map(|entry| (entry.path().to_owned(), std::fs::read(entry.path()).unwrap())).collect()
 }
 
+fn sample_text(name: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name)).unwrap()
+}
+
 fn shown(reading: &Reading) -> String {
     let row = |row: &Row| {
         let metrics = row.metrics.iter().map(|metric| {
@@ -155,11 +159,69 @@ fn a_benchmark_stays_the_same_row_when_paths_processors_and_defaults_change() {
         ("trtexec/three_runs.log", &[("/data/", "/mnt/run7/"), ("a81", "b92"), ("v100300", "v101000")]),
         ("vllm/serving.json", &[("20261201", "20261202"), ("4.0", "4"), ("/models/", "/cache/")]),
     ] {
-        let (_, bytes) = samples().into_iter().find(|(path, _)| path.ends_with(text)).unwrap();
-        let before = String::from_utf8(bytes).unwrap();
+        let before = sample_text(text);
         let after = changes.iter().fold(before.clone(), |text, (from, to)| text.replace(from, to));
         assert!(before != after && read_text(&before) == read_text(&after), "{text}");
     }
+}
+
+#[test]
+fn two_benchmarks_with_one_name_are_told_apart_or_reported() {
+    let engine = |options: &str, median: u32| {
+        format!(
+            "[I] GPU Compute Time: min = 1 ms, median = {median} ms\n&&&& PASSED TensorRT.trtexec # trtexec {options}\n"
+        )
+    };
+    let plot = |rate: f64| format!("gemm:\n    shape  Triton (time (us))\n0  (8, 16)                {rate}\n");
+    let texts = [
+        engine("--loadEngine=/a/fp16/n.plan --exportTimes=t1", 2) + &engine("--loadEngine=/a/int8/n.plan --exportTimes=t2", 1),
+        "Namespace(batch_size=1)\nAvg latency: 1.5 seconds\n50% percentile latency: 1 seconds\nNamespace(batch_size=8)\nAvg latency: 8 seconds".to_owned(),
+        plot(1.5) + &plot(2.5),
+        "N,dropout,Triton\n64.0,0.1,1.5\n64.0,0.5,2.5\n".to_owned(),
+        "test a ... bench: 5 ns/iter\ntest a ... bench: 900 ns/iter\nb time: [1 ms 2 ms 3 ms]".to_owned(),
+    ];
+    insta::assert_snapshot!("namesakes", texts.map(|text| read_text(&text)).join("---\n"));
+}
+
+#[test]
+fn what_a_benchmark_prints_itself_is_no_part_of_a_name() {
+    for (sample, own, noisy) in [
+        ("go/count.txt", "BenchmarkNoisy-2  ", "..BenchmarkNoisy-2  "),
+        ("go/count.txt", "loading\n     100", "Benchmark set up\n     100"),
+        ("google/aggregates.txt", "launch/", "....launch/"),
+        ("catch2/analysed.txt", "an exclusive", "buffer at 0x7f12\nan exclusive"),
+    ] {
+        let text = sample_text(sample);
+        assert!(text.contains(own));
+        assert_eq!(read_text(&text.replace(own, noisy)), read_text(&text));
+    }
+}
+
+#[test]
+fn a_serving_run_fails_if_a_tenth_of_its_requests_did() {
+    let run = |failed: u32| read_text(&format!(r#"{{"completed": 90, "failed": {failed}, "output_throughput": 5}}"#));
+    assert_eq!(run(9), "Ok file | output_throughput 5 tok/s Higher x1 | failed 9  Lower x1\n");
+    assert_eq!(run(10), "Fail file # 10 of 100 requests failed\n");
+}
+
+#[test]
+fn a_heading_gives_a_unit_only_where_it_is_one() {
+    let headings = ["img_per_sec", "time_s", "tokens_s", "Latency (p50)", "Run [µs]", "GB/s", "time_min"];
+    let units = headings.map(|heading| direction::unit_in(heading).unwrap_or_default());
+    assert_eq!(units, ["img/sec", "s", "", "", "µs", "GB/s", ""]);
+    assert_eq!(read_own("columns = { value = 'Speedup' }", "name,Speedup\na,2\n"), "Ok a | value 2  Higher x1\n");
+    assert!(read_text("name,status,time_ms\na,ok,2\n").contains("\"time_ms\" is read as a parameter"));
+    assert_eq!(read(b"kernel,baseline_ms,new_ms\na,1.5,2.5\n", AUTO, "file").unwrap_err(), Unreadable::Undetected);
+}
+
+#[test]
+fn the_time_in_a_files_name_is_no_part_of_a_row() {
+    let file = |name: &str| (format!("{name}.json"), read(br#"{"avg_latency": 1}"#, AUTO, name).unwrap());
+    let (rows, _) = join(vec![file("run-20261201-020000"), file("run_2026-12-01T02:10:00Z")]);
+    assert_eq!(
+        rows.iter().map(|row| row.id.to_string()).collect::<Vec<_>>(),
+        ["run file=run.json", "run file=run.json #2"]
+    );
 }
 
 fn read_own(mapping: &str, text: &str) -> String {
@@ -212,7 +274,7 @@ proptest! {
             ("hyperfine/scan.csv", 1), ("jmh/printed.txt", 1), ("llama-bench/threads.md", 2),
             ("llama-bench/threads.jsonl", 0), ("triton/units.csv", 1), ("vllm/serving.json", 0),
         ] {
-            let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name)).unwrap();
+            let text = sample_text(name);
             let mut lines: Vec<&str> = text.lines().collect();
             fastrand::Rng::with_seed(seed).shuffle(&mut lines[above..]);
             let rows = |text: &str| {

@@ -1,7 +1,7 @@
 //! The log of TensorRT's `trtexec`. A run is a row, named by its model and the options that make
 //! another benchmark of it.
 
-use super::identity::model_name;
+use super::identity::{self, Candidate, model_name};
 use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, Row, RowId, Status};
 
@@ -36,6 +36,8 @@ fn detect(text: &str) -> bool {
 struct Run {
     model: Option<String>,
     params: Params,
+    /// The other options and the model's folder, which count where they differ between runs.
+    settings: Params,
     /// With its line.
     gpu_time: Option<(usize, Result<f64, String>)>,
     others: Vec<Metric>,
@@ -44,6 +46,9 @@ struct Run {
     /// Of `&&&& RUNNING`.
     started: Option<usize>,
 }
+
+/// The outer error is a run without figures, and why if it failed.
+type Outcome = Result<Result<Vec<Metric>, String>, Option<&'static str>>;
 
 fn metric_of(label: &str) -> Option<&'static str> {
     Some(match label {
@@ -57,18 +62,18 @@ fn metric_of(label: &str) -> Option<&'static str> {
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let mut run = Run::default();
+    let (mut run, mut runs) = (Run::default(), Vec::new());
     for (line, text) in sink.lines(text) {
         if let Some((_, rest)) = text.split_once("&&&& ") {
             let Some((word, rest)) = rest.split_once(' ') else { continue };
             let command = rest.split_once(" # ").map_or("", |(_, command)| command);
             if word.eq_ignore_ascii_case("running") {
-                std::mem::take(&mut run).finish(line, None, sink);
+                runs.extend(std::mem::take(&mut run).finish(line, None, sink));
                 run.command(command);
                 run.started = Some(line);
             } else {
                 run.command(command);
-                std::mem::take(&mut run).finish(line, Some(word.eq_ignore_ascii_case("passed")), sink);
+                runs.extend(std::mem::take(&mut run).finish(line, Some(word.eq_ignore_ascii_case("passed")), sink));
             }
             continue;
         }
@@ -80,7 +85,7 @@ fn read(text: &str, sink: &mut Sink) {
         let (label, rest) = (label.trim().to_lowercase(), rest.trim());
         let begins = matches!(label.as_str(), "=== model options ===" | "=== performance summary ===");
         if begins && run.gpu_time.is_some() {
-            std::mem::take(&mut run).finish(line, None, sink);
+            runs.extend(std::mem::take(&mut run).finish(line, None, sink));
         }
         let first = |text: &str| number::printed(text.split_whitespace().next().unwrap_or_default());
         match (label.as_str(), metric_of(&label)) {
@@ -99,7 +104,14 @@ fn read(text: &str, sink: &mut Sink) {
             _ => {}
         }
     }
-    run.finish(0, None, sink);
+    runs.extend(run.finish(0, None, sink));
+    for (line, id, outcome) in identity::distinguish(runs) {
+        match outcome {
+            Ok(metrics) => sink.measured_namesake(line, id, metrics),
+            Err(None) => sink.row(line, Row::unmeasured(id, Status::Pass, "")),
+            Err(Some(why)) => sink.unmeasured(line, id, Status::Fail, why),
+        }
+    }
 }
 
 impl Run {
@@ -117,31 +129,30 @@ impl Run {
                 option.split_once('=').map_or((option, "on"), |(name, value)| (name, value.trim_matches(['"', '\''])));
             if MODELS.contains(&name) {
                 self.model.get_or_insert_with(|| model_name(value));
+                let folder = value.rsplit(['/', '\\']).nth(1).map(|folder| ("folder".to_owned(), folder.to_owned()));
+                self.settings.extend(folder);
             } else if VARIANTS.contains(&name) {
                 self.params.insert(name.to_owned(), value.to_owned());
+            } else if !value.contains('/') && !regex!("^(save|export|dump|verbose|skipInference)|File$").is_match(name)
+            {
+                self.settings.insert(name.to_owned(), value.to_owned());
             }
         }
     }
 
     /// `passed` is None where the log does not say.
-    fn finish(self, line: usize, passed: Option<bool>, sink: &mut Sink) {
-        if self.gpu_time.is_none() && passed.is_none() && self.started.is_none() {
-            return;
-        }
-        let id = RowId::new(self.model.unwrap_or_else(|| sink.by_position().name), self.params);
-        match (self.gpu_time, passed) {
-            (_, Some(false)) => sink.unmeasured(line, id, Status::Fail, "trtexec failed"),
+    fn finish(self, line: usize, passed: Option<bool>, sink: &mut Sink) -> Option<Candidate<Outcome>> {
+        let (line, result) = match (self.gpu_time, passed) {
+            (_, Some(false)) => (line, Err(Some("trtexec failed"))),
             (Some((line, time)), _) => {
-                let metrics = |time| {
-                    [Metric::new("gpu_time", time, "ms", Better::Lower)].into_iter().chain(self.others).collect()
-                };
-                sink.measured(line, id, time.map(metrics));
+                let headline = time.map(|time| Metric::new("gpu_time", time, "ms", Better::Lower));
+                (line, Ok(headline.map(|headline| [headline].into_iter().chain(self.others).collect())))
             }
             // With `--skipInference`, building the engine is all that is asked.
-            (None, Some(true)) => sink.row(line, Row::unmeasured(id, Status::Pass, "")),
-            (None, None) => {
-                sink.unmeasured(self.started.unwrap_or(line), id, Status::Fail, "its log ends before its figures")
-            }
-        }
+            (None, Some(true)) => (line, Err(None)),
+            (None, None) => (self.started?, Err(Some("its log ends before its figures"))),
+        };
+        let id = RowId::new(self.model.unwrap_or_else(|| sink.by_position().name), self.params);
+        Some(Candidate { line, id, settings: self.settings, result })
     }
 }

@@ -16,19 +16,26 @@ pub const CONSOLE: Format =
     Format::new("vllm", &["serving benchmark result", "requests/s", "avg latency"], detect_console, read_console);
 
 /// Keys and their units. The first that a result has is its headline.
-const FIGURES: [(&str, &str); 8] = [
+const FIGURES: [(&str, &str); 10] = [
     ("output_throughput", "tok/s"),
     ("tokens_per_second", "tok/s"),
     ("latencies", "s"),
+    ("latency", "s"),
     ("avg_latency", "s"),
     ("total_token_throughput", "tok/s"),
     ("request_throughput", "req/s"),
     ("requests_per_second", "req/s"),
     ("elapsed_time", "s"),
+    ("failed", ""),
 ];
 /// Always part of a serving run's identity, and part of it where they differ.
 const LOAD: [&str; 2] = ["request_rate", "max_concurrency"];
-const WORKLOAD: [&str; 8] = [
+const WORKLOAD: [&str; 13] = [
+    "batch_size",
+    "dataset_name",
+    "num_prompts",
+    "dtype",
+    "quantization",
     "label",
     "backend",
     "burstiness",
@@ -54,21 +61,21 @@ fn read_json(text: &str, sink: &mut Sink) {
     finish(results, sink);
 }
 
-/// The outer None is a run in which no request succeeded.
-type Outcome = Option<Result<Vec<Metric>, String>>;
+/// The outer error is why the run failed.
+type Outcome = Result<Result<Vec<Metric>, String>, String>;
 
 fn finish(results: Vec<Candidate<Outcome>>, sink: &mut Sink) {
     for (line, id, outcome) in identity::distinguish(results) {
         match outcome {
-            Some(metrics) => sink.measured(line, id, metrics),
-            None => sink.unmeasured(line, id, Status::Fail, "no request succeeded"),
+            Ok(metrics) => sink.measured_namesake(line, id, metrics),
+            Err(why) => sink.unmeasured(line, id, Status::Fail, &why),
         }
     }
 }
 
 fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<Outcome>> {
     let figure = |(key, unit): &(&str, &str)| {
-        let (value, better) = (result.get(key)?, if *unit == "s" { Better::Lower } else { Better::Higher });
+        let (value, better) = (result.get(key)?, if unit.len() <= 1 { Better::Lower } else { Better::Higher });
         Some(match *key {
             "latencies" => {
                 Metric::sampled("latency", json::numbers(value), unit, better).ok_or("it has no latencies".to_owned())
@@ -76,6 +83,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
             _ => json::number(value).map(|value| Metric::new(key, value, unit, better)),
         })
     };
+    FIGURES[..5].iter().find(|(key, _)| result.get(key).is_some())?;
     let mut figures = FIGURES.iter().filter_map(figure);
     let headline = figures.next()?;
     let times = json::fields(result).filter(|(key, _)| key.ends_with("_ms"));
@@ -97,7 +105,12 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
         path if path.starts_with(['/', '.']) => path.rsplit('/').next().unwrap_or(path).to_owned(),
         name => name.to_owned(),
     };
-    let outcome = (json::number(&result["completed"]) != Ok(0.0)).then_some(metrics);
+    // With many requests gone, the rest are served faster.
+    let outcome = match ["completed", "failed"].map(|key| json::number(&result[key])) {
+        [Ok(0.0), _] => Err("no request succeeded".to_owned()),
+        [Ok(good), Ok(bad)] if bad * 9.0 >= good => Err(format!("{bad} of {} requests failed", good + bad)),
+        _ => Ok(metrics),
+    };
     Some(Candidate { line, id: RowId::new(name, load), settings: picked(&WORKLOAD), result: outcome })
 }
 
@@ -105,6 +118,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
 fn key(label: &str) -> Option<String> {
     Some(match label {
         "successful requests" => "completed".to_owned(),
+        "failed requests" => "failed".to_owned(),
         "output token throughput (tok/s)" => "output_throughput".to_owned(),
         "total token throughput (tok/s)" => "total_token_throughput".to_owned(),
         "request throughput (req/s)" => "request_throughput".to_owned(),
@@ -117,11 +131,14 @@ fn key(label: &str) -> Option<String> {
 /// Builds the object that the same run would have saved.
 fn read_console(text: &str, sink: &mut Sink) {
     let (mut results, mut result, mut opened) = (Vec::new(), json!({}), None);
-    for (line, text) in sink.lines(text) {
+    let mut lines = sink.lines(text);
+    while let Some((line, text)) = lines.next() {
         let text = text.trim();
         if text.starts_with("Namespace(") {
-            for found in regex!(r"[( ](model|(?:random_)?(?:in|out)put_len)='?([^',)]*)").captures_iter(text) {
-                result[if &found[1] == "model" { "model_id" } else { &found[1] }] = json!(found[2]);
+            for found in regex!(r"[( ](\w+)='?([^',)]*)").captures_iter(text).filter(|found| &found[2] != "None") {
+                if &found[1] == "model" || WORKLOAD.contains(&&found[1]) {
+                    result[if &found[1] == "model" { "model_id" } else { &found[1] }] = json!(found[2]);
+                }
             }
         } else if text.starts_with("===") {
             let starts = text.to_lowercase().contains("serving benchmark result");
@@ -141,10 +158,16 @@ fn read_console(text: &str, sink: &mut Sink) {
                 ("throughput", [requests, "requests/s,", tokens, ..]) => {
                     (result["requests_per_second"], result["tokens_per_second"]) = (figure(requests), figure(tokens));
                 }
-                ("avg latency", [seconds, "seconds"]) => result["avg_latency"] = figure(seconds),
+                ("avg latency", [seconds, "seconds"]) => {
+                    result["avg_latency"] = figure(seconds);
+                    let mut percentiles = lines.clone().take(3).map(|(_, text)| text.trim());
+                    let median = percentiles
+                        .find_map(|text| text.strip_prefix("50% percentile latency: ")?.strip_suffix(" seconds"));
+                    median.into_iter().for_each(|median| result["latency"] = figure(median));
+                }
                 (_, ["None"] | ["not", "set"]) => continue,
                 _ => {
-                    key(&label).into_iter().for_each(|key| result[key] = figure(value));
+                    key(&label).into_iter().for_each(|key| result[key] = figure(value.trim_end_matches(" RPS.")));
                     continue;
                 }
             }

@@ -205,6 +205,11 @@ impl RowSet {
         }
     }
 
+    /// Its values are those that came first.
+    pub fn get(&self, id: &RowId) -> Option<&Row> {
+        self.0.get(id).map(|(row, _)| row)
+    }
+
     pub fn count(&self) -> usize {
         self.0.len()
     }

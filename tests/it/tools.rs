@@ -101,7 +101,8 @@ fn init_starts_a_pytest_project() {
     let tests =
         [("src/k/__init__.py", "ONE = 1"), ("tests/test_k.py", "import k\ndef test_one():\n    assert k.ONE\n")];
     starts("a pytest project", &tests, &["| `perf` |", "test_one"]);
-    let files = [tests[0], tests[1], ("tests/test_speed.py", PYTEST), ("nap", "0.001")];
+    let settings = ("pytest.ini", "[pytest]\ntestpaths = tests\naddopts = --benchmark-disable\n");
+    let files = [tests[0], tests[1], settings, ("speed/test_speed.py", PYTEST), ("nap", "0.001")];
     starts("a pytest project with benchmarks", &files, &["test_napping"]);
 }
 
