@@ -11,13 +11,12 @@ use walkdir::WalkDir;
 use super::{Verdict, print, read_text, serve};
 use crate::config::settings::Settings;
 use crate::engine::RepoRecord;
-use crate::engine::history::transfer;
+use crate::engine::history::transfer::Importer;
 use crate::exchange::{self, Item, Reading, Target, lines, migraphx};
 use crate::github::App;
 use crate::model::{Problem, RepoName, Testbed, text};
 use crate::protocol::Source;
 use crate::runner::git::Git;
-use crate::store::Store;
 
 /// Of a file that is read whole, and of one line of an export, which is read line by line.
 const MOST_BYTES: u64 = 1 << 30;
@@ -52,7 +51,7 @@ pub struct Args {
 }
 
 struct Import {
-    store: Store,
+    importer: Importer,
     target: Target,
     from_backup: bool,
     /// New, and there already.
@@ -67,19 +66,38 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         anyhow::bail!("there is no {}", missing.display());
     }
     crate::runner::private_folder(&settings.data_dir)?;
+    if settings.redis_url.is_none() && !settings.data_dir.join(serve::STORE).exists() {
+        eprintln!("note: this starts a new store in {}", settings.data_dir.display());
+    }
     let store = serve::open_store(&settings).await?;
     let default_branches =
         RepoRecord::all(&store).await?.into_iter().map(|repo| (repo.name, repo.default_branch)).collect();
-    let target =
-        Target { repo: args.repo, branch: args.branch, stage: args.stage, testbed: args.testbed, default_branches };
-    let mut import = Import { store, target, from_backup: args.from_backup, runs: [0; 2], others: [0; 2], problems: 0 };
+    // A date without a zone may be a day ahead.
+    let latest = Some(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24));
+    let target = Target {
+        repo: args.repo,
+        branch: args.branch,
+        stage: args.stage,
+        testbed: args.testbed,
+        default_branches,
+        latest,
+    };
+    let mut import = Import {
+        importer: Importer::new(store, args.from_backup),
+        target,
+        from_backup: args.from_backup,
+        runs: [0; 2],
+        others: [0; 2],
+        problems: 0,
+    };
     if args.from_backup {
         import.backups(&mut settings).await?;
     }
     for path in &args.paths {
         import.path(path, Path::new("")).await?;
     }
-    let Import { runs: [new, known], others, problems, .. } = import;
+    let Import { runs: [new, known], others, problems, importer, .. } = import;
+    importer.notes.iter().take(MOST_PROBLEMS).for_each(|note| eprintln!("note: {}", text::one_line(note)));
     if problems > MOST_PROBLEMS {
         eprintln!("and {}", text::count(problems - MOST_PROBLEMS, "more problem"));
     }
@@ -147,6 +165,10 @@ impl Import {
             } else if named || in_history || name == "data.js" {
                 let opened = File::open(file).with_context(|| format!("cannot read {}", shown.display()))?;
                 self.stream(&shown.display().to_string(), BufReader::new(opened)).await?;
+            } else if name == migraphx::COMMIT && beside(folder, migraphx::RESULTS).is_none() {
+                self.importer.notes.insert(format!("{} has no {}", folder.display(), migraphx::RESULTS));
+            } else if entry.depth() == 1 && (name.ends_with(".csv") || name.ends_with(".jsonl")) {
+                self.importer.notes.insert(format!("{} was not read; name it to import it", shown.display()));
             }
         }
         Ok(())
@@ -187,7 +209,13 @@ impl Import {
     }
 
     async fn take(&mut self, reading: Reading, file: impl Fn(Option<&str>) -> String) -> anyhow::Result<()> {
-        for problem in reading.problems {
+        for item in reading.items {
+            let counts = if matches!(item, Item::Run(..)) { &mut self.runs } else { &mut self.others };
+            counts[usize::from(!self.importer.import(item).await?)] += 1;
+        }
+        self.importer.notes.extend(reading.notes);
+        let conflicts = self.importer.conflicts.drain(..).map(|message| Problem { file: None, line: None, message });
+        for problem in reading.problems.into_iter().chain(conflicts) {
             self.problems += 1;
             if self.problems <= MOST_PROBLEMS {
                 eprintln!(
@@ -196,14 +224,10 @@ impl Import {
                 );
             }
         }
-        for item in reading.items {
-            let counts = if matches!(item, Item::Run(..)) { &mut self.runs } else { &mut self.others };
-            counts[usize::from(!transfer::import(&self.store, item, self.from_backup).await?)] += 1;
-        }
         Ok(())
     }
 }
 
 fn unreadable(error: &anyhow::Error) -> Reading {
-    Reading { items: Vec::new(), problems: vec![Problem::in_file(migraphx::RESULTS, format!("{error:#}"))] }
+    Reading { problems: vec![Problem::in_file(migraphx::RESULTS, format!("{error:#}"))], ..Reading::default() }
 }

@@ -18,7 +18,7 @@ use crate::server::Server;
 use crate::server::setup::{self, Setup};
 use crate::store::Store;
 
-const STORE: &str = "benchwarden.sqlite";
+pub(super) const STORE: &str = "benchwarden.sqlite";
 /// How long requests that are under way get to finish.
 const DRAIN: Duration = Duration::from_secs(2);
 

@@ -23,6 +23,8 @@ pub const UNSAVED: &str = "unsaved/";
 pub const ARCHIVE: &str = "archive/";
 pub const SCHEDULES: &str = "schedule/";
 pub const NIGHTS: &str = "night/";
+/// The exports of a whole store that have been imported to their end.
+pub const MOVED: &str = "moved/";
 pub const USAGE: &str = "usage/";
 
 pub fn repo(id: RepoId) -> String {

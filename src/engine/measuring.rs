@@ -135,7 +135,8 @@ impl Engine {
         let corrected =
             self.corrected_point(run, environment, &of_base.map(|(.., settled)| settled).collect::<Vec<_>>()).await?;
         let rows = if run.trigger == Trigger::PullRequest { Vec::new() } else { session.point_rows() };
-        let point = (!rows.is_empty()).then(|| Point { occasion: run.occasion(environment, now), rows });
+        let occasion = self.occasion(run, environment, now).await?;
+        let point = (!rows.is_empty()).then_some(Point { occasion, rows });
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
         let (ending, steps) = (Ending::of(&outcome), self.store.keys(&keys.steps()).await?);
         let cost: f64 = outcome.cases.iter().filter_map(|case| case.head.as_ref()).map(|head| head.seconds).sum();

@@ -5,12 +5,28 @@ use jiff::civil::DateTime;
 use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::TimeZone;
 
-const WITH_ZONE: [&str; 2] = ["%a %b %e %T %Y %z", "%F %T %z"];
+const WITH_ZONE: [&str; 4] = ["%a %b %e %T %Y %z", "%F %T %z", "%F %T %:z", "%F %H:%M %:z"];
 const DAYS: [&str; 6] = ["%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%Y-%m-%d"];
 const TIMES: [&str; 5] = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
 
+/// Whether the month comes first, if a file's dates with slashes can be read in only that way.
+pub fn month_first(dates: impl Iterator<Item = String>) -> Option<bool> {
+    let order = |date: String| {
+        let mut parts = date.split('/').map(|part| part.trim().parse::<u8>().ok());
+        let (first, second) = (parts.next()??, parts.next()??);
+        ((first > 12) != (second > 12)).then_some(second > 12)
+    };
+    let mut orders = dates.filter_map(order);
+    orders.next().filter(|first| orders.all(|other| other == *first))
+}
+
 pub fn read(text: &str) -> Result<Timestamp, String> {
+    read_with(text, None)
+}
+
+pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, String> {
     let text = text.trim();
+    let text = text.strip_suffix(" UTC").unwrap_or(text);
     let in_utc = |time: DateTime| TimeZone::UTC.to_timestamp(time).ok();
     let civil =
         |day: &str| TIMES.iter().find_map(|time| in_utc(DateTime::strptime(format!("{day}{time}"), text).ok()?));
@@ -28,6 +44,7 @@ pub fn read(text: &str) -> Result<Timestamp, String> {
     // A year of two digits parses, and is not meant.
     let recent = |time: &Timestamp| *time >= Timestamp::UNIX_EPOCH;
     match (plain.filter(recent), civil("%m/%d/%Y").filter(recent), civil("%d/%m/%Y").filter(recent)) {
+        (None, Some(one), Some(other)) if let Some(first) = month_first => Ok(if first { one } else { other }),
         (None, Some(one), Some(other)) if one != other => {
             Err(format!("{text:?} could be {} or {}; write it in that form", one.strftime("%F"), other.strftime("%F")))
         }

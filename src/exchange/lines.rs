@@ -5,6 +5,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::{Draft, Home, Item, Reading, Target};
+use crate::formats::json;
 use crate::model::point::{Occasion, Point, PointRow};
 use crate::model::{RepoId, RepoName};
 
@@ -56,12 +57,15 @@ pub fn detect(line: &str) -> bool {
 }
 
 pub fn read(number: usize, text: &str, target: &Target, reading: &mut Reading) {
-    if text.trim().is_empty() {
-        return;
-    }
-    match item(number, text, target, reading) {
-        Ok(item) => reading.items.push(item),
-        Err(why) => reading.problem(number, why),
+    // There are several where files without a last line end were joined.
+    for record in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+        match record
+            .map_err(|error| json::broken(&error))
+            .and_then(|record| item(number, record.get(), target, reading))
+        {
+            Ok(item) => reading.items.push(item),
+            Err(why) => reading.problem(number, why),
+        }
     }
 }
 
@@ -105,6 +109,7 @@ fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Re
                 origin: run.origin,
                 environment: run.environment,
                 method: Some(run.method),
+                folder: None,
             };
             draft.complete(target, rows)
         }

@@ -4,7 +4,7 @@
 
 use super::{Draft, Reading, Target, dates};
 use crate::formats::table::{SEPARATORS, Table};
-use crate::formats::{Sink, regex};
+use crate::formats::{Sink, number, regex};
 use crate::model::{Environment, Problem, RowId, text};
 
 pub const RESULTS: &str = "results.csv";
@@ -29,7 +29,10 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
     let table = Table::headless(&results, &["name", "batch", "time"], separator);
     let mut records = table.records(&mut sink);
     // A title or a header that somebody has added.
-    let first = records.iter().position(|record| is_batch(record.get(Some(1)))).unwrap_or_default();
+    let first = records
+        .iter()
+        .position(|record| is_batch(record.get(Some(1))) || number::printed(record.get(Some(2))).is_ok())
+        .unwrap_or_default();
     records.drain(..first);
     let notation = table.notation(&records, &[Some(2)]);
     for record in &records {
@@ -37,6 +40,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         let id = RowId::new(name, [("batch".to_owned(), batch.trim_end_matches(".0").to_owned())].into());
         let time = match notation.read(time.trim_end_matches("ms").trim()) {
             _ if !is_batch(batch) => Err(format!("{name}: the batch size {batch:?} is not a whole number")),
+            Ok(..=0.0) => Err(format!("{id}: {time} ms is not a measurement")),
             time => time.map_err(|why| format!("{id}: {why}")),
         };
         match time.and_then(|time| super::row(id, time, "ms", None)) {
@@ -50,7 +54,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
     }
     let in_results = |problem| Problem { file: Some(RESULTS.to_owned()), ..problem };
     let mut reading =
-        Reading { items: Vec::new(), problems: sink.into_problems().into_iter().map(in_results).collect() };
+        Reading { problems: sink.into_problems().into_iter().map(in_results).collect(), ..Reading::default() };
     match draft(folder) {
         _ if rows.is_empty() => {
             reading.problems.push(Problem::in_file(RESULTS, "it has no line such as resnet50,64,19.6"))
@@ -72,10 +76,11 @@ fn draft(folder: &Folder) -> Result<Draft, String> {
     let log = text::as_lines(folder.commit);
     let commit = regex!(r"(?i)\b[0-9a-f]{40}\b").find(&log).ok_or("it has no commit's full id, which has 40 digits")?;
     let date = regex!(r"(?mi)^(?:Commit)?Date:(.*)").captures(&log).map(|found| dates::read(&found[1])).transpose()?;
-    let named =
-        regex!(r"(\d{4})[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d))?").captures(folder.name).and_then(|found| {
+    let named = regex!(r"(20\d\d)[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d)(?:[-_:]?([0-5]\d))?)?")
+        .captures(folder.name)
+        .and_then(|found| {
             let part = |at: usize| found.get(at).map_or("00", |part| part.as_str());
-            dates::read(&format!("{}-{}-{} {}:{}", part(1), part(2), part(3), part(4), part(5))).ok()
+            dates::read(&format!("{}-{}-{} {}:{}:{}", part(1), part(2), part(3), part(4), part(5), part(6))).ok()
         });
     if date.or(named).is_none() {
         return Err("it has no Date: line, and the folder's name has no date such as 2026-01-31".to_owned());
@@ -87,6 +92,7 @@ fn draft(folder: &Folder) -> Result<Draft, String> {
         commit: Some(super::commit(commit.as_str())?),
         // `git log` gives the author's date, which may be weeks before the commit reached the branch.
         measured_at: named.or(date),
+        folder: named.is_none().then(|| folder.name.to_owned()),
         environment: Environment { label: version.or(written), ..Environment::default() },
         ..Draft::default()
     })

@@ -42,6 +42,8 @@ pub enum Item {
 pub struct Reading {
     pub items: Vec<Item>,
     pub problems: Vec<Problem>,
+    /// How it was understood, where that may surprise.
+    pub notes: Vec<String>,
 }
 
 impl Reading {
@@ -60,6 +62,8 @@ pub struct Target {
     pub testbed: Option<Testbed>,
     /// The default branch of each repository that the store knows.
     pub default_branches: Vec<(RepoName, String)>,
+    /// Another tool's run that is later has a date that was misread.
+    pub latest: Option<Timestamp>,
 }
 
 /// A run as far as a file describes it.
@@ -79,22 +83,28 @@ struct Draft {
     origin: Origin,
     environment: Environment,
     method: Option<Digest>,
+    /// Tells apart runs that have only their commit's date.
+    folder: Option<String>,
 }
 
 impl Draft {
-    /// A run without an id gets one that follows from its commit and time, so it is known again.
+    /// A run without an id gets one that follows from all that the file says of it, so it is known again.
     fn complete(self, target: &Target, rows: Vec<PointRow>) -> Result<Item, String> {
         let name = target.repo.clone().or(self.repo.clone()).ok_or("it names no repository; give --repo")?;
         let same = |other: &RepoName| other.as_str().eq_ignore_ascii_case(name.as_str());
         let known = target.default_branches.iter().find(|(repo, _)| same(repo)).map(|(_, branch)| branch.clone());
+        let own =
+            Digest::of(&(&self.commit, &self.environment, &self.branch, &self.stage, &self.testbed, &self.folder));
         let branch = target.branch.clone().or(self.branch).or(known.clone()).unwrap_or_else(|| "main".to_owned());
         let sha = self.commit.ok_or("it names no commit")?;
         let measured_at = self.measured_at.or(self.committed_at).ok_or("it has no date")?;
         let date = self.committed_at.unwrap_or(measured_at);
         if date.min(measured_at) < Timestamp::UNIX_EPOCH {
             return Err(format!("{} is before 1970", date.min(measured_at)));
+        } else if self.method.is_none() && target.latest.is_some_and(|latest| date.max(measured_at) > latest) {
+            return Err(format!("{} is in the future", date.max(measured_at)));
         }
-        let serial = u32::from_str_radix(sha.short(), 16).unwrap_or_default();
+        let serial = u32::from_str_radix(&own.as_str()[..8], 16).unwrap_or_default();
         let occasion = Occasion {
             run: self.run.unwrap_or_else(|| RunId::new(measured_at, serial)),
             stage: target.stage.clone().or(self.stage).unwrap_or_else(|| "perf".to_owned()),
@@ -112,10 +122,15 @@ impl Draft {
     }
 }
 
-/// A row that is there more than once has the median of its values.
+/// A row that is there more than once has the median of its values. In a unit that does not
+/// convert, it is another metric.
 fn merged(rows: Vec<PointRow>) -> Vec<PointRow> {
     let mut all: indexmap::IndexMap<_, (Label, Vec<f64>)> = indexmap::IndexMap::new();
-    for PointRow { label, value } in rows {
+    for PointRow { mut label, value } in rows {
+        let known = all.get(&(label.id.clone(), label.metric.clone()));
+        if known.is_some_and(|(first, _)| unit::factor(&label.unit, &first.unit).is_none()) {
+            label.metric = format!("{} {}", label.metric, label.unit);
+        }
         let (first, values) =
             all.entry((label.id.clone(), label.metric.clone())).or_insert((label.clone(), Vec::new()));
         values.extend(unit::factor(&label.unit, &first.unit).map(|factor| value * factor));

@@ -94,6 +94,7 @@ pub fn lines<'a>(home: &'a Home, point: &'a Point) -> impl Iterator<Item = [Stri
 struct Columns<'a> {
     table: &'a Table<'a>,
     places: IndexMap<&'static str, usize>,
+    month_first: Option<bool>,
 }
 
 impl Columns<'_> {
@@ -107,7 +108,8 @@ impl Columns<'_> {
         name: &str,
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
-        self.text(record, name).map(|text| read(&text).map_err(|why| format!("{name}: {why}"))).transpose()
+        let named = |why| format!("{}: {why}", self.table.headings[self.places[name]]);
+        self.text(record, name).map(|text| read(&text).map_err(named)).transpose()
     }
 
     fn draft(&self, record: &Record) -> Result<Draft, String> {
@@ -115,8 +117,11 @@ impl Columns<'_> {
             text.trim_start_matches(ID_MARK).to_lowercase().parse()
         }
         let text = |name| self.text(record, name);
-        let number = |text: &str| text.parse().map(RepoId).map_err(|_| format!("{text:?} is not a whole number"));
+        let number = |text: &str| {
+            text.trim_end_matches(".0").parse().map(RepoId).map_err(|_| format!("{text:?} is not a whole number"))
+        };
         let origin = |text: &str| serde_json::from_value(json!(text.to_lowercase())).map_err(|error| error.to_string());
+        let date = |text: &str| dates::read_with(text, self.month_first);
         let method = self.read(record, "method", id)?;
         Ok(Draft {
             repo: self.read(record, "repository", str::parse)?,
@@ -127,8 +132,8 @@ impl Columns<'_> {
             testbed: self.read(record, "testbed", str::parse)?,
             commit: self.read(record, "commit", super::commit)?,
             tree: self.read(record, "tree", super::commit)?,
-            committed_at: self.read(record, "committed_at", dates::read)?,
-            measured_at: self.read(record, "measured_at", dates::read)?,
+            committed_at: self.read(record, "committed_at", date)?,
+            measured_at: self.read(record, "measured_at", date)?,
             // Other tables number their runs, too.
             run: if method.is_some() { self.read(record, "run", id)? } else { None },
             origin: self.read(record, "origin", origin)?.unwrap_or_default(),
@@ -139,6 +144,7 @@ impl Columns<'_> {
                 label: text("environment"),
             },
             method,
+            folder: None,
         })
     }
 
@@ -182,7 +188,16 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
             let others = OTHER_NAMES.iter().find(|(own, _)| *own == name).and_then(|(_, others)| table.column(others));
             Some((name, table.column(&[name]).or(others)?))
         };
-        let columns = Columns { table: &table, places: COLUMNS.into_iter().filter_map(place).collect() };
+        let mut columns =
+            Columns { table: &table, places: COLUMNS.into_iter().filter_map(place).collect(), month_first: None };
+        let dated = |record: Record| ["committed_at", "measured_at"].map(|name| columns.text(&record, name));
+        columns.month_first = dates::month_first(table.stream(&mut Sink::new("")).flat_map(dated).flatten());
+        let others = (0..)
+            .zip(&table.headings)
+            .filter(|(at, name)| !name.is_empty() && !columns.places.values().any(|own| own == at));
+        reading.notes.extend(others.map(|(_, name)| {
+            format!("the column {name:?} is a parameter, so each of its values has a series of its own")
+        }));
         let values: Vec<String> =
             table.stream(&mut Sink::new("")).filter_map(|record| columns.text(&record, "value")).collect();
         let notation = Notation::of(values.iter().map(String::as_str), table.separator);

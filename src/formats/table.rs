@@ -178,7 +178,10 @@ impl<'a> Table<'a> {
                 let (found, expected) = (cells.len(), self.columns.len());
                 sink.problem(
                     line,
-                    format!("{found} cells, but the header has {expected}; quote a cell that holds the separator"),
+                    format!(
+                        "{found} cells, but the {} has {expected}; quote a cell that holds the separator",
+                        if self.has_header { "header" } else { "table" }
+                    ),
                 );
             } else {
                 return Some(Record { line, cells });

@@ -17,7 +17,17 @@ fn for_scripts(viewer: &Viewer) -> impl Fn(Refusal) -> Refusal {
     |refusal| if refusal.0 == StatusCode::NOT_FOUND && !viewer.admin { unauthorized() } else { refusal }
 }
 
-pub async fn repositories(State(server): Shared, viewer: Viewer) -> Result<Json<Value>, Refusal> {
+pub async fn repositories(
+    State(server): Shared,
+    viewer: Viewer,
+    headers: http::HeaderMap,
+) -> Result<Json<Value>, Refusal> {
+    // The public ones alone would look like all there is. A proxy's own login is no attempt at the token.
+    if !viewer.admin
+        && headers.get(http::header::AUTHORIZATION).is_some_and(|sent| sent.as_bytes().starts_with(b"Bearer "))
+    {
+        return Err(unauthorized());
+    }
     Ok(Json(json!({"repositories": server.engine.repositories(|repo| viewer.sees(repo)).await?})))
 }
 

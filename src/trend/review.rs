@@ -108,6 +108,8 @@ pub struct Memory {
     announced: Announced,
     /// The digests of the checks that failed.
     failing: BTreeSet<Digest>,
+    /// The checks that have no value and so are not in the history, and the method that ran them.
+    checks: Option<(Digest, Vec<RowId>)>,
 }
 
 type Values<'a> = HashMap<(&'a RowId, &'a str), &'a PointRow>;
@@ -192,7 +194,11 @@ impl Evidence<'_> {
             }
             review.rows.push(row);
         }
-        review.rows.extend(self.vanished(&last_week));
+        review.rows.extend(self.vanished(&last_week, memory.checks.take()));
+        let checks = lines
+            .iter()
+            .filter(|line| line.figures.is_none() && line.kind == Kind::Accuracy && line.finding != Finding::Crashed);
+        memory.checks = Some((self.tonight.method.clone(), checks.map(|line| line.id.clone()).collect()));
         let size = |row: &Row| {
             let diff = row
                 .figures
@@ -234,7 +240,13 @@ impl Evidence<'_> {
         if moved {
             return State::OtherEnvironment;
         } else if new <= 0.0 || old <= 0.0 {
-            return if new == old { State::Unchanged } else { State::Unsure };
+            return match unit::family(&label.unit) {
+                _ if new == old => State::Unchanged,
+                "rate" if new == 0.0 => State::Fails,
+                "time" => State::Unsure,
+                _ if (new - old) * label.better.sign() > 0.0 => State::LooksWorse,
+                _ => State::LooksBetter,
+            };
         }
         let mut history: Vec<f64> =
             runs.iter().filter_map(|run| series?.values[*run].filter(|value| *value > 0.0)).collect();
@@ -249,7 +261,7 @@ impl Evidence<'_> {
     }
 
     /// The rows that the night before had, and tonight has not.
-    fn vanished(&self, last_week: &Values) -> Vec<Row> {
+    fn vanished(&self, last_week: &Values, checks: Option<(Digest, Vec<RowId>)>) -> Vec<Row> {
         let present: HashSet<&RowId> = self.lines.iter().map(|line| &line.id).collect();
         let own = self.previous.iter().filter(|point| point.occasion.method == self.tonight.method);
         let gone =
@@ -269,6 +281,9 @@ impl Evidence<'_> {
                 recent: Vec::new(),
             }),
         };
-        gone.map(row).collect()
+        let checks =
+            checks.into_iter().filter(|(method, _)| *method == self.tonight.method).flat_map(|(_, checks)| checks);
+        let check = |id| Row { id, kind: Kind::Accuracy, state: State::Vanished, note: None, figures: None };
+        gone.map(row).chain(checks.filter(|id| !present.contains(id)).map(check)).collect()
     }
 }

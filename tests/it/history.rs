@@ -68,12 +68,59 @@ fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
     assert_eq!((status, output.as_str()), (1, "Imported 1 run; 0 there already, 2 problems.\n"));
     assert!(
         errors.contains("old.csv:3: b: \"fast\" is not a number")
-            && errors.contains("old.csv:4: measured_at: \"01/02/2026\" could be"),
+            && errors.contains("old.csv:4: date: \"01/02/2026\" could be"),
         "{errors}"
     );
     world.write("old.csv", table.replace("fast", "2").replace("01/02/2026", "2026-02-01"));
     assert_eq!(run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0, 0);
     assert_eq!(export(&world, &["--format", "csv"]).lines().count(), 4);
+}
+
+#[test]
+fn runs_of_one_commit_stay_apart_and_what_is_not_taken_is_named() {
+    let (world, sha) = (empty(), "a".repeat(40));
+    let import = |rows: &[&str]| {
+        let rows: String = rows.iter().map(|row| format!("{sha},{row},me\n")).collect();
+        world.write("old.csv", format!("commit,date,device,name,value,unit,author\n{rows}"));
+        run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"])
+    };
+    let (_, output, errors) = import(&[
+        "1/30/2026,H100,a,1,TFLOPS",
+        "1/30/2026,H100,a,2,GB/s",
+        "1/30/2026,A100,a,3,TFLOPS",
+        "2/3/2026,A100,a,4,TFLOPS",
+        "2062-01-01,A100,a,5,TFLOPS",
+    ]);
+    assert_eq!(output, "Imported 3 runs; 0 there already, 1 problem.\n");
+    assert!(errors.contains("is in the future") && errors.contains("\"author\" is a parameter"), "{errors}");
+    let all = export(&world, &["--format", "csv"]);
+    assert!(all.lines().count() == 5 && all.contains("2026-02-03T"), "{all}");
+    let (status, _, errors) = import(&["1/30/2026,A100,a,30,TFLOPS"]);
+    assert!(status == 1 && errors.contains("is 30, but the store has 3, which stays"), "{errors}");
+
+    let other = empty();
+    other.write("joined", export(&world, &[]).replace('\n', ""));
+    assert!(run(&other, "", &["import", "joined"]).1.starts_with("Imported 3 runs"));
+}
+
+#[test]
+fn a_whole_store_is_moved_only_once_and_says_if_its_links_are_lost() {
+    let mut world = serving(PERF, &[]);
+    world.expect_gate(world.open("head", &[]), "success");
+    world.server = None;
+    let all = export(&world, &["--all"]);
+    world.write("all", &all);
+    world.lose_all_data();
+    assert_eq!(run(&world, "", &["import", "all"]).0, 0);
+    world.serve(&[]);
+    world.merge(1);
+    world.settle();
+    assert!(run(&world, "", &["import", "all"]).1.starts_with("Imported 0 runs;"));
+
+    let used = serving(PERF, &[]);
+    used.expect_gate(used.open("head", &[]), "success");
+    used.write("all", &all);
+    assert!(run(&used, "", &["import", "all"]).2.contains("older links will not open"));
 }
 
 #[test]

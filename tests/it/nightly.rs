@@ -67,6 +67,42 @@ fn a_night_is_mailed_committed_and_backed_up_and_the_next_says_what_changed() {
 }
 
 #[test]
+fn the_night_before_is_the_one_that_ran_last_whatever_the_commits_dates() {
+    let (mut world, post) = mailing(PERF, &[]);
+    let good = world.repo.resolve("main").unwrap();
+    let later = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1);
+    world.write(
+        "old.csv",
+        format!("commit,committed_at,date,name,value,unit\n{good},{later},2026-01-01,resnet,2000,images/s\n"),
+    );
+    assert_eq!(run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0, 0);
+    world.serve(&[]);
+    assert_eq!(world.night(&post).line("Summary", "resnet")[4..6], [1000.0, 2000.0].map(Data::Float));
+    world.repo.commit_to("main", &[("perf.csv", &perf(&[("resnet", 500.0)]))]);
+    world.night(&post);
+    world.repo.text(&["update-ref", "refs/heads/main", &good]).unwrap();
+    assert_eq!(world.night(&post).line("Summary", "resnet")[4..6], [1000.0, 500.0].map(Data::Float));
+    let listed: serde_json::Value =
+        serde_json::from_str(&world.as_admin("GET", "/api/v1/repos/acme/kernels?q=resnet").1).unwrap();
+    assert_eq!(listed["benchmarks"][0]["value"], 1000.0);
+}
+
+#[test]
+fn a_check_that_vanishes_a_rate_of_zero_and_a_bad_line_are_named() {
+    let (mut world, post) = mailing(&[PERF, ACCURACY].concat(), &[]);
+    world.serve(&[]);
+    world.night(&post);
+    let (rates, checks) = (perf(&[("resnet", 0.0), ("bert", f64::NAN)]), accuracy(&[("resnet", true)]));
+    world.repo.commit_to("main", &[("perf.csv", &rates), ("accuracy.log", &checks)]);
+    let mail = world.night(&post);
+    assert!(mail.subject.ends_with("failed: 1 row broke, 2 rows vanished"), "{}", mail.subject);
+    assert!(mail.text.contains("bert: NaN is not a measurement"), "{}", mail.text);
+
+    world.env.insert("BENCHWARDEN_ADMIN_TOKEN", "another".into());
+    assert!(run(&world, "", &["nightly", "--server", &world.url]).2.contains("401"));
+}
+
+#[test]
 fn last_weeks_value_is_from_a_week_ago() {
     let (mut world, post) = mailing(PERF, &[]);
     let line = |(days, value): (i64, f64)| {

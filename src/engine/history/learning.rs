@@ -2,17 +2,41 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
+
 use super::{Reader, tracks};
 use crate::engine::{Engine, RepoRecord, keys};
 use crate::model::point::{self, Occasion, Origin, Point};
 use crate::model::{Environment, Measurement, Metric};
 use crate::plan::Run;
+use crate::trend::Packed;
 use crate::verdict::History;
 
 /// Runs in other environments are passed over, but no more than this many for each that is wanted.
 const PASSED_OVER: usize = 10;
 
 impl Engine {
+    /// A night measures the tip, so it follows every run that began before it, also after a reset
+    /// or where an import knows no commit's date. As in git's commit graph, its date is raised for that.
+    pub(in crate::engine) async fn occasion(
+        &self,
+        run: &Run,
+        environment: &Environment,
+        at: Timestamp,
+    ) -> anyhow::Result<Occasion> {
+        let mut own = run.occasion(environment, at);
+        let mut reader = Reader::backwards(&self.store, run.spec.subject.repo, &own.track(), "");
+        while own.origin == Origin::Nightly
+            && let Some(Packed { occasion: other, .. }) = reader.next().await?
+            && other.commit.date > own.commit.date
+        {
+            if other.run < own.run {
+                own.commit.date = other.commit.date;
+            }
+        }
+        Ok(own)
+    }
+
     /// The merge base's point in the history, with the values that its re-runs have settled on.
     pub(in crate::engine) async fn corrected_point(
         &self,

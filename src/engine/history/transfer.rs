@@ -1,18 +1,20 @@
 //! Moves what is kept for good out of a store, and into one. Neither needs a server or GitHub.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
 
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use super::records::{self, Reader};
 use crate::engine::{RepoRecord, keys};
 use crate::exchange::{Home, Item};
-use crate::model::point::Point;
-use crate::model::{RepoId, RepoName};
+use crate::model::point::{Origin, Point, PointRow};
+use crate::model::{Digest, RepoId, RepoName};
 use crate::store::{Batch, Store};
 
 /// What an export has in another form, or what only describes the store that it is in.
-const NOT_RECORDS: [&str; 5] = [crate::store::FORMAT_KEY, keys::HISTORY, keys::LABELS, keys::UNSAVED, keys::ARCHIVE];
+const NOT_RECORDS: [&str; 6] =
+    [crate::store::FORMAT_KEY, keys::MOVED, keys::HISTORY, keys::LABELS, keys::UNSAVED, keys::ARCHIVE];
 
 pub async fn repositories(store: &Store, only: Option<&RepoName>) -> anyhow::Result<Vec<RepoRecord>> {
     let Some(name) = only else { return RepoRecord::all(store).await };
@@ -39,10 +41,20 @@ pub async fn export(
         let Some(content) = store.value(&key).await? else { continue };
         give(Item::Archived { path: key[keys::ARCHIVE.len()..].to_owned(), content })?;
     }
-    let keys = if everything { store.keys("").await? } else { Vec::new() };
-    for key in keys.into_iter().filter(|key| is_record(key)) {
-        let Some(value) = store.value::<Box<RawValue>>(&key).await? else { continue };
-        give(Item::Record { key, value })?;
+    if everything {
+        let keys: Vec<String> = store.keys("").await?.into_iter().filter(|key| is_record(key)).collect();
+        let mark = |is_end: bool| {
+            anyhow::Ok(Item::Record {
+                key: format!("{}{}", keys::MOVED, Digest::of(&keys)),
+                value: to_raw_value(&is_end)?,
+            })
+        };
+        give(mark(false)?)?;
+        for key in &keys {
+            let Some(value) = store.value::<Box<RawValue>>(key).await? else { continue };
+            give(Item::Record { key: key.clone(), value })?;
+        }
+        give(mark(true)?)?;
     }
     Ok(())
 }
@@ -52,52 +64,101 @@ fn is_record(key: &str) -> bool {
 }
 
 /// Nothing that is in the store is replaced. A run that is there gains the rows that it lacks.
-/// Returns whether anything was new. What comes from a backup is not backed up again.
-pub async fn import(store: &Store, item: Item, from_backup: bool) -> anyhow::Result<bool> {
-    let mut batch = Batch::default();
-    match item {
-        Item::Run(home, point) => {
-            let repo = place(store, &home).await?;
-            let Some(point) = with_stored_rows(store, repo, *point).await? else { return Ok(false) };
-            (if from_backup { records::restore } else { records::add })(repo, point, &mut batch);
-        }
-        Item::Archived { path, content } => {
-            batch.check(keys::archive(&path), None).put(keys::archive(&path), &content);
-        }
-        Item::Record { key, .. } if !is_record(&key) => return Ok(false),
-        Item::Record { key, value } => {
-            // The runs before it have made a stand-in for its repository.
-            let known = if key.starts_with(keys::REPOS) { store.get::<RepoRecord>(&key).await? } else { None };
-            let stand_in = known.filter(|known| {
-                !known.value.is_installed() && serde_json::json!(known.value) != serde_json::json!(value)
-            });
-            batch.check(&key, stand_in.map(|known| known.version)).put(&key, &value);
-        }
-    }
-    store.try_commit(batch).await
+pub struct Importer {
+    store: Store,
+    /// What comes from a backup is not backed up again.
+    from_backup: bool,
+    /// These records have been here before, and the server may have dealt with some, such as a mail to send.
+    replaying: bool,
+    /// Where the store's own version stays, though the file has another.
+    pub conflicts: Vec<String>,
+    pub notes: BTreeSet<String>,
 }
 
-/// None if the stored run has every row of this one.
-async fn with_stored_rows(store: &Store, repo: RepoId, mut point: Point) -> anyhow::Result<Option<Point>> {
-    let Some(stored) = Reader::under(store, repo, &keys::point(repo, &point.occasion)).next().await? else {
-        return Ok(Some(point));
-    };
-    let known: HashSet<_> = stored.labels.iter().map(|label| (&label.id, &label.metric)).collect();
-    point.rows.retain(|row| !known.contains(&(&row.label.id, &row.label.metric)));
-    Ok((!point.rows.is_empty()).then(|| {
+impl Importer {
+    pub fn new(store: Store, from_backup: bool) -> Self {
+        Self { store, from_backup, replaying: false, conflicts: Vec::new(), notes: BTreeSet::new() }
+    }
+
+    /// Returns whether anything was new.
+    pub async fn import(&mut self, item: Item) -> anyhow::Result<bool> {
+        let (store, mut batch) = (self.store.clone(), Batch::default());
+        match item {
+            Item::Run(home, point) => {
+                let repo = self.place(&home).await?;
+                let Some(point) = self.with_stored_rows(repo, *point).await? else { return Ok(false) };
+                (if self.from_backup { records::restore } else { records::add })(repo, point, &mut batch);
+            }
+            Item::Archived { path, content } => {
+                batch.check(keys::archive(&path), None).put(keys::archive(&path), &content);
+            }
+            Item::Record { key, value } if key.starts_with(keys::MOVED) => {
+                let is_end = value.get() == "true";
+                self.replaying = !is_end && store.contains(&key).await?;
+                if is_end {
+                    store.put(key, &()).await?;
+                }
+                return Ok(false);
+            }
+            Item::Record { key, .. } if self.replaying || !is_record(&key) => return Ok(false),
+            Item::Record { key, value } => {
+                if key == keys::LINK_KEY && store.value::<Value>(&key).await?.is_some_and(|own| own != json!(value)) {
+                    let why = "a server has already run on this store and made its own key for links, so older links will not open; import into an empty store";
+                    self.conflicts.push(why.to_owned());
+                }
+                // The runs before it have made a stand-in for its repository.
+                let known = if key.starts_with(keys::REPOS) { store.get::<RepoRecord>(&key).await? } else { None };
+                let stand_in = known.filter(|known| !known.value.is_installed() && json!(known.value) != json!(value));
+                batch.check(&key, stand_in.map(|known| known.version)).put(&key, &value);
+            }
+        }
+        store.try_commit(batch).await
+    }
+
+    /// None if the stored run has every row of this one.
+    async fn with_stored_rows(&mut self, repo: RepoId, mut point: Point) -> anyhow::Result<Option<Point>> {
+        let Some(stored) = Reader::under(&self.store, repo, &keys::point(repo, &point.occasion)).next().await? else {
+            return Ok(Some(point));
+        };
         let mut whole = stored.point();
+        let known: HashMap<_, _> =
+            whole.rows.iter().map(|row| ((&row.label.id, &row.label.metric), row.value)).collect();
+        point.rows.retain(|PointRow { label, value }| {
+            let own = known.get(&(&label.id, &label.metric));
+            // Re-runs correct our own runs, and a spreadsheet rounds.
+            if let Some(own) =
+                own.filter(|own| point.occasion.origin == Origin::Import && (**own - value).abs() > 1e-6 * own.abs())
+            {
+                let commit = point.occasion.commit.sha.short();
+                self.conflicts
+                    .push(format!("{} at {commit} is {value}, but the store has {own}, which stays", label.id));
+            }
+            own.is_none()
+        });
+        let is_new = !point.rows.is_empty();
         whole.rows.append(&mut point.rows);
-        whole
-    }))
+        Ok(is_new.then_some(whole))
+    }
+
+    /// The id survives a rename, so it beats a name.
+    async fn place(&mut self, home: &Home) -> anyhow::Result<RepoId> {
+        let by_name = RepoRecord::named(&self.store, &home.name).await?;
+        let id = home.id.or(by_name.as_ref().map(|known| known.id)).unwrap_or_else(|| RepoId::stand_in(&home.name));
+        let by_id = self.store.value::<RepoRecord>(&keys::repo(id)).await?;
+        if let Some(known) =
+            by_id.as_ref().filter(|known| !known.name.as_str().eq_ignore_ascii_case(home.name.as_str()))
+        {
+            let (old, new) = (&home.name, &known.name);
+            self.notes.insert(format!(
+                "{old} has the repository_id of {new}, so its runs go there; --repo sends them elsewhere"
+            ));
+        }
+        if by_id.is_some() { Ok(id) } else { meet(&self.store, home, id, by_name).await }
+    }
 }
 
 /// A repository that the store has not met is taken to be private, until GitHub says otherwise.
-async fn place(store: &Store, home: &Home) -> anyhow::Result<RepoId> {
-    let by_name = RepoRecord::named(store, &home.name).await?;
-    let id = home.id.or(by_name.as_ref().map(|known| known.id)).unwrap_or_else(|| RepoId::stand_in(&home.name));
-    if store.contains(&keys::repo(id)).await? {
-        return Ok(id);
-    }
+async fn meet(store: &Store, home: &Home, id: RepoId, by_name: Option<RepoRecord>) -> anyhow::Result<RepoId> {
     let default_branch = home.default_branch.clone().unwrap_or_else(|| "main".to_owned());
     let repo = RepoRecord { id, name: home.name.clone(), installation: 0, private: true, default_branch };
     match by_name.filter(RepoRecord::is_installed) {

@@ -111,15 +111,8 @@ impl Engine {
         if let (Some(id), Some(outcome)) = (slot.run(), outcome.filter(|outcome| outcome.gives_results))
             && let Some(run) = self.store.value::<Run>(&keys::run(&record.facts.subject, id).spec()).await?
         {
-            review = self
-                .review(
-                    view.repo.id,
-                    &run.occasion(&outcome.environment, outcome.finished_at),
-                    outcome,
-                    &run.policy,
-                    batch,
-                )
-                .await?;
+            let tonight = self.occasion(&run, &outcome.environment, outcome.finished_at).await?;
+            review = self.review(view.repo.id, &tonight, outcome, &run.policy, batch).await?;
         }
         // `gate = false` spares a pull request's check, and does not make a crash a good night.
         let failed =
@@ -133,6 +126,11 @@ impl Engine {
             failed,
             log: slot.run().map(|run: &RunId| view.log_link(run)),
             excerpt: outcome.and_then(|outcome| Some(outcome.comparison.excerpts.first()?.text.clone())),
+            problems: outcome
+                .iter()
+                .flat_map(|outcome| &outcome.comparison.problems)
+                .map(ToString::to_string)
+                .collect(),
             review,
         })
     }
@@ -146,13 +144,16 @@ impl Engine {
         batch: &mut Batch,
     ) -> anyhow::Result<Review> {
         let mut reader = Reader::backwards(&self.store, repo, &tonight.track(), &tonight.position());
-        let (mut window, mut previous, mut last_week) = (Vec::new(), None, None::<Packed>);
+        let (mut window, mut previous, mut last_week) = (Vec::new(), None::<Packed>, None::<Packed>);
         for _ in 0..SEARCHED {
             let Some(packed) = reader.next().await? else { break };
             let (run, is_night) = (&packed.occasion, |run: &Occasion| run.origin != Origin::Push);
             let age = tonight.measured_at.duration_since(run.measured_at);
-            if previous.is_none() && is_night(run) && run.run != tonight.run {
-                previous = Some(packed.point());
+            if is_night(run)
+                && run.run < tonight.run
+                && previous.as_ref().is_none_or(|known| known.occasion.run < run.run)
+            {
+                previous = Some(packed.clone());
             }
             // A night, if there was one in the week before that, and otherwise any run.
             if age >= WEEK
@@ -169,8 +170,8 @@ impl Engine {
         let key = keys::remembered(repo, &tonight.track());
         let mut memory: Memory = self.store.value(&key).await?.unwrap_or_default();
         let review = tokio::task::block_in_place(|| {
-            let (track, last_week) =
-                (&Track::of(&window, |label| !label.secondary), last_week.map(|packed| packed.point()));
+            let track = &Track::of(&window, |label| !label.secondary);
+            let [previous, last_week] = [previous, last_week].map(|packed| packed.map(|packed| packed.point()));
             Evidence { lines: &outcome.comparison.lines, policy, track, tonight, previous, last_week }
                 .review(&mut memory)
         });

@@ -8,6 +8,7 @@ use crate::trend::review::{News, Row, State};
 
 /// In each table. The workbook has the rest.
 const MOST_ROWS: usize = 30;
+const MOST_PROBLEMS: usize = 5;
 const MOST_EXCERPTS: usize = 3;
 const LONGEST_EXCERPT: usize = 2000;
 
@@ -77,6 +78,10 @@ impl Night {
             changed.len(),
         );
 
+        for stage in self.stages.iter().filter(|stage| signed && !stage.problems.is_empty()) {
+            blocks.push(Block::Paragraph(format!("Could not be read in {}:", self.name_of(stage)).into()));
+            blocks.push(Block::Output(stage.problems[..stage.problems.len().min(MOST_PROBLEMS)].join("\n")));
+        }
         let excerpts = self.stages.iter().filter_map(|stage| Some((stage, stage.excerpt.as_ref()?)));
         for (stage, excerpt) in excerpts.take(if signed { MOST_EXCERPTS } else { 0 }) {
             blocks.push(Block::Paragraph(format!("The last lines of {}:", self.name_of(stage)).into()));

@@ -38,6 +38,8 @@ pub struct Stage {
     pub log: Option<String>,
     /// The last lines that a failed case printed.
     pub excerpt: Option<String>,
+    /// With its result files.
+    pub problems: Vec<String>,
     pub review: Review,
 }
 
@@ -65,7 +67,8 @@ impl Night {
     }
 
     fn count(&self, state: State) -> usize {
-        self.rows().filter(|(_, row)| row.state == state).count()
+        // That a stage which crashed has no rows is no further news.
+        self.rows().filter(|(stage, row)| row.state == state && !(stage.failed && state == State::Vanished)).count()
     }
 
     pub fn failed(&self) -> bool {
