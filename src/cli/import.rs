@@ -66,7 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         anyhow::bail!("there is no {}", missing.display());
     }
     crate::runner::private_folder(&settings.data_dir)?;
-    if settings.redis_url.is_none() && !settings.data_dir.join(serve::STORE).exists() {
+    if serve::lacks_store(&settings) {
         eprintln!("note: this starts a new store in {}", settings.data_dir.display());
     }
     let store = serve::open_store(&settings).await?;

@@ -18,7 +18,7 @@ use crate::server::Server;
 use crate::server::setup::{self, Setup};
 use crate::store::Store;
 
-pub(super) const STORE: &str = "benchwarden.sqlite";
+const STORE: &str = "benchwarden.sqlite";
 /// How long requests that are under way get to finish.
 const DRAIN: Duration = Duration::from_secs(2);
 
@@ -111,14 +111,14 @@ pub(super) fn settings(file: Option<&std::path::Path>) -> anyhow::Result<Setting
     super::with_file(file, |file| Settings::resolve(file, &|name| std::env::var(name).ok()))
 }
 
+pub(super) fn lacks_store(settings: &Settings) -> bool {
+    settings.redis_url.is_none() && !settings.data_dir.join(STORE).exists()
+}
+
 /// For a command that reads the store, also while a server has it open.
 pub(super) async fn existing_store(settings: &Settings) -> anyhow::Result<Store> {
     let path = settings.data_dir.join(STORE);
-    anyhow::ensure!(
-        settings.redis_url.is_some() || path.exists(),
-        "there is no store at {}; set BENCHWARDEN_DATA_DIR",
-        path.display()
-    );
+    anyhow::ensure!(!lacks_store(settings), "there is no store at {}; set BENCHWARDEN_DATA_DIR", path.display());
     open_store(settings).await
 }
 

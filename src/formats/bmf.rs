@@ -12,6 +12,9 @@ fn detect(text: &str) -> bool {
 fn read(text: &str, sink: &mut Sink) {
     json::entries(text, sink, |line, name, measures, sink| {
         for (measure, figures) in json::fields(measures) {
+            if sink.is_refused() {
+                return;
+            }
             // The file has no units. These are those of Bencher's own measures.
             let (unit, better) = match measure.to_lowercase().replace([' ', '_'], "-").as_str() {
                 "latency" => ("ns", Some(Better::Lower)),

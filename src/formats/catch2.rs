@@ -33,7 +33,7 @@ fn read(text: &str, sink: &mut Sink) {
     let mut open = Benchmark::default();
     // Catch2 pads its table's lines, which tells them from a benchmark's own, unless an editor has trimmed them.
     let padded = regex!(r"[0-9] (ns|us|ms|s) +\n").is_match(text);
-    for (line, whole) in sink.lines(text) {
+    for (line, whole) in sink.short_lines(text) {
         let text = whole.trim_end();
         let is_rule = text.len() > 40 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
         if is_rule {

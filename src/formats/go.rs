@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Format, Sink, direction, json, number, numbered, regex};
+use super::{Format, LONGEST_HEADING, Sink, direction, json, number, numbered, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
 pub const JSON: Format =
@@ -60,7 +60,7 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
         // Dots that show progress have no line of their own.
         let text = text.trim_start_matches('.');
         let words = || text.split_whitespace().skip_while(|word| word.starts_with('.')).collect::<Vec<_>>();
-        if let Some(name) = text.strip_prefix("pkg: ") {
+        if let Some(name) = text.strip_prefix("pkg: ").filter(|name| name.len() < LONGEST_HEADING) {
             package = name.trim();
         } else if text.contains("--- ")
             && let Some(found) = regex!(r"--- (FAIL|SKIP): (Benchmark\S*)").captures(text)
@@ -105,6 +105,9 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
         .filter_map(|line| Some((line.package, line.name.rsplit_once('/')?.0)))
         .collect();
     for Line { line, package, name, result } in lines {
+        if sink.is_refused() {
+            return;
+        }
         // A benchmark that fails at once is named without its suffix.
         let has_suffix =
             result.is_ok() || split(name).is_some_and(|(_, procs)| Some(procs) == usual || usual.is_none());

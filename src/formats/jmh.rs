@@ -85,7 +85,7 @@ fn id(name: &str, mut params: Params, mode: &str, threads: &str) -> RowId {
 
 fn read_console(text: &str, sink: &mut Sink) {
     let mut keys: Option<Vec<String>> = None;
-    for (line, text) in sink.lines(text) {
+    for (line, text) in sink.short_lines(text) {
         if regex!(r"(?i)^Benchmark +.*Mode +Cnt +Score").is_match(text) {
             keys = Some(regex!(r"\(([^()]+)\)").captures_iter(text).map(|key| key[1].to_owned()).collect());
         }

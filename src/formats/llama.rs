@@ -91,7 +91,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
 /// Each call of the tool prints a table of its own, with columns that depend on its options.
 fn read_markdown(text: &str, sink: &mut Sink) {
     let (mut headings, mut tests) = (Vec::new(), Vec::new());
-    for (line, text) in sink.lines(text) {
+    for (line, text) in sink.short_lines(text) {
         let Some(inner) = text.trim().strip_prefix('|') else { continue };
         let cells: Vec<&str> = inner.trim_end_matches('|').split('|').map(str::trim).collect();
         let [model, settings @ .., test, rate] = &cells[..] else { continue };

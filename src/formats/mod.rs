@@ -48,6 +48,10 @@ pub const MOST_BYTES: usize = 128 << 20;
 /// The most rows in one file, and in one case.
 pub const MOST_ROWS: usize = 50_000;
 
+/// The names and parameters of all rows and samples in one file.
+const MOST_NAME_BYTES: usize = 2 * MOST_BYTES;
+/// A longer line is no part of a printed table. As a heading, it would be copied for each row below it.
+const LONGEST_HEADING: usize = 4096;
 /// In XML. The JSON reader has the same limit built in.
 const MOST_DEPTH: usize = 128;
 
@@ -158,6 +162,8 @@ pub enum Unreadable {
     TooLarge,
     #[error("it has more than the limit of {MOST_ROWS} rows")]
     TooManyRows,
+    #[error("its rows' names add up to more than the limit of {} MiB", MOST_NAME_BYTES >> 20)]
+    LongNames,
     #[error("it is nested deeper than the limit of {MOST_DEPTH} levels")]
     TooDeep,
     #[error("it fits no known format; describe a log of your own with pattern, or a table with columns (tried {})", ids().join(", "))]

@@ -61,6 +61,9 @@ fn read_json(text: &str, sink: &mut Sink) {
         let listed = json::items(&benchmark["states"]).iter().map(|state| (json::text(&state["name"]), state));
         for (name, state) in listed.chain(json::fields(&benchmark["states"]).map(|(name, state)| (name.clone(), state)))
         {
+            if sink.is_refused() {
+                return;
+            }
             let (id, why) =
                 (RowId::new(json::text(&benchmark["name"]), axes(&name)), json::text(&state["skip_reason"]));
             match state["is_skipped"] == true {
@@ -133,7 +136,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             Some(metrics).filter(|metrics| !metrics.is_empty()).ok_or("it has no result".to_owned()),
         );
     };
-    for (line, text) in sink.lines(text) {
+    for (line, text) in sink.short_lines(text) {
         let Some((label, rest)) = text.trim().split_once(':').filter(|(label, _)| label.len() <= 4) else { continue };
         match label.to_lowercase().as_str() {
             "run" => {

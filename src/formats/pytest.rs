@@ -43,7 +43,7 @@ struct Heading {
 
 fn read_console(text: &str, sink: &mut Sink) {
     let (mut table, mut rules) = (Heading::default(), 2);
-    for (line, text) in sink.lines(text).map(|(line, text)| (line, text.trim_end())) {
+    for (line, text) in sink.short_lines(text).map(|(line, text)| (line, text.trim_end())) {
         if text.starts_with("--") {
             let title = regex!(r#"(?i)^-+ benchmark(?: ['"](.*)['"])?: [0-9]+ tests? -+$"#).captures(text);
             rules = if title.is_some() { 0 } else { rules + 1 };

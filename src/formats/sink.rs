@@ -3,11 +3,10 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::{MOST_ROWS, Reading, Unreadable, direction, identity, numbered};
-use crate::model::{Better, Kind, Metric, Problem, Row, RowId, RowSet, Status, text, unit};
+use super::{LONGEST_HEADING, MOST_NAME_BYTES, MOST_ROWS, Reading, Unreadable, direction, identity, numbered};
+use crate::model::{Better, Kind, MOST_METRICS, Metric, Problem, Row, RowId, RowSet, Status, text, unit};
 
 const MOST_PROBLEMS: usize = 100;
-const MOST_METRICS: usize = 64;
 const LONGEST_NOTE: usize = 300;
 
 pub struct Sink {
@@ -18,6 +17,8 @@ pub struct Sink {
     problems: Vec<Problem>,
     unlisted_problems: usize,
     unnamed: usize,
+    /// In all ids so far. A long name that is written once may stand in every row.
+    name_bytes: usize,
     /// Shared with the lines that are being read.
     refusal: Rc<OnceCell<Unreadable>>,
     /// Of the last value without a direction, since most files have one unit throughout.
@@ -38,6 +39,7 @@ impl Sink {
             problems: Vec::new(),
             unlisted_problems: 0,
             unnamed: 0,
+            name_bytes: 0,
             refusal: Rc::default(),
             last: None,
         }
@@ -47,6 +49,11 @@ impl Sink {
     pub fn lines<'a>(&self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> + Clone + use<'a> {
         let refusal = Rc::clone(&self.refusal);
         numbered(text).take_while(move |_| refusal.get().is_none())
+    }
+
+    /// The same, without those that are too long for a printed table.
+    pub fn short_lines<'a>(&self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
+        self.lines(text).filter(|(_, line)| line.len() < LONGEST_HEADING)
     }
 
     /// The file's or the stage's, for rows that have only parameters.
@@ -78,6 +85,11 @@ impl Sink {
     }
 
     pub fn row(&mut self, line: usize, mut row: Row) {
+        self.name_bytes +=
+            row.id.name.len() + row.id.params.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
+        if self.name_bytes > MOST_NAME_BYTES {
+            return self.refuse(Unreadable::LongNames);
+        }
         let garbled = |text: &String| text.contains(char::REPLACEMENT_CHARACTER);
         let units = row.metrics.iter().map(|metric| &metric.unit);
         if units.chain([&row.id.name]).chain(row.id.params.values()).any(garbled) {

@@ -69,6 +69,14 @@ pub fn heading(cell: &str) -> String {
     cell.trim().trim_matches('"').trim().to_lowercase().replace(['µ', 'μ'], "u").replace(' ', "_")
 }
 
+/// One line's. The library's reader is slow to make, so it is kept for a line that may have a separator in quotes.
+pub fn cells(line: &str, separator: u8) -> Vec<String> {
+    let parts = || line.split(char::from(separator)).map(str::trim);
+    let opens = |part: &str| part.starts_with('"') && part.matches('"').count() % 2 == 1;
+    let quoted = (parts().any(opens) && !line.contains('{')).then(|| Table::at(line, 0, separator)).flatten();
+    quoted.map_or_else(|| parts().map(|part| part.trim_matches('"').to_owned()).collect(), |table| table.headings)
+}
+
 fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
     builder.has_headers(false).flexible(true).delimiter(separator).quoting(separator != b'|');
@@ -86,14 +94,7 @@ impl<'a> Table<'a> {
             end = text[start..].find('\n').map_or(text.len(), |at| start + at + 1);
             let line = Some(&text[start..end]).filter(|line| line.len() <= LONGEST_HEADER).unwrap_or_default();
             for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
-                // A quoted heading may hold the separator.
-                let quoted = || line.starts_with('"') || line.contains(&format!("{}\"", char::from(separator)));
-                let columns: Vec<String> = line.split(char::from(separator)).map(heading).collect();
-                if fits(&columns)
-                    || (quoted()
-                        && !line.contains('{')
-                        && Self::at(line, 0, separator).is_some_and(|table| fits(&table.columns)))
-                {
+                if fits(&cells(line, separator).iter().map(|cell| heading(cell)).collect::<Vec<_>>()) {
                     return Self::at(&text[start..], text[..start].matches('\n').count(), separator);
                 }
             }

@@ -107,6 +107,14 @@ fn more_rows_than_the_limit_are_refused() {
 }
 
 #[test]
+fn a_small_file_cannot_grow_without_bound() {
+    let text = format!("<testsuite name='{}'>{}", "x".repeat(4 << 20), "<testcase name='a'/>".repeat(70));
+    assert_eq!(read(text.as_bytes(), "junit", "file").unwrap_err(), Unreadable::LongNames);
+    let text: String = (0..100).map(|unit| format!("BenchmarkA 1 1 ns/op 1 u{unit}\n")).collect();
+    assert_eq!(read(text.as_bytes(), AUTO, "file").unwrap().rows[0].metrics.len(), crate::model::MOST_METRICS);
+}
+
+#[test]
 fn nesting_past_the_limit_is_refused() {
     let json = format!(r#"{{"a": {{"latency": {{"value": 1, "deep": {}"#, "[".repeat(200));
     for text in [json, "<testsuite>".repeat(200)] {

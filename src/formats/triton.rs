@@ -4,14 +4,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::number::Notation;
-use super::table::{SEPARATORS, Table};
-use super::{Format, Sink, direction, numbered, regex};
+use super::table::{self, SEPARATORS, Table};
+use super::{Format, LONGEST_HEADING, Sink, direction, numbered, regex};
 use crate::model::{Better, Params, RowId};
 
 pub const CSV: Format = Format::new("triton", &[], |text| find_csv(text).is_some(), read_csv);
 pub const CONSOLE: Format = Format::new("triton", &[], |text| printed(text).any(|grid| grid.is_likely()), read_console);
-
-const LONGEST_LINE: usize = 4096;
 
 struct Grid {
     plot: Option<String>,
@@ -41,13 +39,13 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
     for (above, line) in text.split_inclusive('\n').enumerate() {
         let (start, row) = (offset, line.trim_end().trim_end_matches([',', ';', '"']));
         offset += line.len();
-        if !row.contains(char::is_alphanumeric) || line.len() > LONGEST_LINE {
+        if !row.contains(char::is_alphanumeric) || line.len() > LONGEST_HEADING {
             continue;
         }
         let is_numeric = row.ends_with(|c: char| c.is_ascii_digit()) || row.to_ascii_lowercase().ends_with("nan");
         if let Some((above, start, header)) = header.filter(|_| is_numeric) {
             let fits = |separator: &u8| {
-                let cells = |line| Table::at(line, 0, *separator).map(|table| table.headings).unwrap_or_default();
+                let cells = |line| table::cells(line, *separator);
                 let both = header.as_bytes().contains(separator) && row.as_bytes().contains(separator);
                 both && could_be(&cells(header), &cells(line))
             };
@@ -76,9 +74,9 @@ fn could_be(headings: &[String], cells: &[String]) -> bool {
 
 fn read_csv(text: &str, sink: &mut Sink) {
     let first_line = || {
-        SEPARATORS
-            .into_iter()
-            .find_map(|separator| Table::at(text, 0, separator).filter(|table| table.columns.len() > 1))
+        SEPARATORS.into_iter().find_map(|separator| {
+            Table::at(text, 0, separator).filter(|table| (2..LONGEST_HEADING).contains(&table.columns.len()))
+        })
     };
     let found = find_csv(text);
     if found.is_none() && printed(text).next().is_some() {
@@ -86,9 +84,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
     }
     let Some(table) = found.or_else(first_line) else { return };
     let named: Vec<usize> = (0..table.headings.len()).filter(|at| !table.headings[*at].is_empty()).collect();
-    let cells = |record: &super::table::Record| {
-        (record.line, named.iter().map(|at| record.get(Some(*at)).to_owned()).collect())
-    };
+    let cells =
+        |record: &table::Record| (record.line, named.iter().map(|at| record.get(Some(*at)).to_owned()).collect());
     let rows = table.written_records(sink).iter().map(cells).collect();
     let headings = named.iter().map(|at| table.headings[*at].clone()).collect();
     Grid { plot: None, headings, rows, separator: table.separator }.read(sink);
@@ -103,9 +100,9 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
             let (line, text) = lines.next()?;
             let [title, header] = std::mem::replace(&mut above, ["", text]);
             above[0] = header;
-            let Some(plot) =
-                title.trim().strip_suffix(':').filter(|_| text.starts_with("0 ") && header.starts_with(' '))
-            else {
+            let Some(plot) = title.trim().strip_suffix(':').filter(|_| {
+                text.starts_with("0 ") && header.starts_with(' ') && text.len().max(header.len()) < LONGEST_HEADING
+            }) else {
                 continue;
             };
             // Headings may have spaces in them, but each ends where its column's values do.

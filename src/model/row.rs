@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{is_default, stats, unit};
 
+/// In one row. Further ones are dropped.
+pub const MOST_METRICS: usize = 64;
+
 pub type Params = BTreeMap<String, String>;
 
 /// What makes a row the same row from run to run, within a stage and testbed.
@@ -198,9 +201,10 @@ impl RowSet {
             (kept.status, kept.note) = (row.status, row.note);
         }
         for metric in row.metrics {
+            let has_room = kept.metrics.len() < MOST_METRICS;
             match kept.metrics.iter_mut().find_map(|own| Some((own.scale_of(&metric)?, own))) {
                 Some((scale, own)) => own.samples.extend(metric.samples.iter().map(|sample| sample * scale)),
-                None => kept.metrics.push(metric),
+                None => kept.metrics.extend(has_room.then_some(metric)),
             }
         }
     }
