@@ -175,7 +175,7 @@ fn nothing_is_lost_or_doubled() {
     (1..=pulls).for_each(|pr| world.wait(&format!("pull request {pr} is right"), || chaos.is_right(pr)));
     world.settle();
     let backups = world.backup.text(&["ls-tree", "-r", "--name-only", "main"]).unwrap_or_default();
-    let commits = world.backup.text(&["log", "--format=%s", "main"]).unwrap_or_default();
+    let commits = world.backup.text(&["log", "--format=%s", "--grep=pull request", "main"]).unwrap_or_default();
     for pr in 1..=pulls {
         assert!(
             chaos.is_right(pr)
