@@ -88,6 +88,8 @@ pub struct Scan {
     pub limit: usize,
     /// Leave the values empty.
     pub keys_only: bool,
+    /// The values are large, so that copying them costs more than a second request.
+    pub bulky: bool,
 }
 
 impl Scan {
@@ -98,6 +100,7 @@ impl Scan {
             backwards: false,
             limit: PAGE,
             keys_only: false,
+            bulky: false,
         }
     }
 

@@ -1,17 +1,20 @@
 //! The store in Redis, which several servers can share.
 //!
 //! Three keys hold everything: the values, their versions, and the sorted set that orders them.
-//! Each operation is one script, and so atomic. It needs one endpoint: no Sentinel, no Cluster.
+//! Each operation is one script or transaction, and so atomic. It needs one endpoint: no Sentinel, no Cluster.
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ::redis::aio::MultiplexedConnection;
-use ::redis::{AsyncConnectionConfig, Client, FromRedisValue, Script, ScriptInvocation};
+use ::redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, Script, ScriptInvocation};
 use anyhow::Context;
 use async_trait::async_trait;
 
 use super::{Backend, Batch, Scan, Stored, Version};
+
+/// What `HMGET` answers.
+type Fields<T> = Vec<Option<T>>;
 
 const KEYS: [&str; 3] = ["{benchwarden}:values", "{benchwarden}:versions", "{benchwarden}:order"];
 /// For connecting and answering together. GitHub waits 10 s for a delivery's answer.
@@ -96,6 +99,22 @@ impl Redis {
     async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> anyhow::Result<T> {
         self.ask(async |connection| call.invoke_async(connection).await).await
     }
+
+    /// A script copies each value twice. None if the range changed between the two requests.
+    async fn scan_unscripted(&self, range: &Cmd) -> anyhow::Result<Option<Vec<(String, i64, Vec<u8>)>>> {
+        let keys: Vec<String> = self.ask(async |connection| range.query_async(connection).await).await?;
+        if keys.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        let mut both = ::redis::pipe();
+        both.atomic().add_command(range.clone());
+        both.cmd("HMGET").arg(KEYS[1]).arg(&keys).cmd("HMGET").arg(KEYS[0]).arg(&keys);
+        let (again, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) =
+            self.ask(async |connection| both.query_async(connection).await).await?;
+        let found =
+            again.iter().zip(versions).zip(values).map(|((key, version), value)| Some((key.clone(), version?, value?)));
+        Ok(found.collect::<Option<_>>().filter(|_| again == keys))
+    }
 }
 
 #[async_trait]
@@ -108,8 +127,12 @@ impl Backend for Redis {
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
         let (from, to) = (format!("[{}", scan.from), format!("({}", scan.to));
         let range = if scan.backwards { ("ZREVRANGEBYLEX", to, from) } else { ("ZRANGEBYLEX", from, to) };
-        let found: Vec<(String, i64, Vec<u8>)> =
-            self.run(SCAN.key(&KEYS).arg(range).arg(scan.limit).arg(scan.keys_only)).await?;
+        let mut plain = ::redis::cmd(range.0);
+        plain.arg((KEYS[2], &range.1, &range.2, "LIMIT", 0, scan.limit));
+        let found = match if scan.bulky { self.scan_unscripted(&plain).await? } else { None } {
+            Some(found) => found,
+            None => self.run(SCAN.key(&KEYS).arg(range).arg(scan.limit).arg(scan.keys_only)).await?,
+        };
         Ok(found.into_iter().map(|(key, version, value)| Stored { key, version: Version(version), value }).collect())
     }
 

@@ -31,11 +31,17 @@ async fn contract(store: Store) {
     store.commit(batch).await.unwrap();
     let listed: Vec<u32> = store.list("list/").await.unwrap().into_iter().map(|stored| stored.value).collect();
     assert_eq!(listed, (0..=2500).collect::<Vec<_>>());
-    let newest = store
-        .scan::<u32>(Scan { to: "list/0007".into(), backwards: true, limit: 2, ..Scan::prefix("list/") })
-        .await
-        .unwrap();
-    assert_eq!(newest.iter().map(|stored| stored.value).collect::<Vec<_>>(), [6, 5]);
+    let version = store.get::<u32>("list").await.unwrap().unwrap().version;
+    for bulky in [false, true] {
+        let found = async |scan| {
+            let found = store.scan::<u32>(Scan { limit: 2, bulky, ..scan }).await.unwrap();
+            assert!(found.iter().all(|stored| stored.version == version && stored.key.starts_with("list/")));
+            found.iter().map(|stored| stored.value).collect::<Vec<_>>()
+        };
+        assert_eq!(found(Scan::prefix("list/")).await, [0, 1]);
+        assert_eq!(found(Scan { to: "list/0007".into(), backwards: true, ..Scan::prefix("list/") }).await, [6, 5]);
+        assert!(found(Scan::prefix("none/")).await.is_empty());
+    }
     assert!(!store.contains("lis").await.unwrap());
 
     store.put("exact", &(0.1 + 0.2)).await.unwrap();

@@ -95,7 +95,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(store: &'a Store, repo: RepoId, scan: Scan) -> Self {
-        let scan = Some(Scan { limit: PAGE, ..scan });
+        let scan = Some(Scan { limit: PAGE, bulky: true, ..scan });
         Self { store, repo, scan, page: Vec::new().into_iter(), labels: HashMap::new(), was_format_1: false }
     }
 
