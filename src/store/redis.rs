@@ -7,12 +7,14 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ::redis::aio::MultiplexedConnection;
-use ::redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, Script, ScriptInvocation};
+use ::redis::{AsyncConnectionConfig, Client, FromRedisValue, Script, ScriptInvocation};
 use anyhow::Context;
 use async_trait::async_trait;
 
 use super::{Backend, Batch, Scan, Stored, Version};
 
+/// The command that lists keys in order, and its two bounds.
+type Range = (&'static str, String, String);
 /// What `HMGET` answers.
 type Fields<T> = Vec<Option<T>>;
 
@@ -101,13 +103,19 @@ impl Redis {
     }
 
     /// A script copies each value twice. None if the range changed between the two requests.
-    async fn scan_unscripted(&self, range: &Cmd) -> anyhow::Result<Option<Vec<(String, i64, Vec<u8>)>>> {
+    async fn scan_unscripted(
+        &self,
+        (command, first, last): &Range,
+        limit: usize,
+    ) -> anyhow::Result<Option<Vec<(String, i64, Vec<u8>)>>> {
+        let mut range = ::redis::cmd(command);
+        range.arg((KEYS[2], first, last, "LIMIT", 0, limit));
         let keys: Vec<String> = self.ask(async |connection| range.query_async(connection).await).await?;
         if keys.is_empty() {
             return Ok(Some(Vec::new()));
         }
         let mut both = ::redis::pipe();
-        both.atomic().add_command(range.clone());
+        both.atomic().add_command(range);
         both.cmd("HMGET").arg(KEYS[1]).arg(&keys).cmd("HMGET").arg(KEYS[0]).arg(&keys);
         let (again, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) =
             self.ask(async |connection| both.query_async(connection).await).await?;
@@ -127,9 +135,8 @@ impl Backend for Redis {
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
         let (from, to) = (format!("[{}", scan.from), format!("({}", scan.to));
         let range = if scan.backwards { ("ZREVRANGEBYLEX", to, from) } else { ("ZRANGEBYLEX", from, to) };
-        let mut plain = ::redis::cmd(range.0);
-        plain.arg((KEYS[2], &range.1, &range.2, "LIMIT", 0, scan.limit));
-        let found = match if scan.bulky { self.scan_unscripted(&plain).await? } else { None } {
+        let unscripted = if scan.bulky { self.scan_unscripted(&range, scan.limit).await? } else { None };
+        let found = match unscripted {
             Some(found) => found,
             None => self.run(SCAN.key(&KEYS).arg(range).arg(scan.limit).arg(scan.keys_only)).await?,
         };
