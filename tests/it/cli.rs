@@ -32,7 +32,10 @@ fn a_file_that_cannot_be_read_is_an_error_that_says_why() {
     world.write("empty.txt", "");
     std::fs::File::create(world.path("huge.txt")).unwrap().set_len(1 << 30).unwrap();
     for (arguments, expected) in [
-        (&["prose.txt"][..], "a log of your own with pattern, or a table with columns (tried accuracy, "),
+        (
+            &["prose.txt"][..],
+            "fits no known format; describe a log of your own with pattern, or a table with columns (tried accuracy, ",
+        ),
         (&["prose.txt", "--format", "csv"], "no header with the columns name, value and unit"),
         (&["prose.txt", "--format", "cvs"], "there is no format \"cvs\""),
         (&["empty.txt"], "it is empty"),
