@@ -13,11 +13,19 @@ fn delays(world: &World, from: &str, to: &str) -> Vec<f64> {
             .map(|line| line.split(' ').next().unwrap().parse().unwrap())
             .collect()
     };
-    times(from).into_iter().zip(times(to)).map(|(from, to)| to.duration_since(from).as_secs_f64()).collect()
+    times(from)
+        .into_iter()
+        .zip(times(to))
+        .map(|(from, to)| to.duration_since(from).as_secs_f64())
+        .collect()
 }
 
 pub fn processor_seconds(world: &World) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", world.server.as_ref().unwrap().0.id())).unwrap();
+    let stat = std::fs::read_to_string(format!(
+        "/proc/{}/stat",
+        world.server.as_ref().unwrap().0.id()
+    ))
+    .unwrap();
     stat.rsplit(')')
         .next()
         .unwrap()
@@ -34,7 +42,9 @@ pub fn run() {
     world.seed(crate::world::UNIT, &[]);
     world.serve(&["--no-runner"]);
     let mut runners = vec![world.runner(&[], "")];
-    world.wait("the runner is up", || world.read("log").contains("the runner has"));
+    world.wait("the runner is up", || {
+        world.read("log").contains("the runner has")
+    });
     for n in 0..21 {
         let pr = world.open(&format!("head{n}"), &[]);
         world.expect_gate(pr, "success");
@@ -45,7 +55,9 @@ pub fn run() {
     );
 
     runners.extend((1..100).map(|_| world.runner(&[], "")));
-    world.wait("the runners are up", || world.read("log").matches("the runner has").count() == runners.len());
+    world.wait("the runners are up", || {
+        world.read("log").matches("the runner has").count() == runners.len()
+    });
     let (start, before) = (Instant::now(), processor_seconds(&world));
     // Longer than a runner's call waits, so that each asks again.
     std::thread::sleep(Duration::from_secs(30));

@@ -10,14 +10,31 @@ pub fn run() {
     for rows in [5_000, 50_000] {
         let mut value = || 100.0 + random.f64() + random.f64();
         let row = |row| json!({"name": format!("row {row}"), "better": "lower", "history": (0..50).map(|_| value()).collect::<Vec<_>>(), "head": [value()], "reruns_left": 3});
-        world.write("rows", format!("{}\n", json!({"rows": (0..rows).map(row).collect::<Vec<_>>()})));
+        world.write(
+            "rows",
+            format!(
+                "{}\n",
+                json!({"rows": (0..rows).map(row).collect::<Vec<_>>()})
+            ),
+        );
         let once = |_| {
             let start = Instant::now();
-            let output =
-                world.command(&["judge"]).stdin(std::fs::File::open(world.path("rows")).unwrap()).output().unwrap();
-            assert_eq!(String::from_utf8_lossy(&output.stdout).matches("verdict").count(), rows);
+            let output = world
+                .command(&["judge"])
+                .stdin(std::fs::File::open(world.path("rows")).unwrap())
+                .output()
+                .unwrap();
+            assert_eq!(
+                String::from_utf8_lossy(&output.stdout)
+                    .matches("verdict")
+                    .count(),
+                rows
+            );
             start.elapsed().as_secs_f64()
         };
-        println!("{rows} rows: {:.3} s", crate::median((0..5).map(once).collect()));
+        println!(
+            "{rows} rows: {:.3} s",
+            crate::median((0..5).map(once).collect())
+        );
     }
 }

@@ -3,7 +3,11 @@
 #[expect(dead_code, reason = "the benchmarks use a part of what the tests do")]
 #[path = "../tests/it/github/mod.rs"]
 mod github;
-#[expect(dead_code, unused_imports, reason = "the benchmarks use a part of what the tests do")]
+#[expect(
+    dead_code,
+    unused_imports,
+    reason = "the benchmarks use a part of what the tests do"
+)]
 #[path = "../tests/it/world/mod.rs"]
 mod world;
 
@@ -37,13 +41,22 @@ fn median(mut values: Vec<f64>) -> f64 {
 /// A figure of a process's status in MB, until it has ended.
 fn memory(process: u32, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let figure = status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().nth(1)?;
+    let figure = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field))?
+        .split_whitespace()
+        .nth(1)?;
     Some(figure.parse::<f64>().ok()? / 1024.0)
 }
 
 fn main() {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    for (name, run) in BENCHMARKS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
         println!("# {name}");
         run();

@@ -17,13 +17,19 @@ fn name(benchmark: usize) -> String {
 
 /// Values have all their digits, 1 % of noise, and now and then a step.
 fn write_history(world: &World) {
-    let (mut file, mut random) =
-        (std::io::BufWriter::new(std::fs::File::create(world.path("history")).unwrap()), fastrand::Rng::with_seed(1));
+    let (mut file, mut random) = (
+        std::io::BufWriter::new(std::fs::File::create(world.path("history")).unwrap()),
+        fastrand::Rng::with_seed(1),
+    );
     let mut levels = vec![1000.0; BENCHMARKS];
     for run in 0..RUNS {
         let mut rows = Vec::new();
         for (benchmark, level) in levels.iter_mut().enumerate() {
-            *level *= if random.u32(..300) == 0 { 0.9 + 0.2 * random.f64() } else { 1.0 };
+            *level *= if random.u32(..300) == 0 {
+                0.9 + 0.2 * random.f64()
+            } else {
+                1.0
+            };
             let value = *level * (1.0 + 0.025 * (random.f64() - random.f64()));
             rows.push(json!({"name": name(benchmark), "params": {}, "metric": "rate", "unit": "images/s", "better": "higher", "value": value}));
         }
@@ -42,10 +48,20 @@ fn write_history(world: &World) {
 
 fn megabytes(world: &World) -> f64 {
     if world.redis.is_none() {
-        return world.path("data/benchwarden.sqlite").metadata().unwrap().len() as f64 / 1e6;
+        return world
+            .path("data/benchwarden.sqlite")
+            .metadata()
+            .unwrap()
+            .len() as f64
+            / 1e6;
     }
     let info: String = world.ask_redis(redis::cmd("INFO").arg("memory")).unwrap();
-    info.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().parse::<f64>().unwrap() / 1e6
+    info.lines()
+        .find_map(|line| line.strip_prefix("used_memory:"))
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1e6
 }
 
 pub fn run() {
@@ -56,23 +72,57 @@ pub fn run() {
         }
         world.env.remove("BENCHWARDEN_BACKUP_REPO");
         let names: Vec<String> = (0..BENCHMARKS).map(name).collect();
-        world.seed(PERF, &[("perf.csv", &perf(&names.iter().map(|name| (name.as_str(), 1000.0)).collect::<Vec<_>>()))]);
+        world.seed(
+            PERF,
+            &[(
+                "perf.csv",
+                &perf(
+                    &names
+                        .iter()
+                        .map(|name| (name.as_str(), 1000.0))
+                        .collect::<Vec<_>>(),
+                ),
+            )],
+        );
         world.serve(&[]);
         write_history(&world);
         let start = Instant::now();
-        assert!(world.command(&["import", "history"]).output().unwrap().status.success());
-        println!("{store}: imported in {:.1} s, {:.0} MB", start.elapsed().as_secs_f64(), megabytes(&world));
+        assert!(
+            world
+                .command(&["import", "history"])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        println!(
+            "{store}: imported in {:.1} s, {:.0} MB",
+            start.elapsed().as_secs_f64(),
+            megabytes(&world)
+        );
         world.expect_gate(world.open("head", &[]), "success");
         let start = Instant::now();
         world.start_night();
-        world.wait("the night is over", || world.read("log").contains("the night is over"));
-        println!("{store}: a night with an instant job takes {:.1} s", start.elapsed().as_secs_f64());
+        world.wait("the night is over", || {
+            world.read("log").contains("the night is over")
+        });
+        println!(
+            "{store}: a night with an instant job takes {:.1} s",
+            start.elapsed().as_secs_f64()
+        );
         world.settle();
 
         let repo = "/repos/acme/kernels";
-        let listed: Value =
-            serde_json::from_str(&world.as_admin("GET", &format!("/api/v1{repo}?q=heads_999")).1).unwrap();
-        let trend = format!("{repo}/benchmarks/{}", listed["benchmarks"][0]["id"].as_str().unwrap());
+        let listed: Value = serde_json::from_str(
+            &world
+                .as_admin("GET", &format!("/api/v1{repo}?q=heads_999"))
+                .1,
+        )
+        .unwrap();
+        let trend = format!(
+            "{repo}/benchmarks/{}",
+            listed["benchmarks"][0]["id"].as_str().unwrap()
+        );
         world.server = None;
         world.serve(&[]);
         for (page, path) in [
@@ -91,8 +141,14 @@ pub fn run() {
             };
             let times: Vec<f64> = (0..15).map(time).collect();
             let slowest = times.iter().copied().fold(0.0, f64::max);
-            println!("{store:6} {page:18} median {:4.0} ms, slowest {slowest:4.0} ms", crate::median(times));
+            println!(
+                "{store:6} {page:18} median {:4.0} ms, slowest {slowest:4.0} ms",
+                crate::median(times)
+            );
         }
-        println!("{store}: the server's peak memory is {:.0} MB", crate::service::memory(&world, "VmHWM"));
+        println!(
+            "{store}: the server's peak memory is {:.0} MB",
+            crate::service::memory(&world, "VmHWM")
+        );
     }
 }

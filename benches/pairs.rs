@@ -46,7 +46,9 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
     drop(std::fs::remove_dir_all(world.path("seen")));
     let over = AtomicBool::new(false);
     let report = std::thread::scope(|scope| {
-        for core in 0..std::thread::available_parallelism().map_or(1, usize::from) * usize::from(loaded) {
+        for core in
+            0..std::thread::available_parallelism().map_or(1, usize::from) * usize::from(loaded)
+        {
             let over = &over;
             scope.spawn(move || load((seed * 1000 + core) as u64, over));
         }
@@ -64,7 +66,13 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
         output.unwrap().stdout
     });
     adaptive.add(&report);
-    percent.add(&world.command(&["compare", "seen/base0", "seen/head0", "--threshold", "3%"]).output().unwrap().stdout);
+    percent.add(
+        &world
+            .command(&["compare", "seen/base0", "seen/head0", "--threshold", "3%"])
+            .output()
+            .unwrap()
+            .stdout,
+    );
     std::fs::read_dir(world.path("seen")).unwrap().count() / 2 - 1
 }
 
@@ -82,12 +90,20 @@ pub fn run() {
     let config = format!(
         "[[stage]]\nname = 'perf'\nbuild = 'rustc -O --edition 2024 kernels.rs'\nrun = '{run}'\nformat = 'csv'"
     );
-    world.repo.commit_to("main", &[(CONFIG, &config), ("kernels.rs", KERNELS)]);
-    world.repo.text(&["clone", "-q", ".", world.path("work").to_str().unwrap()]).unwrap();
+    world
+        .repo
+        .commit_to("main", &[(CONFIG, &config), ("kernels.rs", KERNELS)]);
+    world
+        .repo
+        .text(&["clone", "-q", ".", world.path("work").to_str().unwrap()])
+        .unwrap();
     for (wasted, loaded) in [(0, false), (0, true), (10, false), (10, true)] {
         world.write(
             "work/kernels.rs",
-            KERNELS.replace("WASTED_ROWS: usize = 0", &format!("WASTED_ROWS: usize = {wasted}")),
+            KERNELS.replace(
+                "WASTED_ROWS: usize = 0",
+                &format!("WASTED_ROWS: usize = {wasted}"),
+            ),
         );
         let (mut counts, mut pairs) = (<[Count; 2]>::default(), 0);
         for run in 0..RUNS {
@@ -100,8 +116,19 @@ pub fn run() {
             if loaded { "under load" } else { "quiet" },
             pairs as f64 / RUNS as f64
         );
-        for (rule, Count { red, matmul_red, gain, doubt }) in ["adaptive", "percent"].iter().zip(counts) {
-            println!("  {rule:8}  red {red:2}, matmul red {matmul_red:2}, a gain {gain:2}, inconclusive {doubt:2}");
+        for (
+            rule,
+            Count {
+                red,
+                matmul_red,
+                gain,
+                doubt,
+            },
+        ) in ["adaptive", "percent"].iter().zip(counts)
+        {
+            println!(
+                "  {rule:8}  red {red:2}, matmul red {matmul_red:2}, a gain {gain:2}, inconclusive {doubt:2}"
+            );
         }
     }
 }

@@ -18,30 +18,55 @@ fn parse(world: &World, text: &str, format: &str) -> (f64, f64, String) {
     world.write("large", text);
     let (start, mut peak) = (Instant::now(), 0.0);
     let output = std::fs::File::create(world.path("rows")).unwrap();
-    let mut child = world.command(&["parse", "large"]).stdout(output).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = world
+        .command(&["parse", "large"])
+        .stdout(output)
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     while child.try_wait().unwrap().is_none() {
         peak = crate::memory(child.id(), "VmHWM").unwrap_or(peak);
         std::thread::sleep(Duration::from_millis(2));
     }
-    let (seconds, count) = (start.elapsed().as_secs_f64(), world.read("rows").lines().next().unwrap().to_owned());
-    assert!(child.wait().unwrap().success() && count.ends_with(format), "{format}: {count}");
+    let (seconds, count) = (
+        start.elapsed().as_secs_f64(),
+        world.read("rows").lines().next().unwrap().to_owned(),
+    );
+    assert!(
+        child.wait().unwrap().success() && count.ends_with(format),
+        "{format}: {count}"
+    );
     (seconds, peak, count)
 }
 
 pub fn run() {
     let world = crate::empty();
-    let files = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats")).min_depth(2);
+    let files =
+        walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats")).min_depth(2);
     println!("sample: after a log of 12.5 MB, of 50 MB; repeated to 12.5 MB, to 50 MB");
     for file in files.sort_by_file_name().into_iter().flatten() {
-        let (sample, folder) = (std::fs::read_to_string(file.path()).unwrap(), file.path().parent().unwrap());
+        let (sample, folder) = (
+            std::fs::read_to_string(file.path()).unwrap(),
+            file.path().parent().unwrap(),
+        );
         let format = folder.file_name().unwrap().to_str().unwrap();
         let filled = |part: &str, bytes: usize| part.repeat(bytes / part.len());
         // Rows without names would not repeat, but pass the limit.
-        let is_named = parse(&world, &sample, format).2 == parse(&world, &sample.repeat(2), format).2;
+        let is_named =
+            parse(&world, &sample, format).2 == parse(&world, &sample.repeat(2), format).2;
         let logs = [12_500_000, 50_000_000].map(|bytes| filled(CHATTER, bytes) + &sample);
         let repeats = [12_500_000, 50_000_000].map(|bytes| filled(&sample, bytes));
-        let figures = logs.iter().chain(repeats.iter().filter(|_| is_named)).map(|text| parse(&world, text, format));
-        let figures: Vec<String> = figures.map(|(seconds, peak, _)| format!("{seconds:.2} s {peak:.0} MB")).collect();
-        println!("{format}/{}: {}", file.file_name().display(), figures.join(", "));
+        let figures = logs
+            .iter()
+            .chain(repeats.iter().filter(|_| is_named))
+            .map(|text| parse(&world, text, format));
+        let figures: Vec<String> = figures
+            .map(|(seconds, peak, _)| format!("{seconds:.2} s {peak:.0} MB"))
+            .collect();
+        println!(
+            "{format}/{}: {}",
+            file.file_name().display(),
+            figures.join(", ")
+        );
     }
 }

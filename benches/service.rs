@@ -25,7 +25,9 @@ fn pass_jobs(world: &World) {
     let offer = json!({"runner": "stand-in", "labels": ["filler"], "processes": true});
     while let Some(job) = call(json!({"claim": {"offer": offer, "wait_ms": 0}})).get("run") {
         let step = json!({"round": 0, "case": 0, "side": "head"});
-        call(json!({"record": {"claim": job["claim"], "environment": {}, "step": step, "measurement": {}}}));
+        call(
+            json!({"record": {"claim": job["claim"], "environment": {}, "step": step, "measurement": {}}}),
+        );
         call(json!({"next": {"claim": job["claim"], "environment": {}}}));
     }
 }
@@ -34,7 +36,9 @@ fn pass_jobs(world: &World) {
 fn fill(world: &World, pulls: usize) {
     for batch in 0..pulls / 20 {
         for pull in 0..20 {
-            world.open_with(&format!("filler {pulls} {batch} {pull}"), &[], |pull| pull.base = "filler".into());
+            world.open_with(&format!("filler {pulls} {batch} {pull}"), &[], |pull| {
+                pull.base = "filler".into()
+            });
         }
         world.digest();
         pass_jobs(world);
@@ -53,15 +57,24 @@ fn measure(world: &World, name: &str, pulls: usize) {
         let (before, start) = (world.github.state().calls.len(), Instant::now());
         world.change(1, "synchronize", |pull| pull.head = head.clone());
         world.wait("the comment is there", || {
-            world.comment(1, "performance").contains(&format!("`{}` against", &head[..7]))
+            world
+                .comment(1, "performance")
+                .contains(&format!("`{}` against", &head[..7]))
         });
         seconds.push(start.elapsed().as_secs_f64());
         world.expect_gate(1, "success");
         requests.push(
-            world.github.state().calls[before..].iter().filter(|call| !call.line.contains(".git/")).count() as f64
+            world.github.state().calls[before..]
+                .iter()
+                .filter(|call| !call.line.contains(".git/"))
+                .count() as f64,
         );
     }
-    let (seconds, requests, memory) = (crate::median(seconds), crate::median(requests), memory(world, "VmRSS"));
+    let (seconds, requests, memory) = (
+        crate::median(seconds),
+        crate::median(requests),
+        memory(world, "VmRSS"),
+    );
     println!(
         "{name:6} {pulls:4} more open pull requests, {:5} runs: {seconds:.2} s, {requests} requests, {memory:.1} MB",
         10 * pulls
@@ -75,15 +88,22 @@ pub fn run() {
             world.start_redis();
         }
         world.seed(&[PERF, ACCURACY].concat(), &[]);
-        let stages: String =
-            (0..10).map(|n| format!("[[stage]]\nname = 's{n}'\nrun = 'true'\ntestbeds = ['filler']\n")).collect();
+        let stages: String = (0..10)
+            .map(|n| format!("[[stage]]\nname = 's{n}'\nrun = 'true'\ntestbeds = ['filler']\n"))
+            .collect();
         world.repo.commit_to("filler", &[(CONFIG, &stages)]);
         world.serve(&[]);
         world.expect_gate(world.open("first", &[]), "success");
         (name, world)
     });
     for (pulls, more) in [(0, 0), (100, 100), (1000, 900)] {
-        std::thread::scope(|scope| worlds.iter().for_each(|(_, world)| drop(scope.spawn(move || fill(world, more)))));
-        worlds.iter().for_each(|(name, world)| measure(world, name, pulls));
+        std::thread::scope(|scope| {
+            worlds
+                .iter()
+                .for_each(|(_, world)| drop(scope.spawn(move || fill(world, more))))
+        });
+        worlds
+            .iter()
+            .for_each(|(name, world)| measure(world, name, pulls));
     }
 }

@@ -28,7 +28,11 @@ fn matmul(a: &[f32], out: &mut [f32]) {
     // Hidden from the compiler, so that more work is the same machine code run for longer.
     for row in (0..N + N * black_box(WASTED_ROWS) / 100).map(|row| row % N) {
         for (column, other) in a.chunks(N).enumerate() {
-            out[row * N + column] = a[row * N..][..N].iter().zip(other).map(|(x, y)| x * y).sum();
+            out[row * N + column] = a[row * N..][..N]
+                .iter()
+                .zip(other)
+                .map(|(x, y)| x * y)
+                .sum();
         }
     }
 }
@@ -41,7 +45,10 @@ fn transpose(a: &[f32], out: &mut [f32]) {
 
 fn softmax(a: &[f32], out: &mut [f32]) {
     for (row, target) in a.chunks(N).zip(out.chunks_mut(N)) {
-        target.iter_mut().zip(row).for_each(|(power, value)| *power = value.exp());
+        target
+            .iter_mut()
+            .zip(row)
+            .for_each(|(power, value)| *power = value.exp());
         let sum: f32 = target[MISSED_COLUMNS..].iter().sum();
         target.iter_mut().for_each(|power| *power /= sum);
     }
@@ -49,8 +56,13 @@ fn softmax(a: &[f32], out: &mut [f32]) {
 
 fn rms_norm(a: &[f32], out: &mut [f32]) {
     for (row, target) in a.chunks(N).zip(out.chunks_mut(N)) {
-        let scale = (row.iter().map(|value| value * value).sum::<f32>() / N as f32).sqrt().recip();
-        target.iter_mut().zip(row).for_each(|(normed, value)| *normed = value * scale);
+        let scale = (row.iter().map(|value| value * value).sum::<f32>() / N as f32)
+            .sqrt()
+            .recip();
+        target
+            .iter_mut()
+            .zip(row)
+            .for_each(|(normed, value)| *normed = value * scale);
     }
 }
 
@@ -63,8 +75,18 @@ fn sum(term: impl Fn(usize) -> f64) -> f64 {
 }
 
 const KERNELS: [Kernel; 4] = [
-    Kernel { name: "matmul", run: matmul, exact: |a, i, j| sum(|k| at(a, i, k) * at(a, j, k)), calls: 1 },
-    Kernel { name: "transpose", run: transpose, exact: |a, i, j| at(a, j, i), calls: 40 },
+    Kernel {
+        name: "matmul",
+        run: matmul,
+        exact: |a, i, j| sum(|k| at(a, i, k) * at(a, j, k)),
+        calls: 1,
+    },
+    Kernel {
+        name: "transpose",
+        run: transpose,
+        exact: |a, i, j| at(a, j, i),
+        calls: 40,
+    },
     Kernel {
         name: "softmax",
         run: softmax,
@@ -80,17 +102,23 @@ const KERNELS: [Kernel; 4] = [
 ];
 
 fn main() {
-    let input: Vec<f32> = (0..N * N).map(|index| 0.5 + (index * 7919 % 1009) as f32 / 1009.0).collect();
+    let input: Vec<f32> = (0..N * N)
+        .map(|index| 0.5 + (index * 7919 % 1009) as f32 / 1009.0)
+        .collect();
     let mut out = vec![0.0; N * N];
     if std::env::args().nth(1).as_deref() == Some("accuracy") {
         println!("name,status,comment");
         for kernel in KERNELS {
             (kernel.run)(&input, &mut out);
-            let error =
-                |index: usize| (f64::from(out[index]) / (kernel.exact)(&input, index / N, index % N) - 1.0).abs();
+            let error = |index: usize| {
+                (f64::from(out[index]) / (kernel.exact)(&input, index / N, index % N) - 1.0).abs()
+            };
             match (0..N * N).map(error).fold(0.0, f64::max) {
                 ..TOLERANCE => println!("{},pass,", kernel.name),
-                worst => println!("{},fail,relative error {worst:.1e} is over {TOLERANCE:.0e}", kernel.name),
+                worst => println!(
+                    "{},fail,relative error {worst:.1e} is over {TOLERANCE:.0e}",
+                    kernel.name
+                ),
             }
         }
         return;
@@ -100,7 +128,11 @@ fn main() {
         for kernel in KERNELS {
             let start = Instant::now();
             (0..kernel.calls).for_each(|_| (kernel.run)(black_box(&input), black_box(&mut out)));
-            println!("{},{},us", kernel.name, start.elapsed().as_secs_f64() * 1e6 / kernel.calls as f64);
+            println!(
+                "{},{},us",
+                kernel.name,
+                start.elapsed().as_secs_f64() * 1e6 / kernel.calls as f64
+            );
         }
     }
 }

@@ -6,7 +6,11 @@
 #[expect(dead_code, reason = "the tour uses a part of what the tests do")]
 #[path = "../tests/it/github/mod.rs"]
 mod github;
-#[expect(dead_code, unused_imports, reason = "the tour uses a part of what the tests do")]
+#[expect(
+    dead_code,
+    unused_imports,
+    reason = "the tour uses a part of what the tests do"
+)]
 #[path = "../tests/it/world/mod.rs"]
 mod world;
 
@@ -41,12 +45,21 @@ fn main() -> ExitCode {
     let mut world = World::empty(std::env::current_exe().expect("the tour has a path"));
     // The jobs need to find this user's Rust toolchain.
     let toolchain = ["HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
-    world.env.extend(toolchain.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
-    world.write("settings.toml", "[runner]\npass_env = ['RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']\n");
+    world.env.extend(
+        toolchain
+            .into_iter()
+            .filter_map(|name| Some((name, std::env::var(name).ok()?))),
+    );
+    world.write(
+        "settings.toml",
+        "[runner]\npass_env = ['RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']\n",
+    );
 
     step("acme/kernels has four matrix kernels, and this config");
     println!("{}", STAGES.trim());
-    world.repo.commit_to("main", &[(CONFIG, STAGES), ("kernels.rs", KERNELS)]);
+    world
+        .repo
+        .commit_to("main", &[(CONFIG, STAGES), ("kernels.rs", KERNELS)]);
     world.serve(&["--config", "settings.toml"]);
 
     step("A pull request makes matmul do half its rows twice, and softmax miss a column");
@@ -58,7 +71,11 @@ fn main() -> ExitCode {
     world.settle();
     for kind in ["performance", "accuracy"] {
         step(&format!("The {kind} comment"));
-        world.comment(pull, kind).lines().filter(|line| !line.starts_with("<!--")).for_each(|line| println!("{line}"));
+        world
+            .comment(pull, kind)
+            .lines()
+            .filter(|line| !line.starts_with("<!--"))
+            .for_each(|line| println!("{line}"));
     }
     step(&format!("The check ends as {}", world.gate(pull)));
     println!("{}", world.check_text(pull));
@@ -69,9 +86,18 @@ fn main() -> ExitCode {
     for (path, content) in world.backup.files() {
         println!("{path} ({} bytes)", content.len());
         if path.ends_with(".csv") {
-            String::from_utf8_lossy(&content).lines().for_each(|line| println!("    {line}"));
+            String::from_utf8_lossy(&content)
+                .lines()
+                .for_each(|line| println!("    {line}"));
         }
     }
-    println!("\nThe server {} the pull request's data.", if world.held(pull) { "still holds" } else { "has deleted" });
+    println!(
+        "\nThe server {} the pull request's data.",
+        if world.held(pull) {
+            "still holds"
+        } else {
+            "has deleted"
+        }
+    );
     ExitCode::SUCCESS
 }

@@ -1,6 +1,10 @@
 //! Reads any bytes in the format that `FORMAT` names: an id, `auto`, `pattern` or `columns`.
 #![no_main]
-#![expect(dead_code, unused_imports, reason = "the readers use a part of the model")]
+#![expect(
+    dead_code,
+    unused_imports,
+    reason = "the readers use a part of the model"
+)]
 
 #[path = "../src/formats/mod.rs"]
 mod formats;
@@ -15,17 +19,23 @@ static READER: LazyLock<(String, formats::Mapping)> = LazyLock::new(|| {
         formats::PATTERN => {
             r#"{"pattern": "(?<name>[^,\\n]*),(?<size>\\w*),(?<value>[^,]*),(?<unit>.*?),(?<status>\\w*)"}"#
         }
-        formats::COLUMNS => r#"{"columns": {"name": "name", "value": "speedup", "metrics": ["abs_latency"]}}"#,
+        formats::COLUMNS => {
+            r#"{"columns": {"name": "name", "value": "speedup", "metrics": ["abs_latency"]}}"#
+        }
         _ => "{}",
     };
     (format, serde_json::from_str(mapping).unwrap())
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(reading) = formats::read_mapped(bytes, &READER.0, &READER.1, "file") else { return };
+    let Ok(reading) = formats::read_mapped(bytes, &READER.0, &READER.1, "file") else {
+        return;
+    };
     assert!(!reading.rows.is_empty() || !reading.problems.is_empty());
     for row in &reading.rows {
-        assert!(!row.id.name.is_empty() && (row.status != model::Status::Ok || !row.metrics.is_empty()));
+        assert!(
+            !row.id.name.is_empty() && (row.status != model::Status::Ok || !row.metrics.is_empty())
+        );
         assert!(
             row.metrics
                 .iter()

@@ -42,26 +42,47 @@ pub struct Mailer {
 }
 
 fn mailbox(address: &String) -> anyhow::Result<Mailbox> {
-    address.parse().map_err(|_| anyhow!("{address:?} is not a mail address"))
+    address
+        .parse()
+        .map_err(|_| anyhow!("{address:?} is not a mail address"))
 }
 
 impl Mailer {
     /// None without `SMTP_URL`. It does not connect yet. No error shows the URL, which may hold a password.
     pub fn new(settings: &Settings) -> anyhow::Result<Option<Self>> {
-        let Some(url) = &settings.smtp_url else { return Ok(None) };
+        let Some(url) = &settings.smtp_url else {
+            return Ok(None);
+        };
         let recipients = settings.all_recipients();
-        recipients.iter().try_for_each(|address| mailbox(address).map(drop))?;
-        ensure!(!recipients.is_empty(), "SMTP_URL is set, but there is nobody to mail; set BENCHWARDEN_MAIL_TO");
-        let from = mailbox(settings.mail_from.as_ref().context("SMTP_URL is set, but BENCHWARDEN_MAIL_FROM is not")?)?;
+        recipients
+            .iter()
+            .try_for_each(|address| mailbox(address).map(drop))?;
+        ensure!(
+            !recipients.is_empty(),
+            "SMTP_URL is set, but there is nobody to mail; set BENCHWARDEN_MAIL_TO"
+        );
+        let from = mailbox(
+            settings
+                .mail_from
+                .as_ref()
+                .context("SMTP_URL is set, but BENCHWARDEN_MAIL_FROM is not")?,
+        )?;
 
         let form = "SMTP_URL must be smtps://USER:PASSWORD@HOST:PORT or smtp://..., with the password percent-encoded";
         let url = Url::parse(url.expose_secret())
             .ok()
             .filter(|url| matches!(url.path(), "" | "/") && url.fragment().is_none());
         let url = url.context(form)?;
-        let host = url.host_str().context(form)?.trim_matches(['[', ']']).to_lowercase();
+        let host = url
+            .host_str()
+            .context(form)?
+            .trim_matches(['[', ']'])
+            .to_lowercase();
         // The URL reader leaves an address as text under a scheme that it does not know.
-        let local = is_loopback(&url) || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback());
+        let local = is_loopback(&url)
+            || host
+                .parse::<std::net::IpAddr>()
+                .is_ok_and(|address| address.is_loopback());
         let checked = || TlsParameters::new(host.clone());
         let (tls, port) = match (url.scheme(), url.query()) {
             ("smtps", None) => (Tls::Wrapper(checked()?), 465),
@@ -75,17 +96,30 @@ impl Mailer {
         };
         let mut transport = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&host);
         if !url.username().is_empty() {
-            let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+            let decoded = |text| {
+                percent_encoding::percent_decode_str(text)
+                    .decode_utf8_lossy()
+                    .into_owned()
+            };
             let password = url.password().unwrap_or_default();
-            transport = transport.credentials(Credentials::new(decoded(url.username()), decoded(password)));
+            transport =
+                transport.credentials(Credentials::new(decoded(url.username()), decoded(password)));
         }
-        Ok(Some(Self { transport: transport.tls(tls).port(url.port().unwrap_or(port)).build(), from }))
+        Ok(Some(Self {
+            transport: transport.tls(tls).port(url.port().unwrap_or(port)).build(),
+            from,
+        }))
     }
 
     /// Connects and logs in, and sends nothing.
     pub async fn check(&self) -> anyhow::Result<()> {
         let answered = tokio::time::timeout(TIMEOUT, self.transport.test_connection()).await;
-        ensure!(answered.context("the mail server did not answer in time")?.map_err(words)?, "the mail server hung up");
+        ensure!(
+            answered
+                .context("the mail server did not answer in time")?
+                .map_err(words)?,
+            "the mail server hung up"
+        );
         Ok(())
     }
 
@@ -99,12 +133,17 @@ impl Mailer {
         let (bytes, mut groups, mut result) = (message.formatted(), vec![left.as_slice()], Ok(()));
         while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
             let envelope = Envelope::new(Some(self.from.email.clone()), group.to_vec())?;
-            let sent = tokio::time::timeout(TIMEOUT, self.transport.send_raw(&envelope, &bytes)).await;
+            let sent =
+                tokio::time::timeout(TIMEOUT, self.transport.send_raw(&envelope, &bytes)).await;
             match sent.context("the mail server did not answer in time")? {
                 Ok(_) => reached.extend(group.iter().map(ToString::to_string)),
                 // One address that is refused ends the conversation, and must not cost the others their mail.
-                Err(error) if group.len() > 1 && error.status().is_some() => groups.extend(group.chunks(1)),
-                Err(error) if error.status().is_some() => result = Err(words(error).context(group[0].to_string())),
+                Err(error) if group.len() > 1 && error.status().is_some() => {
+                    groups.extend(group.chunks(1))
+                }
+                Err(error) if error.status().is_some() => {
+                    result = Err(words(error).context(group[0].to_string()))
+                }
                 Err(error) => return Err(words(error)),
             }
         }
@@ -117,17 +156,26 @@ impl Mailer {
                 .map_err(|_| anyhow!("base64 takes any bytes"))
         };
         let part = |kind, text: &str| {
-            anyhow::Ok(SinglePart::builder().header(kind).body(base64(text.replace('\n', "\r\n").into())?))
+            anyhow::Ok(
+                SinglePart::builder()
+                    .header(kind)
+                    .body(base64(text.replace('\n', "\r\n").into())?),
+            )
         };
         let (name, kind, content) = letter.attachment.clone();
         let words = MultiPart::alternative()
             .singlepart(part(ContentType::TEXT_PLAIN, letter.text)?)
             .singlepart(part(ContentType::TEXT_HTML, letter.html)?);
-        let attachment = Attachment::new(name.to_owned()).body(base64(content)?, ContentType::parse(kind)?);
+        let attachment =
+            Attachment::new(name.to_owned()).body(base64(content)?, ContentType::parse(kind)?);
         let mut message = Message::builder()
             .from(self.from.clone())
             .date(letter.date.try_into()?)
-            .message_id(Some(format!("<{}@{}>", letter.id, self.from.email.domain())))
+            .message_id(Some(format!(
+                "<{}@{}>",
+                letter.id,
+                self.from.email.domain()
+            )))
             .subject(text::one_line(letter.subject));
         for address in letter.to {
             message = message.to(mailbox(address)?);

@@ -13,8 +13,8 @@ use crate::config::runner::Forks;
 use crate::config::settings::RepoPattern;
 use crate::config::{Case, Limits, Patterns, Recipe};
 use crate::model::{
-    CaseEvidence, Commit, Digest, Environment, Measurement, RepoId, RepoName, RunId, Sha, Side, Subject, Testbed,
-    is_default,
+    CaseEvidence, Commit, Digest, Environment, Measurement, RepoId, RepoName, RunId, Sha, Side,
+    Subject, Testbed, is_default,
 };
 pub use crate::verdict::session::Step;
 use crate::verdict::{Comparison, DeviceTime, Outcome};
@@ -87,7 +87,11 @@ impl Spec {
     /// The same, but for the commits of further repositories, which move on as the tree does.
     /// Runs with one lineage form a history.
     pub fn lineage(&self) -> Digest {
-        Digest::of(&(&self.recipe, &self.testbed, self.harness.as_ref().map(|harness| &harness.content)))
+        Digest::of(&(
+            &self.recipe,
+            &self.testbed,
+            self.harness.as_ref().map(|harness| &harness.content),
+        ))
     }
 }
 
@@ -217,13 +221,36 @@ pub enum LinkError {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
-    Claim { offer: Offer, wait_ms: u64 },
-    Heartbeat { claim: Claim },
-    Source { claim: Claim, renew: bool },
-    Log { claim: Claim, offset: u64, text: String },
-    Record { claim: Claim, environment: Environment, step: Step, measurement: Measurement },
-    Next { claim: Claim, environment: Environment },
-    Release { claim: Claim, fault: Option<String> },
+    Claim {
+        offer: Offer,
+        wait_ms: u64,
+    },
+    Heartbeat {
+        claim: Claim,
+    },
+    Source {
+        claim: Claim,
+        renew: bool,
+    },
+    Log {
+        claim: Claim,
+        offset: u64,
+        text: String,
+    },
+    Record {
+        claim: Claim,
+        environment: Environment,
+        step: Step,
+        measurement: Measurement,
+    },
+    Next {
+        claim: Claim,
+        environment: Environment,
+    },
+    Release {
+        claim: Claim,
+        fault: Option<String>,
+    },
 }
 
 /// The runner's only connection to the rest of the program.

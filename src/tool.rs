@@ -11,10 +11,15 @@ use crate::model::text;
 
 /// A program that has this process's environment, except for benchwarden's own settings.
 pub fn command(program: &str) -> Command {
-    let own =
-        |name: &str| ["BENCHWARDEN_", "GITHUB_", "REDIS_URL", "SMTP_URL"].iter().any(|start| name.starts_with(start));
+    let own = |name: &str| {
+        ["BENCHWARDEN_", "GITHUB_", "REDIS_URL", "SMTP_URL"]
+            .iter()
+            .any(|start| name.starts_with(start))
+    };
     let mut command = Command::new(program);
-    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(own)));
+    command
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(own)));
     command
 }
 
@@ -25,21 +30,37 @@ pub async fn output(program: &str, arguments: &[&str], limit: Duration) -> anyho
 /// Standard output, trimmed. A tool whose device hangs may never return, hence the limit.
 pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyhow::Result<String> {
     let program = command.as_std().get_program().display().to_string();
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let mut child = command.spawn().with_context(|| format!("{program} cannot be started"))?;
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("{program} cannot be started"))?;
     let answered = async {
         if let Some(mut stdin) = child.stdin.take() {
             drop(stdin.write_all(input.as_bytes()).await);
         }
         child.wait_with_output().await
     };
-    let output =
-        tokio::time::timeout(limit, answered).await.with_context(|| format!("{program} did not answer in time"))??;
-    let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
+    let output = tokio::time::timeout(limit, answered)
+        .await
+        .with_context(|| format!("{program} did not answer in time"))??;
+    let said = String::from_utf8_lossy(if output.stderr.is_empty() {
+        &output.stdout
+    } else {
+        &output.stderr
+    });
     ensure!(
         output.status.success(),
         "{program} {} failed: {}",
-        command.as_std().get_args().next().unwrap_or_default().display(),
+        command
+            .as_std()
+            .get_args()
+            .next()
+            .unwrap_or_default()
+            .display(),
         text::shorten(&text::one_line(said.trim()), 400)
     );
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())

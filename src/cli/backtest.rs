@@ -40,29 +40,59 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let histories = match (&args.file, &args.repo) {
-        (Some(file), _) => vec![(file.display().to_string(), from_file(file, args.better.as_deref())?)],
+        (Some(file), _) => vec![(
+            file.display().to_string(),
+            from_file(file, args.better.as_deref())?,
+        )],
         (None, repo) => {
             let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
-            let (repo, mut histories) = (transfer::repositories(&store, repo.as_ref()).await?.remove(0), Vec::new());
+            let (repo, mut histories) = (
+                transfer::repositories(&store, repo.as_ref())
+                    .await?
+                    .remove(0),
+                Vec::new(),
+            );
             for newest in history::tracks(&store, repo.id).await? {
-                let runs = Reader::backwards(&store, repo.id, &newest.track(), "").take(usize::MAX).await?;
+                let runs = Reader::backwards(&store, repo.id, &newest.track(), "")
+                    .take(usize::MAX)
+                    .await?;
                 histories.extend(from_track(&Track::of(&runs, |label| !label.secondary)));
             }
             histories
         }
     };
-    let layers = args.threshold.map(|threshold| Tuning { threshold: Some(threshold), ..Tuning::default() });
-    let policy = Policy { layers: layers.into_iter().collect(), ..Policy::default() };
-    let mut results: Vec<(&String, Backtest)> =
-        histories.iter().map(|(title, series)| (title, backtest::backtest(series, &policy))).collect();
+    let layers = args.threshold.map(|threshold| Tuning {
+        threshold: Some(threshold),
+        ..Tuning::default()
+    });
+    let policy = Policy {
+        layers: layers.into_iter().collect(),
+        ..Policy::default()
+    };
+    let mut results: Vec<(&String, Backtest)> = histories
+        .iter()
+        .map(|(title, series)| (title, backtest::backtest(series, &policy)))
+        .collect();
     results.retain(|(_, result)| result.runs > 0);
-    ensure!(!results.is_empty(), "no benchmark has more than the {WARM_UP} runs that a backtest needs");
+    ensure!(
+        !results.is_empty(),
+        "no benchmark has more than the {WARM_UP} runs that a backtest needs"
+    );
     if args.json {
-        let histories: Vec<_> = results.iter().map(|(title, result)| json(title, result)).collect();
+        let histories: Vec<_> = results
+            .iter()
+            .map(|(title, result)| json(title, result))
+            .collect();
         print(&format!("{:#}\n", json!({"histories": histories})))?;
     } else {
-        let table = if std::io::stdout().is_terminal() { terminal::table } else { markdown::text_table };
-        results.iter().try_for_each(|(title, result)| print(&words::render(title, result, &policy, table)))?;
+        let table = if std::io::stdout().is_terminal() {
+            terminal::table
+        } else {
+            markdown::text_table
+        };
+        results
+            .iter()
+            .try_for_each(|(title, result)| print(&words::render(title, result, &policy, table)))?;
     }
     Ok(Verdict::Fine)
 }
@@ -71,18 +101,34 @@ fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec
     let read = || wide::read(&crate::runner::read_file(file)?).map_err(|why| anyhow!(why));
     let (columns, problems) = read().with_context(|| format!("cannot read {}", file.display()))?;
     for problem in problems {
-        eprintln!("{}", text::one_line(&Problem { file: Some(file.display().to_string()), ..problem }.to_string()));
+        eprintln!(
+            "{}",
+            text::one_line(
+                &Problem {
+                    file: Some(file.display().to_string()),
+                    ..problem
+                }
+                .to_string()
+            )
+        );
     }
     if better.is_none() && columns.iter().any(|column| column.better.is_none()) {
         eprintln!(
             "Lower is taken to be better. For rates, give --better higher, or a unit in the heading: gemm (TFlops)."
         );
     }
-    let given =
-        if better.is_some_and(|better| better.eq_ignore_ascii_case("higher")) { Better::Higher } else { Better::Lower };
+    let given = if better.is_some_and(|better| better.eq_ignore_ascii_case("higher")) {
+        Better::Higher
+    } else {
+        Better::Lower
+    };
     Ok(columns
         .into_iter()
-        .map(|column| Series { name: column.name, better: column.better.unwrap_or(given), values: column.values })
+        .map(|column| Series {
+            name: column.name,
+            better: column.better.unwrap_or(given),
+            values: column.values,
+        })
         .collect())
 }
 
@@ -100,8 +146,13 @@ fn from_track(track: &Track) -> Vec<(String, Vec<Series>)> {
             better: own.label.better,
             values: runs.iter().map(|run| own.values[*run]).collect(),
         });
-        let measured = series.filter(|series| series.values.iter().any(Option::is_some)).collect();
-        (format!("{stage} on {}, {}", first.branch, first.environment), measured)
+        let measured = series
+            .filter(|series| series.values.iter().any(Option::is_some))
+            .collect();
+        (
+            format!("{stage} on {}, {}", first.branch, first.environment),
+            measured,
+        )
     };
     groups.into_values().map(history).collect()
 }

@@ -18,7 +18,11 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let root = checkout_root()?;
     let path = args.file.clone().unwrap_or_else(|| root.join(config::PATH));
-    let name = args.file.as_deref().unwrap_or(Path::new(config::PATH)).display();
+    let name = args
+        .file
+        .as_deref()
+        .unwrap_or(Path::new(config::PATH))
+        .display();
     let text = read_text(&path)?;
     // A file that is named may belong to any repository, so only this checkout's own is held to its files.
     let checked = Config::parse(&text).and_then(|config| {
@@ -37,7 +41,11 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             "exit status".to_owned()
         };
         let cases = |testbed: &Option<_>| {
-            let cases = stage.cases(testbed.as_ref()).iter().filter(|case| case.skipped.is_none()).count();
+            let cases = stage
+                .cases(testbed.as_ref())
+                .iter()
+                .filter(|case| case.skipped.is_none())
+                .count();
             format!(
                 "  {}: {}, judged by {judged}\n",
                 config::title(stage.name(), testbed.as_ref()),
@@ -48,8 +56,13 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     };
     let stages: String = config.stages.iter().map(stage).collect();
     let night = config.nightly.as_ref().and_then(|nightly| {
-        let next = nightly.next(jiff::Timestamp::now())?.to_zoned_datetime(nightly.timezone.0.clone());
-        Some(format!("The next night is on {}.\n", next.strftime("%A %F at %R %Z")))
+        let next = nightly
+            .next(jiff::Timestamp::now())?
+            .to_zoned_datetime(nightly.timezone.0.clone());
+        Some(format!(
+            "The next night is on {}.\n",
+            next.strftime("%A %F at %R %Z")
+        ))
     });
     print(&format!(
         "{name} is valid.\n{stages}The skip label is {:?}.\n{}",
@@ -60,8 +73,14 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
 }
 
 /// The rows of a stage's `baseline` file, from a checkout.
-pub(super) fn reference(root: &Path, config_text: &str, stage: &Stage) -> Result<Vec<Row>, ConfigError> {
-    let Some(path) = &stage.policy.baseline else { return Ok(Vec::new()) };
+pub(super) fn reference(
+    root: &Path,
+    config_text: &str,
+    stage: &Stage,
+) -> Result<Vec<Row>, ConfigError> {
+    let Some(path) = &stage.policy.baseline else {
+        return Ok(Vec::new());
+    };
     let rows = crate::runner::read_file(&root.join(path))
         .map_err(|error| error.to_string())
         .and_then(|bytes| formats::read_reference(&bytes));

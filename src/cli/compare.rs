@@ -48,7 +48,10 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     );
     // Unnamed rows take a file's name, and must take the same one on both sides.
     let name = args.head.file_stem().unwrap_or_default().to_string_lossy();
-    let (base, mut head) = (side(&args.base, &args.reader, &name)?, side(&args.head, &args.reader, &name)?);
+    let (base, mut head) = (
+        side(&args.base, &args.reader, &name)?,
+        side(&args.head, &args.reader, &name)?,
+    );
     head.problems.extend(base.problems.iter().cloned());
     let layers = args.threshold.map(|threshold| Tuning {
         rule: Some(Rule::Percent),
@@ -58,8 +61,15 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let (comparison, _) = verdict::compare(&Inquiry {
         stage: &name,
         kind: Some(Kind::Performance),
-        cases: &[CaseEvidence { base: Some(base), head: Some(head), ..CaseEvidence::default() }],
-        policy: &Policy { layers: layers.into_iter().collect(), ..Policy::default() },
+        cases: &[CaseEvidence {
+            base: Some(base),
+            head: Some(head),
+            ..CaseEvidence::default()
+        }],
+        policy: &Policy {
+            layers: layers.into_iter().collect(),
+            ..Policy::default()
+        },
         history: &History::default(),
         has_base: true,
         may_rerun: false,
@@ -77,8 +87,15 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             .map(|name| Column::find(name, &comparison.lines))
             .collect::<Result<Vec<_>, _>>()
             .map_err(|why| anyhow!(why))?;
-        print(&String::from_utf8(sheet::write(&comparison.lines, &columns, if args.tsv { b'\t' } else { b',' })?)?)?;
-        comparison.problems.iter().for_each(|problem| eprintln!("{}", text::one_line(&problem.to_string())));
+        print(&String::from_utf8(sheet::write(
+            &comparison.lines,
+            &columns,
+            if args.tsv { b'\t' } else { b',' },
+        )?)?)?;
+        comparison
+            .problems
+            .iter()
+            .for_each(|problem| eprintln!("{}", text::one_line(&problem.to_string())));
     } else {
         print_report(&report(args, &comparison))?;
     }
@@ -88,16 +105,27 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
 fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measurement> {
     let (mut readings, mut unread) = (Vec::new(), Vec::new());
     if path.is_dir() {
-        let visible =
-            |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
-        for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(visible) {
-            let file = entry.with_context(|| format!("cannot read {}", path.display()))?.into_path();
+        let visible = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
+        };
+        for entry in WalkDir::new(path)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(visible)
+        {
+            let file = entry
+                .with_context(|| format!("cannot read {}", path.display()))?
+                .into_path();
             let relative = file.strip_prefix(path)?;
-            match file.is_file().then(|| reader.read(&file, &relative.with_extension("").to_string_lossy())) {
+            match file
+                .is_file()
+                .then(|| reader.read(&file, &relative.with_extension("").to_string_lossy()))
+            {
                 Some(Ok(reading)) => readings.push((relative.display().to_string(), reading)),
-                Some(Err(error)) => {
-                    unread.push(Problem::in_file(&relative.display().to_string(), error.root_cause().to_string()))
-                }
+                Some(Err(error)) => unread.push(Problem::in_file(
+                    &relative.display().to_string(),
+                    error.root_cause().to_string(),
+                )),
                 None => {}
             }
         }
@@ -106,12 +134,27 @@ fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measu
     }
     let (rows, mut problems) = formats::join(readings);
     problems.extend(unread);
-    for file in problems.iter_mut().filter_map(|problem| problem.file.as_mut()).filter(|_| path.is_dir()) {
+    for file in problems
+        .iter_mut()
+        .filter_map(|problem| problem.file.as_mut())
+        .filter(|_| path.is_dir())
+    {
         *file = path.join(&*file).display().to_string();
     }
-    let why = problems.first().map(|problem| format!(" ({problem})")).unwrap_or_default();
-    ensure!(!rows.is_empty(), "no row could be read from {}{why}", path.display());
-    Ok(Measurement { rows, problems, ..Measurement::default() })
+    let why = problems
+        .first()
+        .map(|problem| format!(" ({problem})"))
+        .unwrap_or_default();
+    ensure!(
+        !rows.is_empty(),
+        "no row could be read from {}{why}",
+        path.display()
+    );
+    Ok(Measurement {
+        rows,
+        problems,
+        ..Measurement::default()
+    })
 }
 
 fn row(line: &Line) -> serde_json::Value {

@@ -27,7 +27,10 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
     transfer::repositories(&store, args.repo.as_ref()).await?;
-    let (mut out, as_table) = (BufWriter::new(std::io::stdout()), args.format.eq_ignore_ascii_case("csv"));
+    let (mut out, as_table) = (
+        BufWriter::new(std::io::stdout()),
+        args.format.eq_ignore_ascii_case("csv"),
+    );
     if as_table {
         writeln!(out, "{}", table::COLUMNS.join(","))?;
     }
@@ -40,11 +43,15 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         }
         Item::Archived { .. } | Item::Record { .. } => Ok(()),
     };
-    let written = transfer::export(&store, args.repo.as_ref(), args.all, write).await.and_then(|()| Ok(out.flush()?));
+    let written = transfer::export(&store, args.repo.as_ref(), args.all, write)
+        .await
+        .and_then(|()| Ok(out.flush()?));
     match written {
         // A reader that has left, as `head` does, is no error.
         Err(error)
-            if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) =>
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) =>
         {
             Err(error)
         }

@@ -62,16 +62,26 @@ struct Import {
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let mut settings = serve::settings(args.config.as_deref())?;
-    if let Some(missing) = args.paths.iter().find(|path| *path != Path::new("-") && !path.exists()) {
+    if let Some(missing) = args
+        .paths
+        .iter()
+        .find(|path| *path != Path::new("-") && !path.exists())
+    {
         anyhow::bail!("there is no {}", missing.display());
     }
     crate::runner::private_folder(&settings.data_dir)?;
     if serve::lacks_store(&settings) {
-        eprintln!("note: this starts a new store in {}", settings.data_dir.display());
+        eprintln!(
+            "note: this starts a new store in {}",
+            settings.data_dir.display()
+        );
     }
     let store = serve::open_store(&settings).await?;
-    let default_branches =
-        RepoRecord::all(&store).await?.into_iter().map(|repo| (repo.name, repo.default_branch)).collect();
+    let default_branches = RepoRecord::all(&store)
+        .await?
+        .into_iter()
+        .map(|repo| (repo.name, repo.default_branch))
+        .collect();
     // A date without a zone may be a day ahead.
     let latest = Some(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24));
     let target = Target {
@@ -96,13 +106,33 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     for path in &args.paths {
         import.path(path, Path::new("")).await?;
     }
-    let Import { runs: [new, known], others, problems, importer, .. } = import;
-    importer.notes.iter().take(MOST_PROBLEMS).for_each(|note| eprintln!("note: {}", text::one_line(note)));
+    let Import {
+        runs: [new, known],
+        others,
+        problems,
+        importer,
+        ..
+    } = import;
+    importer
+        .notes
+        .iter()
+        .take(MOST_PROBLEMS)
+        .for_each(|note| eprintln!("note: {}", text::one_line(note)));
     if problems > MOST_PROBLEMS {
-        eprintln!("and {}", text::count(problems - MOST_PROBLEMS, "more problem"));
+        eprintln!(
+            "and {}",
+            text::count(problems - MOST_PROBLEMS, "more problem")
+        );
     }
-    ensure!(new + known + others[0] + others[1] > 0, "nothing was found that could be imported");
-    let others = if others[0] > 0 { format!(" and {}", text::count(others[0], "other record")) } else { String::new() };
+    ensure!(
+        new + known + others[0] + others[1] > 0,
+        "nothing was found that could be imported"
+    );
+    let others = if others[0] > 0 {
+        format!(" and {}", text::count(others[0], "other record"))
+    } else {
+        String::new()
+    };
     print(&format!(
         "Imported {}{others}; {known} there already, {}.\n",
         text::count(new, "run"),
@@ -114,7 +144,9 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 /// The file with this name in a folder, in any letter case.
 fn beside(folder: &Path, name: &str) -> Option<PathBuf> {
     let mut entries = Path::new(".").join(folder).read_dir().ok()?.flatten();
-    entries.find(|entry| entry.file_name().eq_ignore_ascii_case(name)).map(|entry| folder.join(entry.file_name()))
+    entries
+        .find(|entry| entry.file_name().eq_ignore_ascii_case(name))
+        .map(|entry| folder.join(entry.file_name()))
 }
 
 impl Import {
@@ -123,22 +155,41 @@ impl Import {
         let credentials = serve::credentials(settings)?;
         let hint = "the App's credentials are not set; set them, or clone the backup repository and import that folder";
         let app = App::new(&settings.github.api, credentials.context(hint)?)?;
-        ensure!(!settings.backup_repos().is_empty(), "no backup repository is set; set BENCHWARDEN_BACKUP_REPO");
+        ensure!(
+            !settings.backup_repos().is_empty(),
+            "no backup repository is set; set BENCHWARDEN_BACKUP_REPO"
+        );
         for name in settings.backup_repos() {
-            let (scratch, server) = (tempfile::tempdir_in(&settings.data_dir)?, settings.github.web.clone());
+            let (scratch, server) = (
+                tempfile::tempdir_in(&settings.data_dir)?,
+                settings.github.web.clone(),
+            );
             let fetch = async {
                 let installation = app.installation_of(name).await?;
-                let token =
-                    app.read_token(installation, vec![app.repo(installation, name).info().await?.id], false).await?;
+                let token = app
+                    .read_token(
+                        installation,
+                        vec![app.repo(installation, name).info().await?.id],
+                        false,
+                    )
+                    .await?;
                 let token = token.map(|token| token.expose_secret().to_owned());
-                let source = Source { url: format!("{server}/{name}.git"), server, origin: None, token };
+                let source = Source {
+                    url: format!("{server}/{name}.git"),
+                    server,
+                    origin: None,
+                    token,
+                };
                 Git::within(scratch.path())
                     .reading(&source)
                     .text(&["clone", "-q", "--depth=1", "--", &source.url, name.as_str()])
                     .await
             };
-            fetch.await.with_context(|| format!("cannot fetch {name}"))?;
-            self.path(&scratch.path().join(name.as_str()), scratch.path()).await?;
+            fetch
+                .await
+                .with_context(|| format!("cannot fetch {name}"))?;
+            self.path(&scratch.path().join(name.as_str()), scratch.path())
+                .await?;
         }
         Ok(())
     }
@@ -146,41 +197,79 @@ impl Import {
     /// Messages leave out `hidden` from the start of a path.
     async fn path(&mut self, path: &Path, hidden: &Path) -> anyhow::Result<()> {
         if path == Path::new("-") {
-            return self.stream("standard input", BufReader::new(std::io::stdin())).await;
+            return self
+                .stream("standard input", BufReader::new(std::io::stdin()))
+                .await;
         }
-        for entry in
-            WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(|entry| entry.file_name() != ".git")
+        for entry in WalkDir::new(path)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(|entry| entry.file_name() != ".git")
         {
             let entry = entry?;
-            let (file, name) = (entry.path(), entry.file_name().to_string_lossy().to_lowercase());
-            let (shown, named) = (file.strip_prefix(hidden).unwrap_or(file), entry.depth() == 0 && !file.is_dir());
+            let (file, name) = (
+                entry.path(),
+                entry.file_name().to_string_lossy().to_lowercase(),
+            );
+            let (shown, named) = (
+                file.strip_prefix(hidden).unwrap_or(file),
+                entry.depth() == 0 && !file.is_dir(),
+            );
             let in_history = name.ends_with(".jsonl") && file.iter().any(|part| part == "history");
             let folder = file.parent().unwrap_or(file);
-            let is_migraphx = name == migraphx::RESULTS && (!named || beside(folder, migraphx::COMMIT).is_some());
+            let is_migraphx =
+                name == migraphx::RESULTS && (!named || beside(folder, migraphx::COMMIT).is_some());
             if !(named || entry.file_type().is_file()) || (self.from_backup && !in_history) {
                 continue;
             } else if is_migraphx {
-                let reading = self.migraphx(file, folder).unwrap_or_else(|error| unreadable(&error));
-                self.take(reading, |file| folder.join(file.unwrap_or(migraphx::RESULTS)).display().to_string()).await?;
+                let reading = self
+                    .migraphx(file, folder)
+                    .unwrap_or_else(|error| unreadable(&error));
+                self.take(reading, |file| {
+                    folder
+                        .join(file.unwrap_or(migraphx::RESULTS))
+                        .display()
+                        .to_string()
+                })
+                .await?;
             } else if named || in_history || name == "data.js" {
-                let opened = File::open(file).with_context(|| format!("cannot read {}", shown.display()))?;
-                self.stream(&shown.display().to_string(), BufReader::new(opened)).await?;
+                let opened =
+                    File::open(file).with_context(|| format!("cannot read {}", shown.display()))?;
+                self.stream(&shown.display().to_string(), BufReader::new(opened))
+                    .await?;
             } else if name == migraphx::COMMIT && beside(folder, migraphx::RESULTS).is_none() {
-                self.importer.notes.insert(format!("{} has no {}", folder.display(), migraphx::RESULTS));
+                self.importer.notes.insert(format!(
+                    "{} has no {}",
+                    folder.display(),
+                    migraphx::RESULTS
+                ));
             } else if entry.depth() == 1 && (name.ends_with(".csv") || name.ends_with(".jsonl")) {
-                self.importer.notes.insert(format!("{} was not read; name it to import it", shown.display()));
+                self.importer.notes.insert(format!(
+                    "{} was not read; name it to import it",
+                    shown.display()
+                ));
             }
         }
         Ok(())
     }
 
     fn migraphx(&self, results: &Path, folder: &Path) -> anyhow::Result<Reading> {
-        let commit = read_text(&beside(folder, migraphx::COMMIT).context("there is no commit.txt beside it")?)?;
-        let rocm = beside(folder, migraphx::ROCM).map(|file| read_text(&file)).transpose()?.unwrap_or_default();
+        let commit = read_text(
+            &beside(folder, migraphx::COMMIT).context("there is no commit.txt beside it")?,
+        )?;
+        let rocm = beside(folder, migraphx::ROCM)
+            .map(|file| read_text(&file))
+            .transpose()?
+            .unwrap_or_default();
         let folder = Path::new(".").join(folder).canonicalize()?;
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         Ok(migraphx::read(
-            &migraphx::Folder { name: &name, results: &read_text(results)?, commit: &commit, rocm: &rocm },
+            &migraphx::Folder {
+                name: &name,
+                results: &read_text(results)?,
+                commit: &commit,
+                rocm: &rocm,
+            },
             &self.target,
         ))
     }
@@ -190,7 +279,12 @@ impl Import {
         for number in 1.. {
             bytes.clear();
             let mut limited = input.by_ref().take(MOST_BYTES + 1);
-            if (if by_line { limited.read_until(b'\n', &mut bytes) } else { limited.read_to_end(&mut bytes) })? == 0 {
+            if (if by_line {
+                limited.read_until(b'\n', &mut bytes)
+            } else {
+                limited.read_to_end(&mut bytes)
+            })? == 0
+            {
                 break;
             }
             ensure!(
@@ -208,19 +302,37 @@ impl Import {
         Ok(())
     }
 
-    async fn take(&mut self, reading: Reading, file: impl Fn(Option<&str>) -> String) -> anyhow::Result<()> {
+    async fn take(
+        &mut self,
+        reading: Reading,
+        file: impl Fn(Option<&str>) -> String,
+    ) -> anyhow::Result<()> {
         for item in reading.items {
-            let counts = if matches!(item, Item::Run(..)) { &mut self.runs } else { &mut self.others };
+            let counts = if matches!(item, Item::Run(..)) {
+                &mut self.runs
+            } else {
+                &mut self.others
+            };
             counts[usize::from(!self.importer.import(item).await?)] += 1;
         }
         self.importer.notes.extend(reading.notes);
-        let conflicts = self.importer.conflicts.drain(..).map(|message| Problem { file: None, line: None, message });
+        let conflicts = self.importer.conflicts.drain(..).map(|message| Problem {
+            file: None,
+            line: None,
+            message,
+        });
         for problem in reading.problems.into_iter().chain(conflicts) {
             self.problems += 1;
             if self.problems <= MOST_PROBLEMS {
                 eprintln!(
                     "{}",
-                    text::one_line(&Problem { file: Some(file(problem.file.as_deref())), ..problem }.to_string())
+                    text::one_line(
+                        &Problem {
+                            file: Some(file(problem.file.as_deref())),
+                            ..problem
+                        }
+                        .to_string()
+                    )
                 );
             }
         }
@@ -229,5 +341,8 @@ impl Import {
 }
 
 fn unreadable(error: &anyhow::Error) -> Reading {
-    Reading { problems: vec![Problem::in_file(migraphx::RESULTS, format!("{error:#}"))], ..Reading::default() }
+    Reading {
+        problems: vec![Problem::in_file(migraphx::RESULTS, format!("{error:#}"))],
+        ..Reading::default()
+    }
 }

@@ -9,10 +9,23 @@ use super::{Verdict, checkout_root, print};
 use crate::config::{self, starter};
 use crate::model::text;
 
-const FOREIGN_FOLDERS: [&str; 7] =
-    ["third_party", "thirdparty", "3rdparty", "external", "extern", "vendor", "node_modules"];
+const FOREIGN_FOLDERS: [&str; 7] = [
+    "third_party",
+    "thirdparty",
+    "3rdparty",
+    "external",
+    "extern",
+    "vendor",
+    "node_modules",
+];
 /// Of a submodule, of Cargo's and CMake's build folders, and of Python environments.
-const FOREIGN_MARKS: [&str; 5] = [".git", "CACHEDIR.TAG", "CMakeCache.txt", "pyvenv.cfg", "conda-meta"];
+const FOREIGN_MARKS: [&str; 5] = [
+    ".git",
+    "CACHEDIR.TAG",
+    "CMakeCache.txt",
+    "pyvenv.cfg",
+    "conda-meta",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,14 +37,26 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     let root = checkout_root()?;
     let path = root.join(config::PATH);
-    anyhow::ensure!(args.force || !path.exists(), "{} is there already; --force replaces it", config::PATH);
+    anyhow::ensure!(
+        args.force || !path.exists(),
+        "{} is there already; --force replaces it",
+        config::PATH
+    );
     let starter = starter::choose(&project_files(&root));
-    let written =
-        path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, starter.config));
+    let written = path
+        .parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| std::fs::write(&path, starter.config));
     written.with_context(|| format!("cannot write {}", path.display()))?;
     print(&match starter.found {
-        Some(found) => format!("Wrote {} for {found}. `benchwarden try` runs it.\n", config::PATH),
-        None => format!("Wrote {}. Put your benchmark's command in it, and run `benchwarden try`.\n", config::PATH),
+        Some(found) => format!(
+            "Wrote {} for {found}. `benchwarden try` runs it.\n",
+            config::PATH
+        ),
+        None => format!(
+            "Wrote {}. Put your benchmark's command in it, and run `benchwarden try`.\n",
+            config::PATH
+        ),
     })?;
     Ok(Verdict::Fine)
 }
@@ -40,14 +65,32 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
 fn project_files(root: &Path) -> Vec<(String, String)> {
     let is_own = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        let has_mark = || FOREIGN_MARKS.iter().any(|mark| entry.path().join(mark).exists());
+        let has_mark = || {
+            FOREIGN_MARKS
+                .iter()
+                .any(|mark| entry.path().join(mark).exists())
+        };
         entry.depth() == 0
             || !entry.file_type().is_dir()
             || !(name.starts_with('.') || FOREIGN_FOLDERS.contains(&&*name) || has_mark())
     };
     let read = |entry: DirEntry| {
-        let path = entry.path().strip_prefix(root).ok()?.to_str().filter(|path| starter::tells(path))?;
-        Some((path.to_owned(), text::decode(&std::fs::read(entry.path()).ok()?).into_owned()))
+        let path = entry
+            .path()
+            .strip_prefix(root)
+            .ok()?
+            .to_str()
+            .filter(|path| starter::tells(path))?;
+        Some((
+            path.to_owned(),
+            text::decode(&std::fs::read(entry.path()).ok()?).into_owned(),
+        ))
     };
-    WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(is_own).flatten().filter_map(read).collect()
+    WalkDir::new(root)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_own)
+        .flatten()
+        .filter_map(read)
+        .collect()
 }

@@ -34,8 +34,12 @@ pub fn run() -> anyhow::Result<Verdict> {
         if line.trim().is_empty() {
             continue;
         }
-        let request: Request = serde_json::from_str(&line).with_context(|| format!("line {number} cannot be read"))?;
-        ensure!(request.rows.iter().all(|row| !row.head.is_empty()), "line {number}: a row's head is empty");
+        let request: Request =
+            serde_json::from_str(&line).with_context(|| format!("line {number} cannot be read"))?;
+        ensure!(
+            request.rows.iter().all(|row| !row.head.is_empty()),
+            "line {number}: a row's head is empty"
+        );
         let rows: Vec<_> = request
             .rows
             .iter()
@@ -48,13 +52,27 @@ pub fn run() -> anyhow::Result<Verdict> {
 }
 
 fn verdict(row: &Row, policy: &Policy, rows: usize) -> &'static str {
-    let past: Vec<f64> = row.history.iter().flatten().copied().filter(|value| *value > 0.0).collect();
+    let past: Vec<f64> = row
+        .history
+        .iter()
+        .flatten()
+        .copied()
+        .filter(|value| *value > 0.0)
+        .collect();
     if past.is_empty() || row.head.iter().any(|value| *value <= 0.0) {
         return "inconclusive";
     }
-    let (history, base) =
-        past[past.len().saturating_sub(policy.history)..].split_at(past.len().min(policy.history) - 1);
-    let question = Question::unpaired(policy.general(), row.better, history, base, &row.head, row.reruns_left, rows);
+    let (history, base) = past[past.len().saturating_sub(policy.history)..]
+        .split_at(past.len().min(policy.history) - 1);
+    let question = Question::unpaired(
+        policy.general(),
+        row.better,
+        history,
+        base,
+        &row.head,
+        row.reruns_left,
+        rows,
+    );
     match rules::judge(&question).ruling {
         Ruling::Unchanged => "unchanged",
         Ruling::Faster => "faster",

@@ -33,12 +33,21 @@ struct Job {
 
 impl Local {
     pub fn new(source: Source, verbose: bool) -> anyhow::Result<Self> {
-        let progress =
-            if std::io::stderr().is_terminal() && !verbose { ProgressBar::new(0) } else { ProgressBar::hidden() };
-        progress
-            .set_style(ProgressStyle::with_template("{spinner} {prefix:.bold} {pos}/{len} {elapsed:.dim} {wide_msg}")?);
+        let progress = if std::io::stderr().is_terminal() && !verbose {
+            ProgressBar::new(0)
+        } else {
+            ProgressBar::hidden()
+        };
+        progress.set_style(ProgressStyle::with_template(
+            "{spinner} {prefix:.bold} {pos}/{len} {elapsed:.dim} {wide_msg}",
+        )?);
         progress.enable_steady_tick(Duration::from_millis(250));
-        Ok(Self { source, verbose, progress, job: Mutex::default() })
+        Ok(Self {
+            source,
+            verbose,
+            progress,
+            job: Mutex::default(),
+        })
     }
 
     fn job(&self) -> MutexGuard<'_, Option<Job>> {
@@ -49,7 +58,11 @@ impl Local {
         self.progress.reset();
         self.progress.set_length(0);
         self.progress.set_prefix(run.spec.recipe.stage.clone());
-        *self.job() = Some(Job { run, taken: BTreeMap::new(), ended: None });
+        *self.job() = Some(Job {
+            run,
+            taken: BTreeMap::new(),
+            ended: None,
+        });
     }
 
     pub fn end(&self) -> anyhow::Result<Outcome> {
@@ -81,14 +94,32 @@ impl Link for Local {
             eprint!("{lines}");
             return Ok(());
         }
-        for note in lines.lines().filter_map(|line| line.strip_prefix(NOTE)).map(text::one_line) {
-            if self.progress.is_hidden() { eprintln!("{NOTE}{note}") } else { self.progress.set_message(note) }
+        for note in lines
+            .lines()
+            .filter_map(|line| line.strip_prefix(NOTE))
+            .map(text::one_line)
+        {
+            if self.progress.is_hidden() {
+                eprintln!("{NOTE}{note}")
+            } else {
+                self.progress.set_message(note)
+            }
         }
         Ok(())
     }
 
-    async fn record(&self, _: &Claim, _: &Environment, step: Step, measurement: &Measurement) -> Result<(), LinkError> {
-        self.job().as_mut().ok_or(LinkError::Revoked)?.taken.insert(step, measurement.clone());
+    async fn record(
+        &self,
+        _: &Claim,
+        _: &Environment,
+        step: Step,
+        measurement: &Measurement,
+    ) -> Result<(), LinkError> {
+        self.job()
+            .as_mut()
+            .ok_or(LinkError::Revoked)?
+            .taken
+            .insert(step, measurement.clone());
         self.progress.inc(1);
         Ok(())
     }
@@ -96,7 +127,12 @@ impl Link for Local {
     async fn next(&self, _: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
         let mut job = self.job();
         let Job { run, taken, ended } = job.as_mut().ok_or(LinkError::Revoked)?;
-        let mut session = Session::new(&run.spec.recipe, &run.policy, &run.spec.cases, run.baseline());
+        let mut session = Session::new(
+            &run.spec.recipe,
+            &run.policy,
+            &run.spec.cases,
+            run.baseline(),
+        );
         session.record(taken.clone());
         match session.next(&History::new([], &run.reference)) {
             Next::Measure(steps) => {
@@ -105,16 +141,24 @@ impl Link for Local {
             }
             Next::Done(comparison) => {
                 let mut time = DeviceTime::default();
-                taken.iter().for_each(|(step, measurement)| time.count(*step, measurement, false));
-                *ended =
-                    Some(Ok(run.spec.outcome(environment, jiff::Timestamp::now(), time, comparison, session.cases)));
+                taken
+                    .iter()
+                    .for_each(|(step, measurement)| time.count(*step, measurement, false));
+                *ended = Some(Ok(run.spec.outcome(
+                    environment,
+                    jiff::Timestamp::now(),
+                    time,
+                    comparison,
+                    session.cases,
+                )));
                 Ok(Vec::new())
             }
         }
     }
 
     async fn release(&self, _: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
-        self.job().as_mut().ok_or(LinkError::Revoked)?.ended = fault.map(|fault| Err(fault.to_owned()));
+        self.job().as_mut().ok_or(LinkError::Revoked)?.ended =
+            fault.map(|fault| Err(fault.to_owned()));
         Ok(())
     }
 }

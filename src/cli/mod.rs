@@ -34,7 +34,10 @@ use crate::report::terminal;
 
 /// Benchmarks each pull request on your own GPUs, and tells the reviewer what it changed.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 fine, 1 a regression or a failed check, 2 an error.")]
+#[command(
+    version,
+    after_help = "Exit status: 0 fine, 1 a regression or a failed check, 2 an error."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -100,7 +103,11 @@ pub fn main() -> ExitCode {
         .with_target(false)
         .with_ansi(coloured)
         .with_writer(std::io::stderr);
-    match std::env::var("BENCHWARDEN_LOG_FORMAT").unwrap_or_default().to_lowercase().as_str() {
+    match std::env::var("BENCHWARDEN_LOG_FORMAT")
+        .unwrap_or_default()
+        .to_lowercase()
+        .as_str()
+    {
         "" | "text" => logs.init(),
         "json" => logs.json().flatten_event(true).with_span_list(false).init(),
         other => {
@@ -145,7 +152,10 @@ fn block_on(work: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Resu
 
 /// Cancelled by SIGTERM or SIGINT.
 fn stop_on_signal() -> anyhow::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
     tokio::spawn(async move {
@@ -159,7 +169,8 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
 }
 
 fn read_text(path: &Path) -> anyhow::Result<String> {
-    let bytes = crate::runner::read_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = crate::runner::read_file(path)
+        .with_context(|| format!("cannot read {}", path.display()))?;
     Ok(text::decode(&bytes).into_owned())
 }
 
@@ -168,14 +179,21 @@ fn with_file<T>(
     path: Option<&Path>,
     read: impl FnOnce(Option<(&str, &str)>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let file = path.map(|path| anyhow::Ok((path.display().to_string(), read_text(path)?))).transpose()?;
-    read(file.as_ref().map(|(name, text)| (name.as_str(), text.as_str())))
+    let file = path
+        .map(|path| anyhow::Ok((path.display().to_string(), read_text(path)?)))
+        .transpose()?;
+    read(
+        file.as_ref()
+            .map(|(name, text)| (name.as_str(), text.as_str())),
+    )
 }
 
 /// Colour is dropped where it is not wanted, and a reader that has left, as `head` does, is no error.
 fn print(text: &str) -> anyhow::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the output")
+        }
         _ => Ok(()),
     }
 }
@@ -183,13 +201,28 @@ fn print(text: &str) -> anyhow::Result<()> {
 /// Both reports: tables on a terminal, and otherwise Markdown.
 fn print_report(report: &Report) -> anyhow::Result<()> {
     let render = |kind| {
-        if std::io::stdout().is_terminal() { terminal::report(report, kind) } else { report.markdown(kind, usize::MAX) }
+        if std::io::stdout().is_terminal() {
+            terminal::report(report, kind)
+        } else {
+            report.markdown(kind, usize::MAX)
+        }
     };
-    print(&Kind::ALL.into_iter().filter(|kind| report.has(*kind)).map(render).collect::<Vec<_>>().join("\n"))
+    print(
+        &Kind::ALL
+            .into_iter()
+            .filter(|kind| report.has(*kind))
+            .map(render)
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
 }
 
 /// The top of the git checkout that the current folder is in, or else that folder.
 fn checkout_root() -> anyhow::Result<std::path::PathBuf> {
     let here = std::env::current_dir().context("cannot find the current folder")?;
-    Ok(here.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&here).to_owned())
+    Ok(here
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())
+        .unwrap_or(&here)
+        .to_owned())
 }

@@ -13,7 +13,9 @@ use crate::config::settings::base_url;
 use crate::model::{RepoName, text};
 
 #[derive(clap::Args)]
-#[command(after_help = "It needs BENCHWARDEN_ADMIN_TOKEN, and returns once the night has been started.")]
+#[command(
+    after_help = "It needs BENCHWARDEN_ADMIN_TOKEN, and returns once the night has been started."
+)]
 pub struct Args {
     /// [default: every repository whose config has [nightly]]
     #[arg(long, value_name = "OWNER/NAME")]
@@ -28,16 +30,33 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let settings = serve::settings(args.config.as_deref())?;
-    let token = settings.admin_token.context("BENCHWARDEN_ADMIN_TOKEN is not set")?;
-    let local = format!("http://{}", settings.listen.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]"));
-    let server = base_url("--server", &args.server.or(settings.public_url).unwrap_or(local), true)?;
+    let token = settings
+        .admin_token
+        .context("BENCHWARDEN_ADMIN_TOKEN is not set")?;
+    let local = format!(
+        "http://{}",
+        settings
+            .listen
+            .replace("0.0.0.0", "127.0.0.1")
+            .replace("[::]", "[::1]")
+    );
+    let server = base_url(
+        "--server",
+        &args.server.or(settings.public_url).unwrap_or(local),
+        true,
+    )?;
     let client = reqwest::Client::builder()
         .timeout(Duration::from_secs(60))
         .redirect(reqwest::redirect::Policy::none())
         .build()?;
     let ask = async |method: Method, path: String| {
-        let request = client.request(method, format!("{server}/api/v1/repos{path}")).bearer_auth(token.expose_secret());
-        let answer = request.send().await.with_context(|| format!("the server at {server} does not answer"))?;
+        let request = client
+            .request(method, format!("{server}/api/v1/repos{path}"))
+            .bearer_auth(token.expose_secret());
+        let answer = request
+            .send()
+            .await
+            .with_context(|| format!("the server at {server} does not answer"))?;
         let (status, body) = (answer.status(), answer.text().await?);
         ensure!(
             status.is_success(),
@@ -49,17 +68,30 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let mut repos = args.repo;
     if repos.is_empty() {
         let listed = ask(Method::GET, String::new()).await?;
-        let scheduled =
-            listed["repositories"].as_array().into_iter().flatten().filter(|repo| !repo["next_night"].is_null());
-        repos = scheduled.filter_map(|repo| repo["name"].as_str()?.parse().ok()).collect();
-        ensure!(!repos.is_empty(), "no repository has [nightly] in its config; name one with --repo");
+        let scheduled = listed["repositories"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|repo| !repo["next_night"].is_null());
+        repos = scheduled
+            .filter_map(|repo| repo["name"].as_str()?.parse().ok())
+            .collect();
+        ensure!(
+            !repos.is_empty(),
+            "no repository has [nightly] in its config; name one with --repo"
+        );
     }
     for repo in repos {
-        let answer =
-            ask(Method::POST, format!("/{repo}/nightly")).await.with_context(|| format!("cannot start {repo}"))?;
+        let answer = ask(Method::POST, format!("/{repo}/nightly"))
+            .await
+            .with_context(|| format!("cannot start {repo}"))?;
         print(&format!(
             "{repo}: {}\n",
-            if answer["started"] == true { "started" } else { "a night is under way already" }
+            if answer["started"] == true {
+                "started"
+            } else {
+                "a night is under way already"
+            }
         ))?;
     }
     Ok(Verdict::Fine)

@@ -23,14 +23,33 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<Verdict> {
-    let name = args.file.file_stem().filter(|stem| *stem != "-").map_or("stdin".into(), |stem| stem.to_string_lossy());
+    let name = args
+        .file
+        .file_stem()
+        .filter(|stem| *stem != "-")
+        .map_or("stdin".into(), |stem| stem.to_string_lossy());
     let reading = args.reader.read(&args.file, &name)?;
-    print(&if args.json { format!("{:#}\n", json(&reading)) } else { table(&reading) })?;
-    for problem in reading.problems.iter().filter(|_| !args.json || reading.rows.is_empty()) {
-        let problem = Problem { file: Some(args.file.display().to_string()), ..problem.clone() };
+    print(&if args.json {
+        format!("{:#}\n", json(&reading))
+    } else {
+        table(&reading)
+    })?;
+    for problem in reading
+        .problems
+        .iter()
+        .filter(|_| !args.json || reading.rows.is_empty())
+    {
+        let problem = Problem {
+            file: Some(args.file.display().to_string()),
+            ..problem.clone()
+        };
         eprintln!("{}", text::one_line(&problem.to_string()));
     }
-    anyhow::ensure!(!reading.rows.is_empty(), "no row could be read from {}", args.file.display());
+    anyhow::ensure!(
+        !reading.rows.is_empty(),
+        "no row could be read from {}",
+        args.file.display()
+    );
     Ok(Verdict::Fine)
 }
 
@@ -55,8 +74,14 @@ pub struct Reader {
 }
 
 fn columns(text: &str) -> Result<Columns, String> {
-    let table = format!("{{{}}}", text.trim().trim_start_matches('{').trim_end_matches('}'));
-    table.parse::<toml::Value>().and_then(toml::Value::try_into).map_err(|error| error.message().to_owned())
+    let table = format!(
+        "{{{}}}",
+        text.trim().trim_start_matches('{').trim_end_matches('}')
+    );
+    table
+        .parse::<toml::Value>()
+        .and_then(toml::Value::try_into)
+        .map_err(|error| error.message().to_owned())
 }
 
 impl Reader {
@@ -65,14 +90,21 @@ impl Reader {
         let read = || {
             let mut bytes = Vec::new();
             if path == "-" {
-                std::io::stdin().take(formats::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+                std::io::stdin()
+                    .take(formats::MOST_BYTES as u64 + 1)
+                    .read_to_end(&mut bytes)?;
             } else {
                 bytes = crate::runner::read_file(path)?;
             }
-            let mapping = Mapping { pattern: self.pattern.clone(), columns: self.map.clone(), unit: self.unit.clone() };
+            let mapping = Mapping {
+                pattern: self.pattern.clone(),
+                columns: self.map.clone(),
+                unit: self.unit.clone(),
+            };
             let mut reading = formats::read_mapped(&bytes, &self.format, &mapping, name)?;
             reading.direct(
-                formats::table::better(self.better.as_deref().unwrap_or_default()).map_err(anyhow::Error::msg)?,
+                formats::table::better(self.better.as_deref().unwrap_or_default())
+                    .map_err(anyhow::Error::msg)?,
             );
             anyhow::Ok(reading)
         };
@@ -89,9 +121,20 @@ fn json(reading: &Reading) -> Value {
         object
     };
     let metric = |metric: &Metric| {
-        let Metric { name, value, unit, better, samples, .. } = metric;
+        let Metric {
+            name,
+            value,
+            unit,
+            better,
+            samples,
+            ..
+        } = metric;
         let object = json!({"name": name, "value": value, "unit": unit, "better": better, "samples": samples});
-        with(with(object, "sigma", metric.sigma.map(Value::from)), "guessed", metric.guessed.then_some(json!(true)))
+        with(
+            with(object, "sigma", metric.sigma.map(Value::from)),
+            "guessed",
+            metric.guessed.then_some(json!(true)),
+        )
     };
     let row = |row: &Row| {
         let metrics: Vec<Value> = row.metrics.iter().map(metric).collect();
@@ -104,22 +147,61 @@ fn json(reading: &Reading) -> Value {
 fn table(reading: &Reading) -> String {
     let word = |value: Value| value.as_str().unwrap_or_default().to_owned();
     let cells = |row: &Row| {
-        let shown = row.metrics.iter().enumerate().filter(|(index, metric)| *index == 0 || metric.coequal).map(
-            |(_, metric)| {
-                let better = word(json!(metric.better)) + if metric.guessed { " (a guess)" } else { "" };
-                [words::number(metric.value), metric.unit.clone(), better, metric.samples.len().to_string()]
-            },
-        );
-        let figures: Vec<[String; 4]> = shown.chain(row.metrics.is_empty().then(Default::default)).collect();
-        let about = [row.id.name.clone(), row.id.params_text(), word(json!(row.status))];
+        let shown = row
+            .metrics
+            .iter()
+            .enumerate()
+            .filter(|(index, metric)| *index == 0 || metric.coequal)
+            .map(|(_, metric)| {
+                let better =
+                    word(json!(metric.better)) + if metric.guessed { " (a guess)" } else { "" };
+                [
+                    words::number(metric.value),
+                    metric.unit.clone(),
+                    better,
+                    metric.samples.len().to_string(),
+                ]
+            });
+        let figures: Vec<[String; 4]> = shown
+            .chain(row.metrics.is_empty().then(Default::default))
+            .collect();
+        let about = [
+            row.id.name.clone(),
+            row.id.params_text(),
+            word(json!(row.status)),
+        ];
         figures
             .into_iter()
-            .map(|figures| [&about[..], &figures, &[row.note.clone().unwrap_or_default()]].concat())
+            .map(|figures| {
+                [
+                    &about[..],
+                    &figures,
+                    &[row.note.clone().unwrap_or_default()],
+                ]
+                .concat()
+            })
             .collect::<Vec<_>>()
     };
     let rows: Vec<Vec<String>> = reading.rows.iter().flat_map(cells).collect();
-    let headings = ["Name", "Parameters", "Status", "Value", "Unit", "Better", "Samples", "Note"];
-    let table = if std::io::stdout().is_terminal() { terminal::table } else { markdown::text_table };
+    let headings = [
+        "Name",
+        "Parameters",
+        "Status",
+        "Value",
+        "Unit",
+        "Better",
+        "Samples",
+        "Note",
+    ];
+    let table = if std::io::stdout().is_terminal() {
+        terminal::table
+    } else {
+        markdown::text_table
+    };
     let table = table(&headings, &["Value", "Samples"], &rows);
-    format!("{} in the format {}\n\n{table}", text::count(reading.rows.len(), "row"), reading.format)
+    format!(
+        "{} in the format {}\n\n{table}",
+        text::count(reading.rows.len(), "row"),
+        reading.format
+    )
 }

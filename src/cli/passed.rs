@@ -16,20 +16,34 @@ pub struct Args {
 }
 
 fn commit(text: &str) -> Result<String, &'static str> {
-    let valid = (7..=64).contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_hexdigit());
-    valid.then(|| text.to_lowercase()).ok_or("a commit's id has 7 or more hexadecimal digits")
+    let valid =
+        (7..=64).contains(&text.len()) && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+    valid
+        .then(|| text.to_lowercase())
+        .ok_or("a commit's id has 7 or more hexadecimal digits")
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let env =
-        |name: &str| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+    let env = |name: &str| {
+        std::env::var(name)
+            .ok()
+            .map(|value| value.trim().to_owned())
+            .filter(|value| !value.is_empty())
+    };
     let urls = GitHubUrls::resolve(env("GITHUB_API_URL"), env("GITHUB_SERVER_URL"))?;
     let token = env("GITHUB_TOKEN");
-    let hint = if token.is_none() { " (GITHUB_TOKEN is not set)" } else { "" };
+    let hint = if token.is_none() {
+        " (GITHUB_TOKEN is not set)"
+    } else {
+        ""
+    };
     let api = Repo::new(Client::new(&urls.api, token.map(Into::into))?, &args.repo);
     let mut pauses = [500, 1500].into_iter();
     let (statuses, checks) = loop {
-        match (tokio::try_join!(api.statuses(&args.sha), api.check_runs(&args.sha)), pauses.next()) {
+        match (
+            tokio::try_join!(api.statuses(&args.sha), api.check_runs(&args.sha)),
+            pauses.next(),
+        ) {
             (Err(crate::github::Error::Unavailable(_)), Some(pause)) => {
                 tokio::time::sleep(std::time::Duration::from_millis(pause)).await
             }

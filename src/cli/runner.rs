@@ -44,15 +44,31 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     serve::hide_from_jobs();
     let stop = stop_on_signal()?;
     let mut settings = with_file(args.config.as_deref(), RunnerSettings::read)?;
-    settings.labels = if args.label.is_empty() { settings.labels } else { args.label };
+    settings.labels = if args.label.is_empty() {
+        settings.labels
+    } else {
+        args.label
+    };
     settings.forks = args.forks.unwrap_or(settings.forks);
     let token = std::env::var("BENCHWARDEN_RUNNER_TOKEN")
         .ok()
         .filter(|token| !token.trim().is_empty())
         .context("BENCHWARDEN_RUNNER_TOKEN is not set")?;
-    let link = Remote::new(&base_url("--server", &args.server, !args.allow_http)?, token.trim().into())?;
+    let link = Remote::new(
+        &base_url("--server", &args.server, !args.allow_http)?,
+        token.trim().into(),
+    )?;
     let runner = Runner::open(runner::free_seat(&args.work_dir)?, settings, Arc::new(link)).await?;
     tracing::info!("{}", runner.describe());
-    runner.serve(if args.once { Shift::One(args.job) } else { Shift::Forever }, &stop).await?;
+    runner
+        .serve(
+            if args.once {
+                Shift::One(args.job)
+            } else {
+                Shift::Forever
+            },
+            &stop,
+        )
+        .await?;
     Ok(Verdict::Fine)
 }

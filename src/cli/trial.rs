@@ -50,10 +50,17 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let (root, stop) = (checkout_root()?, stop_on_signal()?);
     anyhow::ensure!(root.join(".git").exists(), "this is not a git checkout");
-    anyhow::ensure!(root.join(config::PATH).exists(), "there is no {}; `benchwarden init` writes one", config::PATH);
+    anyhow::ensure!(
+        root.join(config::PATH).exists(),
+        "there is no {}; `benchwarden init` writes one",
+        config::PATH
+    );
     let source = worktree::source(&root).await?;
     let facts = worktree::facts(&root, args.base.as_deref(), &source).await?;
-    let work_dir = args.work_dir.clone().map_or_else(|| default_work_dir(&root), Ok)?;
+    let work_dir = args
+        .work_dir
+        .clone()
+        .map_or_else(|| default_work_dir(&root), Ok)?;
     let local = Arc::new(Local::new(source, args.verbose)?);
     let mut settings = with_file(args.runner_config.as_deref(), RunnerSettings::read)?;
     settings.pass_env.extend(args.pass_env.iter().cloned());
@@ -83,16 +90,35 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             now,
             serial,
         });
-        if let Some(Err(Refusal::UnknownStage(name, known))) = plan.answers.iter().find(|answer| answer.is_err()) {
-            bail!("there is no stage {name:?}; the stages are {}", known.join(", "));
+        if let Some(Err(Refusal::UnknownStage(name, known))) =
+            plan.answers.iter().find(|answer| answer.is_err())
+        {
+            bail!(
+                "there is no stage {name:?}; the stages are {}",
+                known.join(", ")
+            );
         }
         if plan.start.is_empty() {
             break plan.record;
         }
         for run in plan.start {
-            let mut ending = Ending { passed: true, ..Ending::default() };
-            if is_chosen(&args, &plan.record, &run.spec.recipe.stage, run.spec.testbed.as_ref()) {
-                let job = Job { claim: Claim { run: run.id.clone(), attempt: 1 }, spec: run.spec.clone() };
+            let mut ending = Ending {
+                passed: true,
+                ..Ending::default()
+            };
+            if is_chosen(
+                &args,
+                &plan.record,
+                &run.spec.recipe.stage,
+                run.spec.testbed.as_ref(),
+            ) {
+                let job = Job {
+                    claim: Claim {
+                        run: run.id.clone(),
+                        attempt: 1,
+                    },
+                    spec: run.spec.clone(),
+                };
                 local.begin(run.clone());
                 runner.run(&job, &stop).await;
                 let outcome = local.end()?;
@@ -104,20 +130,32 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         (record, orders) = (Some(plan.record), Vec::new());
     };
     show(&args, &record, &outcomes)?;
-    Ok(Verdict::of(outcomes.iter().all(|outcome| outcome.comparison.passes())))
+    Ok(Verdict::of(
+        outcomes.iter().all(|outcome| outcome.comparison.passes()),
+    ))
 }
 
 /// There is one machine here, so a stage runs on one of its testbeds.
 fn is_chosen(args: &Args, record: &Record, stage: &str, testbed: Option<&Testbed>) -> bool {
-    let first = record.slots.iter().find(|slot| slot.stage == stage).and_then(|slot| slot.testbed.as_ref());
+    let first = record
+        .slots
+        .iter()
+        .find(|slot| slot.stage == stage)
+        .and_then(|slot| slot.testbed.as_ref());
     (args.stage.is_empty() || record.orders.asked.contains(stage))
         && (testbed.is_none() || testbed == args.testbed.as_ref().or(first))
 }
 
 fn show(args: &Args, record: &Record, outcomes: &[Outcome]) -> anyhow::Result<()> {
     let mut others = String::new();
-    for slot in record.slots.iter().filter(|slot| is_chosen(args, record, &slot.stage, slot.testbed.as_ref())) {
-        let outcome = outcomes.iter().find(|outcome| outcome.title() == slot.title());
+    for slot in record
+        .slots
+        .iter()
+        .filter(|slot| is_chosen(args, record, &slot.stage, slot.testbed.as_ref()))
+    {
+        let outcome = outcomes
+            .iter()
+            .find(|outcome| outcome.title() == slot.title());
         if outcome.is_some_and(|outcome| outcome.gives_results) {
             continue;
         }
@@ -138,23 +176,38 @@ fn show(args: &Args, record: &Record, outcomes: &[Outcome]) -> anyhow::Result<()
                 .map(|excerpt| markdown::block(&excerpt.text, 4000) + "\n"),
         );
     }
-    anyhow::ensure!(!others.is_empty() || !outcomes.is_empty(), "no stage runs on that testbed");
+    anyhow::ensure!(
+        !others.is_empty() || !outcomes.is_empty(),
+        "no stage runs on that testbed"
+    );
     print(&others)?;
     let section = |outcome| {
         let section = Section::of(outcome, Standing::Current, None);
         let base = outcome.base.as_ref().map_or("", |base| base.sha.short());
-        Section { compared: format!("your checkout against the merge base `{base}`"), head: None, ..section }
+        Section {
+            compared: format!("your checkout against the merge base `{base}`"),
+            head: None,
+            ..section
+        }
     };
     print_report(&Report {
-        sections: outcomes.iter().filter(|outcome| outcome.gives_results).map(section).collect(),
+        sections: outcomes
+            .iter()
+            .filter(|outcome| outcome.gives_results)
+            .map(section)
+            .collect(),
         ..Report::default()
     })
 }
 
 fn default_work_dir(root: &Path) -> anyhow::Result<PathBuf> {
-    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from);
     let cache = cache
         .or_else(|| Some(std::env::home_dir()?.join(".cache")))
         .context("there is no home folder; give --work-dir")?;
-    Ok(cache.join("benchwarden").join(Digest::of(&root.to_string_lossy()).as_str()))
+    Ok(cache
+        .join("benchwarden")
+        .join(Digest::of(&root.to_string_lossy()).as_str()))
 }

@@ -18,7 +18,10 @@ use crate::runner::git::Git;
 pub async fn source(root: &Path) -> anyhow::Result<Source> {
     let env = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     Ok(Source {
-        url: root.to_str().context("the checkout's path is not UTF-8")?.to_owned(),
+        url: root
+            .to_str()
+            .context("the checkout's path is not UTF-8")?
+            .to_owned(),
         server: GitHubUrls::resolve(env("GITHUB_API_URL"), env("GITHUB_SERVER_URL"))?.web,
         // An address with a login in it would hand that to the job.
         origin: Git::within(root)
@@ -31,8 +34,10 @@ pub async fn source(root: &Path) -> anyhow::Result<Source> {
 }
 
 async fn pin(root: &Path, checkout: &Checkout, source: &Source) -> anyhow::Result<Pinned> {
-    let (name, url) =
-        (checkout.reference.as_deref().unwrap_or("HEAD"), format!("{}/{}.git", source.server, checkout.repo));
+    let (name, url) = (
+        checkout.reference.as_deref().unwrap_or("HEAD"),
+        format!("{}/{}.git", source.server, checkout.repo),
+    );
     let commit = match name.parse() {
         Ok(commit) => commit,
         Err(_) => {
@@ -48,12 +53,18 @@ async fn pin(root: &Path, checkout: &Checkout, source: &Source) -> anyhow::Resul
                 .with_context(|| format!("it has no {name}"))?
         }
     };
-    Ok(Pinned { repo: checkout.repo.clone(), id: RepoId(0), commit, path: checkout.path.clone() })
+    Ok(Pinned {
+        repo: checkout.repo.clone(),
+        id: RepoId(0),
+        commit,
+        path: checkout.path.clone(),
+    })
 }
 
 pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::Result<Facts> {
     let config_text = read_text(&root.join(config::PATH))?;
-    let config = Config::parse(&config_text).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
+    let config =
+        Config::parse(&config_text).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
     let git = || Git::within(root);
     let (base_branch, tip) = base_tip(root, base).await?;
     let merge_base = git()
@@ -61,17 +72,29 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         .await
         .with_context(|| format!("HEAD and {base_branch} share no commit"))?;
     let (head, base) = (snapshot(root).await?, commit(root, &merge_base).await?);
-    let changed =
-        git().text(&["diff", "--name-only", "--no-renames", "-z", base.sha.as_str(), head.sha.as_str()]).await?;
+    let changed = git()
+        .text(&[
+            "diff",
+            "--name-only",
+            "--no-renames",
+            "-z",
+            base.sha.as_str(),
+            head.sha.as_str(),
+        ])
+        .await?;
     let changed: Vec<String> = changed.split_terminator('\0').map(str::to_owned).collect();
     let mut references = BTreeMap::new();
     for stage in &config.stages {
-        let rows = check::reference(root, &config_text, stage).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
+        let rows = check::reference(root, &config_text, stage)
+            .map_err(|error| anyhow!(error.in_file(config::PATH)))?;
         references.extend(stage.policy.baseline.clone().map(|path| (path, rows)));
     }
     let mut harness = None;
     // Until the harness has been merged, this checkout's own serves both sides.
-    for from in [&tip, &head].into_iter().filter(|_| !config.harness.is_empty()) {
+    for from in [&tip, &head]
+        .into_iter()
+        .filter(|_| !config.harness.is_empty())
+    {
         let mut files = git().files(from.sha.as_str()).await?;
         files.retain(|(_, path)| config.harness.matches(&String::from_utf8_lossy(path)));
         let own = || Harness {
@@ -90,7 +113,11 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         );
     }
     Ok(Facts {
-        extras: Extras { submodules: config.submodules, lfs: config.lfs, checkouts },
+        extras: Extras {
+            submodules: config.submodules,
+            lfs: config.lfs,
+            checkouts,
+        },
         branch: git().text(&["branch", "--show-current"]).await?,
         base: Some(base),
         untouched: Facts::untouched_stages(&config, Some(&changed)),
@@ -108,8 +135,16 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
 }
 
 async fn base_tip(root: &Path, given: Option<&str>) -> anyhow::Result<(String, Commit)> {
-    for name in given.map_or(vec!["origin/HEAD", "main", "master", "origin/main", "origin/master"], |given| vec![given])
-    {
+    for name in given.map_or(
+        vec![
+            "origin/HEAD",
+            "main",
+            "master",
+            "origin/main",
+            "origin/master",
+        ],
+        |given| vec![given],
+    ) {
         if let Ok(tip) = commit(root, name).await {
             return Ok((name.to_owned(), tip));
         }
@@ -155,19 +190,48 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
     let index = scratch.path().join("index");
     // From a copy of the real index, git need not read the files that have not changed. The copy
     // keeps its time, by which git knows the entries that were written too recently to be trusted.
-    let real = root.join(Git::within(root).text(&["rev-parse", "--git-path", "index"]).await?);
+    let real = root.join(
+        Git::within(root)
+            .text(&["rev-parse", "--git-path", "index"])
+            .await?,
+    );
     if real.exists() {
         std::fs::copy(&real, &index)?;
-        std::fs::File::options().write(true).open(&index)?.set_modified(real.metadata()?.modified()?)?;
+        std::fs::File::options()
+            .write(true)
+            .open(&index)?
+            .set_modified(real.metadata()?.modified()?)?;
     }
     let git = || Git::within(root).env("GIT_INDEX_FILE", &index);
     git().text(&["add", "--all"]).await?;
-    let (tree, head) = (git().text(&["write-tree"]).await?, commit(root, "HEAD").await?);
+    let (tree, head) = (
+        git().text(&["write-tree"]).await?,
+        commit(root, "HEAD").await?,
+    );
     if tree == head.tree.as_str() {
         return Ok(head);
     }
-    let identity = ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"];
-    let git = identity.into_iter().fold(git(), |git, name| git.env(name, "benchwarden"));
-    commit(root, &git.text(&["commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "Uncommitted changes", &tree]).await?)
-        .await
+    let identity = [
+        "GIT_AUTHOR_NAME",
+        "GIT_AUTHOR_EMAIL",
+        "GIT_COMMITTER_NAME",
+        "GIT_COMMITTER_EMAIL",
+    ];
+    let git = identity
+        .into_iter()
+        .fold(git(), |git, name| git.env(name, "benchwarden"));
+    commit(
+        root,
+        &git.text(&[
+            "commit-tree",
+            "--no-gpg-sign",
+            "-p",
+            "HEAD",
+            "-m",
+            "Uncommitted changes",
+            &tree,
+        ])
+        .await?,
+    )
+    .await
 }

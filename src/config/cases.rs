@@ -17,13 +17,21 @@ pub struct Skip {
 
 impl Skip {
     pub fn covers(&self, case: &Params, testbed: Option<&Testbed>) -> bool {
-        self.testbed.as_deref().is_none_or(|own| Some(own) == testbed.map(Testbed::as_str))
-            && self.values.iter().all(|(key, value)| case.get(key) == Some(value))
+        self.testbed
+            .as_deref()
+            .is_none_or(|own| Some(own) == testbed.map(Testbed::as_str))
+            && self
+                .values
+                .iter()
+                .all(|(key, value)| case.get(key) == Some(value))
     }
 }
 
 pub fn params(values: &Values) -> Params {
-    values.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect()
+    values
+        .iter()
+        .map(|(key, value)| (key.clone(), value.0.clone()))
+        .collect()
 }
 
 pub fn check_variable(name: &str) -> Result<(), String> {
@@ -36,15 +44,24 @@ pub fn check_variable(name: &str) -> Result<(), String> {
         ));
     }
     if name.starts_with("BENCHWARDEN_") {
-        return Err(format!("{name} is not yours to set: names that start with BENCHWARDEN_ are the runner's"));
+        return Err(format!(
+            "{name} is not yours to set: names that start with BENCHWARDEN_ are the runner's"
+        ));
     }
     Ok(())
 }
 
 /// A stage with neither `matrix` nor `cases` has one case, without values.
 pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
-    let at = at.key(if stage.cases.is_some() { "cases" } else { "matrix" });
-    let too_many = || at.clone().fault(format!("more than the limit of {MOST_CASES} cases"));
+    let at = at.key(if stage.cases.is_some() {
+        "cases"
+    } else {
+        "matrix"
+    });
+    let too_many = || {
+        at.clone()
+            .fault(format!("more than the limit of {MOST_CASES} cases"))
+    };
     let cases: Vec<Params> = match (&stage.matrix, &stage.cases) {
         (Some(_), Some(_)) => return Err(at.fault("a stage takes matrix or cases, not both")),
         (None, Some(cases)) => cases.iter().map(params).collect(),
@@ -55,9 +72,15 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
                     return Err(too_many());
                 }
                 let with = |case: &Params, value: &str| {
-                    case.clone().into_iter().chain([(key.clone(), value.to_owned())]).collect()
+                    case.clone()
+                        .into_iter()
+                        .chain([(key.clone(), value.to_owned())])
+                        .collect()
                 };
-                cases = cases.iter().flat_map(|case| values.iter().map(|value| with(case, &value.0))).collect();
+                cases = cases
+                    .iter()
+                    .flat_map(|case| values.iter().map(|value| with(case, &value.0)))
+                    .collect();
             }
             cases
         }
@@ -70,9 +93,13 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
     }
     let mut seen = HashSet::new();
     for (index, case) in cases.iter().enumerate() {
-        case.keys().try_for_each(|key| check_variable(key)).map_err(|message| at.index(index).fault(message))?;
+        case.keys()
+            .try_for_each(|key| check_variable(key))
+            .map_err(|message| at.index(index).fault(message))?;
         if !seen.insert(case) {
-            return Err(at.index(index).fault(format!("the case {case:?} is listed twice")));
+            return Err(at
+                .index(index)
+                .fault(format!("the case {case:?} is listed twice")));
         }
     }
     Ok(cases)
@@ -89,13 +116,26 @@ pub fn skips(
 ) -> Result<Vec<Skip>, Fault> {
     let skip = |(index, entry): (usize, &Values)| {
         let mut values = params(entry);
-        let reason = values.remove("reason").unwrap_or_else(|| "skipped in the config".to_owned());
-        let skip = Skip { testbed: values.remove("testbed"), values, reason };
-        let used = cases.iter().any(|case| testbeds.iter().any(|testbed| skip.covers(case, testbed.as_ref())));
+        let reason = values
+            .remove("reason")
+            .unwrap_or_else(|| "skipped in the config".to_owned());
+        let skip = Skip {
+            testbed: values.remove("testbed"),
+            values,
+            reason,
+        };
+        let used = cases.iter().any(|case| {
+            testbeds
+                .iter()
+                .any(|testbed| skip.covers(case, testbed.as_ref()))
+        });
         if used || inherited {
             Ok(skip)
         } else {
-            Err(at.key("skip").index(index).fault("this entry matches none of the stage's cases and testbeds"))
+            Err(at
+                .key("skip")
+                .index(index)
+                .fault("this entry matches none of the stage's cases and testbeds"))
         }
     };
     stage.skip.iter().flatten().enumerate().map(skip).collect()

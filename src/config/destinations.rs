@@ -18,7 +18,10 @@ pub struct Destinations {
 pub struct Addresses(pub Vec<String>);
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a list of mail addresses, or a string of them with commas between")]
+#[serde(
+    untagged,
+    expecting = "a list of mail addresses, or a string of them with commas between"
+)]
 enum Written {
     List(Vec<String>),
     Text(String),
@@ -41,6 +44,12 @@ impl Addresses {
             quoted ^= c == '"';
             !quoted && matches!(c, ',' | ';' | '\n')
         });
-        Self(parts.map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect())
+        Self(
+            parts
+                .map(str::trim)
+                .filter(|part| !part.is_empty())
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 }

@@ -18,19 +18,31 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub fn whole(message: String) -> Self {
-        Self { line: None, key: String::new(), message }
+        Self {
+            line: None,
+            key: String::new(),
+            message,
+        }
     }
 
     /// For a value that turns out to be wrong only when it is used.
     pub fn about_value(config: &str, key: &str, value: &str, why: &str) -> Self {
         let line = config.find(value).map(|offset| line_at(config, offset));
-        Self { line, key: key.to_owned(), message: format!("{value} cannot be used: {why}") }
+        Self {
+            line,
+            key: key.to_owned(),
+            message: format!("{value} cannot be used: {why}"),
+        }
     }
 
     /// `FILE:12: stage.timeout: ...`.
     pub fn in_file(&self, file: impl fmt::Display) -> String {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        let key = if self.key.is_empty() { String::new() } else { format!(" {}:", self.key) };
+        let key = if self.key.is_empty() {
+            String::new()
+        } else {
+            format!(" {}:", self.key)
+        };
         format!("{file}{line}:{key} {}", self.message)
     }
 }
@@ -43,18 +55,32 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     };
     let document = toml::Deserializer::parse(text).map_err(|broken| {
         // No table was built, so the key is whatever the line starts with.
-        let line = broken.span().and_then(|span| text.lines().nth(line_at(text, span.start) - 1));
-        let key = line.and_then(|line| line.split_once('=')).map_or("", |(key, _)| key.trim());
+        let line = broken
+            .span()
+            .and_then(|span| text.lines().nth(line_at(text, span.start) - 1));
+        let key = line
+            .and_then(|line| line.split_once('='))
+            .map_or("", |(key, _)| key.trim());
         error(text::shorten(key, 60).into_owned(), &broken)
     })?;
     serde_path_to_error::deserialize(document).map_err(|wrong| {
-        let keys = wrong.path().iter().filter(|part| matches!(part, serde_path_to_error::Segment::Map { .. }));
-        error(keys.map(ToString::to_string).collect::<Vec<_>>().join("."), wrong.inner())
+        let keys = wrong
+            .path()
+            .iter()
+            .filter(|part| matches!(part, serde_path_to_error::Segment::Map { .. }));
+        error(
+            keys.map(ToString::to_string).collect::<Vec<_>>().join("."),
+            wrong.inner(),
+        )
     })
 }
 
 fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|byte| *byte == b'\n')
+        .count()
 }
 
 /// A place in the file, as the keys and indices that lead to it.
@@ -77,7 +103,10 @@ impl Place {
     }
 
     pub fn fault(self, message: impl Into<String>) -> Fault {
-        Fault { place: self, message: message.into() }
+        Fault {
+            place: self,
+            message: message.into(),
+        }
     }
 }
 
@@ -97,16 +126,29 @@ impl Fault {
             let own = follow(&root, &steps);
             if let [Step::Key("stage"), Step::Index(_), rest @ ..] = steps.as_slice()
                 && own.len() == 2
-                && let [_, .., inherited] = follow(&root, &[&[Step::Key("defaults")], rest].concat())[..]
+                && let [_, .., inherited] =
+                    follow(&root, &[&[Step::Key("defaults")], rest].concat())[..]
             {
                 return Some(inherited);
             }
             own.last().copied()
         });
-        let keys: Vec<&str> =
-            steps.iter().filter_map(|step| if let Step::Key(key) = step { Some(*key) } else { None }).collect();
+        let keys: Vec<&str> = steps
+            .iter()
+            .filter_map(|step| {
+                if let Step::Key(key) = step {
+                    Some(*key)
+                } else {
+                    None
+                }
+            })
+            .collect();
         let message = text::shorten(&self.message, 600).into_owned();
-        ConfigError { line: offset.map(|offset| line_at(text, offset)), key: keys.join("."), message }
+        ConfigError {
+            line: offset.map(|offset| line_at(text, offset)),
+            key: keys.join("."),
+            message,
+        }
     }
 }
 

@@ -68,10 +68,16 @@ impl StageTable {
     /// and `env` variable by variable. `verdict` is layered, and `skip` filtered, by the caller.
     pub fn over(self, defaults: &Self) -> Self {
         let defaults = defaults.clone();
-        let (format, results, pattern, columns) = match (self.format, self.results, self.pattern, self.columns) {
-            (None, None, None, None) => (defaults.format, defaults.results, defaults.pattern, defaults.columns),
-            own => own,
-        };
+        let (format, results, pattern, columns) =
+            match (self.format, self.results, self.pattern, self.columns) {
+                (None, None, None, None) => (
+                    defaults.format,
+                    defaults.results,
+                    defaults.pattern,
+                    defaults.columns,
+                ),
+                own => own,
+            };
         let (matrix, cases) = match (self.matrix, self.cases) {
             (None, None) => (defaults.matrix, defaults.cases),
             own => own,
@@ -80,8 +86,16 @@ impl StageTable {
             (None, None) => (defaults.image, defaults.dockerfile),
             own => own,
         };
-        let inherited_args = defaults.build_args.into_iter().filter(|_| dockerfile.is_some());
-        let others = |needs: Vec<String>| needs.into_iter().filter(|need| Some(need) != self.name.as_ref()).collect();
+        let inherited_args = defaults
+            .build_args
+            .into_iter()
+            .filter(|_| dockerfile.is_some());
+        let others = |needs: Vec<String>| {
+            needs
+                .into_iter()
+                .filter(|need| Some(need) != self.name.as_ref())
+                .collect()
+        };
         Self {
             needs: self.needs.or(defaults.needs.map(others)),
             name: self.name,
@@ -147,7 +161,10 @@ pub struct VerdictTable {
 impl<'de> Deserialize<'de> for OtherCheck {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
-        #[serde(deny_unknown_fields, expecting = "a context, or { context = \"...\", by = \"login\" }")]
+        #[serde(
+            deny_unknown_fields,
+            expecting = "a context, or { context = \"...\", by = \"login\" }"
+        )]
         struct Table {
             context: String,
             by: Option<String>,

@@ -61,7 +61,10 @@ pub struct Checkout {
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
         if text.len() > MOST_BYTES {
-            return Err(ConfigError::whole(format!("the file is larger than the limit of {} KiB", MOST_BYTES >> 10)));
+            return Err(ConfigError::whole(format!(
+                "the file is larger than the limit of {} KiB",
+                MOST_BYTES >> 10
+            )));
         }
         resolve::config(error::read(text)?).map_err(|fault| fault.locate(text))
     }
@@ -69,11 +72,19 @@ impl Config {
     /// The skip label, also of a config that is otherwise broken, so that a fix can be merged.
     pub fn skip_label_of(text: &str) -> String {
         let table = text.parse::<toml::Table>().unwrap_or_default();
-        table.get("skip_label").and_then(toml::Value::as_str).unwrap_or(DEFAULT_SKIP_LABEL).to_owned()
+        table
+            .get("skip_label")
+            .and_then(toml::Value::as_str)
+            .unwrap_or(DEFAULT_SKIP_LABEL)
+            .to_owned()
     }
 
     pub fn tracks(&self, branch: &str, default_branch: &str) -> bool {
-        if self.branches.is_empty() { branch == default_branch } else { self.branches.matches(branch) }
+        if self.branches.is_empty() {
+            branch == default_branch
+        } else {
+            self.branches.matches(branch)
+        }
     }
 }
 
@@ -109,20 +120,32 @@ impl Stage {
     pub fn cases(&self, testbed: Option<&Testbed>) -> Vec<Case> {
         let case = |params: &Params| Case {
             params: params.clone(),
-            skipped: self.skips.iter().find(|skip| skip.covers(params, testbed)).map(|skip| skip.reason.clone()),
+            skipped: self
+                .skips
+                .iter()
+                .find(|skip| skip.covers(params, testbed))
+                .map(|skip| skip.reason.clone()),
         };
         self.cases.iter().map(case).collect()
     }
 
     /// Changes with all that can change this stage's verdict, but not with when it runs.
     pub fn definition(&self, testbed: Option<&Testbed>) -> Digest {
-        Digest::of(&(&self.recipe, self.cases(testbed), &self.limits, &self.policy))
+        Digest::of(&(
+            &self.recipe,
+            self.cases(testbed),
+            &self.limits,
+            &self.policy,
+        ))
     }
 }
 
 /// `perf`, or `perf (gfx942)`.
 pub fn title(stage: &str, testbed: Option<&Testbed>) -> String {
-    testbed.map_or_else(|| stage.to_owned(), |testbed| format!("{stage} ({testbed})"))
+    testbed.map_or_else(
+        || stage.to_owned(),
+        |testbed| format!("{stage} ({testbed})"),
+    )
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

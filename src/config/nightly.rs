@@ -17,13 +17,28 @@ pub struct Nightly {
 impl Nightly {
     /// The newest slot after `after` that is not later than `now`. Any before it are not made up for.
     pub fn due(&self, after: Timestamp, now: Timestamp) -> Option<Timestamp> {
-        let now = Timestamp::from_second(now.as_second()).ok()?.to_zoned_datetime(self.timezone.0.clone());
-        Some(self.cron.parsed.find_previous_occurrence(&now, true).ok()?.timestamp()).filter(|slot| *slot > after)
+        let now = Timestamp::from_second(now.as_second())
+            .ok()?
+            .to_zoned_datetime(self.timezone.0.clone());
+        Some(
+            self.cron
+                .parsed
+                .find_previous_occurrence(&now, true)
+                .ok()?
+                .timestamp(),
+        )
+        .filter(|slot| *slot > after)
     }
 
     pub fn next(&self, now: Timestamp) -> Option<Timestamp> {
         let now = now.to_zoned_datetime(self.timezone.0.clone());
-        Some(self.cron.parsed.find_next_occurrence(&now, false).ok()?.timestamp())
+        Some(
+            self.cron
+                .parsed
+                .find_next_occurrence(&now, false)
+                .ok()?
+                .timestamp(),
+        )
     }
 }
 
@@ -46,7 +61,9 @@ impl TryFrom<String> for Pattern {
     fn try_from(text: String) -> Result<Self, String> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         // `0 1,13 * * *` runs once at a 01:00 that comes twice, and after a 01:00 that is left out.
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
+        let parser = CronParser::builder()
+            .seconds(Seconds::Disallowed)
+            .year(Year::Disallowed);
         let parsed =
             parser.sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&text).map_err(
                 |error| {
@@ -55,7 +72,10 @@ impl TryFrom<String> for Pattern {
             )?;
         let ever = parsed.find_next_occurrence(&jiff::civil::date(2000, 1, 1).at(0, 0, 0, 0), true);
         ever.map_err(|_| format!("{text:?} names a day that never comes"))?;
-        Ok(Self { text, parsed: Box::new(parsed) })
+        Ok(Self {
+            text,
+            parsed: Box::new(parsed),
+        })
     }
 }
 
@@ -79,8 +99,12 @@ impl TryFrom<String> for Zone {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let zone = TimeZone::get(&name.trim().replace(' ', "_")).ok().filter(|zone| zone.iana_name().is_some());
-        zone.map(Self).ok_or_else(|| format!("{name:?} is not a time zone's name, such as \"America/Chicago\""))
+        let zone = TimeZone::get(&name.trim().replace(' ', "_"))
+            .ok()
+            .filter(|zone| zone.iana_name().is_some());
+        zone.map(Self).ok_or_else(|| {
+            format!("{name:?} is not a time zone's name, such as \"America/Chicago\"")
+        })
     }
 }
 
@@ -96,12 +120,20 @@ mod tests {
 
     /// The slots that a server starts, if it looks at the clock this often.
     fn slots(cron: &str, from: &str, hours: i64, every_minutes: usize) -> Vec<String> {
-        let nightly: Nightly = toml::from_str(&format!("cron = '{cron}'\ntimezone = 'america/chicago'")).unwrap();
+        let nightly: Nightly =
+            toml::from_str(&format!("cron = '{cron}'\ntimezone = 'america/chicago'")).unwrap();
         let start: Timestamp = from.parse().unwrap();
         let (mut done, mut slots) = (start, Vec::new());
         for minute in (0..=hours * 60).step_by(every_minutes) {
-            if let Some(slot) = nightly.due(done, start + jiff::SignedDuration::from_secs(minute * 60 + 7)) {
-                slots.push(slot.to_zoned_datetime(nightly.timezone.0.clone()).strftime("%d %H:%M %Z").to_string());
+            if let Some(slot) = nightly.due(
+                done,
+                start + jiff::SignedDuration::from_secs(minute * 60 + 7),
+            ) {
+                slots.push(
+                    slot.to_zoned_datetime(nightly.timezone.0.clone())
+                        .strftime("%d %H:%M %Z")
+                        .to_string(),
+                );
                 done = slot;
             }
         }
@@ -110,14 +142,26 @@ mod tests {
 
     #[test]
     fn a_slot_runs_once_where_the_clocks_go_forward_or_back() {
-        assert_eq!(slots("30 2 * * *", "2026-03-07T00:00Z", 66, 5), ["07 02:30 CST", "08 03:00 CDT", "09 02:30 CDT"]);
-        assert_eq!(slots("30 1 * * *", "2026-10-31T00:00Z", 66, 5), ["31 01:30 CDT", "01 01:30 CDT", "02 01:30 CST"]);
-        assert_eq!(slots("30 1,13 * * *", "2026-11-01T00:00Z", 22, 5), ["01 01:30 CDT", "01 13:30 CST"]);
+        assert_eq!(
+            slots("30 2 * * *", "2026-03-07T00:00Z", 66, 5),
+            ["07 02:30 CST", "08 03:00 CDT", "09 02:30 CDT"]
+        );
+        assert_eq!(
+            slots("30 1 * * *", "2026-10-31T00:00Z", 66, 5),
+            ["31 01:30 CDT", "01 01:30 CDT", "02 01:30 CST"]
+        );
+        assert_eq!(
+            slots("30 1,13 * * *", "2026-11-01T00:00Z", 22, 5),
+            ["01 01:30 CDT", "01 13:30 CST"]
+        );
     }
 
     #[test]
     fn a_week_of_downtime_is_made_up_for_once() {
-        assert_eq!(slots("0 7 * * mon-sat", "2026-06-01T00:00Z", 168, 168 * 60), ["06 07:00 CDT"]);
+        assert_eq!(
+            slots("0 7 * * mon-sat", "2026-06-01T00:00Z", 168, 168 * 60),
+            ["06 07:00 CDT"]
+        );
     }
 
     #[test]
@@ -125,6 +169,10 @@ mod tests {
         for cron in ["0 0 7 * * *", "0 7 * *", "0 7 30 2 *", "61 * * * *"] {
             assert!(Pattern::try_from(cron.to_owned()).is_err(), "{cron}");
         }
-        assert!(Zone::try_from("Chicago".to_owned()).unwrap_err().contains("America/Chicago"));
+        assert!(
+            Zone::try_from("Chicago".to_owned())
+                .unwrap_err()
+                .contains("America/Chicago")
+        );
     }
 }

@@ -39,15 +39,26 @@ impl TryFrom<Vec<String>> for Patterns {
     fn try_from(written: Vec<String>) -> Result<Self, String> {
         let mut globs = GlobSetBuilder::new();
         for pattern in &written {
-            let path = pattern.trim_start_matches('!').trim_start_matches("./").trim_matches('/');
+            let path = pattern
+                .trim_start_matches('!')
+                .trim_start_matches("./")
+                .trim_matches('/');
             if path.is_empty() {
                 return Err(format!("{pattern:?} matches nothing"));
             }
             for glob in [path.to_owned(), format!("{path}/**")] {
-                globs.add(GlobBuilder::new(&glob).literal_separator(true).build().map_err(|error| error.to_string())?);
+                globs.add(
+                    GlobBuilder::new(&glob)
+                        .literal_separator(true)
+                        .build()
+                        .map_err(|error| error.to_string())?,
+                );
             }
         }
-        Ok(Self { globs: globs.build().map_err(|error| error.to_string())?, written })
+        Ok(Self {
+            globs: globs.build().map_err(|error| error.to_string())?,
+            written,
+        })
     }
 }
 
@@ -62,14 +73,19 @@ mod tests {
     use super::*;
 
     fn matches(patterns: &[&str], path: &str) -> bool {
-        Patterns::try_from(patterns.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap().matches(path)
+        Patterns::try_from(patterns.iter().map(ToString::to_string).collect::<Vec<_>>())
+            .unwrap()
+            .matches(path)
     }
 
     #[test]
     fn the_last_pattern_that_matches_decides() {
         assert!(matches(&["src/**", "!**/*.md"], "src/a/b.cu"));
         assert!(!matches(&["src/**", "!**/*.md"], "src/a/README.md"));
-        assert!(matches(&["src/**", "!**/*.md", "src/spec.md"], "src/spec.md"));
+        assert!(matches(
+            &["src/**", "!**/*.md", "src/spec.md"],
+            "src/spec.md"
+        ));
         assert!(!matches(&["*.cu"], "src/a.cu"));
         assert!(matches(&["./src/"], "src/a.cu"));
         assert!(matches(&["!docs"], "src/a.cu") && !matches(&["!docs"], "docs/a.md"));

@@ -55,11 +55,15 @@ pub struct Tuning {
 
 impl Tuning {
     fn covers(&self, row: &RowId) -> bool {
-        self.pattern.as_ref().is_none_or(|pattern| pattern.0.is_match(&row.name) || pattern.0.is_match(row.to_string()))
+        self.pattern.as_ref().is_none_or(|pattern| {
+            pattern.0.is_match(&row.name) || pattern.0.is_match(row.to_string())
+        })
     }
 
     fn names(&self, metric: &str) -> bool {
-        self.metric.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(metric))
+        self.metric
+            .as_ref()
+            .is_some_and(|own| own.eq_ignore_ascii_case(metric))
     }
 }
 
@@ -78,7 +82,12 @@ impl TryFrom<String> for RowPattern {
     type Error = globset::Error;
 
     fn try_from(pattern: String) -> Result<Self, globset::Error> {
-        Ok(Self(GlobBuilder::new(&pattern).case_insensitive(true).build()?.compile_matcher()))
+        Ok(Self(
+            GlobBuilder::new(&pattern)
+                .case_insensitive(true)
+                .build()?
+                .compile_matcher(),
+        ))
     }
 }
 
@@ -105,7 +114,13 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { layers: Vec::new(), history: 50, baseline: None, reruns: 15, rerun_time: None }
+        Self {
+            layers: Vec::new(),
+            history: 50,
+            baseline: None,
+            reruns: 15,
+            rerun_time: None,
+        }
     }
 }
 
@@ -122,29 +137,52 @@ pub struct Rules {
 
 impl Policy {
     pub fn rules(&self, row: &RowId, metric: &str) -> Rules {
-        fold(self.layers.iter().filter(|layer| layer.covers(row) && (layer.metric.is_none() || layer.names(metric))))
+        fold(
+            self.layers.iter().filter(|layer| {
+                layer.covers(row) && (layer.metric.is_none() || layer.names(metric))
+            }),
+        )
     }
 
     /// What holds where no override applies.
     pub fn general(&self) -> Rules {
-        fold(self.layers.iter().filter(|layer| layer.pattern.is_none() && layer.metric.is_none()))
+        fold(
+            self.layers
+                .iter()
+                .filter(|layer| layer.pattern.is_none() && layer.metric.is_none()),
+        )
     }
 
     /// A row's first metric is judged, and so is one that an override names.
     pub fn judges(&self, row: &RowId, index: usize, metric: &Metric) -> bool {
-        index == 0 || metric.coequal || self.layers.iter().any(|layer| layer.names(&metric.name) && layer.covers(row))
+        index == 0
+            || metric.coequal
+            || self
+                .layers
+                .iter()
+                .any(|layer| layer.names(&metric.name) && layer.covers(row))
     }
 }
 
 fn fold<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
-    let mut rules =
-        Rules { rule: Rule::Adaptive, threshold: 0.03, sigmas: 3.0, min_change: 0.01, gate: true, better: None };
+    let mut rules = Rules {
+        rule: Rule::Adaptive,
+        threshold: 0.03,
+        sigmas: 3.0,
+        min_change: 0.01,
+        gate: true,
+        better: None,
+    };
     let mut min_change = None;
     for layer in layers {
         // A key that only one rule takes asks for that rule, or it would be ignored in silence.
         let implied = match layer {
-            Tuning { threshold: Some(_), .. } if !rules.rule.takes_threshold() => Rule::Percent,
-            Tuning { sigmas: Some(_), .. } => Rule::ZScore,
+            Tuning {
+                threshold: Some(_), ..
+            } if !rules.rule.takes_threshold() => Rule::Percent,
+            Tuning {
+                sigmas: Some(_), ..
+            } => Rule::ZScore,
             _ => rules.rule,
         };
         rules.rule = layer.rule.unwrap_or(implied);
@@ -155,6 +193,13 @@ fn fold<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
         min_change = layer.min_change.or(min_change);
     }
     // The default floor gives way to a threshold that was set below it.
-    let floor = if rules.rule.takes_threshold() { rules.min_change.min(rules.threshold) } else { rules.min_change };
-    Rules { min_change: min_change.map_or(floor, Percent::fraction), ..rules }
+    let floor = if rules.rule.takes_threshold() {
+        rules.min_change.min(rules.threshold)
+    } else {
+        rules.min_change
+    };
+    Rules {
+        min_change: min_change.map_or(floor, Percent::fraction),
+        ..rules
+    }
 }

@@ -7,7 +7,8 @@ use std::path::{Component, Path};
 use super::error::{Fault, Place};
 use super::file::{File, StageTable, VerdictTable};
 use super::{
-    Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Policy, Recipe, Rule, Span, Stage, Trigger, Tuning, cases,
+    Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Policy, Recipe, Rule, Span, Stage,
+    Trigger, Tuning, cases,
 };
 use crate::formats::{self, Mapping};
 
@@ -18,10 +19,15 @@ const NO_FORMAT: &str = "none";
 pub fn config(file: File) -> Result<Config, Fault> {
     let root = Place::default();
     if file.defaults.name.is_some() {
-        return Err(root.key("defaults").key("name").fault("each stage needs a name of its own"));
+        return Err(root
+            .key("defaults")
+            .key("name")
+            .fault("each stage needs a name of its own"));
     }
     if file.stage.is_empty() {
-        return Err(root.key("stage").fault("there is no [[stage]]; add one with name and run"));
+        return Err(root
+            .key("stage")
+            .fault("there is no [[stage]]; add one with name and run"));
     }
     let (mut stages, mut names, mut runs) = (Vec::new(), HashSet::new(), 0);
     for (index, table) in file.stage.iter().enumerate() {
@@ -29,19 +35,29 @@ pub fn config(file: File) -> Result<Config, Fault> {
         let stage = stage(table, &file, &at)?;
         // GitHub ignores the letter case of a status's context.
         if !names.insert(stage.name().to_lowercase()) {
-            return Err(at.key("name").fault(format!("there is already a stage named {:?}", stage.name())));
+            return Err(at
+                .key("name")
+                .fault(format!("there is already a stage named {:?}", stage.name())));
         }
         runs += stage.testbeds.len();
         if runs > MOST_RUNS {
-            return Err(at.fault(format!("more than the limit of {MOST_RUNS} stages, counted once per testbed")));
+            return Err(at.fault(format!(
+                "more than the limit of {MOST_RUNS} stages, counted once per testbed"
+            )));
         }
         stages.push((at, stage));
     }
     for (index, checkout) in file.checkout.iter().enumerate() {
         let at = root.key("checkout").index(index).key("path");
         inside(&checkout.path, at.clone())?;
-        let parts = || Path::new(&checkout.path).components().filter(|part| *part != Component::CurDir);
-        if parts().next().is_none() || parts().any(|part| part.as_os_str().eq_ignore_ascii_case(".git")) {
+        let parts = || {
+            Path::new(&checkout.path)
+                .components()
+                .filter(|part| *part != Component::CurDir)
+        };
+        if parts().next().is_none()
+            || parts().any(|part| part.as_os_str().eq_ignore_ascii_case(".git"))
+        {
             return Err(at.fault("it needs a folder of its own"));
         }
     }
@@ -50,7 +66,9 @@ pub fn config(file: File) -> Result<Config, Fault> {
         lfs: file.lfs,
         nightly: file.nightly,
         checkouts: file.checkout,
-        skip_label: file.skip_label.unwrap_or_else(|| DEFAULT_SKIP_LABEL.to_owned()),
+        skip_label: file
+            .skip_label
+            .unwrap_or_else(|| DEFAULT_SKIP_LABEL.to_owned()),
         branches: file.branches,
         drafts: file.drafts,
         harness: file.harness,
@@ -69,14 +87,20 @@ fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> 
         testbeds.push(None);
     }
     let root = Place::default();
-    let verdicts = [(&file.verdict, &root), (&file.defaults.verdict, &root.key("defaults")), (&table.verdict, at)];
+    let verdicts = [
+        (&file.verdict, &root),
+        (&file.defaults.verdict, &root.key("defaults")),
+        (&table.verdict, at),
+    ];
     Ok(Stage {
         recipe: recipe(&table, at)?,
         skips: cases::skips(&table, &cases, &testbeds, written.skip.is_none(), at)?,
         policy: policy(&verdicts)?,
         cases,
         testbeds,
-        on: table.on.unwrap_or_else(|| vec![Trigger::PullRequest, Trigger::Push, Trigger::Nightly]),
+        on: table
+            .on
+            .unwrap_or_else(|| vec![Trigger::PullRequest, Trigger::Push, Trigger::Nightly]),
         if_label: table.if_label,
         needs: table.needs.unwrap_or_default(),
         paths: table.paths.unwrap_or_default(),
@@ -91,21 +115,39 @@ fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> 
 fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
     let filled = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
     let name = filled(&table.name).ok_or_else(|| at.key("name").fault("a stage needs a name"))?;
-    if name.len() > 60 || name != name.trim() || !name.chars().all(|c| c.is_alphanumeric() || " ._-".contains(c)) {
-        return Err(at.key("name").fault("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
+    if name.len() > 60
+        || name != name.trim()
+        || !name
+            .chars()
+            .all(|c| c.is_alphanumeric() || " ._-".contains(c))
+    {
+        return Err(at
+            .key("name")
+            .fault("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
     }
-    table.env.keys().try_for_each(|key| cases::check_variable(key)).map_err(|message| at.key("env").fault(message))?;
+    table
+        .env
+        .keys()
+        .try_for_each(|key| cases::check_variable(key))
+        .map_err(|message| at.key("env").fault(message))?;
     match (&table.image, &table.dockerfile) {
-        (Some(_), Some(_)) => return Err(at.key("dockerfile").fault("a stage takes image or dockerfile, not both")),
+        (Some(_), Some(_)) => {
+            return Err(at
+                .key("dockerfile")
+                .fault("a stage takes image or dockerfile, not both"));
+        }
         (_, Some(path)) => inside(path, at.key("dockerfile"))?,
-        _ if !table.build_args.is_empty() => return Err(at.key("build_args").fault("build_args need a dockerfile")),
+        _ if !table.build_args.is_empty() => {
+            return Err(at.key("build_args").fault("build_args need a dockerfile"));
+        }
         _ => {}
     }
     // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a letter.
     let command = |text: &Option<String>| filled(text).map(|text| text.replace("\r\n", "\n"));
     Ok(Recipe {
         stage: name,
-        run: command(&table.run).ok_or_else(|| at.key("run").fault("a stage needs a command to run"))?,
+        run: command(&table.run)
+            .ok_or_else(|| at.key("run").fault("a stage needs a command to run"))?,
         build: command(&table.build),
         env: cases::params(&table.env),
         warmup: within(table.warmup, 0..=1000, at.key("warmup"))?.unwrap_or(0),
@@ -119,22 +161,52 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
 }
 
 fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
-    let own = Mapping { pattern: table.pattern.clone(), columns: table.columns.clone(), unit: table.unit.clone() };
+    let own = Mapping {
+        pattern: table.pattern.clone(),
+        columns: table.columns.clone(),
+        unit: table.unit.clone(),
+    };
     let (results, mut outputs) = (table.results.as_deref().unwrap_or_default(), Vec::new());
     // With `results` and no `format`, the stage's pattern or columns are for those files.
-    if table.format.is_some() || (results.is_empty() && (own.pattern.is_some() || own.columns.is_some())) {
-        let format = format(table.format.as_deref(), &own, &[formats::TIME, NO_FORMAT], at)?;
-        let output = Output { path: None, format, kind: table.kind, better: table.better, mapping: own.clone() };
+    if table.format.is_some()
+        || (results.is_empty() && (own.pattern.is_some() || own.columns.is_some()))
+    {
+        let format = format(
+            table.format.as_deref(),
+            &own,
+            &[formats::TIME, NO_FORMAT],
+            at,
+        )?;
+        let output = Output {
+            path: None,
+            format,
+            kind: table.kind,
+            better: table.better,
+            mapping: own.clone(),
+        };
         outputs.extend((output.format != NO_FORMAT).then_some(output));
     }
     for (index, result) in results.iter().enumerate() {
         let at = at.key("results").index(index);
         inside(&result.path, at.key("path"))?;
-        Patterns::try_from(vec![result.path.clone()]).map_err(|message| at.key("path").fault(message))?;
+        Patterns::try_from(vec![result.path.clone()])
+            .map_err(|message| at.key("path").fault(message))?;
         let unit = result.unit.clone().or(table.unit.clone());
-        let mapping = match (&table.format, &result.format, result.pattern.clone(), result.columns.clone()) {
-            (None, None, None, None) => Mapping { unit, ..own.clone() },
-            (_, _, pattern, columns) => Mapping { pattern, columns, unit },
+        let mapping = match (
+            &table.format,
+            &result.format,
+            result.pattern.clone(),
+            result.columns.clone(),
+        ) {
+            (None, None, None, None) => Mapping {
+                unit,
+                ..own.clone()
+            },
+            (_, _, pattern, columns) => Mapping {
+                pattern,
+                columns,
+                unit,
+            },
         };
         outputs.push(Output {
             path: Some(result.path.trim_start_matches("./").to_owned()),
@@ -148,20 +220,34 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
 }
 
 /// The id, which a pattern or columns imply.
-fn format(written: Option<&str>, mapping: &Mapping, also: &[&str], at: &Place) -> Result<String, Fault> {
+fn format(
+    written: Option<&str>,
+    mapping: &Mapping,
+    also: &[&str],
+    at: &Place,
+) -> Result<String, Fault> {
     let id = written.unwrap_or(formats::AUTO).to_lowercase();
     let implied = match (&mapping.pattern, &mapping.columns) {
-        (Some(_), Some(_)) => return Err(at.key("columns").fault("give pattern or columns, not both")),
+        (Some(_), Some(_)) => {
+            return Err(at.key("columns").fault("give pattern or columns, not both"));
+        }
         (Some(_), None) => Some(formats::PATTERN),
         (None, Some(_)) => Some(formats::COLUMNS),
         (None, None) => None,
     };
-    let (known, at) = ([&[formats::AUTO], also, &formats::ids()].concat(), at.key("format"));
+    let (known, at) = (
+        [&[formats::AUTO], also, &formats::ids()].concat(),
+        at.key("format"),
+    );
     match (implied, id.as_str()) {
         (Some(key), formats::AUTO) | (Some(key @ formats::COLUMNS), "csv") => Ok(key.to_owned()),
         (Some(key), _) if key == id => Ok(id),
-        (Some(key), _) => Err(at.fault(format!("{key} takes the place of a format, so leave {id:?} out"))),
-        (None, formats::PATTERN | formats::COLUMNS) => Err(at.fault(format!("it needs the key {id} beside it"))),
+        (Some(key), _) => Err(at.fault(format!(
+            "{key} takes the place of a format, so leave {id:?} out"
+        ))),
+        (None, formats::PATTERN | formats::COLUMNS) => {
+            Err(at.fault(format!("it needs the key {id} beside it")))
+        }
         (None, _) if known.contains(&id.as_str()) => Ok(id),
         (None, _) => Err(at.fault(format!("{id:?} is not one of {}", known.join(", ")))),
     }
@@ -171,11 +257,27 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
     let (mut policy, mut overrides) = (Policy::default(), Vec::new());
     for (table, at) in tables {
         let at = at.key("verdict");
-        let &&VerdictTable { rule, threshold, sigmas, min_change, gate, .. } = table;
+        let &&VerdictTable {
+            rule,
+            threshold,
+            sigmas,
+            min_change,
+            gate,
+            ..
+        } = table;
         let rule = rule.or(table.baseline.as_ref().map(|_| Rule::ZScore));
-        let own = Tuning { rule, threshold, sigmas, min_change, gate, ..Tuning::default() };
+        let own = Tuning {
+            rule,
+            threshold,
+            sigmas,
+            min_change,
+            gate,
+            ..Tuning::default()
+        };
         check_tuning(&own, &at)?;
-        policy.layers.extend((own != Tuning::default()).then_some(own));
+        policy
+            .layers
+            .extend((own != Tuning::default()).then_some(own));
         for (index, tuning) in table.overrides.iter().enumerate() {
             let at = at.key("override").index(index);
             if tuning.pattern.is_none() && tuning.metric.is_none() {
@@ -186,12 +288,20 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
         }
         if let Some(path) = &table.baseline {
             inside(path, at.key("baseline"))?;
-            if rule != Some(Rule::ZScore) && !table.overrides.iter().any(|tuning| tuning.rule == Some(Rule::ZScore)) {
-                return Err(at.key("baseline").fault("only the rule z-score reads a baseline file"));
+            if rule != Some(Rule::ZScore)
+                && !table
+                    .overrides
+                    .iter()
+                    .any(|tuning| tuning.rule == Some(Rule::ZScore))
+            {
+                return Err(at
+                    .key("baseline")
+                    .fault("only the rule z-score reads a baseline file"));
             }
             policy.baseline = Some(path.trim_start_matches("./").to_owned());
         }
-        policy.history = within(table.history, 1..=1000, at.key("history"))?.unwrap_or(policy.history);
+        policy.history =
+            within(table.history, 1..=1000, at.key("history"))?.unwrap_or(policy.history);
         policy.reruns = within(table.reruns, 0..=100, at.key("reruns"))?.unwrap_or(policy.reruns);
         policy.rerun_time = table.rerun_time.or(policy.rerun_time);
     }
@@ -203,12 +313,15 @@ fn check_tuning(tuning: &Tuning, at: &Place) -> Result<(), Fault> {
     within(tuning.sigmas, 0.1..=100.0, at.key("sigmas"))?;
     let implied = tuning.sigmas.map(|_| Rule::ZScore);
     match tuning.rule.or(implied) {
-        Some(rule) if tuning.threshold.is_some() && !rule.takes_threshold() => Err(at
-            .key("threshold")
-            .fault(format!("the rule {} takes no threshold; did you mean min_change?", rule.as_str()))),
-        Some(rule) if tuning.sigmas.is_some() && rule != Rule::ZScore => {
-            Err(at.key("sigmas").fault(format!("the rule {} takes no sigmas", rule.as_str())))
+        Some(rule) if tuning.threshold.is_some() && !rule.takes_threshold() => {
+            Err(at.key("threshold").fault(format!(
+                "the rule {} takes no threshold; did you mean min_change?",
+                rule.as_str()
+            )))
         }
+        Some(rule) if tuning.sigmas.is_some() && rule != Rule::ZScore => Err(at
+            .key("sigmas")
+            .fault(format!("the rule {} takes no sigmas", rule.as_str()))),
         _ => Ok(()),
     }
 }
@@ -219,15 +332,19 @@ fn within<T: PartialOrd + std::fmt::Display>(
     at: Place,
 ) -> Result<Option<T>, Fault> {
     match value {
-        Some(value) if !range.contains(&value) => {
-            Err(at.fault(format!("{value} is not from {} to {}", range.start(), range.end())))
-        }
+        Some(value) if !range.contains(&value) => Err(at.fault(format!(
+            "{value} is not from {} to {}",
+            range.start(),
+            range.end()
+        ))),
         value => Ok(value),
     }
 }
 
 fn inside(path: &str, at: Place) -> Result<(), Fault> {
-    let relative = Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    let relative = Path::new(path)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     if relative && !path.is_empty() {
         Ok(())
     } else {
@@ -238,18 +355,30 @@ fn inside(path: &str, at: Place) -> Result<(), Fault> {
 /// Keeps the written order as far as `needs` allows.
 fn in_order_of_needs(mut waiting: Vec<(Place, Stage)>) -> Result<Vec<Stage>, Fault> {
     for (at, stage) in &waiting {
-        if let Some(unknown) = stage.needs.iter().find(|need| !waiting.iter().any(|(_, other)| other.name() == *need)) {
-            return Err(at.key("needs").fault(format!("there is no stage named {unknown:?}")));
+        if let Some(unknown) = stage
+            .needs
+            .iter()
+            .find(|need| !waiting.iter().any(|(_, other)| other.name() == *need))
+        {
+            return Err(at
+                .key("needs")
+                .fault(format!("there is no stage named {unknown:?}")));
         }
     }
     let mut ordered: Vec<Stage> = Vec::new();
     while let Some((at, _)) = waiting.first() {
-        let ready = |stage: &Stage| stage.needs.iter().all(|need| ordered.iter().any(|done| done.name() == need));
+        let ready = |stage: &Stage| {
+            stage
+                .needs
+                .iter()
+                .all(|need| ordered.iter().any(|done| done.name() == need))
+        };
         let Some(next) = waiting.iter().position(|(_, stage)| ready(stage)) else {
             let names: Vec<&str> = waiting.iter().map(|(_, stage)| stage.name()).collect();
-            return Err(at
-                .key("needs")
-                .fault(format!("these stages wait for each other in a circle: {}", names.join(", "))));
+            return Err(at.key("needs").fault(format!(
+                "these stages wait for each other in a circle: {}",
+                names.join(", ")
+            )));
         };
         ordered.push(waiting.remove(next).1);
     }

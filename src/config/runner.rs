@@ -111,7 +111,10 @@ fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error
     match Scalar::deserialize(deserializer)?.0.as_str() {
         "false" | "0" | "0s" => Ok(Duration::ZERO),
         "true" => Ok(WAIT_FOR_IDLE),
-        span => span.parse::<Span>().map(|span| span.0).map_err(D::Error::custom),
+        span => span
+            .parse::<Span>()
+            .map(|span| span.0)
+            .map_err(D::Error::custom),
     }
 }
 
@@ -130,7 +133,9 @@ impl RunnerSettings {
                 || ["REDIS_URL", "SMTP_URL"].contains(&name.as_str())
         };
         if let Some(name) = self.pass_env.iter().find(own) {
-            bail!("pass_env cannot hand {name} to jobs: benchwarden's own settings and secrets stay with it");
+            bail!(
+                "pass_env cannot hand {name} to jobs: benchwarden's own settings and secrets stay with it"
+            );
         }
         Ok(())
     }
@@ -151,8 +156,13 @@ impl TryFrom<String> for Mount {
         let paths = text.strip_suffix(":ro").unwrap_or(&text);
         let (host, container) = paths.split_once(':').unwrap_or((paths, paths));
         if !host.starts_with('/') || !container.starts_with('/') || container.contains(':') {
-            return Err(format!("{text:?} is not /path or /host/path:/container/path; mounts are always read-only"));
+            return Err(format!(
+                "{text:?} is not /path or /host/path:/container/path; mounts are always read-only"
+            ));
         }
-        Ok(Self { host: host.to_owned(), container: container.to_owned() })
+        Ok(Self {
+            host: host.to_owned(),
+            container: container.to_owned(),
+        })
     }
 }

@@ -160,11 +160,21 @@ impl Settings {
             "runner.forks cannot be \"process\" for the built-in runner, which shares a machine with the App's key"
         );
         let span = |name, file: Option<Span>, default| {
-            anyhow::Ok(parsed(env, name)?.or(file).unwrap_or(Span::seconds(default)).0)
+            anyhow::Ok(
+                parsed(env, name)?
+                    .or(file)
+                    .unwrap_or(Span::seconds(default))
+                    .0,
+            )
         };
         let lease = span("BENCHWARDEN_LEASE", file.lease, 60)?;
-        ensure!(lease >= Duration::from_secs(1), "BENCHWARDEN_LEASE must be at least 1s");
-        let runner_token = env("BENCHWARDEN_RUNNER_TOKEN").or(file.runner_token).and_then(token);
+        ensure!(
+            lease >= Duration::from_secs(1),
+            "BENCHWARDEN_LEASE must be at least 1s"
+        );
+        let runner_token = env("BENCHWARDEN_RUNNER_TOKEN")
+            .or(file.runner_token)
+            .and_then(token);
         for launcher in &file.launcher {
             ensure!(
                 launcher.slurm.is_some() != launcher.actions.is_some(),
@@ -179,17 +189,42 @@ impl Settings {
         let general = Destinations {
             backup_repo: parsed(env, "BENCHWARDEN_BACKUP_REPO")?.or(file.backup_repo),
             reports_repo: parsed(env, "BENCHWARDEN_REPORTS_REPO")?.or(file.reports_repo),
-            mail_to: env("BENCHWARDEN_MAIL_TO").as_deref().map(Addresses::split).or(file.mail_to),
-            mail_cc: env("BENCHWARDEN_MAIL_CC").as_deref().map(Addresses::split).or(file.mail_cc),
+            mail_to: env("BENCHWARDEN_MAIL_TO")
+                .as_deref()
+                .map(Addresses::split)
+                .or(file.mail_to),
+            mail_cc: env("BENCHWARDEN_MAIL_CC")
+                .as_deref()
+                .map(Addresses::split)
+                .or(file.mail_cc),
         };
         let own = file.repo.iter().cloned().map(
-            |RepoSettings { name, backup_repo, reports_repo, mail_to, mail_cc, .. }| {
-                (Some(name), Destinations { backup_repo, reports_repo, mail_to, mail_cc })
+            |RepoSettings {
+                 name,
+                 backup_repo,
+                 reports_repo,
+                 mail_to,
+                 mail_cc,
+                 ..
+             }| {
+                (
+                    Some(name),
+                    Destinations {
+                        backup_repo,
+                        reports_repo,
+                        mail_to,
+                        mail_cc,
+                    },
+                )
             },
         );
         Ok(Self {
-            listen: env("BENCHWARDEN_LISTEN").or(file.listen).unwrap_or_else(|| "127.0.0.1:3000".to_owned()),
-            public_url: public_url.map(|url| base_url("BENCHWARDEN_PUBLIC_URL", &url, false)).transpose()?,
+            listen: env("BENCHWARDEN_LISTEN")
+                .or(file.listen)
+                .unwrap_or_else(|| "127.0.0.1:3000".to_owned()),
+            public_url: public_url
+                .map(|url| base_url("BENCHWARDEN_PUBLIC_URL", &url, false))
+                .transpose()?,
             data_dir: env("BENCHWARDEN_DATA_DIR")
                 .map(PathBuf::from)
                 .or(file.data_dir)
@@ -206,16 +241,24 @@ impl Settings {
                 .map(SecretString::from),
             queue_timeout: span("BENCHWARDEN_QUEUE_TIMEOUT", file.queue_timeout, 24 * 3600)?,
             app: app(file.github, env)?,
-            admin_token: env("BENCHWARDEN_ADMIN_TOKEN").or(file.admin_token).and_then(token),
+            admin_token: env("BENCHWARDEN_ADMIN_TOKEN")
+                .or(file.admin_token)
+                .and_then(token),
             runner_token,
             launchers: file.launcher,
             allowed_owners: file.allowed_owners,
             sweep_interval: span("BENCHWARDEN_SWEEP_INTERVAL", file.sweep_interval, 300)?,
             lease,
             runner: file.runner,
-            nightly_wait: span("BENCHWARDEN_NIGHTLY_WAIT", file.nightly_wait, 5 * lease.as_secs())?,
+            nightly_wait: span(
+                "BENCHWARDEN_NIGHTLY_WAIT",
+                file.nightly_wait,
+                5 * lease.as_secs(),
+            )?,
             smtp_url: env("SMTP_URL").or(file.smtp_url).and_then(token),
-            mail_from: env("BENCHWARDEN_MAIL_FROM").or(file.mail_from).map(|from| from.trim().to_owned()),
+            mail_from: env("BENCHWARDEN_MAIL_FROM")
+                .or(file.mail_from)
+                .map(|from| from.trim().to_owned()),
             destinations: own.chain([(None, general)]).collect(),
             repos: file.repo,
         })
@@ -223,7 +266,10 @@ impl Settings {
 
     /// The first `[[repo]]` that matches and sets it decides, and otherwise the general setting.
     fn destination<T>(&self, repo: &RepoName, pick: fn(&Destinations) -> &Option<T>) -> Option<&T> {
-        let mut matching = self.destinations.iter().filter(|(name, _)| name.iter().all(|name| name.matches(repo)));
+        let mut matching = self
+            .destinations
+            .iter()
+            .filter(|(name, _)| name.iter().all(|name| name.matches(repo)));
         matching.find_map(|(_, own)| pick(own).as_ref())
     }
 
@@ -237,21 +283,35 @@ impl Settings {
 
     /// To, and in copy.
     pub fn recipients(&self, repo: &RepoName) -> (&[String], &[String]) {
-        let list = |pick| self.destination(repo, pick).map_or(&[][..], |list: &Addresses| &list.0);
+        let list = |pick| {
+            self.destination(repo, pick)
+                .map_or(&[][..], |list: &Addresses| &list.0)
+        };
         (list(|own| &own.mail_to), list(|own| &own.mail_cc))
     }
 
     pub fn may_read(&self, repo: &RepoName, other: &RepoName) -> bool {
-        let mut allowed = self.repos.iter().filter(|table| table.name.matches(repo)).flat_map(|table| &table.may_read);
-        repo.as_str().eq_ignore_ascii_case(other.as_str()) || allowed.any(|pattern| pattern.matches(other))
+        let mut allowed = self
+            .repos
+            .iter()
+            .filter(|table| table.name.matches(repo))
+            .flat_map(|table| &table.may_read);
+        repo.as_str().eq_ignore_ascii_case(other.as_str())
+            || allowed.any(|pattern| pattern.matches(other))
     }
 
     pub fn backup_repos(&self) -> BTreeSet<&RepoName> {
-        self.destinations.iter().flat_map(|(_, own)| &own.backup_repo).collect()
+        self.destinations
+            .iter()
+            .flat_map(|(_, own)| &own.backup_repo)
+            .collect()
     }
 
     pub fn reports_repos(&self) -> BTreeSet<&RepoName> {
-        self.destinations.iter().flat_map(|(_, own)| &own.reports_repo).collect()
+        self.destinations
+            .iter()
+            .flat_map(|(_, own)| &own.reports_repo)
+            .collect()
     }
 
     /// Whether the App commits anywhere.
@@ -260,7 +320,10 @@ impl Settings {
     }
 
     pub fn all_recipients(&self) -> BTreeSet<&String> {
-        let lists = self.destinations.iter().flat_map(|(_, own)| own.mail_to.iter().chain(&own.mail_cc));
+        let lists = self
+            .destinations
+            .iter()
+            .flat_map(|(_, own)| own.mail_to.iter().chain(&own.mail_cc));
         lists.flat_map(|list| &list.0).collect()
     }
 }
@@ -268,19 +331,34 @@ impl Settings {
 impl GitHubUrls {
     /// Either follows from the other, so that a token never goes to github.com by omission.
     pub fn resolve(api: Option<String>, web: Option<String>) -> anyhow::Result<Self> {
-        let api = api.map(|url| base_url("GITHUB_API_URL", &url, true)).transpose()?;
-        let web = web.map(|url| base_url("GITHUB_SERVER_URL", &url, true)).transpose()?;
-        let web_of =
-            |api: &String| api.strip_suffix("/api/v3").map_or_else(|| api.replacen("://api.", "://", 1), str::to_owned);
-        let web = web.or(api.as_ref().map(web_of)).unwrap_or_else(|| "https://github.com".to_owned());
+        let api = api
+            .map(|url| base_url("GITHUB_API_URL", &url, true))
+            .transpose()?;
+        let web = web
+            .map(|url| base_url("GITHUB_SERVER_URL", &url, true))
+            .transpose()?;
+        let web_of = |api: &String| {
+            api.strip_suffix("/api/v3")
+                .map_or_else(|| api.replacen("://api.", "://", 1), str::to_owned)
+        };
+        let web = web
+            .or(api.as_ref().map(web_of))
+            .unwrap_or_else(|| "https://github.com".to_owned());
         let hosted = web == "https://github.com" || web.ends_with(".ghe.com");
-        let api =
-            api.unwrap_or_else(|| if hosted { web.replacen("://", "://api.", 1) } else { format!("{web}/api/v3") });
+        let api = api.unwrap_or_else(|| {
+            if hosted {
+                web.replacen("://", "://api.", 1)
+            } else {
+                format!("{web}/api/v3")
+            }
+        });
         Ok(Self { api, web })
     }
 }
 
-pub(super) fn read_file<T: Default + serde::de::DeserializeOwned>(file: Option<(&str, &str)>) -> anyhow::Result<T> {
+pub(super) fn read_file<T: Default + serde::de::DeserializeOwned>(
+    file: Option<(&str, &str)>,
+) -> anyhow::Result<T> {
     file.map_or_else(
         || Ok(T::default()),
         |(name, text)| error::read(text).map_err(|error| anyhow!(error.in_file(name))),
@@ -288,39 +366,61 @@ pub(super) fn read_file<T: Default + serde::de::DeserializeOwned>(file: Option<(
 }
 
 fn token(text: String) -> Option<SecretString> {
-    Some(text.trim()).filter(|token| !token.is_empty()).map(SecretString::from)
+    Some(text.trim())
+        .filter(|token| !token.is_empty())
+        .map(SecretString::from)
 }
 
 fn app(file: GitHubTable, env: Env) -> anyhow::Result<Option<AppSettings>> {
     let id = parsed(env, "GITHUB_APP_ID")?.or(file.app_id);
     // A key that was pasted into a one-line field has `\n` for its line breaks.
     let pem = env("GITHUB_PRIVATE_KEY").map(|pem| Key::Pem(pem.replace("\\n", "\n").into()));
-    let key = pem.or(env("GITHUB_PRIVATE_KEY_FILE").map(PathBuf::from).or(file.private_key_file).map(Key::File));
-    let secret = env("GITHUB_WEBHOOK_SECRET").or(file.webhook_secret).filter(|secret| !secret.is_empty());
+    let key = pem.or(env("GITHUB_PRIVATE_KEY_FILE")
+        .map(PathBuf::from)
+        .or(file.private_key_file)
+        .map(Key::File));
+    let secret = env("GITHUB_WEBHOOK_SECRET")
+        .or(file.webhook_secret)
+        .filter(|secret| !secret.is_empty());
     if id.is_none() && key.is_none() && secret.is_none() {
         return Ok(None);
     }
-    let missing = |name: &str| format!("{name} is not set, although others of the App's credentials are");
+    let missing =
+        |name: &str| format!("{name} is not set, although others of the App's credentials are");
     Ok(Some(AppSettings {
         id: id.with_context(|| missing("GITHUB_APP_ID"))?,
         key: key.with_context(|| missing("GITHUB_PRIVATE_KEY or GITHUB_PRIVATE_KEY_FILE"))?,
-        webhook_secret: secret.with_context(|| missing("GITHUB_WEBHOOK_SECRET"))?.into(),
+        webhook_secret: secret
+            .with_context(|| missing("GITHUB_WEBHOOK_SECRET"))?
+            .into(),
     }))
 }
 
 fn parsed<T: FromStr<Err: Display>>(env: Env, name: &str) -> anyhow::Result<Option<T>> {
-    env(name).map(|value| value.trim().parse().map_err(|error| anyhow!("{name}: {error}"))).transpose()
+    env(name)
+        .map(|value| {
+            value
+                .trim()
+                .parse()
+                .map_err(|error| anyhow!("{name}: {error}"))
+        })
+        .transpose()
 }
 
 /// With `secret`, tokens travel to it, so plain HTTP is for loopback only.
 pub fn base_url(name: &str, text: &str, secret: bool) -> anyhow::Result<String> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.with_context(|| format!("{name} must be a URL that starts with https://"))?;
     ensure!(
         url.username().is_empty() && url.password().is_none() && url.query().is_none(),
         "{name} cannot hold a login or a query"
     );
-    ensure!(!secret || url.scheme() == "https" || is_loopback(&url), "{name} must use https, except on loopback");
+    ensure!(
+        !secret || url.scheme() == "https" || is_loopback(&url),
+        "{name} must use https, except on loopback"
+    );
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 

@@ -36,55 +36,91 @@ pub fn tells(path: &str) -> bool {
 
 /// `files` are paths from the project's root, with their texts.
 pub fn choose(files: &[(String, String)]) -> Starter {
-    let texts =
-        |ending: &'static str| files.iter().filter(move |(path, _)| path.ends_with(ending)).map(|(_, text)| text);
+    let texts = |ending: &'static str| {
+        files
+            .iter()
+            .filter(move |(path, _)| path.ends_with(ending))
+            .map(|(_, text)| text)
+    };
     let says = |ending, pattern: &Regex| texts(ending).any(|text| pattern.is_match(text));
     let at_root = |name: &str| files.iter().any(|(path, _)| path == name);
-    let (cargo, go, cmake) = (at_root("Cargo.toml"), at_root("go.mod"), at_root("CMakeLists.txt"));
-    let lists = texts("CMakeLists.txt").filter(|_| cmake).fold(String::new(), |all, text| all + text + "\n");
+    let (cargo, go, cmake) = (
+        at_root("Cargo.toml"),
+        at_root("go.mod"),
+        at_root("CMakeLists.txt"),
+    );
+    let lists = texts("CMakeLists.txt")
+        .filter(|_| cmake)
+        .fold(String::new(), |all, text| all + text + "\n");
     let lists = regex!("#.*").replace_all(&lists, "");
     let linking = |library: &Regex, template| with_programs(template, &lists, library);
 
-    let (found, config) = if let Some(config) = linking(regex!(r"\snvbench::"), template!("cmake-nvbench")) {
-        ("a CMake project with NVBench", config)
-    } else if let Some(config) = linking(regex!(r"\sbenchmark(_main|::\w+)?(\s|$)"), template!("cmake-google")) {
-        ("a CMake project with Google Benchmark", config)
-    } else if cargo
-        && (says("Cargo.toml", regex!(r"(?m)^[^#\n]*\b(criterion|bencher)\b")) || says(".rs", regex!(r"#\[bench\]")))
-    {
-        ("a Cargo project with benchmarks", template!("cargo-bench"))
-    } else if go && says(".go", regex!(r"(?m)^func Benchmark")) {
-        ("a Go module with benchmarks", template!("go-bench"))
-    } else if let Some(places) = pytest_places(files) {
-        ("a pytest project with benchmarks", template!("pytest-bench").replace(" tests ", &format!(" {places} ")))
-    } else if cargo && (texts(".rs").next().is_some() || says("Cargo.toml", regex!(r"(?m)^\[\[bench\]\]"))) {
-        ("a Cargo project with benchmarks of its own kind", template!("cargo-own-bench"))
-    } else if cargo {
-        ("a Cargo project", template!("cargo-test"))
-    } else if go {
-        ("a Go module", template!("go-test"))
-    } else if regex!(r"(?i)\b(add_test|\w+_discover_tests)\s*\(").is_match(&lists) {
-        ("a CMake project with tests", template!("cmake-test"))
-    } else if texts(".py").next().is_some() || at_root("pytest.ini") || says("", regex!(r"(?m)^\[(tool[.:])?pytest")) {
-        ("a pytest project", template!("pytest-test"))
-    } else if cmake {
-        ("a CMake project", template!("cmake-build"))
-    } else {
-        return Starter { found: None, config: HEADER.to_owned() + &template!("any") };
-    };
-    Starter { found: Some(found), config: HEADER.to_owned() + &config }
+    let (found, config) =
+        if let Some(config) = linking(regex!(r"\snvbench::"), template!("cmake-nvbench")) {
+            ("a CMake project with NVBench", config)
+        } else if let Some(config) = linking(
+            regex!(r"\sbenchmark(_main|::\w+)?(\s|$)"),
+            template!("cmake-google"),
+        ) {
+            ("a CMake project with Google Benchmark", config)
+        } else if cargo
+            && (says("Cargo.toml", regex!(r"(?m)^[^#\n]*\b(criterion|bencher)\b"))
+                || says(".rs", regex!(r"#\[bench\]")))
+        {
+            ("a Cargo project with benchmarks", template!("cargo-bench"))
+        } else if go && says(".go", regex!(r"(?m)^func Benchmark")) {
+            ("a Go module with benchmarks", template!("go-bench"))
+        } else if let Some(places) = pytest_places(files) {
+            (
+                "a pytest project with benchmarks",
+                template!("pytest-bench").replace(" tests ", &format!(" {places} ")),
+            )
+        } else if cargo
+            && (texts(".rs").next().is_some() || says("Cargo.toml", regex!(r"(?m)^\[\[bench\]\]")))
+        {
+            (
+                "a Cargo project with benchmarks of its own kind",
+                template!("cargo-own-bench"),
+            )
+        } else if cargo {
+            ("a Cargo project", template!("cargo-test"))
+        } else if go {
+            ("a Go module", template!("go-test"))
+        } else if regex!(r"(?i)\b(add_test|\w+_discover_tests)\s*\(").is_match(&lists) {
+            ("a CMake project with tests", template!("cmake-test"))
+        } else if texts(".py").next().is_some()
+            || at_root("pytest.ini")
+            || says("", regex!(r"(?m)^\[(tool[.:])?pytest"))
+        {
+            ("a pytest project", template!("pytest-test"))
+        } else if cmake {
+            ("a CMake project", template!("cmake-build"))
+        } else {
+            return Starter {
+                found: None,
+                config: HEADER.to_owned() + &template!("any"),
+            };
+        };
+    Starter {
+        found: Some(found),
+        config: HEADER.to_owned() + &config,
+    }
 }
 
 /// Where the fixture `benchmark` is used, which is often outside the project's `testpaths`.
 fn pytest_places(files: &[(String, String)]) -> Option<String> {
     let uses = |(path, text): &&(String, String)| {
-        regex!(r"^\w[\w./-]*\.py$").is_match(path) && regex!(r"\bdef \w+\([^)]*\bbenchmark\b").is_match(text)
+        regex!(r"^\w[\w./-]*\.py$").is_match(path)
+            && regex!(r"\bdef \w+\([^)]*\bbenchmark\b").is_match(text)
     };
-    let places = files.iter().filter(uses).map(|(path, _)| match path.rsplit_once('/') {
-        Some((folder, _)) => folder,
-        None if path == "conftest.py" => ".",
-        None => path,
-    });
+    let places = files
+        .iter()
+        .filter(uses)
+        .map(|(path, _)| match path.rsplit_once('/') {
+            Some((folder, _)) => folder,
+            None if path == "conftest.py" => ".",
+            None => path,
+        });
     let places = Vec::from_iter(places.collect::<BTreeSet<_>>());
     (!places.is_empty()).then(|| places.join(" "))
 }
@@ -95,22 +131,33 @@ fn with_programs(template: String, lists: &str, library: &Regex) -> Option<Strin
         .captures_iter(lists)
         .map(|found| found[1].to_owned())
         .collect();
-    let links = regex!(r"(?i)\btarget_link_libraries\s*\(\s*([\w.+-]+)(\s[^)]*)\)").captures_iter(lists);
+    let links =
+        regex!(r"(?i)\btarget_link_libraries\s*\(\s*([\w.+-]+)(\s[^)]*)\)").captures_iter(lists);
     let linked = links.filter(|found| programs.contains(&found[1]) && library.is_match(&found[2]));
     let renamed = regex!(
         r#"(?i)\bset_(?:target_properties|property)\s*\(\s*(?:TARGET\s+)?([\w.+-]+)[^)]*\bOUTPUT_NAME\s+"?([\w.+-]+)["\s)]"#
     );
-    let renamed: HashMap<String, String> =
-        renamed.captures_iter(lists).map(|found| (found[1].to_owned(), found[2].to_owned())).collect();
-    let names: BTreeSet<String> =
-        linked.map(|found| format!("\"{}\"", renamed.get(&found[1]).map_or(&found[1], String::as_str))).collect();
+    let renamed: HashMap<String, String> = renamed
+        .captures_iter(lists)
+        .map(|found| (found[1].to_owned(), found[2].to_owned()))
+        .collect();
+    let names: BTreeSet<String> = linked
+        .map(|found| {
+            format!(
+                "\"{}\"",
+                renamed.get(&found[1]).map_or(&found[1], String::as_str)
+            )
+        })
+        .collect();
     // Benchmarks are usually behind an option that is off.
     let options = regex!(r#"(?i-u)\boption\s*\(\s*(\w+)(?u:\s+"[^"]*")?"#).captures_iter(lists);
     let options = options.filter(|found| {
         regex!("(?i)bench").is_match(&found[0])
             && !regex!("(?i)SKIP|DISABLE|WITHOUT|(^|_)NO_|SYSTEM").is_match(&found[1])
     });
-    let flags: BTreeSet<String> = options.map(|found| format!(" -D{}=ON", &found[1])).collect();
+    let flags: BTreeSet<String> = options
+        .map(|found| format!(" -D{}=ON", &found[1]))
+        .collect();
     (!names.is_empty()).then(|| {
         template
             .replace("\"my_bench\"", &Vec::from_iter(names).join(", "))
@@ -124,20 +171,52 @@ mod tests {
 
     fn chosen(files: &[(&str, &str)]) -> Starter {
         let told = files.iter().filter(|(path, _)| tells(path));
-        choose(&told.map(|(path, text)| (path.to_string(), text.to_string())).collect::<Vec<_>>())
+        choose(
+            &told
+                .map(|(path, text)| (path.to_string(), text.to_string()))
+                .collect::<Vec<_>>(),
+        )
     }
 
     #[test]
     fn benchmarks_come_before_tests_and_only_the_root_tells_the_kind() {
-        let fixture = ("py/test_ops.py", "def test_add(\n    device,\n    benchmark,\n): ...");
+        let fixture = (
+            "py/test_ops.py",
+            "def test_add(\n    device,\n    benchmark,\n): ...",
+        );
         for (files, expected) in [
-            (&[("Cargo.toml", "[dev-dependencies]\ncriterion = '0.5'")][..], Some("a Cargo project with benchmarks")),
-            (&[("Cargo.toml", ""), ("a/benches/b.rs", "#[bench]")], Some("a Cargo project with benchmarks")),
-            (&[("Cargo.toml", "# criterion later")], Some("a Cargo project")),
-            (&[("Cargo.toml", ""), fixture], Some("a pytest project with benchmarks")),
-            (&[("pyproject.toml", "[tool.pytest.ini_options]")], Some("a pytest project")),
-            (&[("CMakeLists.txt", "# add_test(NAME a)")], Some("a CMake project")),
-            (&[("tools/go.mod", ""), ("tools/a_test.go", "func BenchmarkA()"), ("pyproject.toml", "")], None),
+            (
+                &[("Cargo.toml", "[dev-dependencies]\ncriterion = '0.5'")][..],
+                Some("a Cargo project with benchmarks"),
+            ),
+            (
+                &[("Cargo.toml", ""), ("a/benches/b.rs", "#[bench]")],
+                Some("a Cargo project with benchmarks"),
+            ),
+            (
+                &[("Cargo.toml", "# criterion later")],
+                Some("a Cargo project"),
+            ),
+            (
+                &[("Cargo.toml", ""), fixture],
+                Some("a pytest project with benchmarks"),
+            ),
+            (
+                &[("pyproject.toml", "[tool.pytest.ini_options]")],
+                Some("a pytest project"),
+            ),
+            (
+                &[("CMakeLists.txt", "# add_test(NAME a)")],
+                Some("a CMake project"),
+            ),
+            (
+                &[
+                    ("tools/go.mod", ""),
+                    ("tools/a_test.go", "func BenchmarkA()"),
+                    ("pyproject.toml", ""),
+                ],
+                None,
+            ),
         ] {
             assert_eq!(chosen(files).found, expected, "{files:?}");
         }
@@ -150,7 +229,10 @@ mod tests {
             add_executable(scan s.cu)\nadd_executable(sort t.cu)\nadd_executable(demo d.cu)\n\
             target_link_libraries(sort PRIVATE\n  nvbench::main)\nTARGET_LINK_LIBRARIES( scan nvbench::main )";
         let config = chosen(&[("CMakeLists.txt", root), ("bench/CMakeLists.txt", below)]).config;
-        assert!(config.contains(r#"program = ["k-sort", "scan"]"#), "{config}");
+        assert!(
+            config.contains(r#"program = ["k-sort", "scan"]"#),
+            "{config}"
+        );
         assert!(config.contains("=Release -DK_PERF=ON &&"), "{config}");
     }
 }

@@ -7,32 +7,94 @@ const STAGE: &str = "[[stage]]\nname = 'a'\nrun = 'x'\n";
 #[test]
 fn every_error_names_its_line_and_key() {
     for (text, expected) in [
-        ("timeout = 30", "4: stage.timeout: \"30\" is not a length of time"),
+        (
+            "timeout = 30",
+            "4: stage.timeout: \"30\" is not a length of time",
+        ),
         ("repeat = 0", "4: stage.repeat: 0 is not from 1 to 1000"),
-        ("format = 'cvs'", "4: stage.format: \"cvs\" is not one of auto, time"),
-        ("pattern = '(?<value>'", "4: stage.pattern: it is not a regular expression: unclosed group"),
-        ("pattern = '(.+) ms'", "4: stage.pattern: it needs a group for the value"),
-        ("pattern = '(?<value>.)'\nformat = 'go'", "5: stage.format: pattern takes the place of a format"),
-        ("pattern = '(?<value>.)'\ncolumns = {}", "5: stage.columns: give pattern or columns, not both"),
-        ("columns = { valeu = 'a' }", "4: stage.columns.valeu: unknown field `valeu`"),
-        ("results = [{ path = 'a', format = 'columns' }]", "4: stage.results.format: it needs the key columns"),
+        (
+            "format = 'cvs'",
+            "4: stage.format: \"cvs\" is not one of auto, time",
+        ),
+        (
+            "pattern = '(?<value>'",
+            "4: stage.pattern: it is not a regular expression: unclosed group",
+        ),
+        (
+            "pattern = '(.+) ms'",
+            "4: stage.pattern: it needs a group for the value",
+        ),
+        (
+            "pattern = '(?<value>.)'\nformat = 'go'",
+            "5: stage.format: pattern takes the place of a format",
+        ),
+        (
+            "pattern = '(?<value>.)'\ncolumns = {}",
+            "5: stage.columns: give pattern or columns, not both",
+        ),
+        (
+            "columns = { valeu = 'a' }",
+            "4: stage.columns.valeu: unknown field `valeu`",
+        ),
+        (
+            "results = [{ path = 'a', format = 'columns' }]",
+            "4: stage.results.format: it needs the key columns",
+        ),
         ("run = 'twice'", "4: run: duplicate key"),
-        ("needs = ['a']", "4: stage.needs: these stages wait for each other in a circle: a"),
-        ("matrix = { 'my-model' = [1] }", "4: stage.matrix: \"my-model\" becomes a shell variable"),
+        (
+            "needs = ['a']",
+            "4: stage.needs: these stages wait for each other in a circle: a",
+        ),
+        (
+            "matrix = { 'my-model' = [1] }",
+            "4: stage.matrix: \"my-model\" becomes a shell variable",
+        ),
         ("matrix = { n = [] }", "4: stage.matrix: an empty list"),
-        ("cases = [\n{ n = 1 },\n{ n = 1 }]", "6: stage.cases: the case {\"n\": \"1\"} is listed twice"),
-        ("cases = [{ n = 1 }]\nskip = [{ n = 2 }]", "5: stage.skip: this entry matches none"),
-        ("results = [{ path = '../x' }]", "4: stage.results.path: \"../x\" must be a relative path"),
+        (
+            "cases = [\n{ n = 1 },\n{ n = 1 }]",
+            "6: stage.cases: the case {\"n\": \"1\"} is listed twice",
+        ),
+        (
+            "cases = [{ n = 1 }]\nskip = [{ n = 2 }]",
+            "5: stage.skip: this entry matches none",
+        ),
+        (
+            "results = [{ path = '../x' }]",
+            "4: stage.results.path: \"../x\" must be a relative path",
+        ),
         ("paths = ['a[']", "4: stage.paths: error parsing glob"),
-        ("skip_if_passed = [{ contxt = 'a' }]", "4: stage.skip_if_passed: unknown field `contxt`"),
-        ("[[stage]]\nname = 'A'\nrun = 'x'", "5: stage.name: there is already a stage named"),
-        ("[[stage]]\nname = 'b'", "4: stage.run: a stage needs a command"),
-        ("[defaults]\n\nwarmup = 5000", "6: stage.warmup: 5000 is not from 0 to 1000"),
-        ("[verdict]\nthreshold = 0.05", "5: verdict.threshold: \"0.05\" is not a percentage with its sign"),
-        ("[verdict]\nrule = 'z-score'\nthreshold = '3%'", "6: verdict.threshold: the rule z-score takes no threshold"),
-        ("[[verdict.override]]\ngate = false", "4: verdict.override: an override needs match or metric"),
+        (
+            "skip_if_passed = [{ contxt = 'a' }]",
+            "4: stage.skip_if_passed: unknown field `contxt`",
+        ),
+        (
+            "[[stage]]\nname = 'A'\nrun = 'x'",
+            "5: stage.name: there is already a stage named",
+        ),
+        (
+            "[[stage]]\nname = 'b'",
+            "4: stage.run: a stage needs a command",
+        ),
+        (
+            "[defaults]\n\nwarmup = 5000",
+            "6: stage.warmup: 5000 is not from 0 to 1000",
+        ),
+        (
+            "[verdict]\nthreshold = 0.05",
+            "5: verdict.threshold: \"0.05\" is not a percentage with its sign",
+        ),
+        (
+            "[verdict]\nrule = 'z-score'\nthreshold = '3%'",
+            "6: verdict.threshold: the rule z-score takes no threshold",
+        ),
+        (
+            "[[verdict.override]]\ngate = false",
+            "4: verdict.override: an override needs match or metric",
+        ),
     ] {
-        let error = Config::parse(&format!("{STAGE}{text}")).unwrap_err().in_file("f");
+        let error = Config::parse(&format!("{STAGE}{text}"))
+            .unwrap_err()
+            .in_file("f");
         assert!(error.starts_with(&format!("f:{expected}")), "{error}");
     }
 }
@@ -40,7 +102,10 @@ fn every_error_names_its_line_and_key() {
 #[test]
 fn a_config_past_a_limit_is_refused() {
     let axes: Vec<String> = (0..64).map(|axis| format!("k{axis} = [1, 2]")).collect();
-    for text in [format!("{STAGE}matrix = {{ {} }}", axes.join(", ")), format!("{STAGE}#{}", "x".repeat(MOST_BYTES))] {
+    for text in [
+        format!("{STAGE}matrix = {{ {} }}", axes.join(", ")),
+        format!("{STAGE}#{}", "x".repeat(MOST_BYTES)),
+    ] {
         assert!(Config::parse(&text).unwrap_err().message.contains("limit"));
     }
     assert!(Config::parse(&format!("a = {}", "[".repeat(100_000))).is_err());
@@ -51,8 +116,14 @@ fn a_stages_own_key_beats_the_defaults() {
     let text = "[defaults]\nrun = 'd'\nformat = 'csv'\nrepeat = 3\nneeds = ['b']\nenv = { A = 1, B = 1 }\n\
                 [[stage]]\nname = 'a'\nenv = { B = 2.0 }\nresults = [{ path = 'r' }]\n[[stage]]\nname = 'b'\nformat = 'none'\nrepeat = 1";
     let [b, a] = Config::parse(text).unwrap().stages.try_into().unwrap();
-    assert_eq!((b.name(), b.recipe.gives_results(), b.recipe.repeat), ("b", false, 1));
-    assert_eq!(a.recipe.env, [("A".into(), "1".into()), ("B".into(), "2.0".into())].into());
+    assert_eq!(
+        (b.name(), b.recipe.gives_results(), b.recipe.repeat),
+        ("b", false, 1)
+    );
+    assert_eq!(
+        a.recipe.env,
+        [("A".into(), "1".into()), ("B".into(), "2.0".into())].into()
+    );
     assert_eq!((a.recipe.outputs.len(), a.recipe.repeat), (1, 3));
 }
 
@@ -66,19 +137,34 @@ fn overrides_beat_the_stage_which_beats_the_file() {
     let bert = |batch: &str| RowId::new("bert-large", [("batch".into(), batch.into())].into());
     assert_eq!(policy.rules(&bert("64"), "rate").threshold, 0.09);
     let tight = policy.rules(&bert("1"), "rate");
-    assert_eq!((tight.rule, tight.threshold, tight.min_change), (Rule::Percent, 0.005, 0.005));
+    assert_eq!(
+        (tight.rule, tight.threshold, tight.min_change),
+        (Rule::Percent, 0.005, 0.005)
+    );
     assert!(
-        policy.judges(&bert("1"), 1, &crate::model::Metric::new("memory", 1.0, "MB", Better::Lower))
-            && policy.rules(&bert("1"), "memory").rule == Rule::ZScore
+        policy.judges(
+            &bert("1"),
+            1,
+            &crate::model::Metric::new("memory", 1.0, "MB", Better::Lower)
+        ) && policy.rules(&bert("1"), "memory").rule == Rule::ZScore
     );
 }
 
 /// Statuses on GitHub carry this, so a release that changes it runs every open pull request again.
 #[test]
 fn a_definition_changes_with_what_it_measures_but_not_with_when_it_runs() {
-    let definition = |more: &str| Config::parse(&format!("{STAGE}{more}")).unwrap().stages[0].definition(None);
-    assert_eq!(definition(""), definition("paths = ['src']\nif_label = 'x'\nskip_if_passed = ['y'] # note"));
-    for change in ["repeat = 2", "build = 'make'", "cases = [{ n = 1 }]", "[verdict]\nthreshold = '1%'"] {
+    let definition =
+        |more: &str| Config::parse(&format!("{STAGE}{more}")).unwrap().stages[0].definition(None);
+    assert_eq!(
+        definition(""),
+        definition("paths = ['src']\nif_label = 'x'\nskip_if_passed = ['y'] # note")
+    );
+    for change in [
+        "repeat = 2",
+        "build = 'make'",
+        "cases = [{ n = 1 }]",
+        "[verdict]\nthreshold = '1%'",
+    ] {
         assert_ne!(definition(""), definition(change), "{change}");
     }
     assert_eq!(definition("").as_str(), "c7a87bf155f42f8651dd");
@@ -88,17 +174,35 @@ fn a_definition_changes_with_what_it_measures_but_not_with_when_it_runs() {
 fn the_environment_beats_the_settings_file_and_a_repo_table_beats_both() {
     let file = "lease = '10s'\nsweep_interval = '1h'\nbackup_repo = 'a/file'\n[[repo]]\nname = 'Acme/*'\nbackup_repo = 'a/own'";
     let env = |name: &str| {
-        [("BENCHWARDEN_LEASE", "20s"), ("BENCHWARDEN_BACKUP_REPO", "a/env")]
-            .iter()
-            .find(|(key, _)| *key == name)
-            .map(|(_, value)| (*value).to_owned())
+        [
+            ("BENCHWARDEN_LEASE", "20s"),
+            ("BENCHWARDEN_BACKUP_REPO", "a/env"),
+        ]
+        .iter()
+        .find(|(key, _)| *key == name)
+        .map(|(_, value)| (*value).to_owned())
     };
     let settings = Settings::resolve(Some(("f", file)), &env).unwrap();
-    assert_eq!((settings.lease.as_secs(), settings.sweep_interval.as_secs()), (20, 3600));
-    let backup = |name: &str| settings.backup_repo(&name.parse().unwrap()).unwrap().to_string();
+    assert_eq!(
+        (settings.lease.as_secs(), settings.sweep_interval.as_secs()),
+        (20, 3600)
+    );
+    let backup = |name: &str| {
+        settings
+            .backup_repo(&name.parse().unwrap())
+            .unwrap()
+            .to_string()
+    };
     assert_eq!([backup("acme/x"), backup("other/x")], ["a/own", "a/env"]);
-    for refused in ["[runner]\nforks = 'process'", "[runner]\npass_env = ['GITHUB_PRIVATE_KEY']", "lsten = ''"] {
-        assert!(Settings::resolve(Some(("f", refused)), &|_| None).is_err(), "{refused}");
+    for refused in [
+        "[runner]\nforks = 'process'",
+        "[runner]\npass_env = ['GITHUB_PRIVATE_KEY']",
+        "lsten = ''",
+    ] {
+        assert!(
+            Settings::resolve(Some(("f", refused)), &|_| None).is_err(),
+            "{refused}"
+        );
     }
 }
 
@@ -109,8 +213,16 @@ fn either_of_githubs_urls_gives_the_other_and_plain_http_is_for_loopback() {
         ("https://git.example/api/v3", "https://git.example"),
         ("https://api.acme.ghe.com", "https://acme.ghe.com"),
     ] {
-        assert_eq!(GitHubUrls::resolve(Some(format!("{api}/")), None).unwrap().web, web);
-        assert_eq!(GitHubUrls::resolve(None, Some(web.into())).unwrap().api, api);
+        assert_eq!(
+            GitHubUrls::resolve(Some(format!("{api}/")), None)
+                .unwrap()
+                .web,
+            web
+        );
+        assert_eq!(
+            GitHubUrls::resolve(None, Some(web.into())).unwrap().api,
+            api
+        );
     }
     assert!(GitHubUrls::resolve(Some("http://git.example/api/v3".into()), None).is_err());
 }

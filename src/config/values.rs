@@ -24,13 +24,13 @@ impl FromStr for Span {
     fn from_str(text: &str) -> Result<Self, String> {
         // Only `M` depends on its case, and nobody means months here.
         match humantime::parse_duration(&text.trim().to_lowercase()) {
-            Ok(span) if span.is_zero() || span.as_secs() > 366 * 86_400 => {
-                Err(format!("{text:?} must be more than zero and at most a year"))
-            }
+            Ok(span) if span.is_zero() || span.as_secs() > 366 * 86_400 => Err(format!(
+                "{text:?} must be more than zero and at most a year"
+            )),
             Ok(span) => Ok(Self(span)),
-            Err(_) => {
-                Err(format!("{text:?} is not a length of time with its unit, such as \"90s\", \"30m\" or \"2h\""))
-            }
+            Err(_) => Err(format!(
+                "{text:?} is not a length of time with its unit, such as \"90s\", \"30m\" or \"2h\""
+            )),
         }
     }
 }
@@ -64,7 +64,10 @@ impl FromStr for Percent {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = text.trim().strip_suffix('%').and_then(|number| number.trim().replace(',', ".").parse().ok());
+        let number = text
+            .trim()
+            .strip_suffix('%')
+            .and_then(|number| number.trim().replace(',', ".").parse().ok());
         number
             .filter(|number: &f64| number.is_finite() && *number >= 0.0)
             .map(Self)
@@ -100,14 +103,17 @@ impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         use toml::Value;
         match Value::deserialize(deserializer)? {
-            Value::String(text) if text.contains('\0') => Err(D::Error::custom("text cannot hold a NUL character")),
+            Value::String(text) if text.contains('\0') => {
+                Err(D::Error::custom("text cannot hold a NUL character"))
+            }
             Value::String(text) => Ok(Self(text)),
             Value::Float(number) => Ok(Self(format!("{number:?}"))),
             Value::Integer(number) => Ok(Self(number.to_string())),
             Value::Boolean(value) => Ok(Self(value.to_string())),
-            other => {
-                Err(D::Error::custom(format!("expected a string, number or boolean, found a {}", other.type_str())))
-            }
+            other => Err(D::Error::custom(format!(
+                "expected a string, number or boolean, found a {}",
+                other.type_str()
+            ))),
         }
     }
 }
@@ -128,10 +134,19 @@ impl TryFrom<String> for Image {
 
     fn try_from(name: String) -> Result<Self, String> {
         // Podman would read these from the runner's own disk.
-        let local =
-            ["dir:", "oci:", "oci-archive:", "docker-archive:", "docker-daemon:", "containers-storage:", "sif:"];
+        let local = [
+            "dir:",
+            "oci:",
+            "oci-archive:",
+            "docker-archive:",
+            "docker-daemon:",
+            "containers-storage:",
+            "sif:",
+        ];
         let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-/:@".contains(&b));
+            && name
+                .bytes()
+                .all(|b| b.is_ascii_alphanumeric() || b"._-/:@".contains(&b));
         if plain && !local.iter().any(|transport| name.starts_with(transport)) {
             Ok(Self(name))
         } else {

@@ -33,8 +33,16 @@ pub struct Identity<'a> {
 
 impl<'a> Identity<'a> {
     pub fn of(run: &'a Run, environment: &Environment, case: usize, side: Side) -> Option<Self> {
-        let (tree, params) = (&run.spec.commit(side)?.tree, &run.spec.cases.get(case)?.params);
-        Some(Self { run, side, tree, digest: Digest::of(&(tree, run.spec.method(), environment, params)) })
+        let (tree, params) = (
+            &run.spec.commit(side)?.tree,
+            &run.spec.cases.get(case)?.params,
+        );
+        Some(Self {
+            run,
+            side,
+            tree,
+            digest: Digest::of(&(tree, run.spec.method(), environment, params)),
+        })
     }
 
     fn key(&self, shared: bool) -> String {
@@ -42,15 +50,22 @@ impl<'a> Identity<'a> {
     }
 
     fn owner(&self) -> Option<Subject> {
-        (self.side == Side::Head && self.run.trigger == Trigger::PullRequest).then(|| self.run.spec.subject.clone())
+        (self.side == Side::Head && self.run.trigger == Trigger::PullRequest)
+            .then(|| self.run.spec.subject.clone())
     }
 
     fn is_usable(&self, kept: &Kept) -> bool {
         let age = Timestamp::now().duration_since(kept.at);
         match kept.measurement.crash() {
-            _ if self.run.forced && (self.side == Side::Head || !kept.measurement.is_clean()) => false,
+            _ if self.run.forced && (self.side == Side::Head || !kept.measurement.is_clean()) => {
+                false
+            }
             None => age < KEEP_MEASUREMENTS,
-            Some(Failure::Timeout(seconds)) if *seconds < self.run.spec.limits.timeout.0.as_secs_f64() => false,
+            Some(Failure::Timeout(seconds))
+                if *seconds < self.run.spec.limits.timeout.0.as_secs_f64() =>
+            {
+                false
+            }
             Some(_) => self.side == Side::Base && kept.crashes >= 2 && age < BELIEVE_CRASH,
         }
     }
@@ -62,16 +77,25 @@ impl<'a> Identity<'a> {
             _ if measurement.disturbed.is_some() => return,
             (None, _) => 0,
             (Some(failure), _) if failure.before_the_case() || self.side == Side::Head => return,
-            (Some(_), Some(old)) if old.measurement.crash().is_none() && self.is_usable(old) => return,
+            (Some(_), Some(old)) if old.measurement.crash().is_none() && self.is_usable(old) => {
+                return;
+            }
             (Some(_), old) => old.map_or(0, |old| old.crashes) + 1,
         };
-        let owner = self.owner().filter(|_| old.is_none_or(|old| old.owner.is_some()));
+        let owner = self
+            .owner()
+            .filter(|_| old.is_none_or(|old| old.owner.is_some()));
         if let Some(owner) = owner.as_ref().filter(|_| self.run.spec.trusted) {
             batch.put(format!("{}{}", keys::owned(owner), self.digest), self.tree);
         }
         batch.put(
             self.key(self.run.spec.trusted),
-            &Kept { measurement: measurement.clone(), at: Timestamp::now(), owner, crashes },
+            &Kept {
+                measurement: measurement.clone(),
+                at: Timestamp::now(),
+                owner,
+                crashes,
+            },
         );
     }
 }
@@ -79,25 +103,42 @@ impl<'a> Identity<'a> {
 impl Engine {
     /// What [`Identity::keep`] would replace.
     pub(super) async fn kept(&self, identity: &Identity<'_>) -> anyhow::Result<Option<Kept>> {
-        self.store.value(&identity.key(identity.run.spec.trusted)).await
+        self.store
+            .value(&identity.key(identity.run.spec.trusted))
+            .await
     }
 
     /// A stored measurement that makes this one needless.
-    pub(super) async fn reuse(&self, identity: &Identity<'_>) -> anyhow::Result<Option<Measurement>> {
+    pub(super) async fn reuse(
+        &self,
+        identity: &Identity<'_>,
+    ) -> anyhow::Result<Option<Measurement>> {
         let spec = &identity.run.spec;
         if !spec.trusted
-            && let Some(own) = self.kept(identity).await?.filter(|own| identity.is_usable(own))
+            && let Some(own) = self
+                .kept(identity)
+                .await?
+                .filter(|own| identity.is_usable(own))
         {
             return Ok(Some(own.measurement));
         }
-        let Some(shared) =
-            self.store.get::<Kept>(&identity.key(true)).await?.filter(|shared| identity.is_usable(&shared.value))
+        let Some(shared) = self
+            .store
+            .get::<Kept>(&identity.key(true))
+            .await?
+            .filter(|shared| identity.is_usable(&shared.value))
         else {
             return Ok(None);
         };
         if shared.value.owner.is_some() && identity.owner().is_none() && spec.trusted {
             let mut batch = Batch::default();
-            batch.unchanged(&shared).put(&shared.key, &Kept { owner: None, ..shared.value.clone() });
+            batch.unchanged(&shared).put(
+                &shared.key,
+                &Kept {
+                    owner: None,
+                    ..shared.value.clone()
+                },
+            );
             self.store.try_commit(batch).await?;
         }
         Ok(Some(shared.value.measurement))
@@ -112,12 +153,25 @@ impl Engine {
     ) -> anyhow::Result<()> {
         let prefix = keys::owned(subject);
         for owned in self.store.list::<Sha>(&prefix).await? {
-            let digest: Digest = owned.key[prefix.len()..].parse().map_err(anyhow::Error::msg)?;
-            let kept = self.store.get::<Kept>(&keys::measured(subject, true, &digest)).await?;
-            let Some(kept) = kept.filter(|kept| kept.value.owner.as_ref() == Some(subject)) else { continue };
+            let digest: Digest = owned.key[prefix.len()..]
+                .parse()
+                .map_err(anyhow::Error::msg)?;
+            let kept = self
+                .store
+                .get::<Kept>(&keys::measured(subject, true, &digest))
+                .await?;
+            let Some(kept) = kept.filter(|kept| kept.value.owner.as_ref() == Some(subject)) else {
+                continue;
+            };
             batch.unchanged(&kept);
             if Some(&owned.value) == except {
-                batch.put(&kept.key, &Kept { owner: None, ..kept.value.clone() });
+                batch.put(
+                    &kept.key,
+                    &Kept {
+                        owner: None,
+                        ..kept.value.clone()
+                    },
+                );
             } else {
                 batch.delete(&kept.key);
             }

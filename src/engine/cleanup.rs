@@ -26,28 +26,48 @@ impl Look<'_> {
         let stopped = self.engine.stop(dossier, Hold::Closed).await?;
         let published = self.publish(stopped.clone(), None).await;
         if pull.is_merged() {
-            self.back_up(pull, published.as_ref().map_or(&stopped.value, |published| &published.value)).await?;
+            self.back_up(
+                pull,
+                published
+                    .as_ref()
+                    .map_or(&stopped.value, |published| &published.value),
+            )
+            .await?;
         }
-        let merged_tree = pull.is_merged().then_some(&stopped.value.record.facts.head.tree);
+        let merged_tree = pull
+            .is_merged()
+            .then_some(&stopped.value.record.facts.head.tree);
         self.engine.forget(&published?, merged_tree).await?;
-        self.engine.remind_siblings(self.subject, &pull.head.sha, |_| true).await
+        self.engine
+            .remind_siblings(self.subject, &pull.head.sha, |_| true)
+            .await
     }
 }
 
 impl Engine {
     /// Takes in what has finished, and cancels the rest.
-    pub(super) async fn stop(&self, stored: Stored<Dossier>, hold: Hold) -> anyhow::Result<Stored<Dossier>> {
+    pub(super) async fn stop(
+        &self,
+        stored: Stored<Dossier>,
+        hold: Hold,
+    ) -> anyhow::Result<Stored<Dossier>> {
         let (mut dossier, mut batch) = (stored.value.clone(), Batch::default());
         let ended = self.endings(&dossier.record, &mut batch).await?;
         dossier.record.absorb(&ended);
         let cancelled = dossier.record.stop(hold);
-        self.save_without(Some(&stored), dossier, batch, &cancelled).await
+        self.save_without(Some(&stored), dossier, batch, &cancelled)
+            .await
     }
 
     /// The repository was deleted, or the App was taken off it. That may be undone, so the work
     /// stops but the data stays for a while.
-    pub(super) async fn lose_sight_of(&self, dossier: Option<Stored<Dossier>>) -> anyhow::Result<()> {
-        let Some(dossier) = dossier else { return Ok(()) };
+    pub(super) async fn lose_sight_of(
+        &self,
+        dossier: Option<Stored<Dossier>>,
+    ) -> anyhow::Result<()> {
+        let Some(dossier) = dossier else {
+            return Ok(());
+        };
         let stopped = self.stop(dossier, Hold::Closed).await?;
         match stopped.value.gone_since {
             Some(since) if Timestamp::now().duration_since(since) > KEEP_UNREACHABLE => {
@@ -55,24 +75,38 @@ impl Engine {
             }
             Some(_) => Ok(()),
             None => {
-                let gone = Dossier { gone_since: Some(Timestamp::now()), ..stopped.value.clone() };
-                self.save(Some(&stopped), gone, Batch::default()).await.map(drop)
+                let gone = Dossier {
+                    gone_since: Some(Timestamp::now()),
+                    ..stopped.value.clone()
+                };
+                self.save(Some(&stopped), gone, Batch::default())
+                    .await
+                    .map(drop)
             }
         }
     }
 
     /// Deletes a subject that has no active run. Its measurements of `merged_tree` pass to the
     /// repository, for the commit that the merge made.
-    pub(super) async fn forget(&self, dossier: &Stored<Dossier>, merged_tree: Option<&Sha>) -> anyhow::Result<()> {
+    pub(super) async fn forget(
+        &self,
+        dossier: &Stored<Dossier>,
+        merged_tree: Option<&Sha>,
+    ) -> anyhow::Result<()> {
         let facts = &dossier.value.record.facts;
         let mut batch = Batch::default();
         self.disown(&facts.subject, merged_tree, &mut batch).await?;
-        self.store.purge(&keys::data(&facts.subject), &mut batch).await?;
-        batch.unchanged(dossier).delete(&dossier.key).delete(format!(
-            "{}{}",
-            keys::heads(facts.subject.repo, &facts.head.sha),
-            facts.subject
-        ));
+        self.store
+            .purge(&keys::data(&facts.subject), &mut batch)
+            .await?;
+        batch
+            .unchanged(dossier)
+            .delete(&dossier.key)
+            .delete(format!(
+                "{}{}",
+                keys::heads(facts.subject.repo, &facts.head.sha),
+                facts.subject
+            ));
         self.store.commit(batch).await?;
         // Runners that wait for work now learn that its checkouts can go.
         self.touch_queue();
@@ -91,11 +125,17 @@ impl Engine {
             (keys::RUNNERS, DAY),
             (keys::USAGE, super::usage::KEPT),
         ] {
-            let mut scan = Scan { limit: 50, ..Scan::prefix(prefix) };
+            let mut scan = Scan {
+                limit: 50,
+                ..Scan::prefix(prefix)
+            };
             while let page @ [.., last] = self.store.scan::<Dated>(scan.clone()).await?.as_slice() {
                 scan.advance(&last.key);
                 let mut batch = Batch::default();
-                for old in page.iter().filter(|stored| Timestamp::now().duration_since(stored.value.at) > keep) {
+                for old in page
+                    .iter()
+                    .filter(|stored| Timestamp::now().duration_since(stored.value.at) > keep)
+                {
                     batch.unchanged(old).delete(&old.key);
                 }
                 self.store.try_commit(batch).await?;

@@ -25,11 +25,20 @@ pub struct Obeyed {
 
 impl Look<'_> {
     fn said(&self) -> impl Iterator<Item = &Said> {
-        self.hints.iter().filter_map(|hint| if let News::Commands(said) = &hint.news { Some(said) } else { None })
+        self.hints.iter().filter_map(|hint| {
+            if let News::Commands(said) = &hint.news {
+                Some(said)
+            } else {
+                None
+            }
+        })
     }
 
     fn obeyed_key(&self, said: &Said) -> String {
-        keys::obeyed(self.subject.repo, &format!("{}/{}", self.subject.target, said.id))
+        keys::obeyed(
+            self.subject.repo,
+            &format!("{}/{}", self.subject.target, said.id),
+        )
     }
 
     /// What has been said and not yet obeyed, oldest first.
@@ -53,7 +62,10 @@ impl Look<'_> {
         let mut orders = Vec::new();
         for said in said {
             // The button of an older commit's check asks for nothing that is still wanted.
-            let applies = said.commit.as_ref().is_none_or(|commit| *commit == facts.head.sha);
+            let applies = said
+                .commit
+                .as_ref()
+                .is_none_or(|commit| *commit == facts.head.sha);
             let may_write = applies && self.api.may_write(&said.by).await?;
             let outdated = head_since.is_some_and(|since| said.when < since);
             orders.extend(said.commands.iter().map(|command| Order {
@@ -67,25 +79,43 @@ impl Look<'_> {
     }
 
     /// `answers` has one entry for each command of `said`, in order.
-    pub(super) fn note_answers(&self, said: &[Said], answers: &[Result<(), Refusal>], head: &Sha, batch: &mut Batch) {
+    pub(super) fn note_answers(
+        &self,
+        said: &[Said],
+        answers: &[Result<(), Refusal>],
+        head: &Sha,
+        batch: &mut Batch,
+    ) {
         let mut answers = answers.iter();
         for said in said {
-            let words = said.commands.iter().zip(&mut answers).filter_map(|(command, answer)| match answer {
-                Err(refusal) => Some(reply::refusal(refusal, head)),
-                Ok(()) => (*command == Command::Help).then(reply::help),
-            });
+            let words =
+                said.commands.iter().zip(&mut answers).filter_map(
+                    |(command, answer)| match answer {
+                        Err(refusal) => Some(reply::refusal(refusal, head)),
+                        Ok(()) => (*command == Command::Help).then(reply::help),
+                    },
+                );
             let mut words: Vec<String> = words.collect();
             words.dedup();
             let reply = Some(words.join("\n\n")).filter(|reply| !reply.is_empty());
-            batch
-                .check(self.obeyed_key(said), None)
-                .put(self.obeyed_key(said), &Obeyed { at: Timestamp::now(), reply, answered: false });
+            batch.check(self.obeyed_key(said), None).put(
+                self.obeyed_key(said),
+                &Obeyed {
+                    at: Timestamp::now(),
+                    reply,
+                    answered: false,
+                },
+            );
         }
     }
 
     pub(super) async fn refuse_commands(&self, head: &Sha) -> anyhow::Result<()> {
         let (said, mut batch) = (self.unheard().await?, Batch::default());
-        let refusals: Vec<_> = said.iter().flat_map(|said| &said.commands).map(|_| Err(Refusal::NotWatched)).collect();
+        let refusals: Vec<_> = said
+            .iter()
+            .flat_map(|said| &said.commands)
+            .map(|_| Err(Refusal::NotWatched))
+            .collect();
         self.note_answers(&said, &refusals, head, &mut batch);
         self.engine.store.commit(batch).await?;
         self.answer_commands().await
@@ -93,9 +123,17 @@ impl Look<'_> {
 
     pub(super) async fn answer_commands(&self) -> anyhow::Result<()> {
         for said in self.said() {
-            let (Some(comment), Some(number)) = (said.comment, self.subject.number()) else { continue };
+            let (Some(comment), Some(number)) = (said.comment, self.subject.number()) else {
+                continue;
+            };
             let key = self.obeyed_key(said);
-            let Some(obeyed) = self.engine.store.value::<Obeyed>(&key).await?.filter(|obeyed| !obeyed.answered) else {
+            let Some(obeyed) = self
+                .engine
+                .store
+                .value::<Obeyed>(&key)
+                .await?
+                .filter(|obeyed| !obeyed.answered)
+            else {
                 continue;
             };
             let answered = match &obeyed.reply {
@@ -103,10 +141,21 @@ impl Look<'_> {
                 None => self.api.react(comment, "+1").await,
             };
             match answered {
-                Err(error @ Error::Refused { .. }) => tracing::warn!("a command goes unanswered: {error}"),
+                Err(error @ Error::Refused { .. }) => {
+                    tracing::warn!("a command goes unanswered: {error}")
+                }
                 other => other?,
             }
-            self.engine.store.put(key, &Obeyed { answered: true, ..obeyed }).await?;
+            self.engine
+                .store
+                .put(
+                    key,
+                    &Obeyed {
+                        answered: true,
+                        ..obeyed
+                    },
+                )
+                .await?;
         }
         Ok(())
     }
@@ -114,11 +163,21 @@ impl Look<'_> {
     async fn reply(&self, number: u64, comment: u64, words: &str) -> Result<(), Error> {
         let marker = reply::marker(comment);
         if self.failures > 0 {
-            let own = self.api.comments_by(number, &self.app.info().await?.login()).await?;
-            if own.iter().any(|own| own.body.as_ref().is_some_and(|body| body.starts_with(&marker))) {
+            let own = self
+                .api
+                .comments_by(number, &self.app.info().await?.login())
+                .await?;
+            if own.iter().any(|own| {
+                own.body
+                    .as_ref()
+                    .is_some_and(|body| body.starts_with(&marker))
+            }) {
                 return Ok(());
             }
         }
-        self.api.post_comment(number, &format!("{marker}\n{words}")).await.map(drop)
+        self.api
+            .post_comment(number, &format!("{marker}\n{words}"))
+            .await
+            .map(drop)
     }
 }

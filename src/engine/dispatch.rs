@@ -16,13 +16,19 @@ use super::{Engine, keys};
 use crate::config::Trigger;
 use crate::model::{Environment, Measurement, RepoName, RunId, Subject, Target, text};
 use crate::plan::{Ending, Record, Run};
-use crate::protocol::{Assignment, Claim, Demand, Job, Link, LinkError, MOST_LOG_BYTES, Offer, Source, Step};
+use crate::protocol::{
+    Assignment, Claim, Demand, Job, Link, LinkError, MOST_LOG_BYTES, Offer, Source, Step,
+};
 use crate::report::status::{self, Delays};
 use crate::store::{Batch, Stored};
 
 /// How long a job waits after each fault of a machine. After the last one it is given up.
-const RETRIES: [Duration; 4] =
-    [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(30), Duration::from_secs(180)];
+const RETRIES: [Duration; 4] = [
+    Duration::from_secs(1),
+    Duration::from_secs(5),
+    Duration::from_secs(30),
+    Duration::from_secs(180),
+];
 /// Leases end, and retries fall due, without anybody's saying so.
 const POLL: Duration = Duration::from_secs(1);
 /// How often a waiting runner's presence is written down. It counts for three times as long.
@@ -98,19 +104,26 @@ impl Engine {
             holder: None,
             until: now,
         };
-        batch.put(keys::run(&spec.subject, &run.id).spec(), run).put(keys::ticket(&run.id), &ticket);
+        batch
+            .put(keys::run(&spec.subject, &run.id).spec(), run)
+            .put(keys::ticket(&run.id), &ticket);
     }
 
     pub(super) async fn tickets(&self) -> anyhow::Result<Tickets> {
         let mut snapshot = self.queue.0.lock().await;
         let changes = *self.queue_changed.borrow();
-        if let Some((_, _, tickets)) = snapshot.as_ref().filter(|(seen, at, _)| *seen == changes && at.elapsed() < POLL)
+        if let Some((_, _, tickets)) = snapshot
+            .as_ref()
+            .filter(|(seen, at, _)| *seen == changes && at.elapsed() < POLL)
         {
             return Ok(tickets.clone());
         }
         let mut tickets = self.store.list::<Ticket>(keys::QUEUE).await?;
         tickets.sort_by_key(|ticket| ticket.value.rank);
-        Ok(snapshot.insert((changes, Instant::now(), Arc::new(tickets))).2.clone())
+        Ok(snapshot
+            .insert((changes, Instant::now(), Arc::new(tickets)))
+            .2
+            .clone())
     }
 
     async fn tickets_of(&self, record: &Record) -> anyhow::Result<Vec<Ticket>> {
@@ -133,11 +146,23 @@ impl Engine {
 
     /// The runners that are waiting or working. One that works may be there twice.
     pub(super) async fn runners(&self) -> anyhow::Result<Vec<Offer>> {
-        let present = self.store.list::<Presence>(keys::RUNNERS).await?.into_iter().map(|stored| stored.value);
+        let present = self
+            .store
+            .list::<Presence>(keys::RUNNERS)
+            .await?
+            .into_iter()
+            .map(|stored| stored.value);
         let now = Timestamp::now();
-        let mut offers: Vec<Offer> =
-            present.filter(|runner| now.duration_since(runner.at) < PRESENCE * 3).map(|runner| runner.offer).collect();
-        offers.extend(self.tickets().await?.iter().filter_map(|ticket| ticket.value.live_holder(now).cloned()));
+        let mut offers: Vec<Offer> = present
+            .filter(|runner| now.duration_since(runner.at) < PRESENCE * 3)
+            .map(|runner| runner.offer)
+            .collect();
+        offers.extend(
+            self.tickets()
+                .await?
+                .iter()
+                .filter_map(|ticket| ticket.value.live_holder(now).cloned()),
+        );
         Ok(offers)
     }
 
@@ -162,7 +187,14 @@ impl Engine {
         let offers = self.offers().await?;
         let delay = |ticket: Ticket| {
             let takers = offers.iter().any(|offer| offer.meets(&ticket.demand));
-            Some((ticket.run, if takers { status::retrying(&ticket.fault?) } else { status::stranded(&ticket.demand) }))
+            Some((
+                ticket.run,
+                if takers {
+                    status::retrying(&ticket.fault?)
+                } else {
+                    status::stranded(&ticket.demand)
+                },
+            ))
         };
         Ok(waiting.into_iter().filter_map(delay).collect())
     }
@@ -176,7 +208,11 @@ impl Engine {
     }
 
     /// Commits what `write` adds, as long as the claim holds. A heartbeat in between does no harm.
-    pub(super) async fn commit_for(&self, claim: &Claim, write: impl Fn(&Ticket, &mut Batch)) -> Result<(), LinkError> {
+    pub(super) async fn commit_for(
+        &self,
+        claim: &Claim,
+        write: impl Fn(&Ticket, &mut Batch),
+    ) -> Result<(), LinkError> {
         loop {
             let (ticket, mut batch) = (self.held(claim).await?, Batch::default());
             write(&ticket.value, batch.unchanged(&ticket));
@@ -188,7 +224,9 @@ impl Engine {
 
     /// Ending a run and asking for it to be published are one commit.
     pub(super) fn end(ticket: &Ticket, ending: &Ending, batch: &mut Batch) {
-        batch.delete(keys::ticket(&ticket.run)).put(keys::run(&ticket.subject, &ticket.run).ending(), ending);
+        batch
+            .delete(keys::ticket(&ticket.run))
+            .put(keys::run(&ticket.subject, &ticket.run).ending(), ending);
         Hint::new(&ticket.subject, None, News::Progress).add_to(batch);
     }
 
@@ -203,7 +241,13 @@ impl Engine {
         let faults = ticket.faults + usize::from(fault.is_some());
         batch.put(
             keys::ticket(&ticket.run),
-            &Ticket { holder: None, faults, fault, until: Timestamp::now() + wait, ..ticket.clone() },
+            &Ticket {
+                holder: None,
+                faults,
+                fault,
+                until: Timestamp::now() + wait,
+                ..ticket.clone()
+            },
         );
         Hint::new(&ticket.subject, None, News::Progress).add_to(batch);
     }
@@ -214,7 +258,10 @@ impl Engine {
     }
 
     pub(super) async fn run_of(&self, ticket: &Ticket) -> Result<Run, LinkError> {
-        self.store.value(&keys::run(&ticket.subject, &ticket.run).spec()).await?.ok_or(LinkError::Revoked)
+        self.store
+            .value(&keys::run(&ticket.subject, &ticket.run).spec())
+            .await?
+            .ok_or(LinkError::Revoked)
     }
 
     async fn take(&self, offer: &Offer) -> anyhow::Result<Option<Job>> {
@@ -226,12 +273,18 @@ impl Engine {
             None => ticket.until <= now || offer.only.is_some(),
         };
         for stored in self.tickets().await?.iter().filter(|stored| {
-            offer.only.as_ref().is_none_or(|only| *only == stored.value.run)
+            offer
+                .only
+                .as_ref()
+                .is_none_or(|only| *only == stored.value.run)
                 && offer.meets(&stored.value.demand)
                 && is_free(&stored.value)
         }) {
             let faults = stored.value.faults + usize::from(stored.value.holder.is_some());
-            let holder = Some(Offer { holding: Vec::new(), ..offer.clone() });
+            let holder = Some(Offer {
+                holding: Vec::new(),
+                ..offer.clone()
+            });
             let ticket = Ticket {
                 attempt: stored.value.attempt + 1,
                 faults,
@@ -244,7 +297,11 @@ impl Engine {
             // Its status may say that it waits for a runner.
             Hint::new(&ticket.subject, None, News::Progress).add_to(&mut batch);
             if faults > RETRIES.len() {
-                Self::end(&ticket, &Ending::lost(format!("its runner went silent {faults} times")), &mut batch);
+                Self::end(
+                    &ticket,
+                    &Ending::lost(format!("its runner went silent {faults} times")),
+                    &mut batch,
+                );
             }
             if !self.store.try_commit(batch).await? {
                 continue;
@@ -253,7 +310,13 @@ impl Engine {
             if faults <= RETRIES.len()
                 && let Ok(run) = self.run_of(&ticket).await
             {
-                return Ok(Some(Job { claim: Claim { run: ticket.run, attempt: ticket.attempt }, spec: run.spec }));
+                return Ok(Some(Job {
+                    claim: Claim {
+                        run: ticket.run,
+                        attempt: ticket.attempt,
+                    },
+                    spec: run.spec,
+                }));
             }
         }
         Ok(None)
@@ -262,9 +325,14 @@ impl Engine {
     /// Notes that a runner is there, so that a job that it could take does not say otherwise.
     pub async fn greet(&self, offer: &Offer) -> anyhow::Result<()> {
         let (key, now) = (keys::runner(&offer.runner), Timestamp::now());
-        let offer = Offer { holding: Vec::new(), ..offer.clone() };
+        let offer = Offer {
+            holding: Vec::new(),
+            ..offer.clone()
+        };
         let known = self.store.value::<Presence>(&key).await?;
-        if known.is_some_and(|known| known.offer == offer && now.duration_since(known.at) < PRESENCE) {
+        if known
+            .is_some_and(|known| known.offer == offer && now.duration_since(known.at) < PRESENCE)
+        {
             return Ok(());
         }
         self.store.put(key, &Presence { offer, at: now }).await
@@ -272,7 +340,10 @@ impl Engine {
 
     /// Runners could renew no lease while this server or its store was down. They get a moment.
     pub(super) fn leases_count(&self) -> bool {
-        let since = self.store.failed_at().map_or(self.started, |failed| failed.max(self.started));
+        let since = self
+            .store
+            .failed_at()
+            .map_or(self.started, |failed| failed.max(self.started));
         since.elapsed() > (self.settings.lease / 2).min(Duration::from_secs(5))
     }
 
@@ -290,7 +361,8 @@ impl Engine {
 #[async_trait]
 impl Link for Engine {
     async fn claim(&self, offer: &Offer, wait: Duration) -> Result<Assignment, LinkError> {
-        let (deadline, mut changes, mut changed) = (Instant::now() + wait, self.queue_changed.subscribe(), true);
+        let (deadline, mut changes, mut changed) =
+            (Instant::now() + wait, self.queue_changed.subscribe(), true);
         self.greet(offer).await?;
         loop {
             if changed && let closed @ [_, ..] = self.closed(&offer.holding).await?.as_slice() {
@@ -299,9 +371,13 @@ impl Link for Engine {
             if let Some(job) = self.take(offer).await? {
                 return Ok(Assignment::Run(Box::new(job)));
             }
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(Assignment::Nothing) };
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Ok(Assignment::Nothing);
+            };
             // Another server's changes make no sound here.
-            changed = tokio::time::timeout(left.min(POLL), changes.changed()).await.is_ok()
+            changed = tokio::time::timeout(left.min(POLL), changes.changed())
+                .await
+                .is_ok()
                 || (self.store.is_shared() && left.as_secs() % 5 == 0);
         }
     }
@@ -310,7 +386,13 @@ impl Link for Engine {
         let (lease, mut changes) = (self.settings.lease, self.queue_changed.subscribe());
         let again = Instant::now() + (lease / 4).min(Duration::from_secs(15));
         let renew = |ticket: &Ticket, batch: &mut Batch| {
-            batch.put(keys::ticket(&ticket.run), &Ticket { until: Timestamp::now() + lease, ..ticket.clone() });
+            batch.put(
+                keys::ticket(&ticket.run),
+                &Ticket {
+                    until: Timestamp::now() + lease,
+                    ..ticket.clone()
+                },
+            );
         };
         self.commit_for(claim, renew).await?;
         while let Some(left) = again.checked_duration_since(Instant::now()) {
@@ -321,7 +403,11 @@ impl Link for Engine {
     }
 
     async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError> {
-        self.source_for(&self.run_of(&self.held(claim).await?.value).await?.spec, renew).await
+        self.source_for(
+            &self.run_of(&self.held(claim).await?.value).await?.spec,
+            renew,
+        )
+        .await
     }
 
     async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {
@@ -330,7 +416,10 @@ impl Link for Engine {
             return Ok(());
         }
         let append = |ticket: &Ticket, batch: &mut Batch| {
-            batch.put(keys::run(&ticket.subject, &ticket.run).log_chunk(claim.attempt, offset), &text);
+            batch.put(
+                keys::run(&ticket.subject, &ticket.run).log_chunk(claim.attempt, offset),
+                &text,
+            );
         };
         self.commit_for(claim, append).await
     }
@@ -342,7 +431,8 @@ impl Link for Engine {
         step: Step,
         measurement: &Measurement,
     ) -> Result<(), LinkError> {
-        self.record_step(claim, environment, step, measurement).await
+        self.record_step(claim, environment, step, measurement)
+            .await
     }
 
     async fn next(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
@@ -350,7 +440,8 @@ impl Link for Engine {
     }
 
     async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
-        self.commit_for(claim, |ticket, batch| Self::hand_back(ticket, fault, batch)).await?;
+        self.commit_for(claim, |ticket, batch| Self::hand_back(ticket, fault, batch))
+            .await?;
         self.announce_progress();
         Ok(())
     }

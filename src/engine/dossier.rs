@@ -82,14 +82,22 @@ impl Engine {
         match old {
             Some(old) if old.value == new => version = old.version,
             _ => {
-                let index = |head: &Sha| format!("{}{}", keys::heads(facts.subject.repo, head), facts.subject);
+                let index = |head: &Sha| {
+                    format!("{}{}", keys::heads(facts.subject.repo, head), facts.subject)
+                };
                 if let Some(old) = old {
                     batch.delete(index(&old.value.record.facts.head.sha));
                 }
-                batch.put(&key, &new).put(index(&facts.head.sha), &facts.subject);
+                batch
+                    .put(&key, &new)
+                    .put(index(&facts.head.sha), &facts.subject);
             }
         }
         self.store.commit(batch).await?;
-        Ok(Stored { key, version, value: new })
+        Ok(Stored {
+            key,
+            version,
+            value: new,
+        })
     }
 }

@@ -69,11 +69,23 @@ pub struct Said {
 
 impl Hint {
     pub fn new(subject: &Subject, place: Option<Place>, news: News) -> Self {
-        Self { subject: subject.clone(), at: Timestamp::now(), place, news }
+        Self {
+            subject: subject.clone(),
+            at: Timestamp::now(),
+            place,
+            news,
+        }
     }
 
     pub fn chore(repo: RepoId, chore: Chore) -> Self {
-        Self::new(&Subject { repo, target: Target::Chore(chore) }, None, News::Progress)
+        Self::new(
+            &Subject {
+                repo,
+                target: Target::Chore(chore),
+            },
+            None,
+            News::Progress,
+        )
     }
 
     pub fn add_to(&self, batch: &mut Batch) {
@@ -97,30 +109,60 @@ impl Engine {
     /// Returns once the event is on disk.
     pub async fn accept(&self, event: Event, delivery: &str) -> anyhow::Result<()> {
         self.metrics.deliveries.inc();
-        let Event::In { repo, name, installation, what } = event else {
+        let Event::In {
+            repo,
+            name,
+            installation,
+            what,
+        } = event
+        else {
             // Nothing to store: there is a sweep at every start too.
             self.sweep_now.notify_one();
             return Ok(());
         };
         let now = Timestamp::now();
         let pull = |number| vec![Subject::pull(repo, number)];
-        let head = if let Happening::Pull(_, head, _) = &what { head.clone() } else { None };
+        let head = if let Happening::Pull(_, head, _) = &what {
+            head.clone()
+        } else {
+            None
+        };
         let (subjects, news) = match what {
-            Happening::Pull(number, Some(head), Some(at)) => (pull(number), News::NewHead(head, at)),
+            Happening::Pull(number, Some(head), Some(at)) => {
+                (pull(number), News::NewHead(head, at))
+            }
             Happening::Pull(number, ..) => (pull(number), News::Event),
             Happening::Tampered(number) => (pull(number), News::Tampered),
-            Happening::Pushed(branch, commit) => (vec![Subject::push(repo, commit, &branch)], News::Push(branch)),
-            Happening::Queued(commit, group) => {
-                (vec![Subject { repo, target: Target::Queue(commit) }], News::Queued(group))
-            }
-            Happening::Dequeued(commit, merged) => {
-                (vec![Subject { repo, target: Target::Queue(commit) }], News::Dequeued(merged))
-            }
+            Happening::Pushed(branch, commit) => (
+                vec![Subject::push(repo, commit, &branch)],
+                News::Push(branch),
+            ),
+            Happening::Queued(commit, group) => (
+                vec![Subject {
+                    repo,
+                    target: Target::Queue(commit),
+                }],
+                News::Queued(group),
+            ),
+            Happening::Dequeued(commit, merged) => (
+                vec![Subject {
+                    repo,
+                    target: Target::Queue(commit),
+                }],
+                News::Dequeued(merged),
+            ),
             Happening::Reported(commit) => (self.subjects_at(repo, &commit).await?, News::Progress),
             Happening::Commented(number, comment) => {
                 let commands = command::read(comment.body.as_deref().unwrap_or_default());
-                let subjects = if commands.is_empty() { Vec::new() } else { pull(number) };
-                let when = Moment { happened: comment.created_at.unwrap_or(now), delivered: now };
+                let subjects = if commands.is_empty() {
+                    Vec::new()
+                } else {
+                    pull(number)
+                };
+                let when = Moment {
+                    happened: comment.created_at.unwrap_or(now),
+                    delivered: now,
+                };
                 let by = comment.user.unwrap_or_default().login;
                 (
                     subjects,
@@ -134,14 +176,21 @@ impl Engine {
                     }),
                 )
             }
-            Happening::Rerun { commit, subject, by } => {
+            Happening::Rerun {
+                commit,
+                subject,
+                by,
+            } => {
                 let subjects = match subject.filter(|subject| subject.repo == repo) {
                     Some(subject) => vec![subject],
                     None => self.subjects_at(repo, &commit).await?,
                 };
                 let (id, when) = (
                     format!("button-{}", crate::model::Digest::of(&delivery)),
-                    Moment { happened: now, delivered: now },
+                    Moment {
+                        happened: now,
+                        delivered: now,
+                    },
                 );
                 (
                     subjects,
@@ -156,9 +205,19 @@ impl Engine {
                 )
             }
         };
-        let place =
-            Place { installation, name, head, delivery: crate::model::text::shorten(delivery, 64).into_owned() };
-        self.hint(subjects.iter().map(|subject| Hint::new(subject, Some(place.clone()), news.clone())).collect()).await
+        let place = Place {
+            installation,
+            name,
+            head,
+            delivery: crate::model::text::shorten(delivery, 64).into_owned(),
+        };
+        self.hint(
+            subjects
+                .iter()
+                .map(|subject| Hint::new(subject, Some(place.clone()), news.clone()))
+                .collect(),
+        )
+        .await
     }
 
     pub(super) async fn hint(&self, hints: Vec<Hint>) -> anyhow::Result<()> {
@@ -194,13 +253,21 @@ impl Engine {
         {
             let dossier = self.store.value::<Dossier>(&keys::dossier(other)).await?;
             hints.extend(
-                dossier.filter(|dossier| which(dossier.record.gate())).map(|_| Hint::new(other, None, News::Tampered)),
+                dossier
+                    .filter(|dossier| which(dossier.record.gate()))
+                    .map(|_| Hint::new(other, None, News::Tampered)),
             );
         }
         self.hint(hints).await
     }
 
     async fn subjects_at(&self, repo: RepoId, commit: &Sha) -> anyhow::Result<Vec<Subject>> {
-        Ok(self.store.list(&keys::heads(repo, commit)).await?.into_iter().map(|stored| stored.value).collect())
+        Ok(self
+            .store
+            .list(&keys::heads(repo, commit))
+            .await?
+            .into_iter()
+            .map(|stored| stored.value)
+            .collect())
     }
 }

@@ -100,7 +100,11 @@ pub fn owned(subject: &Subject) -> String {
 
 /// A trusted job's measurements are shared within its repository. Others stay with their subject.
 pub fn measured(subject: &Subject, shared: bool, what: &Digest) -> String {
-    if shared { format!("{MEASURED}{}/{what}", subject.repo) } else { format!("{}measured/{what}", data(subject)) }
+    if shared {
+        format!("{MEASURED}{}/{what}", subject.repo)
+    } else {
+        format!("{}measured/{what}", data(subject))
+    }
 }
 
 pub fn pairs(subject: &Subject, head: &Digest, base: &Digest) -> String {
@@ -145,7 +149,13 @@ impl RunKeys {
     }
 
     pub fn step(&self, environment: &Digest, step: Step) -> String {
-        format!("{}{:04}-{:04}-{}", self.steps_in(environment), step.round, step.case, step.side.as_str())
+        format!(
+            "{}{:04}-{:04}-{}",
+            self.steps_in(environment),
+            step.round,
+            step.case,
+            step.side.as_str()
+        )
     }
 }
 

@@ -63,7 +63,10 @@ impl Engine {
         }
     }
 
-    async fn launch_round(&self, launchers: &[(&LauncherSettings, Box<dyn Launcher + '_>)]) -> anyhow::Result<()> {
+    async fn launch_round(
+        &self,
+        launchers: &[(&LauncherSettings, Box<dyn Launcher + '_>)],
+    ) -> anyhow::Result<()> {
         // In this order, a launch whose ticket is missing has really lost it.
         let launches = self.store.list::<Launch>(keys::LAUNCHES).await?;
         let mut tickets = self.store.list::<Ticket>(keys::QUEUE).await?;
@@ -71,8 +74,10 @@ impl Engine {
             return Ok(());
         }
         tickets.sort_by_key(|ticket| ticket.value.rank);
-        let by_run: HashMap<&RunId, &Stored<Ticket>> =
-            tickets.iter().map(|ticket| (&ticket.value.run, ticket)).collect();
+        let by_run: HashMap<&RunId, &Stored<Ticket>> = tickets
+            .iter()
+            .map(|ticket| (&ticket.value.run, ticket))
+            .collect();
         let mut counts = vec![0; launchers.len()];
         for launch in &launches {
             let Some((settings, launcher)) = launchers.get(launch.value.launcher) else {
@@ -80,33 +85,61 @@ impl Engine {
                 continue;
             };
             counts[launch.value.launcher] += 1;
-            if let Err(error) = self.follow(launch, by_run.get(&launch.value.run).copied(), settings, &**launcher).await
+            if let Err(error) = self
+                .follow(
+                    launch,
+                    by_run.get(&launch.value.run).copied(),
+                    settings,
+                    &**launcher,
+                )
+                .await
             {
-                tracing::warn!(launch = launch.value.name, "{} cannot be asked: {error:#}", launcher.scheduler());
+                tracing::warn!(
+                    launch = launch.value.name,
+                    "{} cannot be asked: {error:#}",
+                    launcher.scheduler()
+                );
             }
         }
-        let (now, launched) =
-            (Timestamp::now(), launches.iter().map(|launch| &launch.value.run).collect::<HashSet<_>>());
-        for ticket in tickets
-            .iter()
-            .filter(|ticket| ticket.value.until + ROUND / 2 < now && !launched.contains(&ticket.value.run))
-        {
+        let (now, launched) = (
+            Timestamp::now(),
+            launches
+                .iter()
+                .map(|launch| &launch.value.run)
+                .collect::<HashSet<_>>(),
+        );
+        for ticket in tickets.iter().filter(|ticket| {
+            ticket.value.until + ROUND / 2 < now && !launched.contains(&ticket.value.run)
+        }) {
             let fits = |index: &usize| {
-                counts[*index] < launchers[*index].0.most && offer(launchers[*index].0).meets(&ticket.value.demand)
+                counts[*index] < launchers[*index].0.most
+                    && offer(launchers[*index].0).meets(&ticket.value.demand)
             };
             if let Some(index) = (0..launchers.len()).find(fits) {
                 counts[index] += 1;
-                self.start_launch(ticket, index, &*launchers[index].1).await?;
+                self.start_launch(ticket, index, &*launchers[index].1)
+                    .await?;
             }
         }
         Ok(())
     }
 
     /// The record comes first, so that of several servers only one launches.
-    async fn start_launch(&self, stored: &Stored<Ticket>, index: usize, launcher: &dyn Launcher) -> anyhow::Result<()> {
+    async fn start_launch(
+        &self,
+        stored: &Stored<Ticket>,
+        index: usize,
+        launcher: &dyn Launcher,
+    ) -> anyhow::Result<()> {
         let (ticket, now) = (&stored.value, Timestamp::now());
-        let (key, name) =
-            (keys::launch(&ticket.run), format!("benchwarden-{}-{:06x}", ticket.run, fastrand::u32(..1 << 24)));
+        let (key, name) = (
+            keys::launch(&ticket.run),
+            format!(
+                "benchwarden-{}-{:06x}",
+                ticket.run,
+                fastrand::u32(..1 << 24)
+            ),
+        );
         let launch = Launch {
             name,
             run: ticket.run.clone(),
@@ -117,19 +150,32 @@ impl Engine {
             due: now + ROUND,
         };
         let mut batch = Batch::default();
-        let version = batch.unchanged(stored).check(&key, None).put(&key, &launch).version();
+        let version = batch
+            .unchanged(stored)
+            .check(&key, None)
+            .put(&key, &launch)
+            .version();
         if !self.store.try_commit(batch).await? {
             return Ok(());
         }
         tracing::info!(launch = launch.name, subject = %ticket.subject, "asking {} for a runner", launcher.scheduler());
         match launcher
-            .start(&Request { name: &launch.name, run: &ticket.run, demand: &ticket.demand, server: &self.public_url })
+            .start(&Request {
+                name: &launch.name,
+                run: &ticket.run,
+                demand: &ticket.demand,
+                server: &self.public_url,
+            })
             .await
         {
             Ok(()) => Ok(()),
             Err(error) => {
                 self.fail_launch(
-                    &Stored { key, version, value: launch },
+                    &Stored {
+                        key,
+                        version,
+                        value: launch,
+                    },
                     stored,
                     &format!("{} refused the launch: {error:#}", launcher.scheduler()),
                 )
@@ -149,38 +195,64 @@ impl Engine {
         let age = now.duration_since(launch.at);
         match ticket {
             // Its own runner is at work.
-            Some(ticket) if ticket.value.live_holder(now).is_some_and(|holder| holder.only.is_some()) => return Ok(()),
+            Some(ticket)
+                if ticket
+                    .value
+                    .live_holder(now)
+                    .is_some_and(|holder| holder.only.is_some()) =>
+            {
+                return Ok(());
+            }
             _ if now < launch.due => return Ok(()),
             _ => {}
         }
         // Rarely at first is too slow, and often for hours is too much.
-        let due = now + (age / 4).clamp(SignedDuration::from_secs(1), SignedDuration::from_secs(30));
+        let due =
+            now + (age / 4).clamp(SignedDuration::from_secs(1), SignedDuration::from_secs(30));
         let mut batch = Batch::default();
         let stored = &Stored {
-            version: batch.unchanged(stored).put(&stored.key, &Launch { due, ..launch.clone() }).version(),
+            version: batch
+                .unchanged(stored)
+                .put(
+                    &stored.key,
+                    &Launch {
+                        due,
+                        ..launch.clone()
+                    },
+                )
+                .version(),
             ..stored.clone()
         };
         if !self.store.try_commit(batch).await? {
             return Ok(());
         }
         let overdue = age.unsigned_abs() > settings.start_timeout.0;
-        let progress = launcher
-            .progress(&launch.name)
-            .await
-            .or_else(|error| if overdue { Ok(Progress::Ended(format!("{error:#}"))) } else { Err(error) })?;
+        let progress = launcher.progress(&launch.name).await.or_else(|error| {
+            if overdue {
+                Ok(Progress::Ended(format!("{error:#}")))
+            } else {
+                Err(error)
+            }
+        })?;
         let unseen = progress == Progress::Unknown && age < APPEAR && !overdue;
-        let Some(ticket) =
-            ticket.filter(|ticket| ticket.value.attempt == launch.attempt && ticket.value.live_holder(now).is_none())
-        else {
+        let Some(ticket) = ticket.filter(|ticket| {
+            ticket.value.attempt == launch.attempt && ticket.value.live_holder(now).is_none()
+        }) else {
             // The job has ended, or is another runner's, or this runner has let go of it. One that
             // is running exits by itself, and must not be stopped while it resets the clocks.
             if progress == Progress::Waiting {
                 launcher.cancel(&launch.name).await?;
             }
-            return if unseen { Ok(()) } else { self.end_launch(stored).await };
+            return if unseen {
+                Ok(())
+            } else {
+                self.end_launch(stored).await
+            };
         };
         let why = match progress {
-            Progress::Ended(how) => format!("{scheduler} ended its runner ({how}) before it took the job"),
+            Progress::Ended(how) => {
+                format!("{scheduler} ended its runner ({how}) before it took the job")
+            }
             Progress::Unknown if !unseen => format!("{scheduler} shows no trace of the launch"),
             Progress::Waiting | Progress::Running if overdue => {
                 launcher.cancel(&launch.name).await?;
@@ -200,10 +272,22 @@ impl Engine {
         self.store.try_commit(batch).await.map(drop)
     }
 
-    async fn fail_launch(&self, launch: &Stored<Launch>, ticket: &Stored<Ticket>, why: &str) -> anyhow::Result<()> {
+    async fn fail_launch(
+        &self,
+        launch: &Stored<Launch>,
+        ticket: &Stored<Ticket>,
+        why: &str,
+    ) -> anyhow::Result<()> {
         tracing::warn!(launch = launch.value.name, subject = %launch.value.subject, "{why}");
         let mut batch = Batch::default();
-        Self::hand_back(&ticket.value, Some(why), batch.unchanged(ticket).unchanged(launch).delete(&launch.key));
+        Self::hand_back(
+            &ticket.value,
+            Some(why),
+            batch
+                .unchanged(ticket)
+                .unchanged(launch)
+                .delete(&launch.key),
+        );
         self.store.try_commit(batch).await?;
         self.announce_progress();
         Ok(())

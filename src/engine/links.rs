@@ -20,29 +20,51 @@ impl Engine {
     async fn mac(&self, scope: Scope<'_>) -> anyhow::Result<Hmac<Sha256>> {
         let key = self
             .link_key
-            .get_or_try_init(async || self.store.get_or_insert(keys::LINK_KEY, random_token()?).await)
+            .get_or_try_init(async || {
+                self.store
+                    .get_or_insert(keys::LINK_KEY, random_token()?)
+                    .await
+            })
             .await?;
-        Ok(Hmac::new_from_slice(key.as_bytes())?.chain_update(match scope {
-            Scope::Subject(subject) => subject.to_string(),
-            Scope::History(repo) => format!("{repo}/history"),
-        }))
+        Ok(
+            Hmac::new_from_slice(key.as_bytes())?.chain_update(match scope {
+                Scope::Subject(subject) => subject.to_string(),
+                Scope::History(repo) => format!("{repo}/history"),
+            }),
+        )
     }
 
     pub async fn key(&self, scope: Scope<'_>) -> anyhow::Result<String> {
-        Ok(hex::encode(&self.mac(scope).await?.finalize().into_bytes()[..SIGNATURE_BYTES]))
+        Ok(hex::encode(
+            &self.mac(scope).await?.finalize().into_bytes()[..SIGNATURE_BYTES],
+        ))
     }
 
     pub async fn opens(&self, key: &str, scope: Scope<'_>) -> anyhow::Result<bool> {
         let mac = self.mac(scope).await?;
-        Ok(hex::decode(key).is_ok_and(|key| key.len() == SIGNATURE_BYTES && mac.verify_truncated_left(&key).is_ok()))
+        Ok(hex::decode(key).is_ok_and(|key| {
+            key.len() == SIGNATURE_BYTES && mac.verify_truncated_left(&key).is_ok()
+        }))
     }
 
-    pub(super) async fn link(&self, repo: &RepoRecord, subject: &Subject) -> anyhow::Result<String> {
+    pub(super) async fn link(
+        &self,
+        repo: &RepoRecord,
+        subject: &Subject,
+    ) -> anyhow::Result<String> {
         let key = self.key(Scope::Subject(subject)).await?;
-        Ok(format!("{}/repos/{}/{}?key={key}", self.public_url, repo.name, subject.target))
+        Ok(format!(
+            "{}/repos/{}/{}?key={key}",
+            self.public_url, repo.name, subject.target
+        ))
     }
 
     pub(super) async fn history_link(&self, repo: &RepoRecord) -> anyhow::Result<String> {
-        Ok(format!("{}/repos/{}?key={}", self.public_url, repo.name, self.key(Scope::History(repo.id)).await?))
+        Ok(format!(
+            "{}/repos/{}?key={}",
+            self.public_url,
+            repo.name,
+            self.key(Scope::History(repo.id)).await?
+        ))
     }
 }

@@ -31,7 +31,12 @@ pub(super) struct Look<'a> {
 }
 
 impl Engine {
-    pub(super) async fn look(&self, subject: &Subject, hints: &[Hint], failures: u32) -> anyhow::Result<()> {
+    pub(super) async fn look(
+        &self,
+        subject: &Subject,
+        hints: &[Hint],
+        failures: u32,
+    ) -> anyhow::Result<()> {
         let app = self.app().context("there is no App yet")?;
         let known: Option<RepoRecord> = self.store.value(&keys::repo(subject.repo)).await?;
         let newest = hints
@@ -45,12 +50,20 @@ impl Engine {
             head: None,
             delivery: String::new(),
         };
-        let Some(place) = newest.or(known.as_ref().map(stored_place)) else { return Ok(()) };
+        let Some(place) = newest.or(known.as_ref().map(stored_place)) else {
+            return Ok(());
+        };
         let span = tracing::Span::current();
-        span.record("repository", place.name.as_str()).record("pull_request", subject.number());
-        span.record("delivery", Some(place.delivery.as_str()).filter(|delivery| !delivery.is_empty()));
+        span.record("repository", place.name.as_str())
+            .record("pull_request", subject.number());
+        span.record(
+            "delivery",
+            Some(place.delivery.as_str()).filter(|delivery| !delivery.is_empty()),
+        );
         self.heed_pause(app, place.installation).await?;
-        let looked = self.look_in(app, &place, known, subject, hints, failures).await;
+        let looked = self
+            .look_in(app, &place, known, subject, hints, failures)
+            .await;
         if let Err(error) = &looked {
             self.share_pause(app, place.installation).await?;
             // If it got as far as publishing, the check is in hand.
@@ -85,10 +98,22 @@ impl Engine {
             return self.lose_sight_of(dossier).await;
         }
         let api = app.repo(place.installation, &place.name);
-        let look = |repo| Look { engine: self, app, api: api.clone(), repo, subject, hints, failures };
-        if let Some(merged) =
-            hints.iter().find_map(|hint| if let News::Dequeued(merged) = hint.news { Some(merged) } else { None })
-        {
+        let look = |repo| Look {
+            engine: self,
+            app,
+            api: api.clone(),
+            repo,
+            subject,
+            hints,
+            failures,
+        };
+        if let Some(merged) = hints.iter().find_map(|hint| {
+            if let News::Dequeued(merged) = hint.news {
+                Some(merged)
+            } else {
+                None
+            }
+        }) {
             self.note_dequeued(subject).await?;
             return match dossier.zip(known) {
                 Some((dossier, known)) => look(known).dequeue(dossier, merged).await,
@@ -96,16 +121,26 @@ impl Engine {
             };
         }
         // A commit never changes, and a pull request does not change because a run has ended.
-        let as_stored = subject.number().is_none() || hints.iter().all(|hint| hint.news == News::Progress);
+        let as_stored =
+            subject.number().is_none() || hints.iter().all(|hint| hint.news == News::Progress);
         if let (Some(stored), Some(known), true) = (&dossier, &known, as_stored) {
             return look(known.clone()).carry_on(stored.clone()).await;
         }
-        let night = hints.iter().find_map(|hint| if let News::Night(facts) = &hint.news { Some(facts) } else { None });
+        let night = hints.iter().find_map(|hint| {
+            if let News::Night(facts) = &hint.news {
+                Some(facts)
+            } else {
+                None
+            }
+        });
         if let (Some(facts), Some(known)) = (night, known) {
             return look(known).advance(*facts.clone(), None, None).await;
         }
         let read = match subject.number() {
-            Some(number) => api.pull(number).await.map(|pull| (pull.base.repo.clone(), Some(pull))),
+            Some(number) => api
+                .pull(number)
+                .await
+                .map(|pull| (pull.base.repo.clone(), Some(pull))),
             None => api.info().await.map(|repository| (repository, None)),
         };
         match read {
@@ -113,20 +148,28 @@ impl Engine {
                 let look = look(self.remember(&repository, place.installation).await?);
                 match pull {
                     Some(pull) => look.at_pull(&pull, dossier).await,
-                    None if matches!(subject.target, Target::Queue(_)) => look.at_merge_group().await,
+                    None if matches!(subject.target, Target::Queue(_)) => {
+                        look.at_merge_group().await
+                    }
                     None => look.at_push().await,
                 }
             }
             // Another repository has taken the name. The next sweep brings the new one.
             Ok(_) | Err(github::Error::Uninstalled) => self.lose_sight_of(dossier).await,
             // A webhook can be quicker than the API, so the first refusals are not believed.
-            Err(error) if error.is_not_found() && failures >= PATIENCE => self.lose_sight_of(dossier).await,
+            Err(error) if error.is_not_found() && failures >= PATIENCE => {
+                self.lose_sight_of(dossier).await
+            }
             Err(error) => Err(error.into()),
         }
     }
 
     /// The endings of a record's active runs. The batch will fail if another of them ends first.
-    pub(super) async fn endings(&self, record: &Record, batch: &mut Batch) -> anyhow::Result<BTreeMap<RunId, Ending>> {
+    pub(super) async fn endings(
+        &self,
+        record: &Record,
+        batch: &mut Batch,
+    ) -> anyhow::Result<BTreeMap<RunId, Ending>> {
         let mut ended = BTreeMap::new();
         for run in record.active_runs() {
             let key = keys::run(&record.facts.subject, run).ending();
@@ -154,7 +197,12 @@ impl Engine {
         // Only now can no runner add to them. If a crash comes first, cleanup takes them later.
         let mut batch = Batch::default();
         for run in discard {
-            self.store.purge(&keys::run(&saved.value.record.facts.subject, run).0, &mut batch).await?;
+            self.store
+                .purge(
+                    &keys::run(&saved.value.record.facts.subject, run).0,
+                    &mut batch,
+                )
+                .await?;
         }
         self.store.commit(batch).await?;
         Ok(saved)
@@ -170,7 +218,10 @@ impl Look<'_> {
                 None => Ok(()),
             };
         }
-        let unprompted = self.hints.iter().all(|hint| matches!(hint.news, News::Sweep | News::Progress));
+        let unprompted = self
+            .hints
+            .iter()
+            .all(|hint| matches!(hint.news, News::Sweep | News::Progress));
         if unprompted && plan::is_idle(pull.updated_at, Timestamp::now()) {
             return match dossier {
                 Some(dossier) => self.carry_on(dossier).await,
@@ -182,16 +233,25 @@ impl Look<'_> {
             (Some(facts), dossier) => self.advance(facts, Some(pull.updated_at), dossier).await,
             (None, Some(dossier)) => {
                 self.refuse_commands(&pull.head.sha).await?;
-                self.publish(self.engine.stop(dossier, Hold::Unconfigured).await?, None).await.map(drop)
+                self.publish(self.engine.stop(dossier, Hold::Unconfigured).await?, None)
+                    .await
+                    .map(drop)
             }
             (None, None) => self.refuse_commands(&pull.head.sha).await,
         }
     }
 
     async fn at_push(&self) -> anyhow::Result<()> {
-        let branch =
-            self.hints.iter().find_map(|hint| if let News::Push(branch) = &hint.news { Some(branch) } else { None });
-        let (Target::Push(commit, _), Some(branch)) = (&self.subject.target, branch) else { return Ok(()) };
+        let branch = self.hints.iter().find_map(|hint| {
+            if let News::Push(branch) = &hint.news {
+                Some(branch)
+            } else {
+                None
+            }
+        });
+        let (Target::Push(commit, _), Some(branch)) = (&self.subject.target, branch) else {
+            return Ok(());
+        };
         match self.observe_push(commit, branch).await? {
             Some(facts) => self.advance(facts, None, None).await,
             None => Ok(()),
@@ -200,11 +260,17 @@ impl Look<'_> {
 
     /// Goes on from the facts as they were last read.
     async fn carry_on(&self, dossier: Stored<Dossier>) -> anyhow::Result<()> {
-        let Dossier { record, updated_at, gone_since, .. } = &dossier.value;
+        let Dossier {
+            record,
+            updated_at,
+            gone_since,
+            ..
+        } = &dossier.value;
         if gone_since.is_some() || record.is_stopped() {
             return Ok(());
         }
-        self.advance(record.facts.clone(), *updated_at, Some(dossier)).await
+        self.advance(record.facts.clone(), *updated_at, Some(dossier))
+            .await
     }
 
     pub(super) async fn advance(
@@ -235,17 +301,30 @@ impl Look<'_> {
             serial: fastrand::u32(..),
         };
         let mut plan = plan::plan(&input);
-        let listed = if plan.wants_passes { self.list_for_planning(&facts).await? } else { None };
+        let listed = if plan.wants_passes {
+            self.list_for_planning(&facts).await?
+        } else {
+            None
+        };
         if let Some(listed) = &listed {
-            let passes = Repo::passes(&listed.statuses, &listed.checks, Some(&self.app.info().await?.login()));
-            plan = plan::plan(&Input { passes: Some(&passes), ..input });
+            let passes = Repo::passes(
+                &listed.statuses,
+                &listed.checks,
+                Some(&self.app.info().await?.login()),
+            );
+            plan = plan::plan(&Input {
+                passes: Some(&passes),
+                ..input
+            });
         }
         for run in &plan.start {
             tracing::info!(stage = run.spec.recipe.stage, commit = run.spec.head.sha.short(), run = %run.id, "queued");
             engine.enqueue(run, &self.repo.name, &mut batch);
         }
         self.note_answers(&said, &plan.answers, &facts.head.sha, &mut batch);
-        engine.count_skips(previous, &plan.record, &mut batch).await?;
+        engine
+            .count_skips(previous, &plan.record, &mut batch)
+            .await?;
         let ends_night = facts.trigger == Trigger::Nightly && plan.record.gate().is_final();
         if ends_night {
             Hint::chore(self.repo.id, Chore::Night).add_to(&mut batch);
@@ -259,8 +338,14 @@ impl Look<'_> {
             sent: before.map_or_else(Sent::default, |before| before.sent.clone()),
         };
         // Noted before anything is posted, so that it is ended even if no answer is ever stored.
-        dossier.sent.commits.entry(facts.head.sha.clone()).or_default();
-        let saved = engine.save_without(old.as_ref(), dossier, batch, &plan.discard).await?;
+        dossier
+            .sent
+            .commits
+            .entry(facts.head.sha.clone())
+            .or_default();
+        let saved = engine
+            .save_without(old.as_ref(), dossier, batch, &plan.discard)
+            .await?;
         if ends_night {
             engine.hinted.notify_one();
         }
@@ -268,18 +353,27 @@ impl Look<'_> {
         self.answer_commands().await.and(published.map(drop))
     }
 
-    fn head_since(&self, facts: &Facts, before: Option<&Dossier>, now: Timestamp) -> Option<Moment> {
+    fn head_since(
+        &self,
+        facts: &Facts,
+        before: Option<&Dossier>,
+        now: Timestamp,
+    ) -> Option<Moment> {
         let told = self.hints.iter().find_map(|hint| match &hint.news {
-            News::NewHead(head, happened) if *head == facts.head.sha => {
-                Some(Moment { happened: *happened, delivered: hint.at })
-            }
+            News::NewHead(head, happened) if *head == facts.head.sha => Some(Moment {
+                happened: *happened,
+                delivered: hint.at,
+            }),
             _ => None,
         });
         match before {
             Some(before) if before.record.facts.head.sha == facts.head.sha => {
                 told.min(before.head_since).or(before.head_since)
             }
-            Some(_) => told.or(Some(Moment { happened: now, delivered: now })),
+            Some(_) => told.or(Some(Moment {
+                happened: now,
+                delivered: now,
+            })),
             None => told,
         }
     }
@@ -289,7 +383,9 @@ impl Look<'_> {
         match self.list(&facts.head.sha).await {
             Ok(listed) => Ok(Some(listed)),
             Err(error @ github::Error::Paused(_)) => Err(error.into()),
-            Err(error @ github::Error::Unavailable(_)) if self.failures < PATIENCE => Err(error.into()),
+            Err(error @ github::Error::Unavailable(_)) if self.failures < PATIENCE => {
+                Err(error.into())
+            }
             Err(error) => {
                 tracing::warn!("no stage is skipped, because the statuses cannot be read: {error}");
                 Ok(None)

@@ -32,12 +32,17 @@ impl Engine {
         measurement: &Measurement,
     ) -> Result<(), LinkError> {
         let run = self.run_of(&self.held(claim).await?.value).await?;
-        let identity = Identity::of(&run, environment, step.case, step.side).ok_or(LinkError::Revoked)?;
+        let identity =
+            Identity::of(&run, environment, step.case, step.side).ok_or(LinkError::Revoked)?;
         let key = keys::run(&run.spec.subject, &run.id).step(&Digest::of(environment), step);
         // Kept at once, so that a run which is cancelled has not measured its baseline in vain.
         let is_first = step.round == 0 && !self.store.contains(&key).await?;
         let old = self.kept(&identity).await?;
-        let taken = Taken { step, measurement: measurement.clone(), reused: false };
+        let taken = Taken {
+            step,
+            measurement: measurement.clone(),
+            reused: false,
+        };
         let write = |_: &_, batch: &mut Batch| {
             batch.put(&key, &taken);
             if is_first {
@@ -47,25 +52,49 @@ impl Engine {
         self.commit_for(claim, write).await
     }
 
-    pub(super) async fn next_steps(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
+    pub(super) async fn next_steps(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+    ) -> Result<Vec<Step>, LinkError> {
         let run = self.run_of(&self.held(claim).await?.value).await?;
-        let (keys, place) = (keys::run(&run.spec.subject, &run.id), Digest::of(environment));
+        let (keys, place) = (
+            keys::run(&run.spec.subject, &run.id),
+            Digest::of(environment),
+        );
         loop {
-            let taken: Vec<Taken> =
-                self.store.list(&keys.steps_in(&place)).await?.into_iter().map(|stored| stored.value).collect();
-            let mut session = Session::new(&run.spec.recipe, &run.policy, &run.spec.cases, run.baseline());
-            session.record(taken.iter().map(|taken| (taken.step, taken.measurement.clone())));
+            let taken: Vec<Taken> = self
+                .store
+                .list(&keys.steps_in(&place))
+                .await?
+                .into_iter()
+                .map(|stored| stored.value)
+                .collect();
+            let mut session = Session::new(
+                &run.spec.recipe,
+                &run.policy,
+                &run.spec.cases,
+                run.baseline(),
+            );
+            session.record(
+                taken
+                    .iter()
+                    .map(|taken| (taken.step, taken.measurement.clone())),
+            );
             let missing = session.missing();
             if missing.is_empty() {
                 let history = self.history(&run, environment).await?;
                 return match tokio::task::block_in_place(|| session.next(&history)) {
                     Next::Measure(steps) => Ok(steps),
-                    Next::Done(comparison) => {
-                        self.finish(claim, &run, environment, session, comparison, &taken).await.map(|()| Vec::new())
-                    }
+                    Next::Done(comparison) => self
+                        .finish(claim, &run, environment, session, comparison, &taken)
+                        .await
+                        .map(|()| Vec::new()),
                 };
             }
-            let found = self.stored_steps(&run, environment, &missing, &taken).await?;
+            let found = self
+                .stored_steps(&run, environment, &missing, &taken)
+                .await?;
             if found.is_empty() {
                 return Ok(missing);
             }
@@ -88,20 +117,46 @@ impl Engine {
     ) -> anyhow::Result<Vec<Taken>> {
         let mut found = Vec::new();
         for &step in missing {
-            let Some(identity) = Identity::of(run, environment, step.case, step.side) else { continue };
-            let Some(measurement) = self.reuse(&identity).await? else { continue };
-            found.push(Taken { step, measurement, reused: true });
-            let head_is_reused =
-                taken.iter().any(|taken| taken.reused && taken.step == Step { side: Side::Head, ..step });
-            let Some(key) = pairs_key(run, environment, step.case).filter(|_| head_is_reused) else { continue };
-            for (round, Pair { base, head }) in
-                (1..).zip(self.store.value::<Vec<Pair>>(&key).await?.unwrap_or_default())
-            {
-                found.extend([(Side::Base, base), (Side::Head, head)].map(|(side, measurement)| Taken {
-                    step: Step { round, side, ..step },
-                    measurement,
-                    reused: true,
-                }));
+            let Some(identity) = Identity::of(run, environment, step.case, step.side) else {
+                continue;
+            };
+            let Some(measurement) = self.reuse(&identity).await? else {
+                continue;
+            };
+            found.push(Taken {
+                step,
+                measurement,
+                reused: true,
+            });
+            let head_is_reused = taken.iter().any(|taken| {
+                taken.reused
+                    && taken.step
+                        == Step {
+                            side: Side::Head,
+                            ..step
+                        }
+            });
+            let Some(key) = pairs_key(run, environment, step.case).filter(|_| head_is_reused)
+            else {
+                continue;
+            };
+            for (round, Pair { base, head }) in (1..).zip(
+                self.store
+                    .value::<Vec<Pair>>(&key)
+                    .await?
+                    .unwrap_or_default(),
+            ) {
+                found.extend([(Side::Base, base), (Side::Head, head)].map(
+                    |(side, measurement)| Taken {
+                        step: Step {
+                            round,
+                            side,
+                            ..step
+                        },
+                        measurement,
+                        reused: true,
+                    },
+                ));
             }
         }
         Ok(found)
@@ -119,36 +174,61 @@ impl Engine {
         let spec = &run.spec;
         let (keys, now) = (keys::run(&spec.subject, &run.id), Timestamp::now());
         let mut time = DeviceTime::default();
-        taken.iter().for_each(|taken| time.count(taken.step, &taken.measurement, taken.reused));
+        taken
+            .iter()
+            .for_each(|taken| time.count(taken.step, &taken.measurement, taken.reused));
         let mut corrections = Vec::new();
         for (index, case) in session.cases.iter().enumerate() {
-            let was_rerun = taken.iter().any(|taken| taken.step.case == index && taken.step.round > 0 && !taken.reused);
+            let was_rerun = taken
+                .iter()
+                .any(|taken| taken.step.case == index && taken.step.round > 0 && !taken.reused);
             for side in [Side::Base, Side::Head].into_iter().filter(|_| was_rerun) {
-                if let (Some(settled), Some(identity)) =
-                    (session::settled(case, side), Identity::of(run, environment, index, side))
-                {
+                if let (Some(settled), Some(identity)) = (
+                    session::settled(case, side),
+                    Identity::of(run, environment, index, side),
+                ) {
                     corrections.push((self.kept(&identity).await?, identity, settled));
                 }
             }
         }
-        let of_base = corrections.iter().filter(|(_, identity, _)| identity.side == Side::Base);
-        let corrected =
-            self.corrected_point(run, environment, &of_base.map(|(.., settled)| settled).collect::<Vec<_>>()).await?;
-        let rows = if run.trigger == Trigger::PullRequest { Vec::new() } else { session.point_rows() };
+        let of_base = corrections
+            .iter()
+            .filter(|(_, identity, _)| identity.side == Side::Base);
+        let corrected = self
+            .corrected_point(
+                run,
+                environment,
+                &of_base.map(|(.., settled)| settled).collect::<Vec<_>>(),
+            )
+            .await?;
+        let rows = if run.trigger == Trigger::PullRequest {
+            Vec::new()
+        } else {
+            session.point_rows()
+        };
         let occasion = self.occasion(run, environment, now).await?;
         let point = (!rows.is_empty()).then_some(Point { occasion, rows });
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
         let (ending, steps) = (Ending::of(&outcome), self.store.keys(&keys.steps()).await?);
-        let cost: f64 = outcome.cases.iter().filter_map(|case| case.head.as_ref()).map(|head| head.seconds).sum();
+        let cost: f64 = outcome
+            .cases
+            .iter()
+            .filter_map(|case| case.head.as_ref())
+            .map(|head| head.seconds)
+            .sum();
         let write = |ticket: &_, batch: &mut Batch| {
             Self::end(ticket, &ending, batch);
             batch.put(keys.outcome(), &outcome);
             for step in &steps {
                 batch.delete(step);
             }
-            corrections.iter().for_each(|(old, identity, settled)| identity.keep(settled, old.as_ref(), batch));
+            corrections
+                .iter()
+                .for_each(|(old, identity, settled)| identity.keep(settled, old.as_ref(), batch));
             for (index, case) in outcome.cases.iter().enumerate() {
-                let Some(key) = pairs_key(run, environment, index) else { continue };
+                let Some(key) = pairs_key(run, environment, index) else {
+                    continue;
+                };
                 if !case.pairs.is_empty() && outcome.comparison.complete {
                     batch.put(key, &case.pairs);
                 } else if run.forced {
@@ -174,5 +254,9 @@ impl Engine {
 
 fn pairs_key(run: &Run, environment: &Environment, case: usize) -> Option<String> {
     let digest = |side| Identity::of(run, environment, case, side).map(|identity| identity.digest);
-    Some(keys::pairs(&run.spec.subject, &digest(Side::Head)?, &digest(Side::Base)?))
+    Some(keys::pairs(
+        &run.spec.subject,
+        &digest(Side::Head)?,
+        &digest(Side::Base)?,
+    ))
 }

@@ -116,7 +116,12 @@ impl Engine {
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let work = async {
             let app = self.app.wait().await;
-            tokio::join!(self.clone().schedule(), self.sweep_forever(app), self.launch_forever(app), self.keep_time());
+            tokio::join!(
+                self.clone().schedule(),
+                self.sweep_forever(app),
+                self.launch_forever(app),
+                self.keep_time()
+            );
         };
         stop.run_until_cancelled(work).await;
     }
@@ -129,7 +134,12 @@ impl Engine {
     async fn serves(&self, app: &App, owner: &str) -> anyhow::Result<bool> {
         let same = |allowed: &str| allowed.eq_ignore_ascii_case(owner);
         Ok(match self.settings.allowed_owners.as_slice() {
-            [] => app.info().await?.owner.as_ref().is_some_and(|own| same(&own.login)),
+            [] => app
+                .info()
+                .await?
+                .owner
+                .as_ref()
+                .is_some_and(|own| same(&own.login)),
             allowed => allowed.iter().any(|allowed| same(allowed)),
         })
     }
@@ -142,6 +152,7 @@ impl Engine {
 /// 256 random bits, in hexadecimal.
 pub fn random_token() -> anyhow::Result<String> {
     let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?;
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?;
     Ok(hex::encode(bytes))
 }

@@ -40,7 +40,11 @@ impl TryFrom<String> for Bytes {
 #[serde(rename_all = "snake_case")]
 pub enum Parcel {
     Mail(Mail),
-    Commit { shelf: Shelf, files: BTreeMap<String, Bytes>, message: String },
+    Commit {
+        shelf: Shelf,
+        files: BTreeMap<String, Bytes>,
+        message: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,13 +76,25 @@ impl Parcel {
 
 impl Engine {
     pub(super) async fn deliver(&self, repo: &RepoRecord, id: &RunId) -> anyhow::Result<()> {
-        let Some(Stored { key, value, .. }) = self.store.get(&keys::parcel(repo.id, id)).await? else { return Ok(()) };
+        let Some(Stored { key, value, .. }) = self.store.get(&keys::parcel(repo.id, id)).await?
+        else {
+            return Ok(());
+        };
         match value {
-            Parcel::Commit { shelf, files, message } => {
-                let files = files.into_iter().map(|(path, bytes)| (path, bytes.0)).collect();
+            Parcel::Commit {
+                shelf,
+                files,
+                message,
+            } => {
+                let files = files
+                    .into_iter()
+                    .map(|(path, bytes)| (path, bytes.0))
+                    .collect();
                 match (shelf, self.settings.reports_repo(&repo.name)) {
                     (Shelf::Backup, _) => self.keep_for_good(&repo.name, &files, &message).await?,
-                    (Shelf::Reports, Some(reports)) => self.commit_to(reports, &files, &message).await?,
+                    (Shelf::Reports, Some(reports)) => {
+                        self.commit_to(reports, &files, &message).await?
+                    }
                     (Shelf::Reports, None) => {}
                 }
             }
@@ -87,7 +103,9 @@ impl Engine {
                     self.store.put(key, &Parcel::Mail(mail)).await?;
                     return Err(error.context("the mail could not be sent"));
                 }
-                Err(error) => tracing::error!(subject = mail.subject, "the mail is given up: {error:#}"),
+                Err(error) => {
+                    tracing::error!(subject = mail.subject, "the mail is given up: {error:#}")
+                }
                 Ok(()) => {}
             },
         }
@@ -98,10 +116,36 @@ impl Engine {
 
     async fn send(&self, repo: &RepoRecord, id: &RunId, mail: &mut Mail) -> anyhow::Result<()> {
         let (to, cc) = self.settings.recipients(&repo.name);
-        let Some(mailer) = self.mailer.as_ref().filter(|_| to.len() + cc.len() > 0) else { return Ok(()) };
-        let Mail { subject, text, html, name, workbook, reached } = mail;
-        let (attachment, date) = ((name.as_str(), WORKBOOK_TYPE, workbook.0.clone()), id.made_at());
-        mailer.send(&Letter { id: id.as_str(), date, to, cc, subject, text, html, attachment }, reached).await?;
+        let Some(mailer) = self.mailer.as_ref().filter(|_| to.len() + cc.len() > 0) else {
+            return Ok(());
+        };
+        let Mail {
+            subject,
+            text,
+            html,
+            name,
+            workbook,
+            reached,
+        } = mail;
+        let (attachment, date) = (
+            (name.as_str(), WORKBOOK_TYPE, workbook.0.clone()),
+            id.made_at(),
+        );
+        mailer
+            .send(
+                &Letter {
+                    id: id.as_str(),
+                    date,
+                    to,
+                    cc,
+                    subject,
+                    text,
+                    html,
+                    attachment,
+                },
+                reached,
+            )
+            .await?;
         tracing::info!(recipients = reached.len(), "mailed");
         Ok(())
     }

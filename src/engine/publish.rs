@@ -60,7 +60,9 @@ fn content(comment: &str) -> Digest {
 
 /// Of this App's.
 pub fn newest_check<'a>(runs: &'a [CheckRun], app: &App) -> Option<&'a CheckRun> {
-    let own = runs.iter().filter(|run| run.name == check::NAME && run.app.as_ref().is_some_and(|own| own.id == app.id));
+    let own = runs.iter().filter(|run| {
+        run.name == check::NAME && run.app.as_ref().is_some_and(|own| own.id == app.id)
+    });
     own.max_by_key(|run| run.id)
 }
 
@@ -83,12 +85,21 @@ impl Look<'_> {
         let head = dossier.record.facts.head.sha.clone();
         let doubt = self.failures > 0 || self.hints.iter().any(|hint| hint.news == News::Tampered);
         let mut searched = false;
-        if let Some(number) = self.subject.number().filter(|_| doubt || !dossier.sent.searched) {
-            searched = trouble.note(self.search(number, &login, &mut dossier.sent).await).is_some();
+        if let Some(number) = self
+            .subject
+            .number()
+            .filter(|_| doubt || !dossier.sent.searched)
+        {
+            searched = trouble
+                .note(self.search(number, &login, &mut dossier.sent).await)
+                .is_some();
         }
         let may_comment = searched || (dossier.sent.searched && !doubt);
 
-        let view = self.engine.view_of(self.repo.clone(), dossier.clone()).await?;
+        let view = self
+            .engine
+            .view_of(self.repo.clone(), dossier.clone())
+            .await?;
         let sent = &mut dossier.sent;
         if let Some(number) = self.subject.number().filter(|_| may_comment) {
             for kind in Kind::ALL {
@@ -103,12 +114,15 @@ impl Look<'_> {
             None => {}
         }
         let changes = status::changes(&view.dossier.record, &view.delays, &own.statuses);
-        self.statuses(&head, changes, &view, &mut own, &mut trouble).await;
+        self.statuses(&head, changes, &view, &mut own, &mut trouble)
+            .await;
         if view.dossier.record.facts.trigger == Trigger::PullRequest {
             let (check, before) = (view.check(), own.check.clone());
             trouble.note(self.check(&head, &check, &view, &mut own).await);
             if own.check != before && matches!(check.gate, Gate::Success | Gate::Skipped) {
-                self.engine.remind_siblings(self.subject, &head, |gate| gate == Gate::Failure).await?;
+                self.engine
+                    .remind_siblings(self.subject, &head, |gate| gate == Gate::Failure)
+                    .await?;
             }
         }
         for (older, mut old) in std::mem::take(&mut sent.commits) {
@@ -121,8 +135,13 @@ impl Look<'_> {
         }
         sent.commits.insert(head, own);
         sent.refused = trouble.refused;
-        let saved = self.engine.save(Some(&stored), dossier, Batch::default()).await?;
-        trouble.retry.map_or(Ok(saved), |error| Err(anyhow::Error::from(error).context(Unpublished)))
+        let saved = self
+            .engine
+            .save(Some(&stored), dossier, Batch::default())
+            .await?;
+        trouble.retry.map_or(Ok(saved), |error| {
+            Err(anyhow::Error::from(error).context(Unpublished))
+        })
     }
 
     /// Finds this App's comments by marker and author, since anyone can copy a marker.
@@ -131,10 +150,21 @@ impl Look<'_> {
         sent.comments.clear();
         for kind in Kind::ALL {
             let marked = own.iter().find_map(|own| {
-                Some((own.id, own.body.as_ref().filter(|body| body.starts_with(&comment::marker(kind)))?))
+                Some((
+                    own.id,
+                    own.body
+                        .as_ref()
+                        .filter(|body| body.starts_with(&comment::marker(kind)))?,
+                ))
             });
             if let Some((id, body)) = marked {
-                sent.comments.insert(kind, SentComment { id, content: content(body) });
+                sent.comments.insert(
+                    kind,
+                    SentComment {
+                        id,
+                        content: content(body),
+                    },
+                );
                 if !sent.searched {
                     sent.carried.extend(Carried::all_in(body));
                 }
@@ -144,7 +174,13 @@ impl Look<'_> {
         Ok(())
     }
 
-    async fn comment(&self, number: u64, kind: Kind, view: &View, sent: &mut Sent) -> github::Result<()> {
+    async fn comment(
+        &self,
+        number: u64,
+        kind: Kind,
+        view: &View,
+        sent: &mut Sent,
+    ) -> github::Result<()> {
         let report = view.report();
         if !report.has(kind) && !sent.comments.contains_key(&kind) {
             return Ok(());
@@ -153,7 +189,9 @@ impl Look<'_> {
         let content = content(&body);
         let id = match sent.comments.get(&kind) {
             Some(known) if known.content == content => return Ok(()),
-            Some(known) => github::optional(self.api.edit_comment(known.id, &body).await)?.map(|()| known.id),
+            Some(known) => {
+                github::optional(self.api.edit_comment(known.id, &body).await)?.map(|()| known.id)
+            }
             None => None,
         };
         let id = match id {
@@ -166,35 +204,69 @@ impl Look<'_> {
 
     /// The gate must not hang on a list that cannot be read, so that counts as empty.
     async fn read_back(&self, commit: &Sha, sent: &mut SentCommit, login: &str, view: &View) {
-        let (statuses, checks) = (self.api.statuses(commit.as_str()).await, self.api.check_runs(commit.as_str()).await);
-        self.adopt(sent, &statuses.unwrap_or_default(), &checks.unwrap_or_default(), login, view);
+        let (statuses, checks) = (
+            self.api.statuses(commit.as_str()).await,
+            self.api.check_runs(commit.as_str()).await,
+        );
+        self.adopt(
+            sent,
+            &statuses.unwrap_or_default(),
+            &checks.unwrap_or_default(),
+            login,
+            view,
+        );
     }
 
     /// Takes what GitHub shows of this App's work for what was sent.
-    fn adopt(&self, sent: &mut SentCommit, statuses: &[CommitStatus], checks: &[CheckRun], login: &str, view: &View) {
+    fn adopt(
+        &self,
+        sent: &mut SentCommit,
+        statuses: &[CommitStatus],
+        checks: &[CheckRun],
+        login: &str,
+        view: &View,
+    ) {
         let record = &view.dossier.record;
         for context in record.slots.iter().map(|slot| record.facts.context(slot)) {
-            let newest = statuses.iter().find(|status| status.context.to_lowercase() == context.to_lowercase());
-            let own = newest.filter(|status| status.creator.as_ref().is_some_and(|creator| creator.login == login));
+            let newest = statuses
+                .iter()
+                .find(|status| status.context.to_lowercase() == context.to_lowercase());
+            let own = newest.filter(|status| {
+                status
+                    .creator
+                    .as_ref()
+                    .is_some_and(|creator| creator.login == login)
+            });
             if let Some(status) = own
                 && let Ok(state) = serde_json::from_value(json!(status.state))
             {
-                sent.statuses
-                    .insert(context, Status { state, description: status.description.clone().unwrap_or_default() });
+                sent.statuses.insert(
+                    context,
+                    Status {
+                        state,
+                        description: status.description.clone().unwrap_or_default(),
+                    },
+                );
             }
         }
         if let Some(run) = newest_check(checks, self.app) {
             if run.external_id != Some(self.subject.to_string()) {
                 // Another pull request has this head too, and only the newest check run counts.
-                sent.check.take_if(|known| known.completed && known.id < run.id);
+                sent.check
+                    .take_if(|known| known.completed && known.id < run.id);
                 return;
             }
             let completed = run.status == "completed";
             if sent.check.as_ref().is_none_or(|known| {
                 known.id < run.id
-                    || (known.id == run.id && (known.completed != completed || (!completed && self.failures > 1)))
+                    || (known.id == run.id
+                        && (known.completed != completed || (!completed && self.failures > 1)))
             }) {
-                sent.check = Some(SentCheck { id: run.id, content: None, completed });
+                sent.check = Some(SentCheck {
+                    id: run.id,
+                    content: None,
+                    completed,
+                });
             }
         }
     }
@@ -209,15 +281,28 @@ impl Look<'_> {
     ) {
         for (context, status) in changes {
             let body = json!({"context": context, "state": status.state, "description": status.description, "target_url": view.link});
-            if trouble.note(self.api.post_status(commit, &body).await).is_some() {
+            if trouble
+                .note(self.api.post_status(commit, &body).await)
+                .is_some()
+            {
                 sent.statuses.insert(context, status);
             }
         }
     }
 
-    async fn check(&self, commit: &Sha, check: &Check, view: &View, sent: &mut SentCommit) -> github::Result<()> {
+    async fn check(
+        &self,
+        commit: &Sha,
+        check: &Check,
+        view: &View,
+        sent: &mut SentCommit,
+    ) -> github::Result<()> {
         let content = Some(Digest::of(check));
-        if sent.check.as_ref().is_some_and(|known| known.content == content) {
+        if sent
+            .check
+            .as_ref()
+            .is_some_and(|known| known.content == content)
+        {
             return Ok(());
         }
         let completed = check.gate.is_final();
@@ -230,10 +315,16 @@ impl Look<'_> {
         match check.gate {
             Gate::Waiting => body["status"] = json!("queued"),
             Gate::Running => body["status"] = json!("in_progress"),
-            conclusion => (body["status"], body["conclusion"]) = (json!("completed"), json!(conclusion)),
+            conclusion => {
+                (body["status"], body["conclusion"]) = (json!("completed"), json!(conclusion))
+            }
         }
         // A check run that has completed cannot be opened again.
-        let mut id = sent.check.as_ref().filter(|known| completed || !known.completed).map(|known| known.id);
+        let mut id = sent
+            .check
+            .as_ref()
+            .filter(|known| completed || !known.completed)
+            .map(|known| known.id);
         if id.is_some() {
             id = github::optional(self.api.write_check(id, &body).await)?;
         }
@@ -242,20 +333,41 @@ impl Look<'_> {
             Some(id) => id,
             None => self.api.write_check(None, &body).await?,
         };
-        sent.check = Some(SentCheck { id, content, completed });
+        sent.check = Some(SentCheck {
+            id,
+            content,
+            completed,
+        });
         Ok(())
     }
 
     /// Ends what is pending on an earlier head. Returns whether that commit can be forgotten.
-    async fn supersede(&self, commit: &Sha, sent: &mut SentCommit, view: &View, trouble: &mut Trouble) -> bool {
-        let why = format!("Superseded by {}", view.dossier.record.facts.head.sha.short());
-        let pending = sent.statuses.iter().filter(|(_, status)| status.state == Light::Pending);
-        let changes = pending.map(|(context, _)| (context.clone(), Status::new(Light::Error, &why))).collect();
+    async fn supersede(
+        &self,
+        commit: &Sha,
+        sent: &mut SentCommit,
+        view: &View,
+        trouble: &mut Trouble,
+    ) -> bool {
+        let why = format!(
+            "Superseded by {}",
+            view.dossier.record.facts.head.sha.short()
+        );
+        let pending = sent
+            .statuses
+            .iter()
+            .filter(|(_, status)| status.state == Light::Pending);
+        let changes = pending
+            .map(|(context, _)| (context.clone(), Status::new(Light::Error, &why)))
+            .collect();
         // A commit that was forced away may be gone, and a refusal for it is not worth another offer.
         let mut own = Trouble::default();
         self.statuses(commit, changes, view, sent, &mut own).await;
         if sent.check.as_ref().is_some_and(|check| !check.completed) {
-            own.note(self.check(commit, &Check::ended(Gate::Cancelled, &why), view, sent).await);
+            own.note(
+                self.check(commit, &Check::ended(Gate::Cancelled, &why), view, sent)
+                    .await,
+            );
         }
         trouble.note(own.retry.map_or(Ok(()), Err)).is_some()
     }

@@ -27,8 +27,11 @@ impl Engine {
     /// merge groups, and pushes that a later one has covered.
     pub(super) async fn recover_deliveries(&self, app: &App) -> anyhow::Result<()> {
         let now = Timestamp::now();
-        let since =
-            self.store.value::<Timestamp>(keys::RECOVERED).await?.map_or(now - KEPT_BY_GITHUB, |last| last - OVERLAP);
+        let since = self
+            .store
+            .value::<Timestamp>(keys::RECOVERED)
+            .await?
+            .map_or(now - KEPT_BY_GITHUB, |last| last - OVERLAP);
         let deliveries = app.deliveries_since(since).await?;
         let mut settled: HashSet<&str> = deliveries
             .iter()
@@ -50,8 +53,14 @@ impl Engine {
                 continue;
             }
             let payload = github::optional(app.payload(delivery.id).await)?.unwrap_or_default();
-            if let Ok(Some(event)) = event::read(&delivery.event, payload.to_string().as_bytes(), app.id) {
-                tracing::info!(delivery = delivery.guid, event = delivery.event, "recovered");
+            if let Ok(Some(event)) =
+                event::read(&delivery.event, payload.to_string().as_bytes(), app.id)
+            {
+                tracing::info!(
+                    delivery = delivery.guid,
+                    event = delivery.event,
+                    "recovered"
+                );
                 self.accept(event, &delivery.guid).await?;
             }
             self.store.put(key, &json!({"at": now})).await?;
@@ -64,13 +73,22 @@ impl Engine {
         let (now, settings, offers) = (Timestamp::now(), &self.settings, self.offers().await?);
         for stored in self.store.list::<Ticket>(keys::QUEUE).await? {
             let ticket = &stored.value;
-            let limit =
-                if ticket.nightly { settings.nightly_wait.min(settings.queue_timeout) } else { settings.queue_timeout };
+            let limit = if ticket.nightly {
+                settings.nightly_wait.min(settings.queue_timeout)
+            } else {
+                settings.queue_timeout
+            };
             // Runners have had no chance to come while this server was down.
             let has_listened = self.started.elapsed() > limit.min(settings.lease);
-            if has_listened && ticket.until + limit < now && !offers.iter().any(|offer| offer.meets(&ticket.demand)) {
+            if has_listened
+                && ticket.until + limit < now
+                && !offers.iter().any(|offer| offer.meets(&ticket.demand))
+            {
                 let mut batch = Batch::default();
-                let why = format!("no runner that could take it came within {}", text::duration(limit.as_secs_f64()));
+                let why = format!(
+                    "no runner that could take it came within {}",
+                    text::duration(limit.as_secs_f64())
+                );
                 Self::end(ticket, &Ending::lost(why), batch.unchanged(&stored));
                 self.store.try_commit(batch).await?;
                 self.announce_progress();
@@ -82,14 +100,20 @@ impl Engine {
     /// Takes on a pause that GitHub asked of another server, or before a restart.
     pub(super) async fn heed_pause(&self, app: &App, installation: u64) -> anyhow::Result<()> {
         let until: Option<Timestamp> = self.store.value(&keys::pause(installation)).await?;
-        if let Some(wait) = until.and_then(|until| Duration::try_from(until.duration_since(Timestamp::now())).ok()) {
+        if let Some(wait) =
+            until.and_then(|until| Duration::try_from(until.duration_since(Timestamp::now())).ok())
+        {
             app.installation(installation).pause_for(wait);
         }
         Ok(())
     }
 
     pub(super) async fn share_pause(&self, app: &App, installation: u64) -> anyhow::Result<()> {
-        let Some(until) = app.installation(installation).pause().map(|wait| Timestamp::now() + wait) else {
+        let Some(until) = app
+            .installation(installation)
+            .pause()
+            .map(|wait| Timestamp::now() + wait)
+        else {
             return Ok(());
         };
         let known: Option<Timestamp> = self.store.value(&keys::pause(installation)).await?;
@@ -108,15 +132,22 @@ impl Engine {
         hints: &[Hint],
         error: &anyhow::Error,
     ) -> anyhow::Result<()> {
-        let stored = self.store.value::<Dossier>(&keys::dossier(subject)).await.unwrap_or_default();
+        let stored = self
+            .store
+            .value::<Dossier>(&keys::dossier(subject))
+            .await
+            .unwrap_or_default();
         let told = hints
             .iter()
             .filter_map(|hint| Some((hint.at, hint.place.as_ref()?.head.clone()?)))
             .max()
             .map(|(_, head)| head);
-        let (Some(repo), Some(number)) =
-            (self.store.value::<RepoRecord>(&keys::repo(subject.repo)).await?, subject.number())
-        else {
+        let (Some(repo), Some(number)) = (
+            self.store
+                .value::<RepoRecord>(&keys::repo(subject.repo))
+                .await?,
+            subject.number(),
+        ) else {
             return Ok(());
         };
         let api = app.repo(repo.installation, &repo.name);
@@ -124,13 +155,17 @@ impl Engine {
             Ok(pull) if pull.state != "open" => return Ok(()),
             Ok(pull) => (Some(pull.head.sha), pull.base.branch),
             Err(_) => (
-                told.or(stored.as_ref().map(|stored| stored.record.facts.head.sha.clone())),
+                told.or(stored
+                    .as_ref()
+                    .map(|stored| stored.record.facts.head.sha.clone())),
                 repo.default_branch.clone(),
             ),
         };
         // A repository without a config is left alone, also by complaints.
         let unconfigured = matches!(super::observe::config_on(&api, &base).await, Ok(None));
-        let Some(head) = head.filter(|_| !unconfigured) else { return Ok(()) };
+        let Some(head) = head.filter(|_| !unconfigured) else {
+            return Ok(());
+        };
         let runs = api.check_runs(head.as_str()).await?;
         let own = newest_check(&runs, app);
         if own.is_some_and(|run| run.status == "completed") {
@@ -141,6 +176,9 @@ impl Engine {
         if own.is_none() {
             body["head_sha"] = json!(head);
         }
-        Ok(api.write_check(own.map(|run| run.id), &body).await.map(drop)?)
+        Ok(api
+            .write_check(own.map(|run| run.id), &body)
+            .await
+            .map(drop)?)
     }
 }

@@ -21,7 +21,12 @@ pub struct RepoRecord {
 impl RepoRecord {
     /// By name.
     pub async fn all(store: &Store) -> anyhow::Result<Vec<Self>> {
-        let mut all: Vec<Self> = store.list(keys::REPOS).await?.into_iter().map(|stored| stored.value).collect();
+        let mut all: Vec<Self> = store
+            .list(keys::REPOS)
+            .await?
+            .into_iter()
+            .map(|stored| stored.value)
+            .collect();
         all.sort_by_key(|repo| repo.name.as_str().to_lowercase());
         Ok(all)
     }
@@ -39,8 +44,15 @@ impl RepoRecord {
     }
 
     pub fn home(&self) -> Home {
-        let (id, default_branch) = (Some(self.id).filter(|id| id.is_real()), Some(self.default_branch.clone()));
-        Home { name: self.name.clone(), id, default_branch }
+        let (id, default_branch) = (
+            Some(self.id).filter(|id| id.is_real()),
+            Some(self.default_branch.clone()),
+        );
+        Home {
+            name: self.name.clone(),
+            id,
+            default_branch,
+        }
     }
 
     /// It takes over the history that was imported under its name alone.
@@ -50,16 +62,34 @@ impl RepoRecord {
             history::transfer::adopt(store, stand_in, self.id).await?;
         }
         let mut batch = Batch::default();
-        batch.put(keys::repo(self.id), self).put(keys::repo_named(&self.name), &self.id);
+        batch
+            .put(keys::repo(self.id), self)
+            .put(keys::repo_named(&self.name), &self.id);
         store.commit(batch).await
     }
 }
 
 impl Engine {
     /// Stores what GitHub has just said about a repository, if that is news.
-    pub(super) async fn remember(&self, repository: &Repository, installation: u64) -> anyhow::Result<RepoRecord> {
-        let Repository { id, full_name: name, private, default_branch, .. } = repository.clone();
-        let record = RepoRecord { id, name, installation, private, default_branch };
+    pub(super) async fn remember(
+        &self,
+        repository: &Repository,
+        installation: u64,
+    ) -> anyhow::Result<RepoRecord> {
+        let Repository {
+            id,
+            full_name: name,
+            private,
+            default_branch,
+            ..
+        } = repository.clone();
+        let record = RepoRecord {
+            id,
+            name,
+            installation,
+            private,
+            default_branch,
+        };
         if self.store.value(&keys::repo(id)).await?.as_ref() != Some(&record) {
             record.save(&self.store).await?;
         }

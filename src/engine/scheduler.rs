@@ -42,11 +42,17 @@ struct Due {
 
 pub fn backoff(failures: u32) -> Duration {
     let wait = Duration::from_millis(500).saturating_mul(2_u32.saturating_pow(failures.min(20)));
-    wait.min(LONGEST_BACKOFF).mul_f64(0.8 + 0.2 * fastrand::f64())
+    wait.min(LONGEST_BACKOFF)
+        .mul_f64(0.8 + 0.2 * fastrand::f64())
 }
 
 fn digest(hints: &[Stored<Hint>]) -> Digest {
-    Digest::of(&hints.iter().map(|hint| hint.version).collect::<Vec<Version>>())
+    Digest::of(
+        &hints
+            .iter()
+            .map(|hint| hint.version)
+            .collect::<Vec<Version>>(),
+    )
 }
 
 impl Engine {
@@ -63,8 +69,10 @@ impl Engine {
                 }
             };
             if rescan {
-                (ready, wait) =
-                    self.ready(|subject| running.values().any(|own| own == subject)).await.unwrap_or_else(|error| {
+                (ready, wait) = self
+                    .ready(|subject| running.values().any(|own| own == subject))
+                    .await
+                    .unwrap_or_else(|error| {
                         tracing::warn!("the inbox cannot be read: {error:#}");
                         (Vec::new(), Duration::from_secs(1))
                     });
@@ -72,9 +80,13 @@ impl Engine {
             while running.len() < LOOKS_AT_ONCE
                 && let Some(subject) = ready.pop()
             {
-                let span =
-                    tracing::info_span!("look", %subject, repository = Empty, pull_request = Empty, delivery = Empty);
-                running.insert(looks.spawn(self.clone().take_turn(subject.clone()).instrument(span)).id(), subject);
+                let span = tracing::info_span!("look", %subject, repository = Empty, pull_request = Empty, delivery = Empty);
+                running.insert(
+                    looks
+                        .spawn(self.clone().take_turn(subject.clone()).instrument(span))
+                        .id(),
+                    subject,
+                );
             }
             if rescan {
                 tokio::time::sleep(BETWEEN_SCANS).await;
@@ -83,28 +95,61 @@ impl Engine {
     }
 
     /// The subjects to look at now, the most urgent last, and how long until another is due.
-    async fn ready(&self, is_running: impl Fn(&Subject) -> bool) -> anyhow::Result<(Vec<Subject>, Duration)> {
-        let mut turns: HashMap<String, Stored<Turn>> =
-            self.store.list(keys::TURNS).await?.into_iter().map(|turn| (turn.key.clone(), turn)).collect();
+    async fn ready(
+        &self,
+        is_running: impl Fn(&Subject) -> bool,
+    ) -> anyhow::Result<(Vec<Subject>, Duration)> {
+        let mut turns: HashMap<String, Stored<Turn>> = self
+            .store
+            .list(keys::TURNS)
+            .await?
+            .into_iter()
+            .map(|turn| (turn.key.clone(), turn))
+            .collect();
         let mut hinted: BTreeMap<Subject, Vec<Stored<Hint>>> = BTreeMap::new();
         for hint in self.store.list::<Hint>(keys::INBOX).await? {
-            hinted.entry(hint.value.subject.clone()).or_default().push(hint);
+            hinted
+                .entry(hint.value.subject.clone())
+                .or_default()
+                .push(hint);
         }
         // Whoever stores a hint looks at it. Others need to see it only if that server dies first.
-        let (mut ready, mut wait) =
-            (Vec::new(), if self.store.is_shared() { self.settings.lease / 4 } else { Duration::from_secs(30) });
-        for (subject, hints) in hinted.into_iter().filter(|(subject, _)| !is_running(subject)) {
-            let due = Due { turn: turns.remove(&keys::turn(&subject)), hints };
+        let (mut ready, mut wait) = (
+            Vec::new(),
+            if self.store.is_shared() {
+                self.settings.lease / 4
+            } else {
+                Duration::from_secs(30)
+            },
+        );
+        for (subject, hints) in hinted
+            .into_iter()
+            .filter(|(subject, _)| !is_running(subject))
+        {
+            let due = Due {
+                turn: turns.remove(&keys::turn(&subject)),
+                hints,
+            };
             match self.wait_for(&due) {
                 Some(longer) => wait = wait.min(longer),
                 None => ready.push((
-                    due.hints.iter().map(|hint| (hint.value.news == News::Sweep, hint.value.at)).min(),
+                    due.hints
+                        .iter()
+                        .map(|hint| (hint.value.news == News::Sweep, hint.value.at))
+                        .min(),
                     subject,
                 )),
             }
         }
         ready.sort();
-        Ok((ready.into_iter().rev().map(|(_, subject)| subject).collect(), wait))
+        Ok((
+            ready
+                .into_iter()
+                .rev()
+                .map(|(_, subject)| subject)
+                .collect(),
+            wait,
+        ))
     }
 
     /// None if it is this server's turn now.
@@ -116,7 +161,11 @@ impl Engine {
             (None, Some(tried)) => *tried != digest(&due.hints),
             (None, None) => false,
         };
-        turn.until.duration_since(Timestamp::now()).try_into().ok().filter(|_| !may_start)
+        turn.until
+            .duration_since(Timestamp::now())
+            .try_into()
+            .ok()
+            .filter(|_| !may_start)
     }
 
     async fn take_turn(self: Arc<Self>, subject: Subject) {
@@ -128,7 +177,10 @@ impl Engine {
 
     async fn turn(&self, subject: &Subject) -> anyhow::Result<()> {
         let key = keys::turn(subject);
-        let due = Due { turn: self.store.get(&key).await?, hints: self.store.list(&keys::inbox(subject)).await? };
+        let due = Due {
+            turn: self.store.get(&key).await?,
+            hints: self.store.list(&keys::inbox(subject)).await?,
+        };
         if due.hints.is_empty() || self.wait_for(&due).is_some() {
             return Ok(());
         }
@@ -154,7 +206,9 @@ impl Engine {
                 Err(_) => anyhow::bail!("another server has taken it over"),
             }
         };
-        let Err(error) = looked else { return self.close_turn(&key, version, &due.hints).await };
+        let Err(error) = looked else {
+            return self.close_turn(&key, version, &due.hints).await;
+        };
         let (wait, tried) = match error.downcast_ref() {
             Some(github::Error::Paused(wait)) => (*wait, None),
             _ if error.is::<Conflict>() && failures < 3 => (Duration::ZERO, None),
@@ -162,31 +216,58 @@ impl Engine {
         };
         if !wait.is_zero() {
             self.metrics.failed_looks.inc();
-            tracing::warn!(failures = turn.failures, "looking again in {:.1} s: {error:#}", wait.as_secs_f64());
+            tracing::warn!(
+                failures = turn.failures,
+                "looking again in {:.1} s: {error:#}",
+                wait.as_secs_f64()
+            );
         }
         let mut batch = Batch::default();
         batch.check(&key, version).put(
             &key,
-            &Turn { holder: None, until: Timestamp::now() + wait, tried, error: Some(format!("{error:#}")), ..turn },
+            &Turn {
+                holder: None,
+                until: Timestamp::now() + wait,
+                tried,
+                error: Some(format!("{error:#}")),
+                ..turn
+            },
         );
         self.store.commit(batch).await
     }
 
-    async fn renew(&self, key: &str, turn: &mut Turn, version: &mut Option<Version>) -> anyhow::Result<bool> {
+    async fn renew(
+        &self,
+        key: &str,
+        turn: &mut Turn,
+        version: &mut Option<Version>,
+    ) -> anyhow::Result<bool> {
         turn.until = Timestamp::now() + self.settings.lease;
         let mut batch = Batch::default();
-        batch.check(key, version.replace(batch.version())).put(key, turn);
+        batch
+            .check(key, version.replace(batch.version()))
+            .put(key, turn);
         self.store.try_commit(batch).await
     }
 
     /// Deletes the hints that were acted on. One that has been written again since then stays.
-    async fn close_turn(&self, key: &str, version: Option<Version>, hints: &[Stored<Hint>]) -> anyhow::Result<()> {
+    async fn close_turn(
+        &self,
+        key: &str,
+        version: Option<Version>,
+        hints: &[Stored<Hint>],
+    ) -> anyhow::Result<()> {
         let delete = |key: &str, version| {
             let mut batch = Batch::default();
             batch.check(key, version).delete(key);
             self.store.try_commit(batch)
         };
-        futures_util::future::try_join_all(hints.iter().map(|hint| delete(&hint.key, Some(hint.version)))).await?;
+        futures_util::future::try_join_all(
+            hints
+                .iter()
+                .map(|hint| delete(&hint.key, Some(hint.version))),
+        )
+        .await?;
         delete(key, version).await.map(drop)
     }
 }

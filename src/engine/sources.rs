@@ -12,12 +12,20 @@ use crate::protocol::{Extras, LinkError, Source, Spec};
 
 impl Engine {
     pub(super) async fn source_for(&self, spec: &Spec, renew: bool) -> Result<Source, LinkError> {
-        let repo: RepoRecord =
-            self.store.value(&keys::repo(spec.subject.repo)).await?.context("the repository is not known")?;
-        let token = self.read_token(&repo, &spec.extras, renew).await.map_err(|error| match error {
-            github::Error::Refused { .. } | github::Error::Uninstalled => LinkError::Refused(error.to_string()),
-            _ => LinkError::Unavailable(error.into()),
-        })?;
+        let repo: RepoRecord = self
+            .store
+            .value(&keys::repo(spec.subject.repo))
+            .await?
+            .context("the repository is not known")?;
+        let token =
+            self.read_token(&repo, &spec.extras, renew)
+                .await
+                .map_err(|error| match error {
+                    github::Error::Refused { .. } | github::Error::Uninstalled => {
+                        LinkError::Refused(error.to_string())
+                    }
+                    _ => LinkError::Unavailable(error.into()),
+                })?;
         let server = self.settings.github.web.clone();
         Ok(Source {
             url: format!("{server}/{}.git", repo.name),
@@ -41,8 +49,15 @@ impl Engine {
                 extras.checkouts.iter().any(|pinned| pinned.id == other.id)
                     || (extras.submodules && self.settings.may_read(&repo.name, &other.full_name))
             };
-            ids.extend(app.repositories(repo.installation).await?.iter().filter(needed).map(|other| other.id));
+            ids.extend(
+                app.repositories(repo.installation)
+                    .await?
+                    .iter()
+                    .filter(needed)
+                    .map(|other| other.id),
+            );
         }
-        app.read_token(repo.installation, ids.into_iter().collect(), renew).await
+        app.read_token(repo.installation, ids.into_iter().collect(), renew)
+            .await
     }
 }

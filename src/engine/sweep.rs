@@ -40,7 +40,11 @@ impl Engine {
                         Duration::ZERO
                     };
                     // Other repositories were swept, so one that keeps failing must not multiply their cost.
-                    let retry = if failures <= 5 { backoff(failures) } else { self.settings.sweep_interval };
+                    let retry = if failures <= 5 {
+                        backoff(failures)
+                    } else {
+                        self.settings.sweep_interval
+                    };
                     retry.max(pause).min(self.settings.sweep_interval)
                 }
             };
@@ -52,24 +56,36 @@ impl Engine {
                     .ok()
                     .map(|()| Instant::now());
             }
-            urgent = tokio::time::timeout(wait, self.sweep_now.notified()).await.is_ok();
+            urgent = tokio::time::timeout(wait, self.sweep_now.notified())
+                .await
+                .is_ok();
         }
     }
 
     /// Of several servers, whichever comes first makes the regular sweep.
     async fn sweep_in_turn(&self, app: &App, urgent: bool) -> anyhow::Result<()> {
-        let (last, now, mut batch) =
-            (self.store.get::<Timestamp>(keys::SWEPT).await?, Timestamp::now(), Batch::default());
+        let (last, now, mut batch) = (
+            self.store.get::<Timestamp>(keys::SWEPT).await?,
+            Timestamp::now(),
+            Batch::default(),
+        );
         let due = last.as_ref().is_none_or(|last| {
-            now.duration_since(last.value).unsigned_abs() >= self.settings.sweep_interval.mul_f64(0.9)
+            now.duration_since(last.value).unsigned_abs()
+                >= self.settings.sweep_interval.mul_f64(0.9)
         });
-        batch.check(keys::SWEPT, last.map(|last| last.version)).put(keys::SWEPT, &now);
+        batch
+            .check(keys::SWEPT, last.map(|last| last.version))
+            .put(keys::SWEPT, &now);
         if !((due && self.store.try_commit(batch).await?) || urgent) {
             return Ok(());
         }
         // Commands first, so that they meet the commit that they were meant for.
         let recovered = self.recover_deliveries(app).await;
-        self.give_up_stranded().await.and(self.remind_nights().await).and(self.sweep(app).await).and(recovered)
+        self.give_up_stranded()
+            .await
+            .and(self.remind_nights().await)
+            .and(self.sweep(app).await)
+            .and(recovered)
     }
 
     /// Goes on past whatever fails, and returns the last such error.
@@ -81,11 +97,17 @@ impl Engine {
                 continue;
             }
             self.heed_pause(app, installation.id).await?;
-            let repositories = app.repositories(installation.id).await.unwrap_or_else(|error| {
-                result = Err(error.into());
-                Vec::new()
-            });
-            for repository in repositories.iter().filter(|repository| !repository.archived) {
+            let repositories = app
+                .repositories(installation.id)
+                .await
+                .unwrap_or_else(|error| {
+                    result = Err(error.into());
+                    Vec::new()
+                });
+            for repository in repositories
+                .iter()
+                .filter(|repository| !repository.archived)
+            {
                 match self.sweep_repo(app, installation.id, repository).await {
                     Ok(seen) => settled.extend(seen),
                     Err(error) => result = Err(error.context(repository.full_name.clone())),
@@ -97,22 +119,42 @@ impl Engine {
     }
 
     /// Returns the open pull requests that it has dealt with.
-    async fn sweep_repo(&self, app: &App, installation: u64, repository: &Repository) -> anyhow::Result<Vec<Subject>> {
+    async fn sweep_repo(
+        &self,
+        app: &App,
+        installation: u64,
+        repository: &Repository,
+    ) -> anyhow::Result<Vec<Subject>> {
         let repo = self.remember(repository, installation).await?;
         let api = app.repo(installation, &repo.name);
         let pulls = api.open_pulls().await?;
         let now = Timestamp::now();
-        let active = || pulls.iter().filter(|pull| !plan::is_idle(pull.updated_at, now));
+        let active = || {
+            pulls
+                .iter()
+                .filter(|pull| !plan::is_idle(pull.updated_at, now))
+        };
         let mut configs = BTreeMap::new();
-        for branch in active().map(|pull| &pull.base.branch).chain([&repo.default_branch]).collect::<BTreeSet<_>>() {
+        for branch in active()
+            .map(|pull| &pull.base.branch)
+            .chain([&repo.default_branch])
+            .collect::<BTreeSet<_>>()
+        {
             configs.insert(branch, observe::config_on(&api, branch).await?);
         }
         let mut hints = Vec::new();
         for pull in &pulls {
             let subject = Subject::pull(repo.id, pull.number);
-            let config = configs.get(&pull.base.branch).and_then(Option::as_ref).map(|(_, written)| written);
+            let config = configs
+                .get(&pull.base.branch)
+                .and_then(Option::as_ref)
+                .map(|(_, written)| written);
             let idle = plan::is_idle(pull.updated_at, now);
-            let wanted = match self.store.value::<Dossier>(&keys::dossier(&subject)).await? {
+            let wanted = match self
+                .store
+                .value::<Dossier>(&keys::dossier(&subject))
+                .await?
+            {
                 Some(dossier) if idle => dossier.record.active_runs().next().is_some(),
                 Some(dossier) => !is_up_to_date(&dossier, pull, config),
                 None => config.is_some() && !idle,
@@ -127,7 +169,10 @@ impl Engine {
             self.sweep_branches(&api, &repo, &config, tip).await?;
         }
         self.remind_to_save(&repo).await?;
-        Ok(pulls.iter().map(|pull| Subject::pull(repo.id, pull.number)).collect())
+        Ok(pulls
+            .iter()
+            .map(|pull| Subject::pull(repo.id, pull.number))
+            .collect())
     }
 
     /// A tip that has moved since the last sweep was pushed. One that is seen for the first time
@@ -139,14 +184,28 @@ impl Engine {
         config: &Config,
         default_tip: &Sha,
     ) -> anyhow::Result<()> {
-        let known: BTreeMap<String, Sha> = self.store.value(&keys::tips(repo.id)).await?.unwrap_or_default();
+        let known: BTreeMap<String, Sha> = self
+            .store
+            .value(&keys::tips(repo.id))
+            .await?
+            .unwrap_or_default();
         let tips = observe::tracked_tips(api, repo, config, default_tip).await?;
-        let moved = tips.iter().filter(|(branch, tip)| known.get(*branch).is_some_and(|known| known != *tip));
+        let moved = tips
+            .iter()
+            .filter(|(branch, tip)| known.get(*branch).is_some_and(|known| known != *tip));
         let hint = |(branch, tip): (&String, &Sha)| {
-            Hint::new(&Subject::push(repo.id, tip.clone(), branch), None, News::Push(branch.clone()))
+            Hint::new(
+                &Subject::push(repo.id, tip.clone(), branch),
+                None,
+                News::Push(branch.clone()),
+            )
         };
         self.hint(moved.map(hint).collect()).await?;
-        if tips == known { Ok(()) } else { self.store.put(keys::tips(repo.id), &tips).await }
+        if tips == known {
+            Ok(())
+        } else {
+            self.store.put(keys::tips(repo.id), &tips).await
+        }
     }
 
     /// Whatever has data but was not listed as open: a pull request that has been closed, or a push.
@@ -163,7 +222,8 @@ impl Engine {
                 && let Some(dossier) = self.store.get::<Dossier>(&key).await?
             {
                 if Timestamp::now().duration_since(dossier.value.opened_at) > KEEP_PUSHES {
-                    self.forget(&self.stop(dossier, plan::Hold::Closed).await?, None).await?;
+                    self.forget(&self.stop(dossier, plan::Hold::Closed).await?, None)
+                        .await?;
                     continue;
                 } else if dossier.value.record.gate().is_final() {
                     continue;
@@ -177,12 +237,30 @@ impl Engine {
 
 fn is_up_to_date(dossier: &Dossier, pull: &Pull, config: Option<&Written>) -> bool {
     let (record, facts) = (&dossier.record, &dossier.record.facts);
-    let Some((text, _)) = config else { return record.active_runs().next().is_none() };
+    let Some((text, _)) = config else {
+        return record.active_runs().next().is_none();
+    };
     let source = pull.head.repo.map(|repo| RepoId(repo.id));
     // Access may be granted, and a missing baseline file added, without a trace in the pull request.
-    let may_change_unseen = (!facts.trusted && source == Some(facts.subject.repo)) || facts.config_fault.is_some();
-    (dossier.updated_at, &facts.head.sha, &facts.base_branch, &facts.labels, facts.draft, &facts.config_text)
-        == (Some(pull.updated_at), &pull.head.sha, &pull.base.branch, &pull.labels(), pull.draft, text)
-        && record.active_runs().next().is_none()
-        && !(record.is_stopped() || dossier.sent.refused || dossier.gone_since.is_some() || may_change_unseen)
+    let may_change_unseen =
+        (!facts.trusted && source == Some(facts.subject.repo)) || facts.config_fault.is_some();
+    (
+        dossier.updated_at,
+        &facts.head.sha,
+        &facts.base_branch,
+        &facts.labels,
+        facts.draft,
+        &facts.config_text,
+    ) == (
+        Some(pull.updated_at),
+        &pull.head.sha,
+        &pull.base.branch,
+        &pull.labels(),
+        pull.draft,
+        text,
+    ) && record.active_runs().next().is_none()
+        && !(record.is_stopped()
+            || dossier.sent.refused
+            || dossier.gone_since.is_some()
+            || may_change_unseen)
 }

@@ -27,7 +27,13 @@ pub struct Usage {
 
 pub fn count(id: &RunId, time: DeviceTime, batch: &mut Batch) {
     if time != DeviceTime::default() {
-        batch.put(keys::usage(id), &Entry { at: Timestamp::now(), time });
+        batch.put(
+            keys::usage(id),
+            &Entry {
+                at: Timestamp::now(),
+                time,
+            },
+        );
     }
 }
 
@@ -39,19 +45,42 @@ impl Engine {
         new: &Record,
         batch: &mut Batch,
     ) -> anyhow::Result<()> {
-        let old = old.filter(|old| old.facts.head == new.facts.head).map_or(&[][..], |old| &old.slots);
-        let was_skipped = |slot: &Slot| old.iter().any(|old| old.state.is_skip() && old.title() == slot.title());
+        let old = old
+            .filter(|old| old.facts.head == new.facts.head)
+            .map_or(&[][..], |old| &old.slots);
+        let was_skipped = |slot: &Slot| {
+            old.iter()
+                .any(|old| old.state.is_skip() && old.title() == slot.title())
+        };
         let mut time = DeviceTime::default();
-        for slot in new.slots.iter().filter(|slot| slot.state.is_skip() && !was_skipped(slot)) {
-            time.saved += self.store.value(&keys::cost(new.facts.subject.repo, &slot.title())).await?.unwrap_or(0.0);
+        for slot in new
+            .slots
+            .iter()
+            .filter(|slot| slot.state.is_skip() && !was_skipped(slot))
+        {
+            time.saved += self
+                .store
+                .value(&keys::cost(new.facts.subject.repo, &slot.title()))
+                .await?
+                .unwrap_or(0.0);
         }
-        count(&RunId::new(Timestamp::now(), fastrand::u32(..)), time, batch);
+        count(
+            &RunId::new(Timestamp::now(), fastrand::u32(..)),
+            time,
+            batch,
+        );
         Ok(())
     }
 
     pub(super) async fn usage(&self) -> anyhow::Result<Usage> {
         let (mut usage, now) = (Usage::default(), Timestamp::now());
-        for Entry { at, time } in self.store.list(keys::USAGE).await?.into_iter().map(|stored| stored.value) {
+        for Entry { at, time } in self
+            .store
+            .list(keys::USAGE)
+            .await?
+            .into_iter()
+            .map(|stored| stored.value)
+        {
             for (sum, span) in [(&mut usage.last_day, DAY), (&mut usage.last_week, KEPT)] {
                 if now.duration_since(at) <= span {
                     sum.add(time);

@@ -37,11 +37,18 @@ impl Engine {
         let (record, mut outcomes, mut skipped_seconds) = (&dossier.record, BTreeMap::new(), 0.0);
         let subject = &record.facts.subject;
         for finished in record.newest() {
-            let outcome = self.store.value(&keys::run(subject, &finished.run).outcome()).await?;
+            let outcome = self
+                .store
+                .value(&keys::run(subject, &finished.run).outcome())
+                .await?;
             outcomes.extend(outcome.map(|outcome| (finished.run.clone(), outcome)));
         }
         for slot in record.slots.iter().filter(|slot| slot.state.is_skip()) {
-            skipped_seconds += self.store.value(&keys::cost(repo.id, &slot.title())).await?.unwrap_or(0.0);
+            skipped_seconds += self
+                .store
+                .value(&keys::cost(repo.id, &slot.title()))
+                .await?
+                .unwrap_or(0.0);
         }
         Ok(View {
             delays: self.delays(record).await?,
@@ -57,7 +64,11 @@ impl Engine {
     pub async fn log(&self, subject: &Subject, run: &RunId) -> anyhow::Result<Option<String>> {
         let keys = keys::run(subject, run);
         let chunks = self.store.list::<String>(&keys.log()).await?;
-        Ok(self.store.contains(&keys.spec()).await?.then(|| chunks.into_iter().map(|chunk| chunk.value).collect()))
+        Ok(self
+            .store
+            .contains(&keys.spec())
+            .await?
+            .then(|| chunks.into_iter().map(|chunk| chunk.value).collect()))
     }
 }
 
@@ -76,15 +87,29 @@ impl View {
 
     pub fn title(&self) -> String {
         let facts = &self.record().facts;
-        format!("{} {}", self.repo.name, status::subject(&facts.subject, facts.trigger, &facts.branch, &facts.head.sha))
+        format!(
+            "{} {}",
+            self.repo.name,
+            status::subject(
+                &facts.subject,
+                facts.trigger,
+                &facts.branch,
+                &facts.head.sha
+            )
+        )
     }
 
     pub fn outcome(&self, title: &str) -> Option<&Outcome> {
-        self.outcomes.values().find(|outcome| outcome.title() == title)
+        self.outcomes
+            .values()
+            .find(|outcome| outcome.title() == title)
     }
 
     fn slot(&self, title: &str) -> Option<&Slot> {
-        self.record().slots.iter().find(|slot| slot.title() == title)
+        self.record()
+            .slots
+            .iter()
+            .find(|slot| slot.title() == title)
     }
 
     /// A stage that has left the config leaves the comment too. A broken config has no say in that.
@@ -96,13 +121,23 @@ impl View {
         let record = self.record();
         let mut shown = record.newest();
         shown.retain(|finished| self.is_listed(&finished.title()));
-        shown.sort_by_key(|finished| record.slots.iter().position(|slot| slot.title() == finished.title()));
+        shown.sort_by_key(|finished| {
+            record
+                .slots
+                .iter()
+                .position(|slot| slot.title() == finished.title())
+        });
         shown.into_iter().filter_map(move |finished| {
             let stands = |slot: &Slot| {
-                finished.is_for(slot) && finished.head == record.facts.head.sha && !slot.state.is_under_way()
+                finished.is_for(slot)
+                    && finished.head == record.facts.head.sha
+                    && !slot.state.is_under_way()
             };
-            let standing =
-                if self.slot(&finished.title()).is_some_and(stands) { Standing::Current } else { Standing::Outdated };
+            let standing = if self.slot(&finished.title()).is_some_and(stands) {
+                Standing::Current
+            } else {
+                Standing::Outdated
+            };
             Some((finished, self.outcomes.get(&finished.run)?, standing))
         })
     }
@@ -112,22 +147,41 @@ impl View {
         let head = &record.facts.head.sha;
         let with_rows = self.shown().filter(|(_, outcome, _)| outcome.gives_results);
         let sections: Vec<Section> = with_rows
-            .map(|(finished, outcome, standing)| Section::of(outcome, standing, Some(self.log_link(&finished.run))))
+            .map(|(finished, outcome, standing)| {
+                Section::of(outcome, standing, Some(self.log_link(&finished.run)))
+            })
             .collect();
         let carried = self.dossier.sent.carried.iter();
         let carried = carried.filter(|carried| {
-            self.is_listed(&carried.title) && !sections.iter().any(|section| section.title == carried.title)
+            self.is_listed(&carried.title)
+                && !sections
+                    .iter()
+                    .any(|section| section.title == carried.title)
         });
         let carried = carried.map(|carried| {
-            let stands =
-                carried.head == *head && self.slot(&carried.title).is_some_and(|slot| !slot.state.is_under_way());
-            (carried, if stands { Standing::Current } else { Standing::Outdated })
+            let stands = carried.head == *head
+                && self
+                    .slot(&carried.title)
+                    .is_some_and(|slot| !slot.state.is_under_way());
+            (
+                carried,
+                if stands {
+                    Standing::Current
+                } else {
+                    Standing::Outdated
+                },
+            )
         });
         Report {
             carried: carried.collect(),
             sections,
             head: Some(head),
-            running: record.slots.iter().filter(|slot| slot.state.is_under_way()).map(Slot::title).collect(),
+            running: record
+                .slots
+                .iter()
+                .filter(|slot| slot.state.is_under_way())
+                .map(Slot::title)
+                .collect(),
             accepted: record.orders.accepted.as_ref(),
             skipped_seconds: self.skipped_seconds,
             caveat: None,
@@ -150,7 +204,9 @@ impl View {
         let run = |slot: &Slot| {
             let state = match (&slot.state, record.passed(slot)) {
                 (State::Active(_), _) => "active",
-                (State::NotNeeded(_) | State::PassedBefore | State::PassedElsewhere(_), _) => "skipped",
+                (State::NotNeeded(_) | State::PassedBefore | State::PassedElsewhere(_), _) => {
+                    "skipped"
+                }
                 (_, Some(true)) => "passed",
                 (_, Some(false)) => "failed",
                 (_, None) => "waiting",

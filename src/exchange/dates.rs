@@ -6,7 +6,14 @@ use jiff::fmt::{rfc2822, strtime};
 use jiff::tz::TimeZone;
 
 const WITH_ZONE: [&str; 4] = ["%a %b %e %T %Y %z", "%F %T %z", "%F %T %:z", "%F %H:%M %:z"];
-const DAYS: [&str; 6] = ["%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%Y-%m-%d"];
+const DAYS: [&str; 6] = [
+    "%Y/%m/%d",
+    "%d.%m.%Y",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%b %d, %Y",
+    "%Y-%m-%d",
+];
 const TIMES: [&str; 5] = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
 
 /// Whether the month comes first, if a file's dates with slashes can be read in only that way.
@@ -17,7 +24,9 @@ pub fn month_first(dates: impl Iterator<Item = String>) -> Option<bool> {
         ((first > 12) != (second > 12)).then_some(second > 12)
     };
     let mut orders = dates.filter_map(order);
-    orders.next().filter(|first| orders.all(|other| other == *first))
+    orders
+        .next()
+        .filter(|first| orders.all(|other| other == *first))
 }
 
 pub fn read(text: &str) -> Result<Timestamp, String> {
@@ -28,8 +37,11 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
     let text = text.trim();
     let text = text.strip_suffix(" UTC").unwrap_or(text);
     let in_utc = |time: DateTime| TimeZone::UTC.to_timestamp(time).ok();
-    let civil =
-        |day: &str| TIMES.iter().find_map(|time| in_utc(DateTime::strptime(format!("{day}{time}"), text).ok()?));
+    let civil = |day: &str| {
+        TIMES
+            .iter()
+            .find_map(|time| in_utc(DateTime::strptime(format!("{day}{time}"), text).ok()?))
+    };
     let counted = || match (text.len(), text.parse().ok()?) {
         (10, seconds) => Timestamp::from_second(seconds).ok(),
         (13, milliseconds) => Timestamp::from_millisecond(milliseconds).ok(),
@@ -38,18 +50,31 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
     let plain = (text.parse().ok())
         .or_else(counted)
         .or_else(|| in_utc(text.parse().ok()?))
-        .or_else(|| WITH_ZONE.iter().find_map(|form| strtime::parse(form, text).ok()?.to_timestamp().ok()))
+        .or_else(|| {
+            WITH_ZONE
+                .iter()
+                .find_map(|form| strtime::parse(form, text).ok()?.to_timestamp().ok())
+        })
         .or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(text).ok())
         .or_else(|| DAYS.into_iter().find_map(civil));
     // A year of two digits parses, and is not meant.
     let recent = |time: &Timestamp| *time >= Timestamp::UNIX_EPOCH;
-    match (plain.filter(recent), civil("%m/%d/%Y").filter(recent), civil("%d/%m/%Y").filter(recent)) {
-        (None, Some(one), Some(other)) if let Some(first) = month_first => Ok(if first { one } else { other }),
-        (None, Some(one), Some(other)) if one != other => {
-            Err(format!("{text:?} could be {} or {}; write it in that form", one.strftime("%F"), other.strftime("%F")))
+    match (
+        plain.filter(recent),
+        civil("%m/%d/%Y").filter(recent),
+        civil("%d/%m/%Y").filter(recent),
+    ) {
+        (None, Some(one), Some(other)) if let Some(first) = month_first => {
+            Ok(if first { one } else { other })
         }
-        (plain, one, other) => {
-            plain.or(one).or(other).ok_or_else(|| format!("{text:?} is not a date such as 2026-01-31 14:00"))
-        }
+        (None, Some(one), Some(other)) if one != other => Err(format!(
+            "{text:?} could be {} or {}; write it in that form",
+            one.strftime("%F"),
+            other.strftime("%F")
+        )),
+        (plain, one, other) => plain
+            .or(one)
+            .or(other)
+            .ok_or_else(|| format!("{text:?} is not a date such as 2026-01-31 14:00")),
     }
 }

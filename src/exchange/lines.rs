@@ -38,7 +38,13 @@ struct Line<'a> {
 
 pub fn run(home: &Home, point: &Point) -> String {
     let (repository, default_branch) = (&home.name, home.default_branch.as_deref());
-    let line = Written { format: FORMAT, repository, repository_id: home.id, default_branch, point };
+    let line = Written {
+        format: FORMAT,
+        repository,
+        repository_id: home.id,
+        default_branch,
+        point,
+    };
     serde_json::to_string(&line).expect("a run has string keys") + "\n"
 }
 
@@ -46,9 +52,15 @@ pub fn write(item: &Item) -> String {
     match item {
         Item::Run(home, point) => run(home, point),
         Item::Archived { path, content } => {
-            format!("{}\n", json!({"format": FORMAT, "archive": path, "content": content}))
+            format!(
+                "{}\n",
+                json!({"format": FORMAT, "archive": path, "content": content})
+            )
         }
-        Item::Record { key, value } => format!("{{\"format\":{FORMAT},\"key\":{},\"value\":{value}}}\n", json!(key)),
+        Item::Record { key, value } => format!(
+            "{{\"format\":{FORMAT},\"key\":{},\"value\":{value}}}\n",
+            json!(key)
+        ),
     }
 }
 
@@ -70,25 +82,49 @@ pub fn read(number: usize, text: &str, target: &Target, reading: &mut Reading) {
 }
 
 fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| {
-        let message = error.to_string();
-        message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why).to_owned()
-    })
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(
+        |error| {
+            let message = error.to_string();
+            message
+                .rsplit_once(" at line ")
+                .map_or(message.as_str(), |(why, _)| why)
+                .to_owned()
+        },
+    )
 }
 
 fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Result<Item, String> {
     let line: Line = parse(text)?;
     match line {
-        Line { format, .. } if format != FORMAT => {
-            Err(format!("it has format {format}, and this release reads format {FORMAT}"))
-        }
-        Line { archive: Some(path), content: Some(content), .. } => Ok(Item::Archived { path, content }),
-        Line { key: Some(key), value, .. } => Ok(Item::Record { key, value: value.unwrap_or_default() }),
+        Line { format, .. } if format != FORMAT => Err(format!(
+            "it has format {format}, and this release reads format {FORMAT}"
+        )),
+        Line {
+            archive: Some(path),
+            content: Some(content),
+            ..
+        } => Ok(Item::Archived { path, content }),
+        Line {
+            key: Some(key),
+            value,
+            ..
+        } => Ok(Item::Record {
+            key,
+            value: value.unwrap_or_default(),
+        }),
         Line { rows: None, .. } => Err("it has no rows".to_owned()),
-        Line { rows: Some(rows), repository, repository_id, default_branch, .. } => {
+        Line {
+            rows: Some(rows),
+            repository,
+            repository_id,
+            default_branch,
+            ..
+        } => {
             let run: Occasion = parse(text)?;
             let row = |(raw, at): (&RawValue, usize)| {
-                parse::<PointRow>(raw.get()).map_err(|why| reading.problem(number, format!("row {at}: {why}"))).ok()
+                parse::<PointRow>(raw.get())
+                    .map_err(|why| reading.problem(number, format!("row {at}: {why}")))
+                    .ok()
             };
             let rows: Vec<PointRow> = rows.into_iter().zip(1..).filter_map(row).collect();
             if rows.is_empty() {

@@ -25,21 +25,32 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         let is_row = |line: &&str| matches!(line.split(char::from(*separator)).collect::<Vec<_>>()[..], [_, batch, _, ..] if is_batch(batch));
         results.lines().take(100).filter(is_row).count()
     };
-    let separator = SEPARATORS.into_iter().rev().max_by_key(has_batch).unwrap_or(b',');
+    let separator = SEPARATORS
+        .into_iter()
+        .rev()
+        .max_by_key(has_batch)
+        .unwrap_or(b',');
     let table = Table::headless(&results, &["name", "batch", "time"], separator);
     let mut records = table.records(&mut sink);
     // A title or a header that somebody has added.
     let first = records
         .iter()
-        .position(|record| is_batch(record.get(Some(1))) || number::printed(record.get(Some(2))).is_ok())
+        .position(|record| {
+            is_batch(record.get(Some(1))) || number::printed(record.get(Some(2))).is_ok()
+        })
         .unwrap_or_default();
     records.drain(..first);
     let notation = table.notation(&records, &[Some(2)]);
     for record in &records {
         let [name, batch, time] = [0, 1, 2].map(|column| record.get(Some(column)));
-        let id = RowId::new(name, [("batch".to_owned(), batch.trim_end_matches(".0").to_owned())].into());
+        let id = RowId::new(
+            name,
+            [("batch".to_owned(), batch.trim_end_matches(".0").to_owned())].into(),
+        );
         let time = match notation.read(time.trim_end_matches("ms").trim()) {
-            _ if !is_batch(batch) => Err(format!("{name}: the batch size {batch:?} is not a whole number")),
+            _ if !is_batch(batch) => Err(format!(
+                "{name}: the batch size {batch:?} is not a whole number"
+            )),
             Ok(..=0.0) => Err(format!("{id}: {time} ms is not a measurement")),
             time => time.map_err(|why| format!("{id}: {why}")),
         };
@@ -52,13 +63,19 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
             Err(why) => sink.problem(record.line, why),
         }
     }
-    let in_results = |problem| Problem { file: Some(RESULTS.to_owned()), ..problem };
-    let mut reading =
-        Reading { problems: sink.into_problems().into_iter().map(in_results).collect(), ..Reading::default() };
+    let in_results = |problem| Problem {
+        file: Some(RESULTS.to_owned()),
+        ..problem
+    };
+    let mut reading = Reading {
+        problems: sink.into_problems().into_iter().map(in_results).collect(),
+        ..Reading::default()
+    };
     match draft(folder) {
-        _ if rows.is_empty() => {
-            reading.problems.push(Problem::in_file(RESULTS, "it has no line such as resnet50,64,19.6"))
-        }
+        _ if rows.is_empty() => reading.problems.push(Problem::in_file(
+            RESULTS,
+            "it has no line such as resnet50,64,19.6",
+        )),
         Ok(draft) => match draft.complete(target, rows) {
             Ok(item) => reading.items.push(item),
             Err(why) => reading.problems.push(Problem::in_file(RESULTS, why)),
@@ -69,31 +86,57 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
 }
 
 fn is_batch(cell: &str) -> bool {
-    cell.trim().trim_matches('"').trim_end_matches(".0").parse::<u32>().is_ok()
+    cell.trim()
+        .trim_matches('"')
+        .trim_end_matches(".0")
+        .parse::<u32>()
+        .is_ok()
 }
 
 fn draft(folder: &Folder) -> Result<Draft, String> {
     let log = text::as_lines(folder.commit);
-    let commit = regex!(r"(?i)\b[0-9a-f]{40}\b").find(&log).ok_or("it has no commit's full id, which has 40 digits")?;
-    let date = regex!(r"(?mi)^(?:Commit)?Date:(.*)").captures(&log).map(|found| dates::read(&found[1])).transpose()?;
-    let named = regex!(r"(20\d\d)[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d)(?:[-_:]?([0-5]\d))?)?")
-        .captures(folder.name)
-        .and_then(|found| {
-            let part = |at: usize| found.get(at).map_or("00", |part| part.as_str());
-            dates::read(&format!("{}-{}-{} {}:{}:{}", part(1), part(2), part(3), part(4), part(5), part(6))).ok()
-        });
+    let commit = regex!(r"(?i)\b[0-9a-f]{40}\b")
+        .find(&log)
+        .ok_or("it has no commit's full id, which has 40 digits")?;
+    let date = regex!(r"(?mi)^(?:Commit)?Date:(.*)")
+        .captures(&log)
+        .map(|found| dates::read(&found[1]))
+        .transpose()?;
+    let named =
+        regex!(r"(20\d\d)[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d)(?:[-_:]?([0-5]\d))?)?")
+            .captures(folder.name)
+            .and_then(|found| {
+                let part = |at: usize| found.get(at).map_or("00", |part| part.as_str());
+                dates::read(&format!(
+                    "{}-{}-{} {}:{}:{}",
+                    part(1),
+                    part(2),
+                    part(3),
+                    part(4),
+                    part(5),
+                    part(6)
+                ))
+                .ok()
+            });
     if date.or(named).is_none() {
-        return Err("it has no Date: line, and the folder's name has no date such as 2026-01-31".to_owned());
+        return Err(
+            "it has no Date: line, and the folder's name has no date such as 2026-01-31".to_owned(),
+        );
     }
-    let version = regex!(r"\d+(\.\d+)+(-\d+)?").find(folder.rocm).map(|version| format!("ROCm {}", version.as_str()));
-    let written =
-        Some(text::shorten(&text::one_line(folder.rocm.trim()), 100).into_owned()).filter(|text| !text.is_empty());
+    let version = regex!(r"\d+(\.\d+)+(-\d+)?")
+        .find(folder.rocm)
+        .map(|version| format!("ROCm {}", version.as_str()));
+    let written = Some(text::shorten(&text::one_line(folder.rocm.trim()), 100).into_owned())
+        .filter(|text| !text.is_empty());
     Ok(Draft {
         commit: Some(super::commit(commit.as_str())?),
         // `git log` gives the author's date, which may be weeks before the commit reached the branch.
         measured_at: named.or(date),
         folder: named.is_none().then(|| folder.name.to_owned()),
-        environment: Environment { label: version.or(written), ..Environment::default() },
+        environment: Environment {
+            label: version.or(written),
+            ..Environment::default()
+        },
         ..Draft::default()
     })
 }

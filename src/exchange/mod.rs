@@ -12,7 +12,8 @@ use serde_json::value::RawValue;
 
 use crate::model::point::{Label, Occasion, Origin, Point, PointRow};
 use crate::model::{
-    Better, Commit, Digest, Environment, Problem, RepoId, RepoName, RowId, RunId, Sha, Testbed, text, unit,
+    Better, Commit, Digest, Environment, Problem, RepoId, RepoName, RowId, RunId, Sha, Testbed,
+    text, unit,
 };
 
 /// The repository that a run belongs to.
@@ -49,7 +50,11 @@ pub struct Reading {
 impl Reading {
     fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {
         let message = text::shorten(message.as_ref(), 300).into_owned();
-        self.problems.push(Problem { file: None, line: line.into(), message });
+        self.problems.push(Problem {
+            file: None,
+            line: line.into(),
+            message,
+        });
     }
 }
 
@@ -90,35 +95,85 @@ struct Draft {
 impl Draft {
     /// A run without an id gets one that follows from all that the file says of it, so it is known again.
     fn complete(self, target: &Target, rows: Vec<PointRow>) -> Result<Item, String> {
-        let name = target.repo.clone().or(self.repo.clone()).ok_or("it names no repository; give --repo")?;
+        let name = target
+            .repo
+            .clone()
+            .or(self.repo.clone())
+            .ok_or("it names no repository; give --repo")?;
         let same = |other: &RepoName| other.as_str().eq_ignore_ascii_case(name.as_str());
-        let known = target.default_branches.iter().find(|(repo, _)| same(repo)).map(|(_, branch)| branch.clone());
-        let own =
-            Digest::of(&(&self.commit, &self.environment, &self.branch, &self.stage, &self.testbed, &self.folder));
-        let branch = target.branch.clone().or(self.branch).or(known.clone()).unwrap_or_else(|| "main".to_owned());
+        let known = target
+            .default_branches
+            .iter()
+            .find(|(repo, _)| same(repo))
+            .map(|(_, branch)| branch.clone());
+        let own = Digest::of(&(
+            &self.commit,
+            &self.environment,
+            &self.branch,
+            &self.stage,
+            &self.testbed,
+            &self.folder,
+        ));
+        let branch = target
+            .branch
+            .clone()
+            .or(self.branch)
+            .or(known.clone())
+            .unwrap_or_else(|| "main".to_owned());
         let sha = self.commit.ok_or("it names no commit")?;
-        let measured_at = self.measured_at.or(self.committed_at).ok_or("it has no date")?;
+        let measured_at = self
+            .measured_at
+            .or(self.committed_at)
+            .ok_or("it has no date")?;
         let date = self.committed_at.unwrap_or(measured_at);
         if date.min(measured_at) < Timestamp::UNIX_EPOCH {
             return Err(format!("{} is before 1970", date.min(measured_at)));
-        } else if self.method.is_none() && target.latest.is_some_and(|latest| date.max(measured_at) > latest) {
+        } else if self.method.is_none()
+            && target
+                .latest
+                .is_some_and(|latest| date.max(measured_at) > latest)
+        {
             return Err(format!("{} is in the future", date.max(measured_at)));
         }
         let serial = u32::from_str_radix(&own.as_str()[..8], 16).unwrap_or_default();
         let occasion = Occasion {
             run: self.run.unwrap_or_else(|| RunId::new(measured_at, serial)),
-            stage: target.stage.clone().or(self.stage).unwrap_or_else(|| "perf".to_owned()),
+            stage: target
+                .stage
+                .clone()
+                .or(self.stage)
+                .unwrap_or_else(|| "perf".to_owned()),
             testbed: target.testbed.clone().or(self.testbed),
-            commit: Commit { tree: self.tree.unwrap_or_else(|| sha.clone()), sha, date },
+            commit: Commit {
+                tree: self.tree.unwrap_or_else(|| sha.clone()),
+                sha,
+                date,
+            },
             branch: branch.clone(),
             measured_at,
-            origin: if self.method.is_some() { self.origin } else { Origin::Import },
+            origin: if self.method.is_some() {
+                self.origin
+            } else {
+                Origin::Import
+            },
             environment: self.environment,
             method: self.method.unwrap_or_else(|| Digest::of(&"imported")),
         };
-        let id = self.repo_id.filter(|_| self.repo.as_ref().is_some_and(same));
-        let home = Home { name, id, default_branch: self.default_branch.or(known).or(Some(branch)) };
-        Ok(Item::Run(home, Box::new(Point { occasion, rows: merged(rows) })))
+        let id = self
+            .repo_id
+            .filter(|_| self.repo.as_ref().is_some_and(same));
+        let home = Home {
+            name,
+            id,
+            default_branch: self.default_branch.or(known).or(Some(branch)),
+        };
+        Ok(Item::Run(
+            home,
+            Box::new(Point {
+                occasion,
+                rows: merged(rows),
+            }),
+        ))
     }
 }
 
@@ -131,11 +186,17 @@ fn merged(rows: Vec<PointRow>) -> Vec<PointRow> {
         if known.is_some_and(|(first, _)| unit::factor(&label.unit, &first.unit).is_none()) {
             label.metric = format!("{} {}", label.metric, label.unit);
         }
-        let (first, values) =
-            all.entry((label.id.clone(), label.metric.clone())).or_insert((label.clone(), Vec::new()));
+        let (first, values) = all
+            .entry((label.id.clone(), label.metric.clone()))
+            .or_insert((label.clone(), Vec::new()));
         values.extend(unit::factor(&label.unit, &first.unit).map(|factor| value * factor));
     }
-    all.into_values().map(|(label, values)| PointRow { label, value: crate::model::stats::median(&values) }).collect()
+    all.into_values()
+        .map(|(label, values)| PointRow {
+            label,
+            value: crate::model::stats::median(&values),
+        })
+        .collect()
 }
 
 /// Where another tool does not say, the unit names the metric and gives its direction.
@@ -144,16 +205,35 @@ fn row(id: RowId, value: f64, unit: &str, better: Option<Better>) -> Result<Poin
         return Err("the name is missing".to_owned());
     } else if !value.is_finite() {
         return Err(format!("{id}: {value} is not a measurement"));
-    } else if id.name.contains(char::REPLACEMENT_CHARACTER) || unit.contains(char::REPLACEMENT_CHARACTER) {
-        return Err(format!("{id}: the text is not UTF-8; save the file as UTF-8"));
+    } else if id.name.contains(char::REPLACEMENT_CHARACTER)
+        || unit.contains(char::REPLACEMENT_CHARACTER)
+    {
+        return Err(format!(
+            "{id}: the text is not UTF-8; save the file as UTF-8"
+        ));
     }
-    let (metric, better) = (unit::family(unit).to_owned(), better.or(unit::direction(unit)).unwrap_or(Better::Lower));
-    Ok(PointRow { label: Label { id, metric, unit: unit::spelling(unit), better, secondary: false }, value })
+    let (metric, better) = (
+        unit::family(unit).to_owned(),
+        better.or(unit::direction(unit)).unwrap_or(Better::Lower),
+    );
+    Ok(PointRow {
+        label: Label {
+            id,
+            metric,
+            unit: unit::spelling(unit),
+            better,
+            secondary: false,
+        },
+        value,
+    })
 }
 
 /// A commit's full id, in either letter case.
 fn commit(text: &str) -> Result<Sha, String> {
-    text.trim().to_lowercase().parse().map_err(|_| format!("{text:?} is not a commit's full id, which has 40 digits"))
+    text.trim()
+        .to_lowercase()
+        .parse()
+        .map_err(|_| format!("{text:?} is not a commit's full id, which has 40 digits"))
 }
 
 /// Reads JSON lines, CSV or a `data.js`, by its content.

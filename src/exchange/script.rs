@@ -44,11 +44,21 @@ pub fn detect(text: &str) -> bool {
 }
 
 pub fn read(text: &str, target: &Target, reading: &mut Reading) {
-    let start = regex!(r#"\{\s*""#).find(text).map_or(0, |found| found.start());
+    let start = regex!(r#"\{\s*""#)
+        .find(text)
+        .map_or(0, |found| found.start());
     let mut lines = Lines::of(text);
-    let data = match serde_json::Deserializer::from_str(&text[start..]).into_iter::<Data>().next() {
+    let data = match serde_json::Deserializer::from_str(&text[start..])
+        .into_iter::<Data>()
+        .next()
+    {
         Some(Ok(data)) => data,
-        Some(Err(error)) => return reading.problem(lines.at(&text[start..]) - 1 + error.line(), json::broken(&error)),
+        Some(Err(error)) => {
+            return reading.problem(
+                lines.at(&text[start..]) - 1 + error.line(),
+                json::broken(&error),
+            );
+        }
         None => return,
     };
     let url = data.repo_url.trim_end_matches('/').trim_end_matches(".git");
@@ -57,7 +67,11 @@ pub fn read(text: &str, target: &Target, reading: &mut Reading) {
     for (suite, entries) in data.entries {
         for raw in entries {
             let line = lines.at(raw.get());
-            let draft = Draft { repo: repo.clone(), stage: Some(suite.clone()), ..Draft::default() };
+            let draft = Draft {
+                repo: repo.clone(),
+                stage: Some(suite.clone()),
+                ..Draft::default()
+            };
             // Suites may have the same benchmarks, and must stay apart in one stage.
             let suite = Some(suite.as_str()).filter(|_| several && target.stage.is_some());
             match run(raw, draft, suite, target, &mut lines, reading) {
@@ -79,11 +93,21 @@ fn run(
     let entry: Entry = serde_json::from_str(raw.get()).map_err(|error| json::broken(&error))?;
     draft.commit = Some(super::commit(&entry.commit.id)?);
     draft.tree = entry.commit.tree_id.and_then(|tree| tree.parse().ok());
-    draft.committed_at = entry.commit.timestamp.as_deref().map(dates::read).transpose()?;
-    draft.measured_at = entry.date.and_then(|date| Timestamp::from_millisecond(date).ok());
+    draft.committed_at = entry
+        .commit
+        .timestamp
+        .as_deref()
+        .map(dates::read)
+        .transpose()?;
+    draft.measured_at = entry
+        .date
+        .and_then(|date| Timestamp::from_millisecond(date).ok());
     let mut rows = Vec::new();
     for bench in entry.benches {
-        match row(&serde_json::from_str(bench.get()).unwrap_or_default(), &entry.tool) {
+        match row(
+            &serde_json::from_str(bench.get()).unwrap_or_default(),
+            &entry.tool,
+        ) {
             Ok(row) => rows.push(row),
             Err(why) => reading.problem(lines.at(bench.get()), why),
         }
@@ -92,7 +116,10 @@ fn run(
         return Err("the run has no values".to_owned());
     }
     for row in &mut rows {
-        row.label.id.params.extend(suite.map(|suite| ("suite".to_owned(), suite.to_owned())));
+        row.label
+            .id
+            .params
+            .extend(suite.map(|suite| ("suite".to_owned(), suite.to_owned())));
     }
     draft.complete(target, rows)
 }
@@ -101,14 +128,21 @@ fn row(bench: &Value, tool: &str) -> Result<PointRow, String> {
     let text = |key: &str| bench[key].as_str().unwrap_or_default();
     // For Go, a row's further figures are in its unit, and again in rows named `NAME - UNIT`.
     let unit = text("unit").split('\t').next().unwrap_or_default().trim();
-    let name = text("name").strip_suffix(&format!(" - {unit}")).filter(|_| tool == "go");
+    let name = text("name")
+        .strip_suffix(&format!(" - {unit}"))
+        .filter(|_| tool == "go");
     let value = json::number(&bench["value"]).map_err(|why| format!("{}: {why}", text("name")))?;
     let better = match tool {
         "customBiggerIsBetter" => Some(Better::Higher),
         "customSmallerIsBetter" => Some(Better::Lower),
         _ => None,
     };
-    let mut row = super::row(RowId::named(name.unwrap_or(text("name"))), value, unit, better)?;
+    let mut row = super::row(
+        RowId::named(name.unwrap_or(text("name"))),
+        value,
+        unit,
+        better,
+    )?;
     if name.is_some() && unit != "ns/op" {
         (row.label.metric, row.label.secondary) = (unit.to_owned(), true);
     }

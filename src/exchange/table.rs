@@ -59,7 +59,10 @@ const SHAPE: Shape = Shape {
     wanted: "the columns commit, name and value",
 };
 
-pub fn lines<'a>(home: &'a Home, point: &'a Point) -> impl Iterator<Item = [String; COLUMNS.len()]> + 'a {
+pub fn lines<'a>(
+    home: &'a Home,
+    point: &'a Point,
+) -> impl Iterator<Item = [String; COLUMNS.len()]> + 'a {
     let (run, place) = (&point.occasion, &point.occasion.environment);
     let word = |value: Value| to_cell(value.as_str().unwrap_or_default());
     point.rows.iter().map(move |PointRow { label, value }| {
@@ -72,7 +75,11 @@ pub fn lines<'a>(home: &'a Home, point: &'a Point) -> impl Iterator<Item = [Stri
             run.commit.date.to_string(),
             run.measured_at.to_string(),
             to_cell(&label.id.name),
-            if label.id.params.is_empty() { String::new() } else { json!(label.id.params).to_string() },
+            if label.id.params.is_empty() {
+                String::new()
+            } else {
+                json!(label.id.params).to_string()
+            },
             to_cell(&label.metric),
             format!("{value:?}"),
             to_cell(&label.unit),
@@ -99,7 +106,8 @@ struct Columns<'a> {
 
 impl Columns<'_> {
     fn text(&self, record: &Record, name: &str) -> Option<String> {
-        Some(from_cell(record.get(self.places.get(name).copied())).to_owned()).filter(|text| !text.is_empty())
+        Some(from_cell(record.get(self.places.get(name).copied())).to_owned())
+            .filter(|text| !text.is_empty())
     }
 
     fn read<T>(
@@ -109,7 +117,9 @@ impl Columns<'_> {
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
         let named = |why| format!("{}: {why}", self.table.headings[self.places[name]]);
-        self.text(record, name).map(|text| read(&text).map_err(named)).transpose()
+        self.text(record, name)
+            .map(|text| read(&text).map_err(named))
+            .transpose()
     }
 
     fn draft(&self, record: &Record) -> Result<Draft, String> {
@@ -118,9 +128,14 @@ impl Columns<'_> {
         }
         let text = |name| self.text(record, name);
         let number = |text: &str| {
-            text.trim_end_matches(".0").parse().map(RepoId).map_err(|_| format!("{text:?} is not a whole number"))
+            text.trim_end_matches(".0")
+                .parse()
+                .map(RepoId)
+                .map_err(|_| format!("{text:?} is not a whole number"))
         };
-        let origin = |text: &str| serde_json::from_value(json!(text.to_lowercase())).map_err(|error| error.to_string());
+        let origin = |text: &str| {
+            serde_json::from_value(json!(text.to_lowercase())).map_err(|error| error.to_string())
+        };
         let date = |text: &str| dates::read_with(text, self.month_first);
         let method = self.read(record, "method", id)?;
         Ok(Draft {
@@ -135,7 +150,11 @@ impl Columns<'_> {
             committed_at: self.read(record, "committed_at", date)?,
             measured_at: self.read(record, "measured_at", date)?,
             // Other tables number their runs, too.
-            run: if method.is_some() { self.read(record, "run", id)? } else { None },
+            run: if method.is_some() {
+                self.read(record, "run", id)?
+            } else {
+                None
+            },
             origin: self.read(record, "origin", origin)?.unwrap_or_default(),
             environment: Environment {
                 device: text("device").unwrap_or_default(),
@@ -150,15 +169,30 @@ impl Columns<'_> {
 
     fn row(&self, record: &Record, notation: Notation) -> Result<PointRow, String> {
         let text = |name| self.text(record, name).unwrap_or_default();
-        let known = |column: &str| self.places.values().any(|at| self.table.columns[*at] == column);
+        let known = |column: &str| {
+            self.places
+                .values()
+                .any(|at| self.table.columns[*at] == column)
+        };
         let mut params = self.table.params(record, known);
-        params.extend(self.read(record, "params", read_params)?.into_iter().flatten());
+        params.extend(
+            self.read(record, "params", read_params)?
+                .into_iter()
+                .flatten(),
+        );
         let id = RowId::new(text("name"), params);
-        let value = notation.read(&text("value")).map_err(|why| format!("{id}: {why}"))?;
-        let PointRow { label, value } = super::row(id, value, &text("unit"), table::better(&text("better"))?)?;
+        let value = notation
+            .read(&text("value"))
+            .map_err(|why| format!("{id}: {why}"))?;
+        let PointRow { label, value } =
+            super::row(id, value, &text("unit"), table::better(&text("better"))?)?;
         let secondary = ["yes", "true", "1"].contains(&text("secondary").to_lowercase().as_str());
         Ok(PointRow {
-            label: Label { metric: self.text(record, "metric").unwrap_or(label.metric), secondary, ..label },
+            label: Label {
+                metric: self.text(record, "metric").unwrap_or(label.metric),
+                secondary,
+                ..label
+            },
             value,
         })
     }
@@ -168,7 +202,10 @@ impl Columns<'_> {
 fn read_params(text: &str) -> Result<Params, String> {
     let pairs = || {
         text.split_whitespace()
-            .map(|pair| pair.split_once('=').map(|(key, value)| (key.into(), value.into())))
+            .map(|pair| {
+                pair.split_once('=')
+                    .map(|(key, value)| (key.into(), value.into()))
+            })
             .collect()
     };
     serde_json::from_str(text)
@@ -180,31 +217,52 @@ fn read_params(text: &str) -> Result<Params, String> {
 pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
     let mut sink = Sink::new("");
     if SHAPE.find(text).is_none() {
-        let forms = "an export, a data.js, or a table with the columns commit, date, name and value";
+        let forms =
+            "an export, a data.js, or a table with the columns commit, date, name and value";
         return reading.problem(None, format!("it is not {forms}"));
     }
     if let Some(table) = SHAPE.require(text, &mut sink) {
         let place = |name: &'static str| {
-            let others = OTHER_NAMES.iter().find(|(own, _)| *own == name).and_then(|(_, others)| table.column(others));
+            let others = OTHER_NAMES
+                .iter()
+                .find(|(own, _)| *own == name)
+                .and_then(|(_, others)| table.column(others));
             Some((name, table.column(&[name]).or(others)?))
         };
-        let mut columns =
-            Columns { table: &table, places: COLUMNS.into_iter().filter_map(place).collect(), month_first: None };
-        let dated = |record: Record| ["committed_at", "measured_at"].map(|name| columns.text(&record, name));
-        columns.month_first = dates::month_first(table.stream(&mut Sink::new("")).flat_map(dated).flatten());
+        let mut columns = Columns {
+            table: &table,
+            places: COLUMNS.into_iter().filter_map(place).collect(),
+            month_first: None,
+        };
+        let dated = |record: Record| {
+            ["committed_at", "measured_at"].map(|name| columns.text(&record, name))
+        };
+        columns.month_first =
+            dates::month_first(table.stream(&mut Sink::new("")).flat_map(dated).flatten());
         let others = (0..)
             .zip(&table.headings)
             .filter(|(at, name)| !name.is_empty() && !columns.places.values().any(|own| own == at));
         reading.notes.extend(others.map(|(_, name)| {
-            format!("the column {name:?} is a parameter, so each of its values has a series of its own")
+            format!(
+                "the column {name:?} is a parameter, so each of its values has a series of its own"
+            )
         }));
-        let values: Vec<String> =
-            table.stream(&mut Sink::new("")).filter_map(|record| columns.text(&record, "value")).collect();
+        let values: Vec<String> = table
+            .stream(&mut Sink::new(""))
+            .filter_map(|record| columns.text(&record, "value"))
+            .collect();
         let notation = Notation::of(values.iter().map(String::as_str), table.separator);
         let mut runs: IndexMap<Draft, (usize, Vec<PointRow>)> = IndexMap::new();
         for record in table.stream(&mut sink) {
-            match columns.draft(&record).and_then(|draft| Ok((draft, columns.row(&record, notation)?))) {
-                Ok((draft, row)) => runs.entry(draft).or_insert((record.line, Vec::new())).1.push(row),
+            match columns
+                .draft(&record)
+                .and_then(|draft| Ok((draft, columns.row(&record, notation)?)))
+            {
+                Ok((draft, row)) => runs
+                    .entry(draft)
+                    .or_insert((record.line, Vec::new()))
+                    .1
+                    .push(row),
                 Err(why) => reading.problem(record.line, why),
             }
         }

@@ -3,7 +3,10 @@
 use super::{Format, Sink, regex};
 use crate::model::{Kind, Row, RowId, Status};
 
-pub const FORMAT: Format = Format { kind: Kind::Accuracy, ..Format::new("accuracy", &["migraphx"], detect, read) };
+pub const FORMAT: Format = Format {
+    kind: Kind::Accuracy,
+    ..Format::new("accuracy", &["migraphx"], detect, read)
+};
 
 fn detect(text: &str) -> bool {
     regex!(r"(?i-u)(PASSED|FAILED):\s*MIGraphX").is_match(text)
@@ -15,8 +18,14 @@ fn read(text: &str, sink: &mut Sink) {
         if let Some(found) = regex!(r"(?i)Max Difference:\s*(\S+)").captures(text) {
             difference = Some(format!("max difference {}", &found[1]));
         }
-        let Some(found) = regex!(r"(?i-u)\b(PASSED|FAILED|ERROR)(?::|\s*\|?\s*$)").captures(text) else { continue };
-        let (before, after) = (&text[..found.get_match().start()], &text[found.get_match().end()..]);
+        let Some(found) = regex!(r"(?i-u)\b(PASSED|FAILED|ERROR)(?::|\s*\|?\s*$)").captures(text)
+        else {
+            continue;
+        };
+        let (before, after) = (
+            &text[..found.get_match().start()],
+            &text[found.get_match().end()..],
+        );
         let detail = after.trim().trim_end_matches('|').trim();
         let from_checker = detail.to_lowercase().starts_with("migraphx");
         let (name, listed) = name(before);
@@ -24,10 +33,16 @@ fn read(text: &str, sink: &mut Sink) {
         if !from_checker && (!listed || name.is_empty()) {
             continue;
         }
-        let id = if name.is_empty() { sink.by_position() } else { RowId::named(name) };
+        let id = if name.is_empty() {
+            sink.by_position()
+        } else {
+            RowId::named(name)
+        };
         let row = match (found[1].eq_ignore_ascii_case("passed"), difference.take()) {
             (true, _) => Row::unmeasured(id, Status::Pass, ""),
-            (false, difference) => Row::unmeasured(id, Status::Fail, difference.as_deref().unwrap_or(detail)),
+            (false, difference) => {
+                Row::unmeasured(id, Status::Fail, difference.as_deref().unwrap_or(detail))
+            }
         };
         sink.row(line, row);
     }
@@ -35,11 +50,23 @@ fn read(text: &str, sink: &mut Sink) {
 
 /// The name in what precedes a verdict, and whether that is a table row or has a mark.
 fn name(before: &str) -> (String, bool) {
-    let mark = regex!(r":(white_check_mark|heavy_check_mark|red_circle|x|warning):|[✅🔴❌⚠✔]\u{fe0f}?");
+    let mark =
+        regex!(r":(white_check_mark|heavy_check_mark|red_circle|x|warning):|[✅🔴❌⚠✔]\u{fe0f}?");
     let unmarked = mark.replace_all(before, "").replace("&nbsp;", " ");
     let listed = mark.is_match(before) || before.contains('|');
-    let cell = unmarked.split('|').map(str::trim).find(|cell| !cell.is_empty()).unwrap_or_default();
+    let cell = unmarked
+        .split('|')
+        .map(str::trim)
+        .find(|cell| !cell.is_empty())
+        .unwrap_or_default();
     // A logger's time stamp is no name: it would differ on every run.
-    let cell = regex!(r"^(\[[^\]]*\]\s*|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\s*|[-*]\s+)+").replace(cell, "");
-    (cell.trim_end_matches(':').trim().trim_matches(['`', '*']).to_owned(), listed)
+    let cell =
+        regex!(r"^(\[[^\]]*\]\s*|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\s*|[-*]\s+)+").replace(cell, "");
+    (
+        cell.trim_end_matches(':')
+            .trim()
+            .trim_matches(['`', '*'])
+            .to_owned(),
+        listed,
+    )
 }

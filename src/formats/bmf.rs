@@ -6,7 +6,8 @@ use crate::model::{Better, Metric, RowId};
 pub const FORMAT: Format = Format::new("bmf", &["\"value\""], detect, read);
 
 fn detect(text: &str) -> bool {
-    regex!(r#"(?m)^[ \t]*\{\s*"([^"\\\n]|\\.)+"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{[^{}]*"value"\s*:"#).is_match(text)
+    regex!(r#"(?m)^[ \t]*\{\s*"([^"\\\n]|\\.)+"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{[^{}]*"value"\s*:"#)
+        .is_match(text)
 }
 
 fn read(text: &str, sink: &mut Sink) {
@@ -25,10 +26,17 @@ fn read(text: &str, sink: &mut Sink) {
             };
             let mut metric = |value| match better {
                 Some(better) => Metric::new(measure, value, unit, better),
-                None => Metric { name: measure.clone(), ..sink.undirected(value, unit, measure, Better::Lower) },
+                None => Metric {
+                    name: measure.clone(),
+                    ..sink.undirected(value, unit, measure, Better::Lower)
+                },
             };
             let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);
-            sink.measured(line, RowId::new(name, [("measure".to_owned(), measure.clone())].into()), metrics);
+            sink.measured(
+                line,
+                RowId::new(name, [("measure".to_owned(), measure.clone())].into()),
+                metrics,
+            );
         }
     });
 }

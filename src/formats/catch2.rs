@@ -4,7 +4,12 @@
 use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
-pub const FORMAT: Format = Format::new("catch2", &["benchmark name"], |text| heading().is_match(text), read);
+pub const FORMAT: Format = Format::new(
+    "catch2",
+    &["benchmark name"],
+    |text| heading().is_match(text),
+    read,
+);
 
 fn heading() -> &'static ::regex::Regex {
     regex!(r"(?mi)^benchmark name +samples +iterations +(\w+)")
@@ -21,12 +26,18 @@ struct Benchmark<'a> {
 }
 
 fn time(value: &str, unit: &str) -> Result<Metric, String> {
-    Ok(Metric::new("mean", number::printed(value)?, if unit == "m" { "min" } else { unit }, Better::Lower))
+    Ok(Metric::new(
+        "mean",
+        number::printed(value)?,
+        if unit == "m" { "min" } else { unit },
+        Better::Lower,
+    ))
 }
 
 fn read(text: &str, sink: &mut Sink) {
     let first = regex!(r"(?i)^(?:(.*?) +)?([0-9]+) +[0-9]+ +(\S+) (ns|[uµμ]s|ms|s|m)$");
-    let further = regex!(r"(?i)^(?:(.*?) +)?(\S+) (ns|[uµμ]s|ms|s|m)(?: +\S+ (?:ns|[uµμ]s|ms|s|m)){2}$");
+    let further =
+        regex!(r"(?i)^(?:(.*?) +)?(\S+) (ns|[uµμ]s|ms|s|m)(?: +\S+ (?:ns|[uµμ]s|ms|s|m)){2}$");
     // A test case's name and sections stand between two rules, and another rule ends the table's heading.
     let (mut between, mut case, mut in_heading, mut in_table, mut analysed) =
         (None::<Vec<&str>>, String::new(), false, false, true);
@@ -46,7 +57,8 @@ fn read(text: &str, sink: &mut Sink) {
             (in_table, in_heading) = (in_heading, false);
         } else if let Some(found) = heading().captures(text) {
             std::mem::take(&mut open).finish(&case, sink);
-            (between, in_heading, in_table, analysed) = (None, true, false, !found[1].eq_ignore_ascii_case("mean"));
+            (between, in_heading, in_table, analysed) =
+                (None, true, false, !found[1].eq_ignore_ascii_case("mean"));
         } else if let Some(names) = &mut between {
             names.extend(Some(text.trim()).filter(|name| !name.is_empty() && names.len() < 20));
         } else if !in_table {
@@ -54,9 +66,18 @@ fn read(text: &str, sink: &mut Sink) {
             if !open.times.is_empty() {
                 std::mem::take(&mut open).finish(&case, sink);
             }
-            open.name.push(before.split("  ").next().unwrap_or_default());
-            sink.unmeasured(line, std::mem::take(&mut open).id(&case), Status::Fail, why.trim_end_matches(')'));
-        } else if let Some(found) = further.captures(text).filter(|_| open.samples.is_some() && open.times.len() < 2) {
+            open.name
+                .push(before.split("  ").next().unwrap_or_default());
+            sink.unmeasured(
+                line,
+                std::mem::take(&mut open).id(&case),
+                Status::Fail,
+                why.trim_end_matches(')'),
+            );
+        } else if let Some(found) = further
+            .captures(text)
+            .filter(|_| open.samples.is_some() && open.times.len() < 2)
+        {
             open.name.extend(found.get(1).map(|name| name.as_str()));
             open.times.push(time(&found[2], &found[3]));
         } else if let Some(found) = first.captures(text) {
@@ -66,14 +87,22 @@ fn read(text: &str, sink: &mut Sink) {
             open.name.extend(found.get(1).map(|name| name.as_str()));
             (open.line, open.samples) = (line, number::plain(&found[2]).ok());
             // Without analysis there is one line, and it ends with the mean and not with an estimate of the run.
-            open.times.extend((!analysed).then(|| time(&found[3], &found[4])));
+            open.times
+                .extend((!analysed).then(|| time(&found[3], &found[4])));
         } else if text.is_empty() {
             std::mem::take(&mut open).finish(&case, sink);
         } else if padded && !whole.ends_with(' ') {
         } else if open.samples.is_none() || (analysed && open.times.len() == 2) {
             open.name.push(text);
         } else if !analysed {
-            std::mem::replace(&mut open, Benchmark { name: vec![text], ..Benchmark::default() }).finish(&case, sink);
+            std::mem::replace(
+                &mut open,
+                Benchmark {
+                    name: vec![text],
+                    ..Benchmark::default()
+                },
+            )
+            .finish(&case, sink);
         }
     }
     open.finish(&case, sink);
@@ -81,19 +110,34 @@ fn read(text: &str, sink: &mut Sink) {
 
 impl Benchmark<'_> {
     fn id(&self, case: &str) -> RowId {
-        let params: Params =
-            (!case.is_empty()).then(|| ("test_case".to_owned(), case.to_owned())).into_iter().collect();
-        let parts: Vec<&str> = self.name.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect();
+        let params: Params = (!case.is_empty())
+            .then(|| ("test_case".to_owned(), case.to_owned()))
+            .into_iter()
+            .collect();
+        let parts: Vec<&str> = self
+            .name
+            .iter()
+            .map(|part| part.trim())
+            .filter(|part| !part.is_empty())
+            .collect();
         RowId::new(parts.join(" "), params)
     }
 
     fn finish(self, case: &str, sink: &mut Sink) {
         let Some(samples) = self.samples else { return };
         let (id, mut times) = (self.id(case), self.times.into_iter());
-        let mean = times.next().unwrap_or(Err("it ends before its mean".to_owned()));
+        let mean = times
+            .next()
+            .unwrap_or(Err("it ends before its mean".to_owned()));
         let with_sigma = |mean: Metric| {
-            let deviation = times.next().and_then(Result::ok).and_then(|own| Some(own.value * mean.scale_of(&own)?));
-            vec![Metric { sigma: deviation.map(|deviation| deviation / samples.sqrt()), ..mean }]
+            let deviation = times
+                .next()
+                .and_then(Result::ok)
+                .and_then(|own| Some(own.value * mean.scale_of(&own)?));
+            vec![Metric {
+                sigma: deviation.map(|deviation| deviation / samples.sqrt()),
+                ..mean
+            }]
         };
         sink.measured(self.line, id, mean.map(with_sigma));
     }

@@ -30,10 +30,22 @@ fn read(text: &str, sink: &mut Sink) {
                 None if has_best && !regex!(r"(?i-u)Best Perf").is_match(before) => continue,
                 None => sink.by_position(),
             };
-            Some((id, number::plain(&found[2]), number::plain(&found[1]).ok(), number::plain(&found[3]).ok()))
+            Some((
+                id,
+                number::plain(&found[2]),
+                number::plain(&found[1]).ok(),
+                number::plain(&found[3]).ok(),
+            ))
         } else {
             let found = regex!(r"(?i)^\s*tflops:\s*(\S+)").captures(text);
-            found.map(|found| (sink.by_position(), number::plain(&found[1]), convolution_time.take(), None))
+            found.map(|found| {
+                (
+                    sink.by_position(),
+                    number::plain(&found[1]),
+                    convolution_time.take(),
+                    None,
+                )
+            })
         };
         if let Some((id, tflops, time, bandwidth)) = found {
             if let Some((line, row)) = last.take() {
@@ -47,7 +59,10 @@ fn read(text: &str, sink: &mut Sink) {
         if let Some((_, row)) = &mut last
             && regex!(r"(?i-u)\bvalid:n\b|verification result is:\s*fail").is_match(text)
         {
-            (row.status, row.note) = (Status::Fail, Some("the result failed verification".to_owned()));
+            (row.status, row.note) = (
+                Status::Fail,
+                Some("the result failed verification".to_owned()),
+            );
         }
     }
     if let Some((line, row)) = last {
@@ -68,8 +83,14 @@ fn row(id: RowId, tflops: f64, time: Option<f64>, bandwidth: Option<f64>) -> Row
 fn gemm(before: &str) -> Option<RowId> {
     let found = regex!(r"(?i)Best Perf for|Run (\w+ )?Gemm kernel").find(before)?;
     let pairs = regex!(r"(\w+)\s*=\s*([^\s,:]+)").captures_iter(&before[found.end()..]);
-    let mut params: Params = pairs.map(|pair| (pair[1].to_owned(), pair[2].to_owned())).collect();
-    let name = if found.as_str().to_lowercase().starts_with("best") { "gemm" } else { "tile_gemm" };
+    let mut params: Params = pairs
+        .map(|pair| (pair[1].to_owned(), pair[2].to_owned()))
+        .collect();
+    let name = if found.as_str().to_lowercase().starts_with("best") {
+        "gemm"
+    } else {
+        "tile_gemm"
+    };
     params.retain(|key, _| !key.eq_ignore_ascii_case("name"));
     (!params.is_empty()).then(|| RowId::new(name, params))
 }
@@ -82,12 +103,26 @@ fn attention(line: &str) -> Option<RowId> {
         .zip(1..)
         .map(|(key, at)| ((*key).to_owned(), found[at].to_owned()))
         .collect();
-    for (key, value) in found[4].split(", ").filter_map(|field| field.trim().split_once(':')) {
+    for (key, value) in found[4]
+        .split(", ")
+        .filter_map(|field| field.trim().split_once(':'))
+    {
         // `v` is one letter. Other output, which breaks the line in two, is printed straight after it.
-        let value = if key == "v" { value.get(..1).unwrap_or(value) } else { value };
+        let value = if key == "v" {
+            value.get(..1).unwrap_or(value)
+        } else {
+            value
+        };
         if key != "valid" {
             params.insert(key.to_owned(), value.trim_end_matches(',').to_owned());
         }
     }
-    Some(RowId::new(if params.contains_key("dbias") { "fmha_bwd" } else { "fmha_fwd" }, params))
+    Some(RowId::new(
+        if params.contains_key("dbias") {
+            "fmha_bwd"
+        } else {
+            "fmha_fwd"
+        },
+        params,
+    ))
 }

@@ -12,12 +12,20 @@ fn detect(text: &str) -> bool {
 /// `702.17 ms 707.33 ms 1.01 s`. The ends of a 95 % interval are two standard errors out.
 fn estimate(name: &str, figures: &str, better: Better) -> Result<Metric, String> {
     let inner = figures.split_once(']').ok_or("the line is cut off")?.0;
-    let [low, low_unit, value, unit, high, high_unit] = inner.split_whitespace().collect::<Vec<_>>()[..] else {
+    let [low, low_unit, value, unit, high, high_unit] =
+        inner.split_whitespace().collect::<Vec<_>>()[..]
+    else {
         return Err(format!("{inner:?} is not three figures with their units"));
     };
-    let end = |value, own| Some(number::printed(value).ok()? * crate::model::unit::factor(own, unit)?);
-    let sigma = end(low, low_unit).zip(end(high, high_unit)).map(|(low, high)| (high - low).abs() / 3.92);
-    Ok(Metric { sigma, ..Metric::new(name, number::printed(value)?, unit, better) })
+    let end =
+        |value, own| Some(number::printed(value).ok()? * crate::model::unit::factor(own, unit)?);
+    let sigma = end(low, low_unit)
+        .zip(end(high, high_unit))
+        .map(|(low, high)| (high - low).abs() / 3.92);
+    Ok(Metric {
+        sigma,
+        ..Metric::new(name, number::printed(value)?, unit, better)
+    })
 }
 
 fn read(text: &str, sink: &mut Sink) {
@@ -32,17 +40,34 @@ fn read(text: &str, sink: &mut Sink) {
             continue;
         };
         let (before, figures) = (&text[..found.start()], &text[found.end()..]);
-        if figures.split_whitespace().next().is_some_and(|first| first.ends_with('%')) {
+        if figures
+            .split_whitespace()
+            .next()
+            .is_some_and(|first| first.ends_with('%'))
+        {
             // A change from the last run.
         } else if found.as_str().to_lowercase().starts_with("time") {
             // A long name has a line of its own.
-            let name = Some(before.trim()).filter(|name| !name.is_empty()).unwrap_or(above);
-            let next = (line, RowId::named(name), estimate("time", figures, Better::Lower).map(|time| vec![time]));
-            row.replace(next).into_iter().for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
+            let name = Some(before.trim())
+                .filter(|name| !name.is_empty())
+                .unwrap_or(above);
+            let next = (
+                line,
+                RowId::named(name),
+                estimate("time", figures, Better::Lower).map(|time| vec![time]),
+            );
+            row.replace(next)
+                .into_iter()
+                .for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
         } else if let Some((_, _, Ok(metrics))) = &mut row {
-            metrics.extend(estimate("throughput", figures, Better::Higher).ok().filter(|_| metrics.len() == 1));
+            metrics.extend(
+                estimate("throughput", figures, Better::Higher)
+                    .ok()
+                    .filter(|_| metrics.len() == 1),
+            );
         }
         above = "";
     }
-    row.into_iter().for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
+    row.into_iter()
+        .for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
 }

@@ -6,7 +6,12 @@ use super::table::{self, Shape};
 use super::{Format, Sink, direction};
 use crate::model::{Better, Metric, Row, RowId, Status};
 
-pub const FORMAT: Format = Format::new("csv", &["value", "status"], |text| SHAPE.find(text).is_some(), read);
+pub const FORMAT: Format = Format::new(
+    "csv",
+    &["value", "status"],
+    |text| SHAPE.find(text).is_some(),
+    read,
+);
 
 const SHAPE: Shape = Shape {
     hint: "name",
@@ -27,12 +32,20 @@ pub struct Cells<'a> {
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.require(text, sink) else { return };
-    let (records, own) = (table.records(sink), OWN_COLUMNS.map(|name| table.column(&[name])));
+    let Some(table) = SHAPE.require(text, sink) else {
+        return;
+    };
+    let (records, own) = (
+        table.records(sink),
+        OWN_COLUMNS.map(|name| table.column(&[name])),
+    );
     let notation = table.notation(&records, &own[1..2]);
     let is_figure = |heading: &&String| own[1].is_none() && direction::unit_in(heading).is_some();
     if let Some(heading) = table.headings.iter().find(is_figure) {
-        sink.problem(None, format!("{heading:?} is read as a parameter; if it is the value, say so with columns"));
+        sink.problem(
+            None,
+            format!("{heading:?} is read as a parameter; if it is the value, say so with columns"),
+        );
     }
     for record in &records {
         let [name, value, unit, better, status, comment] = own.map(|column| record.get(column));
@@ -41,8 +54,24 @@ fn read(text: &str, sink: &mut Sink) {
         } else if status.is_empty() && own[2].is_some_and(|unit| record.ends_before(unit)) {
             sink.problem(record.line, format!("{name}: the row ends before its unit"));
         } else {
-            let id = RowId::new(name, table.params(record, |column| OWN_COLUMNS.contains(&column)));
-            add(record.line, id, &Cells { value, heading: "", unit, better, status, comment }, notation, sink);
+            let id = RowId::new(
+                name,
+                table.params(record, |column| OWN_COLUMNS.contains(&column)),
+            );
+            add(
+                record.line,
+                id,
+                &Cells {
+                    value,
+                    heading: "",
+                    unit,
+                    better,
+                    status,
+                    comment,
+                },
+                notation,
+                sink,
+            );
         }
     }
 }
@@ -67,13 +96,17 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
     let mut row = Row::unmeasured(id, status, cells.comment);
     match notation.read(cells.value) {
         Ok(value) if value.is_finite() || status == Status::Ok => {
-            let metric = Metric { coequal: true, ..sink.undirected(value, cells.unit, cells.heading, Better::Lower) };
+            let metric = Metric {
+                coequal: true,
+                ..sink.undirected(value, cells.unit, cells.heading, Better::Lower)
+            };
             let stated = table::better(cells.better).map_err(named)?;
-            row.metrics.push(stated.into_iter().fold(metric, |metric, better| Metric {
-                better,
-                guessed: false,
-                ..metric
-            }));
+            row.metrics
+                .push(stated.into_iter().fold(metric, |metric, better| Metric {
+                    better,
+                    guessed: false,
+                    ..metric
+                }));
         }
         Err(message) if status == Status::Ok => return Err(named(message)),
         _ => {}

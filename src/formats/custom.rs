@@ -45,17 +45,30 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let built = RegexBuilder::new(&text.replace("\r\n", "\n")).multi_line(true).size_limit(LARGEST_PATTERN).build();
+        let built = RegexBuilder::new(&text.replace("\r\n", "\n"))
+            .multi_line(true)
+            .size_limit(LARGEST_PATTERN)
+            .build();
         // The library's message draws the pattern over several lines, and ends with the cause.
         let why = |error: ::regex::Error| {
-            error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+            error
+                .to_string()
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .to_owned()
         };
-        let pattern = built.map_err(|error| format!("it is not a regular expression: {}", why(error)))?;
-        let gives =
-            pattern.capture_names().flatten().any(|group| ["value", "status"].contains(&group.to_lowercase().as_str()));
-        gives
-            .then_some(Self(pattern))
-            .ok_or_else(|| r"it needs a group for the value, such as (?<value>[0-9.]+), or for the status".to_owned())
+        let pattern =
+            built.map_err(|error| format!("it is not a regular expression: {}", why(error)))?;
+        let gives = pattern
+            .capture_names()
+            .flatten()
+            .any(|group| ["value", "status"].contains(&group.to_lowercase().as_str()));
+        gives.then_some(Self(pattern)).ok_or_else(|| {
+            r"it needs a group for the value, such as (?<value>[0-9.]+), or for the status"
+                .to_owned()
+        })
     }
 }
 
@@ -67,23 +80,47 @@ impl From<Pattern> for String {
 
 impl Pattern {
     pub(super) fn read(&self, text: &str, sink: &mut Sink) {
-        let groups: Vec<(usize, &str)> =
-            self.0.capture_names().enumerate().filter_map(|(at, name)| Some((at, name?))).collect();
-        let own = csv::OWN_COLUMNS
-            .map(|role| groups.iter().find(|(_, name)| name.eq_ignore_ascii_case(role)).map(|(at, _)| *at));
+        let groups: Vec<(usize, &str)> = self
+            .0
+            .capture_names()
+            .enumerate()
+            .filter_map(|(at, name)| Some((at, name?)))
+            .collect();
+        let own = csv::OWN_COLUMNS.map(|role| {
+            groups
+                .iter()
+                .find(|(_, name)| name.eq_ignore_ascii_case(role))
+                .map(|(at, _)| *at)
+        });
         let (mut lines, mut found) = (Lines::of(text), Vec::new());
-        for one in self.0.captures_iter(text).filter(|one| !one.get_match().is_empty()).take(40 * MOST_ROWS + 1) {
+        for one in self
+            .0
+            .captures_iter(text)
+            .filter(|one| !one.get_match().is_empty())
+            .take(40 * MOST_ROWS + 1)
+        {
             let group = |at: usize| one.get(at).map_or("", |group| group.as_str().trim());
-            let others = groups.iter().filter(|(at, _)| !own.contains(&Some(*at)) && !group(*at).is_empty());
-            let params: Params = others.map(|(at, name)| ((*name).to_owned(), group(*at).to_owned())).collect();
-            found.push((lines.at(one.get_match().as_str()), own.map(|at| at.map_or("", group)), params));
+            let others = groups
+                .iter()
+                .filter(|(at, _)| !own.contains(&Some(*at)) && !group(*at).is_empty());
+            let params: Params = others
+                .map(|(at, name)| ((*name).to_owned(), group(*at).to_owned()))
+                .collect();
+            found.push((
+                lines.at(one.get_match().as_str()),
+                own.map(|at| at.map_or("", group)),
+                params,
+            ));
         }
         if found.is_empty() {
             return sink.problem(None, "the pattern matches nothing");
         } else if found.len() > 40 * MOST_ROWS {
             return sink.refuse(super::Unreadable::TooManyRows);
         }
-        let notation = Notation::of(found.iter().map(|(_, cells, _)| with_unit(cells[1], "").0), b',');
+        let notation = Notation::of(
+            found.iter().map(|(_, cells, _)| with_unit(cells[1], "").0),
+            b',',
+        );
         for (line, [name, value, unit, better, status, comment], params) in found {
             let name = match name {
                 "" if own[0].is_some() => String::new(),
@@ -95,7 +132,14 @@ impl Pattern {
             csv::add(
                 line,
                 RowId::new(name, params),
-                &Cells { value, heading: "", unit, better, status, comment },
+                &Cells {
+                    value,
+                    heading: "",
+                    unit,
+                    better,
+                    status,
+                    comment,
+                },
                 notation,
                 sink,
             );
@@ -105,10 +149,15 @@ impl Pattern {
 
 /// `12.5 ms` has its own unit.
 fn with_unit<'a>(cell: &'a str, unit: &'a str) -> (&'a str, &'a str) {
-    let number =
-        regex!(r"^[-+−]?[0-9.,' \u{a0}\u{202f}]*[0-9]([eE][-+]?[0-9]+)?").find(cell).map_or(0, |found| found.end());
+    let number = regex!(r"^[-+−]?[0-9.,' \u{a0}\u{202f}]*[0-9]([eE][-+]?[0-9]+)?")
+        .find(cell)
+        .map_or(0, |found| found.end());
     let own = cell[number..].trim();
-    if number > 0 && (own == "%" || unit::direction(own).is_some()) { (&cell[..number], own) } else { (cell, unit) }
+    if number > 0 && (own == "%" || unit::direction(own).is_some()) {
+        (&cell[..number], own)
+    } else {
+        (cell, unit)
+    }
 }
 
 /// The heading of each part of a row. One that is left out has its own name as its heading.
@@ -129,45 +178,90 @@ pub struct Columns {
 
 impl Columns {
     pub(super) fn read(&self, text: &str, sink: &mut Sink) {
-        let roles = [&self.name, &self.value, &self.unit, &self.better, &self.status, &self.comment];
+        let roles = [
+            &self.name,
+            &self.value,
+            &self.unit,
+            &self.better,
+            &self.status,
+            &self.comment,
+        ];
         let further = self.params.iter().flatten().chain(&self.metrics);
-        let mut needed: Vec<&str> = roles.into_iter().flatten().chain(further).map(String::as_str).collect();
+        let mut needed: Vec<&str> = roles
+            .into_iter()
+            .flatten()
+            .chain(further)
+            .map(String::as_str)
+            .collect();
         needed.extend((self.value.is_none() && self.status.is_none()).then_some("value"));
-        let wanted: Vec<String> = needed.iter().map(|heading| table::heading(heading)).collect();
+        let wanted: Vec<String> = needed
+            .iter()
+            .map(|heading| table::heading(heading))
+            .collect();
         let hint = wanted[0]
             .split(['_', 'u'])
             .max_by_key(|part| part.len())
             .filter(|part| part.is_ascii())
             .unwrap_or_default();
-        let Some(table) = Table::find(text, hint, &|columns| wanted.iter().all(|heading| columns.contains(heading)))
-        else {
-            let has_one = |heading: &String| Table::find(text, "", &|columns| columns.contains(heading));
-            let nearest = wanted.iter().find_map(has_one).map(|table| format!("; one has {:?}", table.headings));
-            return sink
-                .problem(None, format!("no header has all of the columns {needed:?}{}", nearest.unwrap_or_default()));
+        let Some(table) = Table::find(text, hint, &|columns| {
+            wanted.iter().all(|heading| columns.contains(heading))
+        }) else {
+            let has_one =
+                |heading: &String| Table::find(text, "", &|columns| columns.contains(heading));
+            let nearest = wanted
+                .iter()
+                .find_map(has_one)
+                .map(|table| format!("; one has {:?}", table.headings));
+            return sink.problem(
+                None,
+                format!(
+                    "no header has all of the columns {needed:?}{}",
+                    nearest.unwrap_or_default()
+                ),
+            );
         };
-        if !table
-            .has_distinct(|column| wanted.iter().any(|own| own == column) || csv::OWN_COLUMNS.contains(&column), sink)
-        {
+        if !table.has_distinct(
+            |column| wanted.iter().any(|own| own == column) || csv::OWN_COLUMNS.contains(&column),
+            sink,
+        ) {
             return;
         }
         let place = |heading: &str| table.column(&[&table::heading(heading)]);
-        let own: Vec<Option<usize>> =
-            roles.iter().zip(csv::OWN_COLUMNS).map(|(given, role)| place(given.as_deref().unwrap_or(role))).collect();
+        let own: Vec<Option<usize>> = roles
+            .iter()
+            .zip(csv::OWN_COLUMNS)
+            .map(|(given, role)| place(given.as_deref().unwrap_or(role)))
+            .collect();
         let records = table.records(sink);
-        let figures: Vec<Option<usize>> =
-            [own[1]].into_iter().chain(self.metrics.iter().map(|heading| place(heading))).collect();
-        let numbers = records.iter().flat_map(|record| figures.iter().map(|at| with_unit(record.get(*at), "").0));
+        let figures: Vec<Option<usize>> = [own[1]]
+            .into_iter()
+            .chain(self.metrics.iter().map(|heading| place(heading)))
+            .collect();
+        let numbers = records
+            .iter()
+            .flat_map(|record| figures.iter().map(|at| with_unit(record.get(*at), "").0));
         let notation = Notation::of(numbers, table.separator);
-        let units: Vec<String> =
-            table.headings.iter().map(|heading| direction::unit_in(heading).unwrap_or_default()).collect();
+        let units: Vec<String> = table
+            .headings
+            .iter()
+            .map(|heading| direction::unit_in(heading).unwrap_or_default())
+            .collect();
         let unit_at = |at: Option<usize>| at.map_or("", |at| &units[at]);
-        let params: Vec<String> = self.params.iter().flatten().map(|heading| table::heading(heading)).collect();
+        let params: Vec<String> = self
+            .params
+            .iter()
+            .flatten()
+            .map(|heading| table::heading(heading))
+            .collect();
         let mut firsts: HashMap<&str, &Record> = HashMap::new();
         for record in &records {
             let cell = |role: usize| record.get(own[role]);
             let id = RowId::new(
-                if own[0].is_some() { cell(0) } else { sink.name() },
+                if own[0].is_some() {
+                    cell(0)
+                } else {
+                    sink.name()
+                },
                 table.params(record, |column| !params.iter().any(|own| own == column)),
             );
             let first = *firsts.entry(cell(0)).or_insert(record);
@@ -176,17 +270,33 @@ impl Columns {
                     && !figures.contains(&Some(*at))
                     && first.get(Some(*at)) != record.get(Some(*at))
             };
-            if let Some(at) = (0..table.columns.len()).find(differs).filter(|_| self.params.is_none()) {
+            if let Some(at) = (0..table.columns.len())
+                .find(differs)
+                .filter(|_| self.params.is_none())
+            {
                 let (name, heading) = (&id.name, &table.headings[at]);
-                let mend =
-                    "list the columns that tell rows apart in columns.params, or give params = [] if these are samples";
-                sink.problem(record.line, format!("{name} is there again with another {heading}; {mend}"));
+                let mend = "list the columns that tell rows apart in columns.params, or give params = [] if these are samples";
+                sink.problem(
+                    record.line,
+                    format!("{name} is there again with another {heading}; {mend}"),
+                );
                 continue;
             }
-            let (value, unit) = with_unit(cell(1), if cell(2).is_empty() { unit_at(own[1]) } else { cell(2) });
+            let (value, unit) = with_unit(
+                cell(1),
+                if cell(2).is_empty() {
+                    unit_at(own[1])
+                } else {
+                    cell(2)
+                },
+            );
             let further = figures[1..].iter().filter_map(|at| {
                 let (value, unit) = with_unit(record.get(*at), unit_at(*at));
-                Some(direction::counter(&table.headings[(*at)?], notation.read(value).ok()?, unit))
+                Some(direction::counter(
+                    &table.headings[(*at)?],
+                    notation.read(value).ok()?,
+                    unit,
+                ))
             });
             match csv::row(
                 id,
@@ -202,7 +312,11 @@ impl Columns {
                 sink,
             ) {
                 Ok(mut row) => {
-                    row.metrics.extend(further.take(if row.metrics.is_empty() { 0 } else { usize::MAX }));
+                    row.metrics.extend(further.take(if row.metrics.is_empty() {
+                        0
+                    } else {
+                        usize::MAX
+                    }));
                     sink.row(record.line, row);
                 }
                 Err(why) => sink.problem(record.line, why),

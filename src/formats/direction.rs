@@ -7,7 +7,10 @@ use crate::model::{Better, Metric, unit};
 pub fn metric(metric: &str, value: f64, unit: &str, name: &str, usual: Better) -> Metric {
     let known = unit::direction(unit);
     let better = known.or_else(|| by_name(name)).unwrap_or(usual);
-    Metric { guessed: known.is_none(), ..Metric::new(metric, value, unit, better) }
+    Metric {
+        guessed: known.is_none(),
+        ..Metric::new(metric, value, unit, better)
+    }
 }
 
 /// A further figure that a benchmark has named itself.
@@ -17,30 +20,51 @@ pub fn counter(name: &str, value: f64, unit: &str) -> Metric {
 
 /// Words such as "accuracy" and "score" are left out, since a file of errors may well have them.
 pub fn by_name(name: &str) -> Option<Better> {
-    let says =
-        |higher: bool, lower: bool| (higher != lower).then_some(if higher { Better::Higher } else { Better::Lower });
+    let says = |higher: bool, lower: bool| {
+        (higher != lower).then_some(if higher {
+            Better::Higher
+        } else {
+            Better::Lower
+        })
+    };
     let name = name.to_lowercase();
-    let outright = says(regex!("bigger|higher|larger").is_match(&name), regex!("smaller|lower.?is").is_match(&name));
+    let outright = says(
+        regex!("bigger|higher|larger").is_match(&name),
+        regex!("smaller|lower.?is").is_match(&name),
+    );
     let higher = regex!("throughput|flops|bandwidth|speedup|gbps|per.?sec").is_match(&name);
     outright.or_else(|| {
         says(
             higher,
-            regex!("latency|duration|runtime|elapsed|(^|[^a-z])(time|times|ms|us|ns)($|[^a-z])").is_match(&name),
+            regex!("latency|duration|runtime|elapsed|(^|[^a-z])(time|times|ms|us|ns)($|[^a-z])")
+                .is_match(&name),
         )
     })
 }
 
 /// The unit in a label such as `GB/s`, `Time (ms)`, `time [us]`, `time_ms` or `images_per_sec`.
 pub fn unit_in(label: &str) -> Option<String> {
-    let bracketed = regex!(r"[(\[]([^(\[]+)[)\]]$").captures(label).map(|found| found[1].to_owned());
+    let bracketed = regex!(r"[(\[]([^(\[]+)[)\]]$")
+        .captures(label)
+        .map(|found| found[1].to_owned());
     let rate = regex!(r"(?i)([^\s_(]+)[_ ]per[_ ]([a-z]+)$")
         .captures(label)
         .map(|found| format!("{}/{}", &found[1], &found[2]));
     // `time_s` is in seconds, but `tokens_s` is not.
     let is_plain = |word: &&str| match word.to_lowercase().as_str() {
-        "s" | "sec" | "second" => label.len() == word.len() || by_name(label) == Some(Better::Lower),
+        "s" | "sec" | "second" => {
+            label.len() == word.len() || by_name(label) == Some(Better::Lower)
+        }
         other => other.len() > 1 && other != "min",
     };
-    let last = label.rsplit(['_', ' ']).next().filter(is_plain).filter(|_| rate.is_none()).map(str::to_owned);
-    [bracketed, rate, last].into_iter().flatten().find(|unit| unit == "%" || unit::direction(unit).is_some())
+    let last = label
+        .rsplit(['_', ' '])
+        .next()
+        .filter(is_plain)
+        .filter(|_| rate.is_none())
+        .map(str::to_owned);
+    [bracketed, rate, last]
+        .into_iter()
+        .flatten()
+        .find(|unit| unit == "%" || unit::direction(unit).is_some())
 }

@@ -13,7 +13,8 @@ pub const FORMAT: Format = Format::new("dynamo", &["speedup", "accuracy"], detec
 const SHAPE: Shape = Shape {
     hint: "name",
     fits: |columns| {
-        let timed = table::has(columns, &["speedup"]) && table::has(columns, &["dev", "abs_latency", "batch_size"]);
+        let timed = table::has(columns, &["speedup"])
+            && table::has(columns, &["dev", "abs_latency", "batch_size"]);
         table::has(columns, &["name"]) && (timed || table::has(columns, &["accuracy"]))
     },
     wanted: "name, and speedup or accuracy",
@@ -32,23 +33,39 @@ const FURTHER: [(&str, &str, Better); 8] = [
 /// Other tables have a column `accuracy` too, with numbers in it.
 fn detect(text: &str) -> bool {
     SHAPE.find(text).is_some_and(|table| {
-        let is_verdict =
-            |record: Record| regex!("(?i)pass|fail|error").is_match(record.get(table.column(&["accuracy"])));
-        table.column(&["speedup"]).is_some() || table.stream(&mut Sink::new("")).take(100).any(is_verdict)
+        let is_verdict = |record: Record| {
+            regex!("(?i)pass|fail|error").is_match(record.get(table.column(&["accuracy"])))
+        };
+        table.column(&["speedup"]).is_some()
+            || table.stream(&mut Sink::new("")).take(100).any(is_verdict)
     })
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.require(text, sink) else { return };
+    let Some(table) = SHAPE.require(text, sink) else {
+        return;
+    };
     let records = table.written_records(sink);
-    let notation = table.notation(&records, &["speedup", "abs_latency"].map(|name| table.column(&[name])));
+    let notation = table.notation(
+        &records,
+        &["speedup", "abs_latency"].map(|name| table.column(&[name])),
+    );
     let [name, batch] = ["name", "batch_size"].map(|name| table.column(&[name]));
     // A model that crashed has no batch size either, and is still the same model.
-    let sized = records.iter().rev().filter(|record| record.get(batch) != "0");
-    let batches: HashMap<&str, &str> = sized.map(|record| (record.get(name), record.get(batch))).collect();
+    let sized = records
+        .iter()
+        .rev()
+        .filter(|record| record.get(batch) != "0");
+    let batches: HashMap<&str, &str> = sized
+        .map(|record| (record.get(name), record.get(batch)))
+        .collect();
     let candidate = |record: &Record| {
-        let mut settings: Params = table.params(record, |column| !["dev", "batch_size"].contains(&column));
-        if let Some(size) = batches.get(record.get(name)).filter(|_| record.get(batch) == "0") {
+        let mut settings: Params =
+            table.params(record, |column| !["dev", "batch_size"].contains(&column));
+        if let Some(size) = batches
+            .get(record.get(name))
+            .filter(|_| record.get(batch) == "0")
+        {
             settings.insert("batch_size".to_owned(), (*size).to_owned());
         }
         Candidate {
@@ -68,10 +85,18 @@ fn read(text: &str, sink: &mut Sink) {
 
 /// A row without its id.
 fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, String> {
-    let (cell, id) = (|name: &str| record.get(table.column(&[name])), RowId::named(""));
-    let further = FURTHER
-        .iter()
-        .filter_map(|(name, unit, better)| Some(Metric::new(name, notation.read(cell(name)).ok()?, unit, *better)));
+    let (cell, id) = (
+        |name: &str| record.get(table.column(&[name])),
+        RowId::named(""),
+    );
+    let further = FURTHER.iter().filter_map(|(name, unit, better)| {
+        Some(Metric::new(
+            name,
+            notation.read(cell(name)).ok()?,
+            unit,
+            *better,
+        ))
+    });
     if table.column(&["speedup"]).is_none() {
         return match cell("accuracy").to_lowercase().as_str() {
             "" => Err("the verdict is missing".to_owned()),
@@ -79,17 +104,35 @@ fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, Str
             word if !regex!("fail|error|timeout|oom|_|^[0.]+$").is_match(word) => {
                 Err(format!("{word:?} is no verdict"))
             }
-            word => Ok(Row::unmeasured(id, if word == "pass_due_to_skip" { Status::Skip } else { Status::Fail }, word)),
+            word => Ok(Row::unmeasured(
+                id,
+                if word == "pass_due_to_skip" {
+                    Status::Skip
+                } else {
+                    Status::Fail
+                },
+                word,
+            )),
         };
     }
-    let failed = |why| Ok(Row { kind: Some(Kind::Performance), ..Row::unmeasured(id.clone(), Status::Fail, why) });
+    let failed = |why| {
+        Ok(Row {
+            kind: Some(Kind::Performance),
+            ..Row::unmeasured(id.clone(), Status::Fail, why)
+        })
+    };
     match notation.read(cell("speedup").trim_end_matches('x')) {
         Ok(0.0) => failed("the model did not run"),
         Ok(speedup) => Ok(Row::measured(
             id,
-            [Metric::new("speedup", speedup, "", Better::Higher)].into_iter().chain(further).collect(),
+            [Metric::new("speedup", speedup, "", Better::Higher)]
+                .into_iter()
+                .chain(further)
+                .collect(),
         )),
-        Err(_) if regex!("(?i)fail|error|timeout|oom").is_match(cell("speedup")) => failed(cell("speedup")),
+        Err(_) if regex!("(?i)fail|error|timeout|oom").is_match(cell("speedup")) => {
+            failed(cell("speedup"))
+        }
         Err(why) => Err(why),
     }
 }

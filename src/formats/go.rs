@@ -5,9 +5,15 @@ use std::collections::{HashMap, HashSet};
 use super::{Format, LONGEST_HEADING, Sink, direction, json, number, numbered, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
-pub const JSON: Format =
-    Format::new("go", &["ns/op"], |text| regex!(r#"(?m)^\{.*"Action":"output".*ns/op"#).is_match(text), read_json);
-pub const CONSOLE: Format = Format::new("go", &["benchmark"], detect, |text, sink| read(numbered(text), sink));
+pub const JSON: Format = Format::new(
+    "go",
+    &["ns/op"],
+    |text| regex!(r#"(?m)^\{.*"Action":"output".*ns/op"#).is_match(text),
+    read_json,
+);
+pub const CONSOLE: Format = Format::new("go", &["benchmark"], detect, |text, sink| {
+    read(numbered(text), sink)
+});
 
 fn detect(text: &str) -> bool {
     regex!(r"(?m)^Benchmark\S*[ \t]+[0-9]+[ \t]+\S+ \S+/(op|s)|^goos: \w+\ngoarch: ").is_match(text)
@@ -23,9 +29,13 @@ struct Line<'a> {
 
 /// The words after the name: the iterations, and then pairs of a value and a unit.
 fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
-    let (_, pairs) = words.split_first().filter(|(runs, pairs)| runs.parse::<u64>().is_ok() && !pairs.is_empty())?;
+    let (_, pairs) = words
+        .split_first()
+        .filter(|(runs, pairs)| runs.parse::<u64>().is_ok() && !pairs.is_empty())?;
     let metric = |pair: &[&str]| {
-        let [value, unit] = pair else { return Err("the line is cut off".to_owned()) };
+        let [value, unit] = pair else {
+            return Err("the line is cut off".to_owned());
+        };
         let value = number::printed(value)?;
         Ok(match *unit {
             "ns/op" => Metric::new("time", value, unit, Better::Lower),
@@ -36,7 +46,12 @@ fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
     };
     let mut metrics: Vec<_> = pairs.chunks(2).map(metric).collect();
     metrics.sort_by_key(|metric| !metric.as_ref().is_ok_and(|metric| metric.name == "time"));
-    Some(metrics.remove(0).map(|headline| [headline].into_iter().chain(metrics.into_iter().flatten()).collect()))
+    Some(metrics.remove(0).map(|headline| {
+        [headline]
+            .into_iter()
+            .chain(metrics.into_iter().flatten())
+            .collect()
+    }))
 }
 
 /// With `-json`, the same text comes in pieces.
@@ -49,35 +64,65 @@ fn read_json(text: &str, sink: &mut Sink) {
             _ => lines.push((line, piece.to_owned())),
         }
     });
-    read(lines.iter().map(|(line, text)| (*line, text.trim_end())), sink);
+    read(
+        lines.iter().map(|(line, text)| (*line, text.trim_end())),
+        sink,
+    );
 }
 
 fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
     // The name is printed before the benchmark runs, and what that prints comes before its figures.
     let (mut package, mut running, mut lines) = ("", None, Vec::new());
     for (line, text) in text {
-        let mut add = |name, result| lines.push(Line { line, package, name, result });
+        let mut add = |name, result| {
+            lines.push(Line {
+                line,
+                package,
+                name,
+                result,
+            })
+        };
         // Dots that show progress have no line of their own.
         let text = text.trim_start_matches('.');
-        let words = || text.split_whitespace().skip_while(|word| word.starts_with('.')).collect::<Vec<_>>();
-        if let Some(name) = text.strip_prefix("pkg: ").filter(|name| name.len() < LONGEST_HEADING) {
+        let words = || {
+            text.split_whitespace()
+                .skip_while(|word| word.starts_with('.'))
+                .collect::<Vec<_>>()
+        };
+        if let Some(name) = text
+            .strip_prefix("pkg: ")
+            .filter(|name| name.len() < LONGEST_HEADING)
+        {
             package = name.trim();
         } else if text.contains("--- ")
             && let Some(found) = regex!(r"--- (FAIL|SKIP): (Benchmark\S*)").captures(text)
         {
             add(
                 found.get(2).map_or("", |name| name.as_str()),
-                Err(if &found[1] == "FAIL" { Status::Fail } else { Status::Skip }),
+                Err(if &found[1] == "FAIL" {
+                    Status::Fail
+                } else {
+                    Status::Skip
+                }),
             );
             running = None;
-        } else if text.strip_prefix("Benchmark").is_some_and(|rest| !rest.starts_with(char::is_lowercase)) {
+        } else if text
+            .strip_prefix("Benchmark")
+            .is_some_and(|rest| !rest.starts_with(char::is_lowercase))
+        {
             let words = words();
-            let dots = words[1..].iter().take_while(|word| word.starts_with('.')).count();
-            let metrics = figures(&words[1 + dots..]).filter(|metrics| metrics.is_ok() || text.contains("/op"));
+            let dots = words[1..]
+                .iter()
+                .take_while(|word| word.starts_with('.'))
+                .count();
+            let metrics = figures(&words[1 + dots..])
+                .filter(|metrics| metrics.is_ok() || text.contains("/op"));
             if metrics.is_some() || words.len() == 1 || text.contains('\t') || text.contains("  ") {
                 running = metrics.is_none().then_some(words[0]);
             }
-            metrics.into_iter().for_each(|metrics| add(words[0], Ok(metrics)));
+            metrics
+                .into_iter()
+                .for_each(|metrics| add(words[0], Ok(metrics)));
         } else if let Some(name) = running.filter(|_| text.contains("ns/op"))
             && let Some(metrics) = figures(&words())
         {
@@ -90,32 +135,53 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
 
 /// `-8` is the number of processors, which is no part of a row unless `-cpu` lists several.
 fn finish(lines: Vec<Line>, sink: &mut Sink) {
-    let split = |name| str::rsplit_once(name, '-').filter(|(_, procs): &(&str, &str)| procs.parse::<u16>().is_ok());
+    let split = |name| {
+        str::rsplit_once(name, '-').filter(|(_, procs): &(&str, &str)| procs.parse::<u16>().is_ok())
+    };
     let measured = || lines.iter().filter(|line| line.result.is_ok());
     // With one processor there is no suffix, and a sub-benchmark's own name may end like one.
     let suffixed = measured().all(|line| split(line.name).is_some());
-    let stem = |name| split(name).filter(|(stem, _)| suffixed || !stem.contains('/')).map_or(name, |(stem, _)| stem);
+    let stem = |name| {
+        split(name)
+            .filter(|(stem, _)| suffixed || !stem.contains('/'))
+            .map_or(name, |(stem, _)| stem)
+    };
     let mut variants: HashMap<(&str, &str), HashSet<&str>> = HashMap::new();
     for line in measured() {
-        variants.entry((line.package, stem(line.name))).or_default().insert(line.name);
+        variants
+            .entry((line.package, stem(line.name)))
+            .or_default()
+            .insert(line.name);
     }
     let names: HashSet<(&str, &str)> = measured().map(|line| (line.package, line.name)).collect();
-    let usual = measured().find_map(|line| split(line.name)).map(|(_, procs)| procs);
+    let usual = measured()
+        .find_map(|line| split(line.name))
+        .map(|(_, procs)| procs);
     let parents: HashSet<(&str, &str)> = (lines.iter().filter(|line| line.result.is_err()))
         .filter_map(|line| Some((line.package, line.name.rsplit_once('/')?.0)))
         .collect();
-    for Line { line, package, name, result } in lines {
+    for Line {
+        line,
+        package,
+        name,
+        result,
+    } in lines
+    {
         if sink.is_refused() {
             return;
         }
         // A benchmark that fails at once is named without its suffix.
-        let has_suffix =
-            result.is_ok() || split(name).is_some_and(|(_, procs)| Some(procs) == usual || usual.is_none());
+        let has_suffix = result.is_ok()
+            || split(name).is_some_and(|(_, procs)| Some(procs) == usual || usual.is_none());
         let is_alone = has_suffix
-            && variants.get(&(package, stem(name))).is_none_or(|names| names.len() == 1)
+            && variants
+                .get(&(package, stem(name)))
+                .is_none_or(|names| names.len() == 1)
             && !names.contains(&(package, stem(name)));
-        let params: Params =
-            (!package.is_empty()).then(|| ("pkg".to_owned(), package.to_owned())).into_iter().collect();
+        let params: Params = (!package.is_empty())
+            .then(|| ("pkg".to_owned(), package.to_owned()))
+            .into_iter()
+            .collect();
         let id = RowId::new(if is_alone { stem(name) } else { name }, params);
         match result {
             Ok(metrics) => sink.measured(line, id, metrics),

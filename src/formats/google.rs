@@ -9,9 +9,18 @@ use super::table::{self, Shape};
 use super::{Format, Sink, direction, json, number, regex};
 use crate::model::{Better, Metric, RowId, Status};
 
-pub const JSON: Format =
-    Format::new("google", &["\"real_time\""], |text| regex!(r#""benchmarks"\s*:\s*\["#).is_match(text), read_json);
-pub const CSV: Format = Format::new("google", &["real_time"], |text| SHAPE.find(text).is_some(), read_csv);
+pub const JSON: Format = Format::new(
+    "google",
+    &["\"real_time\""],
+    |text| regex!(r#""benchmarks"\s*:\s*\["#).is_match(text),
+    read_json,
+);
+pub const CSV: Format = Format::new(
+    "google",
+    &["real_time"],
+    |text| SHAPE.find(text).is_some(),
+    read_csv,
+);
 pub const CONSOLE: Format = Format::new(
     "google",
     &["iterations"],
@@ -53,58 +62,102 @@ struct Entry {
     said: Said,
 }
 
-fn times(real: Result<f64, String>, cpu: Option<f64>, unit: &str, counters: impl Iterator<Item = Metric>) -> Said {
-    let time = |name, value| Metric::new(name, value, if unit.is_empty() { "ns" } else { unit }, Better::Lower);
+fn times(
+    real: Result<f64, String>,
+    cpu: Option<f64>,
+    unit: &str,
+    counters: impl Iterator<Item = Metric>,
+) -> Said {
+    let time = |name, value| {
+        Metric::new(
+            name,
+            value,
+            if unit.is_empty() { "ns" } else { unit },
+            Better::Lower,
+        )
+    };
     Said::Times(real.map(|real| {
-        [time("real_time", real)].into_iter().chain(cpu.map(|cpu| time("cpu_time", cpu))).chain(counters).collect()
+        [time("real_time", real)]
+            .into_iter()
+            .chain(cpu.map(|cpu| time("cpu_time", cpu)))
+            .chain(counters)
+            .collect()
     }))
 }
 
 fn counter(name: &str, value: f64, unit: &str) -> Metric {
     let rates = [("bytes_per_second", "B/s"), ("items_per_second", "items/s")];
-    let (name, unit) = rates.into_iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).unwrap_or((name, unit));
+    let (name, unit) = rates
+        .into_iter()
+        .find(|(own, _)| own.eq_ignore_ascii_case(name))
+        .unwrap_or((name, unit));
     direction::counter(name, value, unit)
 }
 
 fn read_json(text: &str, sink: &mut Sink) {
     let mut entries = Vec::new();
-    json::listed(text, regex!(r#""benchmarks"\s*:\s*\["#), sink, |line, entry, _| {
-        let text = |key: &str| json::text(&entry[key]);
-        let counters = json::fields(entry).filter(|(key, _)| !KNOWN.contains(&key.as_str()));
-        let counters =
-            counters.filter_map(|(key, value): (_, &Value)| Some(counter(key, json::number(value).ok()?, "")));
-        let said = match (entry["error_occurred"] == true, entry["skipped"] == true) {
-            (true, _) => Said::Stopped(Status::Fail, text("error_message")),
-            (_, true) => Said::Stopped(Status::Skip, text("skip_message")),
-            _ => times(
-                json::number(&entry["real_time"]),
-                json::number(&entry["cpu_time"]).ok(),
-                &text("time_unit"),
-                counters,
-            ),
-        };
-        let aggregate = Some(text("aggregate_name")).filter(|name| !name.is_empty());
-        let is_stated = entry["run_name"].is_string() && (aggregate.is_some() || entry["run_type"] == "iteration");
-        let run = is_stated.then(|| (text("run_name"), aggregate));
-        entries.push(Entry { line, name: text("name"), run, iterations: text("iterations"), said });
-    });
+    json::listed(
+        text,
+        regex!(r#""benchmarks"\s*:\s*\["#),
+        sink,
+        |line, entry, _| {
+            let text = |key: &str| json::text(&entry[key]);
+            let counters = json::fields(entry).filter(|(key, _)| !KNOWN.contains(&key.as_str()));
+            let counters = counters.filter_map(|(key, value): (_, &Value)| {
+                Some(counter(key, json::number(value).ok()?, ""))
+            });
+            let said = match (entry["error_occurred"] == true, entry["skipped"] == true) {
+                (true, _) => Said::Stopped(Status::Fail, text("error_message")),
+                (_, true) => Said::Stopped(Status::Skip, text("skip_message")),
+                _ => times(
+                    json::number(&entry["real_time"]),
+                    json::number(&entry["cpu_time"]).ok(),
+                    &text("time_unit"),
+                    counters,
+                ),
+            };
+            let aggregate = Some(text("aggregate_name")).filter(|name| !name.is_empty());
+            let is_stated = entry["run_name"].is_string()
+                && (aggregate.is_some() || entry["run_type"] == "iteration");
+            let run = is_stated.then(|| (text("run_name"), aggregate));
+            entries.push(Entry {
+                line,
+                name: text("name"),
+                run,
+                iterations: text("iterations"),
+                said,
+            });
+        },
+    );
     finish(entries, sink);
 }
 
 fn read_csv(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.require(text, sink) else { return };
+    let Some(table) = SHAPE.require(text, sink) else {
+        return;
+    };
     let records = table.written_records(sink);
-    let notation = table.notation(&records, &[table.column(&["real_time"]), table.column(&["cpu_time"])]);
+    let notation = table.notation(
+        &records,
+        &[table.column(&["real_time"]), table.column(&["cpu_time"])],
+    );
     let entry = |record: &table::Record| {
         let cell = |name: &str| record.get(table.column(&[name]));
-        let counters =
-            table.headings.iter().enumerate().filter(|(at, _)| !KNOWN.contains(&table.columns[*at].as_str()));
-        let counters =
-            counters.filter_map(|(at, name)| Some(counter(name, notation.read(record.get(Some(at))).ok()?, "")));
+        let counters = table
+            .headings
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| !KNOWN.contains(&table.columns[*at].as_str()));
+        let counters = counters.filter_map(|(at, name)| {
+            Some(counter(name, notation.read(record.get(Some(at))).ok()?, ""))
+        });
         let said = match cell("error_occurred").to_lowercase().as_str() {
             "true" => Said::Stopped(Status::Fail, cell("error_message").to_owned()),
             "false" => Said::Stopped(Status::Skip, cell("error_message").to_owned()),
-            _ if table.column(&["time_unit"]).is_some_and(|unit| record.ends_before(unit)) => {
+            _ if table
+                .column(&["time_unit"])
+                .is_some_and(|unit| record.ends_before(unit)) =>
+            {
                 Said::Times(Err("the row ends before its unit".to_owned()))
             }
             _ => times(
@@ -126,7 +179,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
 }
 
 fn read_console(text: &str, sink: &mut Sink) {
-    let result = regex!(r"(?i)^(\S.*?) +(\S+) (ns|[uµμ]s|ms|s) +(\S+) (?:ns|[uµμ]s|ms|s) +([0-9]+)( .*)?$");
+    let result =
+        regex!(r"(?i)^(\S.*?) +(\S+) (ns|[uµμ]s|ms|s) +(\S+) (?:ns|[uµμ]s|ms|s) +([0-9]+)( .*)?$");
     let mut entries = Vec::new();
     for (line, text) in sink.lines(text) {
         let entry = |name: &str, iterations: &str, said| Entry {
@@ -137,12 +191,31 @@ fn read_console(text: &str, sink: &mut Sink) {
             said,
         };
         if let Some(found) = result.captures(text.trim_end().trim_start_matches('.')) {
-            let counters = found.get(6).map_or("", |rest| rest.as_str()).split_whitespace().filter_map(printed_counter);
-            let said = times(number::printed(&found[2]), number::printed(&found[4]).ok(), &found[3], counters);
+            let counters = found
+                .get(6)
+                .map_or("", |rest| rest.as_str())
+                .split_whitespace()
+                .filter_map(printed_counter);
+            let said = times(
+                number::printed(&found[2]),
+                number::printed(&found[4]).ok(),
+                &found[3],
+                counters,
+            );
             entries.push(entry(&found[1], &found[5], said));
-        } else if let Some(found) = regex!(r"(?i)^(\S.*?) +(ERROR OCCURRED|SKIPPED): '(.*?)'?\s*$").captures(text) {
-            let status = if found[2].eq_ignore_ascii_case("skipped") { Status::Skip } else { Status::Fail };
-            entries.push(entry(&found[1], "", Said::Stopped(status, found[3].to_owned())));
+        } else if let Some(found) =
+            regex!(r"(?i)^(\S.*?) +(ERROR OCCURRED|SKIPPED): '(.*?)'?\s*$").captures(text)
+        {
+            let status = if found[2].eq_ignore_ascii_case("skipped") {
+                Status::Skip
+            } else {
+                Status::Fail
+            };
+            entries.push(entry(
+                &found[1],
+                "",
+                Said::Stopped(status, found[3].to_owned()),
+            ));
         }
     }
     finish(entries, sink);
@@ -151,33 +224,77 @@ fn read_console(text: &str, sink: &mut Sink) {
 /// `items_per_second=36.02M/s`.
 fn printed_counter(word: &str) -> Option<Metric> {
     let (name, value) = word.split_once('=')?;
-    let (value, unit) = value.strip_suffix("/s").map_or((value, ""), |value| (value, "/s"));
+    let (value, unit) = value
+        .strip_suffix("/s")
+        .map_or((value, ""), |value| (value, "/s"));
     // Until version 1.8, bytes were counted in 1024s without saying so.
-    let base: f64 = if value.ends_with('i') || name == "bytes_per_second" { 1024.0 } else { 1000.0 };
+    let base: f64 = if value.ends_with('i') || name == "bytes_per_second" {
+        1024.0
+    } else {
+        1000.0
+    };
     let value = value.trim_end_matches('i');
-    let power = [("n", -3), ("u", -2), ("m", -1), ("k", 1), ("K", 1), ("M", 2), ("G", 3), ("T", 4), ("P", 5), ("", 0)];
-    let (digits, power) = power.into_iter().find_map(|(letter, power)| Some((value.strip_suffix(letter)?, power)))?;
-    Some(counter(name, number::plain(digits).ok()? * base.powi(power), unit))
+    let power = [
+        ("n", -3),
+        ("u", -2),
+        ("m", -1),
+        ("k", 1),
+        ("K", 1),
+        ("M", 2),
+        ("G", 3),
+        ("T", 4),
+        ("P", 5),
+        ("", 0),
+    ];
+    let (digits, power) = power
+        .into_iter()
+        .find_map(|(letter, power)| Some((value.strip_suffix(letter)?, power)))?;
+    Some(counter(
+        name,
+        number::plain(digits).ok()? * base.powi(power),
+        unit,
+    ))
 }
 
 fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
     // A benchmark may be called `reduce_mean`, so a suffix alone makes no aggregate.
-    let names: HashSet<(String, String)> =
-        entries.iter().map(|entry| (entry.name.clone(), entry.iterations.clone())).collect();
-    for Entry { name, run, iterations, .. } in entries.iter_mut().filter(|entry| entry.run.is_none()) {
-        let has = |stem: &str, suffix: &str| names.contains(&(format!("{stem}_{suffix}"), iterations.clone()));
+    let names: HashSet<(String, String)> = entries
+        .iter()
+        .map(|entry| (entry.name.clone(), entry.iterations.clone()))
+        .collect();
+    for Entry {
+        name,
+        run,
+        iterations,
+        ..
+    } in entries.iter_mut().filter(|entry| entry.run.is_none())
+    {
+        let has = |stem: &str, suffix: &str| {
+            names.contains(&(format!("{stem}_{suffix}"), iterations.clone()))
+        };
         let is_aggregate = |(stem, suffix): &(&str, &str)| {
             ["BigO", "RMS"].contains(suffix)
                 || (has(stem, "mean") && has(stem, "stddev"))
                 || (*suffix == "stddev" && iterations == "0")
-                || (["mean", "median"].contains(suffix) && names.contains(&(format!("{stem}_stddev"), "0".to_owned())))
+                || (["mean", "median"].contains(suffix)
+                    && names.contains(&(format!("{stem}_stddev"), "0".to_owned())))
         };
         let parts = name.rsplit_once('_').filter(is_aggregate);
-        *run = Some(parts.map_or((name.clone(), None), |(stem, suffix)| (stem.to_owned(), Some(suffix.to_owned()))));
+        *run = Some(parts.map_or((name.clone(), None), |(stem, suffix)| {
+            (stem.to_owned(), Some(suffix.to_owned()))
+        }));
     }
-    let runs: HashSet<(String, Option<String>)> = entries.iter().filter_map(|entry| entry.run.clone()).collect();
-    for Entry { line, run, said, .. } in entries {
-        let Some((name, aggregate)) = run else { continue };
+    let runs: HashSet<(String, Option<String>)> = entries
+        .iter()
+        .filter_map(|entry| entry.run.clone())
+        .collect();
+    for Entry {
+        line, run, said, ..
+    } in entries
+    {
+        let Some((name, aggregate)) = run else {
+            continue;
+        };
         let best = [None, Some("median"), Some("mean")]
             .into_iter()
             .find(|kind| runs.contains(&(name.clone(), kind.map(str::to_owned))));

@@ -10,11 +10,17 @@ pub const JSON: Format = Format::new(
     "hyperfine",
     &["\"command\""],
     |text| {
-        regex!(r#""results"\s*:\s*\[\s*\{\s*"command""#).is_match(text) || regex!(r#""exit_codes"\s*:"#).is_match(text)
+        regex!(r#""results"\s*:\s*\[\s*\{\s*"command""#).is_match(text)
+            || regex!(r#""exit_codes"\s*:"#).is_match(text)
     },
     read_json,
 );
-pub const CSV: Format = Format::new("hyperfine", &["stddev"], |text| SHAPE.find(text).is_some(), read_csv);
+pub const CSV: Format = Format::new(
+    "hyperfine",
+    &["stddev"],
+    |text| SHAPE.find(text).is_some(),
+    read_csv,
+);
 pub const CONSOLE: Format = Format::new(
     "hyperfine",
     &["time (mean", "time (abs"],
@@ -32,38 +38,83 @@ const SHAPE: Shape = Shape {
 fn read_json(text: &str, sink: &mut Sink) {
     // Some versions write the whole list again after each command, which shows on standard output.
     let mut seen = HashSet::new();
-    json::listed(text, regex!(r#""results"\s*:\s*\["#), sink, |line, result, sink| {
-        if !seen.insert(Digest::of(result)) {
-            return;
-        }
-        let id = RowId::new(json::text(&result["command"]), json::params(&result["parameters"]));
-        if let Some(code) = json::items(&result["exit_codes"]).iter().find(|code| json::number(code) != Ok(0.0)) {
-            let how =
-                if code.is_null() { "was killed by a signal".to_owned() } else { format!("exited with status {code}") };
-            return sink.unmeasured(line, id, Status::Fail, &format!("the command {how}"));
-        }
-        let samples = json::numbers(&result["times"]);
-        let median = json::number(&result["median"])
-            .map(|median| Metric { samples: samples.clone(), ..Metric::new("time", median, "s", Better::Lower) });
-        let headline = median.or_else(|why| Metric::sampled("time", samples, "s", Better::Lower).ok_or(why));
-        let others = OTHERS
-            .into_iter()
-            .filter_map(|name| Some(Metric::new(name, json::number(&result[name]).ok()?, "s", Better::Lower)));
-        let memory = Metric::sampled("memory", json::numbers(&result["memory_usage_byte"]), "B", Better::Lower);
-        sink.measured(line, id, headline.map(|headline| [headline].into_iter().chain(others).chain(memory).collect()));
-    });
+    json::listed(
+        text,
+        regex!(r#""results"\s*:\s*\["#),
+        sink,
+        |line, result, sink| {
+            if !seen.insert(Digest::of(result)) {
+                return;
+            }
+            let id = RowId::new(
+                json::text(&result["command"]),
+                json::params(&result["parameters"]),
+            );
+            if let Some(code) = json::items(&result["exit_codes"])
+                .iter()
+                .find(|code| json::number(code) != Ok(0.0))
+            {
+                let how = if code.is_null() {
+                    "was killed by a signal".to_owned()
+                } else {
+                    format!("exited with status {code}")
+                };
+                return sink.unmeasured(line, id, Status::Fail, &format!("the command {how}"));
+            }
+            let samples = json::numbers(&result["times"]);
+            let median = json::number(&result["median"]).map(|median| Metric {
+                samples: samples.clone(),
+                ..Metric::new("time", median, "s", Better::Lower)
+            });
+            let headline = median
+                .or_else(|why| Metric::sampled("time", samples, "s", Better::Lower).ok_or(why));
+            let others = OTHERS.into_iter().filter_map(|name| {
+                Some(Metric::new(
+                    name,
+                    json::number(&result[name]).ok()?,
+                    "s",
+                    Better::Lower,
+                ))
+            });
+            let memory = Metric::sampled(
+                "memory",
+                json::numbers(&result["memory_usage_byte"]),
+                "B",
+                Better::Lower,
+            );
+            sink.measured(
+                line,
+                id,
+                headline
+                    .map(|headline| [headline].into_iter().chain(others).chain(memory).collect()),
+            );
+        },
+    );
 }
 
 fn read_csv(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.require(text, sink) else { return };
+    let Some(table) = SHAPE.require(text, sink) else {
+        return;
+    };
     let records = table.written_records(sink);
-    let notation = table.notation(&records, &["median", "mean"].map(|name| table.column(&[name])));
+    let notation = table.notation(
+        &records,
+        &["median", "mean"].map(|name| table.column(&[name])),
+    );
     for record in &records {
         let cell = |name: &str| record.get(table.column(&[name]));
-        let time = |name, column| notation.read(cell(column)).map(|time| Metric::new(name, time, "s", Better::Lower));
+        let time = |name, column| {
+            notation
+                .read(cell(column))
+                .map(|time| Metric::new(name, time, "s", Better::Lower))
+        };
         let others = OTHERS.into_iter().flat_map(|name| time(name, name));
         let id = RowId::new(cell("command"), table.params_after("parameter_", record));
-        sink.measured(record.line, id, time("time", "median").map(|first| [first].into_iter().chain(others).collect()));
+        sink.measured(
+            record.line,
+            id,
+            time("time", "median").map(|first| [first].into_iter().chain(others).collect()),
+        );
     }
 }
 
@@ -71,38 +122,70 @@ fn read_csv(text: &str, sink: &mut Sink) {
 fn read_console(text: &str, sink: &mut Sink) {
     let (mut command, mut row) = (None, None::<(usize, RowId, Result<Vec<Metric>, String>)>);
     let finish = |row: Option<_>, sink: &mut Sink| {
-        row.into_iter().for_each(|(line, id, metrics)| sink.measured(line, id, metrics))
+        row.into_iter()
+            .for_each(|(line, id, metrics)| sink.measured(line, id, metrics))
     };
     let untimed = |command: Option<(usize, RowId)>, sink: &mut Sink| {
-        command.into_iter().for_each(|(line, id)| sink.problem(line, format!("{id}: it has no time")))
+        command
+            .into_iter()
+            .for_each(|(line, id)| sink.problem(line, format!("{id}: it has no time")))
     };
     for (line, text) in sink.lines(text) {
         if let Some(found) = regex!(r"(?i)^Benchmark #?[0-9]+: ").find(text) {
-            untimed(command.replace((line, RowId::named(text[found.end()..].trim()))), sink);
-        } else if let Some(found) = regex!(r"(?i)^ *Time \([^)]*\): *(\S+) (\S+)(?: *± *(\S+) (\S+))?").captures(text)
+            untimed(
+                command.replace((line, RowId::named(text[found.end()..].trim()))),
+                sink,
+            );
+        } else if let Some(found) =
+            regex!(r"(?i)^ *Time \([^)]*\): *(\S+) (\S+)(?: *± *(\S+) (\S+))?").captures(text)
         {
-            let Some((_, id)) = command.take() else { continue };
+            let Some((_, id)) = command.take() else {
+                continue;
+            };
             let sigma = || {
-                Some(number::printed(found.get(3)?.as_str()).ok()? * crate::model::unit::factor(&found[4], &found[2])?)
+                Some(
+                    number::printed(found.get(3)?.as_str()).ok()?
+                        * crate::model::unit::factor(&found[4], &found[2])?,
+                )
             };
             let parts = regex!(r"(?i)(User|System): (\S+) ([^\s,\]]+)").captures_iter(text);
             let parts = parts.filter_map(|part| {
-                Some(Metric::new(&part[1].to_lowercase(), number::printed(&part[2]).ok()?, &part[3], Better::Lower))
+                Some(Metric::new(
+                    &part[1].to_lowercase(),
+                    number::printed(&part[2]).ok()?,
+                    &part[3],
+                    Better::Lower,
+                ))
             });
             let metrics = |mean| {
-                [Metric { sigma: sigma(), ..Metric::new("time", mean, &found[2], Better::Lower) }]
-                    .into_iter()
-                    .chain(parts)
-                    .collect()
+                [Metric {
+                    sigma: sigma(),
+                    ..Metric::new("time", mean, &found[2], Better::Lower)
+                }]
+                .into_iter()
+                .chain(parts)
+                .collect()
             };
-            finish(row.replace((line, id, number::printed(&found[1]).map(metrics))), sink);
+            finish(
+                row.replace((line, id, number::printed(&found[1]).map(metrics))),
+                sink,
+            );
         } else if let Some((_, _, Ok(metrics))) = &mut row
             && let Some(found) = regex!(r"(?i)^ *Range \(.* ([0-9]+) runs").captures(text)
         {
-            metrics[0].sigma =
-                metrics[0].sigma.zip(number::plain(&found[1]).ok()).map(|(sigma, runs)| sigma / runs.sqrt());
-        } else if let Some((line, id, _)) = row.take_if(|_| text.contains("Ignoring non-zero exit code")) {
-            sink.unmeasured(line, id, Status::Fail, "the command exited with a status other than 0");
+            metrics[0].sigma = metrics[0]
+                .sigma
+                .zip(number::plain(&found[1]).ok())
+                .map(|(sigma, runs)| sigma / runs.sqrt());
+        } else if let Some((line, id, _)) =
+            row.take_if(|_| text.contains("Ignoring non-zero exit code"))
+        {
+            sink.unmeasured(
+                line,
+                id,
+                Status::Fail,
+                "the command exited with a status other than 0",
+            );
         }
     }
     finish(row, sink);

@@ -11,8 +11,17 @@ pub fn model_name(path: &str) -> String {
     let mut parts = path.rsplit(['/', '\\']);
     let file = parts.next().unwrap_or(path);
     let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
-    let generic = ["model", "saved_model", "frozen_graph", "encoder_model", "decoder_model"].contains(&stem);
-    match parts.find(|folder| !matches!(*folder, "" | "." | ".." | "onnx") && folder.parse::<u32>().is_err()) {
+    let generic = [
+        "model",
+        "saved_model",
+        "frozen_graph",
+        "encoder_model",
+        "decoder_model",
+    ]
+    .contains(&stem);
+    match parts.find(|folder| {
+        !matches!(*folder, "" | "." | ".." | "onnx") && folder.parse::<u32>().is_err()
+    }) {
         Some(folder) if generic => format!("{folder}/{stem}"),
         _ => stem.to_owned(),
     }
@@ -20,9 +29,13 @@ pub fn model_name(path: &str) -> String {
 
 /// A file's name without the time at which it was written.
 pub fn timeless(name: &str) -> String {
-    let time =
-        regex!(r"[-_.]?20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9][-_T ]?[0-2][0-9][-_:]?[0-5][0-9]([-_:]?[0-5][0-9])?Z?");
-    Some(time.replace_all(name, "")).filter(|rest| !rest.is_empty()).unwrap_or("results".into()).into_owned()
+    let time = regex!(
+        r"[-_.]?20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9][-_T ]?[0-2][0-9][-_:]?[0-5][0-9]([-_:]?[0-5][0-9])?Z?"
+    );
+    Some(time.replace_all(name, ""))
+        .filter(|rest| !rest.is_empty())
+        .unwrap_or("results".into())
+        .into_owned()
 }
 
 /// Tells equal names apart by their order: `a`, `a #2`.
@@ -31,7 +44,12 @@ pub struct Numbering(HashMap<String, usize>);
 
 impl Numbering {
     pub fn next(&mut self, name: String) -> String {
-        match *self.0.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1) {
+        match *self
+            .0
+            .entry(name.clone())
+            .and_modify(|count| *count += 1)
+            .or_insert(1)
+        {
             1 => name,
             count => format!("{name} #{count}"),
         }
@@ -49,18 +67,40 @@ pub struct Candidate<T> {
 /// Adds to each id the settings that differ among the rows of its name. The others are left out:
 /// a commit that adds a setting or changes a default must not make every row a new one.
 pub fn distinguish<T>(rows: Vec<Candidate<T>>) -> impl Iterator<Item = (usize, RowId, T)> {
-    let (mut rows_of, mut rows_with) = (HashMap::<&str, usize>::new(), HashMap::<(&str, &str, &str), usize>::new());
+    let (mut rows_of, mut rows_with) = (
+        HashMap::<&str, usize>::new(),
+        HashMap::<(&str, &str, &str), usize>::new(),
+    );
     for row in &rows {
         *rows_of.entry(&row.id.name).or_default() += 1;
-        row.settings.iter().for_each(|(key, value)| *rows_with.entry((&row.id.name, key, value)).or_default() += 1);
+        row.settings.iter().for_each(|(key, value)| {
+            *rows_with.entry((&row.id.name, key, value)).or_default() += 1
+        });
     }
     let mut varying: HashMap<String, BTreeSet<String>> = HashMap::new();
-    for ((name, key, _), _) in rows_with.into_iter().filter(|((name, ..), count)| *count < rows_of[name]) {
-        varying.entry(name.to_owned()).or_default().insert(key.to_owned());
+    for ((name, key, _), _) in rows_with
+        .into_iter()
+        .filter(|((name, ..), count)| *count < rows_of[name])
+    {
+        varying
+            .entry(name.to_owned())
+            .or_default()
+            .insert(key.to_owned());
     }
-    rows.into_iter().map(move |Candidate { line, mut id, settings, result }| {
-        let keys = varying.get(&id.name);
-        id.params.extend(settings.into_iter().filter(|(key, _)| keys.is_some_and(|keys| keys.contains(key))));
-        (line, id, result)
-    })
+    rows.into_iter().map(
+        move |Candidate {
+                  line,
+                  mut id,
+                  settings,
+                  result,
+              }| {
+            let keys = varying.get(&id.name);
+            id.params.extend(
+                settings
+                    .into_iter()
+                    .filter(|(key, _)| keys.is_some_and(|keys| keys.contains(key))),
+            );
+            (line, id, result)
+        },
+    )
 }

@@ -6,9 +6,18 @@ use super::table::{self, Shape};
 use super::{Format, Sink, direction, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId};
 
-pub const JSON: Format =
-    Format::new("jmh", &["\"primarymetric\""], |text| regex!(r#""primaryMetric"\s*:"#).is_match(text), read_json);
-pub const CSV: Format = Format::new("jmh", &["score error"], |text| SHAPE.find(text).is_some(), read_csv);
+pub const JSON: Format = Format::new(
+    "jmh",
+    &["\"primarymetric\""],
+    |text| regex!(r#""primaryMetric"\s*:"#).is_match(text),
+    read_json,
+);
+pub const CSV: Format = Format::new(
+    "jmh",
+    &["score error"],
+    |text| SHAPE.find(text).is_some(),
+    read_csv,
+);
 pub const CONSOLE: Format = Format::new(
     "jmh",
     &[" units"],
@@ -25,26 +34,49 @@ const SHAPE: Shape = Shape {
 };
 
 fn headline(mode: &str) -> (&'static str, Better) {
-    if mode.eq_ignore_ascii_case("thrpt") { ("rate", Better::Higher) } else { ("time", Better::Lower) }
+    if mode.eq_ignore_ascii_case("thrpt") {
+        ("rate", Better::Higher)
+    } else {
+        ("time", Better::Lower)
+    }
 }
 
 fn read_json(text: &str, sink: &mut Sink) {
     json::objects(text, sink, |line, run: &Value, sink| {
-        let Some(primary) = run.get("primaryMetric") else { return };
+        let Some(primary) = run.get("primaryMetric") else {
+            return;
+        };
         let (mode, unit) = (json::text(&run["mode"]), json::text(&primary["scoreUnit"]));
-        let ((name, better), samples) =
-            (headline(&mode), json::items(&primary["rawData"]).iter().flat_map(json::numbers).collect());
+        let ((name, better), samples) = (
+            headline(&mode),
+            json::items(&primary["rawData"])
+                .iter()
+                .flat_map(json::numbers)
+                .collect(),
+        );
         // The mode `sample` has a histogram instead of samples.
         let median = || {
-            json::number(primary["scorePercentiles"].get("50.0").unwrap_or(&primary["score"]))
-                .map(|value| Metric::new(name, value, &unit, better))
+            json::number(
+                primary["scorePercentiles"]
+                    .get("50.0")
+                    .unwrap_or(&primary["score"]),
+            )
+            .map(|value| Metric::new(name, value, &unit, better))
         };
         let others = json::fields(&run["secondaryMetrics"]).filter_map(|(name, other)| {
             let unit = json::text(&other["scoreUnit"]);
-            let metric = direction::counter(name.trim_start_matches('·'), json::number(&other["score"]).ok()?, &unit);
+            let metric = direction::counter(
+                name.trim_start_matches('·'),
+                json::number(&other["score"]).ok()?,
+                &unit,
+            );
             // Garbage is a cost, however fast it is made.
             Some(if metric.name.starts_with("gc.") {
-                Metric { better: Better::Lower, guessed: false, ..metric }
+                Metric {
+                    better: Better::Lower,
+                    guessed: false,
+                    ..metric
+                }
             } else {
                 metric
             })
@@ -52,23 +84,42 @@ fn read_json(text: &str, sink: &mut Sink) {
         let metrics = Metric::sampled(name, samples, &unit, better)
             .map_or_else(median, Ok)
             .map(|first| [first].into_iter().chain(others).collect());
-        let id = id(&json::text(&run["benchmark"]), json::params(&run["params"]), &mode, &json::text(&run["threads"]));
+        let id = id(
+            &json::text(&run["benchmark"]),
+            json::params(&run["params"]),
+            &mode,
+            &json::text(&run["threads"]),
+        );
         sink.measured(line, id, metrics);
     });
 }
 
 fn read_csv(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.require(text, sink) else { return };
+    let Some(table) = SHAPE.require(text, sink) else {
+        return;
+    };
     let records = table.written_records(sink);
     let notation = table.notation(&records, &[table.column(&["score"])]);
     for record in &records {
         let [benchmark, mode, threads, score, unit] =
-            ["benchmark", "mode", "threads", "score", "unit"].map(|name| record.get(table.column(&[name])));
+            ["benchmark", "mode", "threads", "score", "unit"]
+                .map(|name| record.get(table.column(&[name])));
         // Further figures have their name after a colon.
         if !benchmark.contains(':') {
             let (name, better) = headline(mode);
-            let metrics = notation.read(score).map(|score| vec![Metric::new(name, score, unit, better)]);
-            sink.measured(record.line, id(benchmark, table.params_after("param:_", record), mode, threads), metrics);
+            let metrics = notation
+                .read(score)
+                .map(|score| vec![Metric::new(name, score, unit, better)]);
+            sink.measured(
+                record.line,
+                id(
+                    benchmark,
+                    table.params_after("param:_", record),
+                    mode,
+                    threads,
+                ),
+                metrics,
+            );
         }
     }
 }
@@ -76,9 +127,15 @@ fn read_csv(text: &str, sink: &mut Sink) {
 /// A benchmark may have parameters called `mode` and `threads` of its own.
 fn id(name: &str, mut params: Params, mode: &str, threads: &str) -> RowId {
     if !matches!(threads, "" | "1") {
-        params.entry("threads".to_owned()).or_insert(threads.to_owned());
+        params
+            .entry("threads".to_owned())
+            .or_insert(threads.to_owned());
     }
-    let key = if params.contains_key("mode") { "jmh.mode" } else { "mode" };
+    let key = if params.contains_key("mode") {
+        "jmh.mode"
+    } else {
+        "mode"
+    };
     params.insert(key.to_owned(), mode.to_lowercase());
     RowId::new(name, params)
 }
@@ -87,11 +144,20 @@ fn read_console(text: &str, sink: &mut Sink) {
     let mut keys: Option<Vec<String>> = None;
     for (line, text) in sink.short_lines(text) {
         if regex!(r"(?i)^Benchmark +.*Mode +Cnt +Score").is_match(text) {
-            keys = Some(regex!(r"\(([^()]+)\)").captures_iter(text).map(|key| key[1].to_owned()).collect());
+            keys = Some(
+                regex!(r"\(([^()]+)\)")
+                    .captures_iter(text)
+                    .map(|key| key[1].to_owned())
+                    .collect(),
+            );
         }
         let Some(keys) = &keys else { continue };
         let words: Vec<&str> = text.split_whitespace().collect();
-        let Some(at) = words.iter().rposition(|word| MODES.contains(word)).filter(|at| *at > keys.len()) else {
+        let Some(at) = words
+            .iter()
+            .rposition(|word| MODES.contains(word))
+            .filter(|at| *at > keys.len())
+        else {
             continue;
         };
         // Further figures have their name after a colon.
@@ -110,10 +176,13 @@ fn read_console(text: &str, sink: &mut Sink) {
         };
         let (name, better) = headline(words[at]);
         let metrics = match &words[at + 1..] {
-            [.., "≈", _, _] => Err("its score is too small to be printed; choose a smaller time unit".to_owned()),
+            [.., "≈", _, _] => {
+                Err("its score is too small to be printed; choose a smaller time unit".to_owned())
+            }
             // Java writes the locale's decimal mark, and never groups digits.
             [_, score, _, _, unit] | [_, score, unit] | [score, unit] => {
-                number::plain(&score.replace(',', ".")).map(|score| vec![Metric::new(name, score, unit, better)])
+                number::plain(&score.replace(',', "."))
+                    .map(|score| vec![Metric::new(name, score, unit, better)])
             }
             _ => Err("the line does not fit its table's heading".to_owned()),
         };

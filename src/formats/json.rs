@@ -17,13 +17,23 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn of(text: &'a str) -> Self {
-        Self { text, offset: 0, line: 1 }
+        Self {
+            text,
+            offset: 0,
+            line: 1,
+        }
     }
 
     pub fn at(&mut self, part: &str) -> usize {
         let offset = (part.as_ptr().addr() - self.text.as_ptr().addr()).min(self.text.len());
-        let between = self.text[offset.min(self.offset)..offset.max(self.offset)].matches('\n').count();
-        self.line = if offset < self.offset { self.line - between } else { self.line + between };
+        let between = self.text[offset.min(self.offset)..offset.max(self.offset)]
+            .matches('\n')
+            .count();
+        self.line = if offset < self.offset {
+            self.line - between
+        } else {
+            self.line + between
+        };
         self.offset = offset;
         self.line
     }
@@ -32,7 +42,12 @@ impl<'a> Lines<'a> {
 /// Without the position, which counts from where the reader began.
 pub fn broken(error: &serde_json::Error) -> String {
     let message = error.to_string();
-    format!("the JSON is broken: {}", message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why))
+    format!(
+        "the JSON is broken: {}",
+        message
+            .rsplit_once(" at line ")
+            .map_or(message.as_str(), |(why, _)| why)
+    )
 }
 
 /// Some tools write their numbers as strings.
@@ -40,7 +55,9 @@ pub fn number(value: &Value) -> Result<f64, String> {
     match value {
         Value::Null => Err("the value is missing".to_owned()),
         Value::String(text) => number::printed(text),
-        other => other.as_f64().ok_or_else(|| format!("{other} is not a number")),
+        other => other
+            .as_f64()
+            .ok_or_else(|| format!("{other} is not a number")),
     }
 }
 
@@ -49,9 +66,16 @@ fn with_bare_words_quoted(text: &str) -> Cow<'_, str> {
     if !regex!(r"(?-u)[:,\[]\s*-?(NaN|nan|Infinity|inf)\s*[,\]}]").is_match(text) {
         return text.into();
     }
-    regex!(r#""(?:[^"\\\n]|\\.)*"|-?(?:NaN|nan|Infinity|inf)"#).replace_all(text, |found: &Captures| {
-        if found[0].starts_with('"') { found[0].to_owned() } else { format!("\"{}\"", &found[0]) }
-    })
+    regex!(r#""(?:[^"\\\n]|\\.)*"|-?(?:NaN|nan|Infinity|inf)"#).replace_all(
+        text,
+        |found: &Captures| {
+            if found[0].starts_with('"') {
+                found[0].to_owned()
+            } else {
+                format!("\"{}\"", &found[0])
+            }
+        },
+    )
 }
 
 /// Reads values one by one, so that a file which is cut off, or has other output in it, loses no more than it must.
@@ -63,7 +87,11 @@ struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     fn new(text: &'a str) -> Self {
-        Self { text, at: 0, lines: Lines::of(text) }
+        Self {
+            text,
+            at: 0,
+            lines: Lines::of(text),
+        }
     }
 
     fn rest(&self) -> &'a str {
@@ -71,12 +99,17 @@ impl<'a> Cursor<'a> {
     }
 
     fn skip(&mut self, marks: &[char]) {
-        self.at =
-            self.text.len() - self.rest().trim_start_matches(|c: char| c.is_whitespace() || marks.contains(&c)).len();
+        self.at = self.text.len()
+            - self
+                .rest()
+                .trim_start_matches(|c: char| c.is_whitespace() || marks.contains(&c))
+                .len();
     }
 
     fn skip_to(&mut self, pattern: &Regex) {
-        self.at = pattern.find_at(self.text, self.at).map_or(self.text.len(), |found| found.start());
+        self.at = pattern
+            .find_at(self.text, self.at)
+            .map_or(self.text.len(), |found| found.start());
     }
 
     /// The value here, with its line. After a broken one, the cursor is where it broke.
@@ -88,11 +121,17 @@ impl<'a> Cursor<'a> {
                 self.at += values.byte_offset();
                 return Some((line, value));
             }
-            Err(error) if error.to_string().starts_with("recursion limit") => sink.refuse(Unreadable::TooDeep),
+            Err(error) if error.to_string().starts_with("recursion limit") => {
+                sink.refuse(Unreadable::TooDeep)
+            }
             Err(error) if error.is_eof() => sink.problem(line, "the JSON is cut off"),
             Err(error) => {
                 sink.problem(line + error.line().saturating_sub(1), broken(&error));
-                let before: usize = rest.split_inclusive('\n').take(error.line().max(2) - 1).map(str::len).sum();
+                let before: usize = rest
+                    .split_inclusive('\n')
+                    .take(error.line().max(2) - 1)
+                    .map(str::len)
+                    .sum();
                 self.at += before;
                 return None;
             }
@@ -102,7 +141,12 @@ impl<'a> Cursor<'a> {
     }
 
     /// The objects from here on, or up to the end of the list that the cursor is in.
-    fn objects(&mut self, in_list: bool, sink: &mut Sink, take: &mut dyn FnMut(usize, &Value, &mut Sink)) {
+    fn objects(
+        &mut self,
+        in_list: bool,
+        sink: &mut Sink,
+        take: &mut dyn FnMut(usize, &Value, &mut Sink),
+    ) {
         // While it is set, lines that are indented further are parts of a broken object.
         let mut broken_at: Option<usize> = None;
         while !sink.is_refused() {
@@ -114,7 +158,10 @@ impl<'a> Cursor<'a> {
             }
             let before = &self.text[..self.at];
             let indent = before.len() - before.trim_end_matches([' ', '\t']).len();
-            let starts = self.rest().strip_prefix('{').is_some_and(|inner| inner.trim_start().starts_with('"'));
+            let starts = self
+                .rest()
+                .strip_prefix('{')
+                .is_some_and(|inner| inner.trim_start().starts_with('"'));
             if self.rest().starts_with(']') && broken_at.is_none_or(|depth| indent < depth.max(1)) {
                 return;
             } else if !starts || broken_at.is_some_and(|depth| indent > depth) {
@@ -122,7 +169,10 @@ impl<'a> Cursor<'a> {
                 // A message that lacks its line end has the next object's start as its own end.
                 let glued = in_list && broken_at.is_none() && line.len() > 1 && line.ends_with('{');
                 if in_list && broken_at.is_none() && regex!(r#"^"[^"]*"\s*:"#).is_match(line) {
-                    sink.problem(self.lines.at(line), "the JSON is broken: this key is in no object");
+                    sink.problem(
+                        self.lines.at(line),
+                        "the JSON is broken: this key is in no object",
+                    );
                     broken_at = Some(indent.saturating_sub(1));
                 }
                 self.at += line.len() - usize::from(glued && broken_at.is_none());
@@ -130,7 +180,8 @@ impl<'a> Cursor<'a> {
             }
             let read = self.value(sink);
             broken_at = read.is_none().then_some(indent);
-            read.into_iter().for_each(|(line, value)| take(line, &value, sink));
+            read.into_iter()
+                .for_each(|(line, value)| take(line, &value, sink));
         }
     }
 }
@@ -141,10 +192,18 @@ pub fn objects(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &Value, 
 }
 
 /// Each object in the lists that follow `opener`, which ends with the opening bracket.
-pub fn listed(text: &str, opener: &Regex, sink: &mut Sink, mut take: impl FnMut(usize, &Value, &mut Sink)) {
+pub fn listed(
+    text: &str,
+    opener: &Regex,
+    sink: &mut Sink,
+    mut take: impl FnMut(usize, &Value, &mut Sink),
+) {
     let text = with_bare_words_quoted(text);
     let mut cursor = Cursor::new(&text);
-    while let Some(found) = opener.find_at(&text, cursor.at).filter(|_| !sink.is_refused()) {
+    while let Some(found) = opener
+        .find_at(&text, cursor.at)
+        .filter(|_| !sink.is_refused())
+    {
         cursor.at = found.end();
         cursor.objects(true, sink, &mut take);
     }
@@ -158,9 +217,13 @@ pub fn entries(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &str, &V
         cursor.skip_to(regex!(r#"(?m)^[ \t]*\{\s*""#));
         cursor.skip(&['{']);
         while cursor.rest().starts_with('"') && !sink.is_refused() {
-            let Some((line, Value::String(key))) = cursor.value(sink) else { return };
+            let Some((line, Value::String(key))) = cursor.value(sink) else {
+                return;
+            };
             cursor.skip(&[':']);
-            let Some((_, value)) = cursor.value(sink) else { return };
+            let Some((_, value)) = cursor.value(sink) else {
+                return;
+            };
             take(line, &key, &value, sink);
             cursor.skip(&[',']);
             if !cursor.rest().starts_with(['"', '}']) {
@@ -196,9 +259,14 @@ pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 pub fn params(value: &Value) -> Params {
-    fields(value).map(|(key, value)| (key.clone(), text(value))).collect()
+    fields(value)
+        .map(|(key, value)| (key.clone(), text(value)))
+        .collect()
 }
 
 pub fn numbers(value: &Value) -> Vec<f64> {
-    items(value).iter().filter_map(|item| number(item).ok()).collect()
+    items(value)
+        .iter()
+        .filter_map(|item| number(item).ok())
+        .collect()
 }

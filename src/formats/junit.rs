@@ -7,21 +7,35 @@ use super::json::Lines;
 use super::{Format, MOST_DEPTH, Sink, Unreadable, regex};
 use crate::model::{Kind, Row, RowId, Status};
 
-pub const FORMAT: Format =
-    Format { kind: Kind::Accuracy, ..Format::new("junit", &["<testsuite"], |text| root(text, 0).is_some(), read) };
+pub const FORMAT: Format = Format {
+    kind: Kind::Accuracy,
+    ..Format::new(
+        "junit",
+        &["<testsuite"],
+        |text| root(text, 0).is_some(),
+        read,
+    )
+};
 
 /// Where the next document's first suite starts. It must begin a line or follow other markup, so
 /// that a log which only speaks of one is none.
 fn root(text: &str, from: usize) -> Option<usize> {
-    regex!(r"(?m)(?:^|>)[ \t]*(<testsuites?[\s>/])").captures_at(text, from)?.get(1).map(|found| found.start())
+    regex!(r"(?m)(?:^|>)[ \t]*(<testsuites?[\s>/])")
+        .captures_at(text, from)?
+        .get(1)
+        .map(|found| found.start())
 }
 
 fn attribute(tag: &BytesStart, name: &str) -> String {
-    let found =
-        tag.attributes().with_checks(false).map_while(Result::ok).find(|attribute| attribute.key.as_ref() == name);
+    let found = tag
+        .attributes()
+        .with_checks(false)
+        .map_while(Result::ok)
+        .find(|attribute| attribute.key.as_ref() == name);
     found
         .map(|found| {
-            quick_xml::escape::unescape(&found.value).map_or(found.value.to_string(), |text| text.into_owned())
+            quick_xml::escape::unescape(&found.value)
+                .map_or(found.value.to_string(), |text| text.into_owned())
         })
         .unwrap_or_default()
 }
@@ -52,15 +66,23 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
                 match (tag.name().as_ref(), &mut case) {
                     ("testsuite", _) => suites.push(attribute(&tag, "name")),
                     ("testcase", _) => case = Some((line(before), test_case(&tag, suites.last()))),
-                    (name @ ("failure" | "error" | "skipped"), Some((_, row))) if row.status != Status::Fail => {
+                    (name @ ("failure" | "error" | "skipped"), Some((_, row)))
+                        if row.status != Status::Fail =>
+                    {
                         let said = [attribute(&tag, "message"), attribute(&tag, "type")]
                             .into_iter()
                             .find(|said| !said.is_empty());
-                        let status = if name == "skipped" { Status::Skip } else { Status::Fail };
+                        let status = if name == "skipped" {
+                            Status::Skip
+                        } else {
+                            Status::Fail
+                        };
                         *row = Row::unmeasured(
                             row.id.clone(),
                             status,
-                            said.as_deref().and_then(|said| said.lines().next()).unwrap_or_default(),
+                            said.as_deref()
+                                .and_then(|said| said.lines().next())
+                                .unwrap_or_default(),
                         );
                     }
                     _ => {}
@@ -69,10 +91,15 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
             Ok(Event::End(tag)) => {
                 match tag.name().as_ref() {
                     "testsuite" => drop(suites.pop()),
-                    "testcase" => case
-                        .take()
-                        .into_iter()
-                        .for_each(|(line, row)| sink.row(line, Row { kind: Some(Kind::Accuracy), ..row })),
+                    "testcase" => case.take().into_iter().for_each(|(line, row)| {
+                        sink.row(
+                            line,
+                            Row {
+                                kind: Some(Kind::Accuracy),
+                                ..row
+                            },
+                        )
+                    }),
                     _ => {}
                 }
                 depth -= 1;
@@ -80,8 +107,16 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
                     return Some(text.floor_char_boundary(reader.buffer_position() as usize - 1));
                 }
             }
-            Ok(Event::Eof) => return stop(sink, line(before.saturating_sub(1)), "the XML is cut off"),
-            Err(error) => return stop(sink, line(reader.error_position()), &format!("the XML is broken: {error}")),
+            Ok(Event::Eof) => {
+                return stop(sink, line(before.saturating_sub(1)), "the XML is cut off");
+            }
+            Err(error) => {
+                return stop(
+                    sink,
+                    line(reader.error_position()),
+                    &format!("the XML is broken: {error}"),
+                );
+            }
             Ok(_) => {}
         }
     }
@@ -95,10 +130,21 @@ fn stop(sink: &mut Sink, line: usize, why: &str) -> Option<usize> {
 
 fn test_case(tag: &BytesStart, suite: Option<&String>) -> Row {
     let (name, class) = (attribute(tag, "name"), attribute(tag, "classname"));
-    let class = if class.is_empty() { suite.map_or("", String::as_str) } else { &class };
+    let class = if class.is_empty() {
+        suite.map_or("", String::as_str)
+    } else {
+        &class
+    };
     // CTest repeats the name as the class.
-    let name = if class.is_empty() || class == name || name.is_empty() { name } else { format!("{class}.{name}") };
-    let status = match (attribute(tag, "status").to_lowercase().as_str(), attribute(tag, "result").as_str()) {
+    let name = if class.is_empty() || class == name || name.is_empty() {
+        name
+    } else {
+        format!("{class}.{name}")
+    };
+    let status = match (
+        attribute(tag, "status").to_lowercase().as_str(),
+        attribute(tag, "result").as_str(),
+    ) {
         ("disabled" | "notrun" | "skipped", _) | (_, "skipped" | "suppressed") => Status::Skip,
         _ => Status::Pass,
     };

@@ -9,14 +9,26 @@ use super::{Format, Sink, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId};
 
 const ID: &str = "llama-bench";
-pub const JSON: Format = Format::new(ID, &["\"avg_ts\""], |text| regex!(r#""avg_ts"\s*:"#).is_match(text), read_json);
+pub const JSON: Format = Format::new(
+    ID,
+    &["\"avg_ts\""],
+    |text| regex!(r#""avg_ts"\s*:"#).is_match(text),
+    read_json,
+);
 pub const CSV: Format = Format::new(ID, &["avg_ts"], |text| SHAPE.find(text).is_some(), read_csv);
-pub const MARKDOWN: Format =
-    Format::new(ID, &["t/s"], |text| regex!(r"(?i)\| *test *\| *t/s *\|").is_match(text), read_markdown);
+pub const MARKDOWN: Format = Format::new(
+    ID,
+    &["t/s"],
+    |text| regex!(r"(?i)\| *test *\| *t/s *\|").is_match(text),
+    read_markdown,
+);
 
 const UNIT: &str = "t/s";
-const SHAPE: Shape =
-    Shape { hint: "avg_ts", fits: |columns| table::has(columns, &["avg_ts"]), wanted: "the column avg_ts" };
+const SHAPE: Shape = Shape {
+    hint: "avg_ts",
+    fits: |columns| table::has(columns, &["avg_ts"]),
+    wanted: "the column avg_ts",
+};
 /// How the fields start that are no settings.
 const NOT_SETTINGS: [&str; 11] = [
     "build_",
@@ -45,15 +57,32 @@ fn id(model: &str, test: String) -> RowId {
 /// From the fields of JSON or CSV.
 fn test(line: usize, mut fields: Params, metrics: Result<Vec<Metric>, String>) -> Test {
     let part = |mark: &str, key: &str| {
-        number::printed(fields.get(key)?).ok().filter(|count| *count > 0.0).map(|count| format!("{mark}{count}"))
+        number::printed(fields.get(key)?)
+            .ok()
+            .filter(|count| *count > 0.0)
+            .map(|count| format!("{mark}{count}"))
     };
-    let sizes = [part("pp", "n_prompt"), part("tg", "n_gen")].into_iter().flatten().collect::<Vec<_>>().join("+");
-    let file = fields.get("model_filename").map(|path| identity::model_name(path));
-    let model = fields.get("model_type").or(file.as_ref()).map_or("", String::as_str);
+    let sizes = [part("pp", "n_prompt"), part("tg", "n_gen")]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("+");
+    let file = fields
+        .get("model_filename")
+        .map(|path| identity::model_name(path));
+    let model = fields
+        .get("model_type")
+        .or(file.as_ref())
+        .map_or("", String::as_str);
     let id = id(model, sizes + &part(" @ d", "n_depth").unwrap_or_default());
     fields.retain(|key, _| !NOT_SETTINGS.iter().any(|start| key.starts_with(start)));
     fields.extend(file.map(|file| ("model_file".to_owned(), file)));
-    Candidate { line, id, settings: fields, result: metrics }
+    Candidate {
+        line,
+        id,
+        settings: fields,
+        result: metrics,
+    }
 }
 
 fn read_json(text: &str, sink: &mut Sink) {
@@ -61,20 +90,31 @@ fn read_json(text: &str, sink: &mut Sink) {
     json::objects(text, sink, |line, entry: &Value, _| {
         let metric = |name, mean: &str, samples: &str, unit, better| {
             let sampled = Metric::sampled(name, json::numbers(&entry[samples]), unit, better);
-            sampled.map_or_else(|| json::number(&entry[mean]).map(|mean| Metric::new(name, mean, unit, better)), Ok)
+            sampled.map_or_else(
+                || json::number(&entry[mean]).map(|mean| Metric::new(name, mean, unit, better)),
+                Ok,
+            )
         };
         let time = metric("time", "avg_ns", "samples_ns", "ns", Better::Lower).ok();
         let metrics = metric("rate", "avg_ts", "samples_ts", UNIT, Better::Higher)
             .map(|rate| [rate].into_iter().chain(time).collect());
-        tests.extend(entry.get("avg_ts").map(|_| test(line, json::params(entry), metrics)));
+        tests.extend(
+            entry
+                .get("avg_ts")
+                .map(|_| test(line, json::params(entry), metrics)),
+        );
     });
     finish(tests, sink);
 }
 
 fn read_csv(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.require(text, sink) else { return };
-    let (records, [mean, sigma]) =
-        (table.written_records(sink), ["avg_ts", "stddev_ts"].map(|name| table.column(&[name])));
+    let Some(table) = SHAPE.require(text, sink) else {
+        return;
+    };
+    let (records, [mean, sigma]) = (
+        table.written_records(sink),
+        ["avg_ts", "stddev_ts"].map(|name| table.column(&[name])),
+    );
     let notation = table.notation(&records, &[mean, sigma]);
     let read = |record: &table::Record| {
         let metric = |rate| {
@@ -83,7 +123,11 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 ..Metric::new("rate", rate, UNIT, Better::Higher)
             }]
         };
-        test(record.line, table.params(record, |_| false), notation.read(record.get(mean)).map(metric))
+        test(
+            record.line,
+            table.params(record, |_| false),
+            notation.read(record.get(mean)).map(metric),
+        )
     };
     finish(records.iter().map(read).collect(), sink);
 }
@@ -92,23 +136,49 @@ fn read_csv(text: &str, sink: &mut Sink) {
 fn read_markdown(text: &str, sink: &mut Sink) {
     let (mut headings, mut tests) = (Vec::new(), Vec::new());
     for (line, text) in sink.short_lines(text) {
-        let Some(inner) = text.trim().strip_prefix('|') else { continue };
-        let cells: Vec<&str> = inner.trim_end_matches('|').split('|').map(str::trim).collect();
-        let [model, settings @ .., test, rate] = &cells[..] else { continue };
+        let Some(inner) = text.trim().strip_prefix('|') else {
+            continue;
+        };
+        let cells: Vec<&str> = inner
+            .trim_end_matches('|')
+            .split('|')
+            .map(str::trim)
+            .collect();
+        let [model, settings @ .., test, rate] = &cells[..] else {
+            continue;
+        };
         if rate.eq_ignore_ascii_case(UNIT) {
-            headings = settings.iter().map(|heading| heading.to_lowercase()).collect();
+            headings = settings
+                .iter()
+                .map(|heading| heading.to_lowercase())
+                .collect();
         } else if regex!(r"(?i)^(pp|tg) ?[0-9]").is_match(test) {
             let (mean, sigma) = rate.split_once('±').unwrap_or((rate, ""));
             let metric = |rate| {
-                vec![Metric { sigma: number::printed(sigma).ok(), ..Metric::new("rate", rate, UNIT, Better::Higher) }]
+                vec![Metric {
+                    sigma: number::printed(sigma).ok(),
+                    ..Metric::new("rate", rate, UNIT, Better::Higher)
+                }]
             };
             let result = match settings.len() == headings.len() && inner.ends_with('|') {
                 true => number::printed(mean).map(metric),
                 false => Err("the line does not fit its table's heading".to_owned()),
             };
-            let settings = headings.iter().cloned().zip(settings.iter().map(ToString::to_string)).collect();
-            let test = test.to_lowercase().replace("pp ", "pp").replace("tg ", "tg");
-            tests.push(Candidate { line, id: id(model, test), settings, result });
+            let settings = headings
+                .iter()
+                .cloned()
+                .zip(settings.iter().map(ToString::to_string))
+                .collect();
+            let test = test
+                .to_lowercase()
+                .replace("pp ", "pp")
+                .replace("tg ", "tg");
+            tests.push(Candidate {
+                line,
+                id: id(model, test),
+                settings,
+                result,
+            });
         }
     }
     finish(tests, sink);

@@ -8,8 +8,17 @@ use crate::model::{Better, Metric, Params, Row, RowId};
 pub const FORMAT: Format = Format::new("migraphx", &["total time:"], detect, read);
 
 /// Options that make another benchmark of the same model file.
-const VARIANTS: [&str; 9] =
-    ["fp16", "bf16", "fp8", "int8", "int4-weights", "cpu", "ref", "exhaustive-tune", "enable-offload-copy"];
+const VARIANTS: [&str; 9] = [
+    "fp16",
+    "bf16",
+    "fp8",
+    "int8",
+    "int4-weights",
+    "cpu",
+    "ref",
+    "exhaustive-tune",
+    "enable-offload-copy",
+];
 
 fn detect(text: &str) -> bool {
     regex!(r"(?i)Rate:.*/s.*\n(?:.*\n){0,4}?.*Total time:").is_match(text)
@@ -30,7 +39,9 @@ fn read(text: &str, sink: &mut Sink) {
     );
     let mut run = Run::default();
     for (line, text) in sink.lines(text) {
-        let Some(found) = labelled.captures(text) else { continue };
+        let Some(found) = labelled.captures(text) else {
+            continue;
+        };
         let rest = text[found.get_match().end()..].trim();
         let label = found.get(1).map(|label| label.as_str().to_lowercase());
         let rate = regex!(r"(?i)^(\S+?)\s*(?:inferences)?/s").captures(rest);
@@ -46,11 +57,23 @@ fn read(text: &str, sink: &mut Sink) {
         match label.as_deref() {
             Some("reading") => run.model = Some(model_name(rest)),
             Some("batch size") => drop(run.params.insert("batch".to_owned(), rest.to_owned())),
-            Some("rate") => run.rate = rate.map(|rate| (line, number::printed(&rate[1]))).or(run.rate),
+            Some("rate") => {
+                run.rate = rate
+                    .map(|rate| (line, number::printed(&rate[1])))
+                    .or(run.rate)
+            }
             Some(label) => {
-                let name = if label == "total time" { "total_time" } else { "instructions_time" };
-                let time = rest.to_lowercase().split_once("ms").and_then(|(time, _)| number::plain(time).ok());
-                run.times.extend(time.map(|time| Metric::new(name, time, "ms", Better::Lower)));
+                let name = if label == "total time" {
+                    "total_time"
+                } else {
+                    "instructions_time"
+                };
+                let time = rest
+                    .to_lowercase()
+                    .split_once("ms")
+                    .and_then(|(time, _)| number::plain(time).ok());
+                run.times
+                    .extend(time.map(|time| Metric::new(name, time, "ms", Better::Lower)));
             }
             None if begins => {
                 // A run that crashed before its report must not lend its options to this one.
@@ -69,7 +92,10 @@ fn read(text: &str, sink: &mut Sink) {
 impl Run {
     fn command(&mut self, command: &str) {
         for word in command.split_whitespace() {
-            if let Some(option) = word.strip_prefix("--").filter(|option| VARIANTS.contains(option)) {
+            if let Some(option) = word
+                .strip_prefix("--")
+                .filter(|option| VARIANTS.contains(option))
+            {
                 self.params.insert(option.to_owned(), "on".to_owned());
             } else if self.model.is_none() && regex!(r"\.(onnx|pb|mxr|json|py)$").is_match(word) {
                 self.model = Some(model_name(word));
@@ -78,12 +104,20 @@ impl Run {
     }
 
     fn finish(self, sink: &mut Sink) {
-        let Some((line, rate)) = self.rate else { return };
-        let id = RowId::new(self.model.unwrap_or_else(|| sink.by_position().name), self.params);
+        let Some((line, rate)) = self.rate else {
+            return;
+        };
+        let id = RowId::new(
+            self.model.unwrap_or_else(|| sink.by_position().name),
+            self.params,
+        );
         match rate {
             Ok(rate) => {
                 let rate = Metric::new("rate", rate, "inferences/s", Better::Higher);
-                sink.row(line, Row::measured(id, [rate].into_iter().chain(self.times).collect()));
+                sink.row(
+                    line,
+                    Row::measured(id, [rate].into_iter().chain(self.times).collect()),
+                );
             }
             Err(message) => sink.problem(line, format!("{id}: {message}")),
         }

@@ -5,8 +5,12 @@ use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
 const TITLE: &str = "mlperf results summary";
-pub const FORMAT: Format =
-    Format::new("mlperf", &[TITLE], |text| regex!(r"(?i)MLPerf Results Summary").is_match(text), read);
+pub const FORMAT: Format = Format::new(
+    "mlperf",
+    &[TITLE],
+    |text| regex!(r"(?i)MLPerf Results Summary").is_match(text),
+    read,
+);
 
 #[derive(Default)]
 struct Summary {
@@ -25,8 +29,13 @@ fn read(text: &str, sink: &mut Sink) {
         let (label, value) = (label.trim(), value.trim());
         // The last section lists settings, some of which look like results.
         if label.eq_ignore_ascii_case(TITLE) || label.eq_ignore_ascii_case("test parameters used") {
-            let next = label.eq_ignore_ascii_case(TITLE).then(|| Summary { line, ..Summary::default() });
-            std::mem::replace(&mut summary, next).into_iter().for_each(|summary| summary.finish(sink));
+            let next = label.eq_ignore_ascii_case(TITLE).then(|| Summary {
+                line,
+                ..Summary::default()
+            });
+            std::mem::replace(&mut summary, next)
+                .into_iter()
+                .for_each(|summary| summary.finish(sink));
         } else if let Some(summary) = &mut summary {
             summary.add(&label.to_lowercase(), value);
         }
@@ -37,14 +46,22 @@ fn read(text: &str, sink: &mut Sink) {
 impl Summary {
     fn add(&mut self, label: &str, value: &str) {
         let (unit, better) = match label {
-            "scenario" => return drop(self.params.insert(label.to_owned(), value.replace(' ', ""))),
+            "scenario" => {
+                return drop(self.params.insert(label.to_owned(), value.replace(' ', "")));
+            }
             "result is" => return self.valid = Some(value.eq_ignore_ascii_case("valid")),
             _ if label.ends_with("satisfied") => {
-                return self.unmet.extend(value.eq_ignore_ascii_case("no").then(|| label.replace(" satisfied", "")));
+                return self.unmet.extend(
+                    value
+                        .eq_ignore_ascii_case("no")
+                        .then(|| label.replace(" satisfied", "")),
+                );
             }
             _ if label.starts_with('*') => return,
             _ if label.ends_with("(ns)") => ("ns", Better::Lower),
-            _ if label.ends_with("samples per second") || label.starts_with("qps ") => ("samples/s", Better::Higher),
+            _ if label.ends_with("samples per second") || label.starts_with("qps ") => {
+                ("samples/s", Better::Higher)
+            }
             _ if label.ends_with("tokens per second") || label.contains("tokens per second (") => {
                 ("tok/s", Better::Higher)
             }
@@ -55,23 +72,45 @@ impl Summary {
         let name = regex!(r"^([0-9]+(?:\.[1-9])?)[.0]*(?:th)? percentile")
             .replace(label.trim_end_matches("(ns)").trim(), "p$1");
         let name = if self.figures.is_empty() {
-            name.trim_start_matches("completed ").trim_start_matches("scheduled ")
+            name.trim_start_matches("completed ")
+                .trim_start_matches("scheduled ")
         } else {
             &name
         };
-        let name = name.replace("w/o", "without").replace("w/", "with").replace(' ', "_");
-        if !self.figures.iter().flatten().any(|known| known.name == name) && self.figures.len() < 100 {
-            self.figures.push(number::printed(value).map(|value| Metric::new(&name, value, unit, better)));
+        let name = name
+            .replace("w/o", "without")
+            .replace("w/", "with")
+            .replace(' ', "_");
+        if !self
+            .figures
+            .iter()
+            .flatten()
+            .any(|known| known.name == name)
+            && self.figures.len() < 100
+        {
+            self.figures
+                .push(number::printed(value).map(|value| Metric::new(&name, value, unit, better)));
         }
     }
 
     fn finish(self, sink: &mut Sink) {
-        let (id, mut figures) = (RowId::new(sink.by_position().name, self.params), self.figures.into_iter());
+        let (id, mut figures) = (
+            RowId::new(sink.by_position().name, self.params),
+            self.figures.into_iter(),
+        );
         let metrics = match (self.valid, figures.next()) {
             (Some(false), _) => {
-                let unmet =
-                    if self.unmet.is_empty() { String::new() } else { format!("; not met: {}", self.unmet.join(", ")) };
-                return sink.unmeasured(self.line, id, Status::Fail, &format!("the result is invalid{unmet}"));
+                let unmet = if self.unmet.is_empty() {
+                    String::new()
+                } else {
+                    format!("; not met: {}", self.unmet.join(", "))
+                };
+                return sink.unmeasured(
+                    self.line,
+                    id,
+                    Status::Fail,
+                    &format!("the result is invalid{unmet}"),
+                );
             }
             (_, None) => Err("it has no figures, as after a run in accuracy mode".to_owned()),
             (None, _) => Err("it ends before it says whether the result is valid".to_owned()),

@@ -78,7 +78,13 @@ impl Format {
         detect: fn(&str) -> bool,
         read: fn(&str, &mut Sink),
     ) -> Self {
-        Self { id, kind: Kind::Performance, hints, detect, read }
+        Self {
+            id,
+            kind: Kind::Performance,
+            hints,
+            detect,
+            read,
+        }
     }
 }
 
@@ -128,14 +134,29 @@ const FORMATS: &[Format] = &[
 /// The formats that a text could be in. One pass over it spares most of them theirs.
 fn candidates(text: &str) -> impl Iterator<Item = &'static Format> {
     static HINTS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
-        let hints =
-            FORMATS.iter().enumerate().flat_map(|(at, format)| format.hints.iter().map(move |hint| (*hint, at)));
+        let hints = FORMATS
+            .iter()
+            .enumerate()
+            .flat_map(|(at, format)| format.hints.iter().map(move |hint| (*hint, at)));
         let (hints, owners): (Vec<&str>, _) = hints.unzip();
-        (AhoCorasick::builder().ascii_case_insensitive(true).build(hints).expect("the hints are constants"), owners)
+        (
+            AhoCorasick::builder()
+                .ascii_case_insensitive(true)
+                .build(hints)
+                .expect("the hints are constants"),
+            owners,
+        )
     });
     let mut hinted = [false; FORMATS.len()];
-    HINTS.0.find_overlapping_iter(text).for_each(|found| hinted[HINTS.1[found.pattern()]] = true);
-    FORMATS.iter().zip(hinted).filter(|(format, hinted)| *hinted || format.hints.is_empty()).map(|(format, _)| format)
+    HINTS
+        .0
+        .find_overlapping_iter(text)
+        .for_each(|found| hinted[HINTS.1[found.pattern()]] = true);
+    FORMATS
+        .iter()
+        .zip(hinted)
+        .filter(|(format, hinted)| *hinted || format.hints.is_empty())
+        .map(|(format, _)| format)
 }
 
 #[derive(Debug)]
@@ -148,7 +169,11 @@ pub struct Reading {
 impl Reading {
     /// The config's `better` has the last word on each row's headline.
     pub fn direct(&mut self, better: Option<Better>) {
-        for (headline, better) in self.rows.iter_mut().filter_map(|row| row.metrics.first_mut().zip(better)) {
+        for (headline, better) in self
+            .rows
+            .iter_mut()
+            .filter_map(|row| row.metrics.first_mut().zip(better))
+        {
             (headline.better, headline.guessed) = (better, false);
         }
     }
@@ -173,11 +198,19 @@ pub enum Unreadable {
 }
 
 pub fn ids() -> Vec<&'static str> {
-    FORMATS.iter().map(|format| format.id).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    FORMATS
+        .iter()
+        .map(|format| format.id)
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 pub fn kind_of(id: &str) -> Kind {
-    FORMATS.iter().find(|format| format.id == id).map_or(Kind::Performance, |format| format.kind)
+    FORMATS
+        .iter()
+        .find(|format| format.id == id)
+        .map_or(Kind::Performance, |format| format.kind)
 }
 
 /// Reads one file. `name` names the rows that the tool leaves unnamed.
@@ -186,7 +219,12 @@ pub fn read(bytes: &[u8], format: &str, name: &str) -> Result<Reading, Unreadabl
 }
 
 /// A pattern or columns take the place of the format.
-pub fn read_mapped(bytes: &[u8], format: &str, mapping: &Mapping, name: &str) -> Result<Reading, Unreadable> {
+pub fn read_mapped(
+    bytes: &[u8],
+    format: &str,
+    mapping: &Mapping,
+    name: &str,
+) -> Result<Reading, Unreadable> {
     if bytes.len() > MOST_BYTES {
         return Err(Unreadable::TooLarge);
     }
@@ -203,12 +241,22 @@ pub fn read_mapped(bytes: &[u8], format: &str, mapping: &Mapping, name: &str) ->
         return sink.finish(COLUMNS);
     }
     let format = if format.eq_ignore_ascii_case(AUTO) {
-        candidates(&text).find(|known| (known.detect)(&text)).ok_or(Unreadable::Undetected)?
+        candidates(&text)
+            .find(|known| (known.detect)(&text))
+            .ok_or(Unreadable::Undetected)?
     } else {
-        let forms: Vec<&Format> = FORMATS.iter().filter(|known| known.id.eq_ignore_ascii_case(format)).collect();
+        let forms: Vec<&Format> = FORMATS
+            .iter()
+            .filter(|known| known.id.eq_ignore_ascii_case(format))
+            .collect();
         // The last form is the loosest, and may read what was not recognised.
-        let (last, others) = forms.split_last().ok_or_else(|| Unreadable::UnknownFormat(format.to_owned()))?;
-        *others.iter().find(|form| (form.detect)(&text)).unwrap_or(last)
+        let (last, others) = forms
+            .split_last()
+            .ok_or_else(|| Unreadable::UnknownFormat(format.to_owned()))?;
+        *others
+            .iter()
+            .find(|form| (form.detect)(&text))
+            .unwrap_or(last)
     };
     (format.read)(&text, &mut sink);
     sink.finish(format.id)
@@ -222,7 +270,8 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
     for row in readings.iter().flat_map(|(_, reading)| &reading.rows) {
         *files_with.entry(row.id.clone()).or_default() += 1;
     }
-    let (mut rows, mut problems, mut names) = (Vec::new(), Vec::new(), identity::Numbering::default());
+    let (mut rows, mut problems, mut names) =
+        (Vec::new(), Vec::new(), identity::Numbering::default());
     for (file, reading) in readings {
         let name = names.next(identity::timeless(&file));
         for mut row in reading.rows {
@@ -232,7 +281,10 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
             }
             rows.push(row);
         }
-        problems.extend(reading.problems.into_iter().map(|problem| Problem { file: Some(file.clone()), ..problem }));
+        problems.extend(reading.problems.into_iter().map(|problem| Problem {
+            file: Some(file.clone()),
+            ..problem
+        }));
     }
     (rows, problems)
 }
@@ -240,7 +292,10 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
 /// Reads a `baseline` file, whose rows have means and sigmas.
 pub fn read_reference(bytes: &[u8]) -> Result<Vec<Row>, String> {
     let reading = read(bytes, pytorch::FORMAT.id, "baseline").map_err(|error| error.to_string())?;
-    reading.problems.first().map_or(Ok(reading.rows), |problem| Err(problem.to_string()))
+    reading
+        .problems
+        .first()
+        .map_or(Ok(reading.rows), |problem| Err(problem.to_string()))
 }
 
 /// Lines with their numbers, counted from 1.
@@ -251,8 +306,9 @@ fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
 /// A regular expression that is compiled on first use.
 macro_rules! regex {
     ($pattern:expr) => {{
-        static COMPILED: std::sync::LazyLock<::regex::Regex> =
-            std::sync::LazyLock::new(|| ::regex::Regex::new($pattern).expect("the pattern is a constant"));
+        static COMPILED: std::sync::LazyLock<::regex::Regex> = std::sync::LazyLock::new(|| {
+            ::regex::Regex::new($pattern).expect("the pattern is a constant")
+        });
         &*COMPILED
     }};
 }

@@ -17,7 +17,10 @@ pub struct Notation {
 
 impl Notation {
     pub fn of<'a>(numbers: impl Iterator<Item = &'a str>, separator: u8) -> Self {
-        let mut notation = Self { continental: separator == b';', ..Self::default() };
+        let mut notation = Self {
+            continental: separator == b';',
+            ..Self::default()
+        };
         for number in numbers {
             match (with_mark(number, '.'), with_mark(number, ',')) {
                 (Some(_), None) => notation.point = true,
@@ -30,14 +33,16 @@ impl Notation {
 
     pub fn read(self, text: &str) -> Result<f64, String> {
         match (with_mark(text, '.'), with_mark(text, ',')) {
-            (Some(point), Some(comma)) if point != comma && !point.is_nan() => match (self.point, self.comma) {
-                (true, false) => Ok(point),
-                (false, true) => Ok(comma),
-                (_, false) if text.contains('.') && !self.continental => Ok(point),
-                _ => Err(format!(
-                    "{text:?} could be {point} or {comma}; write it without a thousands separator, or with other than three decimals"
-                )),
-            },
+            (Some(point), Some(comma)) if point != comma && !point.is_nan() => {
+                match (self.point, self.comma) {
+                    (true, false) => Ok(point),
+                    (false, true) => Ok(comma),
+                    (_, false) if text.contains('.') && !self.continental => Ok(point),
+                    _ => Err(format!(
+                        "{text:?} could be {point} or {comma}; write it without a thousands separator, or with other than three decimals"
+                    )),
+                }
+            }
             (Some(value), _) | (_, Some(value)) => Ok(value),
             (None, None) if text.is_empty() => Err("the value is missing".to_owned()),
             (None, None) => Err(format!("{text:?} is not a number")),
@@ -47,7 +52,9 @@ impl Notation {
 
 /// The value if `mark` is the decimal mark, and any other mark groups thousands.
 fn with_mark(text: &str, mark: char) -> Option<f64> {
-    if !text.contains(|c: char| c == ',' || (c == '.' && mark == ',') || c == '−' || GROUPING.contains(&c)) {
+    if !text.contains(|c: char| {
+        c == ',' || (c == '.' && mark == ',') || c == '−' || GROUPING.contains(&c)
+    }) {
         return text.parse().ok();
     }
     let other = if mark == '.' { ',' } else { '.' };
@@ -56,14 +63,20 @@ fn with_mark(text: &str, mark: char) -> Option<f64> {
     let (whole, fraction) = text.split_at(text.find(mark).unwrap_or(text.len()));
     if whole.contains(groups) {
         let grouped = regex!(r"^[-+]?[1-9][0-9]{0,2}(_[0-9]{2,3})*_[0-9]{3}$");
-        grouped.is_match(&whole.replace(groups, "_")).then_some(())?;
+        grouped
+            .is_match(&whole.replace(groups, "_"))
+            .then_some(())?;
     }
-    (whole.replace(groups, "") + &fraction.replacen(mark, ".", 1)).parse().ok()
+    (whole.replace(groups, "") + &fraction.replacen(mark, ".", 1))
+        .parse()
+        .ok()
 }
 
 /// A number as a program prints it.
 pub fn plain(text: &str) -> Result<f64, String> {
-    text.trim().parse().map_err(|_| format!("{text:?} is not a number"))
+    text.trim()
+        .parse()
+        .map_err(|_| format!("{text:?} is not a number"))
 }
 
 /// The same, or with a locale's separators where they can be read in only one way.
@@ -93,8 +106,16 @@ mod tests {
 
     #[test]
     fn a_number_that_could_be_two_is_refused() {
-        assert!(read(&["1,234", "5"], b'\t').unwrap_err().contains("could be 1234 or 1.234"));
-        assert!(read(&["1.234", "5"], b';').unwrap_err().contains("could be 1.234 or 1234"));
+        assert!(
+            read(&["1,234", "5"], b'\t')
+                .unwrap_err()
+                .contains("could be 1234 or 1.234")
+        );
+        assert!(
+            read(&["1.234", "5"], b';')
+                .unwrap_err()
+                .contains("could be 1.234 or 1234")
+        );
         assert!(read(&["1,2,3"], b';').unwrap_err().contains("not a number"));
     }
 }

@@ -12,7 +12,12 @@ pub const JSON: Format = Format::new(
     |text| regex!(r#""is_skipped"\s*:|"summaries"\s*:"#).is_match(text),
     read_json,
 );
-pub const CSV: Format = Format::new("nvbench", &["device name"], |text| SHAPE.find(text).is_some(), read_csv);
+pub const CSV: Format = Format::new(
+    "nvbench",
+    &["device name"],
+    |text| SHAPE.find(text).is_some(),
+    read_csv,
+);
 pub const CONSOLE: Format = Format::new(
     "nvbench",
     &["run:  "],
@@ -22,14 +27,39 @@ pub const CONSOLE: Format = Format::new(
 
 /// A metric, its unit, its tag, and its name in 2021. The first that a state has is its headline.
 const FIGURES: [(&str, &str, &str, &str); 8] = [
-    ("gpu_time", "s", "nv/cold/time/gpu/mean", "Average GPU Time (Cold)"),
+    (
+        "gpu_time",
+        "s",
+        "nv/cold/time/gpu/mean",
+        "Average GPU Time (Cold)",
+    ),
     ("cpu_time", "s", "nv/cpu_only/time/cpu/mean", ""),
-    ("batch_gpu_time", "s", "nv/batch/time/gpu/mean", "Average GPU Time (Batch)"),
-    ("cpu_time", "s", "nv/cold/time/cpu/mean", "Average CPU Time (Cold)"),
+    (
+        "batch_gpu_time",
+        "s",
+        "nv/batch/time/gpu/mean",
+        "Average GPU Time (Batch)",
+    ),
+    (
+        "cpu_time",
+        "s",
+        "nv/cold/time/cpu/mean",
+        "Average CPU Time (Cold)",
+    ),
     ("gpu_time_median", "s", "nv/cold/time/gpu/median", ""),
     ("gpu_time_min", "s", "nv/cold/time/gpu/min", ""),
-    ("bandwidth", "B/s", "nv/cold/bw/global/bytes_per_second", "Average Global Memory Throughput"),
-    ("item_rate", "items/s", "nv/cold/bw/item_rate", "Element Throughput"),
+    (
+        "bandwidth",
+        "B/s",
+        "nv/cold/bw/global/bytes_per_second",
+        "Average Global Memory Throughput",
+    ),
+    (
+        "item_rate",
+        "items/s",
+        "nv/cold/bw/item_rate",
+        "Element Throughput",
+    ),
 ];
 const HEADLINES: usize = 3;
 const SHAPE: Shape = Shape {
@@ -43,9 +73,10 @@ fn axes(state: &str) -> Params {
     let (mut pairs, mut words): (Vec<(String, String)>, Vec<&str>) = (Vec::new(), Vec::new());
     for word in state.split_whitespace() {
         match word.split_once('=') {
-            Some((key, value)) => {
-                pairs.push((words.drain(..).chain([key]).collect::<Vec<_>>().join(" "), value.to_owned()))
-            }
+            Some((key, value)) => pairs.push((
+                words.drain(..).chain([key]).collect::<Vec<_>>().join(" "),
+                value.to_owned(),
+            )),
             None => words.push(word),
         }
     }
@@ -57,42 +88,81 @@ fn axes(state: &str) -> Params {
 }
 
 fn read_json(text: &str, sink: &mut Sink) {
-    json::listed(text, regex!(r#""benchmarks"\s*:\s*\["#), sink, |line, benchmark, sink| {
-        let listed = json::items(&benchmark["states"]).iter().map(|state| (json::text(&state["name"]), state));
-        for (name, state) in listed.chain(json::fields(&benchmark["states"]).map(|(name, state)| (name.clone(), state)))
-        {
-            if sink.is_refused() {
-                return;
+    json::listed(
+        text,
+        regex!(r#""benchmarks"\s*:\s*\["#),
+        sink,
+        |line, benchmark, sink| {
+            let listed = json::items(&benchmark["states"])
+                .iter()
+                .map(|state| (json::text(&state["name"]), state));
+            for (name, state) in listed.chain(
+                json::fields(&benchmark["states"]).map(|(name, state)| (name.clone(), state)),
+            ) {
+                if sink.is_refused() {
+                    return;
+                }
+                let (id, why) = (
+                    RowId::new(json::text(&benchmark["name"]), axes(&name)),
+                    json::text(&state["skip_reason"]),
+                );
+                match state["is_skipped"] == true {
+                    true => sink.unmeasured(line, id, skip_or_failure(&why), &why),
+                    false => sink.measured(line, id, metrics(&state["summaries"])),
+                }
             }
-            let (id, why) =
-                (RowId::new(json::text(&benchmark["name"]), axes(&name)), json::text(&state["skip_reason"]));
-            match state["is_skipped"] == true {
-                true => sink.unmeasured(line, id, skip_or_failure(&why), &why),
-                false => sink.measured(line, id, metrics(&state["summaries"])),
-            }
-        }
-    });
+        },
+    );
 }
 
 /// A state that throws is recorded as skipped too.
 fn skip_or_failure(why: &str) -> Status {
-    if why.starts_with("Unexpected error") { Status::Fail } else { Status::Skip }
+    if why.starts_with("Unexpected error") {
+        Status::Fail
+    } else {
+        Status::Skip
+    }
 }
 
 fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
     let find = |tag: &str, old: &str| {
-        let tagged = json::items(summaries).iter().find(|summary| summary["tag"] == tag);
-        let entry =
-            tagged.and_then(|summary| json::items(&summary["data"]).iter().find(|entry| entry["name"] == "value"));
-        entry.or(summaries.get(old).map(|summary| &summary["value"])).map(|entry| json::number(&entry["value"]))
+        let tagged = json::items(summaries)
+            .iter()
+            .find(|summary| summary["tag"] == tag);
+        let entry = tagged.and_then(|summary| {
+            json::items(&summary["data"])
+                .iter()
+                .find(|entry| entry["name"] == "value")
+        });
+        entry
+            .or(summaries.get(old).map(|summary| &summary["value"]))
+            .map(|entry| json::number(&entry["value"]))
     };
-    FIGURES[..HEADLINES].iter().find_map(|(_, _, tag, old)| find(tag, old)).ok_or("it has no time")??;
+    FIGURES[..HEADLINES]
+        .iter()
+        .find_map(|(_, _, tag, old)| find(tag, old))
+        .ok_or("it has no time")??;
     let metric = |(name, unit, tag, old): &(&str, &str, &str, &str)| {
-        Some(Metric::new(name, find(tag, old)?.ok()?, unit, if *unit == "s" { Better::Lower } else { Better::Higher }))
+        Some(Metric::new(
+            name,
+            find(tag, old)?.ok()?,
+            unit,
+            if *unit == "s" {
+                Better::Lower
+            } else {
+                Better::Higher
+            },
+        ))
     };
     let mut metrics: Vec<Metric> = FIGURES.iter().filter_map(metric).collect();
-    let noise = find("nv/cold/time/gpu/stdev/relative", "GPU Relative Standard Deviation (Cold)");
-    if let (Some(Ok(noise)), Some(Ok(samples))) = (noise, find("nv/cold/sample_size", "Number of Samples (Cold)")) {
+    let noise = find(
+        "nv/cold/time/gpu/stdev/relative",
+        "GPU Relative Standard Deviation (Cold)",
+    );
+    if let (Some(Ok(noise)), Some(Ok(samples))) = (
+        noise,
+        find("nv/cold/sample_size", "Number of Samples (Cold)"),
+    ) {
         metrics[0].sigma = Some(noise * metrics[0].value / samples.sqrt());
     }
     Ok(metrics)
@@ -100,11 +170,19 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
 
 /// The axes stand before `Skipped`, and the figures after it, where some headings come twice.
 fn read_csv(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.find(text) else { return };
-    let (records, [name, device, skipped]) =
-        (table.written_records(sink), ["benchmark", "device_name", "skipped"].map(|name| table.column(&[name])));
-    let times = [("gpu_time", "gpu_time_(sec)"), ("batch_gpu_time", "batch_gpu_(sec)"), ("cpu_time", "cpu_time_(sec)")]
-        .map(|(metric, heading)| (metric, table.column(&[heading])));
+    let Some(table) = SHAPE.find(text) else {
+        return;
+    };
+    let (records, [name, device, skipped]) = (
+        table.written_records(sink),
+        ["benchmark", "device_name", "skipped"].map(|name| table.column(&[name])),
+    );
+    let times = [
+        ("gpu_time", "gpu_time_(sec)"),
+        ("batch_gpu_time", "batch_gpu_(sec)"),
+        ("cpu_time", "cpu_time_(sec)"),
+    ]
+    .map(|(metric, heading)| (metric, table.column(&[heading])));
     let notation = table.notation(&records, &times.map(|(_, column)| column));
     for record in &records {
         let axes = (0..skipped.unwrap_or(0))
@@ -112,15 +190,27 @@ fn read_csv(text: &str, sink: &mut Sink) {
             .filter(|at| ![name, device].contains(at) && !record.get(*at).is_empty());
         let id = RowId::new(
             record.get(name),
-            axes.filter_map(|at| Some((table.headings[at?].clone(), record.get(at).to_owned()))).collect(),
+            axes.filter_map(|at| Some((table.headings[at?].clone(), record.get(at).to_owned())))
+                .collect(),
         );
         let filled = times.iter().filter(|(_, at)| !record.get(*at).is_empty());
         let metrics: Result<Vec<Metric>, String> = filled
-            .map(|(metric, at)| Ok(Metric::new(metric, notation.read(record.get(*at))?, "s", Better::Lower)))
+            .map(|(metric, at)| {
+                Ok(Metric::new(
+                    metric,
+                    notation.read(record.get(*at))?,
+                    "s",
+                    Better::Lower,
+                ))
+            })
             .collect();
         match metrics {
-            _ if record.get(skipped).eq_ignore_ascii_case("yes") => sink.unmeasured(record.line, id, Status::Skip, ""),
-            Ok(metrics) if metrics.is_empty() => sink.problem(record.line, format!("{id}: it has no time")),
+            _ if record.get(skipped).eq_ignore_ascii_case("yes") => {
+                sink.unmeasured(record.line, id, Status::Skip, "")
+            }
+            Ok(metrics) if metrics.is_empty() => {
+                sink.problem(record.line, format!("{id}: it has no time"))
+            }
             metrics => sink.measured(record.line, id, metrics),
         }
     }
@@ -129,29 +219,49 @@ fn read_csv(text: &str, sink: &mut Sink) {
 fn read_console(text: &str, sink: &mut Sink) {
     let mut state: Option<(usize, RowId, Vec<Metric>)> = None;
     let finish = |state: Option<(usize, RowId, Vec<Metric>)>, sink: &mut Sink| {
-        let Some((line, id, metrics)) = state else { return };
+        let Some((line, id, metrics)) = state else {
+            return;
+        };
         sink.measured(
             line,
             id,
-            Some(metrics).filter(|metrics| !metrics.is_empty()).ok_or("it has no result".to_owned()),
+            Some(metrics)
+                .filter(|metrics| !metrics.is_empty())
+                .ok_or("it has no result".to_owned()),
         );
     };
     for (line, text) in sink.short_lines(text) {
-        let Some((label, rest)) = text.trim().split_once(':').filter(|(label, _)| label.len() <= 4) else { continue };
+        let Some((label, rest)) = text
+            .trim()
+            .split_once(':')
+            .filter(|(label, _)| label.len() <= 4)
+        else {
+            continue;
+        };
         match label.to_lowercase().as_str() {
             "run" => {
                 let Some(found) =
-                    regex!(r"^ +(?:\[[0-9]+/[0-9]+\] )?(.*?) \[((?i:Device=).*|[^\[]*)\]$").captures(rest)
+                    regex!(r"^ +(?:\[[0-9]+/[0-9]+\] )?(.*?) \[((?i:Device=).*|[^\[]*)\]$")
+                        .captures(rest)
                 else {
                     continue;
                 };
-                finish(state.replace((line, RowId::new(&found[1], axes(&found[2])), Vec::new())), sink);
+                finish(
+                    state.replace((line, RowId::new(&found[1], axes(&found[2])), Vec::new())),
+                    sink,
+                );
             }
             "pass" => {
-                let Some((line, id, metrics)) = &mut state else { continue };
+                let Some((line, id, metrics)) = &mut state else {
+                    continue;
+                };
                 let batch = rest.trim_start().to_lowercase().starts_with("batch");
                 for found in regex!(r"(?i)([^\s:]+)ms (?:mean )?(GPU|CPU)").captures_iter(rest) {
-                    let name = format!("{}{}_time", if batch { "batch_" } else { "" }, found[2].to_lowercase());
+                    let name = format!(
+                        "{}{}_time",
+                        if batch { "batch_" } else { "" },
+                        found[2].to_lowercase()
+                    );
                     match number::printed(&found[1]) {
                         Ok(time) => metrics.push(Metric::new(&name, time, "ms", Better::Lower)),
                         Err(why) => sink.problem(*line, format!("{id}: {why}")),
@@ -159,11 +269,17 @@ fn read_console(text: &str, sink: &mut Sink) {
                 }
             }
             label @ ("skip" | "fail") => {
-                let Some((_, id, _)) = state.take() else { continue };
+                let Some((_, id, _)) = state.take() else {
+                    continue;
+                };
                 sink.unmeasured(
                     line,
                     id,
-                    if label == "skip" { skip_or_failure(rest.trim()) } else { Status::Fail },
+                    if label == "skip" {
+                        skip_or_failure(rest.trim())
+                    } else {
+                        Status::Fail
+                    },
                     rest,
                 );
             }

@@ -6,31 +6,63 @@ use super::{Format, Sink, direction, json, number, regex};
 use crate::model::{Better, Metric, Params, RowId};
 
 const ID: &str = "pytest-benchmark";
-pub const JSON: Format =
-    Format::new(ID, &["\"fullname\""], |text| regex!(r#""stats"\s*:\s*\{"#).is_match(text), read_json);
-pub const CONSOLE: Format =
-    Format::new(ID, &["name (time in "], |text| regex!(r"(?mi)^Name \(time in \S+\)  ").is_match(text), read_console);
+pub const JSON: Format = Format::new(
+    ID,
+    &["\"fullname\""],
+    |text| regex!(r#""stats"\s*:\s*\{"#).is_match(text),
+    read_json,
+);
+pub const CONSOLE: Format = Format::new(
+    ID,
+    &["name (time in "],
+    |text| regex!(r"(?mi)^Name \(time in \S+\)  ").is_match(text),
+    read_console,
+);
 
 /// The first that a table has is its headline.
 const TIMES: [&str; 6] = ["median", "mean", "min", "max", "stddev", "iqr"];
 
 fn read_json(text: &str, sink: &mut Sink) {
-    json::listed(text, regex!(r#""benchmarks"\s*:\s*\["#), sink, |line, test, sink| {
-        let stats = &test["stats"];
-        let metrics = json::number(&stats["median"]).map(|median| {
-            // The samples may be cut short, so the median is the tool's own.
-            let headline =
-                Metric { samples: json::numbers(&stats["data"]), ..Metric::new("median", median, "s", Better::Lower) };
-            let times = TIMES[1..]
-                .iter()
-                .filter_map(|name| Some(Metric::new(name, json::number(&stats[name]).ok()?, "s", Better::Lower)));
-            let rate = json::number(&stats["ops"]).ok().map(|rate| Metric::new("ops", rate, "ops/s", Better::Higher));
-            let own = json::fields(&test["extra_info"])
-                .filter_map(|(name, value)| Some(direction::counter(name, value.as_f64()?, "")));
-            [headline].into_iter().chain(times).chain(rate).chain(own).collect()
-        });
-        sink.measured(line, RowId::named(json::text(test.get("fullname").unwrap_or(&test["name"]))), metrics);
-    });
+    json::listed(
+        text,
+        regex!(r#""benchmarks"\s*:\s*\["#),
+        sink,
+        |line, test, sink| {
+            let stats = &test["stats"];
+            let metrics = json::number(&stats["median"]).map(|median| {
+                // The samples may be cut short, so the median is the tool's own.
+                let headline = Metric {
+                    samples: json::numbers(&stats["data"]),
+                    ..Metric::new("median", median, "s", Better::Lower)
+                };
+                let times = TIMES[1..].iter().filter_map(|name| {
+                    Some(Metric::new(
+                        name,
+                        json::number(&stats[name]).ok()?,
+                        "s",
+                        Better::Lower,
+                    ))
+                });
+                let rate = json::number(&stats["ops"])
+                    .ok()
+                    .map(|rate| Metric::new("ops", rate, "ops/s", Better::Higher));
+                let own = json::fields(&test["extra_info"]).filter_map(|(name, value)| {
+                    Some(direction::counter(name, value.as_f64()?, ""))
+                });
+                [headline]
+                    .into_iter()
+                    .chain(times)
+                    .chain(rate)
+                    .chain(own)
+                    .collect()
+            });
+            sink.measured(
+                line,
+                RowId::named(json::text(test.get("fullname").unwrap_or(&test["name"]))),
+                metrics,
+            );
+        },
+    );
 }
 
 #[derive(Default)]
@@ -43,16 +75,28 @@ struct Heading {
 
 fn read_console(text: &str, sink: &mut Sink) {
     let (mut table, mut rules) = (Heading::default(), 2);
-    for (line, text) in sink.short_lines(text).map(|(line, text)| (line, text.trim_end())) {
+    for (line, text) in sink
+        .short_lines(text)
+        .map(|(line, text)| (line, text.trim_end()))
+    {
         if text.starts_with("--") {
-            let title = regex!(r#"(?i)^-+ benchmark(?: ['"](.*)['"])?: [0-9]+ tests? -+$"#).captures(text);
+            let title =
+                regex!(r#"(?i)^-+ benchmark(?: ['"](.*)['"])?: [0-9]+ tests? -+$"#).captures(text);
             rules = if title.is_some() { 0 } else { rules + 1 };
             if let Some(title) = title {
-                let group = title.get(1).map(|group| ("group".to_owned(), group.as_str().to_owned()));
-                table = Heading { group: group.into_iter().collect(), ..Heading::default() };
+                let group = title
+                    .get(1)
+                    .map(|group| ("group".to_owned(), group.as_str().to_owned()));
+                table = Heading {
+                    group: group.into_iter().collect(),
+                    ..Heading::default()
+                };
             }
         } else if let Some(found) = regex!(r"(?i)^Name \(time in (\S+)\)(.*)").captures(text) {
-            let columns = found[2].split_whitespace().filter(|word| !word.starts_with('(')).map(str::to_lowercase);
+            let columns = found[2]
+                .split_whitespace()
+                .filter(|word| !word.starts_with('('))
+                .map(str::to_lowercase);
             (table.unit, table.columns, rules) = (found[1].to_owned(), columns.collect(), 0);
             table.names.clear();
         } else if rules == 1 && !text.is_empty() {
@@ -67,7 +111,9 @@ impl Heading {
         let text = regex!(r" \((>?[0-9.]+|inf|nan|NOW)\)").replace_all(text, " ");
         let (mut name, mut cells) = (text.trim_end(), Vec::new());
         for column in self.columns.iter().rev() {
-            let Some((rest, cell)) = name.rsplit_once(' ') else { return };
+            let Some((rest, cell)) = name.rsplit_once(' ') else {
+                return;
+            };
             cells.push((column.as_str(), cell));
             name = rest.trim_end();
         }
@@ -88,7 +134,9 @@ impl Heading {
             _ if !self.names.insert(name.to_owned()) => {
                 Err("another test has this name; --benchmark-name=long tells them apart".to_owned())
             }
-            Some(headline) => headline.map(|headline| [headline].into_iter().chain(times.flatten()).collect()),
+            Some(headline) => {
+                headline.map(|headline| [headline].into_iter().chain(times.flatten()).collect())
+            }
             None => Err("the table has no time; add median to --benchmark-columns".to_owned()),
         };
         sink.measured(line, id, metrics);

@@ -14,11 +14,16 @@ fn read(text: &str, sink: &mut Sink) {
         // An empty string is a placeholder.
         let field = |wanted: &str| {
             let found = json::fields(test).find(|(key, _)| key.eq_ignore_ascii_case(wanted));
-            found.filter(|(_, value)| !json::text(value).trim().is_empty()).map(|(_, value)| json::number(value))
+            found
+                .filter(|(_, value)| !json::text(value).trim().is_empty())
+                .map(|(_, value)| json::number(value))
         };
         let Some(mean) = field("mean") else { return };
         let metric = |mean| {
-            vec![Metric { sigma: field("sigma").and_then(Result::ok), ..Metric::new("time", mean, "s", Better::Lower) }]
+            vec![Metric {
+                sigma: field("sigma").and_then(Result::ok),
+                ..Metric::new("time", mean, "s", Better::Lower)
+            }]
         };
         sink.measured(line, RowId::named(name), mean.map(metric));
     });

@@ -3,8 +3,12 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use super::{LONGEST_HEADING, MOST_NAME_BYTES, MOST_ROWS, Reading, Unreadable, direction, identity, numbered};
-use crate::model::{Better, Kind, MOST_METRICS, Metric, Problem, Row, RowId, RowSet, Status, text, unit};
+use super::{
+    LONGEST_HEADING, MOST_NAME_BYTES, MOST_ROWS, Reading, Unreadable, direction, identity, numbered,
+};
+use crate::model::{
+    Better, Kind, MOST_METRICS, Metric, Problem, Row, RowId, RowSet, Status, text, unit,
+};
 
 const MOST_PROBLEMS: usize = 100;
 const LONGEST_NOTE: usize = 300;
@@ -46,14 +50,21 @@ impl Sink {
     }
 
     /// Numbered lines, which end early if the file is refused.
-    pub fn lines<'a>(&self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> + Clone + use<'a> {
+    pub fn lines<'a>(
+        &self,
+        text: &'a str,
+    ) -> impl Iterator<Item = (usize, &'a str)> + Clone + use<'a> {
         let refusal = Rc::clone(&self.refusal);
         numbered(text).take_while(move |_| refusal.get().is_none())
     }
 
     /// The same, without those that are too long for a printed table.
-    pub fn short_lines<'a>(&self, text: &'a str) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
-        self.lines(text).filter(|(_, line)| line.len() < LONGEST_HEADING)
+    pub fn short_lines<'a>(
+        &self,
+        text: &'a str,
+    ) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
+        self.lines(text)
+            .filter(|(_, line)| line.len() < LONGEST_HEADING)
     }
 
     /// The file's or the stage's, for rows that have only parameters.
@@ -68,47 +79,86 @@ impl Sink {
         if self.unnamed > MOST_ROWS {
             self.refuse(Unreadable::TooManyRows);
         }
-        RowId::named(if self.unnamed == 1 { self.name.clone() } else { format!("{} #{}", self.name, self.unnamed) })
+        RowId::named(if self.unnamed == 1 {
+            self.name.clone()
+        } else {
+            format!("{} #{}", self.name, self.unnamed)
+        })
     }
 
     /// A value whose file does not say which way is better. The unit decides, and else its
     /// column's `heading` or the file's name guesses.
     pub fn undirected(&mut self, value: f64, unit: &str, heading: &str, usual: Better) -> Metric {
         let unit = if unit.is_empty() { &self.unit } else { unit };
-        self.last.take_if(|(last, _)| (last[0].as_str(), last[1].as_str()) != (unit, heading));
+        self.last
+            .take_if(|(last, _)| (last[0].as_str(), last[1].as_str()) != (unit, heading));
         let blank = || {
             let usual = direction::by_name(&self.name).unwrap_or(usual);
-            ([unit, heading].map(str::to_owned), direction::metric(unit::family(unit), 0.0, unit, heading, usual))
+            (
+                [unit, heading].map(str::to_owned),
+                direction::metric(unit::family(unit), 0.0, unit, heading, usual),
+            )
         };
         let (_, blank) = self.last.get_or_insert_with(blank);
-        Metric { value, samples: vec![value], name: blank.name.clone(), unit: blank.unit.clone(), ..*blank }
+        Metric {
+            value,
+            samples: vec![value],
+            name: blank.name.clone(),
+            unit: blank.unit.clone(),
+            ..*blank
+        }
     }
 
     pub fn row(&mut self, line: usize, mut row: Row) {
-        self.name_bytes +=
-            row.id.name.len() + row.id.params.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>();
+        self.name_bytes += row.id.name.len()
+            + row
+                .id
+                .params
+                .iter()
+                .map(|(key, value)| key.len() + value.len())
+                .sum::<usize>();
         if self.name_bytes > MOST_NAME_BYTES {
             return self.refuse(Unreadable::LongNames);
         }
         let garbled = |text: &String| text.contains(char::REPLACEMENT_CHARACTER);
         let units = row.metrics.iter().map(|metric| &metric.unit);
-        if units.chain([&row.id.name]).chain(row.id.params.values()).any(garbled) {
-            return self.problem(line, format!("{}: the text is not UTF-8; save the file as UTF-8", row.id));
+        if units
+            .chain([&row.id.name])
+            .chain(row.id.params.values())
+            .any(garbled)
+        {
+            return self.problem(
+                line,
+                format!("{}: the text is not UTF-8; save the file as UTF-8", row.id),
+            );
         }
         if row.id.name.is_empty() {
             return self.problem(line, "the name is missing");
         }
-        if let Some(headline) = row.metrics.first().filter(|metric| !is_measurement(metric.value)) {
-            return self.problem(line, format!("{}: {:?} is not a measurement", row.id, headline.value));
+        if let Some(headline) = row
+            .metrics
+            .first()
+            .filter(|metric| !is_measurement(metric.value))
+        {
+            return self.problem(
+                line,
+                format!("{}: {:?} is not a measurement", row.id, headline.value),
+            );
         }
         row.metrics.retain(|metric| is_measurement(metric.value));
         row.metrics.truncate(MOST_METRICS);
         for metric in &mut row.metrics {
             metric.samples.retain(|sample| is_measurement(*sample));
-            metric.samples.extend(metric.samples.is_empty().then_some(metric.value));
-            metric.sigma = metric.sigma.filter(|sigma| is_measurement(*sigma) && *sigma >= 0.0);
+            metric
+                .samples
+                .extend(metric.samples.is_empty().then_some(metric.value));
+            metric.sigma = metric
+                .sigma
+                .filter(|sigma| is_measurement(*sigma) && *sigma >= 0.0);
         }
-        row.note = row.note.map(|note| text::shorten(&note, LONGEST_NOTE).into_owned());
+        row.note = row
+            .note
+            .map(|note| text::shorten(&note, LONGEST_NOTE).into_owned());
         if !self.is_refused() {
             self.rows.add(row);
         }
@@ -126,27 +176,46 @@ impl Sink {
     }
 
     /// The same, where one name may stand for two benchmarks, as in two of Cargo's targets.
-    pub fn measured_namesake(&mut self, line: usize, id: RowId, metrics: Result<Vec<Metric>, String>) {
+    pub fn measured_namesake(
+        &mut self,
+        line: usize,
+        id: RowId,
+        metrics: Result<Vec<Metric>, String>,
+    ) {
         let ratio = || {
             let new = metrics.as_ref().ok()?.first()?;
             Some(self.rows.get(&id)?.value_of(new)? / new.value)
         };
         if ratio().is_some_and(|ratio| !(0.5..=2.0).contains(&ratio)) {
-            let mend = "if they are two benchmarks and not samples, rename one or run them as two cases";
-            self.problem(line, format!("{id} is there again with a very different value; {mend}"));
+            let mend =
+                "if they are two benchmarks and not samples, rename one or run them as two cases";
+            self.problem(
+                line,
+                format!("{id} is there again with a very different value; {mend}"),
+            );
         }
         self.measured(line, id, metrics);
     }
 
     /// A benchmark that failed or was skipped. It stays in the performance comment.
     pub fn unmeasured(&mut self, line: usize, id: RowId, status: Status, note: &str) {
-        self.row(line, Row { kind: Some(Kind::Performance), ..Row::unmeasured(id, status, note) });
+        self.row(
+            line,
+            Row {
+                kind: Some(Kind::Performance),
+                ..Row::unmeasured(id, status, note)
+            },
+        );
     }
 
     pub fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {
         if self.problems.len() < MOST_PROBLEMS {
             let message = text::shorten(message.as_ref(), 300).into_owned();
-            self.problems.push(Problem { file: None, line: line.into(), message });
+            self.problems.push(Problem {
+                file: None,
+                line: line.into(),
+                message,
+            });
         } else {
             self.unlisted_problems += 1;
         }
@@ -169,14 +238,25 @@ impl Sink {
             self.problem(None, format!("no {format} results were found"));
         }
         let rows = std::mem::take(&mut self.rows).into_rows();
-        Ok(Reading { format, rows, problems: self.into_problems() })
+        Ok(Reading {
+            format,
+            rows,
+            problems: self.into_problems(),
+        })
     }
 
     pub fn into_problems(mut self) -> Vec<Problem> {
         self.problems.sort_by_key(|problem| problem.line);
         if self.unlisted_problems > 0 {
-            let message = format!("and {}", text::count(self.unlisted_problems, "more problem"));
-            self.problems.push(Problem { file: None, line: None, message });
+            let message = format!(
+                "and {}",
+                text::count(self.unlisted_problems, "more problem")
+            );
+            self.problems.push(Problem {
+                file: None,
+                line: None,
+                message,
+            });
         }
         self.problems
     }

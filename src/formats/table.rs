@@ -45,7 +45,10 @@ impl Record {
     }
 
     pub fn get(&self, column: Option<usize>) -> &str {
-        column.and_then(|column| self.cells.get(column)).unwrap_or_default().trim()
+        column
+            .and_then(|column| self.cells.get(column))
+            .unwrap_or_default()
+            .trim()
     }
 }
 
@@ -66,36 +69,75 @@ impl Shape {
 
 /// A heading as it is compared.
 pub fn heading(cell: &str) -> String {
-    cell.trim().trim_matches('"').trim().to_lowercase().replace(['µ', 'μ'], "u").replace(' ', "_")
+    cell.trim()
+        .trim_matches('"')
+        .trim()
+        .to_lowercase()
+        .replace(['µ', 'μ'], "u")
+        .replace(' ', "_")
 }
 
 /// One line's. The library's reader is slow to make, so it is kept for a line that may have a separator in quotes.
 pub fn cells(line: &str, separator: u8) -> Vec<String> {
     let parts = || line.split(char::from(separator)).map(str::trim);
     let opens = |part: &str| part.starts_with('"') && part.matches('"').count() % 2 == 1;
-    let quoted = (parts().any(opens) && !line.contains('{')).then(|| Table::at(line, 0, separator)).flatten();
-    quoted.map_or_else(|| parts().map(|part| part.trim_matches('"').to_owned()).collect(), |table| table.headings)
+    let quoted = (parts().any(opens) && !line.contains('{'))
+        .then(|| Table::at(line, 0, separator))
+        .flatten();
+    quoted.map_or_else(
+        || {
+            parts()
+                .map(|part| part.trim_matches('"').to_owned())
+                .collect()
+        },
+        |table| table.headings,
+    )
 }
 
 fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
     let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).delimiter(separator).quoting(separator != b'|');
+    builder
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator)
+        .quoting(separator != b'|');
     builder.from_reader(text.as_bytes())
 }
 
 impl<'a> Table<'a> {
     /// The table under the first line that has `hint` in it, in any letter case, and whose cells fit.
     pub fn find(text: &'a str, hint: &str, fits: &dyn Fn(&[String]) -> bool) -> Option<Self> {
-        let hint =
-            ::regex::RegexBuilder::new(&::regex::escape(hint)).case_insensitive(true).unicode(false).build().ok()?;
+        let hint = ::regex::RegexBuilder::new(&::regex::escape(hint))
+            .case_insensitive(true)
+            .unicode(false)
+            .build()
+            .ok()?;
         let mut end = 0;
         while let Some(found) = hint.find_at(text, end).filter(|_| end < text.len()) {
-            let start = text[end..found.start()].rfind('\n').map_or(end, |at| end + at + 1);
-            end = text[start..].find('\n').map_or(text.len(), |at| start + at + 1);
-            let line = Some(&text[start..end]).filter(|line| line.len() <= LONGEST_HEADER).unwrap_or_default();
-            for separator in SEPARATORS.into_iter().filter(|separator| line.as_bytes().contains(separator)) {
-                if fits(&cells(line, separator).iter().map(|cell| heading(cell)).collect::<Vec<_>>()) {
-                    return Self::at(&text[start..], text[..start].matches('\n').count(), separator);
+            let start = text[end..found.start()]
+                .rfind('\n')
+                .map_or(end, |at| end + at + 1);
+            end = text[start..]
+                .find('\n')
+                .map_or(text.len(), |at| start + at + 1);
+            let line = Some(&text[start..end])
+                .filter(|line| line.len() <= LONGEST_HEADER)
+                .unwrap_or_default();
+            for separator in SEPARATORS
+                .into_iter()
+                .filter(|separator| line.as_bytes().contains(separator))
+            {
+                if fits(
+                    &cells(line, separator)
+                        .iter()
+                        .map(|cell| heading(cell))
+                        .collect::<Vec<_>>(),
+                ) {
+                    return Self::at(
+                        &text[start..],
+                        text[..start].matches('\n').count(),
+                        separator,
+                    );
                 }
             }
         }
@@ -105,15 +147,26 @@ impl<'a> Table<'a> {
     /// Says so if one of the columns that count is there twice.
     pub fn has_distinct(&self, counts: impl Fn(&str) -> bool, sink: &mut Sink) -> bool {
         let mut seen = std::collections::HashSet::new();
-        let twice = self.columns.iter().find(|column| !column.is_empty() && counts(column) && !seen.insert(*column));
+        let twice = self
+            .columns
+            .iter()
+            .find(|column| !column.is_empty() && counts(column) && !seen.insert(*column));
         twice
-            .inspect(|twice| sink.problem(self.lines_above + 1, format!("the header has the column {twice:?} twice")))
+            .inspect(|twice| {
+                sink.problem(
+                    self.lines_above + 1,
+                    format!("the header has the column {twice:?} twice"),
+                )
+            })
             .is_none()
     }
 
     /// The table whose header is the first line of `text`.
     pub fn at(text: &'a str, lines_above: usize, separator: u8) -> Option<Self> {
-        let header = reader(text.lines().next()?, separator).records().next()?.ok()?;
+        let header = reader(text.lines().next()?, separator)
+            .records()
+            .next()?
+            .ok()?;
         Some(Self {
             columns: header.iter().map(heading).collect(),
             headings: header.iter().map(|cell| cell.trim().to_owned()).collect(),
@@ -126,12 +179,21 @@ impl<'a> Table<'a> {
 
     pub fn headless(text: &'a str, columns: &[&str], separator: u8) -> Self {
         let columns: Vec<String> = columns.iter().map(ToString::to_string).collect();
-        Self { headings: columns.clone(), columns, separator, has_header: false, text, lines_above: 0 }
+        Self {
+            headings: columns.clone(),
+            columns,
+            separator,
+            has_header: false,
+            text,
+            lines_above: 0,
+        }
     }
 
     /// The first column with one of these names.
     pub fn column(&self, names: &[&str]) -> Option<usize> {
-        names.iter().find_map(|name| self.columns.iter().position(|column| column == name))
+        names
+            .iter()
+            .find_map(|name| self.columns.iter().position(|column| column == name))
     }
 
     /// The data rows, up to the limit.
@@ -148,17 +210,29 @@ impl<'a> Table<'a> {
 
     /// The same for a table that a tool wrote. Tools put no space after a comma, but messages do.
     pub fn written_records(&self, sink: &mut Sink) -> Vec<Record> {
-        let is_tight = self.text.lines().next().is_some_and(|header| !header.contains(", "));
+        let is_tight = self
+            .text
+            .lines()
+            .next()
+            .is_some_and(|header| !header.contains(", "));
         let mut records = self.records(sink);
         if is_tight && self.separator == b',' {
-            records.retain(|record| !record.cells.iter().skip(1).all(|cell| cell.starts_with(' ')));
+            records.retain(|record| {
+                !record
+                    .cells
+                    .iter()
+                    .skip(1)
+                    .all(|cell| cell.starts_with(' '))
+            });
         }
         records
     }
 
     /// The data rows. Blank rows, rules, repeated headers and lines of other output are left out.
     pub fn stream(&self, sink: &mut Sink) -> impl Iterator<Item = Record> {
-        let all = reader(self.text, self.separator).into_records().skip(usize::from(self.has_header));
+        let all = reader(self.text, self.separator)
+            .into_records()
+            .skip(usize::from(self.has_header));
         all.map_while(Result::ok).filter_map(move |cells| {
             let line = self.line_of(&cells);
             let rule = cells.iter().all(|cell| cell.trim().bytes().all(|b| b"-:=+".contains(&b)));
@@ -193,21 +267,36 @@ impl<'a> Table<'a> {
 
     /// The reader gives the position at which it began to look, before any blank lines.
     fn line_of(&self, cells: &StringRecord) -> usize {
-        let (line, byte) = cells.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        self.lines_above + line + self.text.as_bytes()[byte..].iter().take_while(|b| **b == b'\n').count()
+        let (line, byte) = cells
+            .position()
+            .map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+        self.lines_above
+            + line
+            + self.text.as_bytes()[byte..]
+                .iter()
+                .take_while(|b| **b == b'\n')
+                .count()
     }
 
     pub fn notation(&self, records: &[Record], columns: &[Option<usize>]) -> Notation {
-        let numbers = records.iter().flat_map(|record| columns.iter().map(|column| record.get(*column)));
+        let numbers = records
+            .iter()
+            .flat_map(|record| columns.iter().map(|column| record.get(*column)));
         Notation::of(numbers, self.separator)
     }
 
     /// The filled cells of the columns that start with `prefix`, under the rest of their headings.
     pub fn params_after(&self, prefix: &str, record: &Record) -> Params {
-        let cells = self.columns.iter().zip(&self.headings).zip(record.cells.iter().map(str::trim));
+        let cells = self
+            .columns
+            .iter()
+            .zip(&self.headings)
+            .zip(record.cells.iter().map(str::trim));
         cells
             .filter(|((column, _), cell)| column.starts_with(prefix) && !cell.is_empty())
-            .filter_map(|((_, heading), cell)| Some((heading.get(prefix.len()..)?.to_owned(), cell.to_owned())))
+            .filter_map(|((_, heading), cell)| {
+                Some((heading.get(prefix.len()..)?.to_owned(), cell.to_owned()))
+            })
             .collect()
     }
 
@@ -222,7 +311,9 @@ impl<'a> Table<'a> {
 }
 
 pub fn has(columns: &[String], names: &[&str]) -> bool {
-    columns.iter().any(|column| names.contains(&column.as_str()))
+    columns
+        .iter()
+        .any(|column| names.contains(&column.as_str()))
 }
 
 pub fn has_all(columns: &[String], names: &[&str]) -> bool {

@@ -14,27 +14,59 @@ fn samples() -> Vec<(PathBuf, Vec<u8>)> {
         .into_iter()
         .flatten()
         .filter(|entry| entry.file_type().is_file());
-    files.map(|entry| (entry.path().to_owned(), std::fs::read(entry.path()).unwrap())).collect()
+    files
+        .map(|entry| {
+            (
+                entry.path().to_owned(),
+                std::fs::read(entry.path()).unwrap(),
+            )
+        })
+        .collect()
 }
 
 fn sample_text(name: &str) -> String {
-    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name)).unwrap()
+    std::fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/formats")
+            .join(name),
+    )
+    .unwrap()
 }
 
 fn shown(reading: &Reading) -> String {
     let row = |row: &Row| {
         let metrics = row.metrics.iter().map(|metric| {
-            format!(" | {} {} {} {:?} x{}", metric.name, metric.value, metric.unit, metric.better, metric.samples.len())
+            format!(
+                " | {} {} {} {:?} x{}",
+                metric.name,
+                metric.value,
+                metric.unit,
+                metric.better,
+                metric.samples.len()
+            )
         });
         format!(
             "{:?} {}{}{}\n",
             row.status,
             row.id,
             metrics.collect::<String>(),
-            row.note.as_ref().map(|note| format!(" # {note}")).unwrap_or_default()
+            row.note
+                .as_ref()
+                .map(|note| format!(" # {note}"))
+                .unwrap_or_default()
         )
     };
-    reading.rows.iter().map(row).chain(reading.problems.iter().map(|problem| format!("problem: {problem}\n"))).collect()
+    reading
+        .rows
+        .iter()
+        .map(row)
+        .chain(
+            reading
+                .problems
+                .iter()
+                .map(|problem| format!("problem: {problem}\n")),
+        )
+        .collect()
 }
 
 fn read_text(text: &str) -> String {
@@ -46,9 +78,17 @@ fn every_format_has_samples_which_are_detected_and_read() {
     let mut readings = std::collections::BTreeMap::<&str, String>::new();
     for (path, bytes) in samples() {
         let reading = read(&bytes, AUTO, "file").unwrap();
-        assert!(path.parent().unwrap().ends_with(reading.format), "{} is taken for {}", path.display(), reading.format);
-        *readings.entry(reading.format).or_default() +=
-            &format!("--- {}\n{}", path.file_name().unwrap().display(), shown(&reading));
+        assert!(
+            path.parent().unwrap().ends_with(reading.format),
+            "{} is taken for {}",
+            path.display(),
+            reading.format
+        );
+        *readings.entry(reading.format).or_default() += &format!(
+            "--- {}\n{}",
+            path.file_name().unwrap().display(),
+            shown(&reading)
+        );
     }
     assert_eq!(readings.len(), ids().len());
     for (format, text) in readings {
@@ -61,17 +101,30 @@ fn every_sample_reads_the_same_as_windows_or_a_terminal_leaves_it() {
     for (path, bytes) in samples() {
         let text = String::from_utf8(bytes).unwrap();
         let rows = |bytes: &[u8]| read(bytes, AUTO, "file").unwrap().rows;
-        let coloured: String = text.lines().map(|line| format!("\x1b[1;32m{line}\x1b[0m\n")).collect();
+        let coloured: String = text
+            .lines()
+            .map(|line| format!("\x1b[1;32m{line}\x1b[0m\n"))
+            .collect();
         let variants = [
             text.replace('\n', "\r").into_bytes(),
             text.replace(' ', "\u{a0}").into_bytes(),
             format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
-            format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            format!("Nightly results\n\n 10%\r 99%\r{coloured}\nwarning: the fan is loud\n").into_bytes(),
-            format!("Load Average: 0.59, 0.47, 0.20\n{text}\nwarning: lost a device, fail_over\n").into_bytes(),
+            format!("\u{feff}{text}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
+            format!("Nightly results\n\n 10%\r 99%\r{coloured}\nwarning: the fan is loud\n")
+                .into_bytes(),
+            format!("Load Average: 0.59, 0.47, 0.20\n{text}\nwarning: lost a device, fail_over\n")
+                .into_bytes(),
         ];
         for (index, variant) in variants.iter().enumerate() {
-            assert_eq!(rows(variant), rows(text.as_bytes()), "variant {index} of {}", path.display());
+            assert_eq!(
+                rows(variant),
+                rows(text.as_bytes()),
+                "variant {index} of {}",
+                path.display()
+            );
         }
     }
 }
@@ -89,7 +142,10 @@ fn a_table_reads_the_same_as_a_spreadsheet_saves_it() {
     }
     for unit in ["", " (ms)"] {
         let moved = format!("\"Triton{unit}\",\"N\",\"Ours{unit}\"\n\"1.5\",\"64\",\"\"\n");
-        assert_eq!(read_text(&moved), read_text(&format!("N,Triton{unit},Ours{unit}\n64.0,1.5,\n")));
+        assert_eq!(
+            read_text(&moved),
+            read_text(&format!("N,Triton{unit},Ours{unit}\n64.0,1.5,\n"))
+        );
     }
 }
 
@@ -97,34 +153,64 @@ fn a_table_reads_the_same_as_a_spreadsheet_saves_it() {
 fn a_bad_row_is_named_with_its_line_and_the_others_are_kept() {
     let text = "title\nname,value,unit\n\na,1,ms\n\n\nb,NaN,ms\nc,1,5,ms\n,2,ms\nd,,ms\ne,\"1,000\",ms\nf,0,ms\ng,\"3,ms\nh,4,ms\n";
     insta::assert_snapshot!("bad_rows", read_text(text));
-    assert!(shown(&read(b"name,value,unit\na,1,\xb5s\n", AUTO, "file").unwrap()).contains("save the file as UTF-8"));
+    assert!(
+        shown(&read(b"name,value,unit\na,1,\xb5s\n", AUTO, "file").unwrap())
+            .contains("save the file as UTF-8")
+    );
 }
 
 #[test]
 fn more_rows_than_the_limit_are_refused() {
-    let text = (0..=MOST_ROWS).fold("name,value,unit\n".to_owned(), |text, n| text + &format!("{n},1,s\n"));
-    assert_eq!(read(text.as_bytes(), AUTO, "file").unwrap_err(), Unreadable::TooManyRows);
+    let text = (0..=MOST_ROWS).fold("name,value,unit\n".to_owned(), |text, n| {
+        text + &format!("{n},1,s\n")
+    });
+    assert_eq!(
+        read(text.as_bytes(), AUTO, "file").unwrap_err(),
+        Unreadable::TooManyRows
+    );
 }
 
 #[test]
 fn a_small_file_cannot_grow_without_bound() {
-    let text = format!("<testsuite name='{}'>{}", "x".repeat(4 << 20), "<testcase name='a'/>".repeat(70));
-    assert_eq!(read(text.as_bytes(), "junit", "file").unwrap_err(), Unreadable::LongNames);
-    let text: String = (0..100).map(|unit| format!("BenchmarkA 1 1 ns/op 1 u{unit}\n")).collect();
-    assert_eq!(read(text.as_bytes(), AUTO, "file").unwrap().rows[0].metrics.len(), crate::model::MOST_METRICS);
+    let text = format!(
+        "<testsuite name='{}'>{}",
+        "x".repeat(4 << 20),
+        "<testcase name='a'/>".repeat(70)
+    );
+    assert_eq!(
+        read(text.as_bytes(), "junit", "file").unwrap_err(),
+        Unreadable::LongNames
+    );
+    let text: String = (0..100)
+        .map(|unit| format!("BenchmarkA 1 1 ns/op 1 u{unit}\n"))
+        .collect();
+    assert_eq!(
+        read(text.as_bytes(), AUTO, "file").unwrap().rows[0]
+            .metrics
+            .len(),
+        crate::model::MOST_METRICS
+    );
 }
 
 #[test]
 fn nesting_past_the_limit_is_refused() {
-    let json = format!(r#"{{"a": {{"latency": {{"value": 1, "deep": {}"#, "[".repeat(200));
+    let json = format!(
+        r#"{{"a": {{"latency": {{"value": 1, "deep": {}"#,
+        "[".repeat(200)
+    );
     for text in [json, "<testsuite>".repeat(200)] {
-        assert_eq!(read(text.as_bytes(), AUTO, "file").unwrap_err(), Unreadable::TooDeep);
+        assert_eq!(
+            read(text.as_bytes(), AUTO, "file").unwrap_err(),
+            Unreadable::TooDeep
+        );
     }
 }
 
 #[test]
 fn a_broken_or_cut_file_keeps_its_good_rows_and_names_the_line() {
-    let entry = |name: &str, time: &str| format!("  {{\n    \"name\": \"{name}\",\n    \"real_time\": {time}\n  }},\n");
+    let entry = |name: &str, time: &str| {
+        format!("  {{\n    \"name\": \"{name}\",\n    \"real_time\": {time}\n  }},\n")
+    };
     let list = |entries: &[&str]| format!("{{\"benchmarks\": [\n{}", entries.concat());
     let (a, b, c) = (entry("a", "1"), entry("b", "2"), entry("c", "3"));
     let texts = [
@@ -138,11 +224,15 @@ fn a_broken_or_cut_file_keeps_its_good_rows_and_names_the_line() {
         "<testsuite>\n<testcase name='a'/>\n<testcase name='b'><fail".to_owned(),
         "BenchmarkA-8 10 5 ns/op\nBenchmarkB-8 10 x ns/op\n".to_owned(),
         "Benchmark 1: a\n Time (abs ≡): 2 ms\nBenchmark 2: b\n".to_owned(),
-        "[{\"unit\": \"s\", \"value\": 1},\n{\"name\": \" b \", \"unit\": \"s\", \"value\": 2}]".to_owned(),
+        "[{\"unit\": \"s\", \"value\": 1},\n{\"name\": \" b \", \"unit\": \"s\", \"value\": 2}]"
+            .to_owned(),
         "a time: [1 ms 2 ms 3 ms]\nb time: [1 ms 2".to_owned(),
         "test a ... bench: 5 ns/iter (+/- 1)\ntest b ... bench: 1,2".to_owned(),
     ];
-    insta::assert_snapshot!("broken_files", texts.map(|text| read_text(&text)).join("---\n"));
+    insta::assert_snapshot!(
+        "broken_files",
+        texts.map(|text| read_text(&text)).join("---\n")
+    );
 }
 
 #[test]
@@ -151,25 +241,63 @@ fn the_unit_gives_a_direction_then_the_files_name_guesses_and_the_config_decides
         let text = format!(r#"[{{"name": "a", "value": 1, "unit": "{unit}"}}]"#);
         let mut reading = read(text.as_bytes(), AUTO, file).unwrap();
         reading.direct(better);
-        (reading.rows[0].metrics[0].better, reading.rows[0].metrics[0].guessed)
+        (
+            reading.rows[0].metrics[0].better,
+            reading.rows[0].metrics[0].guessed,
+        )
     };
-    assert_eq!(direction("ms", "customBiggerIsBetter", None), (Better::Lower, false));
-    assert_eq!(direction("points", "customBiggerIsBetter", None), (Better::Higher, true));
+    assert_eq!(
+        direction("ms", "customBiggerIsBetter", None),
+        (Better::Lower, false)
+    );
+    assert_eq!(
+        direction("points", "customBiggerIsBetter", None),
+        (Better::Higher, true)
+    );
     assert_eq!(direction("points", "results", None), (Better::Lower, true));
-    assert_eq!(direction("ms", "latency", Some(Better::Higher)), (Better::Higher, false));
+    assert_eq!(
+        direction("ms", "latency", Some(Better::Higher)),
+        (Better::Higher, false)
+    );
 }
 
 #[test]
 fn a_benchmark_stays_the_same_row_when_paths_processors_and_defaults_change() {
     for (text, changes) in [
         ("go/count.txt", &[("-2 ", "-64 ")][..]),
-        ("llama-bench/threads.jsonl", &[("3c585b3", "abcdef0"), ("2048", "4096"), ("tiny.gguf", "/m/tiny.gguf")]),
-        ("trtexec/three_runs.log", &[("/data/", "/mnt/run7/"), ("a81", "b92"), ("v100300", "v101000")]),
-        ("vllm/serving.json", &[("20261201", "20261202"), ("4.0", "4"), ("/models/", "/cache/")]),
+        (
+            "llama-bench/threads.jsonl",
+            &[
+                ("3c585b3", "abcdef0"),
+                ("2048", "4096"),
+                ("tiny.gguf", "/m/tiny.gguf"),
+            ],
+        ),
+        (
+            "trtexec/three_runs.log",
+            &[
+                ("/data/", "/mnt/run7/"),
+                ("a81", "b92"),
+                ("v100300", "v101000"),
+            ],
+        ),
+        (
+            "vllm/serving.json",
+            &[
+                ("20261201", "20261202"),
+                ("4.0", "4"),
+                ("/models/", "/cache/"),
+            ],
+        ),
     ] {
         let before = sample_text(text);
-        let after = changes.iter().fold(before.clone(), |text, (from, to)| text.replace(from, to));
-        assert!(before != after && read_text(&before) == read_text(&after), "{text}");
+        let after = changes
+            .iter()
+            .fold(before.clone(), |text, (from, to)| text.replace(from, to));
+        assert!(
+            before != after && read_text(&before) == read_text(&after),
+            "{text}"
+        );
     }
 }
 
@@ -180,7 +308,9 @@ fn two_benchmarks_with_one_name_are_told_apart_or_reported() {
             "[I] GPU Compute Time: min = 1 ms, median = {median} ms\n&&&& PASSED TensorRT.trtexec # trtexec {options}\n"
         )
     };
-    let plot = |rate: f64| format!("gemm:\n    shape  Triton (time (us))\n0  (8, 16)                {rate}\n");
+    let plot = |rate: f64| {
+        format!("gemm:\n    shape  Triton (time (us))\n0  (8, 16)                {rate}\n")
+    };
     let texts = [
         engine("--loadEngine=/a/fp16/n.plan --exportTimes=t1", 2) + &engine("--loadEngine=/a/int8/n.plan --exportTimes=t2", 1),
         "Namespace(batch_size=1)\nAvg latency: 1.5 seconds\n50% percentile latency: 1 seconds\nNamespace(batch_size=8)\nAvg latency: 8 seconds".to_owned(),
@@ -188,16 +318,27 @@ fn two_benchmarks_with_one_name_are_told_apart_or_reported() {
         "N,dropout,Triton\n64.0,0.1,1.5\n64.0,0.5,2.5\n".to_owned(),
         "test a ... bench: 5 ns/iter\ntest a ... bench: 900 ns/iter\nb time: [1 ms 2 ms 3 ms]".to_owned(),
     ];
-    insta::assert_snapshot!("namesakes", texts.map(|text| read_text(&text)).join("---\n"));
+    insta::assert_snapshot!(
+        "namesakes",
+        texts.map(|text| read_text(&text)).join("---\n")
+    );
 }
 
 #[test]
 fn what_a_benchmark_prints_itself_is_no_part_of_a_name() {
     for (sample, own, noisy) in [
         ("go/count.txt", "BenchmarkNoisy-2  ", "..BenchmarkNoisy-2  "),
-        ("go/count.txt", "loading\n     100", "Benchmark set up\n     100"),
+        (
+            "go/count.txt",
+            "loading\n     100",
+            "Benchmark set up\n     100",
+        ),
         ("google/aggregates.txt", "launch/", "....launch/"),
-        ("catch2/analysed.txt", "an exclusive", "buffer at 0x7f12\nan exclusive"),
+        (
+            "catch2/analysed.txt",
+            "an exclusive",
+            "buffer at 0x7f12\nan exclusive",
+        ),
     ] {
         let text = sample_text(sample);
         assert!(text.contains(own));
@@ -207,43 +348,93 @@ fn what_a_benchmark_prints_itself_is_no_part_of_a_name() {
 
 #[test]
 fn a_serving_run_fails_if_a_tenth_of_its_requests_did() {
-    let run = |failed: u32| read_text(&format!(r#"{{"completed": 90, "failed": {failed}, "output_throughput": 5}}"#));
-    assert_eq!(run(9), "Ok file | output_throughput 5 tok/s Higher x1 | failed 9  Lower x1\n");
+    let run = |failed: u32| {
+        read_text(&format!(
+            r#"{{"completed": 90, "failed": {failed}, "output_throughput": 5}}"#
+        ))
+    };
+    assert_eq!(
+        run(9),
+        "Ok file | output_throughput 5 tok/s Higher x1 | failed 9  Lower x1\n"
+    );
     assert_eq!(run(10), "Fail file # 10 of 100 requests failed\n");
 }
 
 #[test]
 fn a_heading_gives_a_unit_only_where_it_is_one() {
-    let headings = ["img_per_sec", "time_s", "tokens_s", "Latency (p50)", "Run [µs]", "GB/s", "time_min"];
+    let headings = [
+        "img_per_sec",
+        "time_s",
+        "tokens_s",
+        "Latency (p50)",
+        "Run [µs]",
+        "GB/s",
+        "time_min",
+    ];
     let units = headings.map(|heading| direction::unit_in(heading).unwrap_or_default());
     assert_eq!(units, ["img/sec", "s", "", "", "µs", "GB/s", ""]);
-    assert_eq!(read_own("columns = { value = 'Speedup' }", "name,Speedup\na,2\n"), "Ok a | value 2  Higher x1\n");
-    assert!(read_text("name,status,time_ms\na,ok,2\n").contains("\"time_ms\" is read as a parameter"));
-    assert_eq!(read(b"kernel,baseline_ms,new_ms\na,1.5,2.5\n", AUTO, "file").unwrap_err(), Unreadable::Undetected);
+    assert_eq!(
+        read_own("columns = { value = 'Speedup' }", "name,Speedup\na,2\n"),
+        "Ok a | value 2  Higher x1\n"
+    );
+    assert!(
+        read_text("name,status,time_ms\na,ok,2\n").contains("\"time_ms\" is read as a parameter")
+    );
+    assert_eq!(
+        read(b"kernel,baseline_ms,new_ms\na,1.5,2.5\n", AUTO, "file").unwrap_err(),
+        Unreadable::Undetected
+    );
 }
 
 #[test]
 fn the_time_in_a_files_name_is_no_part_of_a_row() {
-    let file = |name: &str| (format!("{name}.json"), read(br#"{"avg_latency": 1}"#, AUTO, name).unwrap());
-    let (rows, _) = join(vec![file("run-20261201-020000"), file("run_2026-12-01T02:10:00Z")]);
+    let file = |name: &str| {
+        (
+            format!("{name}.json"),
+            read(br#"{"avg_latency": 1}"#, AUTO, name).unwrap(),
+        )
+    };
+    let (rows, _) = join(vec![
+        file("run-20261201-020000"),
+        file("run_2026-12-01T02:10:00Z"),
+    ]);
     assert_eq!(
-        rows.iter().map(|row| row.id.to_string()).collect::<Vec<_>>(),
+        rows.iter()
+            .map(|row| row.id.to_string())
+            .collect::<Vec<_>>(),
         ["run file=run.json", "run file=run.json #2"]
     );
 }
 
 fn read_own(mapping: &str, text: &str) -> String {
-    shown(&read_mapped(text.as_bytes(), AUTO, &toml::from_str(mapping).unwrap(), "file").unwrap())
+    shown(
+        &read_mapped(
+            text.as_bytes(),
+            AUTO,
+            &toml::from_str(mapping).unwrap(),
+            "file",
+        )
+        .unwrap(),
+    )
 }
 
 #[test]
 fn a_pattern_reads_a_log() {
     let log = "conv n=8: 1,250.5 µs\nwarming up\nconv n=8: 1.3 ms\npool n=2: fast ms\nsort n=1: 40 GB/s\n";
     let readings = [
-        read_own(r"pattern = '^(?<name>\w+) n=(?<n>\d+): (?<value>\S+) (?<unit>\S+)$'", log),
+        read_own(
+            r"pattern = '^(?<name>\w+) n=(?<n>\d+): (?<value>\S+) (?<unit>\S+)$'",
+            log,
+        ),
         read_own(r"pattern = '(?P<name>sort).*: (?P<value>.+)'", log),
-        read_own("pattern = 'took (?<value>.+)'\nunit = 's'", "took 1,5\ntook 2\n"),
-        read_own(r"pattern = 'check (?<name>\w+)\n +(?<status>\w+)'", "check a\r\n  PASSED\r\ncheck b\r\n  failed\r\n"),
+        read_own(
+            "pattern = 'took (?<value>.+)'\nunit = 's'",
+            "took 1,5\ntook 2\n",
+        ),
+        read_own(
+            r"pattern = 'check (?<name>\w+)\n +(?<status>\w+)'",
+            "check a\r\n  PASSED\r\ncheck b\r\n  failed\r\n",
+        ),
         read_own("pattern = 'took (?<value>.+)'", log),
     ];
     insta::assert_snapshot!("pattern", readings.join("---\n"));
@@ -258,15 +449,27 @@ fn columns_read_a_table_with_other_headings() {
         "columns = { name = 'Kernel', value = 'Time (µs)' }",
         "columns = { name = 'Kernel', value = 'Latency' }",
     ];
-    insta::assert_snapshot!("columns", readings.map(|mapping| read_own(mapping, table)).join("---\n"));
+    insta::assert_snapshot!(
+        "columns",
+        readings
+            .map(|mapping| read_own(mapping, table))
+            .join("---\n")
+    );
 }
 
 #[test]
 fn rows_of_different_files_are_not_samples_of_each_other() {
-    let file = |name: &str| (name.to_owned(), read(b"name,value,unit\ngemm,1,ms\n", AUTO, name).unwrap());
+    let file = |name: &str| {
+        (
+            name.to_owned(),
+            read(b"name,value,unit\ngemm,1,ms\n", AUTO, name).unwrap(),
+        )
+    };
     let (rows, _) = join(vec![file("fp16.csv"), file("fp32.csv")]);
     assert_eq!(
-        rows.iter().map(|row| row.id.to_string()).collect::<Vec<_>>(),
+        rows.iter()
+            .map(|row| row.id.to_string())
+            .collect::<Vec<_>>(),
         ["gemm file=fp16.csv", "gemm file=fp32.csv"]
     );
 }

@@ -29,7 +29,10 @@ const VARIANTS: [&str; 17] = [
 ];
 
 fn detect(text: &str) -> bool {
-    regex!(r"(?i)&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec|\[I\] +GPU Compute( Time: min|\s*\n)").is_match(text)
+    regex!(
+        r"(?i)&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec|\[I\] +GPU Compute( Time: min|\s*\n)"
+    )
+    .is_match(text)
 }
 
 #[derive(Default)]
@@ -65,7 +68,9 @@ fn read(text: &str, sink: &mut Sink) {
     let (mut run, mut runs) = (Run::default(), Vec::new());
     for (line, text) in sink.lines(text) {
         if let Some((_, rest)) = text.split_once("&&&& ") {
-            let Some((word, rest)) = rest.split_once(' ') else { continue };
+            let Some((word, rest)) = rest.split_once(' ') else {
+                continue;
+            };
             let command = rest.split_once(" # ").map_or("", |(_, command)| command);
             if word.eq_ignore_ascii_case("running") {
                 runs.extend(std::mem::take(&mut run).finish(line, None, sink));
@@ -73,33 +78,57 @@ fn read(text: &str, sink: &mut Sink) {
                 run.started = Some(line);
             } else {
                 run.command(command);
-                runs.extend(std::mem::take(&mut run).finish(line, Some(word.eq_ignore_ascii_case("passed")), sink));
+                runs.extend(std::mem::take(&mut run).finish(
+                    line,
+                    Some(word.eq_ignore_ascii_case("passed")),
+                    sink,
+                ));
             }
             continue;
         }
-        let Some((_, said)) = text.split_once("[I] ").or_else(|| text.split_once("[i] ")) else { continue };
+        let Some((_, said)) = text.split_once("[I] ").or_else(|| text.split_once("[i] ")) else {
+            continue;
+        };
         let (label, rest) = said.split_once(':').unwrap_or((said, ""));
         if label.len() > 25 {
             continue;
         }
         let (label, rest) = (label.trim().to_lowercase(), rest.trim());
-        let begins = matches!(label.as_str(), "=== model options ===" | "=== performance summary ===");
+        let begins = matches!(
+            label.as_str(),
+            "=== model options ===" | "=== performance summary ==="
+        );
         if begins && run.gpu_time.is_some() {
             runs.extend(std::mem::take(&mut run).finish(line, None, sink));
         }
-        let first = |text: &str| number::printed(text.split_whitespace().next().unwrap_or_default());
+        let first =
+            |text: &str| number::printed(text.split_whitespace().next().unwrap_or_default());
         match (label.as_str(), metric_of(&label)) {
-            ("model", _) if !rest.is_empty() => drop(run.model.get_or_insert_with(|| model_name(rest))),
+            ("model", _) if !rest.is_empty() => {
+                drop(run.model.get_or_insert_with(|| model_name(rest)))
+            }
             ("throughput", _) => {
                 // TensorRT 7 prints zero for a model with an explicit batch.
                 let rate = first(rest).ok().filter(|rate| *rate > 0.0);
-                run.others.extend(rate.map(|rate| Metric::new("throughput", rate, "qps", Better::Higher)));
+                run.others.extend(
+                    rate.map(|rate| Metric::new("throughput", rate, "qps", Better::Higher)),
+                );
             }
-            ("median", _) => run.section.take().into_iter().for_each(|name| run.add(line, name, first(rest))),
+            ("median", _) => run
+                .section
+                .take()
+                .into_iter()
+                .for_each(|name| run.add(line, name, first(rest))),
             (_, Some(name)) if rest.is_empty() => run.section = Some(name),
             (_, Some(name)) => {
-                let median = regex!(r"(?i)median = (\S+) ms").captures(rest).ok_or("it has no median".to_owned());
-                run.add(line, name, median.and_then(|found| number::printed(&found[1])));
+                let median = regex!(r"(?i)median = (\S+) ms")
+                    .captures(rest)
+                    .ok_or("it has no median".to_owned());
+                run.add(
+                    line,
+                    name,
+                    median.and_then(|found| number::printed(&found[1])),
+                );
             }
             _ => {}
         }
@@ -119,21 +148,32 @@ impl Run {
         if name == "gpu_time" {
             self.gpu_time = Some((line, median));
         } else {
-            self.others.extend(median.map(|median| Metric::new(name, median, "ms", Better::Lower)));
+            self.others
+                .extend(median.map(|median| Metric::new(name, median, "ms", Better::Lower)));
         }
     }
 
     fn command(&mut self, command: &str) {
-        for option in command.split_whitespace().filter_map(|word| word.strip_prefix("--")) {
-            let (name, value) =
-                option.split_once('=').map_or((option, "on"), |(name, value)| (name, value.trim_matches(['"', '\''])));
+        for option in command
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix("--"))
+        {
+            let (name, value) = option
+                .split_once('=')
+                .map_or((option, "on"), |(name, value)| {
+                    (name, value.trim_matches(['"', '\'']))
+                });
             if MODELS.contains(&name) {
                 self.model.get_or_insert_with(|| model_name(value));
-                let folder = value.rsplit(['/', '\\']).nth(1).map(|folder| ("folder".to_owned(), folder.to_owned()));
+                let folder = value
+                    .rsplit(['/', '\\'])
+                    .nth(1)
+                    .map(|folder| ("folder".to_owned(), folder.to_owned()));
                 self.settings.extend(folder);
             } else if VARIANTS.contains(&name) {
                 self.params.insert(name.to_owned(), value.to_owned());
-            } else if !value.contains('/') && !regex!("^(save|export|dump|verbose|skipInference)|File$").is_match(name)
+            } else if !value.contains('/')
+                && !regex!("^(save|export|dump|verbose|skipInference)|File$").is_match(name)
             {
                 self.settings.insert(name.to_owned(), value.to_owned());
             }
@@ -141,18 +181,35 @@ impl Run {
     }
 
     /// `passed` is None where the log does not say.
-    fn finish(self, line: usize, passed: Option<bool>, sink: &mut Sink) -> Option<Candidate<Outcome>> {
+    fn finish(
+        self,
+        line: usize,
+        passed: Option<bool>,
+        sink: &mut Sink,
+    ) -> Option<Candidate<Outcome>> {
         let (line, result) = match (self.gpu_time, passed) {
             (_, Some(false)) => (line, Err(Some("trtexec failed"))),
             (Some((line, time)), _) => {
                 let headline = time.map(|time| Metric::new("gpu_time", time, "ms", Better::Lower));
-                (line, Ok(headline.map(|headline| [headline].into_iter().chain(self.others).collect())))
+                (
+                    line,
+                    Ok(headline
+                        .map(|headline| [headline].into_iter().chain(self.others).collect())),
+                )
             }
             // With `--skipInference`, building the engine is all that is asked.
             (None, Some(true)) => (line, Err(None)),
             (None, None) => (self.started?, Err(Some("its log ends before its figures"))),
         };
-        let id = RowId::new(self.model.unwrap_or_else(|| sink.by_position().name), self.params);
-        Some(Candidate { line, id, settings: self.settings, result })
+        let id = RowId::new(
+            self.model.unwrap_or_else(|| sink.by_position().name),
+            self.params,
+        );
+        Some(Candidate {
+            line,
+            id,
+            settings: self.settings,
+            result,
+        })
     }
 }

@@ -25,32 +25,57 @@ const SHAPE: Shape = Shape {
 
 fn is_figure(column: &str) -> bool {
     // `host_files_dir` is a temporary path, which would make every row a new one.
-    [STATUS, COMMENT, &["host_files_dir"]].iter().any(|names| names.contains(&column))
+    [STATUS, COMMENT, &["host_files_dir"]]
+        .iter()
+        .any(|names| names.contains(&column))
         || column.starts_with("timings_")
         || column.ends_with("(usec)")
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let Some(table) = SHAPE.require(text, sink) else { return };
+    let Some(table) = SHAPE.require(text, sink) else {
+        return;
+    };
     let records = table.records(sink);
     let columns = FIGURES.map(|(_, names)| table.column(names));
     let notation = table.notation(&records, &columns);
     // On standard output the table is printed again after each configuration. Those are not samples.
-    let latest: IndexMap<_, _> = records.iter().map(|record| (table.params(record, is_figure), record)).collect();
+    let latest: IndexMap<_, _> = records
+        .iter()
+        .map(|record| (table.params(record, is_figure), record))
+        .collect();
     for (params, record) in latest {
         let id = RowId::new("tvm", params);
         let row = table::status(record.get(table.column(STATUS))).and_then(|status| {
             if matches!(status, Status::Fail | Status::Skip) {
-                return Ok(Row::unmeasured(id, status, record.get(table.column(COMMENT))));
+                return Ok(Row::unmeasured(
+                    id,
+                    status,
+                    record.get(table.column(COMMENT)),
+                ));
             }
             notation.read(record.get(columns[0]))?;
-            let metrics = FIGURES.iter().zip(columns).filter_map(|((name, _), column)| {
-                Some(Metric::new(name, notation.read(record.get(column)).ok()?, "us", Better::Lower))
-            });
+            let metrics = FIGURES
+                .iter()
+                .zip(columns)
+                .filter_map(|((name, _), column)| {
+                    Some(Metric::new(
+                        name,
+                        notation.read(record.get(column)).ok()?,
+                        "us",
+                        Better::Lower,
+                    ))
+                });
             Ok(Row::measured(id, metrics.collect()))
         });
         match row {
-            Ok(row) => sink.row(record.line, Row { kind: Some(Kind::Performance), ..row }),
+            Ok(row) => sink.row(
+                record.line,
+                Row {
+                    kind: Some(Kind::Performance),
+                    ..row
+                },
+            ),
             Err(message) => sink.problem(record.line, message),
         }
     }

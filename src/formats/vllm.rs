@@ -8,12 +8,20 @@ use crate::model::{Better, Metric, Params, RowId, Status};
 
 pub const JSON: Format = Format::new(
     "vllm",
-    &["\"output_throughput\"", "\"requests_per_second\"", "\"avg_latency\""],
+    &[
+        "\"output_throughput\"",
+        "\"requests_per_second\"",
+        "\"avg_latency\"",
+    ],
     detect_json,
     read_json,
 );
-pub const CONSOLE: Format =
-    Format::new("vllm", &["serving benchmark result", "requests/s", "avg latency"], detect_console, read_console);
+pub const CONSOLE: Format = Format::new(
+    "vllm",
+    &["serving benchmark result", "requests/s", "avg latency"],
+    detect_console,
+    read_console,
+);
 
 /// Keys and their units. The first that a result has is its headline.
 const FIGURES: [(&str, &str); 10] = [
@@ -57,7 +65,9 @@ fn detect_console(text: &str) -> bool {
 
 fn read_json(text: &str, sink: &mut Sink) {
     let mut results = Vec::new();
-    json::objects(text, sink, |line, result, sink| results.extend(candidate(line, result, sink)));
+    json::objects(text, sink, |line, result, sink| {
+        results.extend(candidate(line, result, sink))
+    });
     finish(results, sink);
 }
 
@@ -75,25 +85,46 @@ fn finish(results: Vec<Candidate<Outcome>>, sink: &mut Sink) {
 
 fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<Outcome>> {
     let figure = |(key, unit): &(&str, &str)| {
-        let (value, better) = (result.get(key)?, if unit.len() <= 1 { Better::Lower } else { Better::Higher });
+        let (value, better) = (
+            result.get(key)?,
+            if unit.len() <= 1 {
+                Better::Lower
+            } else {
+                Better::Higher
+            },
+        );
         Some(match *key {
-            "latencies" => {
-                Metric::sampled("latency", json::numbers(value), unit, better).ok_or("it has no latencies".to_owned())
-            }
+            "latencies" => Metric::sampled("latency", json::numbers(value), unit, better)
+                .ok_or("it has no latencies".to_owned()),
             _ => json::number(value).map(|value| Metric::new(key, value, unit, better)),
         })
     };
-    FIGURES[..5].iter().find(|(key, _)| result.get(key).is_some())?;
+    FIGURES[..5]
+        .iter()
+        .find(|(key, _)| result.get(key).is_some())?;
     let mut figures = FIGURES.iter().filter_map(figure);
     let headline = figures.next()?;
     let times = json::fields(result).filter(|(key, _)| key.ends_with("_ms"));
-    let times = times.filter_map(|(key, value)| Some(Metric::new(key, json::number(value).ok()?, "ms", Better::Lower)));
-    let metrics = headline.map(|headline| [headline].into_iter().chain(figures.flatten()).chain(times).collect());
+    let times = times.filter_map(|(key, value)| {
+        Some(Metric::new(
+            key,
+            json::number(value).ok()?,
+            "ms",
+            Better::Lower,
+        ))
+    });
+    let metrics = headline.map(|headline| {
+        [headline]
+            .into_iter()
+            .chain(figures.flatten())
+            .chain(times)
+            .collect()
+    });
 
     let picked = |keys: &[&str]| -> Params {
         let written = |key: &&str| {
-            let value =
-                json::number(&result[*key]).map_or_else(|_| json::text(&result[*key]), |number| number.to_string());
+            let value = json::number(&result[*key])
+                .map_or_else(|_| json::text(&result[*key]), |number| number.to_string());
             (!value.is_empty()).then(|| ((*key).to_owned(), value))
         };
         keys.iter().filter_map(written).collect()
@@ -108,10 +139,17 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
     // With many requests gone, the rest are served faster.
     let outcome = match ["completed", "failed"].map(|key| json::number(&result[key])) {
         [Ok(0.0), _] => Err("no request succeeded".to_owned()),
-        [Ok(good), Ok(bad)] if bad * 9.0 >= good => Err(format!("{bad} of {} requests failed", good + bad)),
+        [Ok(good), Ok(bad)] if bad * 9.0 >= good => {
+            Err(format!("{bad} of {} requests failed", good + bad))
+        }
         _ => Ok(metrics),
     };
-    Some(Candidate { line, id: RowId::new(name, load), settings: picked(&WORKLOAD), result: outcome })
+    Some(Candidate {
+        line,
+        id: RowId::new(name, load),
+        settings: picked(&WORKLOAD),
+        result: outcome,
+    })
 }
 
 /// The JSON's key for a printed label.
@@ -135,18 +173,31 @@ fn read_console(text: &str, sink: &mut Sink) {
     while let Some((line, text)) = lines.next() {
         let text = text.trim();
         if text.starts_with("Namespace(") {
-            for found in regex!(r"[( ](\w+)='?([^',)]*)").captures_iter(text).filter(|found| &found[2] != "None") {
+            for found in regex!(r"[( ](\w+)='?([^',)]*)")
+                .captures_iter(text)
+                .filter(|found| &found[2] != "None")
+            {
                 if &found[1] == "model" || WORKLOAD.contains(&&found[1]) {
-                    result[if &found[1] == "model" { "model_id" } else { &found[1] }] = json!(found[2]);
+                    result[if &found[1] == "model" {
+                        "model_id"
+                    } else {
+                        &found[1]
+                    }] = json!(found[2]);
                 }
             }
         } else if text.starts_with("===") {
             let starts = text.to_lowercase().contains("serving benchmark result");
             if let Some(line) = opened.take() {
-                results.extend(candidate(line, &std::mem::replace(&mut result, json!({})), sink));
+                results.extend(candidate(
+                    line,
+                    &std::mem::replace(&mut result, json!({})),
+                    sink,
+                ));
             }
             opened = starts.then_some(line);
-        } else if let Some((label, value)) = text.split_once(':').filter(|(label, _)| label.len() < 40) {
+        } else if let Some((label, value)) =
+            text.split_once(':').filter(|(label, _)| label.len() < 40)
+        {
             let (label, value) = (label.to_lowercase(), value.trim());
             let figure = |text: &str| {
                 number::printed(text)
@@ -154,24 +205,38 @@ fn read_console(text: &str, sink: &mut Sink) {
                     .filter(|number| number.is_finite())
                     .map_or(json!(text), |number| json!(number))
             };
-            match (label.as_str(), &value.split_whitespace().collect::<Vec<_>>()[..]) {
+            match (
+                label.as_str(),
+                &value.split_whitespace().collect::<Vec<_>>()[..],
+            ) {
                 ("throughput", [requests, "requests/s,", tokens, ..]) => {
-                    (result["requests_per_second"], result["tokens_per_second"]) = (figure(requests), figure(tokens));
+                    (result["requests_per_second"], result["tokens_per_second"]) =
+                        (figure(requests), figure(tokens));
                 }
                 ("avg latency", [seconds, "seconds"]) => {
                     result["avg_latency"] = figure(seconds);
                     let mut percentiles = lines.clone().take(3).map(|(_, text)| text.trim());
-                    let median = percentiles
-                        .find_map(|text| text.strip_prefix("50% percentile latency: ")?.strip_suffix(" seconds"));
-                    median.into_iter().for_each(|median| result["latency"] = figure(median));
+                    let median = percentiles.find_map(|text| {
+                        text.strip_prefix("50% percentile latency: ")?
+                            .strip_suffix(" seconds")
+                    });
+                    median
+                        .into_iter()
+                        .for_each(|median| result["latency"] = figure(median));
                 }
                 (_, ["None"] | ["not", "set"]) => continue,
                 _ => {
-                    key(&label).into_iter().for_each(|key| result[key] = figure(value.trim_end_matches(" RPS.")));
+                    key(&label)
+                        .into_iter()
+                        .for_each(|key| result[key] = figure(value.trim_end_matches(" RPS.")));
                     continue;
                 }
             }
-            results.extend(candidate(line, &std::mem::replace(&mut result, json!({})), sink));
+            results.extend(candidate(
+                line,
+                &std::mem::replace(&mut result, json!({})),
+                sink,
+            ));
         }
     }
     results.extend(opened.and_then(|line| candidate(line, &result, sink)));

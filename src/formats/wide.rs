@@ -5,8 +5,20 @@ use super::{Sink, regex};
 use crate::model::{Better, Problem, text, unit};
 
 /// Headings of columns that say which run it is, although they may hold numbers.
-const LABELS: [&str; 12] =
-    ["", "run", "commit", "sha", "date", "time", "timestamp", "index", "id", "build", "version", "revision"];
+const LABELS: [&str; 12] = [
+    "",
+    "run",
+    "commit",
+    "sha",
+    "date",
+    "time",
+    "timestamp",
+    "index",
+    "id",
+    "build",
+    "version",
+    "revision",
+];
 /// How far down the header may be.
 const TITLE_LINES: usize = 20;
 
@@ -19,8 +31,10 @@ pub struct Column {
 
 pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
     let text = text::as_lines(&text::decode(bytes));
-    let has_number =
-        |line: &str| regex!(r#"(^|[,;\t|])[\s"]*[-+]?[\d.,' ]*\d([eE][-+]?\d+)?[\s"]*($|[,;\t|])"#).is_match(line);
+    let has_number = |line: &str| {
+        regex!(r#"(^|[,;\t|])[\s"]*[-+]?[\d.,' ]*\d([eE][-+]?\d+)?[\s"]*($|[,;\t|])"#)
+            .is_match(line)
+    };
     let lines: Vec<&str> = text.split_inclusive('\n').take(TITLE_LINES).collect();
     let first_data = lines
         .iter()
@@ -28,48 +42,74 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         .position(|line| has_number(line.trim_end()))
         .ok_or("it has no header with numbers under it")?
         + 1;
-    let header =
-        lines[..first_data].iter().rposition(|line| line.contains(char::is_alphanumeric)).ok_or("it has no header")?;
+    let header = lines[..first_data]
+        .iter()
+        .rposition(|line| line.contains(char::is_alphanumeric))
+        .ok_or("it has no header")?;
     // A name may hold any separator, so the one that the first run has as well decides.
-    let cells = |line: &str, separator: u8| Table::at(line, 0, separator).map_or(0, |table| table.columns.len());
-    let separator = SEPARATORS
-        .into_iter()
-        .rev()
-        .max_by_key(|separator| cells(lines[header], *separator).min(cells(lines[first_data], *separator)));
+    let cells = |line: &str, separator: u8| {
+        Table::at(line, 0, separator).map_or(0, |table| table.columns.len())
+    };
+    let separator = SEPARATORS.into_iter().rev().max_by_key(|separator| {
+        cells(lines[header], *separator).min(cells(lines[first_data], *separator))
+    });
     let offset: usize = lines[..header].iter().map(|line| line.len()).sum();
-    let table = Table::at(&text[offset..], header, separator.unwrap_or(b',')).ok_or("it has no header")?;
+    let table =
+        Table::at(&text[offset..], header, separator.unwrap_or(b',')).ok_or("it has no header")?;
 
     let mut sink = Sink::new("");
     let records = table.records(&mut sink);
     let is_label = |column: usize| {
-        LABELS.contains(&table.columns[column].as_str()) && (column == 0 || table.columns[column] != "time")
+        LABELS.contains(&table.columns[column].as_str())
+            && (column == 0 || table.columns[column] != "time")
     };
-    let wanted: Vec<Option<usize>> = (0..table.columns.len()).filter(|column| !is_label(*column)).map(Some).collect();
+    let wanted: Vec<Option<usize>> = (0..table.columns.len())
+        .filter(|column| !is_label(*column))
+        .map(Some)
+        .collect();
     let notation = table.notation(&records, &wanted);
     let mut columns = Vec::new();
     for column in wanted {
         let name = column.map_or("", |column| &table.headings[column]);
-        let filled = |cell: &&str| !["", "-", "null", "na", "n/a", "nan"].contains(&cell.to_lowercase().as_str());
+        let filled = |cell: &&str| {
+            !["", "-", "null", "na", "n/a", "nan"].contains(&cell.to_lowercase().as_str())
+        };
         let cells: Vec<_> = records
             .iter()
-            .map(|record| Some(record.get(column)).filter(filled).map(|cell| notation.read(cell)))
+            .map(|record| {
+                Some(record.get(column))
+                    .filter(filled)
+                    .map(|cell| notation.read(cell))
+            })
             .collect();
         // A column of words describes the runs.
-        if cells.iter().flatten().filter(|cell| cell.as_ref().is_err_and(|why| why.ends_with("not a number"))).count()
+        if cells
+            .iter()
+            .flatten()
+            .filter(|cell| {
+                cell.as_ref()
+                    .is_err_and(|why| why.ends_with("not a number"))
+            })
+            .count()
             * 2
             >= cells.iter().flatten().count()
         {
             continue;
         }
-        let values = records
-            .iter()
-            .zip(cells)
-            .map(|(record, cell)| cell?.map_err(|why| sink.problem(record.line, format!("{name}: {why}"))).ok());
-        let better = regex!(r"[(\[]([^(\[]+)[)\]]$").captures(name).and_then(|found| unit::direction(&found[1]));
+        let values = records.iter().zip(cells).map(|(record, cell)| {
+            cell?
+                .map_err(|why| sink.problem(record.line, format!("{name}: {why}")))
+                .ok()
+        });
+        let better = regex!(r"[(\[]([^(\[]+)[)\]]$")
+            .captures(name)
+            .and_then(|found| unit::direction(&found[1]));
         columns.push(Column {
             name: name.to_owned(),
             better,
-            values: values.map(|value| value.filter(|value| value.is_finite())).collect(),
+            values: values
+                .map(|value| value.filter(|value| value.is_finite()))
+                .collect(),
         });
     }
     Ok((columns, sink.into_problems()))

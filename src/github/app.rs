@@ -79,10 +79,16 @@ impl Auth for Tokens {
             token: SecretString,
         }
         let mut newest = self.newest.lock().await;
-        if newest.as_ref().is_none_or(|(_, minted)| minted.elapsed() > TOKEN_USE) {
+        if newest
+            .as_ref()
+            .is_none_or(|(_, minted)| minted.elapsed() > TOKEN_USE)
+        {
             let path = format!("/app/installations/{}/access_tokens", self.installation);
-            let minted: Minted =
-                self.app.write(Method::POST, &path, &self.scope).await.map_err(|error| match error.status() {
+            let minted: Minted = self
+                .app
+                .write(Method::POST, &path, &self.scope)
+                .await
+                .map_err(|error| match error.status() {
                     Some(403 | 404) => Error::Uninstalled,
                     _ => error,
                 })?;
@@ -92,7 +98,10 @@ impl Auth for Tokens {
     }
 
     async fn reject(&self, token: &SecretString) -> bool {
-        self.newest.lock().await.take_if(|(newest, _)| newest.expose_secret() == token.expose_secret());
+        self.newest
+            .lock()
+            .await
+            .take_if(|(newest, _)| newest.expose_secret() == token.expose_secret());
         true
     }
 }
@@ -101,8 +110,12 @@ impl App {
     /// Needs no answer from GitHub, but signs once, since only that shows whether the key is one.
     pub fn new(api_url: &str, credentials: Credentials) -> anyhow::Result<Self> {
         let unusable = "the App's private key is not an RSA key in PEM form";
-        let key = EncodingKey::from_rsa_pem(credentials.pem.expose_secret().as_bytes()).context(unusable)?;
-        let signer = Signer { id: credentials.id, key };
+        let key = EncodingKey::from_rsa_pem(credentials.pem.expose_secret().as_bytes())
+            .context(unusable)?;
+        let signer = Signer {
+            id: credentials.id,
+            key,
+        };
         signer.sign().context(unusable)?;
         Ok(Self {
             id: credentials.id,
@@ -115,20 +128,31 @@ impl App {
     }
 
     pub async fn info(&self) -> Result<&AppInfo> {
-        self.info.get_or_try_init(|| self.client.get_once("/app")).await
+        self.info
+            .get_or_try_init(|| self.client.get_once("/app"))
+            .await
     }
 
     pub async fn installations(&self) -> Result<Vec<Installation>> {
-        self.client.list_once("/app/installations", |page| page).await
+        self.client
+            .list_once("/app/installations", |page| page)
+            .await
     }
 
     /// Newest first.
     pub async fn deliveries_since(&self, since: jiff::Timestamp) -> Result<Vec<Delivery>> {
-        self.client.list_while("/app/hook/deliveries", |delivery: &Delivery| delivery.delivered_at >= since).await
+        self.client
+            .list_while("/app/hook/deliveries", |delivery: &Delivery| {
+                delivery.delivered_at >= since
+            })
+            .await
     }
 
     pub async fn payload(&self, delivery: u64) -> Result<Value> {
-        Ok(self.client.get_once::<Value>(&format!("/app/hook/deliveries/{delivery}")).await?["request"]["payload"]
+        Ok(self
+            .client
+            .get_once::<Value>(&format!("/app/hook/deliveries/{delivery}"))
+            .await?["request"]["payload"]
             .take())
     }
 
@@ -147,14 +171,22 @@ impl App {
         struct Page {
             repositories: Vec<Repository>,
         }
-        self.installation(installation).list("/installation/repositories", |page: Page| page.repositories).await
+        self.installation(installation)
+            .list("/installation/repositories", |page: Page| page.repositories)
+            .await
     }
 
     pub fn installation(&self, installation: u64) -> Client {
-        let mut known = self.installations.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self
+            .installations
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         known
             .entry(installation)
-            .or_insert_with(|| self.client.acting_as(installation, self.tokens(installation, json!({}))))
+            .or_insert_with(|| {
+                self.client
+                    .acting_as(installation, self.tokens(installation, json!({})))
+            })
             .clone()
     }
 
@@ -168,31 +200,50 @@ impl App {
     }
 
     pub async fn installation_of(&self, name: &RepoName) -> Result<u64> {
-        Ok(self.client.get::<Installation>(&format!("/repos/{name}/installation")).await?.id)
+        Ok(self
+            .client
+            .get::<Installation>(&format!("/repos/{name}/installation"))
+            .await?
+            .id)
     }
 
     /// A token that reads the contents of these repositories and can do nothing else. With `renew`,
     /// the last one is not handed out again.
-    pub async fn read_token(&self, installation: u64, repos: Vec<RepoId>, renew: bool) -> Result<Option<SecretString>> {
+    pub async fn read_token(
+        &self,
+        installation: u64,
+        repos: Vec<RepoId>,
+        renew: bool,
+    ) -> Result<Option<SecretString>> {
         if let Some(wait) = self.installation(installation).pause() {
             return Err(Error::Paused(wait));
         }
         let scope = json!({"repository_ids": repos, "permissions": {"contents": "read"}});
         let tokens = {
             let mut known = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
-            known.entry((installation, repos)).or_insert_with(|| self.tokens(installation, scope)).clone()
+            known
+                .entry((installation, repos))
+                .or_insert_with(|| self.tokens(installation, scope))
+                .clone()
         };
         tokens.newest.lock().await.take_if(|_| renew);
         tokens.token().await
     }
 
     fn tokens(&self, installation: u64, scope: Value) -> Arc<Tokens> {
-        Arc::new(Tokens { app: self.client.clone(), installation, scope, newest: tokio::sync::Mutex::default() })
+        Arc::new(Tokens {
+            app: self.client.clone(),
+            installation,
+            scope,
+            newest: tokio::sync::Mutex::default(),
+        })
     }
 }
 
 /// The last step of the manifest flow: trades its code for the new App's credentials.
 pub async fn register(api_url: &str, code: &str) -> anyhow::Result<Registration> {
     let path = format!("/app-manifests/{}/conversions", super::repo::segment(code));
-    Ok(Client::new(api_url, None)?.write(Method::POST, &path, &json!({})).await?)
+    Ok(Client::new(api_url, None)?
+        .write(Method::POST, &path, &json!({}))
+        .await?)
 }

@@ -80,8 +80,11 @@ impl Client {
             .add_retry_config(RetryConfig::None)
             .set_connect_timeout(Some(Duration::from_secs(10)))
             .build()?;
-        let transport =
-            Transport { octocrab, base: api_url.to_owned(), cache: Mutex::new(LruCache::new(CACHED_ANSWERS)) };
+        let transport = Transport {
+            octocrab,
+            base: api_url.to_owned(),
+            cache: Mutex::new(LruCache::new(CACHED_ANSWERS)),
+        };
         Ok(Self {
             transport: Arc::new(transport),
             identity: 0,
@@ -110,21 +113,33 @@ impl Client {
     }
 
     pub fn remaining(&self) -> Option<i64> {
-        *self.remaining.lock().unwrap_or_else(PoisonError::into_inner)
+        *self
+            .remaining
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn pause_for(&self, wait: Duration) {
-        let mut until = self.paused_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut until = self
+            .paused_until
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         *until = (*until).max(Some(Instant::now() + wait));
     }
 
     /// Asks whether the cached answer still holds, which costs no quota.
-    pub(super) async fn get<T: DeserializeOwned + Clone + Send + Sync + 'static>(&self, path: &str) -> Result<T> {
+    pub(super) async fn get<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+        &self,
+        path: &str,
+    ) -> Result<T> {
         Ok(self.fetch(path, true).await?.0)
     }
 
     /// For what is named by a commit's id, and so cannot change.
-    pub(super) async fn get_fixed<T: DeserializeOwned + Clone + Send + Sync + 'static>(&self, path: &str) -> Result<T> {
+    pub(super) async fn get_fixed<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+        &self,
+        path: &str,
+    ) -> Result<T> {
         Ok(self.fetch(path, false).await?.0)
     }
 
@@ -138,7 +153,12 @@ impl Client {
     where
         P: DeserializeOwned + Clone + Send + Sync + 'static,
     {
-        pages(path, items, |path| async move { self.fetch(&path, true).await }).await
+        pages(
+            path,
+            items,
+            |path| async move { self.fetch(&path, true).await },
+        )
+        .await
     }
 
     /// For lists that grow at their end. A full last page keeps its tag when a further one
@@ -165,13 +185,25 @@ impl Client {
         let page = |path: String| async move {
             let answer = self.send(Method::GET, &path, None, None).await?;
             let items: Vec<T> = json(&path, &answer.body)?;
-            let next = self.next_page(&answer.headers).filter(|_| items.iter().all(wanted));
+            let next = self
+                .next_page(&answer.headers)
+                .filter(|_| items.iter().all(wanted));
             Ok((items, next))
         };
-        pages(path, |items: Vec<T>| items.into_iter().filter(wanted).collect(), page).await
+        pages(
+            path,
+            |items: Vec<T>| items.into_iter().filter(wanted).collect(),
+            page,
+        )
+        .await
     }
 
-    pub(super) async fn write<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T> {
+    pub(super) async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<T> {
         json(path, &self.send(method, path, Some(body), None).await?.body)
     }
 
@@ -187,29 +219,58 @@ impl Client {
             .get(&key)
             .cloned()
             .filter(|cached| cached.value.is::<T>());
-        let reuse = |cached: &Cached| Some((cached.value.downcast_ref::<T>()?.clone(), cached.next.clone()));
+        let reuse = |cached: &Cached| {
+            Some((
+                cached.value.downcast_ref::<T>()?.clone(),
+                cached.next.clone(),
+            ))
+        };
         if let Some(known) = cached.as_ref().filter(|_| !revalidate).and_then(reuse) {
             return Ok(known);
         }
-        let answer = self.send(Method::GET, path, None, cached.as_ref().and_then(|cached| cached.etag.clone())).await?;
+        let answer = self
+            .send(
+                Method::GET,
+                path,
+                None,
+                cached.as_ref().and_then(|cached| cached.etag.clone()),
+            )
+            .await?;
         let next = self.next_page(&answer.headers);
-        if let Some((value, known_next)) =
-            cached.as_ref().filter(|_| answer.status == StatusCode::NOT_MODIFIED).and_then(reuse)
+        if let Some((value, known_next)) = cached
+            .as_ref()
+            .filter(|_| answer.status == StatusCode::NOT_MODIFIED)
+            .and_then(reuse)
         {
             return Ok((value, next.or(known_next)));
         }
         let value: T = json(path, &answer.body)?;
-        let fresh =
-            Cached { etag: answer.headers.get(ETAG).cloned(), next: next.clone(), value: Arc::new(value.clone()) };
-        cache.lock().unwrap_or_else(PoisonError::into_inner).insert(key, fresh);
+        let fresh = Cached {
+            etag: answer.headers.get(ETAG).cloned(),
+            next: next.clone(),
+            value: Arc::new(value.clone()),
+        };
+        cache
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(key, fresh);
         Ok((value, next))
     }
 
     /// As a path below the API's base, so that the token goes to no other host.
     fn next_page(&self, headers: &HeaderMap) -> Option<String> {
-        let link = headers.get(LINK)?.to_str().ok()?.split(',').find(|link| link.contains("rel=\"next\""))?;
+        let link = headers
+            .get(LINK)?
+            .to_str()
+            .ok()?
+            .split(',')
+            .find(|link| link.contains("rel=\"next\""))?;
         let url = url::Url::parse(link.split_once('<')?.1.split_once('>')?.0).ok()?;
-        let prefix = url::Url::parse(&self.transport.base).ok()?.path().trim_end_matches('/').to_owned();
+        let prefix = url::Url::parse(&self.transport.base)
+            .ok()?
+            .path()
+            .trim_end_matches('/')
+            .to_owned();
         let path = &url[url::Position::BeforePath..];
         Some(path.strip_prefix(&prefix).unwrap_or(path).to_owned())
     }
@@ -222,8 +283,11 @@ impl Client {
         etag: Option<HeaderValue>,
     ) -> Result<Answer> {
         // The code in a manifest's conversion is a secret until it has been used.
-        let shown =
-            if path.starts_with("/app-manifests/") { "/app-manifests" } else { path.split('?').next().unwrap_or(path) };
+        let shown = if path.starts_with("/app-manifests/") {
+            "/app-manifests"
+        } else {
+            path.split('?').next().unwrap_or(path)
+        };
         let request = format!("{method} {shown}");
         let mut renewed = false;
         let answer = loop {
@@ -231,26 +295,41 @@ impl Client {
                 return Err(Error::Paused(wait));
             }
             let token = self.auth.token().await?;
-            let exchange =
-                tokio::time::timeout(DEADLINE, self.exchange(&method, path, body, etag.clone(), token.as_ref())).await;
+            let exchange = tokio::time::timeout(
+                DEADLINE,
+                self.exchange(&method, path, body, etag.clone(), token.as_ref()),
+            )
+            .await;
             let answer = exchange
-                .map_err(|_| Error::Unavailable(format!("GitHub did not answer {request} in time")))?
+                .map_err(|_| {
+                    Error::Unavailable(format!("GitHub did not answer {request} in time"))
+                })?
                 .map_err(|error| {
-                    Error::Unavailable(format!("GitHub could not be reached for {request}: {}", error.root_cause()))
+                    Error::Unavailable(format!(
+                        "GitHub could not be reached for {request}: {}",
+                        error.root_cause()
+                    ))
                 })?;
             match token {
                 Some(token)
-                    if answer.status == StatusCode::UNAUTHORIZED && self.auth.reject(&token).await && !renewed =>
+                    if answer.status == StatusCode::UNAUTHORIZED
+                        && self.auth.reject(&token).await
+                        && !renewed =>
                 {
                     renewed = true
                 }
                 _ => break answer,
             }
         };
-        if let Some(remaining) =
-            answer.headers.get("x-ratelimit-remaining").and_then(|left| left.to_str().ok()?.parse().ok())
+        if let Some(remaining) = answer
+            .headers
+            .get("x-ratelimit-remaining")
+            .and_then(|left| left.to_str().ok()?.parse().ok())
         {
-            *self.remaining.lock().unwrap_or_else(PoisonError::into_inner) = Some(remaining);
+            *self
+                .remaining
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner) = Some(remaining);
         }
         if answer.status.is_success() || answer.status == StatusCode::NOT_MODIFIED {
             return Ok(answer);
@@ -259,9 +338,16 @@ impl Client {
         struct Body {
             message: String,
         }
-        let message = serde_json::from_slice::<Body>(&answer.body).unwrap_or_default().message;
+        let message = serde_json::from_slice::<Body>(&answer.body)
+            .unwrap_or_default()
+            .message;
         let message = text::shorten(&text::one_line(&message), 300).into_owned();
-        if let Some(wait) = asked_pause(answer.status, &answer.headers, &message, jiff::Timestamp::now().as_second()) {
+        if let Some(wait) = asked_pause(
+            answer.status,
+            &answer.headers,
+            &message,
+            jiff::Timestamp::now().as_second(),
+        ) {
             self.pause_for(wait);
             return Err(Error::Paused(wait));
         }
@@ -271,13 +357,16 @@ impl Client {
             .and_then(|needs| needs.to_str().ok())
             .filter(|_| answer.status == 403);
         Err(match answer.status.as_u16() {
-            401 | 408 | 500.. => {
-                Error::Unavailable(format!("GitHub answered {request} with {}: {message}", answer.status.as_u16()))
-            }
+            401 | 408 | 500.. => Error::Unavailable(format!(
+                "GitHub answered {request} with {}: {message}",
+                answer.status.as_u16()
+            )),
             status => Error::Refused {
                 request,
                 status,
-                message: needs.map_or(message.clone(), |needs| format!("{message} (it needs {needs})")),
+                message: needs.map_or(message.clone(), |needs| {
+                    format!("{message} (it needs {needs})")
+                }),
             },
         })
     }
@@ -294,7 +383,10 @@ impl Client {
             .method(method)
             .uri(format!("{}{path}", self.transport.base))
             .header(ACCEPT, "application/vnd.github+json")
-            .header(HeaderName::from_static("x-github-api-version"), "2022-11-28");
+            .header(
+                HeaderName::from_static("x-github-api-version"),
+                "2022-11-28",
+            );
         if let Some(token) = token {
             let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
             bearer.set_sensitive(true);
@@ -304,17 +396,38 @@ impl Client {
             request = request.header(IF_NONE_MATCH, etag);
         }
         let octocrab = &self.transport.octocrab;
-        let (parts, body) = octocrab.execute(octocrab.build_request(request, body)?).await?.into_parts();
-        let body = Limited::new(body, MOST_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes();
-        Ok(Answer { status: parts.status, headers: parts.headers, body })
+        let (parts, body) = octocrab
+            .execute(octocrab.build_request(request, body)?)
+            .await?
+            .into_parts();
+        let body = Limited::new(body, MOST_BYTES)
+            .collect()
+            .await
+            .map_err(anyhow::Error::from_boxed)?
+            .to_bytes();
+        Ok(Answer {
+            status: parts.status,
+            headers: parts.headers,
+            body,
+        })
     }
 }
 
-async fn pages<P, T, F>(path: &str, items: impl Fn(P) -> Vec<T>, page: impl Fn(String) -> F) -> Result<Vec<T>>
+async fn pages<P, T, F>(
+    path: &str,
+    items: impl Fn(P) -> Vec<T>,
+    page: impl Fn(String) -> F,
+) -> Result<Vec<T>>
 where
     F: Future<Output = Result<(P, Option<String>)>>,
 {
-    let (mut all, mut next) = (Vec::new(), format!("{path}{}per_page=100", if path.contains('?') { '&' } else { '?' }));
+    let (mut all, mut next) = (
+        Vec::new(),
+        format!(
+            "{path}{}per_page=100",
+            if path.contains('?') { '&' } else { '?' }
+        ),
+    );
     for _ in 0..MOST_PAGES {
         let (page, link) = page(next).await?;
         all.extend(items(page));
@@ -323,16 +436,26 @@ where
             None => return Ok(all),
         }
     }
-    Err(Error::Unavailable(format!("{path} has more than {MOST_PAGES} pages")))
+    Err(Error::Unavailable(format!(
+        "{path} has more than {MOST_PAGES} pages"
+    )))
 }
 
 fn json<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
-    serde_json::from_slice(if body.is_empty() { b"null" } else { body })
-        .map_err(|error| Error::Unavailable(format!("GitHub's answer for {path} cannot be read: {error}")))
+    serde_json::from_slice(if body.is_empty() { b"null" } else { body }).map_err(|error| {
+        Error::Unavailable(format!(
+            "GitHub's answer for {path} cannot be read: {error}"
+        ))
+    })
 }
 
 /// The signs of a rate limit, in the order in which GitHub says to test them.
-fn asked_pause(status: StatusCode, headers: &HeaderMap, message: &str, now: i64) -> Option<Duration> {
+fn asked_pause(
+    status: StatusCode,
+    headers: &HeaderMap,
+    message: &str,
+    now: i64,
+) -> Option<Duration> {
     let number = |name: &str| headers.get(name)?.to_str().ok()?.trim().parse::<i64>().ok();
     let limited = matches!(status.as_u16(), 403 | 429);
     let seconds = match number(RETRY_AFTER.as_str()) {
@@ -347,7 +470,9 @@ fn asked_pause(status: StatusCode, headers: &HeaderMap, message: &str, now: i64)
         }
         None => return None,
     };
-    Some(Duration::from_secs(seconds.clamp(1, 2 * 3600).unsigned_abs()))
+    Some(Duration::from_secs(
+        seconds.clamp(1, 2 * 3600).unsigned_abs(),
+    ))
 }
 
 #[cfg(test)]
@@ -355,18 +480,42 @@ mod tests {
     use super::*;
 
     fn pause(status: u16, headers: &[(&'static str, &str)], message: &str) -> Option<u64> {
-        let headers =
-            headers.iter().map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap())).collect();
-        asked_pause(StatusCode::from_u16(status).unwrap(), &headers, message, 1000).map(|wait| wait.as_secs())
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap()))
+            .collect();
+        asked_pause(
+            StatusCode::from_u16(status).unwrap(),
+            &headers,
+            message,
+            1000,
+        )
+        .map(|wait| wait.as_secs())
     }
 
     #[test]
     fn only_a_rate_limit_pauses() {
-        let spent = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "1100")];
-        assert_eq!(pause(403, &[("retry-after", "7"), spent[0], spent[1]], ""), Some(7));
+        let spent = [
+            ("x-ratelimit-remaining", "0"),
+            ("x-ratelimit-reset", "1100"),
+        ];
+        assert_eq!(
+            pause(403, &[("retry-after", "7"), spent[0], spent[1]], ""),
+            Some(7)
+        );
         assert_eq!(pause(403, &spent, ""), Some(101));
-        assert_eq!(pause(403, &[], "You have exceeded a secondary rate limit"), Some(60));
-        assert_eq!(pause(403, &[], "Unable to create comment because issue is locked."), None);
+        assert_eq!(
+            pause(403, &[], "You have exceeded a secondary rate limit"),
+            Some(60)
+        );
+        assert_eq!(
+            pause(
+                403,
+                &[],
+                "Unable to create comment because issue is locked."
+            ),
+            None
+        );
         assert_eq!(pause(404, &spent, ""), None);
     }
 }

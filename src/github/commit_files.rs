@@ -17,8 +17,14 @@ const RACES: usize = 5;
 impl Repo {
     /// Adds or replaces these files in one commit and keeps all others. It never forces, and it
     /// commits nothing if the files are there already, so it is safe to repeat.
-    pub async fn commit_files(&self, files: &BTreeMap<String, Vec<u8>>, message: &str) -> Result<()> {
-        let Some((first_name, first_content)) = files.first_key_value() else { return Ok(()) };
+    pub async fn commit_files(
+        &self,
+        files: &BTreeMap<String, Vec<u8>>,
+        message: &str,
+    ) -> Result<()> {
+        let Some((first_name, first_content)) = files.first_key_value() else {
+            return Ok(());
+        };
         let branch = self.info().await?.default_branch;
         let mut entries = None;
         for _ in 0..RACES {
@@ -27,22 +33,35 @@ impl Repo {
                 None => {
                     let body = json!({"message": message, "content": BASE64_STANDARD.encode(first_content)});
                     let path = format!("{}/contents/{}", self.root, path(first_name));
-                    self.client.write::<IgnoredAny>(Method::PUT, &path, &body).await.map(|_| false)
+                    self.client
+                        .write::<IgnoredAny>(Method::PUT, &path, &body)
+                        .await
+                        .map(|_| false)
                 }
                 Some(tip) => {
                     if entries.is_none() {
                         entries = Some(self.entries(files).await?);
                     }
                     let parent = self.commit(&tip).await?;
-                    let tree = self.create("trees", json!({"base_tree": parent.tree, "tree": entries})).await?;
+                    let tree = self
+                        .create("trees", json!({"base_tree": parent.tree, "tree": entries}))
+                        .await?;
                     if tree.sha == parent.tree {
                         return Ok(());
                     }
-                    let commit =
-                        self.create("commits", json!({"message": message, "tree": tree.sha, "parents": [tip]})).await?;
+                    let commit = self
+                        .create(
+                            "commits",
+                            json!({"message": message, "tree": tree.sha, "parents": [tip]}),
+                        )
+                        .await?;
                     let path = format!("{}/git/refs/heads/{}", self.root, path(&branch));
                     self.client
-                        .write::<IgnoredAny>(Method::PATCH, &path, &json!({"sha": commit.sha, "force": false}))
+                        .write::<IgnoredAny>(
+                            Method::PATCH,
+                            &path,
+                            &json!({"sha": commit.sha, "force": false}),
+                        )
                         .await
                         .map(|_| true)
                 }
@@ -50,7 +69,9 @@ impl Repo {
             match attempt {
                 Ok(true) => return Ok(()),
                 Err(error) if !matches!(error.status(), Some(409 | 422)) => return Err(error),
-                Err(error) => tracing::info!(%error, "the branch has moved, so the commit is made again"),
+                Err(error) => {
+                    tracing::info!(%error, "the branch has moved, so the commit is made again")
+                }
                 Ok(false) => {}
             }
         }
@@ -80,6 +101,8 @@ impl Repo {
     }
 
     async fn create(&self, kind: &str, body: Value) -> Result<Object> {
-        self.client.write(Method::POST, &format!("{}/git/{kind}", self.root), &body).await
+        self.client
+            .write(Method::POST, &format!("{}/git/{kind}", self.root), &body)
+            .await
     }
 }

@@ -17,7 +17,11 @@ pub struct Signature(Vec<Hmac<Sha256>>);
 
 impl Signature {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a SecretString>) -> Self {
-        Self(secrets.filter_map(|secret| Hmac::new_from_slice(secret.expose_secret().as_bytes()).ok()).collect())
+        Self(
+            secrets
+                .filter_map(|secret| Hmac::new_from_slice(secret.expose_secret().as_bytes()).ok())
+                .collect(),
+        )
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
@@ -26,8 +30,12 @@ impl Signature {
 
     /// Takes the `X-Hub-Signature-256` header. Each comparison takes constant time.
     pub fn matches(self, header: &str) -> bool {
-        let Some(Ok(given)) = header.strip_prefix("sha256=").map(hex::decode) else { return false };
-        self.0.into_iter().any(|mac| mac.verify_slice(&given).is_ok())
+        let Some(Ok(given)) = header.strip_prefix("sha256=").map(hex::decode) else {
+            return false;
+        };
+        self.0
+            .into_iter()
+            .any(|mac| mac.verify_slice(&given).is_ok())
     }
 }
 
@@ -134,41 +142,80 @@ struct CheckPart {
 pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Event>> {
     // The content type is not signed, so the body itself tells which encoding it has.
     let field = || form_urlencoded::parse(body).find(|(key, _)| key == "payload");
-    let form = if body.trim_ascii_start().starts_with(b"{") { None } else { field() };
-    let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
+    let form = if body.trim_ascii_start().starts_with(b"{") {
+        None
+    } else {
+        field()
+    };
+    let json = form
+        .as_ref()
+        .map_or(body, |(_, payload)| payload.as_bytes());
     if !matches!(
         name,
-        "pull_request" | "issue_comment" | "push" | "status" | "check_run" | "check_suite" | "merge_group"
+        "pull_request"
+            | "issue_comment"
+            | "push"
+            | "status"
+            | "check_run"
+            | "check_suite"
+            | "merge_group"
     ) {
         serde_json::from_slice::<IgnoredAny>(json)?;
-        return Ok(
-            matches!(name, "installation" | "installation_repositories" | "repository").then_some(Event::Installations)
-        );
+        return Ok(matches!(
+            name,
+            "installation" | "installation_repositories" | "repository"
+        )
+        .then_some(Event::Installations));
     }
     let mut payload: Payload = serde_json::from_slice(json)?;
     let event = || {
         let (repository, installation) = (payload.repository.take()?, payload.installation?.id);
         let what = happening(name, payload, app)?;
-        Some(Event::In { repo: repository.id, name: repository.full_name.parse().ok()?, installation, what })
+        Some(Event::In {
+            repo: repository.id,
+            name: repository.full_name.parse().ok()?,
+            installation,
+            what,
+        })
     };
     Ok(event())
 }
 
 fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
-    let sender = payload.sender.map(|sender| sender.login).unwrap_or_default();
+    let sender = payload
+        .sender
+        .map(|sender| sender.login)
+        .unwrap_or_default();
     match (name, payload.action.as_deref().unwrap_or_default()) {
         (
             "pull_request",
-            "assigned" | "unassigned" | "review_requested" | "review_request_removed" | "milestoned" | "demilestoned",
+            "assigned"
+            | "unassigned"
+            | "review_requested"
+            | "review_request_removed"
+            | "milestoned"
+            | "demilestoned",
         ) => None,
         ("pull_request", action) => {
             let pull = payload.pull_request?;
-            let pushed = pull.updated_at.filter(|_| action == "synchronize").and_then(|at| at.parse().ok());
-            Some(Happening::Pull(pull.number, pull.head.and_then(|head| head.sha.parse().ok()), pushed))
+            let pushed = pull
+                .updated_at
+                .filter(|_| action == "synchronize")
+                .and_then(|at| at.parse().ok());
+            Some(Happening::Pull(
+                pull.number,
+                pull.head.and_then(|head| head.sha.parse().ok()),
+                pushed,
+            ))
         }
         ("issue_comment", action) => {
-            let (number, comment) =
-                (payload.issue.filter(|issue| issue.pull_request.is_some())?.number, payload.comment?);
+            let (number, comment) = (
+                payload
+                    .issue
+                    .filter(|issue| issue.pull_request.is_some())?
+                    .number,
+                payload.comment?,
+            );
             let author = comment.user.as_ref()?;
             match (action, author.kind == "Bot") {
                 // Anyone with write access can edit anyone's comment, so only a new one commands.
@@ -178,16 +225,23 @@ fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
                 _ => None,
             }
         }
-        ("merge_group", "checks_requested") => {
-            payload.merge_group.and_then(|group| Some(Happening::Queued(group.head_sha.parse().ok()?, group)))
-        }
+        ("merge_group", "checks_requested") => payload
+            .merge_group
+            .and_then(|group| Some(Happening::Queued(group.head_sha.parse().ok()?, group))),
         ("merge_group", "destroyed") => Some(Happening::Dequeued(
             payload.merge_group?.head_sha.parse().ok()?,
             payload.reason.as_deref() == Some("merged"),
         )),
         ("push", _) => {
-            let commit = payload.after.filter(|after| after.bytes().any(|digit| digit != b'0'))?.parse().ok()?;
-            Some(Happening::Pushed(payload.reference?.strip_prefix("refs/heads/")?.to_owned(), commit))
+            let commit = payload
+                .after
+                .filter(|after| after.bytes().any(|digit| digit != b'0'))?
+                .parse()
+                .ok()?;
+            Some(Happening::Pushed(
+                payload.reference?.strip_prefix("refs/heads/")?.to_owned(),
+                commit,
+            ))
         }
         ("status", _) if !payload.context?.starts_with("benchwarden/") => {
             Some(Happening::Reported(payload.sha?.parse().ok()?))
@@ -222,8 +276,20 @@ mod tests {
     #[test]
     fn githubs_published_signature_holds_for_its_body_only() {
         let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
-        assert!(is_signed("It's a Secret to Everybody", b"Hello, World!", signature));
-        assert!(!is_signed("It's a Secret to Everybody", b"Hello, World?", signature));
-        assert!(!is_signed("It's a Secret to Everybody", b"Hello, World!", &signature[..41]));
+        assert!(is_signed(
+            "It's a Secret to Everybody",
+            b"Hello, World!",
+            signature
+        ));
+        assert!(!is_signed(
+            "It's a Secret to Everybody",
+            b"Hello, World?",
+            signature
+        ));
+        assert!(!is_signed(
+            "It's a Secret to Everybody",
+            b"Hello, World!",
+            &signature[..41]
+        ));
     }
 }

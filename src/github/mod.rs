@@ -26,7 +26,11 @@ pub enum Error {
     Paused(Duration),
     /// GitHub understood and said no. The same request would get the same answer.
     #[error("GitHub refused {request} with {status}: {message}")]
-    Refused { request: String, status: u16, message: String },
+    Refused {
+        request: String,
+        status: u16,
+        message: String,
+    },
     /// The installation is gone or suspended.
     #[error("the App is no longer installed there")]
     Uninstalled,
@@ -37,7 +41,11 @@ pub enum Error {
 
 impl Error {
     pub fn status(&self) -> Option<u16> {
-        if let Self::Refused { status, .. } = self { Some(*status) } else { None }
+        if let Self::Refused { status, .. } = self {
+            Some(*status)
+        } else {
+            None
+        }
     }
 
     pub fn is_not_found(&self) -> bool {

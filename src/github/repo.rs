@@ -9,8 +9,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::types::{
-    ChangedFile, CheckRun, Comment, CommitStatus, GitCommit, Identified, Object, Pull, Repository, TreeEntry,
-    WorkflowRun,
+    ChangedFile, CheckRun, Comment, CommitStatus, GitCommit, Identified, Object, Pull, Repository,
+    TreeEntry, WorkflowRun,
 };
 use super::{Client, Error, Result, optional};
 use crate::model::{Commit, RepoName, Sha};
@@ -49,7 +49,10 @@ struct MergeBase {
 
 impl Repo {
     pub fn new(client: Client, name: &RepoName) -> Self {
-        Self { client, root: format!("/repos/{name}") }
+        Self {
+            client,
+            root: format!("/repos/{name}"),
+        }
     }
 
     pub async fn info(&self) -> Result<Repository> {
@@ -57,11 +60,15 @@ impl Repo {
     }
 
     pub async fn pull(&self, number: u64) -> Result<Pull> {
-        self.client.get(&format!("{}/pulls/{number}", self.root)).await
+        self.client
+            .get(&format!("{}/pulls/{number}", self.root))
+            .await
     }
 
     pub async fn open_pulls(&self) -> Result<Vec<Pull>> {
-        self.client.list(&format!("{}/pulls?state=open", self.root), |page| page).await
+        self.client
+            .list(&format!("{}/pulls?state=open", self.root), |page| page)
+            .await
     }
 
     /// None if there is no such branch, or the repository is empty.
@@ -70,7 +77,11 @@ impl Repo {
         struct Reference {
             object: Object,
         }
-        match self.client.get::<Reference>(&format!("{}/git/ref/heads/{}", self.root, path(branch))).await {
+        match self
+            .client
+            .get::<Reference>(&format!("{}/git/ref/heads/{}", self.root, path(branch)))
+            .await
+        {
             Err(error) if error.status() == Some(409) => Ok(None),
             answer => Ok(optional(answer)?.map(|reference| reference.object.sha)),
         }
@@ -78,8 +89,12 @@ impl Repo {
 
     /// The commit that a branch, tag or id names, if any.
     pub async fn resolve(&self, name: &str) -> Result<Option<Sha>> {
-        Ok(refusal_as_none(self.client.get::<Object>(&format!("{}/commits/{}", self.root, path(name))).await)?
-            .map(|commit| commit.sha))
+        Ok(refusal_as_none(
+            self.client
+                .get::<Object>(&format!("{}/commits/{}", self.root, path(name)))
+                .await,
+        )?
+        .map(|commit| commit.sha))
     }
 
     pub async fn branches(&self) -> Result<Vec<(String, Sha)>> {
@@ -88,55 +103,109 @@ impl Repo {
             name: String,
             commit: Object,
         }
-        let named = |page: Vec<Branch>| page.into_iter().map(|branch| (branch.name, branch.commit.sha)).collect();
-        self.client.list(&format!("{}/branches", self.root), named).await
+        let named = |page: Vec<Branch>| {
+            page.into_iter()
+                .map(|branch| (branch.name, branch.commit.sha))
+                .collect()
+        };
+        self.client
+            .list(&format!("{}/branches", self.root), named)
+            .await
     }
 
     pub async fn commit(&self, sha: &Sha) -> Result<Commit> {
-        Ok(self.client.get_fixed::<GitCommit>(&format!("{}/git/commits/{sha}", self.root)).await?.named(sha.clone()))
+        Ok(self
+            .client
+            .get_fixed::<GitCommit>(&format!("{}/git/commits/{sha}", self.root))
+            .await?
+            .named(sha.clone()))
     }
 
     /// None if the commits share no history, or one of them is gone.
     pub async fn merge_base(&self, base: &Sha, head: &Sha) -> Result<Option<Commit>> {
-        Ok(self.compare(base, head).await?.map(|Compared { merge_base_commit: base, .. }| base.commit.named(base.sha)))
+        Ok(self.compare(base, head).await?.map(
+            |Compared {
+                 merge_base_commit: base,
+                 ..
+             }| base.commit.named(base.sha),
+        ))
     }
 
     /// Both names of a renamed file count. None where GitHub will not list them all.
-    pub async fn changed_files(&self, base: &Sha, head: &Sha, pull: Option<u64>) -> Result<Option<Vec<String>>> {
-        let compared = self.compare(base, head).await?.and_then(|compared| compared.files);
-        let files = match (compared.filter(|files| files.len() < MOST_COMPARED_FILES), pull) {
+    pub async fn changed_files(
+        &self,
+        base: &Sha,
+        head: &Sha,
+        pull: Option<u64>,
+    ) -> Result<Option<Vec<String>>> {
+        let compared = self
+            .compare(base, head)
+            .await?
+            .and_then(|compared| compared.files);
+        let files = match (
+            compared.filter(|files| files.len() < MOST_COMPARED_FILES),
+            pull,
+        ) {
             (None, Some(number)) => {
                 let listed = self
                     .client
-                    .list_once(&format!("{}/pulls/{number}/files", self.root), |page: Vec<ChangedFile>| page)
+                    .list_once(
+                        &format!("{}/pulls/{number}/files", self.root),
+                        |page: Vec<ChangedFile>| page,
+                    )
                     .await;
                 refusal_as_none(listed)?.filter(|files| files.len() < MOST_PULL_FILES)
             }
             (files, _) => files,
         };
         Ok(files.map(|files| {
-            files.into_iter().flat_map(|file| [Some(file.filename), file.previous_filename]).flatten().collect()
+            files
+                .into_iter()
+                .flat_map(|file| [Some(file.filename), file.previous_filename])
+                .flatten()
+                .collect()
         }))
     }
 
     async fn compare(&self, base: &Sha, head: &Sha) -> Result<Option<Compared>> {
-        optional(self.client.get_fixed(&format!("{}/compare/{base}...{head}?per_page=1", self.root)).await)
+        optional(
+            self.client
+                .get_fixed(&format!("{}/compare/{base}...{head}?per_page=1", self.root))
+                .await,
+        )
     }
 
     /// None if there is no such file. The inner error says why one cannot be had.
-    pub async fn file(&self, commit: &Sha, file: &str) -> Result<Option<std::result::Result<Vec<u8>, &'static str>>> {
+    pub async fn file(
+        &self,
+        commit: &Sha,
+        file: &str,
+    ) -> Result<Option<std::result::Result<Vec<u8>, &'static str>>> {
         #[derive(Clone, Deserialize)]
         #[serde(untagged)]
         enum Contents {
             Folder(Vec<IgnoredAny>),
-            File { encoding: Option<String>, content: Option<String> },
+            File {
+                encoding: Option<String>,
+                content: Option<String>,
+            },
         }
-        let contents =
-            optional(self.client.get_fixed(&format!("{}/contents/{}?ref={commit}", self.root, path(file))).await)?;
+        let contents = optional(
+            self.client
+                .get_fixed(&format!(
+                    "{}/contents/{}?ref={commit}",
+                    self.root,
+                    path(file)
+                ))
+                .await,
+        )?;
         Ok(contents.map(|contents| match contents {
-            Contents::File { encoding: Some(encoding), content: Some(content) } if encoding == "base64" => {
-                BASE64_STANDARD.decode(content.replace(['\n', '\r'], "")).map_err(|_| "GitHub sent it garbled")
-            }
+            Contents::File {
+                encoding: Some(encoding),
+                content: Some(content),
+            } if encoding == "base64" => BASE64_STANDARD
+                .decode(content.replace(['\n', '\r'], ""))
+                .map_err(|_| "GitHub sent it garbled"),
             Contents::File { .. } => Err("it is larger than 1 MB, or not a plain file"),
             Contents::Folder(_entries) => Err("it is a folder"),
         }))
@@ -149,8 +218,16 @@ impl Repo {
             tree: Vec<TreeEntry>,
             truncated: bool,
         }
-        let tree: Tree = self.client.get_once(&format!("{}/git/trees/{commit}?recursive=1", self.root)).await?;
-        Ok((!tree.truncated).then(|| tree.tree.into_iter().filter(|entry| entry.kind != "tree").collect()))
+        let tree: Tree = self
+            .client
+            .get_once(&format!("{}/git/trees/{commit}?recursive=1", self.root))
+            .await?;
+        Ok((!tree.truncated).then(|| {
+            tree.tree
+                .into_iter()
+                .filter(|entry| entry.kind != "tree")
+                .collect()
+        }))
     }
 
     /// A refusal, as for a login that is no user, means no.
@@ -159,15 +236,27 @@ impl Repo {
         struct Permission {
             permission: String,
         }
-        let answer =
-            self.client.get::<Permission>(&format!("{}/collaborators/{}/permission", self.root, segment(login))).await;
-        Ok(refusal_as_none(answer)?
-            .is_some_and(|granted| matches!(granted.permission.as_str(), "admin" | "maintain" | "write")))
+        let answer = self
+            .client
+            .get::<Permission>(&format!(
+                "{}/collaborators/{}/permission",
+                self.root,
+                segment(login)
+            ))
+            .await;
+        Ok(refusal_as_none(answer)?.is_some_and(|granted| {
+            matches!(granted.permission.as_str(), "admin" | "maintain" | "write")
+        }))
     }
 
     /// Newest first. The combined status would be shorter, but does not say who wrote each.
     pub async fn statuses(&self, commit: &str) -> Result<Vec<CommitStatus>> {
-        self.client.list(&format!("{}/commits/{}/statuses", self.root, segment(commit)), |page| page).await
+        self.client
+            .list(
+                &format!("{}/commits/{}/statuses", self.root, segment(commit)),
+                |page| page,
+            )
+            .await
     }
 
     /// All of them, since with the default filter an old pass hides a re-run that is under way.
@@ -177,29 +266,47 @@ impl Repo {
             check_runs: Vec<CheckRun>,
         }
         self.client
-            .list(&format!("{}/commits/{}/check-runs?filter=all", self.root, segment(commit)), |page: Page| {
-                page.check_runs
-            })
+            .list(
+                &format!(
+                    "{}/commits/{}/check-runs?filter=all",
+                    self.root,
+                    segment(commit)
+                ),
+                |page: Page| page.check_runs,
+            )
             .await
     }
 
-    pub fn passes(statuses: &[CommitStatus], checks: &[CheckRun], own_login: Option<&str>) -> Passes {
-        let entry = |id, context: &str, state, description: Option<&String>, login: String, at| Entry {
-            id,
-            context: context.to_owned(),
-            state: match state {
-                "success" => Reported::Success,
-                "failure" => Reported::Failure,
-                "pending" => Reported::Pending,
-                _ => Reported::Other,
-            },
-            description: description.cloned().unwrap_or_default(),
-            writer: if own_login == Some(login.as_str()) { Writer::ThisApp } else { Writer::Other },
-            login,
-            at,
-        };
+    pub fn passes(
+        statuses: &[CommitStatus],
+        checks: &[CheckRun],
+        own_login: Option<&str>,
+    ) -> Passes {
+        let entry =
+            |id, context: &str, state, description: Option<&String>, login: String, at| Entry {
+                id,
+                context: context.to_owned(),
+                state: match state {
+                    "success" => Reported::Success,
+                    "failure" => Reported::Failure,
+                    "pending" => Reported::Pending,
+                    _ => Reported::Other,
+                },
+                description: description.cloned().unwrap_or_default(),
+                writer: if own_login == Some(login.as_str()) {
+                    Writer::ThisApp
+                } else {
+                    Writer::Other
+                },
+                login,
+                at,
+            };
         let statuses = statuses.iter().map(|status| {
-            let login = status.creator.as_ref().map(|creator| creator.login.clone()).unwrap_or_default();
+            let login = status
+                .creator
+                .as_ref()
+                .map(|creator| creator.login.clone())
+                .unwrap_or_default();
             entry(
                 status.id,
                 &status.context,
@@ -210,17 +317,35 @@ impl Repo {
             )
         });
         let checks = checks.iter().map(|check| {
-            let state = check.conclusion.as_deref().filter(|_| check.status == "completed").unwrap_or("pending");
-            let login =
-                check.app.as_ref().and_then(|app| Some(format!("{}[bot]", app.slug.as_ref()?))).unwrap_or_default();
-            entry(check.id, &check.name, state, None, login, check.completed_at.or(check.started_at))
+            let state = check
+                .conclusion
+                .as_deref()
+                .filter(|_| check.status == "completed")
+                .unwrap_or("pending");
+            let login = check
+                .app
+                .as_ref()
+                .and_then(|app| Some(format!("{}[bot]", app.slug.as_ref()?)))
+                .unwrap_or_default();
+            entry(
+                check.id,
+                &check.name,
+                state,
+                None,
+                login,
+                check.completed_at.or(check.started_at),
+            )
         });
         Passes::new(statuses.collect(), checks.collect())
     }
 
     pub async fn post_status(&self, commit: &Sha, status: &Value) -> Result<()> {
         self.client
-            .write::<IgnoredAny>(Method::POST, &format!("{}/statuses/{commit}", self.root), status)
+            .write::<IgnoredAny>(
+                Method::POST,
+                &format!("{}/statuses/{commit}", self.root),
+                status,
+            )
             .await
             .map(drop)
     }
@@ -231,29 +356,60 @@ impl Repo {
             Some(id) => (Method::PATCH, format!("{}/check-runs/{id}", self.root)),
             None => (Method::POST, format!("{}/check-runs", self.root)),
         };
-        Ok(self.client.write::<Identified>(method, &path, check).await?.id)
+        Ok(self
+            .client
+            .write::<Identified>(method, &path, check)
+            .await?
+            .id)
     }
 
     /// The comments that `login` wrote, oldest first.
     pub async fn comments_by(&self, number: u64, login: &str) -> Result<Vec<Comment>> {
-        let own = |comment: &Comment| comment.user.as_ref().is_some_and(|user| user.login == login);
+        let own = |comment: &Comment| {
+            comment
+                .user
+                .as_ref()
+                .is_some_and(|user| user.login == login)
+        };
         let path = format!("{}/issues/{number}/comments", self.root);
-        self.client.list_once(&path, |page: Vec<Comment>| page.into_iter().filter(own).collect()).await
+        self.client
+            .list_once(&path, |page: Vec<Comment>| {
+                page.into_iter().filter(own).collect()
+            })
+            .await
     }
 
     pub async fn post_comment(&self, number: u64, body: &str) -> Result<u64> {
         let path = format!("{}/issues/{number}/comments", self.root);
-        Ok(self.client.write::<Identified>(Method::POST, &path, &json!({"body": body})).await?.id)
+        Ok(self
+            .client
+            .write::<Identified>(Method::POST, &path, &json!({"body": body}))
+            .await?
+            .id)
     }
 
     pub async fn edit_comment(&self, id: u64, body: &str) -> Result<()> {
         let path = format!("{}/issues/comments/{id}", self.root);
-        self.client.write::<IgnoredAny>(Method::PATCH, &path, &json!({"body": body})).await.map(drop)
+        self.client
+            .write::<IgnoredAny>(Method::PATCH, &path, &json!({"body": body}))
+            .await
+            .map(drop)
     }
 
     pub async fn dispatch(&self, workflow: &str, branch: &str, inputs: Value) -> Result<()> {
-        let path = format!("{}/actions/workflows/{}/dispatches", self.root, segment(workflow));
-        self.client.write::<IgnoredAny>(Method::POST, &path, &json!({"ref": branch, "inputs": inputs})).await.map(drop)
+        let path = format!(
+            "{}/actions/workflows/{}/dispatches",
+            self.root,
+            segment(workflow)
+        );
+        self.client
+            .write::<IgnoredAny>(
+                Method::POST,
+                &path,
+                &json!({"ref": branch, "inputs": inputs}),
+            )
+            .await
+            .map(drop)
     }
 
     /// Those of today and yesterday, newest first. GitHub drops a job that has waited for a day.
@@ -268,17 +424,27 @@ impl Repo {
             self.root,
             segment(workflow)
         );
-        self.client.list(&path, |page: Page| page.workflow_runs).await
+        self.client
+            .list(&path, |page: Page| page.workflow_runs)
+            .await
     }
 
     pub async fn cancel_run(&self, id: u64) -> Result<()> {
         let path = format!("{}/actions/runs/{id}/cancel", self.root);
-        refusal_as_none(self.client.write::<IgnoredAny>(Method::POST, &path, &json!({})).await).map(drop)
+        refusal_as_none(
+            self.client
+                .write::<IgnoredAny>(Method::POST, &path, &json!({}))
+                .await,
+        )
+        .map(drop)
     }
 
     pub async fn react(&self, comment: u64, content: &str) -> Result<()> {
         let path = format!("{}/issues/comments/{comment}/reactions", self.root);
-        self.client.write::<IgnoredAny>(Method::POST, &path, &json!({"content": content})).await.map(drop)
+        self.client
+            .write::<IgnoredAny>(Method::POST, &path, &json!({"content": content}))
+            .await
+            .map(drop)
     }
 }
 

@@ -4,12 +4,24 @@ use std::collections::BTreeMap;
 
 use crate::config::settings::Settings;
 
-pub const EVENTS: [&str; 8] =
-    ["check_run", "check_suite", "issue_comment", "merge_group", "pull_request", "push", "repository", "status"];
+pub const EVENTS: [&str; 8] = [
+    "check_run",
+    "check_suite",
+    "issue_comment",
+    "merge_group",
+    "pull_request",
+    "push",
+    "repository",
+    "status",
+];
 
 /// The least that these settings need.
 pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> {
-    let contents = if settings.writes_contents() { "write" } else { "read" };
+    let contents = if settings.writes_contents() {
+        "write"
+    } else {
+        "read"
+    };
     let always = [
         ("checks", "write"),
         ("contents", contents),
@@ -21,6 +33,12 @@ pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> 
     ];
     always
         .into_iter()
-        .chain(settings.launchers.iter().any(|launcher| launcher.actions.is_some()).then_some(("actions", "write")))
+        .chain(
+            settings
+                .launchers
+                .iter()
+                .any(|launcher| launcher.actions.is_some())
+                .then_some(("actions", "write")),
+        )
         .collect()
 }

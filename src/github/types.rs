@@ -138,8 +138,16 @@ struct Signature {
 impl GitCommit {
     /// A commit's date is whatever its author's clock said, and may be none at all.
     pub fn named(self, sha: Sha) -> Commit {
-        let date = self.committer.and_then(|committer| committer.date?.parse().ok());
-        Commit { sha, tree: self.tree.sha, date: date.unwrap_or(Timestamp::UNIX_EPOCH).max(Timestamp::UNIX_EPOCH) }
+        let date = self
+            .committer
+            .and_then(|committer| committer.date?.parse().ok());
+        Commit {
+            sha,
+            tree: self.tree.sha,
+            date: date
+                .unwrap_or(Timestamp::UNIX_EPOCH)
+                .max(Timestamp::UNIX_EPOCH),
+        }
     }
 }
 

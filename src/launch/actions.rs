@@ -18,7 +18,11 @@ impl Actions<'_> {
     async fn find(&self, name: &str) -> anyhow::Result<(Repo, Option<WorkflowRun>)> {
         let repo = self.app.find_repo(&self.actions.repo).await?;
         let runs = repo.dispatched_runs(&self.actions.workflow).await?;
-        Ok((repo, runs.into_iter().find(|run| run.display_title.contains(name))))
+        Ok((
+            repo,
+            runs.into_iter()
+                .find(|run| run.display_title.contains(name)),
+        ))
     }
 }
 
@@ -34,7 +38,11 @@ impl Launcher for Actions<'_> {
             Some(branch) => branch.clone(),
             None => repo.info().await?.default_branch,
         };
-        let label = request.demand.testbed.as_ref().map_or("", |testbed| testbed.as_str());
+        let label = request
+            .demand
+            .testbed
+            .as_ref()
+            .map_or("", |testbed| testbed.as_str());
         match repo
             .dispatch(
                 &self.actions.workflow,
@@ -53,7 +61,10 @@ impl Launcher for Actions<'_> {
     async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
         Ok(match self.find(name).await?.1 {
             None => Progress::Unknown,
-            Some(WorkflowRun { conclusion: Some(conclusion), .. }) => Progress::Ended(conclusion),
+            Some(WorkflowRun {
+                conclusion: Some(conclusion),
+                ..
+            }) => Progress::Ended(conclusion),
             Some(run) if run.status.as_deref() == Some("in_progress") => Progress::Running,
             Some(_) => Progress::Waiting,
         })
@@ -61,7 +72,14 @@ impl Launcher for Actions<'_> {
 
     async fn cancel(&self, name: &str) -> anyhow::Result<()> {
         match self.find(name).await? {
-            (repo, Some(WorkflowRun { id, conclusion: None, .. })) => Ok(repo.cancel_run(id).await?),
+            (
+                repo,
+                Some(WorkflowRun {
+                    id,
+                    conclusion: None,
+                    ..
+                }),
+            ) => Ok(repo.cancel_run(id).await?),
             _ => Ok(()),
         }
     }

@@ -38,9 +38,17 @@ pub trait Launcher: Send + Sync {
     async fn cancel(&self, name: &str) -> anyhow::Result<()>;
 }
 
-pub fn of<'a>(launcher: &'a LauncherSettings, settings: &'a Settings, app: &'a App) -> Option<Box<dyn Launcher + 'a>> {
+pub fn of<'a>(
+    launcher: &'a LauncherSettings,
+    settings: &'a Settings,
+    app: &'a App,
+) -> Option<Box<dyn Launcher + 'a>> {
     match (&launcher.slurm, &launcher.actions) {
-        (Some(slurm), _) => Some(Box::new(slurm::Slurm { slurm, launcher, token: settings.runner_token.as_ref()? })),
+        (Some(slurm), _) => Some(Box::new(slurm::Slurm {
+            slurm,
+            launcher,
+            token: settings.runner_token.as_ref()?,
+        })),
         (_, Some(actions)) => Some(Box::new(actions::Actions { actions, app })),
         (None, None) => None,
     }

@@ -11,8 +11,17 @@ use crate::config::launcher::{LauncherSettings, SlurmSettings};
 use crate::tool;
 
 const LIMIT: Duration = Duration::from_secs(30);
-const OVER: [&str; 9] =
-    ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "DEADLINE", "PREEMPTED"];
+const OVER: [&str; 9] = [
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "BOOT_FAIL",
+    "OUT_OF_MEMORY",
+    "DEADLINE",
+    "PREEMPTED",
+];
 
 pub struct Slurm<'a> {
     pub slurm: &'a SlurmSettings,
@@ -23,31 +32,50 @@ pub struct Slurm<'a> {
 /// A batch job inherits `sbatch`'s environment, so that holds none of the server's secrets.
 fn command(program: &str) -> Command {
     let kept = |name: &str| {
-        ["PATH", "HOME", "USER", "LANG"].contains(&name) || name.starts_with("SLURM_") || name.starts_with("SBATCH_")
+        ["PATH", "HOME", "USER", "LANG"].contains(&name)
+            || name.starts_with("SLURM_")
+            || name.starts_with("SBATCH_")
     };
     let mut command = Command::new(program);
-    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(kept)));
+    command
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(kept)));
     command
 }
 
 impl Slurm<'_> {
     fn options(&self, request: &Request) -> Vec<String> {
         let devices = request.demand.devices.unwrap_or(1);
-        let counted = |gres: &String| gres.rsplit(':').next().is_some_and(|last| last.parse::<u32>().is_ok());
+        let counted = |gres: &String| {
+            gres.rsplit(':')
+                .next()
+                .is_some_and(|last| last.parse::<u32>().is_ok())
+        };
         let gres = self
             .slurm
             .gres
             .as_ref()
             .filter(|_| devices > 0)
-            .map(|gres| if counted(gres) { gres.clone() } else { format!("{gres}:{devices}") });
-        let minutes = self.slurm.time.map(|time| time.0.as_secs().div_ceil(60).to_string());
+            .map(|gres| {
+                if counted(gres) {
+                    gres.clone()
+                } else {
+                    format!("{gres}:{devices}")
+                }
+            });
+        let minutes = self
+            .slurm
+            .time
+            .map(|time| time.0.as_secs().div_ceil(60).to_string());
         let valued = [
             ("job-name", Some(request.name.to_owned())),
             ("partition", self.slurm.partition.clone()),
             ("gres", gres),
             ("time", minutes),
         ];
-        let valued = valued.into_iter().filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
+        let valued = valued
+            .into_iter()
+            .filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
         // The server hands out a job again by itself, and the log goes to the server too.
         ["--no-requeue", "--export=ALL", "--output=/dev/null"]
             .map(str::to_owned)
@@ -59,8 +87,11 @@ impl Slurm<'_> {
 
     fn script(&self, request: &Request) -> anyhow::Result<String> {
         let own = self.slurm.command.iter().map(String::as_str);
-        let mut words: Vec<&str> =
-            if self.slurm.command.is_empty() { vec!["benchwarden", "runner"] } else { own.collect() };
+        let mut words: Vec<&str> = if self.slurm.command.is_empty() {
+            vec!["benchwarden", "runner"]
+        } else {
+            own.collect()
+        };
         words.extend([
             "--once",
             "--server",
@@ -70,7 +101,12 @@ impl Slurm<'_> {
             "--forks",
             self.launcher.forks.as_str(),
         ]);
-        words.extend(self.launcher.labels.iter().flat_map(|label| ["--label", label.as_str()]));
+        words.extend(
+            self.launcher
+                .labels
+                .iter()
+                .flat_map(|label| ["--label", label.as_str()]),
+        );
         Ok(format!("#!/bin/sh\nexec {}\n", shlex::try_join(words)?))
     }
 }
@@ -83,13 +119,22 @@ impl Launcher for Slurm<'_> {
 
     async fn start(&self, request: &Request) -> anyhow::Result<()> {
         let mut sbatch = command("sbatch");
-        sbatch.args(self.options(request)).env("BENCHWARDEN_RUNNER_TOKEN", self.token.expose_secret());
-        tool::answer(&mut sbatch, &self.script(request)?, LIMIT).await.map(drop)
+        sbatch
+            .args(self.options(request))
+            .env("BENCHWARDEN_RUNNER_TOKEN", self.token.expose_secret());
+        tool::answer(&mut sbatch, &self.script(request)?, LIMIT)
+            .await
+            .map(drop)
     }
 
     async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
         let states = tool::answer(
-            command("squeue").args(["--noheader", "--states=all", "--format=%T", &format!("--name={name}")]),
+            command("squeue").args([
+                "--noheader",
+                "--states=all",
+                "--format=%T",
+                &format!("--name={name}"),
+            ]),
             "",
             LIMIT,
         )
@@ -103,6 +148,8 @@ impl Launcher for Slurm<'_> {
     }
 
     async fn cancel(&self, name: &str) -> anyhow::Result<()> {
-        tool::answer(command("scancel").arg(format!("--name={name}")), "", LIMIT).await.map(drop)
+        tool::answer(command("scancel").arg(format!("--name={name}")), "", LIMIT)
+            .await
+            .map(drop)
     }
 }

@@ -40,10 +40,21 @@ pub struct Environment {
 
 impl fmt::Display for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let driver = self.driver.as_ref().map(|driver| format!("driver {driver}"));
-        let parts = [Some(&self.device).filter(|device| !device.is_empty()), driver.as_ref(), self.label.as_ref()];
+        let driver = self
+            .driver
+            .as_ref()
+            .map(|driver| format!("driver {driver}"));
+        let parts = [
+            Some(&self.device).filter(|device| !device.is_empty()),
+            driver.as_ref(),
+            self.label.as_ref(),
+        ];
         let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
-        f.write_str(&if parts.is_empty() { "an unknown machine".to_owned() } else { parts.join(", ") })
+        f.write_str(&if parts.is_empty() {
+            "an unknown machine".to_owned()
+        } else {
+            parts.join(", ")
+        })
     }
 }
 
@@ -68,7 +79,11 @@ impl Telemetry {
         if working {
             (self.core_mhz, self.memory_mhz) = (later.core_mhz, later.memory_mhz);
         }
-        self.celsius = self.celsius.into_iter().chain(later.celsius).reduce(f64::max);
+        self.celsius = self
+            .celsius
+            .into_iter()
+            .chain(later.celsius)
+            .reduce(f64::max);
         self.throttled.extend(later.throttled.iter().cloned());
         self.throttled.sort();
         self.throttled.dedup();
@@ -84,7 +99,9 @@ impl Telemetry {
         Some(format!(
             "device {} was in {reason}{}",
             self.device,
-            self.celsius.map(|celsius| format!(" at {celsius:.0} °C")).unwrap_or_default()
+            self.celsius
+                .map(|celsius| format!(" at {celsius:.0} °C"))
+                .unwrap_or_default()
         ))
     }
 }
@@ -145,7 +162,11 @@ pub struct Measurement {
 
 impl Measurement {
     pub fn failed(failure: Failure, tail: String) -> Self {
-        Self { failure: Some(failure), tail, ..Self::default() }
+        Self {
+            failure: Some(failure),
+            tail,
+            ..Self::default()
+        }
     }
 
     pub fn has_failed_rows(&self) -> bool {
@@ -155,7 +176,9 @@ impl Measurement {
     /// The failure, unless it is only the exit status with which a test tool reports failed rows.
     /// The shell reports a missing command or a signal as 126 and above.
     pub fn crash(&self) -> Option<&Failure> {
-        self.failure.as_ref().filter(|failure| !(matches!(failure, Failure::Exit(..126)) && self.has_failed_rows()))
+        self.failure
+            .as_ref()
+            .filter(|failure| !(matches!(failure, Failure::Exit(..126)) && self.has_failed_rows()))
     }
 
     pub fn is_clean(&self) -> bool {
@@ -187,7 +210,17 @@ pub struct CaseEvidence {
 impl CaseEvidence {
     /// The first measurement of a side, and then its re-runs.
     pub fn measurements(&self, side: Side) -> impl Iterator<Item = &Measurement> {
-        let first = if side == Side::Head { &self.head } else { &self.base };
-        first.iter().chain(self.pairs.iter().map(move |pair| if side == Side::Head { &pair.head } else { &pair.base }))
+        let first = if side == Side::Head {
+            &self.head
+        } else {
+            &self.base
+        };
+        first.iter().chain(self.pairs.iter().map(move |pair| {
+            if side == Side::Head {
+                &pair.head
+            } else {
+                &pair.base
+            }
+        }))
     }
 }

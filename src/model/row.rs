@@ -22,7 +22,10 @@ pub struct RowId {
 
 impl RowId {
     pub fn new(name: impl Into<String>, params: Params) -> Self {
-        Self { name: name.into(), params }
+        Self {
+            name: name.into(),
+            params,
+        }
     }
 
     pub fn named(name: impl Into<String>) -> Self {
@@ -31,15 +34,29 @@ impl RowId {
 
     /// `batch=64 dtype=f16`.
     pub fn params_text(&self) -> String {
-        let pairs: Vec<String> = self.params.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let pairs: Vec<String> = self
+            .params
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
         pairs.join(" ")
     }
 
     /// Adds a case's values. Where the tool reported another value under the same key, both stay.
     pub fn within(mut self, case: &Params) -> Self {
         for (key, value) in case {
-            let clash = self.params.get(key).is_some_and(|reported| reported != value);
-            self.params.insert(if clash { format!("case.{key}") } else { key.clone() }, value.clone());
+            let clash = self
+                .params
+                .get(key)
+                .is_some_and(|reported| reported != value);
+            self.params.insert(
+                if clash {
+                    format!("case.{key}")
+                } else {
+                    key.clone()
+                },
+                value.clone(),
+            );
         }
         self
     }
@@ -48,7 +65,9 @@ impl RowId {
 impl fmt::Display for RowId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
-        self.params.iter().try_for_each(|(key, value)| write!(f, " {key}={value}"))
+        self.params
+            .iter()
+            .try_for_each(|(key, value)| write!(f, " {key}={value}"))
     }
 }
 
@@ -167,22 +186,44 @@ pub struct Row {
 
 impl Row {
     pub fn measured(id: RowId, metrics: Vec<Metric>) -> Self {
-        Self { id, status: Status::Ok, metrics, note: None, kind: None, file: None }
+        Self {
+            id,
+            status: Status::Ok,
+            metrics,
+            note: None,
+            kind: None,
+            file: None,
+        }
     }
 
     pub fn unmeasured(id: RowId, status: Status, note: &str) -> Self {
         let note = Some(note.trim().to_owned()).filter(|note| !note.is_empty());
-        Self { id, status, metrics: Vec::new(), note, kind: None, file: None }
+        Self {
+            id,
+            status,
+            metrics: Vec::new(),
+            note,
+            kind: None,
+            file: None,
+        }
     }
 
     /// Its identity where another file has the same row.
     pub fn id_in_file(&self) -> RowId {
-        self.id.clone().within(&self.file.iter().map(|file| ("file".to_owned(), file.clone())).collect())
+        self.id.clone().within(
+            &self
+                .file
+                .iter()
+                .map(|file| ("file".to_owned(), file.clone()))
+                .collect(),
+        )
     }
 
     /// This row's value of another row's metric, in that metric's unit.
     pub fn value_of(&self, metric: &Metric) -> Option<f64> {
-        self.metrics.iter().find_map(|own| Some(own.value * metric.scale_of(own)?))
+        self.metrics
+            .iter()
+            .find_map(|own| Some(own.value * metric.scale_of(own)?))
     }
 }
 
@@ -202,8 +243,14 @@ impl RowSet {
         }
         for metric in row.metrics {
             let has_room = kept.metrics.len() < MOST_METRICS;
-            match kept.metrics.iter_mut().find_map(|own| Some((own.scale_of(&metric)?, own))) {
-                Some((scale, own)) => own.samples.extend(metric.samples.iter().map(|sample| sample * scale)),
+            match kept
+                .metrics
+                .iter_mut()
+                .find_map(|own| Some((own.scale_of(&metric)?, own)))
+            {
+                Some((scale, own)) => own
+                    .samples
+                    .extend(metric.samples.iter().map(|sample| sample * scale)),
                 None => kept.metrics.extend(has_room.then_some(metric)),
             }
         }
@@ -241,7 +288,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn in_file(file: &str, message: impl Into<String>) -> Self {
-        Self { file: Some(file.to_owned()), line: None, message: message.into() }
+        Self {
+            file: Some(file.to_owned()),
+            line: None,
+            message: message.into(),
+        }
     }
 }
 

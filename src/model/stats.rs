@@ -17,8 +17,15 @@ pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
     let position = share * (sorted.len() - 1) as f64;
-    let (low, high) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
-    if low == high { low } else { low * (1.0 - position.fract()) + high * position.fract() }
+    let (low, high) = (
+        sorted[position.floor() as usize],
+        sorted[position.ceil() as usize],
+    );
+    if low == high {
+        low
+    } else {
+        low * (1.0 - position.fract()) + high * position.fract()
+    }
 }
 
 pub fn mean(values: &[f64]) -> f64 {
@@ -32,7 +39,10 @@ pub fn deviation(values: &[f64]) -> f64 {
 /// The standard deviation from run to run. It comes from the steps between runs, and from a
 /// quantile of them, so that a shift or a spike is only one or two among many.
 pub fn noise(runs: &[f64]) -> f64 {
-    let steps: Vec<f64> = runs.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    let steps: Vec<f64> = runs
+        .windows(2)
+        .map(|pair| (pair[1] - pair[0]).abs())
+        .collect();
     // Two thirds of the steps of normal noise are under 1.368 standard deviations.
     quantile(&steps, 2.0 / 3.0) / 1.368
 }

@@ -39,15 +39,24 @@ pub enum Chore {
 
 impl Subject {
     pub fn pull(repo: RepoId, number: u64) -> Self {
-        Self { repo, target: Target::Pull(number) }
+        Self {
+            repo,
+            target: Target::Pull(number),
+        }
     }
 
     pub fn push(repo: RepoId, sha: Sha, branch: &str) -> Self {
-        Self { repo, target: Target::Push(sha, Digest::of(&branch)) }
+        Self {
+            repo,
+            target: Target::Push(sha, Digest::of(&branch)),
+        }
     }
 
     pub fn night(repo: RepoId, sha: Sha, branch: &str, night: &RunId) -> Self {
-        Self { repo, target: Target::Push(sha, Digest::of(&(branch, night))) }
+        Self {
+            repo,
+            target: Target::Push(sha, Digest::of(&(branch, night))),
+        }
     }
 
     pub fn number(&self) -> Option<u64> {
@@ -109,7 +118,12 @@ impl TryFrom<String> for Subject {
 
     fn try_from(text: String) -> Result<Self, String> {
         let (repo, target) = text.split_once('/').unwrap_or_default();
-        let repo = repo.parse().map_err(|_| format!("{text:?} names no repository"))?;
-        Ok(Self { repo: RepoId(repo), target: target.parse()? })
+        let repo = repo
+            .parse()
+            .map_err(|_| format!("{text:?} names no repository"))?;
+        Ok(Self {
+            repo: RepoId(repo),
+            target: target.parse()?,
+        })
     }
 }

@@ -20,10 +20,15 @@ pub fn as_shown(text: &str) -> String {
 
 /// Without colour codes and no-break spaces, and with every kind of line end as `\n`. A redrawn line becomes several.
 pub fn as_lines(text: &str) -> String {
-    let stripped = anstream::adapter::strip_str(text).collect::<String>().replace('\u{a0}', " ");
+    let stripped = anstream::adapter::strip_str(text)
+        .collect::<String>()
+        .replace('\u{a0}', " ");
     let mut lines = String::with_capacity(stripped.len() + 1);
     lines.extend(
-        stripped.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')).flat_map(|line| [line, "\n"]),
+        stripped
+            .lines()
+            .flat_map(|line| line.trim_end_matches('\r').split('\r'))
+            .flat_map(|line| [line, "\n"]),
     );
     lines
 }
@@ -32,26 +37,39 @@ pub fn as_lines(text: &str) -> String {
 pub fn shorten(text: &str, most: usize) -> Cow<'_, str> {
     match text.chars().nth(most) {
         None => text.into(),
-        Some(_) => text.chars().take(most.saturating_sub(1)).chain(['…']).collect(),
+        Some(_) => text
+            .chars()
+            .take(most.saturating_sub(1))
+            .chain(['…'])
+            .collect(),
     }
 }
 
 /// One line, without the characters that move the cursor or reverse the text around them.
 pub fn one_line(text: &str) -> String {
     let unsafe_char = |c: char| {
-        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
     };
-    text.chars().map(|c| if unsafe_char(c) { ' ' } else { c }).collect()
+    text.chars()
+        .map(|c| if unsafe_char(c) { ' ' } else { c })
+        .collect()
 }
 
 /// A spreadsheet would run a cell that starts like a formula. The apostrophe marks it as text.
 pub fn to_cell(text: &str) -> String {
-    if is_formula(text.trim_start_matches('\'')) { format!("'{text}") } else { text.to_owned() }
+    if is_formula(text.trim_start_matches('\'')) {
+        format!("'{text}")
+    } else {
+        text.to_owned()
+    }
 }
 
 /// Undoes [`to_cell`].
 pub fn from_cell(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|text| is_formula(text.trim_start_matches('\''))).unwrap_or(cell)
+    cell.strip_prefix('\'')
+        .filter(|text| is_formula(text.trim_start_matches('\'')))
+        .unwrap_or(cell)
 }
 
 fn is_formula(text: &str) -> bool {
@@ -79,7 +97,10 @@ mod tests {
 
     #[test]
     fn colour_and_progress_leave_no_trace() {
-        assert_eq!(as_shown("10%\r99%\r\x1b[32mdone\x1b[0m\r\nnext\ta\n"), "done\nnext\ta\n");
+        assert_eq!(
+            as_shown("10%\r99%\r\x1b[32mdone\x1b[0m\r\nnext\ta\n"),
+            "done\nnext\ta\n"
+        );
     }
 
     #[test]

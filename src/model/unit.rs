@@ -24,7 +24,10 @@ enum Quantity {
 
 /// The one spelling under which a unit is stored and shown.
 pub fn spelling(unit: &str) -> String {
-    let parts = unit.split('/').map(str::trim).map(|part| time(part).map_or(part, |(_, name)| name));
+    let parts = unit
+        .split('/')
+        .map(str::trim)
+        .map(|part| time(part).map_or(part, |(_, name)| name));
     parts.flat_map(|part| ["/", part]).skip(1).collect()
 }
 
@@ -36,8 +39,10 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     let (from, to) = (read(from), read(to));
     // `ns/op` and `ns` are the same figure under two tools' spellings.
     let per_count = |unit: &Unit| matches!(unit.per[..], [] | [Quantity::Count(_)]);
-    let same_per = from.per == to.per || (from.what == Quantity::Time && per_count(&from) && per_count(&to));
-    (from.what == to.what && same_per).then(|| (from.scale / to.scale) * (to.per_scale / from.per_scale))
+    let same_per =
+        from.per == to.per || (from.what == Quantity::Time && per_count(&from) && per_count(&to));
+    (from.what == to.what && same_per)
+        .then(|| (from.scale / to.scale) * (to.per_scale / from.per_scale))
 }
 
 /// A rate is better higher, and a time or size lower. Other units do not tell.
@@ -66,8 +71,14 @@ fn read(unit: &str) -> Unit {
     let first = parts.next().unwrap_or_default();
     let (top, second) = per_second(first).map_or((first, None), |top| (top, Some("s")));
     let (scale, what) = quantity(top);
-    let (scales, per): (Vec<f64>, Vec<Quantity>) = second.into_iter().chain(parts).map(quantity).unzip();
-    Unit { scale, per_scale: scales.iter().product(), what, per }
+    let (scales, per): (Vec<f64>, Vec<Quantity>) =
+        second.into_iter().chain(parts).map(quantity).unzip();
+    Unit {
+        scale,
+        per_scale: scales.iter().product(),
+        what,
+        per,
+    }
 }
 
 /// The counted thing in a rate that is written as one word, such as `TFlops`, `qps` or `Gbps`.
@@ -91,28 +102,52 @@ fn quantity(word: &str) -> (f64, Quantity) {
     let singular = lower.strip_suffix('s').unwrap_or(&lower);
     // `Gb` is bits, while `gb` and `GB` are both how people write bytes.
     let in_bits = word.ends_with('b') && word.starts_with(char::is_uppercase);
-    if let Some(scale) = singular.strip_suffix(if in_bits { "b" } else { "bit" }).and_then(multiple) {
+    if let Some(scale) = singular
+        .strip_suffix(if in_bits { "b" } else { "bit" })
+        .and_then(multiple)
+    {
         return (scale / 8.0, Quantity::Size);
     }
     for base in ["byte", "b", "flop", "op", "elem", "item", "tok", "hz", ""] {
-        if let Some(scale) = singular.strip_suffix(base).and_then(|prefix| multiple(prefix.trim())) {
+        if let Some(scale) = singular
+            .strip_suffix(base)
+            .and_then(|prefix| multiple(prefix.trim()))
+        {
             let size = matches!(base, "byte" | "b");
-            return (scale, if size { Quantity::Size } else { Quantity::Count(base.to_owned()) });
+            return (
+                scale,
+                if size {
+                    Quantity::Size
+                } else {
+                    Quantity::Count(base.to_owned())
+                },
+            );
         }
     }
-    (1.0, Quantity::Count(if singular == "token" { "tok" } else { singular }.to_owned()))
+    (
+        1.0,
+        Quantity::Count(if singular == "token" { "tok" } else { singular }.to_owned()),
+    )
 }
 
 fn multiple(prefix: &str) -> Option<f64> {
-    let (letter, base) = prefix.strip_suffix('i').map_or((prefix, 1000_f64), |letter| (letter, 1024.0));
-    let power = ["", "k", "m", "g", "t", "p"].iter().position(|known| *known == letter)?;
+    let (letter, base) = prefix
+        .strip_suffix('i')
+        .map_or((prefix, 1000_f64), |letter| (letter, 1024.0));
+    let power = ["", "k", "m", "g", "t", "p"]
+        .iter()
+        .position(|known| *known == letter)?;
     Some(base.powi(power as i32))
 }
 
 fn time(word: &str) -> Option<(f64, &'static str)> {
     // The micro sign and the Greek letter look alike, and capitals turn both into a third.
     let is_plain = word.bytes().all(|byte| byte.is_ascii_lowercase());
-    let word: Cow<str> = if is_plain { word.into() } else { word.to_lowercase().replace(['µ', 'μ'], "u").into() };
+    let word: Cow<str> = if is_plain {
+        word.into()
+    } else {
+        word.to_lowercase().replace(['µ', 'μ'], "u").into()
+    };
     Some(match &*word {
         "ps" | "picosecond" | "picoseconds" => (1.0, "ps"),
         "ns" | "nsec" | "nsecs" | "nanosecond" | "nanoseconds" => (1e3, "ns"),
@@ -146,20 +181,39 @@ mod tests {
             ("inferences/sec", "Inferences/s", 1.0),
         ] {
             let found = factor(from, to).unwrap_or_else(|| panic!("{from} to {to}"));
-            assert!((found / expected - 1.0).abs() < 1e-12, "{from} to {to}: {found}");
+            assert!(
+                (found / expected - 1.0).abs() < 1e-12,
+                "{from} to {to}: {found}"
+            );
         }
     }
 
     #[test]
     fn units_of_different_quantities_do_not() {
-        for (from, to) in [("ms", "MB"), ("ms", "ops/s"), ("GB/s", "TFlops"), ("images/s", "tok/s"), ("", "s")] {
+        for (from, to) in [
+            ("ms", "MB"),
+            ("ms", "ops/s"),
+            ("GB/s", "TFlops"),
+            ("images/s", "tok/s"),
+            ("", "s"),
+        ] {
             assert_eq!(factor(from, to), None, "{from} to {to}");
         }
     }
 
     #[test]
     fn a_rate_is_better_higher_and_a_time_or_size_lower() {
-        for unit in ["inferences/s", "TFlops", "qps", "GB/s", "/sec", "it/s", "MHz", "tokens/s/GPU", "OPS"] {
+        for unit in [
+            "inferences/s",
+            "TFlops",
+            "qps",
+            "GB/s",
+            "/sec",
+            "it/s",
+            "MHz",
+            "tokens/s/GPU",
+            "OPS",
+        ] {
             assert_eq!(direction(unit), Some(Better::Higher), "{unit}");
         }
         for unit in ["ms", "ΜS", "ns/iter", "s/it", "MiB", "B/op"] {

@@ -53,7 +53,9 @@ pub fn read(comment: &str) -> Vec<Command> {
         match event {
             Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(_)) => depth += 1,
             Event::End(TagEnd::BlockQuote(_) | TagEnd::CodeBlock) => depth -= 1,
-            Event::Text(_) if depth == 0 && (range.start == 0 || comment[..range.start].ends_with('\n')) => {
+            Event::Text(_)
+                if depth == 0 && (range.start == 0 || comment[..range.start].ends_with('\n')) =>
+            {
                 commands.extend(comment[range.start..].lines().next().and_then(line));
             }
             _ => {}
@@ -65,7 +67,8 @@ pub fn read(comment: &str) -> Vec<Command> {
 
 fn line(line: &str) -> Option<Command> {
     fn first_word(text: &str) -> (&str, &str) {
-        text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()))
+        text.split_once(char::is_whitespace)
+            .map_or((text, ""), |(word, rest)| (word, rest.trim()))
     }
     let (prefix, rest) = first_word(line.trim_end());
     prefix.eq_ignore_ascii_case(PREFIX).then_some(())?;
@@ -81,7 +84,11 @@ fn line(line: &str) -> Option<Command> {
     })
 }
 
-pub(super) fn obey(order: &Order, config: Option<&Config>, record: &mut Record) -> Result<(), Refusal> {
+pub(super) fn obey(
+    order: &Order,
+    config: Option<&Config>,
+    record: &mut Record,
+) -> Result<(), Refusal> {
     if !order.may_write {
         return Err(Refusal::NoWriteAccess);
     }
@@ -100,7 +107,12 @@ pub(super) fn obey(order: &Order, config: Option<&Config>, record: &mut Record) 
         Command::Approve(_) => orders.approved_by = Some(order.by.clone()),
         Command::Accept(_) | Command::Cancel if order.outdated => return Err(Refusal::Outdated),
         Command::Accept(reason) if reason.is_empty() => return Err(Refusal::NoReason),
-        Command::Accept(reason) => orders.accepted = Some(Acceptance { by: order.by.clone(), reason: reason.clone() }),
+        Command::Accept(reason) => {
+            orders.accepted = Some(Acceptance {
+                by: order.by.clone(),
+                reason: reason.clone(),
+            })
+        }
         Command::Cancel => {
             orders.cancelled_by = Some(order.by.clone());
             orders.asked.clear();
@@ -115,13 +127,23 @@ pub(super) fn obey(order: &Order, config: Option<&Config>, record: &mut Record) 
                 return Err(Refusal::NotApproved);
             }
             let stages: Vec<_> = match name {
-                Some(name) => {
-                    config.stages.iter().filter(|stage| stage.name().to_lowercase() == name.to_lowercase()).collect()
-                }
-                None => config.stages.iter().filter(|stage| not_needed(stage, facts).is_none()).collect(),
+                Some(name) => config
+                    .stages
+                    .iter()
+                    .filter(|stage| stage.name().to_lowercase() == name.to_lowercase())
+                    .collect(),
+                None => config
+                    .stages
+                    .iter()
+                    .filter(|stage| not_needed(stage, facts).is_none())
+                    .collect(),
             };
             if let (Some(name), []) = (name, stages.as_slice()) {
-                let known = config.stages.iter().map(|stage| stage.name().to_owned()).collect();
+                let known = config
+                    .stages
+                    .iter()
+                    .map(|stage| stage.name().to_owned())
+                    .collect();
                 return Err(Refusal::UnknownStage(name.clone(), known));
             }
             orders.cancelled_by.take_if(|_| name.is_none());

@@ -71,12 +71,16 @@ impl Facts {
     }
 
     pub fn config(&self) -> Result<Config, ConfigError> {
-        self.config_fault.clone().map_or_else(|| Config::parse(&self.config_text), Err)
+        self.config_fault
+            .clone()
+            .map_or_else(|| Config::parse(&self.config_text), Err)
     }
 
     /// GitHub ignores the letter case of labels.
     pub fn has_label(&self, label: &str) -> bool {
-        self.labels.iter().any(|own| own.to_lowercase() == label.to_lowercase())
+        self.labels
+            .iter()
+            .any(|own| own.to_lowercase() == label.to_lowercase())
     }
 
     /// The skip label, if it is on.
@@ -98,7 +102,9 @@ impl Facts {
     pub fn untouched_stages(config: &Config, changed: Option<&[String]>) -> BTreeSet<String> {
         let stages = config.stages.iter().filter(|stage| !stage.paths.is_empty());
         stages
-            .filter(|stage| changed.is_some_and(|changed| !changed.iter().any(|path| stage.paths.matches(path))))
+            .filter(|stage| {
+                changed.is_some_and(|changed| !changed.iter().any(|path| stage.paths.matches(path)))
+            })
             .map(|stage| stage.name().to_owned())
             .collect()
     }

@@ -80,7 +80,11 @@ impl Run {
             testbed: self.spec.testbed.clone(),
             commit: self.spec.head.clone(),
             measured_at,
-            origin: if self.trigger == Trigger::Nightly { Origin::Nightly } else { Origin::Push },
+            origin: if self.trigger == Trigger::Nightly {
+                Origin::Nightly
+            } else {
+                Origin::Push
+            },
             environment: environment.clone(),
             method: self.spec.lineage(),
         }
@@ -98,23 +102,41 @@ impl Run {
 pub fn plan(input: &Input) -> Plan {
     let facts = input.facts;
     let config = facts.config().ok();
-    let same_commit = input.previous.filter(|previous| previous.facts.head.sha == facts.head.sha);
+    let same_commit = input
+        .previous
+        .filter(|previous| previous.facts.head.sha == facts.head.sha);
     let mut record = Record {
         facts: facts.clone(),
-        batch: same_commit.map_or_else(|| RunId::new(input.now, input.serial), |previous| previous.batch.clone()),
-        orders: same_commit.map(|previous| previous.orders.clone()).unwrap_or_default(),
+        batch: same_commit.map_or_else(
+            || RunId::new(input.now, input.serial),
+            |previous| previous.batch.clone(),
+        ),
+        orders: same_commit
+            .map(|previous| previous.orders.clone())
+            .unwrap_or_default(),
         hold: None,
         slots: Vec::new(),
-        finished: input.previous.map(|previous| previous.finished.clone()).unwrap_or_default(),
+        finished: input
+            .previous
+            .map(|previous| previous.finished.clone())
+            .unwrap_or_default(),
     };
     let mut earlier = Vec::new();
     if let Some(previous) = input.previous {
         let mut settled = previous.clone();
         settled.absorb(input.ended);
         record.finished = settled.finished;
-        earlier = if same_commit.is_some() { settled.slots } else { Vec::new() };
+        earlier = if same_commit.is_some() {
+            settled.slots
+        } else {
+            Vec::new()
+        };
     }
-    let answers: Vec<_> = input.orders.iter().map(|order| command::obey(order, config.as_ref(), &mut record)).collect();
+    let answers: Vec<_> = input
+        .orders
+        .iter()
+        .map(|order| command::obey(order, config.as_ref(), &mut record))
+        .collect();
     if input
         .orders
         .iter()
@@ -125,7 +147,13 @@ pub fn plan(input: &Input) -> Plan {
     }
     record.hold = hold(&record, config.as_ref());
 
-    let mut planner = Planner { input, earlier, record, start: Vec::new(), wants_passes: false };
+    let mut planner = Planner {
+        input,
+        earlier,
+        record,
+        start: Vec::new(),
+        wants_passes: false,
+    };
     for stage in config.iter().flat_map(|config| &config.stages) {
         for testbed in &stage.testbeds {
             planner.place(stage, testbed.as_ref());
@@ -156,10 +184,17 @@ fn not_needed(stage: &Stage, facts: &Facts) -> Option<Reason> {
     let is_pull = facts.trigger == Trigger::PullRequest;
     if !stage.on.contains(&facts.trigger) {
         Some(Reason::Trigger)
-    } else if let Some(label) = stage.if_label.as_ref().filter(|label| is_pull && !facts.has_label(label)) {
+    } else if let Some(label) = stage
+        .if_label
+        .as_ref()
+        .filter(|label| is_pull && !facts.has_label(label))
+    {
         Some(Reason::Label(label.clone()))
     } else {
-        facts.untouched.contains(stage.name()).then_some(Reason::Paths)
+        facts
+            .untouched
+            .contains(stage.name())
+            .then_some(Reason::Paths)
     }
 }
 
@@ -175,32 +210,52 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn place(&mut self, stage: &Stage, testbed: Option<&Testbed>) {
         let facts = self.input.facts;
-        let reference = stage.policy.baseline.as_ref().and_then(|path| facts.references.get(path));
+        let reference = stage
+            .policy
+            .baseline
+            .as_ref()
+            .and_then(|path| facts.references.get(path));
         let base = facts.base.as_ref().map(|base| &base.sha);
         // By name and not by commit, or every push to a further repository would run every stage again.
-        let others: Vec<_> = facts.extras.checkouts.iter().map(|other| (other.id, &other.path)).collect();
-        let sources =
-            (facts.harness.as_ref().map(|harness| &harness.content), facts.extras.submodules, facts.extras.lfs, others);
+        let others: Vec<_> = facts
+            .extras
+            .checkouts
+            .iter()
+            .map(|other| (other.id, &other.path))
+            .collect();
+        let sources = (
+            facts.harness.as_ref().map(|harness| &harness.content),
+            facts.extras.submodules,
+            facts.extras.lfs,
+            others,
+        );
         let mut slot = Slot {
             stage: stage.name().to_owned(),
             testbed: testbed.cloned(),
             fingerprint: Digest::of(&(stage.definition(testbed), base, sources, reference)),
             state: State::Held,
         };
-        let earlier = self.earlier.iter().find(|earlier| earlier.title() == slot.title()).cloned();
+        let earlier = self
+            .earlier
+            .iter()
+            .find(|earlier| earlier.title() == slot.title())
+            .cloned();
         let labelled = matches!(self.record.hold, Some(Hold::Label(_)));
         // Under the skip label nothing can be measured again, so what was measured stands.
-        let earlier =
-            earlier.filter(|earlier| earlier.fingerprint == slot.fingerprint || (labelled && earlier.state.is_final()));
+        let earlier = earlier.filter(|earlier| {
+            earlier.fingerprint == slot.fingerprint || (labelled && earlier.state.is_final())
+        });
         if let Some(earlier) = &earlier {
             slot.fingerprint = earlier.fingerprint.clone();
         }
         let earlier = earlier.map(|earlier| earlier.state);
-        slot.state =
-            self.settled(stage, &slot, earlier.as_ref()).unwrap_or_else(|| self.open(stage, &slot, earlier.as_ref()));
+        slot.state = self
+            .settled(stage, &slot, earlier.as_ref())
+            .unwrap_or_else(|| self.open(stage, &slot, earlier.as_ref()));
         if !slot.state.is_final() && !matches!(slot.state, State::NotNeeded(_)) {
             let is_new = matches!(earlier, None | Some(State::NotNeeded(_)));
-            let has_begun = matches!(&slot.state, State::Active(run) if self.input.begun.contains(run));
+            let has_begun =
+                matches!(&slot.state, State::Active(run) if self.input.begun.contains(run));
             self.wants_passes |= is_new || (!stage.skip_if_passed.is_empty() && !has_begun);
         }
         self.record.slots.push(slot);
@@ -214,8 +269,11 @@ impl Planner<'_> {
             return None;
         }
         let is_active = matches!(earlier, Some(State::Active(_)));
-        let measured = |finished: &&Finished| finished.is_for(slot) && finished.head == facts.head.sha;
-        let stands = |state: &&State| state.is_final() && (labelled || !matches!(state, State::FailedBefore));
+        let measured =
+            |finished: &&Finished| finished.is_for(slot) && finished.head == facts.head.sha;
+        let stands = |state: &&State| {
+            state.is_final() && (labelled || !matches!(state, State::FailedBefore))
+        };
         if let Some(state) = earlier.filter(stands) {
             return Some(state.clone());
         }
@@ -226,7 +284,9 @@ impl Planner<'_> {
         {
             return Some(State::Done(finished.run.clone()));
         }
-        if let Some(reason) = not_needed(stage, facts).filter(|_| !orders.asked.contains(stage.name())) {
+        if let Some(reason) =
+            not_needed(stage, facts).filter(|_| !orders.asked.contains(stage.name()))
+        {
             return Some(State::NotNeeded(reason));
         }
         if orders.fresh.contains(&slot.title()) {
@@ -241,11 +301,14 @@ impl Planner<'_> {
             Some(Reported::Failure) if labelled => return Some(State::FailedBefore),
             _ => {}
         }
-        if labelled || matches!(earlier, Some(State::Active(run)) if self.input.begun.contains(run)) {
+        if labelled || matches!(earlier, Some(State::Active(run)) if self.input.begun.contains(run))
+        {
             return None;
         }
         match (passes, earlier) {
-            (Some(passes), _) => passes.any_of(&stage.skip_if_passed).map(State::PassedElsewhere),
+            (Some(passes), _) => passes
+                .any_of(&stage.skip_if_passed)
+                .map(State::PassedElsewhere),
             (None, Some(state @ State::PassedElsewhere(_))) => Some(state.clone()),
             (None, _) => None,
         }
@@ -254,14 +317,24 @@ impl Planner<'_> {
     /// The state of a stage that is still to be run.
     fn open(&mut self, stage: &Stage, slot: &Slot, earlier: Option<&State>) -> State {
         let asked = self.record.orders.asked.contains(stage.name());
-        if self.record.hold.as_ref().is_some_and(|hold| !(asked && hold.yields_to_command())) {
+        if self
+            .record
+            .hold
+            .as_ref()
+            .is_some_and(|hold| !(asked && hold.yields_to_command()))
+        {
             return State::Held;
         }
         if let Some(active @ State::Active(_)) = earlier {
             self.record.orders.forced.remove(&slot.title());
             return active.clone();
         }
-        let needed = || self.record.slots.iter().filter(|other| stage.needs.contains(&other.stage));
+        let needed = || {
+            self.record
+                .slots
+                .iter()
+                .filter(|other| stage.needs.contains(&other.stage))
+        };
         if let Some(failed) = needed().find(|other| self.record.passed(other) == Some(false)) {
             return State::Blocked(failed.title());
         }
@@ -273,7 +346,10 @@ impl Planner<'_> {
             };
         }
         let facts = self.input.facts;
-        let id = RunId::new(self.input.now, (self.input.serial << 8) | self.start.len() as u32);
+        let id = RunId::new(
+            self.input.now,
+            (self.input.serial << 8) | self.start.len() as u32,
+        );
         self.record.orders.forced.remove(&slot.title());
         self.start.push(Run {
             id: id.clone(),
@@ -301,7 +377,8 @@ impl Planner<'_> {
                 .and_then(|path| facts.references.get(path))
                 .cloned()
                 .unwrap_or_default(),
-            forced: facts.trigger == Trigger::Nightly || self.record.orders.fresh.contains(&slot.title()),
+            forced: facts.trigger == Trigger::Nightly
+                || self.record.orders.fresh.contains(&slot.title()),
         });
         State::Active(id)
     }
@@ -309,9 +386,15 @@ impl Planner<'_> {
     fn finish(mut self, answers: Vec<Result<(), Refusal>>) -> Plan {
         if self.record.slots.is_empty() {
             // The config is broken. What this commit has measured stands all the same.
-            self.record.slots = self.earlier.into_iter().filter(|slot| slot.state.is_final()).collect();
+            self.record.slots = self
+                .earlier
+                .into_iter()
+                .filter(|slot| slot.state.is_final())
+                .collect();
         }
-        let Record { slots, finished, .. } = &mut self.record;
+        let Record {
+            slots, finished, ..
+        } = &mut self.record;
         let mut newer: BTreeMap<String, usize> = BTreeMap::new();
         finished.reverse();
         finished.retain(|run| {
@@ -321,9 +404,20 @@ impl Planner<'_> {
         });
         finished.reverse();
         let kept: BTreeSet<&RunId> = self.record.runs().collect();
-        let before: BTreeSet<&RunId> = self.input.previous.into_iter().flat_map(Record::runs).collect();
+        let before: BTreeSet<&RunId> = self
+            .input
+            .previous
+            .into_iter()
+            .flat_map(Record::runs)
+            .collect();
         let discard = before.difference(&kept).map(|run| (*run).clone()).collect();
-        Plan { record: self.record, start: self.start, discard, answers, wants_passes: self.wants_passes }
+        Plan {
+            record: self.record,
+            start: self.start,
+            discard,
+            answers,
+            wants_passes: self.wants_passes,
+        }
     }
 }
 
@@ -332,16 +426,27 @@ fn with_needs(stage: &Stage, config: &Config, facts: &Facts) -> BTreeSet<String>
     let mut names = BTreeSet::from([stage.name().to_owned()]);
     for other in config.stages.iter().rev() {
         if names.contains(other.name()) {
-            let applies =
-                |need: &&Stage| other.needs.iter().any(|name| name == need.name()) && not_needed(need, facts).is_none();
-            names.extend(config.stages.iter().filter(applies).map(|need| need.name().to_owned()));
+            let applies = |need: &&Stage| {
+                other.needs.iter().any(|name| name == need.name())
+                    && not_needed(need, facts).is_none()
+            };
+            names.extend(
+                config
+                    .stages
+                    .iter()
+                    .filter(applies)
+                    .map(|need| need.name().to_owned()),
+            );
         }
     }
     names
 }
 
 fn titles(stage: &Stage) -> impl Iterator<Item = String> {
-    stage.testbeds.iter().map(|testbed| config::title(stage.name(), testbed.as_ref()))
+    stage
+        .testbeds
+        .iter()
+        .map(|testbed| config::title(stage.name(), testbed.as_ref()))
 }
 
 #[cfg(test)]

@@ -64,8 +64,9 @@ impl Passes {
     /// What this App last said of this very stage definition and merge base.
     pub fn own(&self, context: &str, fingerprint: &Digest) -> Option<Reported> {
         let status = self.statuses.get(&context.to_lowercase())?;
-        (status.writer == Writer::ThisApp && status.description.ends_with(&Self::stamp(fingerprint)))
-            .then_some(status.state)
+        (status.writer == Writer::ThisApp
+            && status.description.ends_with(&Self::stamp(fingerprint)))
+        .then_some(status.state)
     }
 
     /// The first of these that has passed.
@@ -79,12 +80,20 @@ impl Passes {
             self.pass(&other.context.to_lowercase())
                 .is_some_and(|entry| other.by.as_ref().is_none_or(|by| wrote(by, entry)))
         };
-        others.iter().find(passed).map(|other| other.context.clone())
+        others
+            .iter()
+            .find(passed)
+            .map(|other| other.context.clone())
     }
 
     pub fn contexts(&self) -> Vec<&str> {
-        let names: std::collections::BTreeSet<&String> = self.statuses.keys().chain(self.checks.keys()).collect();
-        names.into_iter().filter_map(|name| self.pass(name)).map(|entry| entry.context.as_str()).collect()
+        let names: std::collections::BTreeSet<&String> =
+            self.statuses.keys().chain(self.checks.keys()).collect();
+        names
+            .into_iter()
+            .filter_map(|name| self.pass(name))
+            .map(|entry| entry.context.as_str())
+            .collect()
     }
 
     /// A status and a check run may share a name. The newer decides, and one under way is the newer.
@@ -93,8 +102,17 @@ impl Passes {
             entry.state == Reported::Success
                 && !(name.starts_with("benchwarden/") && entry.description.starts_with(NOT_RUN))
         };
-        let running = self.checks.get(name).filter(|check| check.state == Reported::Pending);
-        let both = self.statuses.get(name).into_iter().chain(self.checks.get(name));
-        running.or_else(|| both.max_by_key(|entry| (entry.at, !is_pass(entry)))).filter(|entry| is_pass(entry))
+        let running = self
+            .checks
+            .get(name)
+            .filter(|check| check.state == Reported::Pending);
+        let both = self
+            .statuses
+            .get(name)
+            .into_iter()
+            .chain(self.checks.get(name));
+        running
+            .or_else(|| both.max_by_key(|entry| (entry.at, !is_pass(entry))))
+            .filter(|entry| is_pass(entry))
     }
 }

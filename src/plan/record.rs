@@ -111,7 +111,10 @@ pub enum State {
 impl State {
     /// Only a push, a changed definition or a command ends this state.
     pub fn is_final(&self) -> bool {
-        matches!(self, Self::Done(_) | Self::Lost(_) | Self::PassedBefore | Self::FailedBefore)
+        matches!(
+            self,
+            Self::Done(_) | Self::Lost(_) | Self::PassedBefore | Self::FailedBefore
+        )
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -120,7 +123,10 @@ impl State {
 
     /// A run that would have been made, and was saved.
     pub fn is_skip(&self) -> bool {
-        matches!(self, Self::PassedBefore | Self::PassedElsewhere(_) | Self::NotNeeded(Reason::Paths))
+        matches!(
+            self,
+            Self::PassedBefore | Self::PassedElsewhere(_) | Self::NotNeeded(Reason::Paths)
+        )
     }
 }
 
@@ -156,9 +162,14 @@ impl Ending {
         } else {
             let bad = comparison.lines.iter().find(|line| line.finding.is_bad());
             let within = |line: &Line| {
-                Some(line.id.params_text()).filter(|case| !case.is_empty()).map(|case| format!(" for {case}"))
+                Some(line.id.params_text())
+                    .filter(|case| !case.is_empty())
+                    .map(|case| format!(" for {case}"))
             };
-            (Tally::default(), bad.map(|line| line.note.iter().cloned().chain(within(line)).collect()))
+            (
+                Tally::default(),
+                bad.map(|line| line.note.iter().cloned().chain(within(line)).collect()),
+            )
         };
         Self {
             passed: comparison.passes(),
@@ -170,7 +181,10 @@ impl Ending {
     }
 
     pub fn lost(reason: String) -> Self {
-        Self { lost: Some(reason), ..Self::default() }
+        Self {
+            lost: Some(reason),
+            ..Self::default()
+        }
     }
 
     /// Whether it may be taken for the answer when the same question comes up again.
@@ -195,7 +209,8 @@ impl Finished {
     }
 
     pub fn is_for(&self, slot: &Slot) -> bool {
-        (&self.stage, &self.testbed, &self.fingerprint) == (&slot.stage, &slot.testbed, &slot.fingerprint)
+        (&self.stage, &self.testbed, &self.fingerprint)
+            == (&slot.stage, &slot.testbed, &slot.fingerprint)
     }
 }
 
@@ -221,14 +236,23 @@ impl Record {
     /// Takes in the runs that have ended.
     pub fn absorb(&mut self, ended: &BTreeMap<RunId, Ending>) {
         for slot in &mut self.slots {
-            let State::Active(run) = slot.state.clone() else { continue };
-            let Some(ending) = ended.get(&run).cloned() else { continue };
+            let State::Active(run) = slot.state.clone() else {
+                continue;
+            };
+            let Some(ending) = ended.get(&run).cloned() else {
+                continue;
+            };
             if let Some(reason) = ending.lost {
                 slot.state = State::Lost(reason);
                 continue;
             }
             slot.state = State::Done(run.clone());
-            let Slot { stage, testbed, fingerprint, .. } = slot.clone();
+            let Slot {
+                stage,
+                testbed,
+                fingerprint,
+                ..
+            } = slot.clone();
             self.finished.push(Finished {
                 run,
                 stage,
@@ -246,7 +270,11 @@ impl Record {
         if !self.gate().is_final() {
             self.hold = Some(hold);
         }
-        for slot in self.slots.iter_mut().filter(|slot| slot.state.is_under_way()) {
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| slot.state.is_under_way())
+        {
             slot.state = State::Held;
         }
         stopped
@@ -259,33 +287,56 @@ impl Record {
 
     /// Every run that has data.
     pub fn runs(&self) -> impl Iterator<Item = &RunId> {
-        self.slots.iter().filter_map(Slot::run).chain(self.finished.iter().map(|finished| &finished.run))
+        self.slots
+            .iter()
+            .filter_map(Slot::run)
+            .chain(self.finished.iter().map(|finished| &finished.run))
     }
 
     pub fn active_runs(&self) -> impl Iterator<Item = &RunId> {
-        self.slots.iter().filter(|slot| matches!(slot.state, State::Active(_))).filter_map(Slot::run)
+        self.slots
+            .iter()
+            .filter(|slot| matches!(slot.state, State::Active(_)))
+            .filter_map(Slot::run)
     }
 
     pub fn ending(&self, slot: &Slot) -> Option<&Ending> {
-        self.finished.iter().find(|finished| Some(&finished.run) == slot.run()).map(|finished| &finished.ending)
+        self.finished
+            .iter()
+            .find(|finished| Some(&finished.run) == slot.run())
+            .map(|finished| &finished.ending)
     }
 
     /// The run whose figures stand for a slot: its own or, until there is one, the newest before it.
     pub fn shown(&self, slot: &Slot) -> Option<&Finished> {
-        let own = self.finished.iter().find(|finished| Some(&finished.run) == slot.run());
-        own.or_else(|| self.finished.iter().rfind(|finished| finished.title() == slot.title()))
+        let own = self
+            .finished
+            .iter()
+            .find(|finished| Some(&finished.run) == slot.run());
+        own.or_else(|| {
+            self.finished
+                .iter()
+                .rfind(|finished| finished.title() == slot.title())
+        })
     }
 
     /// The newest results of every stage that has had any, also of one that has since been removed.
     pub fn newest(&self) -> Vec<&Finished> {
-        let mut newest: BTreeMap<String, &Finished> = self.finished.iter().map(|run| (run.title(), run)).collect();
-        newest.extend(self.slots.iter().filter_map(|slot| Some((slot.title(), self.shown(slot)?))));
+        let mut newest: BTreeMap<String, &Finished> =
+            self.finished.iter().map(|run| (run.title(), run)).collect();
+        newest.extend(
+            self.slots
+                .iter()
+                .filter_map(|slot| Some((slot.title(), self.shown(slot)?))),
+        );
         newest.into_values().collect()
     }
 
     pub fn is_accepted(&self, slot: &Slot) -> bool {
         self.orders.accepted.is_some()
-            && self.ending(slot).is_some_and(|ending| !ending.passed && ending.failure.is_none())
+            && self
+                .ending(slot)
+                .is_some_and(|ending| !ending.passed && ending.failure.is_none())
     }
 
     /// None while it is open.
@@ -294,17 +345,25 @@ impl Record {
             State::Held | State::Waiting(_) | State::Active(_) => None,
             State::NotNeeded(_) | State::PassedBefore | State::PassedElsewhere(_) => Some(true),
             State::Blocked(_) | State::Lost(_) | State::FailedBefore => Some(false),
-            State::Done(_) => Some(self.ending(slot).is_some_and(|ending| ending.passed) || self.is_accepted(slot)),
+            State::Done(_) => Some(
+                self.ending(slot).is_some_and(|ending| ending.passed) || self.is_accepted(slot),
+            ),
         }
     }
 
     pub fn gate(&self) -> Gate {
         let any = |test: fn(&State) -> bool| self.slots.iter().any(|slot| test(&slot.state));
-        let failed = || self.slots.iter().filter(|slot| self.passed(slot) == Some(false));
+        let failed = || {
+            self.slots
+                .iter()
+                .filter(|slot| self.passed(slot) == Some(false))
+        };
         let held = any(|state| *state == State::Held);
         let measured = any(State::is_final);
         match &self.hold {
-            Some(Hold::Label(_)) if failed().any(|slot| !matches!(slot.state, State::Lost(_))) => Gate::Failure,
+            Some(Hold::Label(_)) if failed().any(|slot| !matches!(slot.state, State::Lost(_))) => {
+                Gate::Failure
+            }
             Some(Hold::Label(_)) => Gate::Skipped,
             Some(Hold::BrokenConfig) => Gate::Failure,
             _ if self.facts.proposed_fault.is_some() => Gate::Failure,

@@ -4,12 +4,15 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::model::{Commit, RepoId, Sha, Subject};
 
-const CONFIG: &str =
-    "[[stage]]\nname = 'unit'\nrun = 'x'\n[[stage]]\nname = 'perf'\nrun = 'x'\nneeds = ['unit']\ntestbeds = ['a', 'b']";
+const CONFIG: &str = "[[stage]]\nname = 'unit'\nrun = 'x'\n[[stage]]\nname = 'perf'\nrun = 'x'\nneeds = ['unit']\ntestbeds = ['a', 'b']";
 
 fn commit(n: usize) -> Commit {
     let sha: Sha = format!("{n:040}").parse().unwrap();
-    Commit { tree: sha.clone(), sha, date: Timestamp::UNIX_EPOCH }
+    Commit {
+        tree: sha.clone(),
+        sha,
+        date: Timestamp::UNIX_EPOCH,
+    }
 }
 
 struct Story {
@@ -30,18 +33,35 @@ impl Story {
             commit(1),
             (CONFIG.into(), None),
         );
-        Self { facts, record: None, running: BTreeSet::new(), serial: 0 }
+        Self {
+            facts,
+            record: None,
+            running: BTreeSet::new(),
+            serial: 0,
+        }
     }
 
     /// Returns the titles of the runs that it starts.
     fn look(&mut self, command: Option<Command>, ending: Option<bool>) -> Vec<String> {
         self.serial += 1;
         let ended = ending.and_then(|passed| {
-            Some((self.running.pop_first()?, Ending { passed, complete: true, ..Ending::default() }))
+            Some((
+                self.running.pop_first()?,
+                Ending {
+                    passed,
+                    complete: true,
+                    ..Ending::default()
+                },
+            ))
         });
         let orders: Vec<Order> = command
             .into_iter()
-            .map(|command| Order { command, by: "w".into(), may_write: true, outdated: false })
+            .map(|command| Order {
+                command,
+                by: "w".into(),
+                may_write: true,
+                outdated: false,
+            })
             .collect();
         let plan = plan(&Input {
             facts: &self.facts,
@@ -54,9 +74,13 @@ impl Story {
             serial: self.serial,
         });
         self.running.retain(|run| !plan.discard.contains(run));
-        self.running.extend(plan.start.iter().map(|run| run.id.clone()));
+        self.running
+            .extend(plan.start.iter().map(|run| run.id.clone()));
         self.record = Some(plan.record);
-        plan.start.iter().map(|run| config::title(&run.spec.recipe.stage, run.spec.testbed.as_ref())).collect()
+        plan.start
+            .iter()
+            .map(|run| config::title(&run.spec.recipe.stage, run.spec.testbed.as_ref()))
+            .collect()
     }
 
     fn gate(&self) -> Gate {
@@ -83,7 +107,10 @@ fn a_command_runs_a_stage_of_a_draft_after_what_it_needs() {
     let mut story = Story::new();
     story.facts.draft = true;
     assert!(story.look(None, None).is_empty());
-    assert_eq!(story.look(Some(Command::Run(Some("perf".into()))), None), ["unit"]);
+    assert_eq!(
+        story.look(Some(Command::Run(Some("perf".into()))), None),
+        ["unit"]
+    );
     assert_eq!(story.look(None, Some(true)), ["perf (a)", "perf (b)"]);
 }
 
@@ -98,7 +125,10 @@ fn a_check_run_under_way_hides_an_older_pass_and_only_success_passes() {
         writer: Writer::Other,
         at: Timestamp::from_second(id.cast_signed()).ok(),
     };
-    let statuses = vec![entry(5, "both", Reported::Failure), entry(1, "mended", Reported::Failure)];
+    let statuses = vec![
+        entry(5, "both", Reported::Failure),
+        entry(1, "mended", Reported::Failure),
+    ];
     let checks = [
         (3, "again", Reported::Pending),
         (2, "again", Reported::Success),
@@ -107,7 +137,13 @@ fn a_check_run_under_way_hides_an_older_pass_and_only_success_passes() {
         (7, "neutral", Reported::Other),
     ];
     assert_eq!(
-        Passes::new(statuses, checks.map(|(id, context, state)| entry(id, context, state)).into()).contexts(),
+        Passes::new(
+            statuses,
+            checks
+                .map(|(id, context, state)| entry(id, context, state))
+                .into()
+        )
+        .contexts(),
         ["mended"]
     );
 }

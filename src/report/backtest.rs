@@ -18,7 +18,11 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
             Rule::Percent | Rule::Best => format!(" {}", percent(rules.threshold)),
             Rule::ZScore => format!(" {}", rules.sigmas),
         };
-        let reruns = if score.reruns { percent(score.extra_runs) } else { "none".to_owned() };
+        let reruns = if score.reruns {
+            percent(score.extra_runs)
+        } else {
+            "none".to_owned()
+        };
         let [small, large] = score.found.map(percent);
         vec![
             format!("{}{setting}", score.rule.as_str()),
@@ -30,8 +34,19 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
         ]
     };
     let [small, large] = PLANTED.map(|size| format!("Finds {:.0}%", size * 100.0));
-    let headings = ["Rule", "Re-runs", "Runs with an alarm", "Alarm did not last", &small, &large];
-    let by_rule = table(&headings, &headings[1..], &result.rules.iter().map(rule).collect::<Vec<_>>());
+    let headings = [
+        "Rule",
+        "Re-runs",
+        "Runs with an alarm",
+        "Alarm did not last",
+        &small,
+        &large,
+    ];
+    let by_rule = table(
+        &headings,
+        &headings[1..],
+        &result.rules.iter().map(rule).collect::<Vec<_>>(),
+    );
     let row = |row: &RowScore| {
         let known = |value: Option<String>| value.unwrap_or_else(|| "too few runs".to_owned());
         vec![
@@ -43,7 +58,11 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
         ]
     };
     let headings = ["Benchmark", "Runs", "Noise", "Can detect", "Alarms"];
-    let by_row = table(&headings, &headings[1..], &result.rows.iter().map(row).collect::<Vec<_>>());
+    let by_row = table(
+        &headings,
+        &headings[1..],
+        &result.rows.iter().map(row).collect::<Vec<_>>(),
+    );
     format!(
         "{}: {} of {}, each judged against the run before it\n\n{}\n\n\
          The next three runs stand in for re-runs. \"Finds\" is the share of planted slowdowns that were called slower.\n\n\

@@ -27,7 +27,12 @@ pub struct Check {
 impl Check {
     /// Ends the check of a commit that is no longer looked at.
     pub fn ended(gate: Gate, why: &str) -> Self {
-        Self { gate, title: why.to_owned(), summary: format!("{why}."), text: String::new() }
+        Self {
+            gate,
+            title: why.to_owned(),
+            summary: format!("{why}."),
+            text: String::new(),
+        }
     }
 
     pub fn stalled(error: &str) -> Self {
@@ -35,7 +40,12 @@ impl Check {
             "benchwarden cannot get on with this pull request, and keeps trying:\n\n{}",
             markdown::block(error, 2000)
         );
-        Self { gate: Gate::Running, title: "Held up by an error".to_owned(), summary, text: String::new() }
+        Self {
+            gate: Gate::Running,
+            title: "Held up by an error".to_owned(),
+            summary,
+            text: String::new(),
+        }
     }
 
     /// `outcomes` are those of the head commit.
@@ -43,7 +53,12 @@ impl Check {
         let gate = record.gate();
         let (title, mut summary) = headline(record, gate, delays);
         // While all goes well the stages' own statuses show progress, and an edit here would be one more request.
-        if gate != Gate::Running || record.slots.iter().any(|slot| record.passed(slot) == Some(false)) {
+        if gate != Gate::Running
+            || record
+                .slots
+                .iter()
+                .any(|slot| record.passed(slot) == Some(false))
+        {
             summary += &stages(record, delays);
         }
         for outcome in outcomes.iter().filter(|outcome| !outcome.gives_results) {
@@ -58,9 +73,19 @@ impl Check {
                 }
             }
         }
-        let kinds = Kind::ALL.into_iter().filter(|kind| gate.is_final() && report.has(*kind));
-        let text = kinds.map(|kind| report.markdown(kind, MOST_BYTES / 2)).collect::<Vec<_>>().join("\n---\n\n");
-        Self { gate, title: text::shorten(&text::one_line(&title), 200).into_owned(), summary, text }
+        let kinds = Kind::ALL
+            .into_iter()
+            .filter(|kind| gate.is_final() && report.has(*kind));
+        let text = kinds
+            .map(|kind| report.markdown(kind, MOST_BYTES / 2))
+            .collect::<Vec<_>>()
+            .join("\n---\n\n");
+        Self {
+            gate,
+            title: text::shorten(&text::one_line(&title), 200).into_owned(),
+            summary,
+            text,
+        }
     }
 }
 
@@ -70,12 +95,20 @@ fn headline(record: &Record, gate: Gate, delays: &Delays) -> (String, String) {
     let failed: Vec<&Slot> = record
         .slots
         .iter()
-        .filter(|slot| record.passed(slot) == Some(false) && !matches!(slot.state, State::Blocked(_)))
+        .filter(|slot| {
+            record.passed(slot) == Some(false) && !matches!(slot.state, State::Blocked(_))
+        })
         .collect();
     let failures = || {
         failed
             .iter()
-            .map(|slot| format!("{}: {}", slot.title(), status::describe(record, slot, delays)))
+            .map(|slot| {
+                format!(
+                    "{}: {}",
+                    slot.title(),
+                    status::describe(record, slot, delays)
+                )
+            })
             .collect::<Vec<_>>()
             .join("; ")
     };
@@ -146,19 +179,34 @@ fn headline(record: &Record, gate: Gate, delays: &Delays) -> (String, String) {
 
 fn success(record: &Record) -> (String, String) {
     let mut tally = Tally::default();
-    record.slots.iter().filter_map(|slot| record.ending(slot)).for_each(|ending| tally.add(&ending.tally));
+    record
+        .slots
+        .iter()
+        .filter_map(|slot| record.ending(slot))
+        .for_each(|ending| tally.add(&ending.tally));
     let counts = super::words::counts(&tally);
     match (&record.orders.accepted, tally.worst()) {
         (Some(accepted), _) if tally.blocks => (
             format!("Accepted by {}: {counts}", accepted.by),
             format!("The reason: {}", code_within(&accepted.reason, 300)),
         ),
-        (_, Some(worst)) if worst <= Finding::NoBaseline => {
-            (format!("Passed, with warnings: {counts}"), "None of the warnings fails the check.".to_owned())
-        }
-        (_, Some(_)) => (format!("Passed: {counts}"), "No regression was found.".to_owned()),
-        _ if record.slots.iter().all(|slot| matches!(slot.state, State::NotNeeded(_))) => {
-            ("Nothing to run".to_owned(), "No stage applies to this change.".to_owned())
+        (_, Some(worst)) if worst <= Finding::NoBaseline => (
+            format!("Passed, with warnings: {counts}"),
+            "None of the warnings fails the check.".to_owned(),
+        ),
+        (_, Some(_)) => (
+            format!("Passed: {counts}"),
+            "No regression was found.".to_owned(),
+        ),
+        _ if record
+            .slots
+            .iter()
+            .all(|slot| matches!(slot.state, State::NotNeeded(_))) =>
+        {
+            (
+                "Nothing to run".to_owned(),
+                "No stage applies to this change.".to_owned(),
+            )
         }
         _ => ("Passed".to_owned(), "No stage failed.".to_owned()),
     }
@@ -167,17 +215,32 @@ fn success(record: &Record) -> (String, String) {
 fn stages(record: &Record, delays: &Delays) -> String {
     let row = |slot: &Slot| {
         let doubt = record.ending(slot).is_some_and(|ending| {
-            ending.failure.is_some() || ending.tally.worst().is_some_and(|worst| worst <= Finding::NoBaseline)
+            ending.failure.is_some()
+                || ending
+                    .tally
+                    .worst()
+                    .is_some_and(|worst| worst <= Finding::NoBaseline)
         });
         let mark = match (&slot.state, record.passed(slot)) {
-            (State::NotNeeded(_) | State::PassedElsewhere(_) | State::Blocked(_) | State::Held, _) => "⏭️",
+            (
+                State::NotNeeded(_) | State::PassedElsewhere(_) | State::Blocked(_) | State::Held,
+                _,
+            ) => "⏭️",
             (_, None) => "⏳",
             (_, Some(false)) => "❌",
             _ if doubt => "⚠️",
             _ => "✅",
         };
-        format!("| {mark} | {} | {} |\n", plain(&slot.title()), plain(&status::describe(record, slot, delays)))
+        format!(
+            "| {mark} | {} | {} |\n",
+            plain(&slot.title()),
+            plain(&status::describe(record, slot, delays))
+        )
     };
     let rows: String = record.slots.iter().map(row).collect();
-    if rows.is_empty() { rows } else { format!("\n| | Stage | Result |\n| :-: | :-- | :-- |\n{rows}") }
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("\n| | Stage | Result |\n| :-: | :-- | :-- |\n{rows}")
+    }
 }

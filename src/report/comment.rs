@@ -44,8 +44,13 @@ struct Part<'a> {
 
 impl Report<'_> {
     pub fn has(&self, kind: Kind) -> bool {
-        self.sections.iter().any(|section| section.comparison.lines.iter().any(|line| line.kind == kind))
-            || self.carried.iter().any(|(carried, _)| carried.kind == kind)
+        self.sections.iter().any(|section| {
+            section
+                .comparison
+                .lines
+                .iter()
+                .any(|line| line.kind == kind)
+        }) || self.carried.iter().any(|(carried, _)| carried.kind == kind)
     }
 
     /// The whole comment, marker included.
@@ -56,8 +61,11 @@ impl Report<'_> {
     /// At most `most` bytes. What matters least goes first, and what went is counted.
     pub fn markdown(&self, kind: Kind, most: usize) -> String {
         let parts = self.parts(kind);
-        let mut order: Vec<(usize, usize)> =
-            parts.iter().enumerate().flat_map(|(at, part)| (0..part.items.len()).map(move |item| (at, item))).collect();
+        let mut order: Vec<(usize, usize)> = parts
+            .iter()
+            .enumerate()
+            .flat_map(|(at, part)| (0..part.items.len()).map(move |item| (at, item)))
+            .collect();
         // Within a rank the sections take turns, so that a huge one does not crowd out the others.
         order.sort_by_key(|(part, item)| (parts[*part].items[*item].rank(), *item));
         let verdict = self.verdict(kind, &parts);
@@ -76,7 +84,11 @@ impl Report<'_> {
         if text.len() > most {
             // Headings and carried sections alone are too much.
             let note = format!("\n\nThe rest does not fit here.{}\n", self.link_to_whole());
-            text.truncate(text[..text.floor_char_boundary(most - note.len())].rfind('\n').unwrap_or(0));
+            text.truncate(
+                text[..text.floor_char_boundary(most - note.len())]
+                    .rfind('\n')
+                    .unwrap_or(0),
+            );
             text += &note;
         }
         text
@@ -96,14 +108,24 @@ impl Report<'_> {
 
     /// A section's lines of one kind, worst first. A gain is no good news where accuracy newly fails.
     pub fn lines(&self, section: &Section, kind: Kind) -> Vec<Line> {
-        let failing = self.current_lines().filter(|line| line.finding == Finding::Fails);
+        let failing = self
+            .current_lines()
+            .filter(|line| line.finding == Finding::Fails);
         let inaccurate: HashSet<&str> = failing.map(|line| line.id.name.as_str()).collect();
-        let mut lines: Vec<Line> = section.comparison.lines.iter().filter(|line| line.kind == kind).cloned().collect();
-        for line in lines
-            .iter_mut()
-            .filter(|line| line.finding == Finding::Faster && inaccurate.contains(line.id.name.as_str()))
-        {
-            (line.finding, line.note) = (Finding::Inconclusive, Some("faster, but its accuracy now fails".to_owned()));
+        let mut lines: Vec<Line> = section
+            .comparison
+            .lines
+            .iter()
+            .filter(|line| line.kind == kind)
+            .cloned()
+            .collect();
+        for line in lines.iter_mut().filter(|line| {
+            line.finding == Finding::Faster && inaccurate.contains(line.id.name.as_str())
+        }) {
+            (line.finding, line.note) = (
+                Finding::Inconclusive,
+                Some("faster, but its accuracy now fails".to_owned()),
+            );
         }
         lines.sort_by(Line::worst_first);
         lines
@@ -112,38 +134,64 @@ impl Report<'_> {
     fn parts(&self, kind: Kind) -> Vec<Part<'_>> {
         let part = |section| {
             let items = Section::items(section, kind, self.lines(section, kind));
-            let mut tally = Tally { blocks: section.comparison.tally(Some(kind)).blocks, ..Tally::default() };
+            let mut tally = Tally {
+                blocks: section.comparison.tally(Some(kind)).blocks,
+                ..Tally::default()
+            };
             for item in &items {
                 if let Item::Row(line) = item {
                     *tally.findings.entry(line.finding).or_default() += 1;
                 }
             }
-            Part { section, items, tally }
+            Part {
+                section,
+                items,
+                tally,
+            }
         };
-        let mut parts: Vec<Part> = self.sections.iter().map(part).filter(|part| part.tally.worst().is_some()).collect();
+        let mut parts: Vec<Part> = self
+            .sections
+            .iter()
+            .map(part)
+            .filter(|part| part.tally.worst().is_some())
+            .collect();
         parts.sort_by(|a, b| {
             let by_first_row = match (a.items.first(), b.items.first()) {
                 (Some(Item::Row(a)), Some(Item::Row(b))) => a.worst_first(b),
                 _ => std::cmp::Ordering::Equal,
             };
-            a.section.standing.cmp(&b.section.standing).then(by_first_row)
+            a.section
+                .standing
+                .cmp(&b.section.standing)
+                .then(by_first_row)
         });
         parts
     }
 
     fn verdict(&self, kind: Kind, parts: &[Part]) -> String {
-        let own = parts.iter().map(|part| (&part.tally, part.section.head.as_ref(), part.section.standing));
-        let carried = self.carried.iter().filter(|(carried, _)| carried.kind == kind);
+        let own = parts.iter().map(|part| {
+            (
+                &part.tally,
+                part.section.head.as_ref(),
+                part.section.standing,
+            )
+        });
+        let carried = self
+            .carried
+            .iter()
+            .filter(|(carried, _)| carried.kind == kind);
         let (mut tally, mut older, mut outdated) = (Tally::default(), BTreeSet::new(), false);
-        for (counted, head, standing) in
-            own.chain(carried.map(|(carried, standing)| (&carried.tally, Some(&carried.head), *standing)))
-        {
+        for (counted, head, standing) in own.chain(
+            carried.map(|(carried, standing)| (&carried.tally, Some(&carried.head), *standing)),
+        ) {
             match standing {
                 Standing::Current => tally.add(counted),
                 Standing::Outdated => {
                     outdated = true;
-                    older
-                        .extend(head.filter(|head| Some(*head) != self.head).map(|head| format!("`{}`", head.short())));
+                    older.extend(
+                        head.filter(|head| Some(*head) != self.head)
+                            .map(|head| format!("`{}`", head.short())),
+                    );
                 }
             }
         }
@@ -152,18 +200,28 @@ impl Report<'_> {
             [one] => format!("for the older commit {one}"),
             several => format!("for the older commits {}", several.join(" and ")),
         };
-        let head = self.head.map(|head| format!(" `{}`", head.short())).unwrap_or_default();
+        let head = self
+            .head
+            .map(|head| format!(" `{}`", head.short()))
+            .unwrap_or_default();
         if tally.worst().is_none() {
             let state = if self.running.is_empty() {
                 format!("⏭️ **Not measured on{head}.**")
             } else {
                 format!("⏳ **Measuring{head}.**")
             };
-            return if outdated { format!("{state} The figures below are {older}.") } else { state };
+            return if outdated {
+                format!("{state} The figures below are {older}.")
+            } else {
+                state
+            };
         }
         let mut verdict = self.judgement(kind, &tally);
         if !self.running.is_empty() {
-            verdict += &format!(" Still to come: {}.", text::count(self.running.len(), "stage"));
+            verdict += &format!(
+                " Still to come: {}.",
+                text::count(self.running.len(), "stage")
+            );
         }
         if outdated {
             verdict += &format!(" The last figures below are {older}.");
@@ -175,25 +233,39 @@ impl Report<'_> {
         let (mark, verdict) = words::verdict(kind, tally);
         let counts = words::counts(tally);
         let bad = tally.blocks || tally.worst().is_some_and(Finding::is_bad);
-        let inaccurate = self.current_lines().any(|line| line.finding == Finding::Fails)
+        let inaccurate = self
+            .current_lines()
+            .any(|line| line.finding == Finding::Fails)
             || self.carried.iter().any(|(carried, standing)| {
-                *standing == Standing::Current && carried.tally.findings.contains_key(&Finding::Fails)
+                *standing == Standing::Current
+                    && carried.tally.findings.contains_key(&Finding::Fails)
             });
         match self.accepted {
             Some(Acceptance { by, reason }) if tally.blocks => {
                 let (by, reason) = (code_within(by, 60), code_within(reason, 300));
                 format!("⚠️ **{verdict}, and {by} accepted it:** {counts}. The reason: {reason}.")
             }
-            _ if bad && !tally.blocks => format!("{mark} **{verdict}:** {counts}. This does not fail the check."),
+            _ if bad && !tally.blocks => {
+                format!("{mark} **{verdict}:** {counts}. This does not fail the check.")
+            }
             _ if !bad && kind == Kind::Performance && inaccurate => {
                 format!("⚠️ **No slowdown found, but accuracy regressed:** {counts}.")
             }
-            _ if !bad && !self.running.is_empty() => format!("⏳ **No regression so far:** {counts}."),
+            _ if !bad && !self.running.is_empty() => {
+                format!("⏳ **No regression so far:** {counts}.")
+            }
             _ => format!("{mark} **{verdict}:** {counts}."),
         }
     }
 
-    fn render(&self, kind: Kind, verdict: &str, parts: &[Part], order: &[(usize, usize)], kept: usize) -> String {
+    fn render(
+        &self,
+        kind: Kind,
+        verdict: &str,
+        parts: &[Part],
+        order: &[(usize, usize)],
+        kept: usize,
+    ) -> String {
         let mut out = format!("{verdict}\n\n");
         if let Some(caveat) = self.caveat {
             out += &format!("{caveat}\n\n");
@@ -203,7 +275,10 @@ impl Report<'_> {
             shown[*part].push(&parts[*part].items[*item]);
         }
         for standing in [Standing::Current, Standing::Outdated] {
-            let own = parts.iter().zip(&shown).filter(|(part, _)| part.section.standing == standing);
+            let own = parts
+                .iter()
+                .zip(&shown)
+                .filter(|(part, _)| part.section.standing == standing);
             out.extend(own.map(|(part, items)| part.section.render(kind, &part.tally, items)));
             out.extend(
                 self.carried
@@ -223,13 +298,19 @@ impl Report<'_> {
                 0 => "some output".to_owned(),
                 rows => format!("{} ({})", text::count(rows, "row"), words::counts(&dropped)),
             };
-            out += &format!("Left out for lack of room: {what}.{}\n\n", self.link_to_whole());
+            out += &format!(
+                "Left out for lack of room: {what}.{}\n\n",
+                self.link_to_whole()
+            );
         }
         out + &self.footer(kind, parts)
     }
 
     fn link_to_whole(&self) -> String {
-        self.link.as_ref().map(|link| format!(" [See the whole report]({link}).")).unwrap_or_default()
+        self.link
+            .as_ref()
+            .map(|link| format!(" [See the whole report]({link})."))
+            .unwrap_or_default()
     }
 
     fn footer(&self, kind: Kind, parts: &[Part]) -> String {
@@ -239,11 +320,19 @@ impl Report<'_> {
                 .map(|part| part.section)
                 .filter(|section| section.standing == Standing::Current && section.head.is_some())
         };
-        let mut time = DeviceTime { saved: self.skipped_seconds, ..DeviceTime::default() };
+        let mut time = DeviceTime {
+            saved: self.skipped_seconds,
+            ..DeviceTime::default()
+        };
         current().for_each(|section| time.add(section.time));
-        let lines = current().flat_map(|section| &section.comparison.lines).filter(|line| line.kind == kind);
+        let lines = current()
+            .flat_map(|section| &section.comparison.lines)
+            .filter(|line| line.kind == kind);
         let effort = current().next().map(|_| words::effort(lines, time));
-        let link = self.link.as_ref().map(|link| format!("[Full report]({link})"));
+        let link = self
+            .link
+            .as_ref()
+            .map(|link| format!("[Full report]({link})"));
         match [effort, link].into_iter().flatten().collect::<Vec<_>>() {
             words if words.is_empty() => String::new(),
             words => format!("<sub>{}</sub>\n", words.join(" ")),

@@ -24,16 +24,30 @@ pub fn code_within(text: &str, most: usize) -> String {
 /// The text as it is if nothing in it can become markup, a link or a mention. Otherwise code.
 pub fn plain(text: &str) -> String {
     let lower = text.to_lowercase();
-    let harmless = text.chars().all(|c| c.is_alphanumeric() || " ,.:;()%=±+-/'°".contains(c))
-        && !["://", "www.", "gh-"].iter().any(|link| lower.contains(link));
-    if harmless && text.len() <= LONGEST { text.to_owned() } else { code(text) }
+    let harmless = text
+        .chars()
+        .all(|c| c.is_alphanumeric() || " ,.:;()%=±+-/'°".contains(c))
+        && !["://", "www.", "gh-"]
+            .iter()
+            .any(|link| lower.contains(link));
+    if harmless && text.len() <= LONGEST {
+        text.to_owned()
+    } else {
+        code(text)
+    }
 }
 
 /// A fenced block of at most `most` bytes of text, from its end.
 pub fn block(text: &str, most: usize) -> String {
     let text = &text[text.ceil_char_boundary(text.len().saturating_sub(most))..];
     // A comment's own markers start a line. Output must not be able to pass for one.
-    let line = |line: &str| format!("{}{}\n", if line.starts_with("<!--") { " " } else { "" }, text::one_line(line));
+    let line = |line: &str| {
+        format!(
+            "{}{}\n",
+            if line.starts_with("<!--") { " " } else { "" },
+            text::one_line(line)
+        )
+    };
     let lines: String = text.lines().map(line).collect();
     let fence = "`".repeat((longest_run(&lines) + 1).max(3));
     format!("{fence}text\n{lines}{fence}\n")
@@ -43,25 +57,55 @@ pub fn block(text: &str, most: usize) -> String {
 pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
     let filled = filled_columns(rows);
     let line = |cell: &dyn Fn(usize) -> String| {
-        format!("| {} |\n", filled.iter().map(|column| cell(*column)).collect::<Vec<_>>().join(" | "))
+        format!(
+            "| {} |\n",
+            filled
+                .iter()
+                .map(|column| cell(*column))
+                .collect::<Vec<_>>()
+                .join(" | ")
+        )
     };
-    let alignment = |column: usize| if numeric.contains(&headings[column]) { "--:" } else { ":--" }.to_owned();
-    let body: String = rows.iter().map(|row| line(&|column| row[column].clone())).collect();
+    let alignment = |column: usize| {
+        if numeric.contains(&headings[column]) {
+            "--:"
+        } else {
+            ":--"
+        }
+        .to_owned()
+    };
+    let body: String = rows
+        .iter()
+        .map(|row| line(&|column| row[column].clone()))
+        .collect();
     if body.is_empty() {
         body
     } else {
-        format!("{}{}{body}\n", line(&|column| headings[column].to_owned()), line(&alignment))
+        format!(
+            "{}{}{body}\n",
+            line(&|column| headings[column].to_owned()),
+            line(&alignment)
+        )
     }
 }
 
 /// A [`table`] of plain text.
 pub fn text_table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
-    table(headings, numeric, &rows.iter().map(|row| row.iter().map(|cell| plain(cell)).collect()).collect::<Vec<_>>())
+    table(
+        headings,
+        numeric,
+        &rows
+            .iter()
+            .map(|row| row.iter().map(|cell| plain(cell)).collect())
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// A table leaves out the columns that no row fills.
 pub fn filled_columns(rows: &[Vec<String>]) -> Vec<usize> {
-    (0..rows.first().map_or(0, Vec::len)).filter(|column| rows.iter().any(|row| !row[*column].is_empty())).collect()
+    (0..rows.first().map_or(0, Vec::len))
+        .filter(|column| rows.iter().any(|row| !row[*column].is_empty()))
+        .collect()
 }
 
 fn longest_run(text: &str) -> usize {
@@ -77,13 +121,24 @@ mod tests {
         assert_eq!(code("a|b\r\nc"), "`a\\|b  c`");
         assert_eq!(code("`` @team"), "``` `` @team ```");
         assert_eq!(plain("exited with status 3"), "exited with status 3");
-        for text in ["@octocat", "#12", "GH-12", "<img src=x>", "www.example.com", "[a](b)", "$x$"] {
+        for text in [
+            "@octocat",
+            "#12",
+            "GH-12",
+            "<img src=x>",
+            "www.example.com",
+            "[a](b)",
+            "$x$",
+        ] {
             assert_eq!(plain(text), format!("`{text}`"));
         }
     }
 
     #[test]
     fn output_cannot_close_its_block() {
-        assert_eq!(block("a\n```\n<!-- b -->", 100), "````text\na\n```\n <!-- b -->\n````\n");
+        assert_eq!(
+            block("a\n```\n<!-- b -->", 100),
+            "````text\na\n```\n <!-- b -->\n````\n"
+        );
     }
 }

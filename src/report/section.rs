@@ -48,14 +48,28 @@ impl Carried {
         let section = |part: &str| {
             let (label, rest) = part.split_once(" -->\n")?;
             let markdown = rest.split_once(&format!("\n{CLOSE}"))?.0.to_owned();
-            Some(Self { markdown, ..serde_json::from_str(label).ok()? })
+            Some(Self {
+                markdown,
+                ..serde_json::from_str(label).ok()?
+            })
         };
-        comment.split(&format!("\n{OPEN}")).skip(1).filter_map(section).collect()
+        comment
+            .split(&format!("\n{OPEN}"))
+            .skip(1)
+            .filter_map(section)
+            .collect()
     }
 
     pub(super) fn render(&self) -> String {
-        let label = Self { markdown: String::new(), ..self.clone() };
-        format!("{OPEN}{} -->\n{}\n{CLOSE}\n\n", serde_json::json!(label), self.markdown)
+        let label = Self {
+            markdown: String::new(),
+            ..self.clone()
+        };
+        format!(
+            "{OPEN}{} -->\n{}\n{CLOSE}\n\n",
+            serde_json::json!(label),
+            self.markdown
+        )
     }
 }
 
@@ -80,13 +94,20 @@ impl Item {
     }
 
     fn row(&self) -> Option<&Line> {
-        if let Self::Row(line) = self { Some(line) } else { None }
+        if let Self::Row(line) = self {
+            Some(line)
+        } else {
+            None
+        }
     }
 }
 
 impl<'a> Section<'a> {
     pub fn of(outcome: &'a Outcome, standing: Standing, log: Option<String>) -> Self {
-        let base = outcome.base.as_ref().map(|base| format!(" against the merge base `{}`", base.sha.short()));
+        let base = outcome
+            .base
+            .as_ref()
+            .map(|base| format!(" against the merge base `{}`", base.sha.short()));
         Self {
             title: outcome.title(),
             head: Some(outcome.head.sha.clone()),
@@ -100,13 +121,21 @@ impl<'a> Section<'a> {
     }
 
     pub fn caption(&self, escape: fn(&str) -> String) -> String {
-        self.device.iter().fold(self.compared.clone(), |compared, device| format!("{compared} on {}", escape(device)))
+        self.device
+            .iter()
+            .fold(self.compared.clone(), |compared, device| {
+                format!("{compared} on {}", escape(device))
+            })
     }
 
     pub(super) fn items(&self, kind: Kind, lines: Vec<Line>) -> Vec<Item> {
         // A stage with rows of both kinds lists its problems once.
         let first_kind = self.comparison.lines.iter().map(|line| line.kind).min();
-        let problems = self.comparison.problems.iter().filter(|_| first_kind == Some(kind));
+        let problems = self
+            .comparison
+            .problems
+            .iter()
+            .filter(|_| first_kind == Some(kind));
         let excerpts = self.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind).map(|excerpt| {
             let (title, block) =
                 (markdown::code_within(&excerpt.id.to_string(), 200), markdown::block(&excerpt.text, LONGEST_EXCERPT));
@@ -115,53 +144,106 @@ impl<'a> Section<'a> {
             ))
         });
         (lines.into_iter().map(|line| Item::Row(Box::new(line))))
-            .chain(
-                problems
-                    .map(|problem| Item::Problem(format!("- {}\n", markdown::code_within(&problem.to_string(), 400)))),
-            )
+            .chain(problems.map(|problem| {
+                Item::Problem(format!(
+                    "- {}\n",
+                    markdown::code_within(&problem.to_string(), 400)
+                ))
+            }))
             .chain(excerpts)
             .collect()
     }
 
     pub(super) fn render(&self, kind: Kind, tally: &Tally, items: &[&Item]) -> String {
-        let log = self.log.as_ref().map(|url| format!(" · [log]({url})")).unwrap_or_default();
-        let mut out = format!("\n**{}** · {}{log}\n\n", plain(&self.title), self.caption(plain));
+        let log = self
+            .log
+            .as_ref()
+            .map(|url| format!(" · [log]({url})"))
+            .unwrap_or_default();
+        let mut out = format!(
+            "\n**{}** · {}{log}\n\n",
+            plain(&self.title),
+            self.caption(plain)
+        );
         if let Some(failure) = &self.comparison.failure {
             out += &format!("This stage {}.\n\n", plain(failure));
         }
-        let (quiet, notable): (Vec<&Line>, Vec<&Line>) =
-            items.iter().filter_map(|item| item.row()).partition(|line| line.finding.is_quiet());
+        let (quiet, notable): (Vec<&Line>, Vec<&Line>) = items
+            .iter()
+            .filter_map(|item| item.row())
+            .partition(|line| line.finding.is_quiet());
         out += &table(kind, &notable);
         let problems: String = items
             .iter()
-            .filter_map(|item| if let Item::Problem(text) = item { Some(text.as_str()) } else { None })
+            .filter_map(|item| {
+                if let Item::Problem(text) = item {
+                    Some(text.as_str())
+                } else {
+                    None
+                }
+            })
             .collect();
         if !problems.is_empty() {
             out += &format!("Could not be read:\n\n{problems}\n");
         }
-        out.extend(
-            items.iter().filter_map(|item| if let Item::Excerpt(text) = item { Some(text.as_str()) } else { None }),
-        );
+        out.extend(items.iter().filter_map(|item| {
+            if let Item::Excerpt(text) = item {
+                Some(text.as_str())
+            } else {
+                None
+            }
+        }));
         if let Some(first) = quiet.first() {
-            let summary = text::count(quiet.len(), &format!("{} row", words::finding(first.finding)));
-            out += &format!("<details><summary>{summary}</summary>\n\n{}</details>\n\n", table(kind, &quiet));
+            let summary = text::count(
+                quiet.len(),
+                &format!("{} row", words::finding(first.finding)),
+            );
+            out += &format!(
+                "<details><summary>{summary}</summary>\n\n{}</details>\n\n",
+                table(kind, &quiet)
+            );
         }
         match &self.head {
-            Some(head) => {
-                Carried { title: self.title.clone(), head: head.clone(), kind, tally: tally.clone(), markdown: out }
-                    .render()
+            Some(head) => Carried {
+                title: self.title.clone(),
+                head: head.clone(),
+                kind,
+                tally: tally.clone(),
+                markdown: out,
             }
+            .render(),
             None => out,
         }
     }
 }
 
 fn table(kind: Kind, lines: &[&Line]) -> String {
-    let name = if kind == Kind::Performance { "Benchmark" } else { "Check" };
+    let name = if kind == Kind::Performance {
+        "Benchmark"
+    } else {
+        "Check"
+    };
     let row = |line: &&Line| {
-        let Cells { name, params, new, old, unit, diff, noise, note } = Cells::of(line);
-        let diff = if line.finding.is_bad() && !diff.is_empty() { format!("**{diff}**") } else { diff };
-        let noise = if noise.is_empty() && !diff.is_empty() { "–".to_owned() } else { noise };
+        let Cells {
+            name,
+            params,
+            new,
+            old,
+            unit,
+            diff,
+            noise,
+            note,
+        } = Cells::of(line);
+        let diff = if line.finding.is_bad() && !diff.is_empty() {
+            format!("**{diff}**")
+        } else {
+            diff
+        };
+        let noise = if noise.is_empty() && !diff.is_empty() {
+            "–".to_owned()
+        } else {
+            noise
+        };
         vec![
             words::mark(line.finding).to_owned(),
             code(&name),
@@ -174,6 +256,20 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
             plain(&note),
         ]
     };
-    let headings = ["", name, "Parameters", "New", "Old", "Unit", "Diff", "Noise", "Note"];
-    markdown::table(&headings, &["New", "Old", "Diff", "Noise"], &lines.iter().map(row).collect::<Vec<_>>())
+    let headings = [
+        "",
+        name,
+        "Parameters",
+        "New",
+        "Old",
+        "Unit",
+        "Diff",
+        "Noise",
+        "Note",
+    ];
+    markdown::table(
+        &headings,
+        &["New", "Old", "Diff", "Noise"],
+        &lines.iter().map(row).collect::<Vec<_>>(),
+    )
 }

@@ -12,20 +12,32 @@ pub enum Column {
     Param(String),
 }
 
-pub const COLUMNS: [&str; 11] =
-    ["name", "params", "metric", "new", "old", "unit", "diff", "noise", "better", "verdict", "note"];
+pub const COLUMNS: [&str; 11] = [
+    "name", "params", "metric", "new", "old", "unit", "diff", "noise", "better", "verdict", "note",
+];
 
 impl Column {
     /// Any name that is not a column must be a parameter of some line.
     pub fn find(name: &str, lines: &[Line]) -> Result<Self, String> {
         let name = name.trim();
         let params = || lines.iter().flat_map(|line| line.id.params.keys());
-        let known = COLUMNS.iter().find(|known| known.eq_ignore_ascii_case(name)).map(|known| Self::Known(known));
-        let param =
-            || params().find(|key| *key == name).or_else(|| params().find(|key| key.eq_ignore_ascii_case(name)));
-        known.or_else(|| param().cloned().map(Self::Param)).ok_or_else(|| {
-            format!("there is no column {name:?}; choose from {}, or a parameter's name", COLUMNS.join(", "))
-        })
+        let known = COLUMNS
+            .iter()
+            .find(|known| known.eq_ignore_ascii_case(name))
+            .map(|known| Self::Known(known));
+        let param = || {
+            params()
+                .find(|key| *key == name)
+                .or_else(|| params().find(|key| key.eq_ignore_ascii_case(name)))
+        };
+        known
+            .or_else(|| param().cloned().map(Self::Param))
+            .ok_or_else(|| {
+                format!(
+                    "there is no column {name:?}; choose from {}, or a parameter's name",
+                    COLUMNS.join(", ")
+                )
+            })
     }
 
     fn name(&self) -> &str {
@@ -38,7 +50,10 @@ impl Column {
     fn cell(&self, line: &Line) -> String {
         let figures = line.figures.as_ref();
         let number = |pick: fn(&Figures) -> Option<f64>| {
-            figures.and_then(pick).map(|value| value.to_string()).unwrap_or_default()
+            figures
+                .and_then(pick)
+                .map(|value| value.to_string())
+                .unwrap_or_default()
         };
         let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
         match self {
@@ -59,10 +74,14 @@ impl Column {
 }
 
 pub fn write(lines: &[Line], columns: &[Column], separator: u8) -> csv::Result<Vec<u8>> {
-    let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+    let mut writer = csv::WriterBuilder::new()
+        .delimiter(separator)
+        .from_writer(Vec::new());
     writer.write_record(columns.iter().map(|column| to_cell(column.name())))?;
     for line in lines {
         writer.write_record(columns.iter().map(|column| column.cell(line)))?;
     }
-    writer.into_inner().map_err(|error| error.into_error().into())
+    writer
+        .into_inner()
+        .map_err(|error| error.into_error().into())
 }

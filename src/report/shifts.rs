@@ -5,11 +5,20 @@ use crate::model::{Better, unit};
 use crate::trend::{Cause, Shift};
 
 pub fn name(label: &Label) -> String {
-    if label.secondary { format!("{} ({})", label.id.name, label.metric) } else { label.id.name.clone() }
+    if label.secondary {
+        format!("{} ({})", label.id.name, label.metric)
+    } else {
+        label.id.name.clone()
+    }
 }
 
 /// Its mark, and a few words. A shift that no commit can have caused accuses nobody.
-pub fn verdict(label: &Label, shift: &Shift, from: &Occasion, to: &Occasion) -> (&'static str, String) {
+pub fn verdict(
+    label: &Label,
+    shift: &Shift,
+    from: &Occasion,
+    to: &Occasion,
+) -> (&'static str, String) {
     let worse = shift.diff() * label.better.sign() > 0.0;
     let way = match (worse, matches!(unit::family(&label.unit), "time" | "rate")) {
         (true, true) => "slower",
@@ -17,10 +26,16 @@ pub fn verdict(label: &Label, shift: &Shift, from: &Occasion, to: &Occasion) -> 
         (true, false) => "worse",
         (false, false) => "better",
     };
-    let kind = if shift.cause == Cause::Drift { "drift" } else { "step" };
+    let kind = if shift.cause == Cause::Drift {
+        "drift"
+    } else {
+        "step"
+    };
     match shift.cause {
         Cause::Environment => ("⚙️", moved(from, to)),
-        _ if from.commit.tree == to.commit.tree => ("⚠️", format!("{way}: a {kind} with no change to the code")),
+        _ if from.commit.tree == to.commit.tree => {
+            ("⚠️", format!("{way}: a {kind} with no change to the code"))
+        }
         _ => (if worse { "🔴" } else { "🔆" }, format!("{way}: a {kind}")),
     }
 }
@@ -45,10 +60,17 @@ pub fn range(source: &str, from: &Occasion, to: &Occasion) -> (String, String) {
     if from == to {
         (to.short().to_owned(), format!("{source}/commit/{to}"))
     } else {
-        (format!("{}...{}", from.short(), to.short()), format!("{source}/compare/{from}...{to}"))
+        (
+            format!("{}...{}", from.short(), to.short()),
+            format!("{source}/compare/{from}...{to}"),
+        )
     }
 }
 
 pub fn direction(better: Better) -> &'static str {
-    if better == Better::Lower { "lower is better" } else { "higher is better" }
+    if better == Better::Lower {
+        "lower is better"
+    } else {
+        "higher is better"
+    }
 }

@@ -32,8 +32,14 @@ pub struct Status {
 impl Status {
     pub fn new(state: Light, words: &str) -> Self {
         // GitHub refuses characters outside the Basic Multilingual Plane here.
-        let words: String = text::one_line(words).chars().filter(|c| c.len_utf8() < 4).collect();
-        Self { state, description: text::shorten(&words, LONGEST_WORDS).into_owned() }
+        let words: String = text::one_line(words)
+            .chars()
+            .filter(|c| c.len_utf8() < 4)
+            .collect();
+        Self {
+            state,
+            description: text::shorten(&words, LONGEST_WORDS).into_owned(),
+        }
     }
 }
 
@@ -41,16 +47,32 @@ impl Status {
 pub type Delays = BTreeMap<RunId, String>;
 
 pub fn stranded(demand: &Demand) -> String {
-    let label = demand.testbed.as_ref().map(|testbed| format!(" with the label {testbed}")).unwrap_or_default();
+    let label = demand
+        .testbed
+        .as_ref()
+        .map(|testbed| format!(" with the label {testbed}"))
+        .unwrap_or_default();
     let needs = [
-        demand.devices.filter(|count| *count > 1).map(|count| format!("has {count} GPUs")),
+        demand
+            .devices
+            .filter(|count| *count > 1)
+            .map(|count| format!("has {count} GPUs")),
         (!demand.trusted).then(|| "takes code from forks".to_owned()),
         demand.image.then(|| "runs containers".to_owned()),
     ];
-    let needs = Some(needs.into_iter().flatten().collect::<Vec<_>>().join(" and ")).filter(|needs| !needs.is_empty());
+    let needs = Some(
+        needs
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" and "),
+    )
+    .filter(|needs| !needs.is_empty());
     format!(
         "Waiting for a runner{label}{}: none is connected",
-        needs.map(|needs| format!(" that {needs}")).unwrap_or_default()
+        needs
+            .map(|needs| format!(" that {needs}"))
+            .unwrap_or_default()
     )
 }
 
@@ -70,7 +92,9 @@ pub fn retrying(fault: &str) -> String {
 /// Where a stage stands, in one line.
 pub fn describe(record: &Record, slot: &Slot, delays: &Delays) -> String {
     match &slot.state {
-        State::NotNeeded(Reason::Trigger) => format!("{NOT_RUN} it is not set to run on this event"),
+        State::NotNeeded(Reason::Trigger) => {
+            format!("{NOT_RUN} it is not set to run on this event")
+        }
         State::NotNeeded(Reason::Label(label)) => format!("{NOT_RUN} it needs the label '{label}'"),
         State::NotNeeded(Reason::Paths) => format!("{NOT_RUN} none of its paths changed"),
         State::Held => match &record.hold {
@@ -84,15 +108,23 @@ pub fn describe(record: &Record, slot: &Slot, delays: &Delays) -> String {
         },
         State::Waiting(need) => format!("Waiting for {need}"),
         State::Blocked(need) => format!("{NOT_RUN} it needs {need}, which failed"),
-        State::Active(run) => delays.get(run).cloned().unwrap_or_else(|| "In progress".to_owned()),
+        State::Active(run) => delays
+            .get(run)
+            .cloned()
+            .unwrap_or_else(|| "In progress".to_owned()),
         State::Lost(reason) => format!("Could not be run: {reason}"),
         State::PassedBefore => "Passed earlier on this commit".to_owned(),
         State::FailedBefore => "Failed earlier on this commit".to_owned(),
         State::PassedElsewhere(context) => format!("Skipped: '{context}' has passed"),
         State::Done(_) => {
-            let words = record.ending(slot).map(|ending| ended(record, ending)).unwrap_or_default();
+            let words = record
+                .ending(slot)
+                .map(|ending| ended(record, ending))
+                .unwrap_or_default();
             match &record.orders.accepted {
-                Some(accepted) if record.is_accepted(slot) => format!("Accepted by {}: {words}", accepted.by),
+                Some(accepted) if record.is_accepted(slot) => {
+                    format!("Accepted by {}: {words}", accepted.by)
+                }
                 _ => words,
             }
         }
@@ -106,21 +138,38 @@ fn ended(record: &Record, ending: &Ending) -> String {
         Some(failure) => format!("The stage {failure}"),
         None if rows == 0 => "Passed".to_owned(),
         None if record.facts.trigger != Trigger::PullRequest => {
-            let failing: usize =
-                ending.tally.findings.iter().filter(|(finding, _)| finding.is_bad()).map(|(_, count)| count).sum();
+            let failing: usize = ending
+                .tally
+                .findings
+                .iter()
+                .filter(|(finding, _)| finding.is_bad())
+                .map(|(_, count)| count)
+                .sum();
             return format!(
                 "Measured {}{}",
                 text::count(rows, "row"),
-                if bad { format!(", {failing} of them failing") } else { String::new() }
+                if bad {
+                    format!(", {failing} of them failing")
+                } else {
+                    String::new()
+                }
             );
         }
         None => words::counts(&ending.tally),
     };
-    if bad && ending.passed { format!("{words} (does not fail the check)") } else { words }
+    if bad && ending.passed {
+        format!("{words} (does not fail the check)")
+    } else {
+        words
+    }
 }
 
 /// The statuses to post, given those that this commit has had from this App.
-pub fn changes(record: &Record, delays: &Delays, sent: &BTreeMap<String, Status>) -> BTreeMap<String, Status> {
+pub fn changes(
+    record: &Record,
+    delays: &Delays,
+    sent: &BTreeMap<String, Status>,
+) -> BTreeMap<String, Status> {
     let labelled = matches!(record.hold, Some(Hold::Label(_)));
     let mut wanted = BTreeMap::new();
     let mut leftover = sent.clone();
@@ -134,8 +183,12 @@ pub fn changes(record: &Record, delays: &Delays, sent: &BTreeMap<String, Status>
             (State::Blocked(_) | State::Lost(_), _) => Light::Error,
             (State::Done(_), _) if record.passed(slot) == Some(false) => Light::Failure,
             (State::Done(_) | State::PassedElsewhere(_), _) => Light::Success,
-            (State::NotNeeded(_), Some(Light::Pending | Light::Failure | Light::Error)) => Light::Success,
-            (State::Held, Some(Light::Pending)) if matches!(record.hold, Some(Hold::Draft | Hold::Approval)) => {
+            (State::NotNeeded(_), Some(Light::Pending | Light::Failure | Light::Error)) => {
+                Light::Success
+            }
+            (State::Held, Some(Light::Pending))
+                if matches!(record.hold, Some(Hold::Draft | Hold::Approval)) =>
+            {
                 Light::Pending
             }
             (State::Held, Some(Light::Pending)) => Light::Error,
@@ -147,19 +200,37 @@ pub fn changes(record: &Record, delays: &Delays, sent: &BTreeMap<String, Status>
         }
         wanted.insert(context, status);
     }
-    for (context, status) in leftover.into_iter().filter(|(_, status)| status.state != Light::Success) {
+    for (context, status) in leftover
+        .into_iter()
+        .filter(|(_, status)| status.state != Light::Success)
+    {
         if record.hold != Some(Hold::BrokenConfig) {
-            wanted.insert(context, Status::new(Light::Success, &format!("{NOT_RUN} it is no longer in the config")));
+            wanted.insert(
+                context,
+                Status::new(
+                    Light::Success,
+                    &format!("{NOT_RUN} it is no longer in the config"),
+                ),
+            );
         } else if status.state == Light::Pending {
-            wanted.insert(context, Status::new(Light::Error, "Stopped by a broken config"));
+            wanted.insert(
+                context,
+                Status::new(Light::Error, "Stopped by a broken config"),
+            );
         }
     }
     if labelled {
         // Nothing turns green under the skip label, and nothing stays pending.
         wanted.retain(|context, status| {
-            status.state != Light::Success || sent.get(context).is_some_and(|sent| sent.state == Light::Pending)
+            status.state != Light::Success
+                || sent
+                    .get(context)
+                    .is_some_and(|sent| sent.state == Light::Pending)
         });
-        for status in wanted.values_mut().filter(|status| status.state == Light::Success) {
+        for status in wanted
+            .values_mut()
+            .filter(|status| status.state == Light::Success)
+        {
             *status = Status::new(Light::Error, "Stopped by the skip label");
         }
     }

@@ -12,10 +12,20 @@ use crate::verdict::{DeviceTime, Finding, Line};
 pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
     let filled = super::markdown::filled_columns(rows);
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(filled.iter().map(|column| headings[*column]));
     table
-        .add_rows(rows.iter().map(|row| filled.iter().map(|column| text::one_line(&row[*column])).collect::<Vec<_>>()));
-    for (column, _) in table.column_iter_mut().zip(&filled).filter(|(_, at)| numeric.contains(&headings[**at])) {
+        .load_preset(presets::NOTHING)
+        .set_header(filled.iter().map(|column| headings[*column]));
+    table.add_rows(rows.iter().map(|row| {
+        filled
+            .iter()
+            .map(|column| text::one_line(&row[*column]))
+            .collect::<Vec<_>>()
+    }));
+    for (column, _) in table
+        .column_iter_mut()
+        .zip(&filled)
+        .filter(|(_, at)| numeric.contains(&headings[**at]))
+    {
         column.set_cell_alignment(CellAlignment::Right);
     }
     table.trim_fmt() + "\n"
@@ -32,15 +42,41 @@ pub fn report(report: &Report, kind: Kind) -> String {
             continue;
         }
         let caption = text::one_line(&section.caption(str::to_owned).replace('`', ""));
-        out += &format!("\n{bold}{}{bold:#} {dim}{caption}{dim:#}\n", text::one_line(&section.title));
-        out.extend(section.comparison.failure.iter().map(|failure| format!("This stage {failure}.\n")));
+        out += &format!(
+            "\n{bold}{}{bold:#} {dim}{caption}{dim:#}\n",
+            text::one_line(&section.title)
+        );
+        out.extend(
+            section
+                .comparison
+                .failure
+                .iter()
+                .map(|failure| format!("This stage {failure}.\n")),
+        );
         out += &rows(&lines);
         out.extend(
-            section.comparison.problems.iter().map(|problem| format!("  {}\n", text::one_line(&problem.to_string()))),
+            section
+                .comparison
+                .problems
+                .iter()
+                .map(|problem| format!("  {}\n", text::one_line(&problem.to_string()))),
         );
-        for excerpt in section.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind) {
-            out += &format!("\nThe last lines of {}:\n", text::one_line(&excerpt.id.to_string()));
-            out.extend(excerpt.text.lines().map(|line| format!("  {dim}{}{dim:#}\n", text::one_line(line))));
+        for excerpt in section
+            .comparison
+            .excerpts
+            .iter()
+            .filter(|excerpt| excerpt.kind == kind)
+        {
+            out += &format!(
+                "\nThe last lines of {}:\n",
+                text::one_line(&excerpt.id.to_string())
+            );
+            out.extend(
+                excerpt
+                    .text
+                    .lines()
+                    .map(|line| format!("  {dim}{}{dim:#}\n", text::one_line(line))),
+            );
         }
         time.add(section.time);
         all.extend(lines);
@@ -53,16 +89,43 @@ pub fn report(report: &Report, kind: Kind) -> String {
 
 fn rows(lines: &[Line]) -> String {
     let cells = |line: &Line| {
-        let Cells { name, params, new, old, unit, diff, noise, note } = Cells::of(line);
+        let Cells {
+            name,
+            params,
+            new,
+            old,
+            unit,
+            diff,
+            noise,
+            note,
+        } = Cells::of(line);
         vec![name, params, new, old, unit, diff, noise, note]
     };
-    let headings = ["Name", "Parameters", "New", "Old", "Unit", "Diff", "Noise", "Note"];
-    let table = table(&headings, &["New", "Old", "Diff", "Noise"], &lines.iter().map(cells).collect::<Vec<_>>());
+    let headings = [
+        "Name",
+        "Parameters",
+        "New",
+        "Old",
+        "Unit",
+        "Diff",
+        "Noise",
+        "Note",
+    ];
+    let table = table(
+        &headings,
+        &["New", "Old", "Diff", "Noise"],
+        &lines.iter().map(cells).collect::<Vec<_>>(),
+    );
     // Terminals disagree on the width of the marks, so they stand outside the table.
-    let starts = [("  ", Style::new().dimmed())]
-        .into_iter()
-        .chain(lines.iter().map(|line| (words::mark(line.finding), style(line.finding))));
-    starts.zip(table.lines()).map(|((mark, style), row)| format!("{mark}{style}{row}{style:#}\n")).collect()
+    let starts = [("  ", Style::new().dimmed())].into_iter().chain(
+        lines
+            .iter()
+            .map(|line| (words::mark(line.finding), style(line.finding))),
+    );
+    starts
+        .zip(table.lines())
+        .map(|((mark, style), row)| format!("{mark}{style}{row}{style:#}\n"))
+        .collect()
 }
 
 fn style(finding: Finding) -> Style {

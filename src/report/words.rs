@@ -34,8 +34,11 @@ pub fn finding(finding: Finding) -> &'static str {
 
 /// `1 slower, 2 faster, 31 unchanged`.
 pub fn counts(tally: &Tally) -> String {
-    let counts: Vec<String> =
-        tally.findings.iter().map(|(found, count)| format!("{count} {}", finding(*found))).collect();
+    let counts: Vec<String> = tally
+        .findings
+        .iter()
+        .map(|(found, count)| format!("{count} {}", finding(*found)))
+        .collect();
     counts.join(", ")
 }
 
@@ -43,15 +46,19 @@ pub fn counts(tally: &Tally) -> String {
 pub fn verdict(kind: Kind, tally: &Tally) -> (&'static str, &'static str) {
     let performance = kind == Kind::Performance;
     let worst = tally.worst().unwrap_or(Finding::Skipped);
-    let compared =
-        tally.findings.keys().any(|found| !found.is_doubt() && !matches!(found, Finding::New | Finding::Skipped));
+    let compared = tally
+        .findings
+        .keys()
+        .any(|found| !found.is_doubt() && !matches!(found, Finding::New | Finding::Skipped));
     let words = match worst {
         Finding::Crashed => "Benchmarks broke",
         Finding::Fails => "Accuracy regressed",
         Finding::Slower => "Performance regressed",
         _ if tally.blocks => return ("❌", "A stage gave no results"),
         _ if !compared => "Nothing could be compared",
-        _ if worst.is_doubt() && performance => "No regression found, but some benchmarks could not be judged",
+        _ if worst.is_doubt() && performance => {
+            "No regression found, but some benchmarks could not be judged"
+        }
         _ if worst.is_doubt() => "No new accuracy failure",
         Finding::Faster => "Faster, with no regression",
         _ if performance => return ("✅", "No performance regression"),
@@ -120,7 +127,11 @@ impl Cells {
 
     fn with(self, figures: &Figures) -> Self {
         Self {
-            name: if figures.secondary { format!("{} ({})", self.name, figures.metric) } else { self.name },
+            name: if figures.secondary {
+                format!("{} ({})", self.name, figures.metric)
+            } else {
+                self.name
+            },
             new: figures.new.map(number).unwrap_or_default(),
             old: figures.old.map(number).unwrap_or_default(),
             unit: figures.unit.clone(),
@@ -134,7 +145,10 @@ impl Cells {
 /// What the re-runs found, and what it all cost.
 pub fn effort<'a>(lines: impl Iterator<Item = &'a Line>, time: DeviceTime) -> String {
     let rechecks: Vec<Recheck> = lines.filter_map(|line| line.recheck).collect();
-    let confirmed = rechecks.iter().filter(|recheck| **recheck == Recheck::Confirmed).count();
+    let confirmed = rechecks
+        .iter()
+        .filter(|recheck| **recheck == Recheck::Confirmed)
+        .count();
     let mut words = String::new();
     if !rechecks.is_empty() {
         words += &format!(
@@ -156,8 +170,31 @@ mod tests {
 
     #[test]
     fn numbers_keep_the_digits_that_matter() {
-        let shown = [3260.03, 33.35, 1.0, 0.021960555, 0.00001234, 123456789.4, 0.0].map(number);
-        assert_eq!(shown, ["3260.03", "33.35", "1.000", "0.02196", "1.234e-5", "123456789", "0"]);
-        assert_eq!([-0.00001, 0.0457, -0.2].map(diff), ["0.00%", "+4.57%", "-20.00%"]);
+        let shown = [
+            3260.03,
+            33.35,
+            1.0,
+            0.021960555,
+            0.00001234,
+            123456789.4,
+            0.0,
+        ]
+        .map(number);
+        assert_eq!(
+            shown,
+            [
+                "3260.03",
+                "33.35",
+                "1.000",
+                "0.02196",
+                "1.234e-5",
+                "123456789",
+                "0"
+            ]
+        );
+        assert_eq!(
+            [-0.00001, 0.0457, -0.2].map(diff),
+            ["0.00%", "+4.57%", "-20.00%"]
+        );
     }
 }

@@ -39,21 +39,53 @@ pub struct Collector<'a> {
 
 /// The files under `root` that a glob names, by their relative path.
 fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
-    let Ok(glob) = GlobBuilder::new(pattern).literal_separator(true).build().map(|glob| glob.compile_matcher()) else {
+    let Ok(glob) = GlobBuilder::new(pattern)
+        .literal_separator(true)
+        .build()
+        .map(|glob| glob.compile_matcher())
+    else {
         return BTreeMap::new();
     };
     // A build tree is huge, so only the folders that can hold a match are walked.
-    let fixed: PathBuf = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).collect();
-    let depth = if pattern.contains("**") { usize::MAX } else { pattern.split('/').count() - fixed.iter().count() };
-    let entries =
-        WalkDir::new(root.join(&fixed)).max_depth(depth).into_iter().filter_entry(|entry| entry.file_name() != ".git");
+    let fixed: PathBuf = pattern
+        .split('/')
+        .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']))
+        .collect();
+    let depth = if pattern.contains("**") {
+        usize::MAX
+    } else {
+        pattern.split('/').count() - fixed.iter().count()
+    };
+    let entries = WalkDir::new(root.join(&fixed))
+        .max_depth(depth)
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != ".git");
     let found = |entry: walkdir::DirEntry| {
-        let name = entry.path().strip_prefix(root).ok()?.to_str().filter(|name| glob.is_match(name))?;
-        let real = entry.path().canonicalize().ok().filter(|real| real.starts_with(root))?;
+        let name = entry
+            .path()
+            .strip_prefix(root)
+            .ok()?
+            .to_str()
+            .filter(|name| glob.is_match(name))?;
+        let real = entry
+            .path()
+            .canonicalize()
+            .ok()
+            .filter(|real| real.starts_with(root))?;
         let meta = real.metadata().ok().filter(std::fs::Metadata::is_file)?;
-        let changed =
-            SystemTime::UNIX_EPOCH + Duration::new(meta.ctime().try_into().ok()?, meta.ctime_nsec().try_into().ok()?);
-        Some((name.to_owned(), Stamp { inode: meta.ino(), size: meta.len(), changed }))
+        let changed = SystemTime::UNIX_EPOCH
+            + Duration::new(
+                meta.ctime().try_into().ok()?,
+                meta.ctime_nsec().try_into().ok()?,
+            );
+        Some((
+            name.to_owned(),
+            Stamp {
+                inode: meta.ino(),
+                size: meta.len(),
+                changed,
+            },
+        ))
     };
     entries.flatten().filter_map(found).collect()
 }
@@ -61,20 +93,34 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
 impl<'a> Collector<'a> {
     pub async fn before(recipe: &'a Recipe, out: &Path, checkout: &Path) -> anyhow::Result<Self> {
         let (out, checkout) = (out.canonicalize()?, checkout.canonicalize()?);
-        let patterns = recipe.outputs.iter().filter_map(|output| output.path.as_ref());
+        let patterns = recipe
+            .outputs
+            .iter()
+            .filter_map(|output| output.path.as_ref());
         let before: HashMap<PathBuf, Stamp> = patterns
             .flat_map(|pattern| matching(&checkout, pattern))
             .map(|(name, stamp)| (checkout.join(name), stamp))
             .collect();
         // Written again within one tick of the clock, a file would look untouched.
-        if before.values().any(|stamp| stamp.changed.elapsed().is_ok_and(|age| age < TICK)) {
+        if before
+            .values()
+            .any(|stamp| stamp.changed.elapsed().is_ok_and(|age| age < TICK))
+        {
             tokio::time::sleep(TICK).await;
         }
-        Ok(Self { recipe, out, checkout, before })
+        Ok(Self {
+            recipe,
+            out,
+            checkout,
+            before,
+        })
     }
 
     pub fn reads_output(&self) -> bool {
-        self.recipe.outputs.iter().any(|output| output.path.is_none() && output.format != formats::TIME)
+        self.recipe
+            .outputs
+            .iter()
+            .any(|output| output.path.is_none() && output.format != formats::TIME)
     }
 
     pub fn after(&self, exit: &Exit, case: &Params) -> Measurement {
@@ -83,9 +129,13 @@ impl<'a> Collector<'a> {
             match &output.path {
                 Some(pattern) => self.read_files(output, pattern, &mut harvest),
                 None if output.format != formats::TIME => {
-                    let reading =
-                        formats::read_mapped(&exit.output, &output.format, &output.mapping, &self.recipe.stage)
-                            .map_err(|error| error.to_string());
+                    let reading = formats::read_mapped(
+                        &exit.output,
+                        &output.format,
+                        &output.mapping,
+                        &self.recipe.stage,
+                    )
+                    .map_err(|error| error.to_string());
                     harvest.add(STANDARD_OUTPUT, output, reading);
                 }
                 None if exit.failure.is_none() => {
@@ -96,7 +146,11 @@ impl<'a> Collector<'a> {
                     harvest.add(
                         STANDARD_OUTPUT,
                         output,
-                        Ok(Reading { format: formats::TIME, rows: vec![row], problems: Vec::new() }),
+                        Ok(Reading {
+                            format: formats::TIME,
+                            rows: vec![row],
+                            problems: Vec::new(),
+                        }),
                     );
                 }
                 None => {}
@@ -108,14 +162,20 @@ impl<'a> Collector<'a> {
             .iter()
             .filter(|file| !self.before.contains_key(*file))
             .for_each(|file| drop(std::fs::remove_file(file)));
-        harvest.readings.iter_mut().flat_map(|(_, reading)| &mut reading.rows).for_each(|row| self.tidy(row));
+        harvest
+            .readings
+            .iter_mut()
+            .flat_map(|(_, reading)| &mut reading.rows)
+            .for_each(|row| self.tidy(row));
         let (rows, mut problems) = harvest.finish(case);
         if exit.failure.is_some() && rows.is_empty() {
             // That there is nothing to read is no news after a crash.
             problems.retain(|problem| problem.line.is_some());
         }
-        let failure =
-            exit.failure.clone().or((rows.is_empty() && self.recipe.gives_results()).then_some(Failure::NoResults));
+        let failure = exit
+            .failure
+            .clone()
+            .or((rows.is_empty() && self.recipe.gives_results()).then_some(Failure::NoResults));
         Measurement {
             rows,
             problems,
@@ -128,28 +188,43 @@ impl<'a> Collector<'a> {
 
     /// The two folders differ between base and head, and a row that names one must not.
     fn tidy(&self, row: &mut Row) {
-        for text in row.id.params.values_mut().chain([&mut row.id.name]).filter(|text| text.contains('/')) {
+        for text in row
+            .id
+            .params
+            .values_mut()
+            .chain([&mut row.id.name])
+            .filter(|text| text.contains('/'))
+        {
             *text = text
                 .replace(&*self.out.to_string_lossy(), "$BENCHWARDEN_OUT")
                 .replace(&*self.checkout.to_string_lossy(), ".");
         }
-        for metric in row.metrics.iter_mut().filter(|metric| metric.samples.len() > MOST_SAMPLES) {
+        for metric in row
+            .metrics
+            .iter_mut()
+            .filter(|metric| metric.samples.len() > MOST_SAMPLES)
+        {
             metric.samples.sort_unstable_by(f64::total_cmp);
             let last = metric.samples.len() - 1;
-            metric.samples = (0..MOST_SAMPLES).map(|at| metric.samples[at * last / (MOST_SAMPLES - 1)]).collect();
+            metric.samples = (0..MOST_SAMPLES)
+                .map(|at| metric.samples[at * last / (MOST_SAMPLES - 1)])
+                .collect();
         }
     }
 
     fn read_files(&self, output: &Output, pattern: &str, harvest: &mut Harvest) {
         let written = |root: &Path| -> Vec<(String, PathBuf)> {
-            let files = matching(root, pattern).into_iter().map(|(name, stamp)| (root.join(&name), name, stamp));
+            let files = matching(root, pattern)
+                .into_iter()
+                .map(|(name, stamp)| (root.join(&name), name, stamp));
             files
                 .filter(|(path, _, stamp)| self.before.get(path) != Some(stamp))
                 .map(|(path, name, _)| (name, path))
                 .collect()
         };
-        let files =
-            Some(written(&self.out)).filter(|files| !files.is_empty()).unwrap_or_else(|| written(&self.checkout));
+        let files = Some(written(&self.out))
+            .filter(|files| !files.is_empty())
+            .unwrap_or_else(|| written(&self.checkout));
         match files.len() {
             0 => harvest.problems.push(Problem::in_file(
                 pattern,
@@ -157,9 +232,10 @@ impl<'a> Collector<'a> {
             )),
             1..=MOST_FILES => {}
             _ => {
-                return harvest
-                    .problems
-                    .push(Problem::in_file(pattern, format!("more files match than the limit of {MOST_FILES}")));
+                return harvest.problems.push(Problem::in_file(
+                    pattern,
+                    format!("more files match than the limit of {MOST_FILES}"),
+                ));
             }
         }
         for (name, path) in files {
@@ -170,8 +246,13 @@ impl<'a> Collector<'a> {
                     &name,
                     output,
                     reading.and_then(|bytes| {
-                        formats::read_mapped(&bytes, &output.format, &output.mapping, &unnamed.to_string_lossy())
-                            .map_err(|error| error.to_string())
+                        formats::read_mapped(
+                            &bytes,
+                            &output.format,
+                            &output.mapping,
+                            &unnamed.to_string_lossy(),
+                        )
+                        .map_err(|error| error.to_string())
                     }),
                 );
             }
@@ -185,7 +266,8 @@ pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     if file.metadata()?.len() > formats::MOST_BYTES as u64 {
         return Err(std::io::Error::other(formats::Unreadable::TooLarge));
     }
-    file.take(formats::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    file.take(formats::MOST_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -198,14 +280,25 @@ struct Harvest {
 
 impl Harvest {
     fn add(&mut self, file: &str, output: &Output, reading: Result<Reading, String>) {
-        let room = formats::MOST_ROWS - self.readings.iter().map(|(_, reading)| reading.rows.len()).sum::<usize>();
+        let room = formats::MOST_ROWS
+            - self
+                .readings
+                .iter()
+                .map(|(_, reading)| reading.rows.len())
+                .sum::<usize>();
         match reading {
             Ok(reading) if reading.rows.len() > room => self.problems.push(Problem::in_file(
                 file,
-                format!("with it, the case has more than the limit of {} rows", formats::MOST_ROWS),
+                format!(
+                    "with it, the case has more than the limit of {} rows",
+                    formats::MOST_ROWS
+                ),
             )),
             Ok(mut reading) => {
-                reading.rows.iter_mut().for_each(|row| row.kind = output.kind.or(row.kind));
+                reading
+                    .rows
+                    .iter_mut()
+                    .for_each(|row| row.kind = output.kind.or(row.kind));
                 reading.direct(output.better);
                 self.readings.push((file.to_owned(), reading));
             }

@@ -59,14 +59,25 @@ impl Engine {
             return Ok(None);
         }
         let mut failure = None;
-        for program in settings.container_command.as_deref().map_or(vec!["docker", "podman"], |named| vec![named]) {
+        for program in settings
+            .container_command
+            .as_deref()
+            .map_or(vec!["docker", "podman"], |named| vec![named])
+        {
             // `docker` may be podman under that name, or a client without an engine.
             let asked = async {
-                let is_podman = tool::output(program, &["--version"], QUICK).await?.to_lowercase().contains("podman");
+                let is_podman = tool::output(program, &["--version"], QUICK)
+                    .await?
+                    .to_lowercase()
+                    .contains("podman");
                 let is_rootless = is_podman
-                    || tool::output(program, &["info", "--format", "{{.SecurityOptions}}"], QUICK)
-                        .await?
-                        .contains("rootless");
+                    || tool::output(
+                        program,
+                        &["info", "--format", "{{.SecurityOptions}}"],
+                        QUICK,
+                    )
+                    .await?
+                    .contains("rootless");
                 let engine = Self {
                     program: program.to_owned(),
                     is_podman,
@@ -80,17 +91,24 @@ impl Engine {
                 Err(error) => failure = Some(error),
             }
         }
-        match failure.filter(|_| settings.container_command.is_some() || settings.executor == Some(Executor::Container))
-        {
-            Some(error) => Err(error.context("the settings ask for a container engine, and none works")),
+        match failure.filter(|_| {
+            settings.container_command.is_some() || settings.executor == Some(Executor::Container)
+        }) {
+            Some(error) => {
+                Err(error.context("the settings ask for a container engine, and none works"))
+            }
             None => Ok(None),
         }
     }
 
     async fn remove_leftovers(&self) -> anyhow::Result<()> {
-        for id in tool::output(&self.program, &["ps", "-aq", "--filter", &format!("label={}", self.label)], QUICK)
-            .await?
-            .lines()
+        for id in tool::output(
+            &self.program,
+            &["ps", "-aq", "--filter", &format!("label={}", self.label)],
+            QUICK,
+        )
+        .await?
+        .lines()
         {
             self.remove(id).await;
         }
@@ -99,14 +117,26 @@ impl Engine {
 
     /// The command that ends a container at once.
     pub fn removal(&self, name: &str) -> Vec<String> {
-        let at_once: &[&str] = if self.is_podman { &["--time", "0"] } else { &[] };
-        [&[self.program.as_str(), "rm", "--force"], at_once, &[name]].concat().into_iter().map(str::to_owned).collect()
+        let at_once: &[&str] = if self.is_podman {
+            &["--time", "0"]
+        } else {
+            &[]
+        };
+        [&[self.program.as_str(), "rm", "--force"], at_once, &[name]]
+            .concat()
+            .into_iter()
+            .map(str::to_owned)
+            .collect()
     }
 
     pub async fn remove(&self, name: &str) {
         let removal = self.removal(name);
-        if let Err(error) =
-            tool::output(&self.program, &removal[1..].iter().map(String::as_str).collect::<Vec<_>>(), QUICK).await
+        if let Err(error) = tool::output(
+            &self.program,
+            &removal[1..].iter().map(String::as_str).collect::<Vec<_>>(),
+            QUICK,
+        )
+        .await
         {
             tracing::debug!("{error:#}");
         }
@@ -114,19 +144,45 @@ impl Engine {
 
     /// None if the image is not on this machine.
     pub async fn image_id(&self, image: &str) -> Option<String> {
-        let id = tool::output(&self.program, &["image", "inspect", "--format", "{{.Id}}", image], QUICK).await.ok()?;
+        let id = tool::output(
+            &self.program,
+            &["image", "inspect", "--format", "{{.Id}}", image],
+            QUICK,
+        )
+        .await
+        .ok()?;
         Some(format!("sha256:{}", id.trim_start_matches("sha256:")))
     }
 
     pub async fn pull(&self, image: &str) -> anyhow::Result<String> {
         tool::output(&self.program, &["pull", "--quiet", image], PULL).await?;
-        self.image_id(image).await.with_context(|| format!("the image {image} is not there after pulling it"))
+        self.image_id(image)
+            .await
+            .with_context(|| format!("the image {image} is not there after pulling it"))
     }
 
-    pub fn build(&self, context: &Path, dockerfile: &str, arguments: &BTreeMap<String, String>, tag: &str) -> Command {
+    pub fn build(
+        &self,
+        context: &Path,
+        dockerfile: &str,
+        arguments: &BTreeMap<String, String>,
+        tag: &str,
+    ) -> Command {
         let mut command = tool::command(&self.program);
-        command.current_dir(context).args(["build", "--force-rm", "--tag", tag, &format!("--file={dockerfile}")]);
-        command.args(arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}"))).arg(".");
+        command.current_dir(context).args([
+            "build",
+            "--force-rm",
+            "--tag",
+            tag,
+            &format!("--file={dockerfile}"),
+        ]);
+        command
+            .args(
+                arguments
+                    .iter()
+                    .map(|(name, value)| format!("--build-arg={name}={value}")),
+            )
+            .arg(".");
         command
     }
 
@@ -166,7 +222,10 @@ impl Engine {
         let (user, group) = if self.is_rootless {
             (0, 0)
         } else {
-            (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
+            (
+                rustix::process::getuid().as_raw(),
+                rustix::process::getgid().as_raw(),
+            )
         };
         words.push(format!("--user={user}:{group}"));
         words.extend((!container.trusted).then(|| "--cap-drop=ALL".to_owned()));
@@ -177,14 +236,20 @@ impl Engine {
                 .zip([CHECKOUT, OUT, CACHE])
                 .map(|(host, inside)| format!("--volume={}:{inside}", host.display())),
         );
-        words.extend(settings.mounts.iter().map(|mount| format!("--volume={}:{}:ro", mount.host, mount.container)));
+        words.extend(
+            settings
+                .mounts
+                .iter()
+                .map(|mount| format!("--volume={}:{}:ro", mount.host, mount.container)),
+        );
         words.extend(self.device_arguments(container.vendor, container.gpus));
         words.extend(container.passed.iter().map(|name| format!("--env={name}")));
         // A repository's variables are arguments, since in the client's environment they could steer it.
-        let variables = container
-            .env
-            .iter()
-            .map(|(name, value)| ["--env=".as_ref(), name.as_os_str(), "=".as_ref(), value].into_iter().collect());
+        let variables = container.env.iter().map(|(name, value)| {
+            ["--env=".as_ref(), name.as_os_str(), "=".as_ref(), value]
+                .into_iter()
+                .collect()
+        });
         words
             .into_iter()
             .map(OsString::from)
@@ -194,13 +259,19 @@ impl Engine {
     }
 
     fn device_arguments(&self, vendor: Option<Tool>, gpus: &[Gpu]) -> Vec<String> {
-        let names: Vec<&str> = gpus.iter().map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.index)).collect();
+        let names: Vec<&str> = gpus
+            .iter()
+            .map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.index))
+            .collect();
         match vendor {
             // CUDA images ask for all devices, and get them where NVIDIA's runtime is the default.
-            Some(Tool::Nvidia) if gpus.is_empty() => vec!["--env=NVIDIA_VISIBLE_DEVICES=void".to_owned()],
-            Some(Tool::Nvidia) if self.is_podman => {
-                names.iter().map(|name| format!("--device=nvidia.com/gpu={name}")).collect()
+            Some(Tool::Nvidia) if gpus.is_empty() => {
+                vec!["--env=NVIDIA_VISIBLE_DEVICES=void".to_owned()]
             }
+            Some(Tool::Nvidia) if self.is_podman => names
+                .iter()
+                .map(|name| format!("--device=nvidia.com/gpu={name}"))
+                .collect(),
             // Docker reads this as CSV, so a list needs quotes of its own.
             Some(Tool::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
             Some(Tool::Amd | Tool::Rocm) if !gpus.is_empty() => {
@@ -221,10 +292,13 @@ impl Engine {
                             .map(|group| group.to_string())
                             .collect()
                     };
-                ["--device=/dev/kfd".to_owned(), "--device=/dev/dri".to_owned()]
-                    .into_iter()
-                    .chain(groups.iter().map(|group| format!("--group-add={group}")))
-                    .collect()
+                [
+                    "--device=/dev/kfd".to_owned(),
+                    "--device=/dev/dri".to_owned(),
+                ]
+                .into_iter()
+                .chain(groups.iter().map(|group| format!("--group-add={group}")))
+                .collect()
             }
             _ => Vec::new(),
         }
@@ -237,17 +311,34 @@ mod tests {
 
     #[test]
     fn each_engine_is_asked_for_devices_in_its_own_way() {
-        let gpus = ["GPU-a", "GPU-b"].map(|uuid| Gpu { uuid: Some(uuid.into()), ..Gpu::default() });
+        let gpus = ["GPU-a", "GPU-b"].map(|uuid| Gpu {
+            uuid: Some(uuid.into()),
+            ..Gpu::default()
+        });
         let asked = |is_podman, vendor, gpus| {
-            Engine { program: String::new(), is_podman, is_rootless: false, label: String::new() }
-                .device_arguments(Some(vendor), gpus)
+            Engine {
+                program: String::new(),
+                is_podman,
+                is_rootless: false,
+                label: String::new(),
+            }
+            .device_arguments(Some(vendor), gpus)
         };
-        assert_eq!(asked(false, Tool::Nvidia, &gpus), ["--gpus=\"device=GPU-a,GPU-b\""]);
+        assert_eq!(
+            asked(false, Tool::Nvidia, &gpus),
+            ["--gpus=\"device=GPU-a,GPU-b\""]
+        );
         assert_eq!(
             asked(true, Tool::Nvidia, &gpus),
-            ["--device=nvidia.com/gpu=GPU-a", "--device=nvidia.com/gpu=GPU-b"]
+            [
+                "--device=nvidia.com/gpu=GPU-a",
+                "--device=nvidia.com/gpu=GPU-b"
+            ]
         );
-        assert_eq!(asked(false, Tool::Amd, &gpus)[..2], ["--device=/dev/kfd", "--device=/dev/dri"]);
+        assert_eq!(
+            asked(false, Tool::Amd, &gpus)[..2],
+            ["--device=/dev/kfd", "--device=/dev/dri"]
+        );
         assert!(asked(false, Tool::Amd, &[]).is_empty());
     }
 }

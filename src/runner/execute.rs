@@ -40,44 +40,89 @@ impl Work<'_> {
     /// None if it was cancelled.
     pub async fn execute(&self, task: &Task<'_>) -> anyhow::Result<Option<Exit>> {
         let (runner, trusted, mark) = (self.runner, self.job.spec.trusted, self.mark());
-        let (checkout, cache, passed) =
-            (task.build.checkout(), task.build.cache(), host::passed(&runner.settings, trusted));
+        let (checkout, cache, passed) = (
+            task.build.checkout(),
+            task.build.cache(),
+            host::passed(&runner.settings, trusted),
+        );
         let Some((engine, image)) = runner.engine.as_ref().zip(self.image.as_ref()) else {
             let mut command = Command::new("/bin/sh");
-            command.arg("-c").arg(task.text).current_dir(checkout).env_clear().envs(host::variables(&passed));
-            command.envs(self.variables(task, task.out, &cache, false)).env(tree::VARIABLE, &mark);
-            return Script { command, container: None, timeout: task.timeout, keep_output: task.keep_output }
-                .run(&mark, self.log, self.cancel)
-                .await;
+            command
+                .arg("-c")
+                .arg(task.text)
+                .current_dir(checkout)
+                .env_clear()
+                .envs(host::variables(&passed));
+            command
+                .envs(self.variables(task, task.out, &cache, false))
+                .env(tree::VARIABLE, &mark);
+            return Script {
+                command,
+                container: None,
+                timeout: task.timeout,
+                keep_output: task.keep_output,
+            }
+            .run(&mark, self.log, self.cancel)
+            .await;
         };
         let name = format!("benchwarden-{mark}");
         let container = Container {
             name: &name,
             image,
             folders: [&checkout, task.out, &cache],
-            env: &self.variables(task, Path::new(container::OUT), Path::new(container::CACHE), true),
+            env: &self.variables(
+                task,
+                Path::new(container::OUT),
+                Path::new(container::CACHE),
+                true,
+            ),
             passed: &passed,
             gpus: task.gpus.unwrap_or_default(),
             vendor: runner.devices.tool,
             trusted,
         };
         let command = engine.run(&runner.settings, &container, task.text);
-        let script =
-            Script { command, container: Some((engine, &name)), timeout: task.timeout, keep_output: task.keep_output };
+        let script = Script {
+            command,
+            container: Some((engine, &name)),
+            timeout: task.timeout,
+            keep_output: task.keep_output,
+        };
         match script.run(&mark, self.log, self.cancel).await? {
-            Some(Exit { failure: Some(Failure::Exit(container::ENGINE_FAILED)), tail, .. }) => {
-                Err(anyhow!("{} failed: {tail}", engine.program))
-            }
+            Some(Exit {
+                failure: Some(Failure::Exit(container::ENGINE_FAILED)),
+                tail,
+                ..
+            }) => Err(anyhow!("{} failed: {tail}", engine.program)),
             exit => Ok(exit),
         }
     }
 
     /// All that a command is told. No text from GitHub reaches it in any other way.
-    fn variables(&self, task: &Task, out: &Path, cache: &Path, in_container: bool) -> BTreeMap<OsString, OsString> {
+    fn variables(
+        &self,
+        task: &Task,
+        out: &Path,
+        cache: &Path,
+        in_container: bool,
+    ) -> BTreeMap<OsString, OsString> {
         let (spec, side) = (&self.job.spec, task.side);
         let own: [(&str, OsString); 8] = [
-            ("SHA", spec.commit(side).map_or("", |commit| commit.sha.as_str()).into()),
-            ("BRANCH", if side == Side::Head { &spec.branch } else { &spec.base_branch }.into()),
+            (
+                "SHA",
+                spec.commit(side)
+                    .map_or("", |commit| commit.sha.as_str())
+                    .into(),
+            ),
+            (
+                "BRANCH",
+                if side == Side::Head {
+                    &spec.branch
+                } else {
+                    &spec.base_branch
+                }
+                .into(),
+            ),
             (
                 "PR",
                 spec.subject
@@ -88,28 +133,59 @@ impl Work<'_> {
                     .into(),
             ),
             ("STAGE", spec.recipe.stage.as_str().into()),
-            ("TESTBED", spec.testbed.as_ref().map_or("", |testbed| testbed.as_str()).into()),
+            (
+                "TESTBED",
+                spec.testbed
+                    .as_ref()
+                    .map_or("", |testbed| testbed.as_str())
+                    .into(),
+            ),
             ("SIDE", side.as_str().into()),
             ("OUT", out.into()),
             ("CACHE", cache.into()),
         ];
-        let devices = task.gpus.into_iter().flat_map(|gpus| self.runner.devices.variables(gpus, in_container));
-        (spec.recipe.env.iter().chain(task.case).map(|(name, value)| (name.into(), value.into())))
-            .chain(own.map(|(name, value)| (format!("BENCHWARDEN_{name}").into(), value)))
-            .chain(devices.map(|(name, value)| (name.into(), value.into())))
-            .collect()
+        let devices = task
+            .gpus
+            .into_iter()
+            .flat_map(|gpus| self.runner.devices.variables(gpus, in_container));
+        (spec
+            .recipe
+            .env
+            .iter()
+            .chain(task.case)
+            .map(|(name, value)| (name.into(), value.into())))
+        .chain(own.map(|(name, value)| (format!("BENCHWARDEN_{name}").into(), value)))
+        .chain(devices.map(|(name, value)| (name.into(), value.into())))
+        .collect()
     }
 
     /// The operator's own command, on the machine itself.
-    pub async fn hook(&self, name: &str, text: Option<&str>, cancel: &CancellationToken) -> Result<(), Halt> {
+    pub async fn hook(
+        &self,
+        name: &str,
+        text: Option<&str>,
+        cancel: &CancellationToken,
+    ) -> Result<(), Halt> {
         // A stage without devices has no clocks to pin, and must not reset another job's.
-        let Some(text) = text.filter(|_| self.job.spec.recipe.devices != Some(0)) else { return Ok(()) };
+        let Some(text) = text.filter(|_| self.job.spec.recipe.devices != Some(0)) else {
+            return Ok(());
+        };
         self.log.note(name);
         let mut command = tool::command("/bin/sh");
-        command.arg("-c").arg(text).envs(self.runner.devices.variables(&self.candidates, false));
-        let exit = Script { command, container: None, timeout: HOOK_TIMEOUT, keep_output: false }
-            .run(&self.mark(), self.log, cancel)
-            .await?;
-        exit.ok_or(Halt::Cancelled)?.failure.map_or(Ok(()), |failure| Err(anyhow!("{name} {failure}").into()))
+        command
+            .arg("-c")
+            .arg(text)
+            .envs(self.runner.devices.variables(&self.candidates, false));
+        let exit = Script {
+            command,
+            container: None,
+            timeout: HOOK_TIMEOUT,
+            keep_output: false,
+        }
+        .run(&self.mark(), self.log, cancel)
+        .await?;
+        exit.ok_or(Halt::Cancelled)?
+            .failure
+            .map_or(Ok(()), |failure| Err(anyhow!("{name} {failure}").into()))
     }
 }

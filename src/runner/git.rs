@@ -40,10 +40,11 @@ pub struct Git {
 impl Git {
     pub fn within(folder: &Path) -> Self {
         let mut command = Command::new("git");
-        command
-            .current_dir(folder)
-            .env_clear()
-            .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.current_dir(folder).env_clear().envs(
+            INHERITED
+                .iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         command
             .env("GIT_TERMINAL_PROMPT", "0")
             .env("GIT_LITERAL_PATHSPECS", "1")
@@ -57,7 +58,12 @@ impl Git {
             ("http.lowSpeedLimit", "1"),
             ("http.lowSpeedTime", "120"),
         ];
-        Self { command, config: config.map(|(key, value)| (key.to_owned(), value.to_owned())).into() }
+        Self {
+            command,
+            config: config
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .into(),
+        }
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -72,23 +78,38 @@ impl Git {
 
     /// The token goes to GitHub alone, also for submodules that name it by SSH.
     pub fn reading(self, source: &Source) -> Self {
-        let Some(token) = &source.token else { return self };
-        let (server, login) = (&source.server, BASE64_STANDARD.encode(format!("x-access-token:{token}")));
+        let Some(token) = &source.token else {
+            return self;
+        };
+        let (server, login) = (
+            &source.server,
+            BASE64_STANDARD.encode(format!("x-access-token:{token}")),
+        );
         let host = server.split("://").nth(1).unwrap_or_default();
         let by_ssh = [format!("git@{host}:"), format!("ssh://git@{host}/")];
-        let git = by_ssh.iter().fold(self, |git, start| git.config(&format!("url.{server}/.insteadOf"), start));
-        git.config(&format!("http.{server}/.extraHeader"), &format!("Authorization: Basic {login}"))
+        let git = by_ssh.iter().fold(self, |git, start| {
+            git.config(&format!("url.{server}/.insteadOf"), start)
+        });
+        git.config(
+            &format!("http.{server}/.extraHeader"),
+            &format!("Authorization: Basic {login}"),
+        )
     }
 
     /// Standard output, trimmed.
     pub async fn text(self, arguments: &[&str]) -> anyhow::Result<String> {
-        Ok(String::from_utf8_lossy(&self.run(arguments, &[]).await?).trim().to_owned())
+        Ok(String::from_utf8_lossy(&self.run(arguments, &[]).await?)
+            .trim()
+            .to_owned())
     }
 
     pub async fn run(mut self, arguments: &[&str], input: &[u8]) -> anyhow::Result<Vec<u8>> {
-        self.command.env("GIT_CONFIG_COUNT", self.config.len().to_string());
+        self.command
+            .env("GIT_CONFIG_COUNT", self.config.len().to_string());
         for (index, (key, value)) in self.config.iter().enumerate() {
-            self.command.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
+            self.command
+                .env(format!("GIT_CONFIG_KEY_{index}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         self.command
             .args(arguments)
@@ -98,7 +119,10 @@ impl Git {
             .process_group(0);
         // If this is cancelled or times out, the guard is dropped and ends git and its helpers.
         let mut guard = Guard::start(&[])?;
-        let mut child = self.command.spawn().context("git cannot be started; is it installed?")?;
+        let mut child = self
+            .command
+            .spawn()
+            .context("git cannot be started; is it installed?")?;
         guard.watch(child.id()).await;
         let stdin = child.stdin.take();
         let feed = async {
@@ -107,14 +131,18 @@ impl Git {
             }
         };
         let both = async { tokio::join!(feed, child.wait_with_output()).1 };
-        let output =
-            tokio::time::timeout(TIMEOUT, both).await.with_context(|| format!("git {} timed out", arguments[0]))??;
+        let output = tokio::time::timeout(TIMEOUT, both)
+            .await
+            .with_context(|| format!("git {} timed out", arguments[0]))??;
         guard.dismiss().await;
         if !output.status.success() {
             bail!(
                 "git {} failed: {}",
                 arguments[0],
-                text::shorten(&text::one_line(String::from_utf8_lossy(&output.stderr).trim()), 400)
+                text::shorten(
+                    &text::one_line(String::from_utf8_lossy(&output.stderr).trim()),
+                    400
+                )
             );
         }
         Ok(output.stdout)
@@ -122,10 +150,15 @@ impl Git {
 
     /// The mode, id and path of every file in a commit, as `git ls-tree` prints them.
     pub async fn files(self, commit: &str) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
-        let listing = self.run(&["ls-tree", "-r", "-z", "--full-tree", commit], &[]).await?;
+        let listing = self
+            .run(&["ls-tree", "-r", "-z", "--full-tree", commit], &[])
+            .await?;
         let entry = |entry: &[u8]| {
             let (about, path) = entry.split_at(entry.iter().position(|byte| *byte == b'\t')?);
-            Some((String::from_utf8_lossy(about).into_owned(), path[1..].to_vec()))
+            Some((
+                String::from_utf8_lossy(about).into_owned(),
+                path[1..].to_vec(),
+            ))
         };
         Ok(listing.split(|byte| *byte == 0).filter_map(entry).collect())
     }

@@ -67,8 +67,16 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
             drop(log.flush(link, claim).await);
         }
     };
-    let mut work =
-        Work { runner, job, log, cancel, image: None, sides: BTreeMap::new(), candidates: Vec::new(), held: None };
+    let mut work = Work {
+        runner,
+        job,
+        log,
+        cancel,
+        image: None,
+        sides: BTreeMap::new(),
+        candidates: Vec::new(),
+        held: None,
+    };
     let whole = async {
         let ended = work.drive().await;
         work.let_go().await;
@@ -109,7 +117,8 @@ impl Work<'_> {
     async fn drive(&mut self) -> Result<(), Halt> {
         let (link, claim) = (&*self.runner.link, &self.job.claim);
         let environment = &self.environment().await?;
-        self.log.note(&format!("attempt {} on {environment}", claim.attempt));
+        self.log
+            .note(&format!("attempt {} on {environment}", claim.attempt));
         loop {
             self.ask(|| self.log.flush(link, claim)).await?;
             let steps = self.ask(|| link.next(claim, environment)).await?;
@@ -134,7 +143,10 @@ impl Work<'_> {
         for step in steps {
             unsent.push_back((step, self.take(step).await?));
             while let Some((step, measurement)) = unsent.front() {
-                match self.unless_cancelled(link.record(claim, environment, *step, measurement)).await? {
+                match self
+                    .unless_cancelled(link.record(claim, environment, *step, measurement))
+                    .await?
+                {
                     Err(LinkError::Unavailable(_)) => break,
                     sent => unsent.pop_front().map_or(Ok(()), |_| sent)?,
                 }
@@ -144,16 +156,23 @@ impl Work<'_> {
             self.let_go().await;
         }
         for (step, measurement) in &unsent {
-            self.ask(|| link.record(claim, environment, *step, measurement)).await?;
+            self.ask(|| link.record(claim, environment, *step, measurement))
+                .await?;
         }
         Ok(())
     }
 
-    async fn ask<T, F: Future<Output = Result<T, LinkError>>>(&self, call: impl Fn() -> F) -> Result<T, Halt> {
+    async fn ask<T, F: Future<Output = Result<T, LinkError>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T, Halt> {
         Ok(self.unless_cancelled(patiently(call)).await??)
     }
 
     pub async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        self.cancel.run_until_cancelled(work).await.ok_or(Halt::Cancelled)
+        self.cancel
+            .run_until_cancelled(work)
+            .await
+            .ok_or(Halt::Cancelled)
     }
 }

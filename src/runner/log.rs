@@ -19,7 +19,11 @@ pub struct Log {
 
 impl Log {
     pub fn new(secrets: Vec<String>) -> Self {
-        Self { secrets, text: Mutex::default(), sent: tokio::sync::Mutex::default() }
+        Self {
+            secrets,
+            text: Mutex::default(),
+            sent: tokio::sync::Mutex::default(),
+        }
     }
 
     pub fn note(&self, words: &str) {
@@ -28,7 +32,9 @@ impl Log {
 
     /// Takes whole lines, so that no secret is split. Returns them as they may be shown.
     pub fn write(&self, lines: &str) -> String {
-        let lines = self.secrets.iter().fold(lines.to_owned(), |lines, secret| lines.replace(secret, "***"));
+        let lines = self.secrets.iter().fold(lines.to_owned(), |lines, secret| {
+            lines.replace(secret, "***")
+        });
         let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(room) = (MOST_LOG_BYTES as usize).checked_sub(text.len()) {
             text.push_str(&lines[..lines.floor_char_boundary(room)]);

@@ -36,9 +36,18 @@ impl Work<'_> {
         let second = self.undisturbed(step).await?;
         let seconds = first.seconds + second.seconds;
         let harm = |one: &Measurement| {
-            (one.crash().is_some(), one.rows.iter().filter(|row| row.status == Status::Fail).count())
+            (
+                one.crash().is_some(),
+                one.rows
+                    .iter()
+                    .filter(|row| row.status == Status::Fail)
+                    .count(),
+            )
         };
-        Ok(Measurement { seconds, ..std::cmp::min_by_key(first, second, harm) })
+        Ok(Measurement {
+            seconds,
+            ..std::cmp::min_by_key(first, second, harm)
+        })
     }
 
     async fn hold(&mut self) -> Result<(), Halt> {
@@ -47,22 +56,35 @@ impl Work<'_> {
         }
         let (runner, timed) = (self.runner, self.job.spec.recipe.gives_results());
         let held = self
-            .unless_cancelled(
-                runner.devices.hold(&self.candidates, self.device_count(), timed, |words| self.log.note(words)),
-            )
+            .unless_cancelled(runner.devices.hold(
+                &self.candidates,
+                self.device_count(),
+                timed,
+                |words| self.log.note(words),
+            ))
             .await??;
         self.candidates = held.gpus.clone();
         // From here on `after_run` is owed, even if `before_run` fails half way.
         self.held = Some(held);
-        self.hook("before_run", runner.settings.before_run.as_deref(), self.cancel).await
+        self.hook(
+            "before_run",
+            runner.settings.before_run.as_deref(),
+            self.cancel,
+        )
+        .await
     }
 
     /// Resets the devices, and lets others have them.
     pub async fn let_go(&mut self) {
         if self.held.is_some() {
             let always = tokio_util::sync::CancellationToken::new();
-            if let Err(Halt::Fault(error)) =
-                self.hook("after_run", self.runner.settings.after_run.as_deref(), &always).await
+            if let Err(Halt::Fault(error)) = self
+                .hook(
+                    "after_run",
+                    self.runner.settings.after_run.as_deref(),
+                    &always,
+                )
+                .await
             {
                 tracing::warn!("{error:#}");
             }
@@ -73,28 +95,57 @@ impl Work<'_> {
     async fn undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
         let (mut pauses, mut wasted) = (COOLING.iter(), 0.0);
         loop {
-            let (measurement, devices) = self.runner.devices.watch(&self.candidates, self.measure(step)).await;
+            let (measurement, devices) = self
+                .runner
+                .devices
+                .watch(&self.candidates, self.measure(step))
+                .await;
             let measurement = measurement?;
-            let timed = measurement.rows.iter().any(|row| row.status == Status::Ok && row.kind != Some(Kind::Accuracy));
+            let timed = measurement
+                .rows
+                .iter()
+                .any(|row| row.status == Status::Ok && row.kind != Some(Kind::Accuracy));
             let matters = timed || matches!(measurement.failure, Some(Failure::Timeout(_)));
-            let slowdown = devices.iter().find_map(Telemetry::slowdown).filter(|_| matters);
+            let slowdown = devices
+                .iter()
+                .find_map(Telemetry::slowdown)
+                .filter(|_| matters);
             if let (Some(why), Some(pause), true) = (&slowdown, pauses.next(), timed) {
                 self.log.note(&format!("{why}, so it is measured again"));
                 self.unless_cancelled(tokio::time::sleep(*pause)).await?;
                 wasted += measurement.seconds;
                 continue;
             }
-            let disturbed = slowdown.or(self.held.as_ref().and_then(|held| held.busy.clone()).filter(|_| matters));
-            return Ok(Measurement { seconds: measurement.seconds + wasted, devices, disturbed, ..measurement });
+            let disturbed = slowdown.or(self
+                .held
+                .as_ref()
+                .and_then(|held| held.busy.clone())
+                .filter(|_| matters));
+            return Ok(Measurement {
+                seconds: measurement.seconds + wasted,
+                devices,
+                disturbed,
+                ..measurement
+            });
         }
     }
 
     async fn measure(&self, step: Step) -> Result<Measurement, Halt> {
         let spec = &self.job.spec;
-        let build =
-            self.sides.get(&step.side).and_then(|side| side.as_ref().ok()).context("that side has not been built")?;
-        let case = spec.cases.get(step.case).context("the server asked for a case that the job lacks")?;
-        let again = if step.round > 0 { format!(", re-run {}", step.round) } else { String::new() };
+        let build = self
+            .sides
+            .get(&step.side)
+            .and_then(|side| side.as_ref().ok())
+            .context("that side has not been built")?;
+        let case = spec
+            .cases
+            .get(step.case)
+            .context("the server asked for a case that the job lacks")?;
+        let again = if step.round > 0 {
+            format!(", re-run {}", step.round)
+        } else {
+            String::new()
+        };
         self.log.note(&format!(
             "{}{again}: {}",
             step.side.as_str(),
@@ -106,7 +157,10 @@ impl Work<'_> {
             whole.seconds += one.seconds;
             // A warm-up counts only if it fails, since then there will be nothing else.
             if execution < spec.recipe.warmup
-                && one.failure.as_ref().is_none_or(|failure| *failure == Failure::NoResults)
+                && one
+                    .failure
+                    .as_ref()
+                    .is_none_or(|failure| *failure == Failure::NoResults)
             {
                 continue;
             }
@@ -114,7 +168,11 @@ impl Work<'_> {
                 whole.tail = one.tail;
             }
             one.rows.into_iter().for_each(|row| rows.add(row));
-            let news: Vec<_> = one.problems.into_iter().filter(|problem| !whole.problems.contains(problem)).collect();
+            let news: Vec<_> = one
+                .problems
+                .into_iter()
+                .filter(|problem| !whole.problems.contains(problem))
+                .collect();
             whole.problems.extend(news);
             whole.problems.truncate(100);
             whole.failure = one.failure;
@@ -123,13 +181,20 @@ impl Work<'_> {
                 break;
             }
         }
-        Ok(Measurement { rows: rows.into_rows(), ..whole })
+        Ok(Measurement {
+            rows: rows.into_rows(),
+            ..whole
+        })
     }
 
     async fn run_case(&self, side: Side, build: &Build, case: &Case) -> Result<Measurement, Halt> {
         let (spec, out) = (&self.job.spec, self.runner.workspace.scratch()?);
         let collector = Collector::before(&spec.recipe, out.path(), &build.checkout()).await?;
-        let (text, timeout, keep_output) = (&spec.recipe.run, spec.limits.timeout.0, collector.reads_output());
+        let (text, timeout, keep_output) = (
+            &spec.recipe.run,
+            spec.limits.timeout.0,
+            collector.reads_output(),
+        );
         let exit = self
             .execute(&Task {
                 text,
@@ -143,8 +208,9 @@ impl Work<'_> {
             })
             .await?;
         // Also after a cancellation, so that what it wrote does not stay in the checkout.
-        let measurement =
-            tokio::task::block_in_place(|| collector.after(exit.as_ref().unwrap_or(&Exit::default()), &case.params));
+        let measurement = tokio::task::block_in_place(|| {
+            collector.after(exit.as_ref().unwrap_or(&Exit::default()), &case.params)
+        });
         exit.map(|_| measurement).ok_or(Halt::Cancelled)
     }
 }

@@ -54,10 +54,16 @@ pub enum Shift {
 
 impl Runner {
     /// Ends the jobs that an earlier runner in this seat left behind.
-    pub async fn open(seat: Seat, settings: RunnerSettings, link: Arc<dyn Link>) -> anyhow::Result<Self> {
+    pub async fn open(
+        seat: Seat,
+        settings: RunnerSettings,
+        link: Arc<dyn Link>,
+    ) -> anyhow::Result<Self> {
         tree::kill_left_by(&seat.id);
-        let (engine, devices) =
-            tokio::try_join!(container::Engine::find(&settings, &seat.id), Devices::find(&settings))?;
+        let (engine, devices) = tokio::try_join!(
+            container::Engine::find(&settings, &seat.id),
+            Devices::find(&settings)
+        )?;
         Ok(Self {
             workspace: Workspace::open(seat, settings.keep_builds, engine.clone())?,
             settings,
@@ -71,7 +77,11 @@ impl Runner {
         let settings = &self.settings;
         Offer {
             // Machines that were cloned from one disk have the same seat.
-            runner: format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), self.workspace.id()),
+            runner: format!(
+                "{}/{}",
+                rustix::system::uname().nodename().to_string_lossy(),
+                self.workspace.id()
+            ),
             labels: settings.labels.clone(),
             forks: settings.forks,
             repos: settings.repos.clone(),
@@ -94,19 +104,43 @@ impl Runner {
     pub async fn serve(&self, shift: Shift, stop: &CancellationToken) -> anyhow::Result<()> {
         let (only, mut patience) = match &shift {
             Shift::Forever => (None, Duration::MAX),
-            Shift::One(only) => (only.clone(), if only.is_some() { WAIT_FOR_OWN } else { WAIT_FOR_ANY }),
+            Shift::One(only) => (
+                only.clone(),
+                if only.is_some() {
+                    WAIT_FOR_OWN
+                } else {
+                    WAIT_FOR_ANY
+                },
+            ),
         };
         // What cannot be deleted must not keep it from working.
         let mut stuck = Vec::new();
         while !patience.is_zero() {
-            let holding = self.workspace.holding().into_iter().filter(|subject| !stuck.contains(subject)).collect();
-            let offer = Offer { only: only.clone(), holding, ..self.offer() };
+            let holding = self
+                .workspace
+                .holding()
+                .into_iter()
+                .filter(|subject| !stuck.contains(subject))
+                .collect();
+            let offer = Offer {
+                only: only.clone(),
+                holding,
+                ..self.offer()
+            };
             let (wait, asked) = (patience.min(CLAIM_WAIT), Instant::now());
-            match stop.run_until_cancelled(patiently(|| self.link.claim(&offer, wait))).await.transpose()? {
+            match stop
+                .run_until_cancelled(patiently(|| self.link.claim(&offer, wait)))
+                .await
+                .transpose()?
+            {
                 None => break,
                 Some(Assignment::Run(job)) => {
                     self.run(&job, stop).await;
-                    patience = if matches!(shift, Shift::Forever) { patience } else { Duration::ZERO };
+                    patience = if matches!(shift, Shift::Forever) {
+                        patience
+                    } else {
+                        Duration::ZERO
+                    };
                 }
                 Some(Assignment::Discard(subjects)) => {
                     if let Err(error) = self.workspace.discard(&subjects).await {
@@ -129,12 +163,19 @@ impl Runner {
 
 /// What a runner with these settings would find on this machine.
 pub async fn survey(settings: &RunnerSettings) -> anyhow::Result<String> {
-    let (engine, devices) = tokio::try_join!(container::Engine::find(settings, "survey"), Devices::find(settings))?;
+    let (engine, devices) = tokio::try_join!(
+        container::Engine::find(settings, "survey"),
+        Devices::find(settings)
+    )?;
     Ok(describe(&devices, engine.as_ref()))
 }
 
 fn describe(devices: &Devices, engine: Option<&container::Engine>) -> String {
-    let model = devices.gpus.first().map(|gpu| format!(" ({})", gpu.model)).unwrap_or_default();
+    let model = devices
+        .gpus
+        .first()
+        .map(|gpu| format!(" ({})", gpu.model))
+        .unwrap_or_default();
     format!(
         "the runner has {}{model} and {}",
         text::count(devices.gpus.len(), "GPU"),
@@ -143,7 +184,9 @@ fn describe(devices: &Devices, engine: Option<&container::Engine>) -> String {
 }
 
 /// Calls until the other side answers, however long it is away.
-async fn patiently<T, F: Future<Output = Result<T, LinkError>>>(call: impl Fn() -> F) -> Result<T, LinkError> {
+async fn patiently<T, F: Future<Output = Result<T, LinkError>>>(
+    call: impl Fn() -> F,
+) -> Result<T, LinkError> {
     let mut failures = 0_u32;
     loop {
         match call().await {

@@ -19,15 +19,22 @@ const BASE_ATTEMPTS: u32 = 3;
 impl Work<'_> {
     pub async fn environment(&mut self) -> Result<Environment, Halt> {
         let (runner, spec) = (self.runner, &self.job.spec);
-        if let Some(engine) =
-            runner.engine.as_ref().filter(|_| runner.offer().uses_container(spec.recipe.has_image(), spec.trusted))
-        {
+        if let Some(engine) = runner.engine.as_ref().filter(|_| {
+            runner
+                .offer()
+                .uses_container(spec.recipe.has_image(), spec.trusted)
+        }) {
             match self.find_image(engine).await? {
                 Ok(image) => self.image = Some(image),
-                Err(failed) => self.sides.extend([Side::Head, Side::Base].map(|side| (side, Err(failed.clone())))),
+                Err(failed) => self
+                    .sides
+                    .extend([Side::Head, Side::Base].map(|side| (side, Err(failed.clone())))),
             }
         } else if spec.recipe.has_image() {
-            return Err(anyhow::anyhow!("the stage has an image, and neither docker nor podman works here").into());
+            return Err(anyhow::anyhow!(
+                "the stage has an image, and neither docker nor podman works here"
+            )
+            .into());
         }
         self.candidates = runner.devices.candidates(self.device_count());
         let now = runner.devices.read(&self.candidates).await?;
@@ -45,7 +52,12 @@ impl Work<'_> {
     }
 
     pub fn device_count(&self) -> usize {
-        self.job.spec.recipe.devices.unwrap_or(1).min(self.runner.devices.most())
+        self.job
+            .spec
+            .recipe
+            .devices
+            .unwrap_or(1)
+            .min(self.runner.devices.most())
     }
 
     /// One image serves both sides, or they would not be in the same environment.
@@ -78,11 +90,23 @@ impl Work<'_> {
         {
             return Ok(Ok(id));
         }
-        self.log.note(&format!("building the image from {dockerfile} at {}", build.commit.short()));
-        self.unless_cancelled(self.check_out(&build)).await?.context("the commit could not be checked out")?;
-        let _machine = self.unless_cancelled(self.runner.devices.share_machine()).await??;
+        self.log.note(&format!(
+            "building the image from {dockerfile} at {}",
+            build.commit.short()
+        ));
+        self.unless_cancelled(self.check_out(&build))
+            .await?
+            .context("the commit could not be checked out")?;
+        let _machine = self
+            .unless_cancelled(self.runner.devices.share_machine())
+            .await??;
         let command = engine.build(&build.checkout(), dockerfile, &spec.recipe.build_args, &tag);
-        let script = Script { command, container: None, timeout: spec.limits.build_timeout.0, keep_output: false };
+        let script = Script {
+            command,
+            container: None,
+            timeout: spec.limits.build_timeout.0,
+            keep_output: false,
+        };
         let exit = script.run(&self.mark(), self.log, self.cancel).await;
         // Only the image is needed from here on. The record of it stays, so that it is pruned.
         workspace.clear(&build).await?;
@@ -93,7 +117,10 @@ impl Work<'_> {
             workspace.note_failure(&build, &failed);
             return Ok(Err(failed));
         }
-        Ok(Ok(engine.image_id(&tag).await.context("the image is not there after building it")?))
+        Ok(Ok(engine
+            .image_id(&tag)
+            .await
+            .context("the image is not there after building it")?))
     }
 
     /// Checks out and builds one side, unless that is there already.
@@ -114,26 +141,40 @@ impl Work<'_> {
             Ok(None) => workspace.keep(&build)?,
             _ => workspace.remove(&build).await?,
         }
-        Ok(made?.inspect(|failed| workspace.note_failure(&build, failed)).map_or(Ok(build), Err))
+        Ok(made?
+            .inspect(|failed| workspace.note_failure(&build, failed))
+            .map_or(Ok(build), Err))
     }
 
     /// Returns what went wrong, where that is something to report.
     async fn make(&self, side: Side, build: &Build) -> Result<Option<Measurement>, Halt> {
         let spec = &self.job.spec;
-        let _machine = self.unless_cancelled(self.runner.devices.share_machine()).await??;
-        self.log.note(&format!("{}: checking out {}", side.as_str(), build.commit.short()));
+        let _machine = self
+            .unless_cancelled(self.runner.devices.share_machine())
+            .await??;
+        self.log.note(&format!(
+            "{}: checking out {}",
+            side.as_str(),
+            build.commit.short()
+        ));
         match self.unless_cancelled(self.check_out(build)).await? {
             Ok(()) => {}
             // An outage is waited out by later attempts. A base that stays away is no baseline.
             Err(error)
-                if side == Side::Base && (checkout::is_missing(&error) || self.job.claim.attempt > BASE_ATTEMPTS) =>
+                if side == Side::Base
+                    && (checkout::is_missing(&error) || self.job.claim.attempt > BASE_ATTEMPTS) =>
             {
                 self.log.note(&format!("{error:#}"));
-                return Ok(Some(Measurement::failed(Failure::Checkout(format!("{error:#}")), String::new())));
+                return Ok(Some(Measurement::failed(
+                    Failure::Checkout(format!("{error:#}")),
+                    String::new(),
+                )));
             }
             Err(error) => return Err(error.context("the commit could not be checked out").into()),
         }
-        let Some(text) = &spec.recipe.build else { return Ok(None) };
+        let Some(text) = &spec.recipe.build else {
+            return Ok(None);
+        };
         self.log.note(&format!("{}: building", side.as_str()));
         let out = self.runner.workspace.scratch()?;
         let task = Task {
@@ -147,7 +188,9 @@ impl Work<'_> {
             keep_output: false,
         };
         let exit = self.execute(&task).await?.ok_or(Halt::Cancelled)?;
-        Ok(exit.failure.map(|failure| Measurement::failed(Failure::Build(Box::new(failure)), exit.tail)))
+        Ok(exit
+            .failure
+            .map(|failure| Measurement::failed(Failure::Build(Box::new(failure)), exit.tail)))
     }
 
     async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
@@ -156,7 +199,10 @@ impl Work<'_> {
             let renew = pauses.len() < CHECKOUT_RETRIES.len();
             let source = patiently(|| self.runner.link.source(&self.job.claim, renew)).await?;
             self.runner.workspace.clear(build).await?;
-            match (checkout::fill(&source, build, &self.job.spec).await, pauses.next()) {
+            match (
+                checkout::fill(&source, build, &self.job.spec).await,
+                pauses.next(),
+            ) {
                 (Err(_), Some(pause)) => tokio::time::sleep(*pause).await,
                 (done, _) => return done,
             }

@@ -44,24 +44,43 @@ pub struct Exit {
 
 impl Script<'_> {
     /// None if it was cancelled.
-    pub async fn run(mut self, mark: &str, log: &Log, cancel: &CancellationToken) -> anyhow::Result<Option<Exit>> {
+    pub async fn run(
+        mut self,
+        mark: &str,
+        log: &Log,
+        cancel: &CancellationToken,
+    ) -> anyhow::Result<Option<Exit>> {
         if cancel.is_cancelled() {
             return Ok(None);
         }
         let command = &mut self.command;
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut guard =
-            tree::Guard::start(&self.container.map(|(engine, name)| engine.removal(name)).unwrap_or_default())?;
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        let mut guard = tree::Guard::start(
+            &self
+                .container
+                .map(|(engine, name)| engine.removal(name))
+                .unwrap_or_default(),
+        )?;
         let started = Instant::now();
         let mut child = command.spawn().context("the command cannot be started")?;
         let mut tree = Tree::new(child.id(), mark.to_owned());
         guard.watch(child.id()).await;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let (mut said, mut complained, mut output, ended) =
-            (String::new(), String::new(), Vec::new(), CancellationToken::new());
+        let (mut said, mut complained, mut output, ended) = (
+            String::new(),
+            String::new(),
+            Vec::new(),
+            CancellationToken::new(),
+        );
 
         let wait = async {
-            let status = cancel.run_until_cancelled(tokio::time::timeout(self.timeout, child.wait())).await;
+            let status = cancel
+                .run_until_cancelled(tokio::time::timeout(self.timeout, child.wait()))
+                .await;
             let seconds = started.elapsed().as_secs_f64();
             let stopped = !matches!(status, Some(Ok(_)));
             if let Some((engine, name)) = self.container.filter(|_| stopped) {
@@ -83,7 +102,12 @@ impl Script<'_> {
         let read = async {
             let both = async {
                 tokio::join!(
-                    pump(stdout, log, &mut said, self.keep_output.then_some(&mut output)),
+                    pump(
+                        stdout,
+                        log,
+                        &mut said,
+                        self.keep_output.then_some(&mut output)
+                    ),
                     pump(stderr, log, &mut complained, None)
                 )
             };
@@ -99,23 +123,45 @@ impl Script<'_> {
             Some(Err(_)) => Some(Failure::Timeout(self.timeout.as_secs_f64())),
             Some(Ok(status)) => {
                 let status = status.context("the command cannot be waited for")?;
-                status.signal().map(Failure::Signal).or(status.code().filter(|code| *code != 0).map(Failure::Exit))
+                status
+                    .signal()
+                    .map(Failure::Signal)
+                    .or(status.code().filter(|code| *code != 0).map(Failure::Exit))
             }
         };
-        Ok(Some(Exit { failure, output, tail: last_lines(&said, &complained), seconds }))
+        Ok(Some(Exit {
+            failure,
+            output,
+            tail: last_lines(&said, &complained),
+            seconds,
+        }))
     }
 }
 
 /// The two streams arrive in no certain order, and neither may crowd out the other.
 fn last_lines(output: &str, errors: &str) -> String {
     let shown = [output, errors].map(text::as_shown);
-    let [output, errors] = shown.each_ref().map(|text| text.trim_end().lines().collect::<Vec<_>>());
-    let of_errors = errors.len().min(TAIL_LINES - output.len().min(TAIL_LINES / 2));
+    let [output, errors] = shown
+        .each_ref()
+        .map(|text| text.trim_end().lines().collect::<Vec<_>>());
+    let of_errors = errors
+        .len()
+        .min(TAIL_LINES - output.len().min(TAIL_LINES / 2));
     let of_output = output.len().min(TAIL_LINES - of_errors);
-    [&output[output.len() - of_output..], &errors[errors.len() - of_errors..]].concat().join("\n")
+    [
+        &output[output.len() - of_output..],
+        &errors[errors.len() - of_errors..],
+    ]
+    .concat()
+    .join("\n")
 }
 
-async fn pump(pipe: Option<impl AsyncRead + Unpin>, log: &Log, tail: &mut String, mut output: Option<&mut Vec<u8>>) {
+async fn pump(
+    pipe: Option<impl AsyncRead + Unpin>,
+    log: &Log,
+    tail: &mut String,
+    mut output: Option<&mut Vec<u8>>,
+) {
     let Some(mut pipe) = pipe else { return };
     let (mut buffer, mut pending) = (vec![0; 64 << 10], Vec::new());
     loop {
@@ -124,7 +170,10 @@ async fn pump(pipe: Option<impl AsyncRead + Unpin>, log: &Log, tail: &mut String
             output.extend(&buffer[..read.min(formats::MOST_BYTES + 1 - output.len())]);
         }
         pending.extend(&buffer[..read]);
-        let whole = match pending.iter().rposition(|byte| matches!(byte, b'\n' | b'\r')) {
+        let whole = match pending
+            .iter()
+            .rposition(|byte| matches!(byte, b'\n' | b'\r'))
+        {
             _ if read == 0 && !pending.is_empty() => {
                 pending.push(b'\n');
                 pending.len()

@@ -34,25 +34,39 @@ impl Remote {
     }
 
     async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, LinkError> {
-        let sent = self.client.post(&self.url).bearer_auth(self.token.expose_secret()).json(&call).send().await;
+        let sent = self
+            .client
+            .post(&self.url)
+            .bearer_auth(self.token.expose_secret())
+            .json(&call)
+            .send()
+            .await;
         let response = sent.context("the server cannot be reached")?;
         let status = response.status();
-        let body = response.bytes().await.context("the server's answer broke off")?;
-        let said = || text::shorten(&text::one_line(String::from_utf8_lossy(&body).trim()), 200).into_owned();
+        let body = response
+            .bytes()
+            .await
+            .context("the server's answer broke off")?;
+        let said = || {
+            text::shorten(&text::one_line(String::from_utf8_lossy(&body).trim()), 200).into_owned()
+        };
         match status {
             StatusCode::OK => serde_json::from_slice(&body).map_err(|error| {
-                LinkError::Refused(format!("the server's answer cannot be read ({error}); is this runner too old?"))
+                LinkError::Refused(format!(
+                    "the server's answer cannot be read ({error}); is this runner too old?"
+                ))
             }),
             StatusCode::CONFLICT => Err(LinkError::Revoked),
-            StatusCode::UNAUTHORIZED => {
-                Err(LinkError::Refused("the server refuses this BENCHWARDEN_RUNNER_TOKEN, or has none set".to_owned()))
-            }
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
-                Err(LinkError::Refused(format!("the server refuses the call with {status}: {}", said())))
-            }
-            _ if status.is_redirection() => {
-                Err(LinkError::Refused(format!("{} redirects; give the server's final address", self.url)))
-            }
+            StatusCode::UNAUTHORIZED => Err(LinkError::Refused(
+                "the server refuses this BENCHWARDEN_RUNNER_TOKEN, or has none set".to_owned(),
+            )),
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Err(LinkError::Refused(
+                format!("the server refuses the call with {status}: {}", said()),
+            )),
+            _ if status.is_redirection() => Err(LinkError::Refused(format!(
+                "{} redirects; give the server's final address",
+                self.url
+            ))),
             // A proxy says all sorts of things, 404 among them, while the server behind it is down.
             _ => Err(anyhow!("{} answers {status}: {}", self.url, said()).into()),
         }
@@ -62,19 +76,35 @@ impl Remote {
 #[async_trait]
 impl Link for Remote {
     async fn claim(&self, offer: &Offer, wait: Duration) -> Result<Assignment, LinkError> {
-        self.call(Call::Claim { offer: offer.clone(), wait_ms: wait.as_millis() as u64 }).await
+        self.call(Call::Claim {
+            offer: offer.clone(),
+            wait_ms: wait.as_millis() as u64,
+        })
+        .await
     }
 
     async fn heartbeat(&self, claim: &Claim) -> Result<(), LinkError> {
-        self.call(Call::Heartbeat { claim: claim.clone() }).await
+        self.call(Call::Heartbeat {
+            claim: claim.clone(),
+        })
+        .await
     }
 
     async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError> {
-        self.call(Call::Source { claim: claim.clone(), renew }).await
+        self.call(Call::Source {
+            claim: claim.clone(),
+            renew,
+        })
+        .await
     }
 
     async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {
-        self.call(Call::Log { claim: claim.clone(), offset, text: text.to_owned() }).await
+        self.call(Call::Log {
+            claim: claim.clone(),
+            offset,
+            text: text.to_owned(),
+        })
+        .await
     }
 
     async fn record(
@@ -94,10 +124,18 @@ impl Link for Remote {
     }
 
     async fn next(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
-        self.call(Call::Next { claim: claim.clone(), environment: environment.clone() }).await
+        self.call(Call::Next {
+            claim: claim.clone(),
+            environment: environment.clone(),
+        })
+        .await
     }
 
     async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
-        self.call(Call::Release { claim: claim.clone(), fault: fault.map(str::to_owned) }).await
+        self.call(Call::Release {
+            claim: claim.clone(),
+            fault: fault.map(str::to_owned),
+        })
+        .await
     }
 }

@@ -37,8 +37,10 @@ fn processes() -> Vec<Process> {
         let id = entry.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
         // The name before it is in brackets, and may hold anything.
-        let fields: Vec<&str> =
-            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
+        let fields: Vec<&str> = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?)
+            .ok()?
+            .split_whitespace()
+            .collect();
         (*fields.first()? != "Z").then_some(())?;
         Some(Process {
             id,
@@ -47,7 +49,12 @@ fn processes() -> Vec<Process> {
             started: fields.get(19)?.parse().ok()?,
         })
     };
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+    std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(read)
+        .collect()
 }
 
 pub struct Tree {
@@ -69,24 +76,35 @@ impl Tree {
 
     fn is_marked(&self, id: i32) -> bool {
         let environment = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(self.entry.as_bytes()))
+        environment
+            .split(|byte| *byte == 0)
+            .any(|entry| entry.starts_with(self.entry.as_bytes()))
     }
 
     /// Returns whether there was anyone to signal.
     pub fn signal(&mut self, signal: Signal) -> bool {
         let all = processes();
         let belongs = |process: &&Process| {
-            self.group.is_some_and(|group| group.as_raw_pid() == process.group)
+            self.group
+                .is_some_and(|group| group.as_raw_pid() == process.group)
                 || self.known.contains(&(process.id, process.started))
                 || self.is_marked(process.id)
         };
-        let mut members: HashSet<i32> = all.iter().filter(belongs).map(|process| process.id).collect();
-        while let Some(child) =
-            all.iter().find(|process| members.contains(&process.parent) && !members.contains(&process.id))
+        let mut members: HashSet<i32> = all
+            .iter()
+            .filter(belongs)
+            .map(|process| process.id)
+            .collect();
+        while let Some(child) = all
+            .iter()
+            .find(|process| members.contains(&process.parent) && !members.contains(&process.id))
         {
             members.insert(child.id);
         }
-        let in_group = |process: &Process| self.group.is_some_and(|group| group.as_raw_pid() == process.group);
+        let in_group = |process: &Process| {
+            self.group
+                .is_some_and(|group| group.as_raw_pid() == process.group)
+        };
         for member in all.iter().filter(|process| members.contains(&process.id)) {
             self.known.insert((member.id, member.started));
             if let Some(id) = Pid::from_raw(member.id).filter(|_| !in_group(member)) {
@@ -120,10 +138,17 @@ impl Guard {
     pub fn start(then: &[String]) -> anyhow::Result<Self> {
         let mut command = crate::tool::command("/bin/sh");
         command
-            .args(["-c", r#"read -r group || exit; read -r _; kill -s KILL -- "-$group"; "$@""#, "guard"])
+            .args([
+                "-c",
+                r#"read -r group || exit; read -r _; kill -s KILL -- "-$group"; "$@""#,
+                "guard",
+            ])
             .args(then)
             .process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         command.spawn().map(Self).context("sh cannot be started")
     }
 

@@ -80,7 +80,8 @@ pub struct Seat {
 /// The first numbered folder below `root` that no other runner is in.
 pub fn free_seat(root: &Path) -> anyhow::Result<Seat> {
     let taken = |seat: &anyhow::Result<Seat>| {
-        seat.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(fs::TryLockError::WouldBlock)))
+        seat.as_ref()
+            .is_err_and(|error| matches!(error.downcast_ref(), Some(fs::TryLockError::WouldBlock)))
     };
     (0..1024)
         .map(|number: u32| occupy(&root.join(number.to_string())))
@@ -91,7 +92,10 @@ pub fn free_seat(root: &Path) -> anyhow::Result<Seat> {
 pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
     let mut builder = fs::DirBuilder::new();
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder).with_context(|| format!("cannot create {}", folder.display()))
+    builder
+        .recursive(true)
+        .create(folder)
+        .with_context(|| format!("cannot create {}", folder.display()))
 }
 
 pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
@@ -102,20 +106,32 @@ pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
         .append(true)
         .open(&path)
         .with_context(|| format!("cannot write in {}", folder.display()))?;
-    lock.try_lock().with_context(|| format!("{} is in use by another benchwarden", folder.display()))?;
+    lock.try_lock()
+        .with_context(|| format!("{} is in use by another benchwarden", folder.display()))?;
     if lock.metadata()?.len() == 0 {
         fs::write(&path, format!("{:016x}", fastrand::u64(..)))?;
     }
-    Ok(Seat { folder: folder.canonicalize()?, id: fs::read_to_string(&path)?.trim().to_owned(), _lock: lock })
+    Ok(Seat {
+        folder: folder.canonicalize()?,
+        id: fs::read_to_string(&path)?.trim().to_owned(),
+        _lock: lock,
+    })
 }
 
 impl Workspace {
     pub fn open(seat: Seat, keep_builds: usize, engine: Option<Engine>) -> anyhow::Result<Self> {
         remove_tree(&seat.folder.join("scratch"))?;
         fs::create_dir_all(seat.folder.join("scratch"))?;
-        let workspace = Self { seat, engine, keep_builds, failures: Mutex::default() };
-        let mut unfinished =
-            workspace.scopes().flat_map(|scope| entries(&scope.join("builds"))).filter(|build| state(build).is_none());
+        let workspace = Self {
+            seat,
+            engine,
+            keep_builds,
+            failures: Mutex::default(),
+        };
+        let mut unfinished = workspace
+            .scopes()
+            .flat_map(|scope| entries(&scope.join("builds")))
+            .filter(|build| state(build).is_none());
         unfinished.try_for_each(|build| remove_tree(&build))?;
         drop(unfinished);
         Ok(workspace)
@@ -149,19 +165,39 @@ impl Workspace {
 
     /// Where a stage's Dockerfile is built, and the image's tag, which is this runner's alone.
     pub fn image(&self, spec: &Spec, side: Side) -> Option<(Build, String)> {
-        let build = self.named(spec, side, &(&spec.recipe.dockerfile, &spec.recipe.build_args))?;
-        let tag = format!("localhost/benchwarden-{}:{}", self.id(), Digest::of(&build.folder.to_string_lossy()));
-        Some((Build { tag: Some(tag.clone()), ..build }, tag))
+        let build = self.named(
+            spec,
+            side,
+            &(&spec.recipe.dockerfile, &spec.recipe.build_args),
+        )?;
+        let tag = format!(
+            "localhost/benchwarden-{}:{}",
+            self.id(),
+            Digest::of(&build.folder.to_string_lossy())
+        );
+        Some((
+            Build {
+                tag: Some(tag.clone()),
+                ..build
+            },
+            tag,
+        ))
     }
 
     fn named(&self, spec: &Spec, side: Side, how: &impl Serialize) -> Option<Build> {
         let (commit, scope) = (spec.commit(side)?, self.scope(&spec.subject, spec.trusted));
-        let key = Digest::of(&(&commit.tree, spec.harness.as_ref().map(|harness| &harness.content), &spec.extras, how));
+        let key = Digest::of(&(
+            &commit.tree,
+            spec.harness.as_ref().map(|harness| &harness.content),
+            &spec.extras,
+            how,
+        ));
         Some(Build {
             folder: scope.join("builds").join(key.as_str()),
             scope,
             commit: commit.sha.clone(),
-            owner: (side == Side::Head && spec.subject.number().is_some()).then(|| spec.subject.clone()),
+            owner: (side == Side::Head && spec.subject.number().is_some())
+                .then(|| spec.subject.clone()),
             batch: spec.batch.clone(),
             tag: None,
         })
@@ -169,22 +205,37 @@ impl Workspace {
 
     /// False if it has yet to be made.
     pub fn reuse(&self, build: &Build) -> anyhow::Result<bool> {
-        let Some(known) = state(&build.folder).filter(|_| build.checkout().is_dir()) else { return Ok(false) };
+        let Some(known) = state(&build.folder).filter(|_| build.checkout().is_dir()) else {
+            return Ok(false);
+        };
         fs::create_dir_all(build.cache())?;
-        write_state(&build.folder, &State { owner: known.owner.and(build.owner.clone()), ..known })?;
+        write_state(
+            &build.folder,
+            &State {
+                owner: known.owner.and(build.owner.clone()),
+                ..known
+            },
+        )?;
         Ok(true)
     }
 
     /// Leaves an empty checkout.
     pub async fn clear(&self, build: &Build) -> anyhow::Result<()> {
         self.remove(build).await?;
-        [build.checkout(), build.cache()].iter().try_for_each(fs::create_dir_all).context("cannot create a checkout")
+        [build.checkout(), build.cache()]
+            .iter()
+            .try_for_each(fs::create_dir_all)
+            .context("cannot create a checkout")
     }
 
     pub fn keep(&self, build: &Build) -> anyhow::Result<()> {
         write_state(
             &build.folder,
-            &State { commit: build.commit.clone(), owner: build.owner.clone(), tag: build.tag.clone() },
+            &State {
+                commit: build.commit.clone(),
+                owner: build.owner.clone(),
+                tag: build.tag.clone(),
+            },
         )
     }
 
@@ -211,27 +262,47 @@ impl Workspace {
     /// Most recently used first.
     fn builds(&self) -> Vec<(PathBuf, State)> {
         let used = |build: &PathBuf| {
-            build.join(STATE).metadata().and_then(|meta| meta.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+            build
+                .join(STATE)
+                .metadata()
+                .and_then(|meta| meta.modified())
+                .unwrap_or(SystemTime::UNIX_EPOCH)
         };
-        let mut builds: Vec<PathBuf> = self.scopes().flat_map(|scope| entries(&scope.join("builds"))).collect();
+        let mut builds: Vec<PathBuf> = self
+            .scopes()
+            .flat_map(|scope| entries(&scope.join("builds")))
+            .collect();
         builds.sort_by_cached_key(|build| std::cmp::Reverse(used(build)));
-        builds.into_iter().filter_map(|build| state(&build).map(|state| (build, state))).collect()
+        builds
+            .into_iter()
+            .filter_map(|build| state(&build).map(|state| (build, state)))
+            .collect()
     }
 
     pub fn holding(&self) -> Vec<Subject> {
-        let untrusted = self
-            .scopes()
-            .filter_map(|scope| Subject::try_from(scope.file_name()?.to_str()?.replacen('-', "/", 2)).ok());
-        let subjects: std::collections::BTreeSet<Subject> =
-            self.builds().into_iter().filter_map(|(_, state)| state.owner).chain(untrusted).collect();
+        let untrusted = self.scopes().filter_map(|scope| {
+            Subject::try_from(scope.file_name()?.to_str()?.replacen('-', "/", 2)).ok()
+        });
+        let subjects: std::collections::BTreeSet<Subject> = self
+            .builds()
+            .into_iter()
+            .filter_map(|(_, state)| state.owner)
+            .chain(untrusted)
+            .collect();
         subjects.into_iter().collect()
     }
 
     pub async fn discard(&self, subjects: &[Subject]) -> anyhow::Result<()> {
-        let scopes: Vec<PathBuf> = subjects.iter().map(|subject| self.scope(subject, false)).collect();
+        let scopes: Vec<PathBuf> = subjects
+            .iter()
+            .map(|subject| self.scope(subject, false))
+            .collect();
         let goes = |_, build: &Path, state: &State| {
             scopes.iter().any(|scope| build.starts_with(scope))
-                || state.owner.as_ref().is_some_and(|owner| subjects.contains(owner))
+                || state
+                    .owner
+                    .as_ref()
+                    .is_some_and(|owner| subjects.contains(owner))
         };
         self.remove_where(goes).await?;
         for scope in &scopes {
@@ -241,20 +312,30 @@ impl Workspace {
     }
 
     pub async fn prune(&self) -> anyhow::Result<()> {
-        self.remove_where(|newer, _, _| newer >= self.keep_builds).await
+        self.remove_where(|newer, _, _| newer >= self.keep_builds)
+            .await
     }
 
     /// `goes` is told how many builds were used more recently.
-    async fn remove_where(&self, goes: impl Fn(usize, &Path, &State) -> bool) -> anyhow::Result<()> {
-        let (gone, kept): (Vec<_>, Vec<_>) =
-            self.builds().into_iter().enumerate().partition(|(newer, (build, state))| goes(*newer, build, state));
+    async fn remove_where(
+        &self,
+        goes: impl Fn(usize, &Path, &State) -> bool,
+    ) -> anyhow::Result<()> {
+        let (gone, kept): (Vec<_>, Vec<_>) = self
+            .builds()
+            .into_iter()
+            .enumerate()
+            .partition(|(newer, (build, state))| goes(*newer, build, state));
         for (_, (build, state)) in &gone {
             if let Some((engine, tag)) = self.engine.as_ref().zip(state.tag.as_ref()) {
                 engine.remove_image(tag).await;
             }
             remove_build(build).await?;
         }
-        for scope in self.scopes().filter(|scope| gone.iter().any(|(_, (build, _))| build.starts_with(scope))) {
+        for scope in self
+            .scopes()
+            .filter(|scope| gone.iter().any(|(_, (build, _))| build.starts_with(scope)))
+        {
             let commits: Vec<&Sha> = kept
                 .iter()
                 .filter(|(_, (build, _))| build.starts_with(&scope))
@@ -267,7 +348,12 @@ impl Workspace {
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect()
 }
 
 fn state(build: &Path) -> Option<State> {
@@ -275,7 +361,8 @@ fn state(build: &Path) -> Option<State> {
 }
 
 fn write_state(build: &Path, state: &State) -> anyhow::Result<()> {
-    fs::write(build.join(STATE), serde_json::to_vec(state)?).context("cannot write to the work folder")
+    fs::write(build.join(STATE), serde_json::to_vec(state)?)
+        .context("cannot write to the work folder")
 }
 
 /// The state goes first, so that a build which is half deleted is never used.
@@ -290,8 +377,15 @@ fn remove_tree(folder: &Path) -> anyhow::Result<()> {
         return Ok(());
     }
     // Go and Bazel leave folders that are read-only.
-    for entry in WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_dir()) {
-        drop(fs::set_permissions(entry.path(), fs::Permissions::from_mode(0o700)));
+    for entry in WalkDir::new(folder)
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_dir())
+    {
+        drop(fs::set_permissions(
+            entry.path(),
+            fs::Permissions::from_mode(0o700),
+        ));
     }
     fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))
 }

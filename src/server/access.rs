@@ -21,10 +21,13 @@ pub fn same(secret: &str, given: &str) -> bool {
 
 /// A route whose token is unset is closed.
 pub fn require(token: Option<&SecretString>, headers: &HeaderMap) -> Result<(), Refusal> {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let given = headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
     match (token, given) {
         (Some(token), Some((scheme, given)))
-            if scheme.eq_ignore_ascii_case("bearer") && same(token.expose_secret(), given.trim()) =>
+            if scheme.eq_ignore_ascii_case("bearer")
+                && same(token.expose_secret(), given.trim()) =>
         {
             Ok(())
         }
@@ -43,7 +46,10 @@ pub struct Viewer {
 impl FromRequestParts<Arc<Server>> for Viewer {
     type Rejection = std::convert::Infallible;
 
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Self::Rejection> {
+    async fn from_request_parts(
+        parts: &mut Parts,
+        server: &Arc<Server>,
+    ) -> Result<Self, Self::Rejection> {
         #[derive(Deserialize)]
         struct Signed {
             key: String,
@@ -52,7 +58,9 @@ impl FromRequestParts<Arc<Server>> for Viewer {
         Ok(Self {
             admin: require(token, &parts.headers).is_ok()
                 || token.is_some_and(|token| login::holds(token, &parts.headers)),
-            key: Query::<Signed>::try_from_uri(&parts.uri).map(|signed| signed.0.key).unwrap_or_default(),
+            key: Query::<Signed>::try_from_uri(&parts.uri)
+                .map(|signed| signed.0.key)
+                .unwrap_or_default(),
         })
     }
 }
@@ -75,9 +83,18 @@ impl Server {
     }
 
     /// A private repository and one that does not exist get the same answer, here and below.
-    pub(super) async fn history_of(&self, owner: &str, name: &str, viewer: &Viewer) -> Result<RepoRecord, Refusal> {
+    pub(super) async fn history_of(
+        &self,
+        owner: &str,
+        name: &str,
+        viewer: &Viewer,
+    ) -> Result<RepoRecord, Refusal> {
         let repo = self.named(owner, name).await?;
-        let open = viewer.sees(&repo) || self.engine.opens(&viewer.key, Scope::History(repo.id)).await?;
+        let open = viewer.sees(&repo)
+            || self
+                .engine
+                .opens(&viewer.key, Scope::History(repo.id))
+                .await?;
         if open { Ok(repo) } else { Err(not_found()) }
     }
 
@@ -87,14 +104,28 @@ impl Server {
         viewer: &Viewer,
     ) -> Result<(RepoRecord, Subject), Refusal> {
         let repo = self.named(owner, name).await?;
-        let subject = Subject { repo: repo.id, target: format!("{kind}/{id}").parse().map_err(|_| not_found())? };
-        let open = viewer.sees(&repo) || self.engine.opens(&viewer.key, Scope::Subject(&subject)).await?;
-        if open { Ok((repo, subject)) } else { Err(not_found()) }
+        let subject = Subject {
+            repo: repo.id,
+            target: format!("{kind}/{id}").parse().map_err(|_| not_found())?,
+        };
+        let open = viewer.sees(&repo)
+            || self
+                .engine
+                .opens(&viewer.key, Scope::Subject(&subject))
+                .await?;
+        if open {
+            Ok((repo, subject))
+        } else {
+            Err(not_found())
+        }
     }
 }
 
 pub fn unauthorized() -> Refusal {
-    Refusal::new(StatusCode::UNAUTHORIZED, "This needs the right bearer token.")
+    Refusal::new(
+        StatusCode::UNAUTHORIZED,
+        "This needs the right bearer token.",
+    )
 }
 
 pub fn not_found() -> Refusal {

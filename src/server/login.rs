@@ -20,21 +20,44 @@ const COOKIE: &str = "benchwarden=";
 const SECONDS: i64 = 14 * 86_400;
 
 fn pass(token: &SecretString, until: i64) -> String {
-    let mac = Hmac::<Sha256>::new_from_slice(token.expose_secret().as_bytes()).expect("any length is a key");
-    format!("{until}.{}", hex::encode(mac.chain_update(format!("signed in until {until}")).finalize().into_bytes()))
+    let mac = Hmac::<Sha256>::new_from_slice(token.expose_secret().as_bytes())
+        .expect("any length is a key");
+    format!(
+        "{until}.{}",
+        hex::encode(
+            mac.chain_update(format!("signed in until {until}"))
+                .finalize()
+                .into_bytes()
+        )
+    )
 }
 
 pub fn holds(token: &SecretString, headers: &HeaderMap) -> bool {
-    let lines = headers.get_all(header::COOKIE).into_iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(';')).filter_map(|cookie| cookie.trim().strip_prefix(COOKIE)).any(|given| {
-        let until = given.split('.').next().and_then(|until| until.parse().ok());
-        until.is_some_and(|until| until > Timestamp::now().as_second() && same(&pass(token, until), given))
-    })
+    let lines = headers
+        .get_all(header::COOKIE)
+        .into_iter()
+        .filter_map(|line| line.to_str().ok());
+    lines
+        .flat_map(|line| line.split(';'))
+        .filter_map(|cookie| cookie.trim().strip_prefix(COOKIE))
+        .any(|given| {
+            let until = given.split('.').next().and_then(|until| until.parse().ok());
+            until.is_some_and(|until| {
+                until > Timestamp::now().as_second() && same(&pass(token, until), given)
+            })
+        })
 }
 
 fn home_with(server: &Server, site: &Site, value: &str, seconds: i64) -> Response {
-    let secure = if server.engine.public_url.starts_with("https:") { "; Secure" } else { "" };
-    let cookie = format!("{COOKIE}{value}; Max-Age={seconds}; Path={}; HttpOnly; SameSite=Lax{secure}", site.to("/"));
+    let secure = if server.engine.public_url.starts_with("https:") {
+        "; Secure"
+    } else {
+        ""
+    };
+    let cookie = format!(
+        "{COOKIE}{value}; Max-Age={seconds}; Path={}; HttpOnly; SameSite=Lax{secure}",
+        site.to("/")
+    );
     ([(header::SET_COOKIE, cookie)], Redirect::to(&site.to("/"))).into_response()
 }
 
@@ -65,8 +88,19 @@ pub struct Given {
 
 pub async fn enter(State(server): Shared, viewer: Viewer, Form(given): Form<Given>) -> Response {
     let site = Site::new(&server, &viewer);
-    match server.engine.settings.admin_token.as_ref().filter(|token| same(token.expose_secret(), given.token.trim())) {
-        Some(token) => home_with(&server, &site, &pass(token, Timestamp::now().as_second() + SECONDS), SECONDS),
+    match server
+        .engine
+        .settings
+        .admin_token
+        .as_ref()
+        .filter(|token| same(token.expose_secret(), given.token.trim()))
+    {
+        Some(token) => home_with(
+            &server,
+            &site,
+            &pass(token, Timestamp::now().as_second() + SECONDS),
+            SECONDS,
+        ),
         None => (StatusCode::UNAUTHORIZED, form(&server, &site, true)).into_response(),
     }
 }

@@ -31,12 +31,17 @@ type Shared = State<Arc<Server>>;
 
 impl Server {
     pub fn metrics_router(self: Arc<Self>) -> Router {
-        Router::new().route("/metrics", get(metrics)).with_state(self)
+        Router::new()
+            .route("/metrics", get(metrics))
+            .with_state(self)
     }
 
     pub fn router(self: Arc<Self>) -> Router {
-        let metrics =
-            if self.engine.settings.metrics_listen.is_some() { Router::new() } else { self.clone().metrics_router() };
+        let metrics = if self.engine.settings.metrics_listen.is_some() {
+            Router::new()
+        } else {
+            self.clone().metrics_router()
+        };
         Router::new()
             .route("/webhook", post(webhook::receive))
             .route(crate::protocol::ROUTE, post(runners::call))
@@ -48,18 +53,39 @@ impl Server {
             .route("/api/v1/repos", get(api::repositories))
             .route("/api/v1/repos/{owner}/{repo}", get(api::repository))
             .route("/api/v1/repos/{owner}/{repo}/nightly", post(api::nightly))
-            .route("/api/v1/repos/{owner}/{repo}/benchmarks/{id}", get(api::benchmark))
-            .route("/api/v1/repos/{owner}/{repo}/{kind}/{id}", get(api::subject))
+            .route(
+                "/api/v1/repos/{owner}/{repo}/benchmarks/{id}",
+                get(api::benchmark),
+            )
+            .route(
+                "/api/v1/repos/{owner}/{repo}/{kind}/{id}",
+                get(api::subject),
+            )
             .route("/", get(pages::home::show))
             .route("/login", get(login::show).post(login::enter))
             .route("/logout", post(login::leave))
             .route("/queue", get(pages::queue::show))
             .route("/repos/{owner}/{repo}", get(pages::branch::show))
-            .route("/repos/{owner}/{repo}/workbook", get(pages::branch::workbook))
-            .route("/repos/{owner}/{repo}/benchmarks/{id}", get(pages::trend::show))
-            .route("/repos/{owner}/{repo}/{kind}/{id}", get(pages::subject::show))
-            .route("/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/log", get(pages::log::whole))
-            .route("/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/live", get(pages::log::live))
+            .route(
+                "/repos/{owner}/{repo}/workbook",
+                get(pages::branch::workbook),
+            )
+            .route(
+                "/repos/{owner}/{repo}/benchmarks/{id}",
+                get(pages::trend::show),
+            )
+            .route(
+                "/repos/{owner}/{repo}/{kind}/{id}",
+                get(pages::subject::show),
+            )
+            .route(
+                "/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/log",
+                get(pages::log::whole),
+            )
+            .route(
+                "/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/live",
+                get(pages::log::live),
+            )
             .layer(axum::middleware::map_response(protect))
             .with_state(self)
             .merge(metrics)
@@ -76,7 +102,10 @@ async fn ready(State(server): Shared) -> (StatusCode, &'static str) {
 
 async fn metrics(State(server): Shared) -> Result<impl IntoResponse, Refusal> {
     Ok((
-        [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        [(
+            "content-type",
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
         server.engine.metrics().await?,
     ))
 }
@@ -84,12 +113,18 @@ async fn metrics(State(server): Shared) -> Result<impl IntoResponse, Refusal> {
 /// Links carry keys, and logs are other people's text.
 async fn protect(mut response: Response) -> Response {
     for (name, value) in [
-        ("content-security-policy", "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"),
+        (
+            "content-security-policy",
+            "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+        ),
         ("x-content-type-options", "nosniff"),
         ("referrer-policy", "no-referrer"),
         ("cache-control", "no-store"),
     ] {
-        response.headers_mut().entry(HeaderName::from_static(name)).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(HeaderName::from_static(name))
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }
@@ -106,7 +141,10 @@ impl Refusal {
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
         tracing::error!("a request failed: {error:#}");
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "The store cannot be reached.")
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "The store cannot be reached.",
+        )
     }
 }
 

@@ -15,18 +15,33 @@ const MOST_BYTES: usize = 256 << 20;
 /// Proxies cut a request that is silent for a minute, and some sooner.
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 
-pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Json<Value>, Refusal> {
+pub async fn call(
+    State(server): Shared,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Value>, Refusal> {
     access::require(server.engine.settings.runner_token.as_ref(), &headers)?;
     let body = axum::body::to_bytes(body, MOST_BYTES)
         .await
         .map_err(|error| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?;
-    let call = serde_json::from_slice(&body)
-        .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, format!("The call cannot be read: {error}.")))?;
+    let call = serde_json::from_slice(&body).map_err(|error| {
+        Refusal::new(
+            StatusCode::BAD_REQUEST,
+            format!("The call cannot be read: {error}."),
+        )
+    })?;
     // Calls that wait must not hold up a shutdown. The runner makes them again.
-    let answer = server.stop.run_until_cancelled(answer(&*server.engine, call)).await;
-    match answer.ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))? {
+    let answer = server
+        .stop
+        .run_until_cancelled(answer(&*server.engine, call))
+        .await;
+    match answer
+        .ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))?
+    {
         Ok(answer) => Ok(Json(answer)),
-        Err(error @ LinkError::Revoked) => Err(Refusal::new(StatusCode::CONFLICT, error.to_string())),
+        Err(error @ LinkError::Revoked) => {
+            Err(Refusal::new(StatusCode::CONFLICT, error.to_string()))
+        }
         Err(LinkError::Refused(why)) => Err(Refusal::new(StatusCode::BAD_REQUEST, why)),
         Err(LinkError::Unavailable(error)) => Err(error.into()),
     }
@@ -35,13 +50,28 @@ pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
 async fn answer(link: &dyn Link, call: Call) -> Result<Value, LinkError> {
     Ok(match call {
         Call::Claim { offer, wait_ms } => {
-            json!(link.claim(&offer, Duration::from_millis(wait_ms).min(LONGEST_WAIT)).await?)
+            json!(
+                link.claim(&offer, Duration::from_millis(wait_ms).min(LONGEST_WAIT))
+                    .await?
+            )
         }
         Call::Heartbeat { claim } => json!(link.heartbeat(&claim).await?),
         Call::Source { claim, renew } => json!(link.source(&claim, renew).await?),
-        Call::Log { claim, offset, text } => json!(link.log(&claim, offset, &text).await?),
-        Call::Record { claim, environment, step, measurement } => {
-            json!(link.record(&claim, &environment, step, &measurement).await?)
+        Call::Log {
+            claim,
+            offset,
+            text,
+        } => json!(link.log(&claim, offset, &text).await?),
+        Call::Record {
+            claim,
+            environment,
+            step,
+            measurement,
+        } => {
+            json!(
+                link.record(&claim, &environment, step, &measurement)
+                    .await?
+            )
         }
         Call::Next { claim, environment } => json!(link.next(&claim, &environment).await?),
         Call::Release { claim, fault } => json!(link.release(&claim, fault.as_deref()).await?),

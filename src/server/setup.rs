@@ -40,17 +40,31 @@ struct Saved {
 pub fn load(data_dir: &Path) -> anyhow::Result<Option<Credentials>> {
     let path = data_dir.join(FILE);
     let read = || anyhow::Ok(serde_json::from_slice::<Saved>(&std::fs::read(&path)?)?);
-    let saved = path.exists().then(read).transpose().with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(saved.map(|Saved { id, pem, webhook_secret }| Credentials {
-        id,
-        pem: pem.into(),
-        webhook_secret: webhook_secret.into(),
-    }))
+    let saved = path
+        .exists()
+        .then(read)
+        .transpose()
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(saved.map(
+        |Saved {
+             id,
+             pem,
+             webhook_secret,
+         }| Credentials {
+            id,
+            pem: pem.into(),
+            webhook_secret: webhook_secret.into(),
+        },
+    ))
 }
 
 /// A temporary file is for its owner alone from the start, and the rename makes it all or nothing.
 fn save(data_dir: &Path, credentials: &Credentials) -> anyhow::Result<()> {
-    let Credentials { id, pem, webhook_secret } = credentials;
+    let Credentials {
+        id,
+        pem,
+        webhook_secret,
+    } = credentials;
     let saved = Saved {
         id: *id,
         pem: pem.expose_secret().to_owned(),
@@ -65,7 +79,11 @@ fn save(data_dir: &Path, credentials: &Credentials) -> anyhow::Result<()> {
 
 impl Setup {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { token: random_token()?, state: random_token()?, registering: tokio::sync::Mutex::default() })
+        Ok(Self {
+            token: random_token()?,
+            state: random_token()?,
+            registering: tokio::sync::Mutex::default(),
+        })
     }
 
     pub fn link(&self, public_url: &str) -> String {
@@ -73,13 +91,21 @@ impl Setup {
     }
 }
 
-fn open<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Result<&'a Setup, Refusal> {
+fn open<'a>(
+    server: &'a Server,
+    given: &str,
+    secret: fn(&Setup) -> &str,
+) -> Result<&'a Setup, Refusal> {
     match &server.setup {
         Some(setup) if server.engine.app().is_none() && same(secret(setup), given) => Ok(setup),
-        Some(_) if server.engine.app().is_none() => {
-            Err(Refusal::new(StatusCode::FORBIDDEN, "Open the link that the server printed when it last started."))
-        }
-        _ => Err(Refusal::new(StatusCode::NOT_FOUND, "The App has been set up already.")),
+        Some(_) if server.engine.app().is_none() => Err(Refusal::new(
+            StatusCode::FORBIDDEN,
+            "Open the link that the server printed when it last started.",
+        )),
+        _ => Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            "The App has been set up already.",
+        )),
     }
 }
 
@@ -103,15 +129,26 @@ pub struct Start {
     org: String,
 }
 
-pub async fn start(State(server): Shared, Query(Start { token, org }): Query<Start>) -> Result<Markup, Refusal> {
-    let (setup, engine, org) = (open(&server, &token, |setup| &setup.token)?, &server.engine, org.trim());
+pub async fn start(
+    State(server): Shared,
+    Query(Start { token, org }): Query<Start>,
+) -> Result<Markup, Refusal> {
+    let (setup, engine, org) = (
+        open(&server, &token, |setup| &setup.token)?,
+        &server.engine,
+        org.trim(),
+    );
     if !org.is_empty() && format!("{org}/app").parse::<RepoName>().is_err() {
         return Err(Refusal::new(
             StatusCode::BAD_REQUEST,
             "Give the organisation's name as it stands in its URL on GitHub.",
         ));
     }
-    let owner = if org.is_empty() { String::new() } else { format!("/organizations/{org}") };
+    let owner = if org.is_empty() {
+        String::new()
+    } else {
+        format!("/organizations/{org}")
+    };
     let manifest = manifest(engine, org);
     let content = html! {
         @if url::Url::parse(&engine.public_url).is_ok_and(|url| is_loopback(&url)) {
@@ -147,14 +184,26 @@ pub struct Finish {
     state: String,
 }
 
-pub async fn finish(State(server): Shared, Query(Finish { code, state }): Query<Finish>) -> Result<Markup, Refusal> {
-    let _alone = open(&server, &state, |setup| &setup.state)?.registering.lock().await;
+pub async fn finish(
+    State(server): Shared,
+    Query(Finish { code, state }): Query<Finish>,
+) -> Result<Markup, Refusal> {
+    let _alone = open(&server, &state, |setup| &setup.state)?
+        .registering
+        .lock()
+        .await;
     open(&server, &state, |setup| &setup.state)?;
     let engine = server.engine.clone();
     // GitHub hands the key over once, so this must finish even if the browser goes away.
-    let registered = tokio::spawn(async move { register(&engine, &code).await }).await.map_err(anyhow::Error::from)?;
-    let install = registered
-        .map_err(|error| Refusal::new(StatusCode::BAD_GATEWAY, format!("The App was not registered: {error:#}.")))?;
+    let registered = tokio::spawn(async move { register(&engine, &code).await })
+        .await
+        .map_err(anyhow::Error::from)?;
+    let install = registered.map_err(|error| {
+        Refusal::new(
+            StatusCode::BAD_GATEWAY,
+            format!("The App was not registered: {error:#}."),
+        )
+    })?;
     let content = html! {
         p { "The credentials are stored, and the server is running with them." }
         ol {
@@ -169,12 +218,22 @@ pub async fn finish(State(server): Shared, Query(Finish { code, state }): Query<
 async fn register(engine: &Engine, code: &str) -> anyhow::Result<String> {
     let urls = &engine.settings.github;
     let registration = github::register(&urls.api, code).await?;
-    let webhook_secret =
-        registration.webhook_secret.context("GitHub gave it no webhook secret; delete it there, and try again")?;
-    let credentials = Credentials { id: registration.id, pem: registration.pem, webhook_secret };
+    let webhook_secret = registration
+        .webhook_secret
+        .context("GitHub gave it no webhook secret; delete it there, and try again")?;
+    let credentials = Credentials {
+        id: registration.id,
+        pem: registration.pem,
+        webhook_secret,
+    };
     save(&engine.settings.data_dir, &credentials).context("its credentials cannot be stored")?;
     engine.set_app(App::new(&urls.api, credentials)?);
     tracing::info!(app = registration.slug, "registered");
-    let page = registration.html_url.filter(|url| url.starts_with(&format!("{}/", urls.web)));
-    Ok(page.unwrap_or_else(|| format!("{}/apps/{}", urls.web, registration.slug)) + "/installations/new")
+    let page = registration
+        .html_url
+        .filter(|url| url.starts_with(&format!("{}/", urls.web)));
+    Ok(
+        page.unwrap_or_else(|| format!("{}/apps/{}", urls.web, registration.slug))
+            + "/installations/new",
+    )
 }

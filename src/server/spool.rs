@@ -42,9 +42,15 @@ impl Spool {
 
     /// Keep the permit for as long as the bytes.
     pub async fn into_bytes(self) -> anyhow::Result<(Vec<u8>, Option<SemaphorePermit<'static>>)> {
-        let Some(mut file) = self.file else { return Ok((self.memory, None)) };
+        let Some(mut file) = self.file else {
+            return Ok((self.memory, None));
+        };
         file.flush().await?;
-        let (permit, mut file, mut bytes) = (READING.acquire().await?, file.into_std().await, Vec::with_capacity(ROOM));
+        let (permit, mut file, mut bytes) = (
+            READING.acquire().await?,
+            file.into_std().await,
+            Vec::with_capacity(ROOM),
+        );
         tokio::task::block_in_place(|| file.rewind().and_then(|()| file.read_to_end(&mut bytes)))?;
         Ok((bytes, Some(permit)))
     }

@@ -48,7 +48,11 @@ pub struct Batch {
 
 impl Default for Batch {
     fn default() -> Self {
-        Self { version: Version(fastrand::i64(1..1 << 53)), checks: Vec::new(), writes: Vec::new() }
+        Self {
+            version: Version(fastrand::i64(1..1 << 53)),
+            checks: Vec::new(),
+            writes: Vec::new(),
+        }
     }
 }
 
@@ -106,7 +110,11 @@ impl Scan {
 
     /// Moves on past a key that has been read.
     pub fn advance(&mut self, last: &str) {
-        if self.backwards { self.to = last.to_owned() } else { self.from = format!("{last}\u{1}") }
+        if self.backwards {
+            self.to = last.to_owned()
+        } else {
+            self.from = format!("{last}\u{1}")
+        }
     }
 }
 
@@ -143,16 +151,22 @@ struct OtherFormat(u32);
 
 impl Store {
     pub async fn sqlite(path: &Path) -> anyhow::Result<Self> {
-        let backend =
-            sqlite::Sqlite::open(path).with_context(|| format!("cannot open the store {}", path.display()))?;
-        let store = Self { backend: Arc::new(backend), checked: Arc::default() };
+        let backend = sqlite::Sqlite::open(path)
+            .with_context(|| format!("cannot open the store {}", path.display()))?;
+        let store = Self {
+            backend: Arc::new(backend),
+            checked: Arc::default(),
+        };
         store.backend().await?;
         Ok(store)
     }
 
     /// Redis may be down at this point. Its format is then checked on first use.
     pub async fn redis(url: &str) -> anyhow::Result<Self> {
-        let store = Self { backend: Arc::new(redis::Redis::new(url)?), checked: Arc::default() };
+        let store = Self {
+            backend: Arc::new(redis::Redis::new(url)?),
+            checked: Arc::default(),
+        };
         match store.backend().await {
             Err(error) if error.is::<OtherFormat>() => return Err(error),
             Err(error) => tracing::warn!("{error:#}"),
@@ -165,12 +179,19 @@ impl Store {
         if !self.checked.initialized() {
             // Not inside the cell, where callers would queue up for one timeout each.
             loop {
-                let stored = self.backend.get(FORMAT_KEY.to_owned()).await?.map(decode::<u32>).transpose()?;
+                let stored = self
+                    .backend
+                    .get(FORMAT_KEY.to_owned())
+                    .await?
+                    .map(decode::<u32>)
+                    .transpose()?;
                 let format = stored.as_ref().map_or(0, |stored| stored.value);
                 ensure!(format <= FORMAT, OtherFormat(format));
                 // Every earlier record can be read as it is. The number keeps earlier releases out.
                 let mut batch = Batch::default();
-                batch.check(FORMAT_KEY, stored.map(|stored| stored.version)).put(FORMAT_KEY, &FORMAT);
+                batch
+                    .check(FORMAT_KEY, stored.map(|stored| stored.version))
+                    .put(FORMAT_KEY, &FORMAT);
                 if format == FORMAT || self.backend.commit(batch).await? {
                     break;
                 }
@@ -196,7 +217,12 @@ impl Store {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<Stored<T>>> {
-        self.backend().await?.get(key.to_owned()).await?.map(decode).transpose()
+        self.backend()
+            .await?
+            .get(key.to_owned())
+            .await?
+            .map(decode)
+            .transpose()
     }
 
     pub async fn value<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
@@ -204,12 +230,21 @@ impl Store {
     }
 
     pub async fn contains(&self, key: &str) -> anyhow::Result<bool> {
-        let scan = Scan { to: format!("{key}\u{1}"), limit: 1, keys_only: true, ..Scan::prefix(key) };
+        let scan = Scan {
+            to: format!("{key}\u{1}"),
+            limit: 1,
+            keys_only: true,
+            ..Scan::prefix(key)
+        };
         Ok(!self.backend().await?.scan(scan).await?.is_empty())
     }
 
     /// Of two writers that race, both get the first one's value.
-    pub async fn get_or_insert<T: Serialize + DeserializeOwned>(&self, key: &str, value: T) -> anyhow::Result<T> {
+    pub async fn get_or_insert<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        value: T,
+    ) -> anyhow::Result<T> {
         loop {
             if let Some(stored) = self.value(key).await? {
                 return Ok(stored);
@@ -223,7 +258,13 @@ impl Store {
     }
 
     pub async fn scan<T: DeserializeOwned>(&self, scan: Scan) -> anyhow::Result<Vec<Stored<T>>> {
-        self.backend().await?.scan(scan).await?.into_iter().map(decode).collect()
+        self.backend()
+            .await?
+            .scan(scan)
+            .await?
+            .into_iter()
+            .map(decode)
+            .collect()
     }
 
     pub async fn list<T: DeserializeOwned>(&self, prefix: &str) -> anyhow::Result<Vec<Stored<T>>> {
@@ -231,10 +272,21 @@ impl Store {
     }
 
     pub async fn keys(&self, prefix: &str) -> anyhow::Result<Vec<String>> {
-        self.all(Scan { keys_only: true, ..Scan::prefix(prefix) }, |stored| Ok(stored.key)).await
+        self.all(
+            Scan {
+                keys_only: true,
+                ..Scan::prefix(prefix)
+            },
+            |stored| Ok(stored.key),
+        )
+        .await
     }
 
-    async fn all<T>(&self, mut scan: Scan, read: fn(Stored<Vec<u8>>) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
+    async fn all<T>(
+        &self,
+        mut scan: Scan,
+        read: fn(Stored<Vec<u8>>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
         let mut all = Vec::new();
         loop {
             let page = self.backend().await?.scan(scan.clone()).await?;
@@ -251,12 +303,20 @@ impl Store {
 
     /// Fails with [`Conflict`] if a check does not hold.
     pub async fn commit(&self, batch: Batch) -> anyhow::Result<()> {
-        if self.try_commit(batch).await? { Ok(()) } else { Err(Conflict.into()) }
+        if self.try_commit(batch).await? {
+            Ok(())
+        } else {
+            Err(Conflict.into())
+        }
     }
 
     /// False if a check does not hold.
     pub async fn try_commit(&self, batch: Batch) -> anyhow::Result<bool> {
-        if batch.writes.is_empty() { Ok(true) } else { self.backend().await?.commit(batch).await }
+        if batch.writes.is_empty() {
+            Ok(true)
+        } else {
+            self.backend().await?.commit(batch).await
+        }
     }
 
     pub async fn put(&self, key: impl Into<String>, value: &impl Serialize) -> anyhow::Result<()> {
@@ -267,14 +327,27 @@ impl Store {
 
     /// Adds the deletion of everything under a prefix to a batch.
     pub async fn purge(&self, prefix: &str, batch: &mut Batch) -> anyhow::Result<()> {
-        batch.writes.extend(self.keys(prefix).await?.into_iter().map(|key| (key, None)));
+        batch
+            .writes
+            .extend(self.keys(prefix).await?.into_iter().map(|key| (key, None)));
         Ok(())
     }
 }
 
-fn decode<T: DeserializeOwned>(Stored { key, version, value }: Stored<Vec<u8>>) -> anyhow::Result<Stored<T>> {
-    let value = serde_json::from_slice(&value).with_context(|| format!("the stored record {key} cannot be read"))?;
-    Ok(Stored { key, version, value })
+fn decode<T: DeserializeOwned>(
+    Stored {
+        key,
+        version,
+        value,
+    }: Stored<Vec<u8>>,
+) -> anyhow::Result<Stored<T>> {
+    let value = serde_json::from_slice(&value)
+        .with_context(|| format!("the stored record {key} cannot be read"))?;
+    Ok(Stored {
+        key,
+        version,
+        value,
+    })
 }
 
 #[cfg(test)]

@@ -18,12 +18,18 @@ type Range = (&'static str, String, String);
 /// What `HMGET` answers.
 type Fields<T> = Vec<Option<T>>;
 
-const KEYS: [&str; 3] = ["{benchwarden}:values", "{benchwarden}:versions", "{benchwarden}:order"];
+const KEYS: [&str; 3] = [
+    "{benchwarden}:values",
+    "{benchwarden}:versions",
+    "{benchwarden}:order",
+];
 /// For connecting and answering together. GitHub waits 10 s for a delivery's answer.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 static GET: LazyLock<Script> = LazyLock::new(|| {
-    Script::new("return {redis.call('HGET', KEYS[2], ARGV[1]), redis.call('HGET', KEYS[1], ARGV[1])}")
+    Script::new(
+        "return {redis.call('HGET', KEYS[2], ARGV[1]), redis.call('HGET', KEYS[1], ARGV[1])}",
+    )
 });
 
 /// Takes the command, its two bounds, the limit, and whether to leave the values out.
@@ -69,8 +75,14 @@ pub struct Redis {
 impl Redis {
     /// Does not connect yet. No error shows the URL, which may hold a password.
     pub fn new(url: &str) -> anyhow::Result<Self> {
-        let client = Client::open(url).ok().context("REDIS_URL is not a redis:// or rediss:// URL")?;
-        Ok(Self { client, connection: Mutex::default(), failed_at: Mutex::default() })
+        let client = Client::open(url)
+            .ok()
+            .context("REDIS_URL is not a redis:// or rediss:// URL")?;
+        Ok(Self {
+            client,
+            connection: Mutex::default(),
+            failed_at: Mutex::default(),
+        })
     }
 
     /// After any failure the connection is made anew. A stalled socket, or one to a server that
@@ -79,27 +91,44 @@ impl Redis {
         &self,
         ask: impl AsyncFnOnce(&mut MultiplexedConnection) -> ::redis::RedisResult<T>,
     ) -> anyhow::Result<T> {
-        let shared = self.connection.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let shared = self
+            .connection
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None);
         let asked = async {
-            let connection =
-                shared.get_or_try_init(|| self.client.get_multiplexed_async_connection_with_config(&config)).await?;
+            let connection = shared
+                .get_or_try_init(|| {
+                    self.client
+                        .get_multiplexed_async_connection_with_config(&config)
+                })
+                .await?;
             ask(&mut connection.clone()).await
         };
         let answer = tokio::time::timeout(TIMEOUT, asked)
             .await
             .context("Redis did not answer in time")
             .and_then(|answer| answer.context("Redis failed"));
-        let mut current = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self
+            .connection
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if answer.is_err() && Arc::ptr_eq(&current, &shared) {
             *current = Connection::default();
-            *self.failed_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+            *self
+                .failed_at
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         }
         answer
     }
 
     async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> anyhow::Result<T> {
-        self.ask(async |connection| call.invoke_async(connection).await).await
+        self.ask(async |connection| call.invoke_async(connection).await)
+            .await
     }
 
     /// A script copies each value twice. None if the range changed between the two requests.
@@ -110,17 +139,28 @@ impl Redis {
     ) -> anyhow::Result<Option<Vec<(String, i64, Vec<u8>)>>> {
         let mut range = ::redis::cmd(command);
         range.arg((KEYS[2], first, last, "LIMIT", 0, limit));
-        let keys: Vec<String> = self.ask(async |connection| range.query_async(connection).await).await?;
+        let keys: Vec<String> = self
+            .ask(async |connection| range.query_async(connection).await)
+            .await?;
         if keys.is_empty() {
             return Ok(Some(Vec::new()));
         }
         let mut both = ::redis::pipe();
         both.atomic().add_command(range);
-        both.cmd("HMGET").arg(KEYS[1]).arg(&keys).cmd("HMGET").arg(KEYS[0]).arg(&keys);
-        let (again, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) =
-            self.ask(async |connection| both.query_async(connection).await).await?;
-        let found =
-            again.iter().zip(versions).zip(values).map(|((key, version), value)| Some((key.clone(), version?, value?)));
+        both.cmd("HMGET")
+            .arg(KEYS[1])
+            .arg(&keys)
+            .cmd("HMGET")
+            .arg(KEYS[0])
+            .arg(&keys);
+        let (again, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) = self
+            .ask(async |connection| both.query_async(connection).await)
+            .await?;
+        let found = again
+            .iter()
+            .zip(versions)
+            .zip(values)
+            .map(|((key, version), value)| Some((key.clone(), version?, value?)));
         Ok(found.collect::<Option<_>>().filter(|_| again == keys))
     }
 }
@@ -128,26 +168,58 @@ impl Redis {
 #[async_trait]
 impl Backend for Redis {
     async fn get(&self, key: String) -> anyhow::Result<Option<Stored<Vec<u8>>>> {
-        let (version, value): (Option<i64>, Option<Vec<u8>>) = self.run(GET.key(&KEYS).arg(&key)).await?;
-        Ok(version.zip(value).map(|(version, value)| Stored { key, version: Version(version), value }))
+        let (version, value): (Option<i64>, Option<Vec<u8>>) =
+            self.run(GET.key(&KEYS).arg(&key)).await?;
+        Ok(version.zip(value).map(|(version, value)| Stored {
+            key,
+            version: Version(version),
+            value,
+        }))
     }
 
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
         let (from, to) = (format!("[{}", scan.from), format!("({}", scan.to));
-        let range = if scan.backwards { ("ZREVRANGEBYLEX", to, from) } else { ("ZRANGEBYLEX", from, to) };
-        let unscripted = if scan.bulky { self.scan_unscripted(&range, scan.limit).await? } else { None };
+        let range = if scan.backwards {
+            ("ZREVRANGEBYLEX", to, from)
+        } else {
+            ("ZRANGEBYLEX", from, to)
+        };
+        let unscripted = if scan.bulky {
+            self.scan_unscripted(&range, scan.limit).await?
+        } else {
+            None
+        };
         let found = match unscripted {
             Some(found) => found,
-            None => self.run(SCAN.key(&KEYS).arg(range).arg(scan.limit).arg(scan.keys_only)).await?,
+            None => {
+                self.run(
+                    SCAN.key(&KEYS)
+                        .arg(range)
+                        .arg(scan.limit)
+                        .arg(scan.keys_only),
+                )
+                .await?
+            }
         };
-        Ok(found.into_iter().map(|(key, version, value)| Stored { key, version: Version(version), value }).collect())
+        Ok(found
+            .into_iter()
+            .map(|(key, version, value)| Stored {
+                key,
+                version: Version(version),
+                value,
+            })
+            .collect())
     }
 
     async fn commit(&self, batch: Batch) -> anyhow::Result<bool> {
         let mut call = COMMIT.key(&KEYS);
         call.arg(batch.version.0).arg(batch.checks.len());
         for (key, version) in &batch.checks {
-            call.arg(key).arg(version.map(|version| version.0.to_string()).unwrap_or_default());
+            call.arg(key).arg(
+                version
+                    .map(|version| version.0.to_string())
+                    .unwrap_or_default(),
+            );
         }
         for (key, value) in &batch.writes {
             call.arg(key).arg(value.as_deref().unwrap_or_default());
@@ -160,13 +232,21 @@ impl Backend for Redis {
     }
 
     fn failed_at(&self) -> Option<Instant> {
-        *self.failed_at.lock().unwrap_or_else(PoisonError::into_inner)
+        *self
+            .failed_at
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Hosted services refuse `CONFIG`, but answer `INFO`.
     async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
-        let info: String = self.ask(async |connection| ::redis::cmd("INFO").query_async(connection).await).await?;
-        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let info: String = self
+            .ask(async |connection| ::redis::cmd("INFO").query_async(connection).await)
+            .await?;
+        let field = |name: &str| {
+            info.lines()
+                .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        };
         let risks = [
             field("maxmemory_policy")
                 .is_some_and(|policy| policy.starts_with("allkeys"))

@@ -42,23 +42,29 @@ impl Sqlite {
         std::thread::Builder::new()
             .name("store-read".into())
             .spawn(move || to_read.iter().for_each(|read| read(&reader)))?;
-        std::thread::Builder::new().name("store-write".into()).spawn(move || {
-            while let Ok(first) = to_write.recv() {
-                let group: Vec<Write> =
-                    [first].into_iter().chain(to_write.try_iter().take(MOST_BATCHES_AT_ONCE)).collect();
-                let applied = write(&mut writer, &group);
-                for (index, (_, reply)) in group.into_iter().enumerate() {
-                    drop(
-                        reply.send(
-                            applied
-                                .as_ref()
-                                .map(|applied| applied[index])
-                                .map_err(|error| anyhow!("the store cannot be written: {error}")),
-                        ),
-                    );
+        std::thread::Builder::new()
+            .name("store-write".into())
+            .spawn(move || {
+                while let Ok(first) = to_write.recv() {
+                    let group: Vec<Write> = [first]
+                        .into_iter()
+                        .chain(to_write.try_iter().take(MOST_BATCHES_AT_ONCE))
+                        .collect();
+                    let applied = write(&mut writer, &group);
+                    for (index, (_, reply)) in group.into_iter().enumerate() {
+                        drop(
+                            reply.send(
+                                applied
+                                    .as_ref()
+                                    .map(|applied| applied[index])
+                                    .map_err(|error| {
+                                        anyhow!("the store cannot be written: {error}")
+                                    }),
+                            ),
+                        );
+                    }
                 }
-            }
-        })?;
+            })?;
         Ok(Self { reads, writes })
     }
 
@@ -67,14 +73,22 @@ impl Sqlite {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
         let (reply, answer) = oneshot::channel();
-        drop(self.reads.send(Box::new(move |connection| drop(reply.send(read(connection))))));
-        answer.await.context("the store has stopped")?.context("the store cannot be read")
+        drop(self.reads.send(Box::new(move |connection| {
+            drop(reply.send(read(connection)))
+        })));
+        answer
+            .await
+            .context("the store has stopped")?
+            .context("the store cannot be read")
     }
 }
 
 fn write(connection: &mut Connection, group: &[Write]) -> rusqlite::Result<Vec<bool>> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let applied = group.iter().map(|(batch, _)| apply(&transaction, batch)).collect::<Result<_, _>>()?;
+    let applied = group
+        .iter()
+        .map(|(batch, _)| apply(&transaction, batch))
+        .collect::<Result<_, _>>()?;
     transaction.commit()?;
     Ok(applied)
 }
@@ -82,7 +96,11 @@ fn write(connection: &mut Connection, group: &[Write]) -> rusqlite::Result<Vec<b
 fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
     for (key, expected) in &batch.checks {
         let mut select = connection.prepare_cached("SELECT version FROM records WHERE key = ?")?;
-        if select.query_row([key], |row| row.get(0).map(Version)).optional()? != *expected {
+        if select
+            .query_row([key], |row| row.get(0).map(Version))
+            .optional()?
+            != *expected
+        {
             return Ok(false);
         }
     }
@@ -100,19 +118,31 @@ fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
 }
 
 fn record(row: &rusqlite::Row) -> rusqlite::Result<Stored<Vec<u8>>> {
-    Ok(Stored { key: row.get(0)?, version: Version(row.get(1)?), value: row.get(2)? })
+    Ok(Stored {
+        key: row.get(0)?,
+        version: Version(row.get(1)?),
+        value: row.get(2)?,
+    })
 }
 
 #[async_trait]
 impl Backend for Sqlite {
     async fn get(&self, key: String) -> anyhow::Result<Option<Stored<Vec<u8>>>> {
         let sql = "SELECT key, version, value FROM records WHERE key = ?";
-        self.read(move |connection| connection.prepare_cached(sql)?.query_row([key], record).optional()).await
+        self.read(move |connection| {
+            connection
+                .prepare_cached(sql)?
+                .query_row([key], record)
+                .optional()
+        })
+        .await
     }
 
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
-        let (value, order) =
-            (if scan.keys_only { "x''" } else { "value" }, if scan.backwards { "DESC" } else { "ASC" });
+        let (value, order) = (
+            if scan.keys_only { "x''" } else { "value" },
+            if scan.backwards { "DESC" } else { "ASC" },
+        );
         let sql = format!(
             "SELECT key, version, {value} FROM records WHERE key >= ? AND key < ? ORDER BY key {order} LIMIT ?"
         );

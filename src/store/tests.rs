@@ -5,23 +5,36 @@ use super::*;
 async fn contract(store: Store) {
     let put = |key: &str, value: u32, version| {
         let mut batch = Batch::default();
-        batch.check(key, version).put(key, &value).put("other", &value);
+        batch
+            .check(key, version)
+            .put(key, &value)
+            .put("other", &value);
         store.try_commit(batch)
     };
     assert!(put("a", 1, None).await.unwrap());
     let first = store.get::<u32>("a").await.unwrap().unwrap();
     assert!(!put("a", 2, None).await.unwrap());
-    assert_eq!(store.value("other").await.unwrap(), Some(1), "a batch that fails writes nothing");
+    assert_eq!(
+        store.value("other").await.unwrap(),
+        Some(1),
+        "a batch that fails writes nothing"
+    );
 
-    let racers =
-        futures_util::future::try_join_all((10..30).map(|value| put("a", value, Some(first.version)))).await.unwrap();
+    let racers = futures_util::future::try_join_all(
+        (10..30).map(|value| put("a", value, Some(first.version))),
+    )
+    .await
+    .unwrap();
     assert_eq!(racers.iter().filter(|won| **won).count(), 1);
 
     let mut batch = Batch::default();
     batch.delete("a");
     store.commit(batch).await.unwrap();
     assert!(!store.contains("a").await.unwrap() && put("a", 1, None).await.unwrap());
-    assert!(!put("a", 3, Some(first.version)).await.unwrap(), "a version does not come back");
+    assert!(
+        !put("a", 3, Some(first.version)).await.unwrap(),
+        "a version does not come back"
+    );
 
     let mut batch = Batch::default();
     for n in 0..2500_u32 {
@@ -29,17 +42,42 @@ async fn contract(store: Store) {
     }
     batch.put("list", &0).put("list0", &0).put("list/ü", &2500);
     store.commit(batch).await.unwrap();
-    let listed: Vec<u32> = store.list("list/").await.unwrap().into_iter().map(|stored| stored.value).collect();
+    let listed: Vec<u32> = store
+        .list("list/")
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|stored| stored.value)
+        .collect();
     assert_eq!(listed, (0..=2500).collect::<Vec<_>>());
     let version = store.get::<u32>("list").await.unwrap().unwrap().version;
     for bulky in [false, true] {
         let found = async |scan| {
-            let found = store.scan::<u32>(Scan { limit: 2, bulky, ..scan }).await.unwrap();
-            assert!(found.iter().all(|stored| stored.version == version && stored.key.starts_with("list/")));
+            let found = store
+                .scan::<u32>(Scan {
+                    limit: 2,
+                    bulky,
+                    ..scan
+                })
+                .await
+                .unwrap();
+            assert!(
+                found
+                    .iter()
+                    .all(|stored| stored.version == version && stored.key.starts_with("list/"))
+            );
             found.iter().map(|stored| stored.value).collect::<Vec<_>>()
         };
         assert_eq!(found(Scan::prefix("list/")).await, [0, 1]);
-        assert_eq!(found(Scan { to: "list/0007".into(), backwards: true, ..Scan::prefix("list/") }).await, [6, 5]);
+        assert_eq!(
+            found(Scan {
+                to: "list/0007".into(),
+                backwards: true,
+                ..Scan::prefix("list/")
+            })
+            .await,
+            [6, 5]
+        );
         assert!(found(Scan::prefix("none/")).await.is_empty());
     }
     assert!(!store.contains("lis").await.unwrap());
@@ -60,9 +98,25 @@ async fn redis_keeps_the_contract() {
     let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("socket");
     let mut command = tokio::process::Command::new("redis-server");
-    command.args(["--port", "0", "--save", "", "--loglevel", "warning", "--unixsocket"]).arg(&socket);
-    let _redis = command.stdout(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
-    let store = Store::redis(&format!("unix://{}", socket.display())).await.unwrap();
+    command
+        .args([
+            "--port",
+            "0",
+            "--save",
+            "",
+            "--loglevel",
+            "warning",
+            "--unixsocket",
+        ])
+        .arg(&socket);
+    let _redis = command
+        .stdout(std::process::Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let store = Store::redis(&format!("unix://{}", socket.display()))
+        .await
+        .unwrap();
     for _ in 0..500 {
         if store.contains("format").await.is_err() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
@@ -75,6 +129,18 @@ async fn redis_keeps_the_contract() {
 async fn a_store_of_a_later_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("store");
-    Store::sqlite(&path).await.unwrap().put("format", &(FORMAT + 1)).await.unwrap();
-    assert!(Store::sqlite(&path).await.err().unwrap().to_string().contains("use a newer release"));
+    Store::sqlite(&path)
+        .await
+        .unwrap()
+        .put("format", &(FORMAT + 1))
+        .await
+        .unwrap();
+    assert!(
+        Store::sqlite(&path)
+            .await
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("use a newer release")
+    );
 }

@@ -48,11 +48,16 @@ pub struct Analysis {
 impl Analysis {
     /// Each environment is looked at by itself, so machines that take turns make no steps.
     pub fn of(track: &Track, series: &Series) -> Self {
-        let mut analysis = Self { shifts: Vec::new(), bands: vec![None; track.runs.len()] };
+        let mut analysis = Self {
+            shifts: Vec::new(),
+            bands: vec![None; track.runs.len()],
+        };
         let mut settings: IndexMap<usize, (Vec<usize>, Vec<f64>)> = IndexMap::new();
         let (mut previous, mut arrivals) = (None, Vec::new());
         for (run, value) in series.values.iter().enumerate() {
-            let Some(value) = value.filter(|value| *value > 0.0) else { continue };
+            let Some(value) = value.filter(|value| *value > 0.0) else {
+                continue;
+            };
             if !settings.contains_key(&track.settings[run]) {
                 arrivals.extend(previous.map(|previous| (previous, run)));
             }
@@ -65,11 +70,20 @@ impl Analysis {
             analysis.add(runs, logs);
         }
         for (from, to) in arrivals {
-            let ((runs, old), (_, new)) = (&settings[&track.settings[from]], &settings[&track.settings[to]]);
+            let ((runs, old), (_, new)) = (
+                &settings[&track.settings[from]],
+                &settings[&track.settings[to]],
+            );
             let old = &old[..runs.partition_point(|run| *run <= from)];
             let before = median(&old[old.len().saturating_sub(LEVEL_RUNS)..]).exp();
             let after = median(&new[..new.len().min(LEVEL_RUNS)]).exp();
-            analysis.shifts.push(Shift { cause: Cause::Environment, from, to, before, after });
+            analysis.shifts.push(Shift {
+                cause: Cause::Environment,
+                from,
+                to,
+                before,
+                after,
+            });
         }
         analysis.shifts.sort_by_key(|shift| shift.to);
         analysis
@@ -83,7 +97,11 @@ impl Analysis {
     fn add(&mut self, runs: &[usize], logs: &[f64]) {
         let changes = changes::find(logs);
         self.shifts.extend(changes.iter().map(|change| Shift {
-            cause: if change.gradual { Cause::Drift } else { Cause::Step },
+            cause: if change.gradual {
+                Cause::Drift
+            } else {
+                Cause::Step
+            },
             from: runs[change.from],
             to: runs[change.to],
             before: change.before.exp(),
@@ -92,17 +110,33 @@ impl Analysis {
         if logs.len() < NOISE_RUNS {
             return;
         }
-        let starts = [0].into_iter().chain(changes.iter().map(|change| change.to));
-        let ends = changes.iter().map(|change| change.from).chain([logs.len() - 1]);
+        let starts = [0]
+            .into_iter()
+            .chain(changes.iter().map(|change| change.to));
+        let ends = changes
+            .iter()
+            .map(|change| change.from)
+            .chain([logs.len() - 1]);
         let (overall, mut last) = (stats::noise(logs), None::<(usize, f64)>);
         for (start, end) in starts.zip(ends).map(|(start, end)| (start, end.max(start))) {
             let flat = &logs[start..=end];
-            let (level, noise) = (median(flat), if flat.len() > 2 * NOISE_RUNS { stats::noise(flat) } else { overall });
+            let (level, noise) = (
+                median(flat),
+                if flat.len() > 2 * NOISE_RUNS {
+                    stats::noise(flat)
+                } else {
+                    overall
+                },
+            );
             let first = last.map_or(start, |(end, _)| end + 1);
             for (at, run) in runs[..=end].iter().enumerate().skip(first) {
-                let slope =
-                    |(from, old): (usize, f64)| old + (level - old) * (at - from) as f64 / (start - from) as f64;
-                self.bands[*run] = Some((last.filter(|_| at < start).map_or(level, slope).exp(), noise));
+                let slope = |(from, old): (usize, f64)| {
+                    old + (level - old) * (at - from) as f64 / (start - from) as f64
+                };
+                self.bands[*run] = Some((
+                    last.filter(|_| at < start).map_or(level, slope).exp(),
+                    noise,
+                ));
             }
             last = Some((end, level));
         }

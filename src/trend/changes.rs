@@ -41,10 +41,16 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
     if costs.len() < 2 * LASTING {
         return Vec::new();
     }
-    let series = Series { costs, smooth: without_spikes(costs) };
+    let series = Series {
+        costs,
+        smooth: without_spikes(costs),
+    };
     let stretches: Vec<Stretch> = partition(&series.smooth, &weights(costs))
         .into_iter()
-        .map(|runs| Stretch { level: median(&costs[runs.clone()]), runs })
+        .map(|runs| Stretch {
+            level: median(&costs[runs.clone()]),
+            runs,
+        })
         .collect();
     let (mut changes, mut first) = (Vec::new(), 0);
     while first + 1 < stretches.len() {
@@ -58,15 +64,23 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
 /// A running median, which keeps edges and slopes as they are.
 fn without_spikes(costs: &[f64]) -> Vec<f64> {
     let width = 2 * LASTING - 1;
-    let window = |at: usize| &costs[at.saturating_sub(LASTING - 1).min(costs.len() - width)..][..width];
+    let window =
+        |at: usize| &costs[at.saturating_sub(LASTING - 1).min(costs.len() - width)..][..width];
     (0..costs.len()).map(|at| median(window(at))).collect()
 }
 
 /// A series has quiet and noisy times, so each run counts by the noise of its own.
 fn weights(costs: &[f64]) -> Vec<f64> {
     let block = costs.len().div_ceil((costs.len() / NEARBY).max(1));
-    let weight = |start: usize| stats::noise(&costs[start.min(costs.len() - block)..][..block]).max(QUIETEST).powi(-2);
-    (0..costs.len()).step_by(block).flat_map(|start| std::iter::repeat_n(weight(start), block)).collect()
+    let weight = |start: usize| {
+        stats::noise(&costs[start.min(costs.len() - block)..][..block])
+            .max(QUIETEST)
+            .powi(-2)
+    };
+    (0..costs.len())
+        .step_by(block)
+        .flat_map(|start| std::iter::repeat_n(weight(start), block))
+        .collect()
 }
 
 /// The cuts that leave the least squared error, where each costs a penalty: optimal partitioning.
@@ -90,7 +104,9 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
             }
         }
     }
-    let ends = std::iter::successors(Some(values.len()), |end| Some(best[*end].1).filter(|start| *start > 0));
+    let ends = std::iter::successors(Some(values.len()), |end| {
+        Some(best[*end].1).filter(|start| *start > 0)
+    });
     let mut stretches: Vec<_> = ends.map(|end| best[end].1..end).collect();
     stretches.reverse();
     stretches
@@ -109,7 +125,9 @@ impl Series<'_> {
     /// That of the noisier side.
     fn noise_at(&self, at: usize) -> f64 {
         let around = self.around(at);
-        stats::noise(&self.costs[around.start..at]).max(stats::noise(&self.costs[at..around.end])).max(QUIETEST)
+        stats::noise(&self.costs[around.start..at])
+            .max(stats::noise(&self.costs[at..around.end]))
+            .max(QUIETEST)
     }
 
     /// Whether one run made most of the difference, or it is too large for a part of any slope.
@@ -117,8 +135,10 @@ impl Series<'_> {
         let (at, size) = (new.runs.start, new.level - old.level);
         let jump = (self.smooth[at] - self.smooth[at - 1]) * size.signum();
         // Noise can make a small stair in a slope, but not the landings before and after it.
-        let is_flat = |start: usize| (self.smooth[start + LANDING - 1] - self.smooth[start]) / size < 0.5;
-        let lands = old.runs.len().min(new.runs.len()) >= LANDING && is_flat(at - LANDING) && is_flat(at);
+        let is_flat =
+            |start: usize| (self.smooth[start + LANDING - 1] - self.smooth[start]) / size < 0.5;
+        let lands =
+            old.runs.len().min(new.runs.len()) >= LANDING && is_flat(at - LANDING) && is_flat(at);
         if size.abs() < SMALLEST_DRIFT && !lands {
             return false;
         }
@@ -133,7 +153,9 @@ impl Series<'_> {
         let gone = |index: usize| side * (stretches[index].level - stretches[0].level);
         let mut furthest = 1;
         for next in 1..stretches.len() {
-            if self.is_sharp(&stretches[next - 1], &stretches[next]) || gone(next) < gone(furthest) * 2.0 / 3.0 {
+            if self.is_sharp(&stretches[next - 1], &stretches[next])
+                || gone(next) < gone(furthest) * 2.0 / 3.0
+            {
                 break;
             }
             if gone(next) > gone(furthest) {
@@ -147,7 +169,9 @@ impl Series<'_> {
     fn change(&self, stretches: &[Stretch]) -> Option<Change> {
         let (old, new) = (stretches.first()?, stretches.last()?);
         let size = new.level - old.level;
-        let noise = self.noise_at(old.runs.end).max(self.noise_at(new.runs.start));
+        let noise = self
+            .noise_at(old.runs.end)
+            .max(self.noise_at(new.runs.start));
         let share = |cost: f64| (cost - old.level) / size;
         let sharp = stretches.len() == 2 && self.is_sharp(old, new);
         if !sharp && stretches.len() == 2 && new.runs.len() < LANDING {
@@ -155,21 +179,43 @@ impl Series<'_> {
             return None;
         }
         let margin = 0.25 / (stretches.len() - 1) as f64;
-        let from = old.runs.clone().rfind(|run| share(self.costs[*run]) <= margin)?;
+        let from = old
+            .runs
+            .clone()
+            .rfind(|run| share(self.costs[*run]) <= margin)?;
         let arrived = 1.0 - (2.0 * noise / size.abs()).clamp(margin, 0.25);
         let to = (old.runs.end..new.runs.end)
             .find(|run| share(self.costs[*run]).min(share(self.smooth[*run])) >= arrived)?;
         let has_levelled_off = stretches.len() == 2 && new.runs.len() >= INDEPENDENT;
-        let gradual = to - from > if sharp || has_levelled_off { WIDEST_STEP } else { 1 };
+        let gradual = to - from
+            > if sharp || has_levelled_off {
+                WIDEST_STEP
+            } else {
+                1
+            };
 
-        let (earlier, later) = (old.runs.len().min(INDEPENDENT), new.runs.len().min(INDEPENDENT));
+        let (earlier, later) = (
+            old.runs.len().min(INDEPENDENT),
+            new.runs.len().min(INDEPENDENT),
+        );
         // A drift has its middle for evidence too.
         let between = (new.runs.start - old.runs.end).min(INDEPENDENT) / 2;
-        let error = noise * (1.0 / (earlier + between) as f64 + 1.0 / (later + between) as f64).sqrt();
+        let error =
+            noise * (1.0 / (earlier + between) as f64 + 1.0 / (later + between) as f64).sqrt();
         let settled = sharp || (!gradual && earlier.min(later) == INDEPENDENT);
-        let needed = if settled { SMALLEST_STEP } else { SMALLEST_DRIFT };
+        let needed = if settled {
+            SMALLEST_STEP
+        } else {
+            SMALLEST_DRIFT
+        };
         let found = size.abs() >= needed.max(PROOF * error) && !self.is_habit(old, new);
-        found.then_some(Change { from, to, before: old.level, after: new.level, gradual })
+        found.then_some(Change {
+            from,
+            to,
+            before: old.level,
+            after: new.level,
+            gradual,
+        })
     }
 
     /// Some benchmarks flip between two levels for good. There a level must be held for as long
@@ -177,12 +223,16 @@ impl Series<'_> {
     fn is_habit(&self, old: &Stretch, new: &Stretch) -> bool {
         let middle = old.level.midpoint(new.level);
         let crossings = |runs: Range<usize>| {
-            self.costs[runs].windows(2).filter(|pair| (pair[0] > middle) != (pair[1] > middle)).count()
+            self.costs[runs]
+                .windows(2)
+                .filter(|pair| (pair[0] > middle) != (pair[1] > middle))
+                .count()
         };
         let flips = crossings(self.around(old.runs.end).start..old.runs.end)
             + crossings(new.runs.start..self.around(new.runs.start).end);
         let held = |runs: &mut dyn Iterator<Item = usize>, level: f64| {
-            runs.take_while(|run| (self.smooth[*run] > middle) == (level > middle)).count()
+            runs.take_while(|run| (self.smooth[*run] > middle) == (level > middle))
+                .count()
         };
         let before = held(&mut (0..old.runs.end).rev(), old.level);
         let after = held(&mut (new.runs.start..self.costs.len()), new.level);

@@ -31,28 +31,48 @@ impl Announced {
     /// Whether this is the first time that the shift is met. It is noted either way.
     pub fn is_news(&mut self, track: &Track, series: &Series, shift: &Shift) -> bool {
         let position = |run: usize| track.runs[run.min(track.runs.len() - 1)].position();
-        let (earliest, latest) = (position(shift.from.saturating_sub(SLACK)), position(shift.to + SLACK));
-        let (from, to, size) = (position(shift.from), position(shift.to), shift.diff().ln_1p());
+        let (earliest, latest) = (
+            position(shift.from.saturating_sub(SLACK)),
+            position(shift.to + SLACK),
+        );
+        let (from, to, size) = (
+            position(shift.from),
+            position(shift.to),
+            shift.diff().ln_1p(),
+        );
         let all = self.0.entry(series.label.series()).or_default();
         let is_same = |told: &&mut Told| {
             // A small step may turn out to have been the start of a drift.
-            let began_drift = (told.cause, shift.cause) == (Cause::Step, Cause::Drift) && size / told.size > 2.0;
+            let began_drift =
+                (told.cause, shift.cause) == (Cause::Step, Cause::Drift) && size / told.size > 2.0;
             let follows = shift.cause == Cause::Step && from >= told.to;
             let overlaps = told.from < latest && told.to > earliest && !follows;
-            overlaps && told.size * size > 0.0 && size.abs() < told.size.abs() + GROWTH && !began_drift
+            overlaps
+                && told.size * size > 0.0
+                && size.abs() < told.size.abs() + GROWTH
+                && !began_drift
         };
         if let Some(told) = all.iter_mut().find(is_same) {
             told.to = to.max(std::mem::take(&mut told.to));
             return false;
         }
-        all.push(Told { cause: shift.cause, from, to, size });
+        all.push(Told {
+            cause: shift.cause,
+            from,
+            to,
+            size,
+        });
         true
     }
 
     /// Forgets what lies before a track's runs.
     pub fn trim(&mut self, track: &Track) {
-        let Some(first) = track.runs.first().map(|run| run.position()) else { return };
-        self.0.values_mut().for_each(|all| all.retain(|told| told.to >= first));
+        let Some(first) = track.runs.first().map(|run| run.position()) else {
+            return;
+        };
+        self.0
+            .values_mut()
+            .for_each(|all| all.retain(|told| told.to >= first));
         self.0.retain(|_, all| !all.is_empty());
     }
 }

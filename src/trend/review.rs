@@ -115,7 +115,11 @@ pub struct Memory {
 type Values<'a> = HashMap<(&'a RowId, &'a str), &'a PointRow>;
 
 fn values(point: Option<&Point>) -> Values<'_> {
-    point.iter().flat_map(|point| &point.rows).map(|row| ((&row.label.id, row.label.metric.as_str()), row)).collect()
+    point
+        .iter()
+        .flat_map(|point| &point.rows)
+        .map(|row| ((&row.label.id, row.label.metric.as_str()), row))
+        .collect()
 }
 
 fn value(values: &Values, label: &Label) -> Option<f64> {
@@ -125,10 +129,23 @@ fn value(values: &Values, label: &Label) -> Option<f64> {
 
 impl Evidence<'_> {
     pub fn review(&self, memory: &mut Memory) -> Review {
-        let Self { track, lines, policy, .. } = self;
-        let (previous, last_week) = (values(self.previous.as_ref()), values(self.last_week.as_ref()));
+        let Self {
+            track,
+            lines,
+            policy,
+            ..
+        } = self;
+        let (previous, last_week) = (
+            values(self.previous.as_ref()),
+            values(self.last_week.as_ref()),
+        );
         let analysed: HashMap<_, _> = (track.series.iter())
-            .map(|series| ((&series.label.id, series.label.metric.as_str()), (series, Analysis::of(track, series))))
+            .map(|series| {
+                (
+                    (&series.label.id, series.label.metric.as_str()),
+                    (series, Analysis::of(track, series)),
+                )
+            })
             .collect();
         let (moved, comparable) = (self.has_moved(), self.runs_before_previous());
         let failed_before = std::mem::take(&mut memory.failing);
@@ -140,20 +157,33 @@ impl Evidence<'_> {
             ..Review::default()
         };
         for series in &track.series {
-            let (label, floor) = (&series.label, policy.rules(&series.label.id, &series.label.metric).min_change);
+            let (label, floor) = (
+                &series.label,
+                policy
+                    .rules(&series.label.id, &series.label.metric)
+                    .min_change,
+            );
             for shift in &analysed[&(&label.id, label.metric.as_str())].1.shifts {
                 if shift.cause != Cause::Environment
                     && shift.diff().abs() >= floor
                     && memory.announced.is_news(track, series, shift)
                 {
                     let (from, to) = (track.runs[shift.from].clone(), track.runs[shift.to].clone());
-                    review.news.push(News { label: label.clone(), shift: shift.clone(), from, to });
+                    review.news.push(News {
+                        label: label.clone(),
+                        shift: shift.clone(),
+                        from,
+                        to,
+                    });
                 }
             }
         }
         memory.announced.trim(track);
-        let lasting: HashSet<_> =
-            review.news.iter().map(|news| (&news.label.id, &news.label.metric, news.is_worse())).collect();
+        let lasting: HashSet<_> = review
+            .news
+            .iter()
+            .map(|news| (&news.label.id, &news.label.metric, news.is_worse()))
+            .collect();
 
         for line in *lines {
             let digest = Digest::of(&line.id);
@@ -165,11 +195,26 @@ impl Evidence<'_> {
                 _ if failed_before.contains(&digest) => State::Fixed,
                 _ => State::Passes,
             };
-            memory.failing.extend((line.finding == Finding::Fails).then_some(digest));
-            let mut row = Row { id: line.id.clone(), kind: line.kind, state, note: line.note.clone(), figures: None };
+            memory
+                .failing
+                .extend((line.finding == Finding::Fails).then_some(digest));
+            let mut row = Row {
+                id: line.id.clone(),
+                kind: line.kind,
+                state,
+                note: line.note.clone(),
+                figures: None,
+            };
             if let Some(shown) = &line.figures {
-                let (id, metric, unit) = (line.id.clone(), shown.metric.clone(), shown.unit.clone());
-                let label = Label { id, metric, unit, better: shown.better, secondary: shown.secondary };
+                let (id, metric, unit) =
+                    (line.id.clone(), shown.metric.clone(), shown.unit.clone());
+                let label = Label {
+                    id,
+                    metric,
+                    unit,
+                    better: shown.better,
+                    secondary: shown.secondary,
+                };
                 let known = analysed.get(&(&line.id, shown.metric.as_str()));
                 let noise = known.and_then(|(series, analysis)| analysis.noise(series));
                 let figures = Figures {
@@ -177,16 +222,32 @@ impl Evidence<'_> {
                     previous: value(&previous, &label),
                     last_week: value(&last_week, &label),
                     noise,
-                    floor: policy.rules(&line.id, &shown.metric).min_change.max(3.0 * noise.unwrap_or_default()),
+                    floor: policy
+                        .rules(&line.id, &shown.metric)
+                        .min_change
+                        .max(3.0 * noise.unwrap_or_default()),
                     recent: known
-                        .map_or(&[][..], |(series, _)| &series.values[track.runs.len() - review.recent.len()..])
+                        .map_or(&[][..], |(series, _)| {
+                            &series.values[track.runs.len() - review.recent.len()..]
+                        })
                         .to_vec(),
                     label,
                 };
                 if state == State::Passes {
-                    row.state = match self.judge(&figures, known.map(|(series, _)| *series), &comparable, moved) {
-                        State::LooksWorse if lasting.contains(&(&line.id, &shown.metric, true)) => State::Worse,
-                        State::LooksBetter if lasting.contains(&(&line.id, &shown.metric, false)) => State::Better,
+                    row.state = match self.judge(
+                        &figures,
+                        known.map(|(series, _)| *series),
+                        &comparable,
+                        moved,
+                    ) {
+                        State::LooksWorse if lasting.contains(&(&line.id, &shown.metric, true)) => {
+                            State::Worse
+                        }
+                        State::LooksBetter
+                            if lasting.contains(&(&line.id, &shown.metric, false)) =>
+                        {
+                            State::Better
+                        }
                         state => state,
                     };
                 }
@@ -194,11 +255,18 @@ impl Evidence<'_> {
             }
             review.rows.push(row);
         }
-        review.rows.extend(self.vanished(&last_week, memory.checks.take()));
-        let checks = lines
-            .iter()
-            .filter(|line| line.figures.is_none() && line.kind == Kind::Accuracy && line.finding != Finding::Crashed);
-        memory.checks = Some((self.tonight.method.clone(), checks.map(|line| line.id.clone()).collect()));
+        review
+            .rows
+            .extend(self.vanished(&last_week, memory.checks.take()));
+        let checks = lines.iter().filter(|line| {
+            line.figures.is_none()
+                && line.kind == Kind::Accuracy
+                && line.finding != Finding::Crashed
+        });
+        memory.checks = Some((
+            self.tonight.method.clone(),
+            checks.map(|line| line.id.clone()).collect(),
+        ));
         let size = |row: &Row| {
             let diff = row
                 .figures
@@ -207,34 +275,63 @@ impl Evidence<'_> {
                 .and_then(|figures| figures.diff(figures.previous));
             diff.map_or(0.0, |diff| diff.ln_1p().abs())
         };
-        review.rows.sort_by(|a, b| a.state.cmp(&b.state).then(size(b).total_cmp(&size(a))));
+        review
+            .rows
+            .sort_by(|a, b| a.state.cmp(&b.state).then(size(b).total_cmp(&size(a))));
 
         review
     }
 
     fn setting_of(&self, run: &Occasion) -> Option<usize> {
-        self.track.runs.iter().rposition(|own| own.run == run.run).map(|at| self.track.settings[at])
+        self.track
+            .runs
+            .iter()
+            .rposition(|own| own.run == run.run)
+            .map(|at| self.track.settings[at])
     }
 
     fn has_moved(&self) -> bool {
-        let Some(Point { occasion: previous, .. }) = &self.previous else { return false };
+        let Some(Point {
+            occasion: previous, ..
+        }) = &self.previous
+        else {
+            return false;
+        };
         match self.setting_of(previous).zip(self.setting_of(self.tonight)) {
             Some((old, new)) => old != new,
-            None => (&previous.environment, &previous.method) != (&self.tonight.environment, &self.tonight.method),
+            None => {
+                (&previous.environment, &previous.method)
+                    != (&self.tonight.environment, &self.tonight.method)
+            }
         }
     }
 
     /// Those in tonight's environment.
     fn runs_before_previous(&self) -> Vec<usize> {
-        let end = self.previous.as_ref().map(|point| point.occasion.position()).unwrap_or_default();
-        let (runs, setting) =
-            (self.track.runs.partition_point(|run| run.position() < end), self.setting_of(self.tonight));
-        (0..runs).filter(|run| Some(self.track.settings[*run]) == setting).collect()
+        let end = self
+            .previous
+            .as_ref()
+            .map(|point| point.occasion.position())
+            .unwrap_or_default();
+        let (runs, setting) = (
+            self.track.runs.partition_point(|run| run.position() < end),
+            self.setting_of(self.tonight),
+        );
+        (0..runs)
+            .filter(|run| Some(self.track.settings[*run]) == setting)
+            .collect()
     }
 
     /// By the stage's own rule, as if tonight were a pull request against the night before.
-    fn judge(&self, figures: &Figures, series: Option<&Series>, runs: &[usize], moved: bool) -> State {
-        let (Some(new), Some(old), label) = (figures.value, figures.previous, &figures.label) else {
+    fn judge(
+        &self,
+        figures: &Figures,
+        series: Option<&Series>,
+        runs: &[usize],
+        moved: bool,
+    ) -> State {
+        let (Some(new), Some(old), label) = (figures.value, figures.previous, &figures.label)
+        else {
             return State::New;
         };
         if moved {
@@ -248,11 +345,26 @@ impl Evidence<'_> {
                 _ => State::LooksBetter,
             };
         }
-        let mut history: Vec<f64> =
-            runs.iter().filter_map(|run| series?.values[*run].filter(|value| *value > 0.0)).collect();
+        let mut history: Vec<f64> = runs
+            .iter()
+            .filter_map(|run| series?.values[*run].filter(|value| *value > 0.0))
+            .collect();
         history.drain(..history.len().saturating_sub(self.policy.history - 1));
-        let (rules, rows) = (self.policy.rules(&label.id, &label.metric), self.lines.len());
-        match rules::judge(&Question::unpaired(rules, label.better, &history, &[old], &[new], 0, rows)).ruling {
+        let (rules, rows) = (
+            self.policy.rules(&label.id, &label.metric),
+            self.lines.len(),
+        );
+        match rules::judge(&Question::unpaired(
+            rules,
+            label.better,
+            &history,
+            &[old],
+            &[new],
+            0,
+            rows,
+        ))
+        .ruling
+        {
             Ruling::Slower => State::LooksWorse,
             Ruling::Faster => State::LooksBetter,
             Ruling::Unchanged => State::Unchanged,
@@ -263,10 +375,17 @@ impl Evidence<'_> {
     /// The rows that the night before had, and tonight has not.
     fn vanished(&self, last_week: &Values, checks: Option<(Digest, Vec<RowId>)>) -> Vec<Row> {
         let present: HashSet<&RowId> = self.lines.iter().map(|line| &line.id).collect();
-        let own = self.previous.iter().filter(|point| point.occasion.method == self.tonight.method);
-        let gone =
-            own.flat_map(|point| &point.rows).filter(|row| !row.label.secondary && !present.contains(&row.label.id));
-        let row = |PointRow { label, value: previous }: &PointRow| Row {
+        let own = self
+            .previous
+            .iter()
+            .filter(|point| point.occasion.method == self.tonight.method);
+        let gone = own
+            .flat_map(|point| &point.rows)
+            .filter(|row| !row.label.secondary && !present.contains(&row.label.id));
+        let row = |PointRow {
+                       label,
+                       value: previous,
+                   }: &PointRow| Row {
             id: label.id.clone(),
             kind: Kind::Performance,
             state: State::Vanished,
@@ -281,9 +400,19 @@ impl Evidence<'_> {
                 recent: Vec::new(),
             }),
         };
-        let checks =
-            checks.into_iter().filter(|(method, _)| *method == self.tonight.method).flat_map(|(_, checks)| checks);
-        let check = |id| Row { id, kind: Kind::Accuracy, state: State::Vanished, note: None, figures: None };
-        gone.map(row).chain(checks.filter(|id| !present.contains(id)).map(check)).collect()
+        let checks = checks
+            .into_iter()
+            .filter(|(method, _)| *method == self.tonight.method)
+            .flat_map(|(_, checks)| checks);
+        let check = |id| Row {
+            id,
+            kind: Kind::Accuracy,
+            state: State::Vanished,
+            note: None,
+            figures: None,
+        };
+        gone.map(row)
+            .chain(checks.filter(|id| !present.contains(id)).map(check))
+            .collect()
     }
 }

@@ -23,14 +23,35 @@ impl Packed {
     /// Sorted, so that a tool which prints its rows in any order has the same labels each time.
     pub fn of(Point { occasion, mut rows }: Point) -> Self {
         rows.sort_by(|a, b| a.label.id.cmp(&b.label.id));
-        let values = rows.iter().map(|row| format!("{:?}", row.value)).collect::<Vec<_>>().join(" ");
-        Self { occasion, values, labels: rows.into_iter().map(|row| row.label).collect() }
+        let values = rows
+            .iter()
+            .map(|row| format!("{:?}", row.value))
+            .collect::<Vec<_>>()
+            .join(" ");
+        Self {
+            occasion,
+            values,
+            labels: rows.into_iter().map(|row| row.label).collect(),
+        }
     }
 
     pub fn point(&self) -> Point {
-        let row = |(label, value): (&Label, &str)| Some(PointRow { label: label.clone(), value: value.parse().ok()? });
-        let rows = self.labels.iter().zip(self.values.split(' ')).filter_map(row).collect();
-        Point { occasion: self.occasion.clone(), rows }
+        let row = |(label, value): (&Label, &str)| {
+            Some(PointRow {
+                label: label.clone(),
+                value: value.parse().ok()?,
+            })
+        };
+        let rows = self
+            .labels
+            .iter()
+            .zip(self.values.split(' '))
+            .filter_map(row)
+            .collect();
+        Point {
+            occasion: self.occasion.clone(),
+            rows,
+        }
     }
 }
 
@@ -65,21 +86,42 @@ impl Track {
                 for (at, label) in one.labels.iter().enumerate() {
                     let key = (&label.id, label.metric.as_str());
                     if !series.contains_key(&key) && wanted(label) {
-                        series.insert(key, Series { label: label.clone(), values: vec![None; packed.len()] });
+                        series.insert(
+                            key,
+                            Series {
+                                label: label.clone(),
+                                values: vec![None; packed.len()],
+                            },
+                        );
                     }
-                    let Some((index, _, known)) = series.get_full(&key) else { continue };
-                    placings.extend(unit::factor(&label.unit, &known.label.unit).map(|factor| (at, index, factor)));
+                    let Some((index, _, known)) = series.get_full(&key) else {
+                        continue;
+                    };
+                    placings.extend(
+                        unit::factor(&label.unit, &known.label.unit)
+                            .map(|factor| (at, index, factor)),
+                    );
                 }
                 placings
             });
             let (mut values, mut next) = (one.values.as_bytes().split(|byte| *byte == b' '), 0);
             for &(at, index, factor) in &*placings {
-                let value = values.nth(at - next).and_then(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
+                let value = values
+                    .nth(at - next)
+                    .and_then(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
                 (series[index].values[run], next) = (value.map(|value| value * factor), at + 1);
             }
         }
-        let runs: Vec<Occasion> = packed.iter().rev().map(|one| one.occasion.clone()).collect();
-        Self { settings: settings(&runs), runs, series: series.into_values().collect() }
+        let runs: Vec<Occasion> = packed
+            .iter()
+            .rev()
+            .map(|one| one.occasion.clone())
+            .collect();
+        Self {
+            settings: settings(&runs),
+            runs,
+            series: series.into_values().collect(),
+        }
     }
 }
 
@@ -90,10 +132,24 @@ fn settings(runs: &[Occasion]) -> Vec<usize> {
     let per_commit = images.len() > 2 && images.len() * 3 > runs.len();
     let mut known = IndexSet::new();
     let mut numbers = Vec::new();
-    for Occasion { environment, method, .. } in runs {
+    for Occasion {
+        environment,
+        method,
+        ..
+    } in runs
+    {
         let image = environment.image.as_ref().filter(|_| !per_commit);
-        numbers
-            .push(known.insert_full((&environment.device, &environment.driver, &environment.label, image, method)).0);
+        numbers.push(
+            known
+                .insert_full((
+                    &environment.device,
+                    &environment.driver,
+                    &environment.label,
+                    image,
+                    method,
+                ))
+                .0,
+        );
     }
     numbers
 }
@@ -122,12 +178,24 @@ fn word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
 
 impl Sieve {
     pub fn new(series: Digest) -> Self {
-        Self { series, found: None, last: None, metrics: Vec::new() }
+        Self {
+            series,
+            found: None,
+            last: None,
+            metrics: Vec::new(),
+        }
     }
 
     pub fn pass(&mut self, packed: Packed) -> Packed {
-        let Packed { occasion, labels, values } = packed;
-        let known = self.last.take().filter(|(last, ..)| Arc::ptr_eq(last, &labels));
+        let Packed {
+            occasion,
+            labels,
+            values,
+        } = packed;
+        let known = self
+            .last
+            .take()
+            .filter(|(last, ..)| Arc::ptr_eq(last, &labels));
         let (labels, at, own) = known.unwrap_or_else(|| {
             let at = labels.iter().position(|label| match &self.found {
                 Some(found) => (&found.id, &found.metric) == (&label.id, &label.metric),
@@ -135,15 +203,24 @@ impl Sieve {
             });
             let own = at.map(|at| labels[at].clone());
             if let (None, Some(own)) = (&self.found, &own) {
-                self.metrics =
-                    labels.iter().filter(|label| label.id == own.id).map(|label| label.metric.clone()).collect();
+                self.metrics = labels
+                    .iter()
+                    .filter(|label| label.id == own.id)
+                    .map(|label| label.metric.clone())
+                    .collect();
                 self.found = Some(own.clone());
             }
             (labels, at, own.into_iter().collect())
         });
-        let value = at.and_then(|at| word(values.as_bytes(), at)).unwrap_or_default();
+        let value = at
+            .and_then(|at| word(values.as_bytes(), at))
+            .unwrap_or_default();
         self.last = Some((labels, at, own.clone()));
-        Packed { occasion, labels: own, values: String::from_utf8_lossy(value).into_owned() }
+        Packed {
+            occasion,
+            labels: own,
+            values: String::from_utf8_lossy(value).into_owned(),
+        }
     }
 }
 
@@ -154,7 +231,10 @@ mod tests {
         let words: Vec<String> = (0..300).map(|at| at.to_string().repeat(at % 5)).collect();
         let text = words.join(" ");
         for at in 0..=words.len() {
-            assert_eq!(super::word(text.as_bytes(), at), words.get(at).map(String::as_bytes));
+            assert_eq!(
+                super::word(text.as_bytes(), at),
+                words.get(at).map(String::as_bytes)
+            );
         }
     }
 }

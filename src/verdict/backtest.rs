@@ -74,14 +74,27 @@ impl<'a> Replay<'a> {
             .enumerate()
             .filter_map(|(run, value)| Some((run, value.filter(|value| *value > 0.0)?)))
             .unzip();
-        Self { series, runs, values, history, rows }
+        Self {
+            series,
+            runs,
+            values,
+            history,
+            rows,
+        }
     }
 
     /// Judges the value at `at`, made worse by `planted`. Also returns the re-runs that this took.
     fn judge(&self, rules: Rules, at: usize, reruns: usize, planted: f64) -> (Answer, usize) {
         let factor = (1.0 + planted).powf(self.series.better.sign());
-        let head: Vec<f64> = self.values[at..].iter().take(1 + reruns).map(|value| value * factor).collect();
-        let (history, base) = (&self.values[at.saturating_sub(self.history)..at - 1], &self.values[at - 1..at]);
+        let head: Vec<f64> = self.values[at..]
+            .iter()
+            .take(1 + reruns)
+            .map(|value| value * factor)
+            .collect();
+        let (history, base) = (
+            &self.values[at.saturating_sub(self.history)..at - 1],
+            &self.values[at - 1..at],
+        );
         let mut taken = 1;
         loop {
             let left = (head.len() - taken) as u32;
@@ -94,7 +107,10 @@ impl<'a> Replay<'a> {
                 left,
                 self.rows,
             )) {
-                Answer { ruling: Ruling::Rerun, .. } => taken += 1,
+                Answer {
+                    ruling: Ruling::Rerun,
+                    ..
+                } => taken += 1,
                 answer => return (answer, taken - 1),
             }
         }
@@ -110,12 +126,14 @@ impl<'a> Replay<'a> {
 }
 
 pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
-    let replays: Vec<Replay> = all.iter().map(|series| Replay::new(series, policy.history, all.len())).collect();
+    let replays: Vec<Replay> = all
+        .iter()
+        .map(|series| Replay::new(series, policy.history, all.len()))
+        .collect();
     let judged = || {
-        replays
-            .iter()
-            .enumerate()
-            .flat_map(|(row, replay)| (WARM_UP..replay.values.len()).map(move |at| (row, replay, at)))
+        replays.iter().enumerate().flat_map(|(row, replay)| {
+            (WARM_UP..replay.values.len()).map(move |at| (row, replay, at))
+        })
     };
     let (total, mut row_alarms) = (judged().count().max(1) as f64, vec![0; all.len()]);
     let mut scores = Vec::new();
@@ -123,9 +141,16 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
         .into_iter()
         .flat_map(|rule| [(rule, RERUNS), (rule, 0)])
     {
-        let rules = Rules { rule, ..policy.general() };
+        let rules = Rules {
+            rule,
+            ..policy.general()
+        };
         // For each run with an alarm, whether any of its alarms did not last.
-        let (mut alarms, mut found, mut extra) = (std::collections::BTreeMap::<usize, bool>::new(), [0.0; 2], 0);
+        let (mut alarms, mut found, mut extra) = (
+            std::collections::BTreeMap::<usize, bool>::new(),
+            [0.0; 2],
+            0,
+        );
         for (row, replay, at) in judged() {
             let (answer, taken) = replay.judge(rules, at, reruns, 0.0);
             extra += taken;
@@ -134,7 +159,9 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
                 row_alarms[row] += usize::from(scores.is_empty());
             }
             for (found, planted) in found.iter_mut().zip(PLANTED) {
-                *found += f64::from(replay.judge(rules, at, reruns, planted).0.ruling == Ruling::Slower) / total;
+                *found +=
+                    f64::from(replay.judge(rules, at, reruns, planted).0.ruling == Ruling::Slower)
+                        / total;
             }
         }
         let passing_alarms = alarms.values().filter(|passing| **passing).count();
@@ -151,15 +178,41 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
         // What would be said of one more run that is just like the last.
         let (history, last) = replay.values[replay.values.len().saturating_sub(replay.history)..]
             .split_at(replay.values.len().min(replay.history).saturating_sub(1));
-        let rules = Rules { rule: Rule::Adaptive, ..policy.general() };
+        let rules = Rules {
+            rule: Rule::Adaptive,
+            ..policy.general()
+        };
         let answer = (!last.is_empty()).then(|| {
-            rules::judge(&Question::unpaired(rules, replay.series.better, history, last, last, 0, replay.rows))
+            rules::judge(&Question::unpaired(
+                rules,
+                replay.series.better,
+                history,
+                last,
+                last,
+                0,
+                replay.rows,
+            ))
         });
-        let (noise, detectable) = answer.and_then(|answer| answer.noise.zip(answer.detectable)).unzip();
-        RowScore { name: replay.series.name.clone(), runs: replay.values.len(), noise, detectable, alarms }
+        let (noise, detectable) = answer
+            .and_then(|answer| answer.noise.zip(answer.detectable))
+            .unzip();
+        RowScore {
+            name: replay.series.name.clone(),
+            runs: replay.values.len(),
+            noise,
+            detectable,
+            alarms,
+        }
     };
     let mut rows: Vec<RowScore> = replays.iter().zip(row_alarms).map(row).collect();
     rows.sort_by(|a, b| b.noise.unwrap_or(-1.0).total_cmp(&a.noise.unwrap_or(-1.0)));
-    let runs = judged().map(|(_, replay, at)| replay.runs[at]).collect::<std::collections::BTreeSet<_>>().len();
-    Backtest { runs, rules: scores, rows }
+    let runs = judged()
+        .map(|(_, replay, at)| replay.runs[at])
+        .collect::<std::collections::BTreeSet<_>>()
+        .len();
+    Backtest {
+        runs,
+        rules: scores,
+        rows,
+    }
 }

@@ -32,7 +32,10 @@ impl Finding {
     }
 
     pub fn is_doubt(self) -> bool {
-        matches!(self, Self::Inconclusive | Self::BrokenBefore | Self::NoBaseline)
+        matches!(
+            self,
+            Self::Inconclusive | Self::BrokenBefore | Self::NoBaseline
+        )
     }
 
     /// Nothing that a reviewer needs to read.
@@ -98,7 +101,11 @@ impl Line {
     /// Orders lines by their finding, and then by the size of the change.
     pub fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
         let size = |line: &Self| {
-            let diff = line.figures.as_ref().and_then(Figures::diff).filter(|_| !line.finding.is_quiet());
+            let diff = line
+                .figures
+                .as_ref()
+                .and_then(Figures::diff)
+                .filter(|_| !line.finding.is_quiet());
             diff.map_or(0.0, |diff| diff.ln_1p().abs())
         };
         (other.blocks().cmp(&self.blocks()))
@@ -138,7 +145,11 @@ impl Comparison {
     /// Counts the lines of one kind, or all.
     pub fn tally(&self, kind: Option<Kind>) -> Tally {
         let mut tally = Tally::default();
-        for line in self.lines.iter().filter(|line| kind.is_none_or(|kind| kind == line.kind)) {
+        for line in self
+            .lines
+            .iter()
+            .filter(|line| kind.is_none_or(|kind| kind == line.kind))
+        {
             *tally.findings.entry(line.finding).or_default() += 1;
             tally.blocks |= line.blocks() || (self.gates && self.failure.is_some());
         }

@@ -27,10 +27,18 @@ fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<S
     let mut series: HashMap<RowId, Vec<Series>> = HashMap::new();
     for PointRow { label, value } in runs.into_iter().flatten().filter(|row| row.value > 0.0) {
         let known = series.entry(label.id.clone()).or_default();
-        let same = known.iter_mut().filter(|series| series.label.metric == label.metric);
-        match same.filter_map(|series| Some((unit::factor(&label.unit, &series.label.unit)?, series))).next() {
+        let same = known
+            .iter_mut()
+            .filter(|series| series.label.metric == label.metric);
+        match same
+            .filter_map(|series| Some((unit::factor(&label.unit, &series.label.unit)?, series)))
+            .next()
+        {
             Some((factor, series)) => series.values.push(value * factor),
-            None => known.push(Series { label, values: vec![value] }),
+            None => known.push(Series {
+                label,
+                values: vec![value],
+            }),
         }
     }
     series
@@ -39,8 +47,15 @@ fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<S
 impl History {
     /// Takes the runs oldest first.
     pub fn new(runs: impl IntoIterator<Item = Vec<PointRow>>, reference: &[Row]) -> Self {
-        let reference = reference.iter().map(|row| (row.id.clone(), row.clone())).collect();
-        Self { series: gather(runs), reference, ..Self::default() }
+        let reference = reference
+            .iter()
+            .map(|row| (row.id.clone(), row.clone()))
+            .collect();
+        Self {
+            series: gather(runs),
+            reference,
+            ..Self::default()
+        }
     }
 
     /// Adds one imported track, oldest first. It fills a row's own history up to `most` values.
@@ -58,16 +73,33 @@ impl History {
     /// Imported values come from another machine or another way of timing. They tell of a row's
     /// noise and not of its level, so they are scaled to end where its own values begin.
     pub fn values(&self, id: &RowId, metric: &Metric, baseline: f64) -> Vec<f64> {
-        let same = self.series.get(id).into_iter().flatten().filter(|series| series.label.metric == metric.name);
-        let mut scaled = same.filter_map(|series| Some((unit::factor(&series.label.unit, &metric.unit)?, series)));
-        let own: Vec<f64> = scaled
-            .next()
-            .map_or_else(Vec::new, |(factor, series)| series.values.iter().map(|value| value * factor).collect());
-        let Some(Series { label, values }) = self.imported_for(id, metric) else { return own };
+        let same = self
+            .series
+            .get(id)
+            .into_iter()
+            .flatten()
+            .filter(|series| series.label.metric == metric.name);
+        let mut scaled = same
+            .filter_map(|series| Some((unit::factor(&series.label.unit, &metric.unit)?, series)));
+        let own: Vec<f64> = scaled.next().map_or_else(Vec::new, |(factor, series)| {
+            series.values.iter().map(|value| value * factor).collect()
+        });
+        let Some(Series { label, values }) = self.imported_for(id, metric) else {
+            return own;
+        };
         let level = stats::median(&values[values.len().saturating_sub(LEVEL_RUNS)..]);
-        let (start, power) = (own.first().unwrap_or(&baseline), label.better.sign() * metric.better.sign());
-        let wanted = &values[values.len().saturating_sub(self.most.saturating_sub(own.len()))..];
-        wanted.iter().map(|value| start * (value / level).powf(power)).chain(own.iter().copied()).collect()
+        let (start, power) = (
+            own.first().unwrap_or(&baseline),
+            label.better.sign() * metric.better.sign(),
+        );
+        let wanted = &values[values
+            .len()
+            .saturating_sub(self.most.saturating_sub(own.len()))..];
+        wanted
+            .iter()
+            .map(|value| start * (value / level).powf(power))
+            .chain(own.iter().copied())
+            .collect()
     }
 
     /// Other tools know a row by its name, with or without parameters, or by one of its case's
@@ -78,20 +110,39 @@ impl History {
         }
         let timing = |unit: &str| matches!(unit::family(unit), "time" | "rate");
         let fit = |label: &Label| {
-            let agreed = label.id.params.iter().map(|(key, value)| id.params.get(key).map(|own| own == value));
+            let agreed = label
+                .id
+                .params
+                .iter()
+                .map(|(key, value)| id.params.get(key).map(|own| own == value));
             let agreed: Vec<bool> = agreed.flatten().collect();
             let convertible = unit::factor(&label.unit, &metric.unit).is_some();
             let comparable = convertible || (timing(&label.unit) && timing(&metric.unit));
-            (comparable && !agreed.contains(&false)).then_some((agreed.len(), label.metric == metric.name, convertible))
+            (comparable && !agreed.contains(&false)).then_some((
+                agreed.len(),
+                label.metric == metric.name,
+                convertible,
+            ))
         };
         let full = id.to_string();
-        [&full, &id.name].into_iter().chain(id.params.values()).find_map(|name| {
-            let fitting: Vec<_> =
-                self.imported.get(name)?.iter().filter_map(|series| Some((fit(&series.label)?, series))).collect();
-            let best = fitting.iter().map(|(fit, _)| *fit).max()?;
-            let mut best = fitting.into_iter().filter(|(fit, _)| *fit == best).map(|(_, series)| series);
-            best.next().filter(|first| best.all(|other| other.label.id == first.label.id))
-        })
+        [&full, &id.name]
+            .into_iter()
+            .chain(id.params.values())
+            .find_map(|name| {
+                let fitting: Vec<_> = self
+                    .imported
+                    .get(name)?
+                    .iter()
+                    .filter_map(|series| Some((fit(&series.label)?, series)))
+                    .collect();
+                let best = fitting.iter().map(|(fit, _)| *fit).max()?;
+                let mut best = fitting
+                    .into_iter()
+                    .filter(|(fit, _)| *fit == best)
+                    .map(|(_, series)| series);
+                best.next()
+                    .filter(|first| best.all(|other| other.label.id == first.label.id))
+            })
     }
 
     /// The mean and sigma from the baseline file. Such a file knows a row by its name alone or,
@@ -101,9 +152,14 @@ impl History {
             return None;
         }
         let only_value = id.params.values().next().filter(|_| id.params.len() == 1);
-        let names = [id.to_string(), id.name.clone()].into_iter().chain(only_value.cloned());
+        let names = [id.to_string(), id.name.clone()]
+            .into_iter()
+            .chain(only_value.cloned());
         let mut ids = [id.clone()].into_iter().chain(names.map(RowId::named));
-        let known = ids.find_map(|id| self.reference.get(&id))?.metrics.first()?;
+        let known = ids
+            .find_map(|id| self.reference.get(&id))?
+            .metrics
+            .first()?;
         let factor = unit::factor(&known.unit, &metric.unit)?;
         Some((known.value * factor, known.sigma? * factor)).filter(|(mean, _)| *mean > 0.0)
     }

@@ -34,15 +34,26 @@ impl Outcome {
     pub fn samples(&self, lines: &[Line]) -> Vec<[Vec<f64>; 2]> {
         let places: HashMap<_, _> = (lines.iter().enumerate())
             .filter_map(|(at, line)| {
-                line.figures.as_ref().map(|figures| ((&line.id, &figures.metric), (at, &figures.unit)))
+                line.figures
+                    .as_ref()
+                    .map(|figures| ((&line.id, &figures.metric), (at, &figures.unit)))
             })
             .collect();
         let mut samples = vec![[Vec::new(), Vec::new()]; lines.len()];
         for (index, side) in [Side::Base, Side::Head].into_iter().enumerate() {
-            for row in self.cases.iter().flat_map(|case| case.measurements(side)).flat_map(|one| &one.rows) {
+            for row in self
+                .cases
+                .iter()
+                .flat_map(|case| case.measurements(side))
+                .flat_map(|one| &one.rows)
+            {
                 for metric in &row.metrics {
-                    let Some((at, wanted)) = places.get(&(&row.id, &metric.name)) else { continue };
-                    let Some(factor) = unit::factor(&metric.unit, wanted) else { continue };
+                    let Some((at, wanted)) = places.get(&(&row.id, &metric.name)) else {
+                        continue;
+                    };
+                    let Some(factor) = unit::factor(&metric.unit, wanted) else {
+                        continue;
+                    };
                     samples[*at][index].extend(metric.samples.iter().map(|sample| sample * factor));
                 }
             }
@@ -67,9 +78,16 @@ impl DeviceTime {
         let seconds = measurement.seconds;
         let reruns = if step.round > 0 { seconds } else { 0.0 };
         self.add(if reused {
-            Self { saved: seconds, ..Self::default() }
+            Self {
+                saved: seconds,
+                ..Self::default()
+            }
         } else {
-            Self { spent: seconds, reruns, saved: 0.0 }
+            Self {
+                spent: seconds,
+                reruns,
+                saved: 0.0,
+            }
         });
     }
 

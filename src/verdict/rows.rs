@@ -8,7 +8,9 @@ use super::rules::{self, Question, Ruling};
 use super::values::{figures, incomparable, not_positive, spread};
 use super::{Comparison, Excerpt, Finding, History, Line, Recheck};
 use crate::config::Policy;
-use crate::model::{CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats};
+use crate::model::{
+    CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats,
+};
 
 const MOST_PROBLEMS: usize = 100;
 
@@ -26,18 +28,47 @@ pub struct Inquiry<'a> {
 
 /// The comparison, and the cases that should run again before it is believed.
 pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
-    let mut comparison = Comparison { complete: true, gates: inquiry.policy.general().gate, ..Comparison::default() };
-    let heads = || inquiry.cases.iter().flat_map(|case| case.measurements(Side::Head));
-    let rows = inquiry.cases.iter().filter_map(|case| case.head.as_ref()).flat_map(|head| &head.rows);
+    let mut comparison = Comparison {
+        complete: true,
+        gates: inquiry.policy.general().gate,
+        ..Comparison::default()
+    };
+    let heads = || {
+        inquiry
+            .cases
+            .iter()
+            .flat_map(|case| case.measurements(Side::Head))
+    };
+    let rows = inquiry
+        .cases
+        .iter()
+        .filter_map(|case| case.head.as_ref())
+        .flat_map(|head| &head.rows);
     let judged = rows.clone().filter(|row| row.status == Status::Ok).count();
-    let base_rows = inquiry.cases.iter().filter_map(|case| case.base.as_ref()).flat_map(|base| &base.rows);
+    let base_rows = inquiry
+        .cases
+        .iter()
+        .filter_map(|case| case.base.as_ref())
+        .flat_map(|base| &base.rows);
     let kinds: BTreeSet<Kind> = rows.chain(base_rows).filter_map(kind_of).collect();
-    let kind = kinds.first().copied().or(inquiry.kind).unwrap_or(Kind::Performance);
+    let kind = kinds
+        .first()
+        .copied()
+        .or(inquiry.kind)
+        .unwrap_or(Kind::Performance);
 
     let mut reruns = BTreeSet::new();
     for (index, case) in inquiry.cases.iter().enumerate() {
-        let may_rerun = inquiry.may_rerun && case.base.as_ref().is_some_and(|base| !never_ran(base));
-        let reruns_left = if may_rerun { inquiry.policy.reruns.saturating_sub(case.pairs.len() as u32) } else { 0 };
+        let may_rerun =
+            inquiry.may_rerun && case.base.as_ref().is_some_and(|base| !never_ran(base));
+        let reruns_left = if may_rerun {
+            inquiry
+                .policy
+                .reruns
+                .saturating_sub(case.pairs.len() as u32)
+        } else {
+            0
+        };
         let mut hearing = Hearing::new(inquiry, case, kind, judged, reruns_left);
         hearing.hear();
         hearing.allow_for_the_machine();
@@ -46,10 +77,17 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
         }
         hearing.report(&mut comparison);
     }
-    let stopped = heads().find_map(|head| head.failure.as_ref().filter(|failure| failure.before_the_case()));
+    let stopped = heads().find_map(|head| {
+        head.failure
+            .as_ref()
+            .filter(|failure| failure.before_the_case())
+    });
     if let Some(failure) = stopped {
         comparison.failure = Some(failure.to_string());
-    } else if inquiry.kind.is_some() && heads().next().is_some() && heads().all(|head| head.rows.is_empty()) {
+    } else if inquiry.kind.is_some()
+        && heads().next().is_some()
+        && heads().all(|head| head.rows.is_empty())
+    {
         comparison.failure = Some(Failure::NoResults.to_string());
     }
     comparison.problems.truncate(MOST_PROBLEMS);
@@ -58,7 +96,10 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
 }
 
 fn never_ran(measurement: &Measurement) -> bool {
-    measurement.failure.as_ref().is_some_and(Failure::before_the_case)
+    measurement
+        .failure
+        .as_ref()
+        .is_some_and(Failure::before_the_case)
 }
 
 fn kind_of(row: &Row) -> Option<Kind> {
@@ -81,7 +122,11 @@ enum Seen<'a> {
 
 impl<'a> Seen<'a> {
     fn row(self) -> Option<&'a Row> {
-        if let Self::Row(row) = self { Some(row) } else { None }
+        if let Self::Row(row) = self {
+            Some(row)
+        } else {
+            None
+        }
     }
 
     fn is(self, status: Status) -> bool {
@@ -128,15 +173,28 @@ struct Hearing<'a> {
 }
 
 impl<'a> Hearing<'a> {
-    fn new(inquiry: &'a Inquiry<'a>, case: &'a CaseEvidence, kind: Kind, judged: usize, reruns_left: u32) -> Self {
+    fn new(
+        inquiry: &'a Inquiry<'a>,
+        case: &'a CaseEvidence,
+        kind: Kind,
+        judged: usize,
+        reruns_left: u32,
+    ) -> Self {
         // A row carries its file only where a second file has it too, which may be so on one side alone.
         let all = [Side::Head, Side::Base]
             .into_iter()
             .flat_map(|side| case.measurements(side))
             .flat_map(|measurement| &measurement.rows);
-        let in_files: HashSet<&RowId> = all.map(|row| &row.id).filter(|id| id.params.contains_key("file")).collect();
+        let in_files: HashSet<&RowId> = all
+            .map(|row| &row.id)
+            .filter(|id| id.params.contains_key("file"))
+            .collect();
         let id = |row: &'a Row| {
-            if in_files.is_empty() { &row.id } else { in_files.get(&row.id_in_file()).copied().unwrap_or(&row.id) }
+            if in_files.is_empty() {
+                &row.id
+            } else {
+                in_files.get(&row.id_in_file()).copied().unwrap_or(&row.id)
+            }
         };
         let indexed = |measurement: &'a Measurement| Indexed {
             measurement,
@@ -144,7 +202,11 @@ impl<'a> Hearing<'a> {
             rows: measurement.rows.iter().map(|row| (id(row), row)).collect(),
         };
         let head = case.measurements(Side::Head).map(indexed).collect();
-        let base = case.measurements(Side::Base).filter(|base| !never_ran(base)).map(indexed).collect();
+        let base = case
+            .measurements(Side::Base)
+            .filter(|base| !never_ran(base))
+            .map(indexed)
+            .collect();
         Self {
             inquiry,
             case,
@@ -165,13 +227,22 @@ impl<'a> Hearing<'a> {
 
     fn hear(&mut self) {
         if let Some(reason) = &self.case.skipped {
-            return self.lines.push(self.line(self.id(), self.kind, Finding::Skipped, Some(reason.clone())));
+            return self.lines.push(self.line(
+                self.id(),
+                self.kind,
+                Finding::Skipped,
+                Some(reason.clone()),
+            ));
         }
         if self.head.is_empty() {
             return;
         }
-        let ids: IndexSet<&RowId> =
-            self.head.iter().chain(&self.base).flat_map(|side| side.rows.keys().copied()).collect();
+        let ids: IndexSet<&RowId> = self
+            .head
+            .iter()
+            .chain(&self.base)
+            .flat_map(|side| side.rows.keys().copied())
+            .collect();
         let mut crash_is_shown = false;
         for id in ids {
             let seen = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
@@ -184,12 +255,17 @@ impl<'a> Hearing<'a> {
             };
             let (head, base, before) = (seen(&self.head), seen(&self.base), self.lines.len());
             self.row(id.clone(), &head, &base);
-            crash_is_shown |= self.lines.len() > before && head.iter().any(|seen| matches!(seen, Seen::Crashed(_)));
+            crash_is_shown |= self.lines.len() > before
+                && head.iter().any(|seen| matches!(seen, Seen::Crashed(_)));
         }
         // A crash that cost no row still needs one.
-        if self.inquiry.kind.is_none() || (!crash_is_shown && self.head.iter().any(|head| head.crash.is_some())) {
+        if self.inquiry.kind.is_none()
+            || (!crash_is_shown && self.head.iter().any(|head| head.crash.is_some()))
+        {
             let ends = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
-                side.iter().map(|one| one.crash.map_or(Seen::Finished, Seen::Crashed)).collect()
+                side.iter()
+                    .map(|one| one.crash.map_or(Seen::Finished, Seen::Crashed))
+                    .collect()
             };
             self.row(self.id(), &ends(&self.head), &ends(&self.base));
         }
@@ -200,13 +276,19 @@ impl<'a> Hearing<'a> {
         let rows = || head.iter().chain(base).filter_map(|seen| seen.row());
         let kind = rows().filter_map(kind_of).min().unwrap_or(self.kind);
         if let Some(skipped) = head[0].row().filter(|row| row.status == Status::Skip) {
-            return self.lines.push(self.line(id, kind, Finding::Skipped, skipped.note.clone()));
+            return self
+                .lines
+                .push(self.line(id, kind, Finding::Skipped, skipped.note.clone()));
         }
         if !head.iter().any(|seen| seen.is_good()) {
             return self.broken(id, kind, head, base);
         }
         let first = self.lines.len();
-        match head.iter().filter_map(|seen| seen.row()).find(|row| row.status == Status::Ok) {
+        match head
+            .iter()
+            .filter_map(|seen| seen.row())
+            .find(|row| row.status == Status::Ok)
+        {
             Some(row) => self.measured(&id, row, kind, head, base),
             None => {
                 let (finding, note) = match self.lack(base) {
@@ -220,9 +302,16 @@ impl<'a> Hearing<'a> {
         }
         if let Some(bad) = head.iter().find(|seen| !seen.is_good()) {
             let times = head.iter().filter(|seen| !seen.is_good()).count();
-            for line in self.lines[first..].iter_mut().filter(|line| !line.finding.is_bad()) {
+            for line in self.lines[first..]
+                .iter_mut()
+                .filter(|line| !line.finding.is_bad())
+            {
                 line.finding = Finding::Inconclusive;
-                line.note = Some(format!("unreliable: in {times} of {} runs, {}", head.len(), bad.trouble()));
+                line.note = Some(format!(
+                    "unreliable: in {times} of {} runs, {}",
+                    head.len(),
+                    bad.trouble()
+                ));
             }
         }
     }
@@ -235,16 +324,35 @@ impl<'a> Hearing<'a> {
             return;
         }
         let trouble = head[0].trouble();
-        let newest_base_failed = base.last().is_some_and(|seen| seen.is_broken() || (worked && !seen.is_good()));
+        let newest_base_failed = base
+            .last()
+            .is_some_and(|seen| seen.is_broken() || (worked && !seen.is_good()));
         let mut line = if newest_base_failed {
-            self.line(id, kind, Finding::BrokenBefore, Some(format!("{trouble}; broken on the base too")))
+            self.line(
+                id,
+                kind,
+                Finding::BrokenBefore,
+                Some(format!("{trouble}; broken on the base too")),
+            )
         } else {
-            let finding = if kind == Kind::Accuracy { Finding::Fails } else { Finding::Crashed };
+            let finding = if kind == Kind::Accuracy {
+                Finding::Fails
+            } else {
+                Finding::Crashed
+            };
             self.wants_rerun |= self.case.pairs.is_empty();
             let recheck = (!self.case.pairs.is_empty()).then_some(Recheck::Confirmed);
-            Line { recheck, ..self.line(id, kind, finding, Some(trouble)) }
+            Line {
+                recheck,
+                ..self.line(id, kind, finding, Some(trouble))
+            }
         };
-        let old = base.iter().find_map(|seen| seen.row().filter(|row| row.status == Status::Ok)?.metrics.first());
+        let old = base.iter().find_map(|seen| {
+            seen.row()
+                .filter(|row| row.status == Status::Ok)?
+                .metrics
+                .first()
+        });
         line.figures = old.map(|old| figures(old, None, Some(old.value)));
         self.lines.push(line);
     }
@@ -255,15 +363,30 @@ impl<'a> Hearing<'a> {
         if !self.inquiry.has_base || base.iter().any(|seen| seen.is_good()) {
             return None;
         }
-        match (base.first().copied(), self.case.base.as_ref().and_then(|base| base.failure.as_ref())) {
-            (Some(Seen::Crashed(failure)), _) | (None, Some(failure)) => none(format!("the base {failure}")),
+        match (
+            base.first().copied(),
+            self.case
+                .base
+                .as_ref()
+                .and_then(|base| base.failure.as_ref()),
+        ) {
+            (Some(Seen::Crashed(failure)), _) | (None, Some(failure)) => {
+                none(format!("the base {failure}"))
+            }
             (Some(seen), _) if seen.is(Status::Fail) => none("it failed on the base".to_owned()),
             (Some(_), _) => Some((Finding::New, None)),
             (None, None) => none("there is no merge base".to_owned()),
         }
     }
 
-    fn measured(&mut self, id: &RowId, row: &Row, kind: Kind, head: &[Seen<'a>], base: &[Seen<'a>]) {
+    fn measured(
+        &mut self,
+        id: &RowId,
+        row: &Row,
+        kind: Kind,
+        head: &[Seen<'a>],
+        base: &[Seen<'a>],
+    ) {
         for (index, metric) in row.metrics.iter().enumerate() {
             if !self.inquiry.policy.judges(id, index, metric) {
                 continue;
@@ -284,40 +407,75 @@ impl<'a> Hearing<'a> {
         }
     }
 
-    fn metric(&mut self, id: &RowId, kind: Kind, metric: &Metric, head: &[Seen], base: &[Seen]) -> Line {
+    fn metric(
+        &mut self,
+        id: &RowId,
+        kind: Kind,
+        metric: &Metric,
+        head: &[Seen],
+        base: &[Seen],
+    ) -> Line {
         let rules = self.inquiry.policy.rules(id, &metric.name);
-        let metric = &Metric { better: rules.better.unwrap_or(metric.better), ..metric.clone() };
+        let metric = &Metric {
+            better: rules.better.unwrap_or(metric.better),
+            ..metric.clone()
+        };
         let values = |side: &[Seen]| -> Vec<f64> {
             side.iter()
-                .filter_map(|seen| seen.row().filter(|row| row.status != Status::Fail)?.value_of(metric))
+                .filter_map(|seen| {
+                    seen.row()
+                        .filter(|row| row.status != Status::Fail)?
+                        .value_of(metric)
+                })
                 .collect()
         };
         let (new, mut old) = (values(head), values(base));
-        let reference =
-            self.inquiry.history.reference(id, metric).filter(|_| rules.rule == crate::config::Rule::ZScore);
+        let reference = self
+            .inquiry
+            .history
+            .reference(id, metric)
+            .filter(|_| rules.rule == crate::config::Rule::ZScore);
         if old.is_empty() && self.inquiry.has_base {
             old.extend(reference.map(|(mean, _)| mean));
         }
-        let mut line = Line { gates: rules.gate, ..self.line(id.clone(), kind, Finding::Unchanged, None) };
+        let mut line = Line {
+            gates: rules.gate,
+            ..self.line(id.clone(), kind, Finding::Unchanged, None)
+        };
         let mut shown = figures(metric, new.first().copied(), old.first().copied());
         if old.is_empty() {
-            (line.finding, line.note) = self
-                .lack(base)
-                .unwrap_or_else(|| incomparable(metric, base.iter().find_map(|seen| seen.row()?.metrics.first())));
+            (line.finding, line.note) = self.lack(base).unwrap_or_else(|| {
+                incomparable(
+                    metric,
+                    base.iter().find_map(|seen| seen.row()?.metrics.first()),
+                )
+            });
         } else if new.iter().chain(&old).any(|value| *value <= 0.0) {
             (line.finding, line.note) = not_positive(metric, &new, &old);
-            self.wants_rerun |=
-                (line.finding.is_bad() || line.finding == Finding::Faster) && self.case.pairs.is_empty();
+            self.wants_rerun |= (line.finding.is_bad() || line.finding == Finding::Faster)
+                && self.case.pairs.is_empty();
         } else {
-            let base_metric =
-                base.iter().find_map(|seen| seen.row()?.metrics.iter().find(|own| metric.scale_of(own).is_some()));
+            let base_metric = base.iter().find_map(|seen| {
+                seen.row()?
+                    .metrics
+                    .iter()
+                    .find(|own| metric.scale_of(own).is_some())
+            });
             let best = |seen: &Seen| {
-                let (scale, own) = seen.row()?.metrics.iter().find_map(|own| Some((metric.scale_of(own)?, own)))?;
+                let (scale, own) = seen
+                    .row()?
+                    .metrics
+                    .iter()
+                    .find_map(|own| Some((metric.scale_of(own)?, own)))?;
                 Some(scale * stats::quantile(&own.samples, 0.5 - 0.25 * metric.better.sign()))
                     .filter(|best| own.samples.len() >= 5 && *best > 0.0)
             };
-            let unhindered: Vec<(f64, f64)> =
-                base.iter().zip(head).skip(1).filter_map(|(base, head)| best(base).zip(best(head))).collect();
+            let unhindered: Vec<(f64, f64)> = base
+                .iter()
+                .zip(head)
+                .skip(1)
+                .filter_map(|(base, head)| best(base).zip(best(head)))
+                .collect();
             let answer = rules::judge(&Question {
                 unhindered: &unhindered,
                 rules,
@@ -325,13 +483,18 @@ impl<'a> Hearing<'a> {
                 history: &self.inquiry.history.values(id, metric, old[0]),
                 base: &old,
                 head: &new,
-                spread: [Some(metric), base_metric].into_iter().flatten().filter_map(spread).reduce(f64::max),
+                spread: [Some(metric), base_metric]
+                    .into_iter()
+                    .flatten()
+                    .filter_map(spread)
+                    .reduce(f64::max),
                 reference,
                 reruns_left: self.reruns_left,
                 reruns_base: self.reruns_left > 0 || !self.case.pairs.is_empty(),
                 rows: self.judged,
             });
-            (shown.new, shown.old, shown.noise) = (Some(answer.new), Some(answer.old), answer.noise);
+            (shown.new, shown.old, shown.noise) =
+                (Some(answer.new), Some(answer.old), answer.noise);
             self.wants_rerun |= answer.ruling == Ruling::Rerun;
             let (finding, recheck) = match answer.ruling {
                 Ruling::Unchanged => (Finding::Unchanged, Some(Recheck::Cleared)),
@@ -339,64 +502,118 @@ impl<'a> Hearing<'a> {
                 Ruling::Slower => (Finding::Slower, Some(Recheck::Confirmed)),
                 Ruling::Inconclusive | Ruling::Rerun => (Finding::Inconclusive, None),
             };
-            (line.finding, line.note, line.recheck) =
-                (finding, answer.note, recheck.filter(|_| answer.suspected && new.len() > 1));
-            if metric.guessed && rules.better.is_none() && matches!(finding, Finding::Slower | Finding::Faster) {
-                let word = if metric.better.sign() > 0.0 { "lower" } else { "higher" };
-                line.note = Some(format!("{word} is better by a guess; the config key better decides"));
+            (line.finding, line.note, line.recheck) = (
+                finding,
+                answer.note,
+                recheck.filter(|_| answer.suspected && new.len() > 1),
+            );
+            if metric.guessed
+                && rules.better.is_none()
+                && matches!(finding, Finding::Slower | Finding::Faster)
+            {
+                let word = if metric.better.sign() > 0.0 {
+                    "lower"
+                } else {
+                    "higher"
+                };
+                line.note = Some(format!(
+                    "{word} is better by a guess; the config key better decides"
+                ));
             }
         }
-        Line { figures: Some(shown), ..line }
+        Line {
+            figures: Some(shown),
+            ..line
+        }
     }
 
     /// A device that was too hot or in use is never the pull request's fault, and running on it
     /// again would only waste its time.
     fn allow_for_the_machine(&mut self) {
         let sides = [&self.head, &self.base];
-        let Some(why) = sides.iter().flat_map(|side| side.iter()).find_map(|one| one.measurement.disturbed.as_ref())
+        let Some(why) = sides
+            .iter()
+            .flat_map(|side| side.iter())
+            .find_map(|one| one.measurement.disturbed.as_ref())
         else {
             return;
         };
-        let from_the_start =
-            sides.iter().filter_map(|side| side.first()).any(|one| one.measurement.disturbed.is_some());
-        let timed_out = self
-            .head
+        let from_the_start = sides
             .iter()
-            .any(|one| matches!(one.crash, Some(Failure::Timeout(_))) && one.measurement.disturbed.is_some());
-        for line in self.lines.iter_mut().filter(|line| line.kind == Kind::Performance) {
+            .filter_map(|side| side.first())
+            .any(|one| one.measurement.disturbed.is_some());
+        let timed_out = self.head.iter().any(|one| {
+            matches!(one.crash, Some(Failure::Timeout(_))) && one.measurement.disturbed.is_some()
+        });
+        for line in self
+            .lines
+            .iter_mut()
+            .filter(|line| line.kind == Kind::Performance)
+        {
             let spoilt = match line.finding {
                 Finding::Slower | Finding::Faster | Finding::Inconclusive => true,
                 Finding::Unchanged => from_the_start || line.recheck.is_some(),
                 finding => finding == Finding::Crashed && timed_out,
             };
             if spoilt {
-                (line.finding, line.note, line.recheck) = (Finding::Inconclusive, Some(why.clone()), None);
+                (line.finding, line.note, line.recheck) =
+                    (Finding::Inconclusive, Some(why.clone()), None);
             }
         }
         self.disturbed = true;
-        self.wants_rerun &= self.lines.iter().any(|line| line.finding.is_bad()) && self.case.pairs.is_empty();
+        self.wants_rerun &=
+            self.lines.iter().any(|line| line.finding.is_bad()) && self.case.pairs.is_empty();
     }
 
     fn line(&self, id: RowId, kind: Kind, finding: Finding, note: Option<String>) -> Line {
         // On a tracked branch nothing shows that a failing row is news.
-        let gates = self.inquiry.policy.rules(&id, "").gate && (self.inquiry.has_base || self.inquiry.kind.is_none());
-        Line { id, kind, finding, gates, figures: None, note, recheck: None }
+        let gates = self.inquiry.policy.rules(&id, "").gate
+            && (self.inquiry.has_base || self.inquiry.kind.is_none());
+        Line {
+            id,
+            kind,
+            finding,
+            gates,
+            figures: None,
+            note,
+            recheck: None,
+        }
     }
 
     fn report(self, comparison: &mut Comparison) {
-        let unmeasured =
-            self.inquiry.has_base && self.case.skipped.is_none() && self.base.iter().all(|base| base.crash.is_some());
-        comparison.complete &=
-            !unmeasured && !self.disturbed && !self.lines.iter().any(|line| line.finding == Finding::NoBaseline);
+        let unmeasured = self.inquiry.has_base
+            && self.case.skipped.is_none()
+            && self.base.iter().all(|base| base.crash.is_some());
+        comparison.complete &= !unmeasured
+            && !self.disturbed
+            && !self
+                .lines
+                .iter()
+                .any(|line| line.finding == Finding::NoBaseline);
         if let Some(head) = &self.case.head {
-            comparison.problems.extend(head.problems.iter().take(MOST_PROBLEMS).cloned());
+            comparison
+                .problems
+                .extend(head.problems.iter().take(MOST_PROBLEMS).cloned());
         }
-        let failed = |line: &&Line| matches!(line.finding, Finding::Crashed | Finding::Fails | Finding::BrokenBefore);
-        let tail = self.head.iter().map(|head| &head.measurement.tail).find(|tail| !tail.is_empty());
+        let failed = |line: &&Line| {
+            matches!(
+                line.finding,
+                Finding::Crashed | Finding::Fails | Finding::BrokenBefore
+            )
+        };
+        let tail = self
+            .head
+            .iter()
+            .map(|head| &head.measurement.tail)
+            .find(|tail| !tail.is_empty());
         if let (Some(line), Some(tail)) = (self.lines.iter().find(failed), tail)
             && !comparison.excerpts.iter().any(|known| known.text == *tail)
         {
-            comparison.excerpts.push(Excerpt { id: self.id(), kind: line.kind, text: tail.clone() });
+            comparison.excerpts.push(Excerpt {
+                id: self.id(),
+                kind: line.kind,
+                text: tail.clone(),
+            });
         }
         comparison.lines.extend(self.lines);
     }

@@ -45,23 +45,41 @@ impl<'a> Session<'a> {
             skipped: case.skipped.clone(),
             ..CaseEvidence::default()
         };
-        let baseline = if recipe.gives_results() { baseline } else { Baseline::NotWanted };
-        Self { recipe, policy, baseline, cases: cases.iter().map(evidence).collect() }
+        let baseline = if recipe.gives_results() {
+            baseline
+        } else {
+            Baseline::NotWanted
+        };
+        Self {
+            recipe,
+            policy,
+            baseline,
+            cases: cases.iter().map(evidence).collect(),
+        }
     }
 
     /// Takes measurements in the order of their steps. Half a pair is no pair, and is taken again.
     pub fn record(&mut self, taken: impl IntoIterator<Item = (Step, Measurement)>) {
         let mut half: Option<(Step, Measurement)> = None;
         for (step, measurement) in taken {
-            let Some(case) = self.cases.get_mut(step.case) else { continue };
+            let Some(case) = self.cases.get_mut(step.case) else {
+                continue;
+            };
             match (step.round, step.side) {
                 (0, Side::Head) => case.head = Some(measurement),
                 (0, Side::Base) => case.base = Some(measurement),
-                _ => match half.take().filter(|(other, _)| (other.round, other.case) == (step.round, step.case)) {
-                    Some((_, other)) if step.side == Side::Base => {
-                        case.pairs.push(Pair { base: measurement, head: other })
-                    }
-                    Some((_, other)) => case.pairs.push(Pair { base: other, head: measurement }),
+                _ => match half
+                    .take()
+                    .filter(|(other, _)| (other.round, other.case) == (step.round, step.case))
+                {
+                    Some((_, other)) if step.side == Side::Base => case.pairs.push(Pair {
+                        base: measurement,
+                        head: other,
+                    }),
+                    Some((_, other)) => case.pairs.push(Pair {
+                        base: other,
+                        head: measurement,
+                    }),
                     None => half = Some((step, measurement)),
                 },
             }
@@ -72,14 +90,33 @@ impl<'a> Session<'a> {
     /// push replaces it, no baseline is needed, and meanwhile another run may supply one.
     pub fn missing(&self) -> Vec<Step> {
         let lacking = |side: Side| -> Vec<Step> {
-            let lacks = |case: &CaseEvidence| case.skipped.is_none() && case.measurements(side).next().is_none();
-            let cases = self.cases.iter().enumerate().filter(|(_, case)| lacks(case));
-            cases.map(|(case, _)| Step { round: 0, case, side }).collect()
+            let lacks = |case: &CaseEvidence| {
+                case.skipped.is_none() && case.measurements(side).next().is_none()
+            };
+            let cases = self
+                .cases
+                .iter()
+                .enumerate()
+                .filter(|(_, case)| lacks(case));
+            cases
+                .map(|(case, _)| Step {
+                    round: 0,
+                    case,
+                    side,
+                })
+                .collect()
         };
-        let heads = self.cases.iter().filter_map(|case| case.head.as_ref()?.failure.as_ref());
+        let heads = self
+            .cases
+            .iter()
+            .filter_map(|case| case.head.as_ref()?.failure.as_ref());
         match lacking(Side::Head) {
             steps if !steps.is_empty() => steps,
-            _ if self.baseline != Baseline::Present || heads.clone().any(Failure::before_the_case) => Vec::new(),
+            _ if self.baseline != Baseline::Present
+                || heads.clone().any(Failure::before_the_case) =>
+            {
+                Vec::new()
+            }
             _ => lacking(Side::Base),
         }
     }
@@ -90,9 +127,13 @@ impl<'a> Session<'a> {
             return Next::Measure(missing);
         }
         let pairs = || self.cases.iter().flat_map(|case| &case.pairs);
-        let spent: f64 = pairs().map(|pair| pair.base.seconds + pair.head.seconds).sum();
-        let usable =
-            !pairs().flat_map(|pair| [&pair.base.failure, &pair.head.failure]).flatten().any(Failure::before_the_case);
+        let spent: f64 = pairs()
+            .map(|pair| pair.base.seconds + pair.head.seconds)
+            .sum();
+        let usable = !pairs()
+            .flat_map(|pair| [&pair.base.failure, &pair.head.failure])
+            .flatten()
+            .any(Failure::before_the_case);
         let (comparison, doubtful) = compare(&Inquiry {
             stage: &self.recipe.stage,
             kind: self
@@ -105,7 +146,11 @@ impl<'a> Session<'a> {
             policy: self.policy,
             history,
             has_base: self.baseline != Baseline::NotWanted,
-            may_rerun: usable && self.policy.rerun_time.is_none_or(|budget| spent < budget.0.as_secs_f64()),
+            may_rerun: usable
+                && self
+                    .policy
+                    .rerun_time
+                    .is_none_or(|budget| spent < budget.0.as_secs_f64()),
         });
         if doubtful.is_empty() {
             return Next::Done(comparison);
@@ -113,7 +158,11 @@ impl<'a> Session<'a> {
         // The order alternates, so that a machine that warms up favours neither side.
         let pair = |case: usize| {
             let round = self.cases[case].pairs.len() as u32 + 1;
-            let sides = if round % 2 == 1 { [Side::Base, Side::Head] } else { [Side::Head, Side::Base] };
+            let sides = if round % 2 == 1 {
+                [Side::Base, Side::Head]
+            } else {
+                [Side::Head, Side::Base]
+            };
             sides.map(|side| Step { round, case, side })
         };
         Next::Measure(doubtful.into_iter().flat_map(pair).collect())
@@ -134,10 +183,17 @@ impl<'a> Session<'a> {
                     id: row.id.clone(),
                     metric: metric.name.clone(),
                     unit: metric.unit.clone(),
-                    better: self.policy.rules(&row.id, &metric.name).better.unwrap_or(metric.better),
+                    better: self
+                        .policy
+                        .rules(&row.id, &metric.name)
+                        .better
+                        .unwrap_or(metric.better),
                     secondary: !self.policy.judges(&row.id, index, metric),
                 };
-                points.push(PointRow { label, value: metric.value });
+                points.push(PointRow {
+                    label,
+                    value: metric.value,
+                });
             }
         }
         points
@@ -149,18 +205,29 @@ impl<'a> Session<'a> {
 pub fn settled(case: &CaseEvidence, side: Side) -> Option<Measurement> {
     let reruns: Vec<&Measurement> = case.measurements(side).skip(1).collect();
     let mut kept = (*reruns.last().filter(|_| {
-        reruns.len() >= 2 && reruns.iter().all(|rerun| rerun.failure.is_none() && rerun.disturbed.is_none())
+        reruns.len() >= 2
+            && reruns
+                .iter()
+                .all(|rerun| rerun.failure.is_none() && rerun.disturbed.is_none())
     })?)
     .clone();
-    let indexed: Vec<std::collections::HashMap<_, _>> =
-        reruns.iter().map(|rerun| rerun.rows.iter().map(|row| (&row.id, row)).collect()).collect();
+    let indexed: Vec<std::collections::HashMap<_, _>> = reruns
+        .iter()
+        .map(|rerun| rerun.rows.iter().map(|row| (&row.id, row)).collect())
+        .collect();
     for row in &mut kept.rows {
         for metric in &mut row.metrics {
-            let values: Vec<f64> = indexed.iter().filter_map(|rows| rows.get(&row.id)?.value_of(metric)).collect();
+            let values: Vec<f64> = indexed
+                .iter()
+                .filter_map(|rows| rows.get(&row.id)?.value_of(metric))
+                .collect();
             let scale = stats::median(&values) / metric.value;
             if scale.is_finite() {
                 metric.value = stats::median(&values);
-                metric.samples.iter_mut().for_each(|sample| *sample *= scale);
+                metric
+                    .samples
+                    .iter_mut()
+                    .for_each(|sample| *sample *= scale);
             }
         }
     }

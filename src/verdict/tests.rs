@@ -8,25 +8,45 @@ use crate::model::{CaseEvidence, Failure, Kind, Measurement, Pair};
 
 /// Rows as `name,value,unit,status`, and `!` for a crash after them.
 fn measured(text: &str) -> Measurement {
-    let table = format!("name,value,unit,status\n{}", text.replace(' ', "\n").replace('!', ""));
+    let table = format!(
+        "name,value,unit,status\n{}",
+        text.replace(' ', "\n").replace('!', "")
+    );
     let rows = formats::read(table.as_bytes(), "csv", "file").unwrap().rows;
-    Measurement { rows, failure: text.contains('!').then_some(Failure::Signal(11)), ..Measurement::default() }
+    Measurement {
+        rows,
+        failure: text.contains('!').then_some(Failure::Signal(11)),
+        ..Measurement::default()
+    }
 }
 
 fn policy(verdict: &str) -> Policy {
-    config::Config::parse(&format!("[[stage]]\nname = 's'\nrun = 'x'\n[verdict]\n{verdict}"))
-        .unwrap()
-        .stages
-        .remove(0)
-        .policy
+    config::Config::parse(&format!(
+        "[[stage]]\nname = 's'\nrun = 'x'\n[verdict]\n{verdict}"
+    ))
+    .unwrap()
+    .stages
+    .remove(0)
+    .policy
 }
 
 /// Each side's first measurement, and then its re-runs. Also says whether more are wanted.
 fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Comparison, bool) {
-    let pairs =
-        base.iter().zip(head).skip(1).map(|(base, head)| Pair { base: measured(base), head: measured(head) }).collect();
-    let case =
-        CaseEvidence { base: Some(measured(base[0])), head: Some(measured(head[0])), pairs, ..CaseEvidence::default() };
+    let pairs = base
+        .iter()
+        .zip(head)
+        .skip(1)
+        .map(|(base, head)| Pair {
+            base: measured(base),
+            head: measured(head),
+        })
+        .collect();
+    let case = CaseEvidence {
+        base: Some(measured(base[0])),
+        head: Some(measured(head[0])),
+        pairs,
+        ..CaseEvidence::default()
+    };
     let inquiry = Inquiry {
         stage: "s",
         kind: Some(Kind::Performance),
@@ -41,7 +61,12 @@ fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Co
 }
 
 fn findings(base: &[&str], head: &[&str]) -> Vec<Finding> {
-    judged(&policy("rule = 'percent'"), base, head, false).0.lines.iter().map(|line| line.finding).collect()
+    judged(&policy("rule = 'percent'"), base, head, false)
+        .0
+        .lines
+        .iter()
+        .map(|line| line.finding)
+        .collect()
 }
 
 #[test]
@@ -76,13 +101,23 @@ fn each_pair_of_states_has_its_finding() {
 
 #[test]
 fn a_failure_that_a_fresh_base_has_too_is_not_the_pull_requests() {
-    assert_eq!(findings(&["a,1,ms", "!"], &["!", "!"]), [Finding::BrokenBefore]);
-    assert_eq!(findings(&["a,,,pass", "a,,,fail"], &["a,,,fail", "a,,,fail"]), [Finding::BrokenBefore]);
+    assert_eq!(
+        findings(&["a,1,ms", "!"], &["!", "!"]),
+        [Finding::BrokenBefore]
+    );
+    assert_eq!(
+        findings(&["a,,,pass", "a,,,fail"], &["a,,,fail", "a,,,fail"]),
+        [Finding::BrokenBefore]
+    );
 }
 
 #[test]
 fn under_a_fixed_rule_the_re_runs_vote_until_two_more_agree_than_not() {
-    let (old, slow, policy) = ("a,100,ms", "a,110,ms", policy("rule = 'percent'\nreruns = 4"));
+    let (old, slow, policy) = (
+        "a,100,ms",
+        "a,110,ms",
+        policy("rule = 'percent'\nreruns = 4"),
+    );
     for (head, expected) in [
         (&[slow, slow][..], None),
         (&[slow, slow, slow], Some(Finding::Slower)),
@@ -91,7 +126,11 @@ fn under_a_fixed_rule_the_re_runs_vote_until_two_more_agree_than_not() {
         (&[slow, old, slow, slow, old], Some(Finding::Inconclusive)),
     ] {
         let (comparison, wants_more) = judged(&policy, &vec![old; head.len()], head, true);
-        assert_eq!((!wants_more).then_some(comparison.lines[0].finding), expected, "{head:?}");
+        assert_eq!(
+            (!wants_more).then_some(comparison.lines[0].finding),
+            expected,
+            "{head:?}"
+        );
     }
 }
 

@@ -18,26 +18,46 @@ pub fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {
 /// The standard error of a metric's value, as far as the one run that gave it can tell.
 pub fn spread(metric: &Metric) -> Option<f64> {
     let sampled = (metric.samples.len() >= 3).then(|| {
-        let deviations: Vec<f64> = metric.samples.iter().map(|sample| (sample - metric.value).abs()).collect();
+        let deviations: Vec<f64> = metric
+            .samples
+            .iter()
+            .map(|sample| (sample - metric.value).abs())
+            .collect();
         // The two factors turn a median deviation into sigma, and a mean's error into a median's.
         1.4826 * 1.2533 * stats::median(&deviations) / (deviations.len() as f64).sqrt()
     });
-    sampled.or(metric.sigma).map(|error| error / metric.value).filter(|spread| spread.is_finite() && *spread >= 0.0)
+    sampled
+        .or(metric.sigma)
+        .map(|error| error / metric.value)
+        .filter(|spread| spread.is_finite() && *spread >= 0.0)
 }
 
 /// The base has the row, but no value in a unit that fits.
 pub fn incomparable(metric: &Metric, old: Option<&Metric>) -> (Finding, Option<String>) {
-    let note = |old| format!("no baseline: the base's {} cannot be converted to {}", described(old), described(metric));
-    old.map_or((Finding::New, None), |old| (Finding::NoBaseline, Some(note(old))))
+    let note = |old| {
+        format!(
+            "no baseline: the base's {} cannot be converted to {}",
+            described(old),
+            described(metric)
+        )
+    };
+    old.map_or((Finding::New, None), |old| {
+        (Finding::NoBaseline, Some(note(old)))
+    })
 }
 
 fn described(metric: &Metric) -> &str {
-    if metric.unit.is_empty() { &metric.name } else { &metric.unit }
+    if metric.unit.is_empty() {
+        &metric.name
+    } else {
+        &metric.unit
+    }
 }
 
 /// No ratio can be taken with zero, and it is more often a broken timer than a result.
 pub fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Option<String>) {
-    let all = |values: &[f64], positive: bool| values.iter().all(|value| (*value > 0.0) == positive);
+    let all =
+        |values: &[f64], positive: bool| values.iter().all(|value| (*value > 0.0) == positive);
     let stalled = metric.better.sign() < 0.0 && all(new, false);
     // No time is truly zero, but an error or a count of allocations often is.
     let counts_up = metric.better.sign() > 0.0
@@ -50,13 +70,22 @@ pub fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Opti
     } else if stalled && all(old, true) {
         (Finding::Crashed, "measured nothing")
     } else if stalled && all(old, false) && new[0] == 0.0 {
-        (Finding::BrokenBefore, "measured nothing; broken on the base too")
+        (
+            Finding::BrokenBefore,
+            "measured nothing; broken on the base too",
+        )
     } else if new.iter().chain(old).all(|value| *value == new[0]) {
         return (Finding::Unchanged, None);
     } else if all(old, false) && all(new, true) {
-        (Finding::NoBaseline, "no baseline: the base's value is not above zero")
+        (
+            Finding::NoBaseline,
+            "no baseline: the base's value is not above zero",
+        )
     } else {
-        (Finding::Inconclusive, "a value that is not above zero cannot be compared")
+        (
+            Finding::Inconclusive,
+            "a value that is not above zero cannot be compared",
+        )
     };
     (finding, Some(note.to_owned()))
 }

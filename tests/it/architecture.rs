@@ -6,19 +6,30 @@ use regex::Regex;
 
 /// A module may use only those before it.
 const ORDER: [&str; 18] = [
-    "model", "formats", "config", "verdict", "trend", "exchange", "protocol", "plan", "report", "store", "github",
-    "mail", "tool", "launch", "engine", "runner", "server", "cli",
+    "model", "formats", "config", "verdict", "trend", "exchange", "protocol", "plan", "report",
+    "store", "github", "mail", "tool", "launch", "engine", "runner", "server", "cli",
 ];
 const LAST_PURE: &str = "report";
 /// Crates, and the only module that may use each.
-const OWNERS: [(&str, &str); 5] =
-    [("redis", "store"), ("rusqlite", "store"), ("octocrab", "github"), ("jsonwebtoken", "github"), ("lettre", "mail")];
+const OWNERS: [(&str, &str); 5] = [
+    ("redis", "store"),
+    ("rusqlite", "store"),
+    ("octocrab", "github"),
+    ("jsonwebtoken", "github"),
+    ("lettre", "mail"),
+];
 
 /// Each source file's module, path, and text up to its tests.
 fn sources() -> Vec<(String, String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let source = |entry: walkdir::DirEntry| {
-        let path = entry.path().strip_prefix(&root).ok()?.to_str()?.strip_suffix(".rs")?.to_owned();
+        let path = entry
+            .path()
+            .strip_prefix(&root)
+            .ok()?
+            .to_str()?
+            .strip_suffix(".rs")?
+            .to_owned();
         let text = std::fs::read_to_string(entry.path()).ok()?;
         let code = text
             .split("#[cfg(test)]")
@@ -27,14 +38,22 @@ fn sources() -> Vec<(String, String, String)> {
             .filter(|line| !line.trim_start().starts_with("//"))
             .collect::<Vec<_>>()
             .join("\n");
-        Some((path.split('/').next()?.to_owned(), path, code))
-            .filter(|(module, path, _)| !["lib", "main"].contains(&module.as_str()) && !path.ends_with("tests"))
+        Some((path.split('/').next()?.to_owned(), path, code)).filter(|(module, path, _)| {
+            !["lib", "main"].contains(&module.as_str()) && !path.ends_with("tests")
+        })
     };
-    walkdir::WalkDir::new(&root).into_iter().flatten().filter_map(source).collect()
+    walkdir::WalkDir::new(&root)
+        .into_iter()
+        .flatten()
+        .filter_map(source)
+        .collect()
 }
 
 fn rank(module: &str) -> usize {
-    ORDER.iter().position(|known| *known == module).unwrap_or_else(|| panic!("{module} has no place in the order"))
+    ORDER
+        .iter()
+        .position(|known| *known == module)
+        .unwrap_or_else(|| panic!("{module} has no place in the order"))
 }
 
 #[test]
@@ -59,8 +78,16 @@ fn modules_import_only_downward_and_the_runner_knows_no_store_or_key() {
 
 #[test]
 fn the_pure_modules_do_no_io_and_read_no_clock() {
-    let impure = Regex::new(r"std::(fs|env|process|net)\b|tokio::|::now\(\)|fastrand|println!").unwrap();
-    for (_, path, code) in sources().into_iter().filter(|(module, ..)| rank(module) <= rank(LAST_PURE)) {
-        assert_eq!(impure.find(&code).map(|found| found.as_str()), None, "{path}");
+    let impure =
+        Regex::new(r"std::(fs|env|process|net)\b|tokio::|::now\(\)|fastrand|println!").unwrap();
+    for (_, path, code) in sources()
+        .into_iter()
+        .filter(|(module, ..)| rank(module) <= rank(LAST_PURE))
+    {
+        assert_eq!(
+            impure.find(&code).map(|found| found.as_str()),
+            None,
+            "{path}"
+        );
     }
 }

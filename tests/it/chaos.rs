@@ -37,8 +37,17 @@ struct Chaos {
 
 fn files(bad: bool) -> [(&'static str, String); 2] {
     [
-        ("perf.csv", perf(&[("resnet", if bad { 500.0 } else { 1000.0 }), ("bert", 200.0)])),
-        ("accuracy.log", accuracy(&[("resnet", true), ("bert", !bad)])),
+        (
+            "perf.csv",
+            perf(&[
+                ("resnet", if bad { 500.0 } else { 1000.0 }),
+                ("bert", 200.0),
+            ]),
+        ),
+        (
+            "accuracy.log",
+            accuracy(&[("resnet", true), ("bert", !bad)]),
+        ),
     ]
 }
 
@@ -49,10 +58,16 @@ impl Chaos {
 
     fn start_replica(&mut self, which: usize) {
         self.world.env.extend([
-            ("BENCHWARDEN_LISTEN", format!("127.0.0.1:{}", self.ports[which])),
+            (
+                "BENCHWARDEN_LISTEN",
+                format!("127.0.0.1:{}", self.ports[which]),
+            ),
             ("BENCHWARDEN_DATA_DIR", format!("data{which}")),
         ]);
-        self.replicas[which] = Some(self.world.spawn(self.world.command(&["serve", "--no-runner"])));
+        self.replicas[which] = Some(
+            self.world
+                .spawn(self.world.command(&["serve", "--no-runner"])),
+        );
     }
 
     fn start_runner(&mut self, which: usize) {
@@ -61,21 +76,40 @@ impl Chaos {
     }
 
     fn act(&mut self, base: &str, opening: bool) {
-        let (world, bad, id) = (&self.world, self.random.u8(..4) == 0, format!("commit{}", self.random.u64(..)));
+        let (world, bad, id) = (
+            &self.world,
+            self.random.u8(..4) == 0,
+            format!("commit{}", self.random.u64(..)),
+        );
         let files = files(bad);
         let files = files.each_ref().map(|(name, text)| (*name, text.as_str()));
-        let Some(pr) = self.random.choice(self.open.keys().copied()).filter(|_| !opening) else {
+        let Some(pr) = self
+            .random
+            .choice(self.open.keys().copied())
+            .filter(|_| !opening)
+        else {
             let pr = world.open_with(&id, &files, |pull| pull.head = base.to_owned());
             self.open.insert(pr, bad);
             return self.mail.push(world.label(pr, &[]));
         };
         let event = match self.random.u8(..if self.open.len() > 12 { 10 } else { 5 }) {
             0 | 1 => (self.open.insert(pr, bad), world.push(pr, &id, &files)).1,
-            2 => world.label(pr, if world.pull(pr).labels.is_empty() { &[SKIP] } else { &[] }),
+            2 => world.label(
+                pr,
+                if world.pull(pr).labels.is_empty() {
+                    &[SKIP]
+                } else {
+                    &[]
+                },
+            ),
             3 | 5 | 6 => (self.open.remove(&pr), world.close(pr)).1,
             _ => {
                 return self.merge(
-                    self.open.keys().copied().find(|pr| !world.comments(*pr, "performance").is_empty()).unwrap_or(pr),
+                    self.open
+                        .keys()
+                        .copied()
+                        .find(|pr| !world.comments(*pr, "performance").is_empty())
+                        .unwrap_or(pr),
                 );
             }
         };
@@ -83,7 +117,8 @@ impl Chaos {
     }
 
     fn merge(&mut self, pr: u64) {
-        self.owed.extend((!self.world.comments(pr, "performance").is_empty()).then_some(pr));
+        self.owed
+            .extend((!self.world.comments(pr, "performance").is_empty()).then_some(pr));
         self.open.remove(&pr);
         self.world.merge(pr);
         self.mail.push(self.world.close(pr));
@@ -102,19 +137,36 @@ impl Chaos {
     }
 
     fn harm(&mut self, kind: usize) {
-        let (which, pattern) = (self.random.usize(..2), FAULTS[self.random.usize(..FAULTS.len())]);
+        let (which, pattern) = (
+            self.random.usize(..2),
+            FAULTS[self.random.usize(..FAULTS.len())],
+        );
         let name = match kind {
             0 => {
-                (self.replicas[which].take().unwrap().end(Signal::KILL), self.start_replica(which), "replicas killed").2
+                (
+                    self.replicas[which].take().unwrap().end(Signal::KILL),
+                    self.start_replica(which),
+                    "replicas killed",
+                )
+                    .2
             }
-            1 => (self.runners[which].take().unwrap().end(Signal::KILL), self.start_runner(which), "runners killed").2,
+            1 => {
+                (
+                    self.runners[which].take().unwrap().end(Signal::KILL),
+                    self.start_runner(which),
+                    "runners killed",
+                )
+                    .2
+            }
             2 => {
                 self.world.redis.take().unwrap().end(Signal::KILL);
                 std::thread::sleep(Duration::from_millis(self.random.u64(..600)));
                 self.world.start_redis();
                 "times Redis was cut off"
             }
-            _ if kind.is_multiple_of(2) => (self.world.github.fail(pattern, 500, 2), "GitHub errors").1,
+            _ if kind.is_multiple_of(2) => {
+                (self.world.github.fail(pattern, 500, 2), "GitHub errors").1
+            }
             _ => (self.world.github.lose_reply(pattern, 1), "lost replies").1,
         };
         *self.harms.entry(name).or_default() += 1;
@@ -123,59 +175,97 @@ impl Chaos {
     fn is_right(&self, pr: u64) -> bool {
         let world = &self.world;
         let Some(bad) = self.open.get(&pr) else {
-            return world.as_admin("GET", &format!("/api/v1/repos/acme/kernels/pulls/{pr}")).0 == 404;
+            return world
+                .as_admin("GET", &format!("/api/v1/repos/acme/kernels/pulls/{pr}"))
+                .0
+                == 404;
         };
-        let (mark, head) = (if *bad { "🔴" } else { "✅" }, format!("`{}` against", &world.pull(pr).head[..7]));
+        let (mark, head) = (
+            if *bad { "🔴" } else { "✅" },
+            format!("`{}` against", &world.pull(pr).head[..7]),
+        );
         world.gate(pr) == if *bad { "failure" } else { "success" }
-            && ["performance", "accuracy"]
-                .iter()
-                .all(|kind| world.verdict(pr, kind).starts_with(mark) && world.comment(pr, kind).contains(&head))
+            && ["performance", "accuracy"].iter().all(|kind| {
+                world.verdict(pr, kind).starts_with(mark) && world.comment(pr, kind).contains(&head)
+            })
     }
 }
 
 #[test]
 #[ignore = "needs Redis"]
 fn nothing_is_lost_or_doubled() {
-    let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let setting = |name: &str, default: u64| {
+        std::env::var(name).map_or(default, |value| value.parse().unwrap())
+    };
     let (pulls, mut world) = (setting("CHAOS_PULLS", 14), empty());
     world.start_redis();
-    let base = world.seed(&format!("[defaults]\non = ['pull_request']\n{PERF}{ACCURACY}"), &[]);
+    let base = world.seed(
+        &format!("[defaults]\non = ['pull_request']\n{PERF}{ACCURACY}"),
+        &[],
+    );
     world.delivering = false;
     world.env.extend([
         ("BENCHWARDEN_LEASE", "3s".to_owned()),
         ("BENCHWARDEN_SWEEP_INTERVAL", "2s".to_owned()),
         ("BENCHWARDEN_PUBLIC_URL", "https://bench.invalid".to_owned()),
     ]);
-    let (random, ports) = (fastrand::Rng::with_seed(setting("CHAOS_SEED", 1)), [free_port(), free_port()]);
+    let (random, ports) = (
+        fastrand::Rng::with_seed(setting("CHAOS_SEED", 1)),
+        [free_port(), free_port()],
+    );
     let (replicas, runners, mail, open, owed, harms) = Default::default();
-    let mut chaos = Chaos { world, random, ports, replicas, runners, mail, open, owed, harms };
+    let mut chaos = Chaos {
+        world,
+        random,
+        ports,
+        replicas,
+        runners,
+        mail,
+        open,
+        owed,
+        harms,
+    };
     for which in 0..2 {
         chaos.start_replica(which);
         chaos.start_runner(which);
     }
     // However the timing falls, one backup is owed.
     chaos.act(&base, true);
-    chaos.world.wait("the first has results", || chaos.is_right(1));
+    chaos
+        .world
+        .wait("the first has results", || chaos.is_right(1));
     chaos.merge(1);
     for round in 1..pulls as usize {
-        [true, false, false].into_iter().for_each(|opening| chaos.act(&base, opening));
+        [true, false, false]
+            .into_iter()
+            .for_each(|opening| chaos.act(&base, opening));
         chaos.post();
         chaos.harm(round % 12);
         // Work must keep up, or pull requests would close before anything had run.
         chaos.address(round % 2);
-        chaos
-            .world
-            .wait("the queue is short", || chaos.world.get("/readyz").0 == 200 && chaos.world.metric("jobs{") <= 6.0);
+        chaos.world.wait("the queue is short", || {
+            chaos.world.get("/readyz").0 == 200 && chaos.world.metric("jobs{") <= 6.0
+        });
     }
     chaos.world.github.heal();
     for pr in chaos.open.keys() {
         chaos.world.label(*pr, &[]);
     }
     let world = &chaos.world;
-    (1..=pulls).for_each(|pr| world.wait(&format!("pull request {pr} is right"), || chaos.is_right(pr)));
+    (1..=pulls).for_each(|pr| {
+        world.wait(&format!("pull request {pr} is right"), || {
+            chaos.is_right(pr)
+        })
+    });
     world.settle();
-    let backups = world.backup.text(&["ls-tree", "-r", "--name-only", "main"]).unwrap_or_default();
-    let commits = world.backup.text(&["log", "--format=%s", "--grep=pull request", "main"]).unwrap_or_default();
+    let backups = world
+        .backup
+        .text(&["ls-tree", "-r", "--name-only", "main"])
+        .unwrap_or_default();
+    let commits = world
+        .backup
+        .text(&["log", "--format=%s", "--grep=pull request", "main"])
+        .unwrap_or_default();
     for pr in 1..=pulls {
         assert!(
             chaos.is_right(pr)
@@ -193,12 +283,18 @@ fn nothing_is_lost_or_doubled() {
         );
         assert!(
             chaos.open.contains_key(&pr)
-                || world.stored(&format!("/pulls/{pr}\"")).iter().all(|key| key.starts_with("inbox/")),
+                || world
+                    .stored(&format!("/pulls/{pr}\""))
+                    .iter()
+                    .all(|key| key.starts_with("inbox/")),
             "{pr} has data"
         );
     }
     // The very first backup takes two commits, since the repository is empty.
-    assert!(commits.lines().count() <= commits.lines().collect::<BTreeSet<_>>().len() + 1, "{commits}");
+    assert!(
+        commits.lines().count() <= commits.lines().collect::<BTreeSet<_>>().len() + 1,
+        "{commits}"
+    );
     println!(
         "{pulls} pull requests, {} still open, {} merged with results; {:?}",
         chaos.open.len(),

@@ -4,17 +4,23 @@ use crate::empty;
 use crate::world::{PERF, UNIT, World};
 
 fn allow_utils(world: &mut World) {
-    world.write("settings.toml", "[[repo]]\nname = 'acme/kernels'\nmay_read = ['acme/utils']");
+    world.write(
+        "settings.toml",
+        "[[repo]]\nname = 'acme/kernels'\nmay_read = ['acme/utils']",
+    );
     world.serve(&["--config", "settings.toml"]);
 }
 
 fn tokens_cover(world: &World, repos: &[usize]) -> bool {
-    let ids: Vec<u64> = repos.iter().map(|repo| world.github.state().repos[*repo].id).collect();
-    world
-        .github
-        .calls("git-upload-pack")
+    let ids: Vec<u64> = repos
         .iter()
-        .all(|call| call.grant.as_ref().is_some_and(|grant| grant.read_only && grant.repos.as_ref() == Some(&ids)))
+        .map(|repo| world.github.state().repos[*repo].id)
+        .collect();
+    world.github.calls("git-upload-pack").iter().all(|call| {
+        call.grant
+            .as_ref()
+            .is_some_and(|grant| grant.read_only && grant.repos.as_ref() == Some(&ids))
+    })
 }
 
 #[test]
@@ -23,11 +29,21 @@ fn a_second_repository_is_at_one_commit_for_both_sides_if_the_operator_allows_it
     let utils = world.github.state().add_repo("acme/utils");
     utils.commit_to("main", &[("version", "one")]);
     let checkout = "[[checkout]]\nrepo = 'acme/utils'\nref = 'main'\npath = 'third/utils'\n";
-    world.seed(&format!("{checkout}{PERF}"), &[("hook.sh", "echo $(cat ID) $(cat third/utils/version) >> $T/seen")]);
+    world.seed(
+        &format!("{checkout}{PERF}"),
+        &[(
+            "hook.sh",
+            "echo $(cat ID) $(cat third/utils/version) >> $T/seen",
+        )],
+    );
     world.serve(&[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "failure");
-    assert!(world.check_text(pr).contains(":2: checkout.repo: acme/utils cannot be used: the server's may_read"));
+    assert!(
+        world
+            .check_text(pr)
+            .contains(":2: checkout.repo: acme/utils cannot be used: the server's may_read")
+    );
     world.server = None;
     allow_utils(&mut world);
     world.expect_gate(pr, "success");
@@ -35,28 +51,47 @@ fn a_second_repository_is_at_one_commit_for_both_sides_if_the_operator_allows_it
     world.label(pr, &[]);
     world.open("next", &[]);
     world.settle();
-    assert_eq!(world.read("seen"), "head one\nbase one\nnext two\nbase two\n");
+    assert_eq!(
+        world.read("seen"),
+        "head one\nbase one\nnext two\nbase two\n"
+    );
     assert!(tokens_cover(&world, &[0, 2]));
 }
 
 #[test]
 fn private_submodules_are_fetched_and_leave_no_token_behind() {
     let mut world = empty();
-    let pinned = world.github.state().add_repo("acme/utils").commit_to("main", &[("version", "pinned")]);
+    let pinned = world
+        .github
+        .state()
+        .add_repo("acme/utils")
+        .commit_to("main", &[("version", "pinned")]);
     let modules = "[submodule \"lib\"]\npath = lib\nurl = ../utils.git\n";
     let parent = world.seed(
         &format!("submodules = true\n{UNIT}"),
         &[
             (".gitmodules", modules),
-            ("hook.sh", "{ cat lib/version; grep -rIi -e ghs_ -e authorization .git; } > $T/seen"),
+            (
+                "hook.sh",
+                "{ cat lib/version; grep -rIi -e ghs_ -e authorization .git; } > $T/seen",
+            ),
         ],
     );
-    let listing = format!("{}\n160000 commit {pinned}\tlib\n", world.repo.text(&["ls-tree", "main"]).unwrap());
-    let tree = String::from_utf8(crate::github::git::git(&world.repo.0, &["mktree"], listing.as_bytes(), &[]).unwrap())
-        .unwrap();
+    let listing = format!(
+        "{}\n160000 commit {pinned}\tlib\n",
+        world.repo.text(&["ls-tree", "main"]).unwrap()
+    );
+    let tree = String::from_utf8(
+        crate::github::git::git(&world.repo.0, &["mktree"], listing.as_bytes(), &[]).unwrap(),
+    )
+    .unwrap();
     world
         .repo
-        .text(&["update-ref", "refs/heads/main", &world.repo.commit_tree(tree.trim(), Some(&parent), "add")])
+        .text(&[
+            "update-ref",
+            "refs/heads/main",
+            &world.repo.commit_tree(tree.trim(), Some(&parent), "add"),
+        ])
         .unwrap();
     allow_utils(&mut world);
     let pr = world.open("head", &[]);
@@ -71,8 +106,15 @@ fn large_files_are_fetched_once() {
     use sha2::Digest;
     let (mut world, content) = (empty(), "the weights");
     let id = hex::encode(sha2::Sha256::digest(content));
-    world.github.state().large_files.insert(id.clone(), content.into());
-    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{id}\nsize {}\n", content.len());
+    world
+        .github
+        .state()
+        .large_files
+        .insert(id.clone(), content.into());
+    let pointer = format!(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:{id}\nsize {}\n",
+        content.len()
+    );
     let files = [
         (".gitattributes", "*.bin filter=lfs -text"),
         ("model.bin", &pointer),
@@ -82,5 +124,11 @@ fn large_files_are_fetched_once() {
     world.serve(&[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
-    assert_eq!((world.read("seen"), world.github.calls("GET .*/info/lfs/objects/").len()), (content.repeat(2), 1));
+    assert_eq!(
+        (
+            world.read("seen"),
+            world.github.calls("GET .*/info/lfs/objects/").len()
+        ),
+        (content.repeat(2), 1)
+    );
 }

@@ -6,7 +6,16 @@ use crate::{empty, serving};
 const BACKUP: &str = "acme/kernels/pulls/1/perf.json";
 
 fn finished(world: &World) -> u64 {
-    let pr = world.open("head", &[("perf.csv", &perf(&[("resnet", 1001.256789), ("bert", 200.0)])), ("only-here", "")]);
+    let pr = world.open(
+        "head",
+        &[
+            (
+                "perf.csv",
+                &perf(&[("resnet", 1001.256789), ("bert", 200.0)]),
+            ),
+            ("only-here", ""),
+        ],
+    );
     world.expect_gate(pr, "success");
     assert!(world.held(pr) && world.has_file("only-here"));
     pr
@@ -23,10 +32,19 @@ fn a_merge_is_backed_up_to_an_empty_repository_and_its_commit_is_not_measured_ag
     world.label(pr, &["skip bot checks"]);
     let commit = world.merge(pr);
     world.settle();
-    assert!(backed_up(&world).contains("1001.256789") && backed_up(&world).contains(&world.pull(pr).head));
+    assert!(
+        backed_up(&world).contains("1001.256789")
+            && backed_up(&world).contains(&world.pull(pr).head)
+    );
     assert!(!world.held(pr));
     world.wait("the checkout is gone", || !world.has_file("only-here"));
-    assert!(world.statuses(&commit, "benchwarden/push/perf").pop().unwrap().starts_with("success: Measured 2 rows"));
+    assert!(
+        world
+            .statuses(&commit, "benchwarden/push/perf")
+            .pop()
+            .unwrap()
+            .starts_with("success: Measured 2 rows")
+    );
     assert_eq!(world.ran("head").len(), 1);
 }
 
@@ -35,13 +53,24 @@ fn a_lost_race_is_retried_and_no_other_file_is_touched() {
     let world = serving(PERF, &[]);
     world.backup.commit_to("main", &[("README.md", "Results")]);
     let pr = finished(&world);
-    world.github.state().before_ref_update = Some(|git| drop(git.commit_to("main", &[("other.txt", "first")])));
+    world.github.state().before_ref_update =
+        Some(|git| drop(git.commit_to("main", &[("other.txt", "first")])));
     world.github.lose_reply("POST .*/git/commits", 1);
     world.merge(pr);
     world.settle();
     assert_eq!(
-        world.backup.files().into_keys().filter(|path| !path.contains("/history/")).collect::<Vec<_>>(),
-        ["README.md", "acme/kernels/pulls/1/perf.csv", BACKUP, "other.txt"]
+        world
+            .backup
+            .files()
+            .into_keys()
+            .filter(|path| !path.contains("/history/"))
+            .collect::<Vec<_>>(),
+        [
+            "README.md",
+            "acme/kernels/pulls/1/perf.csv",
+            BACKUP,
+            "other.txt"
+        ]
     );
 }
 
@@ -51,7 +80,9 @@ fn data_stays_until_the_backup_has_succeeded() {
     let pr = finished(&world);
     world.github.fail("acme/backup", 500, usize::MAX);
     world.merge(pr);
-    world.wait("the backup has failed twice", || world.metric("failed_looks") >= 2.0);
+    world.wait("the backup has failed twice", || {
+        world.metric("failed_looks") >= 2.0
+    });
     assert!(world.held(pr));
     world.github.heal();
     world.settle();
@@ -93,12 +124,19 @@ fn without_a_backup_repository_the_results_go_to_the_archive() {
     world.serve(&[]);
     world.merge(finished(&world));
     world.settle();
-    assert!(world.stored("1001.256789").contains(&format!("archive/{BACKUP}")));
+    assert!(
+        world
+            .stored("1001.256789")
+            .contains(&format!("archive/{BACKUP}"))
+    );
 }
 
 #[test]
 fn a_later_push_does_not_cancel_a_tracked_branchs_run_and_other_branches_are_left_alone() {
-    let world = serving(PERF, &[("hook.sh", "while [ ! -e $T/go ]; do sleep 0.02; done")]);
+    let world = serving(
+        PERF,
+        &[("hook.sh", "while [ ! -e $T/go ]; do sleep 0.02; done")],
+    );
     world.push_branch("main", "first", &[]);
     world.wait("the first runs", || !world.ran("first").is_empty());
     world.push_branch("main", "second", &[]);
@@ -107,5 +145,12 @@ fn a_later_push_does_not_cancel_a_tracked_branchs_run_and_other_branches_are_lef
     world.write("go", "");
     world.settle();
     assert_eq!(world.read("trace"), "first perf\nsecond perf\n");
-    assert_eq!(world.stored("main").iter().filter(|key| key.starts_with("history/")).count(), 2);
+    assert_eq!(
+        world
+            .stored("main")
+            .iter()
+            .filter(|key| key.starts_with("history/"))
+            .count(),
+        2
+    );
 }

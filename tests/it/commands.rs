@@ -10,7 +10,15 @@ fn replies(world: &World, pr: u64) -> Vec<String> {
     world
         .comments(pr, "reply")
         .iter()
-        .map(|reply| reply["body"].as_str().unwrap().split_once('\n').unwrap().1.to_owned())
+        .map(|reply| {
+            reply["body"]
+                .as_str()
+                .unwrap()
+                .split_once('\n')
+                .unwrap()
+                .1
+                .to_owned()
+        })
         .collect()
 }
 
@@ -57,26 +65,52 @@ fn cancel_stops_the_work_and_leaves_the_gate_shut() {
 #[test]
 fn accept_covers_one_commits_regressions_and_no_failed_stage() {
     let world = serving(&[PERF, UNIT].concat(), &[]);
-    let pr = world.open("head", &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))]);
+    let pr = world.open(
+        "head",
+        &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))],
+    );
     world.expect_gate(pr, "failure");
-    world.say(pr, "writer", "/benchwarden accept a bounds check, ask @team");
+    world.say(
+        pr,
+        "writer",
+        "/benchwarden accept a bounds check, ask @team",
+    );
     world.expect_gate(pr, "success");
-    assert!(world.verdict(pr, "performance").ends_with("The reason: `a bounds check, ask @team`."));
-    world.push(pr, "later", &[("hook.sh", "[ $BENCHWARDEN_STAGE = perf ] || exit 1")]);
+    assert!(
+        world
+            .verdict(pr, "performance")
+            .ends_with("The reason: `a bounds check, ask @team`.")
+    );
+    world.push(
+        pr,
+        "later",
+        &[("hook.sh", "[ $BENCHWARDEN_STAGE = perf ] || exit 1")],
+    );
     world.expect_gate(pr, "failure");
     world.say(pr, "writer", "/benchwarden accept again");
     world.expect_gate(pr, "failure");
-    assert!(world.status(pr, "perf").starts_with("success: Accepted by writer"));
+    assert!(
+        world
+            .status(pr, "perf")
+            .starts_with("success: Accepted by writer")
+    );
 }
 
 #[test]
 fn an_accept_that_a_push_overtook_does_not_cover_the_new_commit() {
     let mut world = serving(PERF, &[]);
-    let pr = world.open("head", &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))]);
+    let pr = world.open(
+        "head",
+        &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))],
+    );
     world.expect_gate(pr, "failure");
     world.github.fail("", 503, usize::MAX);
     world.say(pr, "writer", "/benchwarden accept for this one");
-    world.push(pr, "worse", &[("perf.csv", &perf(&[("resnet", 100.0), ("bert", 200.0)]))]);
+    world.push(
+        pr,
+        "worse",
+        &[("perf.csv", &perf(&[("resnet", 100.0), ("bert", 200.0)]))],
+    );
     world.crash();
     world.github.heal();
     world.serve(&[]);
@@ -108,8 +142,16 @@ fn a_command_that_is_refused_gets_its_reason() {
 fn an_approved_fork_never_runs_as_a_process_of_the_built_in_runner() {
     let world = serving(UNIT, &[]);
     let pr = world.open_with("fork", &[], |pull| pull.fork = true);
-    world.say(pr, "writer", &format!("/benchwarden approve {}", &world.pull(pr).head[..7]));
+    world.say(
+        pr,
+        "writer",
+        &format!("/benchwarden approve {}", &world.pull(pr).head[..7]),
+    );
     let bystander = world.open("bystander", &[]);
-    world.wait("a later pull request is done", || world.gate(bystander) == "success");
-    assert!(world.status(pr, "unit").contains("takes code from forks") && world.ran("fork").is_empty());
+    world.wait("a later pull request is done", || {
+        world.gate(bystander) == "success"
+    });
+    assert!(
+        world.status(pr, "unit").contains("takes code from forks") && world.ran("fork").is_empty()
+    );
 }

@@ -14,16 +14,34 @@ fn every_kind_of_row_has_its_mark() {
     let head = table(
         "same,1,10050,us\nslower,1,11,ms\nmuch slower,64,500,images/s\nfaster,1,1500,us\nnew,1,3,ms\nbig,1,,,skip,out of memory\nunits,1,5,ms\nbad,1,NaN,ms\n",
     );
-    let checks = accuracy(&[("holds", true), ("breaks", true), ("known", false), ("mended", false)]);
-    let world = serving(&[PERF, ACCURACY].concat(), &[("perf.csv", &base), ("accuracy.log", &checks)]);
-    let checks = accuracy(&[("holds", true), ("breaks", false), ("known", false), ("mended", true), ("added", true)]);
+    let checks = accuracy(&[
+        ("holds", true),
+        ("breaks", true),
+        ("known", false),
+        ("mended", false),
+    ]);
+    let world = serving(
+        &[PERF, ACCURACY].concat(),
+        &[("perf.csv", &base), ("accuracy.log", &checks)],
+    );
+    let checks = accuracy(&[
+        ("holds", true),
+        ("breaks", false),
+        ("known", false),
+        ("mended", true),
+        ("added", true),
+    ]);
     let pr = world.open("head", &[("perf.csv", &head), ("accuracy.log", &checks)]);
     world.expect_gate(pr, "failure");
     insta::assert_snapshot!("performance", steady(&world.comment(pr, "performance")));
     insta::assert_snapshot!("accuracy", steady(&world.comment(pr, "accuracy")));
     insta::assert_snapshot!("check", steady(&world.check_text(pr)));
     assert_eq!(world.conclusions(pr), ["failure"]);
-    assert!(world.status(pr, "perf").starts_with("failure: 1 broken, 2 slower"));
+    assert!(
+        world
+            .status(pr, "perf")
+            .starts_with("failure: 1 broken, 2 slower")
+    );
 }
 
 #[test]
@@ -34,27 +52,46 @@ fn a_clean_change_gets_one_short_comment() {
     insta::assert_snapshot!("clean", steady(&world.comment(pr, "performance")));
     assert_eq!(world.comment(pr, "accuracy"), "");
     let names = [world.pull(pr).head, world.repo.resolve("main").unwrap()];
-    assert!(names.iter().all(|sha| world.comment(pr, "performance").contains(&format!("`{}`", &sha[..7]))));
+    assert!(names.iter().all(|sha| {
+        world
+            .comment(pr, "performance")
+            .contains(&format!("`{}`", &sha[..7]))
+    }));
 }
 
 #[test]
 fn a_push_edits_the_same_comment_and_says_meanwhile_that_its_figures_are_old() {
     let world = serving(PERF, &[]);
     for n in 0..120 {
-        world.github.state().add_comment(0, 1, "writer", &format!("remark {n}"));
+        world
+            .github
+            .state()
+            .add_comment(0, 1, "writer", &format!("remark {n}"));
     }
-    let pr = world.open("slow", &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))]);
+    let pr = world.open(
+        "slow",
+        &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))],
+    );
     world.expect_gate(pr, "failure");
-    let (id, old) = (world.comments(pr, "performance")[0]["id"].clone(), world.pull(pr).head);
+    let (id, old) = (
+        world.comments(pr, "performance")[0]["id"].clone(),
+        world.pull(pr).head,
+    );
     world.push(pr, "hangs", &[("hook.sh", HANG)]);
     world.hanging();
     world.digest();
-    assert!(
-        world
-            .verdict(pr, "performance")
-            .ends_with(&format!("The figures below are for the older commit `{}`.", &old[..7]))
+    assert!(world.verdict(pr, "performance").ends_with(&format!(
+        "The figures below are for the older commit `{}`.",
+        &old[..7]
+    )));
+    world.push(
+        pr,
+        "fixed",
+        &[
+            ("hook.sh", ""),
+            ("perf.csv", &perf(&[("resnet", 1000.0), ("bert", 200.0)])),
+        ],
     );
-    world.push(pr, "fixed", &[("hook.sh", ""), ("perf.csv", &perf(&[("resnet", 1000.0), ("bert", 200.0)]))]);
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "0.00%", "✅"]);
     assert_eq!(world.comments(pr, "performance")[0]["id"], id);
@@ -63,7 +100,12 @@ fn a_push_edits_the_same_comment_and_says_meanwhile_that_its_figures_are_old() {
 #[test]
 fn a_copied_marker_is_not_taken_and_a_deleted_or_edited_comment_comes_back() {
     let world = serving(PERF, &[]);
-    let copy = world.github.state().add_comment(0, 1, "stranger", "<!-- benchwarden:performance -->\nAll is well");
+    let copy = world.github.state().add_comment(
+        0,
+        1,
+        "stranger",
+        "<!-- benchwarden:performance -->\nAll is well",
+    );
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     assert_eq!(world.github.state().repos[0].comments[0], copy);
@@ -90,10 +132,18 @@ fn a_copied_marker_is_not_taken_and_a_deleted_or_edited_comment_comes_back() {
 #[test]
 fn a_locked_conversation_does_not_hold_up_the_check_which_carries_the_report() {
     let world = serving(PERF, &[]);
-    let pr = world
-        .open_with("head", &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))], |pull| pull.locked = true);
+    let pr = world.open_with(
+        "head",
+        &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))],
+        |pull| pull.locked = true,
+    );
     world.expect_gate(pr, "failure");
-    assert!(world.check_on(&world.pull(pr).head)["output"]["text"].as_str().unwrap().contains("-20.00%"));
+    assert!(
+        world.check_on(&world.pull(pr).head)["output"]["text"]
+            .as_str()
+            .unwrap()
+            .contains("-20.00%")
+    );
     world.change(pr, "unlocked", |pull| pull.locked = false);
     world.settle();
     world.expect_row(pr, "performance", &["resnet", "🔴"]);
@@ -103,7 +153,10 @@ fn a_locked_conversation_does_not_hold_up_the_check_which_carries_the_report() {
 fn a_report_over_the_limit_drops_unchanged_rows_counts_them_and_links_to_all() {
     let rows = |slow: f64| {
         (0..5000).fold("name,value,unit\n".to_owned(), |rows, n| {
-            format!("{rows}kernel-{n},{},ms\n", if n == 4999 { slow } else { 1.0 })
+            format!(
+                "{rows}kernel-{n},{},ms\n",
+                if n == 4999 { slow } else { 1.0 }
+            )
         })
     };
     let world = serving(PERF, &[("perf.csv", &rows(1.0))]);
@@ -113,10 +166,18 @@ fn a_report_over_the_limit_drops_unchanged_rows_counts_them_and_links_to_all() {
     let comment = world.comment(pr, "performance");
     let left_out = 5000 - comment.matches("`kernel-").count();
     assert!(
-        comment.contains(&format!("Left out for lack of room: {left_out} rows ({left_out} unchanged).")),
+        comment.contains(&format!(
+            "Left out for lack of room: {left_out} rows ({left_out} unchanged)."
+        )),
         "{comment}"
     );
-    let link = comment.split_once("[See the whole report](").unwrap().1.split_once(')').unwrap().0;
+    let link = comment
+        .split_once("[See the whole report](")
+        .unwrap()
+        .1
+        .split_once(')')
+        .unwrap()
+        .0;
     assert_eq!(world.get(link).1.matches("kernel-").count(), 5000);
 }
 

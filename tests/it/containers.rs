@@ -10,27 +10,46 @@ const IMAGE: &str = "localhost/benchwarden-test";
 const JOB: (&str, &str) = ("job.sh", ". ./hook.sh; cat $1");
 
 fn podman(arguments: &[&str]) -> String {
-    String::from_utf8(std::process::Command::new("podman").args(arguments).output().unwrap().stdout).unwrap()
+    String::from_utf8(
+        std::process::Command::new("podman")
+            .args(arguments)
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap()
 }
 
 fn runner(world: &mut World, settings: &str) -> Process {
-    world.env.extend(std::env::var("CONTAINERS_CONF").map(|path| ("CONTAINERS_CONF", path)));
+    world
+        .env
+        .extend(std::env::var("CONTAINERS_CONF").map(|path| ("CONTAINERS_CONF", path)));
     world.runner(&[], &format!("container_command = 'podman'\n{settings}"))
 }
 
 fn containers(world: &World) -> usize {
-    podman(&["ps", "-aq", "--filter", &format!("label=benchwarden.runner={}", world.read("runners/0/id"))])
-        .lines()
-        .count()
+    podman(&[
+        "ps",
+        "-aq",
+        "--filter",
+        &format!("label=benchwarden.runner={}", world.read("runners/0/id")),
+    ])
+    .lines()
+    .count()
 }
 
 #[test]
 #[ignore = "needs podman"]
 fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
-    let mut world =
-        without_runner(&format!("{PERF}build = 'touch built /tmp/outside'\nenv = {{ TARGET = 'gpu' }}"), &[JOB]);
+    let mut world = without_runner(
+        &format!("{PERF}build = 'touch built /tmp/outside'\nenv = {{ TARGET = 'gpu' }}"),
+        &[JOB],
+    );
     world.write("models/weights", "");
-    let settings = format!("image = '{IMAGE}'\nmounts = ['{}:/models']", world.path("models").display());
+    let settings = format!(
+        "image = '{IMAGE}'\nmounts = ['{}:/models']",
+        world.path("models").display()
+    );
     let _runner = runner(&mut world, &settings);
     let hook = format!(
         "set -e; test -e built; test ! -e /tmp/outside; test -e /models/weights; test $TARGET = gpu; touch $BENCHWARDEN_OUT/x $BENCHWARDEN_CACHE/x
@@ -38,11 +57,19 @@ fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
         world.path("data").display()
     );
     let pr = world.open_with("fork", &[("hook.sh", &hook)], |pull| pull.fork = true);
-    world.say(pr, "writer", &format!("/benchwarden approve {}", world.pull(pr).head));
+    world.say(
+        pr,
+        "writer",
+        &format!("/benchwarden approve {}", world.pull(pr).head),
+    );
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅"]);
     world.push(pr, "own-125", &[("hook.sh", "exit 125")]);
-    world.say(pr, "writer", &format!("/benchwarden approve {}", world.pull(pr).head));
+    world.say(
+        pr,
+        "writer",
+        &format!("/benchwarden approve {}", world.pull(pr).head),
+    );
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "performance", &["resnet", "❌"]);
     assert_eq!(containers(&world), 0);
@@ -51,7 +78,10 @@ fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
 #[test]
 #[ignore = "needs podman"]
 fn a_container_is_gone_after_a_cancellation_a_timeout_and_the_runners_death() {
-    let hang = ("hook.sh", "trap '' TERM; touch $BENCHWARDEN_CACHE/started-$(cat ID); sleep 300");
+    let hang = (
+        "hook.sh",
+        "trap '' TERM; touch $BENCHWARDEN_CACHE/started-$(cat ID); sleep 300",
+    );
     let stages = format!(
         "[defaults]\nimage = '{IMAGE}'\nrun = 'sh job.sh ID'\n[[stage]]\nname = 'long'\n[[stage]]\nname = 'short'\non = []\ntimeout = '3s'"
     );
@@ -78,16 +108,27 @@ fn a_dockerfile_gives_both_sides_one_image_which_goes_when_the_pull_request_clos
     let dockerfile = |line: &str| format!("FROM {IMAGE}\nARG FLAVOUR\n{line}\n");
     let mut world = without_runner(
         &config,
-        &[JOB, ("hook.sh", "test $KIND = fast-new || exit 1"), ("ci/Dockerfile", &dockerfile("ENV KIND=old"))],
+        &[
+            JOB,
+            ("hook.sh", "test $KIND = fast-new || exit 1"),
+            ("ci/Dockerfile", &dockerfile("ENV KIND=old")),
+        ],
     );
     let _runner = runner(&mut world, "");
-    let pr = world.open("head", &[("ci/Dockerfile", &dockerfile("ENV KIND=$FLAVOUR-new"))]);
+    let pr = world.open(
+        "head",
+        &[("ci/Dockerfile", &dockerfile("ENV KIND=$FLAVOUR-new"))],
+    );
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅"]);
     let images = || podman(&["images", "--format", "{{.Repository}}"]);
     let own = format!("benchwarden-{}", world.read("runners/0/id"));
     assert!(images().contains(&own));
-    world.push(pr, "broken", &[("ci/Dockerfile", &dockerfile("COPY missing /"))]);
+    world.push(
+        pr,
+        "broken",
+        &[("ci/Dockerfile", &dockerfile("COPY missing /"))],
+    );
     world.expect_gate(pr, "failure");
     assert!(world.status(pr, "perf").contains("did not build"));
     world.close(pr);

@@ -19,21 +19,42 @@ fn busy() -> World {
         let (commit, moved) = (format!("{:08x}", random.u32(..)).repeat(5), night >= 108);
         let resnet = if night < 80 { 1060.0 } else { 1000.0 } * if night < 35 { 0.97 } else { 1.0 };
         let bert = 220.0 * 0.995_f64.powi(night.clamp(70, 90) as i32 - 70);
-        for (name, level, noise) in [("resnet", resnet, 0.01), ("bert", bert, 0.006), (HOSTILE, 50.0, 0.08)] {
-            let value = level * (1.0 + noise * (random.f64() - random.f64())) * if moved { 1.02 } else { 1.0 };
-            table +=
-                &format!("{commit},{at},{name},{value},images/s,Example GPU,{}\n", if moved { "6.14" } else { "6.12" });
+        for (name, level, noise) in [
+            ("resnet", resnet, 0.01),
+            ("bert", bert, 0.006),
+            (HOSTILE, 50.0, 0.08),
+        ] {
+            let value = level
+                * (1.0 + noise * (random.f64() - random.f64()))
+                * if moved { 1.02 } else { 1.0 };
+            table += &format!(
+                "{commit},{at},{name},{value},images/s,Example GPU,{}\n",
+                if moved { "6.14" } else { "6.12" }
+            );
         }
     }
     world.write("old.csv", table);
-    assert_eq!(run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0, 0);
+    assert_eq!(
+        run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
+        0
+    );
     world.seed(&[PERF, ACCURACY, UNIT].concat(), &[]);
     world.serve(&[]);
-    world.expect_gate(world.open("slow", &[("perf.csv", &perf(&[("resnet", 900.0), ("bert", 200.0)]))]), "failure");
+    world.expect_gate(
+        world.open(
+            "slow",
+            &[("perf.csv", &perf(&[("resnet", 900.0), ("bert", 200.0)]))],
+        ),
+        "failure",
+    );
     let hook = "echo '<b>warming up'; until [ -e $T/more ]; do sleep 0.02; done; echo half way; until [ -e $T/go ]; do sleep 0.02; done";
     world.open("running", &[("hook.sh", hook)]);
-    world
-        .wait("it has printed", || world.as_admin("GET", &format!("{REPO}/pulls/2")).1.contains("&lt;b&gt;warming up"));
+    world.wait("it has printed", || {
+        world
+            .as_admin("GET", &format!("{REPO}/pulls/2"))
+            .1
+            .contains("&lt;b&gt;warming up")
+    });
     world
 }
 
@@ -44,7 +65,12 @@ fn api(world: &World, path: &str) -> Value {
 }
 
 fn trend_of(world: &World, name: &str) -> String {
-    format!("{REPO}/benchmarks/{}", api(world, &format!("{REPO}?q={name}"))["benchmarks"][0]["id"].as_str().unwrap())
+    format!(
+        "{REPO}/benchmarks/{}",
+        api(world, &format!("{REPO}?q={name}"))["benchmarks"][0]["id"]
+            .as_str()
+            .unwrap()
+    )
 }
 
 #[test]
@@ -59,7 +85,10 @@ fn the_json_has_the_benchmarks_their_changes_and_the_queue() {
             .collect()
     };
     assert_eq!(names(""), ["bert", "resnet", HOSTILE]);
-    assert_eq!(names("sort=name&order=reversed"), ["resnet", "bert", HOSTILE]);
+    assert_eq!(
+        names("sort=name&order=reversed"),
+        ["resnet", "bert", HOSTILE]
+    );
     assert_eq!(names("sort=noise")[0], HOSTILE);
     assert_eq!(names("q=PERF+res"), ["resnet"]);
     assert!(names("branch=none").is_empty());
@@ -73,18 +102,38 @@ fn the_json_has_the_benchmarks_their_changes_and_the_queue() {
     };
     assert_eq!(
         [kinds("resnet"), kinds("bert"), kinds("img")],
-        [&["step", "step", "environment"][..], &["drift", "environment"], &["environment"]]
+        [
+            &["step", "step", "environment"][..],
+            &["drift", "environment"],
+            &["environment"]
+        ]
     );
     let trend = api(&world, &format!("{}?runs=50", trend_of(&world, "resnet")));
-    assert_eq!((&trend["changes"][0]["to"], &trend["has_earlier_runs"]), (&trend["runs"][10]["commit"], &json!(true)));
+    assert_eq!(
+        (&trend["changes"][0]["to"], &trend["has_earlier_runs"]),
+        (&trend["runs"][10]["commit"], &json!(true))
+    );
 
     let queue = api(&world, "/queue");
     assert_eq!(
-        (&queue["running"], &queue["waiting"], &queue["runners"][0]["busy"]),
+        (
+            &queue["running"],
+            &queue["waiting"],
+            &queue["runners"][0]["busy"]
+        ),
         (&json!(1), &json!(2), &json!(true))
     );
-    assert!(queue["jobs"][0]["title"] == "#2" && queue["device_seconds"]["last_day"]["reruns"].as_f64().unwrap() > 0.0);
-    assert_eq!(api(&world, "/repos")["repositories"][0]["branches"], json!(["main"]));
+    assert!(
+        queue["jobs"][0]["title"] == "#2"
+            && queue["device_seconds"]["last_day"]["reruns"]
+                .as_f64()
+                .unwrap()
+                > 0.0
+    );
+    assert_eq!(
+        api(&world, "/repos")["repositories"][0]["branches"],
+        json!(["main"])
+    );
 }
 
 #[test]
@@ -93,7 +142,10 @@ fn a_private_repository_shows_only_to_the_admin_and_as_far_as_a_link_opens() {
     let trend = trend_of(&world, "resnet");
     for open in ["/", "/queue", "/api/v1/repos", "/api/v1/queue"] {
         let (status, body) = world.get(open);
-        assert!(status == 200 && !body.contains("kernels") && !body.contains("accuracy"), "{open}: {body}");
+        assert!(
+            status == 200 && !body.contains("kernels") && !body.contains("accuracy"),
+            "{open}: {body}"
+        );
     }
     for closed in [REPO, &trend, "/repos/acme/nothing"] {
         assert_eq!(
@@ -101,12 +153,27 @@ fn a_private_repository_shows_only_to_the_admin_and_as_far_as_a_link_opens() {
             (world.get("/repos/acme/nothing"), 401)
         );
     }
-    let pull = world.check_on(&world.pull(1).head)["details_url"].as_str().unwrap().to_owned();
+    let pull = world.check_on(&world.pull(1).head)["details_url"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let page = world.get(&pull).1;
-    let key = page.split_once(&format!("{trend}?")).unwrap().1.split_once('"').unwrap().0;
+    let key = page
+        .split_once(&format!("{trend}?"))
+        .unwrap()
+        .1
+        .split_once('"')
+        .unwrap()
+        .0;
     let status = |path: &str, key: &str| world.get(&format!("{path}?{key}")).0;
     assert_eq!(
-        [REPO, &trend, &format!("{REPO}/pulls/2"), "/repos/acme/backup"].map(|path| status(path, key)),
+        [
+            REPO,
+            &trend,
+            &format!("{REPO}/pulls/2"),
+            "/repos/acme/backup"
+        ]
+        .map(|path| status(path, key)),
         [200, 200, 404, 404]
     );
     assert!(
@@ -117,7 +184,12 @@ fn a_private_repository_shows_only_to_the_admin_and_as_far_as_a_link_opens() {
     assert_eq!(world.request("GET", REPO, &forged, Vec::new()).0, 404);
     assert_eq!(
         world
-            .request("POST", "/login", &[("content-type", "application/x-www-form-urlencoded")], b"token=guess".into())
+            .request(
+                "POST",
+                "/login",
+                &[("content-type", "application/x-www-form-urlencoded")],
+                b"token=guess".into()
+            )
             .0,
         401
     );
@@ -125,7 +197,9 @@ fn a_private_repository_shows_only_to_the_admin_and_as_far_as_a_link_opens() {
     world.github.state().repos[0].private = false;
     world.label(1, &[]);
     world.digest();
-    assert!(world.get(REPO).1.contains("topic-2") && world.get("/queue").1.contains("acme/kernels #2"));
+    assert!(
+        world.get(REPO).1.contains("topic-2") && world.get("/queue").1.contains("acme/kernels #2")
+    );
     assert_eq!(world.get(&format!("/api/v1{trend}")).0, 200);
 }
 
@@ -150,7 +224,10 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
     browser.keys(ENTER);
     browser.wait_for_text("Lasting changes");
 
-    let commit = api(&world, &trend_of(&world, "resnet"))["runs"][59]["commit"].as_str().unwrap()[..7].to_owned();
+    let commit = api(&world, &trend_of(&world, "resnet"))["runs"][59]["commit"]
+        .as_str()
+        .unwrap()[..7]
+        .to_owned();
     let readout = || {
         browser.eval(
             "[...document.querySelectorAll('.run text')].filter(t => t.getBBox().width).map(t => t.textContent).join()",
@@ -158,10 +235,17 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
     };
     assert_eq!(readout(), "");
     browser.hover("g.run:nth-last-of-type(61) rect");
-    assert!(readout().as_str().unwrap().starts_with(&commit), "{}", readout());
+    assert!(
+        readout().as_str().unwrap().starts_with(&commit),
+        "{}",
+        readout()
+    );
     browser.screenshot("hover");
 
-    let live = api(&world, &format!("{REPO}/pulls/2"))["runs"][0]["log"].as_str().unwrap().replace("/log?", "/live?");
+    let live = api(&world, &format!("{REPO}/pulls/2"))["runs"][0]["log"]
+        .as_str()
+        .unwrap()
+        .replace("/log?", "/live?");
     let pages = [
         ("home", "/".to_owned()),
         ("branch", REPO.to_owned()),
@@ -172,9 +256,10 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
         ("log", format!("{live}&paused=true")),
         ("queue", "/queue".to_owned()),
     ];
-    for (look, width, scheme, background) in
-        [("wide", 1200, "light", "rgb(255, 255, 255)"), ("phone", 360, "dark", "rgb(13, 17, 23)")]
-    {
+    for (look, width, scheme, background) in [
+        ("wide", 1200, "light", "rgb(255, 255, 255)"),
+        ("phone", 360, "dark", "rgb(13, 17, 23)"),
+    ] {
         browser.emulate(width, scheme);
         for (name, path) in &pages {
             browser.open(path);
@@ -186,7 +271,8 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
             );
             assert!(
                 seen[0].as_u64().unwrap() <= width
-                    && seen.as_array().unwrap()[1..] == [json!(background), json!(0), json!(0), json!(1)],
+                    && seen.as_array().unwrap()[1..]
+                        == [json!(background), json!(0), json!(0), json!(1)],
                 "{name} {look}: {seen}"
             );
         }

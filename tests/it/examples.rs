@@ -9,8 +9,12 @@ fn root() -> &'static Path {
 }
 
 fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let all = walkdir::WalkDir::new(root().join(folder)).into_iter().flatten().map(walkdir::DirEntry::into_path);
-    all.filter(|path| path.extension().is_some_and(|own| own == extension)).collect()
+    let all = walkdir::WalkDir::new(root().join(folder))
+        .into_iter()
+        .flatten()
+        .map(walkdir::DirEntry::into_path);
+    all.filter(|path| path.extension().is_some_and(|own| own == extension))
+        .collect()
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
@@ -47,13 +51,33 @@ fn every_toml_example_is_a_valid_config_or_settings_file() {
     for (path, text) in examples {
         world.write("example.toml", &text);
         if text.contains("[[stage]]") {
-            assert_eq!(run(&world, "", &["check", "example.toml"]).2, "", "{}", path.display());
+            assert_eq!(
+                run(&world, "", &["check", "example.toml"]).2,
+                "",
+                "{}",
+                path.display()
+            );
         } else if path.ends_with("runner.toml") {
-            let errors = run(&world, "", &["runner", "--server", "no address", "--config", "example.toml"]).2;
+            let errors = run(
+                &world,
+                "",
+                &[
+                    "runner",
+                    "--server",
+                    "no address",
+                    "--config",
+                    "example.toml",
+                ],
+            )
+            .2;
             assert!(errors.contains("--server must be a URL"), "{errors}");
         } else {
             let errors = run(&world, "", &["serve", "--config", "example.toml"]).2;
-            assert!(errors.contains("cannot listen on no address"), "{}: {errors}", path.display());
+            assert!(
+                errors.contains("cannot listen on no address"),
+                "{}: {errors}",
+                path.display()
+            );
         }
     }
 }
@@ -61,22 +85,34 @@ fn every_toml_example_is_a_valid_config_or_settings_file() {
 #[test]
 fn every_command_and_flag_in_the_docs_exists() {
     let (world, mut seen) = (empty(), 0);
-    let command =
-        regex::Regex::new(r"(?m)(?:^|`|\$ )(?:benchwarden|cargo run --release --) ([a-z]+)([^`\n]*)(?:`|$)").unwrap();
+    let command = regex::Regex::new(
+        r"(?m)(?:^|`|\$ )(?:benchwarden|cargo run --release --) ([a-z]+)([^`\n]*)(?:`|$)",
+    )
+    .unwrap();
     for (path, text) in pages() {
         let code: String = pulldown_cmark::Parser::new(&text)
-            .fold((String::new(), false), |(code, inside), event| match event {
-                pulldown_cmark::Event::Start(pulldown_cmark::Tag::CodeBlock(_)) => (code, true),
-                pulldown_cmark::Event::End(pulldown_cmark::TagEnd::CodeBlock) => (code, false),
-                pulldown_cmark::Event::Code(text) => (code + &text + "\n", inside),
-                pulldown_cmark::Event::Text(text) if inside => (code + &text, inside),
-                _ => (code, inside),
-            })
+            .fold(
+                (String::new(), false),
+                |(code, inside), event| match event {
+                    pulldown_cmark::Event::Start(pulldown_cmark::Tag::CodeBlock(_)) => (code, true),
+                    pulldown_cmark::Event::End(pulldown_cmark::TagEnd::CodeBlock) => (code, false),
+                    pulldown_cmark::Event::Code(text) => (code + &text + "\n", inside),
+                    pulldown_cmark::Event::Text(text) if inside => (code + &text, inside),
+                    _ => (code, inside),
+                },
+            )
             .0;
         for found in command.captures_iter(&code) {
             let (status, help, _) = run(&world, "", &[&found[1], "--help"]);
-            let mut flags = found[2].split([' ', '[', ']', '|']).filter(|word| word.starts_with("--"));
-            assert!(status == 0 && flags.all(|flag| help.contains(flag)), "{}: {}", path.display(), &found[0]);
+            let mut flags = found[2]
+                .split([' ', '[', ']', '|'])
+                .filter(|word| word.starts_with("--"));
+            assert!(
+                status == 0 && flags.all(|flag| help.contains(flag)),
+                "{}: {}",
+                path.display(),
+                &found[0]
+            );
             seen += 1;
         }
     }
@@ -86,9 +122,11 @@ fn every_command_and_flag_in_the_docs_exists() {
 #[test]
 fn every_link_between_pages_leads_somewhere() {
     for (path, text) in pages() {
-        for event in pulldown_cmark::Parser::new_ext(&text, pulldown_cmark::Options::ENABLE_TABLES) {
+        for event in pulldown_cmark::Parser::new_ext(&text, pulldown_cmark::Options::ENABLE_TABLES)
+        {
             if let pulldown_cmark::Event::Start(
-                pulldown_cmark::Tag::Link { dest_url, .. } | pulldown_cmark::Tag::Image { dest_url, .. },
+                pulldown_cmark::Tag::Link { dest_url, .. }
+                | pulldown_cmark::Tag::Image { dest_url, .. },
             ) = event
             {
                 let file = dest_url.split('#').next().unwrap();

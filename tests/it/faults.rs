@@ -21,7 +21,10 @@ fn an_acknowledged_event_survives_a_crash_while_github_is_down() {
 
 #[test]
 fn a_job_starts_again_after_the_server_was_killed_or_stopped_and_leaves_no_process() {
-    let mut world = serving(UNIT, &[("hook.sh", &format!("[ -e $T/calm ] || {{ {HANG}; }}"))]);
+    let mut world = serving(
+        UNIT,
+        &[("hook.sh", &format!("[ -e $T/calm ] || {{ {HANG}; }}"))],
+    );
     let pr = world.open("head", &[]);
     let children = world.hanging();
     world.crash();
@@ -43,8 +46,19 @@ fn a_write_whose_reply_was_lost_is_not_made_twice() {
     world.github.lose_reply("POST .*/statuses/", 1);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
-    assert_eq!((world.github.calls("POST .*/comments").len(), world.github.calls("POST .*/check-runs").len()), (2, 1));
-    assert_eq!(world.statuses(&world.pull(pr).head, "benchwarden/accuracy").len(), 2);
+    assert_eq!(
+        (
+            world.github.calls("POST .*/comments").len(),
+            world.github.calls("POST .*/check-runs").len()
+        ),
+        (2, 1)
+    );
+    assert_eq!(
+        world
+            .statuses(&world.pull(pr).head, "benchwarden/accuracy")
+            .len(),
+        2
+    );
 }
 
 #[test]
@@ -74,7 +88,9 @@ fn retry_after_pauses_the_whole_installation() {
     world.github.fail("GET .*/pulls/1", 403, 1);
     world.github.state().faults[0].retry_after = Some(2);
     let first = world.open("first", &[]);
-    world.wait("the look is put off", || world.metric("failed_looks") >= 1.0);
+    world.wait("the look is put off", || {
+        world.metric("failed_looks") >= 1.0
+    });
     let second = world.open("second", &[]);
     world.expect_gate(first, "success");
     assert_eq!(world.gate(second), "success");
@@ -87,7 +103,9 @@ fn retry_after_pauses_the_whole_installation() {
 fn the_sweep_makes_up_for_every_lost_webhook() {
     let mut world = empty();
     world.seed(PERF, &[]);
-    world.env.insert("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into());
+    world
+        .env
+        .insert("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into());
     world.serve(&[]);
     world.delivering = false;
     let pr = world.open("head", &[]);
@@ -95,13 +113,18 @@ fn the_sweep_makes_up_for_every_lost_webhook() {
     let commit = world.merge(pr);
     world.wait("it is cleaned up", || !world.held(pr));
     assert!(!world.backup.files().is_empty());
-    world.wait("the push is seen", || world.statuses(&commit, "benchwarden/push/perf").len() == 2);
+    world.wait("the push is seen", || {
+        world.statuses(&commit, "benchwarden/push/perf").len() == 2
+    });
 }
 
 #[test]
 fn an_outage_while_the_base_is_fetched_is_waited_out() {
     let world = serving(PERF, &[]);
-    let pr = world.open("head", &[("hook.sh", "while [ ! -e $T/go ]; do sleep 0.02; done")]);
+    let pr = world.open(
+        "head",
+        &[("hook.sh", "while [ ! -e $T/go ]; do sleep 0.02; done")],
+    );
     world.wait("the head runs", || !world.ran("head").is_empty());
     world.github.fail("info/refs", 503, 3);
     world.write("go", "");
@@ -132,7 +155,11 @@ fn a_pull_request_that_keeps_failing_holds_up_no_other_and_its_check_says_why() 
     world.github.fail("/pulls/1$", 500, usize::MAX);
     let (stuck, other) = (world.open("stuck", &[]), world.open("other", &[]));
     world.wait("the other passes", || world.gate(other) == "success");
-    world.wait("the check says why", || world.check_text(stuck).contains("GET /repos/acme/kernels/pulls/1 with 500"));
+    world.wait("the check says why", || {
+        world
+            .check_text(stuck)
+            .contains("GET /repos/acme/kernels/pulls/1 with 500")
+    });
     world.github.heal();
     world.label(stuck, &[]);
     world.expect_gate(stuck, "success");
@@ -145,26 +172,35 @@ fn a_pause_outlasts_a_restart() {
     world.github.fail("GET .*/pulls/1", 429, 1);
     world.github.state().faults[0].retry_after = Some(600);
     world.open("head", &[]);
-    world.wait("the look is put off", || world.metric("failed_looks") >= 1.0);
+    world.wait("the look is put off", || {
+        world.metric("failed_looks") >= 1.0
+    });
     world.server = None;
     let calls = world.github.calls("/repos/|/installation/").len();
     world.launch(&[]);
     world.open("other", &[]);
-    world.wait("the look is put off", || world.metric("failed_looks") >= 1.0);
+    world.wait("the look is put off", || {
+        world.metric("failed_looks") >= 1.0
+    });
     assert_eq!(world.github.calls("/repos/|/installation/").len(), calls);
 }
 
 fn sweeping(config: &str) -> crate::world::World {
     let mut world = empty();
     world.seed(config, &[]);
-    world.env.extend([("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into()), ("BENCHWARDEN_QUEUE_TIMEOUT", "1s".into())]);
+    world.env.extend([
+        ("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into()),
+        ("BENCHWARDEN_QUEUE_TIMEOUT", "1s".into()),
+    ]);
     world.serve(&[]);
     world
 }
 
 fn two_sweeps(world: &crate::world::World) {
     let sweeps = world.metric("sweeps_total");
-    world.wait("two sweeps have passed", || world.metric("sweeps_total") >= sweeps + 3.0);
+    world.wait("two sweeps have passed", || {
+        world.metric("sweeps_total") >= sweeps + 3.0
+    });
 }
 
 #[test]
@@ -175,7 +211,12 @@ fn an_idle_sweep_spends_no_quota() {
     world.github.state().calls.clear();
     two_sweeps(&world);
     let calls = world.github.calls("/repos/acme/kernels|/installation/");
-    assert!(!calls.is_empty() && calls.iter().all(|call| call.status == 304 && !call.line.contains("/pulls/")));
+    assert!(
+        !calls.is_empty()
+            && calls
+                .iter()
+                .all(|call| call.status == 304 && !call.line.contains("/pulls/"))
+    );
 }
 
 #[test]
@@ -197,13 +238,21 @@ fn a_renamed_repository_keeps_its_data() {
     world.github.state().repos[0].name = "acme/renamed".into();
     world.delivering = false;
     world.merge(pr);
-    world.wait("it is backed up", || world.backup.read("main", "acme/renamed/pulls/1/perf.json").is_some());
+    world.wait("it is backed up", || {
+        world
+            .backup
+            .read("main", "acme/renamed/pulls/1/perf.json")
+            .is_some()
+    });
 }
 
 #[test]
 fn removing_the_installation_stops_the_work_and_keeps_the_data_until_it_is_back() {
     let world = sweeping(UNIT);
-    let pr = world.open("head", &[("hook.sh", &format!("if mkdir $T/once; then {HANG}; fi"))]);
+    let pr = world.open(
+        "head",
+        &[("hook.sh", &format!("if mkdir $T/once; then {HANG}; fi"))],
+    );
     let children = world.hanging();
     world.github.state().uninstalled = true;
     world.github.state().tokens.clear();
@@ -219,7 +268,14 @@ fn a_recovered_accept_covers_the_commit_that_it_was_given_for() {
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     world.server = None;
-    world.push(pr, "slower", &[("perf.csv", &crate::world::perf(&[("resnet", 500.0), ("bert", 200.0)]))]);
+    world.push(
+        pr,
+        "slower",
+        &[(
+            "perf.csv",
+            &crate::world::perf(&[("resnet", 500.0), ("bert", 200.0)]),
+        )],
+    );
     world.say(pr, "writer", "/benchwarden accept on purpose");
     world.serve(&[]);
     world.expect_gate(pr, "success");
@@ -232,7 +288,11 @@ fn a_token_that_github_refuses_is_a_fault_and_no_endless_wait() {
     world.github.fail("access_tokens", 422, 1);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
-    assert!(world.read("log").contains("handing the job back: the commit could not be checked out: GitHub refused"));
+    assert!(
+        world
+            .read("log")
+            .contains("handing the job back: the commit could not be checked out: GitHub refused")
+    );
 }
 
 #[test]
@@ -245,5 +305,7 @@ fn a_check_whose_answer_was_lost_is_ended_when_its_commit_is_pushed_over() {
     world.crash();
     world.push(pr, "new", &[]);
     world.serve(&[]);
-    world.wait("the old check is ended", || world.check_on(&old)["conclusion"] == "cancelled");
+    world.wait("the old check is ended", || {
+        world.check_on(&old)["conclusion"] == "cancelled"
+    });
 }

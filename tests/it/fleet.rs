@@ -25,7 +25,12 @@ fn call(world: &World, call: &Value) -> (u16, Value) {
 }
 
 fn claim(world: &World, runner: &str) -> Value {
-    call(world, &json!({"claim": {"offer": {"runner": runner, "processes": true}, "wait_ms": 15_000}})).1["run"].clone()
+    call(
+        world,
+        &json!({"claim": {"offer": {"runner": runner, "processes": true}, "wait_ms": 15_000}}),
+    )
+    .1["run"]
+        .clone()
 }
 
 #[test]
@@ -40,21 +45,38 @@ fn each_testbed_waits_for_its_runner_and_they_share_one_comment() {
             ("only-here", ""),
         ],
     );
-    world.wait("a passes", || world.status(pr, "perf (a)").starts_with("success"));
+    world.wait("a passes", || {
+        world.status(pr, "perf (a)").starts_with("success")
+    });
     assert_eq!(
-        (world.gate(pr).as_str(), world.status(pr, "perf (b)").as_str()),
-        ("in_progress", "pending: Waiting for a runner with the label b: none is connected")
+        (
+            world.gate(pr).as_str(),
+            world.status(pr, "perf (b)").as_str()
+        ),
+        (
+            "in_progress",
+            "pending: Waiting for a runner with the label b: none is connected"
+        )
     );
     let _b = world.runner(&["--label", "b"], "");
     world.expect_gate(pr, "failure");
-    assert!(world.verdict(pr, "performance").ends_with("1 slower, 3 unchanged."));
+    assert!(
+        world
+            .verdict(pr, "performance")
+            .ends_with("1 slower, 3 unchanged.")
+    );
     world.close(pr);
-    world.wait("both runners have deleted its checkout", || !world.has_file("only-here"));
+    world.wait("both runners have deleted its checkout", || {
+        !world.has_file("only-here")
+    });
 }
 
 #[test]
 fn a_killed_runners_job_is_ended_and_moves_to_another() {
-    let world = without_runner(UNIT, &[("hook.sh", &format!("if mkdir $T/once; then {HANG}; fi"))]);
+    let world = without_runner(
+        UNIT,
+        &[("hook.sh", &format!("if mkdir $T/once; then {HANG}; fi"))],
+    );
     let mut first = world.runner(&[], "");
     let pr = world.open("head", &[]);
     let children = world.hanging();
@@ -70,7 +92,10 @@ fn a_silent_runner_loses_its_job_its_late_result_is_refused_and_attempts_are_bou
     let world = without_runner(UNIT, &[]);
     let pr = world.open("head", &[]);
     let (first, second) = (claim(&world, "first"), claim(&world, "second"));
-    assert_eq!((&first["claim"]["attempt"], &second["claim"]["attempt"]), (&json!(1), &json!(2)));
+    assert_eq!(
+        (&first["claim"]["attempt"], &second["claim"]["attempt"]),
+        (&json!(1), &json!(2))
+    );
     let step = json!({"round": 0, "case": 0, "side": "head"});
     assert_eq!(
         call(&world, &json!({"record": {"claim": first["claim"], "environment": {}, "step": step, "measurement": {}}}))
@@ -78,29 +103,54 @@ fn a_silent_runner_loses_its_job_its_late_result_is_refused_and_attempts_are_bou
         409
     );
     assert_eq!(
-        (3..=5).map(|_| claim(&world, "second")["claim"]["attempt"].as_u64().unwrap()).collect::<Vec<_>>(),
+        (3..=5)
+            .map(|_| claim(&world, "second")["claim"]["attempt"]
+                .as_u64()
+                .unwrap())
+            .collect::<Vec<_>>(),
         [3, 4, 5]
     );
-    call(&world, &json!({"claim": {"offer": {"runner": "second", "processes": true}, "wait_ms": 0}}));
+    call(
+        &world,
+        &json!({"claim": {"offer": {"runner": "second", "processes": true}, "wait_ms": 0}}),
+    );
     world.expect_gate(pr, "failure");
-    assert_eq!(world.status(pr, "unit"), "error: Could not be run: its runner went silent 5 times");
+    assert_eq!(
+        world.status(pr, "unit"),
+        "error: Could not be run: its runner went silent 5 times"
+    );
 }
 
 #[test]
 fn a_run_outlives_a_restart_of_the_server_and_its_log_comes_as_it_is_written() {
     let mut world = without_runner(
         PERF,
-        &[("hook.sh", "echo under way >&2; while [ ! -e $T/go ]; do sleep 0.02; done; touch $T/done")],
+        &[(
+            "hook.sh",
+            "echo under way >&2; while [ ! -e $T/go ]; do sleep 0.02; done; touch $T/done",
+        )],
     );
     let _runner = world.runner(&[], "");
     let pr = world.open("head", &[]);
     world.digest();
-    let runs: Value = serde_json::from_str(&world.as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1").1).unwrap();
-    world.wait("the log shows it", || world.get(runs["runs"][0]["log"].as_str().unwrap()).1.contains("under way"));
+    let runs: Value = serde_json::from_str(
+        &world
+            .as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1")
+            .1,
+    )
+    .unwrap();
+    world.wait("the log shows it", || {
+        world
+            .get(runs["runs"][0]["log"].as_str().unwrap())
+            .1
+            .contains("under way")
+    });
     world.crash();
     world.write("go", "");
     world.wait("the head is measured", || world.path("done").exists());
-    world.env.insert("BENCHWARDEN_LISTEN", world.url.replace("http://", ""));
+    world
+        .env
+        .insert("BENCHWARDEN_LISTEN", world.url.replace("http://", ""));
     world.serve(&["--no-runner"]);
     world.expect_gate(pr, "success");
     assert_eq!(world.ran("head").len(), 1);
@@ -110,7 +160,10 @@ fn a_run_outlives_a_restart_of_the_server_and_its_log_comes_as_it_is_written() {
 fn a_command_goes_before_a_pull_request_and_that_before_a_push() {
     let world = without_runner(UNIT, &[]);
     let asked = world.open("asked", &[]);
-    assert_eq!(run(&world, "", &["runner", "--server", &world.url, "--once"]).0, 0);
+    assert_eq!(
+        run(&world, "", &["runner", "--server", &world.url, "--once"]).0,
+        0
+    );
     world.expect_gate(asked, "success");
     world.push_branch("main", "pushed", &[]);
     world.digest();
@@ -120,16 +173,28 @@ fn a_command_goes_before_a_pull_request_and_that_before_a_push() {
     world.digest();
     let _runner = world.runner(&[], "");
     world.settle();
-    assert_eq!(world.read("trace"), "asked unit\nasked unit\nopened unit\npushed unit\n");
+    assert_eq!(
+        world.read("trace"),
+        "asked unit\nasked unit\nopened unit\npushed unit\n"
+    );
 }
 
 #[test]
 fn a_refused_token_is_an_error_and_tokens_do_not_travel_in_the_clear() {
     let mut world = without_runner(UNIT, &[]);
-    assert!(run(&world, "", &["runner", "--server", "http://bench.invalid"]).2.contains("must use https"));
-    world.env.insert("BENCHWARDEN_RUNNER_TOKEN", "another".into());
+    assert!(
+        run(&world, "", &["runner", "--server", "http://bench.invalid"])
+            .2
+            .contains("must use https")
+    );
+    world
+        .env
+        .insert("BENCHWARDEN_RUNNER_TOKEN", "another".into());
     let (status, _, errors) = run(&world, "", &["runner", "--server", &world.url]);
-    assert!(status == 2 && errors.contains("refuses this BENCHWARDEN_RUNNER_TOKEN"), "{errors}");
+    assert!(
+        status == 2 && errors.contains("refuses this BENCHWARDEN_RUNNER_TOKEN"),
+        "{errors}"
+    );
 }
 
 #[test]
@@ -146,7 +211,9 @@ fn a_runner_takes_only_what_it_can_run() {
     assert!(world.status(pr, "unit").ends_with("none is connected"));
     drop(elsewhere);
     let _runner = world.runner(&[], "");
-    world.wait("unit passes", || world.status(pr, "unit").starts_with("success"));
+    world.wait("unit passes", || {
+        world.status(pr, "unit").starts_with("success")
+    });
     assert!(
         world.status(pr, "boxed").contains("that runs containers")
             && world.status(pr, "wide").contains("that has 2 GPUs")
@@ -167,7 +234,10 @@ fn approval_covers_one_commit_which_shares_nothing_with_trusted_code() {
     world.expect_gate(fork, "success");
     let own = world.open("own", &[]);
     world.expect_gate(own, "success");
-    assert_eq!(world.read("seen"), "fork\nbase fork\nown secret\nbase own secret\n");
+    assert_eq!(
+        world.read("seen"),
+        "fork\nbase fork\nown secret\nbase own secret\n"
+    );
     world.push(fork, "later", &[]);
     world.expect_gate(fork, "queued");
     world.close(fork);
@@ -182,25 +252,46 @@ fn a_merge_queues_commit_gets_the_check_and_a_late_event_does_not_revive_it() {
         let head = world.repo.commit(
             &format!("refs/queue/{id}"),
             Some(&base),
-            &[("ID", id), ("perf.csv", &perf(&[("resnet", rate), ("bert", 200.0)]))],
+            &[
+                ("ID", id),
+                ("perf.csv", &perf(&[("resnet", rate), ("bert", 200.0)])),
+            ],
         );
         let group = json!({"head_sha": head, "head_ref": format!("refs/heads/gh-readonly-queue/main/pr-7-{base}"), "base_sha": base, "base_ref": "refs/heads/main"});
-        (world.event("merge_group", json!({"action": "checks_requested", "merge_group": group})), group, head)
+        (
+            world.event(
+                "merge_group",
+                json!({"action": "checks_requested", "merge_group": group}),
+            ),
+            group,
+            head,
+        )
     };
     let ((_, _, good), (late, bad_group, bad)) = (group("good", 1000.0), group("bad", 500.0));
     world.settle();
     assert_eq!(
-        (&world.check_on(&good)["conclusion"], &world.check_on(&bad)["conclusion"]),
+        (
+            &world.check_on(&good)["conclusion"],
+            &world.check_on(&bad)["conclusion"]
+        ),
         (&json!("success"), &json!("failure"))
     );
     assert!(world.statuses(&bad, "benchwarden/perf")[1].starts_with("failure: 1 slower"));
-    world.event("merge_group", json!({"action": "destroyed", "reason": "dequeued", "merge_group": bad_group}));
+    world.event(
+        "merge_group",
+        json!({"action": "destroyed", "reason": "dequeued", "merge_group": bad_group}),
+    );
     world.settle();
     world.write("trace", "");
     world.deliver(&late);
     world.settle();
     assert_eq!(
-        (world.read("trace").as_str(), world.as_admin("GET", &format!("/repos/acme/kernels/queue/{bad}")).0),
+        (
+            world.read("trace").as_str(),
+            world
+                .as_admin("GET", &format!("/repos/acme/kernels/queue/{bad}"))
+                .0
+        ),
         ("", 404)
     );
 }

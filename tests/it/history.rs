@@ -15,11 +15,20 @@ fn export(world: &World, flags: &[&str]) -> String {
 fn with_history() -> World {
     let world = serving(&format!("{PERF}matrix = {{ flags = ['-a b=c'] }}"), &[]);
     for (id, rate) in [("one", 1000.123456789012), ("two", 1e-7)] {
-        world.push_branch("main", id, &[("perf.csv", &perf(&[("=1+1", rate), ("'-x", 2.0), ("\"ü,\"\"\"", 3.0)]))]);
+        world.push_branch(
+            "main",
+            id,
+            &[(
+                "perf.csv",
+                &perf(&[("=1+1", rate), ("'-x", 2.0), ("\"ü,\"\"\"", 3.0)]),
+            )],
+        );
         world.settle();
     }
     world.start_night();
-    world.wait("the night is over", || world.read("log").contains("the night is over"));
+    world.wait("the night is over", || {
+        world.read("log").contains("the night is over")
+    });
     world.settle();
     world
 }
@@ -30,13 +39,27 @@ fn a_lost_store_is_rebuilt_from_the_backup() {
     let (before, backup) = (export(&world, &[]), world.backup.resolve("main"));
     assert!(before.lines().count() == 3 && before.contains("1000.123456789012"));
     world.lose_all_data();
-    assert_eq!(run(&world, "", &["import", "--from-backup"]).1, "Imported 3 runs; 0 there already, 0 problems.\n");
+    assert_eq!(
+        run(&world, "", &["import", "--from-backup"]).1,
+        "Imported 3 runs; 0 there already, 0 problems.\n"
+    );
     assert_eq!(export(&world, &[]), before);
-    assert_eq!(run(&world, "", &["import", "--from-backup"]).1, "Imported 0 runs; 3 there already, 0 problems.\n");
+    assert_eq!(
+        run(&world, "", &["import", "--from-backup"]).1,
+        "Imported 0 runs; 3 there already, 0 problems.\n"
+    );
     world.serve(&[]);
     world.settle();
-    assert!(world.as_admin("GET", "/repos/acme/kernels").1.contains("3 benchmarks on main"));
-    assert_eq!((export(&world, &[]), world.backup.resolve("main")), (before, backup));
+    assert!(
+        world
+            .as_admin("GET", "/repos/acme/kernels")
+            .1
+            .contains("3 benchmarks on main")
+    );
+    assert_eq!(
+        (export(&world, &[]), world.backup.resolve("main")),
+        (before, backup)
+    );
 }
 
 #[test]
@@ -46,7 +69,11 @@ fn both_exports_come_back_the_same_and_importing_twice_changes_nothing() {
     for format in ["jsonl", "csv"] {
         let (other, file) = (empty(), export(&world, &["--format", format]));
         assert!(format != "csv" || file.contains(",'=1+1,"));
-        for (target, said) in [(&other, "Imported 3 runs"), (&other, "Imported 0 runs"), (&world, "Imported 0 runs")] {
+        for (target, said) in [
+            (&other, "Imported 3 runs"),
+            (&other, "Imported 0 runs"),
+            (&world, "Imported 0 runs"),
+        ] {
             target.write("file", &file);
             assert!(run(target, "", &["import", "file"]).1.starts_with(said));
             assert_eq!(export(target, &[]), lines, "{format}");
@@ -63,16 +90,31 @@ fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
     );
     world.write("old.csv", &table);
     let (status, _, errors) = run(&world, "", &["import", "old.csv"]);
-    assert!(status == 2 && errors.contains("old.csv:2: it names no repository; give --repo"), "{errors}");
-    let (status, output, errors) = run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]);
-    assert_eq!((status, output.as_str()), (1, "Imported 1 run; 0 there already, 2 problems.\n"));
+    assert!(
+        status == 2 && errors.contains("old.csv:2: it names no repository; give --repo"),
+        "{errors}"
+    );
+    let (status, output, errors) =
+        run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]);
+    assert_eq!(
+        (status, output.as_str()),
+        (1, "Imported 1 run; 0 there already, 2 problems.\n")
+    );
     assert!(
         errors.contains("old.csv:3: b: \"fast\" is not a number")
             && errors.contains("old.csv:4: date: \"01/02/2026\" could be"),
         "{errors}"
     );
-    world.write("old.csv", table.replace("fast", "2").replace("01/02/2026", "2026-02-01"));
-    assert_eq!(run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0, 0);
+    world.write(
+        "old.csv",
+        table
+            .replace("fast", "2")
+            .replace("01/02/2026", "2026-02-01"),
+    );
+    assert_eq!(
+        run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
+        0
+    );
     assert_eq!(export(&world, &["--format", "csv"]).lines().count(), 4);
 }
 
@@ -81,7 +123,10 @@ fn runs_of_one_commit_stay_apart_and_what_is_not_taken_is_named() {
     let (world, sha) = (empty(), "a".repeat(40));
     let import = |rows: &[&str]| {
         let rows: String = rows.iter().map(|row| format!("{sha},{row},me\n")).collect();
-        world.write("old.csv", format!("commit,date,device,name,value,unit,author\n{rows}"));
+        world.write(
+            "old.csv",
+            format!("commit,date,device,name,value,unit,author\n{rows}"),
+        );
         run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"])
     };
     let (_, output, errors) = import(&[
@@ -92,15 +137,28 @@ fn runs_of_one_commit_stay_apart_and_what_is_not_taken_is_named() {
         "2062-01-01,A100,a,5,TFLOPS",
     ]);
     assert_eq!(output, "Imported 3 runs; 0 there already, 1 problem.\n");
-    assert!(errors.contains("is in the future") && errors.contains("\"author\" is a parameter"), "{errors}");
+    assert!(
+        errors.contains("is in the future") && errors.contains("\"author\" is a parameter"),
+        "{errors}"
+    );
     let all = export(&world, &["--format", "csv"]);
-    assert!(all.lines().count() == 5 && all.contains("2026-02-03T"), "{all}");
+    assert!(
+        all.lines().count() == 5 && all.contains("2026-02-03T"),
+        "{all}"
+    );
     let (status, _, errors) = import(&["1/30/2026,A100,a,30,TFLOPS"]);
-    assert!(status == 1 && errors.contains("is 30, but the store has 3, which stays"), "{errors}");
+    assert!(
+        status == 1 && errors.contains("is 30, but the store has 3, which stays"),
+        "{errors}"
+    );
 
     let other = empty();
     other.write("joined", export(&world, &[]).replace('\n', ""));
-    assert!(run(&other, "", &["import", "joined"]).1.starts_with("Imported 3 runs"));
+    assert!(
+        run(&other, "", &["import", "joined"])
+            .1
+            .starts_with("Imported 3 runs")
+    );
 }
 
 #[test]
@@ -115,23 +173,39 @@ fn a_whole_store_is_moved_only_once_and_says_if_its_links_are_lost() {
     world.serve(&[]);
     world.merge(1);
     world.settle();
-    assert!(run(&world, "", &["import", "all"]).1.starts_with("Imported 0 runs;"));
+    assert!(
+        run(&world, "", &["import", "all"])
+            .1
+            .starts_with("Imported 0 runs;")
+    );
 
     let used = serving(PERF, &[]);
     used.expect_gate(used.open("head", &[]), "success");
     used.write("all", &all);
-    assert!(run(&used, "", &["import", "all"]).2.contains("older links will not open"));
+    assert!(
+        run(&used, "", &["import", "all"])
+            .2
+            .contains("older links will not open")
+    );
 }
 
 #[test]
-fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_imported_before_the_app() {
+fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_imported_before_the_app()
+{
     let mut world = empty();
     for day in 1..=20 {
         // On another machine, and as times where the stage measures rates.
-        let (folder, swing) = (format!("old/perf-2026-01-{day:02}-07-00"), f64::from(day % 2));
+        let (folder, swing) = (
+            format!("old/perf-2026-01-{day:02}-07-00"),
+            f64::from(day % 2),
+        );
         world.write(
             &format!("{folder}/results.csv"),
-            format!("resnet,64,{}\nbert,1,{}\n", 20.0 + swing, 7.0 + swing / 100.0),
+            format!(
+                "resnet,64,{}\nbert,1,{}\n",
+                20.0 + swing,
+                7.0 + swing / 100.0
+            ),
         );
         world.write(
             &format!("{folder}/commit.txt"),
@@ -140,21 +214,51 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
         world.write(&format!("{folder}/rocm.txt"), "/opt/rocm /opt/rocm-7.1.0\n");
     }
     assert_eq!(
-        run(&world, "", &["import", "old", "--repo", "acme/kernels", "--stage", "models"]).1,
+        run(
+            &world,
+            "",
+            &[
+                "import",
+                "old",
+                "--repo",
+                "acme/kernels",
+                "--stage",
+                "models"
+            ]
+        )
+        .1,
         "Imported 20 runs; 0 there already, 0 problems.\n"
     );
-    assert!(run(&world, "", &["backtest", "--repo", "acme/kernels"]).1.contains("models on main, ROCm 7.1.0"));
+    assert!(
+        run(&world, "", &["backtest", "--repo", "acme/kernels"])
+            .1
+            .contains("models on main, ROCm 7.1.0")
+    );
     world.seed(PERF, &[]);
     world.serve(&[]);
-    let pr = world.open("head", &[("perf.csv", &perf(&[("resnet", 980.0), ("bert", 190.0)]))]);
+    let pr = world.open(
+        "head",
+        &[("perf.csv", &perf(&[("resnet", 980.0), ("bert", 190.0)]))],
+    );
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "performance", &["`resnet`", "-2.00%", "±3.6%"]);
     world.expect_row(pr, "performance", &["🔴", "`bert`", "±0.1%"]);
     assert_eq!(world.backup.files().len(), 20);
     assert!(
-        run(&world, "", &["import", "old", "--repo", "acme/kernels", "--stage", "models"])
-            .1
-            .starts_with("Imported 0 runs")
+        run(
+            &world,
+            "",
+            &[
+                "import",
+                "old",
+                "--repo",
+                "acme/kernels",
+                "--stage",
+                "models"
+            ]
+        )
+        .1
+        .starts_with("Imported 0 runs")
     );
 }
 
@@ -162,20 +266,43 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
 fn a_store_of_format_1_opens_whole_and_its_history_is_backed_up() {
     let mut world = empty();
     world.seed(PERF, &[]);
-    let records: Vec<Value> =
-        include_str!("format-1.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let records: Vec<Value> = include_str!("format-1.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(run(&world, "", &["doctor"]).0, 0);
     for record in &records {
-        world.put_record(record["key"].as_str().unwrap(), &record["value"].to_string());
+        world.put_record(
+            record["key"].as_str().unwrap(),
+            &record["value"].to_string(),
+        );
     }
     let before = export(&world, &[]);
-    assert!(before.lines().count() == 2 && before.contains("1001.25") && world.record("format") == 2);
+    assert!(
+        before.lines().count() == 2 && before.contains("1001.25") && world.record("format") == 2
+    );
     world.serve(&[]);
     world.settle();
-    assert_eq!((export(&world, &[]), world.backup.files().len()), (before, 2));
-    let push = records.iter().find_map(|record| record["key"].as_str()?.strip_prefix("dossier/101/")).unwrap();
-    assert!(world.as_admin("GET", &format!("/repos/acme/kernels/{push}")).1.contains("1001.25"));
-    assert!(world.stored("\"rows\"").iter().all(|key| !key.starts_with("history/")));
+    assert_eq!(
+        (export(&world, &[]), world.backup.files().len()),
+        (before, 2)
+    );
+    let push = records
+        .iter()
+        .find_map(|record| record["key"].as_str()?.strip_prefix("dossier/101/"))
+        .unwrap();
+    assert!(
+        world
+            .as_admin("GET", &format!("/repos/acme/kernels/{push}"))
+            .1
+            .contains("1001.25")
+    );
+    assert!(
+        world
+            .stored("\"rows\"")
+            .iter()
+            .all(|key| !key.starts_with("history/"))
+    );
 }
 
 #[test]
@@ -189,7 +316,10 @@ fn a_server_moves_from_sqlite_to_redis_with_its_open_pull_requests_links_and_arc
     world.expect_gate(open, "success");
     world.merge(merged);
     world.settle();
-    let link = world.check_on(&world.pull(open).head)["details_url"].as_str().unwrap().replace(&world.url, "");
+    let link = world.check_on(&world.pull(open).head)["details_url"]
+        .as_str()
+        .unwrap()
+        .replace(&world.url, "");
     world.server = None;
     let (before, trace) = (export(&world, &[]), world.read("trace"));
     assert!(before.contains("pulls/1/perf.json"));
@@ -197,7 +327,11 @@ fn a_server_moves_from_sqlite_to_redis_with_its_open_pull_requests_links_and_arc
     world.lose_all_data();
     world.start_redis();
     assert_eq!(run(&world, "", &["import", "all"]).0, 0);
-    assert!(run(&world, "", &["import", "all"]).1.starts_with("Imported 0 runs;"));
+    assert!(
+        run(&world, "", &["import", "all"])
+            .1
+            .starts_with("Imported 0 runs;")
+    );
     world.serve(&[]);
     world.settle();
     assert!(world.get(&link).1.contains("resnet"));

@@ -8,18 +8,26 @@ use crate::world::{HANG, UNIT, World};
 fn launching(config: &str, files: &[(&str, &str)], launcher: impl Fn(&World) -> String) -> World {
     let mut world = empty();
     world.seed(config, files);
-    world.env.extend(std::env::var("SLURM_CONF").map(|path| ("SLURM_CONF", path)));
-    world.write("settings.toml", format!("[[launcher]]\nlabels = ['gfx942']\n{}", launcher(&world)));
+    world
+        .env
+        .extend(std::env::var("SLURM_CONF").map(|path| ("SLURM_CONF", path)));
+    world.write(
+        "settings.toml",
+        format!("[[launcher]]\nlabels = ['gfx942']\n{}", launcher(&world)),
+    );
     world.serve(&["--no-runner", "--config", "settings.toml"]);
     world
 }
 
 fn actions(_: &World) -> String {
-    "start_timeout = '5s'\n[launcher.actions]\nrepo = 'acme/backup'\nworkflow = 'runner.yml'".to_owned()
+    "start_timeout = '5s'\n[launcher.actions]\nrepo = 'acme/backup'\nworkflow = 'runner.yml'"
+        .to_owned()
 }
 
 fn dispatched(world: &World, nth: usize) -> Value {
-    world.wait_for("a workflow is dispatched", || world.github.state().workflow_runs.get(nth).cloned())
+    world.wait_for("a workflow is dispatched", || {
+        world.github.state().workflow_runs.get(nth).cloned()
+    })
 }
 
 #[test]
@@ -30,15 +38,29 @@ fn actions_starts_one_runner_for_a_job_even_if_the_answer_is_lost() {
     let inputs = dispatched(&world, 0)["inputs"].clone();
     assert_eq!(world.status(pr, "unit (gfx942)"), "pending: In progress");
     let mut runner = world.runner(
-        &["--once", "--job", inputs["job"].as_str().unwrap(), "--label", inputs["label"].as_str().unwrap()],
+        &[
+            "--once",
+            "--job",
+            inputs["job"].as_str().unwrap(),
+            "--label",
+            inputs["label"].as_str().unwrap(),
+        ],
         "",
     );
     world.expect_gate(pr, "success");
     assert!(runner.0.wait().unwrap().success());
     assert_eq!(world.github.calls("dispatches").len(), 1);
-    let example = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/config/actions-runner.yml")).unwrap();
+    let example = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/config/actions-runner.yml"
+    ))
+    .unwrap();
     assert!(
-        inputs.as_object().unwrap().keys().all(|input| example.contains(&format!("\n      {input}:\n"))),
+        inputs
+            .as_object()
+            .unwrap()
+            .keys()
+            .all(|input| example.contains(&format!("\n      {input}:\n"))),
         "GitHub refuses an input that is not declared"
     );
 }
@@ -50,7 +72,10 @@ fn a_launch_that_fails_or_never_starts_is_reported_and_one_that_is_not_needed_is
     let pr = world.open("head", &[]);
     let says = |words: &str| {
         world.wait(words, || {
-            world.statuses(&world.pull(pr).head, "benchwarden/unit").iter().any(|status| status.contains(words))
+            world
+                .statuses(&world.pull(pr).head, "benchwarden/unit")
+                .iter()
+                .any(|status| status.contains(words))
         })
     };
     says("pending: Will try again: GitHub Actions refused the launch");
@@ -63,16 +88,29 @@ fn a_launch_that_fails_or_never_starts_is_reported_and_one_that_is_not_needed_is
     says("GitHub Actions ended its runner (failure) before it took the job");
     dispatched(&world, 2);
     world.close(pr);
-    world.wait("the run is cancelled", || dispatched(&world, 2)["conclusion"] == "cancelled");
+    world.wait("the run is cancelled", || {
+        dispatched(&world, 2)["conclusion"] == "cancelled"
+    });
 }
 
 fn slurm(world: &World, options: &str) -> String {
-    let command = json!([env!("CARGO_BIN_EXE_benchwarden"), "runner", "--work-dir", world.path("runners")]);
-    format!("[launcher.slurm]\npartition = 'gpu'\ngres = 'gpu'\ntime = '10m'\ncommand = {command}\nargs = [{options}]")
+    let command = json!([
+        env!("CARGO_BIN_EXE_benchwarden"),
+        "runner",
+        "--work-dir",
+        world.path("runners")
+    ]);
+    format!(
+        "[launcher.slurm]\npartition = 'gpu'\ngres = 'gpu'\ntime = '10m'\ncommand = {command}\nargs = [{options}]"
+    )
 }
 
 fn queued(comment: &str) -> usize {
-    let listed = std::process::Command::new("squeue").args(["--noheader", "--format=%k"]).output().unwrap().stdout;
+    let listed = std::process::Command::new("squeue")
+        .args(["--noheader", "--format=%k"])
+        .output()
+        .unwrap()
+        .stdout;
     String::from_utf8(listed).unwrap().matches(comment).count()
 }
 
@@ -80,12 +118,14 @@ fn queued(comment: &str) -> usize {
 #[ignore = "needs Slurm"]
 fn slurm_runs_a_job_on_its_gpu_and_a_cancelled_one_leaves_nothing() {
     let comment = format!("running-{}", std::process::id());
-    let world =
-        launching(UNIT, &[("hook.sh", "env > $T/seen")], |world| slurm(world, &format!("'--comment={comment}'")));
+    let world = launching(UNIT, &[("hook.sh", "env > $T/seen")], |world| {
+        slurm(world, &format!("'--comment={comment}'"))
+    });
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     assert!(
-        world.read("seen").contains("CUDA_VISIBLE_DEVICES=0\n") && !world.read("seen").contains("TOKEN"),
+        world.read("seen").contains("CUDA_VISIBLE_DEVICES=0\n")
+            && !world.read("seen").contains("TOKEN"),
         "{}",
         world.read("seen")
     );
@@ -100,7 +140,9 @@ fn slurm_runs_a_job_on_its_gpu_and_a_cancelled_one_leaves_nothing() {
 #[ignore = "needs Slurm"]
 fn a_launch_that_waits_in_slurm_is_cancelled_with_its_job() {
     let comment = format!("held-{}", std::process::id());
-    let world = launching(UNIT, &[], |world| slurm(world, &format!("'--hold', '--comment={comment}'")));
+    let world = launching(UNIT, &[], |world| {
+        slurm(world, &format!("'--hold', '--comment={comment}'"))
+    });
     let pr = world.open("head", &[]);
     world.wait("it waits in Slurm", || queued(&comment) == 1);
     world.close(pr);

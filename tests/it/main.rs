@@ -51,7 +51,11 @@ fn serving(config: &str, files: &[(&str, &str)]) -> World {
 
 /// Runs a command in the world's folder or below it. Returns its exit status, output and errors.
 fn run(world: &World, folder: &str, arguments: &[&str]) -> (i32, String, String) {
-    let output = world.command(arguments).current_dir(world.path(folder)).output().unwrap();
+    let output = world
+        .command(arguments)
+        .current_dir(world.path(folder))
+        .output()
+        .unwrap();
     (
         output.status.code().unwrap(),
         String::from_utf8(output.stdout).unwrap(),
@@ -68,7 +72,12 @@ fn steady(text: &str) -> String {
         (r"(`SHA`) on [^·\n]*", "$1 on DEVICE "),
         (r"\b[0-9.]+ s\b", "N s"),
     ];
-    filters.iter().fold(text.to_owned(), |text, (pattern, with)| {
-        regex::Regex::new(pattern).unwrap().replace_all(&text, *with).into_owned()
-    })
+    filters
+        .iter()
+        .fold(text.to_owned(), |text, (pattern, with)| {
+            regex::Regex::new(pattern)
+                .unwrap()
+                .replace_all(&text, *with)
+                .into_owned()
+        })
 }

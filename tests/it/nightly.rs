@@ -20,48 +20,91 @@ fn steady(text: &str) -> String {
         (r"\b[0-9a-f]{7}\b", "SHA"),
         (r"(?m)SHA, .*, (Measured|The stage)", "SHA, DEVICE, $1"),
     ];
-    filters.iter().fold(crate::steady(text), |text, (pattern, with)| {
-        regex::Regex::new(pattern).unwrap().replace_all(&text, *with).into_owned()
-    })
+    filters
+        .iter()
+        .fold(crate::steady(text), |text, (pattern, with)| {
+            regex::Regex::new(pattern)
+                .unwrap()
+                .replace_all(&text, *with)
+                .into_owned()
+        })
 }
 
 #[test]
 fn a_night_is_mailed_committed_and_backed_up_and_the_next_says_what_changed() {
     let formula = "=HYPERLINK(\"x\")<b>@team";
     let rates = |resnet, bert| perf(&[("resnet", resnet), ("bert", bert), (formula, 5.0)]);
-    let (mut world, post) = mailing(&[PERF, ACCURACY].concat(), &[("perf.csv", &rates(1001.256789, 200.0))]);
+    let (mut world, post) = mailing(
+        &[PERF, ACCURACY].concat(),
+        &[("perf.csv", &rates(1001.256789, 200.0))],
+    );
     let reports = world.github.state().add_repo("acme/reports");
-    world.env.insert("BENCHWARDEN_REPORTS_REPO", "acme/reports".into());
+    world
+        .env
+        .insert("BENCHWARDEN_REPORTS_REPO", "acme/reports".into());
     world.serve(&[]);
     let first = world.night(&post);
     assert_eq!(first.recipients, ["lead@example.com", "team@example.com"]);
-    assert_eq!(steady(&first.subject), "[acme/kernels] Nightly DATE: first results, 3 rows");
-    assert_eq!(first.line("Summary", "perf")[1], *world.repo.resolve("main").unwrap());
-    assert!(
-        world.backup.files().iter().any(|(path, content)| path.ends_with("/main/accuracy.json") && content.len() > 500)
+    assert_eq!(
+        steady(&first.subject),
+        "[acme/kernels] Nightly DATE: first results, 3 rows"
+    );
+    assert_eq!(
+        first.line("Summary", "perf")[1],
+        *world.repo.resolve("main").unwrap()
     );
     assert!(
-        reports.files().iter().any(|(path, content)| path.ends_with(&first.attachment) && *content == first.workbook)
+        world
+            .backup
+            .files()
+            .iter()
+            .any(|(path, content)| path.ends_with("/main/accuracy.json") && content.len() > 500)
+    );
+    assert!(
+        reports
+            .files()
+            .iter()
+            .any(|(path, content)| path.ends_with(&first.attachment) && *content == first.workbook)
     );
 
     assert!(world.night(&post).subject.ends_with(": no change"));
     assert_eq!(world.ran("base"), ["perf", "accuracy", "perf", "accuracy"]);
 
     let checks = accuracy(&[("resnet", true), ("bert", false)]);
-    world
-        .repo
-        .commit_to("main", &[("perf.csv", &rates(800.0, 200.0).replace(",5,", ",7,")), ("accuracy.log", &checks)]);
+    world.repo.commit_to(
+        "main",
+        &[
+            ("perf.csv", &rates(800.0, 200.0).replace(",5,", ",7,")),
+            ("accuracy.log", &checks),
+        ],
+    );
     let third = world.night(&post);
-    insta::assert_snapshot!("mail", steady(&format!("{}\n\n{}", third.subject, third.text)));
+    insta::assert_snapshot!(
+        "mail",
+        steady(&format!("{}\n\n{}", third.subject, third.text))
+    );
     let resnet = third.line("Summary", "resnet");
-    assert_eq!(resnet[4..7], [800.0, 1001.256789, 800.0 / 1001.256789 - 1.0].map(Data::Float));
+    assert_eq!(
+        resnet[4..7],
+        [800.0, 1001.256789, 800.0 / 1001.256789 - 1.0].map(Data::Float)
+    );
     assert_eq!(third.line("Summary", formula)[4], 7.0);
     assert_eq!(third.line("Accuracy", "bert")[10], "failed");
-    assert_eq!(third.line("Chart data", "resnet · perf")[1..], [1001.256789, 1001.256789, 800.0].map(Data::Float));
+    assert_eq!(
+        third.line("Chart data", "resnet · perf")[1..],
+        [1001.256789, 1001.256789, 800.0].map(Data::Float)
+    );
     assert!(third.html.contains("&lt;b&gt;@team") && !third.html.contains("<b>"));
-    let summaries: Vec<String> =
-        reports.files().into_values().filter_map(|content| String::from_utf8(content).ok()).collect();
-    assert!(summaries.len() == 3 && summaries[2].contains(&format!("`{formula}`")) && !summaries[2].contains("key="));
+    let summaries: Vec<String> = reports
+        .files()
+        .into_values()
+        .filter_map(|content| String::from_utf8(content).ok())
+        .collect();
+    assert!(
+        summaries.len() == 3
+            && summaries[2].contains(&format!("`{formula}`"))
+            && !summaries[2].contains("key=")
+    );
 
     assert!(world.night(&post).subject.ends_with(": 1 check still red"));
 }
@@ -75,15 +118,33 @@ fn the_night_before_is_the_one_that_ran_last_whatever_the_commits_dates() {
         "old.csv",
         format!("commit,committed_at,date,name,value,unit\n{good},{later},2026-01-01,resnet,2000,images/s\n"),
     );
-    assert_eq!(run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0, 0);
+    assert_eq!(
+        run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
+        0
+    );
     world.serve(&[]);
-    assert_eq!(world.night(&post).line("Summary", "resnet")[4..6], [1000.0, 2000.0].map(Data::Float));
-    world.repo.commit_to("main", &[("perf.csv", &perf(&[("resnet", 500.0)]))]);
+    assert_eq!(
+        world.night(&post).line("Summary", "resnet")[4..6],
+        [1000.0, 2000.0].map(Data::Float)
+    );
+    world
+        .repo
+        .commit_to("main", &[("perf.csv", &perf(&[("resnet", 500.0)]))]);
     world.night(&post);
-    world.repo.text(&["update-ref", "refs/heads/main", &good]).unwrap();
-    assert_eq!(world.night(&post).line("Summary", "resnet")[4..6], [1000.0, 500.0].map(Data::Float));
-    let listed: serde_json::Value =
-        serde_json::from_str(&world.as_admin("GET", "/api/v1/repos/acme/kernels?q=resnet").1).unwrap();
+    world
+        .repo
+        .text(&["update-ref", "refs/heads/main", &good])
+        .unwrap();
+    assert_eq!(
+        world.night(&post).line("Summary", "resnet")[4..6],
+        [1000.0, 500.0].map(Data::Float)
+    );
+    let listed: serde_json::Value = serde_json::from_str(
+        &world
+            .as_admin("GET", "/api/v1/repos/acme/kernels?q=resnet")
+            .1,
+    )
+    .unwrap();
     assert_eq!(listed["benchmarks"][0]["value"], 1000.0);
 }
 
@@ -92,14 +153,34 @@ fn a_check_that_vanishes_a_rate_of_zero_and_a_bad_line_are_named() {
     let (mut world, post) = mailing(&[PERF, ACCURACY].concat(), &[]);
     world.serve(&[]);
     world.night(&post);
-    let (rates, checks) = (perf(&[("resnet", 0.0), ("bert", f64::NAN)]), accuracy(&[("resnet", true)]));
-    world.repo.commit_to("main", &[("perf.csv", &rates), ("accuracy.log", &checks)]);
+    let (rates, checks) = (
+        perf(&[("resnet", 0.0), ("bert", f64::NAN)]),
+        accuracy(&[("resnet", true)]),
+    );
+    world
+        .repo
+        .commit_to("main", &[("perf.csv", &rates), ("accuracy.log", &checks)]);
     let mail = world.night(&post);
-    assert!(mail.subject.ends_with("failed: 1 row broke, 2 rows vanished"), "{}", mail.subject);
-    assert!(mail.text.contains("bert: NaN is not a measurement"), "{}", mail.text);
+    assert!(
+        mail.subject
+            .ends_with("failed: 1 row broke, 2 rows vanished"),
+        "{}",
+        mail.subject
+    );
+    assert!(
+        mail.text.contains("bert: NaN is not a measurement"),
+        "{}",
+        mail.text
+    );
 
-    world.env.insert("BENCHWARDEN_ADMIN_TOKEN", "another".into());
-    assert!(run(&world, "", &["nightly", "--server", &world.url]).2.contains("401"));
+    world
+        .env
+        .insert("BENCHWARDEN_ADMIN_TOKEN", "another".into());
+    assert!(
+        run(&world, "", &["nightly", "--server", &world.url])
+            .2
+            .contains("401")
+    );
 }
 
 #[test]
@@ -109,38 +190,71 @@ fn last_weeks_value_is_from_a_week_ago() {
         let at = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days);
         format!("{days:040},{at},resnet,{value},images/s\n")
     };
-    let days: String = (1..10).map(|days| (days, 900.0 + days as f64)).map(line).collect();
+    let days: String = (1..10)
+        .map(|days| (days, 900.0 + days as f64))
+        .map(line)
+        .collect();
     world.write("old.csv", format!("commit,date,name,value,unit\n{days}"));
-    assert_eq!(run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0, 0);
+    assert_eq!(
+        run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
+        0
+    );
     world.serve(&[]);
     let mail = world.night(&post);
     let line = mail.line("Summary", "resnet");
     assert_eq!(
         (&line[5], &line[7], &line[10]),
-        (&Data::Float(901.0), &Data::Float(907.0), &Data::String("another environment".into()))
+        (
+            &Data::Float(901.0),
+            &Data::Float(907.0),
+            &Data::String("another environment".into())
+        )
     );
-    assert!(mail.subject.ends_with("the environment changed") && mail.text.contains("from imported results to"));
+    assert!(
+        mail.subject.ends_with("the environment changed")
+            && mail.text.contains("from imported results to")
+    );
 }
 
 #[test]
 fn a_night_that_crashes_has_a_broken_config_or_finds_no_runner_is_mailed_as_failed() {
-    let (mut world, post) =
-        mailing(&format!("{PERF}[verdict]\ngate = false"), &[("hook.sh", "echo out of memory; exit 3")]);
+    let (mut world, post) = mailing(
+        &format!("{PERF}[verdict]\ngate = false"),
+        &[("hook.sh", "echo out of memory; exit 3")],
+    );
     world.env.insert("BENCHWARDEN_LEASE", "4s".into());
     world.env.insert("BENCHWARDEN_NIGHTLY_WAIT", "1s".into());
     world.serve(&[]);
     for (config, words) in [
         (None, "out of memory"),
         (Some("[[stage]]\nnmae = 'perf'"), "benchwarden.toml:2"),
-        (Some(&format!("{PERF}on = ['push']")), "No stage has nightly"),
-        (Some(&format!("{PERF}testbeds = ['gfx942']")), "no runner that could take it"),
+        (
+            Some(&format!("{PERF}on = ['push']")),
+            "No stage has nightly",
+        ),
+        (
+            Some(&format!("{PERF}testbeds = ['gfx942']")),
+            "no runner that could take it",
+        ),
     ] {
         config.map(|config| world.repo.commit_to("main", &[(CONFIG, config)]));
         let mail = world.night(&post);
-        assert!(mail.subject.contains(": failed: ") && mail.text.contains(words), "{}\n{}", mail.subject, mail.text);
+        assert!(
+            mail.subject.contains(": failed: ") && mail.text.contains(words),
+            "{}\n{}",
+            mail.subject,
+            mail.text
+        );
     }
-    world.github.fail("GET /repos/acme/kernels", 502, usize::MAX);
-    assert!(world.night(&post).text.contains("The repository could not be read"));
+    world
+        .github
+        .fail("GET /repos/acme/kernels", 502, usize::MAX);
+    assert!(
+        world
+            .night(&post)
+            .text
+            .contains("The repository could not be read")
+    );
 }
 
 #[test]
@@ -151,15 +265,25 @@ fn a_step_is_announced_once_with_its_commits() {
         let commit = world.push_branch(
             "main",
             &n.to_string(),
-            &[("perf.csv", &perf(&[("resnet", if n < 4 { 1000.0 } else { 960.0 })]))],
+            &[(
+                "perf.csv",
+                &perf(&[("resnet", if n < 4 { 1000.0 } else { 960.0 })]),
+            )],
         );
         world.settle();
         commit
     };
     let commits: Vec<String> = (0..7).map(push).collect();
     let mail = world.night(&post);
-    let link = format!("{}/acme/kernels/compare/{}...{}", world.github.url, commits[3], commits[4]);
-    assert!(mail.subject.ends_with("1 lasting slowdown") && mail.text.contains(&link), "{}", mail.text);
+    let link = format!(
+        "{}/acme/kernels/compare/{}...{}",
+        world.github.url, commits[3], commits[4]
+    );
+    assert!(
+        mail.subject.ends_with("1 lasting slowdown") && mail.text.contains(&link),
+        "{}",
+        mail.text
+    );
     assert_eq!(mail.line("Lasting changes", "resnet")[7], "slower: a step");
     assert!(world.night(&post).subject.ends_with("no change"));
 }
@@ -178,25 +302,59 @@ fn every_tracked_branch_is_in_one_mail_to_the_repositorys_own_recipients() {
     );
     world.serve(&["--config", "settings.toml"]);
     let ask = || run(&world, "", &["nightly", "--server", &world.url]).1;
-    assert_eq!([ask(), ask()], ["acme/kernels: started\n", "acme/kernels: a night is under way already\n"]);
+    assert_eq!(
+        [ask(), ask()],
+        [
+            "acme/kernels: started\n",
+            "acme/kernels: a night is under way already\n"
+        ]
+    );
     world.write("go", "");
     world.wait("the mail is there", || !post.mails().is_empty());
     world.settle();
     let mails = post.mails();
-    assert!(mails.len() == 1 && mails[0].recipients == ["own@example.com"] && mails[0].text.contains("release/7"));
+    assert!(
+        mails.len() == 1
+            && mails[0].recipients == ["own@example.com"]
+            && mails[0].text.contains("release/7")
+    );
     assert_eq!(
-        world.read("trace").lines().collect::<std::collections::BTreeSet<_>>(),
+        world
+            .read("trace")
+            .lines()
+            .collect::<std::collections::BTreeSet<_>>(),
         ["base perf", "seven perf"].into()
     );
-    let (status, _, errors) = run(&world, "", &["nightly", "--server", &world.url, "--repo", "acme/none"]);
-    assert!(status == 2 && errors.contains("does not serve such a repository"), "{errors}");
-    assert_eq!(world.request("POST", "/api/v1/repos/acme/kernels/nightly", &[], Vec::new()).0, 401);
+    let (status, _, errors) = run(
+        &world,
+        "",
+        &["nightly", "--server", &world.url, "--repo", "acme/none"],
+    );
+    assert!(
+        status == 2 && errors.contains("does not serve such a repository"),
+        "{errors}"
+    );
+    assert_eq!(
+        world
+            .request(
+                "POST",
+                "/api/v1/repos/acme/kernels/nightly",
+                &[],
+                Vec::new()
+            )
+            .0,
+        401
+    );
 }
 
 /// Stops the server, and has it seem to have been down for years.
 fn sleep_through_slots(world: &mut World) {
     world.server = None;
-    let key = world.stored("Pacific/Auckland").into_iter().find(|key| key.starts_with("schedule/")).unwrap();
+    let key = world
+        .stored("Pacific/Auckland")
+        .into_iter()
+        .find(|key| key.starts_with("schedule/"))
+        .unwrap();
     let mut schedule = world.record(&key);
     schedule["until"] = "2020-01-01T00:00:00Z".into();
     world.put_record(&key, &schedule.to_string());
@@ -213,7 +371,10 @@ fn slots_are_made_up_for_once_after_downtime_and_never_from_before_the_repositor
         world.serve(&[]);
         world.wait("the mail is there", || post.mails().len() >= mails);
         world.settle();
-        assert_eq!((post.mails().len(), world.ran("base").len()), (mails, mails));
+        assert_eq!(
+            (post.mails().len(), world.ran("base").len()),
+            (mails, mails)
+        );
     }
 }
 
@@ -233,10 +394,17 @@ fn two_replicas_run_a_slot_once() {
 
 #[test]
 fn a_night_survives_a_restart_and_each_of_its_parcels_is_retried_by_itself() {
-    let (mut world, post) = mailing(PERF, &[("hook.sh", &format!("[ -e $T/go ] || {{ {HANG}; }}"))]);
+    let (mut world, post) = mailing(
+        PERF,
+        &[("hook.sh", &format!("[ -e $T/go ] || {{ {HANG}; }}"))],
+    );
     let reports = world.github.state().add_repo("acme/reports");
-    world.env.insert("BENCHWARDEN_REPORTS_REPO", "acme/reports".into());
-    world.github.fail("acme/reports/installation", 500, usize::MAX);
+    world
+        .env
+        .insert("BENCHWARDEN_REPORTS_REPO", "acme/reports".into());
+    world
+        .github
+        .fail("acme/reports/installation", 500, usize::MAX);
     post.0.lock().unwrap().refuse = Some("lead@");
     world.serve(&[]);
     world.start_night();
@@ -244,14 +412,26 @@ fn a_night_survives_a_restart_and_each_of_its_parcels_is_retried_by_itself() {
     world.write("go", "");
     world.server = None;
     world.serve(&[]);
-    world.wait("both have failed twice", || world.read("log").matches("failures=2").count() >= 2);
+    world.wait("both have failed twice", || {
+        world.read("log").matches("failures=2").count() >= 2
+    });
     assert!(post.mails().len() == 1 && reports.files().is_empty());
     post.0.lock().unwrap().refuse = None;
     world.github.heal();
     world.settle();
-    let recipients: Vec<_> = post.mails().into_iter().map(|mail| mail.recipients).collect();
+    let recipients: Vec<_> = post
+        .mails()
+        .into_iter()
+        .map(|mail| mail.recipients)
+        .collect();
     assert_eq!(
         (recipients, reports.files().len()),
-        (vec![vec!["team@example.com".to_owned()], vec!["lead@example.com".to_owned()]], 2)
+        (
+            vec![
+                vec!["team@example.com".to_owned()],
+                vec!["lead@example.com".to_owned()]
+            ],
+            2
+        )
     );
 }

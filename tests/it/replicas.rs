@@ -34,13 +34,24 @@ fn two_replicas_do_each_thing_once_and_a_link_works_on_both() {
         assert_eq!(
             (
                 world.ran(&format!("head{}", pr - 1)).len(),
-                world.github.calls(&format!("POST .*/issues/{pr}/comments")).len()
+                world
+                    .github
+                    .calls(&format!("POST .*/issues/{pr}/comments"))
+                    .len()
             ),
             (2, 2)
         );
     }
-    let link = world.check_on(&world.pull(1).head)["details_url"].as_str().unwrap().to_owned();
-    assert!(urls.iter().all(|url| world.get(&format!("{url}{}", &link[link.find("/repos").unwrap()..])).0 == 200));
+    let link = world.check_on(&world.pull(1).head)["details_url"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    assert!(urls.iter().all(|url| {
+        world
+            .get(&format!("{url}{}", &link[link.find("/repos").unwrap()..]))
+            .0
+            == 200
+    }));
 }
 
 #[test]
@@ -52,7 +63,14 @@ fn nothing_is_acknowledged_while_redis_is_down_or_stalled_and_the_server_heals()
     world.delivering = false;
     let pr = world.open("head", &[]);
     let event = world.label(pr, &[]);
-    assert_eq!((world.deliver(&event), world.get("/readyz").0, world.get("/healthz").0), (503, 503, 200));
+    assert_eq!(
+        (
+            world.deliver(&event),
+            world.get("/readyz").0,
+            world.get("/healthz").0
+        ),
+        (503, 503, 200)
+    );
     world.start_redis();
     world.wait("it is ready", || world.get("/readyz").0 == 200);
     world.redis.as_mut().unwrap().signal(Signal::STOP);
@@ -74,11 +92,24 @@ fn redis_is_reached_over_tls_and_its_certificate_is_checked() {
     );
     redis.args(options.split(' ')).current_dir(world.path(""));
     let _redis = world.spawn(redis);
-    world.wait("Redis listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-    world.env.insert("REDIS_URL", format!("rediss://:hunter22@127.0.0.1:{port}"));
+    world.wait("Redis listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    world
+        .env
+        .insert("REDIS_URL", format!("rediss://:hunter22@127.0.0.1:{port}"));
     let (_, report, errors) = run(&world, "", &["doctor"]);
-    assert!(report.contains("❌ store") && report.contains("certificate") && !(report + &errors).contains("hunter22"));
-    world.env.insert("SSL_CERT_FILE", world.path("ca.pem").display().to_string());
+    assert!(
+        report.contains("❌ store")
+            && report.contains("certificate")
+            && !(report + &errors).contains("hunter22")
+    );
+    world
+        .env
+        .insert("SSL_CERT_FILE", world.path("ca.pem").display().to_string());
     let report = run(&world, "", &["doctor"]).1;
-    assert!(report.contains("✅ store: Redis") && report.contains("set appendonly yes"), "{report}");
+    assert!(
+        report.contains("✅ store: Redis") && report.contains("set appendonly yes"),
+        "{report}"
+    );
 }

@@ -4,8 +4,7 @@ use crate::github::{self, Grant};
 use crate::world::{ADMIN_TOKEN, HANG, PERF, perf};
 use crate::{empty, serving};
 
-const MODELS: &str =
-    "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\nmatrix = { model = ['a', 'b', 'c'] }\n";
+const MODELS: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\nmatrix = { model = ['a', 'b', 'c'] }\n";
 const RESULTS: [(&str, &str); 3] = [
     ("a.csv", "name,value,unit\nx,1,ms\n"),
     ("b.csv", "name,value,unit\nx,2,ms\n"),
@@ -14,24 +13,40 @@ const RESULTS: [(&str, &str); 3] = [
 
 #[test]
 fn a_case_that_crashes_costs_one_row_and_shows_its_last_lines() {
-    let world = serving(&format!("{MODELS}skip = [{{ model = 'c', reason = 'does not fit' }}]"), &RESULTS);
-    let pr =
-        world.open("head", &[("hook.sh", "[ $model != a ] || { seq 100; echo out of memory >&2; kill -SEGV $$; }")]);
+    let world = serving(
+        &format!("{MODELS}skip = [{{ model = 'c', reason = 'does not fit' }}]"),
+        &RESULTS,
+    );
+    let pr = world.open(
+        "head",
+        &[(
+            "hook.sh",
+            "[ $model != a ] || { seq 100; echo out of memory >&2; kill -SEGV $$; }",
+        )],
+    );
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "performance", &["model=a", "❌", "confirmed"]);
     world.expect_row(pr, "performance", &["model=b", "✅"]);
     world.expect_row(pr, "performance", &["model=c", "⏭️", "does not fit"]);
     let comment = world.comment(pr, "performance");
     assert!(
-        comment.contains("\n100\n") && comment.contains("out of memory") && !comment.contains("\n50\n"),
+        comment.contains("\n100\n")
+            && comment.contains("out of memory")
+            && !comment.contains("\n50\n"),
         "{comment}"
     );
 }
 
 #[test]
 fn a_timeout_ends_the_whole_process_tree_and_the_other_cases_go_on() {
-    let world = serving(&format!("{MODELS}timeout = '2s'\n[verdict]\nreruns = 0"), &RESULTS);
-    let pr = world.open("head", &[("hook.sh", &format!("if [ $model = a ]; then {HANG}; fi"))]);
+    let world = serving(
+        &format!("{MODELS}timeout = '2s'\n[verdict]\nreruns = 0"),
+        &RESULTS,
+    );
+    let pr = world.open(
+        "head",
+        &[("hook.sh", &format!("if [ $model = a ]; then {HANG}; fi"))],
+    );
     let children = world.hanging();
     world.expect_gate(pr, "failure");
     world.wait_until_gone(&children);
@@ -44,39 +59,72 @@ fn a_case_that_is_broken_on_the_base_too_passes_but_a_stage_with_no_results_fail
     let world = serving(MODELS, &[RESULTS[0], RESULTS[1]]);
     let pr = world.open("same", &[]);
     world.expect_gate(pr, "success");
-    world.expect_row(pr, "performance", &["model=c", "⚠️", "broken on the base too"]);
+    world.expect_row(
+        pr,
+        "performance",
+        &["model=c", "⚠️", "broken on the base too"],
+    );
     world.repo.commit_to("main", &[("hook.sh", "exit 0")]);
     let pr = world.open("silent", &[]);
     world.expect_gate(pr, "failure");
-    assert!(world.comment(pr, "performance").contains("This stage gave no results."));
+    assert!(
+        world
+            .comment(pr, "performance")
+            .contains("This stage gave no results.")
+    );
 }
 
 #[test]
 fn stages_share_a_build_also_one_that_fails() {
-    let stages = format!("[defaults]\nbuild = 'sh build.sh'\n{PERF}{}", PERF.replace("'perf'", "'again'"));
+    let stages = format!(
+        "[defaults]\nbuild = 'sh build.sh'\n{PERF}{}",
+        PERF.replace("'perf'", "'again'")
+    );
     let mut world = empty();
-    let build = |end: &str| format!("echo $(cat ID) >> {}; {end}", world.path("builds").display());
+    let build = |end: &str| {
+        format!(
+            "echo $(cat ID) >> {}; {end}",
+            world.path("builds").display()
+        )
+    };
     let (good, bad) = (build("touch built"), build("echo undefined symbol; exit 2"));
-    world.seed(&stages, &[("build.sh", &good), ("hook.sh", "test -e built || exit 9")]);
+    world.seed(
+        &stages,
+        &[("build.sh", &good), ("hook.sh", "test -e built || exit 9")],
+    );
     world.serve(&[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     world.push(pr, "broken", &[("build.sh", &bad)]);
     world.expect_gate(pr, "failure");
     assert_eq!(world.read("builds"), "head\nbase\nbroken\n");
-    assert!(world.comment(pr, "performance").contains("undefined symbol"));
+    assert!(
+        world
+            .comment(pr, "performance")
+            .contains("undefined symbol")
+    );
 }
 
 #[test]
 fn warm_ups_are_dropped_and_repeats_are_samples() {
     let hook = "echo >> $BENCHWARDEN_CACHE/$(cat ID); printf 'name,value,unit\\nx,%s,ms\\n' $(wc -l < $BENCHWARDEN_CACHE/$(cat ID)); exit";
-    let world = serving(&format!("{PERF}warmup = 2\nrepeat = 3"), &[("hook.sh", hook)]);
+    let world = serving(
+        &format!("{PERF}warmup = 2\nrepeat = 3"),
+        &[("hook.sh", hook)],
+    );
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
-    let json: serde_json::Value =
-        serde_json::from_str(&world.as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1").1).unwrap();
+    let json: serde_json::Value = serde_json::from_str(
+        &world
+            .as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1")
+            .1,
+    )
+    .unwrap();
     let metric = &json["runs"][0]["result"]["cases"][0]["head"]["rows"][0]["metrics"][0];
-    assert_eq!((&metric["samples"], &metric["value"]), (&serde_json::json!([3.0, 4.0, 5.0]), &serde_json::json!(4.0)));
+    assert_eq!(
+        (&metric["samples"], &metric["value"]),
+        (&serde_json::json!([3.0, 4.0, 5.0]), &serde_json::json!(4.0))
+    );
 }
 
 #[test]
@@ -97,21 +145,33 @@ fn only_files_that_this_execution_wrote_inside_its_folders_are_results() {
     let pr = world.open("head", &[("error.txt", "name,value,unit\nl2,0.1,\n")]);
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "accuracy", &["l2", "🔴"]);
-    assert!(world.verdict(pr, "performance").ends_with(" 1 unchanged."), "{}", world.comment(pr, "performance"));
+    assert!(
+        world.verdict(pr, "performance").ends_with(" 1 unchanged."),
+        "{}",
+        world.comment(pr, "performance")
+    );
 }
 
 #[test]
 fn the_harness_is_the_base_tips_for_both_sides() {
     let world = serving(
         &format!("harness = ['bench']\n{PERF}"),
-        &[("bench/scale", "old"), ("hook.sh", "echo $(cat ID bench/*) >> $T/seen")],
+        &[
+            ("bench/scale", "old"),
+            ("hook.sh", "echo $(cat ID bench/*) >> $T/seen"),
+        ],
     );
     let base = world.repo.resolve("main").unwrap();
     world.repo.commit_to("main", &[("bench/scale", " tip")]);
-    let pr =
-        world.open_with("head", &[("bench/scale", " own"), ("bench/added", " added")], |pull| pull.head = base.clone());
+    let pr = world.open_with(
+        "head",
+        &[("bench/scale", " own"), ("bench/added", " added")],
+        |pull| pull.head = base.clone(),
+    );
     world.expect_gate(pr, "success");
-    world.repo.commit_to("main", &[("README", "does not touch the harness")]);
+    world
+        .repo
+        .commit_to("main", &[("README", "does not touch the harness")]);
     let pr = world.open_with("next", &[], |pull| pull.head = base.clone());
     world.expect_gate(pr, "success");
     assert_eq!(world.read("seen"), "head tip\nbase tip\nnext tip\n");
@@ -121,15 +181,22 @@ fn the_harness_is_the_base_tips_for_both_sides() {
 fn a_job_sees_its_variables_and_no_secret() {
     let mut world = empty();
     let hook = "{ env; git config --list; grep -rIh ghs_ .git; } > $T/$BENCHWARDEN_SIDE; echo token $HF_TOKEN >&2";
-    world.seed(&format!("{PERF}env = {{ TARGET = 'gpu' }}\ncases = [{{ batch = 64 }}]"), &[("hook.sh", hook)]);
+    world.seed(
+        &format!("{PERF}env = {{ TARGET = 'gpu' }}\ncases = [{{ batch = 64 }}]"),
+        &[("hook.sh", hook)],
+    );
     world.write("settings.toml", "[runner]\npass_env = ['HF_TOKEN']");
-    world
-        .env
-        .extend([("CLOUD_LOGIN", "the-operators-own".to_owned()), ("HF_TOKEN", "hf_passed_on_purpose".to_owned())]);
+    world.env.extend([
+        ("CLOUD_LOGIN", "the-operators-own".to_owned()),
+        ("HF_TOKEN", "hf_passed_on_purpose".to_owned()),
+    ]);
     world.serve(&["--config", "settings.toml"]);
     let pr = world.open_with("head", &[], |pull| pull.branch = "$(touch pwned)".into());
     world.expect_gate(pr, "success");
-    let (seen, sha) = (world.read("head"), format!("BENCHWARDEN_SHA={}", world.pull(pr).head));
+    let (seen, sha) = (
+        world.read("head"),
+        format!("BENCHWARDEN_SHA={}", world.pull(pr).head),
+    );
     for expected in [
         &sha,
         "BENCHWARDEN_BRANCH=$(touch pwned)",
@@ -138,34 +205,98 @@ fn a_job_sees_its_variables_and_no_secret() {
         "batch=64",
         "HF_TOKEN=hf_passed_on_purpose",
     ] {
-        assert!(seen.lines().any(|line| line == expected), "{expected} is not in\n{seen}");
+        assert!(
+            seen.lines().any(|line| line == expected),
+            "{expected} is not in\n{seen}"
+        );
     }
-    for secret in [github::SECRET, ADMIN_TOKEN, "PRIVATE KEY", "ghs_", "extraheader", "the-operators-own"] {
-        assert!(!seen.contains(secret) && !world.read("log").contains(secret), "{secret}");
+    for secret in [
+        github::SECRET,
+        ADMIN_TOKEN,
+        "PRIVATE KEY",
+        "ghs_",
+        "extraheader",
+        "the-operators-own",
+    ] {
+        assert!(
+            !seen.contains(secret) && !world.read("log").contains(secret),
+            "{secret}"
+        );
     }
     let comment = world.comment(pr, "performance");
-    let log = world.get(comment.split_once("[log](").unwrap().1.split_once(')').unwrap().0).1;
-    assert!(log.contains("token ***") && !world.has_file("pwned"), "{log}");
-    let narrowed = Grant { repos: Some(vec![world.github.state().repos[0].id]), read_only: true };
-    assert!(world.github.calls("git-upload-pack").iter().all(|call| call.grant.as_ref() == Some(&narrowed)));
+    let log = world
+        .get(
+            comment
+                .split_once("[log](")
+                .unwrap()
+                .1
+                .split_once(')')
+                .unwrap()
+                .0,
+        )
+        .1;
+    assert!(
+        log.contains("token ***") && !world.has_file("pwned"),
+        "{log}"
+    );
+    let narrowed = Grant {
+        repos: Some(vec![world.github.state().repos[0].id]),
+        read_only: true,
+    };
+    assert!(
+        world
+            .github
+            .calls("git-upload-pack")
+            .iter()
+            .all(|call| call.grant.as_ref() == Some(&narrowed))
+    );
 }
 
 #[test]
 fn a_log_ends_at_its_limit_and_the_results_are_still_read() {
     let world = serving(PERF, &[]);
-    let pr = world.open("head", &[("hook.sh", "yes this line is printed again and again | head -n 80000 >&2")]);
+    let pr = world.open(
+        "head",
+        &[(
+            "hook.sh",
+            "yes this line is printed again and again | head -n 80000 >&2",
+        )],
+    );
     world.expect_gate(pr, "success");
     let comment = world.comment(pr, "performance");
-    let log = world.get(comment.split_once("[log](").unwrap().1.split_once(')').unwrap().0).1;
-    assert!(log.len() < (2 << 20) + 200 && log.ends_with("the log has reached its limit of 2 MiB, and ends here\n"));
+    let log = world
+        .get(
+            comment
+                .split_once("[log](")
+                .unwrap()
+                .1
+                .split_once(')')
+                .unwrap()
+                .0,
+        )
+        .1;
+    assert!(
+        log.len() < (2 << 20) + 200
+            && log.ends_with("the log has reached its limit of 2 MiB, and ends here\n")
+    );
 }
 
 #[test]
 fn without_a_baseline_a_row_says_so_and_its_pass_is_not_reused() {
-    let world = serving(PERF, &[("hook.sh", "[ $(cat ID) != base ] || [ -e $T/mended ] || exit 1")]);
+    let world = serving(
+        PERF,
+        &[(
+            "hook.sh",
+            "[ $(cat ID) != base ] || [ -e $T/mended ] || exit 1",
+        )],
+    );
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
-    world.expect_row(pr, "performance", &["resnet", "⚠️", "no baseline: the base exited with status 1"]);
+    world.expect_row(
+        pr,
+        "performance",
+        &["resnet", "⚠️", "no baseline: the base exited with status 1"],
+    );
     world.write("mended", "");
     world.close(pr);
     world.settle();
@@ -180,14 +311,30 @@ fn a_base_that_no_longer_exists_is_no_baseline() {
     world.github.fail("GET .*/compare/", 404, usize::MAX);
     let pr = world.open("unrelated", &[]);
     world.expect_gate(pr, "success");
-    world.expect_row(pr, "performance", &["resnet", "⚠️", "there is no merge base"]);
+    world.expect_row(
+        pr,
+        "performance",
+        &["resnet", "⚠️", "there is no merge base"],
+    );
     world.github.heal();
     let wait = "touch $T/begun; while [ ! -e $T/go ]; do sleep 0.02; done";
     let pr = world.open("late", &[("hook.sh", wait)]);
     world.wait("the head runs", || world.path("begun").exists());
     let base = world.repo.resolve("main").unwrap();
-    std::fs::remove_file(world.repo.0.join("objects").join(&base[..2]).join(&base[2..])).unwrap();
+    std::fs::remove_file(
+        world
+            .repo
+            .0
+            .join("objects")
+            .join(&base[..2])
+            .join(&base[2..]),
+    )
+    .unwrap();
     world.write("go", "");
     world.expect_gate(pr, "success");
-    world.expect_row(pr, "performance", &["resnet", "⚠️", "the base could not be checked out"]);
+    world.expect_row(
+        pr,
+        "performance",
+        &["resnet", "⚠️", "the base could not be checked out"],
+    );
 }

@@ -13,15 +13,48 @@ fn only_a_signed_and_readable_delivery_counts() {
     world.delivering = false;
     let pr = world.open("head", &[]);
     let event = world.label(pr, &[]);
-    for signature in ["", "sha256=zz", &sign("another secret", event.body.as_bytes()), &sign(SECRET, b"{}")] {
-        let headers = [("x-github-event", "pull_request"), ("x-hub-signature-256", signature)];
-        assert_eq!(world.request("POST", "/webhook", &headers, event.body.clone().into()).0, 401);
+    for signature in [
+        "",
+        "sha256=zz",
+        &sign("another secret", event.body.as_bytes()),
+        &sign(SECRET, b"{}"),
+    ] {
+        let headers = [
+            ("x-github-event", "pull_request"),
+            ("x-hub-signature-256", signature),
+        ];
+        assert_eq!(
+            world
+                .request("POST", "/webhook", &headers, event.body.clone().into())
+                .0,
+            401
+        );
     }
-    assert_eq!(world.deliver(&Delivery { body: "{".into(), ..event.clone() }), 400);
-    assert_eq!(world.deliver(&Delivery { event: "not_invented_yet", ..event.clone() }), 202);
+    assert_eq!(
+        world.deliver(&Delivery {
+            body: "{".into(),
+            ..event.clone()
+        }),
+        400
+    );
+    assert_eq!(
+        world.deliver(&Delivery {
+            event: "not_invented_yet",
+            ..event.clone()
+        }),
+        202
+    );
     world.expect_gate(pr, "none");
-    let form = form_urlencoded::Serializer::new(String::new()).append_pair("payload", &event.body).finish();
-    assert_eq!(world.deliver(&Delivery { body: form, ..event }), 202);
+    let form = form_urlencoded::Serializer::new(String::new())
+        .append_pair("payload", &event.body)
+        .finish();
+    assert_eq!(
+        world.deliver(&Delivery {
+            body: form,
+            ..event
+        }),
+        202
+    );
     world.expect_gate(pr, "success");
 }
 
@@ -29,12 +62,18 @@ fn only_a_signed_and_readable_delivery_counts() {
 fn a_delivery_over_25_mb_is_refused_before_it_is_read() {
     let world = serving(UNIT, &[]);
     let mut stream = std::net::TcpStream::connect(world.url.trim_start_matches("http://")).unwrap();
-    stream.write_all(b"POST /webhook HTTP/1.1\r\nHost: x\r\nContent-Length: 26214401\r\n\r\n").unwrap();
+    stream
+        .write_all(b"POST /webhook HTTP/1.1\r\nHost: x\r\nContent-Length: 26214401\r\n\r\n")
+        .unwrap();
     let mut status = [0; 12];
     stream.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");
     assert_eq!(
-        world.deliver(&Delivery { event: "ping", id: "1".into(), body: format!("{{{}}}", " ".repeat(3 << 20)) }),
+        world.deliver(&Delivery {
+            event: "ping",
+            id: "1".into(),
+            body: format!("{{{}}}", " ".repeat(3 << 20))
+        }),
         202
     );
 }
@@ -55,11 +94,21 @@ fn a_private_repositorys_pages_need_the_admin_token_or_their_own_link() {
     let world = serving(PERF, &[]);
     let (first, _) = (world.open("one", &[]), world.open("two", &[]));
     world.settle();
-    let link = world.check_on(&world.pull(first).head)["details_url"].as_str().unwrap().to_owned();
+    let link = world.check_on(&world.pull(first).head)["details_url"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let bare = link.split_once('?').unwrap().0;
-    assert!(world.get(&link).1.contains("resnet") && world.as_admin("GET", bare).1.contains("resnet"));
+    assert!(
+        world.get(&link).1.contains("resnet") && world.as_admin("GET", bare).1.contains("resnet")
+    );
     assert_eq!(
-        [bare, &link.replace("pulls/1", "pulls/2"), &link[..link.len() - 2]].map(|url| world.get(url).0),
+        [
+            bare,
+            &link.replace("pulls/1", "pulls/2"),
+            &link[..link.len() - 2]
+        ]
+        .map(|url| world.get(url).0),
         [404; 3]
     );
     assert_eq!(world.get("/api/v1/repos/acme/kernels/pulls/1").0, 401);
@@ -74,15 +123,34 @@ fn what_keeps_the_server_from_starting_is_named() {
     let mut world = serving(UNIT, &[]);
     let (good, taken) = (world.env.clone(), world.url.replace("http://", ""));
     for (changes, expected) in [
-        (vec![("BENCHWARDEN_LISTEN", taken.as_str())], "cannot listen on 127.0.0.1:"),
+        (
+            vec![("BENCHWARDEN_LISTEN", taken.as_str())],
+            "cannot listen on 127.0.0.1:",
+        ),
         (vec![], "is in use by another benchwarden"),
-        (vec![("GITHUB_PRIVATE_KEY", ""), ("GITHUB_PRIVATE_KEY_FILE", "nowhere.pem")], "cannot read nowhere.pem"),
+        (
+            vec![
+                ("GITHUB_PRIVATE_KEY", ""),
+                ("GITHUB_PRIVATE_KEY_FILE", "nowhere.pem"),
+            ],
+            "cannot read nowhere.pem",
+        ),
         (vec![("GITHUB_PRIVATE_KEY", "not a key")], "not an RSA key"),
-        (vec![("GITHUB_WEBHOOK_SECRET", "")], "GITHUB_WEBHOOK_SECRET is not set"),
-        (vec![("BENCHWARDEN_LEASE", "60")], "BENCHWARDEN_LEASE: \"60\" is not a length of time"),
+        (
+            vec![("GITHUB_WEBHOOK_SECRET", "")],
+            "GITHUB_WEBHOOK_SECRET is not set",
+        ),
+        (
+            vec![("BENCHWARDEN_LEASE", "60")],
+            "BENCHWARDEN_LEASE: \"60\" is not a length of time",
+        ),
     ] {
         world.env = good.clone();
-        world.env.extend(changes.into_iter().map(|(name, value)| (name, value.to_owned())));
+        world.env.extend(
+            changes
+                .into_iter()
+                .map(|(name, value)| (name, value.to_owned())),
+        );
         let (status, _, errors) = run(&world, "", &["serve"]);
         assert!(status == 2 && errors.contains(expected), "{errors}");
     }
@@ -92,30 +160,72 @@ fn what_keeps_the_server_from_starting_is_named() {
 fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
     let mut world = empty();
     world.seed(UNIT, &[]);
-    world.env.retain(|name, _| !["GITHUB_APP_ID", "GITHUB_PRIVATE_KEY", "GITHUB_WEBHOOK_SECRET"].contains(name));
+    world.env.retain(|name, _| {
+        ![
+            "GITHUB_APP_ID",
+            "GITHUB_PRIVATE_KEY",
+            "GITHUB_WEBHOOK_SECRET",
+        ]
+        .contains(name)
+    });
     world.launch(&[]);
     let link = world.wait_for("the link is printed", || {
-        world.read("log").split_whitespace().find(|word| word.contains("/setup?")).map(str::to_owned)
+        world
+            .read("log")
+            .split_whitespace()
+            .find(|word| word.contains("/setup?"))
+            .map(str::to_owned)
     });
     assert_eq!(
-        ["/setup", "/setup?token=guess", "/setup/done?code=good-code&state=guess"].map(|url| world.get(url).0),
+        [
+            "/setup",
+            "/setup?token=guess",
+            "/setup/done?code=good-code&state=guess"
+        ]
+        .map(|url| world.get(url).0),
         [403; 3]
     );
-    let page = world.get(&format!("{link}&org=acme")).1.replace("&quot;", "\"");
-    assert!(page.contains(r#""contents":"write""#) && page.contains(&format!("{}/webhook", world.url)), "{page}");
+    let page = world
+        .get(&format!("{link}&org=acme"))
+        .1
+        .replace("&quot;", "\"");
+    assert!(
+        page.contains(r#""contents":"write""#) && page.contains(&format!("{}/webhook", world.url)),
+        "{page}"
+    );
     let state = page
-        .split_once(&format!("{}/organizations/acme/settings/apps/new?state=", world.github.url))
+        .split_once(&format!(
+            "{}/organizations/acme/settings/apps/new?state=",
+            world.github.url
+        ))
         .unwrap()
         .1
         .split_once('"')
         .unwrap()
         .0;
-    assert_eq!(world.get(&format!("/setup/done?code=stale&state={state}")).0, 502);
+    assert_eq!(
+        world
+            .get(&format!("/setup/done?code=stale&state={state}"))
+            .0,
+        502
+    );
     assert!(
-        world.get(&format!("/setup/done?code=good-code&state={state}")).1.contains("/apps/warden/installations/new")
+        world
+            .get(&format!("/setup/done?code=good-code&state={state}"))
+            .1
+            .contains("/apps/warden/installations/new")
     );
     assert_eq!(world.get(&link).0, 404);
-    assert_eq!(world.path("data/app.json").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        world
+            .path("data/app.json")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     world.server = None;

@@ -16,41 +16,66 @@ fn history(world: &World, values: &[f64]) {
 
 #[test]
 fn best_compares_with_the_best_of_the_last_runs() {
-    let world = serving(&format!("{PERF}[verdict]\nrule = 'best'\nthreshold = '3%'\nhistory = 3"), &[]);
+    let world = serving(
+        &format!("{PERF}[verdict]\nrule = 'best'\nthreshold = '3%'\nhistory = 3"),
+        &[],
+    );
     history(&world, &[2000.0, 1000.0, 990.0, 980.0]);
     let pr = world.open("head", &[("perf.csv", &rates(960.0))]);
     world.expect_gate(pr, "failure");
-    world.expect_row(pr, "performance", &["resnet", "-4.00%", "against the best of 3 runs"]);
+    world.expect_row(
+        pr,
+        "performance",
+        &["resnet", "-4.00%", "against the best of 3 runs"],
+    );
 }
 
 #[test]
 fn z_score_learns_from_history() {
     let world = serving(&format!("{PERF}[verdict]\nrule = 'z-score'"), &[]);
     history(&world, &[1020.0, 980.0, 1020.0, 980.0, 1000.0]);
-    let (within, beyond) =
-        (world.open("within", &[("perf.csv", &rates(950.0))]), world.open("beyond", &[("perf.csv", &rates(930.0))]));
+    let (within, beyond) = (
+        world.open("within", &[("perf.csv", &rates(950.0))]),
+        world.open("beyond", &[("perf.csv", &rates(930.0))]),
+    );
     world.expect_gate(within, "success");
     world.expect_row(beyond, "performance", &["resnet", "🔴", "z = -3.5"]);
 }
 
 #[test]
 fn z_score_reads_the_base_branchs_baseline_file() {
-    let file = |mean: f64| format!(r#"{{"commit": "x", "mnist": {{"mean": "{mean}", "sigma": "0.5"}}}}"#);
+    let file =
+        |mean: f64| format!(r#"{{"commit": "x", "mnist": {{"mean": "{mean}", "sigma": "0.5"}}}}"#);
     let config = format!("{PERF}[verdict]\nbaseline = 'numbers.json'");
-    let world = serving(&config, &[("numbers.json", &file(10.0)), ("perf.csv", "name,value,unit\nmnist,10200,ms\n")]);
-    let pr = world.open("head", &[("numbers.json", &file(99.0)), ("perf.csv", "name,value,unit\nmnist,11500,ms\n")]);
+    let world = serving(
+        &config,
+        &[
+            ("numbers.json", &file(10.0)),
+            ("perf.csv", "name,value,unit\nmnist,10200,ms\n"),
+        ],
+    );
+    let pr = world.open(
+        "head",
+        &[
+            ("numbers.json", &file(99.0)),
+            ("perf.csv", "name,value,unit\nmnist,11500,ms\n"),
+        ],
+    );
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "performance", &["mnist", "+15.00%", "z = 3.0"]);
     world.repo.commit_to("main", &[("numbers.json", "DELETE")]);
     let pr = world.open("missing", &[]);
     world.expect_gate(pr, "failure");
-    assert!(world.check_text(pr).contains("benchwarden.toml:6: verdict.baseline: numbers.json cannot be used"));
+    assert!(
+        world
+            .check_text(pr)
+            .contains("benchwarden.toml:6: verdict.baseline: numbers.json cannot be used")
+    );
 }
 
 #[test]
 fn only_a_suspicious_case_runs_again_on_both_sides_in_alternating_order() {
-    let config =
-        "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\nmatrix = { model = ['a', 'b'] }\n";
+    let config = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\nmatrix = { model = ['a', 'b'] }\n";
     let world = serving(
         config,
         &[
@@ -62,7 +87,9 @@ fn only_a_suspicious_case_runs_again_on_both_sides_in_alternating_order() {
     let pr = world.open("head", &[("b.csv", &rates(900.0))]);
     world.expect_gate(pr, "failure");
     assert!(
-        world.read("cases").starts_with("head-a head-b base-a base-b base-b head-b head-b base-b "),
+        world
+            .read("cases")
+            .starts_with("head-a head-b base-a base-b base-b head-b head-b base-b "),
         "{}",
         world.read("cases")
     );
@@ -75,11 +102,18 @@ fn an_outlier_is_cleared_and_an_outlying_baseline_is_replaced() {
     let world = serving(PERF, &[("hook.sh", once), ("outlier.csv", &rates(1500.0))]);
     let first = world.open("first", &[]);
     world.expect_gate(first, "success");
-    world.expect_row(first, "performance", &["resnet", "0.00%", "✅", "cleared by re-runs"]);
+    world.expect_row(
+        first,
+        "performance",
+        &["resnet", "0.00%", "✅", "cleared by re-runs"],
+    );
     let spent = world.ran("base").len();
     let second = world.open("second", &[]);
     world.expect_gate(second, "success");
-    assert_eq!((world.ran("base").len(), world.ran("second").len()), (spent, 1));
+    assert_eq!(
+        (world.ran("base").len(), world.ran("second").len()),
+        (spent, 1)
+    );
 }
 
 #[test]
@@ -87,7 +121,11 @@ fn a_crash_that_does_not_repeat_is_a_warning() {
     let world = serving(PERF, &[]);
     let pr = world.open("head", &[("hook.sh", "if mkdir $T/once; then exit 1; fi")]);
     world.expect_gate(pr, "success");
-    world.expect_row(pr, "performance", &["resnet", "⚠️", "in 1 of 2 runs, exited with status 1"]);
+    world.expect_row(
+        pr,
+        "performance",
+        &["resnet", "⚠️", "in 1 of 2 runs, exited with status 1"],
+    );
 }
 
 #[test]
@@ -95,10 +133,20 @@ fn a_gain_that_costs_accuracy_is_not_celebrated() {
     let world = serving(&[PERF, ACCURACY].concat(), &[]);
     let pr = world.open(
         "head",
-        &[("perf.csv", &rates(2000.0)), ("accuracy.log", &accuracy(&[("resnet", false), ("bert", true)]))],
+        &[
+            ("perf.csv", &rates(2000.0)),
+            (
+                "accuracy.log",
+                &accuracy(&[("resnet", false), ("bert", true)]),
+            ),
+        ],
     );
     world.expect_gate(pr, "failure");
-    world.expect_row(pr, "performance", &["resnet", "⚠️", "faster, but its accuracy now fails"]);
+    world.expect_row(
+        pr,
+        "performance",
+        &["resnet", "⚠️", "faster, but its accuracy now fails"],
+    );
     assert!(!world.comment(pr, "performance").contains('🔆'));
 }
 
@@ -115,9 +163,16 @@ fn without_a_gate_a_regression_is_reported_and_passes() {
 
 #[test]
 fn an_outlier_in_the_history_is_no_best_once_re_runs_have_refuted_it() {
-    let world = serving(&format!("{PERF}[verdict]\nrule = 'best'"), &[("outlier.csv", &rates(1300.0))]);
+    let world = serving(
+        &format!("{PERF}[verdict]\nrule = 'best'"),
+        &[("outlier.csv", &rates(1300.0))],
+    );
     history(&world, &[1000.0]);
-    world.push_branch("main", "lucky", &[("hook.sh", "if mkdir $T/once; then set -- outlier.csv; fi")]);
+    world.push_branch(
+        "main",
+        "lucky",
+        &[("hook.sh", "if mkdir $T/once; then set -- outlier.csv; fi")],
+    );
     world.settle();
     let first = world.open("first", &[("perf.csv", &rates(985.0))]);
     world.expect_gate(first, "success");
@@ -134,7 +189,10 @@ fn a_fluke_on_the_base_excuses_nothing() {
         ACCURACY,
         &[
             ("bad.log", &accuracy(&[("bert", false)])),
-            ("hook.sh", "if [ $(cat ID) = head ] || mkdir $T/once; then set -- bad.log; fi"),
+            (
+                "hook.sh",
+                "if [ $(cat ID) = head ] || mkdir $T/once; then set -- bad.log; fi",
+            ),
         ],
     );
     let pr = world.open("head", &[]);
@@ -156,8 +214,14 @@ fn a_second_file_with_the_same_row_does_not_make_the_first_ones_vanish() {
 #[test]
 fn a_known_failure_does_not_turn_the_tracked_branch_red() {
     let world = serving(ACCURACY, &[]);
-    let commit =
-        world.push_branch("main", "known", &[("accuracy.log", &accuracy(&[("resnet", true), ("bert", false)]))]);
+    let commit = world.push_branch(
+        "main",
+        "known",
+        &[(
+            "accuracy.log",
+            &accuracy(&[("resnet", true), ("bert", false)]),
+        )],
+    );
     world.settle();
     assert!(
         world.statuses(&commit, "benchwarden/push/accuracy")[1]
@@ -168,7 +232,12 @@ fn a_known_failure_does_not_turn_the_tracked_branch_red() {
 #[test]
 fn history_teaches_the_noise_and_backtest_replays_it() {
     let world = serving(PERF, &[]);
-    history(&world, &[1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0]);
+    history(
+        &world,
+        &[
+            1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0,
+        ],
+    );
     let pr = world.open("within", &[("perf.csv", &rates(985.0))]);
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅", "-1.50%", "±2.2%"]);
@@ -183,7 +252,12 @@ fn re_runs_end_with_their_budget() {
     for (budget, pairs) in [("reruns = 4", 4), ("rerun_time = '1ns'", 1)] {
         let world = serving(
             &format!("{PERF}[verdict]\n{budget}"),
-            &[("hook.sh", swing), ("0.csv", &rates(1000.0)), ("1.csv", &rates(1080.0)), ("2.csv", &rates(950.0))],
+            &[
+                ("hook.sh", swing),
+                ("0.csv", &rates(1000.0)),
+                ("1.csv", &rates(1080.0)),
+                ("2.csv", &rates(950.0)),
+            ],
         );
         let pr = world.open("head", &[]);
         world.expect_gate(pr, "success");

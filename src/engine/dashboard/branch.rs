@@ -81,12 +81,21 @@ pub struct Benchmark {
 impl Benchmark {
     fn of(head: &Occasion, track: &Track, series: Series, source: &str) -> Self {
         let analysis = Analysis::of(track, &series);
-        let shift = analysis.shifts.iter().max_by_key(|shift| (shift.cause != Cause::Environment, shift.to));
-        let mut newest =
-            series.values.iter().zip(&track.settings).rev().filter_map(|(value, setting)| Some(((*value)?, setting)));
+        let shift = analysis
+            .shifts
+            .iter()
+            .max_by_key(|shift| (shift.cause != Cause::Environment, shift.to));
+        let mut newest = series
+            .values
+            .iter()
+            .zip(&track.settings)
+            .rev()
+            .filter_map(|(value, setting)| Some(((*value)?, setting)));
         let (last, before) = (newest.next(), newest.next());
-        let diff =
-            last.zip(before).filter(|(last, before)| last.1 == before.1).map(|(last, before)| last.0 / before.0 - 1.0);
+        let diff = last
+            .zip(before)
+            .filter(|(last, before)| last.1 == before.1)
+            .map(|(last, before)| last.0 / before.0 - 1.0);
         Self {
             id: String::new(),
             stage: head.stage.clone(),
@@ -108,9 +117,11 @@ impl Benchmark {
     fn rank(&self, sort: Sort) -> Option<f64> {
         let harm = |diff: f64| self.label.better.sign() * diff.ln_1p();
         match sort {
-            Sort::Change => {
-                self.change.as_ref().filter(|change| change.kind != Cause::Environment).map(|change| harm(change.diff))
-            }
+            Sort::Change => self
+                .change
+                .as_ref()
+                .filter(|change| change.kind != Cause::Environment)
+                .map(|change| harm(change.diff)),
             Sort::Value => self.value,
             Sort::Diff => self.diff.map(harm),
             Sort::Noise => self.noise,
@@ -125,21 +136,51 @@ impl Benchmark {
         let chosen = match sort {
             Sort::Name => by_name(),
             Sort::Stage => by_stage(),
-            _ => others.unwrap_or_default().total_cmp(&own.unwrap_or_default()),
+            _ => others
+                .unwrap_or_default()
+                .total_cmp(&own.unwrap_or_default()),
         };
-        let chosen = if *order == Order::Reversed { chosen.reverse() } else { chosen };
-        own.is_none().cmp(&others.is_none()).then(chosen).then_with(by_name).then_with(by_stage)
+        let chosen = if *order == Order::Reversed {
+            chosen.reverse()
+        } else {
+            chosen
+        };
+        own.is_none()
+            .cmp(&others.is_none())
+            .then(chosen)
+            .then_with(by_name)
+            .then_with(by_stage)
     }
 }
 
 impl Engine {
-    pub async fn branch(&self, repo: &RepoRecord, about: &Repository, selection: &Selection) -> anyhow::Result<Branch> {
-        let usual = about.branches.iter().find(|branch| **branch == repo.default_branch).or(about.branches.first());
-        let branch = selection.branch.as_ref().or(usual).unwrap_or(&repo.default_branch).clone();
-        let (query, source, mut all) = (selection.q.to_lowercase(), self.source_url(repo), Vec::new());
+    pub async fn branch(
+        &self,
+        repo: &RepoRecord,
+        about: &Repository,
+        selection: &Selection,
+    ) -> anyhow::Result<Branch> {
+        let usual = about
+            .branches
+            .iter()
+            .find(|branch| **branch == repo.default_branch)
+            .or(about.branches.first());
+        let branch = selection
+            .branch
+            .as_ref()
+            .or(usual)
+            .unwrap_or(&repo.default_branch)
+            .clone();
+        let (query, source, mut all) = (
+            selection.q.to_lowercase(),
+            self.source_url(repo),
+            Vec::new(),
+        );
         let _turn = self.readers.acquire().await?;
         for head in about.tracks.iter().filter(|track| track.branch == branch) {
-            let runs = Reader::backwards(&self.store, repo.id, &head.track(), "").take(RUNS).await?;
+            let runs = Reader::backwards(&self.store, repo.id, &head.track(), "")
+                .take(RUNS)
+                .await?;
             let title = config::title(&head.stage, head.testbed.as_ref());
             let wanted = |label: &Label| {
                 let text = || format!("{title} {}", label.id).to_lowercase();
@@ -148,17 +189,38 @@ impl Engine {
             tokio::task::block_in_place(|| {
                 let mut track = Track::of(&runs, wanted);
                 let series = std::mem::take(&mut track.series);
-                all.extend(series.into_iter().map(|series| Benchmark::of(head, &track, series, &source)));
+                all.extend(
+                    series
+                        .into_iter()
+                        .map(|series| Benchmark::of(head, &track, series, &source)),
+                );
             });
         }
         all.sort_by(|a, b| a.compare(b, selection));
         let (total, pages) = (all.len(), all.len().div_ceil(PAGE).max(1));
         let page = selection.page.clamp(1, pages);
         let named = |one: Benchmark| Benchmark {
-            id: benchmark_id(&branch, &one.stage, one.testbed.as_ref(), &one.label.id, &one.label.metric),
+            id: benchmark_id(
+                &branch,
+                &one.stage,
+                one.testbed.as_ref(),
+                &one.label.id,
+                &one.label.metric,
+            ),
             ..one
         };
-        let benchmarks = all.into_iter().skip((page - 1) * PAGE).take(PAGE).map(named).collect();
-        Ok(Branch { branch, total, page, pages, benchmarks })
+        let benchmarks = all
+            .into_iter()
+            .skip((page - 1) * PAGE)
+            .take(PAGE)
+            .map(named)
+            .collect();
+        Ok(Branch {
+            branch,
+            total,
+            page,
+            pages,
+            benchmarks,
+        })
     }
 }

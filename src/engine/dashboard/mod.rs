@@ -40,7 +40,10 @@ pub struct Repository {
 impl Repository {
     /// The stages that have a history on a branch.
     pub fn titles(&self, branch: &str) -> impl Iterator<Item = String> {
-        let own = self.tracks.iter().filter(move |track| track.branch == branch);
+        let own = self
+            .tracks
+            .iter()
+            .filter(move |track| track.branch == branch);
         own.map(|track| crate::config::title(&track.stage, track.testbed.as_ref()))
     }
 }
@@ -77,8 +80,10 @@ pub struct Change {
 impl Change {
     fn of(track: &Track, label: &Label, shift: &Shift, source: &str) -> Self {
         let (from, to) = (&track.runs[shift.from], &track.runs[shift.to]);
-        let ((mark, verdict), (commits, compare_url)) =
-            (shifts::verdict(label, shift, from, to), shifts::range(source, from, to));
+        let ((mark, verdict), (commits, compare_url)) = (
+            shifts::verdict(label, shift, from, to),
+            shifts::range(source, from, to),
+        );
         Self {
             kind: shift.cause,
             from: from.commit.sha.clone(),
@@ -98,11 +103,19 @@ impl Change {
 
 impl Engine {
     /// Those that are visible, and have anything to show.
-    pub async fn repositories(&self, visible: impl Fn(&RepoRecord) -> bool) -> anyhow::Result<Vec<Repository>> {
+    pub async fn repositories(
+        &self,
+        visible: impl Fn(&RepoRecord) -> bool,
+    ) -> anyhow::Result<Vec<Repository>> {
         let mut shown = Vec::new();
-        for repo in RepoRecord::all(&self.store).await?.iter().filter(|repo| visible(repo)) {
+        for repo in RepoRecord::all(&self.store)
+            .await?
+            .iter()
+            .filter(|repo| visible(repo))
+        {
             let own = self.repository(repo).await?;
-            let has_nights = own.last_night.is_some() || own.next_night.is_some() || own.night_under_way;
+            let has_nights =
+                own.last_night.is_some() || own.next_night.is_some() || own.night_under_way;
             if has_nights || own.last_run.is_some() || !self.pull_numbers(repo).await?.is_empty() {
                 shown.push(own);
             }
@@ -130,8 +143,13 @@ impl Engine {
     /// Newest first.
     async fn pull_numbers(&self, repo: &RepoRecord) -> anyhow::Result<Vec<u64>> {
         let prefix = keys::pull_dossiers(repo.id);
-        let mut numbers: Vec<u64> =
-            self.store.keys(&prefix).await?.iter().filter_map(|key| key[prefix.len()..].parse().ok()).collect();
+        let mut numbers: Vec<u64> = self
+            .store
+            .keys(&prefix)
+            .await?
+            .iter()
+            .filter_map(|key| key[prefix.len()..].parse().ok())
+            .collect();
         numbers.sort_unstable_by(|a, b| b.cmp(a));
         Ok(numbers)
     }
@@ -141,7 +159,9 @@ impl Engine {
         let mut pulls = Vec::new();
         for number in self.pull_numbers(repo).await?.into_iter().take(MOST_PULLS) {
             let key = keys::dossier(&crate::model::Subject::pull(repo.id, number));
-            let Some(Dossier { record, .. }) = self.store.value(&key).await? else { continue };
+            let Some(Dossier { record, .. }) = self.store.value(&key).await? else {
+                continue;
+            };
             pulls.push(OpenPull {
                 number,
                 gate: record.gate(),

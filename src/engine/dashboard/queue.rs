@@ -58,19 +58,33 @@ pub struct Runner {
 
 impl Engine {
     pub async fn queue(&self, admin: bool) -> anyhow::Result<Queue> {
-        let (now, tickets, offers) = (Timestamp::now(), self.tickets().await?, self.offers().await?);
-        let repos: HashMap<_, _> =
-            RepoRecord::all(&self.store).await?.into_iter().map(|repo| (repo.id, repo)).collect();
-        let (running, waiting): (Vec<_>, Vec<_>) =
-            tickets.iter().map(|stored| &stored.value).partition(|ticket| ticket.live_holder(now).is_some());
+        let (now, tickets, offers) = (
+            Timestamp::now(),
+            self.tickets().await?,
+            self.offers().await?,
+        );
+        let repos: HashMap<_, _> = RepoRecord::all(&self.store)
+            .await?
+            .into_iter()
+            .map(|repo| (repo.id, repo))
+            .collect();
+        let (running, waiting): (Vec<_>, Vec<_>) = tickets
+            .iter()
+            .map(|stored| &stored.value)
+            .partition(|ticket| ticket.live_holder(now).is_some());
         let mut jobs = Vec::new();
         for ticket in running.iter().chain(waiting.iter().take(MOST_JOBS)) {
             let (holder, mut about) = (ticket.live_holder(now), None);
-            if let Some(repo) = repos.get(&ticket.subject.repo).filter(|repo| admin || !repo.private)
-                && let Some(Run { spec, trigger, .. }) =
-                    self.store.value(&keys::run(&ticket.subject, &ticket.run).spec()).await?
+            if let Some(repo) = repos
+                .get(&ticket.subject.repo)
+                .filter(|repo| admin || !repo.private)
+                && let Some(Run { spec, trigger, .. }) = self
+                    .store
+                    .value(&keys::run(&ticket.subject, &ticket.run).spec())
+                    .await?
             {
-                let stranded = holder.is_none() && !offers.iter().any(|offer| offer.meets(&ticket.demand));
+                let stranded =
+                    holder.is_none() && !offers.iter().any(|offer| offer.meets(&ticket.demand));
                 about = Some(About {
                     repository: repo.name.clone(),
                     subject: ticket.subject.target.to_string(),
@@ -81,14 +95,25 @@ impl Engine {
                     delay: stranded.then(|| status::stranded(&ticket.demand)),
                 });
             }
-            jobs.push(Job { running: holder.is_some(), queued_at: ticket.run.made_at(), about });
+            jobs.push(Job {
+                running: holder.is_some(),
+                queued_at: ticket.run.made_at(),
+                about,
+            });
         }
-        let runners: BTreeMap<_, _> =
-            self.runners().await?.into_iter().map(|offer| (offer.runner.clone(), offer)).collect();
+        let runners: BTreeMap<_, _> = self
+            .runners()
+            .await?
+            .into_iter()
+            .map(|offer| (offer.runner.clone(), offer))
+            .collect();
         let runners = runners.into_values().map(|offer| Runner {
-            busy: running
-                .iter()
-                .any(|ticket| ticket.holder.as_ref().is_some_and(|holder| holder.runner == offer.runner)),
+            busy: running.iter().any(|ticket| {
+                ticket
+                    .holder
+                    .as_ref()
+                    .is_some_and(|holder| holder.runner == offer.runner)
+            }),
             name: offer.runner,
             labels: offer.labels,
             devices: offer.devices,

@@ -47,18 +47,38 @@ pub struct Run {
     pub noise: Option<f64>,
 }
 
-pub fn benchmark_id(branch: &str, stage: &str, testbed: Option<&Testbed>, row: &RowId, metric: &str) -> String {
-    format!("{}-{}", point::track(branch, stage, testbed), point::series(row, metric))
+pub fn benchmark_id(
+    branch: &str,
+    stage: &str,
+    testbed: Option<&Testbed>,
+    row: &RowId,
+    metric: &str,
+) -> String {
+    format!(
+        "{}-{}",
+        point::track(branch, stage, testbed),
+        point::series(row, metric)
+    )
 }
 
 impl Engine {
     /// None unless it is in one of the newest `most` runs of its track.
-    pub async fn trend(&self, repo: &RepoRecord, id: &str, most: usize) -> anyhow::Result<Option<Trend>> {
+    pub async fn trend(
+        &self,
+        repo: &RepoRecord,
+        id: &str,
+        most: usize,
+    ) -> anyhow::Result<Option<Trend>> {
         let (track, series) = id.split_once('-').unwrap_or_default();
-        let (Ok(track), Ok(series)) = (track.parse::<Digest>(), series.parse()) else { return Ok(None) };
+        let (Ok(track), Ok(series)) = (track.parse::<Digest>(), series.parse()) else {
+            return Ok(None);
+        };
         let _turn = self.readers.acquire().await?;
-        let (mut reader, mut sieve, mut runs) =
-            (Reader::backwards(&self.store, repo.id, &track, ""), Sieve::new(series), Vec::new());
+        let (mut reader, mut sieve, mut runs) = (
+            Reader::backwards(&self.store, repo.id, &track, ""),
+            Sieve::new(series),
+            Vec::new(),
+        );
         while runs.len() < most.clamp(1, MOST_RUNS)
             && let Some(packed) = reader.next().await?
         {
@@ -66,10 +86,21 @@ impl Engine {
         }
         let has_earlier_runs = reader.next().await?.is_some();
         let track = Track::of(&runs, |_| true);
-        let (Some(series), Some(head)) = (track.series.first(), track.runs.last()) else { return Ok(None) };
-        let (analysis, source) = (tokio::task::block_in_place(|| Analysis::of(&track, series)), self.source_url(repo));
+        let (Some(series), Some(head)) = (track.series.first(), track.runs.last()) else {
+            return Ok(None);
+        };
+        let (analysis, source) = (
+            tokio::task::block_in_place(|| Analysis::of(&track, series)),
+            self.source_url(repo),
+        );
         let sibling = |metric: &String| Sibling {
-            id: benchmark_id(&head.branch, &head.stage, head.testbed.as_ref(), &series.label.id, metric),
+            id: benchmark_id(
+                &head.branch,
+                &head.stage,
+                head.testbed.as_ref(),
+                &series.label.id,
+                metric,
+            ),
             metric: metric.clone(),
         };
         let run = |(at, run): (usize, &point::Occasion)| Run {
@@ -89,7 +120,11 @@ impl Engine {
             label: series.label.clone(),
             noise: analysis.noise(series),
             metrics: sieve.metrics.iter().map(sibling).collect(),
-            changes: analysis.shifts.iter().map(|shift| Change::of(&track, &series.label, shift, &source)).collect(),
+            changes: analysis
+                .shifts
+                .iter()
+                .map(|shift| Change::of(&track, &series.label, shift, &source))
+                .collect(),
             runs: track.runs.iter().enumerate().map(run).collect(),
             has_earlier_runs,
         }))

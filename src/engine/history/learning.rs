@@ -27,7 +27,9 @@ impl Engine {
         let mut own = run.occasion(environment, at);
         let mut reader = Reader::backwards(&self.store, run.spec.subject.repo, &own.track(), "");
         while own.origin == Origin::Nightly
-            && let Some(Packed { occasion: other, .. }) = reader.next().await?
+            && let Some(Packed {
+                occasion: other, ..
+            }) = reader.next().await?
             && other.commit.date > own.commit.date
         {
             if other.run < own.run {
@@ -45,20 +47,43 @@ impl Engine {
         settled: &[&Measurement],
     ) -> anyhow::Result<Option<Point>> {
         let (spec, repo) = (&run.spec, run.spec.subject.repo);
-        let Some(base) = spec.base.as_ref().filter(|_| spec.trusted && !settled.is_empty()) else { return Ok(None) };
+        let Some(base) = spec
+            .base
+            .as_ref()
+            .filter(|_| spec.trusted && !settled.is_empty())
+        else {
+            return Ok(None);
+        };
         let track = point::track(&spec.base_branch, &spec.recipe.stage, spec.testbed.as_ref());
         let prefix = keys::history(repo, &track) + &point::position_at(base.date.as_second());
         let mut reader = Reader::under(&self.store, repo, &prefix);
         while let Some(packed) = reader.next().await? {
-            let Occasion { commit, environment: place, method, .. } = &packed.occasion;
+            let Occasion {
+                commit,
+                environment: place,
+                method,
+                ..
+            } = &packed.occasion;
             if (&commit.sha, place, method) != (&base.sha, environment, &spec.lineage()) {
                 continue;
             }
-            let rows: HashMap<_, _> = settled.iter().flat_map(|one| &one.rows).map(|row| (&row.id, row)).collect();
+            let rows: HashMap<_, _> = settled
+                .iter()
+                .flat_map(|one| &one.rows)
+                .map(|row| (&row.id, row))
+                .collect();
             let mut point = packed.point();
             for old in &mut point.rows {
-                let metric = Metric::new(&old.label.metric, old.value, &old.label.unit, old.label.better);
-                old.value = rows.get(&old.label.id).and_then(|row| row.value_of(&metric)).unwrap_or(old.value);
+                let metric = Metric::new(
+                    &old.label.metric,
+                    old.value,
+                    &old.label.unit,
+                    old.label.better,
+                );
+                old.value = rows
+                    .get(&old.label.id)
+                    .and_then(|row| row.value_of(&metric))
+                    .unwrap_or(old.value);
             }
             return Ok(Some(point));
         }
@@ -68,21 +93,42 @@ impl Engine {
     /// The base branch's runs before the merge base, in this environment and by this method. What
     /// the branch did later is not the pull request's doing. A branch that is not tracked borrows
     /// the default branch's.
-    pub(in crate::engine) async fn history(&self, run: &Run, environment: &Environment) -> anyhow::Result<History> {
+    pub(in crate::engine) async fn history(
+        &self,
+        run: &Run,
+        environment: &Environment,
+    ) -> anyhow::Result<History> {
         let (spec, wanted, repo) = (&run.spec, run.policy.history, run.spec.subject.repo);
         let Some(base) = spec.base.as_ref().filter(|_| spec.recipe.gives_results()) else {
             return Ok(History::new([], &run.reference));
         };
-        let default_branch = self.store.value::<RepoRecord>(&keys::repo(repo)).await?.map(|repo| repo.default_branch);
-        let (method, latest, mut runs) = (spec.lineage(), point::position_at(base.date.as_second()), Vec::new());
-        for branch in
-            [&spec.base_branch].into_iter().chain(default_branch.iter().filter(|own| **own != spec.base_branch))
-        {
+        let default_branch = self
+            .store
+            .value::<RepoRecord>(&keys::repo(repo))
+            .await?
+            .map(|repo| repo.default_branch);
+        let (method, latest, mut runs) = (
+            spec.lineage(),
+            point::position_at(base.date.as_second()),
+            Vec::new(),
+        );
+        for branch in [&spec.base_branch].into_iter().chain(
+            default_branch
+                .iter()
+                .filter(|own| **own != spec.base_branch),
+        ) {
             let track = point::track(branch, &spec.recipe.stage, spec.testbed.as_ref());
             let mut reader = Reader::backwards(&self.store, repo, &track, &latest);
             for _ in 0..wanted * PASSED_OVER {
-                let Some(packed) = reader.next().await?.filter(|_| runs.len() < wanted + PASSED_OVER) else { break };
-                let fits = packed.occasion.environment == *environment && packed.occasion.method == method;
+                let Some(packed) = reader
+                    .next()
+                    .await?
+                    .filter(|_| runs.len() < wanted + PASSED_OVER)
+                else {
+                    break;
+                };
+                let fits =
+                    packed.occasion.environment == *environment && packed.occasion.method == method;
                 runs.extend(fits.then_some(packed));
             }
             if !runs.is_empty() {
@@ -90,9 +136,18 @@ impl Engine {
             }
         }
         // The merge base's newest run is the baseline, and commits of the same second may follow it.
-        let own = runs.iter().position(|packed| packed.occasion.commit.sha == base.sha);
-        let before: Vec<_> = runs.iter().skip(own.map_or(0, |own| own + 1)).take(wanted - 1).collect();
-        let mut history = History::new(before.iter().rev().map(|packed| packed.point().rows), &run.reference);
+        let own = runs
+            .iter()
+            .position(|packed| packed.occasion.commit.sha == base.sha);
+        let before: Vec<_> = runs
+            .iter()
+            .skip(own.map_or(0, |own| own + 1))
+            .take(wanted - 1)
+            .collect();
+        let mut history = History::new(
+            before.iter().rev().map(|packed| packed.point().rows),
+            &run.reference,
+        );
         if before.len() < wanted - 1 {
             self.add_imported(run, &mut history).await?;
         }
@@ -106,12 +161,24 @@ impl Engine {
         tracks.retain(|track| track.testbed.is_none() || track.testbed == spec.testbed);
         tracks.retain(|track| track.origin == Origin::Import || track.stage == spec.recipe.stage);
         tracks.sort_by_key(|track| {
-            (track.stage != spec.recipe.stage, track.testbed.is_none(), track.branch != spec.base_branch)
+            (
+                track.stage != spec.recipe.stage,
+                track.testbed.is_none(),
+                track.branch != spec.base_branch,
+            )
         });
         for track in tracks {
-            let mut runs = Reader::backwards(&self.store, repo, &track.track(), "").take(2 * most).await?;
+            let mut runs = Reader::backwards(&self.store, repo, &track.track(), "")
+                .take(2 * most)
+                .await?;
             runs.retain(|packed| packed.occasion.origin == Origin::Import);
-            history.import(runs.iter().take(most).rev().map(|packed| packed.point().rows), most);
+            history.import(
+                runs.iter()
+                    .take(most)
+                    .rev()
+                    .map(|packed| packed.point().rows),
+                most,
+            );
         }
         Ok(())
     }

@@ -46,40 +46,109 @@ pub fn add(repo: RepoId, point: Point, batch: &mut Batch) {
 }
 
 pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
-    let Packed { occasion, labels, values } = Packed::of(point);
+    let Packed {
+        occasion,
+        labels,
+        values,
+    } = Packed::of(point);
     let stored = |label: &Label| -> StoredLabel {
-        let Label { id, metric, unit, better, secondary } = label.clone();
+        let Label {
+            id,
+            metric,
+            unit,
+            better,
+            secondary,
+        } = label.clone();
         (id.name, id.params, metric, unit, better, secondary)
     };
-    let (key, labels) = (keys::point(repo, &occasion), labels.iter().map(stored).collect::<Vec<_>>());
+    let (key, labels) = (
+        keys::point(repo, &occasion),
+        labels.iter().map(stored).collect::<Vec<_>>(),
+    );
     let (digest, rows) = (Digest::of(&labels), Vec::new());
     batch.put(keys::labels(repo, &digest), &labels);
-    let Occasion { branch, stage, testbed, commit, measured_at, origin, environment, method, .. } = occasion;
+    let Occasion {
+        branch,
+        stage,
+        testbed,
+        commit,
+        measured_at,
+        origin,
+        environment,
+        method,
+        ..
+    } = occasion;
     let labels = Some(digest);
     batch.put(
         key,
-        &Record { branch, stage, testbed, commit, measured_at, origin, environment, method, labels, values, rows },
+        &Record {
+            branch,
+            stage,
+            testbed,
+            commit,
+            measured_at,
+            origin,
+            environment,
+            method,
+            labels,
+            values,
+            rows,
+        },
     );
 }
 
 /// The newest run of each of a repository's tracks.
 pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<Occasion>> {
-    let mut scan = Scan { backwards: true, limit: 1, ..Scan::prefix(&keys::histories(repo)) };
+    let mut scan = Scan {
+        backwards: true,
+        limit: 1,
+        ..Scan::prefix(&keys::histories(repo))
+    };
     let mut tracks = Vec::new();
     while let Some(newest) = store.scan::<Record>(scan.clone()).await?.pop() {
         let (occasion, ..) = split(newest)?;
         scan.to = keys::history(repo, &occasion.track());
         tracks.push(occasion);
     }
-    tracks.sort_by(|a, b| (&a.branch, &a.stage, &a.testbed).cmp(&(&b.branch, &b.stage, &b.testbed)));
+    tracks
+        .sort_by(|a, b| (&a.branch, &a.stage, &a.testbed).cmp(&(&b.branch, &b.stage, &b.testbed)));
     Ok(tracks)
 }
 
-fn split(stored: Stored<Record>) -> anyhow::Result<(Occasion, Option<Digest>, String, Vec<PointRow>)> {
-    let Record { branch, stage, testbed, commit, measured_at, origin, environment, method, labels, values, rows } =
-        stored.value;
-    let run = stored.key.rsplit('-').next().unwrap_or_default().parse().map_err(anyhow::Error::msg)?;
-    let occasion = Occasion { run, branch, stage, testbed, commit, measured_at, origin, environment, method };
+fn split(
+    stored: Stored<Record>,
+) -> anyhow::Result<(Occasion, Option<Digest>, String, Vec<PointRow>)> {
+    let Record {
+        branch,
+        stage,
+        testbed,
+        commit,
+        measured_at,
+        origin,
+        environment,
+        method,
+        labels,
+        values,
+        rows,
+    } = stored.value;
+    let run = stored
+        .key
+        .rsplit('-')
+        .next()
+        .unwrap_or_default()
+        .parse()
+        .map_err(anyhow::Error::msg)?;
+    let occasion = Occasion {
+        run,
+        branch,
+        stage,
+        testbed,
+        commit,
+        measured_at,
+        origin,
+        environment,
+        method,
+    };
     Ok((occasion, labels, values, rows))
 }
 
@@ -95,8 +164,19 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(store: &'a Store, repo: RepoId, scan: Scan) -> Self {
-        let scan = Some(Scan { limit: PAGE, bulky: true, ..scan });
-        Self { store, repo, scan, page: Vec::new().into_iter(), labels: HashMap::new(), was_format_1: false }
+        let scan = Some(Scan {
+            limit: PAGE,
+            bulky: true,
+            ..scan
+        });
+        Self {
+            store,
+            repo,
+            scan,
+            page: Vec::new().into_iter(),
+            labels: HashMap::new(),
+            was_format_1: false,
+        }
     }
 
     /// Track by track, each oldest first.
@@ -111,7 +191,15 @@ impl<'a> Reader<'a> {
     /// One track, newest first, from the last run whose position starts with `latest`.
     pub fn backwards(store: &'a Store, repo: RepoId, track: &Digest, latest: &str) -> Self {
         let from = keys::history(repo, track);
-        Self::new(store, repo, Scan { backwards: true, from: from.clone(), ..Scan::prefix(&(from + latest)) })
+        Self::new(
+            store,
+            repo,
+            Scan {
+                backwards: true,
+                from: from.clone(),
+                ..Scan::prefix(&(from + latest))
+            },
+        )
     }
 
     pub async fn next(&mut self) -> anyhow::Result<Option<Packed>> {
@@ -125,11 +213,21 @@ impl<'a> Reader<'a> {
             }
             self.page = page.into_iter();
         }
-        let Some((occasion, labels, values, rows)) = self.page.next().map(split).transpose()? else { return Ok(None) };
+        let Some((occasion, labels, values, rows)) = self.page.next().map(split).transpose()?
+        else {
+            return Ok(None);
+        };
         self.was_format_1 = labels.is_none();
         Ok(Some(match labels {
-            Some(digest) => Packed { occasion, labels: self.labels(digest).await?, values },
-            None => Packed::of(Point { occasion, rows: with_headlines(rows) }),
+            Some(digest) => Packed {
+                occasion,
+                labels: self.labels(digest).await?,
+                values,
+            },
+            None => Packed::of(Point {
+                occasion,
+                rows: with_headlines(rows),
+            }),
         }))
     }
 
@@ -153,7 +251,11 @@ impl<'a> Reader<'a> {
             return Ok(known.clone());
         }
         let key = keys::labels(self.repo, &digest);
-        let stored: Vec<StoredLabel> = self.store.value(&key).await?.with_context(|| format!("{key} is missing"))?;
+        let stored: Vec<StoredLabel> = self
+            .store
+            .value(&key)
+            .await?
+            .with_context(|| format!("{key} is missing"))?;
         let label = |(name, params, metric, unit, better, secondary): StoredLabel| Label {
             id: RowId::new(name, params),
             metric,
@@ -161,7 +263,11 @@ impl<'a> Reader<'a> {
             better,
             secondary,
         };
-        Ok(self.labels.entry(digest).or_insert(stored.into_iter().map(label).collect()).clone())
+        Ok(self
+            .labels
+            .entry(digest)
+            .or_insert(stored.into_iter().map(label).collect())
+            .clone())
     }
 }
 

@@ -23,16 +23,26 @@ pub fn ask_to_save(repo: RepoId, batch: &mut Batch) {
 impl Engine {
     /// One commit's worth. If there is more, that earns another look.
     pub(in crate::engine) async fn save_history(&self, repo: &RepoRecord) -> anyhow::Result<()> {
-        let Some(backup) = self.settings.backup_repo(&repo.name) else { return Ok(()) };
+        let Some(backup) = self.settings.backup_repo(&repo.name) else {
+            return Ok(());
+        };
         let prefix = keys::all_unsaved(repo.id);
-        let marks = self.store.scan::<IgnoredAny>(Scan { limit: MOST_FILES, ..Scan::prefix(&prefix) }).await?;
+        let marks = self
+            .store
+            .scan::<IgnoredAny>(Scan {
+                limit: MOST_FILES,
+                ..Scan::prefix(&prefix)
+            })
+            .await?;
         let (mut files, mut bytes, mut batch) = (BTreeMap::new(), 0, Batch::default());
         for mark in &marks {
             let key = keys::histories(repo.id) + &mark.key[prefix.len()..];
             if let Some(packed) = Reader::under(&self.store, repo.id, &key).next().await? {
                 let run = &packed.occasion;
-                let (branch, stage) =
-                    (file_name(&run.branch), file_name(&crate::config::title(&run.stage, run.testbed.as_ref())));
+                let (branch, stage) = (
+                    file_name(&run.branch),
+                    file_name(&crate::config::title(&run.stage, run.testbed.as_ref())),
+                );
                 let day = run.measured_at.strftime("%Y-%m/%F");
                 let path = format!(
                     "{}/history/{branch}/{stage}/{day}-{}-{}.jsonl",
@@ -52,7 +62,11 @@ impl Engine {
         if marks.len() == MOST_FILES || bytes > MOST_BYTES {
             ask_to_save(repo.id, &mut batch);
         }
-        let message = format!("Back up {} of {}", crate::model::text::count(files.len(), "run"), repo.name);
+        let message = format!(
+            "Back up {} of {}",
+            crate::model::text::count(files.len(), "run"),
+            repo.name
+        );
         self.commit_to(backup, &files, &message).await?;
         self.store.commit(batch).await
     }
@@ -60,8 +74,13 @@ impl Engine {
     /// For a sweep, since an import cannot wake a server.
     pub(in crate::engine) async fn remind_to_save(&self, repo: &RepoRecord) -> anyhow::Result<()> {
         self.pack_format_1(repo.id).await?;
-        let any = Scan { limit: 1, ..Scan::prefix(&keys::all_unsaved(repo.id)) };
-        if self.settings.backup_repo(&repo.name).is_none() || self.store.scan::<IgnoredAny>(any).await?.is_empty() {
+        let any = Scan {
+            limit: 1,
+            ..Scan::prefix(&keys::all_unsaved(repo.id))
+        };
+        if self.settings.backup_repo(&repo.name).is_none()
+            || self.store.scan::<IgnoredAny>(any).await?.is_empty()
+        {
             return Ok(());
         }
         self.hint(vec![Hint::chore(repo.id, Chore::History)]).await

@@ -39,8 +39,12 @@ enum Beginning {
 
 impl Engine {
     pub(super) async fn tend_night(&self, app: &App, repo: RepoRecord) -> anyhow::Result<()> {
-        let Some(night) = self.store.get::<Night>(&keys::night(repo.id)).await? else { return Ok(()) };
-        let Some(branches) = &night.value.branches else { return self.begin(app, repo, night).await };
+        let Some(night) = self.store.get::<Night>(&keys::night(repo.id)).await? else {
+            return Ok(());
+        };
+        let Some(branches) = &night.value.branches else {
+            return self.begin(app, repo, night).await;
+        };
         let (mut dossiers, mut faults) = (Vec::new(), Vec::new());
         for (branch, subject) in branches {
             // A look stores its dossier before it deletes its hint, so in this order one of them is seen.
@@ -55,25 +59,44 @@ impl Engine {
     }
 
     async fn begin(&self, app: &App, repo: RepoRecord, night: Stored<Night>) -> anyhow::Result<()> {
-        let waited = Timestamp::now().duration_since(night.value.id.made_at()).unsigned_abs();
+        let waited = Timestamp::now()
+            .duration_since(night.value.id.made_at())
+            .unsigned_abs();
         let mut batch = Batch::default();
         let fault = match self.read_branches(app, &repo, &night.value).await {
             Ok(Beginning::Branches(zone, all)) => {
-                let branches = Some(all.iter().map(|facts| (facts.branch.clone(), facts.subject.clone())).collect());
-                batch.unchanged(&night).put(&night.key, &Night { branches, zone, ..night.value.clone() });
+                let branches = Some(
+                    all.iter()
+                        .map(|facts| (facts.branch.clone(), facts.subject.clone()))
+                        .collect(),
+                );
+                batch.unchanged(&night).put(
+                    &night.key,
+                    &Night {
+                        branches,
+                        zone,
+                        ..night.value.clone()
+                    },
+                );
                 for facts in all {
-                    Hint::new(&facts.subject.clone(), None, News::Night(Box::new(facts))).add_to(&mut batch);
+                    Hint::new(&facts.subject.clone(), None, News::Night(Box::new(facts)))
+                        .add_to(&mut batch);
                 }
                 return self.commit_hints(batch).await;
             }
             Ok(Beginning::NotWanted) => {
-                batch.unchanged(&night).delete(&night.key).delete(keys::schedule(repo.id));
+                batch
+                    .unchanged(&night)
+                    .delete(&night.key)
+                    .delete(keys::schedule(repo.id));
                 return self.store.commit(batch).await;
             }
             Ok(Beginning::Fault(fault)) => fault,
             Err(error) if waited < self.settings.nightly_wait => return Err(error),
             Err(error) => {
-                let gone = |error: &github::Error| error.is_not_found() || matches!(error, github::Error::Uninstalled);
+                let gone = |error: &github::Error| {
+                    error.is_not_found() || matches!(error, github::Error::Uninstalled)
+                };
                 if error.downcast_ref().is_some_and(gone) {
                     // One mail says so. If the repository comes back, a sweep finds its schedule again.
                     batch.delete(keys::schedule(repo.id));
@@ -82,11 +105,17 @@ impl Engine {
                 format!("The repository could not be read: {error:#}")
             }
         };
-        self.report_night(&repo, &night, Vec::new(), vec![fault]).await
+        self.report_night(&repo, &night, Vec::new(), vec![fault])
+            .await
     }
 
     /// The default branch says which branches are tracked, and each is run by its own config.
-    async fn read_branches(&self, app: &App, repo: &RepoRecord, night: &Night) -> anyhow::Result<Beginning> {
+    async fn read_branches(
+        &self,
+        app: &App,
+        repo: &RepoRecord,
+        night: &Night,
+    ) -> anyhow::Result<Beginning> {
         let api = app.repo(repo.installation, &repo.name);
         if !self.serves(app, repo.name.owner()).await? {
             return Ok(Beginning::NotWanted);
@@ -99,30 +128,65 @@ impl Engine {
         let (tip, general) = match observe::config_on(&api, &repo.default_branch).await? {
             Some((tip, (text, fault))) => (tip, fault.map_or_else(|| Config::parse(&text), Err)),
             None if night.scheduled => return Ok(Beginning::NotWanted),
-            None => return Ok(Beginning::Fault(format!("{} has no {}.", repo.default_branch, config::PATH))),
+            None => {
+                return Ok(Beginning::Fault(format!(
+                    "{} has no {}.",
+                    repo.default_branch,
+                    config::PATH
+                )));
+            }
         };
         let general = match general {
-            Ok(general) if night.scheduled && general.nightly.is_none() => return Ok(Beginning::NotWanted),
+            Ok(general) if night.scheduled && general.nightly.is_none() => {
+                return Ok(Beginning::NotWanted);
+            }
             Ok(general) => general,
             Err(error) => {
-                return Ok(Beginning::Fault(format!("The config is broken: {}", error.in_file(config::PATH))));
+                return Ok(Beginning::Fault(format!(
+                    "The config is broken: {}",
+                    error.in_file(config::PATH)
+                )));
             }
         };
         let mut all = Vec::new();
         for (branch, tip) in observe::tracked_tips(&api, &repo, &general, &tip).await? {
-            let Some(written) = observe::config_at(&api, &tip).await? else { continue };
+            let Some(written) = observe::config_at(&api, &tip).await? else {
+                continue;
+            };
             let subject = Subject::night(repo.id, tip.clone(), &branch, &night.id);
-            let mut facts =
-                Facts::bare(&subject, Trigger::Nightly, &branch, tip.clone(), api.commit(&tip).await?, written);
+            let mut facts = Facts::bare(
+                &subject,
+                Trigger::Nightly,
+                &branch,
+                tip.clone(),
+                api.commit(&tip).await?,
+                written,
+            );
             let (api, repo) = (api.clone(), repo.clone());
-            Look { engine: self, app, api, repo, subject: &subject, hints: &[], failures: 0 }
-                .complete(&mut facts, None)
-                .await?;
+            Look {
+                engine: self,
+                app,
+                api,
+                repo,
+                subject: &subject,
+                hints: &[],
+                failures: 0,
+            }
+            .complete(&mut facts, None)
+            .await?;
             all.push(facts);
         }
         if all.is_empty() {
-            return Ok(Beginning::Fault("No branch that the config tracks has a config.".to_owned()));
+            return Ok(Beginning::Fault(
+                "No branch that the config tracks has a config.".to_owned(),
+            ));
         }
-        Ok(Beginning::Branches(general.nightly.map(|nightly| nightly.timezone).unwrap_or_default(), all))
+        Ok(Beginning::Branches(
+            general
+                .nightly
+                .map(|nightly| nightly.timezone)
+                .unwrap_or_default(),
+            all,
+        ))
     }
 }

@@ -45,8 +45,13 @@ impl Engine {
         dossiers: Vec<Dossier>,
         faults: Vec<String>,
     ) -> anyhow::Result<()> {
-        let (at, mut batch, mut backups) = (stored.value.id.made_at(), Batch::default(), BTreeMap::new());
-        let folder = format!("{}/nightly/{}", repo.name, at.strftime("%Y-%m/%FT%H%M%S%.3fZ"));
+        let (at, mut batch, mut backups) =
+            (stored.value.id.made_at(), Batch::default(), BTreeMap::new());
+        let folder = format!(
+            "{}/nightly/{}",
+            repo.name,
+            at.strftime("%Y-%m/%FT%H%M%S%.3fZ")
+        );
         let mut night = report::Night {
             repo: repo.name.clone(),
             date: at.to_zoned_datetime(stored.value.zone.0.clone()).date(),
@@ -59,22 +64,42 @@ impl Engine {
             let view = self.view_of(repo.clone(), dossier).await?;
             let facts = &view.record().facts;
             if let Err(error) = facts.config() {
-                night.faults.push(format!("The config on {} is broken: {}", facts.branch, error.in_file(config::PATH)));
+                night.faults.push(format!(
+                    "The config on {} is broken: {}",
+                    facts.branch,
+                    error.in_file(config::PATH)
+                ));
             }
-            for slot in view.record().slots.iter().filter(|slot| !matches!(slot.state, State::NotNeeded(_))) {
-                night.stages.push(self.night_stage(&view, slot, &mut batch).await?);
+            for slot in view
+                .record()
+                .slots
+                .iter()
+                .filter(|slot| !matches!(slot.state, State::NotNeeded(_)))
+            {
+                night
+                    .stages
+                    .push(self.night_stage(&view, slot, &mut batch).await?);
             }
             for outcome in view.outcomes.values() {
                 let file = json!({"format": 1, "repository": repo.name, "repository_id": repo.id, "branch": facts.branch, "run": without_output(outcome)});
-                let path = format!("{folder}/{}/{}.json", file_name(&facts.branch), file_name(&outcome.title()));
+                let path = format!(
+                    "{folder}/{}/{}.json",
+                    file_name(&facts.branch),
+                    file_name(&outcome.title())
+                );
                 backups.insert(path, Bytes(format!("{file:#}\n").into()));
             }
         }
         if night.stages.is_empty() && night.faults.is_empty() {
-            night.faults.push("No stage has nightly among its triggers.".to_owned());
+            night
+                .faults
+                .push("No stage has nightly among its triggers.".to_owned());
         }
 
-        let (name, workbook) = (night.workbook_name(), Bytes(tokio::task::block_in_place(|| night.workbook())?));
+        let (name, workbook) = (
+            night.workbook_name(),
+            Bytes(tokio::task::block_in_place(|| night.workbook())?),
+        );
         let (text, html) = night.mail();
         let mail = Mail {
             subject: night.subject(),
@@ -85,14 +110,33 @@ impl Engine {
             reached: Vec::new(),
         };
         let summary = Bytes(night.summary().into());
-        let reports = [(format!("{folder}/{name}"), workbook.clone()), (format!("{folder}/README.md"), summary)].into();
+        let reports = [
+            (format!("{folder}/{name}"), workbook.clone()),
+            (format!("{folder}/README.md"), summary),
+        ]
+        .into();
         let message = format!("Add the night of {} of {}", night.date, repo.name);
-        let commit = |shelf, files| Parcel::Commit { shelf, files, message: message.clone() };
-        for parcel in [Parcel::Mail(mail), commit(Shelf::Reports, reports), commit(Shelf::Backup, backups)] {
+        let commit = |shelf, files| Parcel::Commit {
+            shelf,
+            files,
+            message: message.clone(),
+        };
+        for parcel in [
+            Parcel::Mail(mail),
+            commit(Shelf::Reports, reports),
+            commit(Shelf::Backup, backups),
+        ] {
             parcel.post(repo.id, &mut batch);
         }
-        let last = LastNight { at, verdict: night.verdict(), failed: night.failed(), workbook: name };
-        batch.put(keys::last_night(repo.id), &last).put(keys::last_workbook(repo.id), &workbook);
+        let last = LastNight {
+            at,
+            verdict: night.verdict(),
+            failed: night.failed(),
+            workbook: name,
+        };
+        batch
+            .put(keys::last_night(repo.id), &last)
+            .put(keys::last_workbook(repo.id), &workbook);
         batch.unchanged(stored).delete(&stored.key);
         self.commit_hints(batch).await?;
         tracing::info!(verdict = last.verdict, "the night is over");
@@ -100,23 +144,46 @@ impl Engine {
     }
 
     pub async fn last_workbook(&self, repo: RepoId) -> anyhow::Result<Option<(String, Vec<u8>)>> {
-        let last = self.store.value::<LastNight>(&keys::last_night(repo)).await?;
-        let bytes = self.store.value::<Bytes>(&keys::last_workbook(repo)).await?;
-        Ok(last.zip(bytes).map(|(last, bytes)| (last.workbook, bytes.0)))
+        let last = self
+            .store
+            .value::<LastNight>(&keys::last_night(repo))
+            .await?;
+        let bytes = self
+            .store
+            .value::<Bytes>(&keys::last_workbook(repo))
+            .await?;
+        Ok(last
+            .zip(bytes)
+            .map(|(last, bytes)| (last.workbook, bytes.0)))
     }
 
-    async fn night_stage(&self, view: &View, slot: &Slot, batch: &mut Batch) -> anyhow::Result<report::Stage> {
+    async fn night_stage(
+        &self,
+        view: &View,
+        slot: &Slot,
+        batch: &mut Batch,
+    ) -> anyhow::Result<report::Stage> {
         let (record, mut review) = (view.record(), Review::default());
         let outcome = slot.run().and_then(|run| view.outcomes.get(run));
-        if let (Some(id), Some(outcome)) = (slot.run(), outcome.filter(|outcome| outcome.gives_results))
-            && let Some(run) = self.store.value::<Run>(&keys::run(&record.facts.subject, id).spec()).await?
+        if let (Some(id), Some(outcome)) =
+            (slot.run(), outcome.filter(|outcome| outcome.gives_results))
+            && let Some(run) = self
+                .store
+                .value::<Run>(&keys::run(&record.facts.subject, id).spec())
+                .await?
         {
-            let tonight = self.occasion(&run, &outcome.environment, outcome.finished_at).await?;
-            review = self.review(view.repo.id, &tonight, outcome, &run.policy, batch).await?;
+            let tonight = self
+                .occasion(&run, &outcome.environment, outcome.finished_at)
+                .await?;
+            review = self
+                .review(view.repo.id, &tonight, outcome, &run.policy, batch)
+                .await?;
         }
         // `gate = false` spares a pull request's check, and does not make a crash a good night.
-        let failed =
-            record.passed(slot) != Some(true) || record.ending(slot).is_some_and(|ending| ending.failure.is_some());
+        let failed = record.passed(slot) != Some(true)
+            || record
+                .ending(slot)
+                .is_some_and(|ending| ending.failure.is_some());
         Ok(report::Stage {
             branch: record.facts.branch.clone(),
             title: slot.title(),
@@ -125,7 +192,8 @@ impl Engine {
             ending: status::describe(record, slot, &view.delays),
             failed,
             log: slot.run().map(|run: &RunId| view.log_link(run)),
-            excerpt: outcome.and_then(|outcome| Some(outcome.comparison.excerpts.first()?.text.clone())),
+            excerpt: outcome
+                .and_then(|outcome| Some(outcome.comparison.excerpts.first()?.text.clone())),
             problems: outcome
                 .iter()
                 .flat_map(|outcome| &outcome.comparison.problems)
@@ -143,21 +211,31 @@ impl Engine {
         policy: &Policy,
         batch: &mut Batch,
     ) -> anyhow::Result<Review> {
-        let mut reader = Reader::backwards(&self.store, repo, &tonight.track(), &tonight.position());
-        let (mut window, mut previous, mut last_week) = (Vec::new(), None::<Packed>, None::<Packed>);
+        let mut reader =
+            Reader::backwards(&self.store, repo, &tonight.track(), &tonight.position());
+        let (mut window, mut previous, mut last_week) =
+            (Vec::new(), None::<Packed>, None::<Packed>);
         for _ in 0..SEARCHED {
-            let Some(packed) = reader.next().await? else { break };
-            let (run, is_night) = (&packed.occasion, |run: &Occasion| run.origin != Origin::Push);
+            let Some(packed) = reader.next().await? else {
+                break;
+            };
+            let (run, is_night) = (&packed.occasion, |run: &Occasion| {
+                run.origin != Origin::Push
+            });
             let age = tonight.measured_at.duration_since(run.measured_at);
             if is_night(run)
                 && run.run < tonight.run
-                && previous.as_ref().is_none_or(|known| known.occasion.run < run.run)
+                && previous
+                    .as_ref()
+                    .is_none_or(|known| known.occasion.run < run.run)
             {
                 previous = Some(packed.clone());
             }
             // A night, if there was one in the week before that, and otherwise any run.
             if age >= WEEK
-                && last_week.as_ref().is_none_or(|known| !is_night(&known.occasion) && is_night(run) && age < WEEK * 2)
+                && last_week.as_ref().is_none_or(|known| {
+                    !is_night(&known.occasion) && is_night(run) && age < WEEK * 2
+                })
             {
                 last_week = Some(packed.clone());
             }
@@ -171,9 +249,17 @@ impl Engine {
         let mut memory: Memory = self.store.value(&key).await?.unwrap_or_default();
         let review = tokio::task::block_in_place(|| {
             let track = &Track::of(&window, |label| !label.secondary);
-            let [previous, last_week] = [previous, last_week].map(|packed| packed.map(|packed| packed.point()));
-            Evidence { lines: &outcome.comparison.lines, policy, track, tonight, previous, last_week }
-                .review(&mut memory)
+            let [previous, last_week] =
+                [previous, last_week].map(|packed| packed.map(|packed| packed.point()));
+            Evidence {
+                lines: &outcome.comparison.lines,
+                policy,
+                track,
+                tonight,
+                previous,
+                last_week,
+            }
+            .review(&mut memory)
         });
         batch.put(key, &memory);
         Ok(review)

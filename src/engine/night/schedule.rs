@@ -33,29 +33,59 @@ pub enum Started {
 }
 
 fn open(repo: RepoId, scheduled: Option<&Nightly>, batch: &mut Batch) {
-    let (id, zone) = (RunId::new(Timestamp::now(), fastrand::u32(..)), scheduled.map(|own| own.timezone.clone()));
-    let night = Night { id, scheduled: scheduled.is_some(), zone: zone.unwrap_or_default(), branches: None };
-    batch.check(keys::night(repo), None).put(keys::night(repo), &night);
+    let (id, zone) = (
+        RunId::new(Timestamp::now(), fastrand::u32(..)),
+        scheduled.map(|own| own.timezone.clone()),
+    );
+    let night = Night {
+        id,
+        scheduled: scheduled.is_some(),
+        zone: zone.unwrap_or_default(),
+        branches: None,
+    };
+    batch
+        .check(keys::night(repo), None)
+        .put(keys::night(repo), &night);
     Hint::chore(repo, Chore::Night).add_to(batch);
 }
 
 impl Engine {
     /// Takes in the default branch's config. A slot that was due under the old schedule still runs.
-    pub(in crate::engine) async fn note_schedule(&self, repo: RepoId, config: &Config) -> anyhow::Result<()> {
+    pub(in crate::engine) async fn note_schedule(
+        &self,
+        repo: RepoId,
+        config: &Config,
+    ) -> anyhow::Result<()> {
         let key = keys::schedule(repo);
-        if self.store.value::<Schedule>(&key).await?.map(|known| known.nightly) == config.nightly {
+        if self
+            .store
+            .value::<Schedule>(&key)
+            .await?
+            .map(|known| known.nightly)
+            == config.nightly
+        {
             return Ok(());
         }
         self.open_due_nights().await?;
         let mut batch = Batch::default();
         match config.nightly.clone() {
-            Some(nightly) => batch.put(key, &Schedule { repo, nightly, until: Timestamp::now() }),
+            Some(nightly) => batch.put(
+                key,
+                &Schedule {
+                    repo,
+                    nightly,
+                    until: Timestamp::now(),
+                },
+            ),
             None => batch.delete(key),
         };
         self.store.commit(batch).await
     }
 
-    pub(in crate::engine) async fn next_night(&self, repo: RepoId) -> anyhow::Result<Option<Timestamp>> {
+    pub(in crate::engine) async fn next_night(
+        &self,
+        repo: RepoId,
+    ) -> anyhow::Result<Option<Timestamp>> {
         let schedule = self.store.value::<Schedule>(&keys::schedule(repo)).await?;
         Ok(schedule.and_then(|schedule| schedule.nightly.next(Timestamp::now())))
     }
@@ -72,16 +102,32 @@ impl Engine {
     async fn tick(&self) -> anyhow::Result<()> {
         self.open_due_nights().await?;
         // A night's wait for a runner may be shorter than the time between two sweeps.
-        if self.store.keys(keys::NIGHTS).await?.is_empty() { Ok(()) } else { self.give_up_stranded().await }
+        if self.store.keys(keys::NIGHTS).await?.is_empty() {
+            Ok(())
+        } else {
+            self.give_up_stranded().await
+        }
     }
 
     /// A slot that comes during a night stays due until that has ended.
     async fn open_due_nights(&self) -> anyhow::Result<()> {
         for stored in self.store.list::<Schedule>(keys::SCHEDULES).await? {
-            let Schedule { repo, nightly, until } = &stored.value;
-            let Some(slot) = nightly.due(*until, Timestamp::now()) else { continue };
+            let Schedule {
+                repo,
+                nightly,
+                until,
+            } = &stored.value;
+            let Some(slot) = nightly.due(*until, Timestamp::now()) else {
+                continue;
+            };
             let mut batch = Batch::default();
-            batch.unchanged(&stored).put(&stored.key, &Schedule { until: slot, ..stored.value.clone() });
+            batch.unchanged(&stored).put(
+                &stored.key,
+                &Schedule {
+                    until: slot,
+                    ..stored.value.clone()
+                },
+            );
             open(*repo, Some(nightly), &mut batch);
             if self.store.try_commit(batch).await? {
                 tracing::info!(%repo, %slot, "the night begins");
@@ -94,12 +140,22 @@ impl Engine {
     /// For a sweep: a branch's run that was stopped from outside does not tell its night.
     pub(in crate::engine) async fn remind_nights(&self) -> anyhow::Result<()> {
         let keys = self.store.keys(keys::NIGHTS).await?;
-        let repos = keys.iter().filter_map(|key| key[keys::NIGHTS.len()..].parse().ok());
-        self.hint(repos.map(|repo| Hint::chore(RepoId(repo), Chore::Night)).collect()).await
+        let repos = keys
+            .iter()
+            .filter_map(|key| key[keys::NIGHTS.len()..].parse().ok());
+        self.hint(
+            repos
+                .map(|repo| Hint::chore(RepoId(repo), Chore::Night))
+                .collect(),
+        )
+        .await
     }
 
     pub async fn start_night(&self, name: &RepoName) -> anyhow::Result<Started> {
-        let known = self.repo_named(name).await?.filter(RepoRecord::is_installed);
+        let known = self
+            .repo_named(name)
+            .await?
+            .filter(RepoRecord::is_installed);
         let repo = match (known, self.app()) {
             (Some(known), _) => known,
             // No sweep has come to it yet.
@@ -118,6 +174,10 @@ impl Engine {
         open(repo.id, None, &mut batch);
         let opened = self.store.try_commit(batch).await?;
         self.hinted.notify_one();
-        Ok(if opened { Started::Now } else { Started::Before })
+        Ok(if opened {
+            Started::Now
+        } else {
+            Started::Before
+        })
     }
 }

@@ -25,13 +25,28 @@ impl Night {
     }
 
     fn document(&self, signed: bool) -> Document {
-        let link =
-            |link: &String| if signed { link.clone() } else { link.split('?').next().unwrap_or_default().to_owned() };
-        let mut blocks: Vec<Block> = self.faults.iter().map(|fault| Block::Paragraph(fault.into())).collect();
+        let link = |link: &String| {
+            if signed {
+                link.clone()
+            } else {
+                link.split('?').next().unwrap_or_default().to_owned()
+            }
+        };
+        let mut blocks: Vec<Block> = self
+            .faults
+            .iter()
+            .map(|fault| Block::Paragraph(fault.into()))
+            .collect();
         let stage = |stage: &Stage| -> Vec<Cell> {
             let sha = &stage.commit.sha;
             vec![
-                if stage.failed || stage.review.rows.iter().any(|row| row.state == State::Fails) {
+                if stage.failed
+                    || stage
+                        .review
+                        .rows
+                        .iter()
+                        .any(|row| row.state == State::Fails)
+                {
                     "❌"
                 } else if stage.environment.is_some() {
                     "✅"
@@ -42,7 +57,12 @@ impl Night {
                 stage.title.as_str().into(),
                 stage.branch.as_str().into(),
                 Cell::link(sha.short(), Some(format!("{}/commit/{sha}", self.source))),
-                stage.environment.as_ref().map(ToString::to_string).unwrap_or_default().into(),
+                stage
+                    .environment
+                    .as_ref()
+                    .map(ToString::to_string)
+                    .unwrap_or_default()
+                    .into(),
                 Cell::link(&stage.ending, stage.log.as_ref().map(link)),
             ]
         };
@@ -50,7 +70,14 @@ impl Night {
         let headings = &["", "Stage", "Branch", "Commit", "Environment", "Result"];
         blocks.extend((!stages.is_empty()).then_some(Block::Table(headings, &[], stages)));
         for stage in self.stages.iter().filter(|stage| stage.review.moved) {
-            let Some((from, to)) = stage.review.previous.as_ref().zip(stage.review.recent.last()) else { continue };
+            let Some((from, to)) = stage
+                .review
+                .previous
+                .as_ref()
+                .zip(stage.review.recent.last())
+            else {
+                continue;
+            };
             let said = format!(
                 "For {}, {}. Its changes since the night before are not judged.",
                 self.name_of(stage),
@@ -60,17 +87,54 @@ impl Night {
         }
 
         let news = self.news();
-        let headings =
-            &["", "Benchmark", "Parameters", "Stage", "Before", "After", "Unit", "Diff", "Verdict", "Commits"];
-        let rows = news.iter().take(MOST_ROWS).map(|(stage, news)| self.news_cells(stage, news)).collect();
-        section(&mut blocks, "Lasting changes", Block::Table(headings, &["Before", "After", "Diff"], rows), news.len());
+        let headings = &[
+            "",
+            "Benchmark",
+            "Parameters",
+            "Stage",
+            "Before",
+            "After",
+            "Unit",
+            "Diff",
+            "Verdict",
+            "Commits",
+        ];
+        let rows = news
+            .iter()
+            .take(MOST_ROWS)
+            .map(|(stage, news)| self.news_cells(stage, news))
+            .collect();
+        section(
+            &mut blocks,
+            "Lasting changes",
+            Block::Table(headings, &["Before", "After", "Diff"], rows),
+            news.len(),
+        );
 
-        let mut changed: Vec<_> =
-            self.rows().filter(|(stage, row)| row.state < State::Unsure && !stage.failed).collect();
+        let mut changed: Vec<_> = self
+            .rows()
+            .filter(|(stage, row)| row.state < State::Unsure && !stage.failed)
+            .collect();
         changed.retain(|(_, row)| !matches!(row.state, State::Worse | State::Better));
         changed.sort_by_key(|(_, row)| row.state);
-        let headings = &["", "Name", "Parameters", "Stage", "New", "Old", "Unit", "Diff", "Noise", "Verdict", "Note"];
-        let rows = changed.iter().take(MOST_ROWS).map(|(stage, row)| self.row_cells(stage, row)).collect();
+        let headings = &[
+            "",
+            "Name",
+            "Parameters",
+            "Stage",
+            "New",
+            "Old",
+            "Unit",
+            "Diff",
+            "Noise",
+            "Verdict",
+            "Note",
+        ];
+        let rows = changed
+            .iter()
+            .take(MOST_ROWS)
+            .map(|(stage, row)| self.row_cells(stage, row))
+            .collect();
         section(
             &mut blocks,
             "Since the night before",
@@ -78,39 +142,91 @@ impl Night {
             changed.len(),
         );
 
-        for stage in self.stages.iter().filter(|stage| signed && !stage.problems.is_empty()) {
-            blocks.push(Block::Paragraph(format!("Could not be read in {}:", self.name_of(stage)).into()));
-            blocks.push(Block::Output(stage.problems[..stage.problems.len().min(MOST_PROBLEMS)].join("\n")));
-        }
-        let excerpts = self.stages.iter().filter_map(|stage| Some((stage, stage.excerpt.as_ref()?)));
-        for (stage, excerpt) in excerpts.take(if signed { MOST_EXCERPTS } else { 0 }) {
-            blocks.push(Block::Paragraph(format!("The last lines of {}:", self.name_of(stage)).into()));
+        for stage in self
+            .stages
+            .iter()
+            .filter(|stage| signed && !stage.problems.is_empty())
+        {
+            blocks.push(Block::Paragraph(
+                format!("Could not be read in {}:", self.name_of(stage)).into(),
+            ));
             blocks.push(Block::Output(
-                excerpt[excerpt.ceil_char_boundary(excerpt.len().saturating_sub(LONGEST_EXCERPT))..].to_owned(),
+                stage.problems[..stage.problems.len().min(MOST_PROBLEMS)].join("\n"),
             ));
         }
-        let quiet = [State::Unsure, State::New, State::Skipped, State::Unchanged, State::Passes].into_iter();
+        let excerpts = self
+            .stages
+            .iter()
+            .filter_map(|stage| Some((stage, stage.excerpt.as_ref()?)));
+        for (stage, excerpt) in excerpts.take(if signed { MOST_EXCERPTS } else { 0 }) {
+            blocks.push(Block::Paragraph(
+                format!("The last lines of {}:", self.name_of(stage)).into(),
+            ));
+            blocks.push(Block::Output(
+                excerpt
+                    [excerpt.ceil_char_boundary(excerpt.len().saturating_sub(LONGEST_EXCERPT))..]
+                    .to_owned(),
+            ));
+        }
+        let quiet = [
+            State::Unsure,
+            State::New,
+            State::Skipped,
+            State::Unchanged,
+            State::Passes,
+        ]
+        .into_iter();
         let quiet: Vec<_> = quiet
             .filter(|state| self.count(*state) > 0)
             .map(|state| format!("{} {}", self.count(state), words(state)))
             .collect();
         if !quiet.is_empty() {
-            blocks.push(Block::Paragraph(format!("The workbook has every row, also {}.", quiet.join(", ")).into()));
+            blocks.push(Block::Paragraph(
+                format!("The workbook has every row, also {}.", quiet.join(", ")).into(),
+            ));
         }
-        blocks.extend((!signed).then(|| Block::Paragraph(Cell::link("Workbook", Some(self.workbook_name())))));
-        blocks.push(Block::Paragraph(Cell::link("Trends", Some(link(&self.link)))));
-        Document { title: format!("{}, night of {}: {}", self.repo, self.date, self.verdict()), blocks }
+        blocks.extend(
+            (!signed).then(|| Block::Paragraph(Cell::link("Workbook", Some(self.workbook_name())))),
+        );
+        blocks.push(Block::Paragraph(Cell::link(
+            "Trends",
+            Some(link(&self.link)),
+        )));
+        Document {
+            title: format!("{}, night of {}: {}", self.repo, self.date, self.verdict()),
+            blocks,
+        }
     }
 
     /// Only where it tells rows apart.
     fn stage_cell(&self, stage: &Stage) -> Cell {
-        let several = self.stages.iter().filter(|stage| !stage.review.rows.is_empty()).count() > 1;
-        if several { self.name_of(stage).into() } else { Cell::default() }
+        let several = self
+            .stages
+            .iter()
+            .filter(|stage| !stage.review.rows.is_empty())
+            .count()
+            > 1;
+        if several {
+            self.name_of(stage).into()
+        } else {
+            Cell::default()
+        }
     }
 
-    fn news_cells(&self, stage: &Stage, News { label, shift, from, to }: &News) -> Vec<Cell> {
-        let ((mark, verdict), (commits, link)) =
-            (shifts::verdict(label, shift, from, to), shifts::range(&self.source, from, to));
+    fn news_cells(
+        &self,
+        stage: &Stage,
+        News {
+            label,
+            shift,
+            from,
+            to,
+        }: &News,
+    ) -> Vec<Cell> {
+        let ((mark, verdict), (commits, link)) = (
+            shifts::verdict(label, shift, from, to),
+            shifts::range(&self.source, from, to),
+        );
         vec![
             mark.into(),
             shifts::name(label).into(),
@@ -126,9 +242,12 @@ impl Night {
     }
 
     fn row_cells(&self, stage: &Stage, row: &Row) -> Vec<Cell> {
-        let (own, cell) = (row.figures.as_ref(), |value: Option<f64>, write: fn(f64) -> String| {
-            Cell::from(value.map(write).unwrap_or_default())
-        });
+        let (own, cell) = (
+            row.figures.as_ref(),
+            |value: Option<f64>, write: fn(f64) -> String| {
+                Cell::from(value.map(write).unwrap_or_default())
+            },
+        );
         vec![
             mark(row.state).into(),
             name(row).into(),
@@ -150,6 +269,8 @@ fn section(blocks: &mut Vec<Block>, heading: &'static str, table: Block, rows: u
         blocks.extend([Block::Heading(heading), table]);
     }
     if rows > MOST_ROWS {
-        blocks.push(Block::Paragraph(format!("The workbook has {}.", count(rows - MOST_ROWS, "more row")).into()));
+        blocks.push(Block::Paragraph(
+            format!("The workbook has {}.", count(rows - MOST_ROWS, "more row")).into(),
+        ));
     }
 }

@@ -8,7 +8,8 @@ use crate::report::markdown;
 
 const LONGEST_CELL: usize = 300;
 /// Mail programs drop style sheets, so every element carries its own.
-const CELL: &str = "padding:4px 10px 4px 0;border-bottom:1px solid #d1d9e0;vertical-align:top;text-align:";
+const CELL: &str =
+    "padding:4px 10px 4px 0;border-bottom:1px solid #d1d9e0;vertical-align:top;text-align:";
 
 #[derive(Clone, Default)]
 pub struct Cell {
@@ -18,13 +19,19 @@ pub struct Cell {
 
 impl Cell {
     pub fn link(text: &str, link: Option<String>) -> Self {
-        Self { link, ..text.into() }
+        Self {
+            link,
+            ..text.into()
+        }
     }
 }
 
 impl<T: AsRef<str>> From<T> for Cell {
     fn from(words: T) -> Self {
-        Self { text: text::one_line(&text::shorten(words.as_ref(), LONGEST_CELL)), link: None }
+        Self {
+            text: text::one_line(&text::shorten(words.as_ref(), LONGEST_CELL)),
+            link: None,
+        }
     }
 }
 
@@ -33,7 +40,11 @@ pub enum Block {
     Paragraph(Cell),
     Output(String),
     /// The first column has the marks. The second list names the columns of numbers.
-    Table(&'static [&'static str], &'static [&'static str], Vec<Vec<Cell>>),
+    Table(
+        &'static [&'static str],
+        &'static [&'static str],
+        Vec<Vec<Cell>>,
+    ),
 }
 
 pub struct Document {
@@ -43,7 +54,10 @@ pub struct Document {
 
 fn filled_columns(rows: &[Vec<Cell>]) -> Vec<usize> {
     markdown::filled_columns(
-        &rows.iter().map(|row| row.iter().map(|cell| cell.text.clone()).collect()).collect::<Vec<_>>(),
+        &rows
+            .iter()
+            .map(|row| row.iter().map(|cell| cell.text.clone()).collect())
+            .collect::<Vec<_>>(),
     )
 }
 
@@ -52,9 +66,15 @@ impl Document {
     pub fn text(&self) -> String {
         let block = |block: &Block| match block {
             Block::Heading(words) => format!("{words}\n{}\n", "-".repeat(words.len())),
-            Block::Paragraph(Cell { text, link: Some(link) }) => format!("{text}: {link}\n"),
+            Block::Paragraph(Cell {
+                text,
+                link: Some(link),
+            }) => format!("{text}: {link}\n"),
             Block::Paragraph(Cell { text, link: None }) => format!("{text}\n"),
-            Block::Output(output) => output.lines().map(|line| format!("    {}\n", text::one_line(line))).collect(),
+            Block::Output(output) => output
+                .lines()
+                .map(|line| format!("    {}\n", text::one_line(line)))
+                .collect(),
             Block::Table(headings, numeric, rows) => {
                 let row = |row: &Vec<Cell>| {
                     let said = |(cell, heading): (&Cell, &&str)| {
@@ -64,7 +84,11 @@ impl Document {
                             cell.text.clone()
                         }
                     };
-                    let cells = row.iter().zip(*headings).skip(1).filter(|(cell, _)| !cell.text.is_empty());
+                    let cells = row
+                        .iter()
+                        .zip(*headings)
+                        .skip(1)
+                        .filter(|(cell, _)| !cell.text.is_empty());
                     let links: String = row
                         .iter()
                         .flat_map(|cell| &cell.link)
@@ -72,18 +96,27 @@ impl Document {
                         .iter()
                         .map(|link| format!("    {link}\n"))
                         .collect();
-                    format!("{} {}\n{links}", row[0].text, cells.map(said).collect::<Vec<_>>().join(", "))
+                    format!(
+                        "{} {}\n{links}",
+                        row[0].text,
+                        cells.map(said).collect::<Vec<_>>().join(", ")
+                    )
                 };
                 rows.iter().map(row).collect()
             }
         };
-        [format!("{}\n", self.title)].into_iter().chain(self.blocks.iter().map(block)).collect::<Vec<_>>().join("\n")
+        [format!("{}\n", self.title)]
+            .into_iter()
+            .chain(self.blocks.iter().map(block))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     pub fn markdown(&self) -> String {
         let cell = |Cell { text, link }: &Cell| {
             let text = markdown::plain(text);
-            link.as_ref().map_or(text.clone(), |link| format!("[{text}]({link})"))
+            link.as_ref()
+                .map_or(text.clone(), |link| format!("[{text}]({link})"))
         };
         let block = |block: &Block| match block {
             Block::Heading(words) => format!("## {words}\n\n"),
@@ -91,12 +124,20 @@ impl Document {
             // What jobs print stays out of repositories, as it stays out of backups.
             Block::Output(_) => String::new(),
             Block::Table(headings, numeric, rows) => {
-                let row =
-                    |row: &Vec<Cell>| [row[0].text.clone()].into_iter().chain(row[1..].iter().map(cell)).collect();
+                let row = |row: &Vec<Cell>| {
+                    [row[0].text.clone()]
+                        .into_iter()
+                        .chain(row[1..].iter().map(cell))
+                        .collect()
+                };
                 markdown::table(headings, numeric, &rows.iter().map(row).collect::<Vec<_>>())
             }
         };
-        format!("# {}\n\n{}", self.title, self.blocks.iter().map(block).collect::<String>())
+        format!(
+            "# {}\n\n{}",
+            self.title,
+            self.blocks.iter().map(block).collect::<String>()
+        )
     }
 
     pub fn html(&self) -> String {

@@ -49,54 +49,114 @@ impl Night {
     }
 
     fn rows(&self) -> impl Iterator<Item = (&Stage, &Row)> {
-        self.stages.iter().flat_map(|stage| stage.review.rows.iter().map(move |row| (stage, row)))
+        self.stages
+            .iter()
+            .flat_map(|stage| stage.review.rows.iter().map(move |row| (stage, row)))
     }
 
     /// The slowdowns first, and then by size.
     fn news(&self) -> Vec<(&Stage, &News)> {
-        let all = self.stages.iter().flat_map(|stage| stage.review.news.iter().map(move |news| (stage, news)));
-        let (mut all, size): (Vec<_>, _) = (all.collect(), |news: &News| news.shift.diff().ln_1p().abs());
-        all.sort_by(|(_, a), (_, b)| b.is_worse().cmp(&a.is_worse()).then(size(b).total_cmp(&size(a))));
+        let all = self
+            .stages
+            .iter()
+            .flat_map(|stage| stage.review.news.iter().map(move |news| (stage, news)));
+        let (mut all, size): (Vec<_>, _) =
+            (all.collect(), |news: &News| news.shift.diff().ln_1p().abs());
+        all.sort_by(|(_, a), (_, b)| {
+            b.is_worse()
+                .cmp(&a.is_worse())
+                .then(size(b).total_cmp(&size(a)))
+        });
         all
     }
 
     /// With its branch, if there are several.
     fn name_of(&self, stage: &Stage) -> String {
         let several = self.stages.iter().any(|other| other.branch != stage.branch);
-        if several { format!("{} on {}", stage.title, stage.branch) } else { stage.title.clone() }
+        if several {
+            format!("{} on {}", stage.title, stage.branch)
+        } else {
+            stage.title.clone()
+        }
     }
 
     fn count(&self, state: State) -> usize {
         // That a stage which crashed has no rows is no further news.
-        self.rows().filter(|(stage, row)| row.state == state && !(stage.failed && state == State::Vanished)).count()
+        self.rows()
+            .filter(|(stage, row)| {
+                row.state == state && !(stage.failed && state == State::Vanished)
+            })
+            .count()
     }
 
     pub fn failed(&self) -> bool {
-        !self.faults.is_empty() || self.stages.iter().any(|stage| stage.failed) || self.count(State::Fails) > 0
+        !self.faults.is_empty()
+            || self.stages.iter().any(|stage| stage.failed)
+            || self.count(State::Fails) > 0
     }
 
     /// People filter their mail by the word "failed", so no other verdict has any form of it.
     pub fn verdict(&self) -> String {
         let (news, rows) = (self.news(), |state| count(self.count(state), "row"));
         let worse = news.iter().filter(|(_, news)| news.is_worse()).count();
-        let (stopped, any) = (self.stages.iter().filter(|stage| stage.failed).count(), |state| self.count(state) > 0);
-        let broken = self.rows().filter(|(stage, row)| row.state == State::Fails && !stage.failed).count();
+        let (stopped, any) = (
+            self.stages.iter().filter(|stage| stage.failed).count(),
+            |state| self.count(state) > 0,
+        );
+        let broken = self
+            .rows()
+            .filter(|(stage, row)| row.state == State::Fails && !stage.failed)
+            .count();
         let parts = [
             (!self.faults.is_empty(), "it could not be run".to_owned()),
-            (stopped > 0, format!("{} did not pass", count(stopped, "stage"))),
+            (
+                stopped > 0,
+                format!("{} did not pass", count(stopped, "stage")),
+            ),
             (broken > 0, format!("{} broke", count(broken, "row"))),
             (worse > 0, count(worse, "lasting slowdown")),
-            (any(State::LooksWorse), format!("{} worse than the night before", rows(State::LooksWorse))),
-            (any(State::Vanished), format!("{} vanished", rows(State::Vanished))),
-            (any(State::StillFails), format!("{} still red", count(self.count(State::StillFails), "check"))),
-            (news.len() > worse, count(news.len() - worse, "lasting gain")),
-            (any(State::LooksBetter), format!("{} better than the night before", rows(State::LooksBetter))),
-            (any(State::Fixed), format!("{} fixed", count(self.count(State::Fixed), "check"))),
-            (self.stages.iter().any(|stage| stage.review.moved), "the environment changed".to_owned()),
-            (any(State::Unsure), format!("{} inconclusive", rows(State::Unsure))),
+            (
+                any(State::LooksWorse),
+                format!("{} worse than the night before", rows(State::LooksWorse)),
+            ),
+            (
+                any(State::Vanished),
+                format!("{} vanished", rows(State::Vanished)),
+            ),
+            (
+                any(State::StillFails),
+                format!(
+                    "{} still red",
+                    count(self.count(State::StillFails), "check")
+                ),
+            ),
+            (
+                news.len() > worse,
+                count(news.len() - worse, "lasting gain"),
+            ),
+            (
+                any(State::LooksBetter),
+                format!("{} better than the night before", rows(State::LooksBetter)),
+            ),
+            (
+                any(State::Fixed),
+                format!("{} fixed", count(self.count(State::Fixed), "check")),
+            ),
+            (
+                self.stages.iter().any(|stage| stage.review.moved),
+                "the environment changed".to_owned(),
+            ),
+            (
+                any(State::Unsure),
+                format!("{} inconclusive", rows(State::Unsure)),
+            ),
         ];
-        let parts: Vec<String> =
-            parts.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words).take(3).collect();
+        let parts: Vec<String> = parts
+            .into_iter()
+            .filter(|(holds, _)| *holds)
+            .map(|(_, words)| words)
+            .take(3)
+            .collect();
         match parts.join(", ") {
             words if self.failed() => format!("failed: {words}"),
             words if !words.is_empty() => words,
@@ -114,7 +174,11 @@ impl Night {
 fn mark(state: State) -> &'static str {
     match state {
         State::Fails => "❌",
-        State::LooksWorse | State::Vanished | State::StillFails | State::Unsure | State::OtherEnvironment => "⚠️",
+        State::LooksWorse
+        | State::Vanished
+        | State::StillFails
+        | State::Unsure
+        | State::OtherEnvironment => "⚠️",
         State::Worse => "🔴",
         State::Better | State::LooksBetter => "🔆",
         State::New => "🆕",
@@ -144,5 +208,8 @@ fn words(state: State) -> &'static str {
 
 /// `resnet50`, or `resnet50 (memory)` for a metric that is not its row's headline.
 fn name(row: &Row) -> String {
-    row.figures.as_ref().map_or_else(|| row.id.name.clone(), |figures| super::shifts::name(&figures.label))
+    row.figures.as_ref().map_or_else(
+        || row.id.name.clone(),
+        |figures| super::shifts::name(&figures.label),
+    )
 }

@@ -2,8 +2,8 @@
 //! so that none can become a formula.
 
 use rust_xlsxwriter::{
-    Chart, ChartEmptyCells, ChartFont, ChartLine, ChartMarker, ChartMarkerType, ChartSolidFill, ChartType, Format,
-    FormatAlign, FormatBorder, Url, Workbook, Worksheet, XlsxError,
+    Chart, ChartEmptyCells, ChartFont, ChartLine, ChartMarker, ChartMarkerType, ChartSolidFill,
+    ChartType, Format, FormatAlign, FormatBorder, Url, Workbook, Worksheet, XlsxError,
 };
 
 use super::{Night, Stage, name, words};
@@ -48,7 +48,11 @@ struct Sheet<'a> {
 
 impl<'a> Sheet<'a> {
     fn add(book: &'a mut Workbook, name: &str, widths: &[u8]) -> Result<Self, XlsxError> {
-        let sheet = book.add_worksheet().set_name(name)?.set_landscape().set_print_fit_to_pages(1, 0);
+        let sheet = book
+            .add_worksheet()
+            .set_name(name)?
+            .set_landscape()
+            .set_print_fit_to_pages(1, 0);
         for (column, width) in (0..).zip(widths) {
             sheet.set_column_width(column, *width)?;
         }
@@ -57,12 +61,24 @@ impl<'a> Sheet<'a> {
 
     /// Those that end in `#` are of numbers.
     fn headings(&mut self, headings: &[&str]) -> Result<(), XlsxError> {
-        let format = Format::new().set_bold().set_background_color("#EAEEF2").set_border_bottom(FormatBorder::Thin);
+        let format = Format::new()
+            .set_bold()
+            .set_background_color("#EAEEF2")
+            .set_border_bottom(FormatBorder::Thin);
         for (column, heading) in (0..).zip(headings) {
             // On the right, it leaves room for the filter's button.
-            let (side, indent) = if heading.ends_with('#') { (FormatAlign::Right, 2) } else { (FormatAlign::Left, 1) };
+            let (side, indent) = if heading.ends_with('#') {
+                (FormatAlign::Right, 2)
+            } else {
+                (FormatAlign::Left, 1)
+            };
             let format = format.clone().set_align(side).set_indent(indent);
-            self.sheet.write_string_with_format(self.row, column, heading.trim_end_matches('#'), &format)?;
+            self.sheet.write_string_with_format(
+                self.row,
+                column,
+                heading.trim_end_matches('#'),
+                &format,
+            )?;
         }
         self.row += 1;
         Ok(())
@@ -70,9 +86,9 @@ impl<'a> Sheet<'a> {
 
     fn line(&mut self, cells: impl IntoIterator<Item = Cell>) -> Result<(), XlsxError> {
         let tinted = |colour: Colour| {
-            colour
-                .iter()
-                .fold(Format::new(), |format, (text, fill)| format.set_font_color(*text).set_background_color(*fill))
+            colour.iter().fold(Format::new(), |format, (text, fill)| {
+                format.set_font_color(*text).set_background_color(*fill)
+            })
         };
         let (sheet, row) = (&mut *self.sheet, self.row);
         for (column, cell) in (0..).zip(cells) {
@@ -92,13 +108,22 @@ impl<'a> Sheet<'a> {
                         0.0 | 0.01.. => "0.0000",
                         _ => "0.000E+00",
                     };
-                    sheet.write_number_with_format(row, column, value, &Format::new().set_num_format(digits))?
+                    sheet.write_number_with_format(
+                        row,
+                        column,
+                        value,
+                        &Format::new().set_num_format(digits),
+                    )?
                 }
                 Cell::Percent(Some(value), digits, colour) => {
-                    let format = tinted(colour).set_num_format(digits).set_align(FormatAlign::Right);
+                    let format = tinted(colour)
+                        .set_num_format(digits)
+                        .set_align(FormatAlign::Right);
                     sheet.write_number_with_format(row, column, value, &format)?
                 }
-                Cell::Link(words, link) => sheet.write_url(row, column, Url::new(link).set_text(words))?,
+                Cell::Link(words, link) => {
+                    sheet.write_url(row, column, Url::new(link).set_text(words))?
+                }
                 Cell::Text(..) | Cell::Number(None) | Cell::Percent(None, ..) => sheet,
             };
         }
@@ -107,12 +132,20 @@ impl<'a> Sheet<'a> {
     }
 
     /// The last thing on a sheet. It can be filtered, and its headings stay in view if they are near the top.
-    fn table(mut self, headings: &[&str], rows: impl Iterator<Item = Vec<Cell>>) -> Result<(), XlsxError> {
+    fn table(
+        mut self,
+        headings: &[&str],
+        rows: impl Iterator<Item = Vec<Cell>>,
+    ) -> Result<(), XlsxError> {
         let top = self.row;
         self.headings(headings)?;
-        rows.take(1_000_000).try_for_each(|cells| self.line(cells))?;
-        self.sheet.autofilter(top, 0, self.row - 1, headings.len() as u16 - 1)?;
-        self.sheet.set_freeze_panes(if top < 10 { top + 1 } else { 0 }, 0).map(drop)
+        rows.take(1_000_000)
+            .try_for_each(|cells| self.line(cells))?;
+        self.sheet
+            .autofilter(top, 0, self.row - 1, headings.len() as u16 - 1)?;
+        self.sheet
+            .set_freeze_panes(if top < 10 { top + 1 } else { 0 }, 0)
+            .map(drop)
     }
 }
 
@@ -125,21 +158,46 @@ impl Night {
         self.results(summary, Kind::Performance)?;
         self.results(Sheet::add(&mut book, "Accuracy", &widths)?, Kind::Accuracy)?;
 
-        let headings =
-            ["Benchmark", "Parameters", "Stage", "Unit", "Before#", "After#", "Change#", "Verdict", "Commits"];
-        let changes = Sheet::add(&mut book, "Lasting changes", &[30, 24, 16, 14, 15, 15, 12, 40, 20])?;
+        let headings = [
+            "Benchmark",
+            "Parameters",
+            "Stage",
+            "Unit",
+            "Before#",
+            "After#",
+            "Change#",
+            "Verdict",
+            "Commits",
+        ];
+        let changes = Sheet::add(
+            &mut book,
+            "Lasting changes",
+            &[30, 24, 16, 14, 15, 15, 12, 40, 20],
+        )?;
         // A sheet takes no more links than this.
-        changes
-            .table(&headings, self.news().into_iter().take(65_000).map(|(stage, news)| self.news_line(stage, news)))?;
+        changes.table(
+            &headings,
+            self.news()
+                .into_iter()
+                .take(65_000)
+                .map(|(stage, news)| self.news_line(stage, news)),
+        )?;
         self.charts(&mut book)?;
         book.save_to_buffer()
     }
 
     fn introduce(&self, sheet: &mut Sheet) -> Result<(), XlsxError> {
         let title = format!("{}, night of {}: {}", self.repo, self.date, self.verdict());
-        sheet.sheet.write_string_with_format(0, 0, title, &Format::new().set_bold().set_font_size(14))?;
+        sheet.sheet.write_string_with_format(
+            0,
+            0,
+            title,
+            &Format::new().set_bold().set_font_size(14),
+        )?;
         sheet.row = 1;
-        self.faults.iter().try_for_each(|fault| sheet.line([Cell::Text(fault.clone(), Some(RED))]))?;
+        self.faults
+            .iter()
+            .try_for_each(|fault| sheet.line([Cell::Text(fault.clone(), Some(RED))]))?;
         sheet.row += 1;
         // The commit and the environment are long, and run on into the empty cells beside them.
         sheet.headings(&[
@@ -158,13 +216,29 @@ impl Night {
         ])?;
         for stage in &self.stages {
             let day = |run: &Option<Occasion>| {
-                plain(run.as_ref().map(|run| run.measured_at.strftime("%F").to_string()).unwrap_or_default())
+                plain(
+                    run.as_ref()
+                        .map(|run| run.measured_at.strftime("%F").to_string())
+                        .unwrap_or_default(),
+                )
             };
             let (sha, none) = (&stage.commit.sha, || plain(""));
-            let image = stage.environment.as_ref().and_then(|place| place.image.as_ref());
-            let image = image.map(|id| format!(", image {}", text::shorten(id.trim_start_matches("sha256:"), 13)));
-            let place =
-                stage.environment.as_ref().map(ToString::to_string).unwrap_or_default() + &image.unwrap_or_default();
+            let image = stage
+                .environment
+                .as_ref()
+                .and_then(|place| place.image.as_ref());
+            let image = image.map(|id| {
+                format!(
+                    ", image {}",
+                    text::shorten(id.trim_start_matches("sha256:"), 13)
+                )
+            });
+            let place = stage
+                .environment
+                .as_ref()
+                .map(ToString::to_string)
+                .unwrap_or_default()
+                + &image.unwrap_or_default();
             sheet.line([
                 plain(&stage.title),
                 Cell::Link(sha.to_string(), format!("{}/commit/{sha}", self.source)),
@@ -185,7 +259,11 @@ impl Night {
     }
 
     fn results(&self, sheet: Sheet, kind: Kind) -> Result<(), XlsxError> {
-        let first = if kind == Kind::Performance { "Benchmark" } else { "Check" };
+        let first = if kind == Kind::Performance {
+            "Benchmark"
+        } else {
+            "Check"
+        };
         let headings = [
             first,
             "Parameters",
@@ -202,26 +280,36 @@ impl Night {
         ];
         let mut rows: Vec<_> = self.rows().filter(|(_, row)| row.kind == kind).collect();
         rows.sort_by_key(|(_, row)| row.state);
-        sheet.table(&headings, rows.into_iter().map(|(stage, row)| self.row_line(stage, row)))
+        sheet.table(
+            &headings,
+            rows.into_iter()
+                .map(|(stage, row)| self.row_line(stage, row)),
+        )
     }
 
     fn row_line(&self, stage: &Stage, row: &Row) -> Vec<Cell> {
         let own = row.figures.as_ref();
         let against = |old: fn(&Figures) -> Option<f64>, same_place: bool| {
             let diff = own.and_then(|own| own.diff(old(own)));
-            let colour = own.zip(diff).filter(|(own, diff)| diff.abs() >= own.floor && *diff != 0.0).map(
-                |(own, diff)| match diff * own.label.better.sign() {
+            let colour = own
+                .zip(diff)
+                .filter(|(own, diff)| diff.abs() >= own.floor && *diff != 0.0)
+                .map(|(own, diff)| match diff * own.label.better.sign() {
                     _ if !same_place => AMBER,
                     0.0.. => RED,
                     _ => GREEN,
-                },
-            );
+                });
             [Cell::Number(own.and_then(old)), change(diff, colour)]
         };
         let review = &stage.review;
-        let week_in_place = review.last_week.as_ref().zip(review.recent.last()).is_none_or(|(old, new)| {
-            old.method == new.method && old.environment.to_string() == new.environment.to_string()
-        });
+        let week_in_place = review
+            .last_week
+            .as_ref()
+            .zip(review.recent.last())
+            .is_none_or(|(old, new)| {
+                old.method == new.method
+                    && old.environment.to_string() == new.environment.to_string()
+            });
         let colour = match row.state {
             State::Fails | State::Worse | State::StillFails => Some(RED),
             State::LooksWorse | State::Vanished | State::OtherEnvironment => Some(AMBER),
@@ -248,7 +336,12 @@ impl Night {
     }
 
     fn news_line(&self, stage: &Stage, news: &News) -> Vec<Cell> {
-        let News { label, shift, from, to } = news;
+        let News {
+            label,
+            shift,
+            from,
+            to,
+        } = news;
         let (commits, link) = shifts::range(&self.source, from, to);
         vec![
             plain(shifts::name(label)),
@@ -257,7 +350,10 @@ impl Night {
             plain(&label.unit),
             Cell::Number(Some(shift.before)),
             Cell::Number(Some(shift.after)),
-            change(Some(shift.diff()), Some(if news.is_worse() { RED } else { GREEN })),
+            change(
+                Some(shift.diff()),
+                Some(if news.is_worse() { RED } else { GREEN }),
+            ),
             plain(shifts::verdict(label, shift, from, to).1),
             Cell::Link(commits, link),
         ]
@@ -265,11 +361,23 @@ impl Night {
 
     /// A chart takes its title from a cell, since a title that looks like a range would be taken for one.
     fn charts(&self, book: &mut Workbook) -> Result<(), XlsxError> {
-        let has_news =
-            |stage: &Stage, row: &Row| stage.review.news.iter().take(MOST_CHARTS).any(|news| news.label.id == row.id);
+        let has_news = |stage: &Stage, row: &Row| {
+            stage
+                .review
+                .news
+                .iter()
+                .take(MOST_CHARTS)
+                .any(|news| news.label.id == row.id)
+        };
         let mut rows: Vec<_> = (self.rows())
             .filter_map(|(stage, row)| {
-                Some((stage, row, row.figures.as_ref().filter(|own| own.recent.iter().any(Option::is_some))?))
+                Some((
+                    stage,
+                    row,
+                    row.figures
+                        .as_ref()
+                        .filter(|own| own.recent.iter().any(Option::is_some))?,
+                ))
             })
             .collect();
         rows.sort_by_cached_key(|(stage, row, _)| (!has_news(stage, row), row.state));
@@ -282,38 +390,84 @@ impl Night {
             text::count(all, "benchmark")
         ))])?;
         for (at, (stage, _, own)) in (0_u32..).zip(shown) {
-            let (last, mut chart) = (stage.review.recent.len() as u16, Chart::new(ChartType::Line));
+            let (last, mut chart) = (
+                stage.review.recent.len() as u16,
+                Chart::new(ChartType::Line),
+            );
             let mut marker = ChartMarker::new();
-            marker.set_type(ChartMarkerType::Circle).set_size(4).set_format(ChartSolidFill::new().set_color(BLUE));
+            marker
+                .set_type(ChartMarkerType::Circle)
+                .set_size(4)
+                .set_format(ChartSolidFill::new().set_color(BLUE));
             (chart.add_series())
                 .set_name((DATA, 2 * at + 1, 0))
                 .set_categories((DATA, 2 * at, 1, 2 * at, last))
                 .set_values((DATA, 2 * at + 1, 1, 2 * at + 1, last))
                 .set_format(ChartLine::new().set_color(BLUE).set_width(1.5))
                 .set_marker(&marker);
-            chart.title().set_name((DATA, 2 * at + 1, 0)).set_font(ChartFont::new().set_size(11));
-            chart.x_axis().set_font(ChartFont::new().set_size(8).set_rotation(-45));
-            let axis = chart.y_axis().set_name((DATA, 2 * at, 0)).set_name_font(ChartFont::new().set_size(8));
-            axis.set_num_format("General").set_major_gridlines_line(ChartLine::new().set_color("#E5E7EB"));
+            chart
+                .title()
+                .set_name((DATA, 2 * at + 1, 0))
+                .set_font(ChartFont::new().set_size(11));
+            chart
+                .x_axis()
+                .set_font(ChartFont::new().set_size(8).set_rotation(-45));
+            let axis = chart
+                .y_axis()
+                .set_name((DATA, 2 * at, 0))
+                .set_name_font(ChartFont::new().set_size(8));
+            axis.set_num_format("General")
+                .set_major_gridlines_line(ChartLine::new().set_color("#E5E7EB"));
             // From zero, a step of a few per cent would not show.
-            let least = own.recent.iter().flatten().copied().fold(f64::INFINITY, f64::min);
+            let least = own
+                .recent
+                .iter()
+                .flatten()
+                .copied()
+                .fold(f64::INFINITY, f64::min);
             if least > 0.0 {
                 let unit = 10_f64.powf(least.log10().floor() - 1.0);
                 axis.set_min((least * 0.99 / unit).floor() * unit);
             }
             chart.legend().set_hidden();
-            chart.show_empty_cells_as(ChartEmptyCells::Connected).set_width(570).set_height(310);
-            sheet.sheet.insert_chart(2 + at / 2 * 16, (at % 2 * 9) as u16, &chart)?;
+            chart
+                .show_empty_cells_as(ChartEmptyCells::Connected)
+                .set_width(570)
+                .set_height(310);
+            sheet
+                .sheet
+                .insert_chart(2 + at / 2 * 16, (at % 2 * 9) as u16, &chart)?;
         }
 
         let mut data = Sheet::add(book, DATA, &[45])?;
         for (stage, row, own) in shown {
-            let axis = format!("{} ({})", own.label.unit, shifts::direction(own.label.better));
-            let run =
-                |run: &Occasion| plain(format!("{} {}", run.measured_at.strftime("%m-%d"), run.commit.sha.short()));
-            data.line([plain(axis)].into_iter().chain(stage.review.recent.iter().map(run)))?;
-            let title = format!("{} · {}", [name(row), row.id.params_text()].join(" ").trim_end(), self.name_of(stage));
-            data.line([plain(title)].into_iter().chain(own.recent.iter().map(|value| Cell::Number(*value))))?;
+            let axis = format!(
+                "{} ({})",
+                own.label.unit,
+                shifts::direction(own.label.better)
+            );
+            let run = |run: &Occasion| {
+                plain(format!(
+                    "{} {}",
+                    run.measured_at.strftime("%m-%d"),
+                    run.commit.sha.short()
+                ))
+            };
+            data.line(
+                [plain(axis)]
+                    .into_iter()
+                    .chain(stage.review.recent.iter().map(run)),
+            )?;
+            let title = format!(
+                "{} · {}",
+                [name(row), row.id.params_text()].join(" ").trim_end(),
+                self.name_of(stage)
+            );
+            data.line(
+                [plain(title)]
+                    .into_iter()
+                    .chain(own.recent.iter().map(|value| Cell::Number(*value))),
+            )?;
         }
         Ok(())
     }

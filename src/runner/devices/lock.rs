@@ -14,9 +14,13 @@ pub struct Locks(PathBuf);
 impl Locks {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
         if !folder.is_dir() {
-            fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
             // Runners may belong to different users.
-            drop(fs::set_permissions(folder, fs::Permissions::from_mode(0o1777)));
+            drop(fs::set_permissions(
+                folder,
+                fs::Permissions::from_mode(0o1777),
+            ));
         }
         Ok(Self(folder.to_owned()))
     }
@@ -28,10 +32,16 @@ impl Locks {
         let file = File::create_new(&path)
             .or_else(|_| File::open(&path))
             .with_context(|| format!("cannot open the lock {}", path.display()))?;
-        match if shared { file.try_lock_shared() } else { file.try_lock() } {
+        match if shared {
+            file.try_lock_shared()
+        } else {
+            file.try_lock()
+        } {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("cannot lock {}", path.display()))
+            }
         }
     }
 

@@ -38,7 +38,11 @@ pub struct Held {
 
 impl Gpu {
     fn is(&self, name: &str) -> bool {
-        self.index == name || self.uuid.as_ref().is_some_and(|uuid| name.starts_with("GPU-") && uuid.starts_with(name))
+        self.index == name
+            || self
+                .uuid
+                .as_ref()
+                .is_some_and(|uuid| name.starts_with("GPU-") && uuid.starts_with(name))
     }
 
     /// An index means another device inside each Slurm job, and partitions of one card share a serial.
@@ -53,20 +57,27 @@ impl Gpu {
 impl Devices {
     pub async fn find(settings: &RunnerSettings) -> anyhow::Result<Self> {
         let (mut tool, mut gpus) = (None, Vec::new());
-        for candidate in
-            Tool::ALL.into_iter().filter(|_| settings.devices.as_ref().is_none_or(|named| !named.is_empty()))
-        {
+        for candidate in Tool::ALL.into_iter().filter(|_| {
+            settings
+                .devices
+                .as_ref()
+                .is_none_or(|named| !named.is_empty())
+        }) {
             match candidate.read().await {
                 Ok(found) if !found.is_empty() => {
                     (tool, gpus) = (Some(candidate), found);
                     break;
                 }
-                Err(error) if error.downcast_ref::<std::io::Error>().is_none() => tracing::warn!("{error:#}"),
+                Err(error) if error.downcast_ref::<std::io::Error>().is_none() => {
+                    tracing::warn!("{error:#}")
+                }
                 _ => {}
             }
         }
         // A scheduler says in these which devices this process was given.
-        let given = ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"].iter().find_map(|name| std::env::var(name).ok());
+        let given = ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok());
         let given = given.map(|given| {
             given
                 .split(',')
@@ -74,14 +85,18 @@ impl Devices {
                 .filter(|name| !["", "-1", "NoDevFiles"].contains(&name.as_str()))
                 .collect()
         });
-        let named: Option<Vec<String>> =
-            settings.devices.as_ref().map(|named| named.iter().map(|name| name.0.clone()).collect());
+        let named: Option<Vec<String>> = settings
+            .devices
+            .as_ref()
+            .map(|named| named.iter().map(|name| name.0.clone()).collect());
         if let Some(named) = named.or(given) {
             let find = |name: &String| match gpus.iter().find(|gpu| gpu.is(name)) {
                 Some(gpu) => Ok(gpu.clone()),
-                None if tool.is_none() => {
-                    Ok(Gpu { index: name.clone(), model: "an unknown GPU".to_owned(), ..Gpu::default() })
-                }
+                None if tool.is_none() => Ok(Gpu {
+                    index: name.clone(),
+                    model: "an unknown GPU".to_owned(),
+                    ..Gpu::default()
+                }),
                 // A slice of a card, which the tool does not list.
                 None if name.starts_with("MIG-") => Ok(Gpu {
                     index: name.clone(),
@@ -108,13 +123,24 @@ impl Devices {
 
     /// The most that one job can have, since they must be of one model.
     pub fn most(&self) -> usize {
-        self.gpus.iter().map(|gpu| self.alike(gpu).count()).max().unwrap_or(0)
+        self.gpus
+            .iter()
+            .map(|gpu| self.alike(gpu).count())
+            .max()
+            .unwrap_or(0)
     }
 
     /// The devices that a job chooses from. It is always the same model, so that baselines fit.
     pub fn candidates(&self, count: usize) -> Vec<Gpu> {
-        let first = self.gpus.iter().find(|gpu| count > 0 && self.alike(gpu).count() >= count);
-        first.into_iter().flat_map(|first| self.alike(first)).cloned().collect()
+        let first = self
+            .gpus
+            .iter()
+            .find(|gpu| count > 0 && self.alike(gpu).count() >= count);
+        first
+            .into_iter()
+            .flat_map(|first| self.alike(first))
+            .cloned()
+            .collect()
     }
 
     /// A build holds no device, but must not run beside a measurement that wants the machine alone.
@@ -132,23 +158,42 @@ impl Devices {
     ) -> anyhow::Result<Held> {
         let (mut busy_since, mut told) = (None::<Instant>, false);
         loop {
-            let machine = self.locks.machine(timed && self.exclusive == Exclusive::Machine).await?;
+            let machine = self
+                .locks
+                .machine(timed && self.exclusive == Exclusive::Machine)
+                .await?;
             let mut free = Vec::new();
             for gpu in candidates {
-                free.extend(self.locks.try_take(&gpu.lock_name(self.tool), false)?.map(|lock| (gpu.clone(), lock)));
+                free.extend(
+                    self.locks
+                        .try_take(&gpu.lock_name(self.tool), false)?
+                        .map(|lock| (gpu.clone(), lock)),
+                );
             }
             let mut pause = lock::POLL;
             if free.len() >= count {
-                let uses =
-                    if count == 0 || self.wait_for_idle.is_zero() { BTreeMap::new() } else { self.other_uses().await };
+                let uses = if count == 0 || self.wait_for_idle.is_zero() {
+                    BTreeMap::new()
+                } else {
+                    self.other_uses().await
+                };
                 free.sort_by_key(|(gpu, _)| uses.get(&gpu.index).copied());
                 free.truncate(count);
                 let in_use = free.iter().any(|(gpu, _)| uses.contains_key(&gpu.index));
-                if !in_use || busy_since.get_or_insert_with(Instant::now).elapsed() >= self.wait_for_idle {
-                    let working = free.iter().find(|(gpu, _)| uses.get(&gpu.index) == Some(&Use::Working));
-                    let busy = working.map(|(gpu, _)| format!("another program was using device {}", gpu.index));
+                if !in_use
+                    || busy_since.get_or_insert_with(Instant::now).elapsed() >= self.wait_for_idle
+                {
+                    let working = free
+                        .iter()
+                        .find(|(gpu, _)| uses.get(&gpu.index) == Some(&Use::Working));
+                    let busy = working
+                        .map(|(gpu, _)| format!("another program was using device {}", gpu.index));
                     let (gpus, locks): (Vec<Gpu>, Vec<File>) = free.into_iter().unzip();
-                    return Ok(Held { gpus, busy, _locks: locks.into_iter().chain([machine]).collect() });
+                    return Ok(Held {
+                        gpus,
+                        busy,
+                        _locks: locks.into_iter().chain([machine]).collect(),
+                    });
                 }
                 pause = Duration::from_millis(500);
             }
@@ -162,28 +207,50 @@ impl Devices {
 
     /// By device index.
     async fn other_uses(&self) -> BTreeMap<String, Use> {
-        let Some(tool) = self.tool else { return BTreeMap::new() };
+        let Some(tool) = self.tool else {
+            return BTreeMap::new();
+        };
         let (now, occupied) = tokio::join!(tool.read(), tool.occupied());
         let used = |gpu: Gpu| match gpu.utilization {
             Some(percent) if percent >= BUSY_PERCENT => Some((gpu.index, Use::Working)),
-            _ => gpu.uuid.is_some_and(|uuid| occupied.contains(&uuid)).then_some((gpu.index, Use::Resident)),
+            _ => gpu
+                .uuid
+                .is_some_and(|uuid| occupied.contains(&uuid))
+                .then_some((gpu.index, Use::Resident)),
         };
-        now.unwrap_or_default().into_iter().filter_map(used).collect()
+        now.unwrap_or_default()
+            .into_iter()
+            .filter_map(used)
+            .collect()
     }
 
     /// As they are now. The driver may have been updated under a running runner.
     pub async fn read(&self, gpus: &[Gpu]) -> anyhow::Result<Vec<Gpu>> {
-        let Some(tool) = self.tool.filter(|_| !gpus.is_empty()) else { return Ok(Vec::new()) };
+        let Some(tool) = self.tool.filter(|_| !gpus.is_empty()) else {
+            return Ok(Vec::new());
+        };
         let now = tool.read().await.context("the devices do not answer")?;
-        Ok(now.into_iter().filter(|now| gpus.iter().any(|gpu| gpu.index == now.index)).collect())
+        Ok(now
+            .into_iter()
+            .filter(|now| gpus.iter().any(|gpu| gpu.index == now.index))
+            .collect())
     }
 
     /// Does some work, and returns with it how the devices fared during it and at its end.
-    pub async fn watch<T>(&self, gpus: &[Gpu], work: impl Future<Output = T>) -> (T, Vec<Telemetry>) {
+    pub async fn watch<T>(
+        &self,
+        gpus: &[Gpu],
+        work: impl Future<Output = T>,
+    ) -> (T, Vec<Telemetry>) {
         let mut seen: BTreeMap<String, Telemetry> = BTreeMap::new();
         let mut note = |now: anyhow::Result<Vec<Gpu>>, working: bool| {
-            for Gpu { index, telemetry, .. } in now.unwrap_or_default() {
-                seen.entry(index).and_modify(|seen| seen.add(&telemetry, working)).or_insert(telemetry);
+            for Gpu {
+                index, telemetry, ..
+            } in now.unwrap_or_default()
+            {
+                seen.entry(index)
+                    .and_modify(|seen| seen.add(&telemetry, working))
+                    .or_insert(telemetry);
             }
         };
         let watching = async {
@@ -204,23 +271,49 @@ impl Devices {
     /// given only them numbers them from zero.
     pub fn variables(&self, gpus: &[Gpu], in_container: bool) -> Vec<(&'static str, String)> {
         let list = |name: &dyn Fn(usize, &Gpu) -> String| {
-            gpus.iter().enumerate().map(|(at, gpu)| name(at, gpu)).collect::<Vec<_>>().join(",")
+            gpus.iter()
+                .enumerate()
+                .map(|(at, gpu)| name(at, gpu))
+                .collect::<Vec<_>>()
+                .join(",")
         };
-        let (indices, from_zero) = (list(&|_, gpu| gpu.index.clone()), list(&|at, _| at.to_string()));
+        let (indices, from_zero) = (
+            list(&|_, gpu| gpu.index.clone()),
+            list(&|at, _| at.to_string()),
+        );
         let unique = |gpu: &Gpu| {
-            gpu.uuid.clone().filter(|_| self.gpus.iter().filter(|other| other.uuid == gpu.uuid).count() == 1)
+            gpu.uuid.clone().filter(|_| {
+                self.gpus
+                    .iter()
+                    .filter(|other| other.uuid == gpu.uuid)
+                    .count()
+                    == 1
+            })
         };
         let mut variables = match self.tool {
             None if self.gpus.is_empty() => return Vec::new(),
-            None => vec![("CUDA_VISIBLE_DEVICES", indices.clone()), ("HIP_VISIBLE_DEVICES", indices.clone())],
+            None => vec![
+                ("CUDA_VISIBLE_DEVICES", indices.clone()),
+                ("HIP_VISIBLE_DEVICES", indices.clone()),
+            ],
             Some(Tool::Nvidia) => vec![
                 ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
-                ("CUDA_VISIBLE_DEVICES", if in_container { from_zero } else { indices.clone() }),
+                (
+                    "CUDA_VISIBLE_DEVICES",
+                    if in_container {
+                        from_zero
+                    } else {
+                        indices.clone()
+                    },
+                ),
             ],
             // HIP numbers what the runtime below it lets through.
             Some(Tool::Amd | Tool::Rocm) => {
                 vec![
-                    ("ROCR_VISIBLE_DEVICES", list(&|_, gpu| unique(gpu).unwrap_or_else(|| gpu.index.clone()))),
+                    (
+                        "ROCR_VISIBLE_DEVICES",
+                        list(&|_, gpu| unique(gpu).unwrap_or_else(|| gpu.index.clone())),
+                    ),
                     ("HIP_VISIBLE_DEVICES", from_zero),
                 ]
             }

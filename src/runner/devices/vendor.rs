@@ -60,9 +60,14 @@ impl Tool {
             anyhow::Ok(serde_json::from_str::<Value>(&text[start..])?)
         };
         Ok(match self {
-            Self::Nvidia => {
-                nvidia(&tool::output("nvidia-smi", &[NVIDIA_FIELDS, "--format=csv,noheader,nounits"], LIMIT).await?)
-            }
+            Self::Nvidia => nvidia(
+                &tool::output(
+                    "nvidia-smi",
+                    &[NVIDIA_FIELDS, "--format=csv,noheader,nounits"],
+                    LIMIT,
+                )
+                .await?,
+            ),
             Self::Amd => amd(
                 &json("amd-smi", &["static", "--asic", "--driver", "--json"]).await?,
                 &json("amd-smi", &["metric", "--json"]).await?,
@@ -85,22 +90,48 @@ impl Tool {
     /// The UUIDs of the devices on which some process computes, as far as the tool tells.
     pub async fn occupied(self) -> Vec<String> {
         let asked = async {
-            tool::output("nvidia-smi", &["--query-compute-apps=gpu_uuid", "--format=csv,noheader"], LIMIT).await
+            tool::output(
+                "nvidia-smi",
+                &["--query-compute-apps=gpu_uuid", "--format=csv,noheader"],
+                LIMIT,
+            )
+            .await
         };
-        let listed = if self == Self::Nvidia { asked.await.unwrap_or_default() } else { String::new() };
+        let listed = if self == Self::Nvidia {
+            asked.await.unwrap_or_default()
+        } else {
+            String::new()
+        };
         listed.lines().map(|line| line.trim().to_owned()).collect()
     }
 }
 
 fn nvidia(table: &str) -> Vec<Gpu> {
     let gpu = |line: &str| {
-        let [index, uuid, model, driver, core, memory, temperature, utilization, reasons] =
-            line.split(',').map(str::trim).collect::<Vec<_>>().try_into().ok()?;
+        let [
+            index,
+            uuid,
+            model,
+            driver,
+            core,
+            memory,
+            temperature,
+            utilization,
+            reasons,
+        ] = line
+            .split(',')
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .try_into()
+            .ok()?;
         index.parse::<u32>().ok()?;
         // What a card lacks reads `[N/A]` or `[Not Supported]`.
         let mask = u64::from_str_radix(reasons.trim_start_matches("0x"), 16).unwrap_or(0);
-        let throttled =
-            NVIDIA_REASONS.iter().filter(|(bit, _)| mask & bit != 0).map(|(_, reason)| (*reason).to_owned()).collect();
+        let throttled = NVIDIA_REASONS
+            .iter()
+            .filter(|(bit, _)| mask & bit != 0)
+            .map(|(_, reason)| (*reason).to_owned())
+            .collect();
         Some(Gpu {
             index: index.to_owned(),
             uuid: Some(uuid.to_owned()).filter(|uuid| uuid.starts_with("GPU-")),
@@ -123,28 +154,47 @@ fn nvidia(table: &str) -> Vec<Gpu> {
 fn number(value: &Value) -> Option<f64> {
     match value {
         Value::Object(_) => number(&value["value"]),
-        Value::String(text) => text.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok(),
+        Value::String(text) => text
+            .trim_matches(|c: char| !c.is_ascii_digit())
+            .parse()
+            .ok(),
         other => other.as_f64(),
     }
 }
 
 fn text(value: &Value) -> Option<String> {
-    value.as_str().map(str::trim).filter(|text| !text.is_empty() && *text != "N/A").map(str::to_owned)
+    value
+        .as_str()
+        .map(str::trim)
+        .filter(|text| !text.is_empty() && *text != "N/A")
+        .map(str::to_owned)
 }
 
 /// ROCm numbers devices in an order of its own, but knows each by its serial.
 fn amd_uuid(serial: &Value) -> Option<String> {
-    let serial = u64::from_str_radix(serial.as_str()?.strip_prefix("0x")?, 16).ok().filter(|serial| *serial != 0)?;
+    let serial = u64::from_str_radix(serial.as_str()?.strip_prefix("0x")?, 16)
+        .ok()
+        .filter(|serial| *serial != 0)?;
     Some(format!("GPU-{serial:016x}"))
 }
 
 fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
     // ROCm 7 wraps the list.
-    let list = |value: &Value| value.get("gpu_data").unwrap_or(value).as_array().cloned().unwrap_or_default();
+    let list = |value: &Value| {
+        value
+            .get("gpu_data")
+            .unwrap_or(value)
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
+    };
     let metrics = list(metrics);
     let gpu = |about: &Value| {
         let index = about["gpu"].as_u64()?.to_string();
-        let now = metrics.iter().find(|metrics| metrics["gpu"] == about["gpu"]).unwrap_or(&Value::Null);
+        let now = metrics
+            .iter()
+            .find(|metrics| metrics["gpu"] == about["gpu"])
+            .unwrap_or(&Value::Null);
         let active = |(key, _): &&(&str, &str)| {
             let status = &now["throttle"][format!("{key}_violation_status")];
             status == "ACTIVE" || status == true
@@ -154,14 +204,21 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
             core_mhz: number(&now["clock"]["gfx_0"]["clk"]),
             memory_mhz: number(&now["clock"]["mem_0"]["clk"]),
             celsius: number(&now["temperature"]["hotspot"]).or(number(&now["temperature"]["edge"])),
-            throttled: AMD_REASONS.iter().filter(active).map(|(_, reason)| (*reason).to_owned()).collect(),
+            throttled: AMD_REASONS
+                .iter()
+                .filter(active)
+                .map(|(_, reason)| (*reason).to_owned())
+                .collect(),
         };
         let (asic, utilization) = (&about["asic"], number(&now["usage"]["gfx_activity"]));
-        let model = [text(&asic["market_name"]), text(&asic["target_graphics_version"])]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" ");
+        let model = [
+            text(&asic["market_name"]),
+            text(&asic["target_graphics_version"]),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" ");
         Some(Gpu {
             index,
             uuid: amd_uuid(&asic["asic_serial"]),
@@ -181,7 +238,10 @@ fn rocm(cards: &Value) -> Vec<Gpu> {
         // The keys' letter case changes between releases.
         let field = |wanted: &str| {
             card.as_object()
-                .and_then(|card| card.iter().find(|(key, _)| key.eq_ignore_ascii_case(wanted)))
+                .and_then(|card| {
+                    card.iter()
+                        .find(|(key, _)| key.eq_ignore_ascii_case(wanted))
+                })
                 .map_or(&Value::Null, |(_, value)| value)
         };
         let telemetry = Telemetry {
@@ -192,11 +252,14 @@ fn rocm(cards: &Value) -> Vec<Gpu> {
                 .or(number(field("Temperature (Sensor edge) (C)"))),
             throttled: Vec::new(),
         };
-        let model = [text(field("Card Series")).or(text(field("Card Model"))), text(field("GFX Version"))]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" ");
+        let model = [
+            text(field("Card Series")).or(text(field("Card Model"))),
+            text(field("GFX Version")),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(" ");
         let driver = text(&cards["system"]["Driver version"]);
         Some(Gpu {
             index,
@@ -207,7 +270,12 @@ fn rocm(cards: &Value) -> Vec<Gpu> {
             telemetry,
         })
     };
-    cards.as_object().into_iter().flatten().filter_map(gpu).collect()
+    cards
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(gpu)
+        .collect()
 }
 
 #[cfg(test)]
@@ -221,9 +289,17 @@ mod tests {
         let gpus = nvidia(
             "0, GPU-aa, NVIDIA H100, 580.1, 1980, 2619, 88, 100, 0x0000000000000045\n1, GPU-bb, Tesla T4, 580.1, [N/A], [N/A], 40, [Not Supported], [N/A]\nNo devices were found",
         );
-        assert_eq!(gpus[0].telemetry.throttled, ["power cap", "hardware thermal slowdown"]);
         assert_eq!(
-            (gpus.len(), gpus[0].telemetry.core_mhz, gpus[1].telemetry.core_mhz, gpus[1].utilization),
+            gpus[0].telemetry.throttled,
+            ["power cap", "hardware thermal slowdown"]
+        );
+        assert_eq!(
+            (
+                gpus.len(),
+                gpus[0].telemetry.core_mhz,
+                gpus[1].telemetry.core_mhz,
+                gpus[1].utilization
+            ),
             (2, Some(1980.0), None, None)
         );
     }
@@ -245,23 +321,39 @@ mod tests {
             celsius: Some(67.0),
             throttled: vec!["memory thermal slowdown".into()],
         };
-        let (uuid, model) = (Some("GPU-000000000000ab12".into()), "AMD Instinct MI300X gfx942".into());
+        let (uuid, model) = (
+            Some("GPU-000000000000ab12".into()),
+            "AMD Instinct MI300X gfx942".into(),
+        );
         assert_eq!(
             amd(&about, &metrics),
-            [Gpu { index: "3".into(), uuid, model, driver: Some("6.16".into()), utilization: Some(38.0), telemetry }]
+            [Gpu {
+                index: "3".into(),
+                uuid,
+                model,
+                driver: Some("6.16".into()),
+                utilization: Some(38.0),
+                telemetry
+            }]
         );
     }
 
     #[test]
     fn rocm_smi_is_read() {
         let card = json!({"Card series": "Instinct MI210", "Unique ID": "N/A", "sclk clock speed:": "(800Mhz)", "GPU use (%)": "7", "Temperature (Sensor edge) (C)": "39.0"});
-        let [gpu] = rocm(&json!({"card1": card, "system": {"Driver version": "6.8.5"}})).try_into().unwrap();
+        let [gpu] = rocm(&json!({"card1": card, "system": {"Driver version": "6.8.5"}}))
+            .try_into()
+            .unwrap();
         assert_eq!(
             (gpu.index.as_str(), gpu.model.as_str(), gpu.uuid, gpu.driver),
             ("1", "Instinct MI210", None, Some("6.8.5".into()))
         );
         assert_eq!(
-            (gpu.telemetry.core_mhz, gpu.telemetry.celsius, gpu.utilization),
+            (
+                gpu.telemetry.core_mhz,
+                gpu.telemetry.celsius,
+                gpu.utilization
+            ),
             (Some(800.0), Some(39.0), Some(7.0))
         );
     }

@@ -25,10 +25,21 @@ pub async fn show(
 ) -> Result<Markup, Refusal> {
     let (engine, site) = (&server.engine, Site::new(&server, &viewer));
     let repo = server.history_of(&owner, &name, &viewer).await?;
-    let (about, within) = (engine.repository(&repo).await?, site.within(&server, &repo).await?);
+    let (about, within) = (
+        engine.repository(&repo).await?,
+        site.within(&server, &repo).await?,
+    );
     let branch = engine.branch(&repo, &about, &selection).await?;
-    let pulls = if viewer.sees(&repo) { engine.open_pulls(&repo).await? } else { Vec::new() };
-    let list = List { within: &within, selection: &selection, branch: &branch };
+    let pulls = if viewer.sees(&repo) {
+        engine.open_pulls(&repo).await?
+    } else {
+        Vec::new()
+    };
+    let list = List {
+        within: &within,
+        selection: &selection,
+        branch: &branch,
+    };
     let content = html! {
         (nights(&about, &within))
         @if about.branches.is_empty() {
@@ -48,10 +59,17 @@ pub async fn workbook(
     viewer: Viewer,
 ) -> Result<impl IntoResponse, Refusal> {
     let repo = server.history_of(&owner, &name, &viewer).await?;
-    let (name, bytes) = server.engine.last_workbook(repo.id).await?.ok_or_else(not_found)?;
+    let (name, bytes) = server
+        .engine
+        .last_workbook(repo.id)
+        .await?
+        .ok_or_else(not_found)?;
     let headers = [
         (header::CONTENT_TYPE, WORKBOOK_TYPE.to_owned()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+        (
+            header::CONTENT_DISPOSITION,
+            format!("attachment; filename=\"{name}\""),
+        ),
     ];
     Ok((headers, bytes))
 }
@@ -107,7 +125,8 @@ impl List<'_> {
 
     fn heading(&self, name: &str, sort: Sort, class: &str) -> Markup {
         let order = Some(self.selection.order).filter(|_| self.selection.sort == sort);
-        let ascending = order.map(|order| matches!(sort, Sort::Name | Sort::Stage) == (order == Order::Usual));
+        let ascending =
+            order.map(|order| matches!(sort, Sort::Name | Sort::Stage) == (order == Order::Usual));
         html! {
             th scope="col" class=(class) aria-sort=[ascending.map(|up| if up { "ascending" } else { "descending" })] {
                 a href=(self.link(sort, if order == Some(Order::Usual) { Order::Reversed } else { Order::Usual }, 1)) {
@@ -118,8 +137,16 @@ impl List<'_> {
     }
 
     fn benchmarks(&self) -> Markup {
-        let (Branch { total, page, pages, benchmarks, branch }, Selection { sort, order, .. }) =
-            (self.branch, self.selection);
+        let (
+            Branch {
+                total,
+                page,
+                pages,
+                benchmarks,
+                branch,
+            },
+            Selection { sort, order, .. },
+        ) = (self.branch, self.selection);
         let headings = html! {
             (self.heading("Benchmark", Sort::Name, "")) (self.heading("Stage", Sort::Stage, "extra"))
             th.plot scope="col" { "Recent runs" }
@@ -185,5 +212,9 @@ fn open_pulls(pulls: &[OpenPull], within: &Within) -> Markup {
             }
         }
     };
-    table("Open pull requests", headings(&["Pull request", "Branch", "Commit", "Check"]), rows)
+    table(
+        "Open pull requests",
+        headings(&["Pull request", "Branch", "Commit", "Check"]),
+        rows,
+    )
 }

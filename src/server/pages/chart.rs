@@ -24,11 +24,16 @@ struct Scale {
 impl Scale {
     /// It spans at least `least` of the values' size, so that noise does not look like a mountain.
     fn of(values: impl Iterator<Item = f64>, least: f64) -> Self {
-        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
+        let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| {
+            (low.min(value), high.max(value))
+        });
         let middle = low.midpoint(high);
         let half = ((high / 2.0 - low / 2.0) * 1.15).max(middle.abs() * least / 2.0);
         let half = if half > 0.0 { half } else { 1.0 };
-        Self { low: middle - half, high: middle + half }
+        Self {
+            low: middle - half,
+            high: middle + half,
+        }
     }
 
     fn share(&self, value: f64) -> f64 {
@@ -43,8 +48,10 @@ impl Scale {
     fn ticks(&self) -> Vec<(f64, String)> {
         let rough = (self.high - self.low) / 6.0;
         let power = rough.log10().floor();
-        let step =
-            [1.0, 2.0, 5.0, 10.0].map(|times| times * 10_f64.powf(power)).into_iter().find(|step| *step >= rough);
+        let step = [1.0, 2.0, 5.0, 10.0]
+            .map(|times| times * 10_f64.powf(power))
+            .into_iter()
+            .find(|step| *step >= rough);
         let (step, size) = (step.unwrap_or(rough), self.high.abs().max(self.low.abs()));
         let tick = |at: i32| {
             let value = ((self.low / step).ceil() + f64::from(at)) * step + 0.0;
@@ -59,7 +66,10 @@ impl Scale {
                 },
             )
         };
-        (0..7).map(tick).filter(|(value, _)| *value <= self.high).collect()
+        (0..7)
+            .map(tick)
+            .filter(|(value, _)| *value <= self.high)
+            .collect()
     }
 }
 
@@ -85,10 +95,19 @@ fn stretched(content: Markup) -> Markup {
 
 pub fn sparkline(values: &[Option<f64>]) -> Markup {
     let scale = Scale::of(values.iter().flatten().copied(), 0.05);
-    let placed =
-        || values.iter().enumerate().filter_map(|(run, value)| Some((x(run as f64, values.len()), scale.y((*value)?))));
-    let ends = values.iter().flatten().next().zip(values.iter().flatten().last());
-    let said = ends.map(|(first, last)| format!("From {} to {}", words::number(*first), words::number(*last)));
+    let placed = || {
+        values
+            .iter()
+            .enumerate()
+            .filter_map(|(run, value)| Some((x(run as f64, values.len()), scale.y((*value)?))))
+    };
+    let ends = values
+        .iter()
+        .flatten()
+        .next()
+        .zip(values.iter().flatten().last());
+    let said = ends
+        .map(|(first, last)| format!("From {} to {}", words::number(*first), words::number(*last)));
     html! {
         svg.spark role="img" aria-label=[said] {
             (stretched(html! { polyline.line points=(points(placed())) {} }))
@@ -102,7 +121,11 @@ pub fn samples(base: &[f64], head: &[f64]) -> Markup {
     let scale = Scale::of(base.iter().chain(head).copied(), 0.02);
     let spread = |values: &[f64]| -> Vec<f64> {
         let quantile = |at: usize| stats::quantile(values, at as f64 / (MOST_SAMPLES - 1) as f64);
-        if values.len() <= MOST_SAMPLES { values.to_vec() } else { (0..MOST_SAMPLES).map(quantile).collect() }
+        if values.len() <= MOST_SAMPLES {
+            values.to_vec()
+        } else {
+            (0..MOST_SAMPLES).map(quantile).collect()
+        }
     };
     html! {
         svg.spark role="img" aria-label={ (base.len()) " of the base and " (head.len()) " of the head" } {
@@ -121,11 +144,30 @@ pub fn trend(trend: &Trend) -> Markup {
         };
         trend.runs.iter().enumerate().filter_map(edge)
     };
-    let values = || trend.runs.iter().enumerate().filter_map(|(at, run)| Some((at, run.value?)));
-    let scale = Scale::of(values().chain(band(1.0)).chain(band(-1.0)).map(|(_, value)| value), 0.02);
+    let values = || {
+        trend
+            .runs
+            .iter()
+            .enumerate()
+            .filter_map(|(at, run)| Some((at, run.value?)))
+    };
+    let scale = Scale::of(
+        values()
+            .chain(band(1.0))
+            .chain(band(-1.0))
+            .map(|(_, value)| value),
+        0.02,
+    );
     let place = |(at, value): (usize, f64)| (x(at as f64, runs), scale.y(value));
-    let said = format!("{} over {runs} runs. The tables below have its figures.", shifts::name(&trend.label));
-    let dates = if runs > 4 { vec![(0, "start"), (runs / 2, "middle"), (runs - 1, "end")] } else { vec![(0, "start")] };
+    let said = format!(
+        "{} over {runs} runs. The tables below have its figures.",
+        shifts::name(&trend.label)
+    );
+    let dates = if runs > 4 {
+        vec![(0, "start"), (runs / 2, "middle"), (runs - 1, "end")]
+    } else {
+        vec![(0, "start")]
+    };
     html! {
         figure.chart {
             svg role="img" aria-label=(said) {

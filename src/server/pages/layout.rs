@@ -23,22 +23,35 @@ pub struct Within {
 
 impl Within {
     pub fn to(&self, path: &str, query: &[(&str, &str)]) -> String {
-        let pairs = query.iter().copied().chain(self.key.as_deref().map(|key| ("key", key)));
+        let pairs = query
+            .iter()
+            .copied()
+            .chain(self.key.as_deref().map(|key| ("key", key)));
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(pairs.filter(|(_, value)| !value.is_empty()))
             .finish();
-        format!("{}{path}{}{query}", self.base, if query.is_empty() { "" } else { "?" })
+        format!(
+            "{}{path}{}{query}",
+            self.base,
+            if query.is_empty() { "" } else { "?" }
+        )
     }
 }
 
 impl Site {
     pub fn new(server: &Server, viewer: &Viewer) -> Self {
-        Self { admin: viewer.admin, ..Self::anonymous(server) }
+        Self {
+            admin: viewer.admin,
+            ..Self::anonymous(server)
+        }
     }
 
     pub fn anonymous(server: &Server) -> Self {
         let path = server.engine.public_url.splitn(4, '/').nth(3);
-        Self { root: path.map(|path| format!("/{path}")).unwrap_or_default(), admin: false }
+        Self {
+            root: path.map(|path| format!("/{path}")).unwrap_or_default(),
+            admin: false,
+        }
     }
 
     pub fn to(&self, path: &str) -> String {
@@ -47,9 +60,15 @@ impl Site {
 
     /// Only for a viewer who has been let in to some page of this repository.
     pub async fn within(&self, server: &Server, repo: &RepoRecord) -> anyhow::Result<Within> {
-        let key =
-            if repo.private && !self.admin { Some(server.engine.key(Scope::History(repo.id)).await?) } else { None };
-        Ok(Within { base: self.to(&format!("/repos/{}", repo.name)), key })
+        let key = if repo.private && !self.admin {
+            Some(server.engine.key(Scope::History(repo.id)).await?)
+        } else {
+            None
+        };
+        Ok(Within {
+            base: self.to(&format!("/repos/{}", repo.name)),
+            key,
+        })
     }
 
     pub fn page(&self, title: &str, content: &Markup) -> Markup {

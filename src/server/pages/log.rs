@@ -24,12 +24,24 @@ async fn find(
     let (repo, subject) = server.subject_of(&(owner, name, kind, id), viewer).await?;
     let run = run.parse().map_err(|_| not_found())?;
     // In this order, a run that is seen to have ended has all of its log.
-    let view = server.engine.view(repo, &subject).await?.ok_or_else(not_found)?;
-    let log = server.engine.log(&subject, &run).await?.ok_or_else(not_found)?;
+    let view = server
+        .engine
+        .view(repo, &subject)
+        .await?
+        .ok_or_else(not_found)?;
+    let log = server
+        .engine
+        .log(&subject, &run)
+        .await?
+        .ok_or_else(not_found)?;
     Ok((view, run, log))
 }
 
-pub async fn whole(State(server): Shared, path: RunPath, viewer: Viewer) -> Result<String, Refusal> {
+pub async fn whole(
+    State(server): Shared,
+    path: RunPath,
+    viewer: Viewer,
+) -> Result<String, Refusal> {
     Ok(text::as_shown(&find(&server, path, &viewer).await?.2))
 }
 
@@ -47,7 +59,12 @@ pub async fn live(
 ) -> Result<impl IntoResponse, Refusal> {
     let (view, run, log) = find(&server, path, &viewer).await?;
     let active = view.record().active_runs().any(|own| *own == run);
-    let stage = view.record().slots.iter().find(|slot| slot.run() == Some(&run)).map(crate::plan::Slot::title);
+    let stage = view
+        .record()
+        .slots
+        .iter()
+        .find(|slot| slot.run() == Some(&run))
+        .map(crate::plan::Slot::title);
     let content = html! {
         p {
             @if !active { "It has ended. " }
@@ -63,11 +80,18 @@ pub async fn live(
         &format!("Log of {}", stage.as_deref().unwrap_or("an earlier run")),
         &content,
     );
-    Ok((AppendHeaders((active && !paused).then_some((header::REFRESH, "2"))), page))
+    Ok((
+        AppendHeaders((active && !paused).then_some((header::REFRESH, "2"))),
+        page,
+    ))
 }
 
 /// It opens scrolled to its end.
 pub fn tail(log: &str, lines: usize) -> Markup {
-    let start = log.trim_end().rmatch_indices('\n').nth(lines - 1).map_or(0, |(at, _)| at + 1);
+    let start = log
+        .trim_end()
+        .rmatch_indices('\n')
+        .nth(lines - 1)
+        .map_or(0, |(at, _)| at + 1);
     html! { div.log role="log" tabindex="0" { pre { @if log.is_empty() { "No output yet." } (text::as_shown(&log[start..])) } } }
 }

@@ -22,20 +22,39 @@ const TAIL_LINES: usize = 15;
 const SAMPLED_ROWS: usize = 500;
 const LISTED_SAMPLES: usize = 100;
 
-pub async fn show(State(server): Shared, Path(path): SubjectPath, viewer: Viewer) -> Result<Markup, Refusal> {
+pub async fn show(
+    State(server): Shared,
+    Path(path): SubjectPath,
+    viewer: Viewer,
+) -> Result<Markup, Refusal> {
     let (engine, site) = (&server.engine, Site::new(&server, &viewer));
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
-    let (within, about) = (site.within(&server, &repo).await?, engine.repository(&repo).await?);
+    let (within, about) = (
+        site.within(&server, &repo).await?,
+        engine.repository(&repo).await?,
+    );
     let view = engine.view(repo, &subject).await?.ok_or_else(not_found)?;
     let (record, source, mut tails) = (view.record(), engine.source_url(&view.repo), Vec::new());
-    for (slot, run) in
-        record.slots.iter().filter(|slot| slot.state.is_under_way()).filter_map(|slot| Some((slot, slot.run()?)))
+    for (slot, run) in record
+        .slots
+        .iter()
+        .filter(|slot| slot.state.is_under_way())
+        .filter_map(|slot| Some((slot, slot.run()?)))
     {
-        tails
-            .extend(engine.log(&subject, run).await?.filter(|log| !log.is_empty()).map(|log| (slot.title(), run, log)));
+        tails.extend(
+            engine
+                .log(&subject, run)
+                .await?
+                .filter(|log| !log.is_empty())
+                .map(|log| (slot.title(), run, log)),
+        );
     }
     let facts = &record.facts;
-    let page = Page { view: &view, within: &within, tracked: about.titles(&facts.base_branch).collect() };
+    let page = Page {
+        view: &view,
+        within: &within,
+        tracked: about.titles(&facts.base_branch).collect(),
+    };
     let content = html! {
         p {
             @if facts.trigger == Trigger::PullRequest { strong { (view.check().title) } " · " }
@@ -104,13 +123,25 @@ impl Page<'_> {
     }
 
     fn table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
-        let (facts, has_figures) = (&self.view.record().facts, lines.iter().any(|line| line.figures.is_some()));
-        let (tracked, samples) =
-            (self.tracked.contains(&outcome.title()), outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]));
+        let (facts, has_figures) = (
+            &self.view.record().facts,
+            lines.iter().any(|line| line.figures.is_some()),
+        );
+        let (tracked, samples) = (
+            self.tracked.contains(&outcome.title()),
+            outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]),
+        );
         let trend = |line: &Line| {
-            let is_known = tracked && (line.finding != Finding::New || facts.trigger != Trigger::PullRequest);
+            let is_known =
+                tracked && (line.finding != Finding::New || facts.trigger != Trigger::PullRequest);
             let metric = &line.figures.as_ref().filter(|_| is_known)?.metric;
-            let id = benchmark_id(&facts.base_branch, &outcome.stage, outcome.testbed.as_ref(), &line.id, metric);
+            let id = benchmark_id(
+                &facts.base_branch,
+                &outcome.stage,
+                outcome.testbed.as_ref(),
+                &line.id,
+                metric,
+            );
             Some(self.within.to(&format!("/benchmarks/{id}"), &[]))
         };
         let rows = html! {
@@ -131,11 +162,22 @@ impl Page<'_> {
             }
         };
         let figures: &[&str] = if has_figures {
-            &["Diff#", "New#", "Old#", "Unit", "Noise#", "Samples (○ base, ● head)"]
+            &[
+                "Diff#",
+                "New#",
+                "Old#",
+                "Unit",
+                "Noise#",
+                "Samples (○ base, ● head)",
+            ]
         } else {
             &[]
         };
-        table(&outcome.title(), headings(&[&["Name", "Verdict"], figures, &["Note"]].concat()), rows)
+        table(
+            &outcome.title(),
+            headings(&[&["Name", "Verdict"], figures, &["Note"]].concat()),
+            rows,
+        )
     }
 }
 

@@ -20,13 +20,24 @@ pub async fn show(
     Query(Length { runs }): Query<Length>,
     viewer: Viewer,
 ) -> Result<Markup, Refusal> {
-    let (site, repo) = (Site::new(&server, &viewer), server.history_of(&owner, &name, &viewer).await?);
+    let (site, repo) = (
+        Site::new(&server, &viewer),
+        server.history_of(&owner, &name, &viewer).await?,
+    );
     let within = site.within(&server, &repo).await?;
     let missing = format!("This benchmark is not in the last {runs} runs of its branch.");
-    let trend =
-        server.engine.trend(&repo, &id, runs).await?.ok_or(Refusal::new(axum::http::StatusCode::NOT_FOUND, missing))?;
-    let link = |id: &str, runs: usize| within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())]);
-    let (label, latest) = (&trend.label, trend.runs.iter().rev().find_map(|run| run.value));
+    let trend = server
+        .engine
+        .trend(&repo, &id, runs)
+        .await?
+        .ok_or(Refusal::new(axum::http::StatusCode::NOT_FOUND, missing))?;
+    let link = |id: &str, runs: usize| {
+        within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
+    };
+    let (label, latest) = (
+        &trend.label,
+        trend.runs.iter().rev().find_map(|run| run.value),
+    );
     let content = html! {
         dl.tiles {
             (tile("Latest", &latest.map(|value| with_unit(value, &label.unit)).unwrap_or_default()))
@@ -55,7 +66,11 @@ pub async fn show(
         a href=(within.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
         " · " (config::title(&trend.stage, trend.testbed.as_ref()))
     };
-    Ok(site.page_below(&trail, format!("{} {}", shifts::name(label), label.id.params_text()).trim_end(), &content))
+    Ok(site.page_below(
+        &trail,
+        format!("{} {}", shifts::name(label), label.id.params_text()).trim_end(),
+        &content,
+    ))
 }
 
 fn changes(trend: &Trend) -> Markup {
@@ -71,7 +86,13 @@ fn changes(trend: &Trend) -> Markup {
             }
         }
     };
-    table("Lasting changes", headings(&["No.", "Change", "Diff#", "Commits", "Before#", "After#", "Measured"]), rows)
+    table(
+        "Lasting changes",
+        headings(&[
+            "No.", "Change", "Diff#", "Commits", "Before#", "After#", "Measured",
+        ]),
+        rows,
+    )
 }
 
 fn all_runs(trend: &Trend, source: &str) -> Markup {
@@ -86,5 +107,9 @@ fn all_runs(trend: &Trend, source: &str) -> Markup {
             }
         }
     };
-    table("Every run", headings(&["Commit", "Value#", "Measured", "From", "Environment"]), rows)
+    table(
+        "Every run",
+        headings(&["Commit", "Value#", "Measured", "From", "Environment"]),
+        rows,
+    )
 }

@@ -38,11 +38,20 @@ pub fn judge(question: &Question) -> Answer {
     match suspicion {
         // The case ran again for another row's sake, and that is evidence too.
         None if paired => match row.by_pairs(first.clone(), 0) {
-            answer @ Answer { ruling: Ruling::Slower | Ruling::Faster, .. } => Answer { suspected: true, ..answer },
+            answer @ Answer {
+                ruling: Ruling::Slower | Ruling::Faster,
+                ..
+            } => Answer {
+                suspected: true,
+                ..answer
+            },
             _ => row.unsuspected(first),
         },
         None => row.unsuspected(first),
-        Some(_) if question.head.len() == 1 && question.reruns_left > 0 => Answer { ruling: Ruling::Rerun, ..first },
+        Some(_) if question.head.len() == 1 && question.reruns_left > 0 => Answer {
+            ruling: Ruling::Rerun,
+            ..first
+        },
         Some(side) if row.noise.is_some() && !paired => row.by_history(first, side),
         Some(_) if question.head.len() == 1 => row.by_one_run(first),
         Some(_) => row.by_pairs(first, question.reruns_left),
@@ -62,12 +71,18 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn new(question: &'a Question<'a>) -> Self {
-        let costs =
-            |values: &[f64]| -> Vec<f64> { values.iter().map(|value| question.better.sign() * value.ln()).collect() };
+        let costs = |values: &[f64]| -> Vec<f64> {
+            values
+                .iter()
+                .map(|value| question.better.sign() * value.ln())
+                .collect()
+        };
         let past = costs(&[question.history, &question.base[..1]].concat());
         let learnt = || {
             let recent = &past[past.len().saturating_sub(RECENT_RUNS + 1)..];
-            stats::noise(&past).max(stats::noise(recent)).max(question.spread.unwrap_or(0.0))
+            stats::noise(&past)
+                .max(stats::noise(recent))
+                .max(question.spread.unwrap_or(0.0))
         };
         let noise = (past.len() >= LEVEL_RUNS).then(learnt);
         Self {
@@ -106,19 +121,36 @@ impl<'a> Row<'a> {
     /// baseline accuses nobody, and neither does one that has just stepped up.
     fn excess(&self, cost: f64, side: f64) -> f64 {
         let baseline = side * self.past[self.past.len() - 1];
-        let recent: Vec<f64> = self.past.iter().rev().take(LEVEL_RUNS).map(|cost| side * cost).collect();
-        side * cost - self.noise.map_or(baseline, |_| baseline.max(quantile(&recent, 2.0 / 3.0)))
+        let recent: Vec<f64> = self
+            .past
+            .iter()
+            .rev()
+            .take(LEVEL_RUNS)
+            .map(|cost| side * cost)
+            .collect();
+        side * cost
+            - self
+                .noise
+                .map_or(baseline, |_| baseline.max(quantile(&recent, 2.0 / 3.0)))
     }
 
     /// The side on which a cost is suspicious, if any.
     fn suspicion(&self, cost: f64, margin: f64) -> Option<f64> {
-        let beyond = |excess: f64, side: f64, margin: f64| excess > margin && self.counts(side * excess);
+        let beyond =
+            |excess: f64, side: f64, margin: f64| excess > margin && self.counts(side * excess);
         // Undoing last week's gain stays within recent runs. Where pairs can decide, ask them.
         let far_from_baseline = |side: f64| {
             let excess = side * (cost - self.past[self.past.len() - 1]);
-            self.question.reruns_base && beyond(excess, side, self.margin(1).min(self.plain().ln_1p() - 2.0 * ROUNDING))
+            self.question.reruns_base
+                && beyond(
+                    excess,
+                    side,
+                    self.margin(1).min(self.plain().ln_1p() - 2.0 * ROUNDING),
+                )
         };
-        [1.0, -1.0].into_iter().find(|side| beyond(self.excess(cost, *side), *side, margin) || far_from_baseline(*side))
+        [1.0, -1.0].into_iter().find(|side| {
+            beyond(self.excess(cost, *side), *side, margin) || far_from_baseline(*side)
+        })
     }
 
     fn unsuspected(&self, first: Answer) -> Answer {
@@ -132,10 +164,23 @@ impl<'a> Row<'a> {
     /// Nothing was found, and a change of less than `hidden` would not have been.
     fn within(&self, answer: Answer, hidden: f64) -> Answer {
         let hidden = hidden.exp_m1();
-        let ruling = if hidden > self.plain() { Ruling::Inconclusive } else { Ruling::Unchanged };
-        let note = (hidden > self.plain() / 2.0)
-            .then(|| format!("too noisy to show a change under {:.0}%", (100.0 * hidden).ceil().min(1e6)));
-        Answer { ruling, note, detectable: Some(hidden.max(self.question.rules.min_change)), ..answer }
+        let ruling = if hidden > self.plain() {
+            Ruling::Inconclusive
+        } else {
+            Ruling::Unchanged
+        };
+        let note = (hidden > self.plain() / 2.0).then(|| {
+            format!(
+                "too noisy to show a change under {:.0}%",
+                (100.0 * hidden).ceil().min(1e6)
+            )
+        });
+        Answer {
+            ruling,
+            note,
+            detectable: Some(hidden.max(self.question.rules.min_change)),
+            ..answer
+        }
     }
 
     /// Only the head can run again, or nothing can. Every measurement must be past the margin.
@@ -146,14 +191,23 @@ impl<'a> Row<'a> {
                 .map(|cost| self.excess(*cost, side))
                 .all(|excess| excess > margin && self.counts(side * excess))
         };
-        let answer = Answer { new: median(&self.question.head[usize::from(self.head.len() > 1)..]), ..first };
+        let answer = Answer {
+            new: median(&self.question.head[usize::from(self.head.len() > 1)..]),
+            ..first
+        };
         let runs = self.head.len().min(UNPAIRED_RUNS);
         if self.head.len() > 1 && !all_past(self.margin(UNPAIRED_RUNS)) {
             self.unsuspected(answer)
         } else if runs < UNPAIRED_RUNS && self.question.reruns_left > 0 {
-            Answer { ruling: Ruling::Rerun, ..answer }
+            Answer {
+                ruling: Ruling::Rerun,
+                ..answer
+            }
         } else if all_past(self.margin(runs)) {
-            Answer { ruling: ruling(side), ..answer }
+            Answer {
+                ruling: ruling(side),
+                ..answer
+            }
         } else {
             Answer {
                 ruling: Ruling::Inconclusive,
@@ -171,7 +225,10 @@ impl<'a> Row<'a> {
             None => self.size(difference) >= PLAIN,
         };
         if stands {
-            return Answer { ruling: ruling(difference), ..first };
+            return Answer {
+                ruling: ruling(difference),
+                ..first
+            };
         }
         Answer {
             ruling: Ruling::Inconclusive,
@@ -185,15 +242,26 @@ impl<'a> Row<'a> {
     fn by_pairs(&self, first: Answer, reruns_left: u32) -> Answer {
         let (base, head): (Vec<f64>, Vec<f64>) = self.question.pairs().unzip();
         let difference = |base: f64, head: f64| self.question.better.sign() * (head / base).ln();
-        let differences: Vec<f64> = base.iter().zip(&head).map(|(base, head)| difference(*base, *head)).collect();
+        let differences: Vec<f64> = base
+            .iter()
+            .zip(&head)
+            .map(|(base, head)| difference(*base, *head))
+            .collect();
         let mut estimate = Estimate::of(&differences);
         // Other load only ever slows a sample, so the best ones are often far steadier than the median.
         // They decide if they tell the same story, and do not if the change is in the slow samples.
         if self.question.unhindered.len() == differences.len() {
             let best = Estimate::of(
-                &self.question.unhindered.iter().map(|(base, head)| difference(*base, *head)).collect::<Vec<_>>(),
+                &self
+                    .question
+                    .unhindered
+                    .iter()
+                    .map(|(base, head)| difference(*base, *head))
+                    .collect::<Vec<_>>(),
             );
-            if best.error < estimate.error && (best.mean - estimate.mean).abs() < estimate.bound(0.05) {
+            if best.error < estimate.error
+                && (best.mean - estimate.mean).abs() < estimate.bound(0.05)
+            {
                 estimate = best;
             }
         }
@@ -201,8 +269,15 @@ impl<'a> Row<'a> {
             // The baseline was measured once, and its error does not average out.
             estimate.error *= (differences.len() as f64 + 1.0).sqrt();
         }
-        let noise = self.noise.or(estimate.sigma.map(|sigma| sigma / std::f64::consts::SQRT_2));
-        let answer = Answer { old: median(&base), new: median(&head), noise, ..first };
+        let noise = self
+            .noise
+            .or(estimate.sigma.map(|sigma| sigma / std::f64::consts::SQRT_2));
+        let answer = Answer {
+            old: median(&base),
+            new: median(&head),
+            noise,
+            ..first
+        };
         let (shown, side) = (difference(answer.old, answer.new), estimate.mean.signum());
 
         // With history, about one unchanged row in ten gets this far. Without, any may.
@@ -217,17 +292,30 @@ impl<'a> Row<'a> {
         let plainly = |difference: &f64| side * difference > 0.0 && self.size(*difference) >= PLAIN;
         let repeats = reruns_left == 0 && answer.suspected && differences.iter().all(plainly);
         if (proven || repeats) && side * shown > 0.0 && self.counts(shown) {
-            return Answer { ruling: ruling(side), ..answer };
+            return Answer {
+                ruling: ruling(side),
+                ..answer
+            };
         }
         let at_most = estimate.mean.abs() + estimate.bound(0.1);
         let nothing_there = !self.counts(estimate.mean) || estimate.mean.abs() < estimate.error;
         // More pairs would be wasted once they show nothing, and could not be hiding much.
-        let hopeless = nothing_there && at_most < if differences.len() < 4 { self.plain() / 2.0 } else { self.plain() };
+        let hopeless = nothing_there
+            && at_most
+                < if differences.len() < 4 {
+                    self.plain() / 2.0
+                } else {
+                    self.plain()
+                };
         match (hopeless, reruns_left) {
-            (false, 1..) => Answer { ruling: Ruling::Rerun, ..answer },
+            (false, 1..) => Answer {
+                ruling: Ruling::Rerun,
+                ..answer
+            },
             (false, 0) if differences.len() == 1 && !self.counts(shown) => answer,
             (false, 0)
-                if estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown) || differences.len() == 1 =>
+                if estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown)
+                    || differences.len() == 1 =>
             {
                 Answer {
                     ruling: Ruling::Inconclusive,
@@ -241,7 +329,11 @@ impl<'a> Row<'a> {
 }
 
 fn ruling(side: f64) -> Ruling {
-    if side > 0.0 { Ruling::Slower } else { Ruling::Faster }
+    if side > 0.0 {
+        Ruling::Slower
+    } else {
+        Ruling::Faster
+    }
 }
 
 /// A mean without the outer fifth on each side, so that a burst of other load spoils only its own
@@ -258,9 +350,14 @@ impl Estimate {
         let mut sorted = values.to_vec();
         sorted.sort_unstable_by(f64::total_cmp);
         let kept = &sorted[values.len() / 5..values.len() - values.len() / 5];
-        let pulled_in: Vec<f64> = values.iter().map(|value| value.clamp(kept[0], kept[kept.len() - 1])).collect();
-        let sigma = (values.len() > 1)
-            .then(|| stats::deviation(&pulled_in) * ((values.len() - 1) as f64 / (kept.len() - 1) as f64).sqrt());
+        let pulled_in: Vec<f64> = values
+            .iter()
+            .map(|value| value.clamp(kept[0], kept[kept.len() - 1]))
+            .collect();
+        let sigma = (values.len() > 1).then(|| {
+            stats::deviation(&pulled_in)
+                * ((values.len() - 1) as f64 / (kept.len() - 1) as f64).sqrt()
+        });
         Self {
             mean: stats::mean(kept),
             error: sigma.unwrap_or(0.0).max(QUIETEST) / (kept.len() as f64).sqrt(),

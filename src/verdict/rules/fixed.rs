@@ -12,17 +12,27 @@ const LEAD: usize = 2;
 const ROUNDING: f64 = 1e-9;
 
 pub fn percent(question: &Question) -> Answer {
-    confirm(question, None, |old, new| beyond(question, old, new, question.rules.threshold))
+    confirm(question, None, |old, new| {
+        beyond(question, old, new, question.rules.threshold)
+    })
 }
 
 pub fn best(question: &Question) -> Answer {
-    let pick = if question.better == Better::Lower { f64::min } else { f64::max };
-    let Some(best) = question.history.iter().copied().reduce(pick) else { return percent(question) };
+    let pick = if question.better == Better::Lower {
+        f64::min
+    } else {
+        f64::max
+    };
+    let Some(best) = question.history.iter().copied().reduce(pick) else {
+        return percent(question);
+    };
     let mut answer = confirm(question, Some(&|base| pick(best, base)), |old, new| {
         beyond(question, old, new, question.rules.threshold)
     });
     if answer.ruling != Ruling::Unchanged && answer.old == best && best != question.base[0] {
-        answer.note.get_or_insert_with(|| format!("against the best of {} runs", question.history.len() + 1));
+        answer.note.get_or_insert_with(|| {
+            format!("against the best of {} runs", question.history.len() + 1)
+        });
     }
     answer
 }
@@ -31,10 +41,14 @@ pub fn z_score(question: &Question) -> Answer {
     let runs = [question.history, &question.base[..1]].concat();
     let learnt = (runs.len() >= FEWEST_RUNS).then(|| (stats::mean(&runs), stats::deviation(&runs)));
     // Without a sigma there is no z, but a plain slowdown must not pass for that.
-    let Some((mean, sigma)) = question.reference.or(learnt) else { return percent(question) };
+    let Some((mean, sigma)) = question.reference.or(learnt) else {
+        return percent(question);
+    };
     // PyTorch counts a z of exactly the limit as a regression.
     let limit = question.rules.sigmas * sigma / mean - 2.0 * ROUNDING;
-    let mut answer = confirm(question, Some(&|_| mean), |old, new| beyond(question, old, new, limit));
+    let mut answer = confirm(question, Some(&|_| mean), |old, new| {
+        beyond(question, old, new, limit)
+    });
     answer.noise = Some(sigma / mean);
     if matches!(answer.ruling, Ruling::Slower | Ruling::Faster) && sigma > 0.0 {
         answer.note = Some(format!("z = {:.1}", (answer.new - mean) / sigma));
@@ -44,7 +58,9 @@ pub fn z_score(question: &Question) -> Answer {
 
 fn beyond(question: &Question, old: f64, new: f64, limit: f64) -> Ruling {
     let change = new / old - 1.0;
-    if change.abs() > limit.max(0.0) + ROUNDING && change.abs() >= question.rules.min_change - ROUNDING {
+    if change.abs() > limit.max(0.0) + ROUNDING
+        && change.abs() >= question.rules.min_change - ROUNDING
+    {
         question.direction(change)
     } else {
         Ruling::Unchanged
@@ -53,38 +69,71 @@ fn beyond(question: &Question, old: f64, new: f64, limit: f64) -> Ruling {
 
 /// Tests the first measurement against the baseline, or against what `anchor` makes of that. If it
 /// shows a change, the re-runs vote, and the first measurements have no say.
-fn confirm(question: &Question, anchor: Option<&dyn Fn(f64) -> f64>, test: impl Fn(f64, f64) -> Ruling) -> Answer {
+fn confirm(
+    question: &Question,
+    anchor: Option<&dyn Fn(f64) -> f64>,
+    test: impl Fn(f64, f64) -> Ruling,
+) -> Answer {
     let against = |base: f64| anchor.map_or(base, |anchor| anchor(base));
     let (old, new) = (against(question.base[0]), question.head[0]);
     let first = test(old, new);
     let runs = [question.history, &question.base[..1]].concat();
-    let noise = (runs.len() >= FEWEST_RUNS).then(|| stats::deviation(&runs) / stats::mean(&runs)).or(question.spread);
-    let answer =
-        Answer { ruling: first, old, new, noise, detectable: None, suspected: first != Ruling::Unchanged, note: None };
+    let noise = (runs.len() >= FEWEST_RUNS)
+        .then(|| stats::deviation(&runs) / stats::mean(&runs))
+        .or(question.spread);
+    let answer = Answer {
+        ruling: first,
+        old,
+        new,
+        noise,
+        detectable: None,
+        suspected: first != Ruling::Unchanged,
+        note: None,
+    };
     let pairs: Vec<(f64, f64)> = question.pairs().collect();
     if !answer.suspected || (pairs.is_empty() && question.reruns_left == 0) {
         return answer;
     }
     let (fresh_base, fresh_head): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
-    let votes: Vec<Ruling> = pairs.iter().map(|(base, head)| test(against(*base), *head)).collect();
+    let votes: Vec<Ruling> = pairs
+        .iter()
+        .map(|(base, head)| test(against(*base), *head))
+        .collect();
     let mut counts = [Ruling::Unchanged, Ruling::Slower, Ruling::Faster]
         .map(|ruling| (votes.iter().filter(|vote| **vote == ruling).count(), ruling));
     counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
     let (most, ruling) = counts[0];
     let lead = most.saturating_sub(votes.len() - most);
     if lead < LEAD && question.reruns_left > 0 {
-        return Answer { ruling: Ruling::Rerun, ..answer };
+        return Answer {
+            ruling: Ruling::Rerun,
+            ..answer
+        };
     }
     let (base, new) = (stats::median(&fresh_base), stats::median(&fresh_head));
-    let answer = Answer { ruling, old: against(base), new, ..answer };
+    let answer = Answer {
+        ruling,
+        old: against(base),
+        new,
+        ..answer
+    };
     if lead == 0 || test(answer.old, new) != ruling {
-        return Answer { ruling: Ruling::Inconclusive, note: Some("the re-runs disagree".to_owned()), ..answer };
+        return Answer {
+            ruling: Ruling::Inconclusive,
+            note: Some("the re-runs disagree".to_owned()),
+            ..answer
+        };
     }
     // The whole machine may have drifted from the anchor. A base that was just measured shows that.
     let drifted = test(answer.old, base) == ruling && beyond(question, base, new, 0.0) != ruling;
     if ruling != Ruling::Unchanged && question.base.len() > 1 && drifted {
-        let note = Some("the base now measures the same, so this change is not the cause".to_owned());
-        return Answer { ruling: Ruling::Inconclusive, note, ..answer };
+        let note =
+            Some("the base now measures the same, so this change is not the cause".to_owned());
+        return Answer {
+            ruling: Ruling::Inconclusive,
+            note,
+            ..answer
+        };
     }
     answer
 }

@@ -94,12 +94,17 @@ impl<'a> Question<'a> {
     /// The re-runs as (base, head). Where only the head was run again, the baseline stands in.
     fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
         let paired = self.base.len() == self.head.len();
-        (1..self.head.len()).map(move |index| (self.base[if paired { index } else { 0 }], self.head[index]))
+        (1..self.head.len())
+            .map(move |index| (self.base[if paired { index } else { 0 }], self.head[index]))
     }
 
     /// The direction of a change, which is a fraction of the old value.
     fn direction(&self, change: f64) -> Ruling {
-        if change * self.better.sign() > 0.0 { Ruling::Slower } else { Ruling::Faster }
+        if change * self.better.sign() > 0.0 {
+            Ruling::Slower
+        } else {
+            Ruling::Faster
+        }
     }
 }
 

@@ -10,7 +10,10 @@ struct Machine {
 
 impl Machine {
     fn new(noise: f64) -> Self {
-        Self { random: fastrand::Rng::with_seed(5), noise }
+        Self {
+            random: fastrand::Rng::with_seed(5),
+            noise,
+        }
     }
 
     fn measure(&mut self, level: f64) -> f64 {
@@ -23,7 +26,12 @@ impl Machine {
     }
 
     /// Re-runs both sides at these levels for as long as the rule asks. Also returns how often.
-    fn hear(&mut self, history: &[f64], first: (f64, f64), (old, new): (f64, f64)) -> (Answer, usize) {
+    fn hear(
+        &mut self,
+        history: &[f64],
+        first: (f64, f64),
+        (old, new): (f64, f64),
+    ) -> (Answer, usize) {
         let (mut base, mut head) = (vec![first.0], vec![first.1]);
         loop {
             let question = Question::unpaired(
@@ -35,8 +43,14 @@ impl Machine {
                 Policy::default().reruns + 1 - head.len() as u32,
                 10,
             );
-            match judge(&Question { reruns_base: true, ..question }) {
-                Answer { ruling: Ruling::Rerun, .. } => (base.push(self.measure(old)), head.push(self.measure(new))),
+            match judge(&Question {
+                reruns_base: true,
+                ..question
+            }) {
+                Answer {
+                    ruling: Ruling::Rerun,
+                    ..
+                } => (base.push(self.measure(old)), head.push(self.measure(new))),
                 answer => return (answer, head.len() - 1),
             };
         }
@@ -53,14 +67,24 @@ fn on_day_one_a_small_change_costs_nothing_and_a_real_one_three_pairs() {
     let rulings = [100.9, 110.0, 90.0]
         .map(|new| Machine::new(0.0).pull_request(&[], 100.0, new))
         .map(|(answer, pairs)| (answer.ruling, pairs));
-    assert_eq!(rulings, [(Ruling::Unchanged, 0), (Ruling::Slower, 3), (Ruling::Faster, 3)]);
+    assert_eq!(
+        rulings,
+        [
+            (Ruling::Unchanged, 0),
+            (Ruling::Slower, 3),
+            (Ruling::Faster, 3)
+        ]
+    );
 }
 
 #[test]
 fn on_day_one_the_pairs_give_the_noise() {
     let mut machine = Machine::new(0.02);
-    let mut slower =
-        |new: f64| (0..200).filter(|_| machine.pull_request(&[], 100.0, new).0.ruling == Ruling::Slower).count();
+    let mut slower = |new: f64| {
+        (0..200)
+            .filter(|_| machine.pull_request(&[], 100.0, new).0.ruling == Ruling::Slower)
+            .count()
+    };
     assert!(slower(100.0) <= 1);
     assert!(slower(110.0) >= 190);
 }
@@ -70,7 +94,10 @@ fn fresh_pairs_outrank_a_history_from_before_the_machine_drifted() {
     let mut machine = Machine::new(0.002);
     let history = machine.runs(49, 100.0);
     let (answer, _) = machine.hear(&history, (100.0, 115.0), (115.0, 115.0));
-    assert!(answer.ruling == Ruling::Unchanged && answer.suspected && answer.old > 114.0, "{answer:?}");
+    assert!(
+        answer.ruling == Ruling::Unchanged && answer.suspected && answer.old > 114.0,
+        "{answer:?}"
+    );
 }
 
 #[test]
@@ -79,14 +106,20 @@ fn spikes_and_an_earlier_shift_do_not_pass_for_noise() {
     let mut history = [machine.runs(20, 150.0), machine.runs(29, 100.0)].concat();
     (history[10], history[30], history[45]) = (400.0, 60.0, 130.0);
     let (answer, _) = machine.pull_request(&history, 100.0, 103.0);
-    assert!(answer.ruling == Ruling::Slower && answer.noise.unwrap() < 0.008, "{answer:?}");
+    assert!(
+        answer.ruling == Ruling::Slower && answer.noise.unwrap() < 0.008,
+        "{answer:?}"
+    );
 }
 
 #[test]
 fn undoing_the_gain_of_the_last_merge_is_found() {
     let mut machine = Machine::new(0.003);
     let history = machine.runs(49, 120.0);
-    assert_eq!(machine.pull_request(&history, 100.0, 120.0).0.ruling, Ruling::Slower);
+    assert_eq!(
+        machine.pull_request(&history, 100.0, 120.0).0.ruling,
+        Ruling::Slower
+    );
 }
 
 #[test]
@@ -97,7 +130,9 @@ fn a_noisy_row_says_what_it_could_hide_and_a_quiet_one_needs_no_note() {
         let (answer, pairs) = machine.hear(&history, (100.0, 100.0), (100.0, 100.0));
         assert_eq!((answer.ruling, pairs), (ruling, 0));
         assert_eq!(
-            answer.note.is_some_and(|note| note.starts_with("too noisy to show a change under")),
+            answer
+                .note
+                .is_some_and(|note| note.starts_with("too noisy to show a change under")),
             ruling == Ruling::Inconclusive
         );
     }
@@ -109,12 +144,26 @@ fn more_rows_or_scattered_samples_ask_for_a_larger_change() {
     let ruling = |history: &[f64], rows, spread| {
         judge(&Question {
             spread,
-            ..Question::unpaired(Policy::default().general(), Better::Lower, history, &[100.5], &[102.0], 3, rows)
+            ..Question::unpaired(
+                Policy::default().general(),
+                Better::Lower,
+                history,
+                &[100.5],
+                &[102.0],
+                3,
+                rows,
+            )
         })
         .ruling
     };
-    assert_eq!([ruling(&history, 2, None), ruling(&history, 5000, None)], [Ruling::Rerun, Ruling::Unchanged]);
-    assert_eq!([ruling(&[], 2, Some(0.001)), ruling(&[], 2, Some(0.02))], [Ruling::Rerun, Ruling::Unchanged]);
+    assert_eq!(
+        [ruling(&history, 2, None), ruling(&history, 5000, None)],
+        [Ruling::Rerun, Ruling::Unchanged]
+    );
+    assert_eq!(
+        [ruling(&[], 2, Some(0.001)), ruling(&[], 2, Some(0.02))],
+        [Ruling::Rerun, Ruling::Unchanged]
+    );
 }
 
 #[test]
@@ -122,12 +171,24 @@ fn with_nothing_to_run_again_only_a_plain_change_or_tight_samples_accuse() {
     let ruling = |new: f64, spread| {
         judge(&Question {
             spread,
-            ..Question::unpaired(Policy::default().general(), Better::Higher, &[], &[100.0], &[new], 0, 3)
+            ..Question::unpaired(
+                Policy::default().general(),
+                Better::Higher,
+                &[],
+                &[100.0],
+                &[new],
+                0,
+                3,
+            )
         })
         .ruling
     };
     assert_eq!(
-        [ruling(90.0, None), ruling(96.0, None), ruling(96.0, Some(0.002))],
+        [
+            ruling(90.0, None),
+            ruling(96.0, None),
+            ruling(96.0, Some(0.002))
+        ],
         [Ruling::Slower, Ruling::Inconclusive, Ruling::Slower]
     );
 }
@@ -135,9 +196,28 @@ fn with_nothing_to_run_again_only_a_plain_change_or_tight_samples_accuse() {
 #[test]
 fn the_best_samples_decide_where_load_scatters_the_medians_but_cannot_hide_a_change_in_them() {
     let ruling = |head: &[f64], best: f64| {
-        let question = Question::unpaired(Policy::default().general(), Better::Lower, &[], &[100.0; 5], head, 5, 3);
-        judge(&Question { unhindered: &[(100.0, best); 4], reruns_base: true, ..question }).ruling
+        let question = Question::unpaired(
+            Policy::default().general(),
+            Better::Lower,
+            &[],
+            &[100.0; 5],
+            head,
+            5,
+            3,
+        );
+        judge(&Question {
+            unhindered: &[(100.0, best); 4],
+            reruns_base: true,
+            ..question
+        })
+        .ruling
     };
-    assert_eq!(ruling(&[110.0, 110.0, 160.0, 90.0, 112.0], 110.0), Ruling::Slower);
-    assert_eq!(ruling(&[120.0, 120.0, 121.0, 119.0, 120.0], 100.0), Ruling::Slower);
+    assert_eq!(
+        ruling(&[110.0, 110.0, 160.0, 90.0, 112.0], 110.0),
+        Ruling::Slower
+    );
+    assert_eq!(
+        ruling(&[120.0, 120.0, 121.0, 119.0, 120.0], 100.0),
+        Ruling::Slower
+    );
 }

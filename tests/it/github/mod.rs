@@ -28,14 +28,22 @@ pub const INSTALLATION: u64 = 56;
 pub const BOT: &str = "warden[bot]";
 pub const SECRET: &str = "the-webhook-secret";
 
-pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// The App's private key as PEM, and its public key.
 pub static KEY: LazyLock<(String, Vec<u8>)> = LazyLock::new(|| {
     let key = aws_lc_rs::rsa::KeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap();
     let text = BASE64_STANDARD.encode(key.as_der().unwrap().as_ref());
-    let lines: Vec<&str> = text.as_bytes().chunks(64).map(|line| str::from_utf8(line).unwrap()).collect();
-    let pem = format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", lines.join("\n"));
+    let lines: Vec<&str> = text
+        .as_bytes()
+        .chunks(64)
+        .map(|line| str::from_utf8(line).unwrap())
+        .collect();
+    let pem = format!(
+        "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n",
+        lines.join("\n")
+    );
     (pem, key.public_key().as_ref().to_vec())
 });
 
@@ -130,22 +138,48 @@ pub struct Request {
 
 impl GitHub {
     pub fn start(folder: &Path) -> Self {
-        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = RUNTIME
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let state = State { url: url.clone(), folder: folder.to_owned(), last_id: 100, ..State::default() };
-        let github = Self { state: Arc::new(Mutex::new(state)), url };
+        let state = State {
+            url: url.clone(),
+            folder: folder.to_owned(),
+            last_id: 100,
+            ..State::default()
+        };
+        let github = Self {
+            state: Arc::new(Mutex::new(state)),
+            url,
+        };
         // The server must not keep the state alive once its test is over.
         let weak = Arc::downgrade(&github.state);
         let handler = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
-            let path = percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy().into_owned();
-            let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-            let Some(state) = weak.upgrade() else { return StatusCode::GONE.into_response() };
-            let answer = move || lock(&state).answer(&Request { method, path, query, headers, body });
+            let path = percent_encoding::percent_decode_str(uri.path())
+                .decode_utf8_lossy()
+                .into_owned();
+            let query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+                .into_owned()
+                .collect();
+            let Some(state) = weak.upgrade() else {
+                return StatusCode::GONE.into_response();
+            };
+            let answer = move || {
+                lock(&state).answer(&Request {
+                    method,
+                    path,
+                    query,
+                    headers,
+                    body,
+                })
+            };
             tokio::task::spawn_blocking(answer)
                 .await
                 .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
         };
-        let router = axum::Router::new().fallback(handler).layer(DefaultBodyLimit::disable());
+        let router = axum::Router::new()
+            .fallback(handler)
+            .layer(DefaultBodyLimit::disable());
         RUNTIME.spawn(axum::serve(listener, router).into_future());
         github
     }
@@ -156,7 +190,13 @@ impl GitHub {
 
     pub fn fail(&self, pattern: &str, status: u16, times: usize) {
         let pattern = Regex::new(pattern).unwrap();
-        self.state().faults.push(Fault { pattern, status, times, applied: false, retry_after: None });
+        self.state().faults.push(Fault {
+            pattern,
+            status,
+            times,
+            applied: false,
+            retry_after: None,
+        });
     }
 
     pub fn lose_reply(&self, pattern: &str, times: usize) {
@@ -170,16 +210,25 @@ impl GitHub {
 
     pub fn calls(&self, pattern: &str) -> Vec<Call> {
         let pattern = Regex::new(pattern).unwrap();
-        self.state().calls.iter().filter(|call| pattern.is_match(&call.line)).cloned().collect()
+        self.state()
+            .calls
+            .iter()
+            .filter(|call| pattern.is_match(&call.line))
+            .cloned()
+            .collect()
     }
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    state
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 pub fn sign(secret: &str, body: &[u8]) -> String {
-    let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(body);
+    let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes())
+        .unwrap()
+        .chain_update(body);
     format!("sha256={}", hex::encode(mac.finalize().into_bytes()))
 }
 
@@ -198,7 +247,10 @@ impl State {
     }
 
     pub fn add_repo(&mut self, name: &str) -> Git {
-        let (id, git) = (self.next_id(), Git::bare(self.folder.join(format!("{name}.git"))));
+        let (id, git) = (
+            self.next_id(),
+            Git::bare(self.folder.join(format!("{name}.git"))),
+        );
         let (pulls, comments, statuses, checks, conclusions, reactions) = Default::default();
         let name = name.to_owned();
         self.repos.push(Repo {
@@ -217,8 +269,7 @@ impl State {
     }
 
     pub fn add_comment(&mut self, repo: usize, number: u64, login: &str, body: &str) -> Value {
-        let comment =
-            json!({"id": self.next_id(), "number": number, "user": user(login), "body": body, "created_at": now()});
+        let comment = json!({"id": self.next_id(), "number": number, "user": user(login), "body": body, "created_at": now()});
         self.repos[repo].comments.push(comment.clone());
         comment
     }
@@ -231,8 +282,15 @@ impl State {
     }
 
     fn answer(&mut self, request: &Request) -> Response {
-        let line = format!("{} {}", request.method, request.path.trim_start_matches("/api/v3"));
-        let fault = self.faults.iter_mut().find(|fault| fault.times > 0 && fault.pattern.is_match(&line));
+        let line = format!(
+            "{} {}",
+            request.method,
+            request.path.trim_start_matches("/api/v3")
+        );
+        let fault = self
+            .faults
+            .iter_mut()
+            .find(|fault| fault.times > 0 && fault.pattern.is_match(&line));
         let fault = fault.map(|fault| {
             fault.times -= 1;
             (fault.status, fault.applied, fault.retry_after)
@@ -247,23 +305,32 @@ impl State {
         }
         if let Some((status, _, retry_after)) = fault {
             response = routes::refusal(status, "Injected fault");
-            response.headers_mut().extend(retry_after.map(|seconds| (axum::http::header::RETRY_AFTER, seconds.into())));
+            response.headers_mut().extend(
+                retry_after.map(|seconds| (axum::http::header::RETRY_AFTER, seconds.into())),
+            );
         }
-        self.calls.push(Call { line, status: response.status().as_u16(), grant, at: std::time::Instant::now() });
+        self.calls.push(Call {
+            line,
+            status: response.status().as_u16(),
+            grant,
+            at: std::time::Instant::now(),
+        });
         response
     }
 }
 
 impl Request {
     fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     fn credential(&self) -> String {
         match self.header("authorization").split_once(' ') {
-            Some(("Basic", login)) => {
-                String::from_utf8(BASE64_STANDARD.decode(login).unwrap()).unwrap().replace("x-access-token:", "")
-            }
+            Some(("Basic", login)) => String::from_utf8(BASE64_STANDARD.decode(login).unwrap())
+                .unwrap()
+                .replace("x-access-token:", ""),
             other => other.unwrap_or_default().1.to_owned(),
         }
     }
@@ -271,9 +338,14 @@ impl Request {
     fn is_from_the_app(&self) -> bool {
         let mut rules = jsonwebtoken::Validation::new(jsonwebtoken::Algorithm::RS256);
         rules.set_issuer(&[APP_ID]);
-        let token =
-            jsonwebtoken::decode::<Value>(self.credential(), &jsonwebtoken::DecodingKey::from_rsa_der(&KEY.1), &rules);
-        token.is_ok_and(|token| token.claims["exp"].as_i64().unwrap() <= jiff::Timestamp::now().as_second() + 600)
+        let token = jsonwebtoken::decode::<Value>(
+            self.credential(),
+            &jsonwebtoken::DecodingKey::from_rsa_der(&KEY.1),
+            &rules,
+        );
+        token.is_ok_and(|token| {
+            token.claims["exp"].as_i64().unwrap() <= jiff::Timestamp::now().as_second() + 600
+        })
     }
 }
 

@@ -14,11 +14,19 @@ type Answer = Result<Value, (u16, &'static str)>;
 const NOT_FOUND: (u16, &str) = (404, "Not Found");
 
 fn need(holds: bool, status: u16, message: &'static str) -> Result<(), (u16, &'static str)> {
-    if holds { Ok(()) } else { Err((status, message)) }
+    if holds {
+        Ok(())
+    } else {
+        Err((status, message))
+    }
 }
 
 pub fn refusal(status: u16, message: &str) -> Response {
-    (StatusCode::from_u16(status).unwrap(), axum::Json(json!({"message": message}))).into_response()
+    (
+        StatusCode::from_u16(status).unwrap(),
+        axum::Json(json!({"message": message})),
+    )
+        .into_response()
 }
 
 pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>) -> Response {
@@ -31,23 +39,39 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
     }
     let mut headers = axum::http::HeaderMap::new();
     headers.insert("x-ratelimit-remaining", 4321.into());
-    let key = ["check_runs", "repositories", "workflow_runs"].into_iter().find(|key| value.get(key).is_some());
+    let key = ["check_runs", "repositories", "workflow_runs"]
+        .into_iter()
+        .find(|key| value.get(key).is_some());
     if let Value::Array(items) = match key {
         Some(key) => &mut value[key],
         None => &mut value,
     } {
-        let number =
-            |name: &str, default: usize| request.query.get(name).map_or(default, |value| value.parse().unwrap());
+        let number = |name: &str, default: usize| {
+            request
+                .query
+                .get(name)
+                .map_or(default, |value| value.parse().unwrap())
+        };
         let (size, page) = (number("per_page", 30).min(100), number("page", 1));
         if items.len() > size * page {
             let mut query = request.query.clone();
             query.insert("page".to_owned(), (page + 1).to_string());
-            let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-            headers.insert("link", format!("<{}{}?{query}>; rel=\"next\"", state.url, request.path).parse().unwrap());
+            let query = form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(query)
+                .finish();
+            headers.insert(
+                "link",
+                format!("<{}{}?{query}>; rel=\"next\"", state.url, request.path)
+                    .parse()
+                    .unwrap(),
+            );
         }
         *items = items.drain(..).skip(size * (page - 1)).take(size).collect();
     }
-    let etag = format!("\"{}\"", hex::encode(sha2::Sha256::digest(value.to_string())));
+    let etag = format!(
+        "\"{}\"",
+        hex::encode(sha2::Sha256::digest(value.to_string()))
+    );
     if request.header("if-none-match") == etag {
         return StatusCode::NOT_MODIFIED.into_response();
     }
@@ -57,7 +81,8 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
 
 fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>) -> Answer {
     need(
-        !request.header("user-agent").is_empty() && request.header("x-github-api-version") == "2022-11-28",
+        !request.header("user-agent").is_empty()
+            && request.header("x-github-api-version") == "2022-11-28",
         400,
         "Missing headers",
     )?;
@@ -74,12 +99,21 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
         }
         (method, route) => {
             let grant = grant.ok_or((401, "Bad credentials"))?;
-            let visible = |repo: &super::Repo| grant.repos.as_ref().is_none_or(|repos| repos.contains(&repo.id));
-            need(method == "GET" || !grant.read_only, 403, "Resource not accessible by integration")?;
+            let visible = |repo: &super::Repo| {
+                grant
+                    .repos
+                    .as_ref()
+                    .is_none_or(|repos| repos.contains(&repo.id))
+            };
+            need(
+                method == "GET" || !grant.read_only,
+                403,
+                "Resource not accessible by integration",
+            )?;
             match route {
-                ["installation", "repositories"] => {
-                    Ok(json!({"repositories": state.repos.iter().map(super::Repo::json).collect::<Vec<_>>()}))
-                }
+                ["installation", "repositories"] => Ok(
+                    json!({"repositories": state.repos.iter().map(super::Repo::json).collect::<Vec<_>>()}),
+                ),
                 ["repos", owner, name, route @ ..] => {
                     let at = state
                         .repos
@@ -87,7 +121,9 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
                         .position(|repo| repo.name == format!("{owner}/{name}") && visible(repo))
                         .ok_or(NOT_FOUND)?;
                     match route {
-                        ["git" | "contents" | "compare" | "branches", ..] => git_data(state, at, request, route, &body),
+                        ["git" | "contents" | "compare" | "branches", ..] => {
+                            git_data(state, at, request, route, &body)
+                        }
                         _ => repository(state, at, method, route, &body),
                     }
                 }
@@ -99,26 +135,47 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
 
 fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Answer {
     let granted = json!({"checks": "write", "contents": "write", "issues": "read", "merge_queues": "read", "metadata": "read", "pull_requests": "write", "statuses": "write"});
-    let events = ["check_run", "issue_comment", "merge_group", "pull_request", "push", "repository", "status"];
+    let events = [
+        "check_run",
+        "issue_comment",
+        "merge_group",
+        "pull_request",
+        "push",
+        "repository",
+        "status",
+    ];
     let installation = json!({"id": INSTALLATION, "account": user("acme"), "permissions": granted});
     match (method, route) {
-        ("GET", ["app"]) => {
-            Ok(json!({"id": APP_ID, "slug": "warden", "owner": user("acme"), "permissions": granted, "events": events}))
+        ("GET", ["app"]) => Ok(
+            json!({"id": APP_ID, "slug": "warden", "owner": user("acme"), "permissions": granted, "events": events}),
+        ),
+        ("GET", ["app", "hook", "deliveries"]) => {
+            Ok(state.deliveries.iter().rev().cloned().collect())
         }
-        ("GET", ["app", "hook", "deliveries"]) => Ok(state.deliveries.iter().rev().cloned().collect()),
-        ("GET", ["app", "hook", "deliveries", id]) => {
-            state.deliveries.iter().find(|one| one["id"].as_u64() == id.parse().ok()).cloned().ok_or(NOT_FOUND)
-        }
+        ("GET", ["app", "hook", "deliveries", id]) => state
+            .deliveries
+            .iter()
+            .find(|one| one["id"].as_u64() == id.parse().ok())
+            .cloned()
+            .ok_or(NOT_FOUND),
         ("GET", ["app", "installations"]) if state.uninstalled => Ok(json!([])),
         ("GET", ["app", "installations"]) => Ok(json!([installation])),
         ("GET", ["repos", ..]) => Ok(installation),
         ("POST", ["app", "installations", id, "access_tokens"]) => {
-            need(*id == INSTALLATION.to_string() && !state.uninstalled, 404, "Not Found")?;
+            need(
+                *id == INSTALLATION.to_string() && !state.uninstalled,
+                404,
+                "Not Found",
+            )?;
             let token = format!("ghs_{APP_ID}_{}.x-y", state.next_id());
             let repos = serde_json::from_value(body["repository_ids"].clone()).unwrap();
-            state
-                .tokens
-                .insert(token.clone(), Grant { repos, read_only: body["permissions"] == json!({"contents": "read"}) });
+            state.tokens.insert(
+                token.clone(),
+                Grant {
+                    repos,
+                    read_only: body["permissions"] == json!({"contents": "read"}),
+                },
+            );
             Ok(json!({"token": token}))
         }
         _ => Err((501, "No such route")),
@@ -129,10 +186,18 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
     let id = state.next_id();
     let repo = &mut state.repos[at];
     let number = |text: &str| text.parse::<u64>().map_err(|_| NOT_FOUND);
-    let fits = |text: &Value, most: usize| need(text.as_str().unwrap_or_default().len() <= most, 422, "Too long");
+    let fits = |text: &Value, most: usize| {
+        need(
+            text.as_str().unwrap_or_default().len() <= most,
+            422,
+            "Too long",
+        )
+    };
     match (method, route) {
         ("GET", []) => Ok(repo.json()),
-        ("GET", ["commits", name]) => Ok(json!({"sha": repo.git.resolve(name).ok_or((422, "No commit found"))?})),
+        ("GET", ["commits", name]) => {
+            Ok(json!({"sha": repo.git.resolve(name).ok_or((422, "No commit found"))?}))
+        }
         ("POST", ["actions", "workflows", _, "dispatches"]) => {
             state
                 .workflow_runs
@@ -143,8 +208,11 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             Ok(json!({"workflow_runs": state.workflow_runs.iter().rev().collect::<Vec<_>>()}))
         }
         ("POST", ["actions", "runs", id, "cancel"]) => {
-            state.workflow_runs.iter_mut().find(|run| run["id"] == number(id).unwrap()).ok_or(NOT_FOUND)?["conclusion"] =
-                json!("cancelled");
+            state
+                .workflow_runs
+                .iter_mut()
+                .find(|run| run["id"] == number(id).unwrap())
+                .ok_or(NOT_FOUND)?["conclusion"] = json!("cancelled");
             Ok(json!({}))
         }
         ("GET", ["pulls"]) => Ok(repo
@@ -155,23 +223,35 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             .filter_map(|(number, _)| repo.pull_json(*number))
             .collect()),
         ("GET", ["pulls", n]) => repo.pull_json(number(n)?).ok_or(NOT_FOUND),
-        ("GET", ["pulls", n, "files"]) => {
-            repo.pulls.get(&number(n)?).ok_or(NOT_FOUND).map(|pull| changed(&repo.git, &pull.base, &pull.head, 3000))
-        }
+        ("GET", ["pulls", n, "files"]) => repo
+            .pulls
+            .get(&number(n)?)
+            .ok_or(NOT_FOUND)
+            .map(|pull| changed(&repo.git, &pull.base, &pull.head, 3000)),
         ("GET", ["collaborators", login, "permission"]) => {
             Ok(json!({"permission": if *login == "writer" { "write" } else { "read" }}))
         }
-        ("GET", ["issues", n, "comments"]) => {
-            Ok(repo.comments.iter().filter(|comment| comment["number"] == number(n).unwrap()).cloned().collect())
-        }
+        ("GET", ["issues", n, "comments"]) => Ok(repo
+            .comments
+            .iter()
+            .filter(|comment| comment["number"] == number(n).unwrap())
+            .cloned()
+            .collect()),
         ("POST", ["issues", n, "comments"]) => {
-            need(!repo.pulls[&number(n)?].locked, 403, "Unable to create comment because issue is locked.")?;
+            need(
+                !repo.pulls[&number(n)?].locked,
+                403,
+                "Unable to create comment because issue is locked.",
+            )?;
             fits(&body["body"], 65_536)?;
             Ok(state.add_comment(at, number(n)?, BOT, body["body"].as_str().unwrap()))
         }
         ("PATCH", ["issues", "comments", id]) => {
-            let comment =
-                repo.comments.iter_mut().find(|comment| comment["id"] == number(id).unwrap()).ok_or(NOT_FOUND)?;
+            let comment = repo
+                .comments
+                .iter_mut()
+                .find(|comment| comment["id"] == number(id).unwrap())
+                .ok_or(NOT_FOUND)?;
             fits(&body["body"], 65_536)?;
             comment["body"] = body["body"].clone();
             Ok(comment.clone())
@@ -180,9 +260,13 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             repo.reactions.push(number(id)?);
             Ok(json!({}))
         }
-        ("GET", ["commits", sha, "statuses"]) => {
-            Ok(repo.statuses.iter().rev().filter(|status| status["sha"] == *sha).cloned().collect())
-        }
+        ("GET", ["commits", sha, "statuses"]) => Ok(repo
+            .statuses
+            .iter()
+            .rev()
+            .filter(|status| status["sha"] == *sha)
+            .cloned()
+            .collect()),
         ("POST", ["statuses", sha]) => {
             let description = body["description"].as_str().unwrap();
             need(
@@ -203,21 +287,31 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
                 "A completed run needs a conclusion",
             )?;
             if known.is_empty() {
-                repo.checks.push(json!({"id": id, "app": {"id": APP_ID, "slug": "warden"}, "started_at": now()}));
+                repo.checks.push(
+                    json!({"id": id, "app": {"id": APP_ID, "slug": "warden"}, "started_at": now()}),
+                );
             }
             let id = known.first().map_or(Ok(id), |id| number(id))?;
-            let run = repo.checks.iter_mut().find(|run| run["id"] == id).ok_or(NOT_FOUND)?;
+            let run = repo
+                .checks
+                .iter_mut()
+                .find(|run| run["id"] == id)
+                .ok_or(NOT_FOUND)?;
             need(
                 run["status"] != "completed" || body["status"] == "completed",
                 422,
                 "A completed run stays completed",
             )?;
-            run.as_object_mut().unwrap().extend(body.as_object().unwrap().clone());
-            repo.conclusions.extend(
-                body["conclusion"]
-                    .as_str()
-                    .map(|conclusion| (run["head_sha"].as_str().unwrap().to_owned(), conclusion.to_owned())),
-            );
+            run.as_object_mut()
+                .unwrap()
+                .extend(body.as_object().unwrap().clone());
+            repo.conclusions
+                .extend(body["conclusion"].as_str().map(|conclusion| {
+                    (
+                        run["head_sha"].as_str().unwrap().to_owned(),
+                        conclusion.to_owned(),
+                    )
+                }));
             Ok(run.clone())
         }
         _ => Err((501, "No such route")),
@@ -225,52 +319,91 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
 }
 
 fn changed(git: &Git, base: &str, head: &str, most: usize) -> Value {
-    let names = git.text(&["diff", "--name-only", "--no-renames", &format!("{base}...{head}")]).unwrap_or_default();
-    names.lines().take(most).map(|name| json!({"filename": name})).collect()
+    let names = git
+        .text(&[
+            "diff",
+            "--name-only",
+            "--no-renames",
+            &format!("{base}...{head}"),
+        ])
+        .unwrap_or_default();
+    names
+        .lines()
+        .take(most)
+        .map(|name| json!({"filename": name}))
+        .collect()
 }
 
 fn commit(git: &Git, sha: &str) -> Answer {
-    let shown = git.text(&["log", "-1", "--format=%T %cI", sha]).ok_or(NOT_FOUND)?;
+    let shown = git
+        .text(&["log", "-1", "--format=%T %cI", sha])
+        .ok_or(NOT_FOUND)?;
     let (tree, date) = shown.split_once(' ').unwrap();
     Ok(json!({"sha": sha, "tree": {"sha": tree}, "committer": {"date": date}}))
 }
 
-fn git_data(state: &mut State, at: usize, request: &Request, route: &[&str], body: &Value) -> Answer {
+fn git_data(
+    state: &mut State,
+    at: usize,
+    request: &Request,
+    route: &[&str],
+    body: &Value,
+) -> Answer {
     let git = &state.repos[at].git;
     let text = |key: &str| body[key].as_str().unwrap();
     if route[0] == "git" {
-        need(git.resolve("main").is_some(), 409, "Git Repository is empty.")?;
+        need(
+            git.resolve("main").is_some(),
+            409,
+            "Git Repository is empty.",
+        )?;
     }
     match (request.method.as_str(), route) {
-        ("GET", ["git", "ref", name @ ..]) => {
-            Ok(json!({"object": {"sha": git.resolve(&format!("refs/{}", name.join("/"))).ok_or(NOT_FOUND)?}}))
-        }
+        ("GET", ["git", "ref", name @ ..]) => Ok(
+            json!({"object": {"sha": git.resolve(&format!("refs/{}", name.join("/"))).ok_or(NOT_FOUND)?}}),
+        ),
         ("GET", ["branches"]) => {
-            let branches =
-                git.text(&["for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "refs/heads"]).unwrap();
-            Ok(branches.lines().map(|line| json!({"name": line[41..], "commit": {"sha": line[..40]}})).collect())
+            let branches = git
+                .text(&[
+                    "for-each-ref",
+                    "--format=%(objectname) %(refname:lstrip=2)",
+                    "refs/heads",
+                ])
+                .unwrap();
+            Ok(branches
+                .lines()
+                .map(|line| json!({"name": line[41..], "commit": {"sha": line[..40]}}))
+                .collect())
         }
         ("GET", ["git", "commits", sha]) => commit(git, sha),
         ("GET", ["git", "trees", sha]) => {
             let listing = git.text(&["ls-tree", "-r", sha]).ok_or(NOT_FOUND)?;
-            let entry =
-                |line: &str| json!({"mode": line[..6], "type": line[7..11], "sha": line[12..52], "path": line[53..]});
+            let entry = |line: &str| json!({"mode": line[..6], "type": line[7..11], "sha": line[12..52], "path": line[53..]});
             Ok(json!({"truncated": false, "tree": listing.lines().map(entry).collect::<Vec<_>>()}))
         }
         ("GET", ["compare", range]) => {
             let (base, head) = range.split_once("...").unwrap();
-            let sha = git.text(&["merge-base", base, head]).ok_or((404, "No common ancestor"))?;
+            let sha = git
+                .text(&["merge-base", base, head])
+                .ok_or((404, "No common ancestor"))?;
             Ok(
                 json!({"merge_base_commit": {"sha": sha, "commit": commit(git, &sha)?}, "files": changed(git, base, head, 300)}),
             )
         }
         ("GET", ["contents", path @ ..]) => {
-            let content = BASE64_STANDARD.encode(git.read(&request.query["ref"], &path.join("/")).ok_or(NOT_FOUND)?);
+            let content = BASE64_STANDARD.encode(
+                git.read(&request.query["ref"], &path.join("/"))
+                    .ok_or(NOT_FOUND)?,
+            );
             Ok(json!({"encoding": "base64", "content": content + "\n"}))
         }
         ("PUT", ["contents", path @ ..]) => {
             let parent = git.resolve("main");
-            need(git.read("main", &path.join("/")).is_none(), 422, "sha wasn't supplied")?;
+            need(
+                git.read("main", &path.join("/")).is_none(),
+                422,
+                "sha wasn't supplied",
+            )?;
             let blob = git.blob(&BASE64_STANDARD.decode(text("content")).unwrap());
             let commit = git.commit_tree(
                 &git.tree(parent.as_deref(), &[(path.join("/"), blob)]),
@@ -279,12 +412,15 @@ fn git_data(state: &mut State, at: usize, request: &Request, route: &[&str], bod
             );
             Ok(json!({"done": git.text(&["update-ref", "refs/heads/main", &commit])}))
         }
-        ("POST", ["git", "blobs"]) => Ok(json!({"sha": git.blob(&BASE64_STANDARD.decode(text("content")).unwrap())})),
+        ("POST", ["git", "blobs"]) => {
+            Ok(json!({"sha": git.blob(&BASE64_STANDARD.decode(text("content")).unwrap())}))
+        }
         ("POST", ["git", "trees"]) => {
             let id = |entry: &Value| {
-                entry["sha"]
-                    .as_str()
-                    .map_or_else(|| git.blob(entry["content"].as_str().unwrap().as_bytes()), str::to_owned)
+                entry["sha"].as_str().map_or_else(
+                    || git.blob(entry["content"].as_str().unwrap().as_bytes()),
+                    str::to_owned,
+                )
             };
             let blobs: Vec<_> = body["tree"]
                 .as_array()
@@ -294,14 +430,20 @@ fn git_data(state: &mut State, at: usize, request: &Request, route: &[&str], bod
                 .collect();
             Ok(json!({"sha": git.tree(body["base_tree"].as_str(), &blobs)}))
         }
-        ("POST", ["git", "commits"]) => {
-            Ok(json!({"sha": git.commit_tree(text("tree"), body["parents"][0].as_str(), text("message"))}))
-        }
+        ("POST", ["git", "commits"]) => Ok(
+            json!({"sha": git.commit_tree(text("tree"), body["parents"][0].as_str(), text("message"))}),
+        ),
         ("PATCH", ["git", "refs", name @ ..]) => {
             state.before_ref_update.take().inspect(|race| race(git));
             let name = format!("refs/{}", name.join("/"));
-            let forward = git.text(&["merge-base", "--is-ancestor", &name, text("sha")]).is_some();
-            need(forward || body["force"] == true, 422, "Update is not a fast forward")?;
+            let forward = git
+                .text(&["merge-base", "--is-ancestor", &name, text("sha")])
+                .is_some();
+            need(
+                forward || body["force"] == true,
+                422,
+                "Update is not a fast forward",
+            )?;
             Ok(json!({"done": git.text(&["update-ref", &name, text("sha")])}))
         }
         _ => Err((501, "No such route")),

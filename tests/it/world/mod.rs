@@ -27,22 +27,41 @@ pub const CONFIG: &str = ".github/benchwarden.toml";
 pub const ADMIN_TOKEN: &str = "the-admin-token";
 pub const RUNNER_TOKEN: &str = "the-runner-token";
 pub const PERF: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh perf.csv'\nformat = 'csv'\n";
-pub const ACCURACY: &str = "[[stage]]\nname = 'accuracy'\nrun = 'sh job.sh accuracy.log'\nformat = 'accuracy'\n";
+pub const ACCURACY: &str =
+    "[[stage]]\nname = 'accuracy'\nrun = 'sh job.sh accuracy.log'\nformat = 'accuracy'\n";
 pub const UNIT: &str = "[[stage]]\nname = 'unit'\nrun = 'sh job.sh ID'\n";
 /// Never ends, and leaves the ids of a child and of one that has left the process group.
-pub const HANG: &str = "sleep 300 & a=$!; setsid sleep 300 & echo $a $! > $T/pids.new; mv $T/pids.new $T/pids; wait";
+pub const HANG: &str =
+    "sleep 300 & a=$!; setsid sleep 300 & echo $a $! > $T/pids.new; mv $T/pids.new $T/pids; wait";
 
-static HTTP: LazyLock<reqwest::Client> =
-    LazyLock::new(|| reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(20)).build().unwrap());
+static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
+    reqwest::Client::builder()
+        .no_proxy()
+        .timeout(Duration::from_secs(20))
+        .build()
+        .unwrap()
+});
 
 pub fn perf(rates: &[(&str, f64)]) -> String {
-    rates.iter().fold("name,value,unit\n".to_owned(), |table, (name, rate)| format!("{table}{name},{rate},images/s\n"))
+    rates
+        .iter()
+        .fold("name,value,unit\n".to_owned(), |table, (name, rate)| {
+            format!("{table}{name},{rate},images/s\n")
+        })
 }
 
 pub fn accuracy(checks: &[(&str, bool)]) -> String {
-    let verdict =
-        |passes| if passes { "PASSED: MIGraphX meets tolerance" } else { "FAILED: MIGraphX is not within tolerance" };
-    checks.iter().map(|(name, passes)| format!("{name}: {}\n", verdict(*passes))).collect()
+    let verdict = |passes| {
+        if passes {
+            "PASSED: MIGraphX meets tolerance"
+        } else {
+            "FAILED: MIGraphX is not within tolerance"
+        }
+    };
+    checks
+        .iter()
+        .map(|(name, passes)| format!("{name}: {}\n", verdict(*passes)))
+        .collect()
 }
 
 /// Below the range of outgoing connections, so that none takes it while its server restarts.
@@ -131,8 +150,10 @@ impl World {
             "T={}\necho \"$(cat ID) $BENCHWARDEN_STAGE\" >> $T/trace\n. ./hook.sh\ncat \"$1\"\n",
             self.path("").display()
         );
-        let (rates, checks) =
-            (perf(&[("resnet", 1000.0), ("bert", 200.0)]), accuracy(&[("resnet", true), ("bert", true)]));
+        let (rates, checks) = (
+            perf(&[("resnet", 1000.0), ("bert", 200.0)]),
+            accuracy(&[("resnet", true), ("bert", true)]),
+        );
         let usual = [
             (CONFIG, config),
             ("job.sh", &job),
@@ -160,39 +181,86 @@ impl World {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(arguments).env_clear().envs(&self.env).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(&self.env)
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null());
         command
     }
 
     /// Its output goes to the file `log`.
     pub fn spawn(&self, mut command: Command) -> Process {
-        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        Process(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.path("log"))
+            .unwrap();
+        Process(
+            command
+                .stdout(log.try_clone().unwrap())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// Starts the server, and waits until it listens.
     pub fn launch(&mut self, flags: &[&str]) {
         let known = self.read("log").len();
         self.server = Some(self.spawn(self.command(&[&["serve"], flags].concat())));
-        let address =
-            || Some(self.read("log")[known..].split_once("listening on ")?.1.split_once(['\n', '"'])?.0.to_owned());
+        let address = || {
+            Some(
+                self.read("log")[known..]
+                    .split_once("listening on ")?
+                    .1
+                    .split_once(['\n', '"'])?
+                    .0
+                    .to_owned(),
+            )
+        };
         self.url = self.wait_for("the server listens", address);
     }
 
     /// Also waits out the sweep at the start, so that only an event can tell of what happens next.
     pub fn serve(&mut self, flags: &[&str]) {
         self.launch(flags);
-        self.wait("the first sweep is done", || self.metric("sweeps_total") >= 1.0);
+        self.wait("the first sweep is done", || {
+            self.metric("sweeps_total") >= 1.0
+        });
     }
 
     /// Starts a remote runner with these lines in its settings file.
     pub fn runner(&self, flags: &[&str], settings: &str) -> Process {
         let file = format!("runner-{}.toml", self.github.state().next_id());
-        let executor = if settings.contains("container_command") { "" } else { "executor = 'process'" };
-        self.write(&file, format!("lock_dir = {:?}\n{executor}\n{settings}", self.path("locks")));
+        let executor = if settings.contains("container_command") {
+            ""
+        } else {
+            "executor = 'process'"
+        };
+        self.write(
+            &file,
+            format!(
+                "lock_dir = {:?}\n{executor}\n{settings}",
+                self.path("locks")
+            ),
+        );
         self.spawn(
             self.command(
-                &[&["runner", "--server", &self.url, "--work-dir", "runners", "--config", &file], flags].concat(),
+                &[
+                    &[
+                        "runner",
+                        "--server",
+                        &self.url,
+                        "--work-dir",
+                        "runners",
+                        "--config",
+                        &file,
+                    ],
+                    flags,
+                ]
+                .concat(),
             ),
         )
     }
@@ -203,7 +271,9 @@ impl World {
         let own = "-subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
         for words in ["-subj /CN=authority -keyout ca.key -out ca.pem", own] {
             let mut openssl = Command::new("openssl");
-            openssl.args(new.split(' ').chain(words.split(' '))).current_dir(self.path(""));
+            openssl
+                .args(new.split(' ').chain(words.split(' ')))
+                .current_dir(self.path(""));
             assert!(openssl.output().unwrap().status.success());
         }
     }
@@ -213,11 +283,22 @@ impl World {
     }
 
     /// The status and the body. The status is 0 if no answer came.
-    pub fn request(&self, method: &str, url: &str, headers: &[(&str, &str)], body: Vec<u8>) -> (u16, String) {
-        let url = if url.starts_with('/') { format!("{}{url}", self.url) } else { url.to_owned() };
-        let request = headers
-            .iter()
-            .fold(HTTP.request(method.parse().unwrap(), url), |request, (name, value)| request.header(*name, *value));
+    pub fn request(
+        &self,
+        method: &str,
+        url: &str,
+        headers: &[(&str, &str)],
+        body: Vec<u8>,
+    ) -> (u16, String) {
+        let url = if url.starts_with('/') {
+            format!("{}{url}", self.url)
+        } else {
+            url.to_owned()
+        };
+        let request = headers.iter().fold(
+            HTTP.request(method.parse().unwrap(), url),
+            |request, (name, value)| request.header(*name, *value),
+        );
         let answer = RUNTIME.block_on(async {
             let response = request.body(body).send().await?;
             Ok::<_, reqwest::Error>((response.status().as_u16(), response.text().await?))
@@ -230,7 +311,12 @@ impl World {
     }
 
     pub fn as_admin(&self, method: &str, url: &str) -> (u16, String) {
-        self.request(method, url, &[("authorization", &format!("Bearer {ADMIN_TOKEN}"))], Vec::new())
+        self.request(
+            method,
+            url,
+            &[("authorization", &format!("Bearer {ADMIN_TOKEN}"))],
+            Vec::new(),
+        )
     }
 
     /// The sum of the series whose name and labels start like this.
@@ -259,14 +345,20 @@ impl World {
 
     /// Waits until every event has been dealt with, whatever jobs there are.
     pub fn digest(&self) {
-        self.wait("the inbox is empty", || self.get("/metrics").1.contains("\nbenchwarden_inbox 0\n"));
+        self.wait("the inbox is empty", || {
+            self.get("/metrics").1.contains("\nbenchwarden_inbox 0\n")
+        });
     }
 
     /// Waits until there is nothing left to do. Work passes between the inbox and the queue, which
     /// are not read at one instant, so it must be missing from both several times.
     pub fn settle(&self) {
-        let idle = |text: String| text.contains("\nbenchwarden_inbox 0\n") && !text.contains("\nbenchwarden_jobs{");
-        self.wait("the server is idle", || (0..3).all(|_| idle(self.get("/metrics").1)));
+        let idle = |text: String| {
+            text.contains("\nbenchwarden_inbox 0\n") && !text.contains("\nbenchwarden_jobs{")
+        };
+        self.wait("the server is idle", || {
+            (0..3).all(|_| idle(self.get("/metrics").1))
+        });
     }
 }
 
@@ -276,12 +368,26 @@ impl Drop for World {
         let log = self.read("log");
         if std::thread::panicking() {
             let state = self.github.state();
-            let refused: Vec<_> =
-                state.calls.iter().filter(|call| call.status >= 400).map(|call| (call.status, &call.line)).collect();
-            eprintln!("--- log\n{log}--- trace\n{}--- refused\n{refused:#?}", self.read("trace"));
+            let refused: Vec<_> = state
+                .calls
+                .iter()
+                .filter(|call| call.status >= 400)
+                .map(|call| (call.status, &call.line))
+                .collect();
+            eprintln!(
+                "--- log\n{log}--- trace\n{}--- refused\n{refused:#?}",
+                self.read("trace")
+            );
         } else {
             assert!(!log.contains("panicked"), "{log}");
-            assert!(self.github.state().calls.iter().all(|call| call.status != 501), "the fake GitHub lacks a route");
+            assert!(
+                self.github
+                    .state()
+                    .calls
+                    .iter()
+                    .all(|call| call.status != 501),
+                "the fake GitHub lacks a route"
+            );
         }
     }
 }

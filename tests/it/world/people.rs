@@ -20,15 +20,31 @@ impl World {
             ("x-github-delivery", &delivery.id),
             ("x-hub-signature-256", &signature),
         ];
-        self.request("POST", "/webhook", &headers, delivery.body.clone().into_bytes()).0
+        self.request(
+            "POST",
+            "/webhook",
+            &headers,
+            delivery.body.clone().into_bytes(),
+        )
+        .0
     }
 
     pub fn event(&self, event: &'static str, mut payload: Value) -> Delivery {
         let id = self.github.state().next_id().to_string();
-        (payload["repository"], payload["installation"]) =
-            (self.github.state().repos[0].json(), json!({"id": INSTALLATION}));
-        payload.as_object_mut().unwrap().entry("sender").or_insert(github::user("writer"));
-        let delivery = Delivery { event, id, body: payload.to_string() };
+        (payload["repository"], payload["installation"]) = (
+            self.github.state().repos[0].json(),
+            json!({"id": INSTALLATION}),
+        );
+        payload
+            .as_object_mut()
+            .unwrap()
+            .entry("sender")
+            .or_insert(github::user("writer"));
+        let delivery = Delivery {
+            event,
+            id,
+            body: payload.to_string(),
+        };
         if self.delivering && self.server.is_some() {
             assert_eq!(self.deliver(&delivery), 202);
         } else if self.delivering {
@@ -47,7 +63,10 @@ impl World {
             change(pull);
             repo.pull_json(number).unwrap()
         };
-        self.event("pull_request", json!({"action": action, "after": pull["head"]["sha"], "pull_request": pull}))
+        self.event(
+            "pull_request",
+            json!({"action": action, "after": pull["head"]["sha"], "pull_request": pull}),
+        )
     }
 
     pub fn pull(&self, number: u64) -> Pull {
@@ -59,7 +78,12 @@ impl World {
     }
 
     /// `adjust` may set the parent commit as `head`.
-    pub fn open_with(&self, id: &str, files: &[(&str, &str)], adjust: impl FnOnce(&mut Pull)) -> u64 {
+    pub fn open_with(
+        &self,
+        id: &str,
+        files: &[(&str, &str)],
+        adjust: impl FnOnce(&mut Pull),
+    ) -> u64 {
         let number = self.github.state().repos[0].pulls.len() as u64 + 1;
         let mut pull = Pull {
             branch: format!("topic-{number}"),
@@ -69,9 +93,16 @@ impl World {
             ..Pull::default()
         };
         adjust(&mut pull);
-        let parent = self.repo.resolve(if pull.head.is_empty() { &pull.base } else { &pull.head });
-        pull.head =
-            self.repo.commit(&format!("refs/pull/{number}/head"), parent.as_deref(), &[&[("ID", id)], files].concat());
+        let parent = self.repo.resolve(if pull.head.is_empty() {
+            &pull.base
+        } else {
+            &pull.head
+        });
+        pull.head = self.repo.commit(
+            &format!("refs/pull/{number}/head"),
+            parent.as_deref(),
+            &[&[("ID", id)], files].concat(),
+        );
         self.change(number, "opened", |new| *new = pull);
         number
     }
@@ -86,7 +117,9 @@ impl World {
     }
 
     pub fn label(&self, number: u64, labels: &[&str]) -> Delivery {
-        self.change(number, "labeled", |pull| pull.labels = labels.iter().map(ToString::to_string).collect())
+        self.change(number, "labeled", |pull| {
+            pull.labels = labels.iter().map(ToString::to_string).collect()
+        })
     }
 
     pub fn close(&self, number: u64) -> Delivery {
@@ -100,16 +133,32 @@ impl World {
     /// Squashes. Returns the new commit.
     pub fn merge(&self, number: u64) -> String {
         let Pull { head, base, .. } = self.pull(number);
-        let commit = self.repo.commit_tree(&format!("{head}^{{tree}}"), self.repo.resolve(&base).as_deref(), "squash");
-        self.repo.text(&["update-ref", &format!("refs/heads/{base}"), &commit]).unwrap();
-        self.change(number, "closed", |pull| (pull.closed, pull.merge_commit) = (true, Some(commit.clone())));
-        self.event("push", json!({"ref": format!("refs/heads/{base}"), "after": commit}));
+        let commit = self.repo.commit_tree(
+            &format!("{head}^{{tree}}"),
+            self.repo.resolve(&base).as_deref(),
+            "squash",
+        );
+        self.repo
+            .text(&["update-ref", &format!("refs/heads/{base}"), &commit])
+            .unwrap();
+        self.change(number, "closed", |pull| {
+            (pull.closed, pull.merge_commit) = (true, Some(commit.clone()))
+        });
+        self.event(
+            "push",
+            json!({"ref": format!("refs/heads/{base}"), "after": commit}),
+        );
         commit
     }
 
     pub fn push_branch(&self, branch: &str, id: &str, files: &[(&str, &str)]) -> String {
-        let commit = self.repo.commit_to(branch, &[&[("ID", id)], files].concat());
-        self.event("push", json!({"ref": format!("refs/heads/{branch}"), "after": commit}));
+        let commit = self
+            .repo
+            .commit_to(branch, &[&[("ID", id)], files].concat());
+        self.event(
+            "push",
+            json!({"ref": format!("refs/heads/{branch}"), "after": commit}),
+        );
         commit
     }
 
@@ -123,7 +172,12 @@ impl World {
 
     /// Another CI reports on a commit.
     pub fn report(&self, sha: &str, login: &str, context: &str, state: &str) {
-        let status = self.github.state().add_status(0, sha, login, json!({"context": context, "state": state}));
+        let status = self.github.state().add_status(
+            0,
+            sha,
+            login,
+            json!({"context": context, "state": state}),
+        );
         self.event("status", status);
     }
 }

@@ -38,7 +38,11 @@ impl Mail {
         let mut book = calamine::Xlsx::new(std::io::Cursor::new(&self.workbook)).unwrap();
         assert!(book.worksheet_formula(sheet).unwrap().is_empty());
         let cells = book.worksheet_range(sheet).unwrap();
-        cells.rows().find(|row| row[0] == *first).unwrap_or_else(|| panic!("no {first} in {cells:?}")).to_vec()
+        cells
+            .rows()
+            .find(|row| row[0] == *first)
+            .unwrap_or_else(|| panic!("no {first} in {cells:?}"))
+            .to_vec()
     }
 }
 
@@ -58,19 +62,39 @@ impl Post {
     }
 
     fn talk(&self, mut stream: TcpStream) -> std::io::Result<()> {
-        let (mut lines, mut recipients) =
-            (BufReader::new(stream.try_clone()?).lines().map_while(Result::ok), Vec::new());
+        let (mut lines, mut recipients) = (
+            BufReader::new(stream.try_clone()?)
+                .lines()
+                .map_while(Result::ok),
+            Vec::new(),
+        );
         stream.write_all(b"220 test\r\n")?;
         while let Some(line) = lines.next() {
-            if self.0.lock().unwrap().refuse.is_some_and(|words| line.contains(words)) {
+            if self
+                .0
+                .lock()
+                .unwrap()
+                .refuse
+                .is_some_and(|words| line.contains(words))
+            {
                 stream.write_all(b"550 no such user\r\n")?;
                 continue;
             }
-            recipients.extend(line.strip_prefix("RCPT TO:").map(|address| address.trim_matches(['<', '>']).to_owned()));
+            recipients.extend(
+                line.strip_prefix("RCPT TO:")
+                    .map(|address| address.trim_matches(['<', '>']).to_owned()),
+            );
             if line == "DATA" {
                 stream.write_all(b"354 go on\r\n")?;
-                let data: String = lines.by_ref().take_while(|line| line != ".").map(|line| line + "\r\n").collect();
-                self.0.lock().unwrap().mails.push(Mail::parse(std::mem::take(&mut recipients), data.as_bytes()));
+                let data: String = lines
+                    .by_ref()
+                    .take_while(|line| line != ".")
+                    .map(|line| line + "\r\n")
+                    .collect();
+                self.0.lock().unwrap().mails.push(Mail::parse(
+                    std::mem::take(&mut recipients),
+                    data.as_bytes(),
+                ));
             }
             stream.write_all(b"250 ok\r\n")?;
         }
@@ -82,8 +106,14 @@ impl World {
     pub fn mail_to(&mut self, url: String) {
         self.env.extend([
             ("SMTP_URL", url),
-            ("BENCHWARDEN_MAIL_FROM", "Benchmarks <bot@example.com>".into()),
-            ("BENCHWARDEN_MAIL_TO", "team@example.com; \"Lead, The\" <lead@example.com>".into()),
+            (
+                "BENCHWARDEN_MAIL_FROM",
+                "Benchmarks <bot@example.com>".into(),
+            ),
+            (
+                "BENCHWARDEN_MAIL_TO",
+                "team@example.com; \"Lead, The\" <lead@example.com>".into(),
+            ),
         ]);
     }
 
@@ -91,12 +121,20 @@ impl World {
         let (listener, post) = (TcpListener::bind("127.0.0.1:0").unwrap(), Post::default());
         self.mail_to(format!("smtp://{}", listener.local_addr().unwrap()));
         let own = post.clone();
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(own.talk(stream))));
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|stream| drop(own.talk(stream)))
+        });
         post
     }
 
     pub fn start_night(&self) {
-        assert_eq!(self.as_admin("POST", "/api/v1/repos/acme/kernels/nightly"), (202, "{\"started\":true}".into()));
+        assert_eq!(
+            self.as_admin("POST", "/api/v1/repos/acme/kernels/nightly"),
+            (202, "{\"started\":true}".into())
+        );
     }
 
     /// Runs a night, and returns its mail.

@@ -14,43 +14,71 @@ impl World {
                 && comment["user"]["login"] == BOT
                 && comment["body"].as_str().unwrap().starts_with(&marker)
         };
-        self.github.state().repos[0].comments.iter().filter(own).cloned().collect()
+        self.github.state().repos[0]
+            .comments
+            .iter()
+            .filter(own)
+            .cloned()
+            .collect()
     }
 
     /// The only comment of its kind, or nothing.
     pub fn comment(&self, number: u64, kind: &str) -> String {
         let comments = self.comments(number, kind);
         assert!(comments.len() <= 1, "{comments:#?}");
-        comments.first().map(|comment| comment["body"].as_str().unwrap().to_owned()).unwrap_or_default()
+        comments
+            .first()
+            .map(|comment| comment["body"].as_str().unwrap().to_owned())
+            .unwrap_or_default()
     }
 
     /// The line under the marker.
     pub fn verdict(&self, number: u64, kind: &str) -> String {
-        self.comment(number, kind).lines().nth(1).unwrap_or_default().to_owned()
+        self.comment(number, kind)
+            .lines()
+            .nth(1)
+            .unwrap_or_default()
+            .to_owned()
     }
 
     #[track_caller]
     pub fn expect_row(&self, number: u64, kind: &str, words: &[&str]) {
         let comment = self.comment(number, kind);
         assert!(
-            comment.lines().any(|line| line.starts_with('|') && words.iter().all(|word| line.contains(word))),
+            comment
+                .lines()
+                .any(|line| line.starts_with('|') && words.iter().all(|word| line.contains(word))),
             "no row has {words:?} in\n{comment}"
         );
     }
 
     /// The App's statuses for one context, oldest first, as `state: description`.
     pub fn statuses(&self, sha: &str, context: &str) -> Vec<String> {
-        let own =
-            |status: &&Value| status["sha"] == sha && status["context"] == context && status["creator"]["login"] == BOT;
-        let shown = |status: &Value| {
-            format!("{}: {}", status["state"].as_str().unwrap(), status["description"].as_str().unwrap())
+        let own = |status: &&Value| {
+            status["sha"] == sha
+                && status["context"] == context
+                && status["creator"]["login"] == BOT
         };
-        self.github.state().repos[0].statuses.iter().filter(own).map(shown).collect()
+        let shown = |status: &Value| {
+            format!(
+                "{}: {}",
+                status["state"].as_str().unwrap(),
+                status["description"].as_str().unwrap()
+            )
+        };
+        self.github.state().repos[0]
+            .statuses
+            .iter()
+            .filter(own)
+            .map(shown)
+            .collect()
     }
 
     /// The newest status of a stage on a pull request's head.
     pub fn status(&self, number: u64, stage: &str) -> String {
-        self.statuses(&self.pull(number).head, &format!("benchwarden/{stage}")).pop().unwrap_or_default()
+        self.statuses(&self.pull(number).head, &format!("benchwarden/{stage}"))
+            .pop()
+            .unwrap_or_default()
     }
 
     pub fn check_on(&self, sha: &str) -> Value {
@@ -65,20 +93,34 @@ impl World {
     /// The check's title and summary.
     pub fn check_text(&self, number: u64) -> String {
         let output = &self.check_on(&self.pull(number).head)["output"];
-        format!("{}\n{}", output["title"].as_str().unwrap_or_default(), output["summary"].as_str().unwrap_or_default())
+        format!(
+            "{}\n{}",
+            output["title"].as_str().unwrap_or_default(),
+            output["summary"].as_str().unwrap_or_default()
+        )
     }
 
     /// The check's conclusion, or else its status.
     pub fn gate(&self, number: u64) -> String {
         let check = self.check_on(&self.pull(number).head);
-        check["conclusion"].as_str().or(check["status"].as_str()).unwrap_or("none").to_owned()
+        check["conclusion"]
+            .as_str()
+            .or(check["status"].as_str())
+            .unwrap_or("none")
+            .to_owned()
     }
 
     /// Waits until all is done, and checks how the gate has ended.
     #[track_caller]
     pub fn expect_gate(&self, number: u64, expected: &str) {
         self.settle();
-        assert_eq!(self.gate(number), expected, "{}\n{}", self.check_text(number), self.comment(number, "performance"));
+        assert_eq!(
+            self.gate(number),
+            expected,
+            "{}\n{}",
+            self.check_text(number),
+            self.comment(number, "performance")
+        );
     }
 
     /// Every conclusion that the check has had on the head.
@@ -102,25 +144,33 @@ impl World {
     }
 
     pub fn held(&self, number: u64) -> bool {
-        self.as_admin("GET", &format!("/api/v1/repos/acme/kernels/pulls/{number}")).0 == 200
+        self.as_admin("GET", &format!("/api/v1/repos/acme/kernels/pulls/{number}"))
+            .0
+            == 200
     }
 
     /// Waits until a job hangs in [`super::HANG`], and returns its children.
     pub fn hanging(&self) -> Vec<String> {
-        let pids = self.wait_for("a job hangs", || Some(self.read("pids")).filter(|pids| !pids.is_empty()));
+        let pids = self.wait_for("a job hangs", || {
+            Some(self.read("pids")).filter(|pids| !pids.is_empty())
+        });
         std::fs::remove_file(self.path("pids")).unwrap();
         pids.split_whitespace().map(str::to_owned).collect()
     }
 
     pub fn wait_until_gone(&self, pids: &[String]) {
         let alive = |pid: &String| {
-            std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+            std::fs::read_to_string(format!("/proc/{pid}/stat"))
+                .is_ok_and(|stat| !stat.contains(") Z "))
         };
         self.wait("the job's children are gone", || !pids.iter().any(alive));
     }
 
     /// Whether any file in the server's folder has this name.
     pub fn has_file(&self, name: &str) -> bool {
-        walkdir::WalkDir::new(self.path("")).into_iter().flatten().any(|entry| entry.file_name() == name)
+        walkdir::WalkDir::new(self.path(""))
+            .into_iter()
+            .flatten()
+            .any(|entry| entry.file_name() == name)
     }
 }

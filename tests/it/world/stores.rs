@@ -6,7 +6,10 @@ impl World {
     /// Starts Redis for the server, or starts it again on the same files.
     pub fn start_redis(&mut self) {
         self.redis = None;
-        let (socket, mut command) = (self.path("redis.socket"), std::process::Command::new("redis-server"));
+        let (socket, mut command) = (
+            self.path("redis.socket"),
+            std::process::Command::new("redis-server"),
+        );
         command.args([
             "--port",
             "0",
@@ -22,13 +25,21 @@ impl World {
         ]);
         command.arg(&socket).current_dir(self.path(""));
         self.redis = Some(self.spawn(command));
-        self.env.insert("REDIS_URL", format!("unix://{}", socket.display()));
+        self.env
+            .insert("REDIS_URL", format!("unix://{}", socket.display()));
         // A server that was killed keeps its work for this long.
-        self.env.entry("BENCHWARDEN_LEASE").or_insert("10s".to_owned());
-        self.wait("Redis answers", || self.ask_redis::<String>(&redis::cmd("PING")).is_ok());
+        self.env
+            .entry("BENCHWARDEN_LEASE")
+            .or_insert("10s".to_owned());
+        self.wait("Redis answers", || {
+            self.ask_redis::<String>(&redis::cmd("PING")).is_ok()
+        });
     }
 
-    pub fn ask_redis<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> redis::RedisResult<T> {
+    pub fn ask_redis<T: redis::FromRedisValue>(
+        &self,
+        command: &redis::Cmd,
+    ) -> redis::RedisResult<T> {
         command.query(&mut redis::Client::open(self.env["REDIS_URL"].as_str())?.get_connection()?)
     }
 
@@ -38,17 +49,27 @@ impl World {
 
     pub fn record(&self, key: &str) -> serde_json::Value {
         let text: Vec<u8> = match self.redis {
-            Some(_) => self.ask_redis(redis::cmd("HGET").arg("{benchwarden}:values").arg(key)).unwrap(),
-            None => {
-                self.sqlite().query_row("SELECT value FROM records WHERE key = ?", [key], |row| row.get(0)).unwrap()
-            }
+            Some(_) => self
+                .ask_redis(redis::cmd("HGET").arg("{benchwarden}:values").arg(key))
+                .unwrap(),
+            None => self
+                .sqlite()
+                .query_row("SELECT value FROM records WHERE key = ?", [key], |row| {
+                    row.get(0)
+                })
+                .unwrap(),
         };
         serde_json::from_slice(&text).unwrap()
     }
 
     pub fn put_record(&self, key: &str, value: &str) {
         if self.redis.is_none() {
-            self.sqlite().execute("REPLACE INTO records VALUES (?, 1, ?)", (key, value.as_bytes())).unwrap();
+            self.sqlite()
+                .execute(
+                    "REPLACE INTO records VALUES (?, 1, ?)",
+                    (key, value.as_bytes()),
+                )
+                .unwrap();
             return;
         }
         for words in [
@@ -56,19 +77,32 @@ impl World {
             ["HSET", "{benchwarden}:versions", key, "1"],
             ["ZADD", "{benchwarden}:order", "0", key],
         ] {
-            self.ask_redis::<()>(redis::cmd(words[0]).arg(&words[1..])).unwrap();
+            self.ask_redis::<()>(redis::cmd(words[0]).arg(&words[1..]))
+                .unwrap();
         }
     }
 
     /// The keys of the stored records that hold this text.
     pub fn stored(&self, text: &str) -> Vec<String> {
         if self.redis.is_some() {
-            let all: Vec<(String, String)> = self.ask_redis(redis::cmd("HGETALL").arg("{benchwarden}:values")).unwrap();
-            return all.into_iter().filter(|(_, value)| value.contains(text)).map(|(key, _)| key).collect();
+            let all: Vec<(String, String)> = self
+                .ask_redis(redis::cmd("HGETALL").arg("{benchwarden}:values"))
+                .unwrap();
+            return all
+                .into_iter()
+                .filter(|(_, value)| value.contains(text))
+                .map(|(key, _)| key)
+                .collect();
         }
         let store = self.sqlite();
-        let mut query = store.prepare("SELECT key FROM records WHERE instr(CAST(value AS TEXT), ?)").unwrap();
-        query.query_map([text], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+        let mut query = store
+            .prepare("SELECT key FROM records WHERE instr(CAST(value AS TEXT), ?)")
+            .unwrap();
+        query
+            .query_map([text], |row| row.get(0))
+            .unwrap()
+            .map(Result::unwrap)
+            .collect()
     }
 
     /// Stops the server, and takes everything that it has stored.
