@@ -24,7 +24,7 @@ use jiff::Timestamp;
 pub const ROUTE: &str = "/runner/v1";
 
 /// How much of a job's output is kept. A failed row's last lines are kept beside it.
-pub const MOST_LOG_BYTES: u64 = 2 << 20;
+pub const MAX_LOG_BYTES: u64 = 2 << 20;
 
 /// What to run: one stage on one testbed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -19,8 +19,8 @@ use crate::protocol::Source;
 use crate::runner::git::Git;
 
 /// Of a file that is read whole, and of one line of an export, which is read line by line.
-const MOST_BYTES: u64 = 1 << 30;
-const MOST_PROBLEMS: usize = 100;
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_PROBLEMS: usize = 100;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").args(["paths", "from_backup"]).required(true))]
@@ -116,12 +116,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     importer
         .notes
         .iter()
-        .take(MOST_PROBLEMS)
+        .take(MAX_PROBLEMS)
         .for_each(|note| eprintln!("note: {}", text::one_line(note)));
-    if problems > MOST_PROBLEMS {
+    if problems > MAX_PROBLEMS {
         eprintln!(
             "and {}",
-            text::count(problems - MOST_PROBLEMS, "more problem")
+            text::count(problems - MAX_PROBLEMS, "more problem")
         );
     }
     ensure!(
@@ -278,7 +278,7 @@ impl Import {
         let (mut bytes, by_line) = (Vec::new(), input.fill_buf()?.starts_with(b"{\"format\""));
         for number in 1.. {
             bytes.clear();
-            let mut limited = input.by_ref().take(MOST_BYTES + 1);
+            let mut limited = input.by_ref().take(MAX_BYTES + 1);
             if (if by_line {
                 limited.read_until(b'\n', &mut bytes)
             } else {
@@ -288,7 +288,7 @@ impl Import {
                 break;
             }
             ensure!(
-                bytes.len() as u64 <= MOST_BYTES,
+                bytes.len() as u64 <= MAX_BYTES,
                 "{name} is larger than the limit of 1 GiB; split it, or use JSON lines"
             );
             let mut reading = Reading::default();
@@ -323,7 +323,7 @@ impl Import {
         });
         for problem in reading.problems.into_iter().chain(conflicts) {
             self.problems += 1;
-            if self.problems <= MOST_PROBLEMS {
+            if self.problems <= MAX_PROBLEMS {
                 eprintln!(
                     "{}",
                     text::one_line(

@@ -91,7 +91,7 @@ impl Reader {
             let mut bytes = Vec::new();
             if path == "-" {
                 std::io::stdin()
-                    .take(formats::MOST_BYTES as u64 + 1)
+                    .take(formats::MAX_BYTES as u64 + 1)
                     .read_to_end(&mut bytes)?;
             } else {
                 bytes = crate::runner::read_file(path)?;

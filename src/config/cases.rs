@@ -6,7 +6,7 @@ use super::error::{Fault, Place};
 use super::file::{StageTable, Values};
 use crate::model::{Params, Testbed};
 
-const MOST_CASES: usize = 1000;
+const MAX_CASES: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Skip {
@@ -60,7 +60,7 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
     });
     let too_many = || {
         at.clone()
-            .fault(format!("more than the limit of {MOST_CASES} cases"))
+            .fault(format!("more than the limit of {MAX_CASES} cases"))
     };
     let cases: Vec<Params> = match (&stage.matrix, &stage.cases) {
         (Some(_), Some(_)) => return Err(at.fault("a stage takes matrix or cases, not both")),
@@ -68,7 +68,7 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
         (matrix, None) => {
             let mut cases = vec![Params::new()];
             for (key, values) in matrix.iter().flatten() {
-                if cases.len() * values.len() > MOST_CASES {
+                if cases.len() * values.len() > MAX_CASES {
                     return Err(too_many());
                 }
                 let with = |case: &Params, value: &str| {
@@ -88,7 +88,7 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
     if cases.is_empty() {
         return Err(at.fault("an empty list leaves no case to run"));
     }
-    if cases.len() > MOST_CASES {
+    if cases.len() > MAX_CASES {
         return Err(too_many());
     }
     let mut seen = HashSet::new();

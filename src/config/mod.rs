@@ -30,7 +30,7 @@ pub use values::{Image, Percent, Span};
 
 pub const PATH: &str = ".github/benchwarden.toml";
 pub const DEFAULT_SKIP_LABEL: &str = "skip bot checks";
-pub const MOST_BYTES: usize = 256 << 10;
+pub const MAX_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -60,10 +60,10 @@ pub struct Checkout {
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        if text.len() > MOST_BYTES {
+        if text.len() > MAX_BYTES {
             return Err(ConfigError::whole(format!(
                 "the file is larger than the limit of {} KiB",
-                MOST_BYTES >> 10
+                MAX_BYTES >> 10
             )));
         }
         resolve::config(error::read(text)?).map_err(|fault| fault.locate(text))

@@ -13,7 +13,7 @@ use super::{
 use crate::formats::{self, Mapping};
 
 /// Stages times testbeds. Each has a status and a section in a comment.
-const MOST_RUNS: usize = 64;
+const MAX_RUNS: usize = 64;
 const NO_FORMAT: &str = "none";
 
 pub fn config(file: File) -> Result<Config, Fault> {
@@ -40,9 +40,9 @@ pub fn config(file: File) -> Result<Config, Fault> {
                 .fault(format!("there is already a stage named {:?}", stage.name())));
         }
         runs += stage.testbeds.len();
-        if runs > MOST_RUNS {
+        if runs > MAX_RUNS {
             return Err(at.fault(format!(
-                "more than the limit of {MOST_RUNS} stages, counted once per testbed"
+                "more than the limit of {MAX_RUNS} stages, counted once per testbed"
             )));
         }
         stages.push((at, stage));

@@ -104,7 +104,7 @@ fn a_config_past_a_limit_is_refused() {
     let axes: Vec<String> = (0..64).map(|axis| format!("k{axis} = [1, 2]")).collect();
     for text in [
         format!("{STAGE}matrix = {{ {} }}", axes.join(", ")),
-        format!("{STAGE}#{}", "x".repeat(MOST_BYTES)),
+        format!("{STAGE}#{}", "x".repeat(MAX_BYTES)),
     ] {
         assert!(Config::parse(&text).unwrap_err().message.contains("limit"));
     }

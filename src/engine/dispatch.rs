@@ -17,7 +17,7 @@ use crate::config::Trigger;
 use crate::model::{Environment, Measurement, RepoName, RunId, Subject, Target, text};
 use crate::plan::{Ending, Record, Run};
 use crate::protocol::{
-    Assignment, Claim, Demand, Job, Link, LinkError, MOST_LOG_BYTES, Offer, Source, Step,
+    Assignment, Claim, Demand, Job, Link, LinkError, MAX_LOG_BYTES, Offer, Source, Step,
 };
 use crate::report::status::{self, Delays};
 use crate::store::{Batch, Stored};
@@ -412,7 +412,7 @@ impl Link for Engine {
 
     async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {
         // The runner stops at the limit by itself, and then says so.
-        if offset.saturating_add(text.len() as u64) > MOST_LOG_BYTES + 1024 {
+        if offset.saturating_add(text.len() as u64) > MAX_LOG_BYTES + 1024 {
             return Ok(());
         }
         let append = |ticket: &Ticket, batch: &mut Batch| {

@@ -17,7 +17,7 @@ use crate::plan::{self, Ending, Facts, Hold, Input, Record};
 use crate::store::{Batch, Stored};
 
 /// How many looks may fail on something before the look goes on without it.
-const PATIENCE: u32 = 3;
+const RECONCILE_RETRIES: u32 = 3;
 
 pub(super) struct Look<'a> {
     pub engine: &'a Engine,
@@ -67,7 +67,7 @@ impl Engine {
         if let Err(error) = &looked {
             self.share_pause(app, place.installation).await?;
             // If it got as far as publishing, the check is in hand.
-            if failures >= PATIENCE - 1
+            if failures >= RECONCILE_RETRIES - 1
                 && !error.is::<Unpublished>()
                 && let Err(also) = self.explain(app, subject, hints, error).await
             {
@@ -157,7 +157,7 @@ impl Engine {
             // Another repository has taken the name. The next sweep brings the new one.
             Ok(_) | Err(github::Error::Uninstalled) => self.lose_sight_of(dossier).await,
             // A webhook can be quicker than the API, so the first refusals are not believed.
-            Err(error) if error.is_not_found() && failures >= PATIENCE => {
+            Err(error) if error.is_not_found() && failures >= RECONCILE_RETRIES => {
                 self.lose_sight_of(dossier).await
             }
             Err(error) => Err(error.into()),
@@ -383,7 +383,7 @@ impl Look<'_> {
         match self.list(&facts.head.sha).await {
             Ok(listed) => Ok(Some(listed)),
             Err(error @ github::Error::Paused(_)) => Err(error.into()),
-            Err(error @ github::Error::Unavailable(_)) if self.failures < PATIENCE => {
+            Err(error @ github::Error::Unavailable(_)) if self.failures < RECONCILE_RETRIES => {
                 Err(error.into())
             }
             Err(error) => {

@@ -26,7 +26,7 @@ pub async fn config_at(api: &Repo, commit: &Sha) -> anyhow::Result<Option<Writte
         .file(commit, config::PATH)
         .await?
         .map(|file| match file {
-            Ok(bytes) if bytes.len() <= config::MOST_BYTES => {
+            Ok(bytes) if bytes.len() <= config::MAX_BYTES => {
                 (text::decode(&bytes).into_owned(), None)
             }
             Ok(bytes) => (String::new(), Config::parse(&text::decode(&bytes)).err()),

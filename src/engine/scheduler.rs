@@ -19,7 +19,7 @@ use crate::store::{Batch, Conflict, Stored, Version};
 const LOOKS_AT_ONCE: usize = 8;
 /// A burst of deliveries is read from the store in one go.
 const BETWEEN_SCANS: Duration = Duration::from_millis(10);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 /// The lease on a subject while it is looked at, and its back-off in between.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,8 +42,7 @@ struct Due {
 
 pub fn backoff(failures: u32) -> Duration {
     let wait = Duration::from_millis(500).saturating_mul(2_u32.saturating_pow(failures.min(20)));
-    wait.min(LONGEST_BACKOFF)
-        .mul_f64(0.8 + 0.2 * fastrand::f64())
+    wait.min(MAX_BACKOFF).mul_f64(0.8 + 0.2 * fastrand::f64())
 }
 
 fn digest(hints: &[Stored<Hint>]) -> Digest {

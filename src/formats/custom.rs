@@ -10,7 +10,7 @@ use super::csv::{self, Cells};
 use super::json::Lines;
 use super::number::Notation;
 use super::table::{self, Record, Table};
-use super::{MOST_ROWS, Sink, direction, regex};
+use super::{MAX_ROWS, Sink, direction, regex};
 use crate::model::{Params, RowId, is_default, unit};
 
 pub const PATTERN: &str = "pattern";
@@ -97,7 +97,7 @@ impl Pattern {
             .0
             .captures_iter(text)
             .filter(|one| !one.get_match().is_empty())
-            .take(40 * MOST_ROWS + 1)
+            .take(40 * MAX_ROWS + 1)
         {
             let group = |at: usize| one.get(at).map_or("", |group| group.as_str().trim());
             let others = groups
@@ -114,7 +114,7 @@ impl Pattern {
         }
         if found.is_empty() {
             return sink.problem(None, "the pattern matches nothing");
-        } else if found.len() > 40 * MOST_ROWS {
+        } else if found.len() > 40 * MAX_ROWS {
             return sink.refuse(super::Unreadable::TooManyRows);
         }
         let notation = Notation::of(

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Format, LONGEST_HEADING, Sink, direction, json, number, numbered, regex};
+use super::{Format, MAX_HEADING_BYTES, Sink, direction, json, number, numbered, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
 
 pub const JSON: Format = Format::new(
@@ -91,7 +91,7 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
         };
         if let Some(name) = text
             .strip_prefix("pkg: ")
-            .filter(|name| name.len() < LONGEST_HEADING)
+            .filter(|name| name.len() < MAX_HEADING_BYTES)
         {
             package = name.trim();
         } else if text.contains("--- ")

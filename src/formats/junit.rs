@@ -4,7 +4,7 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use super::json::Lines;
-use super::{Format, MOST_DEPTH, Sink, Unreadable, regex};
+use super::{Format, MAX_DEPTH, Sink, Unreadable, regex};
 use crate::model::{Kind, Row, RowId, Status};
 
 pub const FORMAT: Format = Format {
@@ -60,7 +60,7 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
         let mut line = |offset: u64| lines.at(&text[text.floor_char_boundary(offset as usize)..]);
         let before = reader.buffer_position();
         match reader.read_event() {
-            Ok(Event::Start(_)) if depth == MOST_DEPTH => sink.refuse(Unreadable::TooDeep),
+            Ok(Event::Start(_)) if depth == MAX_DEPTH => sink.refuse(Unreadable::TooDeep),
             Ok(Event::Start(tag)) => {
                 depth += 1;
                 match (tag.name().as_ref(), &mut case) {

@@ -44,16 +44,16 @@ pub use custom::{COLUMNS, Columns, Mapping, PATTERN, Pattern};
 pub use sink::Sink;
 
 /// The largest result file, or standard output, that is read.
-pub const MOST_BYTES: usize = 128 << 20;
+pub const MAX_BYTES: usize = 128 << 20;
 /// The most rows in one file, and in one case.
-pub const MOST_ROWS: usize = 50_000;
+pub const MAX_ROWS: usize = 50_000;
 
 /// The names and parameters of all rows and samples in one file.
-const MOST_NAME_BYTES: usize = 2 * MOST_BYTES;
+const MAX_NAME_BYTES: usize = 2 * MAX_BYTES;
 /// A longer line is no part of a printed table. As a heading, it would be copied for each row below it.
-const LONGEST_HEADING: usize = 4096;
+const MAX_HEADING_BYTES: usize = 4096;
 /// In XML. The JSON reader has the same limit built in.
-const MOST_DEPTH: usize = 128;
+const MAX_DEPTH: usize = 128;
 
 /// Detects the format by content.
 pub const AUTO: &str = "auto";
@@ -183,13 +183,13 @@ impl Reading {
 pub enum Unreadable {
     #[error("it is empty")]
     Empty,
-    #[error("it is larger than the limit of {} MiB", MOST_BYTES >> 20)]
+    #[error("it is larger than the limit of {} MiB", MAX_BYTES >> 20)]
     TooLarge,
-    #[error("it has more than the limit of {MOST_ROWS} rows")]
+    #[error("it has more than the limit of {MAX_ROWS} rows")]
     TooManyRows,
-    #[error("its rows' names add up to more than the limit of {} MiB", MOST_NAME_BYTES >> 20)]
+    #[error("its rows' names add up to more than the limit of {} MiB", MAX_NAME_BYTES >> 20)]
     LongNames,
-    #[error("it is nested deeper than the limit of {MOST_DEPTH} levels")]
+    #[error("it is nested deeper than the limit of {MAX_DEPTH} levels")]
     TooDeep,
     #[error("it fits no known format; describe a log of your own with pattern, or a table with columns (tried {})", ids().join(", "))]
     Undetected,
@@ -225,7 +225,7 @@ pub fn read_mapped(
     mapping: &Mapping,
     name: &str,
 ) -> Result<Reading, Unreadable> {
-    if bytes.len() > MOST_BYTES {
+    if bytes.len() > MAX_BYTES {
         return Err(Unreadable::TooLarge);
     }
     let text = text::as_lines(&text::decode(bytes));

@@ -4,14 +4,14 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::{
-    LONGEST_HEADING, MOST_NAME_BYTES, MOST_ROWS, Reading, Unreadable, direction, identity, numbered,
+    MAX_HEADING_BYTES, MAX_NAME_BYTES, MAX_ROWS, Reading, Unreadable, direction, identity, numbered,
 };
 use crate::model::{
-    Better, Kind, MOST_METRICS, Metric, Problem, Row, RowId, RowSet, Status, text, unit,
+    Better, Kind, MAX_METRICS, Metric, Problem, Row, RowId, RowSet, Status, text, unit,
 };
 
-const MOST_PROBLEMS: usize = 100;
-const LONGEST_NOTE: usize = 300;
+const MAX_PROBLEMS: usize = 100;
+const MAX_NOTE_CHARS: usize = 300;
 
 pub struct Sink {
     name: String,
@@ -64,7 +64,7 @@ impl Sink {
         text: &'a str,
     ) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
         self.lines(text)
-            .filter(|(_, line)| line.len() < LONGEST_HEADING)
+            .filter(|(_, line)| line.len() < MAX_HEADING_BYTES)
     }
 
     /// The file's or the stage's, for rows that have only parameters.
@@ -76,7 +76,7 @@ impl Sink {
     /// rows after it would be compared with their neighbours.
     pub fn by_position(&mut self) -> RowId {
         self.unnamed += 1;
-        if self.unnamed > MOST_ROWS {
+        if self.unnamed > MAX_ROWS {
             self.refuse(Unreadable::TooManyRows);
         }
         RowId::named(if self.unnamed == 1 {
@@ -117,7 +117,7 @@ impl Sink {
                 .iter()
                 .map(|(key, value)| key.len() + value.len())
                 .sum::<usize>();
-        if self.name_bytes > MOST_NAME_BYTES {
+        if self.name_bytes > MAX_NAME_BYTES {
             return self.refuse(Unreadable::LongNames);
         }
         let garbled = |text: &String| text.contains(char::REPLACEMENT_CHARACTER);
@@ -146,7 +146,7 @@ impl Sink {
             );
         }
         row.metrics.retain(|metric| is_measurement(metric.value));
-        row.metrics.truncate(MOST_METRICS);
+        row.metrics.truncate(MAX_METRICS);
         for metric in &mut row.metrics {
             metric.samples.retain(|sample| is_measurement(*sample));
             metric
@@ -158,11 +158,11 @@ impl Sink {
         }
         row.note = row
             .note
-            .map(|note| text::shorten(&note, LONGEST_NOTE).into_owned());
+            .map(|note| text::shorten(&note, MAX_NOTE_CHARS).into_owned());
         if !self.is_refused() {
             self.rows.add(row);
         }
-        if self.rows.count() > MOST_ROWS {
+        if self.rows.count() > MAX_ROWS {
             self.refuse(Unreadable::TooManyRows);
         }
     }
@@ -209,7 +209,7 @@ impl Sink {
     }
 
     pub fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {
-        if self.problems.len() < MOST_PROBLEMS {
+        if self.problems.len() < MAX_PROBLEMS {
             let message = text::shorten(message.as_ref(), 300).into_owned();
             self.problems.push(Problem {
                 file: None,

@@ -4,14 +4,14 @@
 use ::csv::{ReaderBuilder, StringRecord};
 
 use super::number::Notation;
-use super::{MOST_ROWS, Sink};
+use super::{MAX_ROWS, Sink};
 use crate::model::{Better, Params, Status};
 
 pub const SEPARATORS: [u8; 4] = *b",\t;|";
 /// Repeated rows are samples, so there may be more records than rows.
-const MOST_RECORDS: usize = 40 * MOST_ROWS;
+const MAX_RECORDS: usize = 40 * MAX_ROWS;
 /// A longer line is not taken for a header.
-const LONGEST_HEADER: usize = 16 << 10;
+const MAX_HEADER_BYTES: usize = 16 << 10;
 
 /// How a format knows its header.
 pub struct Shape {
@@ -121,7 +121,7 @@ impl<'a> Table<'a> {
                 .find('\n')
                 .map_or(text.len(), |at| start + at + 1);
             let line = Some(&text[start..end])
-                .filter(|line| line.len() <= LONGEST_HEADER)
+                .filter(|line| line.len() <= MAX_HEADER_BYTES)
                 .unwrap_or_default();
             for separator in SEPARATORS
                 .into_iter()
@@ -198,11 +198,11 @@ impl<'a> Table<'a> {
 
     /// The data rows, up to the limit.
     pub fn records(&self, sink: &mut Sink) -> Vec<Record> {
-        let mut records: Vec<Record> = self.stream(sink).take(MOST_RECORDS + 1).collect();
-        if let Some(first) = records.split_off(records.len().min(MOST_RECORDS)).first() {
+        let mut records: Vec<Record> = self.stream(sink).take(MAX_RECORDS + 1).collect();
+        if let Some(first) = records.split_off(records.len().min(MAX_RECORDS)).first() {
             sink.problem(
                 first.line,
-                format!("past the limit of {MOST_RECORDS} lines in a table; the rest was not read"),
+                format!("past the limit of {MAX_RECORDS} lines in a table; the rest was not read"),
             );
         }
         records

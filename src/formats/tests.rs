@@ -161,7 +161,7 @@ fn a_bad_row_is_named_with_its_line_and_the_others_are_kept() {
 
 #[test]
 fn more_rows_than_the_limit_are_refused() {
-    let text = (0..=MOST_ROWS).fold("name,value,unit\n".to_owned(), |text, n| {
+    let text = (0..=MAX_ROWS).fold("name,value,unit\n".to_owned(), |text, n| {
         text + &format!("{n},1,s\n")
     });
     assert_eq!(
@@ -188,7 +188,7 @@ fn a_small_file_cannot_grow_without_bound() {
         read(text.as_bytes(), AUTO, "file").unwrap().rows[0]
             .metrics
             .len(),
-        crate::model::MOST_METRICS
+        crate::model::MAX_METRICS
     );
 }
 

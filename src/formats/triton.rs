@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::number::Notation;
 use super::table::{self, SEPARATORS, Table};
-use super::{Format, LONGEST_HEADING, Sink, direction, numbered, regex};
+use super::{Format, MAX_HEADING_BYTES, Sink, direction, numbered, regex};
 use crate::model::{Better, Params, RowId};
 
 pub const CSV: Format = Format::new("triton", &[], |text| find_csv(text).is_some(), read_csv);
@@ -49,7 +49,7 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
     for (above, line) in text.split_inclusive('\n').enumerate() {
         let (start, row) = (offset, line.trim_end().trim_end_matches([',', ';', '"']));
         offset += line.len();
-        if !row.contains(char::is_alphanumeric) || line.len() > LONGEST_HEADING {
+        if !row.contains(char::is_alphanumeric) || line.len() > MAX_HEADING_BYTES {
             continue;
         }
         let is_numeric = row.ends_with(|c: char| c.is_ascii_digit())
@@ -102,7 +102,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let first_line = || {
         SEPARATORS.into_iter().find_map(|separator| {
             Table::at(text, 0, separator)
-                .filter(|table| (2..LONGEST_HEADING).contains(&table.columns.len()))
+                .filter(|table| (2..MAX_HEADING_BYTES).contains(&table.columns.len()))
         })
     };
     let found = find_csv(text);
@@ -147,7 +147,7 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
             let Some(plot) = title.trim().strip_suffix(':').filter(|_| {
                 text.starts_with("0 ")
                     && header.starts_with(' ')
-                    && text.len().max(header.len()) < LONGEST_HEADING
+                    && text.len().max(header.len()) < MAX_HEADING_BYTES
             }) else {
                 continue;
             };

@@ -21,9 +21,9 @@ use super::{Error, Result};
 use crate::model::text;
 
 const DEADLINE: Duration = Duration::from_secs(30);
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 const CACHED_ANSWERS: usize = 4096;
-const MOST_PAGES: usize = 1000;
+const MAX_PAGES: usize = 1000;
 
 #[async_trait]
 pub(super) trait Auth: Send + Sync {
@@ -400,7 +400,7 @@ impl Client {
             .execute(octocrab.build_request(request, body)?)
             .await?
             .into_parts();
-        let body = Limited::new(body, MOST_BYTES)
+        let body = Limited::new(body, MAX_BYTES)
             .collect()
             .await
             .map_err(anyhow::Error::from_boxed)?
@@ -428,7 +428,7 @@ where
             if path.contains('?') { '&' } else { '?' }
         ),
     );
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MAX_PAGES {
         let (page, link) = page(next).await?;
         all.extend(items(page));
         match link {
@@ -437,7 +437,7 @@ where
         }
     }
     Err(Error::Unavailable(format!(
-        "{path} has more than {MOST_PAGES} pages"
+        "{path} has more than {MAX_PAGES} pages"
     )))
 }
 

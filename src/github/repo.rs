@@ -18,8 +18,8 @@ use crate::plan::{Entry, Passes, Reported, Writer};
 
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// GitHub lists no more files than this in a comparison, and in a pull request.
-const MOST_COMPARED_FILES: usize = 300;
-const MOST_PULL_FILES: usize = 3000;
+const MAX_COMPARED_FILES: usize = 300;
+const MAX_PULL_FILES: usize = 3000;
 
 pub(super) fn segment(text: &str) -> String {
     utf8_percent_encode(text, SEGMENT).to_string()
@@ -143,7 +143,7 @@ impl Repo {
             .await?
             .and_then(|compared| compared.files);
         let files = match (
-            compared.filter(|files| files.len() < MOST_COMPARED_FILES),
+            compared.filter(|files| files.len() < MAX_COMPARED_FILES),
             pull,
         ) {
             (None, Some(number)) => {
@@ -154,7 +154,7 @@ impl Repo {
                         |page: Vec<ChangedFile>| page,
                     )
                     .await;
-                refusal_as_none(listed)?.filter(|files| files.len() < MOST_PULL_FILES)
+                refusal_as_none(listed)?.filter(|files| files.len() < MAX_PULL_FILES)
             }
             (files, _) => files,
         };

@@ -11,7 +11,7 @@ pub mod unit;
 
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
 pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
-pub use row::{Better, Kind, MOST_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
+pub use row::{Better, Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
 pub use subject::{Chore, Subject, Target};
 
 /// For `skip_serializing_if`. Leaving defaults out keeps digests the same when a field is added.

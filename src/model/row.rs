@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{is_default, stats, unit};
 
 /// In one row. Further ones are dropped.
-pub const MOST_METRICS: usize = 64;
+pub const MAX_METRICS: usize = 64;
 
 pub type Params = BTreeMap<String, String>;
 
@@ -242,7 +242,7 @@ impl RowSet {
             (kept.status, kept.note) = (row.status, row.note);
         }
         for metric in row.metrics {
-            let has_room = kept.metrics.len() < MOST_METRICS;
+            let has_room = kept.metrics.len() < MAX_METRICS;
             match kept
                 .metrics
                 .iter_mut()

@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::model::text;
 
 pub const PREFIX: &str = "/benchwarden";
-const MOST_PER_COMMENT: usize = 10;
+const MAX_COMMANDS_PER_COMMENT: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,7 +61,7 @@ pub fn read(comment: &str) -> Vec<Command> {
             _ => {}
         }
     }
-    commands.truncate(MOST_PER_COMMENT);
+    commands.truncate(MAX_COMMANDS_PER_COMMENT);
     commands
 }
 

@@ -13,7 +13,7 @@ use crate::verdict::{Finding, Outcome, Tally};
 
 pub const NAME: &str = "benchwarden";
 /// Each of the summary and the text may have 65,535 bytes.
-const MOST_BYTES: usize = 60_000;
+const MAX_BYTES: usize = 60_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Check {
@@ -68,7 +68,7 @@ impl Check {
                     code_within(&excerpt.id.to_string(), 200),
                     markdown::block(&excerpt.text, 3000)
                 );
-                if summary.len() + part.len() < MOST_BYTES {
+                if summary.len() + part.len() < MAX_BYTES {
                     summary += &part;
                 }
             }
@@ -77,7 +77,7 @@ impl Check {
             .into_iter()
             .filter(|kind| gate.is_final() && report.has(*kind));
         let text = kinds
-            .map(|kind| report.markdown(kind, MOST_BYTES / 2))
+            .map(|kind| report.markdown(kind, MAX_BYTES / 2))
             .collect::<Vec<_>>()
             .join("\n---\n\n");
         Self {

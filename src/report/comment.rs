@@ -10,9 +10,9 @@ use crate::plan::Acceptance;
 use crate::verdict::{DeviceTime, Finding, Line, Tally};
 
 /// GitHub takes 65,536 characters. Counting bytes is on the safe side.
-pub const MOST_BYTES: usize = 65_000;
+pub const MAX_BYTES: usize = 65_000;
 /// No row is shorter, so no more than this share of a limit's bytes can be rows.
-const SHORTEST_ROW: usize = 12;
+const MIN_ROW_BYTES: usize = 12;
 
 pub fn marker(kind: Kind) -> String {
     format!("<!-- benchwarden:{} -->", kind.as_str())
@@ -55,7 +55,7 @@ impl Report<'_> {
 
     /// The whole comment, marker included.
     pub fn comment(&self, kind: Kind) -> String {
-        format!("{}\n{}", marker(kind), self.markdown(kind, MOST_BYTES))
+        format!("{}\n{}", marker(kind), self.markdown(kind, MAX_BYTES))
     }
 
     /// At most `most` bytes. What matters least goes first, and what went is counted.
@@ -70,7 +70,7 @@ impl Report<'_> {
         order.sort_by_key(|(part, item)| (parts[*part].items[*item].rank(), *item));
         let verdict = self.verdict(kind, &parts);
         let render = |kept: usize| self.render(kind, &verdict, &parts, &order, kept);
-        let (mut fits, mut too_many) = (0, order.len().min(most / SHORTEST_ROW) + 1);
+        let (mut fits, mut too_many) = (0, order.len().min(most / MIN_ROW_BYTES) + 1);
         let mut next = too_many - 1;
         while fits + 1 < too_many {
             if render(next).len() <= most {

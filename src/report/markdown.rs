@@ -3,11 +3,11 @@
 
 use crate::model::text;
 
-const LONGEST: usize = 200;
+const MAX_CODE_CHARS: usize = 200;
 
 /// A code span that cannot be closed from within, and is safe in a table's cell.
 pub fn code(text: &str) -> String {
-    code_within(text, LONGEST).replace('|', "\\|")
+    code_within(text, MAX_CODE_CHARS).replace('|', "\\|")
 }
 
 /// A code span for use outside tables, where a backslash before a pipe would show.
@@ -30,7 +30,7 @@ pub fn plain(text: &str) -> String {
         && !["://", "www.", "gh-"]
             .iter()
             .any(|link| lower.contains(link));
-    if harmless && text.len() <= LONGEST {
+    if harmless && text.len() <= MAX_CODE_CHARS {
         text.to_owned()
     } else {
         code(text)

@@ -9,7 +9,7 @@ use crate::verdict::{Comparison, DeviceTime, Line, Outcome, Tally};
 
 const OPEN: &str = "<!-- benchwarden:section ";
 const CLOSE: &str = "<!-- benchwarden:end -->";
-const LONGEST_EXCERPT: usize = 2000;
+const MAX_EXCERPT_CHARS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
@@ -138,7 +138,7 @@ impl<'a> Section<'a> {
             .filter(|_| first_kind == Some(kind));
         let excerpts = self.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind).map(|excerpt| {
             let (title, block) =
-                (markdown::code_within(&excerpt.id.to_string(), 200), markdown::block(&excerpt.text, LONGEST_EXCERPT));
+                (markdown::code_within(&excerpt.id.to_string(), 200), markdown::block(&excerpt.text, MAX_EXCERPT_CHARS));
             Item::Excerpt(format!(
                 "<details><summary>Last lines of output</summary>\n\n{title}\n\n{block}\n</details>\n\n"
             ))

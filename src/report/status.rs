@@ -11,7 +11,7 @@ use crate::plan::{Ending, Hold, NOT_RUN, Passes, Reason, Record, Slot, State};
 use crate::protocol::Demand;
 
 /// GitHub takes 140 characters, and the fingerprint needs room.
-const LONGEST_WORDS: usize = 120;
+const MAX_DESCRIPTION_CHARS: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,7 +38,7 @@ impl Status {
             .collect();
         Self {
             state,
-            description: text::shorten(&words, LONGEST_WORDS).into_owned(),
+            description: text::shorten(&words, MAX_DESCRIPTION_CHARS).into_owned(),
         }
     }
 }

@@ -15,9 +15,9 @@ use crate::config::{Output, Recipe};
 use crate::formats::{self, Reading};
 use crate::model::{Better, Failure, Measurement, Metric, Params, Problem, Row, RowId};
 
-const MOST_FILES: usize = 1000;
+const MAX_FILES: usize = 1000;
 /// Of one metric in one execution. A fast benchmark may have millions, whose quantiles say as much.
-const MOST_SAMPLES: usize = 1001;
+const MAX_SAMPLES: usize = 1001;
 /// A file system's clock ticks at least this often.
 const TICK: Duration = Duration::from_millis(20);
 const STANDARD_OUTPUT: &str = "standard output";
@@ -202,12 +202,12 @@ impl<'a> Collector<'a> {
         for metric in row
             .metrics
             .iter_mut()
-            .filter(|metric| metric.samples.len() > MOST_SAMPLES)
+            .filter(|metric| metric.samples.len() > MAX_SAMPLES)
         {
             metric.samples.sort_unstable_by(f64::total_cmp);
             let last = metric.samples.len() - 1;
-            metric.samples = (0..MOST_SAMPLES)
-                .map(|at| metric.samples[at * last / (MOST_SAMPLES - 1)])
+            metric.samples = (0..MAX_SAMPLES)
+                .map(|at| metric.samples[at * last / (MAX_SAMPLES - 1)])
                 .collect();
         }
     }
@@ -230,11 +230,11 @@ impl<'a> Collector<'a> {
                 pattern,
                 "the command wrote no such file inside BENCHWARDEN_OUT or the checkout",
             )),
-            1..=MOST_FILES => {}
+            1..=MAX_FILES => {}
             _ => {
                 return harvest.problems.push(Problem::in_file(
                     pattern,
-                    format!("more files match than the limit of {MOST_FILES}"),
+                    format!("more files match than the limit of {MAX_FILES}"),
                 ));
             }
         }
@@ -263,10 +263,10 @@ impl<'a> Collector<'a> {
 /// Reads no further than is needed to refuse a file that is too large.
 pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-    if file.metadata()?.len() > formats::MOST_BYTES as u64 {
+    if file.metadata()?.len() > formats::MAX_BYTES as u64 {
         return Err(std::io::Error::other(formats::Unreadable::TooLarge));
     }
-    file.take(formats::MOST_BYTES as u64 + 1)
+    file.take(formats::MAX_BYTES as u64 + 1)
         .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
@@ -280,7 +280,7 @@ struct Harvest {
 
 impl Harvest {
     fn add(&mut self, file: &str, output: &Output, reading: Result<Reading, String>) {
-        let room = formats::MOST_ROWS
+        let room = formats::MAX_ROWS
             - self
                 .readings
                 .iter()
@@ -291,7 +291,7 @@ impl Harvest {
                 file,
                 format!(
                     "with it, the case has more than the limit of {} rows",
-                    formats::MOST_ROWS
+                    formats::MAX_ROWS
                 ),
             )),
             Ok(mut reading) => {

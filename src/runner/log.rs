@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use crate::model::text;
-use crate::protocol::{Claim, Link, LinkError, MOST_LOG_BYTES};
+use crate::protocol::{Claim, Link, LinkError, MAX_LOG_BYTES};
 
 /// Starts the lines that the runner itself writes.
 pub const NOTE: &str = "==> ";
@@ -36,12 +36,12 @@ impl Log {
             lines.replace(secret, "***")
         });
         let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(room) = (MOST_LOG_BYTES as usize).checked_sub(text.len()) {
+        if let Some(room) = (MAX_LOG_BYTES as usize).checked_sub(text.len()) {
             text.push_str(&lines[..lines.floor_char_boundary(room)]);
             if lines.len() > room {
                 text.push_str(&format!(
                     "\n{NOTE}the log has reached its limit of {} MiB, and ends here\n",
-                    MOST_LOG_BYTES >> 20
+                    MAX_LOG_BYTES >> 20
                 ));
             }
         }

@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
 const TAIL_LINES: usize = 20;
 const TAIL_BYTES: usize = 4000;
-const LONGEST_LINE: usize = 64 << 10;
+const MAX_LINE_BYTES: usize = 64 << 10;
 
 pub struct Script<'a> {
     pub command: Command,
@@ -167,7 +167,7 @@ async fn pump(
     loop {
         let read = pipe.read(&mut buffer).await.unwrap_or(0);
         if let Some(output) = &mut output {
-            output.extend(&buffer[..read.min(formats::MOST_BYTES + 1 - output.len())]);
+            output.extend(&buffer[..read.min(formats::MAX_BYTES + 1 - output.len())]);
         }
         pending.extend(&buffer[..read]);
         let whole = match pending
@@ -179,7 +179,7 @@ async fn pump(
                 pending.len()
             }
             Some(end) => end + 1,
-            None if pending.len() > LONGEST_LINE => pending.len(),
+            None if pending.len() > MAX_LINE_BYTES => pending.len(),
             None => 0,
         };
         let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));

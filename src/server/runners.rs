@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::{Refusal, Shared, access};
 use crate::protocol::{Call, Link, LinkError};
 
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 /// Proxies cut a request that is silent for a minute, and some sooner.
-const LONGEST_WAIT: Duration = Duration::from_secs(25);
+const MAX_WAIT: Duration = Duration::from_secs(25);
 
 pub async fn call(
     State(server): Shared,
@@ -21,7 +21,7 @@ pub async fn call(
     body: Body,
 ) -> Result<Json<Value>, Refusal> {
     access::require(server.engine.settings.runner_token.as_ref(), &headers)?;
-    let body = axum::body::to_bytes(body, MOST_BYTES)
+    let body = axum::body::to_bytes(body, MAX_BYTES)
         .await
         .map_err(|error| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?;
     let call = serde_json::from_slice(&body).map_err(|error| {
@@ -51,7 +51,7 @@ async fn answer(link: &dyn Link, call: Call) -> Result<Value, LinkError> {
     Ok(match call {
         Call::Claim { offer, wait_ms } => {
             json!(
-                link.claim(&offer, Duration::from_millis(wait_ms).min(LONGEST_WAIT))
+                link.claim(&offer, Duration::from_millis(wait_ms).min(MAX_WAIT))
                     .await?
             )
         }

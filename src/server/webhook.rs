@@ -12,9 +12,9 @@ use super::{Refusal, Shared};
 use crate::github::event::{self, Signature};
 
 /// GitHub sends nothing larger.
-const MOST_BYTES: usize = 25 << 20;
+const MAX_BYTES: usize = 25 << 20;
 /// GitHub itself gives up after 10 s, and an Enterprise Server after 30 s.
-const PATIENCE: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn too_large() -> Refusal {
     Refusal::new(
@@ -42,7 +42,7 @@ pub async fn receive(
     })?;
     if header(header::CONTENT_LENGTH.as_str())
         .parse()
-        .is_ok_and(|length: u64| length > MOST_BYTES as u64)
+        .is_ok_and(|length: u64| length > MAX_BYTES as u64)
     {
         return Err(too_large());
     }
@@ -60,7 +60,7 @@ pub async fn receive(
                 .map_err(|_| broke_off())?
                 .into_data()
                 .unwrap_or_default();
-            if spool.length + bytes.len() > MOST_BYTES {
+            if spool.length + bytes.len() > MAX_BYTES {
                 return Err(too_large());
             }
             signature.update(&bytes);
@@ -71,7 +71,7 @@ pub async fn receive(
         }
         Ok(())
     };
-    tokio::time::timeout(PATIENCE, read)
+    tokio::time::timeout(BODY_TIMEOUT, read)
         .await
         .map_err(|_| broke_off())??;
     if !signature.matches(header("x-hub-signature-256")) {

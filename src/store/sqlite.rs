@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::{Backend, Batch, Scan, Stored, Version};
 
-const MOST_BATCHES_AT_ONCE: usize = 512;
+const MAX_BATCHES_AT_ONCE: usize = 512;
 
 type Read = Box<dyn FnOnce(&Connection) + Send>;
 type Write = (Batch, oneshot::Sender<anyhow::Result<bool>>);
@@ -48,7 +48,7 @@ impl Sqlite {
                 while let Ok(first) = to_write.recv() {
                     let group: Vec<Write> = [first]
                         .into_iter()
-                        .chain(to_write.try_iter().take(MOST_BATCHES_AT_ONCE))
+                        .chain(to_write.try_iter().take(MAX_BATCHES_AT_ONCE))
                         .collect();
                     let applied = write(&mut writer, &group);
                     for (index, (_, reply)) in group.into_iter().enumerate() {

@@ -12,7 +12,7 @@ use crate::model::{
     CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats,
 };
 
-const MOST_PROBLEMS: usize = 100;
+const MAX_PROBLEMS: usize = 100;
 
 pub struct Inquiry<'a> {
     pub stage: &'a str,
@@ -90,7 +90,7 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
     {
         comparison.failure = Some(Failure::NoResults.to_string());
     }
-    comparison.problems.truncate(MOST_PROBLEMS);
+    comparison.problems.truncate(MAX_PROBLEMS);
     comparison.lines.sort_by(Line::worst_first);
     (comparison, reruns)
 }
@@ -593,7 +593,7 @@ impl<'a> Hearing<'a> {
         if let Some(head) = &self.case.head {
             comparison
                 .problems
-                .extend(head.problems.iter().take(MOST_PROBLEMS).cloned());
+                .extend(head.problems.iter().take(MAX_PROBLEMS).cloned());
         }
         let failed = |line: &&Line| {
             matches!(

@@ -20,7 +20,7 @@ pub use branch::{Benchmark, Branch, Order, Selection, Sort};
 pub use queue::Queue;
 pub use trend::{Run, Trend, benchmark_id};
 
-const MOST_PULLS: usize = 50;
+const MAX_PULLS: usize = 50;
 
 #[derive(Serialize)]
 pub struct Repository {
@@ -157,7 +157,7 @@ impl Engine {
     /// The newest ones.
     pub async fn open_pulls(&self, repo: &RepoRecord) -> anyhow::Result<Vec<OpenPull>> {
         let mut pulls = Vec::new();
-        for number in self.pull_numbers(repo).await?.into_iter().take(MOST_PULLS) {
+        for number in self.pull_numbers(repo).await?.into_iter().take(MAX_PULLS) {
             let key = keys::dossier(&crate::model::Subject::pull(repo.id, number));
             let Some(Dossier { record, .. }) = self.store.value(&key).await? else {
                 continue;

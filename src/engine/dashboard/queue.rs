@@ -11,7 +11,7 @@ use crate::model::{RepoName, Testbed};
 use crate::plan::Run;
 use crate::report::status;
 
-const MOST_JOBS: usize = 200;
+const MAX_JOBS: usize = 200;
 
 #[derive(Serialize)]
 pub struct Queue {
@@ -73,7 +73,7 @@ impl Engine {
             .map(|stored| &stored.value)
             .partition(|ticket| ticket.live_holder(now).is_some());
         let mut jobs = Vec::new();
-        for ticket in running.iter().chain(waiting.iter().take(MOST_JOBS)) {
+        for ticket in running.iter().chain(waiting.iter().take(MAX_JOBS)) {
             let (holder, mut about) = (ticket.live_holder(now), None);
             if let Some(repo) = repos
                 .get(&ticket.subject.repo)

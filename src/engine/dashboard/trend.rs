@@ -10,7 +10,7 @@ use crate::model::point::{self, Label, Origin};
 use crate::model::{Digest, Environment, RowId, Sha, Testbed};
 use crate::trend::{Analysis, Sieve, Track};
 
-const MOST_RUNS: usize = 10_000;
+const MAX_RUNS: usize = 10_000;
 
 #[derive(Serialize)]
 pub struct Trend {
@@ -79,7 +79,7 @@ impl Engine {
             Sieve::new(series),
             Vec::new(),
         );
-        while runs.len() < most.clamp(1, MOST_RUNS)
+        while runs.len() < most.clamp(1, MAX_RUNS)
             && let Some(packed) = reader.next().await?
         {
             runs.push(sieve.pass(packed));

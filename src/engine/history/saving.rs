@@ -13,8 +13,8 @@ use crate::exchange::lines;
 use crate::model::{Chore, RepoId};
 use crate::store::{Batch, Scan};
 
-const MOST_FILES: usize = 100;
-const MOST_BYTES: usize = 4 << 20;
+const MAX_FILES: usize = 100;
+const MAX_BYTES: usize = 4 << 20;
 
 pub fn ask_to_save(repo: RepoId, batch: &mut Batch) {
     Hint::chore(repo, Chore::History).add_to(batch);
@@ -30,7 +30,7 @@ impl Engine {
         let marks = self
             .store
             .scan::<IgnoredAny>(Scan {
-                limit: MOST_FILES,
+                limit: MAX_FILES,
                 ..Scan::prefix(&prefix)
             })
             .await?;
@@ -55,11 +55,11 @@ impl Engine {
                 files.insert(path, line.into_bytes());
             }
             batch.unchanged(mark).delete(&mark.key);
-            if bytes > MOST_BYTES {
+            if bytes > MAX_BYTES {
                 break;
             }
         }
-        if marks.len() == MOST_FILES || bytes > MOST_BYTES {
+        if marks.len() == MAX_FILES || bytes > MAX_BYTES {
             ask_to_save(repo.id, &mut batch);
         }
         let message = format!(

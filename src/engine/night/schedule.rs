@@ -14,7 +14,7 @@ use crate::github;
 use crate::model::{Chore, RepoId, RepoName, RunId};
 use crate::store::Batch;
 
-const LONGEST_TICK: Duration = Duration::from_secs(10);
+const MAX_TICK: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Schedule {
@@ -95,7 +95,7 @@ impl Engine {
             if let Err(error) = self.tick().await {
                 tracing::warn!("nights were not seen to: {error:#}");
             }
-            tokio::time::sleep((self.settings.lease / 4).min(LONGEST_TICK)).await;
+            tokio::time::sleep((self.settings.lease / 4).min(MAX_TICK)).await;
         }
     }
 

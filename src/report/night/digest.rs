@@ -7,10 +7,10 @@ use crate::report::{shifts, words as figures};
 use crate::trend::review::{News, Row, State};
 
 /// In each table. The workbook has the rest.
-const MOST_ROWS: usize = 30;
-const MOST_PROBLEMS: usize = 5;
-const MOST_EXCERPTS: usize = 3;
-const LONGEST_EXCERPT: usize = 2000;
+const MAX_ROWS: usize = 30;
+const MAX_PROBLEMS: usize = 5;
+const MAX_EXCERPTS: usize = 3;
+const MAX_EXCERPT_CHARS: usize = 2000;
 
 impl Night {
     /// As text, and as HTML.
@@ -101,7 +101,7 @@ impl Night {
         ];
         let rows = news
             .iter()
-            .take(MOST_ROWS)
+            .take(MAX_ROWS)
             .map(|(stage, news)| self.news_cells(stage, news))
             .collect();
         section(
@@ -132,7 +132,7 @@ impl Night {
         ];
         let rows = changed
             .iter()
-            .take(MOST_ROWS)
+            .take(MAX_ROWS)
             .map(|(stage, row)| self.row_cells(stage, row))
             .collect();
         section(
@@ -151,20 +151,20 @@ impl Night {
                 format!("Could not be read in {}:", self.name_of(stage)).into(),
             ));
             blocks.push(Block::Output(
-                stage.problems[..stage.problems.len().min(MOST_PROBLEMS)].join("\n"),
+                stage.problems[..stage.problems.len().min(MAX_PROBLEMS)].join("\n"),
             ));
         }
         let excerpts = self
             .stages
             .iter()
             .filter_map(|stage| Some((stage, stage.excerpt.as_ref()?)));
-        for (stage, excerpt) in excerpts.take(if signed { MOST_EXCERPTS } else { 0 }) {
+        for (stage, excerpt) in excerpts.take(if signed { MAX_EXCERPTS } else { 0 }) {
             blocks.push(Block::Paragraph(
                 format!("The last lines of {}:", self.name_of(stage)).into(),
             ));
             blocks.push(Block::Output(
                 excerpt
-                    [excerpt.ceil_char_boundary(excerpt.len().saturating_sub(LONGEST_EXCERPT))..]
+                    [excerpt.ceil_char_boundary(excerpt.len().saturating_sub(MAX_EXCERPT_CHARS))..]
                     .to_owned(),
             ));
         }
@@ -268,9 +268,9 @@ fn section(blocks: &mut Vec<Block>, heading: &'static str, table: Block, rows: u
     if rows > 0 {
         blocks.extend([Block::Heading(heading), table]);
     }
-    if rows > MOST_ROWS {
+    if rows > MAX_ROWS {
         blocks.push(Block::Paragraph(
-            format!("The workbook has {}.", count(rows - MOST_ROWS, "more row")).into(),
+            format!("The workbook has {}.", count(rows - MAX_ROWS, "more row")).into(),
         ));
     }
 }

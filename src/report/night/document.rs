@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, html};
 use crate::model::text;
 use crate::report::markdown;
 
-const LONGEST_CELL: usize = 300;
+const MAX_CELL_CHARS: usize = 300;
 /// Mail programs drop style sheets, so every element carries its own.
 const CELL: &str =
     "padding:4px 10px 4px 0;border-bottom:1px solid #d1d9e0;vertical-align:top;text-align:";
@@ -29,7 +29,7 @@ impl Cell {
 impl<T: AsRef<str>> From<T> for Cell {
     fn from(words: T) -> Self {
         Self {
-            text: text::one_line(&text::shorten(words.as_ref(), LONGEST_CELL)),
+            text: text::one_line(&text::shorten(words.as_ref(), MAX_CELL_CHARS)),
             link: None,
         }
     }

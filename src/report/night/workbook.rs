@@ -13,8 +13,8 @@ use crate::report::shifts;
 use crate::trend::review::{Figures, News, Row, State};
 
 /// Spreadsheet programs grow slow with more. The rows that changed get theirs first.
-pub const MOST_CHARTS: usize = 100;
-const LONGEST_TEXT: usize = 1000;
+pub const MAX_CHARTS: usize = 100;
+const MAX_TEXT_CHARS: usize = 1000;
 const DATA: &str = "Chart data";
 const BLUE: &str = "#0969DA";
 /// Text and fill.
@@ -94,7 +94,7 @@ impl<'a> Sheet<'a> {
         for (column, cell) in (0..).zip(cells) {
             match cell {
                 Cell::Text(words, colour) if !words.is_empty() => {
-                    let words = text::one_line(&text::shorten(&words, LONGEST_TEXT));
+                    let words = text::one_line(&text::shorten(&words, MAX_TEXT_CHARS));
                     sheet.write_string_with_format(
                         row,
                         column,
@@ -366,7 +366,7 @@ impl Night {
                 .review
                 .news
                 .iter()
-                .take(MOST_CHARTS)
+                .take(MAX_CHARTS)
                 .any(|news| news.label.id == row.id)
         };
         let mut rows: Vec<_> = (self.rows())
@@ -381,7 +381,7 @@ impl Night {
             })
             .collect();
         rows.sort_by_cached_key(|(stage, row, _)| (!has_news(stage, row), row.state));
-        let (all, shown) = (rows.len(), &rows[..rows.len().min(MOST_CHARTS)]);
+        let (all, shown) = (rows.len(), &rows[..rows.len().min(MAX_CHARTS)]);
 
         let mut sheet = Sheet::add(book, "Charts", &[])?;
         sheet.line([plain(format!(

@@ -12,8 +12,8 @@ use crate::report::{shifts, words};
 use crate::trend::Cause;
 
 /// With more runs than this, their dots would run together.
-const MOST_DOTS: usize = 250;
-const MOST_SAMPLES: usize = 40;
+const MAX_DOTS: usize = 250;
+const MAX_SAMPLES: usize = 40;
 
 /// Takes values to per cent from the low end.
 struct Scale {
@@ -120,11 +120,11 @@ pub fn sparkline(values: &[Option<f64>]) -> Markup {
 pub fn samples(base: &[f64], head: &[f64]) -> Markup {
     let scale = Scale::of(base.iter().chain(head).copied(), 0.02);
     let spread = |values: &[f64]| -> Vec<f64> {
-        let quantile = |at: usize| stats::quantile(values, at as f64 / (MOST_SAMPLES - 1) as f64);
-        if values.len() <= MOST_SAMPLES {
+        let quantile = |at: usize| stats::quantile(values, at as f64 / (MAX_SAMPLES - 1) as f64);
+        if values.len() <= MAX_SAMPLES {
             values.to_vec()
         } else {
-            (0..MOST_SAMPLES).map(quantile).collect()
+            (0..MAX_SAMPLES).map(quantile).collect()
         }
     };
     html! {
@@ -195,7 +195,7 @@ pub fn trend(trend: &Trend) -> Markup {
                 }))
                 @for (at, value) in values() {
                     @let ((x, y), run) = (place((at, value)), &trend.runs[at]);
-                    g.run.dense[runs > MOST_DOTS] {
+                    g.run.dense[runs > MAX_DOTS] {
                         rect x=(percent(x - 50.0 / runs as f64)) width=(percent(100.0 / runs as f64)) height="100%" {}
                         circle.dot cx=(percent(x)) cy=(percent(y)) r="2" {}
                         text x="-56" y="-38" { (run.commit.short()) " · " (with_unit(value, unit)) }

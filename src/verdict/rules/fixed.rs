@@ -5,7 +5,7 @@ use super::{Answer, Question, Ruling};
 use crate::model::{Better, stats};
 
 /// With fewer runs than this, a standard deviation is too uncertain to accuse anyone with.
-const FEWEST_RUNS: usize = 5;
+const MIN_RUNS: usize = 5;
 /// How many more pairs must agree than disagree.
 const LEAD: usize = 2;
 /// Keeps a change of exactly the threshold from falling on either side by rounding.
@@ -39,7 +39,7 @@ pub fn best(question: &Question) -> Answer {
 
 pub fn z_score(question: &Question) -> Answer {
     let runs = [question.history, &question.base[..1]].concat();
-    let learnt = (runs.len() >= FEWEST_RUNS).then(|| (stats::mean(&runs), stats::deviation(&runs)));
+    let learnt = (runs.len() >= MIN_RUNS).then(|| (stats::mean(&runs), stats::deviation(&runs)));
     // Without a sigma there is no z, but a plain slowdown must not pass for that.
     let Some((mean, sigma)) = question.reference.or(learnt) else {
         return percent(question);
@@ -78,7 +78,7 @@ fn confirm(
     let (old, new) = (against(question.base[0]), question.head[0]);
     let first = test(old, new);
     let runs = [question.history, &question.base[..1]].concat();
-    let noise = (runs.len() >= FEWEST_RUNS)
+    let noise = (runs.len() >= MIN_RUNS)
         .then(|| stats::deviation(&runs) / stats::mean(&runs))
         .or(question.spread);
     let answer = Answer {
