@@ -125,7 +125,7 @@ pub struct Pinned {
 /// What a runner can take.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Offer {
+pub struct Capabilities {
     pub runner: String,
     pub labels: Vec<Testbed>,
     pub forks: Forks,
@@ -149,7 +149,7 @@ pub struct Offer {
 
 /// What a job asks of a runner.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Demand {
+pub struct Requirements {
     pub repo: RepoName,
     pub testbed: Option<Testbed>,
     pub trusted: bool,
@@ -157,18 +157,18 @@ pub struct Demand {
     pub devices: Option<usize>,
 }
 
-impl Offer {
+impl Capabilities {
     pub fn uses_container(&self, has_image: bool, trusted: bool) -> bool {
         has_image || !self.processes || (!trusted && self.forks != Forks::Process)
     }
 
-    pub fn meets(&self, demand: &Demand) -> bool {
-        demand.testbed.as_ref().is_none_or(|testbed| self.labels.contains(testbed))
-            && (self.repos.is_empty() || self.repos.iter().any(|pattern| pattern.matches(&demand.repo)))
-            && (demand.trusted || self.forks != Forks::Never)
-            && (!self.uses_container(demand.image, demand.trusted) || (self.containers && (demand.image || self.image)))
+    pub fn meets(&self, requirements: &Requirements) -> bool {
+        requirements.testbed.as_ref().is_none_or(|testbed| self.labels.contains(testbed))
+            && (self.repos.is_empty() || self.repos.iter().any(|pattern| pattern.matches(&requirements.repo)))
+            && (requirements.trusted || self.forks != Forks::Never)
+            && (!self.uses_container(requirements.image, requirements.trusted) || (self.containers && (requirements.image || self.image)))
             // A machine without a GPU can stand in for one, but not for several.
-            && demand.devices.unwrap_or(1) <= self.devices.max(1)
+            && requirements.devices.unwrap_or(1) <= self.devices.max(1)
     }
 }
 
@@ -206,7 +206,7 @@ pub struct Source {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum LinkError {
+pub enum JobApiError {
     #[error("the job is no longer this runner's")]
     Revoked,
     /// The same call will always be refused.
@@ -217,12 +217,13 @@ pub enum LinkError {
     Unavailable(#[from] anyhow::Error),
 }
 
-/// One method of [`Link`], as JSON. The answer is that method's result.
+/// One method of [`JobApi`], as JSON. The answer is that method's result.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
     Claim {
-        offer: Offer,
+        #[serde(rename = "offer")]
+        capabilities: Capabilities,
         wait_ms: u64,
     },
     Heartbeat {
@@ -255,24 +256,32 @@ pub enum Call {
 
 /// The runner's only connection to the rest of the program.
 #[async_trait]
-pub trait Link: Send + Sync {
+pub trait JobApi: Send + Sync {
     /// Waits up to `wait` for something to do.
-    async fn claim(&self, offer: &Offer, wait: Duration) -> Result<Assignment, LinkError>;
+    async fn claim(
+        &self,
+        capabilities: &Capabilities,
+        wait: Duration,
+    ) -> Result<Assignment, JobApiError>;
     /// Renews the lease, and returns when it is time to do so again or the job is revoked.
-    async fn heartbeat(&self, claim: &Claim) -> Result<(), LinkError>;
+    async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError>;
     /// Asked for when a checkout is needed, since a token lasts an hour and a build may not. With
     /// `renew`, the last one did not work.
-    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError>;
-    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError>;
+    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, JobApiError>;
+    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), JobApiError>;
     async fn record(
         &self,
         claim: &Claim,
         environment: &Environment,
         step: Step,
         measurement: &Measurement,
-    ) -> Result<(), LinkError>;
+    ) -> Result<(), JobApiError>;
     /// No steps means that the job is finished.
-    async fn next(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError>;
+    async fn next(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+    ) -> Result<Vec<Step>, JobApiError>;
     /// Hands the job back. With a `fault`, which is the machine's and not the code's, the attempt counts.
-    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError>;
+    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError>;
 }

@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::model::{Environment, Measurement, text};
 use crate::plan::Run;
-use crate::protocol::{Assignment, Claim, Link, LinkError, Offer, Source, Step};
+use crate::protocol::{Assignment, Capabilities, Claim, JobApi, JobApiError, Source, Step};
 use crate::runner::NOTE;
 use crate::verdict::session::{Next, Session};
 use crate::verdict::{DeviceTime, History, Outcome};
@@ -76,20 +76,20 @@ impl Local {
 }
 
 #[async_trait]
-impl Link for Local {
-    async fn claim(&self, _: &Offer, _: Duration) -> Result<Assignment, LinkError> {
+impl JobApi for Local {
+    async fn claim(&self, _: &Capabilities, _: Duration) -> Result<Assignment, JobApiError> {
         Ok(Assignment::Nothing)
     }
 
-    async fn heartbeat(&self, _: &Claim) -> Result<(), LinkError> {
+    async fn heartbeat(&self, _: &Claim) -> Result<(), JobApiError> {
         std::future::pending().await
     }
 
-    async fn source(&self, _: &Claim, _: bool) -> Result<Source, LinkError> {
+    async fn source(&self, _: &Claim, _: bool) -> Result<Source, JobApiError> {
         Ok(self.source.clone())
     }
 
-    async fn log(&self, _: &Claim, _: u64, lines: &str) -> Result<(), LinkError> {
+    async fn log(&self, _: &Claim, _: u64, lines: &str) -> Result<(), JobApiError> {
         if self.verbose {
             eprint!("{lines}");
             return Ok(());
@@ -114,19 +114,19 @@ impl Link for Local {
         _: &Environment,
         step: Step,
         measurement: &Measurement,
-    ) -> Result<(), LinkError> {
+    ) -> Result<(), JobApiError> {
         self.job()
             .as_mut()
-            .ok_or(LinkError::Revoked)?
+            .ok_or(JobApiError::Revoked)?
             .taken
             .insert(step, measurement.clone());
         self.progress.inc(1);
         Ok(())
     }
 
-    async fn next(&self, _: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
+    async fn next(&self, _: &Claim, environment: &Environment) -> Result<Vec<Step>, JobApiError> {
         let mut job = self.job();
-        let Job { run, taken, ended } = job.as_mut().ok_or(LinkError::Revoked)?;
+        let Job { run, taken, ended } = job.as_mut().ok_or(JobApiError::Revoked)?;
         let mut session = Session::new(
             &run.spec.recipe,
             &run.policy,
@@ -156,8 +156,8 @@ impl Link for Local {
         }
     }
 
-    async fn release(&self, _: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
-        self.job().as_mut().ok_or(LinkError::Revoked)?.ended =
+    async fn release(&self, _: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
+        self.job().as_mut().ok_or(JobApiError::Revoked)?.ended =
             fault.map(|fault| Err(fault.to_owned()));
         Ok(())
     }

@@ -54,11 +54,11 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .ok()
         .filter(|token| !token.trim().is_empty())
         .context("BENCHWARDEN_RUNNER_TOKEN is not set")?;
-    let link = Remote::new(
+    let api = Remote::new(
         &base_url("--server", &args.server, !args.allow_http)?,
         token.trim().into(),
     )?;
-    let runner = Runner::open(runner::free_seat(&args.work_dir)?, settings, Arc::new(link)).await?;
+    let runner = Runner::open(runner::free_seat(&args.work_dir)?, settings, Arc::new(api)).await?;
     tracing::info!("{}", runner.describe());
     runner
         .serve(

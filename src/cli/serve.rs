@@ -80,7 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .await?;
         tracing::info!("{}", own.describe());
         // If the store is down, the runner says so itself when it asks for work.
-        drop(engine.greet(&own.offer()).await);
+        drop(engine.register_runner(&own.capabilities()).await);
         runner = Some(own);
     }
     let setup = app.is_none().then(Setup::new).transpose()?;

@@ -17,7 +17,8 @@ use crate::config::Trigger;
 use crate::model::{Environment, Measurement, RepoName, RunId, Subject, Target, text};
 use crate::plan::{Ending, Record, Run};
 use crate::protocol::{
-    Assignment, Claim, Demand, Job, Link, LinkError, MAX_LOG_BYTES, Offer, Source, Step,
+    Assignment, Capabilities, Claim, Job, JobApi, JobApiError, MAX_LOG_BYTES, Requirements, Source,
+    Step,
 };
 use crate::report::status::{self, Delays};
 use crate::store::{Batch, Stored};
@@ -38,7 +39,8 @@ const PRESENCE: SignedDuration = SignedDuration::from_secs(60);
 pub struct Ticket {
     pub run: RunId,
     pub subject: Subject,
-    pub demand: Demand,
+    #[serde(rename = "demand")]
+    pub requirements: Requirements,
     /// The earliest goes first. Less urgent work has a later one, so it waits but never starves.
     pub rank: Timestamp,
     /// Raised by each claim.
@@ -51,14 +53,15 @@ pub struct Ticket {
     #[serde(default)]
     pub nightly: bool,
     /// The runner that has it.
-    pub holder: Option<Offer>,
+    pub holder: Option<Capabilities>,
     /// The end of the lease or, with no holder, of the wait for a retry.
     pub until: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Presence {
-    offer: Offer,
+    #[serde(rename = "offer")]
+    capabilities: Capabilities,
     at: Timestamp,
 }
 
@@ -69,7 +72,7 @@ type Tickets = Arc<Vec<Stored<Ticket>>>;
 pub struct Snapshot(tokio::sync::Mutex<Option<(u64, Instant, Tickets)>>);
 
 impl Ticket {
-    pub fn live_holder(&self, now: Timestamp) -> Option<&Offer> {
+    pub fn live_holder(&self, now: Timestamp) -> Option<&Capabilities> {
         self.holder.as_ref().filter(|_| self.until >= now)
     }
 }
@@ -88,7 +91,7 @@ impl Engine {
         let ticket = Ticket {
             run: run.id.clone(),
             subject: spec.subject.clone(),
-            demand: Demand {
+            requirements: Requirements {
                 repo: repo.clone(),
                 testbed: spec.testbed.clone(),
                 trusted: spec.trusted,
@@ -145,7 +148,7 @@ impl Engine {
     }
 
     /// The runners that are waiting or working. One that works may be there twice.
-    pub(super) async fn runners(&self) -> anyhow::Result<Vec<Offer>> {
+    pub(super) async fn runners(&self) -> anyhow::Result<Vec<Capabilities>> {
         let present = self
             .store
             .list::<Presence>(keys::RUNNERS)
@@ -153,26 +156,31 @@ impl Engine {
             .into_iter()
             .map(|stored| stored.value);
         let now = Timestamp::now();
-        let mut offers: Vec<Offer> = present
+        let mut all_capabilities: Vec<Capabilities> = present
             .filter(|runner| now.duration_since(runner.at) < PRESENCE * 3)
-            .map(|runner| runner.offer)
+            .map(|runner| runner.capabilities)
             .collect();
-        offers.extend(
+        all_capabilities.extend(
             self.tickets()
                 .await?
                 .iter()
                 .filter_map(|ticket| ticket.value.live_holder(now).cloned()),
         );
-        Ok(offers)
+        Ok(all_capabilities)
     }
 
     /// What the runners can take, and the launchers.
-    pub(super) async fn offers(&self) -> anyhow::Result<Vec<Offer>> {
+    pub(super) async fn all_capabilities(&self) -> anyhow::Result<Vec<Capabilities>> {
         Ok(self
             .runners()
             .await?
             .into_iter()
-            .chain(self.settings.launchers.iter().map(super::launching::offer))
+            .chain(
+                self.settings
+                    .launchers
+                    .iter()
+                    .map(super::launching::capabilities),
+            )
             .collect())
     }
 
@@ -184,15 +192,17 @@ impl Engine {
         if waiting.is_empty() {
             return Ok(Delays::new());
         }
-        let offers = self.offers().await?;
+        let all_capabilities = self.all_capabilities().await?;
         let delay = |ticket: Ticket| {
-            let takers = offers.iter().any(|offer| offer.meets(&ticket.demand));
+            let takers = all_capabilities
+                .iter()
+                .any(|capabilities| capabilities.meets(&ticket.requirements));
             Some((
                 ticket.run,
                 if takers {
                     status::retrying(&ticket.fault?)
                 } else {
-                    status::stranded(&ticket.demand)
+                    status::stranded(&ticket.requirements)
                 },
             ))
         };
@@ -200,11 +210,11 @@ impl Engine {
     }
 
     /// The ticket, if the claim on it still holds.
-    pub(super) async fn held(&self, claim: &Claim) -> Result<Stored<Ticket>, LinkError> {
+    pub(super) async fn held(&self, claim: &Claim) -> Result<Stored<Ticket>, JobApiError> {
         let ticket = self.store.get::<Ticket>(&keys::ticket(&claim.run)).await?;
         ticket
             .filter(|ticket| ticket.value.attempt == claim.attempt && ticket.value.holder.is_some())
-            .ok_or(LinkError::Revoked)
+            .ok_or(JobApiError::Revoked)
     }
 
     /// Commits what `write` adds, as long as the claim holds. A heartbeat in between does no harm.
@@ -212,7 +222,7 @@ impl Engine {
         &self,
         claim: &Claim,
         write: impl Fn(&Ticket, &mut Batch),
-    ) -> Result<(), LinkError> {
+    ) -> Result<(), JobApiError> {
         loop {
             let (ticket, mut batch) = (self.held(claim).await?, Batch::default());
             write(&ticket.value, batch.unchanged(&ticket));
@@ -257,33 +267,33 @@ impl Engine {
         self.hinted.notify_one();
     }
 
-    pub(super) async fn run_of(&self, ticket: &Ticket) -> Result<Run, LinkError> {
+    pub(super) async fn run_of(&self, ticket: &Ticket) -> Result<Run, JobApiError> {
         self.store
             .value(&keys::run(&ticket.subject, &ticket.run).spec())
             .await?
-            .ok_or(LinkError::Revoked)
+            .ok_or(JobApiError::Revoked)
     }
 
-    async fn take(&self, offer: &Offer) -> anyhow::Result<Option<Job>> {
+    async fn take(&self, capabilities: &Capabilities) -> anyhow::Result<Option<Job>> {
         let now = Timestamp::now();
         let settled = self.leases_count();
         let is_free = |ticket: &Ticket| match &ticket.holder {
             // A runner that asks for work has none, whatever the ticket says.
-            Some(holder) => holder.runner == offer.runner || (settled && ticket.until < now),
-            None => ticket.until <= now || offer.only.is_some(),
+            Some(holder) => holder.runner == capabilities.runner || (settled && ticket.until < now),
+            None => ticket.until <= now || capabilities.only.is_some(),
         };
         for stored in self.tickets().await?.iter().filter(|stored| {
-            offer
+            capabilities
                 .only
                 .as_ref()
                 .is_none_or(|only| *only == stored.value.run)
-                && offer.meets(&stored.value.demand)
+                && capabilities.meets(&stored.value.requirements)
                 && is_free(&stored.value)
         }) {
             let faults = stored.value.faults + usize::from(stored.value.holder.is_some());
-            let holder = Some(Offer {
+            let holder = Some(Capabilities {
                 holding: Vec::new(),
-                ..offer.clone()
+                ..capabilities.clone()
             });
             let ticket = Ticket {
                 attempt: stored.value.attempt + 1,
@@ -323,19 +333,27 @@ impl Engine {
     }
 
     /// Notes that a runner is there, so that a job that it could take does not say otherwise.
-    pub async fn greet(&self, offer: &Offer) -> anyhow::Result<()> {
-        let (key, now) = (keys::runner(&offer.runner), Timestamp::now());
-        let offer = Offer {
+    pub async fn register_runner(&self, capabilities: &Capabilities) -> anyhow::Result<()> {
+        let (key, now) = (keys::runner(&capabilities.runner), Timestamp::now());
+        let capabilities = Capabilities {
             holding: Vec::new(),
-            ..offer.clone()
+            ..capabilities.clone()
         };
         let known = self.store.value::<Presence>(&key).await?;
-        if known
-            .is_some_and(|known| known.offer == offer && now.duration_since(known.at) < PRESENCE)
-        {
+        if known.is_some_and(|known| {
+            known.capabilities == capabilities && now.duration_since(known.at) < PRESENCE
+        }) {
             return Ok(());
         }
-        self.store.put(key, &Presence { offer, at: now }).await
+        self.store
+            .put(
+                key,
+                &Presence {
+                    capabilities,
+                    at: now,
+                },
+            )
+            .await
     }
 
     /// Runners could renew no lease while this server or its store was down. They get a moment.
@@ -359,16 +377,22 @@ impl Engine {
 }
 
 #[async_trait]
-impl Link for Engine {
-    async fn claim(&self, offer: &Offer, wait: Duration) -> Result<Assignment, LinkError> {
+impl JobApi for Engine {
+    async fn claim(
+        &self,
+        capabilities: &Capabilities,
+        wait: Duration,
+    ) -> Result<Assignment, JobApiError> {
         let (deadline, mut changes, mut changed) =
             (Instant::now() + wait, self.queue_changed.subscribe(), true);
-        self.greet(offer).await?;
+        self.register_runner(capabilities).await?;
         loop {
-            if changed && let closed @ [_, ..] = self.closed(&offer.holding).await?.as_slice() {
+            if changed
+                && let closed @ [_, ..] = self.closed(&capabilities.holding).await?.as_slice()
+            {
                 return Ok(Assignment::Discard(closed.to_vec()));
             }
-            if let Some(job) = self.take(offer).await? {
+            if let Some(job) = self.take(capabilities).await? {
                 return Ok(Assignment::Run(Box::new(job)));
             }
             let Some(left) = deadline.checked_duration_since(Instant::now()) else {
@@ -382,7 +406,7 @@ impl Link for Engine {
         }
     }
 
-    async fn heartbeat(&self, claim: &Claim) -> Result<(), LinkError> {
+    async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
         let (lease, mut changes) = (self.settings.lease, self.queue_changed.subscribe());
         let again = Instant::now() + (lease / 4).min(Duration::from_secs(15));
         let renew = |ticket: &Ticket, batch: &mut Batch| {
@@ -402,7 +426,7 @@ impl Link for Engine {
         Ok(())
     }
 
-    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError> {
+    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, JobApiError> {
         self.source_for(
             &self.run_of(&self.held(claim).await?.value).await?.spec,
             renew,
@@ -410,7 +434,7 @@ impl Link for Engine {
         .await
     }
 
-    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {
+    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), JobApiError> {
         // The runner stops at the limit by itself, and then says so.
         if offset.saturating_add(text.len() as u64) > MAX_LOG_BYTES + 1024 {
             return Ok(());
@@ -430,16 +454,20 @@ impl Link for Engine {
         environment: &Environment,
         step: Step,
         measurement: &Measurement,
-    ) -> Result<(), LinkError> {
+    ) -> Result<(), JobApiError> {
         self.record_step(claim, environment, step, measurement)
             .await
     }
 
-    async fn next(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
+    async fn next(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+    ) -> Result<Vec<Step>, JobApiError> {
         self.next_steps(claim, environment).await
     }
 
-    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
+    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
         self.commit_for(claim, |ticket, batch| Self::hand_back(ticket, fault, batch))
             .await?;
         self.announce_progress();

@@ -12,7 +12,7 @@ use crate::config::launcher::LauncherSettings;
 use crate::github::App;
 use crate::launch::{self, Launcher, Progress, Request};
 use crate::model::{RunId, Subject, text};
-use crate::protocol::Offer;
+use crate::protocol::Capabilities;
 use crate::store::{Batch, Stored};
 
 /// Also gives a runner that is waiting already the first pick.
@@ -35,15 +35,15 @@ struct Launch {
     due: Timestamp,
 }
 
-pub fn offer(launcher: &LauncherSettings) -> Offer {
-    Offer {
+pub fn capabilities(launcher: &LauncherSettings) -> Capabilities {
+    Capabilities {
         labels: launcher.labels.clone(),
         forks: launcher.forks,
         repos: launcher.repos.clone(),
         containers: launcher.containers,
         processes: true,
         devices: usize::MAX,
-        ..Offer::default()
+        ..Capabilities::default()
     }
 }
 
@@ -113,7 +113,7 @@ impl Engine {
         }) {
             let fits = |index: &usize| {
                 counts[*index] < launchers[*index].0.most
-                    && offer(launchers[*index].0).meets(&ticket.value.demand)
+                    && capabilities(launchers[*index].0).meets(&ticket.value.requirements)
             };
             if let Some(index) = (0..launchers.len()).find(fits) {
                 counts[index] += 1;
@@ -163,7 +163,7 @@ impl Engine {
             .start(&Request {
                 name: &launch.name,
                 run: &ticket.run,
-                demand: &ticket.demand,
+                requirements: &ticket.requirements,
                 server: &self.public_url,
             })
             .await

@@ -10,7 +10,7 @@ use crate::config::Trigger;
 use crate::model::point::Point;
 use crate::model::{Digest, Environment, Measurement, Pair, Side};
 use crate::plan::{Ending, Run};
-use crate::protocol::{Claim, LinkError, Step};
+use crate::protocol::{Claim, JobApiError, Step};
 use crate::store::Batch;
 use crate::verdict::session::{self, Next, Session};
 use crate::verdict::{Comparison, DeviceTime};
@@ -30,10 +30,10 @@ impl Engine {
         environment: &Environment,
         step: Step,
         measurement: &Measurement,
-    ) -> Result<(), LinkError> {
+    ) -> Result<(), JobApiError> {
         let run = self.run_of(&self.held(claim).await?.value).await?;
         let identity =
-            Identity::of(&run, environment, step.case, step.side).ok_or(LinkError::Revoked)?;
+            Identity::of(&run, environment, step.case, step.side).ok_or(JobApiError::Revoked)?;
         let key = keys::run(&run.spec.subject, &run.id).step(&Digest::of(environment), step);
         // Kept at once, so that a run which is cancelled has not measured its baseline in vain.
         let is_first = step.round == 0 && !self.store.contains(&key).await?;
@@ -56,7 +56,7 @@ impl Engine {
         &self,
         claim: &Claim,
         environment: &Environment,
-    ) -> Result<Vec<Step>, LinkError> {
+    ) -> Result<Vec<Step>, JobApiError> {
         let run = self.run_of(&self.held(claim).await?.value).await?;
         let (keys, place) = (
             keys::run(&run.spec.subject, &run.id),
@@ -170,7 +170,7 @@ impl Engine {
         session: Session<'_>,
         comparison: Comparison,
         taken: &[Taken],
-    ) -> Result<(), LinkError> {
+    ) -> Result<(), JobApiError> {
         let spec = &run.spec;
         let (keys, now) = (keys::run(&spec.subject, &run.id), Timestamp::now());
         let mut time = DeviceTime::default();

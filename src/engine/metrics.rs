@@ -70,7 +70,7 @@ impl Engine {
             .map(|stored| stored.value)
         {
             let testbed = ticket
-                .demand
+                .requirements
                 .testbed
                 .map_or_else(|| "any".to_owned(), |testbed| testbed.to_string());
             let state = if ticket.holder.is_some() {

@@ -70,7 +70,11 @@ impl Engine {
 
     /// Ends the jobs that have waited too long for a runner that could take them.
     pub(super) async fn give_up_stranded(&self) -> anyhow::Result<()> {
-        let (now, settings, offers) = (Timestamp::now(), &self.settings, self.offers().await?);
+        let (now, settings, all_capabilities) = (
+            Timestamp::now(),
+            &self.settings,
+            self.all_capabilities().await?,
+        );
         for stored in self.store.list::<Ticket>(keys::QUEUE).await? {
             let ticket = &stored.value;
             let limit = if ticket.nightly {
@@ -82,7 +86,9 @@ impl Engine {
             let has_listened = self.started.elapsed() > limit.min(settings.lease);
             if has_listened
                 && ticket.until + limit < now
-                && !offers.iter().any(|offer| offer.meets(&ticket.demand))
+                && !all_capabilities
+                    .iter()
+                    .any(|capabilities| capabilities.meets(&ticket.requirements))
             {
                 let mut batch = Batch::default();
                 let why = format!(

@@ -8,10 +8,10 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{Engine, RepoRecord, keys};
 use crate::github;
 use crate::github::types::Repository;
-use crate::protocol::{Extras, LinkError, Source, Spec};
+use crate::protocol::{Extras, JobApiError, Source, Spec};
 
 impl Engine {
-    pub(super) async fn source_for(&self, spec: &Spec, renew: bool) -> Result<Source, LinkError> {
+    pub(super) async fn source_for(&self, spec: &Spec, renew: bool) -> Result<Source, JobApiError> {
         let repo: RepoRecord = self
             .store
             .value(&keys::repo(spec.subject.repo))
@@ -22,9 +22,9 @@ impl Engine {
                 .await
                 .map_err(|error| match error {
                     github::Error::Refused { .. } | github::Error::Uninstalled => {
-                        LinkError::Refused(error.to_string())
+                        JobApiError::Refused(error.to_string())
                     }
-                    _ => LinkError::Unavailable(error.into()),
+                    _ => JobApiError::Unavailable(error.into()),
                 })?;
         let server = self.settings.github.web.clone();
         Ok(Source {

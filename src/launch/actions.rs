@@ -39,7 +39,7 @@ impl Launcher for Actions<'_> {
             None => repo.info().await?.default_branch,
         };
         let label = request
-            .demand
+            .requirements
             .testbed
             .as_ref()
             .map_or("", |testbed| testbed.as_str());

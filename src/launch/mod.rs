@@ -10,12 +10,12 @@ use crate::config::launcher::LauncherSettings;
 use crate::config::settings::Settings;
 use crate::github::App;
 use crate::model::RunId;
-use crate::protocol::Demand;
+use crate::protocol::Requirements;
 
 pub struct Request<'a> {
     pub name: &'a str,
     pub run: &'a RunId,
-    pub demand: &'a Demand,
+    pub requirements: &'a Requirements,
     /// The address at which the runner finds the server.
     pub server: &'a str,
 }

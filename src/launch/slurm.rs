@@ -45,7 +45,7 @@ fn command(program: &str) -> Command {
 
 impl Slurm<'_> {
     fn options(&self, request: &Request) -> Vec<String> {
-        let devices = request.demand.devices.unwrap_or(1);
+        let devices = request.requirements.devices.unwrap_or(1);
         let counted = |gres: &String| {
             gres.rsplit(':')
                 .next()

@@ -8,7 +8,7 @@ use super::words;
 use crate::config::Trigger;
 use crate::model::{RunId, Sha, Subject, text};
 use crate::plan::{Ending, Hold, NOT_RUN, Passes, Reason, Record, Slot, State};
-use crate::protocol::Demand;
+use crate::protocol::Requirements;
 
 /// GitHub takes 140 characters, and the fingerprint needs room.
 const MAX_DESCRIPTION_CHARS: usize = 120;
@@ -46,19 +46,19 @@ impl Status {
 /// Why a queued run is not moving, by run.
 pub type Delays = BTreeMap<RunId, String>;
 
-pub fn stranded(demand: &Demand) -> String {
-    let label = demand
+pub fn stranded(requirements: &Requirements) -> String {
+    let label = requirements
         .testbed
         .as_ref()
         .map(|testbed| format!(" with the label {testbed}"))
         .unwrap_or_default();
     let needs = [
-        demand
+        requirements
             .devices
             .filter(|count| *count > 1)
             .map(|count| format!("has {count} GPUs")),
-        (!demand.trusted).then(|| "takes code from forks".to_owned()),
-        demand.image.then(|| "runs containers".to_owned()),
+        (!requirements.trusted).then(|| "takes code from forks".to_owned()),
+        requirements.image.then(|| "runs containers".to_owned()),
     ];
     let needs = Some(
         needs

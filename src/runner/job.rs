@@ -10,7 +10,7 @@ use super::log::Log;
 use super::workspace::Build;
 use super::{Runner, host, patiently};
 use crate::model::{Environment, Measurement, Side};
-use crate::protocol::{Job, LinkError, Step};
+use crate::protocol::{Job, JobApiError, Step};
 
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -27,10 +27,10 @@ impl From<anyhow::Error> for Halt {
     }
 }
 
-impl From<LinkError> for Halt {
-    fn from(error: LinkError) -> Self {
+impl From<JobApiError> for Halt {
+    fn from(error: JobApiError) -> Self {
         match error {
-            LinkError::Revoked => Self::Cancelled,
+            JobApiError::Revoked => Self::Cancelled,
             other => Self::Fault(other.into()),
         }
     }
@@ -53,18 +53,18 @@ pub struct Work<'a> {
 }
 
 pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
-    let (link, claim, cancel) = (&*runner.link, &job.claim, &stop.child_token());
+    let (api, claim, cancel) = (&*runner.api, &job.claim, &stop.child_token());
     let log = &Log::new(host::secrets(&runner.settings));
     tracing::info!(commit = job.spec.head.sha.short(), "started");
     let heartbeats = async {
-        while patiently(|| link.heartbeat(claim)).await.is_ok() {}
+        while patiently(|| api.heartbeat(claim)).await.is_ok() {}
         cancel.cancel();
         std::future::pending().await
     };
     let logs = async {
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
-            drop(log.flush(link, claim).await);
+            drop(log.flush(api, claim).await);
         }
     };
     let mut work = Work {
@@ -79,7 +79,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     };
     let whole = async {
         let ended = work.drive().await;
-        work.let_go().await;
+        work.release_devices().await;
         ended
     };
     let ended = tokio::select! {
@@ -103,8 +103,8 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     if let Some(fault) = fault {
         // If the server does not hear of it, the lease runs out.
         let farewell = async {
-            drop(log.flush(link, claim).await);
-            patiently(|| link.release(claim, fault.as_deref())).await
+            drop(log.flush(api, claim).await);
+            patiently(|| api.release(claim, fault.as_deref())).await
         };
         drop(tokio::time::timeout(FAREWELL, farewell).await);
     }
@@ -115,13 +115,13 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
 
 impl Work<'_> {
     async fn drive(&mut self) -> Result<(), Halt> {
-        let (link, claim) = (&*self.runner.link, &self.job.claim);
+        let (api, claim) = (&*self.runner.api, &self.job.claim);
         let environment = &self.environment().await?;
         self.log
             .note(&format!("attempt {} on {environment}", claim.attempt));
         loop {
-            self.ask(|| self.log.flush(link, claim)).await?;
-            let steps = self.ask(|| link.next(claim, environment)).await?;
+            self.ask(|| self.log.flush(api, claim)).await?;
+            let steps = self.ask(|| api.next(claim, environment)).await?;
             if steps.is_empty() {
                 return Ok(());
             }
@@ -130,7 +130,7 @@ impl Work<'_> {
     }
 
     async fn round(&mut self, environment: &Environment, steps: Vec<Step>) -> Result<(), Halt> {
-        let (link, claim) = (&*self.runner.link, &self.job.claim);
+        let (api, claim) = (&*self.runner.api, &self.job.claim);
         // Both builds come first, so that nothing falls between the halves of a pair.
         for side in steps.iter().map(|step| step.side) {
             if !self.sides.contains_key(&side) {
@@ -144,25 +144,25 @@ impl Work<'_> {
             unsent.push_back((step, self.take(step).await?));
             while let Some((step, measurement)) = unsent.front() {
                 match self
-                    .unless_cancelled(link.record(claim, environment, *step, measurement))
+                    .unless_cancelled(api.record(claim, environment, *step, measurement))
                     .await?
                 {
-                    Err(LinkError::Unavailable(_)) => break,
+                    Err(JobApiError::Unavailable(_)) => break,
                     sent => unsent.pop_front().map_or(Ok(()), |_| sent)?,
                 }
             }
         }
         if !unsent.is_empty() {
-            self.let_go().await;
+            self.release_devices().await;
         }
         for (step, measurement) in &unsent {
-            self.ask(|| link.record(claim, environment, *step, measurement))
+            self.ask(|| api.record(claim, environment, *step, measurement))
                 .await?;
         }
         Ok(())
     }
 
-    async fn ask<T, F: Future<Output = Result<T, LinkError>>>(
+    async fn ask<T, F: Future<Output = Result<T, JobApiError>>>(
         &self,
         call: impl Fn() -> F,
     ) -> Result<T, Halt> {

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use crate::model::text;
-use crate::protocol::{Claim, Link, LinkError, MAX_LOG_BYTES};
+use crate::protocol::{Claim, JobApi, JobApiError, MAX_LOG_BYTES};
 
 /// Starts the lines that the runner itself writes.
 pub const NOTE: &str = "==> ";
@@ -48,7 +48,7 @@ impl Log {
         lines
     }
 
-    pub async fn flush(&self, link: &dyn Link, claim: &Claim) -> Result<(), LinkError> {
+    pub async fn flush(&self, api: &dyn JobApi, claim: &Claim) -> Result<(), JobApiError> {
         let mut sent = self.sent.lock().await;
         loop {
             let chunk = {
@@ -58,7 +58,7 @@ impl Log {
             if chunk.is_empty() {
                 return Ok(());
             }
-            link.log(claim, *sent as u64, &chunk).await?;
+            api.log(claim, *sent as u64, &chunk).await?;
             *sent += chunk.len();
         }
     }

@@ -75,7 +75,7 @@ impl Work<'_> {
     }
 
     /// Resets the devices, and lets others have them.
-    pub async fn let_go(&mut self) {
+    pub async fn release_devices(&mut self) {
         if self.held.is_some() {
             let always = tokio_util::sync::CancellationToken::new();
             if let Err(Halt::Fault(error)) = self

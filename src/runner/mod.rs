@@ -1,5 +1,5 @@
 //! Takes jobs, one at a time, and measures what it is told to. It knows neither the store nor the
-//! App's key: all it has is a [`Link`].
+//! App's key: all it has is a [`JobApi`].
 
 mod checkout;
 mod collect;
@@ -25,7 +25,7 @@ use tracing::Instrument;
 
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::model::{RunId, text};
-use crate::protocol::{Assignment, Job, Link, LinkError, Offer};
+use crate::protocol::{Assignment, Capabilities, Job, JobApi, JobApiError};
 pub use collect::read_file;
 use devices::Devices;
 pub use log::NOTE;
@@ -40,7 +40,7 @@ const WAIT_FOR_OWN: Duration = Duration::from_secs(6);
 
 pub struct Runner {
     settings: RunnerSettings,
-    link: Arc<dyn Link>,
+    api: Arc<dyn JobApi>,
     workspace: Workspace,
     devices: Devices,
     engine: Option<container::Engine>,
@@ -57,7 +57,7 @@ impl Runner {
     pub async fn open(
         seat: Seat,
         settings: RunnerSettings,
-        link: Arc<dyn Link>,
+        api: Arc<dyn JobApi>,
     ) -> anyhow::Result<Self> {
         tree::kill_left_by(&seat.id);
         let (engine, devices) = tokio::try_join!(
@@ -67,15 +67,15 @@ impl Runner {
         Ok(Self {
             workspace: Workspace::open(seat, settings.keep_builds, engine.clone())?,
             settings,
-            link,
+            api,
             devices,
             engine,
         })
     }
 
-    pub fn offer(&self) -> Offer {
+    pub fn capabilities(&self) -> Capabilities {
         let settings = &self.settings;
-        Offer {
+        Capabilities {
             // Machines that were cloned from one disk have the same seat.
             runner: format!(
                 "{}/{}",
@@ -122,14 +122,14 @@ impl Runner {
                 .into_iter()
                 .filter(|subject| !stuck.contains(subject))
                 .collect();
-            let offer = Offer {
+            let capabilities = Capabilities {
                 only: only.clone(),
                 holding,
-                ..self.offer()
+                ..self.capabilities()
             };
             let (wait, asked) = (patience.min(CLAIM_WAIT), Instant::now());
             match stop
-                .run_until_cancelled(patiently(|| self.link.claim(&offer, wait)))
+                .run_until_cancelled(patiently(|| self.api.claim(&capabilities, wait)))
                 .await
                 .transpose()?
             {
@@ -184,13 +184,13 @@ fn describe(devices: &Devices, engine: Option<&container::Engine>) -> String {
 }
 
 /// Calls until the other side answers, however long it is away.
-async fn patiently<T, F: Future<Output = Result<T, LinkError>>>(
+async fn patiently<T, F: Future<Output = Result<T, JobApiError>>>(
     call: impl Fn() -> F,
-) -> Result<T, LinkError> {
+) -> Result<T, JobApiError> {
     let mut failures = 0_u32;
     loop {
         match call().await {
-            Err(LinkError::Unavailable(error)) => {
+            Err(JobApiError::Unavailable(error)) => {
                 failures += 1;
                 if failures.is_power_of_two() {
                     tracing::warn!("waiting for the server: {error:#}");

@@ -21,7 +21,7 @@ impl Work<'_> {
         let (runner, spec) = (self.runner, &self.job.spec);
         if let Some(engine) = runner.engine.as_ref().filter(|_| {
             runner
-                .offer()
+                .capabilities()
                 .uses_container(spec.recipe.has_image(), spec.trusted)
         }) {
             match self.find_image(engine).await? {
@@ -135,7 +135,7 @@ impl Work<'_> {
         if workspace.reuse(&build)? {
             return Ok(Ok(build));
         }
-        self.let_go().await;
+        self.release_devices().await;
         let made = self.make(side, &build).await;
         match &made {
             Ok(None) => workspace.keep(&build)?,
@@ -197,7 +197,7 @@ impl Work<'_> {
         let mut pauses = CHECKOUT_RETRIES.iter();
         loop {
             let renew = pauses.len() < CHECKOUT_RETRIES.len();
-            let source = patiently(|| self.runner.link.source(&self.job.claim, renew)).await?;
+            let source = patiently(|| self.runner.api.source(&self.job.claim, renew)).await?;
             self.runner.workspace.clear(build).await?;
             match (
                 checkout::fill(&source, build, &self.job.spec).await,

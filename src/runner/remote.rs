@@ -9,7 +9,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
 use crate::model::{Environment, Measurement, text};
-use crate::protocol::{Assignment, Call, Claim, Link, LinkError, Offer, ROUTE, Source, Step};
+use crate::protocol::{
+    Assignment, Call, Capabilities, Claim, JobApi, JobApiError, ROUTE, Source, Step,
+};
 
 /// Longer than the server holds any call.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,7 +35,7 @@ impl Remote {
         })
     }
 
-    async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, LinkError> {
+    async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T, JobApiError> {
         let sent = self
             .client
             .post(&self.url)
@@ -52,18 +54,18 @@ impl Remote {
         };
         match status {
             StatusCode::OK => serde_json::from_slice(&body).map_err(|error| {
-                LinkError::Refused(format!(
+                JobApiError::Refused(format!(
                     "the server's answer cannot be read ({error}); is this runner too old?"
                 ))
             }),
-            StatusCode::CONFLICT => Err(LinkError::Revoked),
-            StatusCode::UNAUTHORIZED => Err(LinkError::Refused(
+            StatusCode::CONFLICT => Err(JobApiError::Revoked),
+            StatusCode::UNAUTHORIZED => Err(JobApiError::Refused(
                 "the server refuses this BENCHWARDEN_RUNNER_TOKEN, or has none set".to_owned(),
             )),
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Err(LinkError::Refused(
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Err(JobApiError::Refused(
                 format!("the server refuses the call with {status}: {}", said()),
             )),
-            _ if status.is_redirection() => Err(LinkError::Refused(format!(
+            _ if status.is_redirection() => Err(JobApiError::Refused(format!(
                 "{} redirects; give the server's final address",
                 self.url
             ))),
@@ -74,23 +76,27 @@ impl Remote {
 }
 
 #[async_trait]
-impl Link for Remote {
-    async fn claim(&self, offer: &Offer, wait: Duration) -> Result<Assignment, LinkError> {
+impl JobApi for Remote {
+    async fn claim(
+        &self,
+        capabilities: &Capabilities,
+        wait: Duration,
+    ) -> Result<Assignment, JobApiError> {
         self.call(Call::Claim {
-            offer: offer.clone(),
+            capabilities: capabilities.clone(),
             wait_ms: wait.as_millis() as u64,
         })
         .await
     }
 
-    async fn heartbeat(&self, claim: &Claim) -> Result<(), LinkError> {
+    async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
         self.call(Call::Heartbeat {
             claim: claim.clone(),
         })
         .await
     }
 
-    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, LinkError> {
+    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, JobApiError> {
         self.call(Call::Source {
             claim: claim.clone(),
             renew,
@@ -98,7 +104,7 @@ impl Link for Remote {
         .await
     }
 
-    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), LinkError> {
+    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), JobApiError> {
         self.call(Call::Log {
             claim: claim.clone(),
             offset,
@@ -113,7 +119,7 @@ impl Link for Remote {
         environment: &Environment,
         step: Step,
         measurement: &Measurement,
-    ) -> Result<(), LinkError> {
+    ) -> Result<(), JobApiError> {
         self.call(Call::Record {
             claim: claim.clone(),
             environment: environment.clone(),
@@ -123,7 +129,11 @@ impl Link for Remote {
         .await
     }
 
-    async fn next(&self, claim: &Claim, environment: &Environment) -> Result<Vec<Step>, LinkError> {
+    async fn next(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+    ) -> Result<Vec<Step>, JobApiError> {
         self.call(Call::Next {
             claim: claim.clone(),
             environment: environment.clone(),
@@ -131,7 +141,7 @@ impl Link for Remote {
         .await
     }
 
-    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), LinkError> {
+    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
         self.call(Call::Release {
             claim: claim.clone(),
             fault: fault.map(str::to_owned),

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
 use super::{Refusal, Shared, access};
-use crate::protocol::{Call, Link, LinkError};
+use crate::protocol::{Call, JobApi, JobApiError};
 
 const MAX_BYTES: usize = 256 << 20;
 /// Proxies cut a request that is silent for a minute, and some sooner.
@@ -39,41 +39,41 @@ pub async fn call(
         .ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))?
     {
         Ok(answer) => Ok(Json(answer)),
-        Err(error @ LinkError::Revoked) => {
+        Err(error @ JobApiError::Revoked) => {
             Err(Refusal::new(StatusCode::CONFLICT, error.to_string()))
         }
-        Err(LinkError::Refused(why)) => Err(Refusal::new(StatusCode::BAD_REQUEST, why)),
-        Err(LinkError::Unavailable(error)) => Err(error.into()),
+        Err(JobApiError::Refused(why)) => Err(Refusal::new(StatusCode::BAD_REQUEST, why)),
+        Err(JobApiError::Unavailable(error)) => Err(error.into()),
     }
 }
 
-async fn answer(link: &dyn Link, call: Call) -> Result<Value, LinkError> {
+async fn answer(api: &dyn JobApi, call: Call) -> Result<Value, JobApiError> {
     Ok(match call {
-        Call::Claim { offer, wait_ms } => {
+        Call::Claim {
+            capabilities,
+            wait_ms,
+        } => {
             json!(
-                link.claim(&offer, Duration::from_millis(wait_ms).min(MAX_WAIT))
+                api.claim(&capabilities, Duration::from_millis(wait_ms).min(MAX_WAIT))
                     .await?
             )
         }
-        Call::Heartbeat { claim } => json!(link.heartbeat(&claim).await?),
-        Call::Source { claim, renew } => json!(link.source(&claim, renew).await?),
+        Call::Heartbeat { claim } => json!(api.heartbeat(&claim).await?),
+        Call::Source { claim, renew } => json!(api.source(&claim, renew).await?),
         Call::Log {
             claim,
             offset,
             text,
-        } => json!(link.log(&claim, offset, &text).await?),
+        } => json!(api.log(&claim, offset, &text).await?),
         Call::Record {
             claim,
             environment,
             step,
             measurement,
         } => {
-            json!(
-                link.record(&claim, &environment, step, &measurement)
-                    .await?
-            )
+            json!(api.record(&claim, &environment, step, &measurement).await?)
         }
-        Call::Next { claim, environment } => json!(link.next(&claim, &environment).await?),
-        Call::Release { claim, fault } => json!(link.release(&claim, fault.as_deref()).await?),
+        Call::Next { claim, environment } => json!(api.next(&claim, &environment).await?),
+        Call::Release { claim, fault } => json!(api.release(&claim, fault.as_deref()).await?),
     })
 }

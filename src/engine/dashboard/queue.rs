@@ -58,10 +58,10 @@ pub struct Runner {
 
 impl Engine {
     pub async fn queue(&self, admin: bool) -> anyhow::Result<Queue> {
-        let (now, tickets, offers) = (
+        let (now, tickets, all_capabilities) = (
             Timestamp::now(),
             self.tickets().await?,
-            self.offers().await?,
+            self.all_capabilities().await?,
         );
         let repos: HashMap<_, _> = RepoRecord::all(&self.store)
             .await?
@@ -83,8 +83,10 @@ impl Engine {
                     .value(&keys::run(&ticket.subject, &ticket.run).spec())
                     .await?
             {
-                let stranded =
-                    holder.is_none() && !offers.iter().any(|offer| offer.meets(&ticket.demand));
+                let stranded = holder.is_none()
+                    && !all_capabilities
+                        .iter()
+                        .any(|capabilities| capabilities.meets(&ticket.requirements));
                 about = Some(About {
                     repository: repo.name.clone(),
                     subject: ticket.subject.target.to_string(),
@@ -92,7 +94,7 @@ impl Engine {
                     stage: spec.recipe.stage,
                     testbed: spec.testbed,
                     runner: holder.filter(|_| admin).map(|holder| holder.runner.clone()),
-                    delay: stranded.then(|| status::stranded(&ticket.demand)),
+                    delay: stranded.then(|| status::stranded(&ticket.requirements)),
                 });
             }
             jobs.push(Job {
@@ -105,20 +107,20 @@ impl Engine {
             .runners()
             .await?
             .into_iter()
-            .map(|offer| (offer.runner.clone(), offer))
+            .map(|capabilities| (capabilities.runner.clone(), capabilities))
             .collect();
-        let runners = runners.into_values().map(|offer| Runner {
+        let runners = runners.into_values().map(|capabilities| Runner {
             busy: running.iter().any(|ticket| {
                 ticket
                     .holder
                     .as_ref()
-                    .is_some_and(|holder| holder.runner == offer.runner)
+                    .is_some_and(|holder| holder.runner == capabilities.runner)
             }),
-            name: offer.runner,
-            labels: offer.labels,
-            devices: offer.devices,
-            device: offer.device,
-            containers: offer.containers,
+            name: capabilities.runner,
+            labels: capabilities.labels,
+            devices: capabilities.devices,
+            device: capabilities.device,
+            containers: capabilities.containers,
         });
         Ok(Queue {
             runners: admin.then(|| runners.collect()),
