@@ -13,7 +13,7 @@ use crate::model::{CaseEvidence, Kind, Measurement, Problem, text};
 use crate::report::comment::Report;
 use crate::report::sheet::{self, Column};
 use crate::report::{Section, Standing, markdown, words};
-use crate::verdict::{self, Comparison, DeviceTime, History, Inquiry, Line};
+use crate::verdict::{self, CompareInput, Comparison, DeviceTime, History, Line};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("output").args(["json", "csv", "tsv"]))]
@@ -58,7 +58,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         threshold: Some(threshold),
         ..Tuning::default()
     });
-    let (comparison, _) = verdict::compare(&Inquiry {
+    let (comparison, _) = verdict::compare(&CompareInput {
         stage: &name,
         kind: Some(Kind::Performance),
         cases: &[CaseEvidence {

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Verdict;
 use crate::config::Policy;
 use crate::model::Better;
-use crate::verdict::rules::{self, Question, Ruling};
+use crate::verdict::rules::{self, RuleInput, Ruling};
 
 #[derive(Deserialize)]
 struct Request {
@@ -64,7 +64,7 @@ fn verdict(row: &Row, policy: &Policy, rows: usize) -> &'static str {
     }
     let (history, base) = past[past.len().saturating_sub(policy.history)..]
         .split_at(past.len().min(policy.history) - 1);
-    let question = Question::unpaired(
+    let input = RuleInput::unpaired(
         policy.general(),
         row.better,
         history,
@@ -73,7 +73,7 @@ fn verdict(row: &Row, policy: &Policy, rows: usize) -> &'static str {
         row.reruns_left,
         rows,
     );
-    match rules::judge(&question).ruling {
+    match rules::judge(&input).ruling {
         Ruling::Unchanged => "unchanged",
         Ruling::Faster => "faster",
         Ruling::Slower => "slower",

@@ -14,7 +14,7 @@ use crate::store::Batch;
 const BELIEVE_CRASH: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub struct CachedMeasurement {
     pub measurement: Measurement,
     pub at: Timestamp,
     /// The pull request whose head this is. It goes with that, unless another has come to rely on it.
@@ -24,14 +24,14 @@ pub struct Kept {
 }
 
 /// One case on one tree in one environment.
-pub struct Identity<'a> {
+pub struct MeasurementKey<'a> {
     run: &'a Run,
     pub side: Side,
     tree: &'a Sha,
     pub digest: Digest,
 }
 
-impl<'a> Identity<'a> {
+impl<'a> MeasurementKey<'a> {
     pub fn of(run: &'a Run, environment: &Environment, case: usize, side: Side) -> Option<Self> {
         let (tree, params) = (
             &run.spec.commit(side)?.tree,
@@ -54,7 +54,7 @@ impl<'a> Identity<'a> {
             .then(|| self.run.spec.subject.clone())
     }
 
-    fn is_usable(&self, kept: &Kept) -> bool {
+    fn is_usable(&self, kept: &CachedMeasurement) -> bool {
         let age = Timestamp::now().duration_since(kept.at);
         match kept.measurement.crash() {
             _ if self.run.forced && (self.side == Side::Head || !kept.measurement.is_clean()) => {
@@ -72,7 +72,12 @@ impl<'a> Identity<'a> {
 
     /// What to store, given what is stored. Untrusted code could have tampered with either side,
     /// so nothing that its job measured is shared.
-    pub fn keep(&self, measurement: &Measurement, old: Option<&Kept>, batch: &mut Batch) {
+    pub fn keep(
+        &self,
+        measurement: &Measurement,
+        old: Option<&CachedMeasurement>,
+        batch: &mut Batch,
+    ) {
         let crashes = match (measurement.crash(), old) {
             _ if measurement.disturbed.is_some() => return,
             (None, _) => 0,
@@ -90,7 +95,7 @@ impl<'a> Identity<'a> {
         }
         batch.put(
             self.key(self.run.spec.trusted),
-            &Kept {
+            &CachedMeasurement {
                 measurement: measurement.clone(),
                 at: Timestamp::now(),
                 owner,
@@ -101,8 +106,11 @@ impl<'a> Identity<'a> {
 }
 
 impl Engine {
-    /// What [`Identity::keep`] would replace.
-    pub(super) async fn kept(&self, identity: &Identity<'_>) -> anyhow::Result<Option<Kept>> {
+    /// What [`MeasurementKey::keep`] would replace.
+    pub(super) async fn kept(
+        &self,
+        identity: &MeasurementKey<'_>,
+    ) -> anyhow::Result<Option<CachedMeasurement>> {
         self.store
             .value(&identity.key(identity.run.spec.trusted))
             .await
@@ -111,7 +119,7 @@ impl Engine {
     /// A stored measurement that makes this one needless.
     pub(super) async fn reuse(
         &self,
-        identity: &Identity<'_>,
+        identity: &MeasurementKey<'_>,
     ) -> anyhow::Result<Option<Measurement>> {
         let spec = &identity.run.spec;
         if !spec.trusted
@@ -124,7 +132,7 @@ impl Engine {
         }
         let Some(shared) = self
             .store
-            .get::<Kept>(&identity.key(true))
+            .get::<CachedMeasurement>(&identity.key(true))
             .await?
             .filter(|shared| identity.is_usable(&shared.value))
         else {
@@ -134,7 +142,7 @@ impl Engine {
             let mut batch = Batch::default();
             batch.unchanged(&shared).put(
                 &shared.key,
-                &Kept {
+                &CachedMeasurement {
                     owner: None,
                     ..shared.value.clone()
                 },
@@ -158,7 +166,7 @@ impl Engine {
                 .map_err(anyhow::Error::msg)?;
             let kept = self
                 .store
-                .get::<Kept>(&keys::measured(subject, true, &digest))
+                .get::<CachedMeasurement>(&keys::measured(subject, true, &digest))
                 .await?;
             let Some(kept) = kept.filter(|kept| kept.value.owner.as_ref() == Some(subject)) else {
                 continue;
@@ -167,7 +175,7 @@ impl Engine {
             if Some(&owned.value) == except {
                 batch.put(
                     &kept.key,
-                    &Kept {
+                    &CachedMeasurement {
                         owner: None,
                         ..kept.value.clone()
                     },

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::dossier::Moment;
-use super::inbox::{News, Said};
+use super::inbox::{CommandRequest, News};
 use super::keys;
 use super::look::Look;
 use crate::github::Error;
@@ -16,7 +16,7 @@ use crate::store::Batch;
 
 /// Committed together with the command's effect.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Obeyed {
+pub struct CommandReceipt {
     pub at: Timestamp,
     /// Without one, a reaction is the answer.
     reply: Option<String>,
@@ -24,7 +24,7 @@ pub struct Obeyed {
 }
 
 impl Look<'_> {
-    fn said(&self) -> impl Iterator<Item = &Said> {
+    fn said(&self) -> impl Iterator<Item = &CommandRequest> {
         self.hints.iter().filter_map(|hint| {
             if let News::Commands(said) = &hint.news {
                 Some(said)
@@ -34,7 +34,7 @@ impl Look<'_> {
         })
     }
 
-    fn obeyed_key(&self, said: &Said) -> String {
+    fn obeyed_key(&self, said: &CommandRequest) -> String {
         keys::obeyed(
             self.subject.repo,
             &format!("{}/{}", self.subject.target, said.id),
@@ -42,7 +42,7 @@ impl Look<'_> {
     }
 
     /// What has been said and not yet obeyed, oldest first.
-    pub(super) async fn unheard(&self) -> anyhow::Result<Vec<Said>> {
+    pub(super) async fn unheard(&self) -> anyhow::Result<Vec<CommandRequest>> {
         let mut unheard = Vec::new();
         for said in self.said() {
             if !self.engine.store.contains(&self.obeyed_key(said)).await? {
@@ -55,7 +55,7 @@ impl Look<'_> {
 
     pub(super) async fn orders(
         &self,
-        said: &[Said],
+        said: &[CommandRequest],
         facts: &Facts,
         head_since: Option<Moment>,
     ) -> anyhow::Result<Vec<Order>> {
@@ -81,7 +81,7 @@ impl Look<'_> {
     /// `answers` has one entry for each command of `said`, in order.
     pub(super) fn note_answers(
         &self,
-        said: &[Said],
+        said: &[CommandRequest],
         answers: &[Result<(), Refusal>],
         head: &Sha,
         batch: &mut Batch,
@@ -100,7 +100,7 @@ impl Look<'_> {
             let reply = Some(words.join("\n\n")).filter(|reply| !reply.is_empty());
             batch.check(self.obeyed_key(said), None).put(
                 self.obeyed_key(said),
-                &Obeyed {
+                &CommandReceipt {
                     at: Timestamp::now(),
                     reply,
                     answered: false,
@@ -130,7 +130,7 @@ impl Look<'_> {
             let Some(obeyed) = self
                 .engine
                 .store
-                .value::<Obeyed>(&key)
+                .value::<CommandReceipt>(&key)
                 .await?
                 .filter(|obeyed| !obeyed.answered)
             else {
@@ -150,7 +150,7 @@ impl Look<'_> {
                 .store
                 .put(
                     key,
-                    &Obeyed {
+                    &CommandReceipt {
                         answered: true,
                         ..obeyed
                     },

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dossier::{Dossier, Moment};
 use super::{Engine, keys};
-use crate::github::event::{Event, Happening, MergeGroup};
+use crate::github::event::{Event, EventKind, MergeGroup};
 use crate::model::{Chore, RepoId, RepoName, Sha, Subject, Target};
 use crate::plan::command::{self, Command};
 use crate::plan::{Facts, Gate};
@@ -17,12 +17,12 @@ pub struct Hint {
     pub subject: Subject,
     pub at: Timestamp,
     /// None where the repository is known already.
-    pub place: Option<Place>,
+    pub place: Option<Origin>,
     pub news: News,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Place {
+pub struct Origin {
     pub installation: u64,
     pub name: RepoName,
     /// As the event had it. It serves only to say why a look fails.
@@ -43,7 +43,7 @@ pub enum News {
     Push(String),
     /// What this App posted may have been edited, deleted or covered.
     Tampered,
-    Commands(Said),
+    Commands(CommandRequest),
     Queued(MergeGroup),
     /// With whether it was merged.
     Dequeued(bool),
@@ -56,7 +56,7 @@ pub enum News {
 
 /// The commands of one comment, or a press of the Re-run button.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Said {
+pub struct CommandRequest {
     /// The same however often it is delivered.
     pub id: String,
     pub comment: Option<u64>,
@@ -68,7 +68,7 @@ pub struct Said {
 }
 
 impl Hint {
-    pub fn new(subject: &Subject, place: Option<Place>, news: News) -> Self {
+    pub fn new(subject: &Subject, place: Option<Origin>, news: News) -> Self {
         Self {
             subject: subject.clone(),
             at: Timestamp::now(),
@@ -122,37 +122,37 @@ impl Engine {
         };
         let now = Timestamp::now();
         let pull = |number| vec![Subject::pull(repo, number)];
-        let head = if let Happening::Pull(_, head, _) = &what {
+        let head = if let EventKind::Pull(_, head, _) = &what {
             head.clone()
         } else {
             None
         };
         let (subjects, news) = match what {
-            Happening::Pull(number, Some(head), Some(at)) => {
+            EventKind::Pull(number, Some(head), Some(at)) => {
                 (pull(number), News::NewHead(head, at))
             }
-            Happening::Pull(number, ..) => (pull(number), News::Event),
-            Happening::Tampered(number) => (pull(number), News::Tampered),
-            Happening::Pushed(branch, commit) => (
+            EventKind::Pull(number, ..) => (pull(number), News::Event),
+            EventKind::Tampered(number) => (pull(number), News::Tampered),
+            EventKind::Pushed(branch, commit) => (
                 vec![Subject::push(repo, commit, &branch)],
                 News::Push(branch),
             ),
-            Happening::Queued(commit, group) => (
+            EventKind::Queued(commit, group) => (
                 vec![Subject {
                     repo,
                     target: Target::Queue(commit),
                 }],
                 News::Queued(group),
             ),
-            Happening::Dequeued(commit, merged) => (
+            EventKind::Dequeued(commit, merged) => (
                 vec![Subject {
                     repo,
                     target: Target::Queue(commit),
                 }],
                 News::Dequeued(merged),
             ),
-            Happening::Reported(commit) => (self.subjects_at(repo, &commit).await?, News::Progress),
-            Happening::Commented(number, comment) => {
+            EventKind::Reported(commit) => (self.subjects_at(repo, &commit).await?, News::Progress),
+            EventKind::Commented(number, comment) => {
                 let commands = command::read(comment.body.as_deref().unwrap_or_default());
                 let subjects = if commands.is_empty() {
                     Vec::new()
@@ -166,7 +166,7 @@ impl Engine {
                 let by = comment.user.unwrap_or_default().login;
                 (
                     subjects,
-                    News::Commands(Said {
+                    News::Commands(CommandRequest {
                         id: format!("comment-{}", comment.id),
                         comment: Some(comment.id),
                         commit: None,
@@ -176,7 +176,7 @@ impl Engine {
                     }),
                 )
             }
-            Happening::Rerun {
+            EventKind::Rerun {
                 commit,
                 subject,
                 by,
@@ -194,7 +194,7 @@ impl Engine {
                 );
                 (
                     subjects,
-                    News::Commands(Said {
+                    News::Commands(CommandRequest {
                         id,
                         comment: None,
                         commit: Some(commit),
@@ -205,7 +205,7 @@ impl Engine {
                 )
             }
         };
-        let place = Place {
+        let place = Origin {
             installation,
             name,
             head,

@@ -1,6 +1,6 @@
 //! Every key in the store. They are part of the stored format: see `docs/storage.md`.
 
-use crate::model::point::Occasion;
+use crate::model::point::RunMeta;
 use crate::model::{Digest, RepoId, RepoName, RunId, Sha, Subject};
 use crate::protocol::Step;
 
@@ -168,7 +168,7 @@ pub fn history(repo: RepoId, track: &Digest) -> String {
     format!("{}{track}/", histories(repo))
 }
 
-pub fn point(repo: RepoId, run: &Occasion) -> String {
+pub fn point(repo: RepoId, run: &RunMeta) -> String {
     history(repo, &run.track()) + &run.position()
 }
 
@@ -185,7 +185,7 @@ pub fn all_unsaved(repo: RepoId) -> String {
 }
 
 /// Marks a point that has yet to be backed up. It ends as that point's key does.
-pub fn unsaved(repo: RepoId, run: &Occasion) -> String {
+pub fn unsaved(repo: RepoId, run: &RunMeta) -> String {
     format!("{}{}/{}", all_unsaved(repo), run.track(), run.position())
 }
 

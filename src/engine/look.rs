@@ -6,7 +6,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 
 use super::dossier::{Dossier, Moment, Sent};
-use super::inbox::{Hint, News, Place};
+use super::inbox::{Hint, News, Origin};
 use super::publish::{Listed, Unpublished};
 use super::{Engine, RepoRecord, keys};
 use crate::config::Trigger;
@@ -44,7 +44,7 @@ impl Engine {
             .filter(|hint| hint.place.is_some())
             .max_by_key(|hint| hint.at)
             .and_then(|hint| hint.place.clone());
-        let stored_place = |known: &RepoRecord| Place {
+        let stored_place = |known: &RepoRecord| Origin {
             installation: known.installation,
             name: known.name.clone(),
             head: None,
@@ -80,7 +80,7 @@ impl Engine {
     async fn look_in(
         &self,
         app: &App,
-        place: &Place,
+        place: &Origin,
         known: Option<RepoRecord>,
         subject: &Subject,
         hints: &[Hint],

@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::baselines::Identity;
+use super::baselines::MeasurementKey;
 use super::{Engine, history, keys, usage};
 use crate::config::Trigger;
 use crate::model::point::Point;
@@ -16,7 +16,7 @@ use crate::verdict::session::{self, Next, Session};
 use crate::verdict::{Comparison, DeviceTime};
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Taken {
+struct StepResult {
     step: Step,
     measurement: Measurement,
     /// From an earlier run. It is copied here, so that it cannot change between rounds.
@@ -32,13 +32,13 @@ impl Engine {
         measurement: &Measurement,
     ) -> Result<(), JobApiError> {
         let run = self.run_of(&self.held(claim).await?.value).await?;
-        let identity =
-            Identity::of(&run, environment, step.case, step.side).ok_or(JobApiError::Revoked)?;
+        let identity = MeasurementKey::of(&run, environment, step.case, step.side)
+            .ok_or(JobApiError::Revoked)?;
         let key = keys::run(&run.spec.subject, &run.id).step(&Digest::of(environment), step);
         // Kept at once, so that a run which is cancelled has not measured its baseline in vain.
         let is_first = step.round == 0 && !self.store.contains(&key).await?;
         let old = self.kept(&identity).await?;
-        let taken = Taken {
+        let taken = StepResult {
             step,
             measurement: measurement.clone(),
             reused: false,
@@ -63,7 +63,7 @@ impl Engine {
             Digest::of(environment),
         );
         loop {
-            let taken: Vec<Taken> = self
+            let taken: Vec<StepResult> = self
                 .store
                 .list(&keys.steps_in(&place))
                 .await?
@@ -113,17 +113,17 @@ impl Engine {
         run: &Run,
         environment: &Environment,
         missing: &[Step],
-        taken: &[Taken],
-    ) -> anyhow::Result<Vec<Taken>> {
+        taken: &[StepResult],
+    ) -> anyhow::Result<Vec<StepResult>> {
         let mut found = Vec::new();
         for &step in missing {
-            let Some(identity) = Identity::of(run, environment, step.case, step.side) else {
+            let Some(identity) = MeasurementKey::of(run, environment, step.case, step.side) else {
                 continue;
             };
             let Some(measurement) = self.reuse(&identity).await? else {
                 continue;
             };
-            found.push(Taken {
+            found.push(StepResult {
                 step,
                 measurement,
                 reused: true,
@@ -147,7 +147,7 @@ impl Engine {
                     .unwrap_or_default(),
             ) {
                 found.extend([(Side::Base, base), (Side::Head, head)].map(
-                    |(side, measurement)| Taken {
+                    |(side, measurement)| StepResult {
                         step: Step {
                             round,
                             side,
@@ -169,7 +169,7 @@ impl Engine {
         environment: &Environment,
         session: Session<'_>,
         comparison: Comparison,
-        taken: &[Taken],
+        taken: &[StepResult],
     ) -> Result<(), JobApiError> {
         let spec = &run.spec;
         let (keys, now) = (keys::run(&spec.subject, &run.id), Timestamp::now());
@@ -185,7 +185,7 @@ impl Engine {
             for side in [Side::Base, Side::Head].into_iter().filter(|_| was_rerun) {
                 if let (Some(settled), Some(identity)) = (
                     session::settled(case, side),
-                    Identity::of(run, environment, index, side),
+                    MeasurementKey::of(run, environment, index, side),
                 ) {
                     corrections.push((self.kept(&identity).await?, identity, settled));
                 }
@@ -206,8 +206,8 @@ impl Engine {
         } else {
             session.point_rows()
         };
-        let occasion = self.occasion(run, environment, now).await?;
-        let point = (!rows.is_empty()).then_some(Point { occasion, rows });
+        let meta = self.meta(run, environment, now).await?;
+        let point = (!rows.is_empty()).then_some(Point { meta, rows });
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
         let (ending, steps) = (Ending::of(&outcome), self.store.keys(&keys.steps()).await?);
         let cost: f64 = outcome
@@ -253,7 +253,8 @@ impl Engine {
 }
 
 fn pairs_key(run: &Run, environment: &Environment, case: usize) -> Option<String> {
-    let digest = |side| Identity::of(run, environment, case, side).map(|identity| identity.digest);
+    let digest =
+        |side| MeasurementKey::of(run, environment, case, side).map(|identity| identity.digest);
     Some(keys::pairs(
         &run.spec.subject,
         &digest(Side::Head)?,

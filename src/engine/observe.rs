@@ -19,9 +19,9 @@ use crate::protocol::{Harness, Pinned};
 pub type HarnessCache = LruCache<Digest, Digest>;
 
 /// A config's text, and what keeps it from being read.
-pub type Written = (String, Option<ConfigError>);
+pub type ConfigSource = (String, Option<ConfigError>);
 
-pub async fn config_at(api: &Repo, commit: &Sha) -> anyhow::Result<Option<Written>> {
+pub async fn config_at(api: &Repo, commit: &Sha) -> anyhow::Result<Option<ConfigSource>> {
     Ok(api
         .file(commit, config::PATH)
         .await?
@@ -38,7 +38,7 @@ pub async fn config_at(api: &Repo, commit: &Sha) -> anyhow::Result<Option<Writte
 }
 
 /// The tip of a branch and the config there, if it has one.
-pub async fn config_on(api: &Repo, branch: &str) -> anyhow::Result<Option<(Sha, Written)>> {
+pub async fn config_on(api: &Repo, branch: &str) -> anyhow::Result<Option<(Sha, ConfigSource)>> {
     let Some(tip) = api.tip(branch).await? else {
         return Ok(None);
     };
@@ -116,7 +116,7 @@ impl Look<'_> {
     ) -> anyhow::Result<Option<Facts>> {
         let (api, subject, default_branch) = (&self.api, self.subject, &self.repo.default_branch);
         // The default branch says which are tracked, so that a topic branch cannot track itself.
-        let tracked = |(text, _): &Written| {
+        let tracked = |(text, _): &ConfigSource| {
             Config::parse(text).is_ok_and(|config| config.tracks(branch, default_branch))
         };
         let general = config_on(api, default_branch)

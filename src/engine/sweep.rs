@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::cleanup::KEEP_PUSHES;
 use super::dossier::Dossier;
 use super::inbox::{Hint, News};
-use super::observe::{self, Written};
+use super::observe::{self, ConfigSource};
 use super::scheduler::backoff;
 use super::{Engine, RepoRecord, keys};
 use crate::config::Config;
@@ -235,7 +235,7 @@ impl Engine {
     }
 }
 
-fn is_up_to_date(dossier: &Dossier, pull: &Pull, config: Option<&Written>) -> bool {
+fn is_up_to_date(dossier: &Dossier, pull: &Pull, config: Option<&ConfigSource>) -> bool {
     let (record, facts) = (&dossier.record, &dossier.record.facts);
     let Some((text, _)) = config else {
         return record.active_runs().next().is_none();

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::{Draft, Home, Item, Reading, Target};
 use crate::formats::json;
-use crate::model::point::{Occasion, Point, PointRow};
+use crate::model::point::{Point, PointRow, RunMeta};
 use crate::model::{RepoId, RepoName};
 
 const FORMAT: u32 = 1;
@@ -120,7 +120,7 @@ fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Re
             default_branch,
             ..
         } => {
-            let run: Occasion = parse(text)?;
+            let run: RunMeta = parse(text)?;
             let row = |(raw, at): (&RawValue, usize)| {
                 parse::<PointRow>(raw.get())
                     .map_err(|why| reading.problem(number, format!("row {at}: {why}")))

@@ -10,7 +10,7 @@ pub mod table;
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
-use crate::model::point::{Label, Occasion, Origin, Point, PointRow};
+use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{
     Better, Commit, Digest, Environment, Problem, RepoId, RepoName, RowId, RunId, Sha, Testbed,
     text, unit,
@@ -85,7 +85,7 @@ struct Draft {
     committed_at: Option<Timestamp>,
     measured_at: Option<Timestamp>,
     run: Option<RunId>,
-    origin: Origin,
+    origin: Provenance,
     environment: Environment,
     method: Option<Digest>,
     /// Tells apart runs that have only their commit's date.
@@ -136,7 +136,7 @@ impl Draft {
             return Err(format!("{} is in the future", date.max(measured_at)));
         }
         let serial = u32::from_str_radix(&own.as_str()[..8], 16).unwrap_or_default();
-        let occasion = Occasion {
+        let meta = RunMeta {
             run: self.run.unwrap_or_else(|| RunId::new(measured_at, serial)),
             stage: target
                 .stage
@@ -154,7 +154,7 @@ impl Draft {
             origin: if self.method.is_some() {
                 self.origin
             } else {
-                Origin::Import
+                Provenance::Import
             },
             environment: self.environment,
             method: self.method.unwrap_or_else(|| Digest::of(&"imported")),
@@ -170,7 +170,7 @@ impl Draft {
         Ok(Item::Run(
             home,
             Box::new(Point {
-                occasion,
+                meta,
                 rows: merged(rows),
             }),
         ))

@@ -63,7 +63,7 @@ pub fn lines<'a>(
     home: &'a Home,
     point: &'a Point,
 ) -> impl Iterator<Item = [String; COLUMNS.len()]> + 'a {
-    let (run, place) = (&point.occasion, &point.occasion.environment);
+    let (run, place) = (&point.meta, &point.meta.environment);
     let word = |value: Value| to_cell(value.as_str().unwrap_or_default());
     point.rows.iter().map(move |PointRow { label, value }| {
         [

@@ -15,7 +15,7 @@ fn shown(reading: &Reading) -> String {
         let Item::Run(home, point) = item else {
             continue;
         };
-        let run = &point.occasion;
+        let run = &point.meta;
         text += &format!(
             "{} {} {} {} {} on {}\n",
             home.name,

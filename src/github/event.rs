@@ -47,12 +47,12 @@ pub enum Event {
         repo: RepoId,
         name: RepoName,
         installation: u64,
-        what: Happening,
+        what: EventKind,
     },
 }
 
 #[derive(Debug)]
-pub enum Happening {
+pub enum EventKind {
     /// With its head and, if this was a push, GitHub's time for that.
     Pull(u64, Option<Sha>, Option<Timestamp>),
     Commented(u64, Comment),
@@ -170,7 +170,7 @@ pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Even
     let mut payload: Payload = serde_json::from_slice(json)?;
     let event = || {
         let (repository, installation) = (payload.repository.take()?, payload.installation?.id);
-        let what = happening(name, payload, app)?;
+        let what = event_kind(name, payload, app)?;
         Some(Event::In {
             repo: repository.id,
             name: repository.full_name.parse().ok()?,
@@ -181,7 +181,7 @@ pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Even
     Ok(event())
 }
 
-fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
+fn event_kind(name: &str, payload: Payload, app: u64) -> Option<EventKind> {
     let sender = payload
         .sender
         .map(|sender| sender.login)
@@ -202,7 +202,7 @@ fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
                 .updated_at
                 .filter(|_| action == "synchronize")
                 .and_then(|at| at.parse().ok());
-            Some(Happening::Pull(
+            Some(EventKind::Pull(
                 pull.number,
                 pull.head.and_then(|head| head.sha.parse().ok()),
                 pushed,
@@ -219,16 +219,16 @@ fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
             let author = comment.user.as_ref()?;
             match (action, author.kind == "Bot") {
                 // Anyone with write access can edit anyone's comment, so only a new one commands.
-                ("created", false) => Some(Happening::Commented(number, comment)),
-                ("edited", true) if sender != author.login => Some(Happening::Tampered(number)),
-                ("deleted", true) => Some(Happening::Tampered(number)),
+                ("created", false) => Some(EventKind::Commented(number, comment)),
+                ("edited", true) if sender != author.login => Some(EventKind::Tampered(number)),
+                ("deleted", true) => Some(EventKind::Tampered(number)),
                 _ => None,
             }
         }
         ("merge_group", "checks_requested") => payload
             .merge_group
-            .and_then(|group| Some(Happening::Queued(group.head_sha.parse().ok()?, group))),
-        ("merge_group", "destroyed") => Some(Happening::Dequeued(
+            .and_then(|group| Some(EventKind::Queued(group.head_sha.parse().ok()?, group))),
+        ("merge_group", "destroyed") => Some(EventKind::Dequeued(
             payload.merge_group?.head_sha.parse().ok()?,
             payload.reason.as_deref() == Some("merged"),
         )),
@@ -238,24 +238,24 @@ fn happening(name: &str, payload: Payload, app: u64) -> Option<Happening> {
                 .filter(|after| after.bytes().any(|digit| digit != b'0'))?
                 .parse()
                 .ok()?;
-            Some(Happening::Pushed(
+            Some(EventKind::Pushed(
                 payload.reference?.strip_prefix("refs/heads/")?.to_owned(),
                 commit,
             ))
         }
         ("status", _) if !payload.context?.starts_with("benchwarden/") => {
-            Some(Happening::Reported(payload.sha?.parse().ok()?))
+            Some(EventKind::Reported(payload.sha?.parse().ok()?))
         }
         ("check_run" | "check_suite", action) => {
             let check = payload.check_run.or(payload.check_suite)?;
             let commit = check.head_sha.parse().ok()?;
             match (name, action, check.app.is_some_and(|own| own.id == app)) {
-                (_, "rerequested", true) => Some(Happening::Rerun {
+                (_, "rerequested", true) => Some(EventKind::Rerun {
                     commit,
                     subject: check.external_id.and_then(|id| id.try_into().ok()),
                     by: sender,
                 }),
-                ("check_run", "completed", false) => Some(Happening::Reported(commit)),
+                ("check_run", "completed", false) => Some(EventKind::Reported(commit)),
                 _ => None,
             }
         }

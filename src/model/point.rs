@@ -7,7 +7,7 @@ use super::{Better, Commit, Digest, Environment, RowId, RunId, Testbed, is_defau
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Origin {
+pub enum Provenance {
     #[default]
     Push,
     Nightly,
@@ -17,20 +17,20 @@ pub enum Origin {
 
 /// What was run, where and when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Occasion {
+pub struct RunMeta {
     pub run: RunId,
     pub branch: String,
     pub stage: String,
     pub testbed: Option<Testbed>,
     pub commit: Commit,
     pub measured_at: Timestamp,
-    pub origin: Origin,
+    pub origin: Provenance,
     pub environment: Environment,
     /// The digest of the recipe and harness. Values under another digest measure something else.
     pub method: Digest,
 }
 
-impl Occasion {
+impl RunMeta {
     pub fn track(&self) -> Digest {
         track(&self.branch, &self.stage, self.testbed.as_ref())
     }
@@ -85,6 +85,6 @@ pub struct PointRow {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Point {
     #[serde(flatten)]
-    pub occasion: Occasion,
+    pub meta: RunMeta,
     pub rows: Vec<PointRow>,
 }

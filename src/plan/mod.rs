@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Config, Policy, Stage, Trigger};
-use crate::model::point::{Occasion, Origin};
+use crate::model::point::{Provenance, RunMeta};
 use crate::model::{Digest, Environment, Row, RunId, Testbed};
 use crate::protocol::Spec;
 use crate::verdict::session::Baseline;
@@ -72,8 +72,8 @@ pub struct Run {
 
 impl Run {
     /// What its point in a branch's history says about it.
-    pub fn occasion(&self, environment: &Environment, measured_at: Timestamp) -> Occasion {
-        Occasion {
+    pub fn meta(&self, environment: &Environment, measured_at: Timestamp) -> RunMeta {
+        RunMeta {
             run: self.id.clone(),
             branch: self.spec.branch.clone(),
             stage: self.spec.recipe.stage.clone(),
@@ -81,9 +81,9 @@ impl Run {
             commit: self.spec.head.clone(),
             measured_at,
             origin: if self.trigger == Trigger::Nightly {
-                Origin::Nightly
+                Provenance::Nightly
             } else {
-                Origin::Push
+                Provenance::Push
             },
             environment: environment.clone(),
             method: self.spec.lineage(),

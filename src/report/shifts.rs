@@ -1,6 +1,6 @@
 //! Steps, drifts and changes of environment in words, for the mail, the workbook and the pages.
 
-use crate::model::point::{Label, Occasion, Origin};
+use crate::model::point::{Label, Provenance, RunMeta};
 use crate::model::{Better, unit};
 use crate::trend::{Cause, Shift};
 
@@ -16,8 +16,8 @@ pub fn name(label: &Label) -> String {
 pub fn verdict(
     label: &Label,
     shift: &Shift,
-    from: &Occasion,
-    to: &Occasion,
+    from: &RunMeta,
+    to: &RunMeta,
 ) -> (&'static str, String) {
     let worse = shift.diff() * label.better.sign() > 0.0;
     let way = match (worse, matches!(unit::family(&label.unit), "time" | "rate")) {
@@ -41,9 +41,9 @@ pub fn verdict(
 }
 
 /// Why two runs cannot be compared.
-pub fn moved(from: &Occasion, to: &Occasion) -> String {
+pub fn moved(from: &RunMeta, to: &RunMeta) -> String {
     let (old, new) = (from.environment.to_string(), to.environment.to_string());
-    if from.origin == Origin::Import && to.origin != Origin::Import {
+    if from.origin == Provenance::Import && to.origin != Provenance::Import {
         format!("the environment changed from imported results to {new}")
     } else if old != new {
         format!("the environment changed from {old} to {new}")
@@ -55,7 +55,7 @@ pub fn moved(from: &Occasion, to: &Occasion) -> String {
 }
 
 /// The commits after `from` up to `to`: in words, and their page under the repository's address.
-pub fn range(source: &str, from: &Occasion, to: &Occasion) -> (String, String) {
+pub fn range(source: &str, from: &RunMeta, to: &RunMeta) -> (String, String) {
     let (from, to) = (&from.commit.sha, &to.commit.sha);
     if from == to {
         (to.short().to_owned(), format!("{source}/commit/{to}"))

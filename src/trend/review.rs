@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::news::Announced;
 use super::{Analysis, Cause, Series, Shift, Track};
 use crate::config::Policy;
-use crate::model::point::{Label, Occasion, Point, PointRow};
+use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::{Digest, Kind, RowId, unit};
-use crate::verdict::rules::{self, Question, Ruling};
+use crate::verdict::rules::{self, RuleInput, Ruling};
 use crate::verdict::{Finding, Line};
 
 /// The runs that a row's chart shows.
@@ -69,8 +69,8 @@ impl Figures {
 pub struct News {
     pub label: Label,
     pub shift: Shift,
-    pub from: Occasion,
-    pub to: Occasion,
+    pub from: RunMeta,
+    pub to: RunMeta,
 }
 
 impl News {
@@ -84,9 +84,9 @@ pub struct Review {
     /// Worst first.
     pub rows: Vec<Row>,
     pub news: Vec<News>,
-    pub recent: Vec<Occasion>,
-    pub previous: Option<Occasion>,
-    pub last_week: Option<Occasion>,
+    pub recent: Vec<RunMeta>,
+    pub previous: Option<RunMeta>,
+    pub last_week: Option<RunMeta>,
     /// Whether the night before ran in another environment, or by another definition of the stage.
     pub moved: bool,
 }
@@ -96,7 +96,7 @@ pub struct Evidence<'a> {
     pub policy: &'a Policy,
     /// Up to tonight's run.
     pub track: &'a Track,
-    pub tonight: &'a Occasion,
+    pub tonight: &'a RunMeta,
     pub previous: Option<Point>,
     pub last_week: Option<Point>,
 }
@@ -151,8 +151,8 @@ impl Evidence<'_> {
         let failed_before = std::mem::take(&mut memory.failing);
         let mut review = Review {
             recent: track.runs[track.runs.len().saturating_sub(RECENT_RUNS)..].to_vec(),
-            previous: self.previous.as_ref().map(|point| point.occasion.clone()),
-            last_week: self.last_week.as_ref().map(|point| point.occasion.clone()),
+            previous: self.previous.as_ref().map(|point| point.meta.clone()),
+            last_week: self.last_week.as_ref().map(|point| point.meta.clone()),
             moved,
             ..Review::default()
         };
@@ -282,7 +282,7 @@ impl Evidence<'_> {
         review
     }
 
-    fn setting_of(&self, run: &Occasion) -> Option<usize> {
+    fn setting_of(&self, run: &RunMeta) -> Option<usize> {
         self.track
             .runs
             .iter()
@@ -291,10 +291,7 @@ impl Evidence<'_> {
     }
 
     fn has_moved(&self) -> bool {
-        let Some(Point {
-            occasion: previous, ..
-        }) = &self.previous
-        else {
+        let Some(Point { meta: previous, .. }) = &self.previous else {
             return false;
         };
         match self.setting_of(previous).zip(self.setting_of(self.tonight)) {
@@ -311,7 +308,7 @@ impl Evidence<'_> {
         let end = self
             .previous
             .as_ref()
-            .map(|point| point.occasion.position())
+            .map(|point| point.meta.position())
             .unwrap_or_default();
         let (runs, setting) = (
             self.track.runs.partition_point(|run| run.position() < end),
@@ -354,7 +351,7 @@ impl Evidence<'_> {
             self.policy.rules(&label.id, &label.metric),
             self.lines.len(),
         );
-        match rules::judge(&Question::unpaired(
+        match rules::judge(&RuleInput::unpaired(
             rules,
             label.better,
             &history,
@@ -378,7 +375,7 @@ impl Evidence<'_> {
         let own = self
             .previous
             .iter()
-            .filter(|point| point.occasion.method == self.tonight.method);
+            .filter(|point| point.meta.method == self.tonight.method);
         let gone = own
             .flat_map(|point| &point.rows)
             .filter(|row| !row.label.secondary && !present.contains(&row.label.id));

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 
 use super::news::Announced;
 use super::*;
-use crate::model::point::{Label, Occasion, Origin, Point, PointRow};
+use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{Better, Commit, Digest, Environment, RowId, RunId, Sha};
 
 fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
@@ -10,7 +10,7 @@ fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
         Sha::try_from(format!("{run:040x}")).unwrap(),
         Timestamp::from_second(run as i64).unwrap(),
     );
-    let occasion = Occasion {
+    let meta = RunMeta {
         run: RunId::new(at, 0),
         branch: "main".into(),
         stage: "perf".into(),
@@ -21,7 +21,7 @@ fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
             date: at,
         },
         measured_at: at,
-        origin: Origin::Push,
+        origin: Provenance::Push,
         environment: Environment {
             device: device.into(),
             ..Environment::default()
@@ -37,7 +37,7 @@ fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
         secondary: false,
     };
     Packed::of(Point {
-        occasion,
+        meta,
         rows: vec![PointRow { label, value }],
     })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::model::point::{Label, Occasion, Point, PointRow};
+use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::{Digest, RowId, unit};
 
 type Labels = Arc<[Label]>;
@@ -13,7 +13,7 @@ type Labels = Arc<[Label]>;
 /// A point as it is stored. Runs share their labels, and a value is parsed only if it is wanted.
 #[derive(Clone, Debug)]
 pub struct Packed {
-    pub occasion: Occasion,
+    pub meta: RunMeta,
     pub labels: Labels,
     /// Separated by spaces.
     pub values: String,
@@ -21,7 +21,7 @@ pub struct Packed {
 
 impl Packed {
     /// Sorted, so that a tool which prints its rows in any order has the same labels each time.
-    pub fn of(Point { occasion, mut rows }: Point) -> Self {
+    pub fn of(Point { meta, mut rows }: Point) -> Self {
         rows.sort_by(|a, b| a.label.id.cmp(&b.label.id));
         let values = rows
             .iter()
@@ -29,7 +29,7 @@ impl Packed {
             .collect::<Vec<_>>()
             .join(" ");
         Self {
-            occasion,
+            meta,
             values,
             labels: rows.into_iter().map(|row| row.label).collect(),
         }
@@ -49,7 +49,7 @@ impl Packed {
             .filter_map(row)
             .collect();
         Point {
-            occasion: self.occasion.clone(),
+            meta: self.meta.clone(),
             rows,
         }
     }
@@ -66,7 +66,7 @@ pub struct Series {
 #[derive(Debug, Default)]
 pub struct Track {
     /// Oldest first.
-    pub runs: Vec<Occasion>,
+    pub runs: Vec<RunMeta>,
     /// For each run, a number that it shares with the runs that it can be compared with.
     pub settings: Vec<usize>,
     pub series: Vec<Series>,
@@ -112,11 +112,7 @@ impl Track {
                 (series[index].values[run], next) = (value.map(|value| value * factor), at + 1);
             }
         }
-        let runs: Vec<Occasion> = packed
-            .iter()
-            .rev()
-            .map(|one| one.occasion.clone())
-            .collect();
+        let runs: Vec<RunMeta> = packed.iter().rev().map(|one| one.meta.clone()).collect();
         Self {
             settings: settings(&runs),
             runs,
@@ -127,12 +123,12 @@ impl Track {
 
 /// An image that is built from the commit is a new one every time. It then counts as part of the
 /// code, or no two runs could be compared.
-fn settings(runs: &[Occasion]) -> Vec<usize> {
+fn settings(runs: &[RunMeta]) -> Vec<usize> {
     let images: IndexSet<_> = runs.iter().map(|run| &run.environment.image).collect();
     let per_commit = images.len() > 2 && images.len() * 3 > runs.len();
     let mut known = IndexSet::new();
     let mut numbers = Vec::new();
-    for Occasion {
+    for RunMeta {
         environment,
         method,
         ..
@@ -188,7 +184,7 @@ impl Sieve {
 
     pub fn pass(&mut self, packed: Packed) -> Packed {
         let Packed {
-            occasion,
+            meta,
             labels,
             values,
         } = packed;
@@ -217,7 +213,7 @@ impl Sieve {
             .unwrap_or_default();
         self.last = Some((labels, at, own.clone()));
         Packed {
-            occasion,
+            meta,
             labels: own,
             values: String::from_utf8_lossy(value).into_owned(),
         }

@@ -3,7 +3,7 @@
 //! The runs that follow stand in for re-runs. A change that lasted therefore raises an alarm, as
 //! it should, and the alarms that did not last are counted apart.
 
-use super::rules::{self, Answer, Question, Ruling};
+use super::rules::{self, RuleInput, RuleOutput, Ruling};
 use crate::config::{Policy, Rule, Rules};
 use crate::model::{Better, stats};
 
@@ -84,7 +84,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Judges the value at `at`, made worse by `planted`. Also returns the re-runs that this took.
-    fn judge(&self, rules: Rules, at: usize, reruns: usize, planted: f64) -> (Answer, usize) {
+    fn judge(&self, rules: Rules, at: usize, reruns: usize, planted: f64) -> (RuleOutput, usize) {
         let factor = (1.0 + planted).powf(self.series.better.sign());
         let head: Vec<f64> = self.values[at..]
             .iter()
@@ -98,7 +98,7 @@ impl<'a> Replay<'a> {
         let mut taken = 1;
         loop {
             let left = (head.len() - taken) as u32;
-            match rules::judge(&Question::unpaired(
+            match rules::judge(&RuleInput::unpaired(
                 rules,
                 self.series.better,
                 history,
@@ -107,7 +107,7 @@ impl<'a> Replay<'a> {
                 left,
                 self.rows,
             )) {
-                Answer {
+                RuleOutput {
                     ruling: Ruling::Rerun,
                     ..
                 } => taken += 1,
@@ -183,7 +183,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             ..policy.general()
         };
         let answer = (!last.is_empty()).then(|| {
-            rules::judge(&Question::unpaired(
+            rules::judge(&RuleInput::unpaired(
                 rules,
                 replay.series.better,
                 history,

@@ -15,7 +15,7 @@ mod values;
 pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Recheck, Tally};
 pub use history::History;
 pub use outcome::{DeviceTime, Outcome};
-pub use rows::{Inquiry, compare};
+pub use rows::{CompareInput, compare};
 
 #[cfg(test)]
 mod tests;

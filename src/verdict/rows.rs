@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::rules::{self, Question, Ruling};
+use super::rules::{self, RuleInput, Ruling};
 use super::values::{figures, incomparable, not_positive, spread};
 use super::{Comparison, Excerpt, Finding, History, Line, Recheck};
 use crate::config::Policy;
@@ -14,7 +14,7 @@ use crate::model::{
 
 const MAX_PROBLEMS: usize = 100;
 
-pub struct Inquiry<'a> {
+pub struct CompareInput<'a> {
     pub stage: &'a str,
     /// The comment for a row that does not say, such as a crash. None for a stage without rows.
     pub kind: Option<Kind>,
@@ -27,25 +27,25 @@ pub struct Inquiry<'a> {
 }
 
 /// The comparison, and the cases that should run again before it is believed.
-pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
+pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
     let mut comparison = Comparison {
         complete: true,
-        gates: inquiry.policy.general().gate,
+        gates: input.policy.general().gate,
         ..Comparison::default()
     };
     let heads = || {
-        inquiry
+        input
             .cases
             .iter()
             .flat_map(|case| case.measurements(Side::Head))
     };
-    let rows = inquiry
+    let rows = input
         .cases
         .iter()
         .filter_map(|case| case.head.as_ref())
         .flat_map(|head| &head.rows);
     let judged = rows.clone().filter(|row| row.status == Status::Ok).count();
-    let base_rows = inquiry
+    let base_rows = input
         .cases
         .iter()
         .filter_map(|case| case.base.as_ref())
@@ -54,28 +54,24 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
     let kind = kinds
         .first()
         .copied()
-        .or(inquiry.kind)
+        .or(input.kind)
         .unwrap_or(Kind::Performance);
 
     let mut reruns = BTreeSet::new();
-    for (index, case) in inquiry.cases.iter().enumerate() {
-        let may_rerun =
-            inquiry.may_rerun && case.base.as_ref().is_some_and(|base| !never_ran(base));
+    for (index, case) in input.cases.iter().enumerate() {
+        let may_rerun = input.may_rerun && case.base.as_ref().is_some_and(|base| !never_ran(base));
         let reruns_left = if may_rerun {
-            inquiry
-                .policy
-                .reruns
-                .saturating_sub(case.pairs.len() as u32)
+            input.policy.reruns.saturating_sub(case.pairs.len() as u32)
         } else {
             0
         };
-        let mut hearing = Hearing::new(inquiry, case, kind, judged, reruns_left);
-        hearing.hear();
-        hearing.allow_for_the_machine();
-        if hearing.wants_rerun && reruns_left > 0 {
+        let mut judge = CaseJudge::new(input, case, kind, judged, reruns_left);
+        judge.hear();
+        judge.allow_for_the_machine();
+        if judge.wants_rerun && reruns_left > 0 {
             reruns.insert(index);
         }
-        hearing.report(&mut comparison);
+        judge.report(&mut comparison);
     }
     let stopped = heads().find_map(|head| {
         head.failure
@@ -84,7 +80,7 @@ pub fn compare(inquiry: &Inquiry) -> (Comparison, BTreeSet<usize>) {
     });
     if let Some(failure) = stopped {
         comparison.failure = Some(failure.to_string());
-    } else if inquiry.kind.is_some()
+    } else if input.kind.is_some()
         && heads().next().is_some()
         && heads().all(|head| head.rows.is_empty())
     {
@@ -157,8 +153,8 @@ struct Indexed<'a> {
 }
 
 /// The judging of one case.
-struct Hearing<'a> {
-    inquiry: &'a Inquiry<'a>,
+struct CaseJudge<'a> {
+    input: &'a CompareInput<'a>,
     case: &'a CaseEvidence,
     head: Vec<Indexed<'a>>,
     /// Empty where there is no usable baseline.
@@ -172,9 +168,9 @@ struct Hearing<'a> {
     disturbed: bool,
 }
 
-impl<'a> Hearing<'a> {
+impl<'a> CaseJudge<'a> {
     fn new(
-        inquiry: &'a Inquiry<'a>,
+        input: &'a CompareInput<'a>,
         case: &'a CaseEvidence,
         kind: Kind,
         judged: usize,
@@ -208,7 +204,7 @@ impl<'a> Hearing<'a> {
             .map(indexed)
             .collect();
         Self {
-            inquiry,
+            input,
             case,
             head,
             base,
@@ -222,7 +218,7 @@ impl<'a> Hearing<'a> {
     }
 
     fn id(&self) -> RowId {
-        RowId::new(self.inquiry.stage, self.case.params.clone())
+        RowId::new(self.input.stage, self.case.params.clone())
     }
 
     fn hear(&mut self) {
@@ -259,7 +255,7 @@ impl<'a> Hearing<'a> {
                 && head.iter().any(|seen| matches!(seen, Seen::Crashed(_)));
         }
         // A crash that cost no row still needs one.
-        if self.inquiry.kind.is_none()
+        if self.input.kind.is_none()
             || (!crash_is_shown && self.head.iter().any(|head| head.crash.is_some()))
         {
             let ends = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
@@ -360,7 +356,7 @@ impl<'a> Hearing<'a> {
     /// Why the base has nothing to compare with, if so.
     fn lack(&self, base: &[Seen]) -> Option<(Finding, Option<String>)> {
         let none = |why: String| Some((Finding::NoBaseline, Some(format!("no baseline: {why}"))));
-        if !self.inquiry.has_base || base.iter().any(|seen| seen.is_good()) {
+        if !self.input.has_base || base.iter().any(|seen| seen.is_good()) {
             return None;
         }
         match (
@@ -388,7 +384,7 @@ impl<'a> Hearing<'a> {
         base: &[Seen<'a>],
     ) {
         for (index, metric) in row.metrics.iter().enumerate() {
-            if !self.inquiry.policy.judges(id, index, metric) {
+            if !self.input.policy.judges(id, index, metric) {
                 continue;
             }
             let mut line = self.metric(id, kind, metric, head, base);
@@ -415,7 +411,7 @@ impl<'a> Hearing<'a> {
         head: &[Seen],
         base: &[Seen],
     ) -> Line {
-        let rules = self.inquiry.policy.rules(id, &metric.name);
+        let rules = self.input.policy.rules(id, &metric.name);
         let metric = &Metric {
             better: rules.better.unwrap_or(metric.better),
             ..metric.clone()
@@ -431,11 +427,11 @@ impl<'a> Hearing<'a> {
         };
         let (new, mut old) = (values(head), values(base));
         let reference = self
-            .inquiry
+            .input
             .history
             .reference(id, metric)
             .filter(|_| rules.rule == crate::config::Rule::ZScore);
-        if old.is_empty() && self.inquiry.has_base {
+        if old.is_empty() && self.input.has_base {
             old.extend(reference.map(|(mean, _)| mean));
         }
         let mut line = Line {
@@ -476,11 +472,11 @@ impl<'a> Hearing<'a> {
                 .skip(1)
                 .filter_map(|(base, head)| best(base).zip(best(head)))
                 .collect();
-            let answer = rules::judge(&Question {
+            let answer = rules::judge(&RuleInput {
                 unhindered: &unhindered,
                 rules,
                 better: metric.better,
-                history: &self.inquiry.history.values(id, metric, old[0]),
+                history: &self.input.history.values(id, metric, old[0]),
                 base: &old,
                 head: &new,
                 spread: [Some(metric), base_metric]
@@ -567,8 +563,8 @@ impl<'a> Hearing<'a> {
 
     fn line(&self, id: RowId, kind: Kind, finding: Finding, note: Option<String>) -> Line {
         // On a tracked branch nothing shows that a failing row is news.
-        let gates = self.inquiry.policy.rules(&id, "").gate
-            && (self.inquiry.has_base || self.inquiry.kind.is_none());
+        let gates = self.input.policy.rules(&id, "").gate
+            && (self.input.has_base || self.input.kind.is_none());
         Line {
             id,
             kind,
@@ -581,7 +577,7 @@ impl<'a> Hearing<'a> {
     }
 
     fn report(self, comparison: &mut Comparison) {
-        let unmeasured = self.inquiry.has_base
+        let unmeasured = self.input.has_base
             && self.case.skipped.is_none()
             && self.base.iter().all(|base| base.crash.is_some());
         comparison.complete &= !unmeasured

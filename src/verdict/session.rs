@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, History, Inquiry, compare};
+use super::{CompareInput, Comparison, History, compare};
 use crate::config::{Case, Policy, Recipe};
 use crate::formats;
 use crate::model::point::{Label, PointRow};
@@ -134,7 +134,7 @@ impl<'a> Session<'a> {
             .flat_map(|pair| [&pair.base.failure, &pair.head.failure])
             .flatten()
             .any(Failure::before_the_case);
-        let (comparison, doubtful) = compare(&Inquiry {
+        let (comparison, doubtful) = compare(&CompareInput {
             stage: &self.recipe.stage,
             kind: self
                 .recipe

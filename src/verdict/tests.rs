@@ -47,7 +47,7 @@ fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Co
         pairs,
         ..CaseEvidence::default()
     };
-    let inquiry = Inquiry {
+    let input = CompareInput {
         stage: "s",
         kind: Some(Kind::Performance),
         cases: &[case],
@@ -56,7 +56,7 @@ fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Co
         has_base: true,
         may_rerun,
     };
-    let (comparison, reruns) = compare(&inquiry);
+    let (comparison, reruns) = compare(&input);
     (comparison, !reruns.is_empty())
 }
 

@@ -9,7 +9,7 @@ use crate::config;
 use crate::engine::history::Reader;
 use crate::engine::{Engine, RepoRecord};
 use crate::model::Testbed;
-use crate::model::point::{Label, Occasion};
+use crate::model::point::{Label, RunMeta};
 use crate::trend::{Analysis, Cause, Series, Track};
 
 /// The runs that a sparkline shows, and that its lasting changes are looked for in.
@@ -79,7 +79,7 @@ pub struct Benchmark {
 }
 
 impl Benchmark {
-    fn of(head: &Occasion, track: &Track, series: Series, source: &str) -> Self {
+    fn of(head: &RunMeta, track: &Track, series: Series, source: &str) -> Self {
         let analysis = Analysis::of(track, &series);
         let shift = analysis
             .shifts

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::dossier::Dossier;
 use super::night::LastNight;
 use super::{Engine, RepoRecord, history, keys};
-use crate::model::point::{Label, Occasion};
+use crate::model::point::{Label, RunMeta};
 use crate::model::{RepoName, Sha};
 use crate::plan::Gate;
 use crate::report::shifts;
@@ -34,7 +34,7 @@ pub struct Repository {
     pub next_night: Option<Timestamp>,
     pub night_under_way: bool,
     #[serde(skip)]
-    tracks: Vec<Occasion>,
+    tracks: Vec<RunMeta>,
 }
 
 impl Repository {

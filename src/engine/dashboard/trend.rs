@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Change;
 use crate::engine::history::Reader;
 use crate::engine::{Engine, RepoRecord};
-use crate::model::point::{self, Label, Origin};
+use crate::model::point::{self, Label, Provenance};
 use crate::model::{Digest, Environment, RowId, Sha, Testbed};
 use crate::trend::{Analysis, Sieve, Track};
 
@@ -39,7 +39,7 @@ pub struct Run {
     pub commit: Sha,
     pub committed_at: Timestamp,
     pub measured_at: Timestamp,
-    pub origin: Origin,
+    pub origin: Provenance,
     pub environment: Environment,
     pub value: Option<f64>,
     /// What the values lie around there, and how far.
@@ -103,7 +103,7 @@ impl Engine {
             ),
             metric: metric.clone(),
         };
-        let run = |(at, run): (usize, &point::Occasion)| Run {
+        let run = |(at, run): (usize, &point::RunMeta)| Run {
             commit: run.commit.sha.clone(),
             committed_at: run.commit.date,
             measured_at: run.measured_at,

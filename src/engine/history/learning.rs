@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Reader, tracks};
 use crate::engine::{Engine, RepoRecord, keys};
-use crate::model::point::{self, Occasion, Origin, Point};
+use crate::model::point::{self, Point, Provenance, RunMeta};
 use crate::model::{Environment, Measurement, Metric};
 use crate::plan::Run;
 use crate::trend::Packed;
@@ -18,18 +18,16 @@ const PASSED_OVER: usize = 10;
 impl Engine {
     /// A night measures the tip, so it follows every run that began before it, also after a reset
     /// or where an import knows no commit's date. As in git's commit graph, its date is raised for that.
-    pub(in crate::engine) async fn occasion(
+    pub(in crate::engine) async fn meta(
         &self,
         run: &Run,
         environment: &Environment,
         at: Timestamp,
-    ) -> anyhow::Result<Occasion> {
-        let mut own = run.occasion(environment, at);
+    ) -> anyhow::Result<RunMeta> {
+        let mut own = run.meta(environment, at);
         let mut reader = Reader::backwards(&self.store, run.spec.subject.repo, &own.track(), "");
-        while own.origin == Origin::Nightly
-            && let Some(Packed {
-                occasion: other, ..
-            }) = reader.next().await?
+        while own.origin == Provenance::Nightly
+            && let Some(Packed { meta: other, .. }) = reader.next().await?
             && other.commit.date > own.commit.date
         {
             if other.run < own.run {
@@ -58,12 +56,12 @@ impl Engine {
         let prefix = keys::history(repo, &track) + &point::position_at(base.date.as_second());
         let mut reader = Reader::under(&self.store, repo, &prefix);
         while let Some(packed) = reader.next().await? {
-            let Occasion {
+            let RunMeta {
                 commit,
                 environment: place,
                 method,
                 ..
-            } = &packed.occasion;
+            } = &packed.meta;
             if (&commit.sha, place, method) != (&base.sha, environment, &spec.lineage()) {
                 continue;
             }
@@ -127,8 +125,7 @@ impl Engine {
                 else {
                     break;
                 };
-                let fits =
-                    packed.occasion.environment == *environment && packed.occasion.method == method;
+                let fits = packed.meta.environment == *environment && packed.meta.method == method;
                 runs.extend(fits.then_some(packed));
             }
             if !runs.is_empty() {
@@ -138,7 +135,7 @@ impl Engine {
         // The merge base's newest run is the baseline, and commits of the same second may follow it.
         let own = runs
             .iter()
-            .position(|packed| packed.occasion.commit.sha == base.sha);
+            .position(|packed| packed.meta.commit.sha == base.sha);
         let before: Vec<_> = runs
             .iter()
             .skip(own.map_or(0, |own| own + 1))
@@ -159,7 +156,8 @@ impl Engine {
         let (spec, most, repo) = (&run.spec, run.policy.history - 1, run.spec.subject.repo);
         let mut tracks = tracks(&self.store, repo).await?;
         tracks.retain(|track| track.testbed.is_none() || track.testbed == spec.testbed);
-        tracks.retain(|track| track.origin == Origin::Import || track.stage == spec.recipe.stage);
+        tracks
+            .retain(|track| track.origin == Provenance::Import || track.stage == spec.recipe.stage);
         tracks.sort_by_key(|track| {
             (
                 track.stage != spec.recipe.stage,
@@ -171,7 +169,7 @@ impl Engine {
             let mut runs = Reader::backwards(&self.store, repo, &track.track(), "")
                 .take(2 * most)
                 .await?;
-            runs.retain(|packed| packed.occasion.origin == Origin::Import);
+            runs.retain(|packed| packed.meta.origin == Provenance::Import);
             history.import(
                 runs.iter()
                     .take(most)

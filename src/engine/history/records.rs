@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::keys;
-use crate::model::point::{Label, Occasion, Origin, Point, PointRow};
+use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{Better, Commit, Digest, Environment, Params, RepoId, RowId, Testbed};
 use crate::store::{Batch, Scan, Store, Stored};
 use crate::trend::Packed;
@@ -25,7 +25,7 @@ struct Record {
     commit: Commit,
     measured_at: Timestamp,
     #[serde(default)]
-    origin: Origin,
+    origin: Provenance,
     environment: Environment,
     method: Digest,
     labels: Option<Digest>,
@@ -41,13 +41,13 @@ type StoredLabel = (String, Params, String, String, Better, bool);
 
 /// Adds a point or replaces it, and notes that it has yet to be backed up.
 pub fn add(repo: RepoId, point: Point, batch: &mut Batch) {
-    batch.put(keys::unsaved(repo, &point.occasion), &());
+    batch.put(keys::unsaved(repo, &point.meta), &());
     restore(repo, point, batch);
 }
 
 pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
     let Packed {
-        occasion,
+        meta,
         labels,
         values,
     } = Packed::of(point);
@@ -62,12 +62,12 @@ pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
         (id.name, id.params, metric, unit, better, secondary)
     };
     let (key, labels) = (
-        keys::point(repo, &occasion),
+        keys::point(repo, &meta),
         labels.iter().map(stored).collect::<Vec<_>>(),
     );
     let (digest, rows) = (Digest::of(&labels), Vec::new());
     batch.put(keys::labels(repo, &digest), &labels);
-    let Occasion {
+    let RunMeta {
         branch,
         stage,
         testbed,
@@ -77,7 +77,7 @@ pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
         environment,
         method,
         ..
-    } = occasion;
+    } = meta;
     let labels = Some(digest);
     batch.put(
         key,
@@ -98,7 +98,7 @@ pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
 }
 
 /// The newest run of each of a repository's tracks.
-pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<Occasion>> {
+pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<RunMeta>> {
     let mut scan = Scan {
         backwards: true,
         limit: 1,
@@ -106,9 +106,9 @@ pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<Occasion>
     };
     let mut tracks = Vec::new();
     while let Some(newest) = store.scan::<Record>(scan.clone()).await?.pop() {
-        let (occasion, ..) = split(newest)?;
-        scan.to = keys::history(repo, &occasion.track());
-        tracks.push(occasion);
+        let (meta, ..) = split(newest)?;
+        scan.to = keys::history(repo, &meta.track());
+        tracks.push(meta);
     }
     tracks
         .sort_by(|a, b| (&a.branch, &a.stage, &a.testbed).cmp(&(&b.branch, &b.stage, &b.testbed)));
@@ -117,7 +117,7 @@ pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<Occasion>
 
 fn split(
     stored: Stored<Record>,
-) -> anyhow::Result<(Occasion, Option<Digest>, String, Vec<PointRow>)> {
+) -> anyhow::Result<(RunMeta, Option<Digest>, String, Vec<PointRow>)> {
     let Record {
         branch,
         stage,
@@ -138,7 +138,7 @@ fn split(
         .unwrap_or_default()
         .parse()
         .map_err(anyhow::Error::msg)?;
-    let occasion = Occasion {
+    let meta = RunMeta {
         run,
         branch,
         stage,
@@ -149,7 +149,7 @@ fn split(
         environment,
         method,
     };
-    Ok((occasion, labels, values, rows))
+    Ok((meta, labels, values, rows))
 }
 
 /// Reads points a page at a time, so that a caller who has enough can stop.
@@ -213,19 +213,18 @@ impl<'a> Reader<'a> {
             }
             self.page = page.into_iter();
         }
-        let Some((occasion, labels, values, rows)) = self.page.next().map(split).transpose()?
-        else {
+        let Some((meta, labels, values, rows)) = self.page.next().map(split).transpose()? else {
             return Ok(None);
         };
         self.was_format_1 = labels.is_none();
         Ok(Some(match labels {
             Some(digest) => Packed {
-                occasion,
+                meta,
                 labels: self.labels(digest).await?,
                 values,
             },
             None => Packed::of(Point {
-                occasion,
+                meta,
                 rows: with_headlines(rows),
             }),
         }))

@@ -38,7 +38,7 @@ impl Engine {
         for mark in &marks {
             let key = keys::histories(repo.id) + &mark.key[prefix.len()..];
             if let Some(packed) = Reader::under(&self.store, repo.id, &key).next().await? {
-                let run = &packed.occasion;
+                let run = &packed.meta;
                 let (branch, stage) = (
                     file_name(&run.branch),
                     file_name(&crate::config::title(&run.stage, run.testbed.as_ref())),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::records::{self, Reader};
 use crate::engine::{RepoRecord, keys};
 use crate::exchange::{Home, Item};
-use crate::model::point::{Origin, Point, PointRow};
+use crate::model::point::{Point, PointRow, Provenance};
 use crate::model::{Digest, RepoId, RepoName};
 use crate::store::{Batch, Store};
 
@@ -179,7 +179,7 @@ impl Importer {
         repo: RepoId,
         mut point: Point,
     ) -> anyhow::Result<Option<Point>> {
-        let Some(stored) = Reader::under(&self.store, repo, &keys::point(repo, &point.occasion))
+        let Some(stored) = Reader::under(&self.store, repo, &keys::point(repo, &point.meta))
             .next()
             .await?
         else {
@@ -195,9 +195,9 @@ impl Importer {
             let own = known.get(&(&label.id, &label.metric));
             // Re-runs correct our own runs, and a spreadsheet rounds.
             if let Some(own) = own.filter(|own| {
-                point.occasion.origin == Origin::Import && (**own - value).abs() > 1e-6 * own.abs()
+                point.meta.origin == Provenance::Import && (**own - value).abs() > 1e-6 * own.abs()
             }) {
-                let commit = point.occasion.commit.sha.short();
+                let commit = point.meta.commit.sha.short();
                 self.conflicts.push(format!(
                     "{} at {commit} is {value}, but the store has {own}, which stays",
                     label.id
@@ -267,8 +267,8 @@ pub async fn adopt(store: &Store, from: RepoId, to: RepoId) -> anyhow::Result<()
         let mut batch = Batch::default();
         records::add(to, packed.point(), &mut batch);
         batch
-            .delete(keys::point(from, &packed.occasion))
-            .delete(keys::unsaved(from, &packed.occasion));
+            .delete(keys::point(from, &packed.meta))
+            .delete(keys::unsaved(from, &packed.meta));
         store.commit(batch).await?;
     }
     let mut batch = Batch::default();

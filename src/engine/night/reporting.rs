@@ -13,7 +13,7 @@ use crate::engine::dossier::Dossier;
 use crate::engine::history::Reader;
 use crate::engine::parcels::{Bytes, Mail, Parcel, Shelf};
 use crate::engine::{Engine, RepoRecord, View, keys};
-use crate::model::point::{Occasion, Origin};
+use crate::model::point::{Provenance, RunMeta};
 use crate::model::{RepoId, RunId};
 use crate::plan::{Run, Slot, State};
 use crate::report::{night as report, status};
@@ -173,7 +173,7 @@ impl Engine {
                 .await?
         {
             let tonight = self
-                .occasion(&run, &outcome.environment, outcome.finished_at)
+                .meta(&run, &outcome.environment, outcome.finished_at)
                 .await?;
             review = self
                 .review(view.repo.id, &tonight, outcome, &run.policy, batch)
@@ -206,7 +206,7 @@ impl Engine {
     async fn review(
         &self,
         repo: RepoId,
-        tonight: &Occasion,
+        tonight: &RunMeta,
         outcome: &Outcome,
         policy: &Policy,
         batch: &mut Batch,
@@ -219,23 +219,21 @@ impl Engine {
             let Some(packed) = reader.next().await? else {
                 break;
             };
-            let (run, is_night) = (&packed.occasion, |run: &Occasion| {
-                run.origin != Origin::Push
-            });
+            let (run, is_night) = (&packed.meta, |run: &RunMeta| run.origin != Provenance::Push);
             let age = tonight.measured_at.duration_since(run.measured_at);
             if is_night(run)
                 && run.run < tonight.run
                 && previous
                     .as_ref()
-                    .is_none_or(|known| known.occasion.run < run.run)
+                    .is_none_or(|known| known.meta.run < run.run)
             {
                 previous = Some(packed.clone());
             }
             // A night, if there was one in the week before that, and otherwise any run.
             if age >= WEEK
-                && last_week.as_ref().is_none_or(|known| {
-                    !is_night(&known.occasion) && is_night(run) && age < WEEK * 2
-                })
+                && last_week
+                    .as_ref()
+                    .is_none_or(|known| !is_night(&known.meta) && is_night(run) && age < WEEK * 2)
             {
                 last_week = Some(packed.clone());
             }

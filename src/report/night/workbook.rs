@@ -7,7 +7,7 @@ use rust_xlsxwriter::{
 };
 
 use super::{Night, Stage, name, words};
-use crate::model::point::Occasion;
+use crate::model::point::RunMeta;
 use crate::model::{Kind, text};
 use crate::report::shifts;
 use crate::trend::review::{Figures, News, Row, State};
@@ -215,7 +215,7 @@ impl Night {
             "Result",
         ])?;
         for stage in &self.stages {
-            let day = |run: &Option<Occasion>| {
+            let day = |run: &Option<RunMeta>| {
                 plain(
                     run.as_ref()
                         .map(|run| run.measured_at.strftime("%F").to_string())
@@ -446,7 +446,7 @@ impl Night {
                 own.label.unit,
                 shifts::direction(own.label.better)
             );
-            let run = |run: &Occasion| {
+            let run = |run: &RunMeta| {
                 plain(format!(
                     "{} {}",
                     run.measured_at.strftime("%m-%d"),

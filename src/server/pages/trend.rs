@@ -7,7 +7,7 @@ use super::layout::{figure, headings, moment, table, tile, with_unit};
 use super::{Length, Site, chart};
 use crate::config;
 use crate::engine::dashboard::Trend;
-use crate::model::point::Origin;
+use crate::model::point::Provenance;
 use crate::report::{shifts, words};
 use crate::server::access::Viewer;
 use crate::server::{Refusal, Shared};
@@ -102,7 +102,7 @@ fn all_runs(trend: &Trend, source: &str) -> Markup {
                 th scope="row" { a href={ (source) "/commit/" (run.commit) } { code { (run.commit.short()) } } }
                 td.number { (figure(run.value, words::number)) }
                 td { (moment(run.measured_at)) }
-                td { (match run.origin { Origin::Push => "push", Origin::Nightly => "night", Origin::Import => "import" }) }
+                td { (match run.origin { Provenance::Push => "push", Provenance::Nightly => "night", Provenance::Import => "import" }) }
                 td { (run.environment) }
             }
         }

@@ -5,7 +5,7 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::{Answer, Question, Ruling};
+use super::{RuleInput, RuleOutput, Ruling};
 use crate::model::stats::{self, QUIETEST, median, quantile};
 
 /// The runs that give a row's level. With fewer there is no history to speak of.
@@ -21,45 +21,45 @@ const PLAIN: f64 = 0.1;
 /// Keeps a change of exactly a limit from falling short by rounding.
 const ROUNDING: f64 = 1e-9;
 
-pub fn judge(question: &Question) -> Answer {
-    let row = Row::new(question);
-    let (old, new) = (question.base[0], question.head[0]);
+pub fn judge(input: &RuleInput) -> RuleOutput {
+    let row = Row::new(input);
+    let (old, new) = (input.base[0], input.head[0]);
     let suspicion = row.suspicion(row.head[0], row.margin(UNPAIRED_RUNS));
-    let first = Answer {
+    let first = RuleOutput {
         ruling: Ruling::Unchanged,
         old,
         new,
-        noise: row.noise.or(question.spread),
+        noise: row.noise.or(input.spread),
         detectable: None,
         suspected: suspicion.is_some(),
         note: None,
     };
-    let paired = question.base.len() == question.head.len() && question.head.len() > 1;
+    let paired = input.base.len() == input.head.len() && input.head.len() > 1;
     match suspicion {
         // The case ran again for another row's sake, and that is evidence too.
         None if paired => match row.by_pairs(first.clone(), 0) {
-            answer @ Answer {
+            answer @ RuleOutput {
                 ruling: Ruling::Slower | Ruling::Faster,
                 ..
-            } => Answer {
+            } => RuleOutput {
                 suspected: true,
                 ..answer
             },
             _ => row.unsuspected(first),
         },
         None => row.unsuspected(first),
-        Some(_) if question.head.len() == 1 && question.reruns_left > 0 => Answer {
+        Some(_) if input.head.len() == 1 && input.reruns_left > 0 => RuleOutput {
             ruling: Ruling::Rerun,
             ..first
         },
         Some(side) if row.noise.is_some() && !paired => row.by_history(first, side),
-        Some(_) if question.head.len() == 1 => row.by_one_run(first),
-        Some(_) => row.by_pairs(first, question.reruns_left),
+        Some(_) if input.head.len() == 1 => row.by_one_run(first),
+        Some(_) => row.by_pairs(first, input.reruns_left),
     }
 }
 
 struct Row<'a> {
-    question: &'a Question<'a>,
+    input: &'a RuleInput<'a>,
     /// The history and then the baseline, as costs.
     past: Vec<f64>,
     head: Vec<f64>,
@@ -70,41 +70,41 @@ struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new(question: &'a Question<'a>) -> Self {
+    fn new(input: &'a RuleInput<'a>) -> Self {
         let costs = |values: &[f64]| -> Vec<f64> {
             values
                 .iter()
-                .map(|value| question.better.sign() * value.ln())
+                .map(|value| input.better.sign() * value.ln())
                 .collect()
         };
-        let past = costs(&[question.history, &question.base[..1]].concat());
+        let past = costs(&[input.history, &input.base[..1]].concat());
         let learnt = || {
             let recent = &past[past.len().saturating_sub(RECENT_RUNS + 1)..];
             stats::noise(&past)
                 .max(stats::noise(recent))
-                .max(question.spread.unwrap_or(0.0))
+                .max(input.spread.unwrap_or(0.0))
         };
         let noise = (past.len() >= LEVEL_RUNS).then(learnt);
         Self {
-            question,
-            head: costs(question.head),
+            input,
+            head: costs(input.head),
             past,
             noise,
-            fluke: (2.0 * (question.rows as f64 + 1.0).ln()).sqrt(),
+            fluke: (2.0 * (input.rows as f64 + 1.0).ln()).sqrt(),
         }
     }
 
     /// A difference in cost as the reader sees it: the size of new / old - 1.
     fn size(&self, difference: f64) -> f64 {
-        (self.question.better.sign() * difference).exp_m1().abs() + ROUNDING
+        (self.input.better.sign() * difference).exp_m1().abs() + ROUNDING
     }
 
     fn counts(&self, difference: f64) -> bool {
-        difference != 0.0 && self.size(difference) >= self.question.rules.min_change
+        difference != 0.0 && self.size(difference) >= self.input.rules.min_change
     }
 
     fn plain(&self) -> f64 {
-        PLAIN.max(2.0 * self.question.rules.min_change)
+        PLAIN.max(2.0 * self.input.rules.min_change)
     }
 
     /// How far past the level each of this many measurements must be. Without history, only the
@@ -112,7 +112,7 @@ impl<'a> Row<'a> {
     fn margin(&self, measurements: usize) -> f64 {
         match self.noise {
             Some(noise) => 2.0 / measurements as f64 * self.fluke * noise,
-            None => (self.fluke * self.question.spread.unwrap_or(0.0)).min(PLAIN / 4.0),
+            None => (self.fluke * self.input.spread.unwrap_or(0.0)).min(PLAIN / 4.0),
         }
     }
 
@@ -141,7 +141,7 @@ impl<'a> Row<'a> {
         // Undoing last week's gain stays within recent runs. Where pairs can decide, ask them.
         let far_from_baseline = |side: f64| {
             let excess = side * (cost - self.past[self.past.len() - 1]);
-            self.question.reruns_base
+            self.input.reruns_base
                 && beyond(
                     excess,
                     side,
@@ -153,16 +153,16 @@ impl<'a> Row<'a> {
         })
     }
 
-    fn unsuspected(&self, first: Answer) -> Answer {
+    fn unsuspected(&self, first: RuleOutput) -> RuleOutput {
         match self.noise {
             // Past the margin by two standard deviations, nine changes in ten are found.
             Some(noise) => self.within(first, self.margin(UNPAIRED_RUNS) + 2.0 * noise),
-            None => self.within(first, self.fluke * self.question.spread.unwrap_or(0.0)),
+            None => self.within(first, self.fluke * self.input.spread.unwrap_or(0.0)),
         }
     }
 
     /// Nothing was found, and a change of less than `hidden` would not have been.
-    fn within(&self, answer: Answer, hidden: f64) -> Answer {
+    fn within(&self, answer: RuleOutput, hidden: f64) -> RuleOutput {
         let hidden = hidden.exp_m1();
         let ruling = if hidden > self.plain() {
             Ruling::Inconclusive
@@ -175,41 +175,41 @@ impl<'a> Row<'a> {
                 (100.0 * hidden).ceil().min(1e6)
             )
         });
-        Answer {
+        RuleOutput {
             ruling,
             note,
-            detectable: Some(hidden.max(self.question.rules.min_change)),
+            detectable: Some(hidden.max(self.input.rules.min_change)),
             ..answer
         }
     }
 
     /// Only the head can run again, or nothing can. Every measurement must be past the margin.
-    fn by_history(&self, first: Answer, side: f64) -> Answer {
+    fn by_history(&self, first: RuleOutput, side: f64) -> RuleOutput {
         let all_past = |margin: f64| {
             self.head
                 .iter()
                 .map(|cost| self.excess(*cost, side))
                 .all(|excess| excess > margin && self.counts(side * excess))
         };
-        let answer = Answer {
-            new: median(&self.question.head[usize::from(self.head.len() > 1)..]),
+        let answer = RuleOutput {
+            new: median(&self.input.head[usize::from(self.head.len() > 1)..]),
             ..first
         };
         let runs = self.head.len().min(UNPAIRED_RUNS);
         if self.head.len() > 1 && !all_past(self.margin(UNPAIRED_RUNS)) {
             self.unsuspected(answer)
-        } else if runs < UNPAIRED_RUNS && self.question.reruns_left > 0 {
-            Answer {
+        } else if runs < UNPAIRED_RUNS && self.input.reruns_left > 0 {
+            RuleOutput {
                 ruling: Ruling::Rerun,
                 ..answer
             }
         } else if all_past(self.margin(runs)) {
-            Answer {
+            RuleOutput {
                 ruling: ruling(side),
                 ..answer
             }
         } else {
-            Answer {
+            RuleOutput {
                 ruling: Ruling::Inconclusive,
                 note: Some("too small to tell from noise without more runs".to_owned()),
                 ..answer
@@ -218,19 +218,19 @@ impl<'a> Row<'a> {
     }
 
     /// There is neither history nor a re-run, only the samples within each run, if those.
-    fn by_one_run(&self, first: Answer) -> Answer {
+    fn by_one_run(&self, first: RuleOutput) -> RuleOutput {
         let difference = self.head[0] - self.past[self.past.len() - 1];
-        let stands = match self.question.spread {
+        let stands = match self.input.spread {
             Some(spread) => difference.abs() > 2.0 * self.fluke * std::f64::consts::SQRT_2 * spread,
             None => self.size(difference) >= PLAIN,
         };
         if stands {
-            return Answer {
+            return RuleOutput {
                 ruling: ruling(difference),
                 ..first
             };
         }
-        Answer {
+        RuleOutput {
             ruling: Ruling::Inconclusive,
             note: Some("too small to tell from noise without more runs".to_owned()),
             ..first
@@ -239,9 +239,9 @@ impl<'a> Row<'a> {
 
     /// A t-test on the pairs alone. The first measurements were picked for being odd, and the
     /// stored baseline may be from a better day.
-    fn by_pairs(&self, first: Answer, reruns_left: u32) -> Answer {
-        let (base, head): (Vec<f64>, Vec<f64>) = self.question.pairs().unzip();
-        let difference = |base: f64, head: f64| self.question.better.sign() * (head / base).ln();
+    fn by_pairs(&self, first: RuleOutput, reruns_left: u32) -> RuleOutput {
+        let (base, head): (Vec<f64>, Vec<f64>) = self.input.pairs().unzip();
+        let difference = |base: f64, head: f64| self.input.better.sign() * (head / base).ln();
         let differences: Vec<f64> = base
             .iter()
             .zip(&head)
@@ -250,10 +250,10 @@ impl<'a> Row<'a> {
         let mut estimate = Estimate::of(&differences);
         // Other load only ever slows a sample, so the best ones are often far steadier than the median.
         // They decide if they tell the same story, and do not if the change is in the slow samples.
-        if self.question.unhindered.len() == differences.len() {
+        if self.input.unhindered.len() == differences.len() {
             let best = Estimate::of(
                 &self
-                    .question
+                    .input
                     .unhindered
                     .iter()
                     .map(|(base, head)| difference(*base, *head))
@@ -265,14 +265,14 @@ impl<'a> Row<'a> {
                 estimate = best;
             }
         }
-        if self.question.base.len() == 1 {
+        if self.input.base.len() == 1 {
             // The baseline was measured once, and its error does not average out.
             estimate.error *= (differences.len() as f64 + 1.0).sqrt();
         }
         let noise = self
             .noise
             .or(estimate.sigma.map(|sigma| sigma / std::f64::consts::SQRT_2));
-        let answer = Answer {
+        let answer = RuleOutput {
             old: median(&base),
             new: median(&head),
             noise,
@@ -282,17 +282,17 @@ impl<'a> Row<'a> {
 
         // With history, about one unchanged row in ten gets this far. Without, any may.
         let suspects = if self.noise.is_some() && answer.suspected {
-            1.0 + self.question.rows as f64 / 10.0
+            1.0 + self.input.rows as f64 / 10.0
         } else {
-            self.question.rows.max(1) as f64
+            self.input.rows.max(1) as f64
         };
         let bound = estimate.bound(RISK / suspects);
-        let proven = estimate.mean.abs() - bound > self.question.rules.min_change / 2.0
+        let proven = estimate.mean.abs() - bound > self.input.rules.min_change / 2.0
             && (differences.len() >= 3 || reruns_left == 0);
         let plainly = |difference: &f64| side * difference > 0.0 && self.size(*difference) >= PLAIN;
         let repeats = reruns_left == 0 && answer.suspected && differences.iter().all(plainly);
         if (proven || repeats) && side * shown > 0.0 && self.counts(shown) {
-            return Answer {
+            return RuleOutput {
                 ruling: ruling(side),
                 ..answer
             };
@@ -308,7 +308,7 @@ impl<'a> Row<'a> {
                     self.plain()
                 };
         match (hopeless, reruns_left) {
-            (false, 1..) => Answer {
+            (false, 1..) => RuleOutput {
                 ruling: Ruling::Rerun,
                 ..answer
             },
@@ -317,7 +317,7 @@ impl<'a> Row<'a> {
                 if estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown)
                     || differences.len() == 1 =>
             {
-                Answer {
+                RuleOutput {
                     ruling: Ruling::Inconclusive,
                     note: Some("the re-runs lean this way, but do not prove it".to_owned()),
                     ..answer

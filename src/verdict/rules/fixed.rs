@@ -1,7 +1,7 @@
 //! The rules that teams know from their own scripts. Each is a test of one value against a
 //! limit, and all share one way of confirming what that test finds.
 
-use super::{Answer, Question, Ruling};
+use super::{RuleInput, RuleOutput, Ruling};
 use crate::model::{Better, stats};
 
 /// With fewer runs than this, a standard deviation is too uncertain to accuse anyone with.
@@ -11,43 +11,43 @@ const LEAD: usize = 2;
 /// Keeps a change of exactly the threshold from falling on either side by rounding.
 const ROUNDING: f64 = 1e-9;
 
-pub fn percent(question: &Question) -> Answer {
-    confirm(question, None, |old, new| {
-        beyond(question, old, new, question.rules.threshold)
+pub fn percent(input: &RuleInput) -> RuleOutput {
+    confirm(input, None, |old, new| {
+        beyond(input, old, new, input.rules.threshold)
     })
 }
 
-pub fn best(question: &Question) -> Answer {
-    let pick = if question.better == Better::Lower {
+pub fn best(input: &RuleInput) -> RuleOutput {
+    let pick = if input.better == Better::Lower {
         f64::min
     } else {
         f64::max
     };
-    let Some(best) = question.history.iter().copied().reduce(pick) else {
-        return percent(question);
+    let Some(best) = input.history.iter().copied().reduce(pick) else {
+        return percent(input);
     };
-    let mut answer = confirm(question, Some(&|base| pick(best, base)), |old, new| {
-        beyond(question, old, new, question.rules.threshold)
+    let mut answer = confirm(input, Some(&|base| pick(best, base)), |old, new| {
+        beyond(input, old, new, input.rules.threshold)
     });
-    if answer.ruling != Ruling::Unchanged && answer.old == best && best != question.base[0] {
-        answer.note.get_or_insert_with(|| {
-            format!("against the best of {} runs", question.history.len() + 1)
-        });
+    if answer.ruling != Ruling::Unchanged && answer.old == best && best != input.base[0] {
+        answer
+            .note
+            .get_or_insert_with(|| format!("against the best of {} runs", input.history.len() + 1));
     }
     answer
 }
 
-pub fn z_score(question: &Question) -> Answer {
-    let runs = [question.history, &question.base[..1]].concat();
+pub fn z_score(input: &RuleInput) -> RuleOutput {
+    let runs = [input.history, &input.base[..1]].concat();
     let learnt = (runs.len() >= MIN_RUNS).then(|| (stats::mean(&runs), stats::deviation(&runs)));
     // Without a sigma there is no z, but a plain slowdown must not pass for that.
-    let Some((mean, sigma)) = question.reference.or(learnt) else {
-        return percent(question);
+    let Some((mean, sigma)) = input.reference.or(learnt) else {
+        return percent(input);
     };
     // PyTorch counts a z of exactly the limit as a regression.
-    let limit = question.rules.sigmas * sigma / mean - 2.0 * ROUNDING;
-    let mut answer = confirm(question, Some(&|_| mean), |old, new| {
-        beyond(question, old, new, limit)
+    let limit = input.rules.sigmas * sigma / mean - 2.0 * ROUNDING;
+    let mut answer = confirm(input, Some(&|_| mean), |old, new| {
+        beyond(input, old, new, limit)
     });
     answer.noise = Some(sigma / mean);
     if matches!(answer.ruling, Ruling::Slower | Ruling::Faster) && sigma > 0.0 {
@@ -56,12 +56,11 @@ pub fn z_score(question: &Question) -> Answer {
     answer
 }
 
-fn beyond(question: &Question, old: f64, new: f64, limit: f64) -> Ruling {
+fn beyond(input: &RuleInput, old: f64, new: f64, limit: f64) -> Ruling {
     let change = new / old - 1.0;
-    if change.abs() > limit.max(0.0) + ROUNDING
-        && change.abs() >= question.rules.min_change - ROUNDING
+    if change.abs() > limit.max(0.0) + ROUNDING && change.abs() >= input.rules.min_change - ROUNDING
     {
-        question.direction(change)
+        input.direction(change)
     } else {
         Ruling::Unchanged
     }
@@ -70,18 +69,18 @@ fn beyond(question: &Question, old: f64, new: f64, limit: f64) -> Ruling {
 /// Tests the first measurement against the baseline, or against what `anchor` makes of that. If it
 /// shows a change, the re-runs vote, and the first measurements have no say.
 fn confirm(
-    question: &Question,
+    input: &RuleInput,
     anchor: Option<&dyn Fn(f64) -> f64>,
     test: impl Fn(f64, f64) -> Ruling,
-) -> Answer {
+) -> RuleOutput {
     let against = |base: f64| anchor.map_or(base, |anchor| anchor(base));
-    let (old, new) = (against(question.base[0]), question.head[0]);
+    let (old, new) = (against(input.base[0]), input.head[0]);
     let first = test(old, new);
-    let runs = [question.history, &question.base[..1]].concat();
+    let runs = [input.history, &input.base[..1]].concat();
     let noise = (runs.len() >= MIN_RUNS)
         .then(|| stats::deviation(&runs) / stats::mean(&runs))
-        .or(question.spread);
-    let answer = Answer {
+        .or(input.spread);
+    let answer = RuleOutput {
         ruling: first,
         old,
         new,
@@ -90,8 +89,8 @@ fn confirm(
         suspected: first != Ruling::Unchanged,
         note: None,
     };
-    let pairs: Vec<(f64, f64)> = question.pairs().collect();
-    if !answer.suspected || (pairs.is_empty() && question.reruns_left == 0) {
+    let pairs: Vec<(f64, f64)> = input.pairs().collect();
+    if !answer.suspected || (pairs.is_empty() && input.reruns_left == 0) {
         return answer;
     }
     let (fresh_base, fresh_head): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
@@ -104,32 +103,32 @@ fn confirm(
     counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
     let (most, ruling) = counts[0];
     let lead = most.saturating_sub(votes.len() - most);
-    if lead < LEAD && question.reruns_left > 0 {
-        return Answer {
+    if lead < LEAD && input.reruns_left > 0 {
+        return RuleOutput {
             ruling: Ruling::Rerun,
             ..answer
         };
     }
     let (base, new) = (stats::median(&fresh_base), stats::median(&fresh_head));
-    let answer = Answer {
+    let answer = RuleOutput {
         ruling,
         old: against(base),
         new,
         ..answer
     };
     if lead == 0 || test(answer.old, new) != ruling {
-        return Answer {
+        return RuleOutput {
             ruling: Ruling::Inconclusive,
             note: Some("the re-runs disagree".to_owned()),
             ..answer
         };
     }
     // The whole machine may have drifted from the anchor. A base that was just measured shows that.
-    let drifted = test(answer.old, base) == ruling && beyond(question, base, new, 0.0) != ruling;
-    if ruling != Ruling::Unchanged && question.base.len() > 1 && drifted {
+    let drifted = test(answer.old, base) == ruling && beyond(input, base, new, 0.0) != ruling;
+    if ruling != Ruling::Unchanged && input.base.len() > 1 && drifted {
         let note =
             Some("the base now measures the same, so this change is not the cause".to_owned());
-        return Answer {
+        return RuleOutput {
             ruling: Ruling::Inconclusive,
             note,
             ..answer

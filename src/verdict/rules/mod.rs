@@ -8,7 +8,7 @@ use crate::model::Better;
 
 /// Every value is finite, above zero, and in one unit.
 #[derive(Clone, Copy, Debug)]
-pub struct Question<'a> {
+pub struct RuleInput<'a> {
     pub rules: Rules,
     pub better: Better,
     /// Earlier runs in this environment, oldest first, without the baseline.
@@ -42,7 +42,7 @@ pub enum Ruling {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Answer {
+pub struct RuleOutput {
     pub ruling: Ruling,
     /// The values to show, which re-runs may have corrected.
     pub old: f64,
@@ -56,16 +56,16 @@ pub struct Answer {
     pub note: Option<String>,
 }
 
-pub fn judge(question: &Question) -> Answer {
-    match question.rules.rule {
-        Rule::Adaptive => adaptive::judge(question),
-        Rule::Percent => fixed::percent(question),
-        Rule::Best => fixed::best(question),
-        Rule::ZScore => fixed::z_score(question),
+pub fn judge(input: &RuleInput) -> RuleOutput {
+    match input.rules.rule {
+        Rule::Adaptive => adaptive::judge(input),
+        Rule::Percent => fixed::percent(input),
+        Rule::Best => fixed::best(input),
+        Rule::ZScore => fixed::z_score(input),
     }
 }
 
-impl<'a> Question<'a> {
+impl<'a> RuleInput<'a> {
     /// For a recorded history, in which later runs stand in for re-runs of the head.
     pub fn unpaired(
         rules: Rules,

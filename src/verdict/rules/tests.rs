@@ -31,10 +31,10 @@ impl Machine {
         history: &[f64],
         first: (f64, f64),
         (old, new): (f64, f64),
-    ) -> (Answer, usize) {
+    ) -> (RuleOutput, usize) {
         let (mut base, mut head) = (vec![first.0], vec![first.1]);
         loop {
-            let question = Question::unpaired(
+            let input = RuleInput::unpaired(
                 Policy::default().general(),
                 Better::Lower,
                 history,
@@ -43,11 +43,11 @@ impl Machine {
                 Policy::default().reruns + 1 - head.len() as u32,
                 10,
             );
-            match judge(&Question {
+            match judge(&RuleInput {
                 reruns_base: true,
-                ..question
+                ..input
             }) {
-                Answer {
+                RuleOutput {
                     ruling: Ruling::Rerun,
                     ..
                 } => (base.push(self.measure(old)), head.push(self.measure(new))),
@@ -56,7 +56,7 @@ impl Machine {
         }
     }
 
-    fn pull_request(&mut self, history: &[f64], old: f64, new: f64) -> (Answer, usize) {
+    fn pull_request(&mut self, history: &[f64], old: f64, new: f64) -> (RuleOutput, usize) {
         let first = (self.measure(old), self.measure(new));
         self.hear(history, first, (old, new))
     }
@@ -142,9 +142,9 @@ fn a_noisy_row_says_what_it_could_hide_and_a_quiet_one_needs_no_note() {
 fn more_rows_or_scattered_samples_ask_for_a_larger_change() {
     let history = Machine::new(0.01).runs(49, 100.0);
     let ruling = |history: &[f64], rows, spread| {
-        judge(&Question {
+        judge(&RuleInput {
             spread,
-            ..Question::unpaired(
+            ..RuleInput::unpaired(
                 Policy::default().general(),
                 Better::Lower,
                 history,
@@ -169,9 +169,9 @@ fn more_rows_or_scattered_samples_ask_for_a_larger_change() {
 #[test]
 fn with_nothing_to_run_again_only_a_plain_change_or_tight_samples_accuse() {
     let ruling = |new: f64, spread| {
-        judge(&Question {
+        judge(&RuleInput {
             spread,
-            ..Question::unpaired(
+            ..RuleInput::unpaired(
                 Policy::default().general(),
                 Better::Higher,
                 &[],
@@ -196,7 +196,7 @@ fn with_nothing_to_run_again_only_a_plain_change_or_tight_samples_accuse() {
 #[test]
 fn the_best_samples_decide_where_load_scatters_the_medians_but_cannot_hide_a_change_in_them() {
     let ruling = |head: &[f64], best: f64| {
-        let question = Question::unpaired(
+        let input = RuleInput::unpaired(
             Policy::default().general(),
             Better::Lower,
             &[],
@@ -205,10 +205,10 @@ fn the_best_samples_decide_where_load_scatters_the_medians_but_cannot_hide_a_cha
             5,
             3,
         );
-        judge(&Question {
+        judge(&RuleInput {
             unhindered: &[(100.0, best); 4],
             reruns_base: true,
-            ..question
+            ..input
         })
         .ruling
     };
