@@ -15,7 +15,7 @@ use crate::config;
 use crate::config::runner::RunnerSettings;
 use crate::model::{Digest, Testbed, text};
 use crate::plan::command::{Command, Order, Refusal};
-use crate::plan::{self, Ending, Input, Record, State};
+use crate::plan::{self, Ending, Input, Pipeline, StageState};
 use crate::protocol::{Claim, Job};
 use crate::report::comment::Report;
 use crate::report::{Section, Standing, markdown, status};
@@ -77,12 +77,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         outdated: false,
     };
     let mut orders: Vec<Order> = args.stage.iter().map(order).collect();
-    let (mut record, mut ended, mut outcomes) = (None::<Record>, BTreeMap::new(), Vec::new());
-    let record = loop {
+    let (mut pipeline, mut ended, mut outcomes) = (None::<Pipeline>, BTreeMap::new(), Vec::new());
+    let pipeline = loop {
         let (now, serial) = (Timestamp::now(), fastrand::u32(..));
         let plan = plan::plan(&Input {
             facts: &facts,
-            previous: record.as_ref(),
+            previous: pipeline.as_ref(),
             passes: None,
             ended: &ended,
             begun: &BTreeSet::new(),
@@ -99,7 +99,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             );
         }
         if plan.start.is_empty() {
-            break plan.record;
+            break plan.pipeline;
         }
         for run in plan.start {
             let mut ending = Ending {
@@ -108,7 +108,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             };
             if is_chosen(
                 &args,
-                &plan.record,
+                &plan.pipeline,
                 &run.spec.recipe.stage,
                 run.spec.testbed.as_ref(),
             ) {
@@ -127,47 +127,51 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             }
             ended.insert(run.id, ending);
         }
-        (record, orders) = (Some(plan.record), Vec::new());
+        (pipeline, orders) = (Some(plan.pipeline), Vec::new());
     };
-    show(&args, &record, &outcomes)?;
+    show(&args, &pipeline, &outcomes)?;
     Ok(Verdict::of(
         outcomes.iter().all(|outcome| outcome.comparison.passes()),
     ))
 }
 
 /// There is one machine here, so a stage runs on one of its testbeds.
-fn is_chosen(args: &Args, record: &Record, stage: &str, testbed: Option<&Testbed>) -> bool {
-    let first = record
-        .slots
+fn is_chosen(args: &Args, pipeline: &Pipeline, stage: &str, testbed: Option<&Testbed>) -> bool {
+    let first = pipeline
+        .stage_runs
         .iter()
-        .find(|slot| slot.stage == stage)
-        .and_then(|slot| slot.testbed.as_ref());
-    (args.stage.is_empty() || record.orders.asked.contains(stage))
+        .find(|stage_run| stage_run.stage == stage)
+        .and_then(|stage_run| stage_run.testbed.as_ref());
+    (args.stage.is_empty() || pipeline.orders.asked.contains(stage))
         && (testbed.is_none() || testbed == args.testbed.as_ref().or(first))
 }
 
-fn show(args: &Args, record: &Record, outcomes: &[Outcome]) -> anyhow::Result<()> {
+fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Result<()> {
     let mut others = String::new();
-    for slot in record
-        .slots
+    for stage_run in pipeline
+        .stage_runs
         .iter()
-        .filter(|slot| is_chosen(args, record, &slot.stage, slot.testbed.as_ref()))
+        .filter(|stage_run| is_chosen(args, pipeline, &stage_run.stage, stage_run.testbed.as_ref()))
     {
         let outcome = outcomes
             .iter()
-            .find(|outcome| outcome.title() == slot.title());
+            .find(|outcome| outcome.title() == stage_run.title());
         if outcome.is_some_and(|outcome| outcome.gives_results) {
             continue;
         }
-        let mark = match (&slot.state, record.passed(slot)) {
-            (State::Done(_), Some(true)) => "✅",
-            (State::Done(_), _) => "❌",
+        let mark = match (&stage_run.state, pipeline.passed(stage_run)) {
+            (StageState::Done(_), Some(true)) => "✅",
+            (StageState::Done(_), _) => "❌",
             _ => "⏭️",
         };
         others += &format!(
             "{mark} {}: {}\n\n",
-            slot.title(),
-            text::one_line(&status::describe(record, slot, &status::Delays::new()))
+            stage_run.title(),
+            text::one_line(&status::describe(
+                pipeline,
+                stage_run,
+                &status::Delays::new()
+            ))
         );
         others.extend(
             outcome

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use serde_json::json;
 
-use super::dossier::Dossier;
-use super::look::Look;
+use super::dossier::SubjectState;
+use super::look::Reconciliation;
 use super::{Engine, keys};
 use crate::github::types::Pull;
 use crate::model::{RepoName, text};
@@ -19,8 +19,8 @@ const FORMAT: u32 = 1;
 
 type Files = BTreeMap<String, Vec<u8>>;
 
-impl Look<'_> {
-    pub(super) async fn back_up(&self, pull: &Pull, dossier: &Dossier) -> anyhow::Result<()> {
+impl Reconciliation<'_> {
+    pub(super) async fn back_up(&self, pull: &Pull, dossier: &SubjectState) -> anyhow::Result<()> {
         let view = self
             .engine
             .view_of(self.repo.clone(), dossier.clone())
@@ -28,11 +28,11 @@ impl Look<'_> {
         let folder = format!("{}/pulls/{}", self.repo.name, pull.number);
         let json_file = |head: &crate::model::Sha, key: &str, content: serde_json::Value| {
             let accepted = dossier
-                .record
+                .pipeline
                 .orders
                 .accepted
                 .as_ref()
-                .filter(|_| *head == dossier.record.facts.head.sha);
+                .filter(|_| *head == dossier.pipeline.facts.head.sha);
             let file = json!({
                 "format": FORMAT,
                 "repository": self.repo.name,

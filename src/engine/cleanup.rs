@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::dossier::Dossier;
-use super::look::Look;
+use super::dossier::SubjectState;
+use super::look::Reconciliation;
 use super::{Engine, keys};
 use crate::github::types::Pull;
 use crate::model::Sha;
@@ -21,8 +21,12 @@ const KEEP_UNREACHABLE: SignedDuration = DAY.saturating_mul(30);
 /// GitHub delivers an event again for up to seven days.
 const KEEP_COMMANDS: SignedDuration = DAY.saturating_mul(14);
 
-impl Look<'_> {
-    pub(super) async fn close(&self, pull: &Pull, dossier: Stored<Dossier>) -> anyhow::Result<()> {
+impl Reconciliation<'_> {
+    pub(super) async fn close(
+        &self,
+        pull: &Pull,
+        dossier: Stored<SubjectState>,
+    ) -> anyhow::Result<()> {
         let stopped = self.engine.stop(dossier, Hold::Closed).await?;
         let published = self.publish(stopped.clone(), None).await;
         if pull.is_merged() {
@@ -36,7 +40,7 @@ impl Look<'_> {
         }
         let merged_tree = pull
             .is_merged()
-            .then_some(&stopped.value.record.facts.head.tree);
+            .then_some(&stopped.value.pipeline.facts.head.tree);
         self.engine.forget(&published?, merged_tree).await?;
         self.engine
             .remind_siblings(self.subject, &pull.head.sha, |_| true)
@@ -48,22 +52,22 @@ impl Engine {
     /// Takes in what has finished, and cancels the rest.
     pub(super) async fn stop(
         &self,
-        stored: Stored<Dossier>,
+        stored: Stored<SubjectState>,
         hold: Hold,
-    ) -> anyhow::Result<Stored<Dossier>> {
+    ) -> anyhow::Result<Stored<SubjectState>> {
         let (mut dossier, mut batch) = (stored.value.clone(), Batch::default());
-        let ended = self.endings(&dossier.record, &mut batch).await?;
-        dossier.record.absorb(&ended);
-        let cancelled = dossier.record.stop(hold);
+        let ended = self.endings(&dossier.pipeline, &mut batch).await?;
+        dossier.pipeline.absorb(&ended);
+        let cancelled = dossier.pipeline.stop(hold);
         self.save_without(Some(&stored), dossier, batch, &cancelled)
             .await
     }
 
     /// The repository was deleted, or the App was taken off it. That may be undone, so the work
     /// stops but the data stays for a while.
-    pub(super) async fn lose_sight_of(
+    pub(super) async fn mark_unreachable(
         &self,
-        dossier: Option<Stored<Dossier>>,
+        dossier: Option<Stored<SubjectState>>,
     ) -> anyhow::Result<()> {
         let Some(dossier) = dossier else {
             return Ok(());
@@ -75,7 +79,7 @@ impl Engine {
             }
             Some(_) => Ok(()),
             None => {
-                let gone = Dossier {
+                let gone = SubjectState {
                     gone_since: Some(Timestamp::now()),
                     ..stopped.value.clone()
                 };
@@ -90,10 +94,10 @@ impl Engine {
     /// repository, for the commit that the merge made.
     pub(super) async fn forget(
         &self,
-        dossier: &Stored<Dossier>,
+        dossier: &Stored<SubjectState>,
         merged_tree: Option<&Sha>,
     ) -> anyhow::Result<()> {
-        let facts = &dossier.value.record.facts;
+        let facts = &dossier.value.pipeline.facts;
         let mut batch = Batch::default();
         self.disown(&facts.subject, merged_tree, &mut batch).await?;
         self.store

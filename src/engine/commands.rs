@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::dossier::Moment;
-use super::inbox::{CommandRequest, News};
+use super::inbox::{CommandRequest, Reason};
 use super::keys;
-use super::look::Look;
+use super::look::Reconciliation;
 use crate::github::Error;
 use crate::model::Sha;
 use crate::plan::Facts;
@@ -23,10 +23,10 @@ pub struct CommandReceipt {
     answered: bool,
 }
 
-impl Look<'_> {
+impl Reconciliation<'_> {
     fn said(&self) -> impl Iterator<Item = &CommandRequest> {
         self.hints.iter().filter_map(|hint| {
-            if let News::Commands(said) = &hint.news {
+            if let Reason::Commands(said) = &hint.news {
                 Some(said)
             } else {
                 None

@@ -11,11 +11,11 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::inbox::{Hint, News};
+use super::inbox::{Reason, WorkItem};
 use super::{Engine, keys};
 use crate::config::Trigger;
 use crate::model::{Environment, Measurement, RepoName, RunId, Subject, Target, text};
-use crate::plan::{Ending, Record, Run};
+use crate::plan::{Ending, Pipeline, Run};
 use crate::protocol::{
     Assignment, Capabilities, Claim, Job, JobApi, JobApiError, MAX_LOG_BYTES, Requirements, Source,
     Step,
@@ -36,7 +36,7 @@ const POLL: Duration = Duration::from_secs(1);
 const PRESENCE: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct QueuedJob {
     pub run: RunId,
     pub subject: Subject,
     #[serde(rename = "demand")]
@@ -65,13 +65,13 @@ struct Presence {
     at: Timestamp,
 }
 
-type Tickets = Arc<Vec<Stored<Ticket>>>;
+type QueuedJobs = Arc<Vec<Stored<QueuedJob>>>;
 
 /// One reading of the queue serves every runner that waits.
 #[derive(Default)]
-pub struct Snapshot(tokio::sync::Mutex<Option<(u64, Instant, Tickets)>>);
+pub struct Snapshot(tokio::sync::Mutex<Option<(u64, Instant, QueuedJobs)>>);
 
-impl Ticket {
+impl QueuedJob {
     pub fn live_holder(&self, now: Timestamp) -> Option<&Capabilities> {
         self.holder.as_ref().filter(|_| self.until >= now)
     }
@@ -88,7 +88,7 @@ impl Engine {
             Trigger::PullRequest => 30,
             Trigger::Push => 90,
         };
-        let ticket = Ticket {
+        let ticket = QueuedJob {
             run: run.id.clone(),
             subject: spec.subject.clone(),
             requirements: Requirements {
@@ -112,7 +112,7 @@ impl Engine {
             .put(keys::ticket(&run.id), &ticket);
     }
 
-    pub(super) async fn tickets(&self) -> anyhow::Result<Tickets> {
+    pub(super) async fn tickets(&self) -> anyhow::Result<QueuedJobs> {
         let mut snapshot = self.queue.0.lock().await;
         let changes = *self.queue_changed.borrow();
         if let Some((_, _, tickets)) = snapshot
@@ -121,7 +121,7 @@ impl Engine {
         {
             return Ok(tickets.clone());
         }
-        let mut tickets = self.store.list::<Ticket>(keys::QUEUE).await?;
+        let mut tickets = self.store.list::<QueuedJob>(keys::QUEUE).await?;
         tickets.sort_by_key(|ticket| ticket.value.rank);
         Ok(snapshot
             .insert((changes, Instant::now(), Arc::new(tickets)))
@@ -129,17 +129,17 @@ impl Engine {
             .clone())
     }
 
-    async fn tickets_of(&self, record: &Record) -> anyhow::Result<Vec<Ticket>> {
+    async fn tickets_of(&self, pipeline: &Pipeline) -> anyhow::Result<Vec<QueuedJob>> {
         let mut tickets = Vec::new();
-        for run in record.active_runs() {
-            tickets.extend(self.store.value::<Ticket>(&keys::ticket(run)).await?);
+        for run in pipeline.active_runs() {
+            tickets.extend(self.store.value::<QueuedJob>(&keys::ticket(run)).await?);
         }
         Ok(tickets)
     }
 
-    pub(super) async fn begun(&self, record: &Record) -> anyhow::Result<BTreeSet<RunId>> {
+    pub(super) async fn begun(&self, pipeline: &Pipeline) -> anyhow::Result<BTreeSet<RunId>> {
         Ok(self
-            .tickets_of(record)
+            .tickets_of(pipeline)
             .await?
             .into_iter()
             .filter(|ticket| ticket.holder.is_some())
@@ -185,15 +185,15 @@ impl Engine {
     }
 
     /// Names the jobs that no known runner can take, and those that wait after a fault.
-    pub(super) async fn delays(&self, record: &Record) -> anyhow::Result<Delays> {
+    pub(super) async fn delays(&self, pipeline: &Pipeline) -> anyhow::Result<Delays> {
         let now = Timestamp::now();
-        let mut waiting = self.tickets_of(record).await?;
+        let mut waiting = self.tickets_of(pipeline).await?;
         waiting.retain(|ticket| ticket.live_holder(now).is_none());
         if waiting.is_empty() {
             return Ok(Delays::new());
         }
         let all_capabilities = self.all_capabilities().await?;
-        let delay = |ticket: Ticket| {
+        let delay = |ticket: QueuedJob| {
             let takers = all_capabilities
                 .iter()
                 .any(|capabilities| capabilities.meets(&ticket.requirements));
@@ -210,8 +210,11 @@ impl Engine {
     }
 
     /// The ticket, if the claim on it still holds.
-    pub(super) async fn held(&self, claim: &Claim) -> Result<Stored<Ticket>, JobApiError> {
-        let ticket = self.store.get::<Ticket>(&keys::ticket(&claim.run)).await?;
+    pub(super) async fn held(&self, claim: &Claim) -> Result<Stored<QueuedJob>, JobApiError> {
+        let ticket = self
+            .store
+            .get::<QueuedJob>(&keys::ticket(&claim.run))
+            .await?;
         ticket
             .filter(|ticket| ticket.value.attempt == claim.attempt && ticket.value.holder.is_some())
             .ok_or(JobApiError::Revoked)
@@ -221,7 +224,7 @@ impl Engine {
     pub(super) async fn commit_for(
         &self,
         claim: &Claim,
-        write: impl Fn(&Ticket, &mut Batch),
+        write: impl Fn(&QueuedJob, &mut Batch),
     ) -> Result<(), JobApiError> {
         loop {
             let (ticket, mut batch) = (self.held(claim).await?, Batch::default());
@@ -233,15 +236,15 @@ impl Engine {
     }
 
     /// Ending a run and asking for it to be published are one commit.
-    pub(super) fn end(ticket: &Ticket, ending: &Ending, batch: &mut Batch) {
+    pub(super) fn end(ticket: &QueuedJob, ending: &Ending, batch: &mut Batch) {
         batch
             .delete(keys::ticket(&ticket.run))
             .put(keys::run(&ticket.subject, &ticket.run).ending(), ending);
-        Hint::new(&ticket.subject, None, News::Progress).add_to(batch);
+        WorkItem::new(&ticket.subject, None, Reason::Progress).add_to(batch);
     }
 
     /// Puts a job back in the queue or, after too many faults, gives it up.
-    pub(super) fn hand_back(ticket: &Ticket, fault: Option<&str>, batch: &mut Batch) {
+    pub(super) fn hand_back(ticket: &QueuedJob, fault: Option<&str>, batch: &mut Batch) {
         let fault = fault.map(|fault| text::shorten(fault, 300).into_owned());
         let wait = match (&fault, RETRIES.get(ticket.faults)) {
             (Some(fault), None) => return Self::end(ticket, &Ending::lost(fault.clone()), batch),
@@ -251,7 +254,7 @@ impl Engine {
         let faults = ticket.faults + usize::from(fault.is_some());
         batch.put(
             keys::ticket(&ticket.run),
-            &Ticket {
+            &QueuedJob {
                 holder: None,
                 faults,
                 fault,
@@ -259,7 +262,7 @@ impl Engine {
                 ..ticket.clone()
             },
         );
-        Hint::new(&ticket.subject, None, News::Progress).add_to(batch);
+        WorkItem::new(&ticket.subject, None, Reason::Progress).add_to(batch);
     }
 
     pub(super) fn announce_progress(&self) {
@@ -267,7 +270,7 @@ impl Engine {
         self.hinted.notify_one();
     }
 
-    pub(super) async fn run_of(&self, ticket: &Ticket) -> Result<Run, JobApiError> {
+    pub(super) async fn run_of(&self, ticket: &QueuedJob) -> Result<Run, JobApiError> {
         self.store
             .value(&keys::run(&ticket.subject, &ticket.run).spec())
             .await?
@@ -277,7 +280,7 @@ impl Engine {
     async fn take(&self, capabilities: &Capabilities) -> anyhow::Result<Option<Job>> {
         let now = Timestamp::now();
         let settled = self.leases_count();
-        let is_free = |ticket: &Ticket| match &ticket.holder {
+        let is_free = |ticket: &QueuedJob| match &ticket.holder {
             // A runner that asks for work has none, whatever the ticket says.
             Some(holder) => holder.runner == capabilities.runner || (settled && ticket.until < now),
             None => ticket.until <= now || capabilities.only.is_some(),
@@ -295,7 +298,7 @@ impl Engine {
                 holding: Vec::new(),
                 ..capabilities.clone()
             });
-            let ticket = Ticket {
+            let ticket = QueuedJob {
                 attempt: stored.value.attempt + 1,
                 faults,
                 holder,
@@ -305,7 +308,7 @@ impl Engine {
             let mut batch = Batch::default();
             batch.unchanged(stored).put(&stored.key, &ticket);
             // Its status may say that it waits for a runner.
-            Hint::new(&ticket.subject, None, News::Progress).add_to(&mut batch);
+            WorkItem::new(&ticket.subject, None, Reason::Progress).add_to(&mut batch);
             if faults > RETRIES.len() {
                 Self::end(
                     &ticket,
@@ -409,10 +412,10 @@ impl JobApi for Engine {
     async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
         let (lease, mut changes) = (self.settings.lease, self.queue_changed.subscribe());
         let again = Instant::now() + (lease / 4).min(Duration::from_secs(15));
-        let renew = |ticket: &Ticket, batch: &mut Batch| {
+        let renew = |ticket: &QueuedJob, batch: &mut Batch| {
             batch.put(
                 keys::ticket(&ticket.run),
-                &Ticket {
+                &QueuedJob {
                     until: Timestamp::now() + lease,
                     ..ticket.clone()
                 },
@@ -439,7 +442,7 @@ impl JobApi for Engine {
         if offset.saturating_add(text.len() as u64) > MAX_LOG_BYTES + 1024 {
             return Ok(());
         }
-        let append = |ticket: &Ticket, batch: &mut Batch| {
+        let append = |ticket: &QueuedJob, batch: &mut Batch| {
             batch.put(
                 keys::run(&ticket.subject, &ticket.run).log_chunk(claim.attempt, offset),
                 &text,

@@ -7,14 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, keys};
 use crate::model::{Digest, Kind, Sha};
-use crate::plan::Record;
+use crate::plan::Pipeline;
 use crate::report::Carried;
 use crate::report::status::Status;
 use crate::store::{Batch, Stored};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Dossier {
-    pub record: Record,
+pub struct SubjectState {
+    #[serde(rename = "record")]
+    pub pipeline: Pipeline,
     pub opened_at: Timestamp,
     /// When the head was pushed, unless it was there from the start.
     pub head_since: Option<Moment>,
@@ -71,11 +72,11 @@ impl Engine {
     /// Commits a batch together with a dossier's new state, if nobody else has changed it.
     pub(super) async fn save(
         &self,
-        old: Option<&Stored<Dossier>>,
-        new: Dossier,
+        old: Option<&Stored<SubjectState>>,
+        new: SubjectState,
         mut batch: Batch,
-    ) -> anyhow::Result<Stored<Dossier>> {
-        let facts = &new.record.facts;
+    ) -> anyhow::Result<Stored<SubjectState>> {
+        let facts = &new.pipeline.facts;
         let key = keys::dossier(&facts.subject);
         batch.check(&key, old.map(|old| old.version));
         let mut version = batch.version();
@@ -86,7 +87,7 @@ impl Engine {
                     format!("{}{}", keys::heads(facts.subject.repo, head), facts.subject)
                 };
                 if let Some(old) = old {
-                    batch.delete(index(&old.value.record.facts.head.sha));
+                    batch.delete(index(&old.value.pipeline.facts.head.sha));
                 }
                 batch
                     .put(&key, &new)

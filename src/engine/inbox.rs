@@ -4,21 +4,21 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::dossier::{Dossier, Moment};
+use super::dossier::{Moment, SubjectState};
 use super::{Engine, keys};
 use crate::github::event::{Event, EventKind, MergeGroup};
-use crate::model::{Chore, RepoId, RepoName, Sha, Subject, Target};
+use crate::model::{RepoId, RepoName, Sha, Subject, Target, Task};
 use crate::plan::command::{self, Command};
 use crate::plan::{Facts, Gate};
 use crate::store::Batch;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Hint {
+pub struct WorkItem {
     pub subject: Subject,
     pub at: Timestamp,
     /// None where the repository is known already.
     pub place: Option<Origin>,
-    pub news: News,
+    pub news: Reason,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub struct Origin {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum News {
+pub enum Reason {
     /// Something happened on GitHub.
     Event,
     NewHead(Sha, Timestamp),
@@ -67,8 +67,8 @@ pub struct CommandRequest {
     pub commands: Vec<Command>,
 }
 
-impl Hint {
-    pub fn new(subject: &Subject, place: Option<Origin>, news: News) -> Self {
+impl WorkItem {
+    pub fn new(subject: &Subject, place: Option<Origin>, news: Reason) -> Self {
         Self {
             subject: subject.clone(),
             at: Timestamp::now(),
@@ -77,29 +77,29 @@ impl Hint {
         }
     }
 
-    pub fn chore(repo: RepoId, chore: Chore) -> Self {
+    pub fn chore(repo: RepoId, chore: Task) -> Self {
         Self::new(
             &Subject {
                 repo,
-                target: Target::Chore(chore),
+                target: Target::Task(chore),
             },
             None,
-            News::Progress,
+            Reason::Progress,
         )
     }
 
     pub fn add_to(&self, batch: &mut Batch) {
         let kind = match &self.news {
-            News::Event => "event",
-            News::NewHead(..) => "head",
-            News::Push(_) => "push",
-            News::Tampered => "tampered",
-            News::Commands(said) => &said.id,
-            News::Queued(_) => "queued",
-            News::Dequeued(_) => "dequeued",
-            News::Night(_) => "night",
-            News::Sweep => "sweep",
-            News::Progress => "progress",
+            Reason::Event => "event",
+            Reason::NewHead(..) => "head",
+            Reason::Push(_) => "push",
+            Reason::Tampered => "tampered",
+            Reason::Commands(said) => &said.id,
+            Reason::Queued(_) => "queued",
+            Reason::Dequeued(_) => "dequeued",
+            Reason::Night(_) => "night",
+            Reason::Sweep => "sweep",
+            Reason::Progress => "progress",
         };
         batch.put(format!("{}{kind}", keys::inbox(&self.subject)), self);
     }
@@ -129,29 +129,31 @@ impl Engine {
         };
         let (subjects, news) = match what {
             EventKind::Pull(number, Some(head), Some(at)) => {
-                (pull(number), News::NewHead(head, at))
+                (pull(number), Reason::NewHead(head, at))
             }
-            EventKind::Pull(number, ..) => (pull(number), News::Event),
-            EventKind::Tampered(number) => (pull(number), News::Tampered),
+            EventKind::Pull(number, ..) => (pull(number), Reason::Event),
+            EventKind::Tampered(number) => (pull(number), Reason::Tampered),
             EventKind::Pushed(branch, commit) => (
                 vec![Subject::push(repo, commit, &branch)],
-                News::Push(branch),
+                Reason::Push(branch),
             ),
             EventKind::Queued(commit, group) => (
                 vec![Subject {
                     repo,
                     target: Target::Queue(commit),
                 }],
-                News::Queued(group),
+                Reason::Queued(group),
             ),
             EventKind::Dequeued(commit, merged) => (
                 vec![Subject {
                     repo,
                     target: Target::Queue(commit),
                 }],
-                News::Dequeued(merged),
+                Reason::Dequeued(merged),
             ),
-            EventKind::Reported(commit) => (self.subjects_at(repo, &commit).await?, News::Progress),
+            EventKind::Reported(commit) => {
+                (self.subjects_at(repo, &commit).await?, Reason::Progress)
+            }
             EventKind::Commented(number, comment) => {
                 let commands = command::read(comment.body.as_deref().unwrap_or_default());
                 let subjects = if commands.is_empty() {
@@ -166,7 +168,7 @@ impl Engine {
                 let by = comment.user.unwrap_or_default().login;
                 (
                     subjects,
-                    News::Commands(CommandRequest {
+                    Reason::Commands(CommandRequest {
                         id: format!("comment-{}", comment.id),
                         comment: Some(comment.id),
                         commit: None,
@@ -194,7 +196,7 @@ impl Engine {
                 );
                 (
                     subjects,
-                    News::Commands(CommandRequest {
+                    Reason::Commands(CommandRequest {
                         id,
                         comment: None,
                         commit: Some(commit),
@@ -214,13 +216,13 @@ impl Engine {
         self.hint(
             subjects
                 .iter()
-                .map(|subject| Hint::new(subject, Some(place.clone()), news.clone()))
+                .map(|subject| WorkItem::new(subject, Some(place.clone()), news.clone()))
                 .collect(),
         )
         .await
     }
 
-    pub(super) async fn hint(&self, hints: Vec<Hint>) -> anyhow::Result<()> {
+    pub(super) async fn hint(&self, hints: Vec<WorkItem>) -> anyhow::Result<()> {
         if !hints.is_empty() {
             let mut batch = Batch::default();
             hints.iter().for_each(|hint| hint.add_to(&mut batch));
@@ -251,11 +253,14 @@ impl Engine {
             .iter()
             .filter(|other| *other != subject && other.number().is_some())
         {
-            let dossier = self.store.value::<Dossier>(&keys::dossier(other)).await?;
+            let dossier = self
+                .store
+                .value::<SubjectState>(&keys::dossier(other))
+                .await?;
             hints.extend(
                 dossier
-                    .filter(|dossier| which(dossier.record.gate()))
-                    .map(|_| Hint::new(other, None, News::Tampered)),
+                    .filter(|dossier| which(dossier.pipeline.gate()))
+                    .map(|_| WorkItem::new(other, None, Reason::Tampered)),
             );
         }
         self.hint(hints).await

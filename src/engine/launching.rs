@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::dispatch::Ticket;
+use super::dispatch::QueuedJob;
 use super::{Engine, keys};
 use crate::config::launcher::LauncherSettings;
 use crate::github::App;
@@ -69,12 +69,12 @@ impl Engine {
     ) -> anyhow::Result<()> {
         // In this order, a launch whose ticket is missing has really lost it.
         let launches = self.store.list::<Launch>(keys::LAUNCHES).await?;
-        let mut tickets = self.store.list::<Ticket>(keys::QUEUE).await?;
+        let mut tickets = self.store.list::<QueuedJob>(keys::QUEUE).await?;
         if !self.leases_count() {
             return Ok(());
         }
         tickets.sort_by_key(|ticket| ticket.value.rank);
-        let by_run: HashMap<&RunId, &Stored<Ticket>> = tickets
+        let by_run: HashMap<&RunId, &Stored<QueuedJob>> = tickets
             .iter()
             .map(|ticket| (&ticket.value.run, ticket))
             .collect();
@@ -127,7 +127,7 @@ impl Engine {
     /// The record comes first, so that of several servers only one launches.
     async fn start_launch(
         &self,
-        stored: &Stored<Ticket>,
+        stored: &Stored<QueuedJob>,
         index: usize,
         launcher: &dyn Launcher,
     ) -> anyhow::Result<()> {
@@ -187,7 +187,7 @@ impl Engine {
     async fn follow(
         &self,
         stored: &Stored<Launch>,
-        ticket: Option<&Stored<Ticket>>,
+        ticket: Option<&Stored<QueuedJob>>,
         settings: &LauncherSettings,
         launcher: &dyn Launcher,
     ) -> anyhow::Result<()> {
@@ -275,7 +275,7 @@ impl Engine {
     async fn fail_launch(
         &self,
         launch: &Stored<Launch>,
-        ticket: &Stored<Ticket>,
+        ticket: &Stored<QueuedJob>,
         why: &str,
     ) -> anyhow::Result<()> {
         tracing::warn!(launch = launch.value.name, subject = %launch.value.subject, "{why}");

@@ -5,27 +5,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Context;
 use jiff::Timestamp;
 
-use super::dossier::{Dossier, Moment, Sent};
-use super::inbox::{Hint, News, Origin};
+use super::dossier::{Moment, Sent, SubjectState};
+use super::inbox::{Origin, Reason, WorkItem};
 use super::publish::{Listed, Unpublished};
 use super::{Engine, RepoRecord, keys};
 use crate::config::Trigger;
 use crate::github::types::Pull;
 use crate::github::{self, App, Repo};
-use crate::model::{Chore, RunId, Subject, Target};
-use crate::plan::{self, Ending, Facts, Hold, Input, Record};
+use crate::model::{RunId, Subject, Target, Task};
+use crate::plan::{self, Ending, Facts, Hold, Input, Pipeline};
 use crate::store::{Batch, Stored};
 
 /// How many looks may fail on something before the look goes on without it.
 const RECONCILE_RETRIES: u32 = 3;
 
-pub(super) struct Look<'a> {
+pub(super) struct Reconciliation<'a> {
     pub engine: &'a Engine,
     pub app: &'a App,
     pub api: Repo,
     pub repo: RepoRecord,
     pub subject: &'a Subject,
-    pub hints: &'a [Hint],
+    pub hints: &'a [WorkItem],
     /// After a look that failed, what was sent to GitHub is not known for sure.
     pub failures: u32,
 }
@@ -34,7 +34,7 @@ impl Engine {
     pub(super) async fn look(
         &self,
         subject: &Subject,
-        hints: &[Hint],
+        hints: &[WorkItem],
         failures: u32,
     ) -> anyhow::Result<()> {
         let app = self.app().context("there is no App yet")?;
@@ -60,12 +60,12 @@ impl Engine {
             "delivery",
             Some(place.delivery.as_str()).filter(|delivery| !delivery.is_empty()),
         );
-        self.heed_pause(app, place.installation).await?;
+        self.load_rate_limit(app, place.installation).await?;
         let looked = self
             .look_in(app, &place, known, subject, hints, failures)
             .await;
         if let Err(error) = &looked {
-            self.share_pause(app, place.installation).await?;
+            self.save_rate_limit(app, place.installation).await?;
             // If it got as far as publishing, the check is in hand.
             if failures >= RECONCILE_RETRIES - 1
                 && !error.is::<Unpublished>()
@@ -83,22 +83,26 @@ impl Engine {
         place: &Origin,
         known: Option<RepoRecord>,
         subject: &Subject,
-        hints: &[Hint],
+        hints: &[WorkItem],
         failures: u32,
     ) -> anyhow::Result<()> {
         match (&subject.target, known.clone()) {
-            (Target::Chore(Chore::Night), Some(repo)) => return self.tend_night(app, repo).await,
-            (Target::Chore(Chore::History), Some(repo)) => return self.save_history(&repo).await,
-            (Target::Chore(Chore::Parcel(id)), Some(repo)) => return self.deliver(&repo, id).await,
+            (Target::Task(Task::Night), Some(repo)) => {
+                return self.reconcile_nightly(app, repo).await;
+            }
+            (Target::Task(Task::History), Some(repo)) => return self.save_history(&repo).await,
+            (Target::Task(Task::OutboxMessage(id)), Some(repo)) => {
+                return self.deliver(&repo, id).await;
+            }
             _ => {}
         }
-        let dossier: Option<Stored<Dossier>> = self.store.get(&keys::dossier(subject)).await?;
+        let dossier: Option<Stored<SubjectState>> = self.store.get(&keys::dossier(subject)).await?;
         if !self.serves(app, place.name.owner()).await? {
             tracing::info!(repository = %place.name, "its owner is not in allowed_owners");
-            return self.lose_sight_of(dossier).await;
+            return self.mark_unreachable(dossier).await;
         }
         let api = app.repo(place.installation, &place.name);
-        let look = |repo| Look {
+        let look = |repo| Reconciliation {
             engine: self,
             app,
             api: api.clone(),
@@ -108,7 +112,7 @@ impl Engine {
             failures,
         };
         if let Some(merged) = hints.iter().find_map(|hint| {
-            if let News::Dequeued(merged) = hint.news {
+            if let Reason::Dequeued(merged) = hint.news {
                 Some(merged)
             } else {
                 None
@@ -122,12 +126,12 @@ impl Engine {
         }
         // A commit never changes, and a pull request does not change because a run has ended.
         let as_stored =
-            subject.number().is_none() || hints.iter().all(|hint| hint.news == News::Progress);
+            subject.number().is_none() || hints.iter().all(|hint| hint.news == Reason::Progress);
         if let (Some(stored), Some(known), true) = (&dossier, &known, as_stored) {
             return look(known.clone()).carry_on(stored.clone()).await;
         }
         let night = hints.iter().find_map(|hint| {
-            if let News::Night(facts) = &hint.news {
+            if let Reason::Night(facts) = &hint.news {
                 Some(facts)
             } else {
                 None
@@ -155,10 +159,10 @@ impl Engine {
                 }
             }
             // Another repository has taken the name. The next sweep brings the new one.
-            Ok(_) | Err(github::Error::Uninstalled) => self.lose_sight_of(dossier).await,
+            Ok(_) | Err(github::Error::Uninstalled) => self.mark_unreachable(dossier).await,
             // A webhook can be quicker than the API, so the first refusals are not believed.
             Err(error) if error.is_not_found() && failures >= RECONCILE_RETRIES => {
-                self.lose_sight_of(dossier).await
+                self.mark_unreachable(dossier).await
             }
             Err(error) => Err(error.into()),
         }
@@ -167,12 +171,12 @@ impl Engine {
     /// The endings of a record's active runs. The batch will fail if another of them ends first.
     pub(super) async fn endings(
         &self,
-        record: &Record,
+        pipeline: &Pipeline,
         batch: &mut Batch,
     ) -> anyhow::Result<BTreeMap<RunId, Ending>> {
         let mut ended = BTreeMap::new();
-        for run in record.active_runs() {
-            let key = keys::run(&record.facts.subject, run).ending();
+        for run in pipeline.active_runs() {
+            let key = keys::run(&pipeline.facts.subject, run).ending();
             match self.store.value(&key).await? {
                 Some(ending) => drop(ended.insert(run.clone(), ending)),
                 None => drop(batch.check(key, None)),
@@ -184,11 +188,11 @@ impl Engine {
     /// Commits a dossier, takes `discard` off the queue, and deletes their data.
     pub(super) async fn save_without(
         &self,
-        old: Option<&Stored<Dossier>>,
-        new: Dossier,
+        old: Option<&Stored<SubjectState>>,
+        new: SubjectState,
         mut batch: Batch,
         discard: &[RunId],
-    ) -> anyhow::Result<Stored<Dossier>> {
+    ) -> anyhow::Result<Stored<SubjectState>> {
         for run in discard {
             batch.delete(keys::ticket(run));
         }
@@ -199,7 +203,7 @@ impl Engine {
         for run in discard {
             self.store
                 .purge(
-                    &keys::run(&saved.value.record.facts.subject, run).0,
+                    &keys::run(&saved.value.pipeline.facts.subject, run).0,
                     &mut batch,
                 )
                 .await?;
@@ -209,8 +213,12 @@ impl Engine {
     }
 }
 
-impl Look<'_> {
-    async fn at_pull(&self, pull: &Pull, dossier: Option<Stored<Dossier>>) -> anyhow::Result<()> {
+impl Reconciliation<'_> {
+    async fn at_pull(
+        &self,
+        pull: &Pull,
+        dossier: Option<Stored<SubjectState>>,
+    ) -> anyhow::Result<()> {
         if pull.state != "open" {
             self.refuse_commands(&pull.head.sha).await?;
             return match dossier {
@@ -221,14 +229,16 @@ impl Look<'_> {
         let unprompted = self
             .hints
             .iter()
-            .all(|hint| matches!(hint.news, News::Sweep | News::Progress));
+            .all(|hint| matches!(hint.news, Reason::Sweep | Reason::Progress));
         if unprompted && plan::is_idle(pull.updated_at, Timestamp::now()) {
             return match dossier {
                 Some(dossier) => self.carry_on(dossier).await,
                 None => Ok(()),
             };
         }
-        let known = dossier.as_ref().map(|dossier| &dossier.value.record.facts);
+        let known = dossier
+            .as_ref()
+            .map(|dossier| &dossier.value.pipeline.facts);
         match (self.observe_pull(pull, known).await?, dossier) {
             (Some(facts), dossier) => self.advance(facts, Some(pull.updated_at), dossier).await,
             (None, Some(dossier)) => {
@@ -243,7 +253,7 @@ impl Look<'_> {
 
     async fn at_push(&self) -> anyhow::Result<()> {
         let branch = self.hints.iter().find_map(|hint| {
-            if let News::Push(branch) = &hint.news {
+            if let Reason::Push(branch) = &hint.news {
                 Some(branch)
             } else {
                 None
@@ -259,17 +269,17 @@ impl Look<'_> {
     }
 
     /// Goes on from the facts as they were last read.
-    async fn carry_on(&self, dossier: Stored<Dossier>) -> anyhow::Result<()> {
-        let Dossier {
-            record,
+    async fn carry_on(&self, dossier: Stored<SubjectState>) -> anyhow::Result<()> {
+        let SubjectState {
+            pipeline,
             updated_at,
             gone_since,
             ..
         } = &dossier.value;
-        if gone_since.is_some() || record.is_stopped() {
+        if gone_since.is_some() || pipeline.is_stopped() {
             return Ok(());
         }
-        self.advance(record.facts.clone(), *updated_at, Some(dossier))
+        self.advance(pipeline.facts.clone(), *updated_at, Some(dossier))
             .await
     }
 
@@ -277,11 +287,11 @@ impl Look<'_> {
         &self,
         facts: Facts,
         updated_at: Option<Timestamp>,
-        old: Option<Stored<Dossier>>,
+        old: Option<Stored<SubjectState>>,
     ) -> anyhow::Result<()> {
         let (engine, now, mut batch) = (self.engine, Timestamp::now(), Batch::default());
         let before = old.as_ref().map(|old| &old.value);
-        let previous = before.map(|before| &before.record);
+        let previous = before.map(|before| &before.pipeline);
         let (mut ended, mut begun) = (BTreeMap::new(), BTreeSet::new());
         if let Some(previous) = previous {
             ended = engine.endings(previous, &mut batch).await?;
@@ -323,14 +333,14 @@ impl Look<'_> {
         }
         self.note_answers(&said, &plan.answers, &facts.head.sha, &mut batch);
         engine
-            .count_skips(previous, &plan.record, &mut batch)
+            .count_skips(previous, &plan.pipeline, &mut batch)
             .await?;
-        let ends_night = facts.trigger == Trigger::Nightly && plan.record.gate().is_final();
+        let ends_night = facts.trigger == Trigger::Nightly && plan.pipeline.gate().is_final();
         if ends_night {
-            Hint::chore(self.repo.id, Chore::Night).add_to(&mut batch);
+            WorkItem::chore(self.repo.id, Task::Night).add_to(&mut batch);
         }
-        let mut dossier = Dossier {
-            record: plan.record,
+        let mut dossier = SubjectState {
+            pipeline: plan.pipeline,
             opened_at: before.map_or(now, |before| before.opened_at),
             head_since,
             updated_at,
@@ -356,18 +366,18 @@ impl Look<'_> {
     fn head_since(
         &self,
         facts: &Facts,
-        before: Option<&Dossier>,
+        before: Option<&SubjectState>,
         now: Timestamp,
     ) -> Option<Moment> {
         let told = self.hints.iter().find_map(|hint| match &hint.news {
-            News::NewHead(head, happened) if *head == facts.head.sha => Some(Moment {
+            Reason::NewHead(head, happened) if *head == facts.head.sha => Some(Moment {
                 happened: *happened,
                 delivered: hint.at,
             }),
             _ => None,
         });
         match before {
-            Some(before) if before.record.facts.head.sha == facts.head.sha => {
+            Some(before) if before.pipeline.facts.head.sha == facts.head.sha => {
                 told.min(before.head_since).or(before.head_since)
             }
             Some(_) => told.or(Some(Moment {

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::dossier::Dossier;
-use super::inbox::News;
-use super::look::Look;
+use super::dossier::SubjectState;
+use super::inbox::Reason;
+use super::look::Reconciliation;
 use super::{Engine, keys, observe};
 use crate::config::Trigger;
 use crate::github;
@@ -26,11 +26,11 @@ impl Engine {
     }
 }
 
-impl Look<'_> {
+impl Reconciliation<'_> {
     /// It is trusted, even if it came from a fork: somebody with write access has asked for it to be merged.
     pub(super) async fn at_merge_group(&self) -> anyhow::Result<()> {
         let group = self.hints.iter().find_map(|hint| {
-            if let News::Queued(group) = &hint.news {
+            if let Reason::Queued(group) = &hint.news {
                 Some(group)
             } else {
                 None
@@ -83,7 +83,7 @@ impl Look<'_> {
     /// If it was merged, its measurements serve the push that follows.
     pub(super) async fn dequeue(
         &self,
-        dossier: Stored<Dossier>,
+        dossier: Stored<SubjectState>,
         merged: bool,
     ) -> anyhow::Result<()> {
         let published = self
@@ -92,7 +92,7 @@ impl Look<'_> {
         self.engine
             .forget(
                 &published,
-                merged.then_some(&published.value.record.facts.head.tree),
+                merged.then_some(&published.value.pipeline.facts.head.tree),
             )
             .await
     }

@@ -64,7 +64,7 @@ impl Engine {
         let mut longest: BTreeMap<String, i64> = BTreeMap::new();
         for ticket in self
             .store
-            .list::<super::dispatch::Ticket>(keys::QUEUE)
+            .list::<super::dispatch::QueuedJob>(keys::QUEUE)
             .await?
             .into_iter()
             .map(|stored| stored.value)

@@ -6,7 +6,7 @@ use std::sync::PoisonError;
 use hashlink::LruCache;
 
 use super::RepoRecord;
-use super::look::Look;
+use super::look::Reconciliation;
 use crate::config::{self, Checkout, Config, ConfigError, Patterns, Trigger};
 use crate::formats;
 use crate::github::types::Pull;
@@ -63,7 +63,7 @@ pub async fn tracked_tips(
         .collect())
 }
 
-impl Look<'_> {
+impl Reconciliation<'_> {
     /// None if the base branch has no config.
     pub(super) async fn observe_pull(
         &self,

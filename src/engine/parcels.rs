@@ -8,10 +8,10 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::inbox::Hint;
+use super::inbox::WorkItem;
 use super::{Engine, RepoRecord, keys};
 use crate::mail::Letter;
-use crate::model::{Chore, RepoId, RunId};
+use crate::model::{RepoId, RunId, Task};
 use crate::report::night::WORKBOOK_TYPE;
 use crate::store::{Batch, Stored};
 
@@ -38,10 +38,10 @@ impl TryFrom<String> for Bytes {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Parcel {
+pub enum OutboxMessage {
     Mail(Mail),
     Commit {
-        shelf: Shelf,
+        shelf: Destination,
         files: BTreeMap<String, Bytes>,
         message: String,
     },
@@ -49,7 +49,7 @@ pub enum Parcel {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Shelf {
+pub enum Destination {
     Backup,
     Reports,
 }
@@ -66,11 +66,11 @@ pub struct Mail {
     pub reached: Vec<String>,
 }
 
-impl Parcel {
+impl OutboxMessage {
     pub fn post(&self, repo: RepoId, batch: &mut Batch) {
         let id = RunId::new(Timestamp::now(), fastrand::u32(..));
         batch.put(keys::parcel(repo, &id), self);
-        Hint::chore(repo, Chore::Parcel(id)).add_to(batch);
+        WorkItem::chore(repo, Task::OutboxMessage(id)).add_to(batch);
     }
 }
 
@@ -81,7 +81,7 @@ impl Engine {
             return Ok(());
         };
         match value {
-            Parcel::Commit {
+            OutboxMessage::Commit {
                 shelf,
                 files,
                 message,
@@ -91,16 +91,18 @@ impl Engine {
                     .map(|(path, bytes)| (path, bytes.0))
                     .collect();
                 match (shelf, self.settings.reports_repo(&repo.name)) {
-                    (Shelf::Backup, _) => self.keep_for_good(&repo.name, &files, &message).await?,
-                    (Shelf::Reports, Some(reports)) => {
+                    (Destination::Backup, _) => {
+                        self.keep_for_good(&repo.name, &files, &message).await?
+                    }
+                    (Destination::Reports, Some(reports)) => {
                         self.commit_to(reports, &files, &message).await?
                     }
-                    (Shelf::Reports, None) => {}
+                    (Destination::Reports, None) => {}
                 }
             }
-            Parcel::Mail(mut mail) => match self.send(repo, id, &mut mail).await {
+            OutboxMessage::Mail(mut mail) => match self.send(repo, id, &mut mail).await {
                 Err(error) if Timestamp::now().duration_since(id.made_at()) < GIVE_UP_MAIL => {
-                    self.store.put(key, &Parcel::Mail(mail)).await?;
+                    self.store.put(key, &OutboxMessage::Mail(mail)).await?;
                     return Err(error.context("the mail could not be sent"));
                 }
                 Err(error) => {

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::dossier::{Dossier, Sent, SentCheck, SentComment, SentCommit};
-use super::inbox::News;
-use super::look::Look;
+use super::dossier::{Sent, SentCheck, SentComment, SentCommit, SubjectState};
+use super::inbox::Reason;
+use super::look::Reconciliation;
 use super::views::View;
 use crate::config::Trigger;
 use crate::github::types::{CheckRun, CommitStatus};
@@ -66,7 +66,7 @@ pub fn newest_check<'a>(runs: &'a [CheckRun], app: &App) -> Option<&'a CheckRun>
     own.max_by_key(|run| run.id)
 }
 
-impl Look<'_> {
+impl Reconciliation<'_> {
     pub(super) async fn list(&self, commit: &Sha) -> github::Result<Listed> {
         Ok(Listed {
             statuses: self.api.statuses(commit.as_str()).await?,
@@ -77,13 +77,14 @@ impl Look<'_> {
     /// Stores what was sent even if it then fails, and asks for another look.
     pub(super) async fn publish(
         &self,
-        stored: Stored<Dossier>,
+        stored: Stored<SubjectState>,
         listed: Option<Listed>,
-    ) -> anyhow::Result<Stored<Dossier>> {
+    ) -> anyhow::Result<Stored<SubjectState>> {
         let (mut dossier, mut trouble) = (stored.value.clone(), Trouble::default());
         let login = self.app.info().await?.login();
-        let head = dossier.record.facts.head.sha.clone();
-        let doubt = self.failures > 0 || self.hints.iter().any(|hint| hint.news == News::Tampered);
+        let head = dossier.pipeline.facts.head.sha.clone();
+        let doubt =
+            self.failures > 0 || self.hints.iter().any(|hint| hint.news == Reason::Tampered);
         let mut searched = false;
         if let Some(number) = self
             .subject
@@ -113,10 +114,10 @@ impl Look<'_> {
             None if doubt => self.read_back(&head, &mut own, &login, &view).await,
             None => {}
         }
-        let changes = status::changes(&view.dossier.record, &view.delays, &own.statuses);
+        let changes = status::changes(&view.dossier.pipeline, &view.delays, &own.statuses);
         self.statuses(&head, changes, &view, &mut own, &mut trouble)
             .await;
-        if view.dossier.record.facts.trigger == Trigger::PullRequest {
+        if view.dossier.pipeline.facts.trigger == Trigger::PullRequest {
             let (check, before) = (view.check(), own.check.clone());
             trouble.note(self.check(&head, &check, &view, &mut own).await);
             if own.check != before && matches!(check.gate, Gate::Success | Gate::Skipped) {
@@ -226,8 +227,12 @@ impl Look<'_> {
         login: &str,
         view: &View,
     ) {
-        let record = &view.dossier.record;
-        for context in record.slots.iter().map(|slot| record.facts.context(slot)) {
+        let pipeline = &view.dossier.pipeline;
+        for context in pipeline
+            .stage_runs
+            .iter()
+            .map(|stage_run| pipeline.facts.context(stage_run))
+        {
             let newest = statuses
                 .iter()
                 .find(|status| status.context.to_lowercase() == context.to_lowercase());
@@ -351,7 +356,7 @@ impl Look<'_> {
     ) -> bool {
         let why = format!(
             "Superseded by {}",
-            view.dossier.record.facts.head.sha.short()
+            view.dossier.pipeline.facts.head.sha.short()
         );
         let pending = sent
             .statuses

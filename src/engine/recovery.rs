@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::dispatch::Ticket;
-use super::dossier::Dossier;
-use super::inbox::Hint;
+use super::dispatch::QueuedJob;
+use super::dossier::SubjectState;
+use super::inbox::WorkItem;
 use super::publish::newest_check;
 use super::{Engine, RepoRecord, keys};
 use crate::github::{self, App, event};
@@ -75,7 +75,7 @@ impl Engine {
             &self.settings,
             self.all_capabilities().await?,
         );
-        for stored in self.store.list::<Ticket>(keys::QUEUE).await? {
+        for stored in self.store.list::<QueuedJob>(keys::QUEUE).await? {
             let ticket = &stored.value;
             let limit = if ticket.nightly {
                 settings.nightly_wait.min(settings.queue_timeout)
@@ -104,7 +104,7 @@ impl Engine {
     }
 
     /// Takes on a pause that GitHub asked of another server, or before a restart.
-    pub(super) async fn heed_pause(&self, app: &App, installation: u64) -> anyhow::Result<()> {
+    pub(super) async fn load_rate_limit(&self, app: &App, installation: u64) -> anyhow::Result<()> {
         let until: Option<Timestamp> = self.store.value(&keys::pause(installation)).await?;
         if let Some(wait) =
             until.and_then(|until| Duration::try_from(until.duration_since(Timestamp::now())).ok())
@@ -114,7 +114,7 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) async fn share_pause(&self, app: &App, installation: u64) -> anyhow::Result<()> {
+    pub(super) async fn save_rate_limit(&self, app: &App, installation: u64) -> anyhow::Result<()> {
         let Some(until) = app
             .installation(installation)
             .pause()
@@ -135,12 +135,12 @@ impl Engine {
         &self,
         app: &App,
         subject: &Subject,
-        hints: &[Hint],
+        hints: &[WorkItem],
         error: &anyhow::Error,
     ) -> anyhow::Result<()> {
         let stored = self
             .store
-            .value::<Dossier>(&keys::dossier(subject))
+            .value::<SubjectState>(&keys::dossier(subject))
             .await
             .unwrap_or_default();
         let told = hints
@@ -163,7 +163,7 @@ impl Engine {
             Err(_) => (
                 told.or(stored
                     .as_ref()
-                    .map(|stored| stored.record.facts.head.sha.clone())),
+                    .map(|stored| stored.pipeline.facts.head.sha.clone())),
                 repo.default_branch.clone(),
             ),
         };

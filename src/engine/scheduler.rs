@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 use tracing::field::Empty;
 
-use super::inbox::{Hint, News};
+use super::inbox::{Reason, WorkItem};
 use super::{Engine, keys};
 use crate::github;
 use crate::model::{Digest, Subject};
@@ -23,7 +23,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 /// The lease on a subject while it is looked at, and its back-off in between.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Turn {
+struct Lease {
     /// The server that is looking.
     holder: Option<String>,
     /// The end of the lease, or of the back-off.
@@ -36,8 +36,8 @@ struct Turn {
 }
 
 struct Due {
-    hints: Vec<Stored<Hint>>,
-    turn: Option<Stored<Turn>>,
+    hints: Vec<Stored<WorkItem>>,
+    turn: Option<Stored<Lease>>,
 }
 
 pub fn backoff(failures: u32) -> Duration {
@@ -45,7 +45,7 @@ pub fn backoff(failures: u32) -> Duration {
     wait.min(MAX_BACKOFF).mul_f64(0.8 + 0.2 * fastrand::f64())
 }
 
-fn digest(hints: &[Stored<Hint>]) -> Digest {
+fn digest(hints: &[Stored<WorkItem>]) -> Digest {
     Digest::of(
         &hints
             .iter()
@@ -98,15 +98,15 @@ impl Engine {
         &self,
         is_running: impl Fn(&Subject) -> bool,
     ) -> anyhow::Result<(Vec<Subject>, Duration)> {
-        let mut turns: HashMap<String, Stored<Turn>> = self
+        let mut turns: HashMap<String, Stored<Lease>> = self
             .store
             .list(keys::TURNS)
             .await?
             .into_iter()
             .map(|turn| (turn.key.clone(), turn))
             .collect();
-        let mut hinted: BTreeMap<Subject, Vec<Stored<Hint>>> = BTreeMap::new();
-        for hint in self.store.list::<Hint>(keys::INBOX).await? {
+        let mut hinted: BTreeMap<Subject, Vec<Stored<WorkItem>>> = BTreeMap::new();
+        for hint in self.store.list::<WorkItem>(keys::INBOX).await? {
             hinted
                 .entry(hint.value.subject.clone())
                 .or_default()
@@ -134,7 +134,7 @@ impl Engine {
                 None => ready.push((
                     due.hints
                         .iter()
-                        .map(|hint| (hint.value.news == News::Sweep, hint.value.at))
+                        .map(|hint| (hint.value.news == Reason::Sweep, hint.value.at))
                         .min(),
                     subject,
                 )),
@@ -185,7 +185,7 @@ impl Engine {
         }
         // Counted when it starts, so that a look which a crash ends has failed too.
         let failures = due.turn.as_ref().map_or(0, |turn| turn.value.failures);
-        let mut turn = Turn {
+        let mut turn = Lease {
             holder: Some(self.node.clone()),
             until: Timestamp::now(),
             failures: failures + 1,
@@ -196,7 +196,7 @@ impl Engine {
         if !self.renew(&key, &mut turn, &mut version).await? {
             return Ok(());
         }
-        let hints: Vec<Hint> = due.hints.iter().map(|hint| hint.value.clone()).collect();
+        let hints: Vec<WorkItem> = due.hints.iter().map(|hint| hint.value.clone()).collect();
         let mut look = std::pin::pin!(self.look(subject, &hints, failures));
         let looked = loop {
             match tokio::time::timeout(self.settings.lease / 3, &mut look).await {
@@ -224,7 +224,7 @@ impl Engine {
         let mut batch = Batch::default();
         batch.check(&key, version).put(
             &key,
-            &Turn {
+            &Lease {
                 holder: None,
                 until: Timestamp::now() + wait,
                 tried,
@@ -238,7 +238,7 @@ impl Engine {
     async fn renew(
         &self,
         key: &str,
-        turn: &mut Turn,
+        turn: &mut Lease,
         version: &mut Option<Version>,
     ) -> anyhow::Result<bool> {
         turn.until = Timestamp::now() + self.settings.lease;
@@ -254,7 +254,7 @@ impl Engine {
         &self,
         key: &str,
         version: Option<Version>,
-        hints: &[Stored<Hint>],
+        hints: &[Stored<WorkItem>],
     ) -> anyhow::Result<()> {
         let delete = |key: &str, version| {
             let mut batch = Batch::default();

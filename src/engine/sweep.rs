@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::cleanup::KEEP_PUSHES;
-use super::dossier::Dossier;
-use super::inbox::{Hint, News};
+use super::dossier::SubjectState;
+use super::inbox::{Reason, WorkItem};
 use super::observe::{self, ConfigSource};
 use super::scheduler::backoff;
 use super::{Engine, RepoRecord, keys};
@@ -96,7 +96,7 @@ impl Engine {
             if installation.suspended_at.is_some() || !self.serves(app, &owner).await? {
                 continue;
             }
-            self.heed_pause(app, installation.id).await?;
+            self.load_rate_limit(app, installation.id).await?;
             let repositories = app
                 .repositories(installation.id)
                 .await
@@ -113,7 +113,7 @@ impl Engine {
                     Err(error) => result = Err(error.context(repository.full_name.clone())),
                 }
             }
-            self.share_pause(app, installation.id).await?;
+            self.save_rate_limit(app, installation.id).await?;
         }
         self.sweep_stored(&settled).await.and(result)
     }
@@ -152,14 +152,14 @@ impl Engine {
             let idle = plan::is_idle(pull.updated_at, now);
             let wanted = match self
                 .store
-                .value::<Dossier>(&keys::dossier(&subject))
+                .value::<SubjectState>(&keys::dossier(&subject))
                 .await?
             {
-                Some(dossier) if idle => dossier.record.active_runs().next().is_some(),
+                Some(dossier) if idle => dossier.pipeline.active_runs().next().is_some(),
                 Some(dossier) => !is_up_to_date(&dossier, pull, config),
                 None => config.is_some() && !idle,
             };
-            hints.extend(wanted.then(|| Hint::new(&subject, None, News::Sweep)));
+            hints.extend(wanted.then(|| WorkItem::new(&subject, None, Reason::Sweep)));
         }
         self.hint(hints).await?;
         if let Some(Some((tip, (text, _)))) = configs.get(&repo.default_branch)
@@ -194,10 +194,10 @@ impl Engine {
             .iter()
             .filter(|(branch, tip)| known.get(*branch).is_some_and(|known| known != *tip));
         let hint = |(branch, tip): (&String, &Sha)| {
-            Hint::new(
+            WorkItem::new(
                 &Subject::push(repo.id, tip.clone(), branch),
                 None,
-                News::Push(branch.clone()),
+                Reason::Push(branch.clone()),
             )
         };
         self.hint(moved.map(hint).collect()).await?;
@@ -219,26 +219,26 @@ impl Engine {
                 continue;
             };
             if subject.number().is_none()
-                && let Some(dossier) = self.store.get::<Dossier>(&key).await?
+                && let Some(dossier) = self.store.get::<SubjectState>(&key).await?
             {
                 if Timestamp::now().duration_since(dossier.value.opened_at) > KEEP_PUSHES {
                     self.forget(&self.stop(dossier, plan::Hold::Closed).await?, None)
                         .await?;
                     continue;
-                } else if dossier.value.record.gate().is_final() {
+                } else if dossier.value.pipeline.gate().is_final() {
                     continue;
                 }
             }
-            hints.push(Hint::new(&subject, None, News::Sweep));
+            hints.push(WorkItem::new(&subject, None, Reason::Sweep));
         }
         self.hint(hints).await
     }
 }
 
-fn is_up_to_date(dossier: &Dossier, pull: &Pull, config: Option<&ConfigSource>) -> bool {
-    let (record, facts) = (&dossier.record, &dossier.record.facts);
+fn is_up_to_date(dossier: &SubjectState, pull: &Pull, config: Option<&ConfigSource>) -> bool {
+    let (pipeline, facts) = (&dossier.pipeline, &dossier.pipeline.facts);
     let Some((text, _)) = config else {
-        return record.active_runs().next().is_none();
+        return pipeline.active_runs().next().is_none();
     };
     let source = pull.head.repo.map(|repo| RepoId(repo.id));
     // Access may be granted, and a missing baseline file added, without a trace in the pull request.
@@ -258,8 +258,8 @@ fn is_up_to_date(dossier: &Dossier, pull: &Pull, config: Option<&ConfigSource>) 
         &pull.labels(),
         pull.draft,
         text,
-    ) && record.active_runs().next().is_none()
-        && !(record.is_stopped()
+    ) && pipeline.active_runs().next().is_none()
+        && !(pipeline.is_stopped()
             || dossier.sent.refused
             || dossier.gone_since.is_some()
             || may_change_unseen)

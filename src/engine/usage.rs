@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, keys};
 use crate::model::RunId;
-use crate::plan::{Record, Slot};
+use crate::plan::{Pipeline, StageRun};
 use crate::store::Batch;
 use crate::verdict::DeviceTime;
 
@@ -41,26 +41,26 @@ impl Engine {
     /// A stage that is newly skipped saves what it took when it last ran.
     pub(super) async fn count_skips(
         &self,
-        old: Option<&Record>,
-        new: &Record,
+        old: Option<&Pipeline>,
+        new: &Pipeline,
         batch: &mut Batch,
     ) -> anyhow::Result<()> {
         let old = old
             .filter(|old| old.facts.head == new.facts.head)
-            .map_or(&[][..], |old| &old.slots);
-        let was_skipped = |slot: &Slot| {
+            .map_or(&[][..], |old| &old.stage_runs);
+        let was_skipped = |stage_run: &StageRun| {
             old.iter()
-                .any(|old| old.state.is_skip() && old.title() == slot.title())
+                .any(|old| old.state.is_skip() && old.title() == stage_run.title())
         };
         let mut time = DeviceTime::default();
-        for slot in new
-            .slots
+        for stage_run in new
+            .stage_runs
             .iter()
-            .filter(|slot| slot.state.is_skip() && !was_skipped(slot))
+            .filter(|stage_run| stage_run.state.is_skip() && !was_skipped(stage_run))
         {
             time.saved += self
                 .store
-                .value(&keys::cost(new.facts.subject.repo, &slot.title()))
+                .value(&keys::cost(new.facts.subject.repo, &stage_run.title()))
                 .await?
                 .unwrap_or(0.0);
         }

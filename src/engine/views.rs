@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::dossier::Dossier;
+use super::dossier::SubjectState;
 use super::{Engine, RepoRecord, keys};
 use crate::model::{RunId, Subject};
-use crate::plan::{Finished, Record, Slot, State};
+use crate::plan::{Finished, Pipeline, StageRun, StageState};
 use crate::report::check::Check;
 use crate::report::comment::Report;
 use crate::report::status::{self, Delays};
@@ -16,7 +16,7 @@ use crate::verdict::Outcome;
 
 pub struct View {
     pub repo: RepoRecord,
-    pub(super) dossier: Dossier,
+    pub(super) dossier: SubjectState,
     /// Of the runs that are shown.
     pub(super) outcomes: BTreeMap<RunId, Outcome>,
     pub delays: Delays,
@@ -33,25 +33,34 @@ impl Engine {
         }
     }
 
-    pub(super) async fn view_of(&self, repo: RepoRecord, dossier: Dossier) -> anyhow::Result<View> {
-        let (record, mut outcomes, mut skipped_seconds) = (&dossier.record, BTreeMap::new(), 0.0);
-        let subject = &record.facts.subject;
-        for finished in record.newest() {
+    pub(super) async fn view_of(
+        &self,
+        repo: RepoRecord,
+        dossier: SubjectState,
+    ) -> anyhow::Result<View> {
+        let (pipeline, mut outcomes, mut skipped_seconds) =
+            (&dossier.pipeline, BTreeMap::new(), 0.0);
+        let subject = &pipeline.facts.subject;
+        for finished in pipeline.newest() {
             let outcome = self
                 .store
                 .value(&keys::run(subject, &finished.run).outcome())
                 .await?;
             outcomes.extend(outcome.map(|outcome| (finished.run.clone(), outcome)));
         }
-        for slot in record.slots.iter().filter(|slot| slot.state.is_skip()) {
+        for stage_run in pipeline
+            .stage_runs
+            .iter()
+            .filter(|stage_run| stage_run.state.is_skip())
+        {
             skipped_seconds += self
                 .store
-                .value(&keys::cost(repo.id, &slot.title()))
+                .value(&keys::cost(repo.id, &stage_run.title()))
                 .await?
                 .unwrap_or(0.0);
         }
         Ok(View {
-            delays: self.delays(record).await?,
+            delays: self.delays(pipeline).await?,
             link: self.link(&repo, subject).await?,
             repo,
             outcomes,
@@ -73,8 +82,8 @@ impl Engine {
 }
 
 impl View {
-    pub fn record(&self) -> &Record {
-        &self.dossier.record
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.dossier.pipeline
     }
 
     pub fn log_link(&self, run: &RunId) -> String {
@@ -86,7 +95,7 @@ impl View {
     }
 
     pub fn title(&self) -> String {
-        let facts = &self.record().facts;
+        let facts = &self.pipeline().facts;
         format!(
             "{} {}",
             self.repo.name,
@@ -105,35 +114,36 @@ impl View {
             .find(|outcome| outcome.title() == title)
     }
 
-    fn slot(&self, title: &str) -> Option<&Slot> {
-        self.record()
-            .slots
+    fn stage_run(&self, title: &str) -> Option<&StageRun> {
+        self.pipeline()
+            .stage_runs
             .iter()
-            .find(|slot| slot.title() == title)
+            .find(|stage_run| stage_run.title() == title)
     }
 
     /// A stage that has left the config leaves the comment too. A broken config has no say in that.
     fn is_listed(&self, title: &str) -> bool {
-        self.slot(title).is_some() || self.record().hold == Some(crate::plan::Hold::BrokenConfig)
+        self.stage_run(title).is_some()
+            || self.pipeline().hold == Some(crate::plan::Hold::BrokenConfig)
     }
 
     fn shown(&self) -> impl Iterator<Item = (&Finished, &Outcome, Standing)> {
-        let record = self.record();
-        let mut shown = record.newest();
+        let pipeline = self.pipeline();
+        let mut shown = pipeline.newest();
         shown.retain(|finished| self.is_listed(&finished.title()));
         shown.sort_by_key(|finished| {
-            record
-                .slots
+            pipeline
+                .stage_runs
                 .iter()
-                .position(|slot| slot.title() == finished.title())
+                .position(|stage_run| stage_run.title() == finished.title())
         });
         shown.into_iter().filter_map(move |finished| {
-            let stands = |slot: &Slot| {
-                finished.is_for(slot)
-                    && finished.head == record.facts.head.sha
-                    && !slot.state.is_under_way()
+            let stands = |stage_run: &StageRun| {
+                finished.is_for(stage_run)
+                    && finished.head == pipeline.facts.head.sha
+                    && !stage_run.state.is_under_way()
             };
-            let standing = if self.slot(&finished.title()).is_some_and(stands) {
+            let standing = if self.stage_run(&finished.title()).is_some_and(stands) {
                 Standing::Current
             } else {
                 Standing::Outdated
@@ -143,8 +153,8 @@ impl View {
     }
 
     pub fn report(&self) -> Report<'_> {
-        let record = self.record();
-        let head = &record.facts.head.sha;
+        let pipeline = self.pipeline();
+        let head = &pipeline.facts.head.sha;
         let with_rows = self.shown().filter(|(_, outcome, _)| outcome.gives_results);
         let sections: Vec<Section> = with_rows
             .map(|(finished, outcome, standing)| {
@@ -161,8 +171,8 @@ impl View {
         let carried = carried.map(|carried| {
             let stands = carried.head == *head
                 && self
-                    .slot(&carried.title)
-                    .is_some_and(|slot| !slot.state.is_under_way());
+                    .stage_run(&carried.title)
+                    .is_some_and(|stage_run| !stage_run.state.is_under_way());
             (
                 carried,
                 if stands {
@@ -176,13 +186,13 @@ impl View {
             carried: carried.collect(),
             sections,
             head: Some(head),
-            running: record
-                .slots
+            running: pipeline
+                .stage_runs
                 .iter()
-                .filter(|slot| slot.state.is_under_way())
-                .map(Slot::title)
+                .filter(|stage_run| stage_run.state.is_under_way())
+                .map(StageRun::title)
                 .collect(),
-            accepted: record.orders.accepted.as_ref(),
+            accepted: pipeline.orders.accepted.as_ref(),
             skipped_seconds: self.skipped_seconds,
             caveat: None,
             link: Some(self.link.clone()),
@@ -195,39 +205,42 @@ impl View {
             .filter(|(.., standing)| *standing == Standing::Current)
             .map(|(_, outcome, _)| outcome)
             .collect();
-        Check::of(self.record(), &self.delays, &current, &self.report())
+        Check::of(self.pipeline(), &self.delays, &current, &self.report())
     }
 
     /// For `/api/v1`.
     pub fn json(&self) -> Value {
-        let record = self.record();
-        let run = |slot: &Slot| {
-            let state = match (&slot.state, record.passed(slot)) {
-                (State::Active(_), _) => "active",
-                (State::NotNeeded(_) | State::PassedBefore | State::PassedElsewhere(_), _) => {
-                    "skipped"
-                }
+        let pipeline = self.pipeline();
+        let run = |stage_run: &StageRun| {
+            let state = match (&stage_run.state, pipeline.passed(stage_run)) {
+                (StageState::Active(_), _) => "active",
+                (
+                    StageState::NotNeeded(_)
+                    | StageState::PassedBefore
+                    | StageState::PassedElsewhere(_),
+                    _,
+                ) => "skipped",
                 (_, Some(true)) => "passed",
                 (_, Some(false)) => "failed",
                 (_, None) => "waiting",
             };
             json!({
-                "stage": slot.stage,
-                "testbed": slot.testbed,
-                "context": record.facts.context(slot),
+                "stage": stage_run.stage,
+                "testbed": stage_run.testbed,
+                "context": pipeline.facts.context(stage_run),
                 "state": state,
-                "description": status::describe(record, slot, &self.delays),
-                "log": slot.run().map(|run| self.log_link(run)),
-                "result": record.shown(slot).and_then(|finished| self.outcomes.get(&finished.run)),
+                "description": status::describe(pipeline, stage_run, &self.delays),
+                "log": stage_run.run().map(|run| self.log_link(run)),
+                "result": pipeline.shown(stage_run).and_then(|finished| self.outcomes.get(&finished.run)),
             })
         };
         json!({
             "repository": self.repo.name,
-            "number": record.facts.subject.number(),
-            "head": record.facts.head.sha,
-            "merge_base": record.facts.base.as_ref().map(|base| &base.sha),
-            "gate": record.gate(),
-            "runs": record.slots.iter().map(run).collect::<Vec<_>>(),
+            "number": pipeline.facts.subject.number(),
+            "head": pipeline.facts.head.sha,
+            "merge_base": pipeline.facts.base.as_ref().map(|base| &base.sha),
+            "gate": pipeline.gate(),
+            "runs": pipeline.stage_runs.iter().map(run).collect::<Vec<_>>(),
         })
     }
 }

@@ -105,7 +105,7 @@ fn read(text: &str, sink: &mut Sink) {
             |text: &str| number::printed(text.split_whitespace().next().unwrap_or_default());
         match (label.as_str(), metric_of(&label)) {
             ("model", _) if !rest.is_empty() => {
-                drop(run.model.get_or_insert_with(|| model_name(rest)))
+                run.model.get_or_insert_with(|| model_name(rest));
             }
             ("throughput", _) => {
                 // TensorRT 7 prints zero for a model with an explicit batch.

@@ -23,18 +23,18 @@ pub enum Target {
     /// The commit that a merge queue has made.
     Queue(Sha),
     /// It has no jobs, so runners never hear of it.
-    Chore(Chore),
+    Task(Task),
 }
 
 /// Work for a repository that needs a look's lease and retries.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Chore {
+pub enum Task {
     /// Begin the night that is due, or report on it.
     Night,
     /// Back up the runs that have joined the history.
     History,
     /// Deliver a mail or a commit.
-    Parcel(RunId),
+    OutboxMessage(RunId),
 }
 
 impl Subject {
@@ -74,9 +74,9 @@ impl fmt::Display for Target {
             Self::Pull(number) => write!(f, "pulls/{number}"),
             Self::Push(sha, branch) => write!(f, "pushes/{sha}-{branch}"),
             Self::Queue(sha) => write!(f, "queue/{sha}"),
-            Self::Chore(Chore::Night) => f.write_str("chores/night"),
-            Self::Chore(Chore::History) => f.write_str("chores/history"),
-            Self::Chore(Chore::Parcel(id)) => write!(f, "chores/{id}"),
+            Self::Task(Task::Night) => f.write_str("chores/night"),
+            Self::Task(Task::History) => f.write_str("chores/history"),
+            Self::Task(Task::OutboxMessage(id)) => write!(f, "chores/{id}"),
         }
     }
 }
@@ -88,9 +88,9 @@ impl FromStr for Target {
         let target = || match text.split_once('/')? {
             ("pulls", number) => number.parse().ok().map(Self::Pull),
             ("queue", sha) => sha.parse().ok().map(Self::Queue),
-            ("chores", "night") => Some(Self::Chore(Chore::Night)),
-            ("chores", "history") => Some(Self::Chore(Chore::History)),
-            ("chores", id) => id.parse().ok().map(Chore::Parcel).map(Self::Chore),
+            ("chores", "night") => Some(Self::Task(Task::Night)),
+            ("chores", "history") => Some(Self::Task(Task::History)),
+            ("chores", id) => id.parse().ok().map(Task::OutboxMessage).map(Self::Task),
             ("pushes", id) => {
                 let (sha, branch) = id.split_once('-')?;
                 Some(Self::Push(sha.parse().ok()?, branch.parse().ok()?))

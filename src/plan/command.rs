@@ -3,7 +3,7 @@
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
 
-use super::{Acceptance, Record, not_needed, titles, with_needs};
+use super::{Acceptance, Pipeline, not_needed, titles, with_needs};
 use crate::config::Config;
 use crate::model::text;
 
@@ -87,12 +87,12 @@ fn line(line: &str) -> Option<Command> {
 pub(super) fn obey(
     order: &Order,
     config: Option<&Config>,
-    record: &mut Record,
+    pipeline: &mut Pipeline,
 ) -> Result<(), Refusal> {
     if !order.may_write {
         return Err(Refusal::NoWriteAccess);
     }
-    let (facts, orders) = (&record.facts, &mut record.orders);
+    let (facts, orders) = (&pipeline.facts, &mut pipeline.orders);
     match &order.command {
         Command::Help => {}
         Command::Unknown(verb) => return Err(Refusal::Unknown(verb.clone())),

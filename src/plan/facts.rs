@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Slot;
+use super::StageRun;
 use crate::config::{Config, ConfigError, Trigger};
 use crate::model::{Commit, RepoId, Row, Sha, Subject};
 use crate::protocol::{Extras, Harness};
@@ -90,11 +90,11 @@ impl Facts {
 
     /// A pushed commit may be a pull request's head too. Its statuses compare nothing, so they
     /// have contexts of their own and never cover that pull request's.
-    pub fn context(&self, slot: &Slot) -> String {
+    pub fn context(&self, stage_run: &StageRun) -> String {
         match self.trigger {
-            Trigger::PullRequest => format!("benchwarden/{}", slot.title()),
-            Trigger::Push => format!("benchwarden/push/{}", slot.title()),
-            Trigger::Nightly => format!("benchwarden/nightly/{}", slot.title()),
+            Trigger::PullRequest => format!("benchwarden/{}", stage_run.title()),
+            Trigger::Push => format!("benchwarden/push/{}", stage_run.title()),
+            Trigger::Nightly => format!("benchwarden/nightly/{}", stage_run.title()),
         }
     }
 

@@ -6,7 +6,7 @@
 pub mod command;
 mod facts;
 mod passes;
-mod record;
+mod pipeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,9 @@ use crate::verdict::session::Baseline;
 use command::{Command, Order, Refusal};
 pub use facts::{Facts, is_trusted};
 pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
-pub use record::{Acceptance, Ending, Finished, Gate, Hold, Reason, Record, Slot, State};
+pub use pipeline::{
+    Acceptance, Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState,
+};
 
 /// How many finished runs of a stage are kept, so that going back to a commit costs nothing.
 const KEPT_RUNS: usize = 3;
@@ -33,7 +35,7 @@ pub fn is_idle(updated_at: Timestamp, now: Timestamp) -> bool {
 
 pub struct Input<'a> {
     pub facts: &'a Facts,
-    pub previous: Option<&'a Record>,
+    pub previous: Option<&'a Pipeline>,
     /// None where they were not needed, or could not be read.
     pub passes: Option<&'a Passes>,
     pub ended: &'a BTreeMap<RunId, Ending>,
@@ -47,7 +49,7 @@ pub struct Input<'a> {
 
 #[derive(Debug)]
 pub struct Plan {
-    pub record: Record,
+    pub pipeline: Pipeline,
     pub start: Vec<Run>,
     /// Runs to stop if they are under way, and to delete.
     pub discard: Vec<RunId>,
@@ -105,7 +107,7 @@ pub fn plan(input: &Input) -> Plan {
     let same_commit = input
         .previous
         .filter(|previous| previous.facts.head.sha == facts.head.sha);
-    let mut record = Record {
+    let mut pipeline = Pipeline {
         facts: facts.clone(),
         batch: same_commit.map_or_else(
             || RunId::new(input.now, input.serial),
@@ -115,7 +117,7 @@ pub fn plan(input: &Input) -> Plan {
             .map(|previous| previous.orders.clone())
             .unwrap_or_default(),
         hold: None,
-        slots: Vec::new(),
+        stage_runs: Vec::new(),
         finished: input
             .previous
             .map(|previous| previous.finished.clone())
@@ -125,9 +127,9 @@ pub fn plan(input: &Input) -> Plan {
     if let Some(previous) = input.previous {
         let mut settled = previous.clone();
         settled.absorb(input.ended);
-        record.finished = settled.finished;
+        pipeline.finished = settled.finished;
         earlier = if same_commit.is_some() {
-            settled.slots
+            settled.stage_runs
         } else {
             Vec::new()
         };
@@ -135,7 +137,7 @@ pub fn plan(input: &Input) -> Plan {
     let answers: Vec<_> = input
         .orders
         .iter()
-        .map(|order| command::obey(order, config.as_ref(), &mut record))
+        .map(|order| command::obey(order, config.as_ref(), &mut pipeline))
         .collect();
     if input
         .orders
@@ -143,14 +145,14 @@ pub fn plan(input: &Input) -> Plan {
         .zip(&answers)
         .any(|(order, answer)| matches!(order.command, Command::Run(_)) && answer.is_ok())
     {
-        record.batch = RunId::new(input.now, input.serial);
+        pipeline.batch = RunId::new(input.now, input.serial);
     }
-    record.hold = hold(&record, config.as_ref());
+    pipeline.hold = hold(&pipeline, config.as_ref());
 
     let mut planner = Planner {
         input,
         earlier,
-        record,
+        pipeline,
         start: Vec::new(),
         wants_passes: false,
     };
@@ -162,8 +164,8 @@ pub fn plan(input: &Input) -> Plan {
     planner.finish(answers)
 }
 
-fn hold(record: &Record, config: Option<&Config>) -> Option<Hold> {
-    let (facts, orders) = (&record.facts, &record.orders);
+fn hold(pipeline: &Pipeline, config: Option<&Config>) -> Option<Hold> {
+    let (facts, orders) = (&pipeline.facts, &pipeline.orders);
     if let Some(label) = facts.skip_label() {
         Some(Hold::Label(label))
     } else if config.is_none() {
@@ -180,29 +182,29 @@ fn hold(record: &Record, config: Option<&Config>) -> Option<Hold> {
 }
 
 /// Why a stage is not for this pull request or commit, unless somebody asks for it.
-fn not_needed(stage: &Stage, facts: &Facts) -> Option<Reason> {
+fn not_needed(stage: &Stage, facts: &Facts) -> Option<SkipReason> {
     let is_pull = facts.trigger == Trigger::PullRequest;
     if !stage.on.contains(&facts.trigger) {
-        Some(Reason::Trigger)
+        Some(SkipReason::Trigger)
     } else if let Some(label) = stage
         .if_label
         .as_ref()
         .filter(|label| is_pull && !facts.has_label(label))
     {
-        Some(Reason::Label(label.clone()))
+        Some(SkipReason::Label(label.clone()))
     } else {
         facts
             .untouched
             .contains(stage.name())
-            .then_some(Reason::Paths)
+            .then_some(SkipReason::Paths)
     }
 }
 
 struct Planner<'a> {
     input: &'a Input<'a>,
     /// The slots of this same commit, as they stand.
-    earlier: Vec<Slot>,
-    record: Record,
+    earlier: Vec<StageRun>,
+    pipeline: Pipeline,
     start: Vec<Run>,
     wants_passes: bool,
 }
@@ -229,120 +231,130 @@ impl Planner<'_> {
             facts.extras.lfs,
             others,
         );
-        let mut slot = Slot {
+        let mut stage_run = StageRun {
             stage: stage.name().to_owned(),
             testbed: testbed.cloned(),
             fingerprint: Digest::of(&(stage.definition(testbed), base, sources, reference)),
-            state: State::Held,
+            state: StageState::Held,
         };
         let earlier = self
             .earlier
             .iter()
-            .find(|earlier| earlier.title() == slot.title())
+            .find(|earlier| earlier.title() == stage_run.title())
             .cloned();
-        let labelled = matches!(self.record.hold, Some(Hold::Label(_)));
+        let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
         // Under the skip label nothing can be measured again, so what was measured stands.
         let earlier = earlier.filter(|earlier| {
-            earlier.fingerprint == slot.fingerprint || (labelled && earlier.state.is_final())
+            earlier.fingerprint == stage_run.fingerprint || (labelled && earlier.state.is_final())
         });
         if let Some(earlier) = &earlier {
-            slot.fingerprint = earlier.fingerprint.clone();
+            stage_run.fingerprint = earlier.fingerprint.clone();
         }
         let earlier = earlier.map(|earlier| earlier.state);
-        slot.state = self
-            .settled(stage, &slot, earlier.as_ref())
-            .unwrap_or_else(|| self.open(stage, &slot, earlier.as_ref()));
-        if !slot.state.is_final() && !matches!(slot.state, State::NotNeeded(_)) {
-            let is_new = matches!(earlier, None | Some(State::NotNeeded(_)));
-            let has_begun =
-                matches!(&slot.state, State::Active(run) if self.input.begun.contains(run));
+        stage_run.state = self
+            .settled(stage, &stage_run, earlier.as_ref())
+            .unwrap_or_else(|| self.open(stage, &stage_run, earlier.as_ref()));
+        if !stage_run.state.is_final() && !matches!(stage_run.state, StageState::NotNeeded(_)) {
+            let is_new = matches!(earlier, None | Some(StageState::NotNeeded(_)));
+            let has_begun = matches!(&stage_run.state, StageState::Active(run) if self.input.begun.contains(run));
             self.wants_passes |= is_new || (!stage.skip_if_passed.is_empty() && !has_begun);
         }
-        self.record.slots.push(slot);
+        self.pipeline.stage_runs.push(stage_run);
     }
 
     /// The state of a stage that needs no run.
-    fn settled(&self, stage: &Stage, slot: &Slot, earlier: Option<&State>) -> Option<State> {
-        let (facts, orders, passes) = (self.input.facts, &self.record.orders, self.input.passes);
-        let labelled = matches!(self.record.hold, Some(Hold::Label(_)));
-        if orders.forced.contains(&slot.title()) && !labelled {
+    fn settled(
+        &self,
+        stage: &Stage,
+        stage_run: &StageRun,
+        earlier: Option<&StageState>,
+    ) -> Option<StageState> {
+        let (facts, orders, passes) = (self.input.facts, &self.pipeline.orders, self.input.passes);
+        let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
+        if orders.forced.contains(&stage_run.title()) && !labelled {
             return None;
         }
-        let is_active = matches!(earlier, Some(State::Active(_)));
+        let is_active = matches!(earlier, Some(StageState::Active(_)));
         let measured =
-            |finished: &&Finished| finished.is_for(slot) && finished.head == facts.head.sha;
-        let stands = |state: &&State| {
-            state.is_final() && (labelled || !matches!(state, State::FailedBefore))
+            |finished: &&Finished| finished.is_for(stage_run) && finished.head == facts.head.sha;
+        let stands = |state: &&StageState| {
+            state.is_final() && (labelled || !matches!(state, StageState::FailedBefore))
         };
         if let Some(state) = earlier.filter(stands) {
             return Some(state.clone());
         }
         // Measured on this commit before a push or a retarget that has been taken back, or before a
         // second run that the skip label has now stopped.
-        if let Some(finished) = self.record.finished.iter().rfind(measured)
+        if let Some(finished) = self.pipeline.finished.iter().rfind(measured)
             && (labelled || (earlier.is_none() && finished.ending.stands()))
         {
-            return Some(State::Done(finished.run.clone()));
+            return Some(StageState::Done(finished.run.clone()));
         }
         if let Some(reason) =
             not_needed(stage, facts).filter(|_| !orders.asked.contains(stage.name()))
         {
-            return Some(State::NotNeeded(reason));
+            return Some(StageState::NotNeeded(reason));
         }
-        if orders.fresh.contains(&slot.title()) {
+        if orders.fresh.contains(&stage_run.title()) {
             return None;
         }
         // A night is there to show what has changed although the commit has not.
         match passes
             .filter(|_| facts.trigger != Trigger::Nightly)
-            .and_then(|passes| passes.own(&facts.context(slot), &slot.fingerprint))
+            .and_then(|passes| passes.own(&facts.context(stage_run), &stage_run.fingerprint))
         {
-            Some(Reported::Success) if !is_active => return Some(State::PassedBefore),
-            Some(Reported::Failure) if labelled => return Some(State::FailedBefore),
+            Some(Reported::Success) if !is_active => return Some(StageState::PassedBefore),
+            Some(Reported::Failure) if labelled => return Some(StageState::FailedBefore),
             _ => {}
         }
-        if labelled || matches!(earlier, Some(State::Active(run)) if self.input.begun.contains(run))
+        if labelled
+            || matches!(earlier, Some(StageState::Active(run)) if self.input.begun.contains(run))
         {
             return None;
         }
         match (passes, earlier) {
             (Some(passes), _) => passes
                 .any_of(&stage.skip_if_passed)
-                .map(State::PassedElsewhere),
-            (None, Some(state @ State::PassedElsewhere(_))) => Some(state.clone()),
+                .map(StageState::PassedElsewhere),
+            (None, Some(state @ StageState::PassedElsewhere(_))) => Some(state.clone()),
             (None, _) => None,
         }
     }
 
     /// The state of a stage that is still to be run.
-    fn open(&mut self, stage: &Stage, slot: &Slot, earlier: Option<&State>) -> State {
-        let asked = self.record.orders.asked.contains(stage.name());
+    fn open(
+        &mut self,
+        stage: &Stage,
+        stage_run: &StageRun,
+        earlier: Option<&StageState>,
+    ) -> StageState {
+        let asked = self.pipeline.orders.asked.contains(stage.name());
         if self
-            .record
+            .pipeline
             .hold
             .as_ref()
             .is_some_and(|hold| !(asked && hold.yields_to_command()))
         {
-            return State::Held;
+            return StageState::Held;
         }
-        if let Some(active @ State::Active(_)) = earlier {
-            self.record.orders.forced.remove(&slot.title());
+        if let Some(active @ StageState::Active(_)) = earlier {
+            self.pipeline.orders.forced.remove(&stage_run.title());
             return active.clone();
         }
         let needed = || {
-            self.record
-                .slots
+            self.pipeline
+                .stage_runs
                 .iter()
                 .filter(|other| stage.needs.contains(&other.stage))
         };
-        if let Some(failed) = needed().find(|other| self.record.passed(other) == Some(false)) {
-            return State::Blocked(failed.title());
+        if let Some(failed) = needed().find(|other| self.pipeline.passed(other) == Some(false)) {
+            return StageState::Blocked(failed.title());
         }
-        if let Some(unfinished) = needed().find(|other| self.record.passed(other).is_none()) {
-            return if unfinished.state == State::Held {
-                State::Held
+        if let Some(unfinished) = needed().find(|other| self.pipeline.passed(other).is_none()) {
+            return if unfinished.state == StageState::Held {
+                StageState::Held
             } else {
-                State::Waiting(unfinished.stage.clone())
+                StageState::Waiting(unfinished.stage.clone())
             };
         }
         let facts = self.input.facts;
@@ -350,7 +362,7 @@ impl Planner<'_> {
             self.input.now,
             (self.input.serial << 8) | self.start.len() as u32,
         );
-        self.record.orders.forced.remove(&slot.title());
+        self.pipeline.orders.forced.remove(&stage_run.title());
         self.start.push(Run {
             id: id.clone(),
             spec: Spec {
@@ -362,11 +374,11 @@ impl Planner<'_> {
                 harness: facts.harness.clone(),
                 extras: facts.extras.clone(),
                 recipe: stage.recipe.clone(),
-                cases: stage.cases(slot.testbed.as_ref()),
+                cases: stage.cases(stage_run.testbed.as_ref()),
                 limits: stage.limits.clone(),
-                testbed: slot.testbed.clone(),
+                testbed: stage_run.testbed.clone(),
                 trusted: facts.trusted,
-                batch: self.record.batch.clone(),
+                batch: self.pipeline.batch.clone(),
             },
             trigger: facts.trigger,
             policy: stage.policy.clone(),
@@ -378,41 +390,46 @@ impl Planner<'_> {
                 .cloned()
                 .unwrap_or_default(),
             forced: facts.trigger == Trigger::Nightly
-                || self.record.orders.fresh.contains(&slot.title()),
+                || self.pipeline.orders.fresh.contains(&stage_run.title()),
         });
-        State::Active(id)
+        StageState::Active(id)
     }
 
     fn finish(mut self, answers: Vec<Result<(), Refusal>>) -> Plan {
-        if self.record.slots.is_empty() {
+        if self.pipeline.stage_runs.is_empty() {
             // The config is broken. What this commit has measured stands all the same.
-            self.record.slots = self
+            self.pipeline.stage_runs = self
                 .earlier
                 .into_iter()
-                .filter(|slot| slot.state.is_final())
+                .filter(|stage_run| stage_run.state.is_final())
                 .collect();
         }
-        let Record {
-            slots, finished, ..
-        } = &mut self.record;
+        let Pipeline {
+            stage_runs,
+            finished,
+            ..
+        } = &mut self.pipeline;
         let mut newer: BTreeMap<String, usize> = BTreeMap::new();
         finished.reverse();
         finished.retain(|run| {
             let count = newer.entry(run.title()).or_default();
             *count += 1;
-            *count <= KEPT_RUNS || slots.iter().any(|slot| slot.run() == Some(&run.run))
+            *count <= KEPT_RUNS
+                || stage_runs
+                    .iter()
+                    .any(|stage_run| stage_run.run() == Some(&run.run))
         });
         finished.reverse();
-        let kept: BTreeSet<&RunId> = self.record.runs().collect();
+        let kept: BTreeSet<&RunId> = self.pipeline.runs().collect();
         let before: BTreeSet<&RunId> = self
             .input
             .previous
             .into_iter()
-            .flat_map(Record::runs)
+            .flat_map(Pipeline::runs)
             .collect();
         let discard = before.difference(&kept).map(|run| (*run).clone()).collect();
         Plan {
-            record: self.record,
+            pipeline: self.pipeline,
             start: self.start,
             discard,
             answers,

@@ -17,7 +17,7 @@ fn commit(n: usize) -> Commit {
 
 struct Story {
     facts: Facts,
-    record: Option<Record>,
+    pipeline: Option<Pipeline>,
     /// The runs that have been started and neither discarded nor ended.
     running: BTreeSet<RunId>,
     serial: u32,
@@ -35,7 +35,7 @@ impl Story {
         );
         Self {
             facts,
-            record: None,
+            pipeline: None,
             running: BTreeSet::new(),
             serial: 0,
         }
@@ -65,7 +65,7 @@ impl Story {
             .collect();
         let plan = plan(&Input {
             facts: &self.facts,
-            previous: self.record.as_ref(),
+            previous: self.pipeline.as_ref(),
             passes: None,
             ended: &ended.into_iter().collect(),
             begun: &BTreeSet::new(),
@@ -76,7 +76,7 @@ impl Story {
         self.running.retain(|run| !plan.discard.contains(run));
         self.running
             .extend(plan.start.iter().map(|run| run.id.clone()));
-        self.record = Some(plan.record);
+        self.pipeline = Some(plan.pipeline);
         plan.start
             .iter()
             .map(|run| config::title(&run.spec.recipe.stage, run.spec.testbed.as_ref()))
@@ -84,7 +84,7 @@ impl Story {
     }
 
     fn gate(&self) -> Gate {
-        self.record.as_ref().unwrap().gate()
+        self.pipeline.as_ref().unwrap().gate()
     }
 }
 
@@ -169,14 +169,14 @@ proptest! {
                 _ => ending = Some(action < 10),
             }
             story.look(command, ending);
-            let record = story.record.clone().unwrap();
-            prop_assert_eq!(&record.active_runs().cloned().collect::<BTreeSet<_>>(), &story.running);
+            let pipeline = story.pipeline.clone().unwrap();
+            prop_assert_eq!(&pipeline.active_runs().cloned().collect::<BTreeSet<_>>(), &story.running);
             if !story.facts.labels.is_empty() || (!trusted && approved.is_none()) {
                 prop_assert!(story.running.is_empty() && story.gate() != Gate::Success);
             }
-            prop_assert_eq!(story.gate() == Gate::Success, story.facts.labels.is_empty() && record.slots.iter().all(|slot| record.passed(slot) == Some(true)));
+            prop_assert_eq!(story.gate() == Gate::Success, story.facts.labels.is_empty() && pipeline.stage_runs.iter().all(|stage_run| pipeline.passed(stage_run) == Some(true)));
             prop_assert!(story.look(None, None).is_empty());
-            prop_assert_eq!(story.record.as_ref(), Some(&record));
+            prop_assert_eq!(story.pipeline.as_ref(), Some(&pipeline));
         }
     }
 }

@@ -8,7 +8,7 @@ use super::status::{self, Delays};
 use crate::config;
 use crate::model::{Kind, text};
 use crate::plan::command::PREFIX;
-use crate::plan::{Gate, Hold, Record, Slot, State};
+use crate::plan::{Gate, Hold, Pipeline, StageRun, StageState};
 use crate::verdict::{Finding, Outcome, Tally};
 
 pub const NAME: &str = "benchwarden";
@@ -49,17 +49,22 @@ impl Check {
     }
 
     /// `outcomes` are those of the head commit.
-    pub fn of(record: &Record, delays: &Delays, outcomes: &[&Outcome], report: &Report) -> Self {
-        let gate = record.gate();
-        let (title, mut summary) = headline(record, gate, delays);
+    pub fn of(
+        pipeline: &Pipeline,
+        delays: &Delays,
+        outcomes: &[&Outcome],
+        report: &Report,
+    ) -> Self {
+        let gate = pipeline.gate();
+        let (title, mut summary) = headline(pipeline, gate, delays);
         // While all goes well the stages' own statuses show progress, and an edit here would be one more request.
         if gate != Gate::Running
-            || record
-                .slots
+            || pipeline
+                .stage_runs
                 .iter()
-                .any(|slot| record.passed(slot) == Some(false))
+                .any(|stage_run| pipeline.passed(stage_run) == Some(false))
         {
-            summary += &stages(record, delays);
+            summary += &stages(pipeline, delays);
         }
         for outcome in outcomes.iter().filter(|outcome| !outcome.gives_results) {
             for excerpt in &outcome.comparison.excerpts {
@@ -89,30 +94,31 @@ impl Check {
     }
 }
 
-fn headline(record: &Record, gate: Gate, delays: &Delays) -> (String, String) {
-    let facts = &record.facts;
+fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String) {
+    let facts = &pipeline.facts;
     let fault = |error: &config::ConfigError| markdown::block(&error.in_file(config::PATH), 2000);
-    let failed: Vec<&Slot> = record
-        .slots
+    let failed: Vec<&StageRun> = pipeline
+        .stage_runs
         .iter()
-        .filter(|slot| {
-            record.passed(slot) == Some(false) && !matches!(slot.state, State::Blocked(_))
+        .filter(|stage_run| {
+            pipeline.passed(stage_run) == Some(false)
+                && !matches!(stage_run.state, StageState::Blocked(_))
         })
         .collect();
     let failures = || {
         failed
             .iter()
-            .map(|slot| {
+            .map(|stage_run| {
                 format!(
                     "{}: {}",
-                    slot.title(),
-                    status::describe(record, slot, delays)
+                    stage_run.title(),
+                    status::describe(pipeline, stage_run, delays)
                 )
             })
             .collect::<Vec<_>>()
             .join("; ")
     };
-    let (title, advice) = match (&record.hold, gate, &facts.proposed_fault) {
+    let (title, advice) = match (&pipeline.hold, gate, &facts.proposed_fault) {
         (Some(Hold::Label(label)), Gate::Skipped, _) => (
             format!("Skipped by the label '{label}'"),
             format!("Take the label {} off to run the benchmarks.", code_within(label, 60)),
@@ -164,7 +170,7 @@ fn headline(record: &Record, gate: Gate, delays: &Delays) -> (String, String) {
         (_, Gate::Running, _) => (failures(), "Other stages are still running.".to_owned()),
         (_, Gate::Failure, _) => {
             let acceptable =
-                failed.iter().all(|slot| record.ending(slot).is_some_and(|ending| ending.failure.is_none()));
+                failed.iter().all(|stage_run| pipeline.ending(stage_run).is_some_and(|ending| ending.failure.is_none()));
             let accept = if acceptable {
                 format!(" If the change is intended, comment `{PREFIX} accept` and the reason.")
             } else {
@@ -172,20 +178,20 @@ fn headline(record: &Record, gate: Gate, delays: &Delays) -> (String, String) {
             };
             (failures(), format!("Comment `{PREFIX} run` to measure again.{accept}"))
         }
-        _ => success(record),
+        _ => success(pipeline),
     };
     (title, advice + "\n")
 }
 
-fn success(record: &Record) -> (String, String) {
+fn success(pipeline: &Pipeline) -> (String, String) {
     let mut tally = Tally::default();
-    record
-        .slots
+    pipeline
+        .stage_runs
         .iter()
-        .filter_map(|slot| record.ending(slot))
+        .filter_map(|stage_run| pipeline.ending(stage_run))
         .for_each(|ending| tally.add(&ending.tally));
     let counts = super::words::counts(&tally);
-    match (&record.orders.accepted, tally.worst()) {
+    match (&pipeline.orders.accepted, tally.worst()) {
         (Some(accepted), _) if tally.blocks => (
             format!("Accepted by {}: {counts}", accepted.by),
             format!("The reason: {}", code_within(&accepted.reason, 300)),
@@ -198,10 +204,10 @@ fn success(record: &Record) -> (String, String) {
             format!("Passed: {counts}"),
             "No regression was found.".to_owned(),
         ),
-        _ if record
-            .slots
+        _ if pipeline
+            .stage_runs
             .iter()
-            .all(|slot| matches!(slot.state, State::NotNeeded(_))) =>
+            .all(|stage_run| matches!(stage_run.state, StageState::NotNeeded(_))) =>
         {
             (
                 "Nothing to run".to_owned(),
@@ -212,18 +218,21 @@ fn success(record: &Record) -> (String, String) {
     }
 }
 
-fn stages(record: &Record, delays: &Delays) -> String {
-    let row = |slot: &Slot| {
-        let doubt = record.ending(slot).is_some_and(|ending| {
+fn stages(pipeline: &Pipeline, delays: &Delays) -> String {
+    let row = |stage_run: &StageRun| {
+        let doubt = pipeline.ending(stage_run).is_some_and(|ending| {
             ending.failure.is_some()
                 || ending
                     .tally
                     .worst()
                     .is_some_and(|worst| worst <= Finding::NoBaseline)
         });
-        let mark = match (&slot.state, record.passed(slot)) {
+        let mark = match (&stage_run.state, pipeline.passed(stage_run)) {
             (
-                State::NotNeeded(_) | State::PassedElsewhere(_) | State::Blocked(_) | State::Held,
+                StageState::NotNeeded(_)
+                | StageState::PassedElsewhere(_)
+                | StageState::Blocked(_)
+                | StageState::Held,
                 _,
             ) => "⏭️",
             (_, None) => "⏳",
@@ -233,11 +242,11 @@ fn stages(record: &Record, delays: &Delays) -> String {
         };
         format!(
             "| {mark} | {} | {} |\n",
-            plain(&slot.title()),
-            plain(&status::describe(record, slot, delays))
+            plain(&stage_run.title()),
+            plain(&status::describe(pipeline, stage_run, delays))
         )
     };
-    let rows: String = record.slots.iter().map(row).collect();
+    let rows: String = pipeline.stage_runs.iter().map(row).collect();
     if rows.is_empty() {
         rows
     } else {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::words;
 use crate::config::Trigger;
 use crate::model::{RunId, Sha, Subject, text};
-use crate::plan::{Ending, Hold, NOT_RUN, Passes, Reason, Record, Slot, State};
+use crate::plan::{Ending, Hold, NOT_RUN, Passes, Pipeline, SkipReason, StageRun, StageState};
 use crate::protocol::Requirements;
 
 /// GitHub takes 140 characters, and the fingerprint needs room.
@@ -90,14 +90,16 @@ pub fn retrying(fault: &str) -> String {
 }
 
 /// Where a stage stands, in one line.
-pub fn describe(record: &Record, slot: &Slot, delays: &Delays) -> String {
-    match &slot.state {
-        State::NotNeeded(Reason::Trigger) => {
+pub fn describe(pipeline: &Pipeline, stage_run: &StageRun, delays: &Delays) -> String {
+    match &stage_run.state {
+        StageState::NotNeeded(SkipReason::Trigger) => {
             format!("{NOT_RUN} it is not set to run on this event")
         }
-        State::NotNeeded(Reason::Label(label)) => format!("{NOT_RUN} it needs the label '{label}'"),
-        State::NotNeeded(Reason::Paths) => format!("{NOT_RUN} none of its paths changed"),
-        State::Held => match &record.hold {
+        StageState::NotNeeded(SkipReason::Label(label)) => {
+            format!("{NOT_RUN} it needs the label '{label}'")
+        }
+        StageState::NotNeeded(SkipReason::Paths) => format!("{NOT_RUN} none of its paths changed"),
+        StageState::Held => match &pipeline.hold {
             Some(Hold::Label(label)) => format!("Stopped by the label '{label}'"),
             Some(Hold::Cancelled(by)) => format!("Cancelled by {by}"),
             Some(Hold::Draft) => "Waiting until the pull request is ready for review".to_owned(),
@@ -106,23 +108,23 @@ pub fn describe(record: &Record, slot: &Slot, delays: &Delays) -> String {
             Some(Hold::Unconfigured) => "Stopped: the base branch has no config".to_owned(),
             Some(Hold::BrokenConfig) | None => "Stopped by a broken config".to_owned(),
         },
-        State::Waiting(need) => format!("Waiting for {need}"),
-        State::Blocked(need) => format!("{NOT_RUN} it needs {need}, which failed"),
-        State::Active(run) => delays
+        StageState::Waiting(need) => format!("Waiting for {need}"),
+        StageState::Blocked(need) => format!("{NOT_RUN} it needs {need}, which failed"),
+        StageState::Active(run) => delays
             .get(run)
             .cloned()
             .unwrap_or_else(|| "In progress".to_owned()),
-        State::Lost(reason) => format!("Could not be run: {reason}"),
-        State::PassedBefore => "Passed earlier on this commit".to_owned(),
-        State::FailedBefore => "Failed earlier on this commit".to_owned(),
-        State::PassedElsewhere(context) => format!("Skipped: '{context}' has passed"),
-        State::Done(_) => {
-            let words = record
-                .ending(slot)
-                .map(|ending| ended(record, ending))
+        StageState::Lost(reason) => format!("Could not be run: {reason}"),
+        StageState::PassedBefore => "Passed earlier on this commit".to_owned(),
+        StageState::FailedBefore => "Failed earlier on this commit".to_owned(),
+        StageState::PassedElsewhere(context) => format!("Skipped: '{context}' has passed"),
+        StageState::Done(_) => {
+            let words = pipeline
+                .ending(stage_run)
+                .map(|ending| ended(pipeline, ending))
                 .unwrap_or_default();
-            match &record.orders.accepted {
-                Some(accepted) if record.is_accepted(slot) => {
+            match &pipeline.orders.accepted {
+                Some(accepted) if pipeline.is_accepted(stage_run) => {
                     format!("Accepted by {}: {words}", accepted.by)
                 }
                 _ => words,
@@ -131,13 +133,13 @@ pub fn describe(record: &Record, slot: &Slot, delays: &Delays) -> String {
     }
 }
 
-fn ended(record: &Record, ending: &Ending) -> String {
+fn ended(pipeline: &Pipeline, ending: &Ending) -> String {
     let rows: usize = ending.tally.findings.values().sum();
     let bad = ending.failure.is_some() || ending.tally.worst().is_some_and(|worst| worst.is_bad());
     let words = match &ending.failure {
         Some(failure) => format!("The stage {failure}"),
         None if rows == 0 => "Passed".to_owned(),
-        None if record.facts.trigger != Trigger::PullRequest => {
+        None if pipeline.facts.trigger != Trigger::PullRequest => {
             let failing: usize = ending
                 .tally
                 .findings
@@ -166,37 +168,37 @@ fn ended(record: &Record, ending: &Ending) -> String {
 
 /// The statuses to post, given those that this commit has had from this App.
 pub fn changes(
-    record: &Record,
+    pipeline: &Pipeline,
     delays: &Delays,
     sent: &BTreeMap<String, Status>,
 ) -> BTreeMap<String, Status> {
-    let labelled = matches!(record.hold, Some(Hold::Label(_)));
+    let labelled = matches!(pipeline.hold, Some(Hold::Label(_)));
     let mut wanted = BTreeMap::new();
     let mut leftover = sent.clone();
-    for slot in &record.slots {
-        let context = record.facts.context(slot);
+    for stage_run in &pipeline.stage_runs {
+        let context = pipeline.facts.context(stage_run);
         let before = leftover.remove(&context).map(|status| status.state);
-        let words = describe(record, slot, delays);
-        let state = match (&slot.state, before) {
-            (State::PassedBefore | State::FailedBefore, _) => continue,
-            (State::Active(_) | State::Waiting(_), _) => Light::Pending,
-            (State::Blocked(_) | State::Lost(_), _) => Light::Error,
-            (State::Done(_), _) if record.passed(slot) == Some(false) => Light::Failure,
-            (State::Done(_) | State::PassedElsewhere(_), _) => Light::Success,
-            (State::NotNeeded(_), Some(Light::Pending | Light::Failure | Light::Error)) => {
+        let words = describe(pipeline, stage_run, delays);
+        let state = match (&stage_run.state, before) {
+            (StageState::PassedBefore | StageState::FailedBefore, _) => continue,
+            (StageState::Active(_) | StageState::Waiting(_), _) => Light::Pending,
+            (StageState::Blocked(_) | StageState::Lost(_), _) => Light::Error,
+            (StageState::Done(_), _) if pipeline.passed(stage_run) == Some(false) => Light::Failure,
+            (StageState::Done(_) | StageState::PassedElsewhere(_), _) => Light::Success,
+            (StageState::NotNeeded(_), Some(Light::Pending | Light::Failure | Light::Error)) => {
                 Light::Success
             }
-            (State::Held, Some(Light::Pending))
-                if matches!(record.hold, Some(Hold::Draft | Hold::Approval)) =>
+            (StageState::Held, Some(Light::Pending))
+                if matches!(pipeline.hold, Some(Hold::Draft | Hold::Approval)) =>
             {
                 Light::Pending
             }
-            (State::Held, Some(Light::Pending)) => Light::Error,
-            (State::NotNeeded(_) | State::Held, _) => continue,
+            (StageState::Held, Some(Light::Pending)) => Light::Error,
+            (StageState::NotNeeded(_) | StageState::Held, _) => continue,
         };
         let mut status = Status::new(state, &words);
-        if record.ending(slot).is_some_and(Ending::stands) {
-            status.description += &format!(" {}", Passes::stamp(&slot.fingerprint));
+        if pipeline.ending(stage_run).is_some_and(Ending::stands) {
+            status.description += &format!(" {}", Passes::stamp(&stage_run.fingerprint));
         }
         wanted.insert(context, status);
     }
@@ -204,7 +206,7 @@ pub fn changes(
         .into_iter()
         .filter(|(_, status)| status.state != Light::Success)
     {
-        if record.hold != Some(Hold::BrokenConfig) {
+        if pipeline.hold != Some(Hold::BrokenConfig) {
             wanted.insert(
                 context,
                 Status::new(

@@ -8,7 +8,7 @@ mod trend;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::dossier::Dossier;
+use super::dossier::SubjectState;
 use super::night::LastNight;
 use super::{Engine, RepoRecord, history, keys};
 use crate::model::point::{Label, RunMeta};
@@ -159,14 +159,14 @@ impl Engine {
         let mut pulls = Vec::new();
         for number in self.pull_numbers(repo).await?.into_iter().take(MAX_PULLS) {
             let key = keys::dossier(&crate::model::Subject::pull(repo.id, number));
-            let Some(Dossier { record, .. }) = self.store.value(&key).await? else {
+            let Some(SubjectState { pipeline, .. }) = self.store.value(&key).await? else {
                 continue;
             };
             pulls.push(OpenPull {
                 number,
-                gate: record.gate(),
-                branch: record.facts.branch,
-                head: record.facts.head.sha,
+                gate: pipeline.gate(),
+                branch: pipeline.facts.branch,
+                head: pipeline.facts.head.sha,
             });
         }
         Ok(pulls)

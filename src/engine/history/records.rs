@@ -18,7 +18,7 @@ const PAGE: usize = 32;
 
 /// The run's id is the end of its key.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct StoredPoint {
     branch: String,
     stage: String,
     testbed: Option<Testbed>,
@@ -81,7 +81,7 @@ pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
     let labels = Some(digest);
     batch.put(
         key,
-        &Record {
+        &StoredPoint {
             branch,
             stage,
             testbed,
@@ -105,7 +105,7 @@ pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<RunMeta>>
         ..Scan::prefix(&keys::histories(repo))
     };
     let mut tracks = Vec::new();
-    while let Some(newest) = store.scan::<Record>(scan.clone()).await?.pop() {
+    while let Some(newest) = store.scan::<StoredPoint>(scan.clone()).await?.pop() {
         let (meta, ..) = split(newest)?;
         scan.to = keys::history(repo, &meta.track());
         tracks.push(meta);
@@ -116,9 +116,9 @@ pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<RunMeta>>
 }
 
 fn split(
-    stored: Stored<Record>,
+    stored: Stored<StoredPoint>,
 ) -> anyhow::Result<(RunMeta, Option<Digest>, String, Vec<PointRow>)> {
-    let Record {
+    let StoredPoint {
         branch,
         stage,
         testbed,
@@ -157,7 +157,7 @@ pub struct Reader<'a> {
     store: &'a Store,
     repo: RepoId,
     scan: Option<Scan>,
-    page: std::vec::IntoIter<Stored<Record>>,
+    page: std::vec::IntoIter<Stored<StoredPoint>>,
     labels: HashMap<Digest, Arc<[Label]>>,
     was_format_1: bool,
 }
@@ -206,7 +206,7 @@ impl<'a> Reader<'a> {
         if self.page.len() == 0
             && let Some(mut scan) = self.scan.take()
         {
-            let page = self.store.scan::<Record>(scan.clone()).await?;
+            let page = self.store.scan::<StoredPoint>(scan.clone()).await?;
             if let Some(last) = page.get(PAGE - 1) {
                 scan.advance(&last.key);
                 self.scan = Some(scan);

@@ -7,17 +7,17 @@ use serde::de::IgnoredAny;
 
 use super::{Reader, add};
 use crate::engine::backup::file_name;
-use crate::engine::inbox::Hint;
+use crate::engine::inbox::WorkItem;
 use crate::engine::{Engine, RepoRecord, keys};
 use crate::exchange::lines;
-use crate::model::{Chore, RepoId};
+use crate::model::{RepoId, Task};
 use crate::store::{Batch, Scan};
 
 const MAX_FILES: usize = 100;
 const MAX_BYTES: usize = 4 << 20;
 
 pub fn ask_to_save(repo: RepoId, batch: &mut Batch) {
-    Hint::chore(repo, Chore::History).add_to(batch);
+    WorkItem::chore(repo, Task::History).add_to(batch);
 }
 
 impl Engine {
@@ -83,7 +83,8 @@ impl Engine {
         {
             return Ok(());
         }
-        self.hint(vec![Hint::chore(repo.id, Chore::History)]).await
+        self.hint(vec![WorkItem::chore(repo.id, Task::History)])
+            .await
     }
 
     /// Points of format 1 can be read as they are, but are large, and were never backed up.

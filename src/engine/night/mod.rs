@@ -7,9 +7,9 @@ mod schedule;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::dossier::Dossier;
-use super::inbox::{Hint, News};
-use super::look::Look;
+use super::dossier::SubjectState;
+use super::inbox::{Reason, WorkItem};
+use super::look::Reconciliation;
 use super::{Engine, RepoRecord, keys, observe};
 use crate::config::nightly::Zone;
 use crate::config::{self, Config, Trigger};
@@ -38,7 +38,11 @@ enum Beginning {
 }
 
 impl Engine {
-    pub(super) async fn tend_night(&self, app: &App, repo: RepoRecord) -> anyhow::Result<()> {
+    pub(super) async fn reconcile_nightly(
+        &self,
+        app: &App,
+        repo: RepoRecord,
+    ) -> anyhow::Result<()> {
         let Some(night) = self.store.get::<Night>(&keys::night(repo.id)).await? else {
             return Ok(());
         };
@@ -49,8 +53,12 @@ impl Engine {
         for (branch, subject) in branches {
             // A look stores its dossier before it deletes its hint, so in this order one of them is seen.
             let hinted = !self.store.keys(&keys::inbox(subject)).await?.is_empty();
-            match self.store.value::<Dossier>(&keys::dossier(subject)).await? {
-                Some(dossier) if dossier.record.gate().is_final() => dossiers.push(dossier),
+            match self
+                .store
+                .value::<SubjectState>(&keys::dossier(subject))
+                .await?
+            {
+                Some(dossier) if dossier.pipeline.gate().is_final() => dossiers.push(dossier),
                 None if !hinted => faults.push(format!("The run on {branch} was dropped.")),
                 _ => return Ok(()),
             }
@@ -79,7 +87,7 @@ impl Engine {
                     },
                 );
                 for facts in all {
-                    Hint::new(&facts.subject.clone(), None, News::Night(Box::new(facts)))
+                    WorkItem::new(&facts.subject.clone(), None, Reason::Night(Box::new(facts)))
                         .add_to(&mut batch);
                 }
                 return self.commit_hints(batch).await;
@@ -163,7 +171,7 @@ impl Engine {
                 written,
             );
             let (api, repo) = (api.clone(), repo.clone());
-            Look {
+            Reconciliation {
                 engine: self,
                 app,
                 api,

@@ -9,13 +9,13 @@ use serde_json::json;
 use super::Night;
 use crate::config::{self, Policy};
 use crate::engine::backup::{file_name, without_output};
-use crate::engine::dossier::Dossier;
+use crate::engine::dossier::SubjectState;
 use crate::engine::history::Reader;
-use crate::engine::parcels::{Bytes, Mail, Parcel, Shelf};
+use crate::engine::parcels::{Bytes, Destination, Mail, OutboxMessage};
 use crate::engine::{Engine, RepoRecord, View, keys};
 use crate::model::point::{Provenance, RunMeta};
 use crate::model::{RepoId, RunId};
-use crate::plan::{Run, Slot, State};
+use crate::plan::{Run, StageRun, StageState};
 use crate::report::{night as report, status};
 use crate::store::{Batch, Stored};
 use crate::trend::review::{Evidence, Memory, Review};
@@ -42,7 +42,7 @@ impl Engine {
         &self,
         repo: &RepoRecord,
         stored: &Stored<Night>,
-        dossiers: Vec<Dossier>,
+        dossiers: Vec<SubjectState>,
         faults: Vec<String>,
     ) -> anyhow::Result<()> {
         let (at, mut batch, mut backups) =
@@ -62,7 +62,7 @@ impl Engine {
         };
         for dossier in dossiers {
             let view = self.view_of(repo.clone(), dossier).await?;
-            let facts = &view.record().facts;
+            let facts = &view.pipeline().facts;
             if let Err(error) = facts.config() {
                 night.faults.push(format!(
                     "The config on {} is broken: {}",
@@ -70,15 +70,15 @@ impl Engine {
                     error.in_file(config::PATH)
                 ));
             }
-            for slot in view
-                .record()
-                .slots
+            for stage_run in view
+                .pipeline()
+                .stage_runs
                 .iter()
-                .filter(|slot| !matches!(slot.state, State::NotNeeded(_)))
+                .filter(|stage_run| !matches!(stage_run.state, StageState::NotNeeded(_)))
             {
                 night
                     .stages
-                    .push(self.night_stage(&view, slot, &mut batch).await?);
+                    .push(self.night_stage(&view, stage_run, &mut batch).await?);
             }
             for outcome in view.outcomes.values() {
                 let file = json!({"format": 1, "repository": repo.name, "repository_id": repo.id, "branch": facts.branch, "run": without_output(outcome)});
@@ -116,15 +116,15 @@ impl Engine {
         ]
         .into();
         let message = format!("Add the night of {} of {}", night.date, repo.name);
-        let commit = |shelf, files| Parcel::Commit {
+        let commit = |shelf, files| OutboxMessage::Commit {
             shelf,
             files,
             message: message.clone(),
         };
         for parcel in [
-            Parcel::Mail(mail),
-            commit(Shelf::Reports, reports),
-            commit(Shelf::Backup, backups),
+            OutboxMessage::Mail(mail),
+            commit(Destination::Reports, reports),
+            commit(Destination::Backup, backups),
         ] {
             parcel.post(repo.id, &mut batch);
         }
@@ -160,17 +160,18 @@ impl Engine {
     async fn night_stage(
         &self,
         view: &View,
-        slot: &Slot,
+        stage_run: &StageRun,
         batch: &mut Batch,
     ) -> anyhow::Result<report::Stage> {
-        let (record, mut review) = (view.record(), Review::default());
-        let outcome = slot.run().and_then(|run| view.outcomes.get(run));
-        if let (Some(id), Some(outcome)) =
-            (slot.run(), outcome.filter(|outcome| outcome.gives_results))
-            && let Some(run) = self
-                .store
-                .value::<Run>(&keys::run(&record.facts.subject, id).spec())
-                .await?
+        let (pipeline, mut review) = (view.pipeline(), Review::default());
+        let outcome = stage_run.run().and_then(|run| view.outcomes.get(run));
+        if let (Some(id), Some(outcome)) = (
+            stage_run.run(),
+            outcome.filter(|outcome| outcome.gives_results),
+        ) && let Some(run) = self
+            .store
+            .value::<Run>(&keys::run(&pipeline.facts.subject, id).spec())
+            .await?
         {
             let tonight = self
                 .meta(&run, &outcome.environment, outcome.finished_at)
@@ -180,18 +181,18 @@ impl Engine {
                 .await?;
         }
         // `gate = false` spares a pull request's check, and does not make a crash a good night.
-        let failed = record.passed(slot) != Some(true)
-            || record
-                .ending(slot)
+        let failed = pipeline.passed(stage_run) != Some(true)
+            || pipeline
+                .ending(stage_run)
                 .is_some_and(|ending| ending.failure.is_some());
         Ok(report::Stage {
-            branch: record.facts.branch.clone(),
-            title: slot.title(),
-            commit: record.facts.head.clone(),
+            branch: pipeline.facts.branch.clone(),
+            title: stage_run.title(),
+            commit: pipeline.facts.head.clone(),
             environment: outcome.map(|outcome| outcome.environment.clone()),
-            ending: status::describe(record, slot, &view.delays),
+            ending: status::describe(pipeline, stage_run, &view.delays),
             failed,
-            log: slot.run().map(|run: &RunId| view.log_link(run)),
+            log: stage_run.run().map(|run: &RunId| view.log_link(run)),
             excerpt: outcome
                 .and_then(|outcome| Some(outcome.comparison.excerpts.first()?.text.clone())),
             problems: outcome

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::Night;
 use crate::config::Config;
 use crate::config::nightly::Nightly;
-use crate::engine::inbox::Hint;
+use crate::engine::inbox::WorkItem;
 use crate::engine::{Engine, RepoRecord, keys};
 use crate::github;
-use crate::model::{Chore, RepoId, RepoName, RunId};
+use crate::model::{RepoId, RepoName, RunId, Task};
 use crate::store::Batch;
 
 const MAX_TICK: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ fn open(repo: RepoId, scheduled: Option<&Nightly>, batch: &mut Batch) {
     batch
         .check(keys::night(repo), None)
         .put(keys::night(repo), &night);
-    Hint::chore(repo, Chore::Night).add_to(batch);
+    WorkItem::chore(repo, Task::Night).add_to(batch);
 }
 
 impl Engine {
@@ -145,7 +145,7 @@ impl Engine {
             .filter_map(|key| key[keys::NIGHTS.len()..].parse().ok());
         self.hint(
             repos
-                .map(|repo| Hint::chore(RepoId(repo), Chore::Night))
+                .map(|repo| WorkItem::chore(RepoId(repo), Task::Night))
                 .collect(),
         )
         .await

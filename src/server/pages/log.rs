@@ -58,13 +58,13 @@ pub async fn live(
     viewer: Viewer,
 ) -> Result<impl IntoResponse, Refusal> {
     let (view, run, log) = find(&server, path, &viewer).await?;
-    let active = view.record().active_runs().any(|own| *own == run);
+    let active = view.pipeline().active_runs().any(|own| *own == run);
     let stage = view
-        .record()
-        .slots
+        .pipeline()
+        .stage_runs
         .iter()
-        .find(|slot| slot.run() == Some(&run))
-        .map(crate::plan::Slot::title);
+        .find(|stage_run| stage_run.run() == Some(&run))
+        .map(crate::plan::StageRun::title);
     let content = html! {
         p {
             @if !active { "It has ended. " }

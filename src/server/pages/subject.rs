@@ -34,22 +34,23 @@ pub async fn show(
         engine.repository(&repo).await?,
     );
     let view = engine.view(repo, &subject).await?.ok_or_else(not_found)?;
-    let (record, source, mut tails) = (view.record(), engine.source_url(&view.repo), Vec::new());
-    for (slot, run) in record
-        .slots
+    let (pipeline, source, mut tails) =
+        (view.pipeline(), engine.source_url(&view.repo), Vec::new());
+    for (stage_run, run) in pipeline
+        .stage_runs
         .iter()
-        .filter(|slot| slot.state.is_under_way())
-        .filter_map(|slot| Some((slot, slot.run()?)))
+        .filter(|stage_run| stage_run.state.is_under_way())
+        .filter_map(|stage_run| Some((stage_run, stage_run.run()?)))
     {
         tails.extend(
             engine
                 .log(&subject, run)
                 .await?
                 .filter(|log| !log.is_empty())
-                .map(|log| (slot.title(), run, log)),
+                .map(|log| (stage_run.title(), run, log)),
         );
     }
-    let facts = &record.facts;
+    let facts = &pipeline.facts;
     let page = Page {
         view: &view,
         within: &within,
@@ -74,15 +75,15 @@ pub async fn show(
 }
 
 fn stages(view: &View) -> Markup {
-    let record = view.record();
+    let pipeline = view.pipeline();
     let rows = html! {
-        @for slot in &record.slots {
+        @for stage_run in &pipeline.stage_runs {
             tr {
-                th scope="row" { (slot.title()) }
-                td { (match record.passed(slot) { Some(true) => "✅ ", Some(false) => "🔴 ", None => "⏳ " }) (status::describe(record, slot, &view.delays)) }
+                th scope="row" { (stage_run.title()) }
+                td { (match pipeline.passed(stage_run) { Some(true) => "✅ ", Some(false) => "🔴 ", None => "⏳ " }) (status::describe(pipeline, stage_run, &view.delays)) }
                 td {
-                    @if let Some(run) = slot.run() {
-                        @if slot.state.is_under_way() { a href=(view.run_link(run, "live")) { "live log" } }
+                    @if let Some(run) = stage_run.run() {
+                        @if stage_run.state.is_under_way() { a href=(view.run_link(run, "live")) { "live log" } }
                         @else { a href=(view.log_link(run)) { "log" } }
                     }
                 }
@@ -105,7 +106,7 @@ impl Page<'_> {
         html! {
             @if report.has(kind) {
                 h2 { (if kind == Kind::Performance { "Performance" } else { "Accuracy" }) }
-                @if self.view.record().facts.trigger == Trigger::PullRequest { p { (report.headline(kind).replace('`', "")) } }
+                @if self.view.pipeline().facts.trigger == Trigger::PullRequest { p { (report.headline(kind).replace('`', "")) } }
                 @for section in &report.sections {
                     @let lines = report.lines(section, kind);
                     @if let Some(outcome) = self.view.outcome(&section.title).filter(|_| !lines.is_empty()) {
@@ -124,7 +125,7 @@ impl Page<'_> {
 
     fn table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
         let (facts, has_figures) = (
-            &self.view.record().facts,
+            &self.view.pipeline().facts,
             lines.iter().any(|line| line.figures.is_some()),
         );
         let (tracked, samples) = (

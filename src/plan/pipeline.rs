@@ -10,13 +10,14 @@ use crate::model::{Digest, RunId, Sha, Testbed};
 use crate::verdict::{Line, Outcome, Tally};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct Pipeline {
     pub facts: Facts,
     pub batch: RunId,
     pub orders: Orders,
     pub hold: Option<Hold>,
     /// For the head commit.
-    pub slots: Vec<Slot>,
+    #[serde(rename = "slots")]
+    pub stage_runs: Vec<StageRun>,
     /// Oldest first, and of earlier commits too.
     pub finished: Vec<Finished>,
 }
@@ -65,22 +66,22 @@ impl Hold {
 
 /// One stage on one testbed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Slot {
+pub struct StageRun {
     pub stage: String,
     pub testbed: Option<Testbed>,
     /// Of the stage's definition, its harness and the merge base.
     pub fingerprint: Digest,
-    pub state: State,
+    pub state: StageState,
 }
 
-impl Slot {
+impl StageRun {
     pub fn title(&self) -> String {
         config::title(&self.stage, self.testbed.as_ref())
     }
 
     pub fn run(&self) -> Option<&RunId> {
         match &self.state {
-            State::Active(run) | State::Done(run) => Some(run),
+            StageState::Active(run) | StageState::Done(run) => Some(run),
             _ => None,
         }
     }
@@ -88,8 +89,8 @@ impl Slot {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
-    NotNeeded(Reason),
+pub enum StageState {
+    NotNeeded(SkipReason),
     /// The record's `hold` says why.
     Held,
     /// For this stage, which it needs.
@@ -108,7 +109,7 @@ pub enum State {
     PassedElsewhere(String),
 }
 
-impl State {
+impl StageState {
     /// Only a push, a changed definition or a command ends this state.
     pub fn is_final(&self) -> bool {
         matches!(
@@ -125,14 +126,14 @@ impl State {
     pub fn is_skip(&self) -> bool {
         matches!(
             self,
-            Self::PassedBefore | Self::PassedElsewhere(_) | Self::NotNeeded(Reason::Paths)
+            Self::PassedBefore | Self::PassedElsewhere(_) | Self::NotNeeded(SkipReason::Paths)
         )
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reason {
+pub enum SkipReason {
     /// `on` does not list this kind of event.
     Trigger,
     Label(String),
@@ -208,9 +209,9 @@ impl Finished {
         config::title(&self.stage, self.testbed.as_ref())
     }
 
-    pub fn is_for(&self, slot: &Slot) -> bool {
+    pub fn is_for(&self, stage_run: &StageRun) -> bool {
         (&self.stage, &self.testbed, &self.fingerprint)
-            == (&slot.stage, &slot.testbed, &slot.fingerprint)
+            == (&stage_run.stage, &stage_run.testbed, &stage_run.fingerprint)
     }
 }
 
@@ -232,27 +233,27 @@ impl Gate {
     }
 }
 
-impl Record {
+impl Pipeline {
     /// Takes in the runs that have ended.
     pub fn absorb(&mut self, ended: &BTreeMap<RunId, Ending>) {
-        for slot in &mut self.slots {
-            let State::Active(run) = slot.state.clone() else {
+        for stage_run in &mut self.stage_runs {
+            let StageState::Active(run) = stage_run.state.clone() else {
                 continue;
             };
             let Some(ending) = ended.get(&run).cloned() else {
                 continue;
             };
             if let Some(reason) = ending.lost {
-                slot.state = State::Lost(reason);
+                stage_run.state = StageState::Lost(reason);
                 continue;
             }
-            slot.state = State::Done(run.clone());
-            let Slot {
+            stage_run.state = StageState::Done(run.clone());
+            let StageRun {
                 stage,
                 testbed,
                 fingerprint,
                 ..
-            } = slot.clone();
+            } = stage_run.clone();
             self.finished.push(Finished {
                 run,
                 stage,
@@ -270,12 +271,12 @@ impl Record {
         if !self.gate().is_final() {
             self.hold = Some(hold);
         }
-        for slot in self
-            .slots
+        for stage_run in self
+            .stage_runs
             .iter_mut()
-            .filter(|slot| slot.state.is_under_way())
+            .filter(|stage_run| stage_run.state.is_under_way())
         {
-            slot.state = State::Held;
+            stage_run.state = StageState::Held;
         }
         stopped
     }
@@ -287,36 +288,36 @@ impl Record {
 
     /// Every run that has data.
     pub fn runs(&self) -> impl Iterator<Item = &RunId> {
-        self.slots
+        self.stage_runs
             .iter()
-            .filter_map(Slot::run)
+            .filter_map(StageRun::run)
             .chain(self.finished.iter().map(|finished| &finished.run))
     }
 
     pub fn active_runs(&self) -> impl Iterator<Item = &RunId> {
-        self.slots
+        self.stage_runs
             .iter()
-            .filter(|slot| matches!(slot.state, State::Active(_)))
-            .filter_map(Slot::run)
+            .filter(|stage_run| matches!(stage_run.state, StageState::Active(_)))
+            .filter_map(StageRun::run)
     }
 
-    pub fn ending(&self, slot: &Slot) -> Option<&Ending> {
+    pub fn ending(&self, stage_run: &StageRun) -> Option<&Ending> {
         self.finished
             .iter()
-            .find(|finished| Some(&finished.run) == slot.run())
+            .find(|finished| Some(&finished.run) == stage_run.run())
             .map(|finished| &finished.ending)
     }
 
     /// The run whose figures stand for a slot: its own or, until there is one, the newest before it.
-    pub fn shown(&self, slot: &Slot) -> Option<&Finished> {
+    pub fn shown(&self, stage_run: &StageRun) -> Option<&Finished> {
         let own = self
             .finished
             .iter()
-            .find(|finished| Some(&finished.run) == slot.run());
+            .find(|finished| Some(&finished.run) == stage_run.run());
         own.or_else(|| {
             self.finished
                 .iter()
-                .rfind(|finished| finished.title() == slot.title())
+                .rfind(|finished| finished.title() == stage_run.title())
         })
     }
 
@@ -325,49 +326,58 @@ impl Record {
         let mut newest: BTreeMap<String, &Finished> =
             self.finished.iter().map(|run| (run.title(), run)).collect();
         newest.extend(
-            self.slots
+            self.stage_runs
                 .iter()
-                .filter_map(|slot| Some((slot.title(), self.shown(slot)?))),
+                .filter_map(|stage_run| Some((stage_run.title(), self.shown(stage_run)?))),
         );
         newest.into_values().collect()
     }
 
-    pub fn is_accepted(&self, slot: &Slot) -> bool {
+    pub fn is_accepted(&self, stage_run: &StageRun) -> bool {
         self.orders.accepted.is_some()
             && self
-                .ending(slot)
+                .ending(stage_run)
                 .is_some_and(|ending| !ending.passed && ending.failure.is_none())
     }
 
     /// None while it is open.
-    pub fn passed(&self, slot: &Slot) -> Option<bool> {
-        match slot.state {
-            State::Held | State::Waiting(_) | State::Active(_) => None,
-            State::NotNeeded(_) | State::PassedBefore | State::PassedElsewhere(_) => Some(true),
-            State::Blocked(_) | State::Lost(_) | State::FailedBefore => Some(false),
-            State::Done(_) => Some(
-                self.ending(slot).is_some_and(|ending| ending.passed) || self.is_accepted(slot),
+    pub fn passed(&self, stage_run: &StageRun) -> Option<bool> {
+        match stage_run.state {
+            StageState::Held | StageState::Waiting(_) | StageState::Active(_) => None,
+            StageState::NotNeeded(_)
+            | StageState::PassedBefore
+            | StageState::PassedElsewhere(_) => Some(true),
+            StageState::Blocked(_) | StageState::Lost(_) | StageState::FailedBefore => Some(false),
+            StageState::Done(_) => Some(
+                self.ending(stage_run).is_some_and(|ending| ending.passed)
+                    || self.is_accepted(stage_run),
             ),
         }
     }
 
     pub fn gate(&self) -> Gate {
-        let any = |test: fn(&State) -> bool| self.slots.iter().any(|slot| test(&slot.state));
-        let failed = || {
-            self.slots
+        let any = |test: fn(&StageState) -> bool| {
+            self.stage_runs
                 .iter()
-                .filter(|slot| self.passed(slot) == Some(false))
+                .any(|stage_run| test(&stage_run.state))
         };
-        let held = any(|state| *state == State::Held);
-        let measured = any(State::is_final);
+        let failed = || {
+            self.stage_runs
+                .iter()
+                .filter(|stage_run| self.passed(stage_run) == Some(false))
+        };
+        let held = any(|state| *state == StageState::Held);
+        let measured = any(StageState::is_final);
         match &self.hold {
-            Some(Hold::Label(_)) if failed().any(|slot| !matches!(slot.state, State::Lost(_))) => {
+            Some(Hold::Label(_))
+                if failed().any(|stage_run| !matches!(stage_run.state, StageState::Lost(_))) =>
+            {
                 Gate::Failure
             }
             Some(Hold::Label(_)) => Gate::Skipped,
             Some(Hold::BrokenConfig) => Gate::Failure,
             _ if self.facts.proposed_fault.is_some() => Gate::Failure,
-            _ if any(|state| matches!(state, State::Active(_))) => Gate::Running,
+            _ if any(|state| matches!(state, StageState::Active(_))) => Gate::Running,
             _ if failed().next().is_some() => Gate::Failure,
             Some(Hold::Cancelled(_)) if held => Gate::Cancelled,
             Some(Hold::Closed | Hold::Unconfigured) => Gate::Cancelled,
