@@ -8,9 +8,9 @@ use jiff::Timestamp;
 
 use super::{check, read_text};
 use crate::config::settings::GitHubUrls;
-use crate::config::{self, Checkout, Config, Trigger};
+use crate::config::{self, Checkout, Config};
 use crate::model::{Commit, Digest, RepoId, Subject};
-use crate::plan::Facts;
+use crate::plan::{Facts, Purpose};
 use crate::protocol::{Extras, Harness, Pinned, Source};
 use crate::runner::git::Git;
 
@@ -125,7 +125,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         references,
         ..Facts::bare(
             &Subject::pull(RepoId(0), 0),
-            Trigger::PullRequest,
+            Purpose::PullRequest,
             &base_branch,
             tip.sha,
             head,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cleanup::KEEP_MEASUREMENTS;
 use super::{Engine, keys};
-use crate::config::Trigger;
+
 use crate::model::{Digest, Environment, Failure, Measurement, Sha, Side, Subject};
 use crate::plan::Run;
 use crate::store::Batch;
@@ -50,7 +50,7 @@ impl<'a> MeasurementKey<'a> {
     }
 
     fn owner(&self) -> Option<Subject> {
-        (self.side == Side::Head && self.run.trigger == Trigger::PullRequest)
+        (self.side == Side::Head && self.run.purpose().owns_measurements())
             .then(|| self.run.spec.subject.clone())
     }
 

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::inbox::{Reason, WorkItem};
 use super::{Engine, keys};
-use crate::config::Trigger;
-use crate::model::{Environment, Measurement, RepoName, RunId, Subject, Target, text};
+
+use crate::model::{Environment, Measurement, RepoName, RunId, Subject, text};
 use crate::plan::{Ending, Pipeline, Run};
 use crate::protocol::{
     Assignment, Capabilities, Claim, Job, JobApi, JobApiError, MAX_LOG_BYTES, Requirements, Source,
@@ -80,14 +80,7 @@ impl QueuedJob {
 impl Engine {
     pub(super) fn enqueue(&self, run: &Run, repo: &RepoName, batch: &mut Batch) {
         let (now, spec) = (Timestamp::now(), &run.spec);
-        let minutes = match run.trigger {
-            Trigger::Nightly => 240,
-            _ if run.forced => 0,
-            // Everything behind it in the merge queue waits too.
-            _ if matches!(spec.subject.target, Target::Queue(_)) => 15,
-            Trigger::PullRequest => 30,
-            Trigger::Push => 90,
-        };
+
         let ticket = QueuedJob {
             run: run.id.clone(),
             subject: spec.subject.clone(),
@@ -99,11 +92,11 @@ impl Engine {
                 devices: spec.recipe.devices,
             },
             // The id carries the time, and its order is the config's.
-            rank: run.id.made_at() + SignedDuration::from_mins(minutes),
+            rank: run.id.made_at() + run.purpose().queue_delay(run.forced),
             attempt: 0,
             faults: 0,
             fault: None,
-            nightly: run.trigger == Trigger::Nightly,
+            nightly: run.purpose().is_part_of_night(),
             holder: None,
             until: now,
         };

@@ -9,7 +9,7 @@ use super::dossier::{Moment, Sent, SubjectState};
 use super::inbox::{Origin, Reason, WorkItem};
 use super::publish::{Listed, Unpublished};
 use super::{Engine, RepoRecord, keys};
-use crate::config::Trigger;
+
 use crate::github::types::Pull;
 use crate::github::{self, App, Repo};
 use crate::model::{RunId, Subject, Target, Task};
@@ -335,7 +335,7 @@ impl Reconciliation<'_> {
         engine
             .count_skips(previous, &plan.pipeline, &mut batch)
             .await?;
-        let ends_night = facts.trigger == Trigger::Nightly && plan.pipeline.gate().is_final();
+        let ends_night = facts.purpose().is_part_of_night() && plan.pipeline.gate().is_final();
         if ends_night {
             WorkItem::chore(self.repo.id, Task::Night).add_to(&mut batch);
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::baselines::MeasurementKey;
 use super::{Engine, history, keys, usage};
-use crate::config::Trigger;
+
 use crate::model::point::Point;
 use crate::model::{Digest, Environment, Measurement, Pair, Side};
 use crate::plan::{Ending, Run};
@@ -201,13 +201,11 @@ impl Engine {
                 &of_base.map(|(.., settled)| settled).collect::<Vec<_>>(),
             )
             .await?;
-        let rows = if run.trigger == Trigger::PullRequest {
-            Vec::new()
-        } else {
-            session.point_rows()
-        };
+        let rows = session.point_rows();
         let meta = self.meta(run, environment, now).await?;
-        let point = (!rows.is_empty()).then_some(Point { meta, rows });
+        let point = meta
+            .filter(|_| !rows.is_empty())
+            .map(|meta| Point { meta, rows });
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
         let (ending, steps) = (Ending::of(&outcome), self.store.keys(&keys.steps()).await?);
         let cost: f64 = outcome

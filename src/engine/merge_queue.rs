@@ -7,10 +7,10 @@ use super::dossier::SubjectState;
 use super::inbox::Reason;
 use super::look::Reconciliation;
 use super::{Engine, keys, observe};
-use crate::config::Trigger;
+
 use crate::github;
 use crate::model::{Sha, Subject, Target};
-use crate::plan::{Facts, Hold};
+use crate::plan::{Facts, Hold, Purpose};
 use crate::store::Stored;
 
 fn dequeued(subject: &Subject) -> String {
@@ -65,7 +65,7 @@ impl Reconciliation<'_> {
             labels: pull.map(|pull| pull.labels()).unwrap_or_default(),
             ..Facts::bare(
                 self.subject,
-                Trigger::PullRequest,
+                Purpose::MergeGroup,
                 &branch(&group.base_ref),
                 tip,
                 api.commit(commit).await?,

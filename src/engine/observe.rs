@@ -7,12 +7,12 @@ use hashlink::LruCache;
 
 use super::RepoRecord;
 use super::look::Reconciliation;
-use crate::config::{self, Checkout, Config, ConfigError, Patterns, Trigger};
+use crate::config::{self, Checkout, Config, ConfigError, Patterns};
 use crate::formats;
 use crate::github::types::Pull;
 use crate::github::{self, Repo};
 use crate::model::{Digest, RepoId, Sha, text};
-use crate::plan::{self, Facts};
+use crate::plan::{self, Facts, Purpose};
 use crate::protocol::{Harness, Pinned};
 
 /// The digest of a harness's files, by the digest of its commit and patterns.
@@ -93,7 +93,7 @@ impl Reconciliation<'_> {
             trusted: plan::is_trusted(subject.repo, source, may_write),
             ..Facts::bare(
                 subject,
-                Trigger::PullRequest,
+                Purpose::PullRequest,
                 &pull.base.branch,
                 tip,
                 head,
@@ -140,7 +140,7 @@ impl Reconciliation<'_> {
         };
         let mut facts = Facts::bare(
             subject,
-            Trigger::Push,
+            Purpose::Push,
             branch,
             commit.clone(),
             api.commit(commit).await?,

@@ -11,7 +11,7 @@ use super::dossier::{Sent, SentCheck, SentComment, SentCommit, SubjectState};
 use super::inbox::Reason;
 use super::look::Reconciliation;
 use super::views::View;
-use crate::config::Trigger;
+
 use crate::github::types::{CheckRun, CommitStatus};
 use crate::github::{self, App, Error};
 use crate::model::{Digest, Kind, Sha};
@@ -115,9 +115,11 @@ impl Reconciliation<'_> {
             None => {}
         }
         let changes = status::changes(&view.dossier.pipeline, &view.delays, &own.statuses);
-        self.statuses(&head, changes, &view, &mut own, &mut trouble)
-            .await;
-        if view.dossier.pipeline.facts.trigger == Trigger::PullRequest {
+        if view.dossier.pipeline.facts.purpose().posts_statuses() {
+            self.statuses(&head, changes, &view, &mut own, &mut trouble)
+                .await;
+        }
+        if view.dossier.pipeline.facts.purpose().posts_check() {
             let (check, before) = (view.check(), own.check.clone());
             trouble.note(self.check(&head, &check, &view, &mut own).await);
             if own.check != before && matches!(check.gate, Gate::Success | Gate::Skipped) {

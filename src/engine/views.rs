@@ -101,7 +101,7 @@ impl View {
             self.repo.name,
             status::subject(
                 &facts.subject,
-                facts.trigger,
+                facts.purpose(),
                 &facts.branch,
                 &facts.head.sha
             )

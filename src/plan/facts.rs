@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::StageRun;
-use crate::config::{Config, ConfigError, Trigger};
+use super::{Purpose, StageRun, StoredPurpose};
+use crate::config::{Config, ConfigError};
 use crate::model::{Commit, RepoId, Row, Sha, Subject};
 use crate::protocol::{Extras, Harness};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
     pub subject: Subject,
-    pub trigger: Trigger,
+    #[serde(rename = "trigger")]
+    pub purpose: StoredPurpose,
     pub branch: String,
     /// The branch that it is to be merged into. For a push, `branch` again.
     pub base_branch: String,
@@ -43,7 +44,7 @@ impl Facts {
     /// A trusted commit on a branch, with its config and nothing else.
     pub fn bare(
         subject: &Subject,
-        trigger: Trigger,
+        purpose: Purpose,
         branch: &str,
         tip: Sha,
         head: Commit,
@@ -51,7 +52,7 @@ impl Facts {
     ) -> Self {
         Self {
             subject: subject.clone(),
-            trigger,
+            purpose: purpose.into(),
             branch: branch.to_owned(),
             base_branch: branch.to_owned(),
             tip,
@@ -68,6 +69,10 @@ impl Facts {
             extras: Extras::default(),
             references: BTreeMap::new(),
         }
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        self.purpose.of(&self.subject)
     }
 
     pub fn config(&self) -> Result<Config, ConfigError> {
@@ -88,14 +93,9 @@ impl Facts {
         Some(Config::skip_label_of(&self.config_text)).filter(|label| self.has_label(label))
     }
 
-    /// A pushed commit may be a pull request's head too. Its statuses compare nothing, so they
-    /// have contexts of their own and never cover that pull request's.
+    /// The context of a stage's commit status, such as `benchwarden/perf`.
     pub fn context(&self, stage_run: &StageRun) -> String {
-        match self.trigger {
-            Trigger::PullRequest => format!("benchwarden/{}", stage_run.title()),
-            Trigger::Push => format!("benchwarden/push/{}", stage_run.title()),
-            Trigger::Nightly => format!("benchwarden/nightly/{}", stage_run.title()),
-        }
+        format!("{}{}", self.purpose().context_prefix(), stage_run.title())
     }
 
     /// `changed` is None where GitHub would not list every file, and then everything counts as touched.

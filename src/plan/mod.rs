@@ -7,14 +7,15 @@ pub mod command;
 mod facts;
 mod passes;
 mod pipeline;
+mod purpose;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Config, Policy, Stage, Trigger};
-use crate::model::point::{Provenance, RunMeta};
+use crate::config::{self, Config, Policy, Stage};
+use crate::model::point::RunMeta;
 use crate::model::{Digest, Environment, Row, RunId, Testbed};
 use crate::protocol::Spec;
 use crate::verdict::session::Baseline;
@@ -24,6 +25,7 @@ pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
 pub use pipeline::{
     Acceptance, Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState,
 };
+pub use purpose::{Purpose, StoredPurpose};
 
 /// How many finished runs of a stage are kept, so that going back to a commit costs nothing.
 const KEPT_RUNS: usize = 3;
@@ -64,7 +66,8 @@ pub struct Plan {
 pub struct Run {
     pub id: RunId,
     pub spec: Spec,
-    pub trigger: Trigger,
+    #[serde(rename = "trigger")]
+    pub purpose: StoredPurpose,
     pub policy: Policy,
     /// The rows of the `baseline` file.
     pub reference: Vec<Row>,
@@ -73,30 +76,32 @@ pub struct Run {
 }
 
 impl Run {
-    /// What its point in a branch's history says about it.
-    pub fn meta(&self, environment: &Environment, measured_at: Timestamp) -> RunMeta {
-        RunMeta {
+    pub fn purpose(&self) -> Purpose {
+        self.purpose.of(&self.spec.subject)
+    }
+
+    /// What its point in a branch's history says about it, or `None` if it joins no history.
+    pub fn meta(&self, environment: &Environment, measured_at: Timestamp) -> Option<RunMeta> {
+        Some(RunMeta {
             run: self.id.clone(),
             branch: self.spec.branch.clone(),
             stage: self.spec.recipe.stage.clone(),
             testbed: self.spec.testbed.clone(),
             commit: self.spec.head.clone(),
             measured_at,
-            origin: if self.trigger == Trigger::Nightly {
-                Provenance::Nightly
-            } else {
-                Provenance::Push
-            },
+            origin: self.purpose().joins_history_as()?,
             environment: environment.clone(),
             method: self.spec.lineage(),
-        }
+        })
     }
 
     pub fn baseline(&self) -> Baseline {
-        match (self.trigger, &self.spec.base) {
-            (Trigger::PullRequest, Some(_)) => Baseline::Present,
-            (Trigger::PullRequest, None) => Baseline::Missing,
-            _ => Baseline::NotWanted,
+        if !self.purpose().has_base() {
+            Baseline::NotWanted
+        } else if self.spec.base.is_some() {
+            Baseline::Present
+        } else {
+            Baseline::Missing
         }
     }
 }
@@ -183,13 +188,13 @@ fn hold(pipeline: &Pipeline, config: Option<&Config>) -> Option<Hold> {
 
 /// Why a stage is not for this pull request or commit, unless somebody asks for it.
 fn not_needed(stage: &Stage, facts: &Facts) -> Option<SkipReason> {
-    let is_pull = facts.trigger == Trigger::PullRequest;
-    if !stage.on.contains(&facts.trigger) {
+    let purpose = facts.purpose();
+    if !stage.on.contains(&purpose.trigger()) {
         Some(SkipReason::Trigger)
     } else if let Some(label) = stage
         .if_label
         .as_ref()
-        .filter(|label| is_pull && !facts.has_label(label))
+        .filter(|label| purpose.has_labels() && !facts.has_label(label))
     {
         Some(SkipReason::Label(label.clone()))
     } else {
@@ -298,9 +303,9 @@ impl Planner<'_> {
         if orders.fresh.contains(&stage_run.title()) {
             return None;
         }
-        // A night is there to show what has changed although the commit has not.
+
         match passes
-            .filter(|_| facts.trigger != Trigger::Nightly)
+            .filter(|_| facts.purpose().reuses_results())
             .and_then(|passes| passes.own(&facts.context(stage_run), &stage_run.fingerprint))
         {
             Some(Reported::Success) if !is_active => return Some(StageState::PassedBefore),
@@ -380,7 +385,7 @@ impl Planner<'_> {
                 trusted: facts.trusted,
                 batch: self.pipeline.batch.clone(),
             },
-            trigger: facts.trigger,
+            purpose: facts.purpose,
             policy: stage.policy.clone(),
             reference: stage
                 .policy
@@ -389,7 +394,7 @@ impl Planner<'_> {
                 .and_then(|path| facts.references.get(path))
                 .cloned()
                 .unwrap_or_default(),
-            forced: facts.trigger == Trigger::Nightly
+            forced: !facts.purpose().reuses_results()
                 || self.pipeline.orders.fresh.contains(&stage_run.title()),
         });
         StageState::Active(id)

@@ -27,7 +27,7 @@ impl Story {
     fn new() -> Self {
         let facts = Facts::bare(
             &Subject::pull(RepoId(1), 1),
-            Trigger::PullRequest,
+            Purpose::PullRequest,
             "main",
             commit(0).sha,
             commit(1),

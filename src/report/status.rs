@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::words;
-use crate::config::Trigger;
+
 use crate::model::{RunId, Sha, Subject, text};
-use crate::plan::{Ending, Hold, NOT_RUN, Passes, Pipeline, SkipReason, StageRun, StageState};
+use crate::plan::{
+    Ending, Hold, NOT_RUN, Passes, Pipeline, Purpose, SkipReason, StageRun, StageState,
+};
 use crate::protocol::Requirements;
 
 /// GitHub takes 140 characters, and the fingerprint needs room.
@@ -77,11 +79,11 @@ pub fn stranded(requirements: &Requirements) -> String {
 }
 
 /// `#12`, or `main at 1a2b3c4`.
-pub fn subject(subject: &Subject, trigger: Trigger, branch: &str, head: &Sha) -> String {
-    match (subject.number(), trigger) {
-        (Some(number), _) => format!("#{number}"),
-        (None, Trigger::Nightly) => format!("{branch} at {}, nightly", head.short()),
-        (None, _) => format!("{branch} at {}", head.short()),
+pub fn subject(subject: &Subject, purpose: Purpose, branch: &str, head: &Sha) -> String {
+    match subject.number() {
+        Some(number) => format!("#{number}"),
+        None if purpose.is_part_of_night() => format!("{branch} at {}, nightly", head.short()),
+        None => format!("{branch} at {}", head.short()),
     }
 }
 
@@ -139,7 +141,7 @@ fn ended(pipeline: &Pipeline, ending: &Ending) -> String {
     let words = match &ending.failure {
         Some(failure) => format!("The stage {failure}"),
         None if rows == 0 => "Passed".to_owned(),
-        None if pipeline.facts.trigger != Trigger::PullRequest => {
+        None if !pipeline.facts.purpose().has_base() => {
             let failing: usize = ending
                 .tally
                 .findings

@@ -78,7 +78,7 @@ impl Engine {
             if let Some(repo) = repos
                 .get(&ticket.subject.repo)
                 .filter(|repo| admin || !repo.private)
-                && let Some(Run { spec, trigger, .. }) = self
+                && let Some(Run { spec, purpose, .. }) = self
                     .store
                     .value(&keys::run(&ticket.subject, &ticket.run).spec())
                     .await?
@@ -90,7 +90,12 @@ impl Engine {
                 about = Some(About {
                     repository: repo.name.clone(),
                     subject: ticket.subject.target.to_string(),
-                    title: status::subject(&spec.subject, trigger, &spec.branch, &spec.head.sha),
+                    title: status::subject(
+                        &spec.subject,
+                        purpose.of(&spec.subject),
+                        &spec.branch,
+                        &spec.head.sha,
+                    ),
                     stage: spec.recipe.stage,
                     testbed: spec.testbed,
                     runner: holder.filter(|_| admin).map(|holder| holder.runner.clone()),

@@ -23,8 +23,10 @@ impl Engine {
         run: &Run,
         environment: &Environment,
         at: Timestamp,
-    ) -> anyhow::Result<RunMeta> {
-        let mut own = run.meta(environment, at);
+    ) -> anyhow::Result<Option<RunMeta>> {
+        let Some(mut own) = run.meta(environment, at) else {
+            return Ok(None);
+        };
         let mut reader = Reader::backwards(&self.store, run.spec.subject.repo, &own.track(), "");
         while own.origin == Provenance::Nightly
             && let Some(Packed { meta: other, .. }) = reader.next().await?
@@ -34,7 +36,7 @@ impl Engine {
                 own.commit.date = other.commit.date;
             }
         }
-        Ok(own)
+        Ok(Some(own))
     }
 
     /// The merge base's point in the history, with the values that its re-runs have settled on.

@@ -12,7 +12,7 @@ use super::inbox::{Reason, WorkItem};
 use super::look::Reconciliation;
 use super::{Engine, RepoRecord, keys, observe};
 use crate::config::nightly::Zone;
-use crate::config::{self, Config, Trigger};
+use crate::config::{self, Config};
 use crate::github::{self, App};
 use crate::model::{RunId, Subject};
 use crate::plan::Facts;
@@ -164,7 +164,7 @@ impl Engine {
             let subject = Subject::night(repo.id, tip.clone(), &branch, &night.id);
             let mut facts = Facts::bare(
                 &subject,
-                Trigger::Nightly,
+                crate::plan::Purpose::Night,
                 &branch,
                 tip.clone(),
                 api.commit(&tip).await?,

@@ -172,10 +172,10 @@ impl Engine {
             .store
             .value::<Run>(&keys::run(&pipeline.facts.subject, id).spec())
             .await?
-        {
-            let tonight = self
+            && let Some(tonight) = self
                 .meta(&run, &outcome.environment, outcome.finished_at)
-                .await?;
+                .await?
+        {
             review = self
                 .review(view.repo.id, &tonight, outcome, &run.policy, batch)
                 .await?;

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::layout::{Within, headings, table};
 use super::{Site, SubjectPath, chart, log};
-use crate::config::Trigger;
+
 use crate::engine::View;
 use crate::engine::dashboard::benchmark_id;
 use crate::model::{Kind, Side, text};
@@ -58,7 +58,7 @@ pub async fn show(
     };
     let content = html! {
         p {
-            @if facts.trigger == Trigger::PullRequest { strong { (view.check().title) } " · " }
+            @if facts.purpose().posts_check() { strong { (view.check().title) } " · " }
             a href={ (source) "/commit/" (facts.head.sha) } { code { (facts.head.sha.short()) } }
             @if let Some(number) = subject.number() { " · " a href={ (source) "/pull/" (number) } { "On GitHub" } }
         }
@@ -106,7 +106,7 @@ impl Page<'_> {
         html! {
             @if report.has(kind) {
                 h2 { (if kind == Kind::Performance { "Performance" } else { "Accuracy" }) }
-                @if self.view.pipeline().facts.trigger == Trigger::PullRequest { p { (report.headline(kind).replace('`', "")) } }
+                @if self.view.pipeline().facts.purpose().has_base() { p { (report.headline(kind).replace('`', "")) } }
                 @for section in &report.sections {
                     @let lines = report.lines(section, kind);
                     @if let Some(outcome) = self.view.outcome(&section.title).filter(|_| !lines.is_empty()) {
@@ -133,8 +133,7 @@ impl Page<'_> {
             outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]),
         );
         let trend = |line: &Line| {
-            let is_known =
-                tracked && (line.finding != Finding::New || facts.trigger != Trigger::PullRequest);
+            let is_known = tracked && (line.finding != Finding::New || !facts.purpose().has_base());
             let metric = &line.figures.as_ref().filter(|_| is_known)?.metric;
             let id = benchmark_id(
                 &facts.base_branch,
@@ -151,7 +150,7 @@ impl Page<'_> {
                 tr {
                     th scope="row" { @if let Some(link) = trend(line) { a href=(link) { (name) } } @else { (name) } " " span.muted { (params) } }
                     td.verdict {
-                        @if line.finding == Finding::New && facts.trigger != Trigger::PullRequest { "measured" }
+                        @if line.finding == Finding::New && !facts.purpose().has_base() { "measured" }
                         @else { (words::mark(line.finding)) "\u{a0}" (words::finding(line.finding)) }
                     }
                     @if has_figures {
