@@ -11,7 +11,7 @@ use super::{Verdict, print, serve};
 use crate::config::{Percent, Policy, Tuning};
 use crate::engine::history::{self, Reader, transfer};
 use crate::formats::wide;
-use crate::model::{Better, Problem, RepoName, text};
+use crate::model::{Better, Problem, RepoName, StageKey, text};
 use crate::report::{backtest as words, markdown, terminal};
 use crate::trend::Track;
 use crate::verdict::backtest::{self, Backtest, PLANTED, Series, WARM_UP};
@@ -140,7 +140,7 @@ fn from_track(track: &Track) -> Vec<(String, Vec<Series>)> {
     }
     let history = |runs: Vec<usize>| {
         let first = &track.runs[runs[0]];
-        let stage = crate::config::title(&first.stage, first.testbed.as_ref());
+        let stage = StageKey::new(&first.stage, first.testbed.as_ref());
         let series = track.series.iter().map(|own| Series {
             name: own.label.id.to_string(),
             better: own.label.better,

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::{Verdict, checkout_root, print, read_text};
 use crate::config::{self, Config, ConfigError, Stage};
 use crate::formats;
-use crate::model::{Row, text};
+use crate::model::{Row, StageKey, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
                 .count();
             format!(
                 "  {}: {}, judged by {judged}\n",
-                config::title(stage.name(), testbed.as_ref()),
+                StageKey::new(stage.name(), testbed.as_ref()),
                 text::count(cases, "case")
             )
         };

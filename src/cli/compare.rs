@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use super::{Verdict, parse, print, print_report};
 use crate::config::{Percent, Policy, Rule, Tuning};
 use crate::formats;
-use crate::model::{CaseEvidence, Kind, Measurement, Problem, text};
+use crate::model::{CaseEvidence, Kind, Measurement, Problem, StageKey, text};
 use crate::report::comment::Report;
 use crate::report::sheet::{self, Column};
 use crate::report::{Section, Standing, markdown, words};
@@ -179,7 +179,7 @@ fn row(line: &Line) -> serde_json::Value {
 fn report<'a>(args: &Args, comparison: &'a Comparison) -> Report<'a> {
     let name = |path: &Path| markdown::code_within(&path.display().to_string(), 200);
     let section = Section {
-        title: "compare".to_owned(),
+        stage: StageKey::new("compare", None),
         head: None,
         compared: format!("{} against {}", name(&args.head), name(&args.base)),
         device: None,

@@ -155,7 +155,7 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
     {
         let outcome = outcomes
             .iter()
-            .find(|outcome| outcome.title() == stage_run.title());
+            .find(|outcome| outcome.stage_key() == stage_run.stage_key());
         if outcome.is_some_and(|outcome| outcome.gives_results) {
             continue;
         }
@@ -166,7 +166,7 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
         };
         others += &format!(
             "{mark} {}: {}\n\n",
-            stage_run.title(),
+            stage_run.stage_key(),
             text::one_line(&status::describe(
                 pipeline,
                 stage_run,

@@ -140,14 +140,6 @@ impl Stage {
     }
 }
 
-/// `perf`, or `perf (gfx942)`.
-pub fn title(stage: &str, testbed: Option<&Testbed>) -> String {
-    testbed.map_or_else(
-        || stage.to_owned(),
-        |testbed| format!("{stage} ({testbed})"),
-    )
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Case {
     pub params: Params,

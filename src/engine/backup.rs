@@ -48,7 +48,7 @@ impl Reconciliation<'_> {
         };
         let mut files = BTreeMap::new();
         for outcome in view.outcomes.values() {
-            let name = format!("{folder}/{}", file_name(&outcome.title()));
+            let name = format!("{folder}/{}", file_name(&outcome.stage_key()));
             files.insert(
                 format!("{name}.json"),
                 json_file(&outcome.head.sha, "run", json!(without_output(outcome))),
@@ -68,7 +68,7 @@ impl Reconciliation<'_> {
         for (carried, _) in view.report().carried {
             let name = format!(
                 "{folder}/{}+{}.json",
-                file_name(&carried.title),
+                file_name(&carried.stage),
                 carried.kind.as_str()
             );
             let mut carried = carried.clone();
@@ -132,13 +132,13 @@ impl Engine {
 
 /// One part of a path. `perf (gfx942)` becomes `perf@gfx942`, and `release/7` becomes `release%2F7`.
 /// Git takes no name that starts with `.git`.
-pub(super) fn file_name(title: &str) -> String {
+pub(super) fn file_name(title: &impl ToString) -> String {
     let plain = |c: char| c.is_alphanumeric() || " ._-@".contains(c);
     let escape = |c: char| {
         percent_encoding::utf8_percent_encode(&c.to_string(), percent_encoding::NON_ALPHANUMERIC)
             .to_string()
     };
-    let name = text::shorten(title, 110)
+    let name = text::shorten(&title.to_string(), 110)
         .replace(" (", "@")
         .replace(')', "");
     let name: String = name

@@ -1,7 +1,7 @@
 //! Every key in the store. They are part of the stored format: see `docs/storage.md`.
 
 use crate::model::point::RunMeta;
-use crate::model::{Digest, RepoId, RepoName, RunId, Sha, Subject};
+use crate::model::{Digest, RepoId, RepoName, RunId, Sha, StageKey, Subject};
 use crate::protocol::Step;
 
 pub const LINK_KEY: &str = "link-key";
@@ -225,8 +225,8 @@ pub fn usage(id: &RunId) -> String {
 }
 
 /// The seconds that a stage's head took when it last ran.
-pub fn cost(repo: RepoId, title: &str) -> String {
-    format!("cost/{repo}/{}", Digest::of(&title))
+pub fn cost(repo: RepoId, stage: &StageKey) -> String {
+    format!("cost/{repo}/{}", Digest::of(stage))
 }
 
 /// A file that would have gone to the backup repository.

@@ -239,12 +239,12 @@ impl Engine {
             }
             usage::count(&run.id, time, batch);
             if ending.passed && spec.trusted {
-                batch.put(keys::cost(spec.subject.repo, &outcome.title()), &cost);
+                batch.put(keys::cost(spec.subject.repo, &outcome.stage_key()), &cost);
             }
         };
         self.commit_for(claim, write).await?;
         self.metrics.count(time);
-        tracing::info!(subject = %spec.subject, stage = outcome.title(), passed = ending.passed, "finished");
+        tracing::info!(subject = %spec.subject, stage = %outcome.stage_key(), passed = ending.passed, "finished");
         self.announce_progress();
         Ok(())
     }

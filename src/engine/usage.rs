@@ -50,7 +50,7 @@ impl Engine {
             .map_or(&[][..], |old| &old.stage_runs);
         let was_skipped = |stage_run: &StageRun| {
             old.iter()
-                .any(|old| old.state.is_skip() && old.title() == stage_run.title())
+                .any(|old| old.state.is_skip() && old.stage_key() == stage_run.stage_key())
         };
         let mut time = DeviceTime::default();
         for stage_run in new
@@ -60,7 +60,7 @@ impl Engine {
         {
             time.saved += self
                 .store
-                .value(&keys::cost(new.facts.subject.repo, &stage_run.title()))
+                .value(&keys::cost(new.facts.subject.repo, &stage_run.stage_key()))
                 .await?
                 .unwrap_or(0.0);
         }

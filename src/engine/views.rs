@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::dossier::SubjectState;
 use super::{Engine, RepoRecord, keys};
-use crate::model::{RunId, Subject};
+use crate::model::{RunId, StageKey, Subject};
 use crate::plan::{Finished, Pipeline, StageRun, StageState};
 use crate::report::check::Check;
 use crate::report::comment::Report;
@@ -55,7 +55,7 @@ impl Engine {
         {
             skipped_seconds += self
                 .store
-                .value(&keys::cost(repo.id, &stage_run.title()))
+                .value(&keys::cost(repo.id, &stage_run.stage_key()))
                 .await?
                 .unwrap_or(0.0);
         }
@@ -108,34 +108,34 @@ impl View {
         )
     }
 
-    pub fn outcome(&self, title: &str) -> Option<&Outcome> {
+    pub fn outcome(&self, stage: &StageKey) -> Option<&Outcome> {
         self.outcomes
             .values()
-            .find(|outcome| outcome.title() == title)
+            .find(|outcome| outcome.stage_key() == *stage)
     }
 
-    fn stage_run(&self, title: &str) -> Option<&StageRun> {
+    fn stage_run(&self, stage: &StageKey) -> Option<&StageRun> {
         self.pipeline()
             .stage_runs
             .iter()
-            .find(|stage_run| stage_run.title() == title)
+            .find(|stage_run| stage_run.stage_key() == *stage)
     }
 
     /// A stage that has left the config leaves the comment too. A broken config has no say in that.
-    fn is_listed(&self, title: &str) -> bool {
-        self.stage_run(title).is_some()
+    fn is_listed(&self, stage: &StageKey) -> bool {
+        self.stage_run(stage).is_some()
             || self.pipeline().hold == Some(crate::plan::Hold::BrokenConfig)
     }
 
     fn shown(&self) -> impl Iterator<Item = (&Finished, &Outcome, Standing)> {
         let pipeline = self.pipeline();
         let mut shown = pipeline.newest();
-        shown.retain(|finished| self.is_listed(&finished.title()));
+        shown.retain(|finished| self.is_listed(&finished.stage_key()));
         shown.sort_by_key(|finished| {
             pipeline
                 .stage_runs
                 .iter()
-                .position(|stage_run| stage_run.title() == finished.title())
+                .position(|stage_run| stage_run.stage_key() == finished.stage_key())
         });
         shown.into_iter().filter_map(move |finished| {
             let stands = |stage_run: &StageRun| {
@@ -143,7 +143,7 @@ impl View {
                     && finished.head == pipeline.facts.head.sha
                     && !stage_run.state.is_under_way()
             };
-            let standing = if self.stage_run(&finished.title()).is_some_and(stands) {
+            let standing = if self.stage_run(&finished.stage_key()).is_some_and(stands) {
                 Standing::Current
             } else {
                 Standing::Outdated
@@ -163,15 +163,15 @@ impl View {
             .collect();
         let carried = self.dossier.sent.carried.iter();
         let carried = carried.filter(|carried| {
-            self.is_listed(&carried.title)
+            self.is_listed(&carried.stage)
                 && !sections
                     .iter()
-                    .any(|section| section.title == carried.title)
+                    .any(|section| section.stage == carried.stage)
         });
         let carried = carried.map(|carried| {
             let stands = carried.head == *head
                 && self
-                    .stage_run(&carried.title)
+                    .stage_run(&carried.stage)
                     .is_some_and(|stage_run| !stage_run.state.is_under_way());
             (
                 carried,
@@ -190,7 +190,7 @@ impl View {
                 .stage_runs
                 .iter()
                 .filter(|stage_run| stage_run.state.is_under_way())
-                .map(StageRun::title)
+                .map(StageRun::stage_key)
                 .collect(),
             accepted: pipeline.orders.accepted.as_ref(),
             skipped_seconds: self.skipped_seconds,

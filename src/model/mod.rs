@@ -4,6 +4,7 @@ mod ids;
 mod measurement;
 pub mod point;
 mod row;
+mod stage_key;
 pub mod stats;
 mod subject;
 pub mod text;
@@ -12,6 +13,7 @@ pub mod unit;
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
 pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
 pub use row::{Better, Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
+pub use stage_key::StageKey;
 pub use subject::{Subject, Target, Task};
 
 /// For `skip_serializing_if`. Leaving defaults out keeps digests the same when a field is added.

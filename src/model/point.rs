@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Better, Commit, Digest, Environment, RowId, RunId, Testbed, is_default};
+use super::{Better, Commit, Digest, Environment, RowId, RunId, StageKey, Testbed, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -31,6 +31,10 @@ pub struct RunMeta {
 }
 
 impl RunMeta {
+    pub fn stage_key(&self) -> StageKey {
+        StageKey::new(&self.stage, self.testbed.as_ref())
+    }
+
     pub fn track(&self) -> Digest {
         track(&self.branch, &self.stage, self.testbed.as_ref())
     }

@@ -3,7 +3,7 @@
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
 
-use super::{Acceptance, Pipeline, not_needed, titles, with_needs};
+use super::{Acceptance, Pipeline, not_needed, stage_keys, with_needs};
 use crate::config::Config;
 use crate::model::text;
 
@@ -149,8 +149,8 @@ pub(super) fn obey(
             orders.cancelled_by.take_if(|_| name.is_none());
             for stage in stages {
                 orders.asked.extend(with_needs(stage, config, facts));
-                orders.fresh.extend(titles(stage));
-                orders.forced.extend(titles(stage));
+                orders.fresh.extend(stage_keys(stage));
+                orders.forced.extend(stage_keys(stage));
             }
         }
     }

@@ -95,7 +95,11 @@ impl Facts {
 
     /// The context of a stage's commit status, such as `benchwarden/perf`.
     pub fn context(&self, stage_run: &StageRun) -> String {
-        format!("{}{}", self.purpose().context_prefix(), stage_run.title())
+        format!(
+            "{}{}",
+            self.purpose().context_prefix(),
+            stage_run.stage_key()
+        )
     }
 
     /// `changed` is None where GitHub would not list every file, and then everything counts as touched.

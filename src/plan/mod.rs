@@ -14,9 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{self, Config, Policy, Stage};
+use crate::config::{Config, Policy, Stage};
 use crate::model::point::RunMeta;
-use crate::model::{Digest, Environment, Row, RunId, Testbed};
+use crate::model::{Digest, Environment, Row, RunId, StageKey, Testbed};
 use crate::protocol::Spec;
 use crate::verdict::session::Baseline;
 use command::{Command, Order, Refusal};
@@ -245,7 +245,7 @@ impl Planner<'_> {
         let earlier = self
             .earlier
             .iter()
-            .find(|earlier| earlier.title() == stage_run.title())
+            .find(|earlier| earlier.stage_key() == stage_run.stage_key())
             .cloned();
         let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
         // Under the skip label nothing can be measured again, so what was measured stands.
@@ -276,7 +276,7 @@ impl Planner<'_> {
     ) -> Option<StageState> {
         let (facts, orders, passes) = (self.input.facts, &self.pipeline.orders, self.input.passes);
         let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
-        if orders.forced.contains(&stage_run.title()) && !labelled {
+        if orders.forced.contains(&stage_run.stage_key()) && !labelled {
             return None;
         }
         let is_active = matches!(earlier, Some(StageState::Active(_)));
@@ -300,7 +300,7 @@ impl Planner<'_> {
         {
             return Some(StageState::NotNeeded(reason));
         }
-        if orders.fresh.contains(&stage_run.title()) {
+        if orders.fresh.contains(&stage_run.stage_key()) {
             return None;
         }
 
@@ -343,7 +343,7 @@ impl Planner<'_> {
             return StageState::Held;
         }
         if let Some(active @ StageState::Active(_)) = earlier {
-            self.pipeline.orders.forced.remove(&stage_run.title());
+            self.pipeline.orders.forced.remove(&stage_run.stage_key());
             return active.clone();
         }
         let needed = || {
@@ -353,7 +353,7 @@ impl Planner<'_> {
                 .filter(|other| stage.needs.contains(&other.stage))
         };
         if let Some(failed) = needed().find(|other| self.pipeline.passed(other) == Some(false)) {
-            return StageState::Blocked(failed.title());
+            return StageState::Blocked(failed.stage_key());
         }
         if let Some(unfinished) = needed().find(|other| self.pipeline.passed(other).is_none()) {
             return if unfinished.state == StageState::Held {
@@ -367,7 +367,7 @@ impl Planner<'_> {
             self.input.now,
             (self.input.serial << 8) | self.start.len() as u32,
         );
-        self.pipeline.orders.forced.remove(&stage_run.title());
+        self.pipeline.orders.forced.remove(&stage_run.stage_key());
         self.start.push(Run {
             id: id.clone(),
             spec: Spec {
@@ -395,7 +395,7 @@ impl Planner<'_> {
                 .cloned()
                 .unwrap_or_default(),
             forced: !facts.purpose().reuses_results()
-                || self.pipeline.orders.fresh.contains(&stage_run.title()),
+                || self.pipeline.orders.fresh.contains(&stage_run.stage_key()),
         });
         StageState::Active(id)
     }
@@ -414,10 +414,10 @@ impl Planner<'_> {
             finished,
             ..
         } = &mut self.pipeline;
-        let mut newer: BTreeMap<String, usize> = BTreeMap::new();
+        let mut newer: BTreeMap<StageKey, usize> = BTreeMap::new();
         finished.reverse();
         finished.retain(|run| {
-            let count = newer.entry(run.title()).or_default();
+            let count = newer.entry(run.stage_key()).or_default();
             *count += 1;
             *count <= KEPT_RUNS
                 || stage_runs
@@ -464,11 +464,11 @@ fn with_needs(stage: &Stage, config: &Config, facts: &Facts) -> BTreeSet<String>
     names
 }
 
-fn titles(stage: &Stage) -> impl Iterator<Item = String> {
+fn stage_keys(stage: &Stage) -> impl Iterator<Item = StageKey> {
     stage
         .testbeds
         .iter()
-        .map(|testbed| config::title(stage.name(), testbed.as_ref()))
+        .map(|testbed| StageKey::new(stage.name(), testbed.as_ref()))
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
-use crate::config;
-use crate::model::{Digest, RunId, Sha, Testbed};
+
+use crate::model::{Digest, RunId, Sha, StageKey, Testbed};
 use crate::verdict::{Line, Outcome, Tally};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,9 +32,9 @@ pub struct Orders {
     /// Stages that run even if they would not otherwise.
     pub asked: BTreeSet<String>,
     /// Slots whose earlier passes and measurements do not count.
-    pub fresh: BTreeSet<String>,
+    pub fresh: BTreeSet<StageKey>,
     /// Those of `fresh` whose run has yet to be started.
-    pub forced: BTreeSet<String>,
+    pub forced: BTreeSet<StageKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,8 +75,8 @@ pub struct StageRun {
 }
 
 impl StageRun {
-    pub fn title(&self) -> String {
-        config::title(&self.stage, self.testbed.as_ref())
+    pub fn stage_key(&self) -> StageKey {
+        StageKey::new(&self.stage, self.testbed.as_ref())
     }
 
     pub fn run(&self) -> Option<&RunId> {
@@ -96,7 +96,7 @@ pub enum StageState {
     /// For this stage, which it needs.
     Waiting(String),
     /// This stage, which it needs, failed.
-    Blocked(String),
+    Blocked(StageKey),
     /// Queued or running.
     Active(RunId),
     Done(RunId),
@@ -205,8 +205,8 @@ pub struct Finished {
 }
 
 impl Finished {
-    pub fn title(&self) -> String {
-        config::title(&self.stage, self.testbed.as_ref())
+    pub fn stage_key(&self) -> StageKey {
+        StageKey::new(&self.stage, self.testbed.as_ref())
     }
 
     pub fn is_for(&self, stage_run: &StageRun) -> bool {
@@ -317,18 +317,21 @@ impl Pipeline {
         own.or_else(|| {
             self.finished
                 .iter()
-                .rfind(|finished| finished.title() == stage_run.title())
+                .rfind(|finished| finished.stage_key() == stage_run.stage_key())
         })
     }
 
     /// The newest results of every stage that has had any, also of one that has since been removed.
     pub fn newest(&self) -> Vec<&Finished> {
-        let mut newest: BTreeMap<String, &Finished> =
-            self.finished.iter().map(|run| (run.title(), run)).collect();
+        let mut newest: BTreeMap<StageKey, &Finished> = self
+            .finished
+            .iter()
+            .map(|run| (run.stage_key(), run))
+            .collect();
         newest.extend(
             self.stage_runs
                 .iter()
-                .filter_map(|stage_run| Some((stage_run.title(), self.shown(stage_run)?))),
+                .filter_map(|stage_run| Some((stage_run.stage_key(), self.shown(stage_run)?))),
         );
         newest.into_values().collect()
     }

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::model::{Commit, RepoId, Sha, Subject};
+use crate::model::{Commit, RepoId, Sha, StageKey, Subject};
 
 const CONFIG: &str = "[[stage]]\nname = 'unit'\nrun = 'x'\n[[stage]]\nname = 'perf'\nrun = 'x'\nneeds = ['unit']\ntestbeds = ['a', 'b']";
 
@@ -79,7 +79,7 @@ impl Story {
         self.pipeline = Some(plan.pipeline);
         plan.start
             .iter()
-            .map(|run| config::title(&run.spec.recipe.stage, run.spec.testbed.as_ref()))
+            .map(|run| StageKey::new(&run.spec.recipe.stage, run.spec.testbed.as_ref()).to_string())
             .collect()
     }
 
@@ -160,7 +160,7 @@ proptest! {
             let (facts, mut command, mut ending) = (&mut story.facts, None, None);
             match action {
                 0 => (facts.head, approved) = (commit(story.serial as usize + 2), None),
-                1 => facts.labels = if facts.labels.is_empty() { vec![config::DEFAULT_SKIP_LABEL.into()] } else { Vec::new() },
+                1 => facts.labels = if facts.labels.is_empty() { vec![crate::config::DEFAULT_SKIP_LABEL.into()] } else { Vec::new() },
                 2 => facts.draft = !facts.draft,
                 3 => facts.base = Some(commit(story.serial as usize % 2)),
                 4 => (command, approved) = (Some(Command::Approve(facts.head.sha.to_string())), Some(())),

@@ -111,7 +111,7 @@ fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String
             .map(|stage_run| {
                 format!(
                     "{}: {}",
-                    stage_run.title(),
+                    stage_run.stage_key(),
                     status::describe(pipeline, stage_run, delays)
                 )
             })
@@ -242,7 +242,7 @@ fn stages(pipeline: &Pipeline, delays: &Delays) -> String {
         };
         format!(
             "| {mark} | {} | {} |\n",
-            plain(&stage_run.title()),
+            plain(&stage_run.stage_key().to_string()),
             plain(&status::describe(pipeline, stage_run, delays))
         )
     };

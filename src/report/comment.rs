@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::markdown::code_within;
 use super::section::Item;
 use super::{Carried, Section, Standing, words};
-use crate::model::{Kind, Sha, text};
+use crate::model::{Kind, Sha, StageKey, text};
 use crate::plan::Acceptance;
 use crate::verdict::{DeviceTime, Finding, Line, Tally};
 
@@ -25,7 +25,7 @@ pub struct Report<'a> {
     /// The commit that the pull request is at.
     pub head: Option<&'a Sha>,
     /// The stages that are queued, running or waiting for one that is.
-    pub running: Vec<String>,
+    pub running: Vec<StageKey>,
     pub accepted: Option<&'a Acceptance>,
     /// Seconds that the stages which were skipped took when they last ran.
     pub skipped_seconds: f64,

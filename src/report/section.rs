@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::markdown::{self, code, plain};
 use super::words::{self, Cells};
-use crate::model::{Kind, Sha, text};
+use crate::model::{Kind, Sha, StageKey, text};
 use crate::verdict::{Comparison, DeviceTime, Line, Outcome, Tally};
 
 const OPEN: &str = "<!-- benchwarden:section ";
@@ -19,7 +19,7 @@ pub enum Standing {
 }
 
 pub struct Section<'a> {
-    pub title: String,
+    pub stage: StageKey,
     pub head: Option<Sha>,
     /// What was compared with what, in Markdown.
     pub compared: String,
@@ -34,7 +34,8 @@ pub struct Section<'a> {
 /// stage must not blank it, so it is read back from the comment and kept as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Carried {
-    pub title: String,
+    #[serde(rename = "title")]
+    pub stage: StageKey,
     pub head: Sha,
     pub kind: Kind,
     pub tally: Tally,
@@ -109,7 +110,7 @@ impl<'a> Section<'a> {
             .as_ref()
             .map(|base| format!(" against the merge base `{}`", base.sha.short()));
         Self {
-            title: outcome.title(),
+            stage: outcome.stage_key(),
             head: Some(outcome.head.sha.clone()),
             compared: format!("`{}`{}", outcome.head.sha.short(), base.unwrap_or_default()),
             device: Some(outcome.environment.to_string()),
@@ -162,7 +163,7 @@ impl<'a> Section<'a> {
             .unwrap_or_default();
         let mut out = format!(
             "\n**{}** · {}{log}\n\n",
-            plain(&self.title),
+            plain(&self.stage.to_string()),
             self.caption(plain)
         );
         if let Some(failure) = &self.comparison.failure {
@@ -205,7 +206,7 @@ impl<'a> Section<'a> {
         }
         match &self.head {
             Some(head) => Carried {
-                title: self.title.clone(),
+                stage: self.stage.clone(),
                 head: head.clone(),
                 kind,
                 tally: tally.clone(),

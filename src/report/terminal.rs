@@ -44,7 +44,7 @@ pub fn report(report: &Report, kind: Kind) -> String {
         let caption = text::one_line(&section.caption(str::to_owned).replace('`', ""));
         out += &format!(
             "\n{bold}{}{bold:#} {dim}{caption}{dim:#}\n",
-            text::one_line(&section.title)
+            text::one_line(&section.stage.to_string())
         );
         out.extend(
             section

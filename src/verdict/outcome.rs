@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::session::Step;
 use super::{Comparison, Line};
-use crate::config;
-use crate::model::{CaseEvidence, Commit, Environment, Measurement, Side, Testbed, unit};
+
+use crate::model::{CaseEvidence, Commit, Environment, Measurement, Side, StageKey, Testbed, unit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -26,8 +26,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn title(&self) -> String {
-        config::title(&self.stage, self.testbed.as_ref())
+    pub fn stage_key(&self) -> StageKey {
+        StageKey::new(&self.stage, self.testbed.as_ref())
     }
 
     /// For each line, the samples of the base and of the head, re-runs included, in the line's unit.

@@ -5,7 +5,8 @@ use std::cmp::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Repository, benchmark_id};
-use crate::config;
+use crate::model::StageKey;
+
 use crate::engine::history::Reader;
 use crate::engine::{Engine, RepoRecord};
 use crate::model::Testbed;
@@ -109,8 +110,8 @@ impl Benchmark {
         }
     }
 
-    pub fn title(&self) -> String {
-        config::title(&self.stage, self.testbed.as_ref())
+    pub fn stage_key(&self) -> StageKey {
+        StageKey::new(&self.stage, self.testbed.as_ref())
     }
 
     /// Greater comes first, and what has none comes last in either order.
@@ -181,7 +182,7 @@ impl Engine {
             let runs = Reader::backwards(&self.store, repo.id, &head.track(), "")
                 .take(RUNS)
                 .await?;
-            let title = config::title(&head.stage, head.testbed.as_ref());
+            let title = StageKey::new(&head.stage, head.testbed.as_ref());
             let wanted = |label: &Label| {
                 let text = || format!("{title} {}", label.id).to_lowercase();
                 !label.secondary && query.split_whitespace().all(|word| text().contains(word))

@@ -12,7 +12,7 @@ use super::dossier::SubjectState;
 use super::night::LastNight;
 use super::{Engine, RepoRecord, history, keys};
 use crate::model::point::{Label, RunMeta};
-use crate::model::{RepoName, Sha};
+use crate::model::{RepoName, Sha, StageKey};
 use crate::plan::Gate;
 use crate::report::shifts;
 use crate::trend::{Cause, Shift, Track};
@@ -39,12 +39,12 @@ pub struct Repository {
 
 impl Repository {
     /// The stages that have a history on a branch.
-    pub fn titles(&self, branch: &str) -> impl Iterator<Item = String> {
+    pub fn stage_keys(&self, branch: &str) -> impl Iterator<Item = StageKey> {
         let own = self
             .tracks
             .iter()
             .filter(move |track| track.branch == branch);
-        own.map(|track| crate::config::title(&track.stage, track.testbed.as_ref()))
+        own.map(|track| StageKey::new(&track.stage, track.testbed.as_ref()))
     }
 }
 

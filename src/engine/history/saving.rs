@@ -10,7 +10,7 @@ use crate::engine::backup::file_name;
 use crate::engine::inbox::WorkItem;
 use crate::engine::{Engine, RepoRecord, keys};
 use crate::exchange::lines;
-use crate::model::{RepoId, Task};
+use crate::model::{RepoId, StageKey, Task};
 use crate::store::{Batch, Scan};
 
 const MAX_FILES: usize = 100;
@@ -41,7 +41,7 @@ impl Engine {
                 let run = &packed.meta;
                 let (branch, stage) = (
                     file_name(&run.branch),
-                    file_name(&crate::config::title(&run.stage, run.testbed.as_ref())),
+                    file_name(&StageKey::new(&run.stage, run.testbed.as_ref())),
                 );
                 let day = run.measured_at.strftime("%Y-%m/%F");
                 let path = format!(

@@ -85,7 +85,7 @@ impl Engine {
                 let path = format!(
                     "{folder}/{}/{}.json",
                     file_name(&facts.branch),
-                    file_name(&outcome.title())
+                    file_name(&outcome.stage_key())
                 );
                 backups.insert(path, Bytes(format!("{file:#}\n").into()));
             }
@@ -187,7 +187,7 @@ impl Engine {
                 .is_some_and(|ending| ending.failure.is_some());
         Ok(report::Stage {
             branch: pipeline.facts.branch.clone(),
-            title: stage_run.title(),
+            title: stage_run.stage_key().to_string(),
             commit: pipeline.facts.head.clone(),
             environment: outcome.map(|outcome| outcome.environment.clone()),
             ending: status::describe(pipeline, stage_run, &view.delays),

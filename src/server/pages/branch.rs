@@ -174,7 +174,7 @@ impl List<'_> {
                     a href=(self.within.to(&format!("/benchmarks/{}", one.id), &[])) { (label.id.name) }
                     " " span.muted { (label.id.params_text()) }
                 }
-                td.stage { (one.title()) }
+                td.stage { (one.stage_key()) }
                 td.plot { (chart::sparkline(&one.values)) }
                 td.number {
                     @if let Some(value) = one.value { (with_unit(value, &label.unit)) }

@@ -64,7 +64,7 @@ pub async fn live(
         .stage_runs
         .iter()
         .find(|stage_run| stage_run.run() == Some(&run))
-        .map(crate::plan::StageRun::title);
+        .map(|stage_run| stage_run.stage_key().to_string());
     let content = html! {
         p {
             @if !active { "It has ended. " }

@@ -6,7 +6,8 @@ use maud::{Markup, html};
 
 use super::Site;
 use super::layout::{headings, table, tile};
-use crate::config;
+use crate::model::StageKey;
+
 use crate::engine::dashboard::Queue;
 use crate::model::text::{count, duration};
 use crate::server::access::Viewer;
@@ -49,7 +50,7 @@ fn jobs(queue: &Queue, site: &Site) -> Markup {
                         a href=(site.to(&format!("/repos/{}/{}", about.repository, about.subject))) { (about.repository) " " (about.title) }
                     } @else { span.muted { "a private repository" } }
                 }
-                td { @if let Some(about) = &job.about { (config::title(&about.stage, about.testbed.as_ref())) } }
+                td { @if let Some(about) = &job.about { (StageKey::new(&about.stage, about.testbed.as_ref())) } }
                 td {
                     @let (runner, delay) = job.about.as_ref().map(|about| (about.runner.as_ref(), about.delay.as_ref())).unwrap_or_default();
                     @if job.running { "Running" @if let Some(runner) = runner { " on " (runner) } }

@@ -10,7 +10,7 @@ use super::{Site, SubjectPath, chart, log};
 
 use crate::engine::View;
 use crate::engine::dashboard::benchmark_id;
-use crate::model::{Kind, Side, text};
+use crate::model::{Kind, Side, StageKey, text};
 use crate::report::status;
 use crate::report::words::{self, Cells};
 use crate::server::access::{Viewer, not_found};
@@ -47,14 +47,14 @@ pub async fn show(
                 .log(&subject, run)
                 .await?
                 .filter(|log| !log.is_empty())
-                .map(|log| (stage_run.title(), run, log)),
+                .map(|log| (stage_run.stage_key(), run, log)),
         );
     }
     let facts = &pipeline.facts;
     let page = Page {
         view: &view,
         within: &within,
-        tracked: about.titles(&facts.base_branch).collect(),
+        tracked: about.stage_keys(&facts.base_branch).collect(),
     };
     let content = html! {
         p {
@@ -79,7 +79,7 @@ fn stages(view: &View) -> Markup {
     let rows = html! {
         @for stage_run in &pipeline.stage_runs {
             tr {
-                th scope="row" { (stage_run.title()) }
+                th scope="row" { (stage_run.stage_key()) }
                 td { (match pipeline.passed(stage_run) { Some(true) => "✅ ", Some(false) => "🔴 ", None => "⏳ " }) (status::describe(pipeline, stage_run, &view.delays)) }
                 td {
                     @if let Some(run) = stage_run.run() {
@@ -97,7 +97,7 @@ struct Page<'a> {
     view: &'a View,
     within: &'a Within,
     /// The stages that have a history on the base branch.
-    tracked: HashSet<String>,
+    tracked: HashSet<StageKey>,
 }
 
 impl Page<'_> {
@@ -109,8 +109,8 @@ impl Page<'_> {
                 @if self.view.pipeline().facts.purpose().has_base() { p { (report.headline(kind).replace('`', "")) } }
                 @for section in &report.sections {
                     @let lines = report.lines(section, kind);
-                    @if let Some(outcome) = self.view.outcome(&section.title).filter(|_| !lines.is_empty()) {
-                        h3 { (section.title) }
+                    @if let Some(outcome) = self.view.outcome(&section.stage).filter(|_| !lines.is_empty()) {
+                        h3 { (section.stage) }
                         p.muted { (section.caption(str::to_owned).replace('`', "")) ". " (words::effort(lines.iter(), section.time)) }
                         (self.table(outcome, &lines))
                         @for problem in &section.comparison.problems { p { code { (problem) } } }
@@ -129,7 +129,7 @@ impl Page<'_> {
             lines.iter().any(|line| line.figures.is_some()),
         );
         let (tracked, samples) = (
-            self.tracked.contains(&outcome.title()),
+            self.tracked.contains(&outcome.stage_key()),
             outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]),
         );
         let trend = |line: &Line| {
@@ -174,7 +174,7 @@ impl Page<'_> {
             &[]
         };
         table(
-            &outcome.title(),
+            &outcome.stage_key().to_string(),
             headings(&[&["Name", "Verdict"], figures, &["Note"]].concat()),
             rows,
         )

@@ -5,7 +5,8 @@ use maud::{Markup, html};
 
 use super::layout::{figure, headings, moment, table, tile, with_unit};
 use super::{Length, Site, chart};
-use crate::config;
+use crate::model::StageKey;
+
 use crate::engine::dashboard::Trend;
 use crate::model::point::Provenance;
 use crate::report::{shifts, words};
@@ -64,7 +65,7 @@ pub async fn show(
     };
     let trail = html! {
         a href=(within.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
-        " · " (config::title(&trend.stage, trend.testbed.as_ref()))
+        " · " (StageKey::new(&trend.stage, trend.testbed.as_ref()))
     };
     Ok(site.page_below(
         &trail,
