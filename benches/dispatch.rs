@@ -58,7 +58,8 @@ pub fn run() {
     world.wait("the runners are up", || {
         world.read("log").matches("the runner has").count() == runners.len()
     });
-    let (start, before) = (Instant::now(), processor_seconds(&world));
+    let start = Instant::now();
+    let before = processor_seconds(&world);
     // Longer than a runner's call waits, so that each asks again.
     std::thread::sleep(Duration::from_secs(30));
     println!(

@@ -10,10 +10,9 @@ pub fn run() {
     let body = format!("{{\"padding\": \"{}\"}}", "x".repeat((25 << 20) - 20));
     let signatures = [SECRET, "a stranger's"].map(|secret| sign(secret, body.as_bytes()));
     let deliver = |n: usize| {
-        let (mut stream, mut answer) = (
-            std::net::TcpStream::connect(world.url.trim_start_matches("http://")).unwrap(),
-            [0; 12],
-        );
+        let mut stream =
+            std::net::TcpStream::connect(world.url.trim_start_matches("http://")).unwrap();
+        let mut answer = [0; 12];
         let headers = format!(
             "Host: x\r\nX-GitHub-Event: push\r\nX-Hub-Signature-256: {}\r\nContent-Length: {}",
             signatures[n % 2],

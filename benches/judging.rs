@@ -6,7 +6,8 @@ use std::time::Instant;
 use serde_json::json;
 
 pub fn run() {
-    let (world, mut random) = (crate::empty(), fastrand::Rng::with_seed(1));
+    let world = crate::empty();
+    let mut random = fastrand::Rng::with_seed(1);
     for rows in [5_000, 50_000] {
         let mut value = || 100.0 + random.f64() + random.f64();
         let row = |row| json!({"name": format!("row {row}"), "better": "lower", "history": (0..50).map(|_| value()).collect::<Vec<_>>(), "head": [value()], "reruns_left": 3});

@@ -17,10 +17,8 @@ fn name(benchmark: usize) -> String {
 
 /// Values have all their digits, 1 % of noise, and now and then a step.
 fn write_history(world: &World) {
-    let (mut file, mut random) = (
-        std::io::BufWriter::new(std::fs::File::create(world.path("history")).unwrap()),
-        fastrand::Rng::with_seed(1),
-    );
+    let mut file = std::io::BufWriter::new(std::fs::File::create(world.path("history")).unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
     let mut levels = vec![1000.0; BENCHMARKS];
     for run in 0..RUNS {
         let mut rows = Vec::new();
@@ -33,10 +31,8 @@ fn write_history(world: &World) {
             let value = *level * (1.0 + 0.025 * (random.f64() - random.f64()));
             rows.push(json!({"name": name(benchmark), "params": {}, "metric": "rate", "unit": "images/s", "better": "higher", "value": value}));
         }
-        let (sha, at) = (
-            format!("{:08x}", random.u32(..)).repeat(5),
-            jiff::Timestamp::from_second(1_700_000_000 + run * 3600).unwrap(),
-        );
+        let sha = format!("{:08x}", random.u32(..)).repeat(5);
+        let at = jiff::Timestamp::from_second(1_700_000_000 + run * 3600).unwrap();
         let line = json!({
             "format": 1, "repository": "acme/kernels", "run": format!("{run:020}"), "branch": "main", "stage": "perf",
             "commit": {"sha": sha, "tree": sha, "date": at}, "measured_at": at, "origin": "push",

@@ -12,7 +12,8 @@ const RUNS: usize = 20;
 
 /// Keeps one core and its memory busy for 50 to 500 ms, rests as long, and so on.
 fn load(seed: u64, over: &AtomicBool) {
-    let (mut random, mut memory) = (fastrand::Rng::with_seed(seed), vec![1_u8; 32 << 20]);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut memory = vec![1_u8; 32 << 20];
     while !over.load(Ordering::Relaxed) {
         let until = Instant::now() + Duration::from_millis(random.u64(50..500));
         while Instant::now() < until {
@@ -105,7 +106,8 @@ pub fn run() {
                 &format!("WASTED_ROWS: usize = {wasted}"),
             ),
         );
-        let (mut counts, mut pairs) = (<[Count; 2]>::default(), 0);
+        let mut counts = <[Count; 2]>::default();
+        let mut pairs = 0;
         for run in 0..RUNS {
             // Another tree, so that the head is built anew.
             world.write("work/run", format!("{run} {loaded}"));

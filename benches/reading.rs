@@ -16,7 +16,8 @@ const CHATTER: &str = "\
 /// Seconds, MB, and the line that counts the rows.
 fn parse(world: &World, text: &str, format: &str) -> (f64, f64, String) {
     world.write("large", text);
-    let (start, mut peak) = (Instant::now(), 0.0);
+    let start = Instant::now();
+    let mut peak = 0.0;
     let output = std::fs::File::create(world.path("rows")).unwrap();
     let mut child = world
         .command(&["parse", "large"])
@@ -28,10 +29,8 @@ fn parse(world: &World, text: &str, format: &str) -> (f64, f64, String) {
         peak = crate::memory(child.id(), "VmHWM").unwrap_or(peak);
         std::thread::sleep(Duration::from_millis(2));
     }
-    let (seconds, count) = (
-        start.elapsed().as_secs_f64(),
-        world.read("rows").lines().next().unwrap().to_owned(),
-    );
+    let seconds = start.elapsed().as_secs_f64();
+    let count = world.read("rows").lines().next().unwrap().to_owned();
     assert!(
         child.wait().unwrap().success() && count.ends_with(format),
         "{format}: {count}"
@@ -45,10 +44,8 @@ pub fn run() {
         walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats")).min_depth(2);
     println!("sample: after a log of 12.5 MB, of 50 MB; repeated to 12.5 MB, to 50 MB");
     for file in files.sort_by_file_name().into_iter().flatten() {
-        let (sample, folder) = (
-            std::fs::read_to_string(file.path()).unwrap(),
-            file.path().parent().unwrap(),
-        );
+        let sample = std::fs::read_to_string(file.path()).unwrap();
+        let folder = file.path().parent().unwrap();
         let format = folder.file_name().unwrap().to_str().unwrap();
         let filled = |part: &str, bytes: usize| part.repeat(bytes / part.len());
         // Rows without names would not repeat, but pass the limit.

@@ -47,14 +47,16 @@ fn fill(world: &World, pulls: usize) {
 }
 
 fn measure(world: &World, name: &str, pulls: usize) {
-    let (mut seconds, mut requests) = (Vec::new(), Vec::new());
+    let mut seconds = Vec::new();
+    let mut requests = Vec::new();
     for push in 0..9 {
         let head = world.repo.commit(
             "refs/pull/1/head",
             Some(&world.pull(1).head),
             &[("ID", &format!("push {pulls} {push}"))],
         );
-        let (before, start) = (world.github.state().calls.len(), Instant::now());
+        let before = world.github.state().calls.len();
+        let start = Instant::now();
         world.change(1, "synchronize", |pull| pull.head = head.clone());
         world.wait("the comment is there", || {
             world
@@ -70,11 +72,9 @@ fn measure(world: &World, name: &str, pulls: usize) {
                 .count() as f64,
         );
     }
-    let (seconds, requests, memory) = (
-        crate::median(seconds),
-        crate::median(requests),
-        memory(world, "VmRSS"),
-    );
+    let seconds = crate::median(seconds);
+    let requests = crate::median(requests);
+    let memory = memory(world, "VmRSS");
     println!(
         "{name:6} {pulls:4} more open pull requests, {:5} runs: {seconds:.2} s, {requests} requests, {memory:.1} MB",
         10 * pulls

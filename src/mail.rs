@@ -130,7 +130,9 @@ impl Mailer {
         left.sort();
         left.dedup();
         left.retain(|address| !reached.contains(&address.to_string()));
-        let (bytes, mut groups, mut result) = (message.formatted(), vec![left.as_slice()], Ok(()));
+        let bytes = message.formatted();
+        let mut groups = vec![left.as_slice()];
+        let mut result = Ok(());
         while let Some(group) = groups.pop().filter(|group| !group.is_empty()) {
             let envelope = Envelope::new(Some(self.from.email.clone()), group.to_vec())?;
             let sent =

@@ -46,12 +46,10 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         )],
         (None, repo) => {
             let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
-            let (repo, mut histories) = (
-                transfer::repositories(&store, repo.as_ref())
-                    .await?
-                    .remove(0),
-                Vec::new(),
-            );
+            let repo = transfer::repositories(&store, repo.as_ref())
+                .await?
+                .remove(0);
+            let mut histories = Vec::new();
             for newest in history::tracks(&store, repo.id).await? {
                 let runs = Reader::backwards(&store, repo.id, &newest.track(), "")
                     .take(usize::MAX)

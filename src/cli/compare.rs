@@ -48,10 +48,8 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     );
     // Unnamed rows take a file's name, and must take the same one on both sides.
     let name = args.head.file_stem().unwrap_or_default().to_string_lossy();
-    let (base, mut head) = (
-        side(&args.base, &args.reader, &name)?,
-        side(&args.head, &args.reader, &name)?,
-    );
+    let base = side(&args.base, &args.reader, &name)?;
+    let mut head = side(&args.head, &args.reader, &name)?;
     head.problems.extend(base.problems.iter().cloned());
     let layers = args.threshold.map(|threshold| Tuning {
         rule: Some(Rule::Percent),
@@ -103,7 +101,8 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
 }
 
 fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measurement> {
-    let (mut readings, mut unread) = (Vec::new(), Vec::new());
+    let mut readings = Vec::new();
+    let mut unread = Vec::new();
     if path.is_dir() {
         let visible = |entry: &walkdir::DirEntry| {
             entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')

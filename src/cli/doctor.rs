@@ -53,10 +53,8 @@ impl Findings {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let (mut settings, mut findings) = (
-        serve::settings(args.config.as_deref())?,
-        Findings::default(),
-    );
+    let mut settings = serve::settings(args.config.as_deref())?;
+    let mut findings = Findings::default();
     let key = serve::credentials(&mut settings).and_then(|credentials| {
         let credentials = credentials.ok_or_else(|| anyhow::anyhow!("there are no credentials"))?;
         Ok((

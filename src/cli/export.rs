@@ -27,10 +27,8 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
     transfer::repositories(&store, args.repo.as_ref()).await?;
-    let (mut out, as_table) = (
-        BufWriter::new(std::io::stdout()),
-        args.format.eq_ignore_ascii_case("csv"),
-    );
+    let mut out = BufWriter::new(std::io::stdout());
+    let as_table = args.format.eq_ignore_ascii_case("csv");
     if as_table {
         writeln!(out, "{}", table::COLUMNS.join(","))?;
     }

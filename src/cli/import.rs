@@ -160,10 +160,8 @@ impl Import {
             "no backup repository is set; set BENCHWARDEN_BACKUP_REPO"
         );
         for name in settings.backup_repos() {
-            let (scratch, server) = (
-                tempfile::tempdir_in(&settings.data_dir)?,
-                settings.github.web.clone(),
-            );
+            let scratch = tempfile::tempdir_in(&settings.data_dir)?;
+            let server = settings.github.web.clone();
             let fetch = async {
                 let installation = app.installation_of(name).await?;
                 let token = app
@@ -207,14 +205,10 @@ impl Import {
             .filter_entry(|entry| entry.file_name() != ".git")
         {
             let entry = entry?;
-            let (file, name) = (
-                entry.path(),
-                entry.file_name().to_string_lossy().to_lowercase(),
-            );
-            let (shown, named) = (
-                file.strip_prefix(hidden).unwrap_or(file),
-                entry.depth() == 0 && !file.is_dir(),
-            );
+            let file = entry.path();
+            let name = entry.file_name().to_string_lossy().to_lowercase();
+            let shown = file.strip_prefix(hidden).unwrap_or(file);
+            let named = entry.depth() == 0 && !file.is_dir();
             let in_history = name.ends_with(".jsonl") && file.iter().any(|part| part == "history");
             let folder = file.parent().unwrap_or(file);
             let is_migraphx =
@@ -275,7 +269,8 @@ impl Import {
     }
 
     async fn stream(&mut self, name: &str, mut input: impl BufRead) -> anyhow::Result<()> {
-        let (mut bytes, by_line) = (Vec::new(), input.fill_buf()?.starts_with(b"{\"format\""));
+        let mut bytes = Vec::new();
+        let by_line = input.fill_buf()?.starts_with(b"{\"format\"");
         for number in 1.. {
             bytes.clear();
             let mut limited = input.by_ref().take(MAX_BYTES + 1);

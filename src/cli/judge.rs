@@ -28,7 +28,8 @@ struct Row {
 }
 
 pub fn run() -> anyhow::Result<Verdict> {
-    let (policy, mut output) = (Policy::default(), BufWriter::new(std::io::stdout().lock()));
+    let policy = Policy::default();
+    let mut output = BufWriter::new(std::io::stdout().lock());
     for (number, line) in (1..).zip(std::io::stdin().lock().lines()) {
         let line = line?;
         if line.trim().is_empty() {

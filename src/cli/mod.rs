@@ -152,10 +152,8 @@ fn block_on(work: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Resu
 
 /// Cancelled by SIGTERM or SIGINT.
 fn stop_on_signal() -> anyhow::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
     tokio::spawn(async move {

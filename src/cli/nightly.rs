@@ -57,7 +57,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             .send()
             .await
             .with_context(|| format!("the server at {server} does not answer"))?;
-        let (status, body) = (answer.status(), answer.text().await?);
+        let status = answer.status();
+        let body = answer.text().await?;
         ensure!(
             status.is_success(),
             "the server answers {status}: {}",

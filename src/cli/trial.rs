@@ -48,7 +48,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let (root, stop) = (checkout_root()?, stop_on_signal()?);
+    let root = checkout_root()?;
+    let stop = stop_on_signal()?;
     anyhow::ensure!(root.join(".git").exists(), "this is not a git checkout");
     anyhow::ensure!(
         root.join(config::PATH).exists(),
@@ -77,9 +78,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         outdated: false,
     };
     let mut orders: Vec<Order> = args.stage.iter().map(order).collect();
-    let (mut pipeline, mut ended, mut outcomes) = (None::<Pipeline>, BTreeMap::new(), Vec::new());
+    let mut pipeline = None::<Pipeline>;
+    let mut ended = BTreeMap::new();
+    let mut outcomes = Vec::new();
     let pipeline = loop {
-        let (now, serial) = (Timestamp::now(), fastrand::u32(..));
+        let now = Timestamp::now();
+        let serial = fastrand::u32(..);
         let plan = plan::plan(&Input {
             facts: &facts,
             previous: pipeline.as_ref(),
@@ -127,7 +131,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             }
             ended.insert(run.id, ending);
         }
-        (pipeline, orders) = (Some(plan.pipeline), Vec::new());
+        pipeline = Some(plan.pipeline);
+        orders = Vec::new();
     };
     show(&args, &pipeline, &outcomes)?;
     Ok(Verdict::of(

@@ -34,10 +34,8 @@ pub async fn source(root: &Path) -> anyhow::Result<Source> {
 }
 
 async fn pin(root: &Path, checkout: &Checkout, source: &Source) -> anyhow::Result<Pinned> {
-    let (name, url) = (
-        checkout.reference.as_deref().unwrap_or("HEAD"),
-        format!("{}/{}.git", source.server, checkout.repo),
-    );
+    let name = checkout.reference.as_deref().unwrap_or("HEAD");
+    let url = format!("{}/{}.git", source.server, checkout.repo);
     let commit = match name.parse() {
         Ok(commit) => commit,
         Err(_) => {
@@ -71,7 +69,8 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         .text(&["merge-base", tip.sha.as_str(), "HEAD"])
         .await
         .with_context(|| format!("HEAD and {base_branch} share no commit"))?;
-    let (head, base) = (snapshot(root).await?, commit(root, &merge_base).await?);
+    let head = snapshot(root).await?;
+    let base = commit(root, &merge_base).await?;
     let changed = git()
         .text(&[
             "diff",
@@ -204,10 +203,8 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
     }
     let git = || Git::within(root).env("GIT_INDEX_FILE", &index);
     git().text(&["add", "--all"]).await?;
-    let (tree, head) = (
-        git().text(&["write-tree"]).await?,
-        commit(root, "HEAD").await?,
-    );
+    let tree = git().text(&["write-tree"]).await?;
+    let head = commit(root, "HEAD").await?;
     if tree == head.tree.as_str() {
         return Ok(head);
     }

@@ -123,7 +123,8 @@ mod tests {
         let nightly: Nightly =
             toml::from_str(&format!("cron = '{cron}'\ntimezone = 'america/chicago'")).unwrap();
         let start: Timestamp = from.parse().unwrap();
-        let (mut done, mut slots) = (start, Vec::new());
+        let mut done = start;
+        let mut slots = Vec::new();
         for minute in (0..=hours * 60).step_by(every_minutes) {
             if let Some(slot) = nightly.due(
                 done,

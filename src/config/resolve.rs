@@ -29,7 +29,9 @@ pub fn config(file: File) -> Result<Config, Fault> {
             .key("stage")
             .fault("there is no [[stage]]; add one with name and run"));
     }
-    let (mut stages, mut names, mut runs) = (Vec::new(), HashSet::new(), 0);
+    let mut stages = Vec::new();
+    let mut names = HashSet::new();
+    let mut runs = 0;
     for (index, table) in file.stage.iter().enumerate() {
         let at = root.key("stage").index(index);
         let stage = stage(table, &file, &at)?;
@@ -166,7 +168,8 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
         columns: table.columns.clone(),
         unit: table.unit.clone(),
     };
-    let (results, mut outputs) = (table.results.as_deref().unwrap_or_default(), Vec::new());
+    let results = table.results.as_deref().unwrap_or_default();
+    let mut outputs = Vec::new();
     // With `results` and no `format`, the stage's pattern or columns are for those files.
     if table.format.is_some()
         || (results.is_empty() && (own.pattern.is_some() || own.columns.is_some()))
@@ -235,10 +238,8 @@ fn format(
         (None, Some(_)) => Some(formats::COLUMNS),
         (None, None) => None,
     };
-    let (known, at) = (
-        [&[formats::AUTO], also, &formats::ids()].concat(),
-        at.key("format"),
-    );
+    let known = [&[formats::AUTO], also, &formats::ids()].concat();
+    let at = at.key("format");
     match (implied, id.as_str()) {
         (Some(key), formats::AUTO) | (Some(key @ formats::COLUMNS), "csv") => Ok(key.to_owned()),
         (Some(key), _) if key == id => Ok(id),
@@ -254,7 +255,8 @@ fn format(
 }
 
 fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
-    let (mut policy, mut overrides) = (Policy::default(), Vec::new());
+    let mut policy = Policy::default();
+    let mut overrides = Vec::new();
     for (table, at) in tables {
         let at = at.key("verdict");
         let &&VerdictTable {

@@ -44,11 +44,9 @@ pub fn choose(files: &[(String, String)]) -> Starter {
     };
     let says = |ending, pattern: &Regex| texts(ending).any(|text| pattern.is_match(text));
     let at_root = |name: &str| files.iter().any(|(path, _)| path == name);
-    let (cargo, go, cmake) = (
-        at_root("Cargo.toml"),
-        at_root("go.mod"),
-        at_root("CMakeLists.txt"),
-    );
+    let cargo = at_root("Cargo.toml");
+    let go = at_root("go.mod");
+    let cmake = at_root("CMakeLists.txt");
     let lists = texts("CMakeLists.txt")
         .filter(|_| cmake)
         .fold(String::new(), |all, text| all + text + "\n");

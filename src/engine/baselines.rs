@@ -33,10 +33,8 @@ pub struct MeasurementKey<'a> {
 
 impl<'a> MeasurementKey<'a> {
     pub fn of(run: &'a Run, environment: &Environment, case: usize, side: Side) -> Option<Self> {
-        let (tree, params) = (
-            &run.spec.commit(side)?.tree,
-            &run.spec.cases.get(case)?.params,
-        );
+        let tree = &run.spec.commit(side)?.tree;
+        let params = &run.spec.cases.get(case)?.params;
         Some(Self {
             run,
             side,

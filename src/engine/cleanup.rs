@@ -55,7 +55,8 @@ impl Engine {
         stored: Stored<SubjectState>,
         hold: Hold,
     ) -> anyhow::Result<Stored<SubjectState>> {
-        let (mut dossier, mut batch) = (stored.value.clone(), Batch::default());
+        let mut dossier = stored.value.clone();
+        let mut batch = Batch::default();
         let ended = self.endings(&dossier.pipeline, &mut batch).await?;
         dossier.pipeline.absorb(&ended);
         let cancelled = dossier.pipeline.stop(hold);

@@ -110,7 +110,8 @@ impl Reconciliation<'_> {
     }
 
     pub(super) async fn refuse_commands(&self, head: &Sha) -> anyhow::Result<()> {
-        let (said, mut batch) = (self.unheard().await?, Batch::default());
+        let said = self.unheard().await?;
+        let mut batch = Batch::default();
         let refusals: Vec<_> = said
             .iter()
             .flat_map(|said| &said.commands)

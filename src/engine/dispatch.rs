@@ -79,7 +79,8 @@ impl QueuedJob {
 
 impl Engine {
     pub(super) fn enqueue(&self, run: &Run, repo: &RepoName, batch: &mut Batch) {
-        let (now, spec) = (Timestamp::now(), &run.spec);
+        let now = Timestamp::now();
+        let spec = &run.spec;
 
         let ticket = QueuedJob {
             run: run.id.clone(),
@@ -220,7 +221,8 @@ impl Engine {
         write: impl Fn(&QueuedJob, &mut Batch),
     ) -> Result<(), JobApiError> {
         loop {
-            let (ticket, mut batch) = (self.held(claim).await?, Batch::default());
+            let ticket = self.held(claim).await?;
+            let mut batch = Batch::default();
             write(&ticket.value, batch.unchanged(&ticket));
             if self.store.try_commit(batch).await? {
                 return Ok(());
@@ -330,7 +332,8 @@ impl Engine {
 
     /// Notes that a runner is there, so that a job that it could take does not say otherwise.
     pub async fn register_runner(&self, capabilities: &Capabilities) -> anyhow::Result<()> {
-        let (key, now) = (keys::runner(&capabilities.runner), Timestamp::now());
+        let key = keys::runner(&capabilities.runner);
+        let now = Timestamp::now();
         let capabilities = Capabilities {
             holding: Vec::new(),
             ..capabilities.clone()
@@ -379,8 +382,9 @@ impl JobApi for Engine {
         capabilities: &Capabilities,
         wait: Duration,
     ) -> Result<Assignment, JobApiError> {
-        let (deadline, mut changes, mut changed) =
-            (Instant::now() + wait, self.queue_changed.subscribe(), true);
+        let deadline = Instant::now() + wait;
+        let mut changes = self.queue_changed.subscribe();
+        let mut changed = true;
         self.register_runner(capabilities).await?;
         loop {
             if changed
@@ -403,7 +407,8 @@ impl JobApi for Engine {
     }
 
     async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
-        let (lease, mut changes) = (self.settings.lease, self.queue_changed.subscribe());
+        let lease = self.settings.lease;
+        let mut changes = self.queue_changed.subscribe();
         let again = Instant::now() + (lease / 4).min(Duration::from_secs(15));
         let renew = |ticket: &QueuedJob, batch: &mut Batch| {
             batch.put(

@@ -187,13 +187,11 @@ impl Engine {
                     Some(subject) => vec![subject],
                     None => self.subjects_at(repo, &commit).await?,
                 };
-                let (id, when) = (
-                    format!("button-{}", crate::model::Digest::of(&delivery)),
-                    Moment {
-                        happened: now,
-                        delivered: now,
-                    },
-                );
+                let id = format!("button-{}", crate::model::Digest::of(&delivery));
+                let when = Moment {
+                    happened: now,
+                    delivered: now,
+                };
                 (
                     subjects,
                     Reason::Commands(CommandRequest {

@@ -101,13 +101,11 @@ impl Engine {
                 );
             }
         }
-        let (now, launched) = (
-            Timestamp::now(),
-            launches
-                .iter()
-                .map(|launch| &launch.value.run)
-                .collect::<HashSet<_>>(),
-        );
+        let now = Timestamp::now();
+        let launched = launches
+            .iter()
+            .map(|launch| &launch.value.run)
+            .collect::<HashSet<_>>();
         for ticket in tickets.iter().filter(|ticket| {
             ticket.value.until + ROUND / 2 < now && !launched.contains(&ticket.value.run)
         }) {
@@ -131,14 +129,13 @@ impl Engine {
         index: usize,
         launcher: &dyn Launcher,
     ) -> anyhow::Result<()> {
-        let (ticket, now) = (&stored.value, Timestamp::now());
-        let (key, name) = (
-            keys::launch(&ticket.run),
-            format!(
-                "benchwarden-{}-{:06x}",
-                ticket.run,
-                fastrand::u32(..1 << 24)
-            ),
+        let ticket = &stored.value;
+        let now = Timestamp::now();
+        let key = keys::launch(&ticket.run);
+        let name = format!(
+            "benchwarden-{}-{:06x}",
+            ticket.run,
+            fastrand::u32(..1 << 24)
         );
         let launch = Launch {
             name,
@@ -191,7 +188,9 @@ impl Engine {
         settings: &LauncherSettings,
         launcher: &dyn Launcher,
     ) -> anyhow::Result<()> {
-        let (launch, now, scheduler) = (&stored.value, Timestamp::now(), launcher.scheduler());
+        let launch = &stored.value;
+        let now = Timestamp::now();
+        let scheduler = launcher.scheduler();
         let age = now.duration_since(launch.at);
         match ticket {
             // Its own runner is at work.

@@ -289,10 +289,13 @@ impl Reconciliation<'_> {
         updated_at: Option<Timestamp>,
         old: Option<Stored<SubjectState>>,
     ) -> anyhow::Result<()> {
-        let (engine, now, mut batch) = (self.engine, Timestamp::now(), Batch::default());
+        let engine = self.engine;
+        let now = Timestamp::now();
+        let mut batch = Batch::default();
         let before = old.as_ref().map(|old| &old.value);
         let previous = before.map(|before| &before.pipeline);
-        let (mut ended, mut begun) = (BTreeMap::new(), BTreeSet::new());
+        let mut ended = BTreeMap::new();
+        let mut begun = BTreeSet::new();
         if let Some(previous) = previous {
             ended = engine.endings(previous, &mut batch).await?;
             begun = engine.begun(previous).await?;

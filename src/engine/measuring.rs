@@ -58,10 +58,8 @@ impl Engine {
         environment: &Environment,
     ) -> Result<Vec<Step>, JobApiError> {
         let run = self.run_of(&self.held(claim).await?.value).await?;
-        let (keys, place) = (
-            keys::run(&run.spec.subject, &run.id),
-            Digest::of(environment),
-        );
+        let keys = keys::run(&run.spec.subject, &run.id);
+        let place = Digest::of(environment);
         loop {
             let taken: Vec<StepResult> = self
                 .store
@@ -172,7 +170,8 @@ impl Engine {
         taken: &[StepResult],
     ) -> Result<(), JobApiError> {
         let spec = &run.spec;
-        let (keys, now) = (keys::run(&spec.subject, &run.id), Timestamp::now());
+        let keys = keys::run(&spec.subject, &run.id);
+        let now = Timestamp::now();
         let mut time = DeviceTime::default();
         taken
             .iter()
@@ -207,7 +206,8 @@ impl Engine {
             .filter(|_| !rows.is_empty())
             .map(|meta| Point { meta, rows });
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
-        let (ending, steps) = (Ending::of(&outcome), self.store.keys(&keys.steps()).await?);
+        let ending = Ending::of(&outcome);
+        let steps = self.store.keys(&keys.steps()).await?;
         let cost: f64 = outcome
             .cases
             .iter()

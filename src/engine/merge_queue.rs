@@ -39,9 +39,8 @@ impl Reconciliation<'_> {
         let (Target::Queue(commit), Some(group)) = (&self.subject.target, group) else {
             return Ok(());
         };
-        let (api, branch) = (&self.api, |name: &str| {
-            name.trim_start_matches("refs/heads/").to_owned()
-        });
+        let api = &self.api;
+        let branch = |name: &str| name.trim_start_matches("refs/heads/").to_owned();
         let config = observe::config_on(api, &branch(&group.base_ref)).await?;
         let (Some((tip, written)), Ok(base), false) = (
             config,

@@ -39,7 +39,8 @@ impl Metrics {
 impl Engine {
     /// In the OpenMetrics text format. No label names a repository, since the route is open.
     pub async fn metrics(&self) -> anyhow::Result<String> {
-        let (own, mut registry) = (&self.metrics, Registry::with_prefix("benchwarden"));
+        let own = &self.metrics;
+        let mut registry = Registry::with_prefix("benchwarden");
         registry.register(
             "deliveries",
             "Webhook deliveries that called for a look",
@@ -57,10 +58,8 @@ impl Engine {
             own.device_seconds.clone(),
         );
 
-        let (jobs, waits) = (
-            Family::<Labels, Gauge>::default(),
-            Family::<Labels, Gauge>::default(),
-        );
+        let jobs = Family::<Labels, Gauge>::default();
+        let waits = Family::<Labels, Gauge>::default();
         let mut longest: BTreeMap<String, i64> = BTreeMap::new();
         for ticket in self
             .store

@@ -70,7 +70,8 @@ impl Reconciliation<'_> {
         pull: &Pull,
         known: Option<&Facts>,
     ) -> anyhow::Result<Option<Facts>> {
-        let (api, subject) = (&self.api, self.subject);
+        let api = &self.api;
+        let subject = self.subject;
         let Some((tip, written)) = config_on(api, &pull.base.branch).await? else {
             return Ok(None);
         };
@@ -114,7 +115,9 @@ impl Reconciliation<'_> {
         commit: &Sha,
         branch: &str,
     ) -> anyhow::Result<Option<Facts>> {
-        let (api, subject, default_branch) = (&self.api, self.subject, &self.repo.default_branch);
+        let api = &self.api;
+        let subject = self.subject;
+        let default_branch = &self.repo.default_branch;
         // The default branch says which are tracked, so that a topic branch cannot track itself.
         let tracked = |(text, _): &ConfigSource| {
             Config::parse(text).is_ok_and(|config| config.tracks(branch, default_branch))
@@ -169,7 +172,8 @@ impl Reconciliation<'_> {
                 content,
             });
         }
-        (facts.extras.submodules, facts.extras.lfs) = (config.submodules, config.lfs);
+        facts.extras.submodules = config.submodules;
+        facts.extras.lfs = config.lfs;
         for checkout in &config.checkouts {
             match self.pin(checkout).await? {
                 Ok(pinned) => facts.extras.checkouts.push(pinned),

@@ -129,10 +129,8 @@ impl Engine {
             workbook,
             reached,
         } = mail;
-        let (attachment, date) = (
-            (name.as_str(), WORKBOOK_TYPE, workbook.0.clone()),
-            id.made_at(),
-        );
+        let attachment = (name.as_str(), WORKBOOK_TYPE, workbook.0.clone());
+        let date = id.made_at();
         mailer
             .send(
                 &Letter {

@@ -80,7 +80,8 @@ impl Reconciliation<'_> {
         stored: Stored<SubjectState>,
         listed: Option<Listed>,
     ) -> anyhow::Result<Stored<SubjectState>> {
-        let (mut dossier, mut trouble) = (stored.value.clone(), Trouble::default());
+        let mut dossier = stored.value.clone();
+        let mut trouble = Trouble::default();
         let login = self.app.info().await?.login();
         let head = dossier.pipeline.facts.head.sha.clone();
         let doubt =
@@ -120,7 +121,8 @@ impl Reconciliation<'_> {
                 .await;
         }
         if view.dossier.pipeline.facts.purpose().posts_check() {
-            let (check, before) = (view.check(), own.check.clone());
+            let check = view.check();
+            let before = own.check.clone();
             trouble.note(self.check(&head, &check, &view, &mut own).await);
             if own.check != before && matches!(check.gate, Gate::Success | Gate::Skipped) {
                 self.engine
@@ -207,10 +209,8 @@ impl Reconciliation<'_> {
 
     /// The gate must not hang on a list that cannot be read, so that counts as empty.
     async fn read_back(&self, commit: &Sha, sent: &mut SentCommit, login: &str, view: &View) {
-        let (statuses, checks) = (
-            self.api.statuses(commit.as_str()).await,
-            self.api.check_runs(commit.as_str()).await,
-        );
+        let statuses = self.api.statuses(commit.as_str()).await;
+        let checks = self.api.check_runs(commit.as_str()).await;
         self.adopt(
             sent,
             &statuses.unwrap_or_default(),

@@ -70,11 +70,9 @@ impl Engine {
 
     /// Ends the jobs that have waited too long for a runner that could take them.
     pub(super) async fn give_up_stranded(&self) -> anyhow::Result<()> {
-        let (now, settings, all_capabilities) = (
-            Timestamp::now(),
-            &self.settings,
-            self.all_capabilities().await?,
-        );
+        let now = Timestamp::now();
+        let settings = &self.settings;
+        let all_capabilities = self.all_capabilities().await?;
         for stored in self.store.list::<QueuedJob>(keys::QUEUE).await? {
             let ticket = &stored.value;
             let limit = if ticket.nightly {

@@ -44,10 +44,8 @@ impl RepoRecord {
     }
 
     pub fn home(&self) -> Home {
-        let (id, default_branch) = (
-            Some(self.id).filter(|id| id.is_real()),
-            Some(self.default_branch.clone()),
-        );
+        let id = Some(self.id).filter(|id| id.is_real());
+        let default_branch = Some(self.default_branch.clone());
         Home {
             name: self.name.clone(),
             id,

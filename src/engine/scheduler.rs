@@ -56,8 +56,10 @@ fn digest(hints: &[Stored<WorkItem>]) -> Digest {
 
 impl Engine {
     pub(super) async fn schedule(self: Arc<Self>) {
-        let (mut looks, mut running) = (JoinSet::new(), HashMap::new());
-        let (mut ready, mut wait) = (Vec::new(), Duration::ZERO);
+        let mut looks = JoinSet::new();
+        let mut running = HashMap::new();
+        let mut ready = Vec::new();
+        let mut wait = Duration::ZERO;
         loop {
             let rescan = tokio::select! {
                 () = self.hinted.notified() => true,
@@ -113,14 +115,12 @@ impl Engine {
                 .push(hint);
         }
         // Whoever stores a hint looks at it. Others need to see it only if that server dies first.
-        let (mut ready, mut wait) = (
-            Vec::new(),
-            if self.store.is_shared() {
-                self.settings.lease / 4
-            } else {
-                Duration::from_secs(30)
-            },
-        );
+        let mut ready = Vec::new();
+        let mut wait = if self.store.is_shared() {
+            self.settings.lease / 4
+        } else {
+            Duration::from_secs(30)
+        };
         for (subject, hints) in hinted
             .into_iter()
             .filter(|(subject, _)| !is_running(subject))

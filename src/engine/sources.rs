@@ -42,7 +42,8 @@ impl Engine {
         extras: &Extras,
         renew: bool,
     ) -> github::Result<Option<SecretString>> {
-        let (app, mut ids) = (self.app.wait().await, BTreeSet::from([repo.id]));
+        let app = self.app.wait().await;
+        let mut ids = BTreeSet::from([repo.id]);
         if extras.submodules || !extras.checkouts.is_empty() {
             // Submodules nest, so which they are is not known before they are fetched.
             let needed = |other: &&Repository| {

@@ -23,7 +23,9 @@ const EXPIRE_EVERY: Duration = Duration::from_secs(6 * 3600);
 
 impl Engine {
     pub(super) async fn sweep_forever(&self, app: &App) {
-        let (mut failures, mut expired, mut urgent) = (0, None::<Instant>, true);
+        let mut failures = 0;
+        let mut expired = None::<Instant>;
+        let mut urgent = true;
         loop {
             let wait = match self.sweep_in_turn(app, urgent || failures > 0).await {
                 Ok(()) => {
@@ -64,11 +66,9 @@ impl Engine {
 
     /// Of several servers, whichever comes first makes the regular sweep.
     async fn sweep_in_turn(&self, app: &App, urgent: bool) -> anyhow::Result<()> {
-        let (last, now, mut batch) = (
-            self.store.get::<Timestamp>(keys::SWEPT).await?,
-            Timestamp::now(),
-            Batch::default(),
-        );
+        let last = self.store.get::<Timestamp>(keys::SWEPT).await?;
+        let now = Timestamp::now();
+        let mut batch = Batch::default();
         let due = last.as_ref().is_none_or(|last| {
             now.duration_since(last.value).unsigned_abs()
                 >= self.settings.sweep_interval.mul_f64(0.9)
@@ -90,7 +90,8 @@ impl Engine {
 
     /// Goes on past whatever fails, and returns the last such error.
     async fn sweep(&self, app: &App) -> anyhow::Result<()> {
-        let (mut settled, mut result) = (BTreeSet::new(), Ok(()));
+        let mut settled = BTreeSet::new();
+        let mut result = Ok(());
         for installation in app.installations().await? {
             let owner = installation.account.unwrap_or_default().login;
             if installation.suspended_at.is_some() || !self.serves(app, &owner).await? {
@@ -236,7 +237,8 @@ impl Engine {
 }
 
 fn is_up_to_date(dossier: &SubjectState, pull: &Pull, config: Option<&ConfigSource>) -> bool {
-    let (pipeline, facts) = (&dossier.pipeline, &dossier.pipeline.facts);
+    let pipeline = &dossier.pipeline;
+    let facts = &dossier.pipeline.facts;
     let Some((text, _)) = config else {
         return pipeline.active_runs().next().is_none();
     };

@@ -73,7 +73,8 @@ impl Engine {
     }
 
     pub(super) async fn usage(&self) -> anyhow::Result<Usage> {
-        let (mut usage, now) = (Usage::default(), Timestamp::now());
+        let mut usage = Usage::default();
+        let now = Timestamp::now();
         for Entry { at, time } in self
             .store
             .list(keys::USAGE)

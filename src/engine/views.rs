@@ -38,8 +38,9 @@ impl Engine {
         repo: RepoRecord,
         dossier: SubjectState,
     ) -> anyhow::Result<View> {
-        let (pipeline, mut outcomes, mut skipped_seconds) =
-            (&dossier.pipeline, BTreeMap::new(), 0.0);
+        let pipeline = &dossier.pipeline;
+        let mut outcomes = BTreeMap::new();
+        let mut skipped_seconds = 0.0;
         let subject = &pipeline.facts.subject;
         for finished in pipeline.newest() {
             let outcome = self

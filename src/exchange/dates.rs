@@ -20,7 +20,8 @@ const TIMES: [&str; 5] = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"
 pub fn month_first(dates: impl Iterator<Item = String>) -> Option<bool> {
     let order = |date: String| {
         let mut parts = date.split('/').map(|part| part.trim().parse::<u8>().ok());
-        let (first, second) = (parts.next()??, parts.next()??);
+        let first = parts.next()??;
+        let second = parts.next()??;
         ((first > 12) != (second > 12)).then_some(second > 12)
     };
     let mut orders = dates.filter_map(order);

@@ -37,7 +37,8 @@ struct Line<'a> {
 }
 
 pub fn run(home: &Home, point: &Point) -> String {
-    let (repository, default_branch) = (&home.name, home.default_branch.as_deref());
+    let repository = &home.name;
+    let default_branch = home.default_branch.as_deref();
     let line = Written {
         format: FORMAT,
         repository,

@@ -20,7 +20,9 @@ pub struct Folder<'a> {
 
 /// Each problem names its file.
 pub fn read(folder: &Folder, target: &Target) -> Reading {
-    let (results, mut sink, mut rows) = (text::as_lines(folder.results), Sink::new(""), Vec::new());
+    let results = text::as_lines(folder.results);
+    let mut sink = Sink::new("");
+    let mut rows = Vec::new();
     let has_batch = |separator: &u8| {
         let is_row = |line: &&str| matches!(line.split(char::from(*separator)).collect::<Vec<_>>()[..], [_, batch, _, ..] if is_batch(batch));
         results.lines().take(100).filter(is_row).count()

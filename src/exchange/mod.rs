@@ -212,10 +212,8 @@ fn row(id: RowId, value: f64, unit: &str, better: Option<Better>) -> Result<Poin
             "{id}: the text is not UTF-8; save the file as UTF-8"
         ));
     }
-    let (metric, better) = (
-        unit::family(unit).to_owned(),
-        better.or(unit::direction(unit)).unwrap_or(Better::Lower),
-    );
+    let metric = unit::family(unit).to_owned();
+    let better = better.or(unit::direction(unit)).unwrap_or(Better::Lower);
     Ok(PointRow {
         label: Label {
             id,

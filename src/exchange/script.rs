@@ -144,7 +144,8 @@ fn row(bench: &Value, tool: &str) -> Result<PointRow, String> {
         better,
     )?;
     if name.is_some() && unit != "ns/op" {
-        (row.label.metric, row.label.secondary) = (unit.to_owned(), true);
+        row.label.metric = unit.to_owned();
+        row.label.secondary = true;
     }
     Ok(row)
 }

@@ -63,7 +63,8 @@ pub fn lines<'a>(
     home: &'a Home,
     point: &'a Point,
 ) -> impl Iterator<Item = [String; COLUMNS.len()]> + 'a {
-    let (run, place) = (&point.meta, &point.meta.environment);
+    let run = &point.meta;
+    let place = &point.meta.environment;
     let word = |value: Value| to_cell(value.as_str().unwrap_or_default());
     point.rows.iter().map(move |PointRow { label, value }| {
         [

@@ -22,10 +22,8 @@ fn read(text: &str, sink: &mut Sink) {
         else {
             continue;
         };
-        let (before, after) = (
-            &text[..found.get_match().start()],
-            &text[found.get_match().end()..],
-        );
+        let before = &text[..found.get_match().start()];
+        let after = &text[found.get_match().end()..];
         let detail = after.trim().trim_end_matches('|').trim();
         let from_checker = detail.to_lowercase().starts_with("migraphx");
         let (name, listed) = name(before);

@@ -39,8 +39,11 @@ fn read(text: &str, sink: &mut Sink) {
     let further =
         regex!(r"(?i)^(?:(.*?) +)?(\S+) (ns|[uµμ]s|ms|s|m)(?: +\S+ (?:ns|[uµμ]s|ms|s|m)){2}$");
     // A test case's name and sections stand between two rules, and another rule ends the table's heading.
-    let (mut between, mut case, mut in_heading, mut in_table, mut analysed) =
-        (None::<Vec<&str>>, String::new(), false, false, true);
+    let mut between = None::<Vec<&str>>;
+    let mut case = String::new();
+    let mut in_heading = false;
+    let mut in_table = false;
+    let mut analysed = true;
     let mut open = Benchmark::default();
     // Catch2 pads its table's lines, which tells them from a benchmark's own, unless an editor has trimmed them.
     let padded = regex!(r"[0-9] (ns|us|ms|s) +\n").is_match(text);
@@ -54,11 +57,14 @@ fn read(text: &str, sink: &mut Sink) {
                 _ if in_heading => {}
                 _ => between = text.starts_with('-').then(Vec::new),
             }
-            (in_table, in_heading) = (in_heading, false);
+            in_table = in_heading;
+            in_heading = false;
         } else if let Some(found) = heading().captures(text) {
             std::mem::take(&mut open).finish(&case, sink);
-            (between, in_heading, in_table, analysed) =
-                (None, true, false, !found[1].eq_ignore_ascii_case("mean"));
+            between = None;
+            in_heading = true;
+            in_table = false;
+            analysed = !found[1].eq_ignore_ascii_case("mean");
         } else if let Some(names) = &mut between {
             names.extend(Some(text.trim()).filter(|name| !name.is_empty() && names.len() < 20));
         } else if !in_table {
@@ -85,7 +91,8 @@ fn read(text: &str, sink: &mut Sink) {
                 std::mem::take(&mut open).finish(&case, sink);
             }
             open.name.extend(found.get(1).map(|name| name.as_str()));
-            (open.line, open.samples) = (line, number::plain(&found[2]).ok());
+            open.line = line;
+            open.samples = number::plain(&found[2]).ok();
             // Without analysis there is one line, and it ends with the mean and not with an estimate of the run.
             open.times
                 .extend((!analysed).then(|| time(&found[3], &found[4])));
@@ -125,7 +132,8 @@ impl Benchmark<'_> {
 
     fn finish(self, case: &str, sink: &mut Sink) {
         let Some(samples) = self.samples else { return };
-        let (id, mut times) = (self.id(case), self.times.into_iter());
+        let id = self.id(case);
+        let mut times = self.times.into_iter();
         let mean = times
             .next()
             .unwrap_or(Err("it ends before its mean".to_owned()));

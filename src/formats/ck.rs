@@ -59,10 +59,8 @@ fn read(text: &str, sink: &mut Sink) {
         if let Some((_, row)) = &mut last
             && regex!(r"(?i-u)\bvalid:n\b|verification result is:\s*fail").is_match(text)
         {
-            (row.status, row.note) = (
-                Status::Fail,
-                Some("the result failed verification".to_owned()),
-            );
+            row.status = Status::Fail;
+            row.note = Some("the result failed verification".to_owned());
         }
     }
     if let Some((line, row)) = last {

@@ -33,13 +33,15 @@ fn read(text: &str, sink: &mut Sink) {
     if (libtest::FORMAT.detect)(text) {
         (libtest::FORMAT.read)(text, sink);
     }
-    let (mut above, mut row) = ("", None::<(usize, RowId, Result<Vec<Metric>, String>)>);
+    let mut above = "";
+    let mut row = None::<(usize, RowId, Result<Vec<Metric>, String>)>;
     for (line, text) in sink.lines(text).filter(|(_, text)| !text.trim().is_empty()) {
         let Some(found) = regex!(r"(?i)(?:time|thrpt): +\[").find(text) else {
             above = text.trim();
             continue;
         };
-        let (before, figures) = (&text[..found.start()], &text[found.end()..]);
+        let before = &text[..found.start()];
+        let figures = &text[found.end()..];
         if figures
             .split_whitespace()
             .next()

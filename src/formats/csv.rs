@@ -35,10 +35,8 @@ fn read(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
-    let (records, own) = (
-        table.records(sink),
-        OWN_COLUMNS.map(|name| table.column(&[name])),
-    );
+    let records = table.records(sink);
+    let own = OWN_COLUMNS.map(|name| table.column(&[name]));
     let notation = table.notation(&records, &own[1..2]);
     let is_figure = |heading: &&String| own[1].is_none() && direction::unit_in(heading).is_some();
     if let Some(heading) = table.headings.iter().find(is_figure) {

@@ -92,7 +92,8 @@ impl Pattern {
                 .find(|(_, name)| name.eq_ignore_ascii_case(role))
                 .map(|(at, _)| *at)
         });
-        let (mut lines, mut found) = (Lines::of(text), Vec::new());
+        let mut lines = Lines::of(text);
+        let mut found = Vec::new();
         for one in self
             .0
             .captures_iter(text)
@@ -274,7 +275,8 @@ impl Columns {
                 .find(differs)
                 .filter(|_| self.params.is_none())
             {
-                let (name, heading) = (&id.name, &table.headings[at]);
+                let name = &id.name;
+                let heading = &table.headings[at];
                 let mend = "list the columns that tell rows apart in columns.params, or give params = [] if these are samples";
                 sink.problem(
                     record.line,

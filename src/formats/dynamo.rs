@@ -85,10 +85,8 @@ fn read(text: &str, sink: &mut Sink) {
 
 /// A row without its id.
 fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, String> {
-    let (cell, id) = (
-        |name: &str| record.get(table.column(&[name])),
-        RowId::named(""),
-    );
+    let cell = |name: &str| record.get(table.column(&[name]));
+    let id = RowId::named("");
     let further = FURTHER.iter().filter_map(|(name, unit, better)| {
         Some(Metric::new(
             name,

@@ -72,7 +72,9 @@ fn read_json(text: &str, sink: &mut Sink) {
 
 fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
     // The name is printed before the benchmark runs, and what that prints comes before its figures.
-    let (mut package, mut running, mut lines) = ("", None, Vec::new());
+    let mut package = "";
+    let mut running = None;
+    let mut lines = Vec::new();
     for (line, text) in text {
         let mut add = |name, result| {
             lines.push(Line {

@@ -120,7 +120,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
 
 /// It prints no median, so the mean is the headline.
 fn read_console(text: &str, sink: &mut Sink) {
-    let (mut command, mut row) = (None, None::<(usize, RowId, Result<Vec<Metric>, String>)>);
+    let mut command = None;
+    let mut row = None::<(usize, RowId, Result<Vec<Metric>, String>)>;
     let finish = |row: Option<_>, sink: &mut Sink| {
         row.into_iter()
             .for_each(|(line, id, metrics)| sink.measured(line, id, metrics))

@@ -67,10 +67,8 @@ pub struct Candidate<T> {
 /// Adds to each id the settings that differ among the rows of its name. The others are left out:
 /// a commit that adds a setting or changes a default must not make every row a new one.
 pub fn distinguish<T>(rows: Vec<Candidate<T>>) -> impl Iterator<Item = (usize, RowId, T)> {
-    let (mut rows_of, mut rows_with) = (
-        HashMap::<&str, usize>::new(),
-        HashMap::<(&str, &str, &str), usize>::new(),
-    );
+    let mut rows_of = HashMap::<&str, usize>::new();
+    let mut rows_with = HashMap::<(&str, &str, &str), usize>::new();
     for row in &rows {
         *rows_of.entry(&row.id.name).or_default() += 1;
         row.settings.iter().for_each(|(key, value)| {

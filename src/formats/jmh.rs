@@ -46,14 +46,13 @@ fn read_json(text: &str, sink: &mut Sink) {
         let Some(primary) = run.get("primaryMetric") else {
             return;
         };
-        let (mode, unit) = (json::text(&run["mode"]), json::text(&primary["scoreUnit"]));
-        let ((name, better), samples) = (
-            headline(&mode),
-            json::items(&primary["rawData"])
-                .iter()
-                .flat_map(json::numbers)
-                .collect(),
-        );
+        let mode = json::text(&run["mode"]);
+        let unit = json::text(&primary["scoreUnit"]);
+        let (name, better) = headline(&mode);
+        let samples = json::items(&primary["rawData"])
+            .iter()
+            .flat_map(json::numbers)
+            .collect();
         // The mode `sample` has a histogram instead of samples.
         let median = || {
             json::number(

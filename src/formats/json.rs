@@ -114,7 +114,8 @@ impl<'a> Cursor<'a> {
 
     /// The value here, with its line. After a broken one, the cursor is where it broke.
     fn value(&mut self, sink: &mut Sink) -> Option<(usize, Value)> {
-        let (rest, line) = (self.rest(), self.lines.at(self.rest()));
+        let rest = self.rest();
+        let line = self.lines.at(self.rest());
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
         match values.next()? {
             Ok(value) => {

@@ -41,7 +41,8 @@ fn attribute(tag: &BytesStart, name: &str) -> String {
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let (mut lines, mut at) = (Lines::of(text), 0);
+    let mut lines = Lines::of(text);
+    let mut at = 0;
     while let Some(start) = root(text, at).filter(|_| !sink.is_refused()) {
         match document(&text[start..], &mut lines, sink) {
             Some(length) => at = start + length,
@@ -52,7 +53,8 @@ fn read(text: &str, sink: &mut Sink) {
 
 /// Returns its length, unless it is broken.
 fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
-    let (mut reader, mut depth) = (Reader::from_str(text), 0);
+    let mut reader = Reader::from_str(text);
+    let mut depth = 0;
     reader.config_mut().expand_empty_elements = true;
     reader.config_mut().allow_dangling_amp = true;
     let (mut suites, mut case): (Vec<String>, Option<(usize, Row)>) = (Vec::new(), None);
@@ -129,7 +131,8 @@ fn stop(sink: &mut Sink, line: usize, why: &str) -> Option<usize> {
 }
 
 fn test_case(tag: &BytesStart, suite: Option<&String>) -> Row {
-    let (name, class) = (attribute(tag, "name"), attribute(tag, "classname"));
+    let name = attribute(tag, "name");
+    let class = attribute(tag, "classname");
     let class = if class.is_empty() {
         suite.map_or("", String::as_str)
     } else {

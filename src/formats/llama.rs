@@ -111,10 +111,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
-    let (records, [mean, sigma]) = (
-        table.written_records(sink),
-        ["avg_ts", "stddev_ts"].map(|name| table.column(&[name])),
-    );
+    let records = table.written_records(sink);
+    let [mean, sigma] = ["avg_ts", "stddev_ts"].map(|name| table.column(&[name]));
     let notation = table.notation(&records, &[mean, sigma]);
     let read = |record: &table::Record| {
         let metric = |rate| {
@@ -134,7 +132,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
 
 /// Each call of the tool prints a table of its own, with columns that depend on its options.
 fn read_markdown(text: &str, sink: &mut Sink) {
-    let (mut headings, mut tests) = (Vec::new(), Vec::new());
+    let mut headings = Vec::new();
+    let mut tests = Vec::new();
     for (line, text) in sink.short_lines(text) {
         let Some(inner) = text.trim().strip_prefix('|') else {
             continue;

@@ -26,7 +26,8 @@ fn read(text: &str, sink: &mut Sink) {
     let mut summary: Option<Summary> = None;
     for (line, text) in sink.lines(text).filter(|(_, text)| text.len() < 200) {
         let (label, value) = text.rsplit_once(':').unwrap_or((text, ""));
-        let (label, value) = (label.trim(), value.trim());
+        let label = label.trim();
+        let value = value.trim();
         // The last section lists settings, some of which look like results.
         if label.eq_ignore_ascii_case(TITLE) || label.eq_ignore_ascii_case("test parameters used") {
             let next = label.eq_ignore_ascii_case(TITLE).then(|| Summary {
@@ -94,10 +95,8 @@ impl Summary {
     }
 
     fn finish(self, sink: &mut Sink) {
-        let (id, mut figures) = (
-            RowId::new(sink.by_position().name, self.params),
-            self.figures.into_iter(),
-        );
+        let id = RowId::new(sink.by_position().name, self.params);
+        let mut figures = self.figures.into_iter();
         let metrics = match (self.valid, figures.next()) {
             (Some(false), _) => {
                 let unmet = if self.unmet.is_empty() {

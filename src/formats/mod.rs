@@ -174,7 +174,8 @@ impl Reading {
             .iter_mut()
             .filter_map(|row| row.metrics.first_mut().zip(better))
         {
-            (headline.better, headline.guessed) = (better, false);
+            headline.better = better;
+            headline.guessed = false;
         }
     }
 }
@@ -270,8 +271,9 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
     for row in readings.iter().flat_map(|(_, reading)| &reading.rows) {
         *files_with.entry(row.id.clone()).or_default() += 1;
     }
-    let (mut rows, mut problems, mut names) =
-        (Vec::new(), Vec::new(), identity::Numbering::default());
+    let mut rows = Vec::new();
+    let mut problems = Vec::new();
+    let mut names = identity::Numbering::default();
     for (file, reading) in readings {
         let name = names.next(identity::timeless(&file));
         for mut row in reading.rows {

@@ -102,10 +102,8 @@ fn read_json(text: &str, sink: &mut Sink) {
                 if sink.is_refused() {
                     return;
                 }
-                let (id, why) = (
-                    RowId::new(json::text(&benchmark["name"]), axes(&name)),
-                    json::text(&state["skip_reason"]),
-                );
+                let id = RowId::new(json::text(&benchmark["name"]), axes(&name));
+                let why = json::text(&state["skip_reason"]);
                 match state["is_skipped"] == true {
                     true => sink.unmeasured(line, id, skip_or_failure(&why), &why),
                     false => sink.measured(line, id, metrics(&state["summaries"])),
@@ -173,10 +171,9 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.find(text) else {
         return;
     };
-    let (records, [name, device, skipped]) = (
-        table.written_records(sink),
-        ["benchmark", "device_name", "skipped"].map(|name| table.column(&[name])),
-    );
+    let records = table.written_records(sink);
+    let [name, device, skipped] =
+        ["benchmark", "device_name", "skipped"].map(|name| table.column(&[name]));
     let times = [
         ("gpu_time", "gpu_time_(sec)"),
         ("batch_gpu_time", "batch_gpu_(sec)"),

@@ -74,7 +74,8 @@ struct Heading {
 }
 
 fn read_console(text: &str, sink: &mut Sink) {
-    let (mut table, mut rules) = (Heading::default(), 2);
+    let mut table = Heading::default();
+    let mut rules = 2;
     for (line, text) in sink
         .short_lines(text)
         .map(|(line, text)| (line, text.trim_end()))
@@ -97,7 +98,9 @@ fn read_console(text: &str, sink: &mut Sink) {
                 .split_whitespace()
                 .filter(|word| !word.starts_with('('))
                 .map(str::to_lowercase);
-            (table.unit, table.columns, rules) = (found[1].to_owned(), columns.collect(), 0);
+            table.unit = found[1].to_owned();
+            table.columns = columns.collect();
+            rules = 0;
             table.names.clear();
         } else if rules == 1 && !text.is_empty() {
             table.row(line, text, sink);
@@ -109,7 +112,8 @@ impl Heading {
     fn row(&mut self, line: usize, text: &str, sink: &mut Sink) {
         // Each figure is followed by its ratio to the best.
         let text = regex!(r" \((>?[0-9.]+|inf|nan|NOW)\)").replace_all(text, " ");
-        let (mut name, mut cells) = (text.trim_end(), Vec::new());
+        let mut name = text.trim_end();
+        let mut cells = Vec::new();
         for column in self.columns.iter().rev() {
             let Some((rest, cell)) = name.rsplit_once(' ') else {
                 return;

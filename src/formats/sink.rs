@@ -35,7 +35,9 @@ impl Sink {
     }
 
     pub fn with_unit(name: &str, unit: &str) -> Self {
-        let (name, unit, rows) = (identity::timeless(name), unit.to_owned(), RowSet::default());
+        let name = identity::timeless(name);
+        let unit = unit.to_owned();
+        let rows = RowSet::default();
         Self {
             name,
             unit,

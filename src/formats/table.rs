@@ -250,7 +250,8 @@ impl<'a> Table<'a> {
                     sink.problem(line, "a quote is not closed, so the lines after it were not read");
                 }
             } else if cells.iter().skip(self.columns.len()).any(|cell| !cell.trim().is_empty()) {
-                let (found, expected) = (cells.len(), self.columns.len());
+                let found = cells.len();
+let expected = self.columns.len();
                 sink.problem(
                     line,
                     format!(

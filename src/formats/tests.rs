@@ -212,7 +212,9 @@ fn a_broken_or_cut_file_keeps_its_good_rows_and_names_the_line() {
         format!("  {{\n    \"name\": \"{name}\",\n    \"real_time\": {time}\n  }},\n")
     };
     let list = |entries: &[&str]| format!("{{\"benchmarks\": [\n{}", entries.concat());
-    let (a, b, c) = (entry("a", "1"), entry("b", "2"), entry("c", "3"));
+    let a = entry("a", "1");
+    let b = entry("b", "2");
+    let c = entry("c", "3");
     let texts = [
         list(&[&a, &entry("b", "2 oops"), &c, "]}"]),
         list(&[&a, &entry("b", "\"fast\""), &c, "]}"]),

@@ -47,7 +47,8 @@ fn with_unit(heading: &str) -> (&str, String) {
 fn find_csv(text: &str) -> Option<Table<'_>> {
     let (mut header, mut offset): (Option<(usize, usize, &str)>, _) = (None, 0);
     for (above, line) in text.split_inclusive('\n').enumerate() {
-        let (start, row) = (offset, line.trim_end().trim_end_matches([',', ';', '"']));
+        let start = offset;
+        let row = line.trim_end().trim_end_matches([',', ';', '"']);
         offset += line.len();
         if !row.contains(char::is_alphanumeric) || line.len() > MAX_HEADING_BYTES {
             continue;
@@ -173,10 +174,8 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
                     .map(|cell| cell.as_str().to_owned())
                     .collect::<Vec<_>>()
             };
-            let (headings, mut rows) = (
-                ends.windows(2).map(heading).collect::<Vec<_>>(),
-                vec![(line, cells(text))],
-            );
+            let headings = ends.windows(2).map(heading).collect::<Vec<_>>();
+            let mut rows = vec![(line, cells(text))];
             while let Some((line, text)) = lines.next_if(|(_, text)| {
                 text.split(' ')
                     .next()

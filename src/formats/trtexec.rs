@@ -65,7 +65,8 @@ fn metric_of(label: &str) -> Option<&'static str> {
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let (mut run, mut runs) = (Run::default(), Vec::new());
+    let mut run = Run::default();
+    let mut runs = Vec::new();
     for (line, text) in sink.lines(text) {
         if let Some((_, rest)) = text.split_once("&&&& ") {
             let Some((word, rest)) = rest.split_once(' ') else {
@@ -93,7 +94,8 @@ fn read(text: &str, sink: &mut Sink) {
         if label.len() > 25 {
             continue;
         }
-        let (label, rest) = (label.trim().to_lowercase(), rest.trim());
+        let label = label.trim().to_lowercase();
+        let rest = rest.trim();
         let begins = matches!(
             label.as_str(),
             "=== model options ===" | "=== performance summary ==="

@@ -85,14 +85,12 @@ fn finish(results: Vec<Candidate<Outcome>>, sink: &mut Sink) {
 
 fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<Outcome>> {
     let figure = |(key, unit): &(&str, &str)| {
-        let (value, better) = (
-            result.get(key)?,
-            if unit.len() <= 1 {
-                Better::Lower
-            } else {
-                Better::Higher
-            },
-        );
+        let value = result.get(key)?;
+        let better = if unit.len() <= 1 {
+            Better::Lower
+        } else {
+            Better::Higher
+        };
         Some(match *key {
             "latencies" => Metric::sampled("latency", json::numbers(value), unit, better)
                 .ok_or("it has no latencies".to_owned()),
@@ -129,7 +127,8 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
         };
         keys.iter().filter_map(written).collect()
     };
-    let (model, load) = (json::text(&result["model_id"]), picked(&LOAD));
+    let model = json::text(&result["model_id"]);
+    let load = picked(&LOAD);
     let name = match model.trim_end_matches('/') {
         "" if load.is_empty() => sink.by_position().name,
         "" => sink.name().to_owned(),
@@ -168,7 +167,9 @@ fn key(label: &str) -> Option<String> {
 
 /// Builds the object that the same run would have saved.
 fn read_console(text: &str, sink: &mut Sink) {
-    let (mut results, mut result, mut opened) = (Vec::new(), json!({}), None);
+    let mut results = Vec::new();
+    let mut result = json!({});
+    let mut opened = None;
     let mut lines = sink.lines(text);
     while let Some((line, text)) = lines.next() {
         let text = text.trim();
@@ -198,7 +199,8 @@ fn read_console(text: &str, sink: &mut Sink) {
         } else if let Some((label, value)) =
             text.split_once(':').filter(|(label, _)| label.len() < 40)
         {
-            let (label, value) = (label.to_lowercase(), value.trim());
+            let label = label.to_lowercase();
+            let value = value.trim();
             let figure = |text: &str| {
                 number::printed(text)
                     .ok()
@@ -210,8 +212,8 @@ fn read_console(text: &str, sink: &mut Sink) {
                 &value.split_whitespace().collect::<Vec<_>>()[..],
             ) {
                 ("throughput", [requests, "requests/s,", tokens, ..]) => {
-                    (result["requests_per_second"], result["tokens_per_second"]) =
-                        (figure(requests), figure(tokens));
+                    result["requests_per_second"] = figure(requests);
+                    result["tokens_per_second"] = figure(tokens);
                 }
                 ("avg latency", [seconds, "seconds"]) => {
                     result["avg_latency"] = figure(seconds);

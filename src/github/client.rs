@@ -212,7 +212,8 @@ impl Client {
         path: &str,
         revalidate: bool,
     ) -> Result<(T, Option<String>)> {
-        let (key, cache) = ((self.identity, path.to_owned()), &self.transport.cache);
+        let key = (self.identity, path.to_owned());
+        let cache = &self.transport.cache;
         let cached = cache
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -421,12 +422,10 @@ async fn pages<P, T, F>(
 where
     F: Future<Output = Result<(P, Option<String>)>>,
 {
-    let (mut all, mut next) = (
-        Vec::new(),
-        format!(
-            "{path}{}per_page=100",
-            if path.contains('?') { '&' } else { '?' }
-        ),
+    let mut all = Vec::new();
+    let mut next = format!(
+        "{path}{}per_page=100",
+        if path.contains('?') { '&' } else { '?' }
     );
     for _ in 0..MAX_PAGES {
         let (page, link) = page(next).await?;

@@ -169,7 +169,8 @@ pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Even
     }
     let mut payload: Payload = serde_json::from_slice(json)?;
     let event = || {
-        let (repository, installation) = (payload.repository.take()?, payload.installation?.id);
+        let repository = payload.repository.take()?;
+        let installation = payload.installation?.id;
         let what = event_kind(name, payload, app)?;
         Some(Event::In {
             repo: repository.id,
@@ -209,13 +210,11 @@ fn event_kind(name: &str, payload: Payload, app: u64) -> Option<EventKind> {
             ))
         }
         ("issue_comment", action) => {
-            let (number, comment) = (
-                payload
-                    .issue
-                    .filter(|issue| issue.pull_request.is_some())?
-                    .number,
-                payload.comment?,
-            );
+            let number = payload
+                .issue
+                .filter(|issue| issue.pull_request.is_some())?
+                .number;
+            let comment = payload.comment?;
             let author = comment.user.as_ref()?;
             match (action, author.kind == "Bot") {
                 // Anyone with write access can edit anyone's comment, so only a new one commands.

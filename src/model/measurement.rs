@@ -77,7 +77,8 @@ impl Telemetry {
     /// Takes in a later reading. Clocks fall as soon as the work is over, so only those during it count.
     pub fn add(&mut self, later: &Self, working: bool) {
         if working {
-            (self.core_mhz, self.memory_mhz) = (later.core_mhz, later.memory_mhz);
+            self.core_mhz = later.core_mhz;
+            self.memory_mhz = later.memory_mhz;
         }
         self.celsius = self
             .celsius

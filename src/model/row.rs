@@ -239,7 +239,8 @@ impl RowSet {
         };
         *repeated = true;
         if row.status > kept.status {
-            (kept.status, kept.note) = (row.status, row.note);
+            kept.status = row.status;
+            kept.note = row.note;
         }
         for metric in row.metrics {
             let has_room = kept.metrics.len() < MAX_METRICS;

@@ -36,7 +36,8 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     if from == to {
         return Some(1.0);
     }
-    let (from, to) = (read(from), read(to));
+    let from = read(from);
+    let to = read(to);
     // `ns/op` and `ns` are the same figure under two tools' spellings.
     let per_count = |unit: &Unit| matches!(unit.per[..], [] | [Quantity::Count(_)]);
     let same_per =

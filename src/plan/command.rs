@@ -48,7 +48,8 @@ pub enum Refusal {
 
 /// The commands that start a line of a top-level paragraph, which leaves out quotes, code and HTML.
 pub fn read(comment: &str) -> Vec<Command> {
-    let (mut commands, mut depth) = (Vec::new(), 0);
+    let mut commands = Vec::new();
+    let mut depth = 0;
     for (event, range) in Parser::new(comment).into_offset_iter() {
         match event {
             Event::Start(Tag::BlockQuote(_) | Tag::CodeBlock(_)) => depth += 1,
@@ -92,7 +93,8 @@ pub(super) fn obey(
     if !order.may_write {
         return Err(Refusal::NoWriteAccess);
     }
-    let (facts, orders) = (&pipeline.facts, &mut pipeline.orders);
+    let facts = &pipeline.facts;
+    let orders = &mut pipeline.orders;
     match &order.command {
         Command::Help => {}
         Command::Unknown(verb) => return Err(Refusal::Unknown(verb.clone())),

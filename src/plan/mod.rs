@@ -170,7 +170,8 @@ pub fn plan(input: &Input) -> Plan {
 }
 
 fn hold(pipeline: &Pipeline, config: Option<&Config>) -> Option<Hold> {
-    let (facts, orders) = (&pipeline.facts, &pipeline.orders);
+    let facts = &pipeline.facts;
+    let orders = &pipeline.orders;
     if let Some(label) = facts.skip_label() {
         Some(Hold::Label(label))
     } else if config.is_none() {
@@ -274,7 +275,9 @@ impl Planner<'_> {
         stage_run: &StageRun,
         earlier: Option<&StageState>,
     ) -> Option<StageState> {
-        let (facts, orders, passes) = (self.input.facts, &self.pipeline.orders, self.input.passes);
+        let facts = self.input.facts;
+        let orders = &self.pipeline.orders;
+        let passes = self.input.passes;
         let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
         if orders.forced.contains(&stage_run.stage_key()) && !labelled {
             return None;

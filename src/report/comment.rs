@@ -70,7 +70,8 @@ impl Report<'_> {
         order.sort_by_key(|(part, item)| (parts[*part].items[*item].rank(), *item));
         let verdict = self.verdict(kind, &parts);
         let render = |kept: usize| self.render(kind, &verdict, &parts, &order, kept);
-        let (mut fits, mut too_many) = (0, order.len().min(most / MIN_ROW_BYTES) + 1);
+        let mut fits = 0;
+        let mut too_many = order.len().min(most / MIN_ROW_BYTES) + 1;
         let mut next = too_many - 1;
         while fits + 1 < too_many {
             if render(next).len() <= most {
@@ -122,10 +123,8 @@ impl Report<'_> {
         for line in lines.iter_mut().filter(|line| {
             line.finding == Finding::Faster && inaccurate.contains(line.id.name.as_str())
         }) {
-            (line.finding, line.note) = (
-                Finding::Inconclusive,
-                Some("faster, but its accuracy now fails".to_owned()),
-            );
+            line.finding = Finding::Inconclusive;
+            line.note = Some("faster, but its accuracy now fails".to_owned());
         }
         lines.sort_by(Line::worst_first);
         lines
@@ -180,7 +179,9 @@ impl Report<'_> {
             .carried
             .iter()
             .filter(|(carried, _)| carried.kind == kind);
-        let (mut tally, mut older, mut outdated) = (Tally::default(), BTreeSet::new(), false);
+        let mut tally = Tally::default();
+        let mut older = BTreeSet::new();
+        let mut outdated = false;
         for (counted, head, standing) in own.chain(
             carried.map(|(carried, standing)| (&carried.tally, Some(&carried.head), *standing)),
         ) {
@@ -242,7 +243,8 @@ impl Report<'_> {
             });
         match self.accepted {
             Some(Acceptance { by, reason }) if tally.blocks => {
-                let (by, reason) = (code_within(by, 60), code_within(reason, 300));
+                let by = code_within(by, 60);
+                let reason = code_within(reason, 300);
                 format!("⚠️ **{verdict}, and {by} accepted it:** {counts}. The reason: {reason}.")
             }
             _ if bad && !tally.blocks => {

@@ -138,8 +138,8 @@ impl<'a> Section<'a> {
             .iter()
             .filter(|_| first_kind == Some(kind));
         let excerpts = self.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind).map(|excerpt| {
-            let (title, block) =
-                (markdown::code_within(&excerpt.id.to_string(), 200), markdown::block(&excerpt.text, MAX_EXCERPT_CHARS));
+            let title = markdown::code_within(&excerpt.id.to_string(), 200);
+let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
             Item::Excerpt(format!(
                 "<details><summary>Last lines of output</summary>\n\n{title}\n\n{block}\n</details>\n\n"
             ))

@@ -42,7 +42,8 @@ pub fn verdict(
 
 /// Why two runs cannot be compared.
 pub fn moved(from: &RunMeta, to: &RunMeta) -> String {
-    let (old, new) = (from.environment.to_string(), to.environment.to_string());
+    let old = from.environment.to_string();
+    let new = to.environment.to_string();
     if from.origin == Provenance::Import && to.origin != Provenance::Import {
         format!("the environment changed from imported results to {new}")
     } else if old != new {
@@ -56,7 +57,8 @@ pub fn moved(from: &RunMeta, to: &RunMeta) -> String {
 
 /// The commits after `from` up to `to`: in words, and their page under the repository's address.
 pub fn range(source: &str, from: &RunMeta, to: &RunMeta) -> (String, String) {
-    let (from, to) = (&from.commit.sha, &to.commit.sha);
+    let from = &from.commit.sha;
+    let to = &to.commit.sha;
     if from == to {
         (to.short().to_owned(), format!("{source}/commit/{to}"))
     } else {

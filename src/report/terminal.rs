@@ -32,10 +32,12 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
 }
 
 pub fn report(report: &Report, kind: Kind) -> String {
-    let (bold, dim) = (Style::new().bold(), Style::new().dimmed());
+    let bold = Style::new().bold();
+    let dim = Style::new().dimmed();
     let mut out = format!("{bold}{}{bold:#}\n", report.headline(kind));
     out.extend(report.caveat.map(|caveat| format!("{caveat}\n")));
-    let (mut time, mut all) = (DeviceTime::default(), Vec::new());
+    let mut time = DeviceTime::default();
+    let mut all = Vec::new();
     for section in &report.sections {
         let lines = report.lines(section, kind);
         if lines.is_empty() {

@@ -22,7 +22,8 @@ fn reference(commit: &Sha) -> String {
 }
 
 pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result<()> {
-    let (mirror, folder) = (build.mirror(), build.checkout());
+    let mirror = build.mirror();
+    let folder = build.checkout();
     let harness = spec.harness.as_ref();
     for commit in [&build.commit]
         .into_iter()

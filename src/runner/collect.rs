@@ -92,7 +92,8 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
 
 impl<'a> Collector<'a> {
     pub async fn before(recipe: &'a Recipe, out: &Path, checkout: &Path) -> anyhow::Result<Self> {
-        let (out, checkout) = (out.canonicalize()?, checkout.canonicalize()?);
+        let out = out.canonicalize()?;
+        let checkout = checkout.canonicalize()?;
         let patterns = recipe
             .outputs
             .iter()
@@ -262,7 +263,8 @@ impl<'a> Collector<'a> {
 
 /// Reads no further than is needed to refuse a file that is too large.
 pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
-    let (file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    let file = std::fs::File::open(path)?;
+    let mut bytes = Vec::new();
     if file.metadata()?.len() > formats::MAX_BYTES as u64 {
         return Err(std::io::Error::other(formats::Unreadable::TooLarge));
     }

@@ -39,12 +39,12 @@ impl Work<'_> {
 
     /// None if it was cancelled.
     pub async fn execute(&self, task: &Task<'_>) -> anyhow::Result<Option<Exit>> {
-        let (runner, trusted, mark) = (self.runner, self.job.spec.trusted, self.mark());
-        let (checkout, cache, passed) = (
-            task.build.checkout(),
-            task.build.cache(),
-            host::passed(&runner.settings, trusted),
-        );
+        let runner = self.runner;
+        let trusted = self.job.spec.trusted;
+        let mark = self.mark();
+        let checkout = task.build.checkout();
+        let cache = task.build.cache();
+        let passed = host::passed(&runner.settings, trusted);
         let Some((engine, image)) = runner.engine.as_ref().zip(self.image.as_ref()) else {
             let mut command = Command::new("/bin/sh");
             command
@@ -106,7 +106,8 @@ impl Work<'_> {
         cache: &Path,
         in_container: bool,
     ) -> BTreeMap<OsString, OsString> {
-        let (spec, side) = (&self.job.spec, task.side);
+        let spec = &self.job.spec;
+        let side = task.side;
         let own: [(&str, OsString); 8] = [
             (
                 "SHA",

@@ -81,10 +81,8 @@ impl Git {
         let Some(token) = &source.token else {
             return self;
         };
-        let (server, login) = (
-            &source.server,
-            BASE64_STANDARD.encode(format!("x-access-token:{token}")),
-        );
+        let server = &source.server;
+        let login = BASE64_STANDARD.encode(format!("x-access-token:{token}"));
         let host = server.split("://").nth(1).unwrap_or_default();
         let by_ssh = [format!("git@{host}:"), format!("ssh://git@{host}/")];
         let git = by_ssh.iter().fold(self, |git, start| {

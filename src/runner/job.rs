@@ -53,7 +53,9 @@ pub struct Work<'a> {
 }
 
 pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
-    let (api, claim, cancel) = (&*runner.api, &job.claim, &stop.child_token());
+    let api = &*runner.api;
+    let claim = &job.claim;
+    let cancel = &stop.child_token();
     let log = &Log::new(host::secrets(&runner.settings));
     tracing::info!(commit = job.spec.head.sha.short(), "started");
     let heartbeats = async {
@@ -115,7 +117,8 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
 
 impl Work<'_> {
     async fn drive(&mut self) -> Result<(), Halt> {
-        let (api, claim) = (&*self.runner.api, &self.job.claim);
+        let api = &*self.runner.api;
+        let claim = &self.job.claim;
         let environment = &self.environment().await?;
         self.log
             .note(&format!("attempt {} on {environment}", claim.attempt));
@@ -130,7 +133,8 @@ impl Work<'_> {
     }
 
     async fn round(&mut self, environment: &Environment, steps: Vec<Step>) -> Result<(), Halt> {
-        let (api, claim) = (&*self.runner.api, &self.job.claim);
+        let api = &*self.runner.api;
+        let claim = &self.job.claim;
         // Both builds come first, so that nothing falls between the halves of a pair.
         for side in steps.iter().map(|step| step.side) {
             if !self.sides.contains_key(&side) {

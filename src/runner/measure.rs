@@ -54,7 +54,8 @@ impl Work<'_> {
         if self.held.is_some() {
             return Ok(());
         }
-        let (runner, timed) = (self.runner, self.job.spec.recipe.gives_results());
+        let runner = self.runner;
+        let timed = self.job.spec.recipe.gives_results();
         let held = self
             .unless_cancelled(runner.devices.hold(
                 &self.candidates,
@@ -93,7 +94,8 @@ impl Work<'_> {
     }
 
     async fn undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
-        let (mut pauses, mut wasted) = (COOLING.iter(), 0.0);
+        let mut pauses = COOLING.iter();
+        let mut wasted = 0.0;
         loop {
             let (measurement, devices) = self
                 .runner
@@ -151,7 +153,8 @@ impl Work<'_> {
             step.side.as_str(),
             RowId::new(&spec.recipe.stage, case.params.clone())
         ));
-        let (mut whole, mut rows) = (Measurement::default(), RowSet::default());
+        let mut whole = Measurement::default();
+        let mut rows = RowSet::default();
         for execution in 0..spec.recipe.warmup + spec.recipe.repeat {
             let one = self.run_case(step.side, build, case).await?;
             whole.seconds += one.seconds;
@@ -188,13 +191,12 @@ impl Work<'_> {
     }
 
     async fn run_case(&self, side: Side, build: &Build, case: &Case) -> Result<Measurement, Halt> {
-        let (spec, out) = (&self.job.spec, self.runner.workspace.scratch()?);
+        let spec = &self.job.spec;
+        let out = self.runner.workspace.scratch()?;
         let collector = Collector::before(&spec.recipe, out.path(), &build.checkout()).await?;
-        let (text, timeout, keep_output) = (
-            &spec.recipe.run,
-            spec.limits.timeout.0,
-            collector.reads_output(),
-        );
+        let text = &spec.recipe.run;
+        let timeout = spec.limits.timeout.0;
+        let keep_output = collector.reads_output();
         let exit = self
             .execute(&Task {
                 text,

@@ -127,7 +127,8 @@ impl Runner {
                 holding,
                 ..self.capabilities()
             };
-            let (wait, asked) = (patience.min(CLAIM_WAIT), Instant::now());
+            let wait = patience.min(CLAIM_WAIT);
+            let asked = Instant::now();
             match stop
                 .run_until_cancelled(patiently(|| self.api.claim(&capabilities, wait)))
                 .await

@@ -18,7 +18,8 @@ const BASE_ATTEMPTS: u32 = 3;
 
 impl Work<'_> {
     pub async fn environment(&mut self) -> Result<Environment, Halt> {
-        let (runner, spec) = (self.runner, &self.job.spec);
+        let runner = self.runner;
+        let spec = &self.job.spec;
         if let Some(engine) = runner.engine.as_ref().filter(|_| {
             runner
                 .capabilities()
@@ -62,7 +63,8 @@ impl Work<'_> {
 
     /// One image serves both sides, or they would not be in the same environment.
     async fn find_image(&self, engine: &Engine) -> Result<Result<String, Measurement>, Halt> {
-        let (spec, workspace) = (&self.job.spec, &self.runner.workspace);
+        let spec = &self.job.spec;
+        let workspace = &self.runner.workspace;
         let Some(dockerfile) = &spec.recipe.dockerfile else {
             let image = spec
                 .recipe
@@ -125,7 +127,8 @@ impl Work<'_> {
 
     /// Checks out and builds one side, unless that is there already.
     pub async fn prepare(&mut self, side: Side) -> Result<Result<Build, Measurement>, Halt> {
-        let (spec, workspace) = (&self.job.spec, &self.runner.workspace);
+        let spec = &self.job.spec;
+        let workspace = &self.runner.workspace;
         let build = workspace
             .build(spec, side, self.image.as_deref())
             .context("the server asked for a base that the job lacks")?;

@@ -69,13 +69,12 @@ impl Script<'_> {
         let mut child = command.spawn().context("the command cannot be started")?;
         let mut tree = Tree::new(child.id(), mark.to_owned());
         guard.watch(child.id()).await;
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let (mut said, mut complained, mut output, ended) = (
-            String::new(),
-            String::new(),
-            Vec::new(),
-            CancellationToken::new(),
-        );
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
+        let mut said = String::new();
+        let mut complained = String::new();
+        let mut output = Vec::new();
+        let ended = CancellationToken::new();
 
         let wait = async {
             let status = cancel
@@ -163,7 +162,8 @@ async fn pump(
     mut output: Option<&mut Vec<u8>>,
 ) {
     let Some(mut pipe) = pipe else { return };
-    let (mut buffer, mut pending) = (vec![0; 64 << 10], Vec::new());
+    let mut buffer = vec![0; 64 << 10];
+    let mut pending = Vec::new();
     loop {
         let read = pipe.read(&mut buffer).await.unwrap_or(0);
         if let Some(output) = &mut output {

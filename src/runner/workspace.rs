@@ -185,7 +185,8 @@ impl Workspace {
     }
 
     fn named(&self, spec: &Spec, side: Side, how: &impl Serialize) -> Option<Build> {
-        let (commit, scope) = (spec.commit(side)?, self.scope(&spec.subject, spec.trusted));
+        let commit = spec.commit(side)?;
+        let scope = self.scope(&spec.subject, spec.trusted);
         let key = Digest::of(&(
             &commit.tree,
             spec.harness.as_ref().map(|harness| &harness.content),

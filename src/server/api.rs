@@ -47,13 +47,11 @@ pub async fn repository(
     Query(selection): Query<Selection>,
     viewer: Viewer,
 ) -> Result<Json<Value>, Refusal> {
-    let (engine, repo) = (
-        &server.engine,
-        server
-            .history_of(&owner, &name, &viewer)
-            .await
-            .map_err(for_scripts(&viewer))?,
-    );
+    let engine = &server.engine;
+    let repo = server
+        .history_of(&owner, &name, &viewer)
+        .await
+        .map_err(for_scripts(&viewer))?;
     let about = engine.repository(&repo).await?;
     let mut answer = json!(engine.branch(&repo, &about, &selection).await?);
     answer["repository"] = json!(about);

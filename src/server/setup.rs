@@ -133,11 +133,9 @@ pub async fn start(
     State(server): Shared,
     Query(Start { token, org }): Query<Start>,
 ) -> Result<Markup, Refusal> {
-    let (setup, engine, org) = (
-        open(&server, &token, |setup| &setup.token)?,
-        &server.engine,
-        org.trim(),
-    );
+    let setup = open(&server, &token, |setup| &setup.token)?;
+    let engine = &server.engine;
+    let org = org.trim();
     if !org.is_empty() && format!("{org}/app").parse::<RepoName>().is_err() {
         return Err(Refusal::new(
             StatusCode::BAD_REQUEST,

@@ -46,11 +46,9 @@ impl Spool {
             return Ok((self.memory, None));
         };
         file.flush().await?;
-        let (permit, mut file, mut bytes) = (
-            READING.acquire().await?,
-            file.into_std().await,
-            Vec::with_capacity(ROOM),
-        );
+        let permit = READING.acquire().await?;
+        let mut file = file.into_std().await;
+        let mut bytes = Vec::with_capacity(ROOM);
         tokio::task::block_in_place(|| file.rewind().and_then(|()| file.read_to_end(&mut bytes)))?;
         Ok((bytes, Some(permit)))
     }

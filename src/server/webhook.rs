@@ -28,12 +28,13 @@ pub async fn receive(
     headers: HeaderMap,
     mut body: Body,
 ) -> Result<StatusCode, Refusal> {
-    let (engine, header) = (&server.engine, |name: &str| {
+    let engine = &server.engine;
+    let header = |name: &str| {
         headers
             .get(name)
             .and_then(|value| value.to_str().ok())
             .unwrap_or_default()
-    });
+    };
     let app = engine.app().ok_or_else(|| {
         Refusal::new(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -51,9 +52,8 @@ pub async fn receive(
             .into_iter()
             .chain(&engine.settings.previous_webhook_secret),
     );
-    let (mut spool, broke_off) = (Spool::default(), || {
-        Refusal::new(StatusCode::BAD_REQUEST, "The body did not arrive.")
-    });
+    let mut spool = Spool::default();
+    let broke_off = || Refusal::new(StatusCode::BAD_REQUEST, "The body did not arrive.");
     let read = async {
         while let Some(frame) = body.frame().await {
             let bytes = frame

@@ -178,7 +178,8 @@ impl Backend for Redis {
     }
 
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
-        let (from, to) = (format!("[{}", scan.from), format!("({}", scan.to));
+        let from = format!("[{}", scan.from);
+        let to = format!("({}", scan.to);
         let range = if scan.backwards {
             ("ZREVRANGEBYLEX", to, from)
         } else {

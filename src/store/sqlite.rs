@@ -139,10 +139,8 @@ impl Backend for Sqlite {
     }
 
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
-        let (value, order) = (
-            if scan.keys_only { "x''" } else { "value" },
-            if scan.backwards { "DESC" } else { "ASC" },
-        );
+        let value = if scan.keys_only { "x''" } else { "value" };
+        let order = if scan.backwards { "DESC" } else { "ASC" };
         let sql = format!(
             "SELECT key, version, {value} FROM records WHERE key >= ? AND key < ? ORDER BY key {order} LIMIT ?"
         );

@@ -53,7 +53,8 @@ impl Analysis {
             bands: vec![None; track.runs.len()],
         };
         let mut settings: IndexMap<usize, (Vec<usize>, Vec<f64>)> = IndexMap::new();
-        let (mut previous, mut arrivals) = (None, Vec::new());
+        let mut previous = None;
+        let mut arrivals = Vec::new();
         for (run, value) in series.values.iter().enumerate() {
             let Some(value) = value.filter(|value| *value > 0.0) else {
                 continue;
@@ -70,10 +71,8 @@ impl Analysis {
             analysis.add(runs, logs);
         }
         for (from, to) in arrivals {
-            let ((runs, old), (_, new)) = (
-                &settings[&track.settings[from]],
-                &settings[&track.settings[to]],
-            );
+            let (runs, old) = &settings[&track.settings[from]];
+            let (_, new) = &settings[&track.settings[to]];
             let old = &old[..runs.partition_point(|run| *run <= from)];
             let before = median(&old[old.len().saturating_sub(LEVEL_RUNS)..]).exp();
             let after = median(&new[..new.len().min(LEVEL_RUNS)]).exp();
@@ -117,17 +116,16 @@ impl Analysis {
             .iter()
             .map(|change| change.from)
             .chain([logs.len() - 1]);
-        let (overall, mut last) = (stats::noise(logs), None::<(usize, f64)>);
+        let overall = stats::noise(logs);
+        let mut last = None::<(usize, f64)>;
         for (start, end) in starts.zip(ends).map(|(start, end)| (start, end.max(start))) {
             let flat = &logs[start..=end];
-            let (level, noise) = (
-                median(flat),
-                if flat.len() > 2 * NOISE_RUNS {
-                    stats::noise(flat)
-                } else {
-                    overall
-                },
-            );
+            let level = median(flat);
+            let noise = if flat.len() > 2 * NOISE_RUNS {
+                stats::noise(flat)
+            } else {
+                overall
+            };
             let first = last.map_or(start, |(end, _)| end + 1);
             for (at, run) in runs[..=end].iter().enumerate().skip(first) {
                 let slope = |(from, old): (usize, f64)| {

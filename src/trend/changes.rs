@@ -52,7 +52,8 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
             runs,
         })
         .collect();
-    let (mut changes, mut first) = (Vec::new(), 0);
+    let mut changes = Vec::new();
+    let mut first = 0;
     while first + 1 < stretches.len() {
         let last = first + series.reach(&stretches[first..]);
         changes.extend(series.change(&stretches[first..=last]));
@@ -97,7 +98,8 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
     best[0].0 = 0.0;
     for end in LASTING..=values.len() {
         for start in 0..=end - LASTING {
-            let (sum, mass) = (sums[end].0 - sums[start].0, sums[end].1 - sums[start].1);
+            let sum = sums[end].0 - sums[start].0;
+            let mass = sums[end].1 - sums[start].1;
             let cost = best[start].0 + penalty - sum * sum / mass;
             if cost < best[end].0 {
                 best[end] = (cost, start);
@@ -132,7 +134,8 @@ impl Series<'_> {
 
     /// Whether one run made most of the difference, or it is too large for a part of any slope.
     fn is_sharp(&self, old: &Stretch, new: &Stretch) -> bool {
-        let (at, size) = (new.runs.start, new.level - old.level);
+        let at = new.runs.start;
+        let size = new.level - old.level;
         let jump = (self.smooth[at] - self.smooth[at - 1]) * size.signum();
         // Noise can make a small stair in a slope, but not the landings before and after it.
         let is_flat =
@@ -167,7 +170,8 @@ impl Series<'_> {
 
     /// The change from the first of these stretches to the last, if it is large enough and certain.
     fn change(&self, stretches: &[Stretch]) -> Option<Change> {
-        let (old, new) = (stretches.first()?, stretches.last()?);
+        let old = stretches.first()?;
+        let new = stretches.last()?;
         let size = new.level - old.level;
         let noise = self
             .noise_at(old.runs.end)
@@ -194,10 +198,8 @@ impl Series<'_> {
                 1
             };
 
-        let (earlier, later) = (
-            old.runs.len().min(INDEPENDENT),
-            new.runs.len().min(INDEPENDENT),
-        );
+        let earlier = old.runs.len().min(INDEPENDENT);
+        let later = new.runs.len().min(INDEPENDENT);
         // A drift has its middle for evidence too.
         let between = (new.runs.start - old.runs.end).min(INDEPENDENT) / 2;
         let error =

@@ -31,15 +31,11 @@ impl Announced {
     /// Whether this is the first time that the shift is met. It is noted either way.
     pub fn is_news(&mut self, track: &Track, series: &Series, shift: &Shift) -> bool {
         let position = |run: usize| track.runs[run.min(track.runs.len() - 1)].position();
-        let (earliest, latest) = (
-            position(shift.from.saturating_sub(SLACK)),
-            position(shift.to + SLACK),
-        );
-        let (from, to, size) = (
-            position(shift.from),
-            position(shift.to),
-            shift.diff().ln_1p(),
-        );
+        let earliest = position(shift.from.saturating_sub(SLACK));
+        let latest = position(shift.to + SLACK);
+        let from = position(shift.from);
+        let to = position(shift.to);
+        let size = shift.diff().ln_1p();
         let all = self.0.entry(series.label.series()).or_default();
         let is_same = |told: &&mut Told| {
             // A small step may turn out to have been the start of a drift.

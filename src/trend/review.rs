@@ -135,10 +135,8 @@ impl Evidence<'_> {
             policy,
             ..
         } = self;
-        let (previous, last_week) = (
-            values(self.previous.as_ref()),
-            values(self.last_week.as_ref()),
-        );
+        let previous = values(self.previous.as_ref());
+        let last_week = values(self.last_week.as_ref());
         let analysed: HashMap<_, _> = (track.series.iter())
             .map(|series| {
                 (
@@ -147,7 +145,8 @@ impl Evidence<'_> {
                 )
             })
             .collect();
-        let (moved, comparable) = (self.has_moved(), self.runs_before_previous());
+        let moved = self.has_moved();
+        let comparable = self.runs_before_previous();
         let failed_before = std::mem::take(&mut memory.failing);
         let mut review = Review {
             recent: track.runs[track.runs.len().saturating_sub(RECENT_RUNS)..].to_vec(),
@@ -157,18 +156,17 @@ impl Evidence<'_> {
             ..Review::default()
         };
         for series in &track.series {
-            let (label, floor) = (
-                &series.label,
-                policy
-                    .rules(&series.label.id, &series.label.metric)
-                    .min_change,
-            );
+            let label = &series.label;
+            let floor = policy
+                .rules(&series.label.id, &series.label.metric)
+                .min_change;
             for shift in &analysed[&(&label.id, label.metric.as_str())].1.shifts {
                 if shift.cause != Cause::Environment
                     && shift.diff().abs() >= floor
                     && memory.announced.is_news(track, series, shift)
                 {
-                    let (from, to) = (track.runs[shift.from].clone(), track.runs[shift.to].clone());
+                    let from = track.runs[shift.from].clone();
+                    let to = track.runs[shift.to].clone();
                     review.news.push(News {
                         label: label.clone(),
                         shift: shift.clone(),
@@ -206,8 +204,9 @@ impl Evidence<'_> {
                 figures: None,
             };
             if let Some(shown) = &line.figures {
-                let (id, metric, unit) =
-                    (line.id.clone(), shown.metric.clone(), shown.unit.clone());
+                let id = line.id.clone();
+                let metric = shown.metric.clone();
+                let unit = shown.unit.clone();
                 let label = Label {
                     id,
                     metric,
@@ -310,10 +309,8 @@ impl Evidence<'_> {
             .as_ref()
             .map(|point| point.meta.position())
             .unwrap_or_default();
-        let (runs, setting) = (
-            self.track.runs.partition_point(|run| run.position() < end),
-            self.setting_of(self.tonight),
-        );
+        let runs = self.track.runs.partition_point(|run| run.position() < end);
+        let setting = self.setting_of(self.tonight);
         (0..runs)
             .filter(|run| Some(self.track.settings[*run]) == setting)
             .collect()
@@ -347,10 +344,8 @@ impl Evidence<'_> {
             .filter_map(|run| series?.values[*run].filter(|value| *value > 0.0))
             .collect();
         history.drain(..history.len().saturating_sub(self.policy.history - 1));
-        let (rules, rows) = (
-            self.policy.rules(&label.id, &label.metric),
-            self.lines.len(),
-        );
+        let rules = self.policy.rules(&label.id, &label.metric);
+        let rows = self.lines.len();
         match rules::judge(&RuleInput::unpaired(
             rules,
             label.better,

@@ -6,10 +6,8 @@ use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{Better, Commit, Digest, Environment, RowId, RunId, Sha};
 
 fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
-    let (sha, at) = (
-        Sha::try_from(format!("{run:040x}")).unwrap(),
-        Timestamp::from_second(run as i64).unwrap(),
-    );
+    let sha = Sha::try_from(format!("{run:040x}")).unwrap();
+    let at = Timestamp::from_second(run as i64).unwrap();
     let meta = RunMeta {
         run: RunId::new(at, 0),
         branch: "main".into(),
@@ -28,7 +26,8 @@ fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
         },
         method: Digest::of(&0),
     };
-    let (id, metric) = (RowId::named("gemm"), "time".into());
+    let id = RowId::named("gemm");
+    let metric = "time".into();
     let label = Label {
         id,
         metric,
@@ -151,11 +150,9 @@ fn each_finding_is_news_on_one_night_only_while_the_window_slides() {
         ramp(run) * if run < 60 { 1.0 } else { 1.08 } * if run < 64 { 1.0 } else { 1.08 }
     };
     for seed in 0..10 {
-        let (values, mut announced, mut told) = (
-            noisy(seed, 0.002, 120, level),
-            Announced::default(),
-            Vec::new(),
-        );
+        let values = noisy(seed, 0.002, 120, level);
+        let mut announced = Announced::default();
+        let mut told = Vec::new();
         let runs: Vec<_> = values
             .iter()
             .enumerate()

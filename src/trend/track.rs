@@ -104,12 +104,14 @@ impl Track {
                 }
                 placings
             });
-            let (mut values, mut next) = (one.values.as_bytes().split(|byte| *byte == b' '), 0);
+            let mut values = one.values.as_bytes().split(|byte| *byte == b' ');
+            let mut next = 0;
             for &(at, index, factor) in &*placings {
                 let value = values
                     .nth(at - next)
                     .and_then(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
-                (series[index].values[run], next) = (value.map(|value| value * factor), at + 1);
+                series[index].values[run] = value.map(|value| value * factor);
+                next = at + 1;
             }
         }
         let runs: Vec<RunMeta> = packed.iter().rev().map(|one| one.meta.clone()).collect();
@@ -167,7 +169,8 @@ fn word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
         if spaces >= at {
             break;
         }
-        (text, at) = (rest, at - spaces);
+        text = rest;
+        at = at - spaces;
     }
     text.split(|byte| *byte == b' ').nth(at)
 }

@@ -91,10 +91,8 @@ impl<'a> Replay<'a> {
             .take(1 + reruns)
             .map(|value| value * factor)
             .collect();
-        let (history, base) = (
-            &self.values[at.saturating_sub(self.history)..at - 1],
-            &self.values[at - 1..at],
-        );
+        let history = &self.values[at.saturating_sub(self.history)..at - 1];
+        let base = &self.values[at - 1..at];
         let mut taken = 1;
         loop {
             let left = (head.len() - taken) as u32;
@@ -135,7 +133,8 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             (WARM_UP..replay.values.len()).map(move |at| (row, replay, at))
         })
     };
-    let (total, mut row_alarms) = (judged().count().max(1) as f64, vec![0; all.len()]);
+    let total = judged().count().max(1) as f64;
+    let mut row_alarms = vec![0; all.len()];
     let mut scores = Vec::new();
     for (rule, reruns) in [Rule::Adaptive, Rule::Percent, Rule::Best, Rule::ZScore]
         .into_iter()
@@ -146,11 +145,9 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             ..policy.general()
         };
         // For each run with an alarm, whether any of its alarms did not last.
-        let (mut alarms, mut found, mut extra) = (
-            std::collections::BTreeMap::<usize, bool>::new(),
-            [0.0; 2],
-            0,
-        );
+        let mut alarms = std::collections::BTreeMap::<usize, bool>::new();
+        let mut found = [0.0; 2];
+        let mut extra = 0;
         for (row, replay, at) in judged() {
             let (answer, taken) = replay.judge(rules, at, reruns, 0.0);
             extra += taken;

@@ -88,10 +88,8 @@ impl History {
             return own;
         };
         let level = stats::median(&values[values.len().saturating_sub(LEVEL_RUNS)..]);
-        let (start, power) = (
-            own.first().unwrap_or(&baseline),
-            label.better.sign() * metric.better.sign(),
-        );
+        let start = own.first().unwrap_or(&baseline);
+        let power = label.better.sign() * metric.better.sign();
         let wanted = &values[values
             .len()
             .saturating_sub(self.most.saturating_sub(own.len()))..];

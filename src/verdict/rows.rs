@@ -249,7 +249,9 @@ impl<'a> CaseJudge<'a> {
                 };
                 side.iter().map(seen).collect()
             };
-            let (head, base, before) = (seen(&self.head), seen(&self.base), self.lines.len());
+            let head = seen(&self.head);
+            let base = seen(&self.base);
+            let before = self.lines.len();
             self.row(id.clone(), &head, &base);
             crash_is_shown |= self.lines.len() > before
                 && head.iter().any(|seen| matches!(seen, Seen::Crashed(_)));
@@ -425,7 +427,8 @@ impl<'a> CaseJudge<'a> {
                 })
                 .collect()
         };
-        let (new, mut old) = (values(head), values(base));
+        let new = values(head);
+        let mut old = values(base);
         let reference = self
             .input
             .history
@@ -489,8 +492,9 @@ impl<'a> CaseJudge<'a> {
                 reruns_base: self.reruns_left > 0 || !self.case.pairs.is_empty(),
                 rows: self.judged,
             });
-            (shown.new, shown.old, shown.noise) =
-                (Some(answer.new), Some(answer.old), answer.noise);
+            shown.new = Some(answer.new);
+            shown.old = Some(answer.old);
+            shown.noise = answer.noise;
             self.wants_rerun |= answer.ruling == Ruling::Rerun;
             let (finding, recheck) = match answer.ruling {
                 Ruling::Unchanged => (Finding::Unchanged, Some(Recheck::Cleared)),
@@ -498,11 +502,9 @@ impl<'a> CaseJudge<'a> {
                 Ruling::Slower => (Finding::Slower, Some(Recheck::Confirmed)),
                 Ruling::Inconclusive | Ruling::Rerun => (Finding::Inconclusive, None),
             };
-            (line.finding, line.note, line.recheck) = (
-                finding,
-                answer.note,
-                recheck.filter(|_| answer.suspected && new.len() > 1),
-            );
+            line.finding = finding;
+            line.note = answer.note;
+            line.recheck = recheck.filter(|_| answer.suspected && new.len() > 1);
             if metric.guessed
                 && rules.better.is_none()
                 && matches!(finding, Finding::Slower | Finding::Faster)
@@ -552,8 +554,9 @@ impl<'a> CaseJudge<'a> {
                 finding => finding == Finding::Crashed && timed_out,
             };
             if spoilt {
-                (line.finding, line.note, line.recheck) =
-                    (Finding::Inconclusive, Some(why.clone()), None);
+                line.finding = Finding::Inconclusive;
+                line.note = Some(why.clone());
+                line.recheck = None;
             }
         }
         self.disturbed = true;

@@ -113,11 +113,9 @@ fn a_failure_that_a_fresh_base_has_too_is_not_the_pull_requests() {
 
 #[test]
 fn under_a_fixed_rule_the_re_runs_vote_until_two_more_agree_than_not() {
-    let (old, slow, policy) = (
-        "a,100,ms",
-        "a,110,ms",
-        policy("rule = 'percent'\nreruns = 4"),
-    );
+    let old = "a,100,ms";
+    let slow = "a,110,ms";
+    let policy = policy("rule = 'percent'\nreruns = 4");
     for (head, expected) in [
         (&[slow, slow][..], None),
         (&[slow, slow, slow], Some(Finding::Slower)),

@@ -16,7 +16,8 @@ pub struct Browser<'a> {
 
 impl<'a> Browser<'a> {
     pub fn start(world: &'a World) -> Self {
-        let (port, mut command) = (free_port(), std::process::Command::new("chromedriver"));
+        let port = free_port();
+        let mut command = std::process::Command::new("chromedriver");
         command.arg(format!("--port={port}"));
         let mut browser = Self {
             world,

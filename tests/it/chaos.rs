@@ -76,11 +76,9 @@ impl Chaos {
     }
 
     fn act(&mut self, base: &str, opening: bool) {
-        let (world, bad, id) = (
-            &self.world,
-            self.random.u8(..4) == 0,
-            format!("commit{}", self.random.u64(..)),
-        );
+        let world = &self.world;
+        let bad = self.random.u8(..4) == 0;
+        let id = format!("commit{}", self.random.u64(..));
         let files = files(bad);
         let files = files.each_ref().map(|(name, text)| (*name, text.as_str()));
         let Some(pr) = self
@@ -137,10 +135,8 @@ impl Chaos {
     }
 
     fn harm(&mut self, kind: usize) {
-        let (which, pattern) = (
-            self.random.usize(..2),
-            FAULTS[self.random.usize(..FAULTS.len())],
-        );
+        let which = self.random.usize(..2);
+        let pattern = FAULTS[self.random.usize(..FAULTS.len())];
         let name = match kind {
             0 => {
                 (
@@ -180,10 +176,8 @@ impl Chaos {
                 .0
                 == 404;
         };
-        let (mark, head) = (
-            if *bad { "🔴" } else { "✅" },
-            format!("`{}` against", &world.pull(pr).head[..7]),
-        );
+        let mark = if *bad { "🔴" } else { "✅" };
+        let head = format!("`{}` against", &world.pull(pr).head[..7]);
         world.gate(pr) == if *bad { "failure" } else { "success" }
             && ["performance", "accuracy"].iter().all(|kind| {
                 world.verdict(pr, kind).starts_with(mark) && world.comment(pr, kind).contains(&head)
@@ -197,7 +191,8 @@ fn nothing_is_lost_or_doubled() {
     let setting = |name: &str, default: u64| {
         std::env::var(name).map_or(default, |value| value.parse().unwrap())
     };
-    let (pulls, mut world) = (setting("CHAOS_PULLS", 14), empty());
+    let pulls = setting("CHAOS_PULLS", 14);
+    let mut world = empty();
     world.start_redis();
     let base = world.seed(
         &format!("[defaults]\non = ['pull_request']\n{PERF}{ACCURACY}"),
@@ -209,10 +204,8 @@ fn nothing_is_lost_or_doubled() {
         ("BENCHWARDEN_SWEEP_INTERVAL", "2s".to_owned()),
         ("BENCHWARDEN_PUBLIC_URL", "https://bench.invalid".to_owned()),
     ]);
-    let (random, ports) = (
-        fastrand::Rng::with_seed(setting("CHAOS_SEED", 1)),
-        [free_port(), free_port()],
-    );
+    let random = fastrand::Rng::with_seed(setting("CHAOS_SEED", 1));
+    let ports = [free_port(), free_port()];
     let (replicas, runners, mail, open, owed, harms) = Default::default();
     let mut chaos = Chaos {
         world,

@@ -104,7 +104,8 @@ fn private_submodules_are_fetched_and_leave_no_token_behind() {
 #[ignore = "needs git-lfs"]
 fn large_files_are_fetched_once() {
     use sha2::Digest;
-    let (mut world, content) = (empty(), "the weights");
+    let mut world = empty();
+    let content = "the weights";
     let id = hex::encode(sha2::Sha256::digest(content));
     world
         .github

@@ -73,10 +73,8 @@ fn a_push_edits_the_same_comment_and_says_meanwhile_that_its_figures_are_old() {
         &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))],
     );
     world.expect_gate(pr, "failure");
-    let (id, old) = (
-        world.comments(pr, "performance")[0]["id"].clone(),
-        world.pull(pr).head,
-    );
+    let id = world.comments(pr, "performance")[0]["id"].clone();
+    let old = world.pull(pr).head;
     world.push(pr, "hangs", &[("hook.sh", HANG)]);
     world.hanging();
     world.digest();

@@ -12,11 +12,13 @@ const HOSTILE: &str = "<img src=x onerror=alert(1)>";
 /// 120 nights, in which resnet steps, bert drifts, and then the driver changes. Pull request 1 is
 /// slower, and pull request 2 runs until the file `go` is there.
 fn busy() -> World {
-    let (mut world, mut random) = (empty(), fastrand::Rng::with_seed(1));
+    let mut world = empty();
+    let mut random = fastrand::Rng::with_seed(1);
     let mut table = "commit,date,name,value,unit,device,driver\n".to_owned();
     for night in 0..120 {
         let at = jiff::Timestamp::from_second(1_767_250_800 + night * 86_400).unwrap();
-        let (commit, moved) = (format!("{:08x}", random.u32(..)).repeat(5), night >= 108);
+        let commit = format!("{:08x}", random.u32(..)).repeat(5);
+        let moved = night >= 108;
         let resnet = if night < 80 { 1060.0 } else { 1000.0 } * if night < 35 { 0.97 } else { 1.0 };
         let bert = 220.0 * 0.995_f64.powi(night.clamp(70, 90) as i32 - 70);
         for (name, level, noise) in [

@@ -84,7 +84,8 @@ fn every_toml_example_is_a_valid_config_or_settings_file() {
 
 #[test]
 fn every_command_and_flag_in_the_docs_exists() {
-    let (world, mut seen) = (empty(), 0);
+    let world = empty();
+    let mut seen = 0;
     let command = regex::Regex::new(
         r"(?m)(?:^|`|\$ )(?:benchwarden|cargo run --release --) ([a-z]+)([^`\n]*)(?:`|$)",
     )

@@ -153,7 +153,8 @@ fn a_command_that_came_while_the_server_was_down_is_fetched_and_obeyed_once() {
 fn a_pull_request_that_keeps_failing_holds_up_no_other_and_its_check_says_why() {
     let world = serving(UNIT, &[]);
     world.github.fail("/pulls/1$", 500, usize::MAX);
-    let (stuck, other) = (world.open("stuck", &[]), world.open("other", &[]));
+    let stuck = world.open("stuck", &[]);
+    let other = world.open("other", &[]);
     world.wait("the other passes", || world.gate(other) == "success");
     world.wait("the check says why", || {
         world

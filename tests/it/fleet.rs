@@ -91,7 +91,8 @@ fn a_killed_runners_job_is_ended_and_moves_to_another() {
 fn a_silent_runner_loses_its_job_its_late_result_is_refused_and_attempts_are_bounded() {
     let world = without_runner(UNIT, &[]);
     let pr = world.open("head", &[]);
-    let (first, second) = (claim(&world, "first"), claim(&world, "second"));
+    let first = claim(&world, "first");
+    let second = claim(&world, "second");
     assert_eq!(
         (&first["claim"]["attempt"], &second["claim"]["attempt"]),
         (&json!(1), &json!(2))
@@ -267,7 +268,8 @@ fn a_merge_queues_commit_gets_the_check_and_a_late_event_does_not_revive_it() {
             head,
         )
     };
-    let ((_, _, good), (late, bad_group, bad)) = (group("good", 1000.0), group("bad", 500.0));
+    let (_, _, good) = group("good", 1000.0);
+    let (late, bad_group, bad) = group("bad", 500.0);
     world.settle();
     assert_eq!(
         (

@@ -36,7 +36,8 @@ fn with_history() -> World {
 #[test]
 fn a_lost_store_is_rebuilt_from_the_backup() {
     let mut world = with_history();
-    let (before, backup) = (export(&world, &[]), world.backup.resolve("main"));
+    let before = export(&world, &[]);
+    let backup = world.backup.resolve("main");
     assert!(before.lines().count() == 3 && before.contains("1000.123456789012"));
     world.lose_all_data();
     assert_eq!(
@@ -67,7 +68,8 @@ fn both_exports_come_back_the_same_and_importing_twice_changes_nothing() {
     let world = with_history();
     let lines = export(&world, &[]);
     for format in ["jsonl", "csv"] {
-        let (other, file) = (empty(), export(&world, &["--format", format]));
+        let other = empty();
+        let file = export(&world, &["--format", format]);
         assert!(format != "csv" || file.contains(",'=1+1,"));
         for (target, said) in [
             (&other, "Imported 3 runs"),
@@ -84,7 +86,8 @@ fn both_exports_come_back_the_same_and_importing_twice_changes_nothing() {
 #[test]
 fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
     let world = empty();
-    let (one, two) = ("a".repeat(40), "b".repeat(40));
+    let one = "a".repeat(40);
+    let two = "b".repeat(40);
     let table = format!(
         "commit,date,name,value,unit\n{one},2026-01-01,a,1,ms\n{one},2026-01-01,b,fast,ms\n{two},01/02/2026,a,1,ms\n"
     );
@@ -120,7 +123,8 @@ fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
 
 #[test]
 fn runs_of_one_commit_stay_apart_and_what_is_not_taken_is_named() {
-    let (world, sha) = (empty(), "a".repeat(40));
+    let world = empty();
+    let sha = "a".repeat(40);
     let import = |rows: &[&str]| {
         let rows: String = rows.iter().map(|row| format!("{sha},{row},me\n")).collect();
         world.write(
@@ -195,10 +199,8 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
     let mut world = empty();
     for day in 1..=20 {
         // On another machine, and as times where the stage measures rates.
-        let (folder, swing) = (
-            format!("old/perf-2026-01-{day:02}-07-00"),
-            f64::from(day % 2),
-        );
+        let folder = format!("old/perf-2026-01-{day:02}-07-00");
+        let swing = f64::from(day % 2);
         world.write(
             &format!("{folder}/results.csv"),
             format!(
@@ -321,7 +323,8 @@ fn a_server_moves_from_sqlite_to_redis_with_its_open_pull_requests_links_and_arc
         .unwrap()
         .replace(&world.url, "");
     world.server = None;
-    let (before, trace) = (export(&world, &[]), world.read("trace"));
+    let before = export(&world, &[]);
+    let trace = world.read("trace");
     assert!(before.contains("pulls/1/perf.json"));
     world.write("all", export(&world, &["--all"]));
     world.lose_all_data();

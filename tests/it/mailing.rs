@@ -65,7 +65,8 @@ fn mail_goes_over_both_kinds_of_tls_and_only_to_a_server_with_a_trusted_certific
         ("smtps", "", ["--smtpscert", "--smtpskey"]),
         ("smtp", "?tls=required", ["--tlscert", "--tlskey"]),
     ] {
-        let (mut world, port) = (empty(), free_port());
+        let mut world = empty();
+        let port = free_port();
         world.make_certificate();
         let mut smtp = Command::new("aiosmtpd");
         smtp.args([

@@ -153,10 +153,8 @@ fn a_check_that_vanishes_a_rate_of_zero_and_a_bad_line_are_named() {
     let (mut world, post) = mailing(&[PERF, ACCURACY].concat(), &[]);
     world.serve(&[]);
     world.night(&post);
-    let (rates, checks) = (
-        perf(&[("resnet", 0.0), ("bert", f64::NAN)]),
-        accuracy(&[("resnet", true)]),
-    );
+    let rates = perf(&[("resnet", 0.0), ("bert", f64::NAN)]);
+    let checks = accuracy(&[("resnet", true)]);
     world
         .repo
         .commit_to("main", &[("perf.csv", &rates), ("accuracy.log", &checks)]);

@@ -92,7 +92,8 @@ fn clients_that_send_slowly_hold_nothing_up() {
 #[test]
 fn fly_toml_fits_the_servers_real_settings() {
     let (fly, docker): (toml::Table, _) = (file("fly.toml").parse().unwrap(), file("Dockerfile"));
-    let (env, service) = (fly["env"].as_table().unwrap(), &fly["http_service"]);
+    let env = fly["env"].as_table().unwrap();
+    let service = &fly["http_service"];
     let text = |value: &toml::Value| value.as_str().unwrap().to_owned();
     assert_eq!(
         text(&env["BENCHWARDEN_LISTEN"]),

@@ -132,7 +132,8 @@ fn a_pass_outlives_the_data_but_does_not_count_if_another_wrote_it() {
     let mut world = serving(UNIT, &[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
-    let (head, pass) = (world.pull(pr).head, world.status(pr, "unit"));
+    let head = world.pull(pr).head;
+    let pass = world.status(pr, "unit");
     for runs in [1, 2] {
         world.lose_all_data();
         world.serve(&[]);
@@ -262,7 +263,8 @@ fn drafts_forks_and_readers_wait() {
 fn a_push_ends_the_older_commits_work_and_statuses() {
     let world = serving(PERF, &[]);
     let pr = world.open("old", &[("hook.sh", HANG)]);
-    let (children, old) = (world.hanging(), world.pull(pr).head);
+    let children = world.hanging();
+    let old = world.pull(pr).head;
     world.push(pr, "new", &[("hook.sh", "")]);
     world.expect_gate(pr, "success");
     world.wait_until_gone(&children);
@@ -369,8 +371,10 @@ fn repeated_and_reordered_events_end_in_the_same_state() {
         let world = &mut *world.borrow_mut();
         world.delivering = false;
         let pr = world.open(&format!("start{}", world.github.calls("").len()), &[]);
-        let (mut events, mut bad, mut labelled, mut closed) =
-            (vec![world.label(pr, &[])], false, false, false);
+        let mut events = vec![world.label(pr, &[])];
+        let mut bad = false;
+        let mut labelled = false;
+        let mut closed = false;
         for (step, action) in actions.into_iter().enumerate() {
             let files = [
                 (

@@ -17,7 +17,8 @@ fn on_redis(config: &str) -> World {
 fn two_replicas_do_each_thing_once_and_a_link_works_on_both() {
     let mut world = on_redis(&[PERF, ACCURACY].concat());
     world.serve(&[]);
-    let (_first, first_url) = (world.server.take(), world.url.clone());
+    let _first = world.server.take();
+    let first_url = world.url.clone();
     world.env.insert("BENCHWARDEN_DATA_DIR", "second".into());
     world.serve(&[]);
     let urls = [first_url, world.url.clone()];
@@ -86,7 +87,8 @@ fn nothing_is_acknowledged_while_redis_is_down_or_stalled_and_the_server_heals()
 fn redis_is_reached_over_tls_and_its_certificate_is_checked() {
     let mut world = empty();
     world.make_certificate();
-    let (port, mut redis) = (free_port(), std::process::Command::new("redis-server"));
+    let port = free_port();
+    let mut redis = std::process::Command::new("redis-server");
     let options = format!(
         "--bind 127.0.0.1 --port 0 --tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass hunter22"
     );

@@ -87,7 +87,8 @@ fn stages_share_a_build_also_one_that_fails() {
             world.path("builds").display()
         )
     };
-    let (good, bad) = (build("touch built"), build("echo undefined symbol; exit 2"));
+    let good = build("touch built");
+    let bad = build("echo undefined symbol; exit 2");
     world.seed(
         &stages,
         &[("build.sh", &good), ("hook.sh", "test -e built || exit 9")],
@@ -193,10 +194,8 @@ fn a_job_sees_its_variables_and_no_secret() {
     world.serve(&["--config", "settings.toml"]);
     let pr = world.open_with("head", &[], |pull| pull.branch = "$(touch pwned)".into());
     world.expect_gate(pr, "success");
-    let (seen, sha) = (
-        world.read("head"),
-        format!("BENCHWARDEN_SHA={}", world.pull(pr).head),
-    );
+    let seen = world.read("head");
+    let sha = format!("BENCHWARDEN_SHA={}", world.pull(pr).head);
     for expected in [
         &sha,
         "BENCHWARDEN_BRANCH=$(touch pwned)",

@@ -92,7 +92,8 @@ fn an_owner_who_is_not_served_gets_nothing_run() {
 #[test]
 fn a_private_repositorys_pages_need_the_admin_token_or_their_own_link() {
     let world = serving(PERF, &[]);
-    let (first, _) = (world.open("one", &[]), world.open("two", &[]));
+    let first = world.open("one", &[]);
+    let _ = world.open("two", &[]);
     world.settle();
     let link = world.check_on(&world.pull(first).head)["details_url"]
         .as_str()
@@ -121,7 +122,8 @@ fn a_private_repositorys_pages_need_the_admin_token_or_their_own_link() {
 #[test]
 fn what_keeps_the_server_from_starting_is_named() {
     let mut world = serving(UNIT, &[]);
-    let (good, taken) = (world.env.clone(), world.url.replace("http://", ""));
+    let good = world.env.clone();
+    let taken = world.url.replace("http://", "");
     for (changes, expected) in [
         (
             vec![("BENCHWARDEN_LISTEN", taken.as_str())],

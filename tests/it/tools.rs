@@ -185,10 +185,8 @@ fn init_starts_a_go_module() {
 #[test]
 #[ignore = "needs CMake, Google Benchmark and g++"]
 fn init_starts_a_cmake_project() {
-    let (plain, main) = (
-        "cmake_minimum_required(VERSION 3.21)\nproject(k CXX)\nadd_executable(k k.cc)\n",
-        ("k.cc", "int main() {}"),
-    );
+    let plain = "cmake_minimum_required(VERSION 3.21)\nproject(k CXX)\nadd_executable(k k.cc)\n";
+    let main = ("k.cc", "int main() {}");
     starts(
         "a CMake project",
         &[("CMakeLists.txt", plain), main],

@@ -34,10 +34,8 @@ fn best_compares_with_the_best_of_the_last_runs() {
 fn z_score_learns_from_history() {
     let world = serving(&format!("{PERF}[verdict]\nrule = 'z-score'"), &[]);
     history(&world, &[1020.0, 980.0, 1020.0, 980.0, 1000.0]);
-    let (within, beyond) = (
-        world.open("within", &[("perf.csv", &rates(950.0))]),
-        world.open("beyond", &[("perf.csv", &rates(930.0))]),
-    );
+    let within = world.open("within", &[("perf.csv", &rates(950.0))]);
+    let beyond = world.open("beyond", &[("perf.csv", &rates(930.0))]);
     world.expect_gate(within, "success");
     world.expect_row(beyond, "performance", &["resnet", "🔴", "z = -3.5"]);
 }

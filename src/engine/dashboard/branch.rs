@@ -92,7 +92,8 @@ impl Benchmark {
             .zip(&track.settings)
             .rev()
             .filter_map(|(value, setting)| Some(((*value)?, setting)));
-        let (last, before) = (newest.next(), newest.next());
+        let last = newest.next();
+        let before = newest.next();
         let diff = last
             .zip(before)
             .filter(|(last, before)| last.1 == before.1)
@@ -131,7 +132,8 @@ impl Benchmark {
     }
 
     fn compare(&self, other: &Self, Selection { sort, order, .. }: &Selection) -> Ordering {
-        let (own, others) = (self.rank(*sort), other.rank(*sort));
+        let own = self.rank(*sort);
+        let others = other.rank(*sort);
         let by_stage = || (&self.stage, &self.testbed).cmp(&(&other.stage, &other.testbed));
         let by_name = || self.label.id.cmp(&other.label.id);
         let chosen = match sort {
@@ -172,11 +174,9 @@ impl Engine {
             .or(usual)
             .unwrap_or(&repo.default_branch)
             .clone();
-        let (query, source, mut all) = (
-            selection.q.to_lowercase(),
-            self.source_url(repo),
-            Vec::new(),
-        );
+        let query = selection.q.to_lowercase();
+        let source = self.source_url(repo);
+        let mut all = Vec::new();
         let _turn = self.readers.acquire().await?;
         for head in about.tracks.iter().filter(|track| track.branch == branch) {
             let runs = Reader::backwards(&self.store, repo.id, &head.track(), "")
@@ -198,7 +198,8 @@ impl Engine {
             });
         }
         all.sort_by(|a, b| a.compare(b, selection));
-        let (total, pages) = (all.len(), all.len().div_ceil(PAGE).max(1));
+        let total = all.len();
+        let pages = all.len().div_ceil(PAGE).max(1);
         let page = selection.page.clamp(1, pages);
         let named = |one: Benchmark| Benchmark {
             id: benchmark_id(

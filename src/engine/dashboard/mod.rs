@@ -79,11 +79,10 @@ pub struct Change {
 
 impl Change {
     fn of(track: &Track, label: &Label, shift: &Shift, source: &str) -> Self {
-        let (from, to) = (&track.runs[shift.from], &track.runs[shift.to]);
-        let ((mark, verdict), (commits, compare_url)) = (
-            shifts::verdict(label, shift, from, to),
-            shifts::range(source, from, to),
-        );
+        let from = &track.runs[shift.from];
+        let to = &track.runs[shift.to];
+        let (mark, verdict) = shifts::verdict(label, shift, from, to);
+        let (commits, compare_url) = shifts::range(source, from, to);
         Self {
             kind: shift.cause,
             from: from.commit.sha.clone(),

@@ -58,11 +58,9 @@ pub struct Runner {
 
 impl Engine {
     pub async fn queue(&self, admin: bool) -> anyhow::Result<Queue> {
-        let (now, tickets, all_capabilities) = (
-            Timestamp::now(),
-            self.tickets().await?,
-            self.all_capabilities().await?,
-        );
+        let now = Timestamp::now();
+        let tickets = self.tickets().await?;
+        let all_capabilities = self.all_capabilities().await?;
         let repos: HashMap<_, _> = RepoRecord::all(&self.store)
             .await?
             .into_iter()
@@ -74,7 +72,8 @@ impl Engine {
             .partition(|ticket| ticket.live_holder(now).is_some());
         let mut jobs = Vec::new();
         for ticket in running.iter().chain(waiting.iter().take(MAX_JOBS)) {
-            let (holder, mut about) = (ticket.live_holder(now), None);
+            let holder = ticket.live_holder(now);
+            let mut about = None;
             if let Some(repo) = repos
                 .get(&ticket.subject.repo)
                 .filter(|repo| admin || !repo.private)

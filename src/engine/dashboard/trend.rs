@@ -74,11 +74,9 @@ impl Engine {
             return Ok(None);
         };
         let _turn = self.readers.acquire().await?;
-        let (mut reader, mut sieve, mut runs) = (
-            Reader::backwards(&self.store, repo.id, &track, ""),
-            Sieve::new(series),
-            Vec::new(),
-        );
+        let mut reader = Reader::backwards(&self.store, repo.id, &track, "");
+        let mut sieve = Sieve::new(series);
+        let mut runs = Vec::new();
         while runs.len() < most.clamp(1, MAX_RUNS)
             && let Some(packed) = reader.next().await?
         {
@@ -89,10 +87,8 @@ impl Engine {
         let (Some(series), Some(head)) = (track.series.first(), track.runs.last()) else {
             return Ok(None);
         };
-        let (analysis, source) = (
-            tokio::task::block_in_place(|| Analysis::of(&track, series)),
-            self.source_url(repo),
-        );
+        let analysis = tokio::task::block_in_place(|| Analysis::of(&track, series));
+        let source = self.source_url(repo);
         let sibling = |metric: &String| Sibling {
             id: benchmark_id(
                 &head.branch,

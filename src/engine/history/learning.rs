@@ -46,7 +46,8 @@ impl Engine {
         environment: &Environment,
         settled: &[&Measurement],
     ) -> anyhow::Result<Option<Point>> {
-        let (spec, repo) = (&run.spec, run.spec.subject.repo);
+        let spec = &run.spec;
+        let repo = run.spec.subject.repo;
         let Some(base) = spec
             .base
             .as_ref()
@@ -98,7 +99,9 @@ impl Engine {
         run: &Run,
         environment: &Environment,
     ) -> anyhow::Result<History> {
-        let (spec, wanted, repo) = (&run.spec, run.policy.history, run.spec.subject.repo);
+        let spec = &run.spec;
+        let wanted = run.policy.history;
+        let repo = run.spec.subject.repo;
         let Some(base) = spec.base.as_ref().filter(|_| spec.recipe.gives_results()) else {
             return Ok(History::new([], &run.reference));
         };
@@ -107,11 +110,9 @@ impl Engine {
             .value::<RepoRecord>(&keys::repo(repo))
             .await?
             .map(|repo| repo.default_branch);
-        let (method, latest, mut runs) = (
-            spec.lineage(),
-            point::position_at(base.date.as_second()),
-            Vec::new(),
-        );
+        let method = spec.lineage();
+        let latest = point::position_at(base.date.as_second());
+        let mut runs = Vec::new();
         for branch in [&spec.base_branch].into_iter().chain(
             default_branch
                 .iter()
@@ -155,7 +156,9 @@ impl Engine {
 
     /// Another tool has its own names for stages, so all that was imported for this testbed is offered.
     async fn add_imported(&self, run: &Run, history: &mut History) -> anyhow::Result<()> {
-        let (spec, most, repo) = (&run.spec, run.policy.history - 1, run.spec.subject.repo);
+        let spec = &run.spec;
+        let most = run.policy.history - 1;
+        let repo = run.spec.subject.repo;
         let mut tracks = tracks(&self.store, repo).await?;
         tracks.retain(|track| track.testbed.is_none() || track.testbed == spec.testbed);
         tracks

@@ -61,11 +61,10 @@ pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
         } = label.clone();
         (id.name, id.params, metric, unit, better, secondary)
     };
-    let (key, labels) = (
-        keys::point(repo, &meta),
-        labels.iter().map(stored).collect::<Vec<_>>(),
-    );
-    let (digest, rows) = (Digest::of(&labels), Vec::new());
+    let key = keys::point(repo, &meta);
+    let labels = labels.iter().map(stored).collect::<Vec<_>>();
+    let digest = Digest::of(&labels);
+    let rows = Vec::new();
     batch.put(keys::labels(repo, &digest), &labels);
     let RunMeta {
         branch,

@@ -34,15 +34,15 @@ impl Engine {
                 ..Scan::prefix(&prefix)
             })
             .await?;
-        let (mut files, mut bytes, mut batch) = (BTreeMap::new(), 0, Batch::default());
+        let mut files = BTreeMap::new();
+        let mut bytes = 0;
+        let mut batch = Batch::default();
         for mark in &marks {
             let key = keys::histories(repo.id) + &mark.key[prefix.len()..];
             if let Some(packed) = Reader::under(&self.store, repo.id, &key).next().await? {
                 let run = &packed.meta;
-                let (branch, stage) = (
-                    file_name(&run.branch),
-                    file_name(&StageKey::new(&run.stage, run.testbed.as_ref())),
-                );
+                let branch = file_name(&run.branch);
+                let stage = file_name(&StageKey::new(&run.stage, run.testbed.as_ref()));
                 let day = run.measured_at.strftime("%Y-%m/%F");
                 let path = format!(
                     "{}/history/{branch}/{stage}/{day}-{}-{}.jsonl",

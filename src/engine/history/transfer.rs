@@ -119,7 +119,8 @@ impl Importer {
 
     /// Returns whether anything was new.
     pub async fn import(&mut self, item: Item) -> anyhow::Result<bool> {
-        let (store, mut batch) = (self.store.clone(), Batch::default());
+        let store = self.store.clone();
+        let mut batch = Batch::default();
         match item {
             Item::Run(home, point) => {
                 let repo = self.place(&home).await?;
@@ -222,7 +223,8 @@ impl Importer {
             .as_ref()
             .filter(|known| !known.name.as_str().eq_ignore_ascii_case(home.name.as_str()))
         {
-            let (old, new) = (&home.name, &known.name);
+            let old = &home.name;
+            let new = &known.name;
             self.notes.insert(format!(
                 "{old} has the repository_id of {new}, so its runs go there; --repo sends them elsewhere"
             ));

@@ -49,7 +49,8 @@ impl Engine {
         let Some(branches) = &night.value.branches else {
             return self.begin(app, repo, night).await;
         };
-        let (mut dossiers, mut faults) = (Vec::new(), Vec::new());
+        let mut dossiers = Vec::new();
+        let mut faults = Vec::new();
         for (branch, subject) in branches {
             // A look stores its dossier before it deletes its hint, so in this order one of them is seen.
             let hinted = !self.store.keys(&keys::inbox(subject)).await?.is_empty();
@@ -170,7 +171,8 @@ impl Engine {
                 api.commit(&tip).await?,
                 written,
             );
-            let (api, repo) = (api.clone(), repo.clone());
+            let api = api.clone();
+            let repo = repo.clone();
             Reconciliation {
                 engine: self,
                 app,

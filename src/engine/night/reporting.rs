@@ -45,8 +45,9 @@ impl Engine {
         dossiers: Vec<SubjectState>,
         faults: Vec<String>,
     ) -> anyhow::Result<()> {
-        let (at, mut batch, mut backups) =
-            (stored.value.id.made_at(), Batch::default(), BTreeMap::new());
+        let at = stored.value.id.made_at();
+        let mut batch = Batch::default();
+        let mut backups = BTreeMap::new();
         let folder = format!(
             "{}/nightly/{}",
             repo.name,
@@ -96,10 +97,8 @@ impl Engine {
                 .push("No stage has nightly among its triggers.".to_owned());
         }
 
-        let (name, workbook) = (
-            night.workbook_name(),
-            Bytes(tokio::task::block_in_place(|| night.workbook())?),
-        );
+        let name = night.workbook_name();
+        let workbook = Bytes(tokio::task::block_in_place(|| night.workbook())?);
         let (text, html) = night.mail();
         let mail = Mail {
             subject: night.subject(),
@@ -163,7 +162,8 @@ impl Engine {
         stage_run: &StageRun,
         batch: &mut Batch,
     ) -> anyhow::Result<report::Stage> {
-        let (pipeline, mut review) = (view.pipeline(), Review::default());
+        let pipeline = view.pipeline();
+        let mut review = Review::default();
         let outcome = stage_run.run().and_then(|run| view.outcomes.get(run));
         if let (Some(id), Some(outcome)) = (
             stage_run.run(),
@@ -214,8 +214,9 @@ impl Engine {
     ) -> anyhow::Result<Review> {
         let mut reader =
             Reader::backwards(&self.store, repo, &tonight.track(), &tonight.position());
-        let (mut window, mut previous, mut last_week) =
-            (Vec::new(), None::<Packed>, None::<Packed>);
+        let mut window = Vec::new();
+        let mut previous = None::<Packed>;
+        let mut last_week = None::<Packed>;
         for _ in 0..SEARCHED {
             let Some(packed) = reader.next().await? else {
                 break;

@@ -33,10 +33,8 @@ pub enum Started {
 }
 
 fn open(repo: RepoId, scheduled: Option<&Nightly>, batch: &mut Batch) {
-    let (id, zone) = (
-        RunId::new(Timestamp::now(), fastrand::u32(..)),
-        scheduled.map(|own| own.timezone.clone()),
-    );
+    let id = RunId::new(Timestamp::now(), fastrand::u32(..));
+    let zone = scheduled.map(|own| own.timezone.clone());
     let night = Night {
         id,
         scheduled: scheduled.is_some(),

@@ -223,10 +223,8 @@ impl Night {
             to,
         }: &News,
     ) -> Vec<Cell> {
-        let ((mark, verdict), (commits, link)) = (
-            shifts::verdict(label, shift, from, to),
-            shifts::range(&self.source, from, to),
-        );
+        let (mark, verdict) = shifts::verdict(label, shift, from, to);
+        let (commits, link) = shifts::range(&self.source, from, to);
         vec![
             mark.into(),
             shifts::name(label).into(),
@@ -242,12 +240,10 @@ impl Night {
     }
 
     fn row_cells(&self, stage: &Stage, row: &Row) -> Vec<Cell> {
-        let (own, cell) = (
-            row.figures.as_ref(),
-            |value: Option<f64>, write: fn(f64) -> String| {
-                Cell::from(value.map(write).unwrap_or_default())
-            },
-        );
+        let own = row.figures.as_ref();
+        let cell = |value: Option<f64>, write: fn(f64) -> String| {
+            Cell::from(value.map(write).unwrap_or_default())
+        };
         vec![
             mark(row.state).into(),
             name(row).into(),

@@ -97,12 +97,11 @@ impl Night {
 
     /// People filter their mail by the word "failed", so no other verdict has any form of it.
     pub fn verdict(&self) -> String {
-        let (news, rows) = (self.news(), |state| count(self.count(state), "row"));
+        let news = self.news();
+        let rows = |state| count(self.count(state), "row");
         let worse = news.iter().filter(|(_, news)| news.is_worse()).count();
-        let (stopped, any) = (
-            self.stages.iter().filter(|stage| stage.failed).count(),
-            |state| self.count(state) > 0,
-        );
+        let stopped = self.stages.iter().filter(|stage| stage.failed).count();
+        let any = |state| self.count(state) > 0;
         let broken = self
             .rows()
             .filter(|(stage, row)| row.state == State::Fails && !stage.failed)

@@ -90,7 +90,8 @@ impl<'a> Sheet<'a> {
                 format.set_font_color(*text).set_background_color(*fill)
             })
         };
-        let (sheet, row) = (&mut *self.sheet, self.row);
+        let sheet = &mut *self.sheet;
+        let row = self.row;
         for (column, cell) in (0..).zip(cells) {
             match cell {
                 Cell::Text(words, colour) if !words.is_empty() => {
@@ -222,7 +223,8 @@ impl Night {
                         .unwrap_or_default(),
                 )
             };
-            let (sha, none) = (&stage.commit.sha, || plain(""));
+            let sha = &stage.commit.sha;
+            let none = || plain("");
             let image = stage
                 .environment
                 .as_ref()
@@ -381,7 +383,8 @@ impl Night {
             })
             .collect();
         rows.sort_by_cached_key(|(stage, row, _)| (!has_news(stage, row), row.state));
-        let (all, shown) = (rows.len(), &rows[..rows.len().min(MAX_CHARTS)]);
+        let all = rows.len();
+        let shown = &rows[..rows.len().min(MAX_CHARTS)];
 
         let mut sheet = Sheet::add(book, "Charts", &[])?;
         sheet.line([plain(format!(
@@ -390,10 +393,8 @@ impl Night {
             text::count(all, "benchmark")
         ))])?;
         for (at, (stage, _, own)) in (0_u32..).zip(shown) {
-            let (last, mut chart) = (
-                stage.review.recent.len() as u16,
-                Chart::new(ChartType::Line),
-            );
+            let last = stage.review.recent.len() as u16;
+            let mut chart = Chart::new(ChartType::Line);
             let mut marker = ChartMarker::new();
             marker
                 .set_type(ChartMarkerType::Circle)

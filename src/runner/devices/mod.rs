@@ -56,7 +56,8 @@ impl Gpu {
 
 impl Devices {
     pub async fn find(settings: &RunnerSettings) -> anyhow::Result<Self> {
-        let (mut tool, mut gpus) = (None, Vec::new());
+        let mut tool = None;
+        let mut gpus = Vec::new();
         for candidate in Tool::ALL.into_iter().filter(|_| {
             settings
                 .devices
@@ -65,7 +66,8 @@ impl Devices {
         }) {
             match candidate.read().await {
                 Ok(found) if !found.is_empty() => {
-                    (tool, gpus) = (Some(candidate), found);
+                    tool = Some(candidate);
+                    gpus = found;
                     break;
                 }
                 Err(error) if error.downcast_ref::<std::io::Error>().is_none() => {
@@ -156,7 +158,8 @@ impl Devices {
         timed: bool,
         note: impl Fn(&str),
     ) -> anyhow::Result<Held> {
-        let (mut busy_since, mut told) = (None::<Instant>, false);
+        let mut busy_since = None::<Instant>;
+        let mut told = false;
         loop {
             let machine = self
                 .locks
@@ -277,10 +280,8 @@ impl Devices {
                 .collect::<Vec<_>>()
                 .join(",")
         };
-        let (indices, from_zero) = (
-            list(&|_, gpu| gpu.index.clone()),
-            list(&|at, _| at.to_string()),
-        );
+        let indices = list(&|_, gpu| gpu.index.clone());
+        let from_zero = list(&|at, _| at.to_string());
         let unique = |gpu: &Gpu| {
             gpu.uuid.clone().filter(|_| {
                 self.gpus

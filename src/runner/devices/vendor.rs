@@ -210,7 +210,8 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
                 .map(|(_, reason)| (*reason).to_owned())
                 .collect(),
         };
-        let (asic, utilization) = (&about["asic"], number(&now["usage"]["gfx_activity"]));
+        let asic = &about["asic"];
+        let utilization = number(&now["usage"]["gfx_activity"]);
         let model = [
             text(&asic["market_name"]),
             text(&asic["target_graphics_version"]),
@@ -321,10 +322,8 @@ mod tests {
             celsius: Some(67.0),
             throttled: vec!["memory thermal slowdown".into()],
         };
-        let (uuid, model) = (
-            Some("GPU-000000000000ab12".into()),
-            "AMD Instinct MI300X gfx942".into(),
-        );
+        let uuid = Some("GPU-000000000000ab12".into());
+        let model = "AMD Instinct MI300X gfx942".into();
         assert_eq!(
             amd(&about, &metrics),
             [Gpu {

@@ -23,12 +23,11 @@ pub async fn show(
     Query(selection): Query<Selection>,
     viewer: Viewer,
 ) -> Result<Markup, Refusal> {
-    let (engine, site) = (&server.engine, Site::new(&server, &viewer));
+    let engine = &server.engine;
+    let site = Site::new(&server, &viewer);
     let repo = server.history_of(&owner, &name, &viewer).await?;
-    let (about, within) = (
-        engine.repository(&repo).await?,
-        site.within(&server, &repo).await?,
-    );
+    let about = engine.repository(&repo).await?;
+    let within = site.within(&server, &repo).await?;
     let branch = engine.branch(&repo, &about, &selection).await?;
     let pulls = if viewer.sees(&repo) {
         engine.open_pulls(&repo).await?
@@ -97,7 +96,9 @@ fn word(value: impl serde::Serialize) -> String {
 
 impl List<'_> {
     fn link(&self, sort: Sort, order: Order, page: usize) -> String {
-        let (sort, order, page) = (word(sort), word(order), page.to_string());
+        let sort = word(sort);
+        let order = word(order);
+        let page = page.to_string();
         let query = [
             ("branch", self.branch.branch.as_str()),
             ("q", &self.selection.q),
@@ -137,16 +138,14 @@ impl List<'_> {
     }
 
     fn benchmarks(&self) -> Markup {
-        let (
-            Branch {
-                total,
-                page,
-                pages,
-                benchmarks,
-                branch,
-            },
-            Selection { sort, order, .. },
-        ) = (self.branch, self.selection);
+        let Branch {
+            total,
+            page,
+            pages,
+            benchmarks,
+            branch,
+        } = self.branch;
+        let Selection { sort, order, .. } = self.selection;
         let headings = html! {
             (self.heading("Benchmark", Sort::Name, "")) (self.heading("Stage", Sort::Stage, "extra"))
             th.plot scope="col" { "Recent runs" }

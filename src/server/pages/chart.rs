@@ -52,7 +52,8 @@ impl Scale {
             .map(|times| times * 10_f64.powf(power))
             .into_iter()
             .find(|step| *step >= rough);
-        let (step, size) = (step.unwrap_or(rough), self.high.abs().max(self.low.abs()));
+        let step = step.unwrap_or(rough);
+        let size = self.high.abs().max(self.low.abs());
         let tick = |at: i32| {
             let value = ((self.low / step).ceil() + f64::from(at)) * step + 0.0;
             let decimals = |power: f64| (power - step.log10().floor()).max(0.0) as usize;
@@ -137,7 +138,8 @@ pub fn samples(base: &[f64], head: &[f64]) -> Markup {
 }
 
 pub fn trend(trend: &Trend) -> Markup {
-    let (runs, unit) = (trend.runs.len(), &trend.label.unit);
+    let runs = trend.runs.len();
+    let unit = &trend.label.unit;
     let band = |side: f64| {
         let edge = move |(at, run): (usize, &crate::engine::dashboard::Run)| {
             Some((at, run.level? * (side * 2.0 * run.noise?).exp()))

@@ -10,10 +10,8 @@ use crate::server::access::Viewer;
 use crate::server::{Refusal, Shared};
 
 pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refusal> {
-    let (site, repos) = (
-        Site::new(&server, &viewer),
-        server.engine.repositories(|repo| viewer.sees(repo)).await?,
-    );
+    let site = Site::new(&server, &viewer);
+    let repos = server.engine.repositories(|repo| viewer.sees(repo)).await?;
     let rows = html! {
         @for repo in &repos {
             tr {

@@ -14,10 +14,8 @@ use crate::server::access::Viewer;
 use crate::server::{Refusal, Shared};
 
 pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refusal> {
-    let (site, queue) = (
-        Site::new(&server, &viewer),
-        server.engine.queue(viewer.admin).await?,
-    );
+    let site = Site::new(&server, &viewer);
+    let queue = server.engine.queue(viewer.admin).await?;
     let times = html! {
         @for (span, time) in [("Last 24 hours", queue.device_seconds.last_day), ("Last 7 days", queue.device_seconds.last_week)] {
             tr { th scope="row" { (span) } @for seconds in [time.spent, time.reruns, time.saved] { td.number { (duration(seconds)) } } }

@@ -27,15 +27,15 @@ pub async fn show(
     Path(path): SubjectPath,
     viewer: Viewer,
 ) -> Result<Markup, Refusal> {
-    let (engine, site) = (&server.engine, Site::new(&server, &viewer));
+    let engine = &server.engine;
+    let site = Site::new(&server, &viewer);
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
-    let (within, about) = (
-        site.within(&server, &repo).await?,
-        engine.repository(&repo).await?,
-    );
+    let within = site.within(&server, &repo).await?;
+    let about = engine.repository(&repo).await?;
     let view = engine.view(repo, &subject).await?.ok_or_else(not_found)?;
-    let (pipeline, source, mut tails) =
-        (view.pipeline(), engine.source_url(&view.repo), Vec::new());
+    let pipeline = view.pipeline();
+    let source = engine.source_url(&view.repo);
+    let mut tails = Vec::new();
     for (stage_run, run) in pipeline
         .stage_runs
         .iter()
@@ -124,14 +124,10 @@ impl Page<'_> {
     }
 
     fn table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
-        let (facts, has_figures) = (
-            &self.view.pipeline().facts,
-            lines.iter().any(|line| line.figures.is_some()),
-        );
-        let (tracked, samples) = (
-            self.tracked.contains(&outcome.stage_key()),
-            outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]),
-        );
+        let facts = &self.view.pipeline().facts;
+        let has_figures = lines.iter().any(|line| line.figures.is_some());
+        let tracked = self.tracked.contains(&outcome.stage_key());
+        let samples = outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]);
         let trend = |line: &Line| {
             let is_known = tracked && (line.finding != Finding::New || !facts.purpose().has_base());
             let metric = &line.figures.as_ref().filter(|_| is_known)?.metric;

@@ -21,10 +21,8 @@ pub async fn show(
     Query(Length { runs }): Query<Length>,
     viewer: Viewer,
 ) -> Result<Markup, Refusal> {
-    let (site, repo) = (
-        Site::new(&server, &viewer),
-        server.history_of(&owner, &name, &viewer).await?,
-    );
+    let site = Site::new(&server, &viewer);
+    let repo = server.history_of(&owner, &name, &viewer).await?;
     let within = site.within(&server, &repo).await?;
     let missing = format!("This benchmark is not in the last {runs} runs of its branch.");
     let trend = server
@@ -35,10 +33,8 @@ pub async fn show(
     let link = |id: &str, runs: usize| {
         within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
     };
-    let (label, latest) = (
-        &trend.label,
-        trend.runs.iter().rev().find_map(|run| run.value),
-    );
+    let label = &trend.label;
+    let latest = trend.runs.iter().rev().find_map(|run| run.value);
     let content = html! {
         dl.tiles {
             (tile("Latest", &latest.map(|value| with_unit(value, &label.unit)).unwrap_or_default()))

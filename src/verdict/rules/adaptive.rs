@@ -23,7 +23,8 @@ const ROUNDING: f64 = 1e-9;
 
 pub fn judge(input: &RuleInput) -> RuleOutput {
     let row = Row::new(input);
-    let (old, new) = (input.base[0], input.head[0]);
+    let old = input.base[0];
+    let new = input.head[0];
     let suspicion = row.suspicion(row.head[0], row.margin(UNPAIRED_RUNS));
     let first = RuleOutput {
         ruling: Ruling::Unchanged,
@@ -278,7 +279,8 @@ impl<'a> Row<'a> {
             noise,
             ..first
         };
-        let (shown, side) = (difference(answer.old, answer.new), estimate.mean.signum());
+        let shown = difference(answer.old, answer.new);
+        let side = estimate.mean.signum();
 
         // With history, about one unchanged row in ten gets this far. Without, any may.
         let suspects = if self.noise.is_some() && answer.suspected {

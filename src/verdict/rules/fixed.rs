@@ -74,7 +74,8 @@ fn confirm(
     test: impl Fn(f64, f64) -> Ruling,
 ) -> RuleOutput {
     let against = |base: f64| anchor.map_or(base, |anchor| anchor(base));
-    let (old, new) = (against(input.base[0]), input.head[0]);
+    let old = against(input.base[0]);
+    let new = input.head[0];
     let first = test(old, new);
     let runs = [input.history, &input.base[..1]].concat();
     let noise = (runs.len() >= MIN_RUNS)
@@ -109,7 +110,8 @@ fn confirm(
             ..answer
         };
     }
-    let (base, new) = (stats::median(&fresh_base), stats::median(&fresh_head));
+    let base = stats::median(&fresh_base);
+    let new = stats::median(&fresh_head);
     let answer = RuleOutput {
         ruling,
         old: against(base),

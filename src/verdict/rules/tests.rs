@@ -32,7 +32,8 @@ impl Machine {
         first: (f64, f64),
         (old, new): (f64, f64),
     ) -> (RuleOutput, usize) {
-        let (mut base, mut head) = (vec![first.0], vec![first.1]);
+        let mut base = vec![first.0];
+        let mut head = vec![first.1];
         loop {
             let input = RuleInput::unpaired(
                 Policy::default().general(),
@@ -104,7 +105,9 @@ fn fresh_pairs_outrank_a_history_from_before_the_machine_drifted() {
 fn spikes_and_an_earlier_shift_do_not_pass_for_noise() {
     let mut machine = Machine::new(0.003);
     let mut history = [machine.runs(20, 150.0), machine.runs(29, 100.0)].concat();
-    (history[10], history[30], history[45]) = (400.0, 60.0, 130.0);
+    history[10] = 400.0;
+    history[30] = 60.0;
+    history[45] = 130.0;
     let (answer, _) = machine.pull_request(&history, 100.0, 103.0);
     assert!(
         answer.ruling == Ruling::Slower && answer.noise.unwrap() < 0.008,

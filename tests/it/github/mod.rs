@@ -247,10 +247,8 @@ impl State {
     }
 
     pub fn add_repo(&mut self, name: &str) -> Git {
-        let (id, git) = (
-            self.next_id(),
-            Git::bare(self.folder.join(format!("{name}.git"))),
-        );
+        let id = self.next_id();
+        let git = Git::bare(self.folder.join(format!("{name}.git")));
         let (pulls, comments, statuses, checks, conclusions, reactions) = Default::default();
         let name = name.to_owned();
         self.repos.push(Repo {
@@ -275,8 +273,10 @@ impl State {
     }
 
     pub fn add_status(&mut self, repo: usize, sha: &str, login: &str, mut status: Value) -> Value {
-        (status["id"], status["sha"]) = (json!(self.next_id()), json!(sha));
-        (status["creator"], status["created_at"]) = (user(login), json!(now()));
+        status["id"] = json!(self.next_id());
+        status["sha"] = json!(sha);
+        status["creator"] = user(login);
+        status["created_at"] = json!(now());
         self.repos[repo].statuses.push(status.clone());
         status
     }

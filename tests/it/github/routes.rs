@@ -52,7 +52,8 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
                 .get(name)
                 .map_or(default, |value| value.parse().unwrap())
         };
-        let (size, page) = (number("per_page", 30).min(100), number("page", 1));
+        let size = number("per_page", 30).min(100);
+        let page = number("page", 1);
         if items.len() > size * page {
             let mut query = request.query.clone();
             query.insert("page".to_owned(), (page + 1).to_string());

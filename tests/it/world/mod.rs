@@ -150,10 +150,8 @@ impl World {
             "T={}\necho \"$(cat ID) $BENCHWARDEN_STAGE\" >> $T/trace\n. ./hook.sh\ncat \"$1\"\n",
             self.path("").display()
         );
-        let (rates, checks) = (
-            perf(&[("resnet", 1000.0), ("bert", 200.0)]),
-            accuracy(&[("resnet", true), ("bert", true)]),
-        );
+        let rates = perf(&[("resnet", 1000.0), ("bert", 200.0)]);
+        let checks = accuracy(&[("resnet", true), ("bert", true)]);
         let usual = [
             (CONFIG, config),
             ("job.sh", &job),
@@ -321,7 +319,8 @@ impl World {
 
     /// The sum of the series whose name and labels start like this.
     pub fn metric(&self, start: &str) -> f64 {
-        let (start, text) = (format!("benchwarden_{start}"), self.get("/metrics").1);
+        let start = format!("benchwarden_{start}");
+        let text = self.get("/metrics").1;
         text.lines()
             .filter(|line| line.starts_with(&start))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())

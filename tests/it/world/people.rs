@@ -31,10 +31,8 @@ impl World {
 
     pub fn event(&self, event: &'static str, mut payload: Value) -> Delivery {
         let id = self.github.state().next_id().to_string();
-        (payload["repository"], payload["installation"]) = (
-            self.github.state().repos[0].json(),
-            json!({"id": INSTALLATION}),
-        );
+        payload["repository"] = self.github.state().repos[0].json();
+        payload["installation"] = json!({"id": INSTALLATION});
         payload
             .as_object_mut()
             .unwrap()

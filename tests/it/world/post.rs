@@ -62,12 +62,10 @@ impl Post {
     }
 
     fn talk(&self, mut stream: TcpStream) -> std::io::Result<()> {
-        let (mut lines, mut recipients) = (
-            BufReader::new(stream.try_clone()?)
-                .lines()
-                .map_while(Result::ok),
-            Vec::new(),
-        );
+        let mut lines = BufReader::new(stream.try_clone()?)
+            .lines()
+            .map_while(Result::ok);
+        let mut recipients = Vec::new();
         stream.write_all(b"220 test\r\n")?;
         while let Some(line) = lines.next() {
             if self
@@ -118,7 +116,8 @@ impl World {
     }
 
     pub fn start_post(&mut self) -> Post {
-        let (listener, post) = (TcpListener::bind("127.0.0.1:0").unwrap(), Post::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let post = Post::default();
         self.mail_to(format!("smtp://{}", listener.local_addr().unwrap()));
         let own = post.clone();
         std::thread::spawn(move || {

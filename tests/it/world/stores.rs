@@ -6,10 +6,8 @@ impl World {
     /// Starts Redis for the server, or starts it again on the same files.
     pub fn start_redis(&mut self) {
         self.redis = None;
-        let (socket, mut command) = (
-            self.path("redis.socket"),
-            std::process::Command::new("redis-server"),
-        );
+        let socket = self.path("redis.socket");
+        let mut command = std::process::Command::new("redis-server");
         command.args([
             "--port",
             "0",
