@@ -26,6 +26,7 @@ pub fn processor_seconds(world: &World) -> f64 {
         world.server.as_ref().unwrap().0.id()
     ))
     .unwrap();
+
     stat.rsplit(')')
         .next()
         .unwrap()

@@ -27,6 +27,7 @@ pub fn run() {
             .unwrap();
         assert!(answer.ends_with([b"202", b"401"][n % 2]));
     };
+
     std::thread::scope(|scope| (0..50).for_each(|n| drop(scope.spawn(move || deliver(n)))));
     println!(
         "peak memory: {:.0} MB",

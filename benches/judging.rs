@@ -18,6 +18,7 @@ pub fn run() {
                 json!({"rows": (0..rows).map(row).collect::<Vec<_>>()})
             ),
         );
+
         let once = |_| {
             let start = Instant::now();
             let output = world
@@ -33,6 +34,7 @@ pub fn run() {
             );
             start.elapsed().as_secs_f64()
         };
+
         println!(
             "{rows} rows: {:.3} s",
             crate::median((0..5).map(once).collect())

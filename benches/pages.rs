@@ -31,6 +31,7 @@ fn write_history(world: &World) {
             let value = *level * (1.0 + 0.025 * (random.f64() - random.f64()));
             rows.push(json!({"name": name(benchmark), "params": {}, "metric": "rate", "unit": "images/s", "better": "higher", "value": value}));
         }
+
         let sha = format!("{:08x}", random.u32(..)).repeat(5);
         let at = jiff::Timestamp::from_second(1_700_000_000 + run * 3600).unwrap();
         let line = json!({
@@ -51,6 +52,7 @@ fn megabytes(world: &World) -> f64 {
             .len() as f64
             / 1e6;
     }
+
     let info: String = world.ask_redis(redis::cmd("INFO").arg("memory")).unwrap();
     info.lines()
         .find_map(|line| line.strip_prefix("used_memory:"))

@@ -53,6 +53,7 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
             let over = &over;
             scope.spawn(move || load((seed * 1000 + core) as u64, over));
         }
+
         let mut command = world.command(&[
             "try",
             "--work-dir",
@@ -62,10 +63,12 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
             "--pass-env",
             "RUSTUP_TOOLCHAIN",
         ]);
+
         let output = command.current_dir(world.path("work")).output();
         over.store(true, Ordering::Relaxed);
         output.unwrap().stdout
     });
+
     adaptive.add(&report);
     percent.add(
         &world
@@ -74,6 +77,7 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
             .unwrap()
             .stdout,
     );
+
     std::fs::read_dir(world.path("seen")).unwrap().count() / 2 - 1
 }
 
@@ -84,6 +88,7 @@ pub fn run() {
             .into_iter()
             .filter_map(|name| Some((name, std::env::var(name).ok()?))),
     );
+
     let seen = world.path("seen").display().to_string();
     let run = format!(
         "mkdir -p {seen}; ./kernels perf > out; cp out {seen}/$BENCHWARDEN_SIDE$(ls {seen} | grep -c $BENCHWARDEN_SIDE); cat out"
@@ -94,10 +99,12 @@ pub fn run() {
     world
         .repo
         .commit_to("main", &[(CONFIG, &config), ("kernels.rs", KERNELS)]);
+
     world
         .repo
         .text(&["clone", "-q", ".", world.path("work").to_str().unwrap()])
         .unwrap();
+
     for (wasted, loaded) in [(0, false), (0, true), (10, false), (10, true)] {
         world.write(
             "work/kernels.rs",
@@ -106,6 +113,7 @@ pub fn run() {
                 &format!("WASTED_ROWS: usize = {wasted}"),
             ),
         );
+
         let mut counts = <[Count; 2]>::default();
         let mut pairs = 0;
         for run in 0..RUNS {
@@ -113,11 +121,13 @@ pub fn run() {
             world.write("work/run", format!("{run} {loaded}"));
             pairs += once(&world, run + wasted * RUNS, loaded, &mut counts);
         }
+
         println!(
             "{RUNS} runs with {wasted} % more work, {}: {:.1} pairs each",
             if loaded { "under load" } else { "quiet" },
             pairs as f64 / RUNS as f64
         );
+
         for (
             rule,
             Count {

@@ -25,10 +25,12 @@ fn parse(world: &World, text: &str, format: &str) -> (f64, f64, String) {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
+
     while child.try_wait().unwrap().is_none() {
         peak = crate::memory(child.id(), "VmHWM").unwrap_or(peak);
         std::thread::sleep(Duration::from_millis(2));
     }
+
     let seconds = start.elapsed().as_secs_f64();
     let count = world.read("rows").lines().next().unwrap().to_owned();
     assert!(
@@ -43,11 +45,13 @@ pub fn run() {
     let files =
         walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats")).min_depth(2);
     println!("sample: after a log of 12.5 MB, of 50 MB; repeated to 12.5 MB, to 50 MB");
+
     for file in files.sort_by_file_name().into_iter().flatten() {
         let sample = std::fs::read_to_string(file.path()).unwrap();
         let folder = file.path().parent().unwrap();
         let format = folder.file_name().unwrap().to_str().unwrap();
         let filled = |part: &str, bytes: usize| part.repeat(bytes / part.len());
+
         // Rows without names would not repeat, but pass the limit.
         let is_named =
             parse(&world, &sample, format).2 == parse(&world, &sample.repeat(2), format).2;
@@ -57,6 +61,7 @@ pub fn run() {
             .iter()
             .chain(repeats.iter().filter(|_| is_named))
             .map(|text| parse(&world, text, format));
+
         let figures: Vec<String> = figures
             .map(|(seconds, peak, _)| format!("{seconds:.2} s {peak:.0} MB"))
             .collect();

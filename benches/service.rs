@@ -22,6 +22,7 @@ fn pass_jobs(world: &World) {
         );
         serde_json::from_str(&answer).unwrap()
     };
+
     let offer = json!({"runner": "stand-in", "labels": ["filler"], "processes": true});
     while let Some(job) = call(json!({"claim": {"offer": offer, "wait_ms": 0}})).get("run") {
         let step = json!({"round": 0, "case": 0, "side": "head"});
@@ -43,6 +44,7 @@ fn fill(world: &World, pulls: usize) {
         world.digest();
         pass_jobs(world);
     }
+
     world.settle();
 }
 
@@ -58,6 +60,7 @@ fn measure(world: &World, name: &str, pulls: usize) {
         let before = world.github.state().calls.len();
         let start = Instant::now();
         world.change(1, "synchronize", |pull| pull.head = head.clone());
+
         world.wait("the comment is there", || {
             world
                 .comment(1, "performance")
@@ -65,6 +68,7 @@ fn measure(world: &World, name: &str, pulls: usize) {
         });
         seconds.push(start.elapsed().as_secs_f64());
         world.expect_gate(1, "success");
+
         requests.push(
             world.github.state().calls[before..]
                 .iter()
@@ -72,6 +76,7 @@ fn measure(world: &World, name: &str, pulls: usize) {
                 .count() as f64,
         );
     }
+
     let seconds = crate::median(seconds);
     let requests = crate::median(requests);
     let memory = memory(world, "VmRSS");
@@ -96,6 +101,7 @@ pub fn run() {
         world.expect_gate(world.open("first", &[]), "success");
         (name, world)
     });
+
     for (pulls, more) in [(0, 0), (100, 100), (1000, 900)] {
         std::thread::scope(|scope| {
             worlds

@@ -123,6 +123,7 @@ fn main() {
         }
         return;
     }
+
     println!("name,value,unit");
     for _ in 0..SAMPLES {
         for kernel in KERNELS {

@@ -130,6 +130,7 @@ impl Mailer {
         left.sort();
         left.dedup();
         left.retain(|address| !reached.contains(&address.to_string()));
+
         let bytes = message.formatted();
         let mut groups = vec![left.as_slice()];
         let mut result = Ok(());
@@ -149,6 +150,7 @@ impl Mailer {
                 Err(error) => return Err(words(error)),
             }
         }
+
         result
     }
 
@@ -164,6 +166,7 @@ impl Mailer {
                     .body(base64(text.replace('\n', "\r\n").into())?),
             )
         };
+
         let (name, kind, content) = letter.attachment.clone();
         let words = MultiPart::alternative()
             .singlepart(part(ContentType::TEXT_PLAIN, letter.text)?)
@@ -179,12 +182,14 @@ impl Mailer {
                 self.from.email.domain()
             )))
             .subject(text::one_line(letter.subject));
+
         for address in letter.to {
             message = message.to(mailbox(address)?);
         }
         for address in letter.cc {
             message = message.cc(mailbox(address)?);
         }
+
         Ok(message.multipart(MultiPart::mixed().multipart(words).singlepart(attachment))?)
     }
 }

@@ -35,6 +35,7 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .kill_on_drop(true);
+
     let mut child = command
         .spawn()
         .with_context(|| format!("{program} cannot be started"))?;
@@ -44,6 +45,7 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
         }
         child.wait_with_output().await
     };
+
     let output = tokio::time::timeout(limit, answered)
         .await
         .with_context(|| format!("{program} did not answer in time"))??;
@@ -52,6 +54,7 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
     } else {
         &output.stderr
     });
+
     ensure!(
         output.status.success(),
         "{program} {} failed: {}",
@@ -63,5 +66,6 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
             .display(),
         text::shorten(&text::one_line(said.trim()), 400)
     );
+
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

@@ -59,6 +59,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             histories
         }
     };
+
     let layers = args.threshold.map(|threshold| Tuning {
         threshold: Some(threshold),
         ..Tuning::default()
@@ -67,6 +68,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         layers: layers.into_iter().collect(),
         ..Policy::default()
     };
+
     let mut results: Vec<(&String, Backtest)> = histories
         .iter()
         .map(|(title, series)| (title, backtest::backtest(series, &policy)))
@@ -76,6 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         !results.is_empty(),
         "no benchmark has more than the {WARM_UP} runs that a backtest needs"
     );
+
     if args.json {
         let histories: Vec<_> = results
             .iter()
@@ -92,6 +95,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             .iter()
             .try_for_each(|(title, result)| print(&words::render(title, result, &policy, table)))?;
     }
+
     Ok(Verdict::Fine)
 }
 
@@ -110,16 +114,19 @@ fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec
             )
         );
     }
+
     if better.is_none() && columns.iter().any(|column| column.better.is_none()) {
         eprintln!(
             "Lower is taken to be better. For rates, give --better higher, or a unit in the heading: gemm (TFlops)."
         );
     }
+
     let given = if better.is_some_and(|better| better.eq_ignore_ascii_case("higher")) {
         Better::Higher
     } else {
         Better::Lower
     };
+
     Ok(columns
         .into_iter()
         .map(|column| Series {
@@ -136,6 +143,7 @@ fn from_track(track: &Track) -> Vec<(String, Vec<Series>)> {
     for (run, setting) in track.settings.iter().enumerate() {
         groups.entry(*setting).or_default().push(run);
     }
+
     let history = |runs: Vec<usize>| {
         let first = &track.runs[runs[0]];
         let stage = StageKey::new(&first.stage, first.testbed.as_ref());
@@ -152,6 +160,7 @@ fn from_track(track: &Track) -> Vec<(String, Vec<Series>)> {
             measured,
         )
     };
+
     groups.into_values().map(history).collect()
 }
 

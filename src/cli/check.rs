@@ -24,6 +24,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         .unwrap_or(Path::new(config::PATH))
         .display();
     let text = read_text(&path)?;
+
     // A file that is named may belong to any repository, so only this checkout's own is held to its files.
     let checked = Config::parse(&text).and_then(|config| {
         config
@@ -33,6 +34,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             .try_for_each(|stage| reference(&root, &text, stage).map(drop))?;
         Ok(config)
     });
+
     let config = checked.map_err(|error| anyhow!(error.in_file(&name)))?;
     let stage = |stage: &Stage| {
         let judged = if stage.recipe.gives_results() {
@@ -52,8 +54,10 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
                 text::count(cases, "case")
             )
         };
+
         stage.testbeds.iter().map(cases).collect::<String>()
     };
+
     let stages: String = config.stages.iter().map(stage).collect();
     let night = config.nightly.as_ref().and_then(|nightly| {
         let next = nightly
@@ -64,6 +68,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             next.strftime("%A %F at %R %Z")
         ))
     });
+
     print(&format!(
         "{name} is valid.\n{stages}The skip label is {:?}.\n{}",
         config.skip_label,

@@ -46,11 +46,13 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         args.base.is_dir() == args.head.is_dir() || !args.base.exists() || !args.head.exists(),
         "compare takes two files or two folders"
     );
+
     // Unnamed rows take a file's name, and must take the same one on both sides.
     let name = args.head.file_stem().unwrap_or_default().to_string_lossy();
     let base = side(&args.base, &args.reader, &name)?;
     let mut head = side(&args.head, &args.reader, &name)?;
     head.problems.extend(base.problems.iter().cloned());
+
     let layers = args.threshold.map(|threshold| Tuning {
         rule: Some(Rule::Percent),
         threshold: Some(threshold),
@@ -72,6 +74,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         has_base: true,
         may_rerun: false,
     });
+
     if args.json {
         let rows: Vec<_> = comparison.lines.iter().map(row).collect();
         print(&format!(
@@ -97,6 +100,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     } else {
         print_report(&report(args, &comparison))?;
     }
+
     Ok(Verdict::of(comparison.passes()))
 }
 
@@ -131,6 +135,7 @@ fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measu
     } else {
         readings.push((path.display().to_string(), reader.read(path, name)?));
     }
+
     let (rows, mut problems) = formats::join(readings);
     problems.extend(unread);
     for file in problems
@@ -140,6 +145,7 @@ fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measu
     {
         *file = path.join(&*file).display().to_string();
     }
+
     let why = problems
         .first()
         .map(|problem| format!(" ({problem})"))
@@ -149,6 +155,7 @@ fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measu
         "no row could be read from {}{why}",
         path.display()
     );
+
     Ok(Measurement {
         rows,
         problems,
@@ -187,6 +194,7 @@ fn report<'a>(args: &Args, comparison: &'a Comparison) -> Report<'a> {
         time: DeviceTime::default(),
         standing: Standing::Current,
     };
+
     Report {
         sections: vec![section],
         caveat: Some("Files cannot be re-run, so no change here is confirmed."),

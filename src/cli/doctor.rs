@@ -62,6 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             "it signs".to_owned(),
         ))
     });
+
     if let Some(app) = findings.check(
         "key",
         key,
@@ -69,12 +70,14 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     ) {
         github(&app, &settings, &mut findings).await;
     }
+
     store(&settings, &mut findings).await;
     let git = Git::within(Path::new("/"))
         .text(&["--version"])
         .await
         .map(|version| ((), version));
     findings.check("git", git, "Install git.");
+
     let machine = runner::survey(&settings.runner)
         .await
         .map(|words| ((), words));
@@ -83,6 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         machine,
         "Check the vendor's tool, the container engine, and the [runner] table.",
     );
+
     mail(&settings, &mut findings).await;
     print(&findings.text)?;
     Ok(Verdict::of(!findings.failed))
@@ -200,6 +204,7 @@ async fn store(settings: &Settings, findings: &mut Findings) {
             ),
         ))
     };
+
     for risk in findings
         .check(
             "store",
@@ -221,6 +226,7 @@ async fn mail(settings: &Settings, findings: &mut Findings) {
             "SMTP_URL is not set, so nights are not mailed",
         );
     };
+
     let tried = async {
         mailer?
             .check()

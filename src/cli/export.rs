@@ -32,6 +32,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     if as_table {
         writeln!(out, "{}", table::COLUMNS.join(","))?;
     }
+
     let write = |item: Item| match item {
         _ if !as_table => Ok(out.write_all(lines::write(&item).as_bytes())?),
         Item::Run(home, point) => {
@@ -41,6 +42,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         }
         Item::Archived { .. } | Item::Record { .. } => Ok(()),
     };
+
     let written = transfer::export(&store, args.repo.as_ref(), args.all, write)
         .await
         .and_then(|()| Ok(out.flush()?));

@@ -69,6 +69,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     {
         anyhow::bail!("there is no {}", missing.display());
     }
+
     crate::runner::private_folder(&settings.data_dir)?;
     if serve::lacks_store(&settings) {
         eprintln!(
@@ -76,12 +77,14 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             settings.data_dir.display()
         );
     }
+
     let store = serve::open_store(&settings).await?;
     let default_branches = RepoRecord::all(&store)
         .await?
         .into_iter()
         .map(|repo| (repo.name, repo.default_branch))
         .collect();
+
     // A date without a zone may be a day ahead.
     let latest = Some(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24));
     let target = Target {
@@ -92,6 +95,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         default_branches,
         latest,
     };
+
     let mut import = Import {
         importer: Importer::new(store, args.from_backup),
         target,
@@ -100,12 +104,14 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         others: [0; 2],
         problems: 0,
     };
+
     if args.from_backup {
         import.backups(&mut settings).await?;
     }
     for path in &args.paths {
         import.path(path, Path::new("")).await?;
     }
+
     let Import {
         runs: [new, known],
         others,
@@ -118,16 +124,19 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .iter()
         .take(MAX_PROBLEMS)
         .for_each(|note| eprintln!("note: {}", text::one_line(note)));
+
     if problems > MAX_PROBLEMS {
         eprintln!(
             "and {}",
             text::count(problems - MAX_PROBLEMS, "more problem")
         );
     }
+
     ensure!(
         new + known + others[0] + others[1] > 0,
         "nothing was found that could be imported"
     );
+
     let others = if others[0] > 0 {
         format!(" and {}", text::count(others[0], "other record"))
     } else {
@@ -159,6 +168,7 @@ impl Import {
             !settings.backup_repos().is_empty(),
             "no backup repository is set; set BENCHWARDEN_BACKUP_REPO"
         );
+
         for name in settings.backup_repos() {
             let scratch = tempfile::tempdir_in(&settings.data_dir)?;
             let server = settings.github.web.clone();
@@ -171,6 +181,7 @@ impl Import {
                         false,
                     )
                     .await?;
+
                 let token = token.map(|token| token.expose_secret().to_owned());
                 let source = Source {
                     url: format!("{server}/{name}.git"),
@@ -183,12 +194,14 @@ impl Import {
                     .text(&["clone", "-q", "--depth=1", "--", &source.url, name.as_str()])
                     .await
             };
+
             fetch
                 .await
                 .with_context(|| format!("cannot fetch {name}"))?;
             self.path(&scratch.path().join(name.as_str()), scratch.path())
                 .await?;
         }
+
         Ok(())
     }
 
@@ -199,6 +212,7 @@ impl Import {
                 .stream("standard input", BufReader::new(std::io::stdin()))
                 .await;
         }
+
         for entry in WalkDir::new(path)
             .sort_by_file_name()
             .into_iter()
@@ -213,6 +227,7 @@ impl Import {
             let folder = file.parent().unwrap_or(file);
             let is_migraphx =
                 name == migraphx::RESULTS && (!named || beside(folder, migraphx::COMMIT).is_some());
+
             if !(named || entry.file_type().is_file()) || (self.from_backup && !in_history) {
                 continue;
             } else if is_migraphx {
@@ -244,6 +259,7 @@ impl Import {
                 ));
             }
         }
+
         Ok(())
     }
 
@@ -256,6 +272,7 @@ impl Import {
             .transpose()?
             .unwrap_or_default();
         let folder = Path::new(".").join(folder).canonicalize()?;
+
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         Ok(migraphx::read(
             &migraphx::Folder {
@@ -282,18 +299,22 @@ impl Import {
             {
                 break;
             }
+
             ensure!(
                 bytes.len() as u64 <= MAX_BYTES,
                 "{name} is larger than the limit of 1 GiB; split it, or use JSON lines"
             );
+
             let mut reading = Reading::default();
             if by_line {
                 lines::read(number, &text::decode(&bytes), &self.target, &mut reading);
             } else {
                 reading = exchange::read(&text::decode(&bytes), &self.target);
             }
+
             self.take(reading, |_| name.to_owned()).await?;
         }
+
         Ok(())
     }
 
@@ -310,12 +331,14 @@ impl Import {
             };
             counts[usize::from(!self.importer.import(item).await?)] += 1;
         }
+
         self.importer.notes.extend(reading.notes);
         let conflicts = self.importer.conflicts.drain(..).map(|message| Problem {
             file: None,
             line: None,
             message,
         });
+
         for problem in reading.problems.into_iter().chain(conflicts) {
             self.problems += 1;
             if self.problems <= MAX_PROBLEMS {
@@ -331,6 +354,7 @@ impl Import {
                 );
             }
         }
+
         Ok(())
     }
 }

@@ -42,6 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         "{} is there already; --force replaces it",
         config::PATH
     );
+
     let starter = starter::choose(&project_files(&root));
     let written = path
         .parent()
@@ -58,6 +59,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             config::PATH
         ),
     })?;
+
     Ok(Verdict::Fine)
 }
 
@@ -74,6 +76,7 @@ fn project_files(root: &Path) -> Vec<(String, String)> {
             || !entry.file_type().is_dir()
             || !(name.starts_with('.') || FOREIGN_FOLDERS.contains(&&*name) || has_mark())
     };
+
     let read = |entry: DirEntry| {
         let path = entry
             .path()
@@ -86,6 +89,7 @@ fn project_files(root: &Path) -> Vec<(String, String)> {
             text::decode(&std::fs::read(entry.path()).ok()?).into_owned(),
         ))
     };
+
     WalkDir::new(root)
         .sort_by_file_name()
         .into_iter()

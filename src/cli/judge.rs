@@ -49,6 +49,7 @@ pub fn run() -> anyhow::Result<Verdict> {
         writeln!(output, "{}", json!({"rows": rows}))?;
         output.flush()?;
     }
+
     Ok(Verdict::Fine)
 }
 
@@ -63,6 +64,7 @@ fn verdict(row: &Row, policy: &Policy, rows: usize) -> &'static str {
     if past.is_empty() || row.head.iter().any(|value| *value <= 0.0) {
         return "inconclusive";
     }
+
     let (history, base) = past[past.len().saturating_sub(policy.history)..]
         .split_at(past.len().min(policy.history) - 1);
     let input = RuleInput::unpaired(
@@ -74,6 +76,7 @@ fn verdict(row: &Row, policy: &Policy, rows: usize) -> &'static str {
         row.reruns_left,
         rows,
     );
+
     match rules::judge(&input).ruling {
         Ruling::Unchanged => "unchanged",
         Ruling::Faster => "faster",

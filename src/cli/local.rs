@@ -41,6 +41,7 @@ impl Local {
         progress.set_style(ProgressStyle::with_template(
             "{spinner} {prefix:.bold} {pos}/{len} {elapsed:.dim} {wide_msg}",
         )?);
+
         progress.enable_steady_tick(Duration::from_millis(250));
         Ok(Self {
             source,
@@ -94,6 +95,7 @@ impl JobApi for Local {
             eprint!("{lines}");
             return Ok(());
         }
+
         for note in lines
             .lines()
             .filter_map(|line| line.strip_prefix(NOTE))
@@ -105,6 +107,7 @@ impl JobApi for Local {
                 self.progress.set_message(note)
             }
         }
+
         Ok(())
     }
 
@@ -133,6 +136,7 @@ impl JobApi for Local {
             &run.spec.cases,
             run.baseline(),
         );
+
         session.record(taken.clone());
         match session.next(&History::new([], &run.reference)) {
             Next::Measure(steps) => {

@@ -98,11 +98,13 @@ pub fn main() -> ExitCode {
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     let coloured = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
+
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
         .with_ansi(coloured)
         .with_writer(std::io::stderr);
+
     match std::env::var("BENCHWARDEN_LOG_FORMAT")
         .unwrap_or_default()
         .to_lowercase()
@@ -115,6 +117,7 @@ pub fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     }
+
     let ended = match command {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Runner(args) => block_on(runner::run(args)),
@@ -131,6 +134,7 @@ pub fn main() -> ExitCode {
         Command::Parse(args) => parse::run(&args),
         Command::Compare(args) => compare::run(&args),
     };
+
     match ended {
         Ok(Verdict::Fine) => ExitCode::SUCCESS,
         Ok(Verdict::Failed) => ExitCode::from(1),
@@ -163,6 +167,7 @@ fn stop_on_signal() -> anyhow::Result<CancellationToken> {
         }
         drop(guard);
     });
+
     Ok(stop)
 }
 
@@ -205,6 +210,7 @@ fn print_report(report: &Report) -> anyhow::Result<()> {
             report.markdown(kind, usize::MAX)
         }
     };
+
     print(
         &Kind::ALL
             .into_iter()

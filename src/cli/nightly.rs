@@ -40,6 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             .replace("0.0.0.0", "127.0.0.1")
             .replace("[::]", "[::1]")
     );
+
     let server = base_url(
         "--server",
         &args.server.or(settings.public_url).unwrap_or(local),
@@ -49,6 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .timeout(Duration::from_secs(60))
         .redirect(reqwest::redirect::Policy::none())
         .build()?;
+
     let ask = async |method: Method, path: String| {
         let request = client
             .request(method, format!("{server}/api/v1/repos{path}"))
@@ -66,6 +68,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         );
         Ok(serde_json::from_str::<Value>(&body)?)
     };
+
     let mut repos = args.repo;
     if repos.is_empty() {
         let listed = ask(Method::GET, String::new()).await?;
@@ -82,6 +85,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             "no repository has [nightly] in its config; name one with --repo"
         );
     }
+
     for repo in repos {
         let answer = ask(Method::POST, format!("/{repo}/nightly"))
             .await
@@ -95,5 +99,6 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             }
         ))?;
     }
+
     Ok(Verdict::Fine)
 }

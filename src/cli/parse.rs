@@ -34,6 +34,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     } else {
         table(&reading)
     })?;
+
     for problem in reading
         .problems
         .iter()
@@ -45,6 +46,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         };
         eprintln!("{}", text::one_line(&problem.to_string()));
     }
+
     anyhow::ensure!(
         !reading.rows.is_empty(),
         "no row could be read from {}",
@@ -96,6 +98,7 @@ impl Reader {
             } else {
                 bytes = crate::runner::read_file(path)?;
             }
+
             let mapping = Mapping {
                 pattern: self.pattern.clone(),
                 columns: self.map.clone(),
@@ -108,6 +111,7 @@ impl Reader {
             );
             anyhow::Ok(reading)
         };
+
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 }
@@ -136,6 +140,7 @@ fn json(reading: &Reading) -> Value {
             metric.guessed.then_some(json!(true)),
         )
     };
+
     let row = |row: &Row| {
         let metrics: Vec<Value> = row.metrics.iter().map(metric).collect();
         let object = json!({"name": row.id.name, "params": row.id.params, "status": row.status, "metrics": metrics});
@@ -162,6 +167,7 @@ fn table(reading: &Reading) -> String {
                     metric.samples.len().to_string(),
                 ]
             });
+
         let figures: Vec<[String; 4]> = shown
             .chain(row.metrics.is_empty().then(Default::default))
             .collect();
@@ -170,6 +176,7 @@ fn table(reading: &Reading) -> String {
             row.id.params_text(),
             word(json!(row.status)),
         ];
+
         figures
             .into_iter()
             .map(|figures| {
@@ -182,6 +189,7 @@ fn table(reading: &Reading) -> String {
             })
             .collect::<Vec<_>>()
     };
+
     let rows: Vec<Vec<String>> = reading.rows.iter().flat_map(cells).collect();
     let headings = [
         "Name",
@@ -193,6 +201,7 @@ fn table(reading: &Reading) -> String {
         "Samples",
         "Note",
     ];
+
     let table = if std::io::stdout().is_terminal() {
         terminal::table
     } else {

@@ -32,6 +32,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     };
     let urls = GitHubUrls::resolve(env("GITHUB_API_URL"), env("GITHUB_SERVER_URL"))?;
     let token = env("GITHUB_TOKEN");
+
     let hint = if token.is_none() {
         " (GITHUB_TOKEN is not set)"
     } else {
@@ -50,6 +51,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             (lists, _) => break lists.map_err(|error| anyhow::anyhow!("{error}{hint}"))?,
         }
     };
+
     print(
         &Repo::passes(&statuses, &checks, None)
             .contexts()

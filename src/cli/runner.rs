@@ -49,6 +49,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     } else {
         args.label
     };
+
     settings.forks = args.forks.unwrap_or(settings.forks);
     let token = std::env::var("BENCHWARDEN_RUNNER_TOKEN")
         .ok()
@@ -58,6 +59,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         &base_url("--server", &args.server, !args.allow_http)?,
         token.trim().into(),
     )?;
+
     let runner = Runner::open(runner::free_seat(&args.work_dir)?, settings, Arc::new(api)).await?;
     tracing::info!("{}", runner.describe());
     runner
@@ -70,5 +72,6 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             &stop,
         )
         .await?;
+
     Ok(Verdict::Fine)
 }

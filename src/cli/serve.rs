@@ -163,6 +163,7 @@ pub(super) fn credentials(settings: &mut Settings) -> anyhow::Result<Option<Cred
     let Some(app) = settings.app.take() else {
         return setup::load(&settings.data_dir);
     };
+
     let pem = match app.key {
         Key::Pem(pem) => pem,
         Key::File(path) => read_text(&path)

@@ -94,6 +94,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             now,
             serial,
         });
+
         if let Some(Err(Refusal::UnknownStage(name, known))) =
             plan.answers.iter().find(|answer| answer.is_err())
         {
@@ -102,14 +103,17 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
                 known.join(", ")
             );
         }
+
         if plan.start.is_empty() {
             break plan.pipeline;
         }
+
         for run in plan.start {
             let mut ending = Ending {
                 passed: true,
                 ..Ending::default()
             };
+
             if is_chosen(
                 &args,
                 &plan.pipeline,
@@ -129,8 +133,10 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
                 ending = Ending::of(&outcome);
                 outcomes.push(outcome);
             }
+
             ended.insert(run.id, ending);
         }
+
         pipeline = Some(plan.pipeline);
         orders = Vec::new();
     };
@@ -164,6 +170,7 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
         if outcome.is_some_and(|outcome| outcome.gives_results) {
             continue;
         }
+
         let mark = match (&stage_run.state, pipeline.passed(stage_run)) {
             (StageState::Done(_), Some(true)) => "✅",
             (StageState::Done(_), _) => "❌",
@@ -178,6 +185,7 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
                 &status::Delays::new()
             ))
         );
+
         others.extend(
             outcome
                 .iter()
@@ -185,11 +193,13 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
                 .map(|excerpt| markdown::block(&excerpt.text, 4000) + "\n"),
         );
     }
+
     anyhow::ensure!(
         !others.is_empty() || !outcomes.is_empty(),
         "no stage runs on that testbed"
     );
     print(&others)?;
+
     let section = |outcome| {
         let section = Section::of(outcome, Standing::Current, None);
         let base = outcome.base.as_ref().map_or("", |base| base.sha.short());
@@ -199,6 +209,7 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
             ..section
         }
     };
+
     print_report(&Report {
         sections: outcomes
             .iter()

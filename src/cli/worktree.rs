@@ -51,6 +51,7 @@ async fn pin(root: &Path, checkout: &Checkout, source: &Source) -> anyhow::Resul
                 .with_context(|| format!("it has no {name}"))?
         }
     };
+
     Ok(Pinned {
         repo: checkout.repo.clone(),
         id: RepoId(0),
@@ -69,6 +70,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         .text(&["merge-base", tip.sha.as_str(), "HEAD"])
         .await
         .with_context(|| format!("HEAD and {base_branch} share no commit"))?;
+
     let head = snapshot(root).await?;
     let base = commit(root, &merge_base).await?;
     let changed = git()
@@ -81,6 +83,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
             head.sha.as_str(),
         ])
         .await?;
+
     let changed: Vec<String> = changed.split_terminator('\0').map(str::to_owned).collect();
     let mut references = BTreeMap::new();
     for stage in &config.stages {
@@ -88,6 +91,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
             .map_err(|error| anyhow!(error.in_file(config::PATH)))?;
         references.extend(stage.policy.baseline.clone().map(|path| (path, rows)));
     }
+
     let mut harness = None;
     // Until the harness has been merged, this checkout's own serves both sides.
     for from in [&tip, &head]
@@ -103,6 +107,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         };
         harness = harness.or((!files.is_empty()).then(own));
     }
+
     let mut checkouts = Vec::new();
     for checkout in &config.checkouts {
         checkouts.push(
@@ -111,6 +116,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
                 .with_context(|| format!("cannot find the commit of {}", checkout.repo))?,
         );
     }
+
     Ok(Facts {
         extras: Extras {
             submodules: config.submodules,
@@ -148,6 +154,7 @@ async fn base_tip(root: &Path, given: Option<&str>) -> anyhow::Result<(String, C
             return Ok((name.to_owned(), tip));
         }
     }
+
     match given {
         Some(given) => bail!("--base {given} names no commit in this checkout"),
         None => bail!("there is no branch main or master with a commit; name the base with --base"),
@@ -166,6 +173,7 @@ async fn commit(root: &Path, name: &str) -> anyhow::Result<Commit> {
             "--",
         ])
         .await?;
+
     let read = |[sha, tree, date]: [&str; 3]| {
         Some(Commit {
             sha: sha.parse().ok()?,
@@ -173,6 +181,7 @@ async fn commit(root: &Path, name: &str) -> anyhow::Result<Commit> {
             date: Timestamp::from_second(date.parse().ok()?).ok()?,
         })
     };
+
     shown
         .split(' ')
         .collect::<Vec<_>>()
@@ -187,6 +196,7 @@ async fn commit(root: &Path, name: &str) -> anyhow::Result<Commit> {
 async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
     let scratch = tempfile::tempdir()?;
     let index = scratch.path().join("index");
+
     // From a copy of the real index, git need not read the files that have not changed. The copy
     // keeps its time, by which git knows the entries that were written too recently to be trusted.
     let real = root.join(
@@ -194,6 +204,7 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
             .text(&["rev-parse", "--git-path", "index"])
             .await?,
     );
+
     if real.exists() {
         std::fs::copy(&real, &index)?;
         std::fs::File::options()
@@ -201,6 +212,7 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
             .open(&index)?
             .set_modified(real.metadata()?.modified()?)?;
     }
+
     let git = || Git::within(root).env("GIT_INDEX_FILE", &index);
     git().text(&["add", "--all"]).await?;
     let tree = git().text(&["write-tree"]).await?;
@@ -208,6 +220,7 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
     if tree == head.tree.as_str() {
         return Ok(head);
     }
+
     let identity = [
         "GIT_AUTHOR_NAME",
         "GIT_AUTHOR_EMAIL",
@@ -217,6 +230,7 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
     let git = identity
         .into_iter()
         .fold(git(), |git, name| git.env(name, "benchwarden"));
+
     commit(
         root,
         &git.text(&[

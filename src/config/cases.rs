@@ -43,11 +43,13 @@ pub fn check_variable(name: &str) -> Result<(), String> {
             "{name:?} becomes a shell variable, so it needs letters, digits and '_', and no digit first"
         ));
     }
+
     if name.starts_with("BENCHWARDEN_") {
         return Err(format!(
             "{name} is not yours to set: names that start with BENCHWARDEN_ are the runner's"
         ));
     }
+
     Ok(())
 }
 
@@ -62,6 +64,7 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
         at.clone()
             .fault(format!("more than the limit of {MAX_CASES} cases"))
     };
+
     let cases: Vec<Params> = match (&stage.matrix, &stage.cases) {
         (Some(_), Some(_)) => return Err(at.fault("a stage takes matrix or cases, not both")),
         (None, Some(cases)) => cases.iter().map(params).collect(),
@@ -85,12 +88,14 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
             cases
         }
     };
+
     if cases.is_empty() {
         return Err(at.fault("an empty list leaves no case to run"));
     }
     if cases.len() > MAX_CASES {
         return Err(too_many());
     }
+
     let mut seen = HashSet::new();
     for (index, case) in cases.iter().enumerate() {
         case.keys()
@@ -102,6 +107,7 @@ pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
                 .fault(format!("the case {case:?} is listed twice")));
         }
     }
+
     Ok(cases)
 }
 
@@ -124,11 +130,13 @@ pub fn skips(
             values,
             reason,
         };
+
         let used = cases.iter().any(|case| {
             testbeds
                 .iter()
                 .any(|testbed| skip.covers(case, testbed.as_ref()))
         });
+
         if used || inherited {
             Ok(skip)
         } else {
@@ -138,5 +146,6 @@ pub fn skips(
                 .fault("this entry matches none of the stage's cases and testbeds"))
         }
     };
+
     stage.skip.iter().flatten().enumerate().map(skip).collect()
 }

@@ -44,6 +44,7 @@ impl Addresses {
             quoted ^= c == '"';
             !quoted && matches!(c, ',' | ';' | '\n')
         });
+
         Self(
             parts
                 .map(str::trim)

@@ -63,6 +63,7 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
             .map_or("", |(key, _)| key.trim());
         error(text::shorten(key, 60).into_owned(), &broken)
     })?;
+
     serde_path_to_error::deserialize(document).map_err(|wrong| {
         let keys = wrong
             .path()
@@ -133,6 +134,7 @@ impl Fault {
             }
             own.last().copied()
         });
+
         let keys: Vec<&str> = steps
             .iter()
             .filter_map(|step| {
@@ -143,6 +145,7 @@ impl Fault {
                 }
             })
             .collect();
+
         let message = text::shorten(&self.message, 600).into_owned();
         ConfigError {
             line: offset.map(|offset| line_at(text, offset)),

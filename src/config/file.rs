@@ -78,6 +78,7 @@ impl StageTable {
                 ),
                 own => own,
             };
+
         let (matrix, cases) = match (self.matrix, self.cases) {
             (None, None) => (defaults.matrix, defaults.cases),
             own => own,
@@ -86,6 +87,7 @@ impl StageTable {
             (None, None) => (defaults.image, defaults.dockerfile),
             own => own,
         };
+
         let inherited_args = defaults
             .build_args
             .into_iter()
@@ -96,6 +98,7 @@ impl StageTable {
                 .filter(|need| Some(need) != self.name.as_ref())
                 .collect()
         };
+
         Self {
             needs: self.needs.or(defaults.needs.map(others)),
             name: self.name,
@@ -169,6 +172,7 @@ impl<'de> Deserialize<'de> for OtherCheck {
             context: String,
             by: Option<String>,
         }
+
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(context) => Ok(Self { context, by: None }),
             other => match Table::deserialize(other) {

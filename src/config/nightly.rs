@@ -70,6 +70,7 @@ impl TryFrom<String> for Pattern {
                     format!("{text:?} is not minute, hour, day, month and weekday, such as \"0 7 * * 1-6\": {error}")
                 },
             )?;
+
         let ever = parsed.find_next_occurrence(&jiff::civil::date(2000, 1, 1).at(0, 0, 0, 0), true);
         ever.map_err(|_| format!("{text:?} names a day that never comes"))?;
         Ok(Self {
@@ -138,6 +139,7 @@ mod tests {
                 done = slot;
             }
         }
+
         slots
     }
 
@@ -151,6 +153,7 @@ mod tests {
             slots("30 1 * * *", "2026-10-31T00:00Z", 66, 5),
             ["31 01:30 CDT", "01 01:30 CDT", "02 01:30 CST"]
         );
+
         assert_eq!(
             slots("30 1,13 * * *", "2026-11-01T00:00Z", 22, 5),
             ["01 01:30 CDT", "01 13:30 CST"]

@@ -55,6 +55,7 @@ impl TryFrom<Vec<String>> for Patterns {
                 );
             }
         }
+
         Ok(Self {
             globs: globs.build().map_err(|error| error.to_string())?,
             written,
@@ -88,6 +89,7 @@ mod tests {
         ));
         assert!(!matches(&["*.cu"], "src/a.cu"));
         assert!(matches(&["./src/"], "src/a.cu"));
+
         assert!(matches(&["!docs"], "src/a.cu") && !matches(&["!docs"], "docs/a.md"));
         assert!(!matches(&[], "a"));
     }

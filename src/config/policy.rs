@@ -173,6 +173,7 @@ fn fold<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
         gate: true,
         better: None,
     };
+
     let mut min_change = None;
     for layer in layers {
         // A key that only one rule takes asks for that rule, or it would be ignored in silence.
@@ -192,6 +193,7 @@ fn fold<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
         rules.better = layer.better.or(rules.better);
         min_change = layer.min_change.or(min_change);
     }
+
     // The default floor gives way to a threshold that was set below it.
     let floor = if rules.rule.takes_threshold() {
         rules.min_change.min(rules.threshold)

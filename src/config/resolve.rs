@@ -29,6 +29,7 @@ pub fn config(file: File) -> Result<Config, Fault> {
             .key("stage")
             .fault("there is no [[stage]]; add one with name and run"));
     }
+
     let mut stages = Vec::new();
     let mut names = HashSet::new();
     let mut runs = 0;
@@ -49,6 +50,7 @@ pub fn config(file: File) -> Result<Config, Fault> {
         }
         stages.push((at, stage));
     }
+
     for (index, checkout) in file.checkout.iter().enumerate() {
         let at = root.key("checkout").index(index).key("path");
         inside(&checkout.path, at.clone())?;
@@ -63,6 +65,7 @@ pub fn config(file: File) -> Result<Config, Fault> {
             return Err(at.fault("it needs a folder of its own"));
         }
     }
+
     Ok(Config {
         submodules: file.submodules,
         lfs: file.lfs,
@@ -85,15 +88,18 @@ fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> 
     if testbeds.iter().collect::<HashSet<_>>().len() < testbeds.len() {
         return Err(at.key("testbeds").fault("a testbed is listed twice"));
     }
+
     if testbeds.is_empty() {
         testbeds.push(None);
     }
+
     let root = Place::default();
     let verdicts = [
         (&file.verdict, &root),
         (&file.defaults.verdict, &root.key("defaults")),
         (&table.verdict, at),
     ];
+
     Ok(Stage {
         recipe: recipe(&table, at)?,
         skips: cases::skips(&table, &cases, &testbeds, written.skip.is_none(), at)?,
@@ -127,11 +133,13 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
             .key("name")
             .fault("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
     }
+
     table
         .env
         .keys()
         .try_for_each(|key| cases::check_variable(key))
         .map_err(|message| at.key("env").fault(message))?;
+
     match (&table.image, &table.dockerfile) {
         (Some(_), Some(_)) => {
             return Err(at
@@ -144,6 +152,7 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
         }
         _ => {}
     }
+
     // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a letter.
     let command = |text: &Option<String>| filled(text).map(|text| text.replace("\r\n", "\n"));
     Ok(Recipe {
@@ -169,6 +178,7 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
         unit: table.unit.clone(),
     };
     let results = table.results.as_deref().unwrap_or_default();
+
     let mut outputs = Vec::new();
     // With `results` and no `format`, the stage's pattern or columns are for those files.
     if table.format.is_some()
@@ -189,11 +199,13 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
         };
         outputs.extend((output.format != NO_FORMAT).then_some(output));
     }
+
     for (index, result) in results.iter().enumerate() {
         let at = at.key("results").index(index);
         inside(&result.path, at.key("path"))?;
         Patterns::try_from(vec![result.path.clone()])
             .map_err(|message| at.key("path").fault(message))?;
+
         let unit = result.unit.clone().or(table.unit.clone());
         let mapping = match (
             &table.format,
@@ -211,6 +223,7 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
                 unit,
             },
         };
+
         outputs.push(Output {
             path: Some(result.path.trim_start_matches("./").to_owned()),
             format: format(result.format.as_deref(), &mapping, &[], &at)?,
@@ -219,6 +232,7 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
             mapping,
         });
     }
+
     Ok(outputs)
 }
 
@@ -238,6 +252,7 @@ fn format(
         (None, Some(_)) => Some(formats::COLUMNS),
         (None, None) => None,
     };
+
     let known = [&[formats::AUTO], also, &formats::ids()].concat();
     let at = at.key("format");
     match (implied, id.as_str()) {
@@ -267,6 +282,7 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
             gate,
             ..
         } = table;
+
         let rule = rule.or(table.baseline.as_ref().map(|_| Rule::ZScore));
         let own = Tuning {
             rule,
@@ -276,10 +292,12 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
             gate,
             ..Tuning::default()
         };
+
         check_tuning(&own, &at)?;
         policy
             .layers
             .extend((own != Tuning::default()).then_some(own));
+
         for (index, tuning) in table.overrides.iter().enumerate() {
             let at = at.key("override").index(index);
             if tuning.pattern.is_none() && tuning.metric.is_none() {
@@ -288,6 +306,7 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
             check_tuning(tuning, &at)?;
             overrides.push(tuning.clone());
         }
+
         if let Some(path) = &table.baseline {
             inside(path, at.key("baseline"))?;
             if rule != Some(Rule::ZScore)
@@ -302,11 +321,13 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
             }
             policy.baseline = Some(path.trim_start_matches("./").to_owned());
         }
+
         policy.history =
             within(table.history, 1..=1000, at.key("history"))?.unwrap_or(policy.history);
         policy.reruns = within(table.reruns, 0..=100, at.key("reruns"))?.unwrap_or(policy.reruns);
         policy.rerun_time = table.rerun_time.or(policy.rerun_time);
     }
+
     policy.layers.extend(overrides);
     Ok(policy)
 }
@@ -367,6 +388,7 @@ fn in_order_of_needs(mut waiting: Vec<(Place, Stage)>) -> Result<Vec<Stage>, Fau
                 .fault(format!("there is no stage named {unknown:?}")));
         }
     }
+
     let mut ordered: Vec<Stage> = Vec::new();
     while let Some((at, _)) = waiting.first() {
         let ready = |stage: &Stage| {
@@ -384,5 +406,6 @@ fn in_order_of_needs(mut waiting: Vec<(Place, Stage)>) -> Result<Vec<Stage>, Fau
         };
         ordered.push(waiting.remove(next).1);
     }
+
     Ok(ordered)
 }

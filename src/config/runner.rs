@@ -137,6 +137,7 @@ impl RunnerSettings {
                 "pass_env cannot hand {name} to jobs: benchwarden's own settings and secrets stay with it"
             );
         }
+
         Ok(())
     }
 }
@@ -160,6 +161,7 @@ impl TryFrom<String> for Mount {
                 "{text:?} is not /path or /host/path:/container/path; mounts are always read-only"
             ));
         }
+
         Ok(Self {
             host: host.to_owned(),
             container: container.to_owned(),

@@ -159,6 +159,7 @@ impl Settings {
             file.runner.forks != Forks::Process,
             "runner.forks cannot be \"process\" for the built-in runner, which shares a machine with the App's key"
         );
+
         let span = |name, file: Option<Span>, default| {
             anyhow::Ok(
                 parsed(env, name)?
@@ -167,11 +168,13 @@ impl Settings {
                     .0,
             )
         };
+
         let lease = span("BENCHWARDEN_LEASE", file.lease, 60)?;
         ensure!(
             lease >= Duration::from_secs(1),
             "BENCHWARDEN_LEASE must be at least 1s"
         );
+
         let runner_token = env("BENCHWARDEN_RUNNER_TOKEN")
             .or(file.runner_token)
             .and_then(token);
@@ -185,6 +188,7 @@ impl Settings {
                 "a [[launcher]] starts remote runners, so BENCHWARDEN_RUNNER_TOKEN must be set"
             );
         }
+
         let public_url = env("BENCHWARDEN_PUBLIC_URL").or(file.public_url);
         let general = Destinations {
             backup_repo: parsed(env, "BENCHWARDEN_BACKUP_REPO")?.or(file.backup_repo),
@@ -198,6 +202,7 @@ impl Settings {
                 .map(Addresses::split)
                 .or(file.mail_cc),
         };
+
         let own = file.repo.iter().cloned().map(
             |RepoSettings {
                  name,
@@ -218,6 +223,7 @@ impl Settings {
                 )
             },
         );
+
         Ok(Self {
             listen: env("BENCHWARDEN_LISTEN")
                 .or(file.listen)
@@ -341,6 +347,7 @@ impl GitHubUrls {
             api.strip_suffix("/api/v3")
                 .map_or_else(|| api.replacen("://api.", "://", 1), str::to_owned)
         };
+
         let web = web
             .or(api.as_ref().map(web_of))
             .unwrap_or_else(|| "https://github.com".to_owned());
@@ -352,6 +359,7 @@ impl GitHubUrls {
                 format!("{web}/api/v3")
             }
         });
+
         Ok(Self { api, web })
     }
 }
@@ -382,9 +390,11 @@ fn app(file: GitHubTable, env: Env) -> anyhow::Result<Option<AppSettings>> {
     let secret = env("GITHUB_WEBHOOK_SECRET")
         .or(file.webhook_secret)
         .filter(|secret| !secret.is_empty());
+
     if id.is_none() && key.is_none() && secret.is_none() {
         return Ok(None);
     }
+
     let missing =
         |name: &str| format!("{name} is not set, although others of the App's credentials are");
     Ok(Some(AppSettings {
@@ -417,6 +427,7 @@ pub fn base_url(name: &str, text: &str, secret: bool) -> anyhow::Result<String> 
         url.username().is_empty() && url.password().is_none() && url.query().is_none(),
         "{name} cannot hold a login or a query"
     );
+
     ensure!(
         !secret || url.scheme() == "https" || is_loopback(&url),
         "{name} must use https, except on loopback"

@@ -119,6 +119,7 @@ fn pytest_places(files: &[(String, String)]) -> Option<String> {
             None if path == "conftest.py" => ".",
             None => path,
         });
+
     let places = Vec::from_iter(places.collect::<BTreeSet<_>>());
     (!places.is_empty()).then(|| places.join(" "))
 }
@@ -135,6 +136,7 @@ fn with_programs(template: String, lists: &str, library: &Regex) -> Option<Strin
     let renamed = regex!(
         r#"(?i)\bset_(?:target_properties|property)\s*\(\s*(?:TARGET\s+)?([\w.+-]+)[^)]*\bOUTPUT_NAME\s+"?([\w.+-]+)["\s)]"#
     );
+
     let renamed: HashMap<String, String> = renamed
         .captures_iter(lists)
         .map(|found| (found[1].to_owned(), found[2].to_owned()))
@@ -147,6 +149,7 @@ fn with_programs(template: String, lists: &str, library: &Regex) -> Option<Strin
             )
         })
         .collect();
+
     // Benchmarks are usually behind an option that is off.
     let options = regex!(r#"(?i-u)\boption\s*\(\s*(\w+)(?u:\s+"[^"]*")?"#).captures_iter(lists);
     let options = options.filter(|found| {
@@ -156,6 +159,7 @@ fn with_programs(template: String, lists: &str, library: &Regex) -> Option<Strin
     let flags: BTreeSet<String> = options
         .map(|found| format!(" -D{}=ON", &found[1]))
         .collect();
+
     (!names.is_empty()).then(|| {
         template
             .replace("\"my_bench\"", &Vec::from_iter(names).join(", "))
@@ -182,6 +186,7 @@ mod tests {
             "py/test_ops.py",
             "def test_add(\n    device,\n    benchmark,\n): ...",
         );
+
         for (files, expected) in [
             (
                 &[("Cargo.toml", "[dev-dependencies]\ncriterion = '0.5'")][..],

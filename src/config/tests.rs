@@ -136,11 +136,13 @@ fn overrides_beat_the_stage_which_beats_the_file() {
     let policy = Config::parse(&text).unwrap().stages.remove(0).policy;
     let bert = |batch: &str| RowId::new("bert-large", [("batch".into(), batch.into())].into());
     assert_eq!(policy.rules(&bert("64"), "rate").threshold, 0.09);
+
     let tight = policy.rules(&bert("1"), "rate");
     assert_eq!(
         (tight.rule, tight.threshold, tight.min_change),
         (Rule::Percent, 0.005, 0.005)
     );
+
     assert!(
         policy.judges(
             &bert("1"),
@@ -159,6 +161,7 @@ fn a_definition_changes_with_what_it_measures_but_not_with_when_it_runs() {
         definition(""),
         definition("paths = ['src']\nif_label = 'x'\nskip_if_passed = ['y'] # note")
     );
+
     for change in [
         "repeat = 2",
         "build = 'make'",
@@ -167,6 +170,7 @@ fn a_definition_changes_with_what_it_measures_but_not_with_when_it_runs() {
     ] {
         assert_ne!(definition(""), definition(change), "{change}");
     }
+
     assert_eq!(definition("").as_str(), "c7a87bf155f42f8651dd");
 }
 
@@ -182,11 +186,13 @@ fn the_environment_beats_the_settings_file_and_a_repo_table_beats_both() {
         .find(|(key, _)| *key == name)
         .map(|(_, value)| (*value).to_owned())
     };
+
     let settings = Settings::resolve(Some(("f", file)), &env).unwrap();
     assert_eq!(
         (settings.lease.as_secs(), settings.sweep_interval.as_secs()),
         (20, 3600)
     );
+
     let backup = |name: &str| {
         settings
             .backup_repo(&name.parse().unwrap())
@@ -194,6 +200,7 @@ fn the_environment_beats_the_settings_file_and_a_repo_table_beats_both() {
             .to_string()
     };
     assert_eq!([backup("acme/x"), backup("other/x")], ["a/own", "a/env"]);
+
     for refused in [
         "[runner]\nforks = 'process'",
         "[runner]\npass_env = ['GITHUB_PRIVATE_KEY']",
@@ -224,5 +231,6 @@ fn either_of_githubs_urls_gives_the_other_and_plain_http_is_for_loopback() {
             api
         );
     }
+
     assert!(GitHubUrls::resolve(Some("http://git.example/api/v3".into()), None).is_err());
 }

@@ -143,6 +143,7 @@ impl TryFrom<String> for Image {
             "containers-storage:",
             "sif:",
         ];
+
         let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name
                 .bytes()

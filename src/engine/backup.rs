@@ -44,8 +44,10 @@ impl Reconciliation<'_> {
                 "accepted": accepted,
                 key: content,
             });
+
             format!("{file:#}\n").into_bytes()
         };
+
         let mut files = BTreeMap::new();
         for outcome in view.outcomes.values() {
             let name = format!("{folder}/{}", file_name(&outcome.stage_key()));
@@ -64,6 +66,7 @@ impl Reconciliation<'_> {
                 );
             }
         }
+
         // After closing and reopening, the comment is all that is left of a stage that passed.
         for (carried, _) in view.report().carried {
             let name = format!(
@@ -77,6 +80,7 @@ impl Reconciliation<'_> {
                 .replace(view.link.rsplit('?').next().unwrap_or_default(), "");
             files.insert(name, json_file(&carried.head, "comment", json!(carried)));
         }
+
         // `owner/name#1` in the message would leave a backlink on the pull request.
         let message = format!("Back up pull request {} of {}", pull.number, self.repo.name);
         self.engine
@@ -112,6 +116,7 @@ impl Engine {
         if files.is_empty() {
             return Ok(());
         }
+
         let _one_at_a_time = self.committing.lock().await;
         let commit = async {
             self.app
@@ -122,6 +127,7 @@ impl Engine {
                 .commit_files(files, message)
                 .await
         };
+
         commit
             .await
             .with_context(|| format!("cannot commit to {name}"))?;
@@ -141,6 +147,7 @@ pub(super) fn file_name(title: &impl ToString) -> String {
     let name = text::shorten(&title.to_string(), 110)
         .replace(" (", "@")
         .replace(')', "");
+
     let name: String = name
         .chars()
         .map(|c| if plain(c) { c.to_string() } else { escape(c) })
@@ -167,5 +174,6 @@ pub(super) fn without_output(outcome: &Outcome) -> Outcome {
             .chain(reruns)
             .for_each(|measurement| measurement.tail.clear());
     }
+
     outcome
 }

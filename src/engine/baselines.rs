@@ -85,12 +85,14 @@ impl<'a> MeasurementKey<'a> {
             }
             (Some(_), old) => old.map_or(0, |old| old.crashes) + 1,
         };
+
         let owner = self
             .owner()
             .filter(|_| old.is_none_or(|old| old.owner.is_some()));
         if let Some(owner) = owner.as_ref().filter(|_| self.run.spec.trusted) {
             batch.put(format!("{}{}", keys::owned(owner), self.digest), self.tree);
         }
+
         batch.put(
             self.key(self.run.spec.trusted),
             &CachedMeasurement {
@@ -136,6 +138,7 @@ impl Engine {
         else {
             return Ok(None);
         };
+
         if shared.value.owner.is_some() && identity.owner().is_none() && spec.trusted {
             let mut batch = Batch::default();
             batch.unchanged(&shared).put(
@@ -147,6 +150,7 @@ impl Engine {
             );
             self.store.try_commit(batch).await?;
         }
+
         Ok(Some(shared.value.measurement))
     }
 
@@ -169,6 +173,7 @@ impl Engine {
             let Some(kept) = kept.filter(|kept| kept.value.owner.as_ref() == Some(subject)) else {
                 continue;
             };
+
             batch.unchanged(&kept);
             if Some(&owned.value) == except {
                 batch.put(
@@ -182,6 +187,7 @@ impl Engine {
                 batch.delete(&kept.key);
             }
         }
+
         Ok(())
     }
 }

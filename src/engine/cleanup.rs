@@ -38,6 +38,7 @@ impl Reconciliation<'_> {
             )
             .await?;
         }
+
         let merged_tree = pull
             .is_merged()
             .then_some(&stopped.value.pipeline.facts.head.tree);
@@ -73,6 +74,7 @@ impl Engine {
         let Some(dossier) = dossier else {
             return Ok(());
         };
+
         let stopped = self.stop(dossier, Hold::Closed).await?;
         match stopped.value.gone_since {
             Some(since) if Timestamp::now().duration_since(since) > KEEP_UNREACHABLE => {
@@ -112,6 +114,7 @@ impl Engine {
                 keys::heads(facts.subject.repo, &facts.head.sha),
                 facts.subject
             ));
+
         self.store.commit(batch).await?;
         // Runners that wait for work now learn that its checkouts can go.
         self.touch_queue();
@@ -124,6 +127,7 @@ impl Engine {
         struct Dated {
             at: Timestamp,
         }
+
         for (prefix, keep) in [
             (keys::MEASURED, KEEP_MEASUREMENTS),
             (keys::OBEYED, KEEP_COMMANDS),
@@ -146,6 +150,7 @@ impl Engine {
                 self.store.try_commit(batch).await?;
             }
         }
+
         Ok(())
     }
 }

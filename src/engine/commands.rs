@@ -75,6 +75,7 @@ impl Reconciliation<'_> {
                 outdated,
             }));
         }
+
         Ok(orders)
     }
 
@@ -96,6 +97,7 @@ impl Reconciliation<'_> {
                     },
                 );
             let mut words: Vec<String> = words.collect();
+
             words.dedup();
             let reply = Some(words.join("\n\n")).filter(|reply| !reply.is_empty());
             batch.check(self.obeyed_key(said), None).put(
@@ -118,6 +120,7 @@ impl Reconciliation<'_> {
             .map(|_| Err(Refusal::NotWatched))
             .collect();
         self.note_answers(&said, &refusals, head, &mut batch);
+
         self.engine.store.commit(batch).await?;
         self.answer_commands().await
     }
@@ -137,16 +140,19 @@ impl Reconciliation<'_> {
             else {
                 continue;
             };
+
             let answered = match &obeyed.reply {
                 Some(words) => self.reply(number, comment, words).await,
                 None => self.api.react(comment, "+1").await,
             };
+
             match answered {
                 Err(error @ Error::Refused { .. }) => {
                     tracing::warn!("a command goes unanswered: {error}")
                 }
                 other => other?,
             }
+
             self.engine
                 .store
                 .put(
@@ -158,6 +164,7 @@ impl Reconciliation<'_> {
                 )
                 .await?;
         }
+
         Ok(())
     }
 
@@ -176,6 +183,7 @@ impl Reconciliation<'_> {
                 return Ok(());
             }
         }
+
         self.api
             .post_comment(number, &format!("{marker}\n{words}"))
             .await

@@ -115,6 +115,7 @@ impl Engine {
         {
             return Ok(tickets.clone());
         }
+
         let mut tickets = self.store.list::<QueuedJob>(keys::QUEUE).await?;
         tickets.sort_by_key(|ticket| ticket.value.rank);
         Ok(snapshot
@@ -154,6 +155,7 @@ impl Engine {
             .filter(|runner| now.duration_since(runner.at) < PRESENCE * 3)
             .map(|runner| runner.capabilities)
             .collect();
+
         all_capabilities.extend(
             self.tickets()
                 .await?
@@ -186,6 +188,7 @@ impl Engine {
         if waiting.is_empty() {
             return Ok(Delays::new());
         }
+
         let all_capabilities = self.all_capabilities().await?;
         let delay = |ticket: QueuedJob| {
             let takers = all_capabilities
@@ -200,6 +203,7 @@ impl Engine {
                 },
             ))
         };
+
         Ok(waiting.into_iter().filter_map(delay).collect())
     }
 
@@ -257,6 +261,7 @@ impl Engine {
                 ..ticket.clone()
             },
         );
+
         WorkItem::new(&ticket.subject, None, Reason::Progress).add_to(batch);
     }
 
@@ -280,6 +285,7 @@ impl Engine {
             Some(holder) => holder.runner == capabilities.runner || (settled && ticket.until < now),
             None => ticket.until <= now || capabilities.only.is_some(),
         };
+
         for stored in self.tickets().await?.iter().filter(|stored| {
             capabilities
                 .only
@@ -300,8 +306,10 @@ impl Engine {
                 until: now + self.settings.lease,
                 ..stored.value.clone()
             };
+
             let mut batch = Batch::default();
             batch.unchanged(stored).put(&stored.key, &ticket);
+
             // Its status may say that it waits for a runner.
             WorkItem::new(&ticket.subject, None, Reason::Progress).add_to(&mut batch);
             if faults > RETRIES.len() {
@@ -311,9 +319,11 @@ impl Engine {
                     &mut batch,
                 );
             }
+
             if !self.store.try_commit(batch).await? {
                 continue;
             }
+
             self.announce_progress();
             if faults <= RETRIES.len()
                 && let Ok(run) = self.run_of(&ticket).await
@@ -327,6 +337,7 @@ impl Engine {
                 }));
             }
         }
+
         Ok(None)
     }
 
@@ -344,6 +355,7 @@ impl Engine {
         }) {
             return Ok(());
         }
+
         self.store
             .put(
                 key,
@@ -386,6 +398,7 @@ impl JobApi for Engine {
         let mut changes = self.queue_changed.subscribe();
         let mut changed = true;
         self.register_runner(capabilities).await?;
+
         loop {
             if changed
                 && let closed @ [_, ..] = self.closed(&capabilities.holding).await?.as_slice()
@@ -419,11 +432,13 @@ impl JobApi for Engine {
                 },
             );
         };
+
         self.commit_for(claim, renew).await?;
         while let Some(left) = again.checked_duration_since(Instant::now()) {
             drop(tokio::time::timeout(left.min(POLL), changes.changed()).await);
             self.held(claim).await?;
         }
+
         Ok(())
     }
 
@@ -440,6 +455,7 @@ impl JobApi for Engine {
         if offset.saturating_add(text.len() as u64) > MAX_LOG_BYTES + 1024 {
             return Ok(());
         }
+
         let append = |ticket: &QueuedJob, batch: &mut Batch| {
             batch.put(
                 keys::run(&ticket.subject, &ticket.run).log_chunk(claim.attempt, offset),

@@ -79,6 +79,7 @@ impl Engine {
         let facts = &new.pipeline.facts;
         let key = keys::dossier(&facts.subject);
         batch.check(&key, old.map(|old| old.version));
+
         let mut version = batch.version();
         match old {
             Some(old) if old.value == new => version = old.version,
@@ -94,6 +95,7 @@ impl Engine {
                     .put(index(&facts.head.sha), &facts.subject);
             }
         }
+
         self.store.commit(batch).await?;
         Ok(Stored {
             key,

@@ -101,6 +101,7 @@ impl WorkItem {
             Reason::Sweep => "sweep",
             Reason::Progress => "progress",
         };
+
         batch.put(format!("{}{kind}", keys::inbox(&self.subject)), self);
     }
 }
@@ -120,6 +121,7 @@ impl Engine {
             self.sweep_now.notify_one();
             return Ok(());
         };
+
         let now = Timestamp::now();
         let pull = |number| vec![Subject::pull(repo, number)];
         let head = if let EventKind::Pull(_, head, _) = &what {
@@ -165,6 +167,7 @@ impl Engine {
                     happened: comment.created_at.unwrap_or(now),
                     delivered: now,
                 };
+
                 let by = comment.user.unwrap_or_default().login;
                 (
                     subjects,
@@ -192,6 +195,7 @@ impl Engine {
                     happened: now,
                     delivered: now,
                 };
+
                 (
                     subjects,
                     Reason::Commands(CommandRequest {
@@ -205,12 +209,14 @@ impl Engine {
                 )
             }
         };
+
         let place = Origin {
             installation,
             name,
             head,
             delivery: crate::model::text::shorten(delivery, 64).into_owned(),
         };
+
         self.hint(
             subjects
                 .iter()
@@ -261,6 +267,7 @@ impl Engine {
                     .map(|_| WorkItem::new(other, None, Reason::Tampered)),
             );
         }
+
         self.hint(hints).await
     }
 

@@ -55,6 +55,7 @@ impl Engine {
             .iter()
             .filter_map(|own| Some((own, launch::of(own, &self.settings, app)?)))
             .collect();
+
         while !launchers.is_empty() {
             tokio::time::sleep(ROUND).await;
             if let Err(error) = self.launch_round(&launchers).await {
@@ -73,17 +74,20 @@ impl Engine {
         if !self.leases_count() {
             return Ok(());
         }
+
         tickets.sort_by_key(|ticket| ticket.value.rank);
         let by_run: HashMap<&RunId, &Stored<QueuedJob>> = tickets
             .iter()
             .map(|ticket| (&ticket.value.run, ticket))
             .collect();
+
         let mut counts = vec![0; launchers.len()];
         for launch in &launches {
             let Some((settings, launcher)) = launchers.get(launch.value.launcher) else {
                 self.end_launch(launch).await?;
                 continue;
             };
+
             counts[launch.value.launcher] += 1;
             if let Err(error) = self
                 .follow(
@@ -101,11 +105,13 @@ impl Engine {
                 );
             }
         }
+
         let now = Timestamp::now();
         let launched = launches
             .iter()
             .map(|launch| &launch.value.run)
             .collect::<HashSet<_>>();
+
         for ticket in tickets.iter().filter(|ticket| {
             ticket.value.until + ROUND / 2 < now && !launched.contains(&ticket.value.run)
         }) {
@@ -119,6 +125,7 @@ impl Engine {
                     .await?;
             }
         }
+
         Ok(())
     }
 
@@ -137,6 +144,7 @@ impl Engine {
             ticket.run,
             fastrand::u32(..1 << 24)
         );
+
         let launch = Launch {
             name,
             run: ticket.run.clone(),
@@ -146,6 +154,7 @@ impl Engine {
             at: now,
             due: now + ROUND,
         };
+
         let mut batch = Batch::default();
         let version = batch
             .unchanged(stored)
@@ -155,6 +164,7 @@ impl Engine {
         if !self.store.try_commit(batch).await? {
             return Ok(());
         }
+
         tracing::info!(launch = launch.name, subject = %ticket.subject, "asking {} for a runner", launcher.scheduler());
         match launcher
             .start(&Request {
@@ -192,6 +202,7 @@ impl Engine {
         let now = Timestamp::now();
         let scheduler = launcher.scheduler();
         let age = now.duration_since(launch.at);
+
         match ticket {
             // Its own runner is at work.
             Some(ticket)
@@ -205,6 +216,7 @@ impl Engine {
             _ if now < launch.due => return Ok(()),
             _ => {}
         }
+
         // Rarely at first is too slow, and often for hours is too much.
         let due =
             now + (age / 4).clamp(SignedDuration::from_secs(1), SignedDuration::from_secs(30));
@@ -222,9 +234,11 @@ impl Engine {
                 .version(),
             ..stored.clone()
         };
+
         if !self.store.try_commit(batch).await? {
             return Ok(());
         }
+
         let overdue = age.unsigned_abs() > settings.start_timeout.0;
         let progress = launcher.progress(&launch.name).await.or_else(|error| {
             if overdue {
@@ -233,6 +247,7 @@ impl Engine {
                 Err(error)
             }
         })?;
+
         let unseen = progress == Progress::Unknown && age < APPEAR && !overdue;
         let Some(ticket) = ticket.filter(|ticket| {
             ticket.value.attempt == launch.attempt && ticket.value.live_holder(now).is_none()
@@ -248,6 +263,7 @@ impl Engine {
                 self.end_launch(stored).await
             };
         };
+
         let why = match progress {
             Progress::Ended(how) => {
                 format!("{scheduler} ended its runner ({how}) before it took the job")
@@ -262,6 +278,7 @@ impl Engine {
             }
             _ => return Ok(()),
         };
+
         self.fail_launch(stored, ticket, &why).await
     }
 
@@ -287,6 +304,7 @@ impl Engine {
                 .unchanged(launch)
                 .delete(&launch.key),
         );
+
         self.store.try_commit(batch).await?;
         self.announce_progress();
         Ok(())

@@ -26,6 +26,7 @@ impl Engine {
                     .await
             })
             .await?;
+
         Ok(
             Hmac::new_from_slice(key.as_bytes())?.chain_update(match scope {
                 Scope::Subject(subject) => subject.to_string(),

@@ -50,9 +50,11 @@ impl Engine {
             head: None,
             delivery: String::new(),
         };
+
         let Some(place) = newest.or(known.as_ref().map(stored_place)) else {
             return Ok(());
         };
+
         let span = tracing::Span::current();
         span.record("repository", place.name.as_str())
             .record("pull_request", subject.number());
@@ -61,6 +63,7 @@ impl Engine {
             Some(place.delivery.as_str()).filter(|delivery| !delivery.is_empty()),
         );
         self.load_rate_limit(app, place.installation).await?;
+
         let looked = self
             .look_in(app, &place, known, subject, hints, failures)
             .await;
@@ -74,6 +77,7 @@ impl Engine {
                 tracing::debug!("the check cannot say why: {also:#}");
             }
         }
+
         looked
     }
 
@@ -96,11 +100,13 @@ impl Engine {
             }
             _ => {}
         }
+
         let dossier: Option<Stored<SubjectState>> = self.store.get(&keys::dossier(subject)).await?;
         if !self.serves(app, place.name.owner()).await? {
             tracing::info!(repository = %place.name, "its owner is not in allowed_owners");
             return self.mark_unreachable(dossier).await;
         }
+
         let api = app.repo(place.installation, &place.name);
         let look = |repo| Reconciliation {
             engine: self,
@@ -111,6 +117,7 @@ impl Engine {
             hints,
             failures,
         };
+
         if let Some(merged) = hints.iter().find_map(|hint| {
             if let Reason::Dequeued(merged) = hint.news {
                 Some(merged)
@@ -124,12 +131,14 @@ impl Engine {
                 None => Ok(()),
             };
         }
+
         // A commit never changes, and a pull request does not change because a run has ended.
         let as_stored =
             subject.number().is_none() || hints.iter().all(|hint| hint.news == Reason::Progress);
         if let (Some(stored), Some(known), true) = (&dossier, &known, as_stored) {
             return look(known.clone()).carry_on(stored.clone()).await;
         }
+
         let night = hints.iter().find_map(|hint| {
             if let Reason::Night(facts) = &hint.news {
                 Some(facts)
@@ -140,6 +149,7 @@ impl Engine {
         if let (Some(facts), Some(known)) = (night, known) {
             return look(known).advance(*facts.clone(), None, None).await;
         }
+
         let read = match subject.number() {
             Some(number) => api
                 .pull(number)
@@ -147,6 +157,7 @@ impl Engine {
                 .map(|pull| (pull.base.repo.clone(), Some(pull))),
             None => api.info().await.map(|repository| (repository, None)),
         };
+
         match read {
             Ok((repository, pull)) if repository.id == subject.repo => {
                 let look = look(self.remember(&repository, place.installation).await?);
@@ -196,8 +207,10 @@ impl Engine {
         for run in discard {
             batch.delete(keys::ticket(run));
         }
+
         let saved = self.save(old, new, batch).await?;
         self.touch_queue();
+
         // Only now can no runner add to them. If a crash comes first, cleanup takes them later.
         let mut batch = Batch::default();
         for run in discard {
@@ -208,6 +221,7 @@ impl Engine {
                 )
                 .await?;
         }
+
         self.store.commit(batch).await?;
         Ok(saved)
     }
@@ -226,16 +240,19 @@ impl Reconciliation<'_> {
                 None => Ok(()),
             };
         }
+
         let unprompted = self
             .hints
             .iter()
             .all(|hint| matches!(hint.news, Reason::Sweep | Reason::Progress));
+
         if unprompted && plan::is_idle(pull.updated_at, Timestamp::now()) {
             return match dossier {
                 Some(dossier) => self.carry_on(dossier).await,
                 None => Ok(()),
             };
         }
+
         let known = dossier
             .as_ref()
             .map(|dossier| &dossier.value.pipeline.facts);
@@ -262,6 +279,7 @@ impl Reconciliation<'_> {
         let (Target::Push(commit, _), Some(branch)) = (&self.subject.target, branch) else {
             return Ok(());
         };
+
         match self.observe_push(commit, branch).await? {
             Some(facts) => self.advance(facts, None, None).await,
             None => Ok(()),
@@ -279,6 +297,7 @@ impl Reconciliation<'_> {
         if gone_since.is_some() || pipeline.is_stopped() {
             return Ok(());
         }
+
         self.advance(pipeline.facts.clone(), *updated_at, Some(dossier))
             .await
     }
@@ -300,6 +319,7 @@ impl Reconciliation<'_> {
             ended = engine.endings(previous, &mut batch).await?;
             begun = engine.begun(previous).await?;
         }
+
         let head_since = self.head_since(&facts, before, now);
         let said = self.unheard().await?;
         let orders = self.orders(&said, &facts, head_since).await?;
@@ -313,12 +333,14 @@ impl Reconciliation<'_> {
             now,
             serial: fastrand::u32(..),
         };
+
         let mut plan = plan::plan(&input);
         let listed = if plan.wants_passes {
             self.list_for_planning(&facts).await?
         } else {
             None
         };
+
         if let Some(listed) = &listed {
             let passes = Repo::passes(
                 &listed.statuses,
@@ -330,18 +352,22 @@ impl Reconciliation<'_> {
                 ..input
             });
         }
+
         for run in &plan.start {
             tracing::info!(stage = run.spec.recipe.stage, commit = run.spec.head.sha.short(), run = %run.id, "queued");
             engine.enqueue(run, &self.repo.name, &mut batch);
         }
+
         self.note_answers(&said, &plan.answers, &facts.head.sha, &mut batch);
         engine
             .count_skips(previous, &plan.pipeline, &mut batch)
             .await?;
+
         let ends_night = facts.purpose().is_part_of_night() && plan.pipeline.gate().is_final();
         if ends_night {
             WorkItem::chore(self.repo.id, Task::Night).add_to(&mut batch);
         }
+
         let mut dossier = SubjectState {
             pipeline: plan.pipeline,
             opened_at: before.map_or(now, |before| before.opened_at),
@@ -350,18 +376,21 @@ impl Reconciliation<'_> {
             gone_since: None,
             sent: before.map_or_else(Sent::default, |before| before.sent.clone()),
         };
+
         // Noted before anything is posted, so that it is ended even if no answer is ever stored.
         dossier
             .sent
             .commits
             .entry(facts.head.sha.clone())
             .or_default();
+
         let saved = engine
             .save_without(old.as_ref(), dossier, batch, &plan.discard)
             .await?;
         if ends_night {
             engine.hinted.notify_one();
         }
+
         let published = self.publish(saved, listed).await;
         self.answer_commands().await.and(published.map(drop))
     }
@@ -379,6 +408,7 @@ impl Reconciliation<'_> {
             }),
             _ => None,
         });
+
         match before {
             Some(before) if before.pipeline.facts.head.sha == facts.head.sha => {
                 told.min(before.head_since).or(before.head_since)

@@ -35,6 +35,7 @@ impl Engine {
         let identity = MeasurementKey::of(&run, environment, step.case, step.side)
             .ok_or(JobApiError::Revoked)?;
         let key = keys::run(&run.spec.subject, &run.id).step(&Digest::of(environment), step);
+
         // Kept at once, so that a run which is cancelled has not measured its baseline in vain.
         let is_first = step.round == 0 && !self.store.contains(&key).await?;
         let old = self.kept(&identity).await?;
@@ -43,6 +44,7 @@ impl Engine {
             measurement: measurement.clone(),
             reused: false,
         };
+
         let write = |_: &_, batch: &mut Batch| {
             batch.put(&key, &taken);
             if is_first {
@@ -74,11 +76,13 @@ impl Engine {
                 &run.spec.cases,
                 run.baseline(),
             );
+
             session.record(
                 taken
                     .iter()
                     .map(|taken| (taken.step, taken.measurement.clone())),
             );
+
             let missing = session.missing();
             if missing.is_empty() {
                 let history = self.history(&run, environment).await?;
@@ -90,12 +94,14 @@ impl Engine {
                         .map(|()| Vec::new()),
                 };
             }
+
             let found = self
                 .stored_steps(&run, environment, &missing, &taken)
                 .await?;
             if found.is_empty() {
                 return Ok(missing);
             }
+
             let copy = |_: &_, batch: &mut Batch| {
                 for taken in &found {
                     batch.put(keys.step(&place, taken.step), taken);
@@ -121,11 +127,13 @@ impl Engine {
             let Some(measurement) = self.reuse(&identity).await? else {
                 continue;
             };
+
             found.push(StepResult {
                 step,
                 measurement,
                 reused: true,
             });
+
             let head_is_reused = taken.iter().any(|taken| {
                 taken.reused
                     && taken.step
@@ -138,6 +146,7 @@ impl Engine {
             else {
                 continue;
             };
+
             for (round, Pair { base, head }) in (1..).zip(
                 self.store
                     .value::<Vec<Pair>>(&key)
@@ -157,6 +166,7 @@ impl Engine {
                 ));
             }
         }
+
         Ok(found)
     }
 
@@ -176,6 +186,7 @@ impl Engine {
         taken
             .iter()
             .for_each(|taken| time.count(taken.step, &taken.measurement, taken.reused));
+
         let mut corrections = Vec::new();
         for (index, case) in session.cases.iter().enumerate() {
             let was_rerun = taken
@@ -190,6 +201,7 @@ impl Engine {
                 }
             }
         }
+
         let of_base = corrections
             .iter()
             .filter(|(_, identity, _)| identity.side == Side::Base);
@@ -200,6 +212,7 @@ impl Engine {
                 &of_base.map(|(.., settled)| settled).collect::<Vec<_>>(),
             )
             .await?;
+
         let rows = session.point_rows();
         let meta = self.meta(run, environment, now).await?;
         let point = meta
@@ -208,6 +221,7 @@ impl Engine {
         let outcome = spec.outcome(environment, now, time, comparison, session.cases);
         let ending = Ending::of(&outcome);
         let steps = self.store.keys(&keys.steps()).await?;
+
         let cost: f64 = outcome
             .cases
             .iter()
@@ -220,6 +234,7 @@ impl Engine {
             for step in &steps {
                 batch.delete(step);
             }
+
             corrections
                 .iter()
                 .for_each(|(old, identity, settled)| identity.keep(settled, old.as_ref(), batch));
@@ -233,15 +248,18 @@ impl Engine {
                     batch.delete(key);
                 }
             }
+
             for point in corrected.iter().chain(&point) {
                 history::add(spec.subject.repo, point.clone(), batch);
                 history::ask_to_save(spec.subject.repo, batch);
             }
+
             usage::count(&run.id, time, batch);
             if ending.passed && spec.trusted {
                 batch.put(keys::cost(spec.subject.repo, &outcome.stage_key()), &cost);
             }
         };
+
         self.commit_for(claim, write).await?;
         self.metrics.count(time);
         tracing::info!(subject = %spec.subject, stage = %outcome.stage_key(), passed = ending.passed, "finished");

@@ -39,6 +39,7 @@ impl Reconciliation<'_> {
         let (Target::Queue(commit), Some(group)) = (&self.subject.target, group) else {
             return Ok(());
         };
+
         let api = &self.api;
         let branch = |name: &str| name.trim_start_matches("refs/heads/").to_owned();
         let config = observe::config_on(api, &branch(&group.base_ref)).await?;
@@ -49,6 +50,7 @@ impl Reconciliation<'_> {
         ) else {
             return Ok(());
         };
+
         // The branch is `gh-readonly-queue/BASE/pr-N-SHA`, and that pull request's labels hold here too.
         let number = group
             .head_ref
@@ -58,6 +60,7 @@ impl Reconciliation<'_> {
             Some(number) => github::optional(api.pull(number).await)?,
             None => None,
         };
+
         let mut facts = Facts {
             branch: branch(&group.head_ref),
             base: api.merge_base(&base, commit).await?,
@@ -71,6 +74,7 @@ impl Reconciliation<'_> {
                 written,
             )
         };
+
         self.complete(
             &mut facts,
             api.changed_files(&base, commit, None).await?.as_deref(),

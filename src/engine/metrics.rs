@@ -77,11 +77,13 @@ impl Engine {
             } else {
                 "queued"
             };
+
             jobs.get_or_create(&vec![
                 ("testbed", testbed.clone()),
                 ("state", state.to_owned()),
             ])
             .inc();
+
             if ticket.holder.is_none() {
                 let wait = longest.entry(testbed).or_default();
                 *wait = Timestamp::now()

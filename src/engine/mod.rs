@@ -123,6 +123,7 @@ impl Engine {
                 self.keep_time()
             );
         };
+
         stop.run_until_cancelled(work).await;
     }
 

@@ -75,6 +75,7 @@ impl Reconciliation<'_> {
         let Some((tip, written)) = config_on(api, &pull.base.branch).await? else {
             return Ok(None);
         };
+
         let known = known.filter(|known| known.head.sha == pull.head.sha);
         let head = match known {
             Some(known) => known.head.clone(),
@@ -86,6 +87,7 @@ impl Reconciliation<'_> {
             Some(author) if source == Some(subject.repo) => api.may_write(&author.login).await?,
             _ => false,
         };
+
         let mut facts = Facts {
             branch: pull.head.branch.clone(),
             base: api.merge_base(&tip, &head.sha).await?,
@@ -101,6 +103,7 @@ impl Reconciliation<'_> {
                 written,
             )
         };
+
         let changed = api
             .changed_files(&facts.tip, &facts.head.sha, Some(pull.number))
             .await?;
@@ -118,6 +121,7 @@ impl Reconciliation<'_> {
         let api = &self.api;
         let subject = self.subject;
         let default_branch = &self.repo.default_branch;
+
         // The default branch says which are tracked, so that a topic branch cannot track itself.
         let tracked = |(text, _): &ConfigSource| {
             Config::parse(text).is_ok_and(|config| config.tracks(branch, default_branch))
@@ -125,12 +129,14 @@ impl Reconciliation<'_> {
         let general = config_on(api, default_branch)
             .await?
             .map(|(_, written)| written);
+
         if let Some(config) = general
             .as_ref()
             .and_then(|(text, _)| Config::parse(text).ok())
         {
             self.engine.note_schedule(self.repo.id, &config).await?;
         }
+
         let general = general.as_ref().map(tracked);
         if general == Some(false) {
             return Ok(None);
@@ -141,6 +147,7 @@ impl Reconciliation<'_> {
         else {
             return Ok(None);
         };
+
         let mut facts = Facts::bare(
             subject,
             Purpose::Push,
@@ -149,6 +156,7 @@ impl Reconciliation<'_> {
             api.commit(commit).await?,
             written,
         );
+
         self.complete(&mut facts, None).await?;
         Ok(Some(facts))
     }
@@ -163,6 +171,7 @@ impl Reconciliation<'_> {
         let Ok(config) = facts.config() else {
             return Ok(());
         };
+
         facts.untouched = Facts::untouched_stages(&config, changed);
         if !config.harness.is_empty() {
             let content = self.harness_content(&facts.tip, &config.harness).await?;
@@ -172,6 +181,7 @@ impl Reconciliation<'_> {
                 content,
             });
         }
+
         facts.extras.submodules = config.submodules;
         facts.extras.lfs = config.lfs;
         for checkout in &config.checkouts {
@@ -187,16 +197,19 @@ impl Reconciliation<'_> {
                 }
             }
         }
+
         let paths: BTreeSet<&String> = config
             .stages
             .iter()
             .filter_map(|stage| stage.policy.baseline.as_ref())
             .collect();
+
         for path in paths {
             let file = api
                 .file(&facts.tip, path)
                 .await?
                 .unwrap_or(Err("there is no such file"));
+
             match file
                 .map_err(str::to_owned)
                 .and_then(|bytes| formats::read_reference(&bytes))
@@ -212,6 +225,7 @@ impl Reconciliation<'_> {
                 }
             }
         }
+
         Ok(())
     }
 
@@ -226,10 +240,12 @@ impl Reconciliation<'_> {
                 "the server's may_read does not list it for this repository".to_owned(),
             ));
         }
+
         let api = self.app.repo(self.repo.installation, &checkout.repo);
         let Some(other) = github::optional(api.info().await)? else {
             return Ok(Err("the App's installation cannot see it".to_owned()));
         };
+
         let name = checkout.reference.as_ref().unwrap_or(&other.default_branch);
         let pinned = |commit| Pinned {
             repo: checkout.repo.clone(),
@@ -255,6 +271,7 @@ impl Reconciliation<'_> {
         if let Some(known) = cache().get(&key) {
             return Ok(known.clone());
         }
+
         let content = self.api.files(tip).await?.map_or_else(
             || key.clone(),
             |files| {
@@ -267,6 +284,7 @@ impl Reconciliation<'_> {
                 ))
             },
         );
+
         cache().insert(key, content.clone());
         Ok(content)
     }
@@ -287,5 +305,6 @@ async fn proposed_fault(
     {
         return Ok(None);
     }
+
     Ok(proposed.and_then(|(text, fault)| fault.or_else(|| Config::parse(&text).err())))
 }

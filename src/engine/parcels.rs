@@ -80,6 +80,7 @@ impl Engine {
         else {
             return Ok(());
         };
+
         match value {
             OutboxMessage::Commit {
                 shelf,
@@ -111,6 +112,7 @@ impl Engine {
                 Ok(()) => {}
             },
         }
+
         let mut batch = Batch::default();
         batch.delete(key);
         self.store.commit(batch).await
@@ -121,6 +123,7 @@ impl Engine {
         let Some(mailer) = self.mailer.as_ref().filter(|_| to.len() + cc.len() > 0) else {
             return Ok(());
         };
+
         let Mail {
             subject,
             text,
@@ -129,6 +132,7 @@ impl Engine {
             workbook,
             reached,
         } = mail;
+
         let attachment = (name.as_str(), WORKBOOK_TYPE, workbook.0.clone());
         let date = id.made_at();
         mailer
@@ -146,6 +150,7 @@ impl Engine {
                 reached,
             )
             .await?;
+
         tracing::info!(recipients = reached.len(), "mailed");
         Ok(())
     }

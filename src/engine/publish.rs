@@ -49,6 +49,7 @@ impl Trouble {
             Err(error @ Error::Paused(_)) => self.retry = Some(error),
             Err(error) => drop(self.retry.get_or_insert(error)),
         }
+
         None
     }
 }
@@ -162,6 +163,7 @@ impl Reconciliation<'_> {
                         .filter(|body| body.starts_with(&comment::marker(kind)))?,
                 ))
             });
+
             if let Some((id, body)) = marked {
                 sent.comments.insert(
                     kind,
@@ -175,6 +177,7 @@ impl Reconciliation<'_> {
                 }
             }
         }
+
         sent.searched = true;
         Ok(())
     }
@@ -190,6 +193,7 @@ impl Reconciliation<'_> {
         if !report.has(kind) && !sent.comments.contains_key(&kind) {
             return Ok(());
         }
+
         let body = report.comment(kind);
         let content = content(&body);
         let id = match sent.comments.get(&kind) {
@@ -199,6 +203,7 @@ impl Reconciliation<'_> {
             }
             None => None,
         };
+
         let id = match id {
             Some(id) => id,
             None => self.api.post_comment(number, &body).await?,
@@ -244,6 +249,7 @@ impl Reconciliation<'_> {
                     .as_ref()
                     .is_some_and(|creator| creator.login == login)
             });
+
             if let Some(status) = own
                 && let Ok(state) = serde_json::from_value(json!(status.state))
             {
@@ -256,6 +262,7 @@ impl Reconciliation<'_> {
                 );
             }
         }
+
         if let Some(run) = newest_check(checks, self.app) {
             if run.external_id != Some(self.subject.to_string()) {
                 // Another pull request has this head too, and only the newest check run counts.
@@ -263,6 +270,7 @@ impl Reconciliation<'_> {
                     .take_if(|known| known.completed && known.id < run.id);
                 return;
             }
+
             let completed = run.status == "completed";
             if sent.check.as_ref().is_none_or(|known| {
                 known.id < run.id
@@ -312,6 +320,7 @@ impl Reconciliation<'_> {
         {
             return Ok(());
         }
+
         let completed = check.gate.is_final();
         let mut body = json!({
             "name": check::NAME,
@@ -319,6 +328,7 @@ impl Reconciliation<'_> {
             "details_url": view.link,
             "output": {"title": check.title, "summary": check.summary, "text": check.text},
         });
+
         match check.gate {
             Gate::Waiting => body["status"] = json!("queued"),
             Gate::Running => body["status"] = json!("in_progress"),
@@ -326,6 +336,7 @@ impl Reconciliation<'_> {
                 (body["status"], body["conclusion"]) = (json!("completed"), json!(conclusion))
             }
         }
+
         // A check run that has completed cannot be opened again.
         let mut id = sent
             .check
@@ -335,6 +346,7 @@ impl Reconciliation<'_> {
         if id.is_some() {
             id = github::optional(self.api.write_check(id, &body).await)?;
         }
+
         body["head_sha"] = json!(commit);
         let id = match id {
             Some(id) => id,
@@ -364,9 +376,11 @@ impl Reconciliation<'_> {
             .statuses
             .iter()
             .filter(|(_, status)| status.state == Light::Pending);
+
         let changes = pending
             .map(|(context, _)| (context.clone(), Status::new(Light::Error, &why)))
             .collect();
+
         // A commit that was forced away may be gone, and a refusal for it is not worth another offer.
         let mut own = Trouble::default();
         self.statuses(commit, changes, view, sent, &mut own).await;
@@ -376,6 +390,7 @@ impl Reconciliation<'_> {
                     .await,
             );
         }
+
         trouble.note(own.retry.map_or(Ok(()), Err)).is_some()
     }
 }

@@ -38,6 +38,7 @@ impl Engine {
             .filter(|one| (200..300).contains(&one.status_code))
             .map(|one| one.guid.as_str())
             .collect();
+
         // A command is for the commit that was the head when it was given, so pushes must be known first.
         let mut in_order: Vec<_> = deliveries.iter().rev().collect();
         in_order.sort_by_key(|delivery| delivery.event != "pull_request");
@@ -52,6 +53,7 @@ impl Engine {
             if !matters || !settled.insert(&delivery.guid) || self.store.contains(&key).await? {
                 continue;
             }
+
             let payload = github::optional(app.payload(delivery.id).await)?.unwrap_or_default();
             if let Ok(Some(event)) =
                 event::read(&delivery.event, payload.to_string().as_bytes(), app.id)
@@ -63,8 +65,10 @@ impl Engine {
                 );
                 self.accept(event, &delivery.guid).await?;
             }
+
             self.store.put(key, &json!({"at": now})).await?;
         }
+
         self.store.put(keys::RECOVERED, &now).await
     }
 
@@ -80,6 +84,7 @@ impl Engine {
             } else {
                 settings.queue_timeout
             };
+
             // Runners have had no chance to come while this server was down.
             let has_listened = self.started.elapsed() > limit.min(settings.lease);
             if has_listened
@@ -98,6 +103,7 @@ impl Engine {
                 self.announce_progress();
             }
         }
+
         Ok(())
     }
 
@@ -120,6 +126,7 @@ impl Engine {
         else {
             return Ok(());
         };
+
         let known: Option<Timestamp> = self.store.value(&keys::pause(installation)).await?;
         if known.is_some_and(|known| until.duration_since(known).as_secs() < 1) {
             Ok(())
@@ -146,6 +153,7 @@ impl Engine {
             .filter_map(|hint| Some((hint.at, hint.place.as_ref()?.head.clone()?)))
             .max()
             .map(|(_, head)| head);
+
         let (Some(repo), Some(number)) = (
             self.store
                 .value::<RepoRecord>(&keys::repo(subject.repo))
@@ -154,6 +162,7 @@ impl Engine {
         ) else {
             return Ok(());
         };
+
         let api = app.repo(repo.installation, &repo.name);
         let (head, base) = match api.pull(number).await {
             Ok(pull) if pull.state != "open" => return Ok(()),
@@ -165,21 +174,25 @@ impl Engine {
                 repo.default_branch.clone(),
             ),
         };
+
         // A repository without a config is left alone, also by complaints.
         let unconfigured = matches!(super::observe::config_on(&api, &base).await, Ok(None));
         let Some(head) = head.filter(|_| !unconfigured) else {
             return Ok(());
         };
+
         let runs = api.check_runs(head.as_str()).await?;
         let own = newest_check(&runs, app);
         if own.is_some_and(|run| run.status == "completed") {
             return Ok(());
         }
+
         let Check { title, summary, .. } = Check::stalled(&format!("{error:#}"));
         let mut body = json!({"name": check::NAME, "external_id": subject, "status": "in_progress", "output": {"title": title, "summary": summary}});
         if own.is_none() {
             body["head_sha"] = json!(head);
         }
+
         Ok(api
             .write_check(own.map(|run| run.id), &body)
             .await

@@ -88,9 +88,11 @@ impl Engine {
             private,
             default_branch,
         };
+
         if self.store.value(&keys::repo(id)).await?.as_ref() != Some(&record) {
             record.save(&self.store).await?;
         }
+
         Ok(record)
     }
 

@@ -69,6 +69,7 @@ impl Engine {
                     ready.is_empty()
                 }
             };
+
             if rescan {
                 (ready, wait) = self
                     .ready(|subject| running.values().any(|own| own == subject))
@@ -78,6 +79,7 @@ impl Engine {
                         (Vec::new(), Duration::from_secs(1))
                     });
             }
+
             while running.len() < LOOKS_AT_ONCE
                 && let Some(subject) = ready.pop()
             {
@@ -89,6 +91,7 @@ impl Engine {
                     subject,
                 );
             }
+
             if rescan {
                 tokio::time::sleep(BETWEEN_SCANS).await;
             }
@@ -114,6 +117,7 @@ impl Engine {
                 .or_default()
                 .push(hint);
         }
+
         // Whoever stores a hint looks at it. Others need to see it only if that server dies first.
         let mut ready = Vec::new();
         let mut wait = if self.store.is_shared() {
@@ -121,6 +125,7 @@ impl Engine {
         } else {
             Duration::from_secs(30)
         };
+
         for (subject, hints) in hinted
             .into_iter()
             .filter(|(subject, _)| !is_running(subject))
@@ -140,6 +145,7 @@ impl Engine {
                 )),
             }
         }
+
         ready.sort();
         Ok((
             ready
@@ -183,6 +189,7 @@ impl Engine {
         if due.hints.is_empty() || self.wait_for(&due).is_some() {
             return Ok(());
         }
+
         // Counted when it starts, so that a look which a crash ends has failed too.
         let failures = due.turn.as_ref().map_or(0, |turn| turn.value.failures);
         let mut turn = Lease {
@@ -192,10 +199,12 @@ impl Engine {
             tried: None,
             error: None,
         };
+
         let mut version = due.turn.map(|turn| turn.version);
         if !self.renew(&key, &mut turn, &mut version).await? {
             return Ok(());
         }
+
         let hints: Vec<WorkItem> = due.hints.iter().map(|hint| hint.value.clone()).collect();
         let mut look = std::pin::pin!(self.look(subject, &hints, failures));
         let looked = loop {
@@ -205,14 +214,17 @@ impl Engine {
                 Err(_) => anyhow::bail!("another server has taken it over"),
             }
         };
+
         let Err(error) = looked else {
             return self.close_turn(&key, version, &due.hints).await;
         };
+
         let (wait, tried) = match error.downcast_ref() {
             Some(github::Error::Paused(wait)) => (*wait, None),
             _ if error.is::<Conflict>() && failures < 3 => (Duration::ZERO, None),
             _ => (backoff(failures), Some(digest(&due.hints))),
         };
+
         if !wait.is_zero() {
             self.metrics.failed_looks.inc();
             tracing::warn!(
@@ -221,6 +233,7 @@ impl Engine {
                 wait.as_secs_f64()
             );
         }
+
         let mut batch = Batch::default();
         batch.check(&key, version).put(
             &key,
@@ -232,6 +245,7 @@ impl Engine {
                 ..turn
             },
         );
+
         self.store.commit(batch).await
     }
 
@@ -267,6 +281,7 @@ impl Engine {
                 .map(|hint| delete(&hint.key, Some(hint.version))),
         )
         .await?;
+
         delete(key, version).await.map(drop)
     }
 }

@@ -26,6 +26,7 @@ impl Engine {
                     }
                     _ => JobApiError::Unavailable(error.into()),
                 })?;
+
         let server = self.settings.github.web.clone();
         Ok(Source {
             url: format!("{server}/{}.git", repo.name),
@@ -58,6 +59,7 @@ impl Engine {
                     .map(|other| other.id),
             );
         }
+
         app.read_token(repo.installation, ids.into_iter().collect(), renew)
             .await
     }

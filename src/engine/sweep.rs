@@ -50,6 +50,7 @@ impl Engine {
                     retry.max(pause).min(self.settings.sweep_interval)
                 }
             };
+
             if expired.is_none_or(|at| at.elapsed() > EXPIRE_EVERY) {
                 expired = self
                     .expire()
@@ -58,6 +59,7 @@ impl Engine {
                     .ok()
                     .map(|()| Instant::now());
             }
+
             urgent = tokio::time::timeout(wait, self.sweep_now.notified())
                 .await
                 .is_ok();
@@ -76,9 +78,11 @@ impl Engine {
         batch
             .check(keys::SWEPT, last.map(|last| last.version))
             .put(keys::SWEPT, &now);
+
         if !((due && self.store.try_commit(batch).await?) || urgent) {
             return Ok(());
         }
+
         // Commands first, so that they meet the commit that they were meant for.
         let recovered = self.recover_deliveries(app).await;
         self.give_up_stranded()
@@ -97,6 +101,7 @@ impl Engine {
             if installation.suspended_at.is_some() || !self.serves(app, &owner).await? {
                 continue;
             }
+
             self.load_rate_limit(app, installation.id).await?;
             let repositories = app
                 .repositories(installation.id)
@@ -105,6 +110,7 @@ impl Engine {
                     result = Err(error.into());
                     Vec::new()
                 });
+
             for repository in repositories
                 .iter()
                 .filter(|repository| !repository.archived)
@@ -114,8 +120,10 @@ impl Engine {
                     Err(error) => result = Err(error.context(repository.full_name.clone())),
                 }
             }
+
             self.save_rate_limit(app, installation.id).await?;
         }
+
         self.sweep_stored(&settled).await.and(result)
     }
 
@@ -135,6 +143,7 @@ impl Engine {
                 .iter()
                 .filter(|pull| !plan::is_idle(pull.updated_at, now))
         };
+
         let mut configs = BTreeMap::new();
         for branch in active()
             .map(|pull| &pull.base.branch)
@@ -143,6 +152,7 @@ impl Engine {
         {
             configs.insert(branch, observe::config_on(&api, branch).await?);
         }
+
         let mut hints = Vec::new();
         for pull in &pulls {
             let subject = Subject::pull(repo.id, pull.number);
@@ -162,6 +172,7 @@ impl Engine {
             };
             hints.extend(wanted.then(|| WorkItem::new(&subject, None, Reason::Sweep)));
         }
+
         self.hint(hints).await?;
         if let Some(Some((tip, (text, _)))) = configs.get(&repo.default_branch)
             && let Ok(config) = Config::parse(text)
@@ -169,6 +180,7 @@ impl Engine {
             self.note_schedule(repo.id, &config).await?;
             self.sweep_branches(&api, &repo, &config, tip).await?;
         }
+
         self.remind_to_save(&repo).await?;
         Ok(pulls
             .iter()
@@ -194,6 +206,7 @@ impl Engine {
         let moved = tips
             .iter()
             .filter(|(branch, tip)| known.get(*branch).is_some_and(|known| known != *tip));
+
         let hint = |(branch, tip): (&String, &Sha)| {
             WorkItem::new(
                 &Subject::push(repo.id, tip.clone(), branch),
@@ -202,6 +215,7 @@ impl Engine {
             )
         };
         self.hint(moved.map(hint).collect()).await?;
+
         if tips == known {
             Ok(())
         } else {
@@ -219,6 +233,7 @@ impl Engine {
             else {
                 continue;
             };
+
             if subject.number().is_none()
                 && let Some(dossier) = self.store.get::<SubjectState>(&key).await?
             {
@@ -230,8 +245,10 @@ impl Engine {
                     continue;
                 }
             }
+
             hints.push(WorkItem::new(&subject, None, Reason::Sweep));
         }
+
         self.hint(hints).await
     }
 }
@@ -242,10 +259,12 @@ fn is_up_to_date(dossier: &SubjectState, pull: &Pull, config: Option<&ConfigSour
     let Some((text, _)) = config else {
         return pipeline.active_runs().next().is_none();
     };
+
     let source = pull.head.repo.map(|repo| RepoId(repo.id));
     // Access may be granted, and a missing baseline file added, without a trace in the pull request.
     let may_change_unseen =
         (!facts.trusted && source == Some(facts.subject.repo)) || facts.config_fault.is_some();
+
     (
         dossier.updated_at,
         &facts.head.sha,

@@ -52,6 +52,7 @@ impl Engine {
             old.iter()
                 .any(|old| old.state.is_skip() && old.stage_key() == stage_run.stage_key())
         };
+
         let mut time = DeviceTime::default();
         for stage_run in new
             .stage_runs
@@ -64,6 +65,7 @@ impl Engine {
                 .await?
                 .unwrap_or(0.0);
         }
+
         count(
             &RunId::new(Timestamp::now(), fastrand::u32(..)),
             time,
@@ -88,6 +90,7 @@ impl Engine {
                 }
             }
         }
+
         Ok(usage)
     }
 }

@@ -42,6 +42,7 @@ impl Engine {
         let mut outcomes = BTreeMap::new();
         let mut skipped_seconds = 0.0;
         let subject = &pipeline.facts.subject;
+
         for finished in pipeline.newest() {
             let outcome = self
                 .store
@@ -49,6 +50,7 @@ impl Engine {
                 .await?;
             outcomes.extend(outcome.map(|outcome| (finished.run.clone(), outcome)));
         }
+
         for stage_run in pipeline
             .stage_runs
             .iter()
@@ -60,6 +62,7 @@ impl Engine {
                 .await?
                 .unwrap_or(0.0);
         }
+
         Ok(View {
             delays: self.delays(pipeline).await?,
             link: self.link(&repo, subject).await?,
@@ -138,6 +141,7 @@ impl View {
                 .iter()
                 .position(|stage_run| stage_run.stage_key() == finished.stage_key())
         });
+
         shown.into_iter().filter_map(move |finished| {
             let stands = |stage_run: &StageRun| {
                 finished.is_for(stage_run)
@@ -162,6 +166,7 @@ impl View {
                 Section::of(outcome, standing, Some(self.log_link(&finished.run)))
             })
             .collect();
+
         let carried = self.dossier.sent.carried.iter();
         let carried = carried.filter(|carried| {
             self.is_listed(&carried.stage)
@@ -183,6 +188,7 @@ impl View {
                 },
             )
         });
+
         Report {
             carried: carried.collect(),
             sections,
@@ -225,6 +231,7 @@ impl View {
                 (_, Some(false)) => "failed",
                 (_, None) => "waiting",
             };
+
             json!({
                 "stage": stage_run.stage,
                 "testbed": stage_run.testbed,
@@ -235,6 +242,7 @@ impl View {
                 "result": pipeline.shown(stage_run).and_then(|finished| self.outcomes.get(&finished.run)),
             })
         };
+
         json!({
             "repository": self.repo.name,
             "number": pipeline.facts.subject.number(),

@@ -43,6 +43,7 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
             .iter()
             .find_map(|time| in_utc(DateTime::strptime(format!("{day}{time}"), text).ok()?))
     };
+
     let counted = || match (text.len(), text.parse().ok()?) {
         (10, seconds) => Timestamp::from_second(seconds).ok(),
         (13, milliseconds) => Timestamp::from_millisecond(milliseconds).ok(),
@@ -58,6 +59,7 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
         })
         .or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(text).ok())
         .or_else(|| DAYS.into_iter().find_map(civil));
+
     // A year of two digits parses, and is not meant.
     let recent = |time: &Timestamp| *time >= Timestamp::UNIX_EPOCH;
     match (

@@ -46,6 +46,7 @@ pub fn run(home: &Home, point: &Point) -> String {
         default_branch,
         point,
     };
+
     serde_json::to_string(&line).expect("a run has string keys") + "\n"
 }
 
@@ -131,6 +132,7 @@ fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Re
             if rows.is_empty() {
                 return Err("it has no rows".to_owned());
             }
+
             let draft = Draft {
                 repo: repository,
                 repo_id: repository_id,
@@ -148,6 +150,7 @@ fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Re
                 method: Some(run.method),
                 folder: None,
             };
+
             draft.complete(target, rows)
         }
     }

@@ -32,8 +32,10 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         .rev()
         .max_by_key(has_batch)
         .unwrap_or(b',');
+
     let table = Table::headless(&results, &["name", "batch", "time"], separator);
     let mut records = table.records(&mut sink);
+
     // A title or a header that somebody has added.
     let first = records
         .iter()
@@ -42,6 +44,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         })
         .unwrap_or_default();
     records.drain(..first);
+
     let notation = table.notation(&records, &[Some(2)]);
     for record in &records {
         let [name, batch, time] = [0, 1, 2].map(|column| record.get(Some(column)));
@@ -56,6 +59,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
             Ok(..=0.0) => Err(format!("{id}: {time} ms is not a measurement")),
             time => time.map_err(|why| format!("{id}: {why}")),
         };
+
         match time.and_then(|time| super::row(id, time, "ms", None)) {
             Ok(mut row) => {
                 // As the format `migraphx` calls it.
@@ -65,6 +69,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
             Err(why) => sink.problem(record.line, why),
         }
     }
+
     let in_results = |problem| Problem {
         file: Some(RESULTS.to_owned()),
         ..problem
@@ -73,6 +78,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         problems: sink.into_problems().into_iter().map(in_results).collect(),
         ..Reading::default()
     };
+
     match draft(folder) {
         _ if rows.is_empty() => reading.problems.push(Problem::in_file(
             RESULTS,
@@ -84,6 +90,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         },
         Err(why) => reading.problems.push(Problem::in_file(COMMIT, why)),
     }
+
     reading
 }
 
@@ -104,6 +111,7 @@ fn draft(folder: &Folder) -> Result<Draft, String> {
         .captures(&log)
         .map(|found| dates::read(&found[1]))
         .transpose()?;
+
     let named =
         regex!(r"(20\d\d)[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d)(?:[-_:]?([0-5]\d))?)?")
             .captures(folder.name)
@@ -120,16 +128,19 @@ fn draft(folder: &Folder) -> Result<Draft, String> {
                 ))
                 .ok()
             });
+
     if date.or(named).is_none() {
         return Err(
             "it has no Date: line, and the folder's name has no date such as 2026-01-31".to_owned(),
         );
     }
+
     let version = regex!(r"\d+(\.\d+)+(-\d+)?")
         .find(folder.rocm)
         .map(|version| format!("ROCm {}", version.as_str()));
     let written = Some(text::shorten(&text::one_line(folder.rocm.trim()), 100).into_owned())
         .filter(|text| !text.is_empty());
+
     Ok(Draft {
         commit: Some(super::commit(commit.as_str())?),
         // `git log` gives the author's date, which may be weeks before the commit reached the branch.

@@ -106,6 +106,7 @@ impl Draft {
             .iter()
             .find(|(repo, _)| same(repo))
             .map(|(_, branch)| branch.clone());
+
         let own = Digest::of(&(
             &self.commit,
             &self.environment,
@@ -114,6 +115,7 @@ impl Draft {
             &self.testbed,
             &self.folder,
         ));
+
         let branch = target
             .branch
             .clone()
@@ -125,6 +127,7 @@ impl Draft {
             .measured_at
             .or(self.committed_at)
             .ok_or("it has no date")?;
+
         let date = self.committed_at.unwrap_or(measured_at);
         if date.min(measured_at) < Timestamp::UNIX_EPOCH {
             return Err(format!("{} is before 1970", date.min(measured_at)));
@@ -135,6 +138,7 @@ impl Draft {
         {
             return Err(format!("{} is in the future", date.max(measured_at)));
         }
+
         let serial = u32::from_str_radix(&own.as_str()[..8], 16).unwrap_or_default();
         let meta = RunMeta {
             run: self.run.unwrap_or_else(|| RunId::new(measured_at, serial)),
@@ -159,6 +163,7 @@ impl Draft {
             environment: self.environment,
             method: self.method.unwrap_or_else(|| Digest::of(&"imported")),
         };
+
         let id = self
             .repo_id
             .filter(|_| self.repo.as_ref().is_some_and(same));
@@ -167,6 +172,7 @@ impl Draft {
             id,
             default_branch: self.default_branch.or(known).or(Some(branch)),
         };
+
         Ok(Item::Run(
             home,
             Box::new(Point {
@@ -191,6 +197,7 @@ fn merged(rows: Vec<PointRow>) -> Vec<PointRow> {
             .or_insert((label.clone(), Vec::new()));
         values.extend(unit::factor(&label.unit, &first.unit).map(|factor| value * factor));
     }
+
     all.into_values()
         .map(|(label, values)| PointRow {
             label,
@@ -212,6 +219,7 @@ fn row(id: RowId, value: f64, unit: &str, better: Option<Better>) -> Result<Poin
             "{id}: the text is not UTF-8; save the file as UTF-8"
         ));
     }
+
     let metric = unit::family(unit).to_owned();
     let better = better.or(unit::direction(unit)).unwrap_or(Better::Lower);
     Ok(PointRow {
@@ -246,6 +254,7 @@ pub fn read(text: &str, target: &Target) -> Reading {
     } else {
         table::read(&text::as_lines(text), target, &mut reading);
     }
+
     reading
 }
 

@@ -61,6 +61,7 @@ pub fn read(text: &str, target: &Target, reading: &mut Reading) {
         }
         None => return,
     };
+
     let url = data.repo_url.trim_end_matches('/').trim_end_matches(".git");
     let repo: Option<RepoName> = url.splitn(4, '/').nth(3).and_then(|name| name.parse().ok());
     let several = data.entries.len() > 1;
@@ -99,9 +100,11 @@ fn run(
         .as_deref()
         .map(dates::read)
         .transpose()?;
+
     draft.measured_at = entry
         .date
         .and_then(|date| Timestamp::from_millisecond(date).ok());
+
     let mut rows = Vec::new();
     for bench in entry.benches {
         match row(
@@ -112,15 +115,18 @@ fn run(
             Err(why) => reading.problem(lines.at(bench.get()), why),
         }
     }
+
     if rows.is_empty() {
         return Err("the run has no values".to_owned());
     }
+
     for row in &mut rows {
         row.label
             .id
             .params
             .extend(suite.map(|suite| ("suite".to_owned(), suite.to_owned())));
     }
+
     draft.complete(target, rows)
 }
 
@@ -137,6 +143,7 @@ fn row(bench: &Value, tool: &str) -> Result<PointRow, String> {
         "customSmallerIsBetter" => Some(Better::Lower),
         _ => None,
     };
+
     let mut row = super::row(
         RowId::named(name.unwrap_or(text("name"))),
         value,
@@ -147,5 +154,6 @@ fn row(bench: &Value, tool: &str) -> Result<PointRow, String> {
         row.label.metric = unit.to_owned();
         row.label.secondary = true;
     }
+
     Ok(row)
 }

@@ -127,6 +127,7 @@ impl Columns<'_> {
         fn id<T: FromStr<Err = String>>(text: &str) -> Result<T, String> {
             text.trim_start_matches(ID_MARK).to_lowercase().parse()
         }
+
         let text = |name| self.text(record, name);
         let number = |text: &str| {
             text.trim_end_matches(".0")
@@ -137,6 +138,7 @@ impl Columns<'_> {
         let origin = |text: &str| {
             serde_json::from_value(json!(text.to_lowercase())).map_err(|error| error.to_string())
         };
+
         let date = |text: &str| dates::read_with(text, self.month_first);
         let method = self.read(record, "method", id)?;
         Ok(Draft {
@@ -181,6 +183,7 @@ impl Columns<'_> {
                 .into_iter()
                 .flatten(),
         );
+
         let id = RowId::new(text("name"), params);
         let value = notation
             .read(&text("value"))
@@ -188,6 +191,7 @@ impl Columns<'_> {
         let PointRow { label, value } =
             super::row(id, value, &text("unit"), table::better(&text("better"))?)?;
         let secondary = ["yes", "true", "1"].contains(&text("secondary").to_lowercase().as_str());
+
         Ok(PointRow {
             label: Label {
                 metric: self.text(record, "metric").unwrap_or(label.metric),
@@ -209,6 +213,7 @@ fn read_params(text: &str) -> Result<Params, String> {
             })
             .collect()
     };
+
     serde_json::from_str(text)
         .ok()
         .or_else(pairs)
@@ -222,6 +227,7 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
             "an export, a data.js, or a table with the columns commit, date, name and value";
         return reading.problem(None, format!("it is not {forms}"));
     }
+
     if let Some(table) = SHAPE.require(text, &mut sink) {
         let place = |name: &'static str| {
             let others = OTHER_NAMES
@@ -235,11 +241,13 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
             places: COLUMNS.into_iter().filter_map(place).collect(),
             month_first: None,
         };
+
         let dated = |record: Record| {
             ["committed_at", "measured_at"].map(|name| columns.text(&record, name))
         };
         columns.month_first =
             dates::month_first(table.stream(&mut Sink::new("")).flat_map(dated).flatten());
+
         let others = (0..)
             .zip(&table.headings)
             .filter(|(at, name)| !name.is_empty() && !columns.places.values().any(|own| own == at));
@@ -248,11 +256,13 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
                 "the column {name:?} is a parameter, so each of its values has a series of its own"
             )
         }));
+
         let values: Vec<String> = table
             .stream(&mut Sink::new(""))
             .filter_map(|record| columns.text(&record, "value"))
             .collect();
         let notation = Notation::of(values.iter().map(String::as_str), table.separator);
+
         let mut runs: IndexMap<Draft, (usize, Vec<PointRow>)> = IndexMap::new();
         for record in table.stream(&mut sink) {
             match columns
@@ -267,6 +277,7 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
                 Err(why) => reading.problem(record.line, why),
             }
         }
+
         for (draft, (line, rows)) in runs {
             match draft.complete(target, rows) {
                 Ok(item) => reading.items.push(item),
@@ -274,6 +285,7 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
             }
         }
     }
+
     reading.problems.extend(sink.into_problems());
     reading.problems.sort_by_key(|problem| problem.line);
 }

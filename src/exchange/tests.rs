@@ -15,6 +15,7 @@ fn shown(reading: &Reading) -> String {
         let Item::Run(home, point) = item else {
             continue;
         };
+
         let run = &point.meta;
         text += &format!(
             "{} {} {} {} {} on {}\n",
@@ -25,6 +26,7 @@ fn shown(reading: &Reading) -> String {
             run.measured_at,
             run.environment
         );
+
         for PointRow { label, value } in &point.rows {
             text += &format!(
                 "  {} {} {value} {} {:?}{}\n",
@@ -36,6 +38,7 @@ fn shown(reading: &Reading) -> String {
             );
         }
     }
+
     reading
         .problems
         .iter()
@@ -67,6 +70,7 @@ fn a_table_reads_the_same_as_people_save_it() {
         ),
         "{clean}"
     );
+
     let dates = [
         "31.01.2026 14:00",
         "1/31/2026 2:00 PM",
@@ -75,6 +79,7 @@ fn a_table_reads_the_same_as_people_save_it() {
         "1769868000",
         "Sat Jan 31 08:00:00 2026 -0600",
     ];
+
     for date in dates {
         let text = format!(
             "Results\r\n\r\nSHA;Date;Benchmark;Params;Value;Unit\r\n;;;;;\r\n{ONE};{date};bert;batch=8;1.234,5;µs\r\n"
@@ -97,6 +102,7 @@ fn a_migraphx_folder_keeps_its_good_lines() {
             &target(),
         ))
     };
+
     let run = "acme/kernels main perf 1111111 2026-01-31T07:30:00Z on ROCm 7.1.0\n  resnet50 batch=64 total_time 19.63 ms Lower\n";
     assert_eq!(
         read("perf-2026-01-31-07-30", "resnet50,64,19.63\nbert,1,\n"),
@@ -109,6 +115,7 @@ fn a_migraphx_folder_keeps_its_good_lines() {
         ),
         run
     );
+
     assert!(read("latest", "resnet50,64,19.63").contains("2026-01-30T16:00:00Z"));
 }
 
@@ -122,6 +129,7 @@ fn a_line_of_a_later_format_or_with_a_bad_row_is_named() {
     .remove(0) else {
         panic!()
     };
+
     let line = lines::run(&home, &point);
     let text = [
         line.replace("\"format\":1", "\"format\":2"),
@@ -130,6 +138,7 @@ fn a_line_of_a_later_format_or_with_a_bad_row_is_named() {
     ]
     .concat();
     let said = shown(&read(&text, &Target::default()));
+
     let parts = [
         "  a value 1  Lower\n",
         "line 1: it has format 2",

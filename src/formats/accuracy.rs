@@ -18,19 +18,23 @@ fn read(text: &str, sink: &mut Sink) {
         if let Some(found) = regex!(r"(?i)Max Difference:\s*(\S+)").captures(text) {
             difference = Some(format!("max difference {}", &found[1]));
         }
+
         let Some(found) = regex!(r"(?i-u)\b(PASSED|FAILED|ERROR)(?::|\s*\|?\s*$)").captures(text)
         else {
             continue;
         };
+
         let before = &text[..found.get_match().start()];
         let after = &text[found.get_match().end()..];
         let detail = after.trim().trim_end_matches('|').trim();
         let from_checker = detail.to_lowercase().starts_with("migraphx");
         let (name, listed) = name(before);
+
         // Other output says "error:" too. It is a verdict only in a list or table of verdicts.
         if !from_checker && (!listed || name.is_empty()) {
             continue;
         }
+
         let id = if name.is_empty() {
             sink.by_position()
         } else {
@@ -42,6 +46,7 @@ fn read(text: &str, sink: &mut Sink) {
                 Row::unmeasured(id, Status::Fail, difference.as_deref().unwrap_or(detail))
             }
         };
+
         sink.row(line, row);
     }
 }
@@ -57,6 +62,7 @@ fn name(before: &str) -> (String, bool) {
         .map(str::trim)
         .find(|cell| !cell.is_empty())
         .unwrap_or_default();
+
     // A logger's time stamp is no name: it would differ on every run.
     let cell =
         regex!(r"^(\[[^\]]*\]\s*|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\s*|[-*]\s+)+").replace(cell, "");

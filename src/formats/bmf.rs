@@ -16,6 +16,7 @@ fn read(text: &str, sink: &mut Sink) {
             if sink.is_refused() {
                 return;
             }
+
             // The file has no units. These are those of Bencher's own measures.
             let (unit, better) = match measure.to_lowercase().replace([' ', '_'], "-").as_str() {
                 "latency" => ("ns", Some(Better::Lower)),
@@ -24,6 +25,7 @@ fn read(text: &str, sink: &mut Sink) {
                 "file-size" => ("B", Some(Better::Lower)),
                 _ => ("", None),
             };
+
             let mut metric = |value| match better {
                 Some(better) => Metric::new(measure, value, unit, better),
                 None => Metric {
@@ -32,6 +34,7 @@ fn read(text: &str, sink: &mut Sink) {
                 },
             };
             let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);
+
             sink.measured(
                 line,
                 RowId::new(name, [("measure".to_owned(), measure.clone())].into()),

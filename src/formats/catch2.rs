@@ -38,6 +38,7 @@ fn read(text: &str, sink: &mut Sink) {
     let first = regex!(r"(?i)^(?:(.*?) +)?([0-9]+) +[0-9]+ +(\S+) (ns|[uµμ]s|ms|s|m)$");
     let further =
         regex!(r"(?i)^(?:(.*?) +)?(\S+) (ns|[uµμ]s|ms|s|m)(?: +\S+ (?:ns|[uµμ]s|ms|s|m)){2}$");
+
     // A test case's name and sections stand between two rules, and another rule ends the table's heading.
     let mut between = None::<Vec<&str>>;
     let mut case = String::new();
@@ -45,6 +46,7 @@ fn read(text: &str, sink: &mut Sink) {
     let mut in_table = false;
     let mut analysed = true;
     let mut open = Benchmark::default();
+
     // Catch2 pads its table's lines, which tells them from a benchmark's own, unless an editor has trimmed them.
     let padded = regex!(r"[0-9] (ns|us|ms|s) +\n").is_match(text);
     for (line, whole) in sink.short_lines(text) {
@@ -112,6 +114,7 @@ fn read(text: &str, sink: &mut Sink) {
             .finish(&case, sink);
         }
     }
+
     open.finish(&case, sink);
 }
 
@@ -127,11 +130,13 @@ impl Benchmark<'_> {
             .map(|part| part.trim())
             .filter(|part| !part.is_empty())
             .collect();
+
         RowId::new(parts.join(" "), params)
     }
 
     fn finish(self, case: &str, sink: &mut Sink) {
         let Some(samples) = self.samples else { return };
+
         let id = self.id(case);
         let mut times = self.times.into_iter();
         let mean = times
@@ -147,6 +152,7 @@ impl Benchmark<'_> {
                 ..mean
             }]
         };
+
         sink.measured(self.line, id, mean.map(with_sigma));
     }
 }

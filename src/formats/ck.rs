@@ -14,6 +14,7 @@ fn read(text: &str, sink: &mut Sink) {
     let figures = regex!(r"(?i)([^\s:,]+) ms,\s*(\S+) TFlops,\s*(\S+) GB/s");
     // The profiler prints `Perf:` for each candidate kernel. An example prints only one, its result.
     let has_best = regex!(r"(?i-u)Best (Perf|configuration)").is_match(text);
+
     // A problem's description, where its figures come on a later line.
     let mut announced: Option<RowId> = None;
     let mut last: Option<(usize, Row)> = None;
@@ -23,6 +24,7 @@ fn read(text: &str, sink: &mut Sink) {
         if let Some(found) = regex!(r"(?i)^\s*avg_time:\s*(\S+)").captures(text) {
             convolution_time = number::plain(&found[1]).ok();
         }
+
         let found = if let Some(found) = figures.captures(text) {
             let before = &text[..found.get_match().start()];
             let id = match announced.take().or_else(|| gemm(before)) {
@@ -47,6 +49,7 @@ fn read(text: &str, sink: &mut Sink) {
                 )
             })
         };
+
         if let Some((id, tflops, time, bandwidth)) = found {
             if let Some((line, row)) = last.take() {
                 sink.row(line, row);
@@ -56,6 +59,7 @@ fn read(text: &str, sink: &mut Sink) {
                 Err(message) => sink.problem(line, format!("{id}: {message}")),
             }
         }
+
         if let Some((_, row)) = &mut last
             && regex!(r"(?i-u)\bvalid:n\b|verification result is:\s*fail").is_match(text)
         {
@@ -63,6 +67,7 @@ fn read(text: &str, sink: &mut Sink) {
             row.note = Some("the result failed verification".to_owned());
         }
     }
+
     if let Some((line, row)) = last {
         sink.row(line, row);
     }
@@ -89,6 +94,7 @@ fn gemm(before: &str) -> Option<RowId> {
     } else {
         "tile_gemm"
     };
+
     params.retain(|key, _| !key.eq_ignore_ascii_case("name"));
     (!params.is_empty()).then(|| RowId::new(name, params))
 }
@@ -101,6 +107,7 @@ fn attention(line: &str) -> Option<RowId> {
         .zip(1..)
         .map(|(key, at)| ((*key).to_owned(), found[at].to_owned()))
         .collect();
+
     for (key, value) in found[4]
         .split(", ")
         .filter_map(|field| field.trim().split_once(':'))
@@ -115,6 +122,7 @@ fn attention(line: &str) -> Option<RowId> {
             params.insert(key.to_owned(), value.trim_end_matches(',').to_owned());
         }
     }
+
     Some(RowId::new(
         if params.contains_key("dbias") {
             "fmha_bwd"

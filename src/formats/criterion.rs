@@ -17,6 +17,7 @@ fn estimate(name: &str, figures: &str, better: Better) -> Result<Metric, String>
     else {
         return Err(format!("{inner:?} is not three figures with their units"));
     };
+
     let end =
         |value, own| Some(number::printed(value).ok()? * crate::model::unit::factor(own, unit)?);
     let sigma = end(low, low_unit)
@@ -33,6 +34,7 @@ fn read(text: &str, sink: &mut Sink) {
     if (libtest::FORMAT.detect)(text) {
         (libtest::FORMAT.read)(text, sink);
     }
+
     let mut above = "";
     let mut row = None::<(usize, RowId, Result<Vec<Metric>, String>)>;
     for (line, text) in sink.lines(text).filter(|(_, text)| !text.trim().is_empty()) {
@@ -40,6 +42,7 @@ fn read(text: &str, sink: &mut Sink) {
             above = text.trim();
             continue;
         };
+
         let before = &text[..found.start()];
         let figures = &text[found.end()..];
         if figures
@@ -68,8 +71,10 @@ fn read(text: &str, sink: &mut Sink) {
                     .filter(|_| metrics.len() == 1),
             );
         }
+
         above = "";
     }
+
     row.into_iter()
         .for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
 }

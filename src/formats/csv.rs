@@ -35,16 +35,19 @@ fn read(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
+
     let records = table.records(sink);
     let own = OWN_COLUMNS.map(|name| table.column(&[name]));
     let notation = table.notation(&records, &own[1..2]);
     let is_figure = |heading: &&String| own[1].is_none() && direction::unit_in(heading).is_some();
+
     if let Some(heading) = table.headings.iter().find(is_figure) {
         sink.problem(
             None,
             format!("{heading:?} is read as a parameter; if it is the value, say so with columns"),
         );
     }
+
     for record in &records {
         let [name, value, unit, better, status, comment] = own.map(|column| record.get(column));
         if sink.is_refused() {
@@ -56,6 +59,7 @@ fn read(text: &str, sink: &mut Sink) {
                 name,
                 table.params(record, |column| OWN_COLUMNS.contains(&column)),
             );
+
             add(
                 record.line,
                 id,
@@ -85,12 +89,14 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
     if id.name.is_empty() {
         return Err("the name is missing".to_owned());
     }
+
     let name = id.name.clone();
     let named = |message: String| format!("{name}: {message}");
     let status = match table::status(cells.status).map_err(named)? {
         Status::Ok if cells.value.is_empty() && !cells.status.is_empty() => Status::Pass,
         status => status,
     };
+
     let mut row = Row::unmeasured(id, status, cells.comment);
     match notation.read(cells.value) {
         Ok(value) if value.is_finite() || status == Status::Ok => {
@@ -109,5 +115,6 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
         Err(message) if status == Status::Ok => return Err(named(message)),
         _ => {}
     }
+
     Ok(row)
 }

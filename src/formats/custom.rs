@@ -49,6 +49,7 @@ impl TryFrom<String> for Pattern {
             .multi_line(true)
             .size_limit(LARGEST_PATTERN)
             .build();
+
         // The library's message draws the pattern over several lines, and ends with the cause.
         let why = |error: ::regex::Error| {
             error
@@ -59,6 +60,7 @@ impl TryFrom<String> for Pattern {
                 .trim_start_matches("error: ")
                 .to_owned()
         };
+
         let pattern =
             built.map_err(|error| format!("it is not a regular expression: {}", why(error)))?;
         let gives = pattern
@@ -92,6 +94,7 @@ impl Pattern {
                 .find(|(_, name)| name.eq_ignore_ascii_case(role))
                 .map(|(at, _)| *at)
         });
+
         let mut lines = Lines::of(text);
         let mut found = Vec::new();
         for one in self
@@ -113,15 +116,18 @@ impl Pattern {
                 params,
             ));
         }
+
         if found.is_empty() {
             return sink.problem(None, "the pattern matches nothing");
         } else if found.len() > 40 * MAX_ROWS {
             return sink.refuse(super::Unreadable::TooManyRows);
         }
+
         let notation = Notation::of(
             found.iter().map(|(_, cells, _)| with_unit(cells[1], "").0),
             b',',
         );
+
         for (line, [name, value, unit, better, status, comment], params) in found {
             let name = match name {
                 "" if own[0].is_some() => String::new(),
@@ -130,6 +136,7 @@ impl Pattern {
                 name => name.to_owned(),
             };
             let (value, unit) = with_unit(value, unit);
+
             csv::add(
                 line,
                 RowId::new(name, params),
@@ -187,6 +194,7 @@ impl Columns {
             &self.status,
             &self.comment,
         ];
+
         let further = self.params.iter().flatten().chain(&self.metrics);
         let mut needed: Vec<&str> = roles
             .into_iter()
@@ -195,6 +203,7 @@ impl Columns {
             .map(String::as_str)
             .collect();
         needed.extend((self.value.is_none() && self.status.is_none()).then_some("value"));
+
         let wanted: Vec<String> = needed
             .iter()
             .map(|heading| table::heading(heading))
@@ -204,6 +213,7 @@ impl Columns {
             .max_by_key(|part| part.len())
             .filter(|part| part.is_ascii())
             .unwrap_or_default();
+
         let Some(table) = Table::find(text, hint, &|columns| {
             wanted.iter().all(|heading| columns.contains(heading))
         }) else {
@@ -227,6 +237,7 @@ impl Columns {
         ) {
             return;
         }
+
         let place = |heading: &str| table.column(&[&table::heading(heading)]);
         let own: Vec<Option<usize>> = roles
             .iter()
@@ -238,6 +249,7 @@ impl Columns {
             .into_iter()
             .chain(self.metrics.iter().map(|heading| place(heading)))
             .collect();
+
         let numbers = records
             .iter()
             .flat_map(|record| figures.iter().map(|at| with_unit(record.get(*at), "").0));
@@ -247,6 +259,7 @@ impl Columns {
             .iter()
             .map(|heading| direction::unit_in(heading).unwrap_or_default())
             .collect();
+
         let unit_at = |at: Option<usize>| at.map_or("", |at| &units[at]);
         let params: Vec<String> = self
             .params
@@ -254,6 +267,7 @@ impl Columns {
             .flatten()
             .map(|heading| table::heading(heading))
             .collect();
+
         let mut firsts: HashMap<&str, &Record> = HashMap::new();
         for record in &records {
             let cell = |role: usize| record.get(own[role]);
@@ -265,6 +279,7 @@ impl Columns {
                 },
                 table.params(record, |column| !params.iter().any(|own| own == column)),
             );
+
             let first = *firsts.entry(cell(0)).or_insert(record);
             let differs = |at: &usize| {
                 !own.contains(&Some(*at))
@@ -284,6 +299,7 @@ impl Columns {
                 );
                 continue;
             }
+
             let (value, unit) = with_unit(
                 cell(1),
                 if cell(2).is_empty() {
@@ -292,6 +308,7 @@ impl Columns {
                     cell(2)
                 },
             );
+
             let further = figures[1..].iter().filter_map(|at| {
                 let (value, unit) = with_unit(record.get(*at), unit_at(*at));
                 Some(direction::counter(
@@ -300,6 +317,7 @@ impl Columns {
                     unit,
                 ))
             });
+
             match csv::row(
                 id,
                 &Cells {

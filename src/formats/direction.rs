@@ -28,11 +28,13 @@ pub fn by_name(name: &str) -> Option<Better> {
         })
     };
     let name = name.to_lowercase();
+
     let outright = says(
         regex!("bigger|higher|larger").is_match(&name),
         regex!("smaller|lower.?is").is_match(&name),
     );
     let higher = regex!("throughput|flops|bandwidth|speedup|gbps|per.?sec").is_match(&name);
+
     outright.or_else(|| {
         says(
             higher,
@@ -50,6 +52,7 @@ pub fn unit_in(label: &str) -> Option<String> {
     let rate = regex!(r"(?i)([^\s_(]+)[_ ]per[_ ]([a-z]+)$")
         .captures(label)
         .map(|found| format!("{}/{}", &found[1], &found[2]));
+
     // `time_s` is in seconds, but `tokens_s` is not.
     let is_plain = |word: &&str| match word.to_lowercase().as_str() {
         "s" | "sec" | "second" => {
@@ -63,6 +66,7 @@ pub fn unit_in(label: &str) -> Option<String> {
         .filter(is_plain)
         .filter(|_| rate.is_none())
         .map(str::to_owned);
+
     [bracketed, rate, last]
         .into_iter()
         .flatten()

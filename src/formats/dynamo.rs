@@ -45,12 +45,14 @@ fn read(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
+
     let records = table.written_records(sink);
     let notation = table.notation(
         &records,
         &["speedup", "abs_latency"].map(|name| table.column(&[name])),
     );
     let [name, batch] = ["name", "batch_size"].map(|name| table.column(&[name]));
+
     // A model that crashed has no batch size either, and is still the same model.
     let sized = records
         .iter()
@@ -59,6 +61,7 @@ fn read(text: &str, sink: &mut Sink) {
     let batches: HashMap<&str, &str> = sized
         .map(|record| (record.get(name), record.get(batch)))
         .collect();
+
     let candidate = |record: &Record| {
         let mut settings: Params =
             table.params(record, |column| !["dev", "batch_size"].contains(&column));
@@ -75,6 +78,7 @@ fn read(text: &str, sink: &mut Sink) {
             result: result(&table, record, notation),
         }
     };
+
     for (line, id, result) in identity::distinguish(records.iter().map(candidate).collect()) {
         match result {
             Ok(row) => sink.row(line, Row { id, ..row }),
@@ -95,6 +99,7 @@ fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, Str
             *better,
         ))
     });
+
     if table.column(&["speedup"]).is_none() {
         return match cell("accuracy").to_lowercase().as_str() {
             "" => Err("the verdict is missing".to_owned()),
@@ -113,12 +118,14 @@ fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, Str
             )),
         };
     }
+
     let failed = |why| {
         Ok(Row {
             kind: Some(Kind::Performance),
             ..Row::unmeasured(id.clone(), Status::Fail, why)
         })
     };
+
     match notation.read(cell("speedup").trim_end_matches('x')) {
         Ok(0.0) => failed("the model did not run"),
         Ok(speedup) => Ok(Row::measured(

@@ -44,6 +44,7 @@ fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
             _ => direction::counter(unit, value, unit),
         })
     };
+
     let mut metrics: Vec<_> = pairs.chunks(2).map(metric).collect();
     metrics.sort_by_key(|metric| !metric.as_ref().is_ok_and(|metric| metric.name == "time"));
     Some(metrics.remove(0).map(|headline| {
@@ -64,6 +65,7 @@ fn read_json(text: &str, sink: &mut Sink) {
             _ => lines.push((line, piece.to_owned())),
         }
     });
+
     read(
         lines.iter().map(|(line, text)| (*line, text.trim_end())),
         sink,
@@ -84,6 +86,7 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
                 result,
             })
         };
+
         // Dots that show progress have no line of their own.
         let text = text.trim_start_matches('.');
         let words = || {
@@ -91,6 +94,7 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
                 .skip_while(|word| word.starts_with('.'))
                 .collect::<Vec<_>>()
         };
+
         if let Some(name) = text
             .strip_prefix("pkg: ")
             .filter(|name| name.len() < MAX_HEADING_BYTES)
@@ -132,6 +136,7 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
             running = None;
         }
     }
+
     finish(lines, sink);
 }
 
@@ -141,6 +146,7 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
         str::rsplit_once(name, '-').filter(|(_, procs): &(&str, &str)| procs.parse::<u16>().is_ok())
     };
     let measured = || lines.iter().filter(|line| line.result.is_ok());
+
     // With one processor there is no suffix, and a sub-benchmark's own name may end like one.
     let suffixed = measured().all(|line| split(line.name).is_some());
     let stem = |name| {
@@ -148,6 +154,7 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
             .filter(|(stem, _)| suffixed || !stem.contains('/'))
             .map_or(name, |(stem, _)| stem)
     };
+
     let mut variants: HashMap<(&str, &str), HashSet<&str>> = HashMap::new();
     for line in measured() {
         variants
@@ -155,6 +162,7 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
             .or_default()
             .insert(line.name);
     }
+
     let names: HashSet<(&str, &str)> = measured().map(|line| (line.package, line.name)).collect();
     let usual = measured()
         .find_map(|line| split(line.name))
@@ -162,6 +170,7 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
     let parents: HashSet<(&str, &str)> = (lines.iter().filter(|line| line.result.is_err()))
         .filter_map(|line| Some((line.package, line.name.rsplit_once('/')?.0)))
         .collect();
+
     for Line {
         line,
         package,
@@ -172,6 +181,7 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
         if sink.is_refused() {
             return;
         }
+
         // A benchmark that fails at once is named without its suffix.
         let has_suffix = result.is_ok()
             || split(name).is_some_and(|(_, procs)| Some(procs) == usual || usual.is_none());
@@ -180,6 +190,7 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
                 .get(&(package, stem(name)))
                 .is_none_or(|names| names.len() == 1)
             && !names.contains(&(package, stem(name)));
+
         let params: Params = (!package.is_empty())
             .then(|| ("pkg".to_owned(), package.to_owned()))
             .into_iter()

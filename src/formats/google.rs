@@ -76,6 +76,7 @@ fn times(
             Better::Lower,
         )
     };
+
     Said::Times(real.map(|real| {
         [time("real_time", real)]
             .into_iter()
@@ -116,10 +117,12 @@ fn read_json(text: &str, sink: &mut Sink) {
                     counters,
                 ),
             };
+
             let aggregate = Some(text("aggregate_name")).filter(|name| !name.is_empty());
             let is_stated = entry["run_name"].is_string()
                 && (aggregate.is_some() || entry["run_type"] == "iteration");
             let run = is_stated.then(|| (text("run_name"), aggregate));
+
             entries.push(Entry {
                 line,
                 name: text("name"),
@@ -129,6 +132,7 @@ fn read_json(text: &str, sink: &mut Sink) {
             });
         },
     );
+
     finish(entries, sink);
 }
 
@@ -136,6 +140,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
+
     let records = table.written_records(sink);
     let notation = table.notation(
         &records,
@@ -151,6 +156,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
         let counters = counters.filter_map(|(at, name)| {
             Some(counter(name, notation.read(record.get(Some(at))).ok()?, ""))
         });
+
         let said = match cell("error_occurred").to_lowercase().as_str() {
             "true" => Said::Stopped(Status::Fail, cell("error_message").to_owned()),
             "false" => Said::Stopped(Status::Skip, cell("error_message").to_owned()),
@@ -167,6 +173,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 counters,
             ),
         };
+
         Entry {
             line: record.line,
             name: cell("name").to_owned(),
@@ -175,6 +182,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
             said,
         }
     };
+
     finish(records.iter().map(entry).collect(), sink);
 }
 
@@ -190,6 +198,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             iterations: iterations.to_owned(),
             said,
         };
+
         if let Some(found) = result.captures(text.trim_end().trim_start_matches('.')) {
             let counters = found
                 .get(6)
@@ -218,6 +227,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             ));
         }
     }
+
     finish(entries, sink);
 }
 
@@ -227,6 +237,7 @@ fn printed_counter(word: &str) -> Option<Metric> {
     let (value, unit) = value
         .strip_suffix("/s")
         .map_or((value, ""), |value| (value, "/s"));
+
     // Until version 1.8, bytes were counted in 1024s without saying so.
     let base: f64 = if value.ends_with('i') || name == "bytes_per_second" {
         1024.0
@@ -246,6 +257,7 @@ fn printed_counter(word: &str) -> Option<Metric> {
         ("P", 5),
         ("", 0),
     ];
+
     let (digits, power) = power
         .into_iter()
         .find_map(|(letter, power)| Some((value.strip_suffix(letter)?, power)))?;
@@ -262,6 +274,7 @@ fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
         .iter()
         .map(|entry| (entry.name.clone(), entry.iterations.clone()))
         .collect();
+
     for Entry {
         name,
         run,
@@ -284,10 +297,12 @@ fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
             (stem.to_owned(), Some(suffix.to_owned()))
         }));
     }
+
     let runs: HashSet<(String, Option<String>)> = entries
         .iter()
         .filter_map(|entry| entry.run.clone())
         .collect();
+
     for Entry {
         line, run, said, ..
     } in entries

@@ -46,10 +46,12 @@ fn read_json(text: &str, sink: &mut Sink) {
             if !seen.insert(Digest::of(result)) {
                 return;
             }
+
             let id = RowId::new(
                 json::text(&result["command"]),
                 json::params(&result["parameters"]),
             );
+
             if let Some(code) = json::items(&result["exit_codes"])
                 .iter()
                 .find(|code| json::number(code) != Ok(0.0))
@@ -61,6 +63,7 @@ fn read_json(text: &str, sink: &mut Sink) {
                 };
                 return sink.unmeasured(line, id, Status::Fail, &format!("the command {how}"));
             }
+
             let samples = json::numbers(&result["times"]);
             let median = json::number(&result["median"]).map(|median| Metric {
                 samples: samples.clone(),
@@ -76,12 +79,14 @@ fn read_json(text: &str, sink: &mut Sink) {
                     Better::Lower,
                 ))
             });
+
             let memory = Metric::sampled(
                 "memory",
                 json::numbers(&result["memory_usage_byte"]),
                 "B",
                 Better::Lower,
             );
+
             sink.measured(
                 line,
                 id,
@@ -96,11 +101,13 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
+
     let records = table.written_records(sink);
     let notation = table.notation(
         &records,
         &["median", "mean"].map(|name| table.column(&[name])),
     );
+
     for record in &records {
         let cell = |name: &str| record.get(table.column(&[name]));
         let time = |name, column| {
@@ -131,6 +138,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             .into_iter()
             .for_each(|(line, id)| sink.problem(line, format!("{id}: it has no time")))
     };
+
     for (line, text) in sink.lines(text) {
         if let Some(found) = regex!(r"(?i)^Benchmark #?[0-9]+: ").find(text) {
             untimed(
@@ -143,6 +151,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             let Some((_, id)) = command.take() else {
                 continue;
             };
+
             let sigma = || {
                 Some(
                     number::printed(found.get(3)?.as_str()).ok()?
@@ -158,6 +167,7 @@ fn read_console(text: &str, sink: &mut Sink) {
                     Better::Lower,
                 ))
             });
+
             let metrics = |mean| {
                 [Metric {
                     sigma: sigma(),
@@ -167,6 +177,7 @@ fn read_console(text: &str, sink: &mut Sink) {
                 .chain(parts)
                 .collect()
             };
+
             finish(
                 row.replace((line, id, number::printed(&found[1]).map(metrics))),
                 sink,
@@ -189,6 +200,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             );
         }
     }
+
     finish(row, sink);
     untimed(command, sink);
 }

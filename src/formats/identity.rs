@@ -19,6 +19,7 @@ pub fn model_name(path: &str) -> String {
         "decoder_model",
     ]
     .contains(&stem);
+
     match parts.find(|folder| {
         !matches!(*folder, "" | "." | ".." | "onnx") && folder.parse::<u32>().is_err()
     }) {
@@ -75,6 +76,7 @@ pub fn distinguish<T>(rows: Vec<Candidate<T>>) -> impl Iterator<Item = (usize, R
             *rows_with.entry((&row.id.name, key, value)).or_default() += 1
         });
     }
+
     let mut varying: HashMap<String, BTreeSet<String>> = HashMap::new();
     for ((name, key, _), _) in rows_with
         .into_iter()
@@ -85,6 +87,7 @@ pub fn distinguish<T>(rows: Vec<Candidate<T>>) -> impl Iterator<Item = (usize, R
             .or_default()
             .insert(key.to_owned());
     }
+
     rows.into_iter().map(
         move |Candidate {
                   line,

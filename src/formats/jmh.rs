@@ -46,6 +46,7 @@ fn read_json(text: &str, sink: &mut Sink) {
         let Some(primary) = run.get("primaryMetric") else {
             return;
         };
+
         let mode = json::text(&run["mode"]);
         let unit = json::text(&primary["scoreUnit"]);
         let (name, better) = headline(&mode);
@@ -53,6 +54,7 @@ fn read_json(text: &str, sink: &mut Sink) {
             .iter()
             .flat_map(json::numbers)
             .collect();
+
         // The mode `sample` has a histogram instead of samples.
         let median = || {
             json::number(
@@ -62,6 +64,7 @@ fn read_json(text: &str, sink: &mut Sink) {
             )
             .map(|value| Metric::new(name, value, &unit, better))
         };
+
         let others = json::fields(&run["secondaryMetrics"]).filter_map(|(name, other)| {
             let unit = json::text(&other["scoreUnit"]);
             let metric = direction::counter(
@@ -80,6 +83,7 @@ fn read_json(text: &str, sink: &mut Sink) {
                 metric
             })
         });
+
         let metrics = Metric::sampled(name, samples, &unit, better)
             .map_or_else(median, Ok)
             .map(|first| [first].into_iter().chain(others).collect());
@@ -89,6 +93,7 @@ fn read_json(text: &str, sink: &mut Sink) {
             &mode,
             &json::text(&run["threads"]),
         );
+
         sink.measured(line, id, metrics);
     });
 }
@@ -97,12 +102,14 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
+
     let records = table.written_records(sink);
     let notation = table.notation(&records, &[table.column(&["score"])]);
     for record in &records {
         let [benchmark, mode, threads, score, unit] =
             ["benchmark", "mode", "threads", "score", "unit"]
                 .map(|name| record.get(table.column(&[name])));
+
         // Further figures have their name after a colon.
         if !benchmark.contains(':') {
             let (name, better) = headline(mode);
@@ -130,6 +137,7 @@ fn id(name: &str, mut params: Params, mode: &str, threads: &str) -> RowId {
             .entry("threads".to_owned())
             .or_insert(threads.to_owned());
     }
+
     let key = if params.contains_key("mode") {
         "jmh.mode"
     } else {
@@ -150,6 +158,7 @@ fn read_console(text: &str, sink: &mut Sink) {
                     .collect(),
             );
         }
+
         let Some(keys) = &keys else { continue };
         let words: Vec<&str> = text.split_whitespace().collect();
         let Some(at) = words
@@ -163,6 +172,7 @@ fn read_console(text: &str, sink: &mut Sink) {
         if words[0].contains(':') {
             continue;
         }
+
         let values = &words[1..at];
         let params: Params = match values.len() == keys.len() {
             true => keys
@@ -173,6 +183,7 @@ fn read_console(text: &str, sink: &mut Sink) {
                 .collect(),
             false => [(keys.join(","), values.join(" "))].into(),
         };
+
         let (name, better) = headline(words[at]);
         let metrics = match &words[at + 1..] {
             [.., "≈", _, _] => {
@@ -185,6 +196,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             }
             _ => Err("the line does not fit its table's heading".to_owned()),
         };
+
         sink.measured(line, id(words[0], params, words[at], ""), metrics);
     }
 }

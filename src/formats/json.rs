@@ -34,6 +34,7 @@ impl<'a> Lines<'a> {
         } else {
             self.line + between
         };
+
         self.offset = offset;
         self.line
     }
@@ -66,6 +67,7 @@ fn with_bare_words_quoted(text: &str) -> Cow<'_, str> {
     if !regex!(r"(?-u)[:,\[]\s*-?(NaN|nan|Infinity|inf)\s*[,\]}]").is_match(text) {
         return text.into();
     }
+
     regex!(r#""(?:[^"\\\n]|\\.)*"|-?(?:NaN|nan|Infinity|inf)"#).replace_all(
         text,
         |found: &Captures| {
@@ -137,6 +139,7 @@ impl<'a> Cursor<'a> {
                 return None;
             }
         }
+
         self.at = self.text.len();
         None
     }
@@ -157,12 +160,14 @@ impl<'a> Cursor<'a> {
                     sink.problem(self.lines.at(self.rest()) - 1, "the JSON is cut off")
                 };
             }
+
             let before = &self.text[..self.at];
             let indent = before.len() - before.trim_end_matches([' ', '\t']).len();
             let starts = self
                 .rest()
                 .strip_prefix('{')
                 .is_some_and(|inner| inner.trim_start().starts_with('"'));
+
             if self.rest().starts_with(']') && broken_at.is_none_or(|depth| indent < depth.max(1)) {
                 return;
             } else if !starts || broken_at.is_some_and(|depth| indent > depth) {
@@ -179,6 +184,7 @@ impl<'a> Cursor<'a> {
                 self.at += line.len() - usize::from(glued && broken_at.is_none());
                 continue;
             }
+
             let read = self.value(sink);
             broken_at = read.is_none().then_some(indent);
             read.into_iter()

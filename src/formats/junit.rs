@@ -32,6 +32,7 @@ fn attribute(tag: &BytesStart, name: &str) -> String {
         .with_checks(false)
         .map_while(Result::ok)
         .find(|attribute| attribute.key.as_ref() == name);
+
     found
         .map(|found| {
             quick_xml::escape::unescape(&found.value)
@@ -57,6 +58,7 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
     let mut depth = 0;
     reader.config_mut().expand_empty_elements = true;
     reader.config_mut().allow_dangling_amp = true;
+
     let (mut suites, mut case): (Vec<String>, Option<(usize, Row)>) = (Vec::new(), None);
     while !sink.is_refused() {
         let mut line = |offset: u64| lines.at(&text[text.floor_char_boundary(offset as usize)..]);
@@ -122,6 +124,7 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
             Ok(_) => {}
         }
     }
+
     None
 }
 
@@ -138,6 +141,7 @@ fn test_case(tag: &BytesStart, suite: Option<&String>) -> Row {
     } else {
         &class
     };
+
     // CTest repeats the name as the class.
     let name = if class.is_empty() || class == name || name.is_empty() {
         name
@@ -151,5 +155,6 @@ fn test_case(tag: &BytesStart, suite: Option<&String>) -> Row {
         ("disabled" | "notrun" | "skipped", _) | (_, "skipped" | "suppressed") => Status::Skip,
         _ => Status::Pass,
     };
+
     Row::unmeasured(RowId::named(name), status, "")
 }

@@ -23,12 +23,14 @@ fn read(text: &str, sink: &mut Sink) {
                 .next()
                 .is_some_and(|own| own.eq_ignore_ascii_case(word))
         });
+
         let Some(id) = name
             .take_if(|_| ends || figures.is_some() || rest.starts_with("bench:"))
             .map(RowId::named)
         else {
             continue;
         };
+
         // A comma always groups thousands here.
         let read = |text: &str| number::plain(&text.replace(',', ""));
         match figures {

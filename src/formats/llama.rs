@@ -67,6 +67,7 @@ fn test(line: usize, mut fields: Params, metrics: Result<Vec<Metric>, String>) -
         .flatten()
         .collect::<Vec<_>>()
         .join("+");
+
     let file = fields
         .get("model_filename")
         .map(|path| identity::model_name(path));
@@ -75,6 +76,7 @@ fn test(line: usize, mut fields: Params, metrics: Result<Vec<Metric>, String>) -
         .or(file.as_ref())
         .map_or("", String::as_str);
     let id = id(model, sizes + &part(" @ d", "n_depth").unwrap_or_default());
+
     fields.retain(|key, _| !NOT_SETTINGS.iter().any(|start| key.starts_with(start)));
     fields.extend(file.map(|file| ("model_file".to_owned(), file)));
     Candidate {
@@ -104,6 +106,7 @@ fn read_json(text: &str, sink: &mut Sink) {
                 .map(|_| test(line, json::params(entry), metrics)),
         );
     });
+
     finish(tests, sink);
 }
 
@@ -111,6 +114,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
+
     let records = table.written_records(sink);
     let [mean, sigma] = ["avg_ts", "stddev_ts"].map(|name| table.column(&[name]));
     let notation = table.notation(&records, &[mean, sigma]);
@@ -127,6 +131,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
             notation.read(record.get(mean)).map(metric),
         )
     };
+
     finish(records.iter().map(read).collect(), sink);
 }
 
@@ -138,6 +143,7 @@ fn read_markdown(text: &str, sink: &mut Sink) {
         let Some(inner) = text.trim().strip_prefix('|') else {
             continue;
         };
+
         let cells: Vec<&str> = inner
             .trim_end_matches('|')
             .split('|')
@@ -146,6 +152,7 @@ fn read_markdown(text: &str, sink: &mut Sink) {
         let [model, settings @ .., test, rate] = &cells[..] else {
             continue;
         };
+
         if rate.eq_ignore_ascii_case(UNIT) {
             headings = settings
                 .iter()
@@ -163,6 +170,7 @@ fn read_markdown(text: &str, sink: &mut Sink) {
                 true => number::printed(mean).map(metric),
                 false => Err("the line does not fit its table's heading".to_owned()),
             };
+
             let settings = headings
                 .iter()
                 .cloned()
@@ -172,6 +180,7 @@ fn read_markdown(text: &str, sink: &mut Sink) {
                 .to_lowercase()
                 .replace("pp ", "pp")
                 .replace("tg ", "tg");
+
             tests.push(Candidate {
                 line,
                 id: id(model, test),
@@ -180,5 +189,6 @@ fn read_markdown(text: &str, sink: &mut Sink) {
             });
         }
     }
+
     finish(tests, sink);
 }

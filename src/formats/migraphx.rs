@@ -42,6 +42,7 @@ fn read(text: &str, sink: &mut Sink) {
         let Some(found) = labelled.captures(text) else {
             continue;
         };
+
         let rest = text[found.get_match().end()..].trim();
         let label = found.get(1).map(|label| label.as_str().to_lowercase());
         let rate = regex!(r"(?i)^(\S+?)\s*(?:inferences)?/s").captures(rest);
@@ -51,6 +52,7 @@ fn read(text: &str, sink: &mut Sink) {
             Some(_) => false,
             None => found.get(2).is_none(),
         };
+
         if begins && run.rate.is_some() {
             std::mem::take(&mut run).finish(sink);
         }
@@ -86,6 +88,7 @@ fn read(text: &str, sink: &mut Sink) {
             }
         }
     }
+
     run.finish(sink);
 }
 
@@ -107,10 +110,12 @@ impl Run {
         let Some((line, rate)) = self.rate else {
             return;
         };
+
         let id = RowId::new(
             self.model.unwrap_or_else(|| sink.by_position().name),
             self.params,
         );
+
         match rate {
             Ok(rate) => {
                 let rate = Metric::new("rate", rate, "inferences/s", Better::Higher);

@@ -41,6 +41,7 @@ fn read(text: &str, sink: &mut Sink) {
             summary.add(&label.to_lowercase(), value);
         }
     }
+
     summary.into_iter().for_each(|summary| summary.finish(sink));
 }
 
@@ -69,6 +70,7 @@ impl Summary {
             "samples per query" => ("samples", Better::Higher),
             _ => return,
         };
+
         // `90th`, `90.0th` and `90.00` are one percentile, and `Scheduled` has become `Completed`.
         let name = regex!(r"^([0-9]+(?:\.[1-9])?)[.0]*(?:th)? percentile")
             .replace(label.trim_end_matches("(ns)").trim(), "p$1");
@@ -78,10 +80,12 @@ impl Summary {
         } else {
             &name
         };
+
         let name = name
             .replace("w/o", "without")
             .replace("w/", "with")
             .replace(' ', "_");
+
         if !self
             .figures
             .iter()
@@ -117,6 +121,7 @@ impl Summary {
                 headline.map(|headline| [headline].into_iter().chain(figures.flatten()).collect())
             }
         };
+
         sink.measured(self.line, id, metrics);
     }
 }

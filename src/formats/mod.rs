@@ -147,6 +147,7 @@ fn candidates(text: &str) -> impl Iterator<Item = &'static Format> {
             owners,
         )
     });
+
     let mut hinted = [false; FORMATS.len()];
     HINTS
         .0
@@ -233,6 +234,7 @@ pub fn read_mapped(
     if text.trim().is_empty() {
         return Err(Unreadable::Empty);
     }
+
     let mut sink = Sink::with_unit(name, mapping.unit.as_deref().unwrap_or_default());
     if let Some(pattern) = &mapping.pattern {
         pattern.read(&text, &mut sink);
@@ -241,6 +243,7 @@ pub fn read_mapped(
         columns.read(&text, &mut sink);
         return sink.finish(COLUMNS);
     }
+
     let format = if format.eq_ignore_ascii_case(AUTO) {
         candidates(&text)
             .find(|known| (known.detect)(&text))
@@ -259,6 +262,7 @@ pub fn read_mapped(
             .find(|form| (form.detect)(&text))
             .unwrap_or(last)
     };
+
     (format.read)(&text, &mut sink);
     sink.finish(format.id)
 }
@@ -271,6 +275,7 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
     for row in readings.iter().flat_map(|(_, reading)| &reading.rows) {
         *files_with.entry(row.id.clone()).or_default() += 1;
     }
+
     let mut rows = Vec::new();
     let mut problems = Vec::new();
     let mut names = identity::Numbering::default();
@@ -288,6 +293,7 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
             ..problem
         }));
     }
+
     (rows, problems)
 }
 

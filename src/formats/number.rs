@@ -21,6 +21,7 @@ impl Notation {
             continental: separator == b';',
             ..Self::default()
         };
+
         for number in numbers {
             match (with_mark(number, '.'), with_mark(number, ',')) {
                 (Some(_), None) => notation.point = true,
@@ -28,6 +29,7 @@ impl Notation {
                 _ => {}
             }
         }
+
         notation
     }
 
@@ -57,16 +59,19 @@ fn with_mark(text: &str, mark: char) -> Option<f64> {
     }) {
         return text.parse().ok();
     }
+
     let other = if mark == '.' { ',' } else { '.' };
     let groups = |c: char| c == other || GROUPING.contains(&c);
     let text = text.replace('−', "-");
     let (whole, fraction) = text.split_at(text.find(mark).unwrap_or(text.len()));
+
     if whole.contains(groups) {
         let grouped = regex!(r"^[-+]?[1-9][0-9]{0,2}(_[0-9]{2,3})*_[0-9]{3}$");
         grouped
             .is_match(&whole.replace(groups, "_"))
             .then_some(())?;
     }
+
     (whole.replace(groups, "") + &fraction.replacen(mark, ".", 1))
         .parse()
         .ok()

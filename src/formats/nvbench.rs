@@ -80,10 +80,12 @@ fn axes(state: &str) -> Params {
             None => words.push(word),
         }
     }
+
     match pairs.last_mut() {
         Some((_, value)) => value.extend(words.iter().flat_map(|word| [" ", word])),
         None => pairs.extend((!words.is_empty()).then(|| ("state".to_owned(), words.join(" ")))),
     }
+
     pairs.into_iter().collect()
 }
 
@@ -136,10 +138,12 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
             .or(summaries.get(old).map(|summary| &summary["value"]))
             .map(|entry| json::number(&entry["value"]))
     };
+
     FIGURES[..HEADLINES]
         .iter()
         .find_map(|(_, _, tag, old)| find(tag, old))
         .ok_or("it has no time")??;
+
     let metric = |(name, unit, tag, old): &(&str, &str, &str, &str)| {
         Some(Metric::new(
             name,
@@ -152,17 +156,20 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
             },
         ))
     };
+
     let mut metrics: Vec<Metric> = FIGURES.iter().filter_map(metric).collect();
     let noise = find(
         "nv/cold/time/gpu/stdev/relative",
         "GPU Relative Standard Deviation (Cold)",
     );
+
     if let (Some(Ok(noise)), Some(Ok(samples))) = (
         noise,
         find("nv/cold/sample_size", "Number of Samples (Cold)"),
     ) {
         metrics[0].sigma = Some(noise * metrics[0].value / samples.sqrt());
     }
+
     Ok(metrics)
 }
 
@@ -171,6 +178,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.find(text) else {
         return;
     };
+
     let records = table.written_records(sink);
     let [name, device, skipped] =
         ["benchmark", "device_name", "skipped"].map(|name| table.column(&[name]));
@@ -180,6 +188,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
         ("cpu_time", "cpu_time_(sec)"),
     ]
     .map(|(metric, heading)| (metric, table.column(&[heading])));
+
     let notation = table.notation(&records, &times.map(|(_, column)| column));
     for record in &records {
         let axes = (0..skipped.unwrap_or(0))
@@ -190,6 +199,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
             axes.filter_map(|at| Some((table.headings[at?].clone(), record.get(at).to_owned())))
                 .collect(),
         );
+
         let filled = times.iter().filter(|(_, at)| !record.get(*at).is_empty());
         let metrics: Result<Vec<Metric>, String> = filled
             .map(|(metric, at)| {
@@ -201,6 +211,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 ))
             })
             .collect();
+
         match metrics {
             _ if record.get(skipped).eq_ignore_ascii_case("yes") => {
                 sink.unmeasured(record.line, id, Status::Skip, "")
@@ -227,6 +238,7 @@ fn read_console(text: &str, sink: &mut Sink) {
                 .ok_or("it has no result".to_owned()),
         );
     };
+
     for (line, text) in sink.short_lines(text) {
         let Some((label, rest)) = text
             .trim()
@@ -235,6 +247,7 @@ fn read_console(text: &str, sink: &mut Sink) {
         else {
             continue;
         };
+
         match label.to_lowercase().as_str() {
             "run" => {
                 let Some(found) =
@@ -283,5 +296,6 @@ fn read_console(text: &str, sink: &mut Sink) {
             _ => {}
         }
     }
+
     finish(state, sink);
 }

@@ -43,12 +43,14 @@ fn read_json(text: &str, sink: &mut Sink) {
                         Better::Lower,
                     ))
                 });
+
                 let rate = json::number(&stats["ops"])
                     .ok()
                     .map(|rate| Metric::new("ops", rate, "ops/s", Better::Higher));
                 let own = json::fields(&test["extra_info"]).filter_map(|(name, value)| {
                     Some(direction::counter(name, value.as_f64()?, ""))
                 });
+
                 [headline]
                     .into_iter()
                     .chain(times)
@@ -56,6 +58,7 @@ fn read_json(text: &str, sink: &mut Sink) {
                     .chain(own)
                     .collect()
             });
+
             sink.measured(
                 line,
                 RowId::named(json::text(test.get("fullname").unwrap_or(&test["name"]))),
@@ -121,10 +124,12 @@ impl Heading {
             cells.push((column.as_str(), cell));
             name = rest.trim_end();
         }
+
         // With `--benchmark-compare`, saved runs are listed beside this one.
         if regex!(r" \([0-9]{4}_\S*\)$").is_match(name) {
             return;
         }
+
         let id = RowId::new(name, self.group.clone());
         let time = |wanted: &&str| {
             let (_, cell) = cells.iter().find(|(column, _)| column == wanted)?;
@@ -133,6 +138,7 @@ impl Heading {
                     .map(|value| Metric::new(wanted, value, &self.unit, Better::Lower)),
             )
         };
+
         let mut times = TIMES.iter().filter_map(time);
         let metrics = match times.next() {
             _ if !self.names.insert(name.to_owned()) => {
@@ -143,6 +149,7 @@ impl Heading {
             }
             None => Err("the table has no time; add median to --benchmark-columns".to_owned()),
         };
+
         sink.measured(line, id, metrics);
     }
 }

@@ -94,6 +94,7 @@ impl Sink {
         let unit = if unit.is_empty() { &self.unit } else { unit };
         self.last
             .take_if(|(last, _)| (last[0].as_str(), last[1].as_str()) != (unit, heading));
+
         let blank = || {
             let usual = direction::by_name(&self.name).unwrap_or(usual);
             (
@@ -102,6 +103,7 @@ impl Sink {
             )
         };
         let (_, blank) = self.last.get_or_insert_with(blank);
+
         Metric {
             value,
             samples: vec![value],
@@ -122,6 +124,7 @@ impl Sink {
         if self.name_bytes > MAX_NAME_BYTES {
             return self.refuse(Unreadable::LongNames);
         }
+
         let garbled = |text: &String| text.contains(char::REPLACEMENT_CHARACTER);
         let units = row.metrics.iter().map(|metric| &metric.unit);
         if units
@@ -134,9 +137,11 @@ impl Sink {
                 format!("{}: the text is not UTF-8; save the file as UTF-8", row.id),
             );
         }
+
         if row.id.name.is_empty() {
             return self.problem(line, "the name is missing");
         }
+
         if let Some(headline) = row
             .metrics
             .first()
@@ -147,6 +152,7 @@ impl Sink {
                 format!("{}: {:?} is not a measurement", row.id, headline.value),
             );
         }
+
         row.metrics.retain(|metric| is_measurement(metric.value));
         row.metrics.truncate(MAX_METRICS);
         for metric in &mut row.metrics {
@@ -158,6 +164,7 @@ impl Sink {
                 .sigma
                 .filter(|sigma| is_measurement(*sigma) && *sigma >= 0.0);
         }
+
         row.note = row
             .note
             .map(|note| text::shorten(&note, MAX_NOTE_CHARS).into_owned());
@@ -188,6 +195,7 @@ impl Sink {
             let new = metrics.as_ref().ok()?.first()?;
             Some(self.rows.get(&id)?.value_of(new)? / new.value)
         };
+
         if ratio().is_some_and(|ratio| !(0.5..=2.0).contains(&ratio)) {
             let mend =
                 "if they are two benchmarks and not samples, rename one or run them as two cases";
@@ -196,6 +204,7 @@ impl Sink {
                 format!("{id} is there again with a very different value; {mend}"),
             );
         }
+
         self.measured(line, id, metrics);
     }
 
@@ -236,9 +245,11 @@ impl Sink {
         if let Some(refusal) = self.refusal.get() {
             return Err(refusal.clone());
         }
+
         if self.rows.count() == 0 && self.problems.is_empty() {
             self.problem(None, format!("no {format} results were found"));
         }
+
         let rows = std::mem::take(&mut self.rows).into_rows();
         Ok(Reading {
             format,
@@ -260,6 +271,7 @@ impl Sink {
                 message,
             });
         }
+
         self.problems
     }
 }

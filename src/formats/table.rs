@@ -84,6 +84,7 @@ pub fn cells(line: &str, separator: u8) -> Vec<String> {
     let quoted = (parts().any(opens) && !line.contains('{'))
         .then(|| Table::at(line, 0, separator))
         .flatten();
+
     quoted.map_or_else(
         || {
             parts()
@@ -112,6 +113,7 @@ impl<'a> Table<'a> {
             .unicode(false)
             .build()
             .ok()?;
+
         let mut end = 0;
         while let Some(found) = hint.find_at(text, end).filter(|_| end < text.len()) {
             let start = text[end..found.start()]
@@ -120,6 +122,7 @@ impl<'a> Table<'a> {
             end = text[start..]
                 .find('\n')
                 .map_or(text.len(), |at| start + at + 1);
+
             let line = Some(&text[start..end])
                 .filter(|line| line.len() <= MAX_HEADER_BYTES)
                 .unwrap_or_default();
@@ -141,6 +144,7 @@ impl<'a> Table<'a> {
                 }
             }
         }
+
         None
     }
 
@@ -151,6 +155,7 @@ impl<'a> Table<'a> {
             .columns
             .iter()
             .find(|column| !column.is_empty() && counts(column) && !seen.insert(*column));
+
         twice
             .inspect(|twice| {
                 sink.problem(
@@ -167,6 +172,7 @@ impl<'a> Table<'a> {
             .records()
             .next()?
             .ok()?;
+
         Some(Self {
             columns: header.iter().map(heading).collect(),
             headings: header.iter().map(|cell| cell.trim().to_owned()).collect(),
@@ -215,6 +221,7 @@ impl<'a> Table<'a> {
             .lines()
             .next()
             .is_some_and(|header| !header.contains(", "));
+
         let mut records = self.records(sink);
         if is_tight && self.separator == b',' {
             records.retain(|record| {
@@ -225,6 +232,7 @@ impl<'a> Table<'a> {
                     .all(|cell| cell.starts_with(' '))
             });
         }
+
         records
     }
 
@@ -245,6 +253,7 @@ impl<'a> Table<'a> {
             if rule || cells.iter().zip(&self.columns).all(is_heading) || cells[0].trim_start().starts_with("# ") {
                 return None;
             }
+
             if cells.len() == 1 && self.columns.len() > 1 {
                 if cells[0].trim().contains('\n') {
                     sink.problem(line, "a quote is not closed, so the lines after it were not read");
@@ -262,6 +271,7 @@ let expected = self.columns.len();
             } else {
                 return Some(Record { line, cells });
             }
+
             None
         })
     }
@@ -293,6 +303,7 @@ let expected = self.columns.len();
             .iter()
             .zip(&self.headings)
             .zip(record.cells.iter().map(str::trim));
+
         cells
             .filter(|((column, _), cell)| column.starts_with(prefix) && !cell.is_empty())
             .filter_map(|((_, heading), cell)| {

@@ -14,6 +14,7 @@ fn samples() -> Vec<(PathBuf, Vec<u8>)> {
         .into_iter()
         .flatten()
         .filter(|entry| entry.file_type().is_file());
+
     files
         .map(|entry| {
             (
@@ -45,6 +46,7 @@ fn shown(reading: &Reading) -> String {
                 metric.samples.len()
             )
         });
+
         format!(
             "{:?} {}{}{}\n",
             row.status,
@@ -56,6 +58,7 @@ fn shown(reading: &Reading) -> String {
                 .unwrap_or_default()
         )
     };
+
     reading
         .rows
         .iter()
@@ -90,7 +93,9 @@ fn every_format_has_samples_which_are_detected_and_read() {
             shown(&reading)
         );
     }
+
     assert_eq!(readings.len(), ids().len());
+
     for (format, text) in readings {
         insta::assert_snapshot!(format, text);
     }
@@ -118,6 +123,7 @@ fn every_sample_reads_the_same_as_windows_or_a_terminal_leaves_it() {
             format!("Load Average: 0.59, 0.47, 0.20\n{text}\nwarning: lost a device, fail_over\n")
                 .into_bytes(),
         ];
+
         for (index, variant) in variants.iter().enumerate() {
             assert_eq!(
                 rows(variant),
@@ -140,6 +146,7 @@ fn a_table_reads_the_same_as_a_spreadsheet_saves_it() {
     ] {
         assert_eq!(read_text(text), clean, "{text}");
     }
+
     for unit in ["", " (ms)"] {
         let moved = format!("\"Triton{unit}\",\"N\",\"Ours{unit}\"\n\"1.5\",\"64\",\"\"\n");
         assert_eq!(
@@ -181,6 +188,7 @@ fn a_small_file_cannot_grow_without_bound() {
         read(text.as_bytes(), "junit", "file").unwrap_err(),
         Unreadable::LongNames
     );
+
     let text: String = (0..100)
         .map(|unit| format!("BenchmarkA 1 1 ns/op 1 u{unit}\n"))
         .collect();
@@ -198,6 +206,7 @@ fn nesting_past_the_limit_is_refused() {
         r#"{{"a": {{"latency": {{"value": 1, "deep": {}"#,
         "[".repeat(200)
     );
+
     for text in [json, "<testsuite>".repeat(200)] {
         assert_eq!(
             read(text.as_bytes(), AUTO, "file").unwrap_err(),
@@ -231,6 +240,7 @@ fn a_broken_or_cut_file_keeps_its_good_rows_and_names_the_line() {
         "a time: [1 ms 2 ms 3 ms]\nb time: [1 ms 2".to_owned(),
         "test a ... bench: 5 ns/iter (+/- 1)\ntest b ... bench: 1,2".to_owned(),
     ];
+
     insta::assert_snapshot!(
         "broken_files",
         texts.map(|text| read_text(&text)).join("---\n")
@@ -248,6 +258,7 @@ fn the_unit_gives_a_direction_then_the_files_name_guesses_and_the_config_decides
             reading.rows[0].metrics[0].guessed,
         )
     };
+
     assert_eq!(
         direction("ms", "customBiggerIsBetter", None),
         (Better::Lower, false)
@@ -256,6 +267,7 @@ fn the_unit_gives_a_direction_then_the_files_name_guesses_and_the_config_decides
         direction("points", "customBiggerIsBetter", None),
         (Better::Higher, true)
     );
+
     assert_eq!(direction("points", "results", None), (Better::Lower, true));
     assert_eq!(
         direction("ms", "latency", Some(Better::Higher)),
@@ -313,6 +325,7 @@ fn two_benchmarks_with_one_name_are_told_apart_or_reported() {
     let plot = |rate: f64| {
         format!("gemm:\n    shape  Triton (time (us))\n0  (8, 16)                {rate}\n")
     };
+
     let texts = [
         engine("--loadEngine=/a/fp16/n.plan --exportTimes=t1", 2) + &engine("--loadEngine=/a/int8/n.plan --exportTimes=t2", 1),
         "Namespace(batch_size=1)\nAvg latency: 1.5 seconds\n50% percentile latency: 1 seconds\nNamespace(batch_size=8)\nAvg latency: 8 seconds".to_owned(),
@@ -373,6 +386,7 @@ fn a_heading_gives_a_unit_only_where_it_is_one() {
         "GB/s",
         "time_min",
     ];
+
     let units = headings.map(|heading| direction::unit_in(heading).unwrap_or_default());
     assert_eq!(units, ["img/sec", "s", "", "", "µs", "GB/s", ""]);
     assert_eq!(
@@ -382,6 +396,7 @@ fn a_heading_gives_a_unit_only_where_it_is_one() {
     assert!(
         read_text("name,status,time_ms\na,ok,2\n").contains("\"time_ms\" is read as a parameter")
     );
+
     assert_eq!(
         read(b"kernel,baseline_ms,new_ms\na,1.5,2.5\n", AUTO, "file").unwrap_err(),
         Unreadable::Undetected
@@ -400,6 +415,7 @@ fn the_time_in_a_files_name_is_no_part_of_a_row() {
         file("run-20261201-020000"),
         file("run_2026-12-01T02:10:00Z"),
     ]);
+
     assert_eq!(
         rows.iter()
             .map(|row| row.id.to_string())
@@ -439,6 +455,7 @@ fn a_pattern_reads_a_log() {
         ),
         read_own("pattern = 'took (?<value>.+)'", log),
     ];
+
     insta::assert_snapshot!("pattern", readings.join("---\n"));
 }
 
@@ -451,6 +468,7 @@ fn columns_read_a_table_with_other_headings() {
         "columns = { name = 'Kernel', value = 'Time (µs)' }",
         "columns = { name = 'Kernel', value = 'Latency' }",
     ];
+
     insta::assert_snapshot!(
         "columns",
         readings
@@ -468,6 +486,7 @@ fn rows_of_different_files_are_not_samples_of_each_other() {
         )
     };
     let (rows, _) = join(vec![file("fp16.csv"), file("fp32.csv")]);
+
     assert_eq!(
         rows.iter()
             .map(|row| row.id.to_string())

@@ -39,6 +39,7 @@ fn with_unit(heading: &str) -> (&str, String) {
                 direction::unit_in(&found[1])?,
             ))
         });
+
     labelled.unwrap_or_else(|| (heading, direction::unit_in(heading).unwrap_or_default()))
 }
 
@@ -53,6 +54,7 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
         if !row.contains(char::is_alphanumeric) || line.len() > MAX_HEADING_BYTES {
             continue;
         }
+
         let is_numeric = row.ends_with(|c: char| c.is_ascii_digit())
             || row.to_ascii_lowercase().ends_with("nan");
         if let Some((above, start, header)) = header.filter(|_| is_numeric) {
@@ -66,8 +68,10 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
                 return Table::at(&text[start..], above, *separator);
             }
         }
+
         header = Some((above, start, line));
     }
+
     None
 }
 
@@ -82,10 +86,12 @@ fn could_be(headings: &[String], cells: &[String]) -> bool {
         .clone()
         .next()
         .is_some_and(|(_, x)| regex!(r"^[0-9]+[.,]0+$").is_match(x));
+
     let providers = filled
         .clone()
         .filter(|(heading, _)| is_provider(heading) && heading.len() < 60)
         .count();
+
     headings.len() == cells.len()
         && filled.clone().count() >= 2
         && (whole
@@ -113,6 +119,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = found.or_else(first_line) else {
         return;
     };
+
     let named: Vec<usize> = (0..table.headings.len())
         .filter(|at| !table.headings[*at].is_empty())
         .collect();
@@ -125,6 +132,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 .collect(),
         )
     };
+
     let rows = table.written_records(sink).iter().map(cells).collect();
     let headings = named.iter().map(|at| table.headings[*at].clone()).collect();
     Grid {
@@ -152,6 +160,7 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
             }) else {
                 continue;
             };
+
             // Headings may have spaces in them, but each ends where its column's values do.
             let cell = regex!(r"\([^()]*\)|\[[^\[\]]*\]|\S+");
             let ends: Vec<usize> = cell
@@ -168,6 +177,7 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
                     .trim()
                     .to_owned()
             };
+
             let cells = |text: &str| {
                 cell.find_iter(text)
                     .skip(1)
@@ -175,6 +185,7 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
                     .collect::<Vec<_>>()
             };
             let headings = ends.windows(2).map(heading).collect::<Vec<_>>();
+
             let mut rows = vec![(line, cells(text))];
             while let Some((line, text)) = lines.next_if(|(_, text)| {
                 text.split(' ')
@@ -183,6 +194,7 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
             }) {
                 rows.push((line, cells(text)));
             }
+
             let is_aligned = ends
                 .iter()
                 .all(|end| header.chars().nth(*end).is_none_or(|next| next == ' '));
@@ -194,6 +206,7 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
                     .map(str::to_owned)
                     .collect(),
             };
+
             if headings.len() == 1
                 || rows[0]
                     .1
@@ -256,6 +269,7 @@ impl Grid {
                 .map(|unit| unit.is_empty() || (is_size(unit) && !is_size(own)))
                 .collect();
         }
+
         let could_be_x = |at: &usize| {
             let is_size = |cell: &str| {
                 notation
@@ -265,6 +279,7 @@ impl Grid {
             !is_provider(&self.headings[*at])
                 && self.rows.iter().all(|(_, cells)| is_size(&cells[*at]))
         };
+
         let all = 0..self.headings.len();
         let moved = self
             .headings
@@ -278,6 +293,7 @@ impl Grid {
             .count()
             .min(all.len().saturating_sub(1))
             .max(1);
+
         // No two rows have the same x, so a further column must tell them apart.
         let distinct = |end: usize| {
             self.rows
@@ -286,6 +302,7 @@ impl Grid {
                 .collect::<HashSet<_>>()
                 .len()
         };
+
         let next = first + count;
         if next + 1 < all.len()
             && !is_provider(&self.headings[next])
@@ -293,6 +310,7 @@ impl Grid {
         {
             count += 1;
         }
+
         all.map(|at| (first..first + count).contains(&at)).collect()
     }
 
@@ -305,11 +323,13 @@ impl Grid {
             self.separator,
         );
         let is_x = self.x_columns(notation);
+
         let providers: HashMap<&String, _> = self
             .headings
             .iter()
             .map(|heading| (heading, with_unit(heading)))
             .collect();
+
         for (line, cells) in &self.rows {
             let x = |(heading, cell): (&String, &String)| {
                 (
@@ -319,6 +339,7 @@ impl Grid {
                         .map_or(cell.clone(), |number| number.to_string()),
                 )
             };
+
             let columns = |wanted: bool| {
                 self.headings
                     .iter()
@@ -330,6 +351,7 @@ impl Grid {
                 .plot
                 .iter()
                 .map(|plot| ("plot".to_owned(), plot.clone()));
+
             let params: Params = columns(true).map(x).chain(plot).collect();
             for (heading, cell) in columns(false).filter(|(_, cell)| !cell.is_empty()) {
                 let (provider, unit) = &providers[heading];

@@ -90,10 +90,12 @@ fn read(text: &str, sink: &mut Sink) {
         let Some((_, said)) = text.split_once("[I] ").or_else(|| text.split_once("[i] ")) else {
             continue;
         };
+
         let (label, rest) = said.split_once(':').unwrap_or((said, ""));
         if label.len() > 25 {
             continue;
         }
+
         let label = label.trim().to_lowercase();
         let rest = rest.trim();
         let begins = matches!(
@@ -103,6 +105,7 @@ fn read(text: &str, sink: &mut Sink) {
         if begins && run.gpu_time.is_some() {
             runs.extend(std::mem::take(&mut run).finish(line, None, sink));
         }
+
         let first =
             |text: &str| number::printed(text.split_whitespace().next().unwrap_or_default());
         match (label.as_str(), metric_of(&label)) {
@@ -135,6 +138,7 @@ fn read(text: &str, sink: &mut Sink) {
             _ => {}
         }
     }
+
     runs.extend(run.finish(0, None, sink));
     for (line, id, outcome) in identity::distinguish(runs) {
         match outcome {
@@ -165,6 +169,7 @@ impl Run {
                 .map_or((option, "on"), |(name, value)| {
                     (name, value.trim_matches(['"', '\'']))
                 });
+
             if MODELS.contains(&name) {
                 self.model.get_or_insert_with(|| model_name(value));
                 let folder = value
@@ -203,10 +208,12 @@ impl Run {
             (None, Some(true)) => (line, Err(None)),
             (None, None) => (self.started?, Err(Some("its log ends before its figures"))),
         };
+
         let id = RowId::new(
             self.model.unwrap_or_else(|| sink.by_position().name),
             self.params,
         );
+
         Some(Candidate {
             line,
             id,

@@ -36,14 +36,17 @@ fn read(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.require(text, sink) else {
         return;
     };
+
     let records = table.records(sink);
     let columns = FIGURES.map(|(_, names)| table.column(names));
     let notation = table.notation(&records, &columns);
+
     // On standard output the table is printed again after each configuration. Those are not samples.
     let latest: IndexMap<_, _> = records
         .iter()
         .map(|record| (table.params(record, is_figure), record))
         .collect();
+
     for (params, record) in latest {
         let id = RowId::new("tvm", params);
         let row = table::status(record.get(table.column(STATUS))).and_then(|status| {
@@ -54,6 +57,7 @@ fn read(text: &str, sink: &mut Sink) {
                     record.get(table.column(COMMENT)),
                 ));
             }
+
             notation.read(record.get(columns[0]))?;
             let metrics = FIGURES
                 .iter()
@@ -66,8 +70,10 @@ fn read(text: &str, sink: &mut Sink) {
                         Better::Lower,
                     ))
                 });
+
             Ok(Row::measured(id, metrics.collect()))
         });
+
         match row {
             Ok(row) => sink.row(
                 record.line,

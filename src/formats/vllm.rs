@@ -207,6 +207,7 @@ fn read_console(text: &str, sink: &mut Sink) {
                     .filter(|number| number.is_finite())
                     .map_or(json!(text), |number| json!(number))
             };
+
             match (
                 label.as_str(),
                 &value.split_whitespace().collect::<Vec<_>>()[..],
@@ -234,6 +235,7 @@ fn read_console(text: &str, sink: &mut Sink) {
                     continue;
                 }
             }
+
             results.extend(candidate(
                 line,
                 &std::mem::replace(&mut result, json!({})),
@@ -241,6 +243,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             ));
         }
     }
+
     results.extend(opened.and_then(|line| candidate(line, &result, sink)));
     finish(results, sink);
 }

@@ -82,6 +82,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
                     .map(|cell| notation.read(cell))
             })
             .collect();
+
         // A column of words describes the runs.
         if cells
             .iter()
@@ -96,6 +97,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         {
             continue;
         }
+
         let values = records.iter().zip(cells).map(|(record, cell)| {
             cell?
                 .map_err(|why| sink.problem(record.line, format!("{name}: {why}")))
@@ -104,6 +106,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         let better = regex!(r"[(\[]([^(\[]+)[)\]]$")
             .captures(name)
             .and_then(|found| unit::direction(&found[1]));
+
         columns.push(Column {
             name: name.to_owned(),
             better,

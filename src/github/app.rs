@@ -78,6 +78,7 @@ impl Auth for Tokens {
         struct Minted {
             token: SecretString,
         }
+
         let mut newest = self.newest.lock().await;
         if newest
             .as_ref()
@@ -94,6 +95,7 @@ impl Auth for Tokens {
                 })?;
             *newest = Some((minted.token, Instant::now()));
         }
+
         Ok(newest.as_ref().map(|(token, _)| token.clone()))
     }
 
@@ -117,6 +119,7 @@ impl App {
             key,
         };
         signer.sign().context(unusable)?;
+
         Ok(Self {
             id: credentials.id,
             webhook_secret: credentials.webhook_secret,
@@ -181,6 +184,7 @@ impl App {
             .installations
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
+
         known
             .entry(installation)
             .or_insert_with(|| {
@@ -218,6 +222,7 @@ impl App {
         if let Some(wait) = self.installation(installation).pause() {
             return Err(Error::Paused(wait));
         }
+
         let scope = json!({"repository_ids": repos, "permissions": {"contents": "read"}});
         let tokens = {
             let mut known = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
@@ -226,6 +231,7 @@ impl App {
                 .or_insert_with(|| self.tokens(installation, scope))
                 .clone()
         };
+
         tokens.newest.lock().await.take_if(|_| renew);
         tokens.token().await
     }

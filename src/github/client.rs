@@ -85,6 +85,7 @@ impl Client {
             base: api_url.to_owned(),
             cache: Mutex::new(LruCache::new(CACHED_ANSWERS)),
         };
+
         Ok(Self {
             transport: Arc::new(transport),
             identity: 0,
@@ -190,6 +191,7 @@ impl Client {
                 .filter(|_| items.iter().all(wanted));
             Ok((items, next))
         };
+
         pages(
             path,
             |items: Vec<T>| items.into_iter().filter(wanted).collect(),
@@ -220,6 +222,7 @@ impl Client {
             .get(&key)
             .cloned()
             .filter(|cached| cached.value.is::<T>());
+
         let reuse = |cached: &Cached| {
             Some((
                 cached.value.downcast_ref::<T>()?.clone(),
@@ -229,6 +232,7 @@ impl Client {
         if let Some(known) = cached.as_ref().filter(|_| !revalidate).and_then(reuse) {
             return Ok(known);
         }
+
         let answer = self
             .send(
                 Method::GET,
@@ -237,6 +241,7 @@ impl Client {
                 cached.as_ref().and_then(|cached| cached.etag.clone()),
             )
             .await?;
+
         let next = self.next_page(&answer.headers);
         if let Some((value, known_next)) = cached
             .as_ref()
@@ -245,6 +250,7 @@ impl Client {
         {
             return Ok((value, next.or(known_next)));
         }
+
         let value: T = json(path, &answer.body)?;
         let fresh = Cached {
             etag: answer.headers.get(ETAG).cloned(),
@@ -272,6 +278,7 @@ impl Client {
             .path()
             .trim_end_matches('/')
             .to_owned();
+
         let path = &url[url::Position::BeforePath..];
         Some(path.strip_prefix(&prefix).unwrap_or(path).to_owned())
     }
@@ -291,10 +298,12 @@ impl Client {
         };
         let request = format!("{method} {shown}");
         let mut renewed = false;
+
         let answer = loop {
             if let Some(wait) = self.pause() {
                 return Err(Error::Paused(wait));
             }
+
             let token = self.auth.token().await?;
             let exchange = tokio::time::timeout(
                 DEADLINE,
@@ -311,6 +320,7 @@ impl Client {
                         error.root_cause()
                     ))
                 })?;
+
             match token {
                 Some(token)
                     if answer.status == StatusCode::UNAUTHORIZED
@@ -322,6 +332,7 @@ impl Client {
                 _ => break answer,
             }
         };
+
         if let Some(remaining) = answer
             .headers
             .get("x-ratelimit-remaining")
@@ -332,13 +343,16 @@ impl Client {
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner) = Some(remaining);
         }
+
         if answer.status.is_success() || answer.status == StatusCode::NOT_MODIFIED {
             return Ok(answer);
         }
+
         #[derive(Default, Deserialize)]
         struct Body {
             message: String,
         }
+
         let message = serde_json::from_slice::<Body>(&answer.body)
             .unwrap_or_default()
             .message;
@@ -352,11 +366,13 @@ impl Client {
             self.pause_for(wait);
             return Err(Error::Paused(wait));
         }
+
         let needs = answer
             .headers
             .get("x-accepted-github-permissions")
             .and_then(|needs| needs.to_str().ok())
             .filter(|_| answer.status == 403);
+
         Err(match answer.status.as_u16() {
             401 | 408 | 500.. => Error::Unavailable(format!(
                 "GitHub answered {request} with {}: {message}",
@@ -388,14 +404,17 @@ impl Client {
                 HeaderName::from_static("x-github-api-version"),
                 "2022-11-28",
             );
+
         if let Some(token) = token {
             let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
             bearer.set_sensitive(true);
             request = request.header(AUTHORIZATION, bearer);
         }
+
         if let Some(etag) = etag {
             request = request.header(IF_NONE_MATCH, etag);
         }
+
         let octocrab = &self.transport.octocrab;
         let (parts, body) = octocrab
             .execute(octocrab.build_request(request, body)?)
@@ -406,6 +425,7 @@ impl Client {
             .await
             .map_err(anyhow::Error::from_boxed)?
             .to_bytes();
+
         Ok(Answer {
             status: parts.status,
             headers: parts.headers,
@@ -427,6 +447,7 @@ where
         "{path}{}per_page=100",
         if path.contains('?') { '&' } else { '?' }
     );
+
     for _ in 0..MAX_PAGES {
         let (page, link) = page(next).await?;
         all.extend(items(page));
@@ -435,6 +456,7 @@ where
             None => return Ok(all),
         }
     }
+
     Err(Error::Unavailable(format!(
         "{path} has more than {MAX_PAGES} pages"
     )))
@@ -469,6 +491,7 @@ fn asked_pause(
         }
         None => return None,
     };
+
     Some(Duration::from_secs(
         seconds.clamp(1, 2 * 3600).unsigned_abs(),
     ))
@@ -483,6 +506,7 @@ mod tests {
             .iter()
             .map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap()))
             .collect();
+
         asked_pause(
             StatusCode::from_u16(status).unwrap(),
             &headers,
@@ -502,6 +526,7 @@ mod tests {
             pause(403, &[("retry-after", "7"), spent[0], spent[1]], ""),
             Some(7)
         );
+
         assert_eq!(pause(403, &spent, ""), Some(101));
         assert_eq!(
             pause(403, &[], "You have exceeded a secondary rate limit"),
@@ -515,6 +540,7 @@ mod tests {
             ),
             None
         );
+
         assert_eq!(pause(404, &spent, ""), None);
     }
 }

@@ -25,6 +25,7 @@ impl Repo {
         let Some((first_name, first_content)) = files.first_key_value() else {
             return Ok(());
         };
+
         let branch = self.info().await?.default_branch;
         let mut entries = None;
         for _ in 0..RACES {
@@ -42,6 +43,7 @@ impl Repo {
                     if entries.is_none() {
                         entries = Some(self.entries(files).await?);
                     }
+
                     let parent = self.commit(&tip).await?;
                     let tree = self
                         .create("trees", json!({"base_tree": parent.tree, "tree": entries}))
@@ -49,6 +51,7 @@ impl Repo {
                     if tree.sha == parent.tree {
                         return Ok(());
                     }
+
                     let commit = self
                         .create(
                             "commits",
@@ -56,6 +59,7 @@ impl Repo {
                         )
                         .await?;
                     let path = format!("{}/git/refs/heads/{}", self.root, path(&branch));
+
                     self.client
                         .write::<IgnoredAny>(
                             Method::PATCH,
@@ -66,6 +70,7 @@ impl Repo {
                         .map(|_| true)
                 }
             };
+
             match attempt {
                 Ok(true) => return Ok(()),
                 Err(error) if !matches!(error.status(), Some(409 | 422)) => return Err(error),
@@ -75,6 +80,7 @@ impl Repo {
                 Ok(false) => {}
             }
         }
+
         Err(Error::Unavailable(format!(
             "{} did not take a commit in {RACES} tries; is its branch protected?",
             self.root
@@ -97,6 +103,7 @@ impl Repo {
             };
             entries.push(json!({"path": name, "mode": "100644", "type": "blob", key: value}));
         }
+
         Ok(entries)
     }
 

@@ -150,6 +150,7 @@ pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Even
     let json = form
         .as_ref()
         .map_or(body, |(_, payload)| payload.as_bytes());
+
     if !matches!(
         name,
         "pull_request"
@@ -167,6 +168,7 @@ pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Even
         )
         .then_some(Event::Installations));
     }
+
     let mut payload: Payload = serde_json::from_slice(json)?;
     let event = || {
         let repository = payload.repository.take()?;
@@ -179,6 +181,7 @@ pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Even
             what,
         })
     };
+
     Ok(event())
 }
 
@@ -187,6 +190,7 @@ fn event_kind(name: &str, payload: Payload, app: u64) -> Option<EventKind> {
         .sender
         .map(|sender| sender.login)
         .unwrap_or_default();
+
     match (name, payload.action.as_deref().unwrap_or_default()) {
         (
             "pull_request",
@@ -285,6 +289,7 @@ mod tests {
             b"Hello, World?",
             signature
         ));
+
         assert!(!is_signed(
             "It's a Secret to Everybody",
             b"Hello, World!",

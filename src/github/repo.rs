@@ -77,6 +77,7 @@ impl Repo {
         struct Reference {
             object: Object,
         }
+
         match self
             .client
             .get::<Reference>(&format!("{}/git/ref/heads/{}", self.root, path(branch)))
@@ -103,6 +104,7 @@ impl Repo {
             name: String,
             commit: Object,
         }
+
         let named = |page: Vec<Branch>| {
             page.into_iter()
                 .map(|branch| (branch.name, branch.commit.sha))
@@ -158,6 +160,7 @@ impl Repo {
             }
             (files, _) => files,
         };
+
         Ok(files.map(|files| {
             files
                 .into_iter()
@@ -190,6 +193,7 @@ impl Repo {
                 content: Option<String>,
             },
         }
+
         let contents = optional(
             self.client
                 .get_fixed(&format!(
@@ -199,6 +203,7 @@ impl Repo {
                 ))
                 .await,
         )?;
+
         Ok(contents.map(|contents| match contents {
             Contents::File {
                 encoding: Some(encoding),
@@ -218,10 +223,12 @@ impl Repo {
             tree: Vec<TreeEntry>,
             truncated: bool,
         }
+
         let tree: Tree = self
             .client
             .get_once(&format!("{}/git/trees/{commit}?recursive=1", self.root))
             .await?;
+
         Ok((!tree.truncated).then(|| {
             tree.tree
                 .into_iter()
@@ -236,6 +243,7 @@ impl Repo {
         struct Permission {
             permission: String,
         }
+
         let answer = self
             .client
             .get::<Permission>(&format!(
@@ -244,6 +252,7 @@ impl Repo {
                 segment(login)
             ))
             .await;
+
         Ok(refusal_as_none(answer)?.is_some_and(|granted| {
             matches!(granted.permission.as_str(), "admin" | "maintain" | "write")
         }))
@@ -265,6 +274,7 @@ impl Repo {
         struct Page {
             check_runs: Vec<CheckRun>,
         }
+
         self.client
             .list(
                 &format!(
@@ -301,6 +311,7 @@ impl Repo {
                 login,
                 at,
             };
+
         let statuses = statuses.iter().map(|status| {
             let login = status
                 .creator
@@ -316,6 +327,7 @@ impl Repo {
                 status.created_at,
             )
         });
+
         let checks = checks.iter().map(|check| {
             let state = check
                 .conclusion
@@ -327,6 +339,7 @@ impl Repo {
                 .as_ref()
                 .and_then(|app| Some(format!("{}[bot]", app.slug.as_ref()?)))
                 .unwrap_or_default();
+
             entry(
                 check.id,
                 &check.name,
@@ -336,6 +349,7 @@ impl Repo {
                 check.completed_at.or(check.started_at),
             )
         });
+
         Passes::new(statuses.collect(), checks.collect())
     }
 
@@ -402,6 +416,7 @@ impl Repo {
             self.root,
             segment(workflow)
         );
+
         self.client
             .write::<IgnoredAny>(
                 Method::POST,
@@ -418,6 +433,7 @@ impl Repo {
         struct Page {
             workflow_runs: Vec<WorkflowRun>,
         }
+
         let since = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24)).strftime("%F");
         let path = format!(
             "{}/actions/workflows/{}/runs?event=workflow_dispatch&created=%3E%3D{since}",

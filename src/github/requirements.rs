@@ -31,6 +31,7 @@ pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> 
         ("pull_requests", "write"),
         ("statuses", "write"),
     ];
+
     always
         .into_iter()
         .chain(

@@ -43,6 +43,7 @@ impl Launcher for Actions<'_> {
             .testbed
             .as_ref()
             .map_or("", |testbed| testbed.as_str());
+
         match repo
             .dispatch(
                 &self.actions.workflow,
@@ -55,6 +56,7 @@ impl Launcher for Actions<'_> {
             Err(github::Error::Unavailable(why)) => tracing::warn!("{why}"),
             answer => answer?,
         }
+
         Ok(())
     }
 

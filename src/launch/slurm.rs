@@ -63,6 +63,7 @@ impl Slurm<'_> {
                     format!("{gres}:{devices}")
                 }
             });
+
         let minutes = self
             .slurm
             .time
@@ -73,9 +74,11 @@ impl Slurm<'_> {
             ("gres", gres),
             ("time", minutes),
         ];
+
         let valued = valued
             .into_iter()
             .filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
+
         // The server hands out a job again by itself, and the log goes to the server too.
         ["--no-requeue", "--export=ALL", "--output=/dev/null"]
             .map(str::to_owned)
@@ -101,6 +104,7 @@ impl Slurm<'_> {
             "--forks",
             self.launcher.forks.as_str(),
         ]);
+
         words.extend(
             self.launcher
                 .labels
@@ -139,6 +143,7 @@ impl Launcher for Slurm<'_> {
             LIMIT,
         )
         .await?;
+
         Ok(match states.lines().next() {
             None => Progress::Unknown,
             Some(state) if OVER.contains(&state) => Progress::Ended(state.to_owned()),

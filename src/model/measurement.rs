@@ -49,6 +49,7 @@ impl fmt::Display for Environment {
             driver.as_ref(),
             self.label.as_ref(),
         ];
+
         let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
         f.write_str(&if parts.is_empty() {
             "an unknown machine".to_owned()
@@ -80,6 +81,7 @@ impl Telemetry {
             self.core_mhz = later.core_mhz;
             self.memory_mhz = later.memory_mhz;
         }
+
         self.celsius = self
             .celsius
             .into_iter()
@@ -97,6 +99,7 @@ impl Telemetry {
             .iter()
             .filter(|reason| *reason != "power cap")
             .max_by_key(|reason| reason.contains("thermal"))?;
+
         Some(format!(
             "device {} was in {reason}{}",
             self.device,
@@ -216,6 +219,7 @@ impl CaseEvidence {
         } else {
             &self.base
         };
+
         first.iter().chain(self.pairs.iter().map(move |pair| {
             if side == Side::Head {
                 &pair.head

@@ -58,6 +58,7 @@ impl RowId {
                 value.clone(),
             );
         }
+
         self
     }
 }
@@ -237,11 +238,13 @@ impl RowSet {
             self.0.insert(row.id.clone(), (row, false));
             return;
         };
+
         *repeated = true;
         if row.status > kept.status {
             kept.status = row.status;
             kept.note = row.note;
         }
+
         for metric in row.metrics {
             let has_room = kept.metrics.len() < MAX_METRICS;
             match kept

@@ -48,6 +48,7 @@ impl From<String> for StageKey {
         {
             return Self::new(stage, Some(&testbed));
         }
+
         Self {
             stage: text,
             testbed: None,

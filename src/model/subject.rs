@@ -97,6 +97,7 @@ impl FromStr for Target {
             }
             _ => None,
         };
+
         target().ok_or_else(|| format!("{text:?} names no pull request or commit"))
     }
 }

@@ -36,8 +36,10 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     if from == to {
         return Some(1.0);
     }
+
     let from = read(from);
     let to = read(to);
+
     // `ns/op` and `ns` are the same figure under two tools' spellings.
     let per_count = |unit: &Unit| matches!(unit.per[..], [] | [Quantity::Count(_)]);
     let same_per =
@@ -74,6 +76,7 @@ fn read(unit: &str) -> Unit {
     let (scale, what) = quantity(top);
     let (scales, per): (Vec<f64>, Vec<Quantity>) =
         second.into_iter().chain(parts).map(quantity).unzip();
+
     Unit {
         scale,
         per_scale: scales.iter().product(),
@@ -99,8 +102,10 @@ fn quantity(word: &str) -> (f64, Quantity) {
     if let Some((scale, _)) = time(word) {
         return (scale, Quantity::Time);
     }
+
     let lower = word.to_lowercase();
     let singular = lower.strip_suffix('s').unwrap_or(&lower);
+
     // `Gb` is bits, while `gb` and `GB` are both how people write bytes.
     let in_bits = word.ends_with('b') && word.starts_with(char::is_uppercase);
     if let Some(scale) = singular
@@ -109,6 +114,7 @@ fn quantity(word: &str) -> (f64, Quantity) {
     {
         return (scale / 8.0, Quantity::Size);
     }
+
     for base in ["byte", "b", "flop", "op", "elem", "item", "tok", "hz", ""] {
         if let Some(scale) = singular
             .strip_suffix(base)
@@ -125,6 +131,7 @@ fn quantity(word: &str) -> (f64, Quantity) {
             );
         }
     }
+
     (
         1.0,
         Quantity::Count(if singular == "token" { "tok" } else { singular }.to_owned()),
@@ -149,6 +156,7 @@ fn time(word: &str) -> Option<(f64, &'static str)> {
     } else {
         word.to_lowercase().replace(['µ', 'μ'], "u").into()
     };
+
     Some(match &*word {
         "ps" | "picosecond" | "picoseconds" => (1.0, "ps"),
         "ns" | "nsec" | "nsecs" | "nanosecond" | "nanoseconds" => (1e3, "ns"),
@@ -217,6 +225,7 @@ mod tests {
         ] {
             assert_eq!(direction(unit), Some(Better::Higher), "{unit}");
         }
+
         for unit in ["ms", "ΜS", "ns/iter", "s/it", "MiB", "B/op"] {
             assert_eq!(direction(unit), Some(Better::Lower), "{unit}");
         }

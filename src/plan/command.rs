@@ -62,6 +62,7 @@ pub fn read(comment: &str) -> Vec<Command> {
             _ => {}
         }
     }
+
     commands.truncate(MAX_COMMANDS_PER_COMMENT);
     commands
 }
@@ -71,10 +72,12 @@ fn line(line: &str) -> Option<Command> {
         text.split_once(char::is_whitespace)
             .map_or((text, ""), |(word, rest)| (word, rest.trim()))
     }
+
     let (prefix, rest) = first_word(line.trim_end());
     prefix.eq_ignore_ascii_case(PREFIX).then_some(())?;
     let (verb, rest) = first_word(rest);
     let word = text::shorten(rest.trim_matches('`'), 100).into_owned();
+
     Some(match verb.to_lowercase().as_str() {
         "run" => Command::Run(Some(word).filter(|stage| !stage.is_empty())),
         "cancel" => Command::Cancel,
@@ -93,6 +96,7 @@ pub(super) fn obey(
     if !order.may_write {
         return Err(Refusal::NoWriteAccess);
     }
+
     let facts = &pipeline.facts;
     let orders = &mut pipeline.orders;
     match &order.command {
@@ -128,6 +132,7 @@ pub(super) fn obey(
             if !facts.trusted && orders.approved_by.is_none() {
                 return Err(Refusal::NotApproved);
             }
+
             let stages: Vec<_> = match name {
                 Some(name) => config
                     .stages
@@ -140,6 +145,7 @@ pub(super) fn obey(
                     .filter(|stage| not_needed(stage, facts).is_none())
                     .collect(),
             };
+
             if let (Some(name), []) = (name, stages.as_slice()) {
                 let known = config
                     .stages
@@ -148,6 +154,7 @@ pub(super) fn obey(
                     .collect();
                 return Err(Refusal::UnknownStage(name.clone(), known));
             }
+
             orders.cancelled_by.take_if(|_| name.is_none());
             for stage in stages {
                 orders.asked.extend(with_needs(stage, config, facts));
@@ -156,6 +163,7 @@ pub(super) fn obey(
             }
         }
     }
+
     Ok(())
 }
 

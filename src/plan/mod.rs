@@ -224,6 +224,7 @@ impl Planner<'_> {
             .as_ref()
             .and_then(|path| facts.references.get(path));
         let base = facts.base.as_ref().map(|base| &base.sha);
+
         // By name and not by commit, or every push to a further repository would run every stage again.
         let others: Vec<_> = facts
             .extras
@@ -237,6 +238,7 @@ impl Planner<'_> {
             facts.extras.lfs,
             others,
         );
+
         let mut stage_run = StageRun {
             stage: stage.name().to_owned(),
             testbed: testbed.cloned(),
@@ -248,6 +250,7 @@ impl Planner<'_> {
             .iter()
             .find(|earlier| earlier.stage_key() == stage_run.stage_key())
             .cloned();
+
         let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
         // Under the skip label nothing can be measured again, so what was measured stands.
         let earlier = earlier.filter(|earlier| {
@@ -256,6 +259,7 @@ impl Planner<'_> {
         if let Some(earlier) = &earlier {
             stage_run.fingerprint = earlier.fingerprint.clone();
         }
+
         let earlier = earlier.map(|earlier| earlier.state);
         stage_run.state = self
             .settled(stage, &stage_run, earlier.as_ref())
@@ -265,6 +269,7 @@ impl Planner<'_> {
             let has_begun = matches!(&stage_run.state, StageState::Active(run) if self.input.begun.contains(run));
             self.wants_passes |= is_new || (!stage.skip_if_passed.is_empty() && !has_begun);
         }
+
         self.pipeline.stage_runs.push(stage_run);
     }
 
@@ -349,6 +354,7 @@ impl Planner<'_> {
             self.pipeline.orders.forced.remove(&stage_run.stage_key());
             return active.clone();
         }
+
         let needed = || {
             self.pipeline
                 .stage_runs
@@ -358,6 +364,7 @@ impl Planner<'_> {
         if let Some(failed) = needed().find(|other| self.pipeline.passed(other) == Some(false)) {
             return StageState::Blocked(failed.stage_key());
         }
+
         if let Some(unfinished) = needed().find(|other| self.pipeline.passed(other).is_none()) {
             return if unfinished.state == StageState::Held {
                 StageState::Held
@@ -365,6 +372,7 @@ impl Planner<'_> {
                 StageState::Waiting(unfinished.stage.clone())
             };
         }
+
         let facts = self.input.facts;
         let id = RunId::new(
             self.input.now,
@@ -400,6 +408,7 @@ impl Planner<'_> {
             forced: !facts.purpose().reuses_results()
                 || self.pipeline.orders.fresh.contains(&stage_run.stage_key()),
         });
+
         StageState::Active(id)
     }
 
@@ -412,6 +421,7 @@ impl Planner<'_> {
                 .filter(|stage_run| stage_run.state.is_final())
                 .collect();
         }
+
         let Pipeline {
             stage_runs,
             finished,
@@ -427,6 +437,7 @@ impl Planner<'_> {
                     .iter()
                     .any(|stage_run| stage_run.run() == Some(&run.run))
         });
+
         finished.reverse();
         let kept: BTreeSet<&RunId> = self.pipeline.runs().collect();
         let before: BTreeSet<&RunId> = self
@@ -435,6 +446,7 @@ impl Planner<'_> {
             .into_iter()
             .flat_map(Pipeline::runs)
             .collect();
+
         let discard = before.difference(&kept).map(|run| (*run).clone()).collect();
         Plan {
             pipeline: self.pipeline,
@@ -464,6 +476,7 @@ fn with_needs(stage: &Stage, config: &Config, facts: &Facts) -> BTreeSet<String>
             );
         }
     }
+
     names
 }
 

@@ -80,6 +80,7 @@ impl Passes {
             self.pass(&other.context.to_lowercase())
                 .is_some_and(|entry| other.by.as_ref().is_none_or(|by| wrote(by, entry)))
         };
+
         others
             .iter()
             .find(passed)
@@ -106,6 +107,7 @@ impl Passes {
             .checks
             .get(name)
             .filter(|check| check.state == Reported::Pending);
+
         let both = self
             .statuses
             .get(name)

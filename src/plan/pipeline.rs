@@ -172,6 +172,7 @@ impl Ending {
                 bad.map(|line| line.note.iter().cloned().chain(within(line)).collect()),
             )
         };
+
         Self {
             passed: comparison.passes(),
             complete: comparison.complete,
@@ -247,6 +248,7 @@ impl Pipeline {
                 stage_run.state = StageState::Lost(reason);
                 continue;
             }
+
             stage_run.state = StageState::Done(run.clone());
             let StageRun {
                 stage,
@@ -254,6 +256,7 @@ impl Pipeline {
                 fingerprint,
                 ..
             } = stage_run.clone();
+
             self.finished.push(Finished {
                 run,
                 stage,
@@ -278,6 +281,7 @@ impl Pipeline {
         {
             stage_run.state = StageState::Held;
         }
+
         stopped
     }
 
@@ -369,6 +373,7 @@ impl Pipeline {
                 .iter()
                 .filter(|stage_run| self.passed(stage_run) == Some(false))
         };
+
         let held = any(|state| *state == StageState::Held);
         let measured = any(StageState::is_final);
         match &self.hold {

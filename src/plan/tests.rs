@@ -33,6 +33,7 @@ impl Story {
             commit(1),
             (CONFIG.into(), None),
         );
+
         Self {
             facts,
             pipeline: None,
@@ -54,6 +55,7 @@ impl Story {
                 },
             ))
         });
+
         let orders: Vec<Order> = command
             .into_iter()
             .map(|command| Order {
@@ -63,6 +65,7 @@ impl Story {
                 outdated: false,
             })
             .collect();
+
         let plan = plan(&Input {
             facts: &self.facts,
             previous: self.pipeline.as_ref(),
@@ -73,6 +76,7 @@ impl Story {
             now: Timestamp::UNIX_EPOCH,
             serial: self.serial,
         });
+
         self.running.retain(|run| !plan.discard.contains(run));
         self.running
             .extend(plan.start.iter().map(|run| run.id.clone()));
@@ -93,10 +97,12 @@ fn going_back_to_a_commit_that_was_measured_runs_nothing() {
     let mut story = Story::new();
     assert_eq!(story.look(None, None), ["unit"]);
     assert_eq!(story.look(None, Some(true)), ["perf (a)", "perf (b)"]);
+
     story.look(None, Some(true));
     story.look(None, Some(false));
     story.facts.head = commit(2);
     assert_eq!(story.look(None, None), ["unit"]);
+
     story.facts.head = commit(1);
     assert!(story.look(None, None).is_empty() && story.running.is_empty());
     assert_eq!(story.gate(), Gate::Failure);
@@ -125,6 +131,7 @@ fn a_check_run_under_way_hides_an_older_pass_and_only_success_passes() {
         writer: Writer::Other,
         at: Timestamp::from_second(id.cast_signed()).ok(),
     };
+
     let statuses = vec![
         entry(5, "both", Reported::Failure),
         entry(1, "mended", Reported::Failure),
@@ -136,6 +143,7 @@ fn a_check_run_under_way_hides_an_older_pass_and_only_success_passes() {
         (6, "mended", Reported::Success),
         (7, "neutral", Reported::Other),
     ];
+
     assert_eq!(
         Passes::new(
             statuses,

@@ -23,6 +23,7 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
         } else {
             "none".to_owned()
         };
+
         let [small, large] = score.found.map(percent);
         vec![
             format!("{}{setting}", score.rule.as_str()),
@@ -33,6 +34,7 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
             large,
         ]
     };
+
     let [small, large] = PLANTED.map(|size| format!("Finds {:.0}%", size * 100.0));
     let headings = [
         "Rule",
@@ -42,6 +44,7 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
         &small,
         &large,
     ];
+
     let by_rule = table(
         &headings,
         &headings[1..],
@@ -57,12 +60,14 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
             row.alarms.to_string(),
         ]
     };
+
     let headings = ["Benchmark", "Runs", "Noise", "Can detect", "Alarms"];
     let by_row = table(
         &headings,
         &headings[1..],
         &result.rows.iter().map(row).collect::<Vec<_>>(),
     );
+
     format!(
         "{}: {} of {}, each judged against the run before it\n\n{}\n\n\
          The next three runs stand in for re-runs. \"Finds\" is the share of planted slowdowns that were called slower.\n\n\

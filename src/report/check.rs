@@ -40,6 +40,7 @@ impl Check {
             "benchwarden cannot get on with this pull request, and keeps trying:\n\n{}",
             markdown::block(error, 2000)
         );
+
         Self {
             gate: Gate::Running,
             title: "Held up by an error".to_owned(),
@@ -57,6 +58,7 @@ impl Check {
     ) -> Self {
         let gate = pipeline.gate();
         let (title, mut summary) = headline(pipeline, gate, delays);
+
         // While all goes well the stages' own statuses show progress, and an edit here would be one more request.
         if gate != Gate::Running
             || pipeline
@@ -66,6 +68,7 @@ impl Check {
         {
             summary += &stages(pipeline, delays);
         }
+
         for outcome in outcomes.iter().filter(|outcome| !outcome.gives_results) {
             for excerpt in &outcome.comparison.excerpts {
                 let part = format!(
@@ -78,6 +81,7 @@ impl Check {
                 }
             }
         }
+
         let kinds = Kind::ALL
             .into_iter()
             .filter(|kind| gate.is_final() && report.has(*kind));
@@ -85,6 +89,7 @@ impl Check {
             .map(|kind| report.markdown(kind, MAX_BYTES / 2))
             .collect::<Vec<_>>()
             .join("\n---\n\n");
+
         Self {
             gate,
             title: text::shorten(&text::one_line(&title), 200).into_owned(),
@@ -105,6 +110,7 @@ fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String
                 && !matches!(stage_run.state, StageState::Blocked(_))
         })
         .collect();
+
     let failures = || {
         failed
             .iter()
@@ -118,6 +124,7 @@ fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String
             .collect::<Vec<_>>()
             .join("; ")
     };
+
     let (title, advice) = match (&pipeline.hold, gate, &facts.proposed_fault) {
         (Some(Hold::Label(label)), Gate::Skipped, _) => (
             format!("Skipped by the label '{label}'"),
@@ -180,6 +187,7 @@ fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String
         }
         _ => success(pipeline),
     };
+
     (title, advice + "\n")
 }
 
@@ -190,6 +198,7 @@ fn success(pipeline: &Pipeline) -> (String, String) {
         .iter()
         .filter_map(|stage_run| pipeline.ending(stage_run))
         .for_each(|ending| tally.add(&ending.tally));
+
     let counts = super::words::counts(&tally);
     match (&pipeline.orders.accepted, tally.worst()) {
         (Some(accepted), _) if tally.blocks => (
@@ -240,12 +249,14 @@ fn stages(pipeline: &Pipeline, delays: &Delays) -> String {
             _ if doubt => "⚠️",
             _ => "✅",
         };
+
         format!(
             "| {mark} | {} | {} |\n",
             plain(&stage_run.stage_key().to_string()),
             plain(&status::describe(pipeline, stage_run, delays))
         )
     };
+
     let rows: String = pipeline.stage_runs.iter().map(row).collect();
     if rows.is_empty() {
         rows

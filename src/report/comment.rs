@@ -66,6 +66,7 @@ impl Report<'_> {
             .enumerate()
             .flat_map(|(at, part)| (0..part.items.len()).map(move |item| (at, item)))
             .collect();
+
         // Within a rank the sections take turns, so that a huge one does not crowd out the others.
         order.sort_by_key(|(part, item)| (parts[*part].items[*item].rank(), *item));
         let verdict = self.verdict(kind, &parts);
@@ -81,6 +82,7 @@ impl Report<'_> {
             }
             next = fits.midpoint(too_many);
         }
+
         let mut text = render(fits);
         if text.len() > most {
             // Headings and carried sections alone are too much.
@@ -92,6 +94,7 @@ impl Report<'_> {
             );
             text += &note;
         }
+
         text
     }
 
@@ -120,12 +123,14 @@ impl Report<'_> {
             .filter(|line| line.kind == kind)
             .cloned()
             .collect();
+
         for line in lines.iter_mut().filter(|line| {
             line.finding == Finding::Faster && inaccurate.contains(line.id.name.as_str())
         }) {
             line.finding = Finding::Inconclusive;
             line.note = Some("faster, but its accuracy now fails".to_owned());
         }
+
         lines.sort_by(Line::worst_first);
         lines
     }
@@ -148,6 +153,7 @@ impl Report<'_> {
                 tally,
             }
         };
+
         let mut parts: Vec<Part> = self
             .sections
             .iter()
@@ -164,6 +170,7 @@ impl Report<'_> {
                 .cmp(&b.section.standing)
                 .then(by_first_row)
         });
+
         parts
     }
 
@@ -179,6 +186,7 @@ impl Report<'_> {
             .carried
             .iter()
             .filter(|(carried, _)| carried.kind == kind);
+
         let mut tally = Tally::default();
         let mut older = BTreeSet::new();
         let mut outdated = false;
@@ -196,6 +204,7 @@ impl Report<'_> {
                 }
             }
         }
+
         let older = match older.into_iter().collect::<Vec<_>>().as_slice() {
             [] => "from an earlier run".to_owned(),
             [one] => format!("for the older commit {one}"),
@@ -205,6 +214,7 @@ impl Report<'_> {
             .head
             .map(|head| format!(" `{}`", head.short()))
             .unwrap_or_default();
+
         if tally.worst().is_none() {
             let state = if self.running.is_empty() {
                 format!("⏭️ **Not measured on{head}.**")
@@ -217,6 +227,7 @@ impl Report<'_> {
                 state
             };
         }
+
         let mut verdict = self.judgement(kind, &tally);
         if !self.running.is_empty() {
             verdict += &format!(
@@ -224,9 +235,11 @@ impl Report<'_> {
                 text::count(self.running.len(), "stage")
             );
         }
+
         if outdated {
             verdict += &format!(" The last figures below are {older}.");
         }
+
         verdict
     }
 
@@ -241,6 +254,7 @@ impl Report<'_> {
                 *standing == Standing::Current
                     && carried.tally.findings.contains_key(&Finding::Fails)
             });
+
         match self.accepted {
             Some(Acceptance { by, reason }) if tally.blocks => {
                 let by = code_within(by, 60);
@@ -272,6 +286,7 @@ impl Report<'_> {
         if let Some(caveat) = self.caveat {
             out += &format!("{caveat}\n\n");
         }
+
         let mut shown: Vec<Vec<&Item>> = vec![Vec::new(); parts.len()];
         for (part, item) in &order[..kept] {
             shown[*part].push(&parts[*part].items[*item]);
@@ -289,6 +304,7 @@ impl Report<'_> {
                     .map(|carried| carried.0.render()),
             );
         }
+
         if kept < order.len() {
             let mut dropped = Tally::default();
             for (part, item) in &order[kept..] {
@@ -305,6 +321,7 @@ impl Report<'_> {
                 self.link_to_whole()
             );
         }
+
         out + &self.footer(kind, parts)
     }
 
@@ -326,6 +343,7 @@ impl Report<'_> {
             saved: self.skipped_seconds,
             ..DeviceTime::default()
         };
+
         current().for_each(|section| time.add(section.time));
         let lines = current()
             .flat_map(|section| &section.comparison.lines)
@@ -335,6 +353,7 @@ impl Report<'_> {
             .link
             .as_ref()
             .map(|link| format!("[Full report]({link})"));
+
         match [effort, link].into_iter().flatten().collect::<Vec<_>>() {
             words if words.is_empty() => String::new(),
             words => format!("<sub>{}</sub>\n", words.join(" ")),

@@ -48,6 +48,7 @@ pub fn block(text: &str, most: usize) -> String {
             text::one_line(line)
         )
     };
+
     let lines: String = text.lines().map(line).collect();
     let fence = "`".repeat((longest_run(&lines) + 1).max(3));
     format!("{fence}text\n{lines}{fence}\n")
@@ -66,6 +67,7 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
                 .join(" | ")
         )
     };
+
     let alignment = |column: usize| {
         if numeric.contains(&headings[column]) {
             "--:"
@@ -74,10 +76,12 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
         }
         .to_owned()
     };
+
     let body: String = rows
         .iter()
         .map(|row| line(&|column| row[column].clone()))
         .collect();
+
     if body.is_empty() {
         body
     } else {
@@ -121,6 +125,7 @@ mod tests {
         assert_eq!(code("a|b\r\nc"), "`a\\|b  c`");
         assert_eq!(code("`` @team"), "``` `` @team ```");
         assert_eq!(plain("exited with status 3"), "exited with status 3");
+
         for text in [
             "@octocat",
             "#12",

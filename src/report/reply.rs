@@ -76,6 +76,7 @@ pub fn help() -> String {
         ),
         ("help", "Shows this table."),
     ];
+
     let rows: String = commands
         .iter()
         .map(|(command, effect)| format!("| `{PREFIX} {command}` | {effect} |\n"))

@@ -54,6 +54,7 @@ impl Carried {
                 ..serde_json::from_str(label).ok()?
             })
         };
+
         comment
             .split(&format!("\n{OPEN}"))
             .skip(1)
@@ -109,6 +110,7 @@ impl<'a> Section<'a> {
             .base
             .as_ref()
             .map(|base| format!(" against the merge base `{}`", base.sha.short()));
+
         Self {
             stage: outcome.stage_key(),
             head: Some(outcome.head.sha.clone()),
@@ -144,6 +146,7 @@ let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
                 "<details><summary>Last lines of output</summary>\n\n{title}\n\n{block}\n</details>\n\n"
             ))
         });
+
         (lines.into_iter().map(|line| Item::Row(Box::new(line))))
             .chain(problems.map(|problem| {
                 Item::Problem(format!(
@@ -166,14 +169,17 @@ let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
             plain(&self.stage.to_string()),
             self.caption(plain)
         );
+
         if let Some(failure) = &self.comparison.failure {
             out += &format!("This stage {}.\n\n", plain(failure));
         }
+
         let (quiet, notable): (Vec<&Line>, Vec<&Line>) = items
             .iter()
             .filter_map(|item| item.row())
             .partition(|line| line.finding.is_quiet());
         out += &table(kind, &notable);
+
         let problems: String = items
             .iter()
             .filter_map(|item| {
@@ -184,9 +190,11 @@ let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
                 }
             })
             .collect();
+
         if !problems.is_empty() {
             out += &format!("Could not be read:\n\n{problems}\n");
         }
+
         out.extend(items.iter().filter_map(|item| {
             if let Item::Excerpt(text) = item {
                 Some(text.as_str())
@@ -194,6 +202,7 @@ let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
                 None
             }
         }));
+
         if let Some(first) = quiet.first() {
             let summary = text::count(
                 quiet.len(),
@@ -204,6 +213,7 @@ let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
                 table(kind, &quiet)
             );
         }
+
         match &self.head {
             Some(head) => Carried {
                 stage: self.stage.clone(),
@@ -235,6 +245,7 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
             noise,
             note,
         } = Cells::of(line);
+
         let diff = if line.finding.is_bad() && !diff.is_empty() {
             format!("**{diff}**")
         } else {
@@ -245,6 +256,7 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
         } else {
             noise
         };
+
         vec![
             words::mark(line.finding).to_owned(),
             code(&name),
@@ -257,6 +269,7 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
             plain(&note),
         ]
     };
+
     let headings = [
         "",
         name,
@@ -268,6 +281,7 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
         "Noise",
         "Note",
     ];
+
     markdown::table(
         &headings,
         &["New", "Old", "Diff", "Noise"],

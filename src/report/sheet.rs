@@ -30,6 +30,7 @@ impl Column {
                 .find(|key| *key == name)
                 .or_else(|| params().find(|key| key.eq_ignore_ascii_case(name)))
         };
+
         known
             .or_else(|| param().cloned().map(Self::Param))
             .ok_or_else(|| {
@@ -56,6 +57,7 @@ impl Column {
                 .unwrap_or_default()
         };
         let word = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+
         match self {
             Self::Param(key) => to_cell(line.id.params.get(key).map_or("", String::as_str)),
             Self::Known("name") => to_cell(&line.id.name),
@@ -81,6 +83,7 @@ pub fn write(lines: &[Line], columns: &[Column], separator: u8) -> csv::Result<V
     for line in lines {
         writer.write_record(columns.iter().map(|column| column.cell(line)))?;
     }
+
     writer
         .into_inner()
         .map_err(|error| error.into_error().into())

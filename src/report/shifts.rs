@@ -31,6 +31,7 @@ pub fn verdict(
     } else {
         "step"
     };
+
     match shift.cause {
         Cause::Environment => ("⚙️", moved(from, to)),
         _ if from.commit.tree == to.commit.tree => {

@@ -62,6 +62,7 @@ pub fn stranded(requirements: &Requirements) -> String {
         (!requirements.trusted).then(|| "takes code from forks".to_owned()),
         requirements.image.then(|| "runs containers".to_owned()),
     ];
+
     let needs = Some(
         needs
             .into_iter()
@@ -70,6 +71,7 @@ pub fn stranded(requirements: &Requirements) -> String {
             .join(" and "),
     )
     .filter(|needs| !needs.is_empty());
+
     format!(
         "Waiting for a runner{label}{}: none is connected",
         needs
@@ -161,6 +163,7 @@ fn ended(pipeline: &Pipeline, ending: &Ending) -> String {
         }
         None => words::counts(&ending.tally),
     };
+
     if bad && ending.passed {
         format!("{words} (does not fail the check)")
     } else {
@@ -198,12 +201,15 @@ pub fn changes(
             (StageState::Held, Some(Light::Pending)) => Light::Error,
             (StageState::NotNeeded(_) | StageState::Held, _) => continue,
         };
+
         let mut status = Status::new(state, &words);
         if pipeline.ending(stage_run).is_some_and(Ending::stands) {
             status.description += &format!(" {}", Passes::stamp(&stage_run.fingerprint));
         }
+
         wanted.insert(context, status);
     }
+
     for (context, status) in leftover
         .into_iter()
         .filter(|(_, status)| status.state != Light::Success)
@@ -223,6 +229,7 @@ pub fn changes(
             );
         }
     }
+
     if labelled {
         // Nothing turns green under the skip label, and nothing stays pending.
         wanted.retain(|context, status| {
@@ -238,6 +245,7 @@ pub fn changes(
             *status = Status::new(Light::Error, "Stopped by the skip label");
         }
     }
+
     wanted.retain(|context, status| sent.get(context) != Some(status));
     wanted
 }

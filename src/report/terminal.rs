@@ -21,6 +21,7 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
             .map(|column| text::one_line(&row[*column]))
             .collect::<Vec<_>>()
     }));
+
     for (column, _) in table
         .column_iter_mut()
         .zip(&filled)
@@ -28,6 +29,7 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
     {
         column.set_cell_alignment(CellAlignment::Right);
     }
+
     table.trim_fmt() + "\n"
 }
 
@@ -36,6 +38,7 @@ pub fn report(report: &Report, kind: Kind) -> String {
     let dim = Style::new().dimmed();
     let mut out = format!("{bold}{}{bold:#}\n", report.headline(kind));
     out.extend(report.caveat.map(|caveat| format!("{caveat}\n")));
+
     let mut time = DeviceTime::default();
     let mut all = Vec::new();
     for section in &report.sections {
@@ -43,6 +46,7 @@ pub fn report(report: &Report, kind: Kind) -> String {
         if lines.is_empty() {
             continue;
         }
+
         let caption = text::one_line(&section.caption(str::to_owned).replace('`', ""));
         out += &format!(
             "\n{bold}{}{bold:#} {dim}{caption}{dim:#}\n",
@@ -55,6 +59,7 @@ pub fn report(report: &Report, kind: Kind) -> String {
                 .iter()
                 .map(|failure| format!("This stage {failure}.\n")),
         );
+
         out += &rows(&lines);
         out.extend(
             section
@@ -63,6 +68,7 @@ pub fn report(report: &Report, kind: Kind) -> String {
                 .iter()
                 .map(|problem| format!("  {}\n", text::one_line(&problem.to_string()))),
         );
+
         for excerpt in section
             .comparison
             .excerpts
@@ -80,12 +86,15 @@ pub fn report(report: &Report, kind: Kind) -> String {
                     .map(|line| format!("  {dim}{}{dim:#}\n", text::one_line(line))),
             );
         }
+
         time.add(section.time);
         all.extend(lines);
     }
+
     if time.spent > 0.0 {
         out += &format!("\n{dim}{}{dim:#}\n", words::effort(all.iter(), time));
     }
+
     out
 }
 
@@ -103,6 +112,7 @@ fn rows(lines: &[Line]) -> String {
         } = Cells::of(line);
         vec![name, params, new, old, unit, diff, noise, note]
     };
+
     let headings = [
         "Name",
         "Parameters",
@@ -113,11 +123,13 @@ fn rows(lines: &[Line]) -> String {
         "Noise",
         "Note",
     ];
+
     let table = table(
         &headings,
         &["New", "Old", "Diff", "Noise"],
         &lines.iter().map(cells).collect::<Vec<_>>(),
     );
+
     // Terminals disagree on the width of the marks, so they stand outside the table.
     let starts = [("  ", Style::new().dimmed())].into_iter().chain(
         lines

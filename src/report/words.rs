@@ -64,6 +64,7 @@ pub fn verdict(kind: Kind, tally: &Tally) -> (&'static str, &'static str) {
         _ if performance => return ("✅", "No performance regression"),
         _ => return ("✅", "Accuracy holds"),
     };
+
     (mark(worst), words)
 }
 
@@ -116,6 +117,7 @@ impl Cells {
             recheck,
             (line.finding.is_bad() && !line.gates).then_some("does not fail the check"),
         ];
+
         let cells = Self {
             name: line.id.name.clone(),
             params: line.id.params_text(),
@@ -149,6 +151,7 @@ pub fn effort<'a>(lines: impl Iterator<Item = &'a Line>, time: DeviceTime) -> St
         .iter()
         .filter(|recheck| **recheck == Recheck::Confirmed)
         .count();
+
     let mut words = String::new();
     if !rechecks.is_empty() {
         words += &format!(
@@ -157,10 +160,12 @@ pub fn effort<'a>(lines: impl Iterator<Item = &'a Line>, time: DeviceTime) -> St
             rechecks.len() - confirmed
         );
     }
+
     words += &format!("Device time: {} spent", text::duration(time.spent));
     if time.reruns > 0.0 {
         words += &format!(" ({} on re-runs)", text::duration(time.reruns));
     }
+
     format!("{words}, {} saved by skipping.", text::duration(time.saved))
 }
 
@@ -180,6 +185,7 @@ mod tests {
             0.0,
         ]
         .map(number);
+
         assert_eq!(
             shown,
             [
@@ -192,6 +198,7 @@ mod tests {
                 "0"
             ]
         );
+
         assert_eq!(
             [-0.00001, 0.0457, -0.2].map(diff),
             ["0.00%", "+4.57%", "-20.00%"]

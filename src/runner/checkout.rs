@@ -31,6 +31,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
     {
         copy(source, &source.url, &mirror, &folder, commit).await?;
     }
+
     let git = || Git::within(&folder).reading(source);
     git()
         .text(&["checkout", "-q", "--detach", build.commit.as_str()])
@@ -50,6 +51,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             ])
             .await?;
     }
+
     if spec.extras.submodules {
         git()
             .text(&[
@@ -63,6 +65,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             ])
             .await?;
     }
+
     if spec.extras.lfs {
         git()
             .text(&["lfs", "install", "--local", "--skip-repo", "--skip-smudge"])
@@ -73,6 +76,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             .text(&["lfs", "pull"])
             .await?;
     }
+
     for other in &spec.extras.checkouts {
         let place = folder.join(&other.path);
         // The commit may hold a link on the way, which would have this written anywhere.
@@ -89,6 +93,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             other.path,
             other.repo
         );
+
         std::fs::create_dir_all(&place)?;
         copy(
             source,
@@ -98,10 +103,12 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             &other.commit,
         )
         .await?;
+
         Git::within(&place)
             .text(&["checkout", "-q", "--detach", other.commit.as_str()])
             .await?;
     }
+
     Ok(())
 }
 
@@ -123,6 +130,7 @@ async fn copy(
         "--no-recurse-submodules",
         "--",
     ];
+
     if Git::within(mirror.parent().unwrap_or(mirror))
         .env("GIT_DIR", mirror)
         .text(&["rev-parse", "-q", "--verify", &reference(commit)])
@@ -145,6 +153,7 @@ async fn copy(
             )
             .await?;
     }
+
     Git::within(folder).text(&["init", "-q"]).await?;
     let mirror = mirror
         .to_str()
@@ -169,6 +178,7 @@ async fn overlay(folder: &Path, commit: &Sha, harness: &Harness) -> anyhow::Resu
         let paths: Vec<Vec<u8>> = files
             .filter(|path| harness.paths.matches(&String::from_utf8_lossy(path)))
             .collect();
+
         if !paths.is_empty() {
             Git::within(folder)
                 .run(
@@ -182,6 +192,7 @@ async fn overlay(folder: &Path, commit: &Sha, harness: &Harness) -> anyhow::Resu
                 .await?;
         }
     }
+
     Ok(())
 }
 
@@ -196,6 +207,7 @@ pub async fn keep_only(mirror: &Path, commits: &[&Sha]) -> anyhow::Result<()> {
         .filter(|name| !kept.iter().any(|kept| kept == name))
         .map(|name| format!("delete {name}\n"))
         .collect();
+
     Git::within(mirror)
         .run(&["update-ref", "--stdin"], deletions.as_bytes())
         .await

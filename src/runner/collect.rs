@@ -46,6 +46,7 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
     else {
         return BTreeMap::new();
     };
+
     // A build tree is huge, so only the folders that can hold a match are walked.
     let fixed: PathBuf = pattern
         .split('/')
@@ -56,6 +57,7 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
     } else {
         pattern.split('/').count() - fixed.iter().count()
     };
+
     let entries = WalkDir::new(root.join(&fixed))
         .max_depth(depth)
         .into_iter()
@@ -72,12 +74,14 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
             .canonicalize()
             .ok()
             .filter(|real| real.starts_with(root))?;
+
         let meta = real.metadata().ok().filter(std::fs::Metadata::is_file)?;
         let changed = SystemTime::UNIX_EPOCH
             + Duration::new(
                 meta.ctime().try_into().ok()?,
                 meta.ctime_nsec().try_into().ok()?,
             );
+
         Some((
             name.to_owned(),
             Stamp {
@@ -87,6 +91,7 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
             },
         ))
     };
+
     entries.flatten().filter_map(found).collect()
 }
 
@@ -102,6 +107,7 @@ impl<'a> Collector<'a> {
             .flat_map(|pattern| matching(&checkout, pattern))
             .map(|(name, stamp)| (checkout.join(name), stamp))
             .collect();
+
         // Written again within one tick of the clock, a file would look untouched.
         if before
             .values()
@@ -109,6 +115,7 @@ impl<'a> Collector<'a> {
         {
             tokio::time::sleep(TICK).await;
         }
+
         Ok(Self {
             recipe,
             out,
@@ -157,6 +164,7 @@ impl<'a> Collector<'a> {
                 None => {}
             }
         }
+
         // A command that appends would otherwise find its last results there, and repeat them.
         harvest
             .files
@@ -168,15 +176,18 @@ impl<'a> Collector<'a> {
             .iter_mut()
             .flat_map(|(_, reading)| &mut reading.rows)
             .for_each(|row| self.tidy(row));
+
         let (rows, mut problems) = harvest.finish(case);
         if exit.failure.is_some() && rows.is_empty() {
             // That there is nothing to read is no news after a crash.
             problems.retain(|problem| problem.line.is_some());
         }
+
         let failure = exit
             .failure
             .clone()
             .or((rows.is_empty() && self.recipe.gives_results()).then_some(Failure::NoResults));
+
         Measurement {
             rows,
             problems,
@@ -200,6 +211,7 @@ impl<'a> Collector<'a> {
                 .replace(&*self.out.to_string_lossy(), "$BENCHWARDEN_OUT")
                 .replace(&*self.checkout.to_string_lossy(), ".");
         }
+
         for metric in row
             .metrics
             .iter_mut()
@@ -223,6 +235,7 @@ impl<'a> Collector<'a> {
                 .map(|(path, name, _)| (name, path))
                 .collect()
         };
+
         let files = Some(written(&self.out))
             .filter(|files| !files.is_empty())
             .unwrap_or_else(|| written(&self.checkout));
@@ -239,6 +252,7 @@ impl<'a> Collector<'a> {
                 ));
             }
         }
+
         for (name, path) in files {
             if harvest.files.insert(path.clone()) {
                 let unnamed = Path::new(&name).with_extension("");
@@ -288,6 +302,7 @@ impl Harvest {
                 .iter()
                 .map(|(_, reading)| reading.rows.len())
                 .sum::<usize>();
+
         match reading {
             Ok(reading) if reading.rows.len() > room => self.problems.push(Problem::in_file(
                 file,

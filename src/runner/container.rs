@@ -58,6 +58,7 @@ impl Engine {
         if settings.executor == Some(Executor::Process) {
             return Ok(None);
         }
+
         let mut failure = None;
         for program in settings
             .container_command
@@ -78,6 +79,7 @@ impl Engine {
                     )
                     .await?
                     .contains("rootless");
+
                 let engine = Self {
                     program: program.to_owned(),
                     is_podman,
@@ -86,11 +88,13 @@ impl Engine {
                 };
                 engine.remove_leftovers().await.map(|()| engine)
             };
+
             match asked.await {
                 Ok(engine) => return Ok(Some(engine)),
                 Err(error) => failure = Some(error),
             }
         }
+
         match failure.filter(|_| {
             settings.container_command.is_some() || settings.executor == Some(Executor::Container)
         }) {
@@ -112,6 +116,7 @@ impl Engine {
         {
             self.remove(id).await;
         }
+
         Ok(())
     }
 
@@ -176,6 +181,7 @@ impl Engine {
             tag,
             &format!("--file={dockerfile}"),
         ]);
+
         command
             .args(
                 arguments
@@ -203,6 +209,7 @@ impl Engine {
             WRAPPER,
             script,
         ]);
+
         command
     }
 
@@ -218,6 +225,7 @@ impl Engine {
             "--security-opt=no-new-privileges".to_owned(),
             "--env=HOME=/tmp".to_owned(),
         ]);
+
         // What it writes must belong to the runner, which has to delete it.
         let (user, group) = if self.is_rootless {
             (0, 0)
@@ -227,6 +235,7 @@ impl Engine {
                 rustix::process::getgid().as_raw(),
             )
         };
+
         words.push(format!("--user={user}:{group}"));
         words.extend((!container.trusted).then(|| "--cap-drop=ALL".to_owned()));
         words.extend(
@@ -236,6 +245,7 @@ impl Engine {
                 .zip([CHECKOUT, OUT, CACHE])
                 .map(|(host, inside)| format!("--volume={}:{inside}", host.display())),
         );
+
         words.extend(
             settings
                 .mounts
@@ -244,12 +254,14 @@ impl Engine {
         );
         words.extend(self.device_arguments(container.vendor, container.gpus));
         words.extend(container.passed.iter().map(|name| format!("--env={name}")));
+
         // A repository's variables are arguments, since in the client's environment they could steer it.
         let variables = container.env.iter().map(|(name, value)| {
             ["--env=".as_ref(), name.as_os_str(), "=".as_ref(), value]
                 .into_iter()
                 .collect()
         });
+
         words
             .into_iter()
             .map(OsString::from)
@@ -263,6 +275,7 @@ impl Engine {
             .iter()
             .map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.index))
             .collect();
+
         match vendor {
             // CUDA images ask for all devices, and get them where NVIDIA's runtime is the default.
             Some(Tool::Nvidia) if gpus.is_empty() => {
@@ -292,6 +305,7 @@ impl Engine {
                             .map(|group| group.to_string())
                             .collect()
                     };
+
                 [
                     "--device=/dev/kfd".to_owned(),
                     "--device=/dev/dri".to_owned(),
@@ -324,6 +338,7 @@ mod tests {
             }
             .device_arguments(Some(vendor), gpus)
         };
+
         assert_eq!(
             asked(false, Tool::Nvidia, &gpus),
             ["--gpus=\"device=GPU-a,GPU-b\""]
@@ -335,6 +350,7 @@ mod tests {
                 "--device=nvidia.com/gpu=GPU-b"
             ]
         );
+
         assert_eq!(
             asked(false, Tool::Amd, &gpus)[..2],
             ["--device=/dev/kfd", "--device=/dev/dri"]

@@ -56,6 +56,7 @@ impl Work<'_> {
             command
                 .envs(self.variables(task, task.out, &cache, false))
                 .env(tree::VARIABLE, &mark);
+
             return Script {
                 command,
                 container: None,
@@ -65,6 +66,7 @@ impl Work<'_> {
             .run(&mark, self.log, self.cancel)
             .await;
         };
+
         let name = format!("benchwarden-{mark}");
         let container = Container {
             name: &name,
@@ -81,6 +83,7 @@ impl Work<'_> {
             vendor: runner.devices.tool,
             trusted,
         };
+
         let command = engine.run(&runner.settings, &container, task.text);
         let script = Script {
             command,
@@ -88,6 +91,7 @@ impl Work<'_> {
             timeout: task.timeout,
             keep_output: task.keep_output,
         };
+
         match script.run(&mark, self.log, self.cancel).await? {
             Some(Exit {
                 failure: Some(Failure::Exit(container::ENGINE_FAILED)),
@@ -145,10 +149,12 @@ impl Work<'_> {
             ("OUT", out.into()),
             ("CACHE", cache.into()),
         ];
+
         let devices = task
             .gpus
             .into_iter()
             .flat_map(|gpus| self.runner.devices.variables(gpus, in_container));
+
         (spec
             .recipe
             .env
@@ -171,12 +177,14 @@ impl Work<'_> {
         let Some(text) = text.filter(|_| self.job.spec.recipe.devices != Some(0)) else {
             return Ok(());
         };
+
         self.log.note(name);
         let mut command = tool::command("/bin/sh");
         command
             .arg("-c")
             .arg(text)
             .envs(self.runner.devices.variables(&self.candidates, false));
+
         let exit = Script {
             command,
             container: None,
@@ -185,6 +193,7 @@ impl Work<'_> {
         }
         .run(&self.mark(), self.log, cancel)
         .await?;
+
         exit.ok_or(Halt::Cancelled)?
             .failure
             .map_or(Ok(()), |failure| Err(anyhow!("{name} {failure}").into()))

@@ -50,6 +50,7 @@ impl Git {
             .env("GIT_LITERAL_PATHSPECS", "1")
             .env("GIT_LFS_SKIP_SMUDGE", "1")
             .env("LC_ALL", "C");
+
         let config = [
             ("credential.helper", ""),
             ("core.hooksPath", "/dev/null"),
@@ -58,6 +59,7 @@ impl Git {
             ("http.lowSpeedLimit", "1"),
             ("http.lowSpeedTime", "120"),
         ];
+
         Self {
             command,
             config: config
@@ -81,6 +83,7 @@ impl Git {
         let Some(token) = &source.token else {
             return self;
         };
+
         let server = &source.server;
         let login = BASE64_STANDARD.encode(format!("x-access-token:{token}"));
         let host = server.split("://").nth(1).unwrap_or_default();
@@ -109,12 +112,14 @@ impl Git {
                 .env(format!("GIT_CONFIG_KEY_{index}"), key)
                 .env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
+
         self.command
             .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
+
         // If this is cancelled or times out, the guard is dropped and ends git and its helpers.
         let mut guard = Guard::start(&[])?;
         let mut child = self
@@ -122,6 +127,7 @@ impl Git {
             .spawn()
             .context("git cannot be started; is it installed?")?;
         guard.watch(child.id()).await;
+
         let stdin = child.stdin.take();
         let feed = async {
             if let Some(mut stdin) = stdin {
@@ -132,6 +138,7 @@ impl Git {
         let output = tokio::time::timeout(TIMEOUT, both)
             .await
             .with_context(|| format!("git {} timed out", arguments[0]))??;
+
         guard.dismiss().await;
         if !output.status.success() {
             bail!(
@@ -143,6 +150,7 @@ impl Git {
                 )
             );
         }
+
         Ok(output.stdout)
     }
 
@@ -158,6 +166,7 @@ impl Git {
                 path[1..].to_vec(),
             ))
         };
+
         Ok(listing.split(|byte| *byte == 0).filter_map(entry).collect())
     }
 }

@@ -58,6 +58,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     let cancel = &stop.child_token();
     let log = &Log::new(host::secrets(&runner.settings));
     tracing::info!(commit = job.spec.head.sha.short(), "started");
+
     let heartbeats = async {
         while patiently(|| api.heartbeat(claim)).await.is_ok() {}
         cancel.cancel();
@@ -69,6 +70,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
             drop(log.flush(api, claim).await);
         }
     };
+
     let mut work = Work {
         runner,
         job,
@@ -79,6 +81,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         candidates: Vec::new(),
         held: None,
     };
+
     let whole = async {
         let ended = work.drive().await;
         work.release_devices().await;
@@ -89,6 +92,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         never = heartbeats => never,
         never = logs => never,
     };
+
     let fault = match ended {
         Ok(()) => None,
         Err(Halt::Cancelled) if stop.is_cancelled() => Some(None),
@@ -102,6 +106,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
             Some(Some(format!("{error:#}")))
         }
     };
+
     if let Some(fault) = fault {
         // If the server does not hear of it, the lease runs out.
         let farewell = async {
@@ -110,6 +115,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         };
         drop(tokio::time::timeout(FAREWELL, farewell).await);
     }
+
     if let Err(error) = runner.workspace.prune().await {
         tracing::warn!("old builds stay for now: {error:#}");
     }
@@ -122,6 +128,7 @@ impl Work<'_> {
         let environment = &self.environment().await?;
         self.log
             .note(&format!("attempt {} on {environment}", claim.attempt));
+
         loop {
             self.ask(|| self.log.flush(api, claim)).await?;
             let steps = self.ask(|| api.next(claim, environment)).await?;
@@ -135,6 +142,7 @@ impl Work<'_> {
     async fn round(&mut self, environment: &Environment, steps: Vec<Step>) -> Result<(), Halt> {
         let api = &*self.runner.api;
         let claim = &self.job.claim;
+
         // Both builds come first, so that nothing falls between the halves of a pair.
         for side in steps.iter().map(|step| step.side) {
             if !self.sides.contains_key(&side) {
@@ -142,6 +150,7 @@ impl Work<'_> {
                 self.sides.insert(side, prepared);
             }
         }
+
         // While the server is away the round goes on, and its measurements wait here.
         let mut unsent = VecDeque::new();
         for step in steps {
@@ -156,6 +165,7 @@ impl Work<'_> {
                 }
             }
         }
+
         if !unsent.is_empty() {
             self.release_devices().await;
         }
@@ -163,6 +173,7 @@ impl Work<'_> {
             self.ask(|| api.record(claim, environment, *step, measurement))
                 .await?;
         }
+
         Ok(())
     }
 

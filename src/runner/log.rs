@@ -45,6 +45,7 @@ impl Log {
                 ));
             }
         }
+
         lines
     }
 

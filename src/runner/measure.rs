@@ -22,8 +22,10 @@ impl Work<'_> {
         if let Some(Err(failed)) = self.sides.get(&step.side) {
             return Ok(failed.clone());
         }
+
         self.hold().await?;
         let first = self.undisturbed(step).await?;
+
         // A failure on the base excuses the head, and is stored, so it must not be a fluke. A
         // timeout is too dear to try again.
         if step.side == Side::Head
@@ -33,6 +35,7 @@ impl Work<'_> {
         {
             return Ok(first);
         }
+
         let second = self.undisturbed(step).await?;
         let seconds = first.seconds + second.seconds;
         let harm = |one: &Measurement| {
@@ -44,6 +47,7 @@ impl Work<'_> {
                     .count(),
             )
         };
+
         Ok(Measurement {
             seconds,
             ..std::cmp::min_by_key(first, second, harm)
@@ -54,6 +58,7 @@ impl Work<'_> {
         if self.held.is_some() {
             return Ok(());
         }
+
         let runner = self.runner;
         let timed = self.job.spec.recipe.gives_results();
         let held = self
@@ -64,6 +69,7 @@ impl Work<'_> {
                 |words| self.log.note(words),
             ))
             .await??;
+
         self.candidates = held.gpus.clone();
         // From here on `after_run` is owed, even if `before_run` fails half way.
         self.held = Some(held);
@@ -107,6 +113,7 @@ impl Work<'_> {
                 .rows
                 .iter()
                 .any(|row| row.status == Status::Ok && row.kind != Some(Kind::Accuracy));
+
             let matters = timed || matches!(measurement.failure, Some(Failure::Timeout(_)));
             let slowdown = devices
                 .iter()
@@ -118,11 +125,13 @@ impl Work<'_> {
                 wasted += measurement.seconds;
                 continue;
             }
+
             let disturbed = slowdown.or(self
                 .held
                 .as_ref()
                 .and_then(|held| held.busy.clone())
                 .filter(|_| matters));
+
             return Ok(Measurement {
                 seconds: measurement.seconds + wasted,
                 devices,
@@ -143,6 +152,7 @@ impl Work<'_> {
             .cases
             .get(step.case)
             .context("the server asked for a case that the job lacks")?;
+
         let again = if step.round > 0 {
             format!(", re-run {}", step.round)
         } else {
@@ -153,11 +163,13 @@ impl Work<'_> {
             step.side.as_str(),
             RowId::new(&spec.recipe.stage, case.params.clone())
         ));
+
         let mut whole = Measurement::default();
         let mut rows = RowSet::default();
         for execution in 0..spec.recipe.warmup + spec.recipe.repeat {
             let one = self.run_case(step.side, build, case).await?;
             whole.seconds += one.seconds;
+
             // A warm-up counts only if it fails, since then there will be nothing else.
             if execution < spec.recipe.warmup
                 && one
@@ -167,9 +179,11 @@ impl Work<'_> {
             {
                 continue;
             }
+
             if !one.is_clean() {
                 whole.tail = one.tail;
             }
+
             one.rows.into_iter().for_each(|row| rows.add(row));
             let news: Vec<_> = one
                 .problems
@@ -178,12 +192,14 @@ impl Work<'_> {
                 .collect();
             whole.problems.extend(news);
             whole.problems.truncate(100);
+
             whole.failure = one.failure;
             if let Some(failure) = &whole.failure {
                 self.log.note(&format!("it {failure}"));
                 break;
             }
         }
+
         Ok(Measurement {
             rows: rows.into_rows(),
             ..whole
@@ -209,6 +225,7 @@ impl Work<'_> {
                 keep_output,
             })
             .await?;
+
         // Also after a cancellation, so that what it wrote does not stay in the checkout.
         let measurement = tokio::task::block_in_place(|| {
             collector.after(exit.as_ref().unwrap_or(&Exit::default()), &case.params)

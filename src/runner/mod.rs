@@ -64,6 +64,7 @@ impl Runner {
             container::Engine::find(&settings, &seat.id),
             Devices::find(&settings)
         )?;
+
         Ok(Self {
             workspace: Workspace::open(seat, settings.keep_builds, engine.clone())?,
             settings,
@@ -113,6 +114,7 @@ impl Runner {
                 },
             ),
         };
+
         // What cannot be deleted must not keep it from working.
         let mut stuck = Vec::new();
         while !patience.is_zero() {
@@ -127,6 +129,7 @@ impl Runner {
                 holding,
                 ..self.capabilities()
             };
+
             let wait = patience.min(CLAIM_WAIT);
             let asked = Instant::now();
             match stop
@@ -153,6 +156,7 @@ impl Runner {
                 Some(Assignment::Nothing) => patience -= wait.min(asked.elapsed()),
             }
         }
+
         Ok(())
     }
 

@@ -37,6 +37,7 @@ impl Work<'_> {
             )
             .into());
         }
+
         self.candidates = runner.devices.candidates(self.device_count());
         let now = runner.devices.read(&self.candidates).await?;
         let gpu = now.first().or(self.candidates.first());
@@ -44,6 +45,7 @@ impl Work<'_> {
             1 => gpu.model.clone(),
             count => format!("{count} x {}", gpu.model),
         });
+
         Ok(Environment {
             device,
             driver: gpu.and_then(|gpu| gpu.driver.clone()),
@@ -79,6 +81,7 @@ impl Work<'_> {
             self.log.note(&format!("pulling {image}"));
             return Ok(Ok(self.unless_cancelled(engine.pull(image)).await??));
         };
+
         // The engine's build cache is shared by all, so untrusted code has no say in an image.
         let side = if spec.trusted { Side::Head } else { Side::Base };
         let (build, tag) = workspace
@@ -92,6 +95,7 @@ impl Work<'_> {
         {
             return Ok(Ok(id));
         }
+
         self.log.note(&format!(
             "building the image from {dockerfile} at {}",
             build.commit.short()
@@ -99,6 +103,7 @@ impl Work<'_> {
         self.unless_cancelled(self.check_out(&build))
             .await?
             .context("the commit could not be checked out")?;
+
         let _machine = self
             .unless_cancelled(self.runner.devices.share_machine())
             .await??;
@@ -109,16 +114,19 @@ impl Work<'_> {
             timeout: spec.limits.build_timeout.0,
             keep_output: false,
         };
+
         let exit = script.run(&self.mark(), self.log, self.cancel).await;
         // Only the image is needed from here on. The record of it stays, so that it is pruned.
         workspace.clear(&build).await?;
         workspace.keep(&build)?;
+
         let exit = exit?.ok_or(Halt::Cancelled)?;
         if let Some(failure) = exit.failure {
             let failed = Measurement::failed(Failure::Build(Box::new(failure)), exit.tail);
             workspace.note_failure(&build, &failed);
             return Ok(Err(failed));
         }
+
         Ok(Ok(engine
             .image_id(&tag)
             .await
@@ -138,12 +146,14 @@ impl Work<'_> {
         if workspace.reuse(&build)? {
             return Ok(Ok(build));
         }
+
         self.release_devices().await;
         let made = self.make(side, &build).await;
         match &made {
             Ok(None) => workspace.keep(&build)?,
             _ => workspace.remove(&build).await?,
         }
+
         Ok(made?
             .inspect(|failed| workspace.note_failure(&build, failed))
             .map_or(Ok(build), Err))
@@ -160,6 +170,7 @@ impl Work<'_> {
             side.as_str(),
             build.commit.short()
         ));
+
         match self.unless_cancelled(self.check_out(build)).await? {
             Ok(()) => {}
             // An outage is waited out by later attempts. A base that stays away is no baseline.
@@ -175,9 +186,11 @@ impl Work<'_> {
             }
             Err(error) => return Err(error.context("the commit could not be checked out").into()),
         }
+
         let Some(text) = &spec.recipe.build else {
             return Ok(None);
         };
+
         self.log.note(&format!("{}: building", side.as_str()));
         let out = self.runner.workspace.scratch()?;
         let task = Task {
@@ -190,6 +203,7 @@ impl Work<'_> {
             timeout: spec.limits.build_timeout.0,
             keep_output: false,
         };
+
         let exit = self.execute(&task).await?.ok_or(Halt::Cancelled)?;
         Ok(exit
             .failure

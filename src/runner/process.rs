@@ -89,12 +89,15 @@ impl Script<'_> {
                 tree.signal(Signal::TERM);
                 drop(tokio::time::timeout(GRACE, child.wait()).await);
             }
+
             // Also after a good end: what it left running would disturb the next measurement.
             tree.kill().await;
+
             // Once more, in case it was only being created a moment ago.
             if let Some((engine, name)) = self.container.filter(|_| stopped) {
                 engine.remove(name).await;
             }
+
             ended.cancel();
             (status, seconds)
         };
@@ -147,6 +150,7 @@ fn last_lines(output: &str, errors: &str) -> String {
         .len()
         .min(TAIL_LINES - output.len().min(TAIL_LINES / 2));
     let of_output = output.len().min(TAIL_LINES - of_errors);
+
     [
         &output[output.len() - of_output..],
         &errors[errors.len() - of_errors..],
@@ -162,6 +166,7 @@ async fn pump(
     mut output: Option<&mut Vec<u8>>,
 ) {
     let Some(mut pipe) = pipe else { return };
+
     let mut buffer = vec![0; 64 << 10];
     let mut pending = Vec::new();
     loop {

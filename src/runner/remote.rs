@@ -44,6 +44,7 @@ impl Remote {
             .send()
             .await;
         let response = sent.context("the server cannot be reached")?;
+
         let status = response.status();
         let body = response
             .bytes()
@@ -52,6 +53,7 @@ impl Remote {
         let said = || {
             text::shorten(&text::one_line(String::from_utf8_lossy(&body).trim()), 200).into_owned()
         };
+
         match status {
             StatusCode::OK => serde_json::from_slice(&body).map_err(|error| {
                 JobApiError::Refused(format!(

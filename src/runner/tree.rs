@@ -49,6 +49,7 @@ fn processes() -> Vec<Process> {
             started: fields.get(19)?.parse().ok()?,
         })
     };
+
     std::fs::read_dir("/proc")
         .into_iter()
         .flatten()
@@ -95,16 +96,19 @@ impl Tree {
             .filter(belongs)
             .map(|process| process.id)
             .collect();
+
         while let Some(child) = all
             .iter()
             .find(|process| members.contains(&process.parent) && !members.contains(&process.id))
         {
             members.insert(child.id);
         }
+
         let in_group = |process: &Process| {
             self.group
                 .is_some_and(|group| group.as_raw_pid() == process.group)
         };
+
         for member in all.iter().filter(|process| members.contains(&process.id)) {
             self.known.insert((member.id, member.started));
             if let Some(id) = Pid::from_raw(member.id).filter(|_| !in_group(member)) {
@@ -112,9 +116,11 @@ impl Tree {
                 let _ = kill_process(id, signal);
             }
         }
+
         if let Some(group) = self.group {
             let _ = kill_process_group(group, signal);
         }
+
         !members.is_empty()
     }
 
@@ -145,6 +151,7 @@ impl Guard {
             ])
             .args(then)
             .process_group(0);
+
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

@@ -108,9 +108,11 @@ pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
         .with_context(|| format!("cannot write in {}", folder.display()))?;
     lock.try_lock()
         .with_context(|| format!("{} is in use by another benchwarden", folder.display()))?;
+
     if lock.metadata()?.len() == 0 {
         fs::write(&path, format!("{:016x}", fastrand::u64(..)))?;
     }
+
     Ok(Seat {
         folder: folder.canonicalize()?,
         id: fs::read_to_string(&path)?.trim().to_owned(),
@@ -128,6 +130,7 @@ impl Workspace {
             keep_builds,
             failures: Mutex::default(),
         };
+
         let mut unfinished = workspace
             .scopes()
             .flat_map(|scope| entries(&scope.join("builds")))
@@ -175,6 +178,7 @@ impl Workspace {
             self.id(),
             Digest::of(&build.folder.to_string_lossy())
         );
+
         Some((
             Build {
                 tag: Some(tag.clone()),
@@ -193,6 +197,7 @@ impl Workspace {
             &spec.extras,
             how,
         ));
+
         Some(Build {
             folder: scope.join("builds").join(key.as_str()),
             scope,
@@ -209,6 +214,7 @@ impl Workspace {
         let Some(known) = state(&build.folder).filter(|_| build.checkout().is_dir()) else {
             return Ok(false);
         };
+
         fs::create_dir_all(build.cache())?;
         write_state(
             &build.folder,
@@ -217,6 +223,7 @@ impl Workspace {
                 ..known
             },
         )?;
+
         Ok(true)
     }
 
@@ -273,6 +280,7 @@ impl Workspace {
             .scopes()
             .flat_map(|scope| entries(&scope.join("builds")))
             .collect();
+
         builds.sort_by_cached_key(|build| std::cmp::Reverse(used(build)));
         builds
             .into_iter()
@@ -290,6 +298,7 @@ impl Workspace {
             .filter_map(|(_, state)| state.owner)
             .chain(untrusted)
             .collect();
+
         subjects.into_iter().collect()
     }
 
@@ -305,10 +314,12 @@ impl Workspace {
                     .as_ref()
                     .is_some_and(|owner| subjects.contains(owner))
         };
+
         self.remove_where(goes).await?;
         for scope in &scopes {
             remove_build(scope).await?;
         }
+
         Ok(())
     }
 
@@ -327,12 +338,14 @@ impl Workspace {
             .into_iter()
             .enumerate()
             .partition(|(newer, (build, state))| goes(*newer, build, state));
+
         for (_, (build, state)) in &gone {
             if let Some((engine, tag)) = self.engine.as_ref().zip(state.tag.as_ref()) {
                 engine.remove_image(tag).await;
             }
             remove_build(build).await?;
         }
+
         for scope in self
             .scopes()
             .filter(|scope| gone.iter().any(|(_, (build, _))| build.starts_with(scope)))
@@ -344,6 +357,7 @@ impl Workspace {
                 .collect();
             checkout::keep_only(&scope.join("mirror.git"), &commits).await?;
         }
+
         Ok(())
     }
 }
@@ -377,6 +391,7 @@ fn remove_tree(folder: &Path) -> anyhow::Result<()> {
     if !folder.exists() || fs::remove_dir_all(folder).is_ok() {
         return Ok(());
     }
+
     // Go and Bazel leave folders that are read-only.
     for entry in WalkDir::new(folder)
         .into_iter()
@@ -388,5 +403,6 @@ fn remove_tree(folder: &Path) -> anyhow::Result<()> {
             fs::Permissions::from_mode(0o700),
         ));
     }
+
     fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))
 }

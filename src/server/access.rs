@@ -54,6 +54,7 @@ impl FromRequestParts<Arc<Server>> for Viewer {
         struct Signed {
             key: String,
         }
+
         let token = server.engine.settings.admin_token.as_ref();
         Ok(Self {
             admin: require(token, &parts.headers).is_ok()
@@ -113,6 +114,7 @@ impl Server {
                 .engine
                 .opens(&viewer.key, Scope::Subject(&subject))
                 .await?;
+
         if open {
             Ok((repo, subject))
         } else {

@@ -36,6 +36,7 @@ pub async fn repositories(
     {
         return Err(unauthorized());
     }
+
     Ok(Json(
         json!({"repositories": server.engine.repositories(|repo| viewer.sees(repo)).await?}),
     ))
@@ -55,9 +56,11 @@ pub async fn repository(
     let about = engine.repository(&repo).await?;
     let mut answer = json!(engine.branch(&repo, &about, &selection).await?);
     answer["repository"] = json!(about);
+
     if viewer.sees(&repo) {
         answer["pulls"] = json!(engine.open_pulls(&repo).await?);
     }
+
     Ok(Json(answer))
 }
 
@@ -71,6 +74,7 @@ pub async fn benchmark(
         .history_of(&owner, &name, &viewer)
         .await
         .map_err(for_scripts(&viewer))?;
+
     Ok(Json(
         server
             .engine
@@ -93,6 +97,7 @@ pub async fn subject(
     if !viewer.admin {
         return Err(unauthorized());
     }
+
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
     Ok(Json(
         server
@@ -116,6 +121,7 @@ pub async fn nightly(
             "The App does not serve such a repository.",
         )
     };
+
     match server
         .engine
         .start_night(&format!("{owner}/{name}").parse().map_err(|_| unknown())?)

@@ -37,6 +37,7 @@ pub fn holds(token: &SecretString, headers: &HeaderMap) -> bool {
         .get_all(header::COOKIE)
         .into_iter()
         .filter_map(|line| line.to_str().ok());
+
     lines
         .flat_map(|line| line.split(';'))
         .filter_map(|cookie| cookie.trim().strip_prefix(COOKIE))
@@ -74,6 +75,7 @@ fn form(server: &Server, site: &Site, wrong: bool) -> Markup {
             }
         }
     };
+
     site.page("Sign in", &content)
 }
 

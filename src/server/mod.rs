@@ -42,6 +42,7 @@ impl Server {
         } else {
             self.clone().metrics_router()
         };
+
         Router::new()
             .route("/webhook", post(webhook::receive))
             .route(crate::protocol::ROUTE, post(runners::call))
@@ -126,6 +127,7 @@ async fn protect(mut response: Response) -> Response {
             .entry(HeaderName::from_static(name))
             .or_insert(HeaderValue::from_static(value));
     }
+
     response
 }
 

@@ -30,11 +30,13 @@ pub async fn call(
             format!("The call cannot be read: {error}."),
         )
     })?;
+
     // Calls that wait must not hold up a shutdown. The runner makes them again.
     let answer = server
         .stop
         .run_until_cancelled(answer(&*server.engine, call))
         .await;
+
     match answer
         .ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))?
     {

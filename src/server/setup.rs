@@ -45,6 +45,7 @@ pub fn load(data_dir: &Path) -> anyhow::Result<Option<Credentials>> {
         .then(read)
         .transpose()
         .with_context(|| format!("cannot read {}", path.display()))?;
+
     Ok(saved.map(
         |Saved {
              id,
@@ -70,6 +71,7 @@ fn save(data_dir: &Path, credentials: &Credentials) -> anyhow::Result<()> {
         pem: pem.expose_secret().to_owned(),
         webhook_secret: webhook_secret.expose_secret().to_owned(),
     };
+
     let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
     file.write_all(&serde_json::to_vec(&saved)?)?;
     file.as_file().sync_all()?;
@@ -142,6 +144,7 @@ pub async fn start(
             "Give the organisation's name as it stands in its URL on GitHub.",
         ));
     }
+
     let owner = if org.is_empty() {
         String::new()
     } else {
@@ -172,6 +175,7 @@ pub async fn start(
             button { "Register for " (if org.is_empty() { "my personal account" } else { org }) " on GitHub" }
         }
     };
+
     Ok(Site::anonymous(&server).page("Set up", &content))
 }
 
@@ -191,6 +195,7 @@ pub async fn finish(
         .lock()
         .await;
     open(&server, &state, |setup| &setup.state)?;
+
     let engine = server.engine.clone();
     // GitHub hands the key over once, so this must finish even if the browser goes away.
     let registered = tokio::spawn(async move { register(&engine, &code).await })
@@ -202,6 +207,7 @@ pub async fn finish(
             format!("The App was not registered: {error:#}."),
         )
     })?;
+
     let content = html! {
         p { "The credentials are stored, and the server is running with them." }
         ol {
@@ -224,9 +230,11 @@ async fn register(engine: &Engine, code: &str) -> anyhow::Result<String> {
         pem: registration.pem,
         webhook_secret,
     };
+
     save(&engine.settings.data_dir, &credentials).context("its credentials cannot be stored")?;
     engine.set_app(App::new(&urls.api, credentials)?);
     tracing::info!(app = registration.slug, "registered");
+
     let page = registration
         .html_url
         .filter(|url| url.starts_with(&format!("{}/", urls.web)));

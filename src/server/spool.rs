@@ -33,10 +33,12 @@ impl Spool {
             file.write_all(&std::mem::take(&mut self.memory)).await?;
             self.file = Some(file);
         }
+
         match &mut self.file {
             Some(file) => file.write_all(bytes).await?,
             None => self.memory.extend_from_slice(bytes),
         }
+
         Ok(())
     }
 

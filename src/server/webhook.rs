@@ -41,12 +41,14 @@ pub async fn receive(
             "The App has not been set up yet.",
         )
     })?;
+
     if header(header::CONTENT_LENGTH.as_str())
         .parse()
         .is_ok_and(|length: u64| length > MAX_BYTES as u64)
     {
         return Err(too_large());
     }
+
     let mut signature = Signature::new(
         [&app.webhook_secret]
             .into_iter()
@@ -71,6 +73,7 @@ pub async fn receive(
         }
         Ok(())
     };
+
     tokio::time::timeout(BODY_TIMEOUT, read)
         .await
         .map_err(|_| broke_off())??;
@@ -80,6 +83,7 @@ pub async fn receive(
             "The signature does not match the webhook secret.",
         ));
     }
+
     let (bytes, permit) = spool.into_bytes().await?;
     let event = event::read(header("x-github-event"), &bytes, app.id);
     drop((bytes, permit));
@@ -91,5 +95,6 @@ pub async fn receive(
     })? {
         engine.accept(event, header("x-github-delivery")).await?;
     }
+
     Ok(StatusCode::ACCEPTED)
 }

@@ -172,6 +172,7 @@ impl Store {
             Err(error) => tracing::warn!("{error:#}"),
             Ok(_) => {}
         }
+
         Ok(store)
     }
 
@@ -196,8 +197,10 @@ impl Store {
                     break;
                 }
             }
+
             self.checked.get_or_init(async || {}).await;
         }
+
         Ok(&*self.backend)
     }
 

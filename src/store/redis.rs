@@ -99,6 +99,7 @@ impl Redis {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None);
+
         let asked = async {
             let connection = shared
                 .get_or_try_init(|| {
@@ -108,6 +109,7 @@ impl Redis {
                 .await?;
             ask(&mut connection.clone()).await
         };
+
         let answer = tokio::time::timeout(TIMEOUT, asked)
             .await
             .context("Redis did not answer in time")
@@ -116,6 +118,7 @@ impl Redis {
             .connection
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
+
         if answer.is_err() && Arc::ptr_eq(&current, &shared) {
             *current = Connection::default();
             *self
@@ -123,6 +126,7 @@ impl Redis {
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
         }
+
         answer
     }
 
@@ -145,6 +149,7 @@ impl Redis {
         if keys.is_empty() {
             return Ok(Some(Vec::new()));
         }
+
         let mut both = ::redis::pipe();
         both.atomic().add_command(range);
         both.cmd("HMGET")
@@ -153,6 +158,7 @@ impl Redis {
             .cmd("HMGET")
             .arg(KEYS[0])
             .arg(&keys);
+
         let (again, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) = self
             .ask(async |connection| both.query_async(connection).await)
             .await?;
@@ -190,6 +196,7 @@ impl Backend for Redis {
         } else {
             None
         };
+
         let found = match unscripted {
             Some(found) => found,
             None => {
@@ -202,6 +209,7 @@ impl Backend for Redis {
                 .await?
             }
         };
+
         Ok(found
             .into_iter()
             .map(|(key, version, value)| Stored {
@@ -222,9 +230,11 @@ impl Backend for Redis {
                     .unwrap_or_default(),
             );
         }
+
         for (key, value) in &batch.writes {
             call.arg(key).arg(value.as_deref().unwrap_or_default());
         }
+
         self.run(&call).await
     }
 
@@ -255,6 +265,7 @@ impl Backend for Redis {
             (field("aof_enabled") == Some("0"))
                 .then_some("Redis loses its latest writes in a crash; set appendonly yes and appendfsync always"),
         ];
+
         Ok(risks.into_iter().flatten().collect())
     }
 }

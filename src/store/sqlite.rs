@@ -34,6 +34,7 @@ impl Sqlite {
             )?;
             anyhow::Ok(connection)
         };
+
         let mut writer = connect()?;
         writer.execute_batch("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, version INTEGER NOT NULL, value BLOB NOT NULL) STRICT")?;
         let reader = connect()?;
@@ -42,6 +43,7 @@ impl Sqlite {
         std::thread::Builder::new()
             .name("store-read".into())
             .spawn(move || to_read.iter().for_each(|read| read(&reader)))?;
+
         std::thread::Builder::new()
             .name("store-write".into())
             .spawn(move || {
@@ -65,6 +67,7 @@ impl Sqlite {
                     }
                 }
             })?;
+
         Ok(Self { reads, writes })
     }
 
@@ -104,6 +107,7 @@ fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
             return Ok(false);
         }
     }
+
     for (key, value) in &batch.writes {
         match value {
             Some(value) => connection
@@ -114,6 +118,7 @@ fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
             None => connection.prepare_cached("DELETE FROM records WHERE key = ?")?.execute([key])?,
         };
     }
+
     Ok(true)
 }
 
@@ -144,6 +149,7 @@ impl Backend for Sqlite {
         let sql = format!(
             "SELECT key, version, {value} FROM records WHERE key >= ? AND key < ? ORDER BY key {order} LIMIT ?"
         );
+
         self.read(move |connection| {
             connection
                 .prepare_cached(&sql)?

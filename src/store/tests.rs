@@ -68,6 +68,7 @@ async fn contract(store: Store) {
             );
             found.iter().map(|stored| stored.value).collect::<Vec<_>>()
         };
+
         assert_eq!(found(Scan::prefix("list/")).await, [0, 1]);
         assert_eq!(
             found(Scan {
@@ -78,6 +79,7 @@ async fn contract(store: Store) {
             .await,
             [6, 5]
         );
+
         assert!(found(Scan::prefix("none/")).await.is_empty());
     }
     assert!(!store.contains("lis").await.unwrap());
@@ -109,6 +111,7 @@ async fn redis_keeps_the_contract() {
             "--unixsocket",
         ])
         .arg(&socket);
+
     let _redis = command
         .stdout(std::process::Stdio::null())
         .kill_on_drop(true)
@@ -117,11 +120,13 @@ async fn redis_keeps_the_contract() {
     let store = Store::redis(&format!("unix://{}", socket.display()))
         .await
         .unwrap();
+
     for _ in 0..500 {
         if store.contains("format").await.is_err() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     }
+
     contract(store).await;
 }
 
@@ -135,6 +140,7 @@ async fn a_store_of_a_later_format_is_refused() {
         .put("format", &(FORMAT + 1))
         .await
         .unwrap();
+
     assert!(
         Store::sqlite(&path)
             .await

@@ -67,6 +67,7 @@ impl Analysis {
             logs.push(value.ln());
             previous = Some(run);
         }
+
         for (runs, logs) in settings.values() {
             analysis.add(runs, logs);
         }
@@ -84,6 +85,7 @@ impl Analysis {
                 after,
             });
         }
+
         analysis.shifts.sort_by_key(|shift| shift.to);
         analysis
     }
@@ -106,9 +108,11 @@ impl Analysis {
             before: change.before.exp(),
             after: change.after.exp(),
         }));
+
         if logs.len() < NOISE_RUNS {
             return;
         }
+
         let starts = [0]
             .into_iter()
             .chain(changes.iter().map(|change| change.to));
@@ -117,6 +121,7 @@ impl Analysis {
             .map(|change| change.from)
             .chain([logs.len() - 1]);
         let overall = stats::noise(logs);
+
         let mut last = None::<(usize, f64)>;
         for (start, end) in starts.zip(ends).map(|(start, end)| (start, end.max(start))) {
             let flat = &logs[start..=end];
@@ -127,6 +132,7 @@ impl Analysis {
                 overall
             };
             let first = last.map_or(start, |(end, _)| end + 1);
+
             for (at, run) in runs[..=end].iter().enumerate().skip(first) {
                 let slope = |(from, old): (usize, f64)| {
                     old + (level - old) * (at - from) as f64 / (start - from) as f64
@@ -136,6 +142,7 @@ impl Analysis {
                     noise,
                 ));
             }
+
             last = Some((end, level));
         }
     }

@@ -41,6 +41,7 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
     if costs.len() < 2 * LASTING {
         return Vec::new();
     }
+
     let series = Series {
         costs,
         smooth: without_spikes(costs),
@@ -52,6 +53,7 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
             runs,
         })
         .collect();
+
     let mut changes = Vec::new();
     let mut first = 0;
     while first + 1 < stretches.len() {
@@ -59,6 +61,7 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
         changes.extend(series.change(&stretches[first..=last]));
         first = last;
     }
+
     changes
 }
 
@@ -92,10 +95,12 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
         let (sum, mass) = sums[sums.len() - 1];
         sums.push((sum + weight * (value - values[0]), mass + weight));
     }
+
     // For each end, the least cost up to it and the start of its last stretch. The sum of squares
     // is the same for every way of cutting, and is left out.
     let mut best = vec![(f64::INFINITY, 0); values.len() + 1];
     best[0].0 = 0.0;
+
     for end in LASTING..=values.len() {
         for start in 0..=end - LASTING {
             let sum = sums[end].0 - sums[start].0;
@@ -106,6 +111,7 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
             }
         }
     }
+
     let ends = std::iter::successors(Some(values.len()), |end| {
         Some(best[*end].1).filter(|start| *start > 0)
     });
@@ -137,6 +143,7 @@ impl Series<'_> {
         let at = new.runs.start;
         let size = new.level - old.level;
         let jump = (self.smooth[at] - self.smooth[at - 1]) * size.signum();
+
         // Noise can make a small stair in a slope, but not the landings before and after it.
         let is_flat =
             |start: usize| (self.smooth[start + LANDING - 1] - self.smooth[start]) / size < 0.5;
@@ -145,6 +152,7 @@ impl Series<'_> {
         if size.abs() < SMALLEST_DRIFT && !lands {
             return false;
         }
+
         let noise = self.noise_at(at);
         jump >= (0.6 * size.abs()).max(3.5 * noise).max(0.8 * SMALLEST_STEP)
             || size.abs() >= (8.0 * noise).max(2.0 * SMALLEST_DRIFT)
@@ -165,6 +173,7 @@ impl Series<'_> {
                 furthest = next;
             }
         }
+
         furthest
     }
 
@@ -232,6 +241,7 @@ impl Series<'_> {
         };
         let flips = crossings(self.around(old.runs.end).start..old.runs.end)
             + crossings(new.runs.start..self.around(new.runs.start).end);
+
         let held = |runs: &mut dyn Iterator<Item = usize>, level: f64| {
             runs.take_while(|run| (self.smooth[*run] > middle) == (level > middle))
                 .count()

@@ -48,10 +48,12 @@ impl Announced {
                 && size.abs() < told.size.abs() + GROWTH
                 && !began_drift
         };
+
         if let Some(told) = all.iter_mut().find(is_same) {
             told.to = to.max(std::mem::take(&mut told.to));
             return false;
         }
+
         all.push(Told {
             cause: shift.cause,
             from,

@@ -160,6 +160,7 @@ impl Evidence<'_> {
             let floor = policy
                 .rules(&series.label.id, &series.label.metric)
                 .min_change;
+
             for shift in &analysed[&(&label.id, label.metric.as_str())].1.shifts {
                 if shift.cause != Cause::Environment
                     && shift.diff().abs() >= floor
@@ -193,9 +194,11 @@ impl Evidence<'_> {
                 _ if failed_before.contains(&digest) => State::Fixed,
                 _ => State::Passes,
             };
+
             memory
                 .failing
                 .extend((line.finding == Finding::Fails).then_some(digest));
+
             let mut row = Row {
                 id: line.id.clone(),
                 kind: line.kind,
@@ -203,6 +206,7 @@ impl Evidence<'_> {
                 note: line.note.clone(),
                 figures: None,
             };
+
             if let Some(shown) = &line.figures {
                 let id = line.id.clone();
                 let metric = shown.metric.clone();
@@ -214,6 +218,7 @@ impl Evidence<'_> {
                     better: shown.better,
                     secondary: shown.secondary,
                 };
+
                 let known = analysed.get(&(&line.id, shown.metric.as_str()));
                 let noise = known.and_then(|(series, analysis)| analysis.noise(series));
                 let figures = Figures {
@@ -232,6 +237,7 @@ impl Evidence<'_> {
                         .to_vec(),
                     label,
                 };
+
                 if state == State::Passes {
                     row.state = match self.judge(
                         &figures,
@@ -250,8 +256,10 @@ impl Evidence<'_> {
                         state => state,
                     };
                 }
+
                 row.figures = Some(figures);
             }
+
             review.rows.push(row);
         }
         review
@@ -293,6 +301,7 @@ impl Evidence<'_> {
         let Some(Point { meta: previous, .. }) = &self.previous else {
             return false;
         };
+
         match self.setting_of(previous).zip(self.setting_of(self.tonight)) {
             Some((old, new)) => old != new,
             None => {
@@ -328,6 +337,7 @@ impl Evidence<'_> {
         else {
             return State::New;
         };
+
         if moved {
             return State::OtherEnvironment;
         } else if new <= 0.0 || old <= 0.0 {
@@ -339,11 +349,13 @@ impl Evidence<'_> {
                 _ => State::LooksBetter,
             };
         }
+
         let mut history: Vec<f64> = runs
             .iter()
             .filter_map(|run| series?.values[*run].filter(|value| *value > 0.0))
             .collect();
         history.drain(..history.len().saturating_sub(self.policy.history - 1));
+
         let rules = self.policy.rules(&label.id, &label.metric);
         let rows = self.lines.len();
         match rules::judge(&RuleInput::unpaired(
@@ -374,6 +386,7 @@ impl Evidence<'_> {
         let gone = own
             .flat_map(|point| &point.rows)
             .filter(|row| !row.label.secondary && !present.contains(&row.label.id));
+
         let row = |PointRow {
                        label,
                        value: previous,
@@ -392,6 +405,7 @@ impl Evidence<'_> {
                 recent: Vec::new(),
             }),
         };
+
         let checks = checks
             .into_iter()
             .filter(|(method, _)| *method == self.tonight.method)
@@ -403,6 +417,7 @@ impl Evidence<'_> {
             note: None,
             figures: None,
         };
+
         gone.map(row)
             .chain(checks.filter(|id| !present.contains(id)).map(check))
             .collect()

@@ -26,6 +26,7 @@ fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
         },
         method: Digest::of(&0),
     };
+
     let id = RowId::named("gemm");
     let metric = "time".into();
     let label = Label {
@@ -35,6 +36,7 @@ fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
         better: Better::Lower,
         secondary: false,
     };
+
     Packed::of(Point {
         meta,
         rows: vec![PointRow { label, value }],
@@ -123,6 +125,7 @@ fn another_machine_is_a_change_of_environment_and_machines_that_take_turns_make_
         shifts(&values, |run| if run < 10 { "a" } else { "b" }),
         [(Cause::Environment, 9, 10)]
     );
+
     let values = noisy(
         3,
         0.003,
@@ -158,6 +161,7 @@ fn each_finding_is_news_on_one_night_only_while_the_window_slides() {
             .enumerate()
             .map(|(run, value)| packed(run, *value, "ms", "a"))
             .collect();
+
         for night in 1..=runs.len() {
             let track = Track::of(
                 &runs[..night]
@@ -175,6 +179,7 @@ fn each_finding_is_news_on_one_night_only_while_the_window_slides() {
             told.extend(news.map(|shift| shift.cause));
             announced.trim(&track);
         }
+
         assert_eq!(
             told,
             [Cause::Drift, Cause::Step, Cause::Step],

@@ -48,6 +48,7 @@ impl Packed {
             .zip(self.values.split(' '))
             .filter_map(row)
             .collect();
+
         Point {
             meta: self.meta.clone(),
             rows,
@@ -102,8 +103,10 @@ impl Track {
                             .map(|factor| (at, index, factor)),
                     );
                 }
+
                 placings
             });
+
             let mut values = one.values.as_bytes().split(|byte| *byte == b' ');
             let mut next = 0;
             for &(at, index, factor) in &*placings {
@@ -114,6 +117,7 @@ impl Track {
                 next = at + 1;
             }
         }
+
         let runs: Vec<RunMeta> = packed.iter().rev().map(|one| one.meta.clone()).collect();
         Self {
             settings: settings(&runs),
@@ -149,6 +153,7 @@ fn settings(runs: &[RunMeta]) -> Vec<usize> {
                 .0,
         );
     }
+
     numbers
 }
 
@@ -195,6 +200,7 @@ impl Sieve {
             .last
             .take()
             .filter(|(last, ..)| Arc::ptr_eq(last, &labels));
+
         let (labels, at, own) = known.unwrap_or_else(|| {
             let at = labels.iter().position(|label| match &self.found {
                 Some(found) => (&found.id, &found.metric) == (&label.id, &label.metric),
@@ -211,6 +217,7 @@ impl Sieve {
             }
             (labels, at, own.into_iter().collect())
         });
+
         let value = at
             .and_then(|at| word(values.as_bytes(), at))
             .unwrap_or_default();

@@ -74,6 +74,7 @@ impl<'a> Replay<'a> {
             .enumerate()
             .filter_map(|(run, value)| Some((run, value.filter(|value| *value > 0.0)?)))
             .unzip();
+
         Self {
             series,
             runs,
@@ -93,6 +94,7 @@ impl<'a> Replay<'a> {
             .collect();
         let history = &self.values[at.saturating_sub(self.history)..at - 1];
         let base = &self.values[at - 1..at];
+
         let mut taken = 1;
         loop {
             let left = (head.len() - taken) as u32;
@@ -133,6 +135,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             (WARM_UP..replay.values.len()).map(move |at| (row, replay, at))
         })
     };
+
     let total = judged().count().max(1) as f64;
     let mut row_alarms = vec![0; all.len()];
     let mut scores = Vec::new();
@@ -144,6 +147,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             rule,
             ..policy.general()
         };
+
         // For each run with an alarm, whether any of its alarms did not last.
         let mut alarms = std::collections::BTreeMap::<usize, bool>::new();
         let mut found = [0.0; 2];
@@ -161,6 +165,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
                         / total;
             }
         }
+
         let passing_alarms = alarms.values().filter(|passing| **passing).count();
         scores.push(RuleScore {
             rule,
@@ -171,6 +176,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             extra_runs: extra as f64 / total,
         });
     }
+
     let row = |(replay, alarms): (&Replay, usize)| {
         // What would be said of one more run that is just like the last.
         let (history, last) = replay.values[replay.values.len().saturating_sub(replay.history)..]
@@ -190,6 +196,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
                 replay.rows,
             ))
         });
+
         let (noise, detectable) = answer
             .and_then(|answer| answer.noise.zip(answer.detectable))
             .unzip();
@@ -201,6 +208,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             alarms,
         }
     };
+
     let mut rows: Vec<RowScore> = replays.iter().zip(row_alarms).map(row).collect();
     rows.sort_by(|a, b| b.noise.unwrap_or(-1.0).total_cmp(&a.noise.unwrap_or(-1.0)));
     let runs = judged()

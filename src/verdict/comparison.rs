@@ -108,6 +108,7 @@ impl Line {
                 .filter(|_| !line.finding.is_quiet());
             diff.map_or(0.0, |diff| diff.ln_1p().abs())
         };
+
         (other.blocks().cmp(&self.blocks()))
             .then(self.finding.cmp(&other.finding))
             .then_with(|| size(other).total_cmp(&size(self)))
@@ -153,6 +154,7 @@ impl Comparison {
             *tally.findings.entry(line.finding).or_default() += 1;
             tally.blocks |= line.blocks() || (self.gates && self.failure.is_some());
         }
+
         tally
     }
 }

@@ -41,6 +41,7 @@ fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<S
             }),
         }
     }
+
     series
 }
 
@@ -81,12 +82,14 @@ impl History {
             .filter(|series| series.label.metric == metric.name);
         let mut scaled = same
             .filter_map(|series| Some((unit::factor(&series.label.unit, &metric.unit)?, series)));
+
         let own: Vec<f64> = scaled.next().map_or_else(Vec::new, |(factor, series)| {
             series.values.iter().map(|value| value * factor).collect()
         });
         let Some(Series { label, values }) = self.imported_for(id, metric) else {
             return own;
         };
+
         let level = stats::median(&values[values.len().saturating_sub(LEVEL_RUNS)..]);
         let start = own.first().unwrap_or(&baseline);
         let power = label.better.sign() * metric.better.sign();
@@ -106,6 +109,7 @@ impl History {
         if self.imported.is_empty() {
             return None;
         }
+
         let timing = |unit: &str| matches!(unit::family(unit), "time" | "rate");
         let fit = |label: &Label| {
             let agreed = label
@@ -122,6 +126,7 @@ impl History {
                 convertible,
             ))
         };
+
         let full = id.to_string();
         [&full, &id.name]
             .into_iter()
@@ -149,6 +154,7 @@ impl History {
         if self.reference.is_empty() {
             return None;
         }
+
         let only_value = id.params.values().next().filter(|_| id.params.len() == 1);
         let names = [id.to_string(), id.name.clone()]
             .into_iter()
@@ -158,6 +164,7 @@ impl History {
             .find_map(|id| self.reference.get(&id))?
             .metrics
             .first()?;
+
         let factor = unit::factor(&known.unit, &metric.unit)?;
         Some((known.value * factor, known.sigma? * factor)).filter(|(mean, _)| *mean > 0.0)
     }

@@ -39,6 +39,7 @@ impl Outcome {
                     .map(|figures| ((&line.id, &figures.metric), (at, &figures.unit)))
             })
             .collect();
+
         let mut samples = vec![[Vec::new(), Vec::new()]; lines.len()];
         for (index, side) in [Side::Base, Side::Head].into_iter().enumerate() {
             for row in self
@@ -58,6 +59,7 @@ impl Outcome {
                 }
             }
         }
+
         samples
     }
 }

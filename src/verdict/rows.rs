@@ -185,6 +185,7 @@ impl<'a> CaseJudge<'a> {
             .map(|row| &row.id)
             .filter(|id| id.params.contains_key("file"))
             .collect();
+
         let id = |row: &'a Row| {
             if in_files.is_empty() {
                 &row.id
@@ -197,12 +198,14 @@ impl<'a> CaseJudge<'a> {
             crash: measurement.crash(),
             rows: measurement.rows.iter().map(|row| (id(row), row)).collect(),
         };
+
         let head = case.measurements(Side::Head).map(indexed).collect();
         let base = case
             .measurements(Side::Base)
             .filter(|base| !never_ran(base))
             .map(indexed)
             .collect();
+
         Self {
             input,
             case,
@@ -233,12 +236,14 @@ impl<'a> CaseJudge<'a> {
         if self.head.is_empty() {
             return;
         }
+
         let ids: IndexSet<&RowId> = self
             .head
             .iter()
             .chain(&self.base)
             .flat_map(|side| side.rows.keys().copied())
             .collect();
+
         let mut crash_is_shown = false;
         for id in ids {
             let seen = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
@@ -256,6 +261,7 @@ impl<'a> CaseJudge<'a> {
             crash_is_shown |= self.lines.len() > before
                 && head.iter().any(|seen| matches!(seen, Seen::Crashed(_)));
         }
+
         // A crash that cost no row still needs one.
         if self.input.kind.is_none()
             || (!crash_is_shown && self.head.iter().any(|head| head.crash.is_some()))
@@ -281,6 +287,7 @@ impl<'a> CaseJudge<'a> {
         if !head.iter().any(|seen| seen.is_good()) {
             return self.broken(id, kind, head, base);
         }
+
         let first = self.lines.len();
         match head
             .iter()
@@ -298,6 +305,7 @@ impl<'a> CaseJudge<'a> {
                 self.lines.push(self.line(id, kind, finding, note));
             }
         }
+
         if let Some(bad) = head.iter().find(|seen| !seen.is_good()) {
             let times = head.iter().filter(|seen| !seen.is_good()).count();
             for line in self.lines[first..]
@@ -321,6 +329,7 @@ impl<'a> CaseJudge<'a> {
             // It was failing or skipped on the base, and has been taken out.
             return;
         }
+
         let trouble = head[0].trouble();
         let newest_base_failed = base
             .last()
@@ -345,6 +354,7 @@ impl<'a> CaseJudge<'a> {
                 ..self.line(id, kind, finding, Some(trouble))
             }
         };
+
         let old = base.iter().find_map(|seen| {
             seen.row()
                 .filter(|row| row.status == Status::Ok)?
@@ -361,6 +371,7 @@ impl<'a> CaseJudge<'a> {
         if !self.input.has_base || base.iter().any(|seen| seen.is_good()) {
             return None;
         }
+
         match (
             base.first().copied(),
             self.case
@@ -427,6 +438,7 @@ impl<'a> CaseJudge<'a> {
                 })
                 .collect()
         };
+
         let new = values(head);
         let mut old = values(base);
         let reference = self
@@ -437,6 +449,7 @@ impl<'a> CaseJudge<'a> {
         if old.is_empty() && self.input.has_base {
             old.extend(reference.map(|(mean, _)| mean));
         }
+
         let mut line = Line {
             gates: rules.gate,
             ..self.line(id.clone(), kind, Finding::Unchanged, None)
@@ -469,6 +482,7 @@ impl<'a> CaseJudge<'a> {
                 Some(scale * stats::quantile(&own.samples, 0.5 - 0.25 * metric.better.sign()))
                     .filter(|best| own.samples.len() >= 5 && *best > 0.0)
             };
+
             let unhindered: Vec<(f64, f64)> = base
                 .iter()
                 .zip(head)
@@ -492,10 +506,12 @@ impl<'a> CaseJudge<'a> {
                 reruns_base: self.reruns_left > 0 || !self.case.pairs.is_empty(),
                 rows: self.judged,
             });
+
             shown.new = Some(answer.new);
             shown.old = Some(answer.old);
             shown.noise = answer.noise;
             self.wants_rerun |= answer.ruling == Ruling::Rerun;
+
             let (finding, recheck) = match answer.ruling {
                 Ruling::Unchanged => (Finding::Unchanged, Some(Recheck::Cleared)),
                 Ruling::Faster => (Finding::Faster, Some(Recheck::Confirmed)),
@@ -504,6 +520,7 @@ impl<'a> CaseJudge<'a> {
             };
             line.finding = finding;
             line.note = answer.note;
+
             line.recheck = recheck.filter(|_| answer.suspected && new.len() > 1);
             if metric.guessed
                 && rules.better.is_none()
@@ -519,6 +536,7 @@ impl<'a> CaseJudge<'a> {
                 ));
             }
         }
+
         Line {
             figures: Some(shown),
             ..line
@@ -536,6 +554,7 @@ impl<'a> CaseJudge<'a> {
         else {
             return;
         };
+
         let from_the_start = sides
             .iter()
             .filter_map(|side| side.first())
@@ -543,6 +562,7 @@ impl<'a> CaseJudge<'a> {
         let timed_out = self.head.iter().any(|one| {
             matches!(one.crash, Some(Failure::Timeout(_))) && one.measurement.disturbed.is_some()
         });
+
         for line in self
             .lines
             .iter_mut()
@@ -559,6 +579,7 @@ impl<'a> CaseJudge<'a> {
                 line.recheck = None;
             }
         }
+
         self.disturbed = true;
         self.wants_rerun &=
             self.lines.iter().any(|line| line.finding.is_bad()) && self.case.pairs.is_empty();
@@ -589,11 +610,13 @@ impl<'a> CaseJudge<'a> {
                 .lines
                 .iter()
                 .any(|line| line.finding == Finding::NoBaseline);
+
         if let Some(head) = &self.case.head {
             comparison
                 .problems
                 .extend(head.problems.iter().take(MAX_PROBLEMS).cloned());
         }
+
         let failed = |line: &&Line| {
             matches!(
                 line.finding,
@@ -605,6 +628,7 @@ impl<'a> CaseJudge<'a> {
             .iter()
             .map(|head| &head.measurement.tail)
             .find(|tail| !tail.is_empty());
+
         if let (Some(line), Some(tail)) = (self.lines.iter().find(failed), tail)
             && !comparison.excerpts.iter().any(|known| known.text == *tail)
         {
@@ -614,6 +638,7 @@ impl<'a> CaseJudge<'a> {
                 text: tail.clone(),
             });
         }
+
         comparison.lines.extend(self.lines);
     }
 }

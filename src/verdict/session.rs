@@ -50,6 +50,7 @@ impl<'a> Session<'a> {
         } else {
             Baseline::NotWanted
         };
+
         Self {
             recipe,
             policy,
@@ -65,6 +66,7 @@ impl<'a> Session<'a> {
             let Some(case) = self.cases.get_mut(step.case) else {
                 continue;
             };
+
             match (step.round, step.side) {
                 (0, Side::Head) => case.head = Some(measurement),
                 (0, Side::Base) => case.base = Some(measurement),
@@ -106,10 +108,12 @@ impl<'a> Session<'a> {
                 })
                 .collect()
         };
+
         let heads = self
             .cases
             .iter()
             .filter_map(|case| case.head.as_ref()?.failure.as_ref());
+
         match lacking(Side::Head) {
             steps if !steps.is_empty() => steps,
             _ if self.baseline != Baseline::Present
@@ -126,6 +130,7 @@ impl<'a> Session<'a> {
         if !missing.is_empty() {
             return Next::Measure(missing);
         }
+
         let pairs = || self.cases.iter().flat_map(|case| &case.pairs);
         let spent: f64 = pairs()
             .map(|pair| pair.base.seconds + pair.head.seconds)
@@ -134,6 +139,7 @@ impl<'a> Session<'a> {
             .flat_map(|pair| [&pair.base.failure, &pair.head.failure])
             .flatten()
             .any(Failure::before_the_case);
+
         let (comparison, doubtful) = compare(&CompareInput {
             stage: &self.recipe.stage,
             kind: self
@@ -152,9 +158,11 @@ impl<'a> Session<'a> {
                     .rerun_time
                     .is_none_or(|budget| spent < budget.0.as_secs_f64()),
         });
+
         if doubtful.is_empty() {
             return Next::Done(comparison);
         }
+
         // The order alternates, so that a machine that warms up favours neither side.
         let pair = |case: usize| {
             let round = self.cases[case].pairs.len() as u32 + 1;
@@ -165,6 +173,7 @@ impl<'a> Session<'a> {
             };
             sides.map(|side| Step { round, case, side })
         };
+
         Next::Measure(doubtful.into_iter().flat_map(pair).collect())
     }
 
@@ -176,6 +185,7 @@ impl<'a> Session<'a> {
             .filter_map(|case| case.head.as_ref())
             .filter(|head| head.disturbed.is_none())
             .flat_map(|head| &head.rows);
+
         let mut points = Vec::new();
         for row in rows.filter(|row| row.status == Status::Ok) {
             for (index, metric) in row.metrics.iter().enumerate() {
@@ -196,6 +206,7 @@ impl<'a> Session<'a> {
                 });
             }
         }
+
         points
     }
 }
@@ -211,10 +222,12 @@ pub fn settled(case: &CaseEvidence, side: Side) -> Option<Measurement> {
                 .all(|rerun| rerun.failure.is_none() && rerun.disturbed.is_none())
     })?)
     .clone();
+
     let indexed: Vec<std::collections::HashMap<_, _>> = reruns
         .iter()
         .map(|rerun| rerun.rows.iter().map(|row| (&row.id, row)).collect())
         .collect();
+
     for row in &mut kept.rows {
         for metric in &mut row.metrics {
             let values: Vec<f64> = indexed
@@ -231,5 +244,6 @@ pub fn settled(case: &CaseEvidence, side: Side) -> Option<Measurement> {
             }
         }
     }
+
     Some(kept)
 }

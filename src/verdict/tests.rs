@@ -41,6 +41,7 @@ fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Co
             head: measured(head),
         })
         .collect();
+
     let case = CaseEvidence {
         base: Some(measured(base[0])),
         head: Some(measured(head[0])),
@@ -56,6 +57,7 @@ fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Co
         has_base: true,
         may_rerun,
     };
+
     let (comparison, reruns) = compare(&input);
     (comparison, !reruns.is_empty())
 }

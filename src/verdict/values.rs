@@ -26,6 +26,7 @@ pub fn spread(metric: &Metric) -> Option<f64> {
         // The two factors turn a median deviation into sigma, and a mean's error into a median's.
         1.4826 * 1.2533 * stats::median(&deviations) / (deviations.len() as f64).sqrt()
     });
+
     sampled
         .or(metric.sigma)
         .map(|error| error / metric.value)
@@ -59,6 +60,7 @@ pub fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Opti
     let all =
         |values: &[f64], positive: bool| values.iter().all(|value| (*value > 0.0) == positive);
     let stalled = metric.better.sign() < 0.0 && all(new, false);
+
     // No time is truly zero, but an error or a count of allocations often is.
     let counts_up = metric.better.sign() > 0.0
         && unit::family(&metric.unit) != "time"
@@ -87,5 +89,6 @@ pub fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Opti
             "a value that is not above zero cannot be compared",
         )
     };
+
     (finding, Some(note.to_owned()))
 }

@@ -31,6 +31,7 @@ fn sources() -> Vec<(String, String, String)> {
             .strip_suffix(".rs")?
             .to_owned();
         let text = std::fs::read_to_string(entry.path()).ok()?;
+
         let code = text
             .split("#[cfg(test)]")
             .next()?
@@ -42,6 +43,7 @@ fn sources() -> Vec<(String, String, String)> {
             !["lib", "main"].contains(&module.as_str()) && !path.ends_with("tests")
         })
     };
+
     walkdir::WalkDir::new(&root)
         .into_iter()
         .flatten()

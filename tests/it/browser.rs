@@ -19,6 +19,7 @@ impl<'a> Browser<'a> {
         let port = free_port();
         let mut command = std::process::Command::new("chromedriver");
         command.arg(format!("--port={port}"));
+
         let mut browser = Self {
             world,
             session: format!("http://127.0.0.1:{port}/session"),
@@ -27,6 +28,7 @@ impl<'a> Browser<'a> {
         world.wait("the driver listens", || {
             world.get(&format!("http://127.0.0.1:{port}/status")).0 == 200
         });
+
         let mut flags = vec![
             "--headless",
             "--disable-gpu",
@@ -39,6 +41,7 @@ impl<'a> Browser<'a> {
                 .is_root()
                 .then_some("--no-sandbox"),
         );
+
         let started = browser.ask(
             "",
             json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}),

@@ -90,6 +90,7 @@ impl Chaos {
             self.open.insert(pr, bad);
             return self.mail.push(world.label(pr, &[]));
         };
+
         let event = match self.random.u8(..if self.open.len() > 12 { 10 } else { 5 }) {
             0 | 1 => (self.open.insert(pr, bad), world.push(pr, &id, &files)).1,
             2 => world.label(
@@ -111,6 +112,7 @@ impl Chaos {
                 );
             }
         };
+
         self.mail.push(event);
     }
 
@@ -165,6 +167,7 @@ impl Chaos {
             }
             _ => (self.world.github.lose_reply(pattern, 1), "lost replies").1,
         };
+
         *self.harms.entry(name).or_default() += 1;
     }
 
@@ -176,6 +179,7 @@ impl Chaos {
                 .0
                 == 404;
         };
+
         let mark = if *bad { "🔴" } else { "✅" };
         let head = format!("`{}` against", &world.pull(pr).head[..7]);
         world.gate(pr) == if *bad { "failure" } else { "success" }
@@ -194,6 +198,7 @@ fn nothing_is_lost_or_doubled() {
     let pulls = setting("CHAOS_PULLS", 14);
     let mut world = empty();
     world.start_redis();
+
     let base = world.seed(
         &format!("[defaults]\non = ['pull_request']\n{PERF}{ACCURACY}"),
         &[],
@@ -204,6 +209,7 @@ fn nothing_is_lost_or_doubled() {
         ("BENCHWARDEN_SWEEP_INTERVAL", "2s".to_owned()),
         ("BENCHWARDEN_PUBLIC_URL", "https://bench.invalid".to_owned()),
     ]);
+
     let random = fastrand::Rng::with_seed(setting("CHAOS_SEED", 1));
     let ports = [free_port(), free_port()];
     let (replicas, runners, mail, open, owed, harms) = Default::default();
@@ -218,16 +224,19 @@ fn nothing_is_lost_or_doubled() {
         owed,
         harms,
     };
+
     for which in 0..2 {
         chaos.start_replica(which);
         chaos.start_runner(which);
     }
+
     // However the timing falls, one backup is owed.
     chaos.act(&base, true);
     chaos
         .world
         .wait("the first has results", || chaos.is_right(1));
     chaos.merge(1);
+
     for round in 1..pulls as usize {
         [true, false, false]
             .into_iter()
@@ -240,10 +249,12 @@ fn nothing_is_lost_or_doubled() {
             chaos.world.get("/readyz").0 == 200 && chaos.world.metric("jobs{") <= 6.0
         });
     }
+
     chaos.world.github.heal();
     for pr in chaos.open.keys() {
         chaos.world.label(*pr, &[]);
     }
+
     let world = &chaos.world;
     (1..=pulls).for_each(|pr| {
         world.wait(&format!("pull request {pr} is right"), || {
@@ -251,6 +262,7 @@ fn nothing_is_lost_or_doubled() {
         })
     });
     world.settle();
+
     let backups = world
         .backup
         .text(&["ls-tree", "-r", "--name-only", "main"])
@@ -259,6 +271,7 @@ fn nothing_is_lost_or_doubled() {
         .backup
         .text(&["log", "--format=%s", "--grep=pull request", "main"])
         .unwrap_or_default();
+
     for pr in 1..=pulls {
         assert!(
             chaos.is_right(pr)
@@ -270,10 +283,12 @@ fn nothing_is_lost_or_doubled() {
             !chaos.owed.contains(&pr) || backups.contains(&format!("/pulls/{pr}/perf.json")),
             "{pr} is not backed up"
         );
+
         assert!(
             world.pull(pr).merge_commit.is_some() || !backups.contains(&format!("/pulls/{pr}/")),
             "{pr} was not merged"
         );
+
         assert!(
             chaos.open.contains_key(&pr)
                 || world
@@ -283,11 +298,13 @@ fn nothing_is_lost_or_doubled() {
             "{pr} has data"
         );
     }
+
     // The very first backup takes two commits, since the repository is empty.
     assert!(
         commits.lines().count() <= commits.lines().collect::<BTreeSet<_>>().len() + 1,
         "{commits}"
     );
+
     println!(
         "{pulls} pull requests, {} still open, {} merged with results; {:?}",
         chaos.open.len(),

@@ -28,6 +28,7 @@ fn a_second_repository_is_at_one_commit_for_both_sides_if_the_operator_allows_it
     let mut world = empty();
     let utils = world.github.state().add_repo("acme/utils");
     utils.commit_to("main", &[("version", "one")]);
+
     let checkout = "[[checkout]]\nrepo = 'acme/utils'\nref = 'main'\npath = 'third/utils'\n";
     world.seed(
         &format!("{checkout}{PERF}"),
@@ -36,6 +37,7 @@ fn a_second_repository_is_at_one_commit_for_both_sides_if_the_operator_allows_it
             "echo $(cat ID) $(cat third/utils/version) >> $T/seen",
         )],
     );
+
     world.serve(&[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "failure");
@@ -44,6 +46,7 @@ fn a_second_repository_is_at_one_commit_for_both_sides_if_the_operator_allows_it
             .check_text(pr)
             .contains(":2: checkout.repo: acme/utils cannot be used: the server's may_read")
     );
+
     world.server = None;
     allow_utils(&mut world);
     world.expect_gate(pr, "success");
@@ -77,6 +80,7 @@ fn private_submodules_are_fetched_and_leave_no_token_behind() {
             ),
         ],
     );
+
     let listing = format!(
         "{}\n160000 commit {pinned}\tlib\n",
         world.repo.text(&["ls-tree", "main"]).unwrap()
@@ -85,6 +89,7 @@ fn private_submodules_are_fetched_and_leave_no_token_behind() {
         crate::github::git::git(&world.repo.0, &["mktree"], listing.as_bytes(), &[]).unwrap(),
     )
     .unwrap();
+
     world
         .repo
         .text(&[
@@ -93,6 +98,7 @@ fn private_submodules_are_fetched_and_leave_no_token_behind() {
             &world.repo.commit_tree(tree.trim(), Some(&parent), "add"),
         ])
         .unwrap();
+
     allow_utils(&mut world);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
@@ -112,6 +118,7 @@ fn large_files_are_fetched_once() {
         .state()
         .large_files
         .insert(id.clone(), content.into());
+
     let pointer = format!(
         "version https://git-lfs.github.com/spec/v1\noid sha256:{id}\nsize {}\n",
         content.len()
@@ -121,10 +128,12 @@ fn large_files_are_fetched_once() {
         ("model.bin", &pointer),
         ("hook.sh", "cat model.bin >> $T/seen"),
     ];
+
     world.seed(&format!("lfs = true\n{PERF}"), &files);
     world.serve(&[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
+
     assert_eq!(
         (
             world.read("seen"),

@@ -13,6 +13,7 @@ fn parse_prints_rows_and_problems() {
         "r.csv",
         "name,batch,value,unit\nresnet50,64,3260.03,inferences/s\nbert,1,fast,ms\n",
     );
+
     let (status, output, _) = run(&world, "", &["parse", "r.csv", "--json"]);
     let output: Value = serde_json::from_str(&output).unwrap();
     let metric = json!({"name": "rate", "value": 3260.03, "unit": "inferences/s", "better": "higher", "samples": [3260.03]});
@@ -25,6 +26,7 @@ fn parse_prints_rows_and_problems() {
             json!({"format": "csv", "rows": [row], "problems": [{"line": 3, "message": "bert: \"fast\" is not a number"}]})
         )
     );
+
     assert!(
         run(&world, "", &["parse", "r.csv"])
             .2
@@ -41,6 +43,7 @@ fn a_file_that_cannot_be_read_is_an_error_that_says_why() {
         .unwrap()
         .set_len(1 << 30)
         .unwrap();
+
     for (arguments, expected) in [
         (
             &["prose.txt"][..],
@@ -74,6 +77,7 @@ fn compare_writes_chosen_columns_with_skipped_and_failed_rows() {
         "new/a.csv",
         "name,n,value,unit,status\n=cmd(),1,3000,us\nbreaks,1,,,fail\nleft out,1,,,skip\n",
     );
+
     let (status, table, _) = run(
         &world,
         "",
@@ -86,6 +90,7 @@ fn compare_writes_chosen_columns_with_skipped_and_failed_rows() {
             "verdict,name,n,diff",
         ],
     );
+
     assert_eq!(
         (status, table.as_str()),
         (
@@ -93,6 +98,7 @@ fn compare_writes_chosen_columns_with_skipped_and_failed_rows() {
             "verdict\tname\tn\tdiff\ncrashed\tbreaks\t1\t\nslower\t'=cmd()\t1\t50\nskipped\tleft out\t1\t\n"
         )
     );
+
     assert!(
         run(
             &world,
@@ -109,6 +115,7 @@ fn compare_says_that_it_cannot_run_anything_again() {
     let world = empty();
     world.write("before.csv", perf(&[("resnet", 1000.0)]));
     world.write("after.csv", perf(&[("resnet", 800.0)]));
+
     let (status, report, _) = run(&world, "", &["compare", "before.csv", "after.csv"]);
     assert!(
         status == 1
@@ -117,6 +124,7 @@ fn compare_says_that_it_cannot_run_anything_again() {
             && !report.contains('\x1b'),
         "{report}"
     );
+
     let (status, json, _) = run(
         &world,
         "",
@@ -129,6 +137,7 @@ fn compare_says_that_it_cannot_run_anything_again() {
             "--json",
         ],
     );
+
     assert_eq!(
         (
             status,
@@ -151,6 +160,7 @@ fn passed_prints_the_contexts_whose_newest_entry_is_a_success() {
     ] {
         world.report(&head, "jenkins", context, state);
     }
+
     world.expect_gate(pr, "success");
     let arguments = ["passed", "--repo", "acme/kernels", "--sha", &head];
     assert!(
@@ -158,6 +168,7 @@ fn passed_prints_the_contexts_whose_newest_entry_is_a_success() {
             .2
             .contains("GITHUB_TOKEN is not set")
     );
+
     world.github.state().tokens.insert(
         "a-users-token".into(),
         Grant {
@@ -166,6 +177,7 @@ fn passed_prints_the_contexts_whose_newest_entry_is_a_success() {
         },
     );
     world.env.insert("GITHUB_TOKEN", "a-users-token".into());
+
     assert_eq!(
         run(&world, "", &arguments).1,
         "benchwarden\nbenchwarden/unit\nLint\n"
@@ -182,6 +194,7 @@ fn backtest_replays_a_table_with_a_column_for_each_benchmark() {
             [100, 106, 100, 94][run % 4]
         )
     };
+
     world.write(
         "history.csv",
         format!(
@@ -189,9 +202,11 @@ fn backtest_replays_a_table_with_a_column_for_each_benchmark() {
             (0..40).map(line).collect::<String>()
         ),
     );
+
     let (status, report, errors) = run(&world, "", &["backtest", "history.csv"]);
     assert_eq!((status, errors.as_str()), (0, ""));
     insta::assert_snapshot!("backtest", report);
+
     world.write("short.csv", "run,a\n1,2\n");
     assert!(
         run(&world, "", &["backtest", "short.csv"])

@@ -16,6 +16,7 @@ fn finished(world: &World) -> u64 {
             ("only-here", ""),
         ],
     );
+
     world.expect_gate(pr, "success");
     assert!(world.held(pr) && world.has_file("only-here"));
     pr
@@ -30,6 +31,7 @@ fn a_merge_is_backed_up_to_an_empty_repository_and_its_commit_is_not_measured_ag
     let world = serving(PERF, &[]);
     let pr = finished(&world);
     world.label(pr, &["skip bot checks"]);
+
     let commit = world.merge(pr);
     world.settle();
     assert!(
@@ -37,6 +39,7 @@ fn a_merge_is_backed_up_to_an_empty_repository_and_its_commit_is_not_measured_ag
             && backed_up(&world).contains(&world.pull(pr).head)
     );
     assert!(!world.held(pr));
+
     world.wait("the checkout is gone", || !world.has_file("only-here"));
     assert!(
         world
@@ -45,6 +48,7 @@ fn a_merge_is_backed_up_to_an_empty_repository_and_its_commit_is_not_measured_ag
             .unwrap()
             .starts_with("success: Measured 2 rows")
     );
+
     assert_eq!(world.ran("head").len(), 1);
 }
 
@@ -58,6 +62,7 @@ fn a_lost_race_is_retried_and_no_other_file_is_touched() {
     world.github.lose_reply("POST .*/git/commits", 1);
     world.merge(pr);
     world.settle();
+
     assert_eq!(
         world
             .backup
@@ -84,6 +89,7 @@ fn data_stays_until_the_backup_has_succeeded() {
         world.metric("failed_looks") >= 2.0
     });
     assert!(world.held(pr));
+
     world.github.heal();
     world.settle();
     assert!(!world.held(pr) && backed_up(&world).contains("1001.256789"));
@@ -110,6 +116,7 @@ fn a_close_deletes_everything_and_a_late_event_revives_nothing() {
     world.close(pr);
     world.settle();
     assert_eq!(world.deliver(&late), 202);
+
     world.settle();
     world.wait("the checkout is gone", || !world.has_file("only-here"));
     assert!(!world.held(pr) && world.backup.files().is_empty());
@@ -141,10 +148,12 @@ fn a_later_push_does_not_cancel_a_tracked_branchs_run_and_other_branches_are_lef
     world.wait("the first runs", || !world.ran("first").is_empty());
     world.push_branch("main", "second", &[]);
     world.push_branch("topic", "untracked", &[]);
+
     world.digest();
     world.write("go", "");
     world.settle();
     assert_eq!(world.read("trace"), "first perf\nsecond perf\n");
+
     assert_eq!(
         world
             .stored("main")

@@ -27,6 +27,7 @@ fn run_ignores_an_earlier_pass_and_is_obeyed_once() {
     let world = serving(&format!("{PERF}{UNIT}on = []"), &[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
+
     let command = world.say(pr, "writer", "/benchwarden run");
     world.settle();
     world.deliver(&command);
@@ -75,12 +76,14 @@ fn accept_covers_one_commits_regressions_and_no_failed_stage() {
         "writer",
         "/benchwarden accept a bounds check, ask @team",
     );
+
     world.expect_gate(pr, "success");
     assert!(
         world
             .verdict(pr, "performance")
             .ends_with("The reason: `a bounds check, ask @team`.")
     );
+
     world.push(
         pr,
         "later",
@@ -89,6 +92,7 @@ fn accept_covers_one_commits_regressions_and_no_failed_stage() {
     world.expect_gate(pr, "failure");
     world.say(pr, "writer", "/benchwarden accept again");
     world.expect_gate(pr, "failure");
+
     assert!(
         world
             .status(pr, "perf")
@@ -106,6 +110,7 @@ fn an_accept_that_a_push_overtook_does_not_cover_the_new_commit() {
     world.expect_gate(pr, "failure");
     world.github.fail("", 503, usize::MAX);
     world.say(pr, "writer", "/benchwarden accept for this one");
+
     world.push(
         pr,
         "worse",
@@ -114,6 +119,7 @@ fn an_accept_that_a_push_overtook_does_not_cover_the_new_commit() {
     world.crash();
     world.github.heal();
     world.serve(&[]);
+
     world.expect_gate(pr, "failure");
     assert!(replies(&world, pr)[0].contains("arrived after this command"));
 }
@@ -134,6 +140,7 @@ fn a_command_that_is_refused_gets_its_reason() {
         world.say(pr, login, &format!("/benchwarden {command}"));
         world.settle();
     }
+
     insta::assert_snapshot!("replies", crate::steady(&replies(&world, pr).join("\n")));
     assert_eq!(world.gate(pr), "queued");
 }
@@ -147,6 +154,7 @@ fn an_approved_fork_never_runs_as_a_process_of_the_built_in_runner() {
         "writer",
         &format!("/benchwarden approve {}", &world.pull(pr).head[..7]),
     );
+
     let bystander = world.open("bystander", &[]);
     world.wait("a later pull request is done", || {
         world.gate(bystander) == "success"

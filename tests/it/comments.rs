@@ -20,6 +20,7 @@ fn every_kind_of_row_has_its_mark() {
         ("known", false),
         ("mended", false),
     ]);
+
     let world = serving(
         &[PERF, ACCURACY].concat(),
         &[("perf.csv", &base), ("accuracy.log", &checks)],
@@ -31,6 +32,7 @@ fn every_kind_of_row_has_its_mark() {
         ("mended", true),
         ("added", true),
     ]);
+
     let pr = world.open("head", &[("perf.csv", &head), ("accuracy.log", &checks)]);
     world.expect_gate(pr, "failure");
     insta::assert_snapshot!("performance", steady(&world.comment(pr, "performance")));
@@ -51,6 +53,7 @@ fn a_clean_change_gets_one_short_comment() {
     world.expect_gate(pr, "success");
     insta::assert_snapshot!("clean", steady(&world.comment(pr, "performance")));
     assert_eq!(world.comment(pr, "accuracy"), "");
+
     let names = [world.pull(pr).head, world.repo.resolve("main").unwrap()];
     assert!(names.iter().all(|sha| {
         world
@@ -68,11 +71,13 @@ fn a_push_edits_the_same_comment_and_says_meanwhile_that_its_figures_are_old() {
             .state()
             .add_comment(0, 1, "writer", &format!("remark {n}"));
     }
+
     let pr = world.open(
         "slow",
         &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))],
     );
     world.expect_gate(pr, "failure");
+
     let id = world.comments(pr, "performance")[0]["id"].clone();
     let old = world.pull(pr).head;
     world.push(pr, "hangs", &[("hook.sh", HANG)]);
@@ -82,6 +87,7 @@ fn a_push_edits_the_same_comment_and_says_meanwhile_that_its_figures_are_old() {
         "The figures below are for the older commit `{}`.",
         &old[..7]
     )));
+
     world.push(
         pr,
         "fixed",
@@ -90,6 +96,7 @@ fn a_push_edits_the_same_comment_and_says_meanwhile_that_its_figures_are_old() {
             ("perf.csv", &perf(&[("resnet", 1000.0), ("bert", 200.0)])),
         ],
     );
+
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "0.00%", "✅"]);
     assert_eq!(world.comments(pr, "performance")[0]["id"], id);
@@ -105,8 +112,10 @@ fn a_copied_marker_is_not_taken_and_a_deleted_or_edited_comment_comes_back() {
         "<!-- benchwarden:performance -->\nAll is well",
     );
     let pr = world.open("head", &[]);
+
     world.expect_gate(pr, "success");
     assert_eq!(world.github.state().repos[0].comments[0], copy);
+
     let body = world.comment(pr, "performance");
     for action in ["edited", "deleted"] {
         let mut comment = world.github.state().repos[0].comments.pop().unwrap();
@@ -121,6 +130,7 @@ fn a_copied_marker_is_not_taken_and_a_deleted_or_edited_comment_comes_back() {
         world.settle();
         assert_eq!(world.comment(pr, "performance"), body, "{action}");
     }
+
     world.github.state().repos[0].comments.pop();
     world.push(pr, "unnoticed", &[]);
     world.expect_gate(pr, "success");
@@ -142,6 +152,7 @@ fn a_locked_conversation_does_not_hold_up_the_check_which_carries_the_report() {
             .unwrap()
             .contains("-20.00%")
     );
+
     world.change(pr, "unlocked", |pull| pull.locked = false);
     world.settle();
     world.expect_row(pr, "performance", &["resnet", "🔴"]);
@@ -157,10 +168,12 @@ fn a_report_over_the_limit_drops_unchanged_rows_counts_them_and_links_to_all() {
             )
         })
     };
+
     let world = serving(PERF, &[("perf.csv", &rows(1.0))]);
     let pr = world.open("head", &[("perf.csv", &rows(2.0))]);
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "performance", &["kernel-4999", "+100.00%", "🔴"]);
+
     let comment = world.comment(pr, "performance");
     let left_out = 5000 - comment.matches("`kernel-").count();
     assert!(
@@ -169,6 +182,7 @@ fn a_report_over_the_limit_drops_unchanged_rows_counts_them_and_links_to_all() {
         )),
         "{comment}"
     );
+
     let link = comment
         .split_once("[See the whole report](")
         .unwrap()
@@ -185,6 +199,7 @@ fn names_stay_text_in_the_comment_and_on_the_page() {
     let world = serving(PERF, &[("perf.csv", rows)]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
+
     let comment = world.comment(pr, "performance");
     let mut code = Vec::new();
     for event in pulldown_cmark::Parser::new_ext(&comment, pulldown_cmark::Options::ENABLE_TABLES) {
@@ -196,12 +211,14 @@ fn names_stay_text_in_the_comment_and_on_the_page() {
             _ => {}
         }
     }
+
     assert!(
         ["a|b", "<script>x</script>", "@team `x`", "two lines", "<b>"]
             .iter()
             .all(|name| code.contains(&(*name).to_owned())),
         "{code:?}"
     );
+
     let page = world.as_admin("GET", "/repos/acme/kernels/pulls/1").1;
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script>"));
 }

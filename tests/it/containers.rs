@@ -46,6 +46,7 @@ fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
         &[JOB],
     );
     world.write("models/weights", "");
+
     let settings = format!(
         "image = '{IMAGE}'\nmounts = ['{}:/models']",
         world.path("models").display()
@@ -56,6 +57,7 @@ fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
          if touch /models/more || test -e {} || env | grep -e RUNNER_TOKEN -e GITHUB; then exit 1; fi",
         world.path("data").display()
     );
+
     let pr = world.open_with("fork", &[("hook.sh", &hook)], |pull| pull.fork = true);
     world.say(
         pr,
@@ -64,6 +66,7 @@ fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
     );
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅"]);
+
     world.push(pr, "own-125", &[("hook.sh", "exit 125")]);
     world.say(
         pr,
@@ -86,15 +89,18 @@ fn a_container_is_gone_after_a_cancellation_a_timeout_and_the_runners_death() {
         "[defaults]\nimage = '{IMAGE}'\nrun = 'sh job.sh ID'\n[[stage]]\nname = 'long'\n[[stage]]\nname = 'short'\non = []\ntimeout = '3s'"
     );
     let mut world = without_runner(&stages, &[JOB, hang]);
+
     let mut runner = runner(&mut world, "");
     let pr = world.open("first", &[]);
     world.wait("it runs", || world.has_file("started-first"));
     assert_eq!(containers(&world), 1);
+
     world.say(pr, "writer", "/benchwarden cancel");
     world.wait("the container is gone", || containers(&world) == 0);
     world.say(pr, "writer", "/benchwarden run short");
     world.expect_gate(pr, "failure");
     assert!(world.status(pr, "short").contains("timed out after 3 s") && containers(&world) == 0);
+
     world.push(pr, "second", &[]);
     world.wait("it runs", || world.has_file("started-second"));
     runner.end(Signal::KILL);
@@ -114,6 +120,7 @@ fn a_dockerfile_gives_both_sides_one_image_which_goes_when_the_pull_request_clos
             ("ci/Dockerfile", &dockerfile("ENV KIND=old")),
         ],
     );
+
     let _runner = runner(&mut world, "");
     let pr = world.open(
         "head",
@@ -121,9 +128,11 @@ fn a_dockerfile_gives_both_sides_one_image_which_goes_when_the_pull_request_clos
     );
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅"]);
+
     let images = || podman(&["images", "--format", "{{.Repository}}"]);
     let own = format!("benchwarden-{}", world.read("runners/0/id"));
     assert!(images().contains(&own));
+
     world.push(
         pr,
         "broken",
@@ -131,6 +140,7 @@ fn a_dockerfile_gives_both_sides_one_image_which_goes_when_the_pull_request_clos
     );
     world.expect_gate(pr, "failure");
     assert!(world.status(pr, "perf").contains("did not build"));
+
     world.close(pr);
     world.wait("its image is gone", || !images().contains(&own));
     assert!(images().contains(IMAGE));

@@ -21,6 +21,7 @@ fn busy() -> World {
         let moved = night >= 108;
         let resnet = if night < 80 { 1060.0 } else { 1000.0 } * if night < 35 { 0.97 } else { 1.0 };
         let bert = 220.0 * 0.995_f64.powi(night.clamp(70, 90) as i32 - 70);
+
         for (name, level, noise) in [
             ("resnet", resnet, 0.01),
             ("bert", bert, 0.006),
@@ -35,11 +36,13 @@ fn busy() -> World {
             );
         }
     }
+
     world.write("old.csv", table);
     assert_eq!(
         run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
         0
     );
+
     world.seed(&[PERF, ACCURACY, UNIT].concat(), &[]);
     world.serve(&[]);
     world.expect_gate(
@@ -49,6 +52,7 @@ fn busy() -> World {
         ),
         "failure",
     );
+
     let hook = "echo '<b>warming up'; until [ -e $T/more ]; do sleep 0.02; done; echo half way; until [ -e $T/go ]; do sleep 0.02; done";
     world.open("running", &[("hook.sh", hook)]);
     world.wait("it has printed", || {
@@ -57,6 +61,7 @@ fn busy() -> World {
             .1
             .contains("&lt;b&gt;warming up")
     });
+
     world
 }
 

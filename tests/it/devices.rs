@@ -15,6 +15,7 @@ fn with_gpus(config: &str, files: &[(&str, &str)]) -> World {
     );
     world.write("bin/nvidia-smi", script);
     world.write("driver", "580.1");
+
     std::fs::set_permissions(
         world.path("bin/nvidia-smi"),
         std::fs::Permissions::from_mode(0o755),
@@ -40,6 +41,7 @@ fn a_job_sees_only_its_devices_and_its_result_says_how_they_fared() {
             "echo $(cat ID) $BENCHWARDEN_STAGE \"<$CUDA_VISIBLE_DEVICES>\" >> $T/seen",
         )],
     );
+
     let _runner = world.runner(&[], "");
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
@@ -52,6 +54,7 @@ fn a_job_sees_only_its_devices_and_its_result_says_how_they_fared() {
             .comment(pr, "performance")
             .contains("on NVIDIA Stand-in, driver 580.1")
     );
+
     let json = world
         .as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1")
         .1;
@@ -61,6 +64,7 @@ fn a_job_sees_only_its_devices_and_its_result_says_how_they_fared() {
         ),
         "{json}"
     );
+
     world.write("driver", "590.2");
     world.open("next", &[]);
     world.settle();
@@ -103,6 +107,7 @@ fn a_measurement_under_thermal_slowdown_is_repeated_and_is_never_the_pull_reques
             "if mkdir $T/once; then touch $T/hot; set -- slow.csv; else rm -f $T/hot; fi",
         )],
     );
+
     world.expect_gate(brief, "success");
     world.expect_row(brief, "performance", &["resnet", "✅", "0.00%"]);
     let lasting = world.open("lasting", &[("hook.sh", "touch $T/hot; set -- slow.csv")]);
@@ -116,6 +121,7 @@ fn a_measurement_under_thermal_slowdown_is_repeated_and_is_never_the_pull_reques
             "device 0 was in hardware thermal slowdown at 61 °C",
         ],
     );
+
     assert_eq!(
         (world.ran("brief").len(), world.ran("lasting").len()),
         (2, 3)
@@ -129,6 +135,7 @@ fn a_device_in_use_is_waited_for_but_not_for_ever() {
     let patient = world.runner(&[], "wait_for_idle = '1h'");
     let pr = world.open("head", &[]);
     world.digest();
+
     let runs: serde_json::Value = serde_json::from_str(
         &world
             .as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1")
@@ -141,7 +148,9 @@ fn a_device_in_use_is_waited_for_but_not_for_ever() {
             .1
             .contains("waiting for a device that is in use")
     });
+
     assert_eq!(world.read("trace"), "");
+
     drop(patient);
     let _hasty = world.runner(&[], "wait_for_idle = '100ms'");
     world.expect_gate(pr, "success");
@@ -162,6 +171,7 @@ fn after_run_follows_before_run_even_when_the_job_is_cancelled() {
     let pr = world.open("head", &[]);
     let children = world.hanging();
     world.close(pr);
+
     world.wait_until_gone(&children);
     world.wait("the clocks are reset", || {
         world.read("clocks") == "pin 0\nreset 0\n"

@@ -33,6 +33,7 @@ fn examples() -> Vec<(PathBuf, String)> {
             .map(|block| (path.clone(), block.split("```").next().unwrap().to_owned()))
             .collect::<Vec<_>>()
     });
+
     files("config", "toml")
         .into_iter()
         .chain(files("examples", "toml"))
@@ -46,8 +47,10 @@ fn every_toml_example_is_a_valid_config_or_settings_file() {
     let mut world = empty();
     // Settings are read before the address is bound, so this stops a server whose file is good.
     world.env.insert("BENCHWARDEN_LISTEN", "no address".into());
+
     let examples = examples();
     assert!(examples.len() > 8);
+
     for (path, text) in examples {
         world.write("example.toml", &text);
         if text.contains("[[stage]]") {
@@ -90,6 +93,7 @@ fn every_command_and_flag_in_the_docs_exists() {
         r"(?m)(?:^|`|\$ )(?:benchwarden|cargo run --release --) ([a-z]+)([^`\n]*)(?:`|$)",
     )
     .unwrap();
+
     for (path, text) in pages() {
         let code: String = pulldown_cmark::Parser::new(&text)
             .fold(
@@ -103,6 +107,7 @@ fn every_command_and_flag_in_the_docs_exists() {
                 },
             )
             .0;
+
         for found in command.captures_iter(&code) {
             let (status, help, _) = run(&world, "", &[&found[1], "--help"]);
             let mut flags = found[2]
@@ -117,6 +122,7 @@ fn every_command_and_flag_in_the_docs_exists() {
             seen += 1;
         }
     }
+
     assert!(seen > 10);
 }
 

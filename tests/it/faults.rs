@@ -29,9 +29,11 @@ fn a_job_starts_again_after_the_server_was_killed_or_stopped_and_leaves_no_proce
     let children = world.hanging();
     world.crash();
     world.serve(&[]);
+
     world.wait_until_gone(&children);
     let children = world.hanging();
     assert!(world.server.take().unwrap().end(Signal::INT).success());
+
     world.wait_until_gone(&children);
     world.write("calm", "");
     world.serve(&[]);
@@ -44,6 +46,7 @@ fn a_write_whose_reply_was_lost_is_not_made_twice() {
     world.github.lose_reply("POST .*/comments", 2);
     world.github.lose_reply("POST .*/check-runs", 1);
     world.github.lose_reply("POST .*/statuses/", 1);
+
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     assert_eq!(
@@ -53,6 +56,7 @@ fn a_write_whose_reply_was_lost_is_not_made_twice() {
         ),
         (2, 1)
     );
+
     assert_eq!(
         world
             .statuses(&world.pull(pr).head, "benchwarden/accuracy")
@@ -87,13 +91,16 @@ fn retry_after_pauses_the_whole_installation() {
     let world = serving(UNIT, &[]);
     world.github.fail("GET .*/pulls/1", 403, 1);
     world.github.state().faults[0].retry_after = Some(2);
+
     let first = world.open("first", &[]);
     world.wait("the look is put off", || {
         world.metric("failed_looks") >= 1.0
     });
+
     let second = world.open("second", &[]);
     world.expect_gate(first, "success");
     assert_eq!(world.gate(second), "success");
+
     let calls = world.github.calls("/repos/");
     let refused = calls.iter().position(|call| call.status == 403).unwrap();
     assert!(calls[refused + 1].at - calls[refused].at >= Duration::from_secs(2));
@@ -108,11 +115,13 @@ fn the_sweep_makes_up_for_every_lost_webhook() {
         .insert("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into());
     world.serve(&[]);
     world.delivering = false;
+
     let pr = world.open("head", &[]);
     world.wait("the check passes", || world.gate(pr) == "success");
     let commit = world.merge(pr);
     world.wait("it is cleaned up", || !world.held(pr));
     assert!(!world.backup.files().is_empty());
+
     world.wait("the push is seen", || {
         world.statuses(&commit, "benchwarden/push/perf").len() == 2
     });
@@ -128,6 +137,7 @@ fn an_outage_while_the_base_is_fetched_is_waited_out() {
     world.wait("the head runs", || !world.ran("head").is_empty());
     world.github.fail("info/refs", 503, 3);
     world.write("go", "");
+
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅"]);
     assert_eq!(world.ran("head").len(), 1);
@@ -140,12 +150,14 @@ fn a_command_that_came_while_the_server_was_down_is_fetched_and_obeyed_once() {
     world.expect_gate(pr, "success");
     world.crash();
     world.say(pr, "writer", "/benchwarden run");
+
     for _ in 0..2 {
         world.serve(&[]);
         world.expect_gate(pr, "success");
         assert_eq!(world.ran("head").len(), 2);
         world.server = None;
     }
+
     assert_eq!(world.github.calls("/app/hook/deliveries/").len(), 1);
 }
 
@@ -161,6 +173,7 @@ fn a_pull_request_that_keeps_failing_holds_up_no_other_and_its_check_says_why() 
             .check_text(stuck)
             .contains("GET /repos/acme/kernels/pulls/1 with 500")
     });
+
     world.github.heal();
     world.label(stuck, &[]);
     world.expect_gate(stuck, "success");
@@ -177,6 +190,7 @@ fn a_pause_outlasts_a_restart() {
         world.metric("failed_looks") >= 1.0
     });
     world.server = None;
+
     let calls = world.github.calls("/repos/|/installation/").len();
     world.launch(&[]);
     world.open("other", &[]);
@@ -211,6 +225,7 @@ fn an_idle_sweep_spends_no_quota() {
     two_sweeps(&world);
     world.github.state().calls.clear();
     two_sweeps(&world);
+
     let calls = world.github.calls("/repos/acme/kernels|/installation/");
     assert!(
         !calls.is_empty()
@@ -239,6 +254,7 @@ fn a_renamed_repository_keeps_its_data() {
     world.github.state().repos[0].name = "acme/renamed".into();
     world.delivering = false;
     world.merge(pr);
+
     world.wait("it is backed up", || {
         world
             .backup
@@ -257,8 +273,10 @@ fn removing_the_installation_stops_the_work_and_keeps_the_data_until_it_is_back(
     let children = world.hanging();
     world.github.state().uninstalled = true;
     world.github.state().tokens.clear();
+
     world.wait_until_gone(&children);
     assert!(world.held(pr));
+
     world.github.state().uninstalled = false;
     world.wait("it passes", || world.gate(pr) == "success");
 }
@@ -277,6 +295,7 @@ fn a_recovered_accept_covers_the_commit_that_it_was_given_for() {
             &crate::world::perf(&[("resnet", 500.0), ("bert", 200.0)]),
         )],
     );
+
     world.say(pr, "writer", "/benchwarden accept on purpose");
     world.serve(&[]);
     world.expect_gate(pr, "success");
@@ -306,6 +325,7 @@ fn a_check_whose_answer_was_lost_is_ended_when_its_commit_is_pushed_over() {
     world.crash();
     world.push(pr, "new", &[]);
     world.serve(&[]);
+
     world.wait("the old check is ended", || {
         world.check_on(&old)["conclusion"] == "cancelled"
     });

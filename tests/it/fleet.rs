@@ -45,6 +45,7 @@ fn each_testbed_waits_for_its_runner_and_they_share_one_comment() {
             ("only-here", ""),
         ],
     );
+
     world.wait("a passes", || {
         world.status(pr, "perf (a)").starts_with("success")
     });
@@ -58,6 +59,7 @@ fn each_testbed_waits_for_its_runner_and_they_share_one_comment() {
             "pending: Waiting for a runner with the label b: none is connected"
         )
     );
+
     let _b = world.runner(&["--label", "b"], "");
     world.expect_gate(pr, "failure");
     assert!(
@@ -65,6 +67,7 @@ fn each_testbed_waits_for_its_runner_and_they_share_one_comment() {
             .verdict(pr, "performance")
             .ends_with("1 slower, 3 unchanged.")
     );
+
     world.close(pr);
     world.wait("both runners have deleted its checkout", || {
         !world.has_file("only-here")
@@ -81,6 +84,7 @@ fn a_killed_runners_job_is_ended_and_moves_to_another() {
     let pr = world.open("head", &[]);
     let children = world.hanging();
     first.end(Signal::KILL);
+
     world.wait_until_gone(&children[..1]);
     let _second = world.runner(&[], "");
     world.expect_gate(pr, "success");
@@ -97,6 +101,7 @@ fn a_silent_runner_loses_its_job_its_late_result_is_refused_and_attempts_are_bou
         (&first["claim"]["attempt"], &second["claim"]["attempt"]),
         (&json!(1), &json!(2))
     );
+
     let step = json!({"round": 0, "case": 0, "side": "head"});
     assert_eq!(
         call(&world, &json!({"record": {"claim": first["claim"], "environment": {}, "step": step, "measurement": {}}}))
@@ -111,6 +116,7 @@ fn a_silent_runner_loses_its_job_its_late_result_is_refused_and_attempts_are_bou
             .collect::<Vec<_>>(),
         [3, 4, 5]
     );
+
     call(
         &world,
         &json!({"claim": {"offer": {"runner": "second", "processes": true}, "wait_ms": 0}}),
@@ -132,6 +138,7 @@ fn a_run_outlives_a_restart_of_the_server_and_its_log_comes_as_it_is_written() {
         )],
     );
     let _runner = world.runner(&[], "");
+
     let pr = world.open("head", &[]);
     world.digest();
     let runs: Value = serde_json::from_str(
@@ -140,6 +147,7 @@ fn a_run_outlives_a_restart_of_the_server_and_its_log_comes_as_it_is_written() {
             .1,
     )
     .unwrap();
+
     world.wait("the log shows it", || {
         world
             .get(runs["runs"][0]["log"].as_str().unwrap())
@@ -148,6 +156,7 @@ fn a_run_outlives_a_restart_of_the_server_and_its_log_comes_as_it_is_written() {
     });
     world.crash();
     world.write("go", "");
+
     world.wait("the head is measured", || world.path("done").exists());
     world
         .env
@@ -165,6 +174,7 @@ fn a_command_goes_before_a_pull_request_and_that_before_a_push() {
         run(&world, "", &["runner", "--server", &world.url, "--once"]).0,
         0
     );
+
     world.expect_gate(asked, "success");
     world.push_branch("main", "pushed", &[]);
     world.digest();
@@ -172,6 +182,7 @@ fn a_command_goes_before_a_pull_request_and_that_before_a_push() {
     world.digest();
     world.say(asked, "writer", "/benchwarden run");
     world.digest();
+
     let _runner = world.runner(&[], "");
     world.settle();
     assert_eq!(
@@ -188,9 +199,11 @@ fn a_refused_token_is_an_error_and_tokens_do_not_travel_in_the_clear() {
             .2
             .contains("must use https")
     );
+
     world
         .env
         .insert("BENCHWARDEN_RUNNER_TOKEN", "another".into());
+
     let (status, _, errors) = run(&world, "", &["runner", "--server", &world.url]);
     assert!(
         status == 2 && errors.contains("refuses this BENCHWARDEN_RUNNER_TOKEN"),
@@ -208,8 +221,10 @@ fn a_runner_takes_only_what_it_can_run() {
     );
     let elsewhere = world.runner(&[], "repos = ['globex/*']");
     let pr = world.open("head", &[]);
+
     world.digest();
     assert!(world.status(pr, "unit").ends_with("none is connected"));
+
     drop(elsewhere);
     let _runner = world.runner(&[], "");
     world.wait("unit passes", || {
@@ -226,6 +241,7 @@ fn approval_covers_one_commit_which_shares_nothing_with_trusted_code() {
     let hook = "echo $(cat ID) $(ls $BENCHWARDEN_CACHE) $HF_TOKEN >> $T/seen; touch $BENCHWARDEN_CACHE/$(cat ID)";
     let mut world = without_runner(PERF, &[("hook.sh", hook)]);
     world.env.insert("HF_TOKEN", "secret".into());
+
     let _runner = world.runner(&["--forks", "process"], "pass_env = ['HF_TOKEN']");
     let fork = world.open_with("fork", &[], |pull| pull.fork = true);
     let approve = format!("/benchwarden approve {}", &world.pull(fork).head[..7]);
@@ -233,12 +249,14 @@ fn approval_covers_one_commit_which_shares_nothing_with_trusted_code() {
     world.expect_gate(fork, "queued");
     world.say(fork, "writer", &approve);
     world.expect_gate(fork, "success");
+
     let own = world.open("own", &[]);
     world.expect_gate(own, "success");
     assert_eq!(
         world.read("seen"),
         "fork\nbase fork\nown secret\nbase own secret\n"
     );
+
     world.push(fork, "later", &[]);
     world.expect_gate(fork, "queued");
     world.close(fork);
@@ -268,6 +286,7 @@ fn a_merge_queues_commit_gets_the_check_and_a_late_event_does_not_revive_it() {
             head,
         )
     };
+
     let (_, _, good) = group("good", 1000.0);
     let (late, bad_group, bad) = group("bad", 500.0);
     world.settle();
@@ -278,7 +297,9 @@ fn a_merge_queues_commit_gets_the_check_and_a_late_event_does_not_revive_it() {
         ),
         (&json!("success"), &json!("failure"))
     );
+
     assert!(world.statuses(&bad, "benchwarden/perf")[1].starts_with("failure: 1 slower"));
+
     world.event(
         "merge_group",
         json!({"action": "destroyed", "reason": "dequeued", "merge_group": bad_group}),
@@ -287,6 +308,7 @@ fn a_merge_queues_commit_gets_the_check_and_a_late_event_does_not_revive_it() {
     world.write("trace", "");
     world.deliver(&late);
     world.settle();
+
     assert_eq!(
         (
             world.read("trace").as_str(),

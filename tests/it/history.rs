@@ -25,6 +25,7 @@ fn with_history() -> World {
         );
         world.settle();
     }
+
     world.start_night();
     world.wait("the night is over", || {
         world.read("log").contains("the night is over")
@@ -39,6 +40,7 @@ fn a_lost_store_is_rebuilt_from_the_backup() {
     let before = export(&world, &[]);
     let backup = world.backup.resolve("main");
     assert!(before.lines().count() == 3 && before.contains("1000.123456789012"));
+
     world.lose_all_data();
     assert_eq!(
         run(&world, "", &["import", "--from-backup"]).1,
@@ -49,6 +51,7 @@ fn a_lost_store_is_rebuilt_from_the_backup() {
         run(&world, "", &["import", "--from-backup"]).1,
         "Imported 0 runs; 3 there already, 0 problems.\n"
     );
+
     world.serve(&[]);
     world.settle();
     assert!(
@@ -57,6 +60,7 @@ fn a_lost_store_is_rebuilt_from_the_backup() {
             .1
             .contains("3 benchmarks on main")
     );
+
     assert_eq!(
         (export(&world, &[]), world.backup.resolve("main")),
         (before, backup)
@@ -92,11 +96,13 @@ fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
         "commit,date,name,value,unit\n{one},2026-01-01,a,1,ms\n{one},2026-01-01,b,fast,ms\n{two},01/02/2026,a,1,ms\n"
     );
     world.write("old.csv", &table);
+
     let (status, _, errors) = run(&world, "", &["import", "old.csv"]);
     assert!(
         status == 2 && errors.contains("old.csv:2: it names no repository; give --repo"),
         "{errors}"
     );
+
     let (status, output, errors) =
         run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]);
     assert_eq!(
@@ -108,6 +114,7 @@ fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
             && errors.contains("old.csv:4: date: \"01/02/2026\" could be"),
         "{errors}"
     );
+
     world.write(
         "old.csv",
         table
@@ -215,6 +222,7 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
         );
         world.write(&format!("{folder}/rocm.txt"), "/opt/rocm /opt/rocm-7.1.0\n");
     }
+
     assert_eq!(
         run(
             &world,
@@ -231,11 +239,13 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
         .1,
         "Imported 20 runs; 0 there already, 0 problems.\n"
     );
+
     assert!(
         run(&world, "", &["backtest", "--repo", "acme/kernels"])
             .1
             .contains("models on main, ROCm 7.1.0")
     );
+
     world.seed(PERF, &[]);
     world.serve(&[]);
     let pr = world.open(
@@ -244,6 +254,7 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
     );
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "performance", &["`resnet`", "-2.00%", "±3.6%"]);
+
     world.expect_row(pr, "performance", &["🔴", "`bert`", "±0.1%"]);
     assert_eq!(world.backup.files().len(), 20);
     assert!(
@@ -273,22 +284,26 @@ fn a_store_of_format_1_opens_whole_and_its_history_is_backed_up() {
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
     assert_eq!(run(&world, "", &["doctor"]).0, 0);
+
     for record in &records {
         world.put_record(
             record["key"].as_str().unwrap(),
             &record["value"].to_string(),
         );
     }
+
     let before = export(&world, &[]);
     assert!(
         before.lines().count() == 2 && before.contains("1001.25") && world.record("format") == 2
     );
+
     world.serve(&[]);
     world.settle();
     assert_eq!(
         (export(&world, &[]), world.backup.files().len()),
         (before, 2)
     );
+
     let push = records
         .iter()
         .find_map(|record| record["key"].as_str()?.strip_prefix("dossier/101/"))
@@ -299,6 +314,7 @@ fn a_store_of_format_1_opens_whole_and_its_history_is_backed_up() {
             .1
             .contains("1001.25")
     );
+
     assert!(
         world
             .stored("\"rows\"")
@@ -314,18 +330,22 @@ fn a_server_moves_from_sqlite_to_redis_with_its_open_pull_requests_links_and_arc
     world.env.remove("BENCHWARDEN_BACKUP_REPO");
     world.seed(PERF, &[]);
     world.serve(&[]);
+
     let [merged, open] = ["merged", "open"].map(|id| world.open(id, &[]));
     world.expect_gate(open, "success");
     world.merge(merged);
     world.settle();
+
     let link = world.check_on(&world.pull(open).head)["details_url"]
         .as_str()
         .unwrap()
         .replace(&world.url, "");
     world.server = None;
+
     let before = export(&world, &[]);
     let trace = world.read("trace");
     assert!(before.contains("pulls/1/perf.json"));
+
     world.write("all", export(&world, &["--all"]));
     world.lose_all_data();
     world.start_redis();
@@ -335,6 +355,7 @@ fn a_server_moves_from_sqlite_to_redis_with_its_open_pull_requests_links_and_arc
             .1
             .starts_with("Imported 0 runs;")
     );
+
     world.serve(&[]);
     world.settle();
     assert!(world.get(&link).1.contains("resnet"));

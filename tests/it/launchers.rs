@@ -15,6 +15,7 @@ fn launching(config: &str, files: &[(&str, &str)], launcher: impl Fn(&World) -> 
         "settings.toml",
         format!("[[launcher]]\nlabels = ['gfx942']\n{}", launcher(&world)),
     );
+
     world.serve(&["--no-runner", "--config", "settings.toml"]);
     world
 }
@@ -37,6 +38,7 @@ fn actions_starts_one_runner_for_a_job_even_if_the_answer_is_lost() {
     let pr = world.open("head", &[]);
     let inputs = dispatched(&world, 0)["inputs"].clone();
     assert_eq!(world.status(pr, "unit (gfx942)"), "pending: In progress");
+
     let mut runner = world.runner(
         &[
             "--once",
@@ -47,14 +49,17 @@ fn actions_starts_one_runner_for_a_job_even_if_the_answer_is_lost() {
         ],
         "",
     );
+
     world.expect_gate(pr, "success");
     assert!(runner.0.wait().unwrap().success());
     assert_eq!(world.github.calls("dispatches").len(), 1);
+
     let example = std::fs::read_to_string(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/config/actions-runner.yml"
     ))
     .unwrap();
+
     assert!(
         inputs
             .as_object()
@@ -78,10 +83,12 @@ fn a_launch_that_fails_or_never_starts_is_reported_and_one_that_is_not_needed_is
                 .any(|status| status.contains(words))
         })
     };
+
     says("pending: Will try again: GitHub Actions refused the launch");
     dispatched(&world, 0);
     says("GitHub Actions started no runner within 5 s");
     assert_eq!(dispatched(&world, 0)["conclusion"], "cancelled");
+
     world.push(pr, "second", &[]);
     dispatched(&world, 1);
     world.github.state().workflow_runs[1]["conclusion"] = json!("failure");
@@ -129,6 +136,7 @@ fn slurm_runs_a_job_on_its_gpu_and_a_cancelled_one_leaves_nothing() {
         "{}",
         world.read("seen")
     );
+
     world.push(pr, "hangs", &[("hook.sh", HANG)]);
     let children = world.hanging();
     world.close(pr);

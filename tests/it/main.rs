@@ -72,6 +72,7 @@ fn steady(text: &str) -> String {
         (r"(`SHA`) on [^·\n]*", "$1 on DEVICE "),
         (r"\b[0-9.]+ s\b", "N s"),
     ];
+
     filters
         .iter()
         .fold(text.to_owned(), |text, (pattern, with)| {

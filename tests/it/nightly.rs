@@ -20,6 +20,7 @@ fn steady(text: &str) -> String {
         (r"\b[0-9a-f]{7}\b", "SHA"),
         (r"(?m)SHA, .*, (Measured|The stage)", "SHA, DEVICE, $1"),
     ];
+
     filters
         .iter()
         .fold(crate::steady(text), |text, (pattern, with)| {
@@ -122,11 +123,13 @@ fn the_night_before_is_the_one_that_ran_last_whatever_the_commits_dates() {
         run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
         0
     );
+
     world.serve(&[]);
     assert_eq!(
         world.night(&post).line("Summary", "resnet")[4..6],
         [1000.0, 2000.0].map(Data::Float)
     );
+
     world
         .repo
         .commit_to("main", &[("perf.csv", &perf(&[("resnet", 500.0)]))]);
@@ -135,10 +138,12 @@ fn the_night_before_is_the_one_that_ran_last_whatever_the_commits_dates() {
         .repo
         .text(&["update-ref", "refs/heads/main", &good])
         .unwrap();
+
     assert_eq!(
         world.night(&post).line("Summary", "resnet")[4..6],
         [1000.0, 500.0].map(Data::Float)
     );
+
     let listed: serde_json::Value = serde_json::from_str(
         &world
             .as_admin("GET", "/api/v1/repos/acme/kernels?q=resnet")
@@ -192,11 +197,13 @@ fn last_weeks_value_is_from_a_week_ago() {
         .map(|days| (days, 900.0 + days as f64))
         .map(line)
         .collect();
+
     world.write("old.csv", format!("commit,date,name,value,unit\n{days}"));
     assert_eq!(
         run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
         0
     );
+
     world.serve(&[]);
     let mail = world.night(&post);
     let line = mail.line("Summary", "resnet");
@@ -208,6 +215,7 @@ fn last_weeks_value_is_from_a_week_ago() {
             &Data::String("another environment".into())
         )
     );
+
     assert!(
         mail.subject.ends_with("the environment changed")
             && mail.text.contains("from imported results to")
@@ -223,6 +231,7 @@ fn a_night_that_crashes_has_a_broken_config_or_finds_no_runner_is_mailed_as_fail
     world.env.insert("BENCHWARDEN_LEASE", "4s".into());
     world.env.insert("BENCHWARDEN_NIGHTLY_WAIT", "1s".into());
     world.serve(&[]);
+
     for (config, words) in [
         (None, "out of memory"),
         (Some("[[stage]]\nnmae = 'perf'"), "benchwarden.toml:2"),
@@ -244,6 +253,7 @@ fn a_night_that_crashes_has_a_broken_config_or_finds_no_runner_is_mailed_as_fail
             mail.text
         );
     }
+
     world
         .github
         .fail("GET /repos/acme/kernels", 502, usize::MAX);
@@ -271,6 +281,7 @@ fn a_step_is_announced_once_with_its_commits() {
         world.settle();
         commit
     };
+
     let commits: Vec<String> = (0..7).map(push).collect();
     let mail = world.night(&post);
     let link = format!(
@@ -282,6 +293,7 @@ fn a_step_is_announced_once_with_its_commits() {
         "{}",
         mail.text
     );
+
     assert_eq!(mail.line("Lasting changes", "resnet")[7], "slower: a step");
     assert!(world.night(&post).subject.ends_with("no change"));
 }
@@ -298,6 +310,7 @@ fn every_tracked_branch_is_in_one_mail_to_the_repositorys_own_recipients() {
         "settings.toml",
         "mail_cc = 'all@example.com'\n[[repo]]\nname = 'ACME/k*'\nmail_to = ['own@example.com']\nmail_cc = []",
     );
+
     world.serve(&["--config", "settings.toml"]);
     let ask = || run(&world, "", &["nightly", "--server", &world.url]).1;
     assert_eq!(
@@ -307,9 +320,11 @@ fn every_tracked_branch_is_in_one_mail_to_the_repositorys_own_recipients() {
             "acme/kernels: a night is under way already\n"
         ]
     );
+
     world.write("go", "");
     world.wait("the mail is there", || !post.mails().is_empty());
     world.settle();
+
     let mails = post.mails();
     assert!(
         mails.len() == 1
@@ -323,6 +338,7 @@ fn every_tracked_branch_is_in_one_mail_to_the_repositorys_own_recipients() {
             .collect::<std::collections::BTreeSet<_>>(),
         ["base perf", "seven perf"].into()
     );
+
     let (status, _, errors) = run(
         &world,
         "",
@@ -332,6 +348,7 @@ fn every_tracked_branch_is_in_one_mail_to_the_repositorys_own_recipients() {
         status == 2 && errors.contains("does not serve such a repository"),
         "{errors}"
     );
+
     assert_eq!(
         world
             .request(
@@ -400,6 +417,7 @@ fn a_night_survives_a_restart_and_each_of_its_parcels_is_retried_by_itself() {
     world
         .env
         .insert("BENCHWARDEN_REPORTS_REPO", "acme/reports".into());
+
     world
         .github
         .fail("acme/reports/installation", 500, usize::MAX);
@@ -408,20 +426,24 @@ fn a_night_survives_a_restart_and_each_of_its_parcels_is_retried_by_itself() {
     world.start_night();
     world.hanging();
     world.write("go", "");
+
     world.server = None;
     world.serve(&[]);
     world.wait("both have failed twice", || {
         world.read("log").matches("failures=2").count() >= 2
     });
     assert!(post.mails().len() == 1 && reports.files().is_empty());
+
     post.0.lock().unwrap().refuse = None;
     world.github.heal();
     world.settle();
+
     let recipients: Vec<_> = post
         .mails()
         .into_iter()
         .map(|mail| mail.recipients)
         .collect();
+
     assert_eq!(
         (recipients, reports.files().len()),
         (

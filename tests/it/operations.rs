@@ -22,6 +22,7 @@ fn doctor_says_what_is_wrong_and_how_to_mend_it() {
             && report.contains("✅ devices"),
         "{report}"
     );
+
     world.write(
         "settings.toml",
         "[[launcher]]\n[launcher.actions]\nrepo = 'acme/x'\nworkflow = 'x.yml'",
@@ -29,6 +30,7 @@ fn doctor_says_what_is_wrong_and_how_to_mend_it() {
     world
         .env
         .insert("BENCHWARDEN_BACKUP_REPO", "acme/nowhere".into());
+
     let (status, report, _) = run(&world, "", &["doctor", "--config", "settings.toml"]);
     assert!(
         status == 1
@@ -36,6 +38,7 @@ fn doctor_says_what_is_wrong_and_how_to_mend_it() {
             && report.contains("Create acme/nowhere"),
         "{report}"
     );
+
     world.env.insert("GITHUB_APP_ID", "1".into());
     assert!(
         run(&world, "", &["doctor"])
@@ -51,6 +54,7 @@ fn both_secrets_count_during_a_rotation_also_for_a_large_delivery() {
         .env
         .insert("GITHUB_WEBHOOK_SECRET_PREVIOUS", "the old one".into());
     world.serve(&["--no-runner"]);
+
     let body = format!("{{{}}}", " ".repeat(1 << 20));
     let answer = |secret: &str| {
         world
@@ -62,6 +66,7 @@ fn both_secrets_count_during_a_rotation_also_for_a_large_delivery() {
             )
             .0
     };
+
     assert_eq!(
         [crate::github::SECRET, "the old one", "another"].map(answer),
         [202, 202, 401]
@@ -82,6 +87,7 @@ fn clients_that_send_slowly_hold_nothing_up() {
         .unwrap();
         stream
     };
+
     let _stalled: Vec<_> = (0..50).map(stall).collect();
     let mut event = world.label(world.open("head", &[]), &[]);
     event.body += &" ".repeat(1 << 20);

@@ -19,14 +19,17 @@ fn the_skip_label_stops_work_and_taking_it_off_starts_it() {
     let children = world.hanging();
     world.label(pr, &["Skip Bot Checks"]);
     world.wait_until_gone(&children);
+
     world.expect_gate(pr, "skipped");
     assert_eq!(
         world.status(pr, "perf"),
         "error: Stopped by the label 'skip bot checks'"
     );
+
     world.write("calm", "");
     world.label(pr, &[]);
     world.expect_gate(pr, "success");
+
     let ran = world.read("trace");
     world.label(pr, &["docs"]);
     world.expect_gate(pr, "success");
@@ -43,6 +46,7 @@ fn a_failure_that_was_measured_stands_under_the_skip_label_even_after_reopening(
     world.expect_gate(pr, "failure");
     world.label(pr, &[SKIP]);
     world.expect_gate(pr, "failure");
+
     world.close(pr);
     world.settle();
     world.reopen(pr);
@@ -62,10 +66,12 @@ fn a_stage_that_passed_elsewhere_is_skipped_whichever_page_says_so() {
         stage("c", "{ context = 'CI c', by = 'jenkins' }"),
         stage("d", "'build'"),
     ];
+
     let mut world = serving(&config.concat(), &[]);
     world.delivering = false;
     let pr = world.open("head", &[]);
     let head = world.pull(pr).head;
+
     for (login, context, state) in [
         ("jenkins", "ci A", "success"),
         ("jenkins", "CI b", "success"),
@@ -74,6 +80,7 @@ fn a_stage_that_passed_elsewhere_is_skipped_whichever_page_says_so() {
     ] {
         world.report(&head, login, context, state);
     }
+
     (0..130).for_each(|n| world.report(&head, "other", &format!("other {n}"), "success"));
     world.github.state().repos[0]
         .checks
@@ -97,6 +104,7 @@ fn a_pass_elsewhere_takes_a_waiting_job_off_the_queue() {
         world.status(pr, "unit (gfx942)"),
         "pending: Waiting for a runner with the label gfx942: none is connected"
     );
+
     world.report(&world.pull(pr).head, "jenkins", "Jenkins", "success");
     world.expect_gate(pr, "success");
 }
@@ -111,6 +119,7 @@ fn reopening_runs_only_what_had_not_passed_and_blanks_no_comment() {
     let pr = world.open("head", &[("more.csv", &perf(&[("yolo", 5.0)]))]);
     world.expect_gate(pr, "failure");
     world.close(pr);
+
     world.settle();
     world.write("trace", "");
     world.reopen(pr);
@@ -119,6 +128,7 @@ fn reopening_runs_only_what_had_not_passed_and_blanks_no_comment() {
         world.ran("head").contains(&"more".to_owned())
             && !world.ran("head").contains(&"perf".to_owned())
     );
+
     world.expect_row(pr, "performance", &["resnet", "✅"]);
     assert!(
         world
@@ -132,6 +142,7 @@ fn a_pass_outlives_the_data_but_does_not_count_if_another_wrote_it() {
     let mut world = serving(UNIT, &[]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
+
     let head = world.pull(pr).head;
     let pass = world.status(pr, "unit");
     for runs in [1, 2] {
@@ -155,6 +166,7 @@ fn a_new_threshold_or_one_more_model_measures_nothing_twice() {
         &config("'a'", "10%"),
         &[("hook.sh", "echo $(cat ID) $model >> $T/cases")],
     );
+
     let pr = world.open(
         "head",
         &[("perf.csv", &perf(&[("resnet", 950.0), ("bert", 200.0)]))],
@@ -163,6 +175,7 @@ fn a_new_threshold_or_one_more_model_measures_nothing_twice() {
     world
         .repo
         .commit_to("main", &[(CONFIG, &config("'a', 'b'", "2%"))]);
+
     world.label(pr, &[]);
     world.expect_gate(pr, "failure");
     assert_eq!(world.read("cases"), "head a\nbase a\nhead b\nbase b\n");
@@ -179,16 +192,20 @@ fn the_baseline_is_the_merge_base_is_shared_and_follows_a_retarget() {
             ("perf.csv", &perf(&[("resnet", 2000.0), ("bert", 200.0)])),
         ],
     );
+
     for id in ["one", "two"] {
         let pr = world.open_with(id, &[], |pull| pull.head = base.clone());
         world.expect_gate(pr, "success");
         world.expect_row(pr, "performance", &["resnet", "0.00%"]);
     }
+
     assert_eq!((world.ran("base").len(), world.ran("tip").len()), (1, 0));
+
     world
         .repo
         .text(&["update-ref", "refs/heads/old", &base])
         .unwrap();
+
     let pr = world.open("three", &[]);
     world.expect_gate(pr, "success");
     world.change(pr, "edited", |pull| pull.base = "old".into());
@@ -208,13 +225,16 @@ fn needs_on_if_label_and_paths_decide_which_stages_run() {
         stage("long", "if_label = 'long'"),
         stage("kernels", "paths = ['src/**', '!**/*.md']"),
     ];
+
     let world = serving(&stages.concat(), &[]);
     let pr = world.open("docs", &[("src/notes.md", "")]);
     world.expect_gate(pr, "success");
     assert_eq!(world.ran("docs"), ["unit", "after"]);
+
     world.label(pr, &["long"]);
     world.settle();
     assert_eq!(world.ran("docs"), ["unit", "after", "long"]);
+
     let pr = world.open(
         "code",
         &[
@@ -225,6 +245,7 @@ fn needs_on_if_label_and_paths_decide_which_stages_run() {
             ),
         ],
     );
+
     world.expect_gate(pr, "failure");
     assert_eq!(world.ran("code"), ["unit", "kernels"]);
     assert_eq!(
@@ -246,6 +267,7 @@ fn drafts_forks_and_readers_wait() {
         world.open_with("reader", &[], |pull| pull.author = "stranger".into()),
     ];
     world.expect_gate(draft, "queued");
+
     for pr in waiting {
         assert_eq!(world.gate(pr), "queued");
         assert!(
@@ -254,7 +276,9 @@ fn drafts_forks_and_readers_wait() {
                 .contains(&format!("/benchwarden approve {}", world.pull(pr).head))
         );
     }
+
     assert_eq!(world.read("trace"), "");
+
     world.change(draft, "ready_for_review", |pull| pull.draft = false);
     world.expect_gate(draft, "success");
 }
@@ -275,6 +299,7 @@ fn a_push_ends_the_older_commits_work_and_statuses() {
             .unwrap()
             .starts_with("error: Superseded by")
     );
+
     assert_eq!(world.check_on(&old)["conclusion"], "cancelled");
 }
 
@@ -340,6 +365,7 @@ fn a_pass_does_not_cover_the_failure_of_another_pull_request_with_the_same_head(
     );
     let failing = world.open_with("head", &[], |pull| pull.head = slow);
     world.expect_gate(failing, "failure");
+
     let same = world.pull(failing);
     world.change(2, "opened", |pull| {
         *pull = crate::github::Pull {
@@ -348,6 +374,7 @@ fn a_pass_does_not_cover_the_failure_of_another_pull_request_with_the_same_head(
         }
     });
     world.expect_gate(failing, "failure");
+
     world.close(failing);
     world.expect_gate(2, "success");
 }
@@ -363,6 +390,7 @@ fn repeated_and_reordered_events_end_in_the_same_state() {
         max_shrink_iters: 0,
         ..Config::default()
     };
+
     let story = (
         prop::collection::vec(0..5_usize, 2..7),
         prop::collection::vec(any::<prop::sample::Index>(), 8),
@@ -389,6 +417,7 @@ fn repeated_and_reordered_events_end_in_the_same_state() {
                     &*accuracy(&[("resnet", true), ("bert", bad)]),
                 ),
             ];
+
             events.push(match action {
                 0 | 1 => (world.push(pr, &format!("{pr}-{step}"), &files), bad = !bad).0,
                 2 => {
@@ -412,6 +441,7 @@ fn repeated_and_reordered_events_end_in_the_same_state() {
                 _ => world.change(pr, "edited", |_| {}),
             });
         }
+
         for event in repeats
             .iter()
             .map(|index| index.get(&events))
@@ -419,6 +449,7 @@ fn repeated_and_reordered_events_end_in_the_same_state() {
         {
             prop_assert_eq!(world.deliver(event), 202);
         }
+
         world.settle();
         let expected = [
             (closed, "none"),
@@ -430,10 +461,12 @@ fn repeated_and_reordered_events_end_in_the_same_state() {
         .find(|(holds, _)| *holds)
         .unwrap()
         .1;
+
         prop_assert_eq!(
             (world.gate(pr), world.held(pr)),
             (expected.to_owned(), !closed)
         );
+
         for kind in ["performance", "accuracy"] {
             prop_assert_eq!(
                 world.comments(pr, kind).len(),
@@ -444,7 +477,9 @@ fn repeated_and_reordered_events_end_in_the_same_state() {
                 expected == "failure"
             );
         }
+
         Ok(())
     };
+
     TestRunner::new(config).run(&story, play).unwrap();
 }

@@ -21,6 +21,7 @@ fn two_replicas_do_each_thing_once_and_a_link_works_on_both() {
     let first_url = world.url.clone();
     world.env.insert("BENCHWARDEN_DATA_DIR", "second".into());
     world.serve(&[]);
+
     let urls = [first_url, world.url.clone()];
     for n in 0..4 {
         let pr = world.open(&format!("head{n}"), &[]);
@@ -30,6 +31,7 @@ fn two_replicas_do_each_thing_once_and_a_link_works_on_both() {
             assert_eq!(world.deliver(&event), 202);
         }
     }
+
     for pr in 1..=4 {
         world.expect_gate(pr, "success");
         assert_eq!(
@@ -43,10 +45,12 @@ fn two_replicas_do_each_thing_once_and_a_link_works_on_both() {
             (2, 2)
         );
     }
+
     let link = world.check_on(&world.pull(1).head)["details_url"]
         .as_str()
         .unwrap()
         .to_owned();
+
     assert!(urls.iter().all(|url| {
         world
             .get(&format!("{url}{}", &link[link.find("/repos").unwrap()..]))
@@ -62,6 +66,7 @@ fn nothing_is_acknowledged_while_redis_is_down_or_stalled_and_the_server_heals()
     world.redis.take().unwrap().end(Signal::KILL);
     world.launch(&[]);
     world.delivering = false;
+
     let pr = world.open("head", &[]);
     let event = world.label(pr, &[]);
     assert_eq!(
@@ -72,12 +77,15 @@ fn nothing_is_acknowledged_while_redis_is_down_or_stalled_and_the_server_heals()
         ),
         (503, 503, 200)
     );
+
     world.start_redis();
     world.wait("it is ready", || world.get("/readyz").0 == 200);
     world.redis.as_mut().unwrap().signal(Signal::STOP);
+
     let stalled = world.deliver(&event);
     world.redis.as_mut().unwrap().signal(Signal::CONT);
     assert_eq!(stalled, 503);
+
     world.wait("the delivery is taken", || world.deliver(&event) == 202);
     world.expect_gate(pr, "success");
 }
@@ -93,6 +101,7 @@ fn redis_is_reached_over_tls_and_its_certificate_is_checked() {
         "--bind 127.0.0.1 --port 0 --tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass hunter22"
     );
     redis.args(options.split(' ')).current_dir(world.path(""));
+
     let _redis = world.spawn(redis);
     world.wait("Redis listens", || {
         std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
@@ -100,15 +109,18 @@ fn redis_is_reached_over_tls_and_its_certificate_is_checked() {
     world
         .env
         .insert("REDIS_URL", format!("rediss://:hunter22@127.0.0.1:{port}"));
+
     let (_, report, errors) = run(&world, "", &["doctor"]);
     assert!(
         report.contains("❌ store")
             && report.contains("certificate")
             && !(report + &errors).contains("hunter22")
     );
+
     world
         .env
         .insert("SSL_CERT_FILE", world.path("ca.pem").display().to_string());
+
     let report = run(&world, "", &["doctor"]).1;
     assert!(
         report.contains("✅ store: Redis") && report.contains("set appendonly yes"),

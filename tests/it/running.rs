@@ -24,10 +24,12 @@ fn a_case_that_crashes_costs_one_row_and_shows_its_last_lines() {
             "[ $model != a ] || { seq 100; echo out of memory >&2; kill -SEGV $$; }",
         )],
     );
+
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "performance", &["model=a", "❌", "confirmed"]);
     world.expect_row(pr, "performance", &["model=b", "✅"]);
     world.expect_row(pr, "performance", &["model=c", "⏭️", "does not fit"]);
+
     let comment = world.comment(pr, "performance");
     assert!(
         comment.contains("\n100\n")
@@ -47,6 +49,7 @@ fn a_timeout_ends_the_whole_process_tree_and_the_other_cases_go_on() {
         "head",
         &[("hook.sh", &format!("if [ $model = a ]; then {HANG}; fi"))],
     );
+
     let children = world.hanging();
     world.expect_gate(pr, "failure");
     world.wait_until_gone(&children);
@@ -64,6 +67,7 @@ fn a_case_that_is_broken_on_the_base_too_passes_but_a_stage_with_no_results_fail
         "performance",
         &["model=c", "⚠️", "broken on the base too"],
     );
+
     world.repo.commit_to("main", &[("hook.sh", "exit 0")]);
     let pr = world.open("silent", &[]);
     world.expect_gate(pr, "failure");
@@ -87,6 +91,7 @@ fn stages_share_a_build_also_one_that_fails() {
             world.path("builds").display()
         )
     };
+
     let good = build("touch built");
     let bad = build("echo undefined symbol; exit 2");
     world.seed(
@@ -94,6 +99,7 @@ fn stages_share_a_build_also_one_that_fails() {
         &[("build.sh", &good), ("hook.sh", "test -e built || exit 9")],
     );
     world.serve(&[]);
+
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     world.push(pr, "broken", &[("build.sh", &bad)]);
@@ -115,6 +121,7 @@ fn warm_ups_are_dropped_and_repeats_are_samples() {
     );
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
+
     let json: serde_json::Value = serde_json::from_str(
         &world
             .as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1")
@@ -142,6 +149,7 @@ fn only_files_that_this_execution_wrote_inside_its_folders_are_results() {
             ("error.txt", "name,value,unit\nl2,0.001,\n"),
         ],
     );
+
     world.write("outside.csv", perf(&[("outside", 1.0)]));
     let pr = world.open("head", &[("error.txt", "name,value,unit\nl2,0.1,\n")]);
     world.expect_gate(pr, "failure");
@@ -163,6 +171,7 @@ fn the_harness_is_the_base_tips_for_both_sides() {
         ],
     );
     let base = world.repo.resolve("main").unwrap();
+
     world.repo.commit_to("main", &[("bench/scale", " tip")]);
     let pr = world.open_with(
         "head",
@@ -173,6 +182,7 @@ fn the_harness_is_the_base_tips_for_both_sides() {
     world
         .repo
         .commit_to("main", &[("README", "does not touch the harness")]);
+
     let pr = world.open_with("next", &[], |pull| pull.head = base.clone());
     world.expect_gate(pr, "success");
     assert_eq!(world.read("seen"), "head tip\nbase tip\nnext tip\n");
@@ -191,9 +201,11 @@ fn a_job_sees_its_variables_and_no_secret() {
         ("CLOUD_LOGIN", "the-operators-own".to_owned()),
         ("HF_TOKEN", "hf_passed_on_purpose".to_owned()),
     ]);
+
     world.serve(&["--config", "settings.toml"]);
     let pr = world.open_with("head", &[], |pull| pull.branch = "$(touch pwned)".into());
     world.expect_gate(pr, "success");
+
     let seen = world.read("head");
     let sha = format!("BENCHWARDEN_SHA={}", world.pull(pr).head);
     for expected in [
@@ -209,6 +221,7 @@ fn a_job_sees_its_variables_and_no_secret() {
             "{expected} is not in\n{seen}"
         );
     }
+
     for secret in [
         github::SECRET,
         ADMIN_TOKEN,
@@ -222,6 +235,7 @@ fn a_job_sees_its_variables_and_no_secret() {
             "{secret}"
         );
     }
+
     let comment = world.comment(pr, "performance");
     let log = world
         .get(
@@ -234,14 +248,17 @@ fn a_job_sees_its_variables_and_no_secret() {
                 .0,
         )
         .1;
+
     assert!(
         log.contains("token ***") && !world.has_file("pwned"),
         "{log}"
     );
+
     let narrowed = Grant {
         repos: Some(vec![world.github.state().repos[0].id]),
         read_only: true,
     };
+
     assert!(
         world
             .github
@@ -261,6 +278,7 @@ fn a_log_ends_at_its_limit_and_the_results_are_still_read() {
             "yes this line is printed again and again | head -n 80000 >&2",
         )],
     );
+
     world.expect_gate(pr, "success");
     let comment = world.comment(pr, "performance");
     let log = world
@@ -274,6 +292,7 @@ fn a_log_ends_at_its_limit_and_the_results_are_still_read() {
                 .0,
         )
         .1;
+
     assert!(
         log.len() < (2 << 20) + 200
             && log.ends_with("the log has reached its limit of 2 MiB, and ends here\n")
@@ -290,6 +309,7 @@ fn without_a_baseline_a_row_says_so_and_its_pass_is_not_reused() {
         )],
     );
     let pr = world.open("head", &[]);
+
     world.expect_gate(pr, "success");
     world.expect_row(
         pr,
@@ -298,6 +318,7 @@ fn without_a_baseline_a_row_says_so_and_its_pass_is_not_reused() {
     );
     world.write("mended", "");
     world.close(pr);
+
     world.settle();
     world.reopen(pr);
     world.expect_gate(pr, "success");
@@ -315,10 +336,12 @@ fn a_base_that_no_longer_exists_is_no_baseline() {
         "performance",
         &["resnet", "⚠️", "there is no merge base"],
     );
+
     world.github.heal();
     let wait = "touch $T/begun; while [ ! -e $T/go ]; do sleep 0.02; done";
     let pr = world.open("late", &[("hook.sh", wait)]);
     world.wait("the head runs", || world.path("begun").exists());
+
     let base = world.repo.resolve("main").unwrap();
     std::fs::remove_file(
         world
@@ -329,6 +352,7 @@ fn a_base_that_no_longer_exists_is_no_baseline() {
             .join(&base[2..]),
     )
     .unwrap();
+
     world.write("go", "");
     world.expect_gate(pr, "success");
     world.expect_row(

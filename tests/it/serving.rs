@@ -13,6 +13,7 @@ fn only_a_signed_and_readable_delivery_counts() {
     world.delivering = false;
     let pr = world.open("head", &[]);
     let event = world.label(pr, &[]);
+
     for signature in [
         "",
         "sha256=zz",
@@ -30,6 +31,7 @@ fn only_a_signed_and_readable_delivery_counts() {
             401
         );
     }
+
     assert_eq!(
         world.deliver(&Delivery {
             body: "{".into(),
@@ -44,6 +46,7 @@ fn only_a_signed_and_readable_delivery_counts() {
         }),
         202
     );
+
     world.expect_gate(pr, "none");
     let form = form_urlencoded::Serializer::new(String::new())
         .append_pair("payload", &event.body)
@@ -55,6 +58,7 @@ fn only_a_signed_and_readable_delivery_counts() {
         }),
         202
     );
+
     world.expect_gate(pr, "success");
 }
 
@@ -65,6 +69,7 @@ fn a_delivery_over_25_mb_is_refused_before_it_is_read() {
     stream
         .write_all(b"POST /webhook HTTP/1.1\r\nHost: x\r\nContent-Length: 26214401\r\n\r\n")
         .unwrap();
+
     let mut status = [0; 12];
     stream.read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");
@@ -95,6 +100,7 @@ fn a_private_repositorys_pages_need_the_admin_token_or_their_own_link() {
     let first = world.open("one", &[]);
     let _ = world.open("two", &[]);
     world.settle();
+
     let link = world.check_on(&world.pull(first).head)["details_url"]
         .as_str()
         .unwrap()
@@ -103,6 +109,7 @@ fn a_private_repositorys_pages_need_the_admin_token_or_their_own_link() {
     assert!(
         world.get(&link).1.contains("resnet") && world.as_admin("GET", bare).1.contains("resnet")
     );
+
     assert_eq!(
         [
             bare,
@@ -112,7 +119,9 @@ fn a_private_repositorys_pages_need_the_admin_token_or_their_own_link() {
         .map(|url| world.get(url).0),
         [404; 3]
     );
+
     assert_eq!(world.get("/api/v1/repos/acme/kernels/pulls/1").0, 401);
+
     world.github.state().repos[0].private = false;
     world.label(first, &[]);
     world.settle();
@@ -170,6 +179,7 @@ fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
         ]
         .contains(name)
     });
+
     world.launch(&[]);
     let link = world.wait_for("the link is printed", || {
         world
@@ -178,6 +188,7 @@ fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
             .find(|word| word.contains("/setup?"))
             .map(str::to_owned)
     });
+
     assert_eq!(
         [
             "/setup",
@@ -187,6 +198,7 @@ fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
         .map(|url| world.get(url).0),
         [403; 3]
     );
+
     let page = world
         .get(&format!("{link}&org=acme"))
         .1
@@ -195,6 +207,7 @@ fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
         page.contains(r#""contents":"write""#) && page.contains(&format!("{}/webhook", world.url)),
         "{page}"
     );
+
     let state = page
         .split_once(&format!(
             "{}/organizations/acme/settings/apps/new?state=",
@@ -205,6 +218,7 @@ fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
         .split_once('"')
         .unwrap()
         .0;
+
     assert_eq!(
         world
             .get(&format!("/setup/done?code=stale&state={state}"))
@@ -217,6 +231,7 @@ fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
             .1
             .contains("/apps/warden/installations/new")
     );
+
     assert_eq!(world.get(&link).0, 404);
     assert_eq!(
         world
@@ -228,6 +243,7 @@ fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
             & 0o777,
         0o600
     );
+
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");
     world.server = None;

@@ -17,6 +17,7 @@ fn project(files: &[(&str, &str)]) -> World {
         format!("{toolchain}:/usr/bin:{}", world.env["PATH"]),
     );
     world.repo.commit_to("main", files);
+
     world
         .repo
         .text(&["clone", "-q", ".", world.path("work").to_str().unwrap()])
@@ -60,6 +61,7 @@ fn finds_the_slow_row(
     );
     let world = project(&[files, &[(CONFIG, &config), ("nap", "0.001")]].concat());
     world.write("work/nap", "1");
+
     let (status, report) = tried(&world, &[]);
     let red = report
         .lines()
@@ -123,6 +125,7 @@ fn init_starts_a_cargo_project() {
         &[("Cargo.toml", package), library],
         &["| `perf` |"],
     );
+
     let manifest = format!("{package}[[bench]]\nname = 'own'\nharness = false\n");
     let files = [
         ("Cargo.toml", &*manifest),
@@ -147,6 +150,7 @@ fn init_starts_a_pytest_project() {
         ),
     ];
     starts("a pytest project", &tests, &["| `perf` |", "test_one"]);
+
     let settings = (
         "pytest.ini",
         "[pytest]\ntestpaths = tests\naddopts = --benchmark-disable\n",
@@ -158,6 +162,7 @@ fn init_starts_a_pytest_project() {
         ("speed/test_speed.py", PYTEST),
         ("nap", "0.001"),
     ];
+
     starts(
         "a pytest project with benchmarks",
         &files,
@@ -174,6 +179,7 @@ fn init_starts_a_go_module() {
         &[module, ("k.go", "package k\n")],
         &["| `perf` |"],
     );
+
     let bench = "package k\nimport (\"testing\"; \"time\")\nfunc BenchmarkNap(b *testing.B) { time.Sleep(time.Duration(b.N) * time.Second) }\n";
     starts(
         "a Go module with benchmarks",
@@ -192,12 +198,14 @@ fn init_starts_a_cmake_project() {
         &[("CMakeLists.txt", plain), main],
         &["| `perf` |"],
     );
+
     let tested = format!("{plain}enable_testing()\nadd_test(NAME exits COMMAND k)\n");
     starts(
         "a CMake project with tests",
         &[("CMakeLists.txt", &tested), main],
         &["| `perf` |", "exits"],
     );
+
     let root = format!(
         "{tested}option(K_BENCHMARKS \"\" OFF)\nif(K_BENCHMARKS)\nadd_subdirectory(bench)\nendif()\n"
     );
@@ -208,6 +216,7 @@ fn init_starts_a_cmake_project() {
         ("bench/CMakeLists.txt", below),
         ("bench/s.cc", GOOGLE),
     ];
+
     starts(
         "a CMake project with Google Benchmark",
         &files,

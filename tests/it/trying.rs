@@ -30,7 +30,9 @@ fn try_compares_uncommitted_changes_with_the_merge_base_and_changes_nothing() {
     ["work/ignored", "work/untracked"]
         .into_iter()
         .for_each(|name| world.write(name, ""));
+
     assert_eq!(run(&world, "work/sub", &["try"]).0, 0);
+
     world.write("work/perf.csv", perf(&[("resnet", 800.0), ("bert", 200.0)]));
     let before = git_status(&world);
     let (status, report, _) = run(&world, "work", &["try", "--base", "main"]);
@@ -46,6 +48,7 @@ fn try_runs_one_stage_with_what_it_needs_and_stops_at_a_failure() {
     world.write("work/ID", "head");
     assert_eq!(run(&world, "work", &["try", "--stage", "perf"]).0, 0);
     assert_eq!(world.ran("head"), ["unit", "perf"]);
+
     world.write("work/hook.sh", "echo broken; exit 1");
     let (status, report, _) = run(&world, "work", &["try", "--stage", "perf"]);
     assert!(
@@ -85,17 +88,20 @@ fn init_writes_a_config_that_passes_check_and_runs() {
         ),
         (2, PERF.to_owned())
     );
+
     assert_eq!(run(&world, "work", &["init", "--force"]).0, 0);
     assert!(
         run(&world, "work", &["check"])
             .1
             .starts_with(".github/benchwarden.toml is valid.")
     );
+
     let (status, report, errors) = run(&world, "work", &["try"]);
     assert!(
         status < 2 && report.contains("| `perf` |"),
         "{report}{errors}"
     );
+
     world.write("bad.toml", format!("{PERF}needs = ['lint']"));
     assert_eq!(
         run(&world, "", &["check", "bad.toml"]),
@@ -122,6 +128,7 @@ run = 'printf "Op;Score\ncopy;$(test -e slow && echo 7,5 || echo 2,5)\n" > own.c
 results = [{ path = "own.csv", columns = { name = "Op", value = "Score" } }]
 "#,
     );
+
     world.write("work/slow", "");
     let (status, report, _) = run(&world, "work", &["try"]);
     assert_eq!(status, 1);

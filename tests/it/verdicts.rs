@@ -21,6 +21,7 @@ fn best_compares_with_the_best_of_the_last_runs() {
         &[],
     );
     history(&world, &[2000.0, 1000.0, 990.0, 980.0]);
+
     let pr = world.open("head", &[("perf.csv", &rates(960.0))]);
     world.expect_gate(pr, "failure");
     world.expect_row(
@@ -52,6 +53,7 @@ fn z_score_reads_the_base_branchs_baseline_file() {
             ("perf.csv", "name,value,unit\nmnist,10200,ms\n"),
         ],
     );
+
     let pr = world.open(
         "head",
         &[
@@ -60,6 +62,7 @@ fn z_score_reads_the_base_branchs_baseline_file() {
         ],
     );
     world.expect_gate(pr, "failure");
+
     world.expect_row(pr, "performance", &["mnist", "+15.00%", "z = 3.0"]);
     world.repo.commit_to("main", &[("numbers.json", "DELETE")]);
     let pr = world.open("missing", &[]);
@@ -82,6 +85,7 @@ fn only_a_suspicious_case_runs_again_on_both_sides_in_alternating_order() {
             ("hook.sh", "printf '%s ' $(cat ID)-$model >> $T/cases"),
         ],
     );
+
     let pr = world.open("head", &[("b.csv", &rates(900.0))]);
     world.expect_gate(pr, "failure");
     assert!(
@@ -91,6 +95,7 @@ fn only_a_suspicious_case_runs_again_on_both_sides_in_alternating_order() {
         "{}",
         world.read("cases")
     );
+
     assert_eq!(world.read("cases").matches("-a").count(), 2);
 }
 
@@ -105,6 +110,7 @@ fn an_outlier_is_cleared_and_an_outlying_baseline_is_replaced() {
         "performance",
         &["resnet", "0.00%", "✅", "cleared by re-runs"],
     );
+
     let spent = world.ran("base").len();
     let second = world.open("second", &[]);
     world.expect_gate(second, "success");
@@ -139,6 +145,7 @@ fn a_gain_that_costs_accuracy_is_not_celebrated() {
             ),
         ],
     );
+
     world.expect_gate(pr, "failure");
     world.expect_row(
         pr,
@@ -171,11 +178,13 @@ fn an_outlier_in_the_history_is_no_best_once_re_runs_have_refuted_it() {
         "lucky",
         &[("hook.sh", "if mkdir $T/once; then set -- outlier.csv; fi")],
     );
+
     world.settle();
     let first = world.open("first", &[("perf.csv", &rates(985.0))]);
     world.expect_gate(first, "success");
     world.push_branch("main", "later", &[]);
     world.settle();
+
     let second = world.open("second", &[("perf.csv", &rates(985.0))]);
     world.expect_gate(second, "success");
     world.expect_row(second, "performance", &["resnet", "✅"]);
@@ -193,6 +202,7 @@ fn a_fluke_on_the_base_excuses_nothing() {
             ),
         ],
     );
+
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "accuracy", &["bert", "🔴"]);
@@ -220,6 +230,7 @@ fn a_known_failure_does_not_turn_the_tracked_branch_red() {
             &accuracy(&[("resnet", true), ("bert", false)]),
         )],
     );
+
     world.settle();
     assert!(
         world.statuses(&commit, "benchwarden/push/accuracy")[1]
@@ -236,10 +247,12 @@ fn history_teaches_the_noise_and_backtest_replays_it() {
             1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0, 1020.0, 990.0, 1010.0, 980.0, 1000.0,
         ],
     );
+
     let pr = world.open("within", &[("perf.csv", &rates(985.0))]);
     world.expect_gate(pr, "success");
     world.expect_row(pr, "performance", &["resnet", "✅", "-1.50%", "±2.2%"]);
     assert_eq!(world.ran("within").len(), 1);
+
     let report = crate::run(&world, "", &["backtest", "--repo", "acme/kernels"]).1;
     assert!(report.contains("| resnet | 11 | ±2.2% |"), "{report}");
 }

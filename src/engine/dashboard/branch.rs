@@ -92,12 +92,14 @@ impl Benchmark {
             .zip(&track.settings)
             .rev()
             .filter_map(|(value, setting)| Some(((*value)?, setting)));
+
         let last = newest.next();
         let before = newest.next();
         let diff = last
             .zip(before)
             .filter(|(last, before)| last.1 == before.1)
             .map(|(last, before)| last.0 / before.0 - 1.0);
+
         Self {
             id: String::new(),
             stage: head.stage.clone(),
@@ -143,6 +145,7 @@ impl Benchmark {
                 .unwrap_or_default()
                 .total_cmp(&own.unwrap_or_default()),
         };
+
         let chosen = if *order == Order::Reversed {
             chosen.reverse()
         } else {
@@ -174,10 +177,12 @@ impl Engine {
             .or(usual)
             .unwrap_or(&repo.default_branch)
             .clone();
+
         let query = selection.q.to_lowercase();
         let source = self.source_url(repo);
         let mut all = Vec::new();
         let _turn = self.readers.acquire().await?;
+
         for head in about.tracks.iter().filter(|track| track.branch == branch) {
             let runs = Reader::backwards(&self.store, repo.id, &head.track(), "")
                 .take(RUNS)
@@ -197,6 +202,7 @@ impl Engine {
                 );
             });
         }
+
         all.sort_by(|a, b| a.compare(b, selection));
         let total = all.len();
         let pages = all.len().div_ceil(PAGE).max(1);
@@ -211,12 +217,14 @@ impl Engine {
             ),
             ..one
         };
+
         let benchmarks = all
             .into_iter()
             .skip((page - 1) * PAGE)
             .take(PAGE)
             .map(named)
             .collect();
+
         Ok(Branch {
             branch,
             total,

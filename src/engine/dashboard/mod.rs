@@ -83,6 +83,7 @@ impl Change {
         let to = &track.runs[shift.to];
         let (mark, verdict) = shifts::verdict(label, shift, from, to);
         let (commits, compare_url) = shifts::range(source, from, to);
+
         Self {
             kind: shift.cause,
             from: from.commit.sha.clone(),
@@ -119,6 +120,7 @@ impl Engine {
                 shown.push(own);
             }
         }
+
         Ok(shown)
     }
 
@@ -149,6 +151,7 @@ impl Engine {
             .iter()
             .filter_map(|key| key[prefix.len()..].parse().ok())
             .collect();
+
         numbers.sort_unstable_by(|a, b| b.cmp(a));
         Ok(numbers)
     }
@@ -168,6 +171,7 @@ impl Engine {
                 head: pipeline.facts.head.sha,
             });
         }
+
         Ok(pulls)
     }
 }

@@ -66,10 +66,12 @@ impl Engine {
             .into_iter()
             .map(|repo| (repo.id, repo))
             .collect();
+
         let (running, waiting): (Vec<_>, Vec<_>) = tickets
             .iter()
             .map(|stored| &stored.value)
             .partition(|ticket| ticket.live_holder(now).is_some());
+
         let mut jobs = Vec::new();
         for ticket in running.iter().chain(waiting.iter().take(MAX_JOBS)) {
             let holder = ticket.live_holder(now);
@@ -86,6 +88,7 @@ impl Engine {
                     && !all_capabilities
                         .iter()
                         .any(|capabilities| capabilities.meets(&ticket.requirements));
+
                 about = Some(About {
                     repository: repo.name.clone(),
                     subject: ticket.subject.target.to_string(),
@@ -101,12 +104,14 @@ impl Engine {
                     delay: stranded.then(|| status::stranded(&ticket.requirements)),
                 });
             }
+
             jobs.push(Job {
                 running: holder.is_some(),
                 queued_at: ticket.run.made_at(),
                 about,
             });
         }
+
         let runners: BTreeMap<_, _> = self
             .runners()
             .await?
@@ -126,6 +131,7 @@ impl Engine {
             device: capabilities.device,
             containers: capabilities.containers,
         });
+
         Ok(Queue {
             runners: admin.then(|| runners.collect()),
             running: running.len(),

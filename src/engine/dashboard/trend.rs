@@ -73,6 +73,7 @@ impl Engine {
         let (Ok(track), Ok(series)) = (track.parse::<Digest>(), series.parse()) else {
             return Ok(None);
         };
+
         let _turn = self.readers.acquire().await?;
         let mut reader = Reader::backwards(&self.store, repo.id, &track, "");
         let mut sieve = Sieve::new(series);
@@ -82,11 +83,13 @@ impl Engine {
         {
             runs.push(sieve.pass(packed));
         }
+
         let has_earlier_runs = reader.next().await?.is_some();
         let track = Track::of(&runs, |_| true);
         let (Some(series), Some(head)) = (track.series.first(), track.runs.last()) else {
             return Ok(None);
         };
+
         let analysis = tokio::task::block_in_place(|| Analysis::of(&track, series));
         let source = self.source_url(repo);
         let sibling = |metric: &String| Sibling {
@@ -99,6 +102,7 @@ impl Engine {
             ),
             metric: metric.clone(),
         };
+
         let run = |(at, run): (usize, &point::RunMeta)| Run {
             commit: run.commit.sha.clone(),
             committed_at: run.commit.date,
@@ -109,6 +113,7 @@ impl Engine {
             level: analysis.bands[at].map(|(level, _)| level),
             noise: analysis.bands[at].map(|(_, noise)| noise),
         };
+
         Ok(Some(Trend {
             branch: head.branch.clone(),
             stage: head.stage.clone(),

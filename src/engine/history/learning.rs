@@ -27,6 +27,7 @@ impl Engine {
         let Some(mut own) = run.meta(environment, at) else {
             return Ok(None);
         };
+
         let mut reader = Reader::backwards(&self.store, run.spec.subject.repo, &own.track(), "");
         while own.origin == Provenance::Nightly
             && let Some(Packed { meta: other, .. }) = reader.next().await?
@@ -36,6 +37,7 @@ impl Engine {
                 own.commit.date = other.commit.date;
             }
         }
+
         Ok(Some(own))
     }
 
@@ -55,6 +57,7 @@ impl Engine {
         else {
             return Ok(None);
         };
+
         let track = point::track(&spec.base_branch, &spec.recipe.stage, spec.testbed.as_ref());
         let prefix = keys::history(repo, &track) + &point::position_at(base.date.as_second());
         let mut reader = Reader::under(&self.store, repo, &prefix);
@@ -68,11 +71,13 @@ impl Engine {
             if (&commit.sha, place, method) != (&base.sha, environment, &spec.lineage()) {
                 continue;
             }
+
             let rows: HashMap<_, _> = settled
                 .iter()
                 .flat_map(|one| &one.rows)
                 .map(|row| (&row.id, row))
                 .collect();
+
             let mut point = packed.point();
             for old in &mut point.rows {
                 let metric = Metric::new(
@@ -86,8 +91,10 @@ impl Engine {
                     .and_then(|row| row.value_of(&metric))
                     .unwrap_or(old.value);
             }
+
             return Ok(Some(point));
         }
+
         Ok(None)
     }
 
@@ -105,6 +112,7 @@ impl Engine {
         let Some(base) = spec.base.as_ref().filter(|_| spec.recipe.gives_results()) else {
             return Ok(History::new([], &run.reference));
         };
+
         let default_branch = self
             .store
             .value::<RepoRecord>(&keys::repo(repo))
@@ -112,6 +120,7 @@ impl Engine {
             .map(|repo| repo.default_branch);
         let method = spec.lineage();
         let latest = point::position_at(base.date.as_second());
+
         let mut runs = Vec::new();
         for branch in [&spec.base_branch].into_iter().chain(
             default_branch
@@ -135,6 +144,7 @@ impl Engine {
                 break;
             }
         }
+
         // The merge base's newest run is the baseline, and commits of the same second may follow it.
         let own = runs
             .iter()
@@ -144,6 +154,7 @@ impl Engine {
             .skip(own.map_or(0, |own| own + 1))
             .take(wanted - 1)
             .collect();
+
         let mut history = History::new(
             before.iter().rev().map(|packed| packed.point().rows),
             &run.reference,
@@ -151,6 +162,7 @@ impl Engine {
         if before.len() < wanted - 1 {
             self.add_imported(run, &mut history).await?;
         }
+
         Ok(history)
     }
 
@@ -170,6 +182,7 @@ impl Engine {
                 track.branch != spec.base_branch,
             )
         });
+
         for track in tracks {
             let mut runs = Reader::backwards(&self.store, repo, &track.track(), "")
                 .take(2 * most)
@@ -183,6 +196,7 @@ impl Engine {
                 most,
             );
         }
+
         Ok(())
     }
 }

@@ -61,11 +61,13 @@ pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
         } = label.clone();
         (id.name, id.params, metric, unit, better, secondary)
     };
+
     let key = keys::point(repo, &meta);
     let labels = labels.iter().map(stored).collect::<Vec<_>>();
     let digest = Digest::of(&labels);
     let rows = Vec::new();
     batch.put(keys::labels(repo, &digest), &labels);
+
     let RunMeta {
         branch,
         stage,
@@ -77,6 +79,7 @@ pub fn restore(repo: RepoId, point: Point, batch: &mut Batch) {
         method,
         ..
     } = meta;
+
     let labels = Some(digest);
     batch.put(
         key,
@@ -109,6 +112,7 @@ pub async fn tracks(store: &Store, repo: RepoId) -> anyhow::Result<Vec<RunMeta>>
         scan.to = keys::history(repo, &meta.track());
         tracks.push(meta);
     }
+
     tracks
         .sort_by(|a, b| (&a.branch, &a.stage, &a.testbed).cmp(&(&b.branch, &b.stage, &b.testbed)));
     Ok(tracks)
@@ -130,6 +134,7 @@ fn split(
         values,
         rows,
     } = stored.value;
+
     let run = stored
         .key
         .rsplit('-')
@@ -148,6 +153,7 @@ fn split(
         environment,
         method,
     };
+
     Ok((meta, labels, values, rows))
 }
 
@@ -168,6 +174,7 @@ impl<'a> Reader<'a> {
             bulky: true,
             ..scan
         });
+
         Self {
             store,
             repo,
@@ -212,9 +219,11 @@ impl<'a> Reader<'a> {
             }
             self.page = page.into_iter();
         }
+
         let Some((meta, labels, values, rows)) = self.page.next().map(split).transpose()? else {
             return Ok(None);
         };
+
         self.was_format_1 = labels.is_none();
         Ok(Some(match labels {
             Some(digest) => Packed {
@@ -248,6 +257,7 @@ impl<'a> Reader<'a> {
         if let Some(known) = self.labels.get(&digest) {
             return Ok(known.clone());
         }
+
         let key = keys::labels(self.repo, &digest);
         let stored: Vec<StoredLabel> = self
             .store
@@ -261,6 +271,7 @@ impl<'a> Reader<'a> {
             better,
             secondary,
         };
+
         Ok(self
             .labels
             .entry(digest)

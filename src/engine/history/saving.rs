@@ -26,6 +26,7 @@ impl Engine {
         let Some(backup) = self.settings.backup_repo(&repo.name) else {
             return Ok(());
         };
+
         let prefix = keys::all_unsaved(repo.id);
         let marks = self
             .store
@@ -34,6 +35,7 @@ impl Engine {
                 ..Scan::prefix(&prefix)
             })
             .await?;
+
         let mut files = BTreeMap::new();
         let mut bytes = 0;
         let mut batch = Batch::default();
@@ -54,14 +56,17 @@ impl Engine {
                 bytes += line.len();
                 files.insert(path, line.into_bytes());
             }
+
             batch.unchanged(mark).delete(&mark.key);
             if bytes > MAX_BYTES {
                 break;
             }
         }
+
         if marks.len() == MAX_FILES || bytes > MAX_BYTES {
             ask_to_save(repo.id, &mut batch);
         }
+
         let message = format!(
             "Back up {} of {}",
             crate::model::text::count(files.len(), "run"),
@@ -83,6 +88,7 @@ impl Engine {
         {
             return Ok(());
         }
+
         self.hint(vec![WorkItem::chore(repo.id, Task::History)])
             .await
     }
@@ -92,6 +98,7 @@ impl Engine {
         if self.store.contains(&keys::packed(repo)).await? {
             return Ok(());
         }
+
         let mut reader = Reader::all(&self.store, repo);
         while let Some(packed) = reader.next().await? {
             if reader.was_format_1() {
@@ -100,6 +107,7 @@ impl Engine {
                 self.store.commit(batch).await?;
             }
         }
+
         self.store.put(keys::packed(repo), &()).await
     }
 }

@@ -49,10 +49,12 @@ pub async fn export(
             give(Item::Run(repo.home(), Box::new(packed.point())))?;
         }
     }
+
     let folder = only
         .and(repos.first())
         .map(|repo| format!("{}/", repo.name))
         .unwrap_or_default();
+
     for key in store.keys(&keys::archive(&folder)).await? {
         let Some(content) = store.value(&key).await? else {
             continue;
@@ -62,6 +64,7 @@ pub async fn export(
             content,
         })?;
     }
+
     if everything {
         let keys: Vec<String> = store
             .keys("")
@@ -75,6 +78,7 @@ pub async fn export(
                 value: to_raw_value(&is_end)?,
             })
         };
+
         give(mark(false)?)?;
         for key in &keys {
             let Some(value) = store.value::<Box<RawValue>>(key).await? else {
@@ -85,8 +89,10 @@ pub async fn export(
                 value,
             })?;
         }
+
         give(mark(true)?)?;
     }
+
     Ok(())
 }
 
@@ -157,6 +163,7 @@ impl Importer {
                     let why = "a server has already run on this store and made its own key for links, so older links will not open; import into an empty store";
                     self.conflicts.push(why.to_owned());
                 }
+
                 // The runs before it have made a stand-in for its repository.
                 let known = if key.starts_with(keys::REPOS) {
                     store.get::<RepoRecord>(&key).await?
@@ -166,11 +173,13 @@ impl Importer {
                 let stand_in = known.filter(|known| {
                     !known.value.is_installed() && json!(known.value) != json!(value)
                 });
+
                 batch
                     .check(&key, stand_in.map(|known| known.version))
                     .put(&key, &value);
             }
         }
+
         store.try_commit(batch).await
     }
 
@@ -186,6 +195,7 @@ impl Importer {
         else {
             return Ok(Some(point));
         };
+
         let mut whole = stored.point();
         let known: HashMap<_, _> = whole
             .rows
@@ -206,6 +216,7 @@ impl Importer {
             }
             own.is_none()
         });
+
         let is_new = !point.rows.is_empty();
         whole.rows.append(&mut point.rows);
         Ok(is_new.then_some(whole))
@@ -219,6 +230,7 @@ impl Importer {
             .or(by_name.as_ref().map(|known| known.id))
             .unwrap_or_else(|| RepoId::stand_in(&home.name));
         let by_id = self.store.value::<RepoRecord>(&keys::repo(id)).await?;
+
         if let Some(known) = by_id
             .as_ref()
             .filter(|known| !known.name.as_str().eq_ignore_ascii_case(home.name.as_str()))
@@ -229,6 +241,7 @@ impl Importer {
                 "{old} has the repository_id of {new}, so its runs go there; --repo sends them elsewhere"
             ));
         }
+
         if by_id.is_some() {
             Ok(id)
         } else {
@@ -255,6 +268,7 @@ async fn meet(
         private: true,
         default_branch,
     };
+
     match by_name.filter(RepoRecord::is_installed) {
         // It has been made anew, or this is another GitHub.
         Some(known) => Ok(known.id),
@@ -273,6 +287,7 @@ pub async fn adopt(store: &Store, from: RepoId, to: RepoId) -> anyhow::Result<()
             .delete(keys::unsaved(from, &packed.meta));
         store.commit(batch).await?;
     }
+
     let mut batch = Batch::default();
     store
         .purge(&keys::all_labels(from), batch.delete(keys::repo(from)))

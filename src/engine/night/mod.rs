@@ -49,6 +49,7 @@ impl Engine {
         let Some(branches) = &night.value.branches else {
             return self.begin(app, repo, night).await;
         };
+
         let mut dossiers = Vec::new();
         let mut faults = Vec::new();
         for (branch, subject) in branches {
@@ -64,6 +65,7 @@ impl Engine {
                 _ => return Ok(()),
             }
         }
+
         self.report_night(&repo, &night, dossiers, faults).await
     }
 
@@ -87,10 +89,12 @@ impl Engine {
                         ..night.value.clone()
                     },
                 );
+
                 for facts in all {
                     WorkItem::new(&facts.subject.clone(), None, Reason::Night(Box::new(facts)))
                         .add_to(&mut batch);
                 }
+
                 return self.commit_hints(batch).await;
             }
             Ok(Beginning::NotWanted) => {
@@ -114,6 +118,7 @@ impl Engine {
                 format!("The repository could not be read: {error:#}")
             }
         };
+
         self.report_night(&repo, &night, Vec::new(), vec![fault])
             .await
     }
@@ -133,6 +138,7 @@ impl Engine {
         if info.id != repo.id || (info.archived && night.scheduled) {
             return Ok(Beginning::NotWanted);
         }
+
         let repo = self.remember(&info, repo.installation).await?;
         let (tip, general) = match observe::config_on(&api, &repo.default_branch).await? {
             Some((tip, (text, fault))) => (tip, fault.map_or_else(|| Config::parse(&text), Err)),
@@ -145,6 +151,7 @@ impl Engine {
                 )));
             }
         };
+
         let general = match general {
             Ok(general) if night.scheduled && general.nightly.is_none() => {
                 return Ok(Beginning::NotWanted);
@@ -157,11 +164,13 @@ impl Engine {
                 )));
             }
         };
+
         let mut all = Vec::new();
         for (branch, tip) in observe::tracked_tips(&api, &repo, &general, &tip).await? {
             let Some(written) = observe::config_at(&api, &tip).await? else {
                 continue;
             };
+
             let subject = Subject::night(repo.id, tip.clone(), &branch, &night.id);
             let mut facts = Facts::bare(
                 &subject,
@@ -171,6 +180,7 @@ impl Engine {
                 api.commit(&tip).await?,
                 written,
             );
+
             let api = api.clone();
             let repo = repo.clone();
             Reconciliation {
@@ -184,13 +194,16 @@ impl Engine {
             }
             .complete(&mut facts, None)
             .await?;
+
             all.push(facts);
         }
+
         if all.is_empty() {
             return Ok(Beginning::Fault(
                 "No branch that the config tracks has a config.".to_owned(),
             ));
         }
+
         Ok(Beginning::Branches(
             general
                 .nightly

@@ -71,6 +71,7 @@ impl Engine {
                     error.in_file(config::PATH)
                 ));
             }
+
             for stage_run in view
                 .pipeline()
                 .stage_runs
@@ -81,6 +82,7 @@ impl Engine {
                     .stages
                     .push(self.night_stage(&view, stage_run, &mut batch).await?);
             }
+
             for outcome in view.outcomes.values() {
                 let file = json!({"format": 1, "repository": repo.name, "repository_id": repo.id, "branch": facts.branch, "run": without_output(outcome)});
                 let path = format!(
@@ -151,6 +153,7 @@ impl Engine {
             .store
             .value::<Bytes>(&keys::last_workbook(repo))
             .await?;
+
         Ok(last
             .zip(bytes)
             .map(|(last, bytes)| (last.workbook, bytes.0)))
@@ -180,11 +183,13 @@ impl Engine {
                 .review(view.repo.id, &tonight, outcome, &run.policy, batch)
                 .await?;
         }
+
         // `gate = false` spares a pull request's check, and does not make a crash a good night.
         let failed = pipeline.passed(stage_run) != Some(true)
             || pipeline
                 .ending(stage_run)
                 .is_some_and(|ending| ending.failure.is_some());
+
         Ok(report::Stage {
             branch: pipeline.facts.branch.clone(),
             title: stage_run.stage_key().to_string(),
@@ -221,6 +226,7 @@ impl Engine {
             let Some(packed) = reader.next().await? else {
                 break;
             };
+
             let (run, is_night) = (&packed.meta, |run: &RunMeta| run.origin != Provenance::Push);
             let age = tonight.measured_at.duration_since(run.measured_at);
             if is_night(run)
@@ -231,6 +237,7 @@ impl Engine {
             {
                 previous = Some(packed.clone());
             }
+
             // A night, if there was one in the week before that, and otherwise any run.
             if age >= WEEK
                 && last_week
@@ -239,12 +246,14 @@ impl Engine {
             {
                 last_week = Some(packed.clone());
             }
+
             if window.len() < WINDOW {
                 window.push(packed);
             } else if previous.is_some() && age >= WEEK * 2 {
                 break;
             }
         }
+
         let key = keys::remembered(repo, &tonight.track());
         let mut memory: Memory = self.store.value(&key).await?.unwrap_or_default();
         let review = tokio::task::block_in_place(|| {
@@ -261,6 +270,7 @@ impl Engine {
             }
             .review(&mut memory)
         });
+
         batch.put(key, &memory);
         Ok(review)
     }

@@ -41,6 +41,7 @@ fn open(repo: RepoId, scheduled: Option<&Nightly>, batch: &mut Batch) {
         zone: zone.unwrap_or_default(),
         branches: None,
     };
+
     batch
         .check(keys::night(repo), None)
         .put(keys::night(repo), &night);
@@ -64,6 +65,7 @@ impl Engine {
         {
             return Ok(());
         }
+
         self.open_due_nights().await?;
         let mut batch = Batch::default();
         match config.nightly.clone() {
@@ -118,6 +120,7 @@ impl Engine {
             let Some(slot) = nightly.due(*until, Timestamp::now()) else {
                 continue;
             };
+
             let mut batch = Batch::default();
             batch.unchanged(&stored).put(
                 &stored.key,
@@ -126,12 +129,14 @@ impl Engine {
                     ..stored.value.clone()
                 },
             );
+
             open(*repo, Some(nightly), &mut batch);
             if self.store.try_commit(batch).await? {
                 tracing::info!(%repo, %slot, "the night begins");
                 self.hinted.notify_one();
             }
         }
+
         Ok(())
     }
 
@@ -141,6 +146,7 @@ impl Engine {
         let repos = keys
             .iter()
             .filter_map(|key| key[keys::NIGHTS.len()..].parse().ok());
+
         self.hint(
             repos
                 .map(|repo| WorkItem::chore(RepoId(repo), Task::Night))
@@ -168,6 +174,7 @@ impl Engine {
             }
             _ => return Ok(Started::NoSuchRepository),
         };
+
         let mut batch = Batch::default();
         open(repo.id, None, &mut batch);
         let opened = self.store.try_commit(batch).await?;

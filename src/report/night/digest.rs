@@ -244,6 +244,7 @@ impl Night {
         let cell = |value: Option<f64>, write: fn(f64) -> String| {
             Cell::from(value.map(write).unwrap_or_default())
         };
+
         vec![
             mark(row.state).into(),
             name(row).into(),

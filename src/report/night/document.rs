@@ -89,6 +89,7 @@ impl Document {
                         .zip(*headings)
                         .skip(1)
                         .filter(|(cell, _)| !cell.text.is_empty());
+
                     let links: String = row
                         .iter()
                         .flat_map(|cell| &cell.link)
@@ -102,9 +103,11 @@ impl Document {
                         cells.map(said).collect::<Vec<_>>().join(", ")
                     )
                 };
+
                 rows.iter().map(row).collect()
             }
         };
+
         [format!("{}\n", self.title)]
             .into_iter()
             .chain(self.blocks.iter().map(block))
@@ -133,6 +136,7 @@ impl Document {
                 markdown::table(headings, numeric, &rows.iter().map(row).collect::<Vec<_>>())
             }
         };
+
         format!(
             "# {}\n\n{}",
             self.title,
@@ -157,6 +161,7 @@ impl Document {
                 }
             }
         };
+
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -167,6 +172,7 @@ impl Document {
                 }
             }
         };
+
         page.into_string()
     }
 }

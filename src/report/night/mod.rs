@@ -106,6 +106,7 @@ impl Night {
             .rows()
             .filter(|(stage, row)| row.state == State::Fails && !stage.failed)
             .count();
+
         let parts = [
             (!self.faults.is_empty(), "it could not be run".to_owned()),
             (
@@ -150,12 +151,14 @@ impl Night {
                 format!("{} inconclusive", rows(State::Unsure)),
             ),
         ];
+
         let parts: Vec<String> = parts
             .into_iter()
             .filter(|(holds, _)| *holds)
             .map(|(_, words)| words)
             .take(3)
             .collect();
+
         match parts.join(", ") {
             words if self.failed() => format!("failed: {words}"),
             words if !words.is_empty() => words,

@@ -65,6 +65,7 @@ impl<'a> Sheet<'a> {
             .set_bold()
             .set_background_color("#EAEEF2")
             .set_border_bottom(FormatBorder::Thin);
+
         for (column, heading) in (0..).zip(headings) {
             // On the right, it leaves room for the filter's button.
             let (side, indent) = if heading.ends_with('#') {
@@ -80,6 +81,7 @@ impl<'a> Sheet<'a> {
                 &format,
             )?;
         }
+
         self.row += 1;
         Ok(())
     }
@@ -92,6 +94,7 @@ impl<'a> Sheet<'a> {
         };
         let sheet = &mut *self.sheet;
         let row = self.row;
+
         for (column, cell) in (0..).zip(cells) {
             match cell {
                 Cell::Text(words, colour) if !words.is_empty() => {
@@ -128,6 +131,7 @@ impl<'a> Sheet<'a> {
                 Cell::Text(..) | Cell::Number(None) | Cell::Percent(None, ..) => sheet,
             };
         }
+
         self.row += 1;
         Ok(())
     }
@@ -196,10 +200,12 @@ impl Night {
             &Format::new().set_bold().set_font_size(14),
         )?;
         sheet.row = 1;
+
         self.faults
             .iter()
             .try_for_each(|fault| sheet.line([Cell::Text(fault.clone(), Some(RED))]))?;
         sheet.row += 1;
+
         // The commit and the environment are long, and run on into the empty cells beside them.
         sheet.headings(&[
             "Stage",
@@ -215,6 +221,7 @@ impl Night {
             "",
             "Result",
         ])?;
+
         for stage in &self.stages {
             let day = |run: &Option<RunMeta>| {
                 plain(
@@ -224,6 +231,7 @@ impl Night {
                 )
             };
             let sha = &stage.commit.sha;
+
             let none = || plain("");
             let image = stage
                 .environment
@@ -235,12 +243,14 @@ impl Night {
                     text::shorten(id.trim_start_matches("sha256:"), 13)
                 )
             });
+
             let place = stage
                 .environment
                 .as_ref()
                 .map(ToString::to_string)
                 .unwrap_or_default()
                 + &image.unwrap_or_default();
+
             sheet.line([
                 plain(&stage.title),
                 Cell::Link(sha.to_string(), format!("{}/commit/{sha}", self.source)),
@@ -256,6 +266,7 @@ impl Night {
                 Cell::Text(stage.ending.clone(), stage.failed.then_some(RED)),
             ])?;
         }
+
         sheet.row += 1;
         Ok(())
     }
@@ -280,6 +291,7 @@ impl Night {
             "Verdict",
             "Note",
         ];
+
         let mut rows: Vec<_> = self.rows().filter(|(_, row)| row.kind == kind).collect();
         rows.sort_by_key(|(_, row)| row.state);
         sheet.table(
@@ -303,6 +315,7 @@ impl Night {
                 });
             [Cell::Number(own.and_then(old)), change(diff, colour)]
         };
+
         let review = &stage.review;
         let week_in_place = review
             .last_week
@@ -312,6 +325,7 @@ impl Night {
                 old.method == new.method
                     && old.environment.to_string() == new.environment.to_string()
             });
+
         let colour = match row.state {
             State::Fails | State::Worse | State::StillFails => Some(RED),
             State::LooksWorse | State::Vanished | State::OtherEnvironment => Some(AMBER),
@@ -319,6 +333,7 @@ impl Night {
             State::Unsure | State::New | State::Skipped | State::Unchanged => None,
         };
         let unit = own.map_or("", |own| &own.label.unit);
+
         [
             plain(name(row)),
             plain(row.id.params_text()),
@@ -345,6 +360,7 @@ impl Night {
             to,
         } = news;
         let (commits, link) = shifts::range(&self.source, from, to);
+
         vec![
             plain(shifts::name(label)),
             plain(label.id.params_text()),
@@ -406,6 +422,7 @@ impl Night {
                 .set_values((DATA, 2 * at + 1, 1, 2 * at + 1, last))
                 .set_format(ChartLine::new().set_color(BLUE).set_width(1.5))
                 .set_marker(&marker);
+
             chart
                 .title()
                 .set_name((DATA, 2 * at + 1, 0))
@@ -413,12 +430,14 @@ impl Night {
             chart
                 .x_axis()
                 .set_font(ChartFont::new().set_size(8).set_rotation(-45));
+
             let axis = chart
                 .y_axis()
                 .set_name((DATA, 2 * at, 0))
                 .set_name_font(ChartFont::new().set_size(8));
             axis.set_num_format("General")
                 .set_major_gridlines_line(ChartLine::new().set_color("#E5E7EB"));
+
             // From zero, a step of a few per cent would not show.
             let least = own
                 .recent
@@ -430,6 +449,7 @@ impl Night {
                 let unit = 10_f64.powf(least.log10().floor() - 1.0);
                 axis.set_min((least * 0.99 / unit).floor() * unit);
             }
+
             chart.legend().set_hidden();
             chart
                 .show_empty_cells_as(ChartEmptyCells::Connected)
@@ -454,11 +474,13 @@ impl Night {
                     run.commit.sha.short()
                 ))
             };
+
             data.line(
                 [plain(axis)]
                     .into_iter()
                     .chain(stage.review.recent.iter().map(run)),
             )?;
+
             let title = format!(
                 "{} · {}",
                 [name(row), row.id.params_text()].join(" ").trim_end(),

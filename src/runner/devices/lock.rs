@@ -22,6 +22,7 @@ impl Locks {
                 fs::Permissions::from_mode(0o1777),
             ));
         }
+
         Ok(Self(folder.to_owned()))
     }
 
@@ -32,6 +33,7 @@ impl Locks {
         let file = File::create_new(&path)
             .or_else(|_| File::open(&path))
             .with_context(|| format!("cannot open the lock {}", path.display()))?;
+
         match if shared {
             file.try_lock_shared()
         } else {

@@ -76,6 +76,7 @@ impl Devices {
                 _ => {}
             }
         }
+
         // A scheduler says in these which devices this process was given.
         let given = ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
             .iter()
@@ -87,10 +88,12 @@ impl Devices {
                 .filter(|name| !["", "-1", "NoDevFiles"].contains(&name.as_str()))
                 .collect()
         });
+
         let named: Option<Vec<String>> = settings
             .devices
             .as_ref()
             .map(|named| named.iter().map(|name| name.0.clone()).collect());
+
         if let Some(named) = named.or(given) {
             let find = |name: &String| match gpus.iter().find(|gpu| gpu.is(name)) {
                 Some(gpu) => Ok(gpu.clone()),
@@ -110,6 +113,7 @@ impl Devices {
             };
             gpus = named.iter().map(find).collect::<anyhow::Result<_>>()?;
         }
+
         Ok(Self {
             tool,
             gpus,
@@ -165,6 +169,7 @@ impl Devices {
                 .locks
                 .machine(timed && self.exclusive == Exclusive::Machine)
                 .await?;
+
             let mut free = Vec::new();
             for gpu in candidates {
                 free.extend(
@@ -173,6 +178,7 @@ impl Devices {
                         .map(|lock| (gpu.clone(), lock)),
                 );
             }
+
             let mut pause = lock::POLL;
             if free.len() >= count {
                 let uses = if count == 0 || self.wait_for_idle.is_zero() {
@@ -182,6 +188,7 @@ impl Devices {
                 };
                 free.sort_by_key(|(gpu, _)| uses.get(&gpu.index).copied());
                 free.truncate(count);
+
                 let in_use = free.iter().any(|(gpu, _)| uses.contains_key(&gpu.index));
                 if !in_use
                     || busy_since.get_or_insert_with(Instant::now).elapsed() >= self.wait_for_idle
@@ -198,12 +205,15 @@ impl Devices {
                         _locks: locks.into_iter().chain([machine]).collect(),
                     });
                 }
+
                 pause = Duration::from_millis(500);
             }
+
             drop((free, machine));
             if !std::mem::replace(&mut told, true) {
                 note("waiting for a device that is in use");
             }
+
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
         }
     }
@@ -213,6 +223,7 @@ impl Devices {
         let Some(tool) = self.tool else {
             return BTreeMap::new();
         };
+
         let (now, occupied) = tokio::join!(tool.read(), tool.occupied());
         let used = |gpu: Gpu| match gpu.utilization {
             Some(percent) if percent >= BUSY_PERCENT => Some((gpu.index, Use::Working)),
@@ -221,6 +232,7 @@ impl Devices {
                 .is_some_and(|uuid| occupied.contains(&uuid))
                 .then_some((gpu.index, Use::Resident)),
         };
+
         now.unwrap_or_default()
             .into_iter()
             .filter_map(used)
@@ -256,6 +268,7 @@ impl Devices {
                     .or_insert(telemetry);
             }
         };
+
         let watching = async {
             loop {
                 tokio::time::sleep(WATCH_EVERY).await;
@@ -266,6 +279,7 @@ impl Devices {
             done = work => done,
             never = watching => never,
         };
+
         note(self.read(gpus).await, false);
         (done, seen.into_values().collect())
     }
@@ -281,6 +295,7 @@ impl Devices {
                 .join(",")
         };
         let indices = list(&|_, gpu| gpu.index.clone());
+
         let from_zero = list(&|at, _| at.to_string());
         let unique = |gpu: &Gpu| {
             gpu.uuid.clone().filter(|_| {
@@ -291,6 +306,7 @@ impl Devices {
                     == 1
             })
         };
+
         let mut variables = match self.tool {
             None if self.gpus.is_empty() => return Vec::new(),
             None => vec![
@@ -319,6 +335,7 @@ impl Devices {
                 ]
             }
         };
+
         variables.push(("BENCHWARDEN_DEVICES", indices));
         variables
     }

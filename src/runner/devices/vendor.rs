@@ -59,6 +59,7 @@ impl Tool {
                 .map_or(0, |(at, _)| at);
             anyhow::Ok(serde_json::from_str::<Value>(&text[start..])?)
         };
+
         Ok(match self {
             Self::Nvidia => nvidia(
                 &tool::output(
@@ -97,6 +98,7 @@ impl Tool {
             )
             .await
         };
+
         let listed = if self == Self::Nvidia {
             asked.await.unwrap_or_default()
         } else {
@@ -124,6 +126,7 @@ fn nvidia(table: &str) -> Vec<Gpu> {
             .collect::<Vec<_>>()
             .try_into()
             .ok()?;
+
         index.parse::<u32>().ok()?;
         // What a card lacks reads `[N/A]` or `[Not Supported]`.
         let mask = u64::from_str_radix(reasons.trim_start_matches("0x"), 16).unwrap_or(0);
@@ -132,6 +135,7 @@ fn nvidia(table: &str) -> Vec<Gpu> {
             .filter(|(bit, _)| mask & bit != 0)
             .map(|(_, reason)| (*reason).to_owned())
             .collect();
+
         Some(Gpu {
             index: index.to_owned(),
             uuid: Some(uuid.to_owned()).filter(|uuid| uuid.starts_with("GPU-")),
@@ -147,6 +151,7 @@ fn nvidia(table: &str) -> Vec<Gpu> {
             },
         })
     };
+
     table.lines().filter_map(gpu).collect()
 }
 
@@ -188,6 +193,7 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
             .cloned()
             .unwrap_or_default()
     };
+
     let metrics = list(metrics);
     let gpu = |about: &Value| {
         let index = about["gpu"].as_u64()?.to_string();
@@ -199,6 +205,7 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
             let status = &now["throttle"][format!("{key}_violation_status")];
             status == "ACTIVE" || status == true
         };
+
         let telemetry = Telemetry {
             device: index.clone(),
             core_mhz: number(&now["clock"]["gfx_0"]["clk"]),
@@ -210,6 +217,7 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
                 .map(|(_, reason)| (*reason).to_owned())
                 .collect(),
         };
+
         let asic = &about["asic"];
         let utilization = number(&now["usage"]["gfx_activity"]);
         let model = [
@@ -220,6 +228,7 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
         .flatten()
         .collect::<Vec<_>>()
         .join(" ");
+
         Some(Gpu {
             index,
             uuid: amd_uuid(&asic["asic_serial"]),
@@ -229,6 +238,7 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
             telemetry,
         })
     };
+
     list(about).iter().filter_map(gpu).collect()
 }
 
@@ -245,6 +255,7 @@ fn rocm(cards: &Value) -> Vec<Gpu> {
                 })
                 .map_or(&Value::Null, |(_, value)| value)
         };
+
         let telemetry = Telemetry {
             device: index.clone(),
             core_mhz: number(field("sclk clock speed:")),
@@ -253,6 +264,7 @@ fn rocm(cards: &Value) -> Vec<Gpu> {
                 .or(number(field("Temperature (Sensor edge) (C)"))),
             throttled: Vec::new(),
         };
+
         let model = [
             text(field("Card Series")).or(text(field("Card Model"))),
             text(field("GFX Version")),
@@ -261,6 +273,7 @@ fn rocm(cards: &Value) -> Vec<Gpu> {
         .flatten()
         .collect::<Vec<_>>()
         .join(" ");
+
         let driver = text(&cards["system"]["Driver version"]);
         Some(Gpu {
             index,
@@ -271,6 +284,7 @@ fn rocm(cards: &Value) -> Vec<Gpu> {
             telemetry,
         })
     };
+
     cards
         .as_object()
         .into_iter()
@@ -294,6 +308,7 @@ mod tests {
             gpus[0].telemetry.throttled,
             ["power cap", "hardware thermal slowdown"]
         );
+
         assert_eq!(
             (
                 gpus.len(),
@@ -315,6 +330,7 @@ mod tests {
             "temperature": {"edge": "N/A", "hotspot": {"value": 67, "unit": "C"}},
             "throttle": {"ppt_violation_status": "NOT ACTIVE", "hbm_thermal_violation_status": "ACTIVE"},
         }]});
+
         let telemetry = Telemetry {
             device: "3".into(),
             core_mhz: Some(2100.0),
@@ -323,6 +339,7 @@ mod tests {
             throttled: vec!["memory thermal slowdown".into()],
         };
         let uuid = Some("GPU-000000000000ab12".into());
+
         let model = "AMD Instinct MI300X gfx942".into();
         assert_eq!(
             amd(&about, &metrics),
@@ -347,6 +364,7 @@ mod tests {
             (gpu.index.as_str(), gpu.model.as_str(), gpu.uuid, gpu.driver),
             ("1", "Instinct MI210", None, Some("6.8.5".into()))
         );
+
         assert_eq!(
             (
                 gpu.telemetry.core_mhz,

@@ -34,6 +34,7 @@ pub async fn show(
     } else {
         Vec::new()
     };
+
     let list = List {
         within: &within,
         selection: &selection,
@@ -49,6 +50,7 @@ pub async fn show(
         }
         @if !pulls.is_empty() { h2 { "Open pull requests" } (open_pulls(&pulls, &within)) }
     };
+
     Ok(site.page(repo.name.as_str(), &content))
 }
 
@@ -70,6 +72,7 @@ pub async fn workbook(
             format!("attachment; filename=\"{name}\""),
         ),
     ];
+
     Ok((headers, bytes))
 }
 
@@ -106,6 +109,7 @@ impl List<'_> {
             ("order", &order),
             ("page", &page),
         ];
+
         self.within.to("", &query)
     }
 
@@ -146,12 +150,14 @@ impl List<'_> {
             branch,
         } = self.branch;
         let Selection { sort, order, .. } = self.selection;
+
         let headings = html! {
             (self.heading("Benchmark", Sort::Name, "")) (self.heading("Stage", Sort::Stage, "extra"))
             th.plot scope="col" { "Recent runs" }
             (self.heading("Latest", Sort::Value, "number")) (self.heading("Diff", Sort::Diff, "number extra"))
             (self.heading("Noise", Sort::Noise, "number extra")) (self.heading("Lasting change", Sort::Change, ""))
         };
+
         html! {
             p.muted { (text::count(*total, "benchmark")) " on " (branch) @if !self.selection.q.is_empty() { " for this search" } "." }
             @if *total > 0 { div.cards { (table("Benchmarks", headings, html! { @for one in benchmarks { (self.row(one)) } })) } }
@@ -203,6 +209,7 @@ fn open_pulls(pulls: &[OpenPull], within: &Within) -> Markup {
         Gate::Skipped => "⏭️ skipped",
         Gate::Cancelled => "⏭️ cancelled",
     };
+
     let rows = html! {
         @for pull in pulls {
             tr {
@@ -211,6 +218,7 @@ fn open_pulls(pulls: &[OpenPull], within: &Within) -> Markup {
             }
         }
     };
+
     table(
         "Open pull requests",
         headings(&["Pull request", "Branch", "Commit", "Check"]),

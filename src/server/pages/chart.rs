@@ -54,6 +54,7 @@ impl Scale {
             .find(|step| *step >= rough);
         let step = step.unwrap_or(rough);
         let size = self.high.abs().max(self.low.abs());
+
         let tick = |at: i32| {
             let value = ((self.low / step).ceil() + f64::from(at)) * step + 0.0;
             let decimals = |power: f64| (power - step.log10().floor()).max(0.0) as usize;
@@ -67,6 +68,7 @@ impl Scale {
                 },
             )
         };
+
         (0..7)
             .map(tick)
             .filter(|(value, _)| *value <= self.high)
@@ -107,6 +109,7 @@ pub fn sparkline(values: &[Option<f64>]) -> Markup {
         .flatten()
         .next()
         .zip(values.iter().flatten().last());
+
     let said = ends
         .map(|(first, last)| format!("From {} to {}", words::number(*first), words::number(*last)));
     html! {
@@ -128,6 +131,7 @@ pub fn samples(base: &[f64], head: &[f64]) -> Markup {
             (0..MAX_SAMPLES).map(quantile).collect()
         }
     };
+
     html! {
         svg.spark role="img" aria-label={ (base.len()) " of the base and " (head.len()) " of the head" } {
             @for (values, class, y) in [(base, "ring", "28%"), (head, "dot", "72%")] {
@@ -146,6 +150,7 @@ pub fn trend(trend: &Trend) -> Markup {
         };
         trend.runs.iter().enumerate().filter_map(edge)
     };
+
     let values = || {
         trend
             .runs
@@ -160,6 +165,7 @@ pub fn trend(trend: &Trend) -> Markup {
             .map(|(_, value)| value),
         0.02,
     );
+
     let place = |(at, value): (usize, f64)| (x(at as f64, runs), scale.y(value));
     let said = format!(
         "{} over {runs} runs. The tables below have its figures.",
@@ -170,6 +176,7 @@ pub fn trend(trend: &Trend) -> Markup {
     } else {
         vec![(0, "start")]
     };
+
     html! {
         figure.chart {
             svg role="img" aria-label=(said) {

@@ -25,6 +25,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refus
             }
         }
     };
+
     let content = html! {
         @if server.engine.app().is_none() {
             p { "The App has not been set up. Open the link that the server printed when it started." }
@@ -38,6 +39,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refus
             p.muted { "For a private repository, " a href=(site.to("/login")) { "sign in" } ", or follow the link in a comment or a nightly mail." }
         }
     };
+
     Ok(site.page("Repositories", &content))
 }
 

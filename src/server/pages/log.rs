@@ -23,6 +23,7 @@ async fn find(
 ) -> Result<(View, RunId, String), Refusal> {
     let (repo, subject) = server.subject_of(&(owner, name, kind, id), viewer).await?;
     let run = run.parse().map_err(|_| not_found())?;
+
     // In this order, a run that is seen to have ended has all of its log.
     let view = server
         .engine
@@ -65,6 +66,7 @@ pub async fn live(
         .iter()
         .find(|stage_run| stage_run.run() == Some(&run))
         .map(|stage_run| stage_run.stage_key().to_string());
+
     let content = html! {
         p {
             @if !active { "It has ended. " }
@@ -74,6 +76,7 @@ pub async fn live(
         }
         (tail(&log, LIVE_LINES))
     };
+
     let trail = html! { a href=(view.link) { (view.title()) } };
     let page = Site::new(&server, &viewer).page_below(
         &trail,

@@ -36,6 +36,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refus
         h2 { "Device time" }
         (table("Device time", headings(&["Period", "Spent#", "Of that, on re-runs#", "Saved by skipping#"]), times))
     };
+
     Ok(site.page("Queue", &content))
 }
 
@@ -59,6 +60,7 @@ fn jobs(queue: &Queue, site: &Site) -> Markup {
             }
         }
     };
+
     table(
         "Jobs",
         headings(&["For", "Stage", "State", "Queued#"]),
@@ -70,6 +72,7 @@ fn runners(queue: &Queue, site: &Site) -> Markup {
     let Some(runners) = &queue.runners else {
         return html! { p { a href=(site.to("/login")) { "Sign in" } " to see them." } };
     };
+
     let rows = html! {
         @for runner in runners {
             tr {
@@ -81,6 +84,7 @@ fn runners(queue: &Queue, site: &Site) -> Markup {
             }
         }
     };
+
     html! {
         @if runners.is_empty() { p { "⚠️ None has been seen in the last three minutes." } }
         @else { (table("Runners", headings(&["Runner", "State", "Labels", "Devices", "Containers"]), rows)) }

@@ -35,6 +35,7 @@ pub async fn show(
     let view = engine.view(repo, &subject).await?.ok_or_else(not_found)?;
     let pipeline = view.pipeline();
     let source = engine.source_url(&view.repo);
+
     let mut tails = Vec::new();
     for (stage_run, run) in pipeline
         .stage_runs
@@ -50,6 +51,7 @@ pub async fn show(
                 .map(|log| (stage_run.stage_key(), run, log)),
         );
     }
+
     let facts = &pipeline.facts;
     let page = Page {
         view: &view,
@@ -70,6 +72,7 @@ pub async fn show(
         }
         @for kind in Kind::ALL { (page.results(kind)) }
     };
+
     let trail = html! { a href=(within.to("", &[])) { "Trends of " (view.repo.name) } };
     Ok(site.page_below(&trail, &view.title(), &content))
 }
@@ -90,6 +93,7 @@ fn stages(view: &View) -> Markup {
             }
         }
     };
+
     table("Stages", headings(&["Stage", "State", "Output"]), rows)
 }
 
@@ -140,6 +144,7 @@ impl Page<'_> {
             );
             Some(self.within.to(&format!("/benchmarks/{id}"), &[]))
         };
+
         let rows = html! {
             @for (at, line) in lines.iter().enumerate() {
                 @let Cells { name, params, new, old, unit, diff, noise, note } = Cells::of(line);
@@ -157,6 +162,7 @@ impl Page<'_> {
                 }
             }
         };
+
         let figures: &[&str] = if has_figures {
             &[
                 "Diff#",
@@ -169,6 +175,7 @@ impl Page<'_> {
         } else {
             &[]
         };
+
         table(
             &outcome.stage_key().to_string(),
             headings(&[&["Name", "Verdict"], figures, &["Note"]].concat()),

@@ -30,6 +30,7 @@ pub async fn show(
         .trend(&repo, &id, runs)
         .await?
         .ok_or(Refusal::new(axum::http::StatusCode::NOT_FOUND, missing))?;
+
     let link = |id: &str, runs: usize| {
         within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
     };
@@ -59,6 +60,7 @@ pub async fn show(
         @if trend.changes.is_empty() { p { "There are none in these runs." } } @else { (changes(&trend)) }
         details { summary { "Every run" } (all_runs(&trend, &server.engine.source_url(&repo))) }
     };
+
     let trail = html! {
         a href=(within.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
         " · " (StageKey::new(&trend.stage, trend.testbed.as_ref()))
@@ -83,6 +85,7 @@ fn changes(trend: &Trend) -> Markup {
             }
         }
     };
+
     table(
         "Lasting changes",
         headings(&[
@@ -104,6 +107,7 @@ fn all_runs(trend: &Trend, source: &str) -> Markup {
             }
         }
     };
+
     table(
         "Every run",
         headings(&["Commit", "Value#", "Measured", "From", "Environment"]),

@@ -35,6 +35,7 @@ pub fn judge(input: &RuleInput) -> RuleOutput {
         suspected: suspicion.is_some(),
         note: None,
     };
+
     let paired = input.base.len() == input.head.len() && input.head.len() > 1;
     match suspicion {
         // The case ran again for another row's sake, and that is evidence too.
@@ -85,6 +86,7 @@ impl<'a> Row<'a> {
                 .max(stats::noise(recent))
                 .max(input.spread.unwrap_or(0.0))
         };
+
         let noise = (past.len() >= LEVEL_RUNS).then(learnt);
         Self {
             input,
@@ -129,6 +131,7 @@ impl<'a> Row<'a> {
             .take(LEVEL_RUNS)
             .map(|cost| side * cost)
             .collect();
+
         side * cost
             - self
                 .noise
@@ -139,6 +142,7 @@ impl<'a> Row<'a> {
     fn suspicion(&self, cost: f64, margin: f64) -> Option<f64> {
         let beyond =
             |excess: f64, side: f64, margin: f64| excess > margin && self.counts(side * excess);
+
         // Undoing last week's gain stays within recent runs. Where pairs can decide, ask them.
         let far_from_baseline = |side: f64| {
             let excess = side * (cost - self.past[self.past.len() - 1]);
@@ -149,6 +153,7 @@ impl<'a> Row<'a> {
                     self.margin(1).min(self.plain().ln_1p() - 2.0 * ROUNDING),
                 )
         };
+
         [1.0, -1.0].into_iter().find(|side| {
             beyond(self.excess(cost, *side), *side, margin) || far_from_baseline(*side)
         })
@@ -176,6 +181,7 @@ impl<'a> Row<'a> {
                 (100.0 * hidden).ceil().min(1e6)
             )
         });
+
         RuleOutput {
             ruling,
             note,
@@ -196,6 +202,7 @@ impl<'a> Row<'a> {
             new: median(&self.input.head[usize::from(self.head.len() > 1)..]),
             ..first
         };
+
         let runs = self.head.len().min(UNPAIRED_RUNS);
         if self.head.len() > 1 && !all_past(self.margin(UNPAIRED_RUNS)) {
             self.unsuspected(answer)
@@ -225,12 +232,14 @@ impl<'a> Row<'a> {
             Some(spread) => difference.abs() > 2.0 * self.fluke * std::f64::consts::SQRT_2 * spread,
             None => self.size(difference) >= PLAIN,
         };
+
         if stands {
             return RuleOutput {
                 ruling: ruling(difference),
                 ..first
             };
         }
+
         RuleOutput {
             ruling: Ruling::Inconclusive,
             note: Some("too small to tell from noise without more runs".to_owned()),
@@ -360,6 +369,7 @@ impl Estimate {
             stats::deviation(&pulled_in)
                 * ((values.len() - 1) as f64 / (kept.len() - 1) as f64).sqrt()
         });
+
         Self {
             mean: stats::mean(kept),
             error: sigma.unwrap_or(0.0).max(QUIETEST) / (kept.len() as f64).sqrt(),

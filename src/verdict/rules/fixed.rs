@@ -26,6 +26,7 @@ pub fn best(input: &RuleInput) -> RuleOutput {
     let Some(best) = input.history.iter().copied().reduce(pick) else {
         return percent(input);
     };
+
     let mut answer = confirm(input, Some(&|base| pick(best, base)), |old, new| {
         beyond(input, old, new, input.rules.threshold)
     });
@@ -34,16 +35,19 @@ pub fn best(input: &RuleInput) -> RuleOutput {
             .note
             .get_or_insert_with(|| format!("against the best of {} runs", input.history.len() + 1));
     }
+
     answer
 }
 
 pub fn z_score(input: &RuleInput) -> RuleOutput {
     let runs = [input.history, &input.base[..1]].concat();
     let learnt = (runs.len() >= MIN_RUNS).then(|| (stats::mean(&runs), stats::deviation(&runs)));
+
     // Without a sigma there is no z, but a plain slowdown must not pass for that.
     let Some((mean, sigma)) = input.reference.or(learnt) else {
         return percent(input);
     };
+
     // PyTorch counts a z of exactly the limit as a regression.
     let limit = input.rules.sigmas * sigma / mean - 2.0 * ROUNDING;
     let mut answer = confirm(input, Some(&|_| mean), |old, new| {
@@ -53,6 +57,7 @@ pub fn z_score(input: &RuleInput) -> RuleOutput {
     if matches!(answer.ruling, Ruling::Slower | Ruling::Faster) && sigma > 0.0 {
         answer.note = Some(format!("z = {:.1}", (answer.new - mean) / sigma));
     }
+
     answer
 }
 
@@ -81,6 +86,7 @@ fn confirm(
     let noise = (runs.len() >= MIN_RUNS)
         .then(|| stats::deviation(&runs) / stats::mean(&runs))
         .or(input.spread);
+
     let answer = RuleOutput {
         ruling: first,
         old,
@@ -90,10 +96,12 @@ fn confirm(
         suspected: first != Ruling::Unchanged,
         note: None,
     };
+
     let pairs: Vec<(f64, f64)> = input.pairs().collect();
     if !answer.suspected || (pairs.is_empty() && input.reruns_left == 0) {
         return answer;
     }
+
     let (fresh_base, fresh_head): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
     let votes: Vec<Ruling> = pairs
         .iter()
@@ -102,6 +110,7 @@ fn confirm(
     let mut counts = [Ruling::Unchanged, Ruling::Slower, Ruling::Faster]
         .map(|ruling| (votes.iter().filter(|vote| **vote == ruling).count(), ruling));
     counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+
     let (most, ruling) = counts[0];
     let lead = most.saturating_sub(votes.len() - most);
     if lead < LEAD && input.reruns_left > 0 {
@@ -110,6 +119,7 @@ fn confirm(
             ..answer
         };
     }
+
     let base = stats::median(&fresh_base);
     let new = stats::median(&fresh_head);
     let answer = RuleOutput {
@@ -118,6 +128,7 @@ fn confirm(
         new,
         ..answer
     };
+
     if lead == 0 || test(answer.old, new) != ruling {
         return RuleOutput {
             ruling: Ruling::Inconclusive,
@@ -125,6 +136,7 @@ fn confirm(
             ..answer
         };
     }
+
     // The whole machine may have drifted from the anchor. A base that was just measured shows that.
     let drifted = test(answer.old, base) == ruling && beyond(input, base, new, 0.0) != ruling;
     if ruling != Ruling::Unchanged && input.base.len() > 1 && drifted {
@@ -136,5 +148,6 @@ fn confirm(
             ..answer
         };
     }
+
     answer
 }

@@ -44,6 +44,7 @@ impl Machine {
                 Policy::default().reruns + 1 - head.len() as u32,
                 10,
             );
+
             match judge(&RuleInput {
                 reruns_base: true,
                 ..input
@@ -108,6 +109,7 @@ fn spikes_and_an_earlier_shift_do_not_pass_for_noise() {
     history[10] = 400.0;
     history[30] = 60.0;
     history[45] = 130.0;
+
     let (answer, _) = machine.pull_request(&history, 100.0, 103.0);
     assert!(
         answer.ruling == Ruling::Slower && answer.noise.unwrap() < 0.008,
@@ -159,6 +161,7 @@ fn more_rows_or_scattered_samples_ask_for_a_larger_change() {
         })
         .ruling
     };
+
     assert_eq!(
         [ruling(&history, 2, None), ruling(&history, 5000, None)],
         [Ruling::Rerun, Ruling::Unchanged]
@@ -186,6 +189,7 @@ fn with_nothing_to_run_again_only_a_plain_change_or_tight_samples_accuse() {
         })
         .ruling
     };
+
     assert_eq!(
         [
             ruling(90.0, None),
@@ -215,6 +219,7 @@ fn the_best_samples_decide_where_load_scatters_the_medians_but_cannot_hide_a_cha
         })
         .ruling
     };
+
     assert_eq!(
         ruling(&[110.0, 110.0, 160.0, 90.0, 112.0], 110.0),
         Ruling::Slower

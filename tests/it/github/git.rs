@@ -33,6 +33,7 @@ pub fn git(
         ]
         .map(|name| (name, "test")),
     );
+
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -44,6 +45,7 @@ pub fn git(
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output()
     });
+
     output
         .ok()
         .filter(|output| output.status.success())
@@ -100,6 +102,7 @@ impl Git {
             )
             .unwrap()
         };
+
         run(&["read-tree", base.unwrap_or("--empty")], &[]);
         let entry = |(path, id): &(String, String)| {
             format!(
@@ -111,6 +114,7 @@ impl Git {
                 }
             )
         };
+
         run(
             &["update-index", "-z", "--index-info"],
             blobs.iter().map(entry).collect::<String>().as_bytes(),
@@ -140,6 +144,7 @@ impl Git {
             .iter()
             .map(|(path, content)| ((*path).to_owned(), id(content)))
             .collect();
+
         let commit = self.commit_tree(&self.tree(parent, &blobs), parent, "change");
         self.text(&["update-ref", reference, &commit]).unwrap();
         commit
@@ -165,6 +170,7 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
     let Some(grant) = grant else {
         return (StatusCode::UNAUTHORIZED, [("www-authenticate", "Basic")]).into_response();
     };
+
     let (name, route) = request.path[1..].split_once(".git/").unwrap_or_default();
     let readable = |id| grant.repos.as_ref().is_none_or(|repos| repos.contains(&id));
     let Some(repo) = state
@@ -189,11 +195,13 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
     if let Some(id) = route.strip_prefix("info/lfs/objects/") {
         return state.large_files[id].clone().into_response();
     }
+
     let (flag, kind) = if route == "info/refs" {
         ("--advertise-refs", "advertisement")
     } else {
         ("--stateless-rpc", "result")
     };
+
     let mut body = request.body.to_vec();
     if request.header("content-encoding") == "gzip" {
         body.clear();
@@ -201,12 +209,14 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
             .read_to_end(&mut body)
             .unwrap();
     }
+
     let output = git(
         &repo.git.0,
         &["upload-pack", "--stateless-rpc", flag, "."],
         &body,
         &[("GIT_PROTOCOL", request.header("git-protocol"))],
     );
+
     match output {
         Some(output) => (
             [(

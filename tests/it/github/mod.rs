@@ -148,10 +148,12 @@ impl GitHub {
             last_id: 100,
             ..State::default()
         };
+
         let github = Self {
             state: Arc::new(Mutex::new(state)),
             url,
         };
+
         // The server must not keep the state alive once its test is over.
         let weak = Arc::downgrade(&github.state);
         let handler = async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
@@ -164,6 +166,7 @@ impl GitHub {
             let Some(state) = weak.upgrade() else {
                 return StatusCode::GONE.into_response();
             };
+
             let answer = move || {
                 lock(&state).answer(&Request {
                     method,
@@ -173,10 +176,12 @@ impl GitHub {
                     body,
                 })
             };
+
             tokio::task::spawn_blocking(answer)
                 .await
                 .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
         };
+
         let router = axum::Router::new()
             .fallback(handler)
             .layer(DefaultBodyLimit::disable());
@@ -263,6 +268,7 @@ impl State {
             conclusions,
             reactions,
         });
+
         git
     }
 
@@ -291,11 +297,13 @@ impl State {
             .faults
             .iter_mut()
             .find(|fault| fault.times > 0 && fault.pattern.is_match(&line));
+
         let fault = fault.map(|fault| {
             fault.times -= 1;
             (fault.status, fault.applied, fault.retry_after)
         });
         let grant = self.tokens.get(&request.credential()).cloned();
+
         let mut response = StatusCode::OK.into_response();
         if fault.is_none_or(|(_, applied, _)| applied) {
             response = match request.path.strip_prefix("/api/v3/") {
@@ -303,12 +311,14 @@ impl State {
                 None => git::over_http(self, request, grant.as_ref()),
             };
         }
+
         if let Some((status, _, retry_after)) = fault {
             response = routes::refusal(status, "Injected fault");
             response.headers_mut().extend(
                 retry_after.map(|seconds| (axum::http::header::RETRY_AFTER, seconds.into())),
             );
         }
+
         self.calls.push(Call {
             line,
             status: response.status().as_u16(),

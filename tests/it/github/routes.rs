@@ -37,11 +37,13 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
     if value.is_null() {
         return StatusCode::NO_CONTENT.into_response();
     }
+
     let mut headers = axum::http::HeaderMap::new();
     headers.insert("x-ratelimit-remaining", 4321.into());
     let key = ["check_runs", "repositories", "workflow_runs"]
         .into_iter()
         .find(|key| value.get(key).is_some());
+
     if let Value::Array(items) = match key {
         Some(key) => &mut value[key],
         None => &mut value,
@@ -54,6 +56,7 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
         };
         let size = number("per_page", 30).min(100);
         let page = number("page", 1);
+
         if items.len() > size * page {
             let mut query = request.query.clone();
             query.insert("page".to_owned(), (page + 1).to_string());
@@ -67,8 +70,10 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
                     .unwrap(),
             );
         }
+
         *items = items.drain(..).skip(size * (page - 1)).take(size).collect();
     }
+
     let etag = format!(
         "\"{}\"",
         hex::encode(sha2::Sha256::digest(value.to_string()))
@@ -76,6 +81,7 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
     if request.header("if-none-match") == etag {
         return StatusCode::NOT_MODIFIED.into_response();
     }
+
     headers.insert("etag", etag.parse().unwrap());
     (headers, axum::Json(value)).into_response()
 }
@@ -87,6 +93,7 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
         400,
         "Missing headers",
     )?;
+
     let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
     let segments: Vec<&str> = path.split('/').collect();
     match (request.method.as_str(), segments.as_slice()) {
@@ -111,6 +118,7 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
                 403,
                 "Resource not accessible by integration",
             )?;
+
             match route {
                 ["installation", "repositories"] => Ok(
                     json!({"repositories": state.repos.iter().map(super::Repo::json).collect::<Vec<_>>()}),
@@ -145,6 +153,7 @@ fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Answer 
         "repository",
         "status",
     ];
+
     let installation = json!({"id": INSTALLATION, "account": user("acme"), "permissions": granted});
     match (method, route) {
         ("GET", ["app"]) => Ok(
@@ -194,6 +203,7 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             "Too long",
         )
     };
+
     match (method, route) {
         ("GET", []) => Ok(repo.json()),
         ("GET", ["commits", name]) => {
@@ -292,6 +302,7 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
                     json!({"id": id, "app": {"id": APP_ID, "slug": "warden"}, "started_at": now()}),
                 );
             }
+
             let id = known.first().map_or(Ok(id), |id| number(id))?;
             let run = repo
                 .checks
@@ -303,6 +314,7 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
                 422,
                 "A completed run stays completed",
             )?;
+
             run.as_object_mut()
                 .unwrap()
                 .extend(body.as_object().unwrap().clone());
@@ -313,6 +325,7 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
                         conclusion.to_owned(),
                     )
                 }));
+
             Ok(run.clone())
         }
         _ => Err((501, "No such route")),
@@ -328,6 +341,7 @@ fn changed(git: &Git, base: &str, head: &str, most: usize) -> Value {
             &format!("{base}...{head}"),
         ])
         .unwrap_or_default();
+
     names
         .lines()
         .take(most)
@@ -359,6 +373,7 @@ fn git_data(
             "Git Repository is empty.",
         )?;
     }
+
     match (request.method.as_str(), route) {
         ("GET", ["git", "ref", name @ ..]) => Ok(
             json!({"object": {"sha": git.resolve(&format!("refs/{}", name.join("/"))).ok_or(NOT_FOUND)?}}),

@@ -130,6 +130,7 @@ impl World {
             ("CUDA_VISIBLE_DEVICES", String::new()),
             ("BENCHWARDEN_BACKUP_REPO", "acme/backup".to_owned()),
         ];
+
         Self {
             server: None,
             redis: None,
@@ -160,6 +161,7 @@ impl World {
             ("perf.csv", &rates),
             ("accuracy.log", &checks),
         ];
+
         self.repo.commit_to("main", &[&usual, files].concat())
     }
 
@@ -195,6 +197,7 @@ impl World {
             .append(true)
             .open(self.path("log"))
             .unwrap();
+
         Process(
             command
                 .stdout(log.try_clone().unwrap())
@@ -218,6 +221,7 @@ impl World {
                     .to_owned(),
             )
         };
+
         self.url = self.wait_for("the server listens", address);
     }
 
@@ -244,6 +248,7 @@ impl World {
                 self.path("locks")
             ),
         );
+
         self.spawn(
             self.command(
                 &[
@@ -297,6 +302,7 @@ impl World {
             HTTP.request(method.parse().unwrap(), url),
             |request, (name, value)| request.header(*name, *value),
         );
+
         let answer = RUNTIME.block_on(async {
             let response = request.body(body).send().await?;
             Ok::<_, reqwest::Error>((response.status().as_u16(), response.text().await?))

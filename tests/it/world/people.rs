@@ -20,6 +20,7 @@ impl World {
             ("x-github-delivery", &delivery.id),
             ("x-hub-signature-256", &signature),
         ];
+
         self.request(
             "POST",
             "/webhook",
@@ -38,17 +39,20 @@ impl World {
             .unwrap()
             .entry("sender")
             .or_insert(github::user("writer"));
+
         let delivery = Delivery {
             event,
             id,
             body: payload.to_string(),
         };
+
         if self.delivering && self.server.is_some() {
             assert_eq!(self.deliver(&delivery), 202);
         } else if self.delivering {
             let failed = json!({"id": self.github.state().next_id(), "guid": delivery.id, "event": event, "action": payload["action"], "status_code": 0, "delivered_at": github::now(), "request": {"payload": payload}});
             self.github.state().deliveries.push(failed);
         }
+
         delivery
     }
 
@@ -90,6 +94,7 @@ impl World {
             updated_at: jiff::Timestamp::now(),
             ..Pull::default()
         };
+
         adjust(&mut pull);
         let parent = self.repo.resolve(if pull.head.is_empty() {
             &pull.base
@@ -101,6 +106,7 @@ impl World {
             parent.as_deref(),
             &[&[("ID", id)], files].concat(),
         );
+
         self.change(number, "opened", |new| *new = pull);
         number
     }
@@ -139,6 +145,7 @@ impl World {
         self.repo
             .text(&["update-ref", &format!("refs/heads/{base}"), &commit])
             .unwrap();
+
         self.change(number, "closed", |pull| {
             (pull.closed, pull.merge_commit) = (true, Some(commit.clone()))
         });

@@ -67,6 +67,7 @@ impl Post {
             .map_while(Result::ok);
         let mut recipients = Vec::new();
         stream.write_all(b"220 test\r\n")?;
+
         while let Some(line) = lines.next() {
             if self
                 .0
@@ -78,10 +79,12 @@ impl Post {
                 stream.write_all(b"550 no such user\r\n")?;
                 continue;
             }
+
             recipients.extend(
                 line.strip_prefix("RCPT TO:")
                     .map(|address| address.trim_matches(['<', '>']).to_owned()),
             );
+
             if line == "DATA" {
                 stream.write_all(b"354 go on\r\n")?;
                 let data: String = lines
@@ -94,8 +97,10 @@ impl Post {
                     data.as_bytes(),
                 ));
             }
+
             stream.write_all(b"250 ok\r\n")?;
         }
+
         Ok(())
     }
 }
@@ -119,6 +124,7 @@ impl World {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let post = Post::default();
         self.mail_to(format!("smtp://{}", listener.local_addr().unwrap()));
+
         let own = post.clone();
         std::thread::spawn(move || {
             listener

@@ -14,6 +14,7 @@ impl World {
                 && comment["user"]["login"] == BOT
                 && comment["body"].as_str().unwrap().starts_with(&marker)
         };
+
         self.github.state().repos[0]
             .comments
             .iter()
@@ -66,6 +67,7 @@ impl World {
                 status["description"].as_str().unwrap()
             )
         };
+
         self.github.state().repos[0]
             .statuses
             .iter()

@@ -21,10 +21,12 @@ impl World {
             "warning",
             "--unixsocket",
         ]);
+
         command.arg(&socket).current_dir(self.path(""));
         self.redis = Some(self.spawn(command));
         self.env
             .insert("REDIS_URL", format!("unix://{}", socket.display()));
+
         // A server that was killed keeps its work for this long.
         self.env
             .entry("BENCHWARDEN_LEASE")
@@ -57,6 +59,7 @@ impl World {
                 })
                 .unwrap(),
         };
+
         serde_json::from_slice(&text).unwrap()
     }
 
@@ -70,6 +73,7 @@ impl World {
                 .unwrap();
             return;
         }
+
         for words in [
             ["HSET", "{benchwarden}:values", key, value],
             ["HSET", "{benchwarden}:versions", key, "1"],
@@ -92,6 +96,7 @@ impl World {
                 .map(|(key, _)| key)
                 .collect();
         }
+
         let store = self.sqlite();
         let mut query = store
             .prepare("SELECT key FROM records WHERE instr(CAST(value AS TEXT), ?)")
