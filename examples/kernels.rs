@@ -23,7 +23,8 @@ struct Kernel {
     calls: usize,
 }
 
-/// A matrix times its transpose. Each sum waits for the last, so its speed depends little on what shares the core.
+/// A matrix times its transpose. Each sum waits for the last, so its speed depends little on what
+/// shares the core.
 fn matmul(a: &[f32], out: &mut [f32]) {
     // Hidden from the compiler, so that more work is the same machine code run for longer.
     for row in (0..N + N * black_box(WASTED_ROWS) / 100).map(|row| row % N) {

@@ -48,7 +48,8 @@ fn mailbox(address: &String) -> anyhow::Result<Mailbox> {
 }
 
 impl Mailer {
-    /// None without `SMTP_URL`. It does not connect yet. No error shows the URL, which may hold a password.
+    /// None without `SMTP_URL`. It does not connect yet. No error shows the URL, which may hold a
+    /// password.
     pub fn new(settings: &Settings) -> anyhow::Result<Option<Self>> {
         let Some(url) = &settings.smtp_url else {
             return Ok(None);
@@ -140,7 +141,8 @@ impl Mailer {
                 tokio::time::timeout(TIMEOUT, self.transport.send_raw(&envelope, &bytes)).await;
             match sent.context("the mail server did not answer in time")? {
                 Ok(_) => reached.extend(group.iter().map(ToString::to_string)),
-                // One address that is refused ends the conversation, and must not cost the others their mail.
+                // One address that is refused ends the conversation, and must not cost the others
+                // their mail.
                 Err(error) if group.len() > 1 && error.status().is_some() => {
                     groups.extend(group.chunks(1))
                 }

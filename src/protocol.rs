@@ -282,6 +282,7 @@ pub trait JobApi: Send + Sync {
         claim: &Claim,
         environment: &Environment,
     ) -> Result<Vec<Step>, JobApiError>;
-    /// Hands the job back. With a `fault`, which is the machine's and not the code's, the attempt counts.
+    /// Hands the job back. With a `fault`, which is the machine's and not the code's, the attempt
+    /// counts.
     async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError>;
 }

@@ -1,4 +1,5 @@
-//! Calls a helper program, such as a vendor's tool, a container engine or a scheduler, for its output.
+//! Calls a helper program, such as a vendor's tool, a container engine or a scheduler, for its
+//! output.
 
 use std::process::Stdio;
 use std::time::Duration;

@@ -25,7 +25,8 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         .display();
     let text = read_text(&path)?;
 
-    // A file that is named may belong to any repository, so only this checkout's own is held to its files.
+    // A file that is named may belong to any repository, so only this checkout's own is held to its
+    // files.
     let checked = Config::parse(&text).and_then(|config| {
         config
             .stages

@@ -1,4 +1,5 @@
-//! `benchwarden doctor`: tries everything that the server depends on, and says how to mend what fails.
+//! `benchwarden doctor`: tries everything that the server depends on, and says how to mend what
+//! fails.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! `benchwarden judge`: the default rule on JSON lines, for scoring it. It is hidden, and free to change.
+//! `benchwarden judge`: the default rule on JSON lines, for scoring it. It is hidden, and free to
+//! change.
 
 use std::io::{BufRead, BufWriter, Write};
 

@@ -191,7 +191,8 @@ fn with_file<T>(
     )
 }
 
-/// Colour is dropped where it is not wanted, and a reader that has left, as `head` does, is no error.
+/// Colour is dropped where it is not wanted, and a reader that has left, as `head` does, is no
+/// error.
 fn print(text: &str) -> anyhow::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {

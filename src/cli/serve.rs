@@ -177,7 +177,8 @@ pub(super) fn credentials(settings: &mut Settings) -> anyhow::Result<Option<Cred
     }))
 }
 
-/// Jobs run as this user, and could otherwise read this process's environment and memory in `/proc`.
+/// Jobs run as this user, and could otherwise read this process's environment and memory in
+/// `/proc`.
 pub(super) fn hide_from_jobs() {
     #[cfg(target_os = "linux")]
     if let Err(error) =

@@ -37,7 +37,8 @@ impl From<Written> for Addresses {
 }
 
 impl Addresses {
-    /// At commas, or the semicolons that Outlook puts, but not within `"Lee, Kim" <kim@example.com>`.
+    /// At commas, or the semicolons that Outlook puts, but not within `"Lee, Kim"
+    /// <kim@example.com>`.
     pub fn split(text: &str) -> Self {
         let mut quoted = false;
         let parts = text.split(|c| {

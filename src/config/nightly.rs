@@ -15,7 +15,8 @@ pub struct Nightly {
 }
 
 impl Nightly {
-    /// The newest slot after `after` that is not later than `now`. Any before it are not made up for.
+    /// The newest slot after `after` that is not later than `now`. Any before it are not made up
+    /// for.
     pub fn due(&self, after: Timestamp, now: Timestamp) -> Option<Timestamp> {
         let now = Timestamp::from_second(now.as_second())
             .ok()?

@@ -153,7 +153,8 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
         _ => {}
     }
 
-    // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a letter.
+    // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a
+    // letter.
     let command = |text: &Option<String>| filled(text).map(|text| text.replace("\r\n", "\n"));
     Ok(Recipe {
         stage: name,

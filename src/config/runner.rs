@@ -88,7 +88,8 @@ impl Default for RunnerSettings {
             labels: Vec::new(),
             devices: None,
             exclusive: Exclusive::default(),
-            // Not the temporary folder of the environment, which Slurm and Actions set for each job.
+            // Not the temporary folder of the environment, which Slurm and Actions set for each
+            // job.
             lock_dir: "/tmp/benchwarden-locks".into(),
             executor: None,
             image: None,

@@ -136,8 +136,8 @@ impl Engine {
     }
 }
 
-/// One part of a path. `perf (gfx942)` becomes `perf@gfx942`, and `release/7` becomes `release%2F7`.
-/// Git takes no name that starts with `.git`.
+/// One part of a path. `perf (gfx942)` becomes `perf@gfx942`, and `release/7` becomes
+/// `release%2F7`. Git takes no name that starts with `.git`.
 pub(super) fn file_name(title: &impl ToString) -> String {
     let plain = |c: char| c.is_alphanumeric() || " ._-@".contains(c);
     let escape = |c: char| {

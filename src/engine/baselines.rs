@@ -17,7 +17,8 @@ const BELIEVE_CRASH: SignedDuration = SignedDuration::from_hours(24);
 pub struct CachedMeasurement {
     pub measurement: Measurement,
     pub at: Timestamp,
-    /// The pull request whose head this is. It goes with that, unless another has come to rely on it.
+    /// The pull request whose head this is. It goes with that, unless another has come to rely on
+    /// it.
     owner: Option<Subject>,
     /// How many runs have seen it crash.
     crashes: u32,
@@ -154,7 +155,8 @@ impl Engine {
         Ok(Some(shared.value.measurement))
     }
 
-    /// Deletes the shared measurements that only this subject has a use for, except those of one tree.
+    /// Deletes the shared measurements that only this subject has a use for, except those of one
+    /// tree.
     pub(super) async fn disown(
         &self,
         subject: &Subject,

@@ -50,7 +50,8 @@ pub enum Reason {
     /// A night has begun, and these are the facts of one of its branches.
     Night(Box<Facts>),
     Sweep,
-    /// A run has begun or ended, or another CI has reported. The pull request need not be read again.
+    /// A run has begun or ended, or another CI has reported. The pull request need not be read
+    /// again.
     Progress,
 }
 

@@ -111,7 +111,8 @@ impl Engine {
         }
     }
 
-    /// The missing steps that were measured before, with the re-runs of cases that are wholly known.
+    /// The missing steps that were measured before, with the re-runs of cases that are wholly
+    /// known.
     async fn stored_steps(
         &self,
         run: &Run,

@@ -27,7 +27,8 @@ impl Engine {
 }
 
 impl Reconciliation<'_> {
-    /// It is trusted, even if it came from a fork: somebody with write access has asked for it to be merged.
+    /// It is trusted, even if it came from a fork: somebody with write access has asked for it to
+    /// be merged.
     pub(super) async fn at_merge_group(&self) -> anyhow::Result<()> {
         let group = self.hints.iter().find_map(|hint| {
             if let Reason::Queued(group) = &hint.news {
@@ -51,7 +52,8 @@ impl Reconciliation<'_> {
             return Ok(());
         };
 
-        // The branch is `gh-readonly-queue/BASE/pr-N-SHA`, and that pull request's labels hold here too.
+        // The branch is `gh-readonly-queue/BASE/pr-N-SHA`, and that pull request's labels hold here
+        // too.
         let number = group
             .head_ref
             .rsplit_once("/pr-")

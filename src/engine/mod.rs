@@ -1,9 +1,9 @@
 //! Puts the pure parts to work on GitHub and the store.
 //!
-//! Webhooks, sweeps and finished jobs only leave a hint in the `inbox`. The `scheduler` gives
-//! each subject with hints to one `look` at a time, and that look owns every change to it:
-//! `observe`, plan, `publish`, and at the end `backup` and `cleanup`. Runners meet the engine in
-//! `dispatch` and `measuring`. A `night` and its `parcels` are chores, which are looked at in the same way.
+//! Webhooks, sweeps and finished jobs only leave a hint in the `inbox`. The `scheduler` gives each
+//! subject with hints to one `look` at a time, and that look owns every change to it: `observe`,
+//! plan, `publish`, and at the end `backup` and `cleanup`. Runners meet the engine in `dispatch`
+//! and `measuring`. A `night` and its `parcels` are chores, which are looked at in the same way.
 
 mod backup;
 mod baselines;
@@ -112,7 +112,8 @@ impl Engine {
         self.app.set(app).is_ok()
     }
 
-    /// Works until `stop`. What is under way then is in the store, and is taken up at the next start.
+    /// Works until `stop`. What is under way then is in the store, and is taken up at the next
+    /// start.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let work = async {
             let app = self.app.wait().await;

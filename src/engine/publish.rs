@@ -381,7 +381,8 @@ impl Reconciliation<'_> {
             .map(|(context, _)| (context.clone(), Status::new(Light::Error, &why)))
             .collect();
 
-        // A commit that was forced away may be gone, and a refusal for it is not worth another offer.
+        // A commit that was forced away may be gone, and a refusal for it is not worth another
+        // offer.
         let mut own = Trouble::default();
         self.statuses(commit, changes, view, sent, &mut own).await;
         if sent.check.as_ref().is_some_and(|check| !check.completed) {

@@ -39,7 +39,8 @@ impl Engine {
             .map(|one| one.guid.as_str())
             .collect();
 
-        // A command is for the commit that was the head when it was given, so pushes must be known first.
+        // A command is for the commit that was the head when it was given, so pushes must be known
+        // first.
         let mut in_order: Vec<_> = deliveries.iter().rev().collect();
         in_order.sort_by_key(|delivery| delivery.event != "pull_request");
         for delivery in in_order {

@@ -41,7 +41,8 @@ impl Engine {
                     } else {
                         Duration::ZERO
                     };
-                    // Other repositories were swept, so one that keeps failing must not multiply their cost.
+                    // Other repositories were swept, so one that keeps failing must not multiply
+                    // their cost.
                     let retry = if failures <= 5 {
                         backoff(failures)
                     } else {
@@ -223,7 +224,8 @@ impl Engine {
         }
     }
 
-    /// Whatever has data but was not listed as open: a pull request that has been closed, or a push.
+    /// Whatever has data but was not listed as open: a pull request that has been closed, or a
+    /// push.
     async fn sweep_stored(&self, settled: &BTreeSet<Subject>) -> anyhow::Result<()> {
         let mut hints = Vec::new();
         for key in self.store.keys(keys::DOSSIERS).await? {
@@ -261,7 +263,8 @@ fn is_up_to_date(dossier: &SubjectState, pull: &Pull, config: Option<&ConfigSour
     };
 
     let source = pull.head.repo.map(|repo| RepoId(repo.id));
-    // Access may be granted, and a missing baseline file added, without a trace in the pull request.
+    // Access may be granted, and a missing baseline file added, without a trace in the pull
+    // request.
     let may_change_unseen =
         (!facts.trusted && source == Some(facts.subject.repo)) || facts.config_fault.is_some();
 

@@ -1,6 +1,6 @@
-//! A folder of MIGraphX's nightly script, such as `perf-2026-01-31-07-00`. `results.csv` has a name,
-//! a batch size and milliseconds on each line, `commit.txt` the top of `git log`, and `rocm.txt`
-//! the ROCm that was installed.
+//! A folder of MIGraphX's nightly script, such as `perf-2026-01-31-07-00`. `results.csv` has a
+//! name, a batch size and milliseconds on each line, `commit.txt` the top of `git log`, and
+//! `rocm.txt` the ROCm that was installed.
 
 use super::{Draft, Reading, Target, dates};
 use crate::formats::table::{SEPARATORS, Table};
@@ -143,7 +143,8 @@ fn draft(folder: &Folder) -> Result<Draft, String> {
 
     Ok(Draft {
         commit: Some(super::commit(commit.as_str())?),
-        // `git log` gives the author's date, which may be weeks before the commit reached the branch.
+        // `git log` gives the author's date, which may be weeks before the commit reached the
+        // branch.
         measured_at: named.or(date),
         folder: named.is_none().then(|| folder.name.to_owned()),
         environment: Environment {

@@ -93,7 +93,8 @@ struct Draft {
 }
 
 impl Draft {
-    /// A run without an id gets one that follows from all that the file says of it, so it is known again.
+    /// A run without an id gets one that follows from all that the file says of it, so it is known
+    /// again.
     fn complete(self, target: &Target, rows: Vec<PointRow>) -> Result<Item, String> {
         let name = target
             .repo

@@ -39,7 +39,8 @@ fn read(text: &str, sink: &mut Sink) {
     let further =
         regex!(r"(?i)^(?:(.*?) +)?(\S+) (ns|[uµμ]s|ms|s|m)(?: +\S+ (?:ns|[uµμ]s|ms|s|m)){2}$");
 
-    // A test case's name and sections stand between two rules, and another rule ends the table's heading.
+    // A test case's name and sections stand between two rules, and another rule ends the table's
+    // heading.
     let mut between = None::<Vec<&str>>;
     let mut case = String::new();
     let mut in_heading = false;
@@ -47,7 +48,8 @@ fn read(text: &str, sink: &mut Sink) {
     let mut analysed = true;
     let mut open = Benchmark::default();
 
-    // Catch2 pads its table's lines, which tells them from a benchmark's own, unless an editor has trimmed them.
+    // Catch2 pads its table's lines, which tells them from a benchmark's own, unless an editor has
+    // trimmed them.
     let padded = regex!(r"[0-9] (ns|us|ms|s) +\n").is_match(text);
     for (line, whole) in sink.short_lines(text) {
         let text = whole.trim_end();
@@ -95,7 +97,8 @@ fn read(text: &str, sink: &mut Sink) {
             open.name.extend(found.get(1).map(|name| name.as_str()));
             open.line = line;
             open.samples = number::plain(&found[2]).ok();
-            // Without analysis there is one line, and it ends with the mean and not with an estimate of the run.
+            // Without analysis there is one line, and it ends with the mean and not with an
+            // estimate of the run.
             open.times
                 .extend((!analysed).then(|| time(&found[3], &found[4])));
         } else if text.is_empty() {

@@ -12,7 +12,8 @@ fn detect(text: &str) -> bool {
 
 fn read(text: &str, sink: &mut Sink) {
     let figures = regex!(r"(?i)([^\s:,]+) ms,\s*(\S+) TFlops,\s*(\S+) GB/s");
-    // The profiler prints `Perf:` for each candidate kernel. An example prints only one, its result.
+    // The profiler prints `Perf:` for each candidate kernel. An example prints only one, its
+    // result.
     let has_best = regex!(r"(?i-u)Best (Perf|configuration)").is_match(text);
 
     // A problem's description, where its figures come on a later line.
@@ -112,7 +113,8 @@ fn attention(line: &str) -> Option<RowId> {
         .split(", ")
         .filter_map(|field| field.trim().split_once(':'))
     {
-        // `v` is one letter. Other output, which breaks the line in two, is printed straight after it.
+        // `v` is one letter. Other output, which breaks the line in two, is printed straight after
+        // it.
         let value = if key == "v" {
             value.get(..1).unwrap_or(value)
         } else {

@@ -1,4 +1,5 @@
-//! JMH: its JSON, its CSV, and the table that it prints last. A row is a benchmark, its parameters and its mode.
+//! JMH: its JSON, its CSV, and the table that it prints last. A row is a benchmark, its parameters
+//! and its mode.
 
 use serde_json::Value;
 

@@ -80,7 +80,8 @@ fn with_bare_words_quoted(text: &str) -> Cow<'_, str> {
     )
 }
 
-/// Reads values one by one, so that a file which is cut off, or has other output in it, loses no more than it must.
+/// Reads values one by one, so that a file which is cut off, or has other output in it, loses no
+/// more than it must.
 struct Cursor<'a> {
     text: &'a str,
     at: usize,

@@ -50,7 +50,8 @@ pub const MAX_ROWS: usize = 50_000;
 
 /// The names and parameters of all rows and samples in one file.
 const MAX_NAME_BYTES: usize = 2 * MAX_BYTES;
-/// A longer line is no part of a printed table. As a heading, it would be copied for each row below it.
+/// A longer line is no part of a printed table. As a heading, it would be copied for each row below
+/// it.
 const MAX_HEADING_BYTES: usize = 4096;
 /// In XML. The JSON reader has the same limit built in.
 const MAX_DEPTH: usize = 128;

@@ -1,4 +1,5 @@
-//! NVBench: its JSON, of today or of 2021, its CSV, and the log that it prints. Each state is a row.
+//! NVBench: its JSON, of today or of 2021, its CSV, and the log that it prints. Each state is a
+//! row.
 
 use serde_json::Value;
 

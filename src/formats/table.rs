@@ -77,7 +77,8 @@ pub fn heading(cell: &str) -> String {
         .replace(' ', "_")
 }
 
-/// One line's. The library's reader is slow to make, so it is kept for a line that may have a separator in quotes.
+/// One line's. The library's reader is slow to make, so it is kept for a line that may have a
+/// separator in quotes.
 pub fn cells(line: &str, separator: u8) -> Vec<String> {
     let parts = || line.split(char::from(separator)).map(str::trim);
     let opens = |part: &str| part.starts_with('"') && part.matches('"').count() % 2 == 1;
@@ -106,7 +107,8 @@ fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
 }
 
 impl<'a> Table<'a> {
-    /// The table under the first line that has `hint` in it, in any letter case, and whose cells fit.
+    /// The table under the first line that has `hint` in it, in any letter case, and whose cells
+    /// fit.
     pub fn find(text: &'a str, hint: &str, fits: &dyn Fn(&[String]) -> bool) -> Option<Self> {
         let hint = ::regex::RegexBuilder::new(&::regex::escape(hint))
             .case_insensitive(true)

@@ -41,7 +41,8 @@ fn read(text: &str, sink: &mut Sink) {
     let columns = FIGURES.map(|(_, names)| table.column(names));
     let notation = table.notation(&records, &columns);
 
-    // On standard output the table is printed again after each configuration. Those are not samples.
+    // On standard output the table is printed again after each configuration. Those are not
+    // samples.
     let latest: IndexMap<_, _> = records
         .iter()
         .map(|record| (table.params(record, is_figure), record))

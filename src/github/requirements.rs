@@ -1,4 +1,5 @@
-//! What the App must be allowed, and must hear of. The set-up page asks for it, and `doctor` checks it.
+//! What the App must be allowed, and must hear of. The set-up page asks for it, and `doctor` checks
+//! it.
 
 use std::collections::BTreeMap;
 

@@ -75,7 +75,8 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// Takes in a later reading. Clocks fall as soon as the work is over, so only those during it count.
+    /// Takes in a later reading. Clocks fall as soon as the work is over, so only those during it
+    /// count.
     pub fn add(&mut self, later: &Self, working: bool) {
         if working {
             self.core_mhz = later.core_mhz;

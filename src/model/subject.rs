@@ -17,8 +17,8 @@ pub struct Subject {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
     Pull(u64),
-    /// One commit on one branch, when it is pushed or in one night. The digest stands for the branch
-    /// and the night, so runners need not tell the two apart.
+    /// One commit on one branch, when it is pushed or in one night. The digest stands for the
+    /// branch and the night, so runners need not tell the two apart.
     Push(Sha, Digest),
     /// The commit that a merge queue has made.
     Queue(Sha),

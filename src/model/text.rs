@@ -18,7 +18,8 @@ pub fn as_shown(text: &str) -> String {
     shown
 }
 
-/// Without colour codes and no-break spaces, and with every kind of line end as `\n`. A redrawn line becomes several.
+/// Without colour codes and no-break spaces, and with every kind of line end as `\n`. A redrawn
+/// line becomes several.
 pub fn as_lines(text: &str) -> String {
     let stripped = anstream::adapter::strip_str(text)
         .collect::<String>()

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use super::Better;
 
-/// A unit as `scale` `what` per `per_scale` `per`. Sizes are in bytes, and times in picoseconds so that
-/// every scale is a whole number and converts exactly.
+/// A unit as `scale` `what` per `per_scale` `per`. Sizes are in bytes, and times in picoseconds so
+/// that every scale is a whole number and converts exactly.
 #[derive(Debug)]
 struct Unit {
     scale: f64,

@@ -102,7 +102,8 @@ impl Facts {
         )
     }
 
-    /// `changed` is None where GitHub would not list every file, and then everything counts as touched.
+    /// `changed` is None where GitHub would not list every file, and then everything counts as
+    /// touched.
     pub fn untouched_stages(config: &Config, changed: Option<&[String]>) -> BTreeSet<String> {
         let stages = config.stages.iter().filter(|stage| !stage.paths.is_empty());
         stages

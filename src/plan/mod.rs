@@ -225,7 +225,8 @@ impl Planner<'_> {
             .and_then(|path| facts.references.get(path));
         let base = facts.base.as_ref().map(|base| &base.sha);
 
-        // By name and not by commit, or every push to a further repository would run every stage again.
+        // By name and not by commit, or every push to a further repository would run every stage
+        // again.
         let others: Vec<_> = facts
             .extras
             .checkouts

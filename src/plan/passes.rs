@@ -73,7 +73,8 @@ impl Passes {
     pub fn any_of(&self, others: &[OtherCheck]) -> Option<String> {
         let passed = |other: &&OtherCheck| {
             let bare = |login: &str| login.trim_end_matches("[bot]").to_lowercase();
-            // A user and an App can have the same name, so `[bot]` in the config must be matched too.
+            // A user and an App can have the same name, so `[bot]` in the config must be matched
+            // too.
             let wrote = |by: &String, entry: &Entry| {
                 by.eq_ignore_ascii_case(&entry.login) || by.to_lowercase() == bare(&entry.login)
             };
@@ -97,7 +98,8 @@ impl Passes {
             .collect()
     }
 
-    /// A status and a check run may share a name. The newer decides, and one under way is the newer.
+    /// A status and a check run may share a name. The newer decides, and one under way is the
+    /// newer.
     fn pass(&self, name: &str) -> Option<&Entry> {
         let is_pass = |entry: &Entry| {
             entry.state == Reported::Success

@@ -312,7 +312,8 @@ impl Pipeline {
             .map(|finished| &finished.ending)
     }
 
-    /// The run whose figures stand for a slot: its own or, until there is one, the newest before it.
+    /// The run whose figures stand for a slot: its own or, until there is one, the newest before
+    /// it.
     pub fn shown(&self, stage_run: &StageRun) -> Option<&Finished> {
         let own = self
             .finished

@@ -59,7 +59,8 @@ impl Check {
         let gate = pipeline.gate();
         let (title, mut summary) = headline(pipeline, gate, delays);
 
-        // While all goes well the stages' own statuses show progress, and an edit here would be one more request.
+        // While all goes well the stages' own statuses show progress, and an edit here would be one
+        // more request.
         if gate != Gate::Running
             || pipeline
                 .stage_runs

@@ -110,7 +110,8 @@ impl Report<'_> {
             .flat_map(|section| &section.comparison.lines)
     }
 
-    /// A section's lines of one kind, worst first. A gain is no good news where accuracy newly fails.
+    /// A section's lines of one kind, worst first. A gain is no good news where accuracy newly
+    /// fails.
     pub fn lines(&self, section: &Section, kind: Kind) -> Vec<Line> {
         let failing = self
             .current_lines()

@@ -23,7 +23,8 @@ pub const ENGINE_FAILED: i32 = 125;
 /// Keeps a command's own 125 from passing for that.
 const WRAPPER: &str = r#"sh -c "$0"; status=$?; exit $((status == 125 ? 1 : status))"#;
 
-/// Where a container sees its folders. They are the same for both sides, as paths inside builds then are.
+/// Where a container sees its folders. They are the same for both sides, as paths inside builds
+/// then are.
 pub const CHECKOUT: &str = "/benchwarden/checkout";
 pub const OUT: &str = "/benchwarden/out";
 pub const CACHE: &str = "/benchwarden/cache";
@@ -255,7 +256,8 @@ impl Engine {
         words.extend(self.device_arguments(container.vendor, container.gpus));
         words.extend(container.passed.iter().map(|name| format!("--env={name}")));
 
-        // A repository's variables are arguments, since in the client's environment they could steer it.
+        // A repository's variables are arguments, since in the client's environment they could
+        // steer it.
         let variables = container.env.iter().map(|(name, value)| {
             ["--env=".as_ref(), name.as_os_str(), "=".as_ref(), value]
                 .into_iter()

@@ -28,7 +28,8 @@ pub async fn repositories(
     viewer: Viewer,
     headers: http::HeaderMap,
 ) -> Result<Json<Value>, Refusal> {
-    // The public ones alone would look like all there is. A proxy's own login is no attempt at the token.
+    // The public ones alone would look like all there is. A proxy's own login is no attempt at the
+    // token.
     if !viewer.admin
         && headers
             .get(http::header::AUTHORIZATION)

@@ -1,4 +1,5 @@
-//! The route that remote runners call. It hands each call to the same code that the built-in runner calls.
+//! The route that remote runners call. It hands each call to the same code that the built-in runner
+//! calls.
 
 use std::time::Duration;
 

@@ -1,7 +1,8 @@
 //! The store in Redis, which several servers can share.
 //!
 //! Three keys hold everything: the values, their versions, and the sorted set that orders them.
-//! Each operation is one script or transaction, and so atomic. It needs one endpoint: no Sentinel, no Cluster.
+//! Each operation is one script or transaction, and so atomic. It needs one endpoint: no Sentinel,
+//! no Cluster.
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};

@@ -158,7 +158,8 @@ impl Series<'_> {
             || size.abs() >= (8.0 * noise).max(2.0 * SMALLEST_DRIFT)
     }
 
-    /// How many edges belong to the change that begins with the first. A drift goes on past a setback.
+    /// How many edges belong to the change that begins with the first. A drift goes on past a
+    /// setback.
     fn reach(&self, stretches: &[Stretch]) -> usize {
         let side = (stretches[1].level - stretches[0].level).signum();
         let gone = |index: usize| side * (stretches[index].level - stretches[0].level);

@@ -157,7 +157,8 @@ fn settings(runs: &[RunMeta]) -> Vec<usize> {
     numbers
 }
 
-/// Cuts runs down to one series as they are read, so that a long history of many takes little memory.
+/// Cuts runs down to one series as they are read, so that a long history of many takes little
+/// memory.
 pub struct Sieve {
     series: Digest,
     found: Option<Label>,

@@ -30,7 +30,8 @@ impl Outcome {
         StageKey::new(&self.stage, self.testbed.as_ref())
     }
 
-    /// For each line, the samples of the base and of the head, re-runs included, in the line's unit.
+    /// For each line, the samples of the base and of the head, re-runs included, in the line's
+    /// unit.
     pub fn samples(&self, lines: &[Line]) -> Vec<[Vec<f64>; 2]> {
         let places: HashMap<_, _> = (lines.iter().enumerate())
             .filter_map(|(at, line)| {

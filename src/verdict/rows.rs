@@ -176,7 +176,8 @@ impl<'a> CaseJudge<'a> {
         judged: usize,
         reruns_left: u32,
     ) -> Self {
-        // A row carries its file only where a second file has it too, which may be so on one side alone.
+        // A row carries its file only where a second file has it too, which may be so on one side
+        // alone.
         let all = [Side::Head, Side::Base]
             .into_iter()
             .flat_map(|side| case.measurements(side))
@@ -276,7 +277,8 @@ impl<'a> CaseJudge<'a> {
     }
 
     fn row(&mut self, id: RowId, head: &[Seen<'a>], base: &[Seen<'a>]) {
-        // A benchmark that failed is still a benchmark, so a measured row decides before a failed one.
+        // A benchmark that failed is still a benchmark, so a measured row decides before a failed
+        // one.
         let rows = || head.iter().chain(base).filter_map(|seen| seen.row());
         let kind = rows().filter_map(kind_of).min().unwrap_or(self.kind);
         if let Some(skipped) = head[0].row().filter(|row| row.status == Status::Skip) {

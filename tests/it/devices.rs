@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use crate::fleet::without_runner;
 use crate::world::{HANG, PERF, UNIT, World, perf};
 
-/// Two cards. While the file `hot` exists they are throttled, and while `busy` does they are in use.
+/// Two cards. While the file `hot` exists they are throttled, and while `busy` does they are in
+/// use.
 fn with_gpus(config: &str, files: &[(&str, &str)]) -> World {
     let mut world = without_runner(config, files);
     let script = format!(

@@ -17,7 +17,8 @@ const PASSED_OVER: usize = 10;
 
 impl Engine {
     /// A night measures the tip, so it follows every run that began before it, also after a reset
-    /// or where an import knows no commit's date. As in git's commit graph, its date is raised for that.
+    /// or where an import knows no commit's date. As in git's commit graph, its date is raised for
+    /// that.
     pub(in crate::engine) async fn meta(
         &self,
         run: &Run,
@@ -145,7 +146,8 @@ impl Engine {
             }
         }
 
-        // The merge base's newest run is the baseline, and commits of the same second may follow it.
+        // The merge base's newest run is the baseline, and commits of the same second may follow
+        // it.
         let own = runs
             .iter()
             .position(|packed| packed.meta.commit.sha == base.sha);
@@ -166,7 +168,8 @@ impl Engine {
         Ok(history)
     }
 
-    /// Another tool has its own names for stages, so all that was imported for this testbed is offered.
+    /// Another tool has its own names for stages, so all that was imported for this testbed is
+    /// offered.
     async fn add_imported(&self, run: &Run, history: &mut History) -> anyhow::Result<()> {
         let spec = &run.spec;
         let most = run.policy.history - 1;

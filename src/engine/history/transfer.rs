@@ -105,7 +105,8 @@ pub struct Importer {
     store: Store,
     /// What comes from a backup is not backed up again.
     from_backup: bool,
-    /// These records have been here before, and the server may have dealt with some, such as a mail to send.
+    /// These records have been here before, and the server may have dealt with some, such as a mail
+    /// to send.
     replaying: bool,
     /// Where the store's own version stays, though the file has another.
     pub conflicts: Vec<String>,

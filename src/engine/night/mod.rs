@@ -53,7 +53,8 @@ impl Engine {
         let mut dossiers = Vec::new();
         let mut faults = Vec::new();
         for (branch, subject) in branches {
-            // A look stores its dossier before it deletes its hint, so in this order one of them is seen.
+            // A look stores its dossier before it deletes its hint, so in this order one of them is
+            // seen.
             let hinted = !self.store.keys(&keys::inbox(subject)).await?.is_empty();
             match self
                 .store
@@ -111,7 +112,8 @@ impl Engine {
                     error.is_not_found() || matches!(error, github::Error::Uninstalled)
                 };
                 if error.downcast_ref().is_some_and(gone) {
-                    // One mail says so. If the repository comes back, a sweep finds its schedule again.
+                    // One mail says so. If the repository comes back, a sweep finds its schedule
+                    // again.
                     batch.delete(keys::schedule(repo.id));
                     self.store.commit(batch).await?;
                 }

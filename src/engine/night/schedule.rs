@@ -1,4 +1,5 @@
-//! Opens nights. Using up a slot and opening its night are one commit, so of all servers one does it, once.
+//! Opens nights. Using up a slot and opening its night are one commit, so of all servers one does
+//! it, once.
 
 use std::time::Duration;
 

@@ -19,7 +19,8 @@ impl Night {
         (document.text(), document.html())
     }
 
-    /// Its repository may have other readers than the one that it is about, so it has no signed link.
+    /// Its repository may have other readers than the one that it is about, so it has no signed
+    /// link.
     pub fn summary(&self) -> String {
         self.document(false).markdown()
     }

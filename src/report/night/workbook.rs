@@ -136,7 +136,8 @@ impl<'a> Sheet<'a> {
         Ok(())
     }
 
-    /// The last thing on a sheet. It can be filtered, and its headings stay in view if they are near the top.
+    /// The last thing on a sheet. It can be filtered, and its headings stay in view if they are
+    /// near the top.
     fn table(
         mut self,
         headings: &[&str],
@@ -377,7 +378,8 @@ impl Night {
         ]
     }
 
-    /// A chart takes its title from a cell, since a title that looks like a range would be taken for one.
+    /// A chart takes its title from a cell, since a title that looks like a range would be taken
+    /// for one.
     fn charts(&self, book: &mut Workbook) -> Result<(), XlsxError> {
         let has_news = |stage: &Stage, row: &Row| {
             stage

@@ -1,4 +1,5 @@
-//! Locks that all runners on a machine share. They are file locks, so a runner that dies drops its own.
+//! Locks that all runners on a machine share. They are file locks, so a runner that dies drops its
+//! own.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::PermissionsExt;

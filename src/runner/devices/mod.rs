@@ -45,7 +45,8 @@ impl Gpu {
                 .is_some_and(|uuid| name.starts_with("GPU-") && uuid.starts_with(name))
     }
 
-    /// An index means another device inside each Slurm job, and partitions of one card share a serial.
+    /// An index means another device inside each Slurm job, and partitions of one card share a
+    /// serial.
     fn lock_name(&self, tool: Option<Tool>) -> String {
         match (&self.uuid, tool) {
             (Some(uuid), Some(_)) => uuid.clone(),

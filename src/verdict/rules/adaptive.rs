@@ -258,8 +258,9 @@ impl<'a> Row<'a> {
             .map(|(base, head)| difference(*base, *head))
             .collect();
         let mut estimate = Estimate::of(&differences);
-        // Other load only ever slows a sample, so the best ones are often far steadier than the median.
-        // They decide if they tell the same story, and do not if the change is in the slow samples.
+        // Other load only ever slows a sample, so the best ones are often far steadier than the
+        // median. They decide if they tell the same story, and do not if the change is in the slow
+        // samples.
         if self.input.unhindered.len() == differences.len() {
             let best = Estimate::of(
                 &self
