@@ -1,7 +1,6 @@
 //! Reads from GitHub how things stand, with REST alone.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::PoisonError;
 
 use hashlink::LruCache;
 
@@ -262,12 +261,7 @@ impl Reconciliation<'_> {
 
     async fn harness_content(&self, tip: &Sha, paths: &Patterns) -> anyhow::Result<Digest> {
         let key = Digest::of(&(tip, paths));
-        let cache = || {
-            self.engine
-                .harnesses
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
+        let cache = || self.engine.harnesses.lock();
         if let Some(known) = cache().get(&key) {
             return Ok(known.clone());
         }

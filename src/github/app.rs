@@ -1,13 +1,14 @@
 //! The App's identity, and the tokens of its installations.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use async_trait::async_trait;
 use http::Method;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -163,7 +164,6 @@ impl App {
     pub fn quotas(&self) -> Vec<(u64, i64)> {
         self.installations
             .lock()
-            .unwrap_or_else(PoisonError::into_inner)
             .iter()
             .filter_map(|(id, client)| Some((*id, client.remaining()?)))
             .collect()
@@ -180,10 +180,7 @@ impl App {
     }
 
     pub fn installation(&self, installation: u64) -> Client {
-        let mut known = self
-            .installations
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.installations.lock();
 
         known
             .entry(installation)
@@ -225,7 +222,7 @@ impl App {
 
         let scope = json!({"repository_ids": repos, "permissions": {"contents": "read"}});
         let tokens = {
-            let mut known = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut known = self.readers.lock();
             known
                 .entry((installation, repos))
                 .or_insert_with(|| self.tokens(installation, scope))

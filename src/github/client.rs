@@ -1,7 +1,7 @@
 //! Requests, pages, rate limits and the cache of answers.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -12,6 +12,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use octocrab::Octocrab;
 use octocrab::service::middleware::retry::RetryConfig;
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -109,22 +110,15 @@ impl Client {
     pub fn pause(&self) -> Option<Duration> {
         self.paused_until
             .lock()
-            .unwrap_or_else(PoisonError::into_inner)
             .and_then(|until| until.checked_duration_since(Instant::now()))
     }
 
     pub fn remaining(&self) -> Option<i64> {
-        *self
-            .remaining
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        *self.remaining.lock()
     }
 
     pub fn pause_for(&self, wait: Duration) {
-        let mut until = self
-            .paused_until
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut until = self.paused_until.lock();
         *until = (*until).max(Some(Instant::now() + wait));
     }
 
@@ -218,7 +212,6 @@ impl Client {
         let cache = &self.transport.cache;
         let cached = cache
             .lock()
-            .unwrap_or_else(PoisonError::into_inner)
             .get(&key)
             .cloned()
             .filter(|cached| cached.value.is::<T>());
@@ -257,10 +250,7 @@ impl Client {
             next: next.clone(),
             value: Arc::new(value.clone()),
         };
-        cache
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(key, fresh);
+        cache.lock().insert(key, fresh);
         Ok((value, next))
     }
 
@@ -338,10 +328,7 @@ impl Client {
             .get("x-ratelimit-remaining")
             .and_then(|left| left.to_str().ok()?.parse().ok())
         {
-            *self
-                .remaining
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner) = Some(remaining);
+            *self.remaining.lock() = Some(remaining);
         }
 
         if answer.status.is_success() || answer.status == StatusCode::NOT_MODIFIED {

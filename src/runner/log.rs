@@ -1,6 +1,6 @@
 //! A job's output on its way to the server, up to the limit, in chunks that carry their offset.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 
 use crate::model::text;
 use crate::protocol::{Claim, JobApi, JobApiError, MAX_LOG_BYTES};
@@ -35,7 +35,7 @@ impl Log {
         let lines = self.secrets.iter().fold(lines.to_owned(), |lines, secret| {
             lines.replace(secret, "***")
         });
-        let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut text = self.text.lock();
         if let Some(room) = (MAX_LOG_BYTES as usize).checked_sub(text.len()) {
             text.push_str(&lines[..lines.floor_char_boundary(room)]);
             if lines.len() > room {
@@ -53,7 +53,7 @@ impl Log {
         let mut sent = self.sent.lock().await;
         loop {
             let chunk = {
-                let text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
+                let text = self.text.lock();
                 text[*sent..text.floor_char_boundary(*sent + CHUNK)].to_owned()
             };
             if chunk.is_empty() {

@@ -10,10 +10,10 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
@@ -252,7 +252,7 @@ impl Workspace {
     }
 
     pub fn note_failure(&self, build: &Build, failed: &Measurement) {
-        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failures = self.failures.lock();
         if failures.len() >= 256 {
             failures.clear();
         }
@@ -262,7 +262,6 @@ impl Workspace {
     pub fn failure_of(&self, build: &Build) -> Option<Measurement> {
         self.failures
             .lock()
-            .unwrap_or_else(PoisonError::into_inner)
             .get(&(build.folder.clone(), build.batch.clone()))
             .cloned()
     }

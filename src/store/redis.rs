@@ -4,13 +4,14 @@
 //! Each operation is one script or transaction, and so atomic. It needs one endpoint: no Sentinel,
 //! no Cluster.
 
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use ::redis::aio::MultiplexedConnection;
 use ::redis::{AsyncConnectionConfig, Client, FromRedisValue, Script, ScriptInvocation};
 use anyhow::Context;
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use super::{Backend, Batch, Scan, Stored, Version};
 
@@ -92,11 +93,7 @@ impl Redis {
         &self,
         ask: impl AsyncFnOnce(&mut MultiplexedConnection) -> ::redis::RedisResult<T>,
     ) -> anyhow::Result<T> {
-        let shared = self
-            .connection
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let shared = self.connection.lock().clone();
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None);
@@ -115,17 +112,11 @@ impl Redis {
             .await
             .context("Redis did not answer in time")
             .and_then(|answer| answer.context("Redis failed"));
-        let mut current = self
-            .connection
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.connection.lock();
 
         if answer.is_err() && Arc::ptr_eq(&current, &shared) {
             *current = Connection::default();
-            *self
-                .failed_at
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+            *self.failed_at.lock() = Some(Instant::now());
         }
 
         answer
@@ -244,10 +235,7 @@ impl Backend for Redis {
     }
 
     fn failed_at(&self) -> Option<Instant> {
-        *self
-            .failed_at
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        *self.failed_at.lock()
     }
 
     /// Hosted services refuse `CONFIG`, but answer `INFO`.

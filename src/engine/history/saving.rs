@@ -10,7 +10,7 @@ use crate::engine::backup::file_name;
 use crate::engine::inbox::WorkItem;
 use crate::engine::{Engine, RepoRecord, keys};
 use crate::exchange::lines;
-use crate::model::{RepoId, StageKey, Task};
+use crate::model::{RepoId, Task};
 use crate::store::{Batch, Scan};
 
 const MAX_FILES: usize = 100;
@@ -44,7 +44,7 @@ impl Engine {
             if let Some(packed) = Reader::under(&self.store, repo.id, &key).next().await? {
                 let run = &packed.meta;
                 let branch = file_name(&run.branch);
-                let stage = file_name(&StageKey::new(&run.stage, run.testbed.as_ref()));
+                let stage = file_name(&run.stage_key());
                 let day = run.measured_at.strftime("%Y-%m/%F");
                 let path = format!(
                     "{}/history/{branch}/{stage}/{day}-{}-{}.jsonl",
