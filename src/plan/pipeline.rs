@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Facts;
 
 use crate::model::{Digest, RunId, Sha, StageKey, Testbed};
-use crate::verdict::{Line, Outcome, Tally};
+use crate::verdict::{Outcome, Tally};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pipeline {
@@ -158,20 +158,18 @@ pub struct Ending {
 impl Ending {
     pub fn of(outcome: &Outcome) -> Self {
         let comparison = &outcome.comparison;
-        let (tally, crash) = if outcome.gives_results {
-            (comparison.tally(None), None)
-        } else {
-            let bad = comparison.lines.iter().find(|line| line.finding.is_bad());
-            let within = |line: &Line| {
-                Some(line.id.params_text())
-                    .filter(|case| !case.is_empty())
-                    .map(|case| format!(" for {case}"))
-            };
-            (
-                Tally::default(),
-                bad.map(|line| line.note.iter().cloned().chain(within(line)).collect()),
-            )
-        };
+        let mut tally = Tally::default();
+        let mut crash = None;
+        if outcome.gives_results {
+            tally = comparison.tally(None);
+        } else if let Some(line) = comparison.lines.iter().find(|line| line.finding.is_bad()) {
+            let mut words = line.note.clone().unwrap_or_default();
+            let case = line.id.params_text();
+            if !case.is_empty() {
+                words += &format!(" for {case}");
+            }
+            crash = Some(words);
+        }
 
         Self {
             passed: comparison.passes(),

@@ -163,15 +163,23 @@ proptest! {
     fn whatever_happens_the_rules_hold_and_a_second_look_changes_nothing(trusted: bool, actions in prop::collection::vec(0..11, 1..25)) {
         let mut story = Story::new();
         story.facts.trusted = trusted;
-        let mut approved = None;
+        let mut approved = false;
         for action in actions {
-            let (facts, mut command, mut ending) = (&mut story.facts, None, None);
+            let facts = &mut story.facts;
+            let mut command = None;
+            let mut ending = None;
             match action {
-                0 => (facts.head, approved) = (commit(story.serial as usize + 2), None),
+                0 => {
+                    facts.head = commit(story.serial as usize + 2);
+                    approved = false;
+                }
                 1 => facts.labels = if facts.labels.is_empty() { vec![crate::config::DEFAULT_SKIP_LABEL.into()] } else { Vec::new() },
                 2 => facts.draft = !facts.draft,
                 3 => facts.base = Some(commit(story.serial as usize % 2)),
-                4 => (command, approved) = (Some(Command::Approve(facts.head.sha.to_string())), Some(())),
+                4 => {
+                    command = Some(Command::Approve(facts.head.sha.to_string()));
+                    approved = true;
+                }
                 5 => command = Some(Command::Run(None)),
                 6 => command = Some(Command::Cancel),
                 _ => ending = Some(action < 10),
@@ -179,7 +187,7 @@ proptest! {
             story.look(command, ending);
             let pipeline = story.pipeline.clone().unwrap();
             prop_assert_eq!(&pipeline.active_runs().cloned().collect::<BTreeSet<_>>(), &story.running);
-            if !story.facts.labels.is_empty() || (!trusted && approved.is_none()) {
+            if !story.facts.labels.is_empty() || (!trusted && !approved) {
                 prop_assert!(story.running.is_empty() && story.gate() != Gate::Success);
             }
             prop_assert_eq!(story.gate() == Gate::Success, story.facts.labels.is_empty() && pipeline.stage_runs.iter().all(|stage_run| pipeline.passed(stage_run) == Some(true)));

@@ -333,10 +333,13 @@ impl Evidence<'_> {
         runs: &[usize],
         moved: bool,
     ) -> State {
-        let (Some(new), Some(old), label) = (figures.value, figures.previous, &figures.label)
-        else {
+        let Some(new) = figures.value else {
             return State::New;
         };
+        let Some(old) = figures.previous else {
+            return State::New;
+        };
+        let label = &figures.label;
 
         if moved {
             return State::OtherEnvironment;

@@ -176,7 +176,7 @@ fn word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
             break;
         }
         text = rest;
-        at = at - spaces;
+        at -= spaces;
     }
     text.split(|byte| *byte == b' ').nth(at)
 }

@@ -56,12 +56,13 @@ impl Night {
 
     /// The slowdowns first, and then by size.
     fn news(&self) -> Vec<(&Stage, &News)> {
-        let all = self
+        let mut all: Vec<_> = self
             .stages
             .iter()
-            .flat_map(|stage| stage.review.news.iter().map(move |news| (stage, news)));
-        let (mut all, size): (Vec<_>, _) =
-            (all.collect(), |news: &News| news.shift.diff().ln_1p().abs());
+            .flat_map(|stage| stage.review.news.iter().map(move |news| (stage, news)))
+            .collect();
+
+        let size = |news: &News| news.shift.diff().ln_1p().abs();
         all.sort_by(|(_, a), (_, b)| {
             b.is_worse()
                 .cmp(&a.is_worse())

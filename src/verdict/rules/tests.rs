@@ -52,9 +52,12 @@ impl Machine {
                 RuleOutput {
                     ruling: Ruling::Rerun,
                     ..
-                } => (base.push(self.measure(old)), head.push(self.measure(new))),
+                } => {
+                    base.push(self.measure(old));
+                    head.push(self.measure(new));
+                }
                 answer => return (answer, head.len() - 1),
-            };
+            }
         }
     }
 
