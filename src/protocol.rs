@@ -163,12 +163,25 @@ impl Capabilities {
     }
 
     pub fn meets(&self, requirements: &Requirements) -> bool {
-        requirements.testbed.as_ref().is_none_or(|testbed| self.labels.contains(testbed))
-            && (self.repos.is_empty() || self.repos.iter().any(|pattern| pattern.matches(&requirements.repo)))
-            && (requirements.trusted || self.forks != Forks::Never)
-            && (!self.uses_container(requirements.image, requirements.trusted) || (self.containers && (requirements.image || self.image)))
-            // A machine without a GPU can stand in for one, but not for several.
-            && requirements.devices.unwrap_or(1) <= self.devices.max(1)
+        let has_label = requirements
+            .testbed
+            .as_ref()
+            .is_none_or(|testbed| self.labels.contains(testbed));
+        let takes_repo = self.repos.is_empty()
+            || self
+                .repos
+                .iter()
+                .any(|pattern| pattern.matches(&requirements.repo));
+        let takes_code = requirements.trusted || self.forks != Forks::Never;
+
+        let needs_container = self.uses_container(requirements.image, requirements.trusted);
+        let has_container = self.containers && (requirements.image || self.image);
+        let can_execute = !needs_container || has_container;
+
+        // A machine without a GPU can stand in for one, but not for several.
+        let has_devices = requirements.devices.unwrap_or(1) <= self.devices.max(1);
+
+        has_label && takes_repo && takes_code && can_execute && has_devices
     }
 }
 

@@ -74,7 +74,10 @@ fn line(line: &str) -> Option<Command> {
     }
 
     let (prefix, rest) = first_word(line.trim_end());
-    prefix.eq_ignore_ascii_case(PREFIX).then_some(())?;
+    if !prefix.eq_ignore_ascii_case(PREFIX) {
+        return None;
+    }
+
     let (verb, rest) = first_word(rest);
     let word = text::shorten(rest.trim_matches('`'), 100).into_owned();
 
@@ -146,7 +149,9 @@ pub(super) fn obey(
                     .collect(),
             };
 
-            if let (Some(name), []) = (name, stages.as_slice()) {
+            if let Some(name) = name
+                && stages.is_empty()
+            {
                 let known = config
                     .stages
                     .iter()
@@ -155,7 +160,9 @@ pub(super) fn obey(
                 return Err(Refusal::UnknownStage(name.clone(), known));
             }
 
-            orders.cancelled_by.take_if(|_| name.is_none());
+            if name.is_none() {
+                orders.cancelled_by = None;
+            }
             for stage in stages {
                 orders.asked.extend(with_needs(stage, config, facts));
                 orders.fresh.extend(stage_keys(stage));

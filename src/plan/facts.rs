@@ -105,11 +105,15 @@ impl Facts {
     /// `changed` is None where GitHub would not list every file, and then everything counts as
     /// touched.
     pub fn untouched_stages(config: &Config, changed: Option<&[String]>) -> BTreeSet<String> {
-        let stages = config.stages.iter().filter(|stage| !stage.paths.is_empty());
-        stages
-            .filter(|stage| {
-                changed.is_some_and(|changed| !changed.iter().any(|path| stage.paths.matches(path)))
-            })
+        let Some(changed) = changed else {
+            return BTreeSet::new();
+        };
+
+        config
+            .stages
+            .iter()
+            .filter(|stage| !stage.paths.is_empty())
+            .filter(|stage| !changed.iter().any(|path| stage.paths.matches(path)))
             .map(|stage| stage.name().to_owned())
             .collect()
     }

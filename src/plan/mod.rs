@@ -133,23 +133,21 @@ pub fn plan(input: &Input) -> Plan {
         let mut settled = previous.clone();
         settled.absorb(input.ended);
         pipeline.finished = settled.finished;
-        earlier = if same_commit.is_some() {
-            settled.stage_runs
-        } else {
-            Vec::new()
-        };
+        if same_commit.is_some() {
+            earlier = settled.stage_runs;
+        }
     }
     let answers: Vec<_> = input
         .orders
         .iter()
         .map(|order| command::obey(order, config.as_ref(), &mut pipeline))
         .collect();
-    if input
+    let run_was_ordered = input
         .orders
         .iter()
         .zip(&answers)
-        .any(|(order, answer)| matches!(order.command, Command::Run(_)) && answer.is_ok())
-    {
+        .any(|(order, answer)| matches!(order.command, Command::Run(_)) && answer.is_ok());
+    if run_was_ordered {
         pipeline.batch = RunId::new(input.now, input.serial);
     }
     pipeline.hold = hold(&pipeline, config.as_ref());
@@ -192,17 +190,15 @@ fn not_needed(stage: &Stage, facts: &Facts) -> Option<SkipReason> {
     let purpose = facts.purpose();
     if !stage.on.contains(&purpose.trigger()) {
         Some(SkipReason::Trigger)
-    } else if let Some(label) = stage
-        .if_label
-        .as_ref()
-        .filter(|label| purpose.has_labels() && !facts.has_label(label))
+    } else if let Some(label) = &stage.if_label
+        && purpose.has_labels()
+        && !facts.has_label(label)
     {
         Some(SkipReason::Label(label.clone()))
+    } else if facts.untouched.contains(stage.name()) {
+        Some(SkipReason::Paths)
     } else {
-        facts
-            .untouched
-            .contains(stage.name())
-            .then_some(SkipReason::Paths)
+        None
     }
 }
 
@@ -267,11 +263,16 @@ impl Planner<'_> {
             .unwrap_or_else(|| self.open(stage, &stage_run, earlier.as_ref()));
         if !stage_run.state.is_final() && !matches!(stage_run.state, StageState::NotNeeded(_)) {
             let is_new = matches!(earlier, None | Some(StageState::NotNeeded(_)));
-            let has_begun = matches!(&stage_run.state, StageState::Active(run) if self.input.begun.contains(run));
+            let has_begun = self.has_begun(&stage_run.state);
             self.wants_passes |= is_new || (!stage.skip_if_passed.is_empty() && !has_begun);
         }
 
         self.pipeline.stage_runs.push(stage_run);
+    }
+
+    /// Whether the state is that of a run which a runner has begun.
+    fn has_begun(&self, state: &StageState) -> bool {
+        matches!(state, StageState::Active(run) if self.input.begun.contains(run))
     }
 
     /// The state of a stage that needs no run.
@@ -304,8 +305,8 @@ impl Planner<'_> {
         {
             return Some(StageState::Done(finished.run.clone()));
         }
-        if let Some(reason) =
-            not_needed(stage, facts).filter(|_| !orders.asked.contains(stage.name()))
+        if !orders.asked.contains(stage.name())
+            && let Some(reason) = not_needed(stage, facts)
         {
             return Some(StageState::NotNeeded(reason));
         }
@@ -313,25 +314,30 @@ impl Planner<'_> {
             return None;
         }
 
-        match passes
-            .filter(|_| facts.purpose().reuses_results())
-            .and_then(|passes| passes.own(&facts.context(stage_run), &stage_run.fingerprint))
+        if facts.purpose().reuses_results()
+            && let Some(passes) = passes
         {
-            Some(Reported::Success) if !is_active => return Some(StageState::PassedBefore),
-            Some(Reported::Failure) if labelled => return Some(StageState::FailedBefore),
-            _ => {}
+            match passes.own(&facts.context(stage_run), &stage_run.fingerprint) {
+                Some(Reported::Success) if !is_active => return Some(StageState::PassedBefore),
+                Some(Reported::Failure) if labelled => return Some(StageState::FailedBefore),
+                _ => {}
+            }
         }
-        if labelled
-            || matches!(earlier, Some(StageState::Active(run)) if self.input.begun.contains(run))
-        {
+
+        if labelled {
             return None;
         }
-        match (passes, earlier) {
-            (Some(passes), _) => passes
+        if earlier.is_some_and(|state| self.has_begun(state)) {
+            return None;
+        }
+
+        match passes {
+            Some(passes) => passes
                 .any_of(&stage.skip_if_passed)
                 .map(StageState::PassedElsewhere),
-            (None, Some(state @ StageState::PassedElsewhere(_))) => Some(state.clone()),
-            (None, _) => None,
+            None => earlier
+                .filter(|state| matches!(state, StageState::PassedElsewhere(_)))
+                .cloned(),
         }
     }
 
@@ -343,11 +349,8 @@ impl Planner<'_> {
         earlier: Option<&StageState>,
     ) -> StageState {
         let asked = self.pipeline.orders.asked.contains(stage.name());
-        if self
-            .pipeline
-            .hold
-            .as_ref()
-            .is_some_and(|hold| !(asked && hold.yields_to_command()))
+        if let Some(hold) = &self.pipeline.hold
+            && !(asked && hold.yields_to_command())
         {
             return StageState::Held;
         }

@@ -64,9 +64,13 @@ impl Passes {
     /// What this App last said of this very stage definition and merge base.
     pub fn own(&self, context: &str, fingerprint: &Digest) -> Option<Reported> {
         let status = self.statuses.get(&context.to_lowercase())?;
-        (status.writer == Writer::ThisApp
-            && status.description.ends_with(&Self::stamp(fingerprint)))
-        .then_some(status.state)
+        if status.writer != Writer::ThisApp {
+            return None;
+        }
+        if !status.description.ends_with(&Self::stamp(fingerprint)) {
+            return None;
+        }
+        Some(status.state)
     }
 
     /// The first of these that has passed.

@@ -58,6 +58,7 @@ impl Check {
     ) -> Self {
         let gate = pipeline.gate();
         let (title, mut summary) = headline(pipeline, gate, delays);
+        summary.push('\n');
 
         // While all goes well the stages' own statuses show progress, and an edit here would be one
         // more request.
@@ -83,13 +84,15 @@ impl Check {
             }
         }
 
-        let kinds = Kind::ALL
-            .into_iter()
-            .filter(|kind| gate.is_final() && report.has(*kind));
-        let text = kinds
-            .map(|kind| report.markdown(kind, MAX_BYTES / 2))
-            .collect::<Vec<_>>()
-            .join("\n---\n\n");
+        let mut reports = Vec::new();
+        if gate.is_final() {
+            for kind in Kind::ALL {
+                if report.has(kind) {
+                    reports.push(report.markdown(kind, MAX_BYTES / 2));
+                }
+            }
+        }
+        let text = reports.join("\n---\n\n");
 
         Self {
             gate,
@@ -126,70 +129,89 @@ fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String
             .join("; ")
     };
 
-    let (title, advice) = match (&pipeline.hold, gate, &facts.proposed_fault) {
-        (Some(Hold::Label(label)), Gate::Skipped, _) => (
-            format!("Skipped by the label '{label}'"),
-            format!("Take the label {} off to run the benchmarks.", code_within(label, 60)),
-        ),
-        (Some(Hold::Label(_)), ..) => (
-            failures(),
-            "The skip label stops further work, but a failure that was measured on this commit stands.".to_owned(),
-        ),
-        (Some(Hold::BrokenConfig), ..) => {
-            let error = facts.config().err().map(|error| fault(&error)).unwrap_or_default();
-            let label = code_within(&config::Config::skip_label_of(&facts.config_text), 60);
-            let branch = code_within(&facts.base_branch, 100);
-            (
-                "The config is broken".to_owned(),
-                format!(
-                    "The config on {branch} cannot be used:\n\n{error}\nTo merge a fix past this check, give it the label {label}."
-                ),
-            )
-        }
-        (_, _, Some(error)) => (
-            "This pull request breaks the config".to_owned(),
-            format!(
-                "Its version of the config cannot be used:\n\n{}\n`benchwarden check` shows the same.",
-                fault(error)
-            ),
-        ),
-        (Some(Hold::Approval), Gate::Waiting, _) => {
+    if let Some(Hold::Label(label)) = &pipeline.hold {
+        if gate == Gate::Skipped {
             let advice = format!(
-                "This code comes from a fork, or from an author without write access. Someone with write access should read it, \
-                 and can then approve this commit with the comment\n\n```\n{PREFIX} approve {}\n```",
+                "Take the label {} off to run the benchmarks.",
+                code_within(label, 60)
+            );
+            return (format!("Skipped by the label '{label}'"), advice);
+        }
+        let advice = "The skip label stops further work, but a failure that was measured on this \
+                      commit stands.";
+        return (failures(), advice.to_owned());
+    }
+
+    if pipeline.hold == Some(Hold::BrokenConfig) {
+        let error = facts
+            .config()
+            .err()
+            .map(|error| fault(&error))
+            .unwrap_or_default();
+        let label = code_within(&config::Config::skip_label_of(&facts.config_text), 60);
+        let branch = code_within(&facts.base_branch, 100);
+        let advice = format!(
+            "The config on {branch} cannot be used:\n\n{error}\n\
+             To merge a fix past this check, give it the label {label}."
+        );
+        return ("The config is broken".to_owned(), advice);
+    }
+
+    if let Some(error) = &facts.proposed_fault {
+        let advice = format!(
+            "Its version of the config cannot be used:\n\n{}\n`benchwarden check` shows the same.",
+            fault(error)
+        );
+        return ("This pull request breaks the config".to_owned(), advice);
+    }
+
+    match gate {
+        Gate::Waiting if pipeline.hold == Some(Hold::Approval) => {
+            let advice = format!(
+                "This code comes from a fork, or from an author without write access. \
+                 Someone with write access should read it, \
+                 and can then approve this commit with the comment\n\n\
+                 ```\n{PREFIX} approve {}\n```",
                 facts.head.sha
             );
             ("Waiting for approval".to_owned(), advice)
         }
-        (_, Gate::Waiting, _) => {
-            ("Waiting: this is a draft".to_owned(), format!("Mark it ready for review, or comment `{PREFIX} run`."))
-        }
-        (Some(Hold::Closed), Gate::Cancelled, _) => {
-            ("Cancelled".to_owned(), "It was closed, or left the merge queue.".to_owned())
-        }
-        (Some(Hold::Unconfigured), Gate::Cancelled, _) => {
-            ("Cancelled".to_owned(), "The base branch has no config.".to_owned())
-        }
-        (_, Gate::Cancelled, _) => ("Cancelled".to_owned(), format!("Comment `{PREFIX} run` to start again.")),
-        (_, Gate::Running, _) if failed.is_empty() => (
-            "In progress".to_owned(),
-            format!("Measuring `{}`. Each stage has a status of its own.", facts.head.sha.short()),
+        Gate::Waiting => (
+            "Waiting: this is a draft".to_owned(),
+            format!("Mark it ready for review, or comment `{PREFIX} run`."),
         ),
-        (_, Gate::Running, _) => (failures(), "Other stages are still running.".to_owned()),
-        (_, Gate::Failure, _) => {
-            let acceptable =
-                failed.iter().all(|stage_run| pipeline.ending(stage_run).is_some_and(|ending| ending.failure.is_none()));
-            let accept = if acceptable {
-                format!(" If the change is intended, comment `{PREFIX} accept` and the reason.")
-            } else {
-                String::new()
+        Gate::Cancelled => {
+            let advice = match pipeline.hold {
+                Some(Hold::Closed) => "It was closed, or left the merge queue.".to_owned(),
+                Some(Hold::Unconfigured) => "The base branch has no config.".to_owned(),
+                _ => format!("Comment `{PREFIX} run` to start again."),
             };
-            (failures(), format!("Comment `{PREFIX} run` to measure again.{accept}"))
+            ("Cancelled".to_owned(), advice)
         }
-        _ => success(pipeline),
-    };
-
-    (title, advice + "\n")
+        Gate::Running if failed.is_empty() => (
+            "In progress".to_owned(),
+            format!(
+                "Measuring `{}`. Each stage has a status of its own.",
+                facts.head.sha.short()
+            ),
+        ),
+        Gate::Running => (failures(), "Other stages are still running.".to_owned()),
+        Gate::Failure => {
+            let acceptable = failed.iter().all(|stage_run| {
+                pipeline
+                    .ending(stage_run)
+                    .is_some_and(|ending| ending.failure.is_none())
+            });
+            let mut advice = format!("Comment `{PREFIX} run` to measure again.");
+            if acceptable {
+                advice += &format!(
+                    " If the change is intended, comment `{PREFIX} accept` and the reason."
+                );
+            }
+            (failures(), advice)
+        }
+        Gate::Success | Gate::Skipped => success(pipeline),
+    }
 }
 
 fn success(pipeline: &Pipeline) -> (String, String) {
@@ -201,30 +223,33 @@ fn success(pipeline: &Pipeline) -> (String, String) {
         .for_each(|ending| tally.add(&ending.tally));
 
     let counts = super::words::counts(&tally);
-    match (&pipeline.orders.accepted, tally.worst()) {
-        (Some(accepted), _) if tally.blocks => (
+    if tally.blocks
+        && let Some(accepted) = &pipeline.orders.accepted
+    {
+        return (
             format!("Accepted by {}: {counts}", accepted.by),
             format!("The reason: {}", code_within(&accepted.reason, 300)),
-        ),
-        (_, Some(worst)) if worst <= Finding::NoBaseline => (
+        );
+    }
+
+    let none_needed = pipeline
+        .stage_runs
+        .iter()
+        .all(|stage_run| matches!(stage_run.state, StageState::NotNeeded(_)));
+    match tally.worst() {
+        Some(worst) if worst <= Finding::NoBaseline => (
             format!("Passed, with warnings: {counts}"),
             "None of the warnings fails the check.".to_owned(),
         ),
-        (_, Some(_)) => (
+        Some(_) => (
             format!("Passed: {counts}"),
             "No regression was found.".to_owned(),
         ),
-        _ if pipeline
-            .stage_runs
-            .iter()
-            .all(|stage_run| matches!(stage_run.state, StageState::NotNeeded(_))) =>
-        {
-            (
-                "Nothing to run".to_owned(),
-                "No stage applies to this change.".to_owned(),
-            )
-        }
-        _ => ("Passed".to_owned(), "No stage failed.".to_owned()),
+        None if none_needed => (
+            "Nothing to run".to_owned(),
+            "No stage applies to this change.".to_owned(),
+        ),
+        None => ("Passed".to_owned(), "No stage failed.".to_owned()),
     }
 }
 
@@ -237,18 +262,19 @@ fn stages(pipeline: &Pipeline, delays: &Delays) -> String {
                     .worst()
                     .is_some_and(|worst| worst <= Finding::NoBaseline)
         });
-        let mark = match (&stage_run.state, pipeline.passed(stage_run)) {
-            (
-                StageState::NotNeeded(_)
+        let skipped = matches!(
+            stage_run.state,
+            StageState::NotNeeded(_)
                 | StageState::PassedElsewhere(_)
                 | StageState::Blocked(_)
-                | StageState::Held,
-                _,
-            ) => "⏭️",
-            (_, None) => "⏳",
-            (_, Some(false)) => "❌",
-            _ if doubt => "⚠️",
-            _ => "✅",
+                | StageState::Held
+        );
+        let mark = match pipeline.passed(stage_run) {
+            _ if skipped => "⏭️",
+            None => "⏳",
+            Some(false) => "❌",
+            Some(true) if doubt => "⚠️",
+            Some(true) => "✅",
         };
 
         format!(

@@ -87,11 +87,9 @@ impl Report<'_> {
         if text.len() > most {
             // Headings and carried sections alone are too much.
             let note = format!("\n\nThe rest does not fit here.{}\n", self.link_to_whole());
-            text.truncate(
-                text[..text.floor_char_boundary(most - note.len())]
-                    .rfind('\n')
-                    .unwrap_or(0),
-            );
+            let room = text.floor_char_boundary(most - note.len());
+            let last_line_end = text[..room].rfind('\n').unwrap_or(0);
+            text.truncate(last_line_end);
             text += &note;
         }
 
@@ -186,22 +184,22 @@ impl Report<'_> {
         let carried = self
             .carried
             .iter()
-            .filter(|(carried, _)| carried.kind == kind);
+            .filter(|(carried, _)| carried.kind == kind)
+            .map(|(carried, standing)| (&carried.tally, Some(&carried.head), *standing));
 
         let mut tally = Tally::default();
         let mut older = BTreeSet::new();
         let mut outdated = false;
-        for (counted, head, standing) in own.chain(
-            carried.map(|(carried, standing)| (&carried.tally, Some(&carried.head), *standing)),
-        ) {
+        for (counted, head, standing) in own.chain(carried) {
             match standing {
                 Standing::Current => tally.add(counted),
                 Standing::Outdated => {
                     outdated = true;
-                    older.extend(
-                        head.filter(|head| Some(*head) != self.head)
-                            .map(|head| format!("`{}`", head.short())),
-                    );
+                    if let Some(head) = head
+                        && Some(head) != self.head
+                    {
+                        older.insert(format!("`{}`", head.short()));
+                    }
                 }
             }
         }
@@ -256,22 +254,20 @@ impl Report<'_> {
                     && carried.tally.findings.contains_key(&Finding::Fails)
             });
 
-        match self.accepted {
-            Some(Acceptance { by, reason }) if tally.blocks => {
-                let by = code_within(by, 60);
-                let reason = code_within(reason, 300);
-                format!("⚠️ **{verdict}, and {by} accepted it:** {counts}. The reason: {reason}.")
-            }
-            _ if bad && !tally.blocks => {
-                format!("{mark} **{verdict}:** {counts}. This does not fail the check.")
-            }
-            _ if !bad && kind == Kind::Performance && inaccurate => {
-                format!("⚠️ **No slowdown found, but accuracy regressed:** {counts}.")
-            }
-            _ if !bad && !self.running.is_empty() => {
-                format!("⏳ **No regression so far:** {counts}.")
-            }
-            _ => format!("{mark} **{verdict}:** {counts}."),
+        if tally.blocks
+            && let Some(Acceptance { by, reason }) = self.accepted
+        {
+            let by = code_within(by, 60);
+            let reason = code_within(reason, 300);
+            format!("⚠️ **{verdict}, and {by} accepted it:** {counts}. The reason: {reason}.")
+        } else if bad && !tally.blocks {
+            format!("{mark} **{verdict}:** {counts}. This does not fail the check.")
+        } else if !bad && kind == Kind::Performance && inaccurate {
+            format!("⚠️ **No slowdown found, but accuracy regressed:** {counts}.")
+        } else if !bad && !self.running.is_empty() {
+            format!("⏳ **No regression so far:** {counts}.")
+        } else {
+            format!("{mark} **{verdict}:** {counts}.")
         }
     }
 
@@ -298,12 +294,11 @@ impl Report<'_> {
                 .zip(&shown)
                 .filter(|(part, _)| part.section.standing == standing);
             out.extend(own.map(|(part, items)| part.section.render(kind, &part.tally, items)));
-            out.extend(
-                self.carried
-                    .iter()
-                    .filter(|carried| carried.0.kind == kind && carried.1 == standing)
-                    .map(|carried| carried.0.render()),
-            );
+            for (carried, own_standing) in &self.carried {
+                if carried.kind == kind && *own_standing == standing {
+                    out += &carried.render();
+                }
+            }
         }
 
         if kept < order.len() {
@@ -355,9 +350,10 @@ impl Report<'_> {
             .as_ref()
             .map(|link| format!("[Full report]({link})"));
 
-        match [effort, link].into_iter().flatten().collect::<Vec<_>>() {
-            words if words.is_empty() => String::new(),
-            words => format!("<sub>{}</sub>\n", words.join(" ")),
+        let words: Vec<String> = [effort, link].into_iter().flatten().collect();
+        if words.is_empty() {
+            return String::new();
         }
+        format!("<sub>{}</sub>\n", words.join(" "))
     }
 }

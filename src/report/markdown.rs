@@ -24,13 +24,11 @@ pub fn code_within(text: &str, most: usize) -> String {
 /// The text as it is if nothing in it can become markup, a link or a mention. Otherwise code.
 pub fn plain(text: &str) -> String {
     let lower = text.to_lowercase();
-    let harmless = text
-        .chars()
-        .all(|c| c.is_alphanumeric() || " ,.:;()%=±+-/'°".contains(c))
-        && !["://", "www.", "gh-"]
-            .iter()
-            .any(|link| lower.contains(link));
-    if harmless && text.len() <= MAX_CODE_CHARS {
+    let is_plain = |c: char| c.is_alphanumeric() || " ,.:;()%=±+-/'°".contains(c);
+    let has_link = ["://", "www.", "gh-"]
+        .iter()
+        .any(|link| lower.contains(link));
+    if text.chars().all(is_plain) && !has_link && text.len() <= MAX_CODE_CHARS {
         text.to_owned()
     } else {
         code(text)
@@ -42,11 +40,8 @@ pub fn block(text: &str, most: usize) -> String {
     let text = &text[text.ceil_char_boundary(text.len().saturating_sub(most))..];
     // A comment's own markers start a line. Output must not be able to pass for one.
     let line = |line: &str| {
-        format!(
-            "{}{}\n",
-            if line.starts_with("<!--") { " " } else { "" },
-            text::one_line(line)
-        )
+        let indent = if line.starts_with("<!--") { " " } else { "" };
+        format!("{indent}{}\n", text::one_line(line))
     };
 
     let lines: String = text.lines().map(line).collect();
@@ -58,14 +53,8 @@ pub fn block(text: &str, most: usize) -> String {
 pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
     let filled = filled_columns(rows);
     let line = |cell: &dyn Fn(usize) -> String| {
-        format!(
-            "| {} |\n",
-            filled
-                .iter()
-                .map(|column| cell(*column))
-                .collect::<Vec<_>>()
-                .join(" | ")
-        )
+        let cells: Vec<String> = filled.iter().map(|column| cell(*column)).collect();
+        format!("| {} |\n", cells.join(" | "))
     };
 
     let alignment = |column: usize| {
@@ -83,26 +72,20 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
         .collect();
 
     if body.is_empty() {
-        body
-    } else {
-        format!(
-            "{}{}{body}\n",
-            line(&|column| headings[column].to_owned()),
-            line(&alignment)
-        )
+        return body;
     }
+
+    let header = line(&|column| headings[column].to_owned());
+    format!("{header}{}{body}\n", line(&alignment))
 }
 
 /// A [`table`] of plain text.
 pub fn text_table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
-    table(
-        headings,
-        numeric,
-        &rows
-            .iter()
-            .map(|row| row.iter().map(|cell| plain(cell)).collect())
-            .collect::<Vec<_>>(),
-    )
+    let escaped: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| plain(cell)).collect())
+        .collect();
+    table(headings, numeric, &escaped)
 }
 
 /// A table leaves out the columns that no row fills.

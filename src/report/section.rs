@@ -124,38 +124,38 @@ impl<'a> Section<'a> {
     }
 
     pub fn caption(&self, escape: fn(&str) -> String) -> String {
-        self.device
-            .iter()
-            .fold(self.compared.clone(), |compared, device| {
-                format!("{compared} on {}", escape(device))
-            })
+        match &self.device {
+            Some(device) => format!("{} on {}", self.compared, escape(device)),
+            None => self.compared.clone(),
+        }
     }
 
     pub(super) fn items(&self, kind: Kind, lines: Vec<Line>) -> Vec<Item> {
+        let mut items: Vec<Item> = lines
+            .into_iter()
+            .map(|line| Item::Row(Box::new(line)))
+            .collect();
+
         // A stage with rows of both kinds lists its problems once.
         let first_kind = self.comparison.lines.iter().map(|line| line.kind).min();
-        let problems = self
-            .comparison
-            .problems
-            .iter()
-            .filter(|_| first_kind == Some(kind));
-        let excerpts = self.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind).map(|excerpt| {
-            let title = markdown::code_within(&excerpt.id.to_string(), 200);
-let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
-            Item::Excerpt(format!(
-                "<details><summary>Last lines of output</summary>\n\n{title}\n\n{block}\n</details>\n\n"
-            ))
-        });
+        if first_kind == Some(kind) {
+            for problem in &self.comparison.problems {
+                let problem = markdown::code_within(&problem.to_string(), 400);
+                items.push(Item::Problem(format!("- {problem}\n")));
+            }
+        }
 
-        (lines.into_iter().map(|line| Item::Row(Box::new(line))))
-            .chain(problems.map(|problem| {
-                Item::Problem(format!(
-                    "- {}\n",
-                    markdown::code_within(&problem.to_string(), 400)
-                ))
-            }))
-            .chain(excerpts)
-            .collect()
+        let excerpts = self.comparison.excerpts.iter();
+        for excerpt in excerpts.filter(|excerpt| excerpt.kind == kind) {
+            let title = markdown::code_within(&excerpt.id.to_string(), 200);
+            let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
+            items.push(Item::Excerpt(format!(
+                "<details><summary>Last lines of output</summary>\n\n\
+                 {title}\n\n{block}\n</details>\n\n"
+            )));
+        }
+
+        items
     }
 
     pub(super) fn render(&self, kind: Kind, tally: &Tally, items: &[&Item]) -> String {
@@ -195,13 +195,11 @@ let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
             out += &format!("Could not be read:\n\n{problems}\n");
         }
 
-        out.extend(items.iter().filter_map(|item| {
+        for item in items {
             if let Item::Excerpt(text) = item {
-                Some(text.as_str())
-            } else {
-                None
+                out += text;
             }
-        }));
+        }
 
         if let Some(first) = quiet.first() {
             let summary = text::count(

@@ -20,11 +20,13 @@ pub fn verdict(
     to: &RunMeta,
 ) -> (&'static str, String) {
     let worse = shift.diff() * label.better.sign() > 0.0;
-    let way = match (worse, matches!(unit::family(&label.unit), "time" | "rate")) {
-        (true, true) => "slower",
-        (false, true) => "faster",
-        (true, false) => "worse",
-        (false, false) => "better",
+    let is_speed = matches!(unit::family(&label.unit), "time" | "rate");
+    let way = if is_speed {
+        if worse { "slower" } else { "faster" }
+    } else if worse {
+        "worse"
+    } else {
+        "better"
     };
     let kind = if shift.cause == Cause::Drift {
         "drift"
@@ -32,13 +34,15 @@ pub fn verdict(
         "step"
     };
 
-    match shift.cause {
-        Cause::Environment => ("⚙️", moved(from, to)),
-        _ if from.commit.tree == to.commit.tree => {
-            ("⚠️", format!("{way}: a {kind} with no change to the code"))
-        }
-        _ => (if worse { "🔴" } else { "🔆" }, format!("{way}: a {kind}")),
+    if shift.cause == Cause::Environment {
+        return ("⚙️", moved(from, to));
     }
+    if from.commit.tree == to.commit.tree {
+        return ("⚠️", format!("{way}: a {kind} with no change to the code"));
+    }
+
+    let mark = if worse { "🔴" } else { "🔆" };
+    (mark, format!("{way}: a {kind}"))
 }
 
 /// Why two runs cannot be compared.

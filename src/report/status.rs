@@ -54,30 +54,26 @@ pub fn stranded(requirements: &Requirements) -> String {
         .as_ref()
         .map(|testbed| format!(" with the label {testbed}"))
         .unwrap_or_default();
-    let needs = [
-        requirements
-            .devices
-            .filter(|count| *count > 1)
-            .map(|count| format!("has {count} GPUs")),
-        (!requirements.trusted).then(|| "takes code from forks".to_owned()),
-        requirements.image.then(|| "runs containers".to_owned()),
-    ];
 
-    let needs = Some(
-        needs
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(" and "),
-    )
-    .filter(|needs| !needs.is_empty());
+    let mut needs = Vec::new();
+    if let Some(count) = requirements.devices
+        && count > 1
+    {
+        needs.push(format!("has {count} GPUs"));
+    }
+    if !requirements.trusted {
+        needs.push("takes code from forks".to_owned());
+    }
+    if requirements.image {
+        needs.push("runs containers".to_owned());
+    }
 
-    format!(
-        "Waiting for a runner{label}{}: none is connected",
-        needs
-            .map(|needs| format!(" that {needs}"))
-            .unwrap_or_default()
-    )
+    let needs = if needs.is_empty() {
+        String::new()
+    } else {
+        format!(" that {}", needs.join(" and "))
+    };
+    format!("Waiting for a runner{label}{needs}: none is connected")
 }
 
 /// `#12`, or `main at 1a2b3c4`.
@@ -151,15 +147,11 @@ fn ended(pipeline: &Pipeline, ending: &Ending) -> String {
                 .filter(|(finding, _)| finding.is_bad())
                 .map(|(_, count)| count)
                 .sum();
-            return format!(
-                "Measured {}{}",
-                text::count(rows, "row"),
-                if bad {
-                    format!(", {failing} of them failing")
-                } else {
-                    String::new()
-                }
-            );
+            let mut words = format!("Measured {}", text::count(rows, "row"));
+            if bad {
+                words += &format!(", {failing} of them failing");
+            }
+            return words;
         }
         None => words::counts(&ending.tally),
     };
@@ -184,22 +176,21 @@ pub fn changes(
         let context = pipeline.facts.context(stage_run);
         let before = leftover.remove(&context).map(|status| status.state);
         let words = describe(pipeline, stage_run, delays);
-        let state = match (&stage_run.state, before) {
-            (StageState::PassedBefore | StageState::FailedBefore, _) => continue,
-            (StageState::Active(_) | StageState::Waiting(_), _) => Light::Pending,
-            (StageState::Blocked(_) | StageState::Lost(_), _) => Light::Error,
-            (StageState::Done(_), _) if pipeline.passed(stage_run) == Some(false) => Light::Failure,
-            (StageState::Done(_) | StageState::PassedElsewhere(_), _) => Light::Success,
-            (StageState::NotNeeded(_), Some(Light::Pending | Light::Failure | Light::Error)) => {
-                Light::Success
-            }
-            (StageState::Held, Some(Light::Pending))
-                if matches!(pipeline.hold, Some(Hold::Draft | Hold::Approval)) =>
-            {
-                Light::Pending
-            }
-            (StageState::Held, Some(Light::Pending)) => Light::Error,
-            (StageState::NotNeeded(_) | StageState::Held, _) => continue,
+        let state = match &stage_run.state {
+            StageState::PassedBefore | StageState::FailedBefore => continue,
+            StageState::Active(_) | StageState::Waiting(_) => Light::Pending,
+            StageState::Blocked(_) | StageState::Lost(_) => Light::Error,
+            StageState::Done(_) if pipeline.passed(stage_run) == Some(false) => Light::Failure,
+            StageState::Done(_) | StageState::PassedElsewhere(_) => Light::Success,
+            StageState::NotNeeded(_) => match before {
+                Some(Light::Pending | Light::Failure | Light::Error) => Light::Success,
+                Some(Light::Success) | None => continue,
+            },
+            StageState::Held if before != Some(Light::Pending) => continue,
+            StageState::Held => match pipeline.hold {
+                Some(Hold::Draft | Hold::Approval) => Light::Pending,
+                _ => Light::Error,
+            },
         };
 
         let mut status = Status::new(state, &words);

@@ -37,7 +37,9 @@ pub fn report(report: &Report, kind: Kind) -> String {
     let bold = Style::new().bold();
     let dim = Style::new().dimmed();
     let mut out = format!("{bold}{}{bold:#}\n", report.headline(kind));
-    out.extend(report.caveat.map(|caveat| format!("{caveat}\n")));
+    if let Some(caveat) = report.caveat {
+        out += &format!("{caveat}\n");
+    }
 
     let mut time = DeviceTime::default();
     let mut all = Vec::new();
@@ -52,22 +54,14 @@ pub fn report(report: &Report, kind: Kind) -> String {
             "\n{bold}{}{bold:#} {dim}{caption}{dim:#}\n",
             text::one_line(&section.stage.to_string())
         );
-        out.extend(
-            section
-                .comparison
-                .failure
-                .iter()
-                .map(|failure| format!("This stage {failure}.\n")),
-        );
+        if let Some(failure) = &section.comparison.failure {
+            out += &format!("This stage {failure}.\n");
+        }
 
         out += &rows(&lines);
-        out.extend(
-            section
-                .comparison
-                .problems
-                .iter()
-                .map(|problem| format!("  {}\n", text::one_line(&problem.to_string()))),
-        );
+        for problem in &section.comparison.problems {
+            out += &format!("  {}\n", text::one_line(&problem.to_string()));
+        }
 
         for excerpt in section
             .comparison
@@ -79,12 +73,9 @@ pub fn report(report: &Report, kind: Kind) -> String {
                 "\nThe last lines of {}:\n",
                 text::one_line(&excerpt.id.to_string())
             );
-            out.extend(
-                excerpt
-                    .text
-                    .lines()
-                    .map(|line| format!("  {dim}{}{dim:#}\n", text::one_line(line))),
-            );
+            for line in excerpt.text.lines() {
+                out += &format!("  {dim}{}{dim:#}\n", text::one_line(line));
+            }
         }
 
         time.add(section.time);

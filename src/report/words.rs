@@ -124,7 +124,10 @@ impl Cells {
             note: notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
             ..Self::default()
         };
-        line.figures.iter().fold(cells, Self::with)
+        match &line.figures {
+            Some(figures) => cells.with(figures),
+            None => cells,
+        }
     }
 
     fn with(self, figures: &Figures) -> Self {

@@ -59,8 +59,10 @@ impl Analysis {
             let Some(value) = value.filter(|value| *value > 0.0) else {
                 continue;
             };
-            if !settings.contains_key(&track.settings[run]) {
-                arrivals.extend(previous.map(|previous| (previous, run)));
+            if !settings.contains_key(&track.settings[run])
+                && let Some(previous) = previous
+            {
+                arrivals.push((previous, run));
             }
             let (runs, logs) = settings.entry(track.settings[run]).or_default();
             runs.push(run);
@@ -134,13 +136,13 @@ impl Analysis {
             let first = last.map_or(start, |(end, _)| end + 1);
 
             for (at, run) in runs[..=end].iter().enumerate().skip(first) {
-                let slope = |(from, old): (usize, f64)| {
-                    old + (level - old) * (at - from) as f64 / (start - from) as f64
+                let level_here = match last {
+                    Some((from, old)) if at < start => {
+                        old + (level - old) * (at - from) as f64 / (start - from) as f64
+                    }
+                    _ => level,
                 };
-                self.bands[*run] = Some((
-                    last.filter(|_| at < start).map_or(level, slope).exp(),
-                    noise,
-                ));
+                self.bands[*run] = Some((level_here.exp(), noise));
             }
 
             last = Some((end, level));

@@ -201,12 +201,12 @@ impl Series<'_> {
         let to = (old.runs.end..new.runs.end)
             .find(|run| share(self.costs[*run]).min(share(self.smooth[*run])) >= arrived)?;
         let has_levelled_off = stretches.len() == 2 && new.runs.len() >= INDEPENDENT;
-        let gradual = to - from
-            > if sharp || has_levelled_off {
-                WIDEST_STEP
-            } else {
-                1
-            };
+        let widest_step = if sharp || has_levelled_off {
+            WIDEST_STEP
+        } else {
+            1
+        };
+        let gradual = to - from > widest_step;
 
         let earlier = old.runs.len().min(INDEPENDENT);
         let later = new.runs.len().min(INDEPENDENT);
@@ -220,8 +220,12 @@ impl Series<'_> {
         } else {
             SMALLEST_DRIFT
         };
-        let found = size.abs() >= needed.max(PROOF * error) && !self.is_habit(old, new);
-        found.then_some(Change {
+        let certain = size.abs() >= needed.max(PROOF * error);
+        if !certain || self.is_habit(old, new) {
+            return None;
+        }
+
+        Some(Change {
             from,
             to,
             before: old.level,

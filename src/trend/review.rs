@@ -195,9 +195,9 @@ impl Evidence<'_> {
                 _ => State::Passes,
             };
 
-            memory
-                .failing
-                .extend((line.finding == Finding::Fails).then_some(digest));
+            if line.finding == Finding::Fails {
+                memory.failing.insert(digest);
+            }
 
             let mut row = Row {
                 id: line.id.clone(),
@@ -221,30 +221,26 @@ impl Evidence<'_> {
 
                 let known = analysed.get(&(&line.id, shown.metric.as_str()));
                 let noise = known.and_then(|(series, analysis)| analysis.noise(series));
+                let min_change = policy.rules(&line.id, &shown.metric).min_change;
+                let recent = match known {
+                    Some((series, _)) => {
+                        series.values[track.runs.len() - review.recent.len()..].to_vec()
+                    }
+                    None => Vec::new(),
+                };
                 let figures = Figures {
                     value: shown.new,
                     previous: value(&previous, &label),
                     last_week: value(&last_week, &label),
                     noise,
-                    floor: policy
-                        .rules(&line.id, &shown.metric)
-                        .min_change
-                        .max(3.0 * noise.unwrap_or_default()),
-                    recent: known
-                        .map_or(&[][..], |(series, _)| {
-                            &series.values[track.runs.len() - review.recent.len()..]
-                        })
-                        .to_vec(),
+                    floor: min_change.max(3.0 * noise.unwrap_or_default()),
+                    recent,
                     label,
                 };
 
                 if state == State::Passes {
-                    row.state = match self.judge(
-                        &figures,
-                        known.map(|(series, _)| *series),
-                        &comparable,
-                        moved,
-                    ) {
+                    let series = known.map(|(series, _)| *series);
+                    row.state = match self.judge(&figures, series, &comparable, moved) {
                         State::LooksWorse if lasting.contains(&(&line.id, &shown.metric, true)) => {
                             State::Worse
                         }
@@ -275,10 +271,12 @@ impl Evidence<'_> {
             checks.map(|line| line.id.clone()).collect(),
         ));
         let size = |row: &Row| {
+            if row.state >= State::Unsure {
+                return 0.0;
+            }
             let diff = row
                 .figures
                 .as_ref()
-                .filter(|_| row.state < State::Unsure)
                 .and_then(|figures| figures.diff(figures.previous));
             diff.map_or(0.0, |diff| diff.ln_1p().abs())
         };
@@ -343,7 +341,8 @@ impl Evidence<'_> {
 
         if moved {
             return State::OtherEnvironment;
-        } else if new <= 0.0 || old <= 0.0 {
+        }
+        if new <= 0.0 || old <= 0.0 {
             return match unit::family(&label.unit) {
                 _ if new == old => State::Unchanged,
                 "rate" if new == 0.0 => State::Fails,
@@ -361,17 +360,10 @@ impl Evidence<'_> {
 
         let rules = self.policy.rules(&label.id, &label.metric);
         let rows = self.lines.len();
-        match rules::judge(&RuleInput::unpaired(
-            rules,
-            label.better,
-            &history,
-            &[old],
-            &[new],
-            0,
-            rows,
-        ))
-        .ruling
-        {
+        let base = [old];
+        let head = [new];
+        let input = RuleInput::unpaired(rules, label.better, &history, &base, &head, 0, rows);
+        match rules::judge(&input).ruling {
             Ruling::Slower => State::LooksWorse,
             Ruling::Faster => State::LooksBetter,
             Ruling::Unchanged => State::Unchanged,
@@ -390,19 +382,16 @@ impl Evidence<'_> {
             .flat_map(|point| &point.rows)
             .filter(|row| !row.label.secondary && !present.contains(&row.label.id));
 
-        let row = |PointRow {
-                       label,
-                       value: previous,
-                   }: &PointRow| Row {
-            id: label.id.clone(),
+        let row = |gone: &PointRow| Row {
+            id: gone.label.id.clone(),
             kind: Kind::Performance,
             state: State::Vanished,
             note: None,
             figures: Some(Figures {
-                label: label.clone(),
+                label: gone.label.clone(),
                 value: None,
-                previous: Some(*previous),
-                last_week: value(last_week, label),
+                previous: Some(gone.value),
+                last_week: value(last_week, &gone.label),
                 noise: None,
                 floor: 0.0,
                 recent: Vec::new(),

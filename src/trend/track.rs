@@ -98,10 +98,9 @@ impl Track {
                     let Some((index, _, known)) = series.get_full(&key) else {
                         continue;
                     };
-                    placings.extend(
-                        unit::factor(&label.unit, &known.label.unit)
-                            .map(|factor| (at, index, factor)),
-                    );
+                    if let Some(factor) = unit::factor(&label.unit, &known.label.unit) {
+                        placings.push((at, index, factor));
+                    }
                 }
 
                 placings
@@ -134,24 +133,22 @@ fn settings(runs: &[RunMeta]) -> Vec<usize> {
     let per_commit = images.len() > 2 && images.len() * 3 > runs.len();
     let mut known = IndexSet::new();
     let mut numbers = Vec::new();
-    for RunMeta {
-        environment,
-        method,
-        ..
-    } in runs
-    {
-        let image = environment.image.as_ref().filter(|_| !per_commit);
-        numbers.push(
-            known
-                .insert_full((
-                    &environment.device,
-                    &environment.driver,
-                    &environment.label,
-                    image,
-                    method,
-                ))
-                .0,
+    for run in runs {
+        let environment = &run.environment;
+        let image = if per_commit {
+            None
+        } else {
+            environment.image.as_ref()
+        };
+        let setting = (
+            &environment.device,
+            &environment.driver,
+            &environment.label,
+            image,
+            &run.method,
         );
+        let (number, _) = known.insert_full(setting);
+        numbers.push(number);
     }
 
     numbers
@@ -208,7 +205,9 @@ impl Sieve {
                 None => label.series() == self.series,
             });
             let own = at.map(|at| labels[at].clone());
-            if let (None, Some(own)) = (&self.found, &own) {
+            if self.found.is_none()
+                && let Some(own) = &own
+            {
                 self.metrics = labels
                     .iter()
                     .filter(|label| label.id == own.id)

@@ -98,7 +98,7 @@ impl<'a> Replay<'a> {
         let mut taken = 1;
         loop {
             let left = (head.len() - taken) as u32;
-            match rules::judge(&RuleInput::unpaired(
+            let input = RuleInput::unpaired(
                 rules,
                 self.series.better,
                 history,
@@ -106,13 +106,12 @@ impl<'a> Replay<'a> {
                 &head[..taken],
                 left,
                 self.rows,
-            )) {
-                RuleOutput {
-                    ruling: Ruling::Rerun,
-                    ..
-                } => taken += 1,
-                answer => return (answer, taken - 1),
+            );
+            let output = rules::judge(&input);
+            if output.ruling != Ruling::Rerun {
+                return (output, taken - 1);
             }
+            taken += 1;
         }
     }
 
@@ -160,9 +159,8 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
                 row_alarms[row] += usize::from(scores.is_empty());
             }
             for (found, planted) in found.iter_mut().zip(PLANTED) {
-                *found +=
-                    f64::from(replay.judge(rules, at, reruns, planted).0.ruling == Ruling::Slower)
-                        / total;
+                let (output, _) = replay.judge(rules, at, reruns, planted);
+                *found += f64::from(output.ruling == Ruling::Slower) / total;
             }
         }
 
@@ -179,8 +177,8 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
 
     let row = |(replay, alarms): (&Replay, usize)| {
         // What would be said of one more run that is just like the last.
-        let (history, last) = replay.values[replay.values.len().saturating_sub(replay.history)..]
-            .split_at(replay.values.len().min(replay.history).saturating_sub(1));
+        let recent = &replay.values[replay.values.len().saturating_sub(replay.history)..];
+        let (history, last) = recent.split_at(recent.len().saturating_sub(1));
         let rules = Rules {
             rule: Rule::Adaptive,
             ..policy.general()

@@ -70,10 +70,14 @@ pub struct Figures {
 impl Figures {
     /// `new / old - 1`.
     pub fn diff(&self) -> Option<f64> {
-        match (self.new?, self.old?) {
-            (new, old) if new == old => Some(0.0),
-            (new, old) => Some(new / old - 1.0).filter(|diff| diff.is_finite() && old > 0.0),
+        let new = self.new?;
+        let old = self.old?;
+        if new == old {
+            return Some(0.0);
         }
+
+        let diff = new / old - 1.0;
+        (diff.is_finite() && old > 0.0).then_some(diff)
     }
 }
 
@@ -101,11 +105,10 @@ impl Line {
     /// Orders lines by their finding, and then by the size of the change.
     pub fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
         let size = |line: &Self| {
-            let diff = line
-                .figures
-                .as_ref()
-                .and_then(Figures::diff)
-                .filter(|_| !line.finding.is_quiet());
+            if line.finding.is_quiet() {
+                return 0.0;
+            }
+            let diff = line.figures.as_ref().and_then(Figures::diff);
             diff.map_or(0.0, |diff| diff.ln_1p().abs())
         };
 

@@ -27,13 +27,11 @@ fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<S
     let mut series: HashMap<RowId, Vec<Series>> = HashMap::new();
     for PointRow { label, value } in runs.into_iter().flatten().filter(|row| row.value > 0.0) {
         let known = series.entry(label.id.clone()).or_default();
-        let same = known
+        let convertible = known
             .iter_mut()
-            .filter(|series| series.label.metric == label.metric);
-        match same
-            .filter_map(|series| Some((unit::factor(&label.unit, &series.label.unit)?, series)))
-            .next()
-        {
+            .filter(|series| series.label.metric == label.metric)
+            .find_map(|series| Some((unit::factor(&label.unit, &series.label.unit)?, series)));
+        match convertible {
             Some((factor, series)) => series.values.push(value * factor),
             None => known.push(Series {
                 label,
@@ -93,9 +91,8 @@ impl History {
         let level = stats::median(&values[values.len().saturating_sub(LEVEL_RUNS)..]);
         let start = own.first().unwrap_or(&baseline);
         let power = label.better.sign() * metric.better.sign();
-        let wanted = &values[values
-            .len()
-            .saturating_sub(self.most.saturating_sub(own.len()))..];
+        let room = self.most.saturating_sub(own.len());
+        let wanted = &values[values.len().saturating_sub(room)..];
         wanted
             .iter()
             .map(|value| start * (value / level).powf(power))
@@ -120,11 +117,10 @@ impl History {
             let agreed: Vec<bool> = agreed.flatten().collect();
             let convertible = unit::factor(&label.unit, &metric.unit).is_some();
             let comparable = convertible || (timing(&label.unit) && timing(&metric.unit));
-            (comparable && !agreed.contains(&false)).then_some((
-                agreed.len(),
-                label.metric == metric.name,
-                convertible,
-            ))
+            if !comparable || agreed.contains(&false) {
+                return None;
+            }
+            Some((agreed.len(), label.metric == metric.name, convertible))
         };
 
         let full = id.to_string();
@@ -155,17 +151,21 @@ impl History {
             return None;
         }
 
-        let only_value = id.params.values().next().filter(|_| id.params.len() == 1);
-        let names = [id.to_string(), id.name.clone()]
+        let mut names = vec![id.to_string(), id.name.clone()];
+        if id.params.len() == 1 {
+            names.extend(id.params.values().cloned());
+        }
+        let mut ids = [id.clone()]
             .into_iter()
-            .chain(only_value.cloned());
-        let mut ids = [id.clone()].into_iter().chain(names.map(RowId::named));
+            .chain(names.into_iter().map(RowId::named));
         let known = ids
             .find_map(|id| self.reference.get(&id))?
             .metrics
             .first()?;
 
         let factor = unit::factor(&known.unit, &metric.unit)?;
-        Some((known.value * factor, known.sigma? * factor)).filter(|(mean, _)| *mean > 0.0)
+        let mean = known.value * factor;
+        let sigma = known.sigma? * factor;
+        (mean > 0.0).then_some((mean, sigma))
     }
 }

@@ -43,12 +43,8 @@ impl Outcome {
 
         let mut samples = vec![[Vec::new(), Vec::new()]; lines.len()];
         for (index, side) in [Side::Base, Side::Head].into_iter().enumerate() {
-            for row in self
-                .cases
-                .iter()
-                .flat_map(|case| case.measurements(side))
-                .flat_map(|one| &one.rows)
-            {
+            let measurements = self.cases.iter().flat_map(|case| case.measurements(side));
+            for row in measurements.flat_map(|measurement| &measurement.rows) {
                 for metric in &row.metrics {
                     let Some((at, wanted)) = places.get(&(&row.id, &metric.name)) else {
                         continue;
@@ -79,19 +75,15 @@ pub struct DeviceTime {
 impl DeviceTime {
     pub fn count(&mut self, step: Step, measurement: &Measurement, reused: bool) {
         let seconds = measurement.seconds;
-        let reruns = if step.round > 0 { seconds } else { 0.0 };
-        self.add(if reused {
-            Self {
-                saved: seconds,
-                ..Self::default()
-            }
-        } else {
-            Self {
-                spent: seconds,
-                reruns,
-                saved: 0.0,
-            }
-        });
+        if reused {
+            self.saved += seconds;
+            return;
+        }
+
+        self.spent += seconds;
+        if step.round > 0 {
+            self.reruns += seconds;
+        }
     }
 
     pub fn add(&mut self, other: Self) {

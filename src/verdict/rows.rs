@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::rules::{self, RuleInput, Ruling};
 use super::values::{figures, incomparable, not_positive, spread};
 use super::{Comparison, Excerpt, Finding, History, Line, Recheck};
-use crate::config::Policy;
+use crate::config::{Policy, Rule};
 use crate::model::{
     CaseEvidence, Failure, Kind, Measurement, Metric, Row, RowId, Side, Status, stats,
 };
@@ -227,12 +227,9 @@ impl<'a> CaseJudge<'a> {
 
     fn hear(&mut self) {
         if let Some(reason) = &self.case.skipped {
-            return self.lines.push(self.line(
-                self.id(),
-                self.kind,
-                Finding::Skipped,
-                Some(reason.clone()),
-            ));
+            let line = self.line(self.id(), self.kind, Finding::Skipped, Some(reason.clone()));
+            self.lines.push(line);
+            return;
         }
         if self.head.is_empty() {
             return;
@@ -282,24 +279,27 @@ impl<'a> CaseJudge<'a> {
         let rows = || head.iter().chain(base).filter_map(|seen| seen.row());
         let kind = rows().filter_map(kind_of).min().unwrap_or(self.kind);
         if let Some(skipped) = head[0].row().filter(|row| row.status == Status::Skip) {
-            return self
-                .lines
-                .push(self.line(id, kind, Finding::Skipped, skipped.note.clone()));
+            let line = self.line(id, kind, Finding::Skipped, skipped.note.clone());
+            self.lines.push(line);
+            return;
         }
         if !head.iter().any(|seen| seen.is_good()) {
-            return self.broken(id, kind, head, base);
+            self.broken(id, kind, head, base);
+            return;
         }
 
         let first = self.lines.len();
-        match head
+        let with_value = head
             .iter()
             .filter_map(|seen| seen.row())
-            .find(|row| row.status == Status::Ok)
-        {
+            .find(|row| row.status == Status::Ok);
+        match with_value {
             Some(row) => self.measured(&id, row, kind, head, base),
+            None if base.iter().any(|seen| seen.is(Status::Fail)) => {
+                self.lines.push(self.line(id, kind, Finding::Fixed, None));
+            }
             None => {
                 let (finding, note) = match self.lack(base) {
-                    _ if base.iter().any(|seen| seen.is(Status::Fail)) => (Finding::Fixed, None),
                     Some((Finding::NoBaseline, note)) => (Finding::Passes, note),
                     Some(lack) => lack,
                     None => (Finding::Passes, None),
@@ -374,19 +374,22 @@ impl<'a> CaseJudge<'a> {
             return None;
         }
 
-        match (
-            base.first().copied(),
-            self.case
+        let Some(first) = base.first().copied() else {
+            let failure = self
+                .case
                 .base
                 .as_ref()
-                .and_then(|base| base.failure.as_ref()),
-        ) {
-            (Some(Seen::Crashed(failure)), _) | (None, Some(failure)) => {
-                none(format!("the base {failure}"))
-            }
-            (Some(seen), _) if seen.is(Status::Fail) => none("it failed on the base".to_owned()),
-            (Some(_), _) => Some((Finding::New, None)),
-            (None, None) => none("there is no merge base".to_owned()),
+                .and_then(|base| base.failure.as_ref());
+            return match failure {
+                Some(failure) => none(format!("the base {failure}")),
+                None => none("there is no merge base".to_owned()),
+            };
+        };
+
+        match first {
+            Seen::Crashed(failure) => none(format!("the base {failure}")),
+            _ if first.is(Status::Fail) => none("it failed on the base".to_owned()),
+            _ => Some((Finding::New, None)),
         }
     }
 
@@ -443,11 +446,11 @@ impl<'a> CaseJudge<'a> {
 
         let new = values(head);
         let mut old = values(base);
-        let reference = self
-            .input
-            .history
-            .reference(id, metric)
-            .filter(|_| rules.rule == crate::config::Rule::ZScore);
+        let reference = if rules.rule == Rule::ZScore {
+            self.input.history.reference(id, metric)
+        } else {
+            None
+        };
         if old.is_empty() && self.input.has_base {
             old.extend(reference.map(|(mean, _)| mean));
         }
@@ -458,12 +461,10 @@ impl<'a> CaseJudge<'a> {
         };
         let mut shown = figures(metric, new.first().copied(), old.first().copied());
         if old.is_empty() {
-            (line.finding, line.note) = self.lack(base).unwrap_or_else(|| {
-                incomparable(
-                    metric,
-                    base.iter().find_map(|seen| seen.row()?.metrics.first()),
-                )
-            });
+            let base_headline = base.iter().find_map(|seen| seen.row()?.metrics.first());
+            (line.finding, line.note) = self
+                .lack(base)
+                .unwrap_or_else(|| incomparable(metric, base_headline));
         } else if new.iter().chain(&old).any(|value| *value <= 0.0) {
             (line.finding, line.note) = not_positive(metric, &new, &old);
             self.wants_rerun |= (line.finding.is_bad() || line.finding == Finding::Faster)
@@ -481,8 +482,11 @@ impl<'a> CaseJudge<'a> {
                     .metrics
                     .iter()
                     .find_map(|own| Some((metric.scale_of(own)?, own)))?;
-                Some(scale * stats::quantile(&own.samples, 0.5 - 0.25 * metric.better.sign()))
-                    .filter(|best| own.samples.len() >= 5 && *best > 0.0)
+                if own.samples.len() < 5 {
+                    return None;
+                }
+                let best = scale * stats::quantile(&own.samples, 0.5 - 0.25 * metric.better.sign());
+                (best > 0.0).then_some(best)
             };
 
             let unhindered: Vec<(f64, f64)> = base
@@ -491,6 +495,12 @@ impl<'a> CaseJudge<'a> {
                 .skip(1)
                 .filter_map(|(base, head)| best(base).zip(best(head)))
                 .collect();
+            let largest_spread = [Some(metric), base_metric]
+                .into_iter()
+                .flatten()
+                .filter_map(spread)
+                .reduce(f64::max);
+
             let answer = rules::judge(&RuleInput {
                 unhindered: &unhindered,
                 rules,
@@ -498,11 +508,7 @@ impl<'a> CaseJudge<'a> {
                 history: &self.input.history.values(id, metric, old[0]),
                 base: &old,
                 head: &new,
-                spread: [Some(metric), base_metric]
-                    .into_iter()
-                    .flatten()
-                    .filter_map(spread)
-                    .reduce(f64::max),
+                spread: largest_spread,
                 reference,
                 reruns_left: self.reruns_left,
                 reruns_base: self.reruns_left > 0 || !self.case.pairs.is_empty(),
@@ -522,8 +528,10 @@ impl<'a> CaseJudge<'a> {
             };
             line.finding = finding;
             line.note = answer.note;
+            if answer.suspected && new.len() > 1 {
+                line.recheck = recheck;
+            }
 
-            line.recheck = recheck.filter(|_| answer.suspected && new.len() > 1);
             if metric.guessed
                 && rules.better.is_none()
                 && matches!(finding, Finding::Slower | Finding::Faster)
@@ -631,7 +639,8 @@ impl<'a> CaseJudge<'a> {
             .map(|head| &head.measurement.tail)
             .find(|tail| !tail.is_empty());
 
-        if let (Some(line), Some(tail)) = (self.lines.iter().find(failed), tail)
+        if let Some(line) = self.lines.iter().find(failed)
+            && let Some(tail) = tail
             && !comparison.excerpts.iter().any(|known| known.text == *tail)
         {
             comparison.excerpts.push(Excerpt {

@@ -67,24 +67,31 @@ impl<'a> Session<'a> {
                 continue;
             };
 
-            match (step.round, step.side) {
-                (0, Side::Head) => case.head = Some(measurement),
-                (0, Side::Base) => case.base = Some(measurement),
-                _ => match half
-                    .take()
-                    .filter(|(other, _)| (other.round, other.case) == (step.round, step.case))
-                {
-                    Some((_, other)) if step.side == Side::Base => case.pairs.push(Pair {
-                        base: measurement,
-                        head: other,
-                    }),
-                    Some((_, other)) => case.pairs.push(Pair {
-                        base: other,
-                        head: measurement,
-                    }),
-                    None => half = Some((step, measurement)),
-                },
+            if step.round == 0 {
+                match step.side {
+                    Side::Head => case.head = Some(measurement),
+                    Side::Base => case.base = Some(measurement),
+                }
+                continue;
             }
+
+            let partner = half
+                .take()
+                .filter(|(other, _)| (other.round, other.case) == (step.round, step.case));
+            let Some((_, other)) = partner else {
+                half = Some((step, measurement));
+                continue;
+            };
+            case.pairs.push(match step.side {
+                Side::Base => Pair {
+                    base: measurement,
+                    head: other,
+                },
+                Side::Head => Pair {
+                    base: other,
+                    head: measurement,
+                },
+            });
         }
     }
 
@@ -109,20 +116,23 @@ impl<'a> Session<'a> {
                 .collect()
         };
 
-        let heads = self
+        let head_steps = lacking(Side::Head);
+        if !head_steps.is_empty() {
+            return head_steps;
+        }
+        if self.baseline != Baseline::Present {
+            return Vec::new();
+        }
+
+        let mut head_failures = self
             .cases
             .iter()
             .filter_map(|case| case.head.as_ref()?.failure.as_ref());
-
-        match lacking(Side::Head) {
-            steps if !steps.is_empty() => steps,
-            _ if self.baseline != Baseline::Present
-                || heads.clone().any(Failure::before_the_case) =>
-            {
-                Vec::new()
-            }
-            _ => lacking(Side::Base),
+        if head_failures.any(Failure::before_the_case) {
+            return Vec::new();
         }
+
+        lacking(Side::Base)
     }
 
     pub fn next(&self, history: &History) -> Next {
@@ -139,24 +149,25 @@ impl<'a> Session<'a> {
             .flat_map(|pair| [&pair.base.failure, &pair.head.failure])
             .flatten()
             .any(Failure::before_the_case);
+        let within_budget = self
+            .policy
+            .rerun_time
+            .is_none_or(|budget| spent < budget.0.as_secs_f64());
 
+        let kind = self
+            .recipe
+            .outputs
+            .iter()
+            .map(|output| output.kind.unwrap_or(formats::kind_of(&output.format)))
+            .min();
         let (comparison, doubtful) = compare(&CompareInput {
             stage: &self.recipe.stage,
-            kind: self
-                .recipe
-                .outputs
-                .iter()
-                .map(|output| output.kind.unwrap_or(formats::kind_of(&output.format)))
-                .min(),
+            kind,
             cases: &self.cases,
             policy: self.policy,
             history,
             has_base: self.baseline != Baseline::NotWanted,
-            may_rerun: usable
-                && self
-                    .policy
-                    .rerun_time
-                    .is_none_or(|budget| spent < budget.0.as_secs_f64()),
+            may_rerun: usable && within_budget,
         });
 
         if doubtful.is_empty() {
@@ -189,15 +200,12 @@ impl<'a> Session<'a> {
         let mut points = Vec::new();
         for row in rows.filter(|row| row.status == Status::Ok) {
             for (index, metric) in row.metrics.iter().enumerate() {
+                let rules = self.policy.rules(&row.id, &metric.name);
                 let label = Label {
                     id: row.id.clone(),
                     metric: metric.name.clone(),
                     unit: metric.unit.clone(),
-                    better: self
-                        .policy
-                        .rules(&row.id, &metric.name)
-                        .better
-                        .unwrap_or(metric.better),
+                    better: rules.better.unwrap_or(metric.better),
                     secondary: !self.policy.judges(&row.id, index, metric),
                 };
                 points.push(PointRow {
@@ -215,14 +223,17 @@ impl<'a> Session<'a> {
 /// values, so that the next pull request does not pay for the same outlier.
 pub fn settled(case: &CaseEvidence, side: Side) -> Option<Measurement> {
     let reruns: Vec<&Measurement> = case.measurements(side).skip(1).collect();
-    let mut kept = (*reruns.last().filter(|_| {
-        reruns.len() >= 2
-            && reruns
-                .iter()
-                .all(|rerun| rerun.failure.is_none() && rerun.disturbed.is_none())
-    })?)
-    .clone();
+    if reruns.len() < 2 {
+        return None;
+    }
+    if reruns
+        .iter()
+        .any(|rerun| rerun.failure.is_some() || rerun.disturbed.is_some())
+    {
+        return None;
+    }
 
+    let mut kept = (*reruns.last()?).clone();
     let indexed: Vec<std::collections::HashMap<_, _>> = reruns
         .iter()
         .map(|rerun| rerun.rows.iter().map(|row| (&row.id, row)).collect())

@@ -35,16 +35,16 @@ pub fn spread(metric: &Metric) -> Option<f64> {
 
 /// The base has the row, but no value in a unit that fits.
 pub fn incomparable(metric: &Metric, old: Option<&Metric>) -> (Finding, Option<String>) {
-    let note = |old| {
-        format!(
-            "no baseline: the base's {} cannot be converted to {}",
-            described(old),
-            described(metric)
-        )
+    let Some(old) = old else {
+        return (Finding::New, None);
     };
-    old.map_or((Finding::New, None), |old| {
-        (Finding::NoBaseline, Some(note(old)))
-    })
+
+    let note = format!(
+        "no baseline: the base's {} cannot be converted to {}",
+        described(old),
+        described(metric)
+    );
+    (Finding::NoBaseline, Some(note))
 }
 
 fn described(metric: &Metric) -> &str {

@@ -40,43 +40,40 @@ impl Night {
             .collect();
         let stage = |stage: &Stage| -> Vec<Cell> {
             let sha = &stage.commit.sha;
+            let has_failing_row = stage
+                .review
+                .rows
+                .iter()
+                .any(|row| row.state == State::Fails);
+            let mark = if stage.failed || has_failing_row {
+                "❌"
+            } else if stage.environment.is_some() {
+                "✅"
+            } else {
+                "⏭️"
+            };
+            let environment = stage.environment.as_ref().map(ToString::to_string);
+
             vec![
-                if stage.failed
-                    || stage
-                        .review
-                        .rows
-                        .iter()
-                        .any(|row| row.state == State::Fails)
-                {
-                    "❌"
-                } else if stage.environment.is_some() {
-                    "✅"
-                } else {
-                    "⏭️"
-                }
-                .into(),
+                mark.into(),
                 stage.title.as_str().into(),
                 stage.branch.as_str().into(),
                 Cell::link(sha.short(), Some(format!("{}/commit/{sha}", self.source))),
-                stage
-                    .environment
-                    .as_ref()
-                    .map(ToString::to_string)
-                    .unwrap_or_default()
-                    .into(),
+                environment.unwrap_or_default().into(),
                 Cell::link(&stage.ending, stage.log.as_ref().map(link)),
             ]
         };
         let stages: Vec<_> = self.stages.iter().map(stage).collect();
         let headings = &["", "Stage", "Branch", "Commit", "Environment", "Result"];
-        blocks.extend((!stages.is_empty()).then_some(Block::Table(headings, &[], stages)));
+        if !stages.is_empty() {
+            blocks.push(Block::Table(headings, &[], stages));
+        }
+
         for stage in self.stages.iter().filter(|stage| stage.review.moved) {
-            let Some((from, to)) = stage
-                .review
-                .previous
-                .as_ref()
-                .zip(stage.review.recent.last())
-            else {
+            let Some(from) = &stage.review.previous else {
+                continue;
+            };
+            let Some(to) = stage.review.recent.last() else {
                 continue;
             };
             let said = format!(
@@ -143,32 +140,10 @@ impl Night {
             changed.len(),
         );
 
-        for stage in self
-            .stages
-            .iter()
-            .filter(|stage| signed && !stage.problems.is_empty())
-        {
-            blocks.push(Block::Paragraph(
-                format!("Could not be read in {}:", self.name_of(stage)).into(),
-            ));
-            blocks.push(Block::Output(
-                stage.problems[..stage.problems.len().min(MAX_PROBLEMS)].join("\n"),
-            ));
+        if signed {
+            blocks.extend(self.job_output());
         }
-        let excerpts = self
-            .stages
-            .iter()
-            .filter_map(|stage| Some((stage, stage.excerpt.as_ref()?)));
-        for (stage, excerpt) in excerpts.take(if signed { MAX_EXCERPTS } else { 0 }) {
-            blocks.push(Block::Paragraph(
-                format!("The last lines of {}:", self.name_of(stage)).into(),
-            ));
-            blocks.push(Block::Output(
-                excerpt
-                    [excerpt.ceil_char_boundary(excerpt.len().saturating_sub(MAX_EXCERPT_CHARS))..]
-                    .to_owned(),
-            ));
-        }
+
         let quiet = [
             State::Unsure,
             State::New,
@@ -186,9 +161,13 @@ impl Night {
                 format!("The workbook has every row, also {}.", quiet.join(", ")).into(),
             ));
         }
-        blocks.extend(
-            (!signed).then(|| Block::Paragraph(Cell::link("Workbook", Some(self.workbook_name())))),
-        );
+
+        if !signed {
+            blocks.push(Block::Paragraph(Cell::link(
+                "Workbook",
+                Some(self.workbook_name()),
+            )));
+        }
         blocks.push(Block::Paragraph(Cell::link(
             "Trends",
             Some(link(&self.link)),
@@ -197,6 +176,33 @@ impl Night {
             title: format!("{}, night of {}: {}", self.repo, self.date, self.verdict()),
             blocks,
         }
+    }
+
+    /// Returns the problems with result files and the last lines that failed cases printed.
+    fn job_output(&self) -> Vec<Block> {
+        let mut blocks = Vec::new();
+        for stage in &self.stages {
+            if stage.problems.is_empty() {
+                continue;
+            }
+            let caption = format!("Could not be read in {}:", self.name_of(stage));
+            let problems = &stage.problems[..stage.problems.len().min(MAX_PROBLEMS)];
+            blocks.push(Block::Paragraph(caption.into()));
+            blocks.push(Block::Output(problems.join("\n")));
+        }
+
+        let excerpts = self
+            .stages
+            .iter()
+            .filter_map(|stage| Some((stage, stage.excerpt.as_ref()?)));
+        for (stage, excerpt) in excerpts.take(MAX_EXCERPTS) {
+            let caption = format!("The last lines of {}:", self.name_of(stage));
+            let start = excerpt.ceil_char_boundary(excerpt.len().saturating_sub(MAX_EXCERPT_CHARS));
+            blocks.push(Block::Paragraph(caption.into()));
+            blocks.push(Block::Output(excerpt[start..].to_owned()));
+        }
+
+        blocks
     }
 
     /// Only where it tells rows apart.
@@ -214,18 +220,16 @@ impl Night {
         }
     }
 
-    fn news_cells(
-        &self,
-        stage: &Stage,
-        News {
+    fn news_cells(&self, stage: &Stage, news: &News) -> Vec<Cell> {
+        let News {
             label,
             shift,
             from,
             to,
-        }: &News,
-    ) -> Vec<Cell> {
+        } = news;
         let (mark, verdict) = shifts::verdict(label, shift, from, to);
         let (commits, link) = shifts::range(&self.source, from, to);
+
         vec![
             mark.into(),
             shifts::name(label).into(),

@@ -53,12 +53,11 @@ pub struct Document {
 }
 
 fn filled_columns(rows: &[Vec<Cell>]) -> Vec<usize> {
-    markdown::filled_columns(
-        &rows
-            .iter()
-            .map(|row| row.iter().map(|cell| cell.text.clone()).collect())
-            .collect::<Vec<_>>(),
-    )
+    let texts: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| cell.text.clone()).collect())
+        .collect();
+    markdown::filled_columns(&texts)
 }
 
 impl Document {
@@ -90,18 +89,12 @@ impl Document {
                         .skip(1)
                         .filter(|(cell, _)| !cell.text.is_empty());
 
-                    let links: String = row
-                        .iter()
-                        .flat_map(|cell| &cell.link)
-                        .next_back()
-                        .iter()
-                        .map(|link| format!("    {link}\n"))
-                        .collect();
-                    format!(
-                        "{} {}\n{links}",
-                        row[0].text,
-                        cells.map(said).collect::<Vec<_>>().join(", ")
-                    )
+                    let phrases: Vec<String> = cells.map(said).collect();
+                    let mut sentence = format!("{} {}\n", row[0].text, phrases.join(", "));
+                    if let Some(link) = row.iter().flat_map(|cell| &cell.link).next_back() {
+                        sentence += &format!("    {link}\n");
+                    }
+                    sentence
                 };
 
                 rows.iter().map(row).collect()

@@ -100,6 +100,7 @@ impl Night {
     pub fn verdict(&self) -> String {
         let news = self.news();
         let rows = |state| count(self.count(state), "row");
+        let checks = |state| count(self.count(state), "check");
         let worse = news.iter().filter(|(_, news)| news.is_worse()).count();
         let stopped = self.stages.iter().filter(|stage| stage.failed).count();
         let any = |state| self.count(state) > 0;
@@ -108,64 +109,62 @@ impl Night {
             .filter(|(stage, row)| row.state == State::Fails && !stage.failed)
             .count();
 
-        let parts = [
-            (!self.faults.is_empty(), "it could not be run".to_owned()),
-            (
-                stopped > 0,
-                format!("{} did not pass", count(stopped, "stage")),
-            ),
-            (broken > 0, format!("{} broke", count(broken, "row"))),
-            (worse > 0, count(worse, "lasting slowdown")),
-            (
-                any(State::LooksWorse),
-                format!("{} worse than the night before", rows(State::LooksWorse)),
-            ),
-            (
-                any(State::Vanished),
-                format!("{} vanished", rows(State::Vanished)),
-            ),
-            (
-                any(State::StillFails),
-                format!(
-                    "{} still red",
-                    count(self.count(State::StillFails), "check")
-                ),
-            ),
-            (
-                news.len() > worse,
-                count(news.len() - worse, "lasting gain"),
-            ),
-            (
-                any(State::LooksBetter),
-                format!("{} better than the night before", rows(State::LooksBetter)),
-            ),
-            (
-                any(State::Fixed),
-                format!("{} fixed", count(self.count(State::Fixed), "check")),
-            ),
-            (
-                self.stages.iter().any(|stage| stage.review.moved),
-                "the environment changed".to_owned(),
-            ),
-            (
-                any(State::Unsure),
-                format!("{} inconclusive", rows(State::Unsure)),
-            ),
-        ];
+        let mut parts = Vec::new();
+        if !self.faults.is_empty() {
+            parts.push("it could not be run".to_owned());
+        }
+        if stopped > 0 {
+            parts.push(format!("{} did not pass", count(stopped, "stage")));
+        }
+        if broken > 0 {
+            parts.push(format!("{} broke", count(broken, "row")));
+        }
+        if worse > 0 {
+            parts.push(count(worse, "lasting slowdown"));
+        }
+        if any(State::LooksWorse) {
+            parts.push(format!(
+                "{} worse than the night before",
+                rows(State::LooksWorse)
+            ));
+        }
+        if any(State::Vanished) {
+            parts.push(format!("{} vanished", rows(State::Vanished)));
+        }
+        if any(State::StillFails) {
+            parts.push(format!("{} still red", checks(State::StillFails)));
+        }
+        if news.len() > worse {
+            parts.push(count(news.len() - worse, "lasting gain"));
+        }
+        if any(State::LooksBetter) {
+            parts.push(format!(
+                "{} better than the night before",
+                rows(State::LooksBetter)
+            ));
+        }
+        if any(State::Fixed) {
+            parts.push(format!("{} fixed", checks(State::Fixed)));
+        }
+        if self.stages.iter().any(|stage| stage.review.moved) {
+            parts.push("the environment changed".to_owned());
+        }
+        if any(State::Unsure) {
+            parts.push(format!("{} inconclusive", rows(State::Unsure)));
+        }
 
-        let parts: Vec<String> = parts
-            .into_iter()
-            .filter(|(holds, _)| *holds)
-            .map(|(_, words)| words)
-            .take(3)
-            .collect();
-
-        match parts.join(", ") {
-            words if self.failed() => format!("failed: {words}"),
-            words if !words.is_empty() => words,
-            _ if any(State::Unchanged) => "no change".to_owned(),
-            _ if any(State::New) => format!("first results, {}", rows(State::New)),
-            _ => "passed".to_owned(),
+        parts.truncate(3);
+        let words = parts.join(", ");
+        if self.failed() {
+            format!("failed: {words}")
+        } else if !words.is_empty() {
+            words
+        } else if any(State::Unchanged) {
+            "no change".to_owned()
+        } else if any(State::New) {
+            format!("first results, {}", rows(State::New))
+        } else {
+            "passed".to_owned()
         }
     }
 

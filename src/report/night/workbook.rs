@@ -88,9 +88,12 @@ impl<'a> Sheet<'a> {
 
     fn line(&mut self, cells: impl IntoIterator<Item = Cell>) -> Result<(), XlsxError> {
         let tinted = |colour: Colour| {
-            colour.iter().fold(Format::new(), |format, (text, fill)| {
-                format.set_font_color(*text).set_background_color(*fill)
-            })
+            let Some((text, fill)) = colour else {
+                return Format::new();
+            };
+            Format::new()
+                .set_font_color(text)
+                .set_background_color(fill)
         };
         let sheet = &mut *self.sheet;
         let row = self.row;
@@ -149,9 +152,9 @@ impl<'a> Sheet<'a> {
             .try_for_each(|cells| self.line(cells))?;
         self.sheet
             .autofilter(top, 0, self.row - 1, headings.len() as u16 - 1)?;
-        self.sheet
-            .set_freeze_panes(if top < 10 { top + 1 } else { 0 }, 0)
-            .map(drop)
+        let frozen_rows = if top < 10 { top + 1 } else { 0 };
+        self.sheet.set_freeze_panes(frozen_rows, 0)?;
+        Ok(())
     }
 }
 
@@ -234,23 +237,14 @@ impl Night {
             let sha = &stage.commit.sha;
 
             let none = || plain("");
-            let image = stage
-                .environment
-                .as_ref()
-                .and_then(|place| place.image.as_ref());
-            let image = image.map(|id| {
-                format!(
-                    ", image {}",
-                    text::shorten(id.trim_start_matches("sha256:"), 13)
-                )
-            });
-
-            let place = stage
-                .environment
-                .as_ref()
-                .map(ToString::to_string)
-                .unwrap_or_default()
-                + &image.unwrap_or_default();
+            let mut environment = String::new();
+            if let Some(known) = &stage.environment {
+                environment = known.to_string();
+                if let Some(image) = &known.image {
+                    let id = text::shorten(image.trim_start_matches("sha256:"), 13);
+                    environment += &format!(", image {id}");
+                }
+            }
 
             sheet.line([
                 plain(&stage.title),
@@ -260,7 +254,7 @@ impl Night {
                 plain(&stage.branch),
                 day(&stage.review.previous),
                 day(&stage.review.last_week),
-                plain(place),
+                plain(environment),
                 none(),
                 none(),
                 none(),
@@ -391,13 +385,9 @@ impl Night {
         };
         let mut rows: Vec<_> = (self.rows())
             .filter_map(|(stage, row)| {
-                Some((
-                    stage,
-                    row,
-                    row.figures
-                        .as_ref()
-                        .filter(|own| own.recent.iter().any(Option::is_some))?,
-                ))
+                let figures = row.figures.as_ref()?;
+                let has_values = figures.recent.iter().any(Option::is_some);
+                has_values.then_some((stage, row, figures))
             })
             .collect();
         rows.sort_by_cached_key(|(stage, row, _)| (!has_news(stage, row), row.state));

@@ -132,10 +132,12 @@ impl<'a> Row<'a> {
             .map(|cost| side * cost)
             .collect();
 
-        side * cost
-            - self
-                .noise
-                .map_or(baseline, |_| baseline.max(quantile(&recent, 2.0 / 3.0)))
+        let level = if self.noise.is_some() {
+            baseline.max(quantile(&recent, 2.0 / 3.0))
+        } else {
+            baseline
+        };
+        side * cost - level
     }
 
     /// The side on which a cost is suspicious, if any.
@@ -262,14 +264,13 @@ impl<'a> Row<'a> {
         // median. They decide if they tell the same story, and do not if the change is in the slow
         // samples.
         if self.input.unhindered.len() == differences.len() {
-            let best = Estimate::of(
-                &self
-                    .input
-                    .unhindered
-                    .iter()
-                    .map(|(base, head)| difference(*base, *head))
-                    .collect::<Vec<_>>(),
-            );
+            let best_differences: Vec<f64> = self
+                .input
+                .unhindered
+                .iter()
+                .map(|(base, head)| difference(*base, *head))
+                .collect();
+            let best = Estimate::of(&best_differences);
             if best.error < estimate.error
                 && (best.mean - estimate.mean).abs() < estimate.bound(0.05)
             {
@@ -312,31 +313,36 @@ impl<'a> Row<'a> {
         let at_most = estimate.mean.abs() + estimate.bound(0.1);
         let nothing_there = !self.counts(estimate.mean) || estimate.mean.abs() < estimate.error;
         // More pairs would be wasted once they show nothing, and could not be hiding much.
-        let hopeless = nothing_there
-            && at_most
-                < if differences.len() < 4 {
-                    self.plain() / 2.0
-                } else {
-                    self.plain()
-                };
-        match (hopeless, reruns_left) {
-            (false, 1..) => RuleOutput {
+        let may_hide = if differences.len() < 4 {
+            self.plain() / 2.0
+        } else {
+            self.plain()
+        };
+        if nothing_there && at_most < may_hide {
+            return self.within(answer, at_most);
+        }
+        if reruns_left > 0 {
+            return RuleOutput {
                 ruling: Ruling::Rerun,
                 ..answer
-            },
-            (false, 0) if differences.len() == 1 && !self.counts(shown) => answer,
-            (false, 0)
-                if estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown)
-                    || differences.len() == 1 =>
-            {
-                RuleOutput {
-                    ruling: Ruling::Inconclusive,
-                    note: Some("the re-runs lean this way, but do not prove it".to_owned()),
-                    ..answer
-                }
-            }
-            _ => self.within(answer, at_most),
+            };
         }
+
+        let one_pair = differences.len() == 1;
+        if one_pair && !self.counts(shown) {
+            return answer;
+        }
+
+        let leans = estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown);
+        if leans || one_pair {
+            return RuleOutput {
+                ruling: Ruling::Inconclusive,
+                note: Some("the re-runs lean this way, but do not prove it".to_owned()),
+                ..answer
+            };
+        }
+
+        self.within(answer, at_most)
     }
 }
 

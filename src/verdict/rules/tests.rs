@@ -87,7 +87,8 @@ fn on_day_one_the_pairs_give_the_noise() {
     let mut machine = Machine::new(0.02);
     let mut slower = |new: f64| {
         (0..200)
-            .filter(|_| machine.pull_request(&[], 100.0, new).0.ruling == Ruling::Slower)
+            .map(|_| machine.pull_request(&[], 100.0, new).0.ruling)
+            .filter(|ruling| *ruling == Ruling::Slower)
             .count()
     };
     assert!(slower(100.0) <= 1);
