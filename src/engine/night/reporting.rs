@@ -53,7 +53,7 @@ impl Engine {
             repo.name,
             at.strftime("%Y-%m/%FT%H%M%S%.3fZ")
         );
-        let mut night = report::Night {
+        let mut night = report::NightReport {
             repo: repo.name.clone(),
             date: at.to_zoned_datetime(stored.value.zone.0.clone()).date(),
             source: self.source_url(repo),

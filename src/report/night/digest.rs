@@ -1,7 +1,7 @@
 //! What changed in a night, worst first: the body of the mail, and the summary beside the workbook.
 
 use super::document::{Block, Cell, Document};
-use super::{Night, Stage, mark, name, words};
+use super::{NightReport, Stage, mark, name, words};
 use crate::model::text::count;
 use crate::report::{shifts, words as figures};
 use crate::trend::review::{News, Row, State};
@@ -12,7 +12,7 @@ const MAX_PROBLEMS: usize = 5;
 const MAX_EXCERPTS: usize = 3;
 const MAX_EXCERPT_CHARS: usize = 2000;
 
-impl Night {
+impl NightReport {
     /// As text, and as HTML.
     pub fn mail(&self) -> (String, String) {
         let document = self.document(true);

@@ -12,7 +12,7 @@ use crate::trend::review::{News, Review, Row, State};
 
 pub const WORKBOOK_TYPE: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
-pub struct Night {
+pub struct NightReport {
     pub repo: RepoName,
     /// In the time zone of its schedule.
     pub date: Date,
@@ -43,7 +43,7 @@ pub struct Stage {
     pub review: Review,
 }
 
-impl Night {
+impl NightReport {
     pub fn workbook_name(&self) -> String {
         format!("results-{}.xlsx", self.date)
     }

@@ -6,7 +6,7 @@ use rust_xlsxwriter::{
     ChartType, Format, FormatAlign, FormatBorder, Url, Workbook, Worksheet, XlsxError,
 };
 
-use super::{Night, Stage, name, words};
+use super::{NightReport, Stage, name, words};
 use crate::model::point::RunMeta;
 use crate::model::{Kind, text};
 use crate::report::shifts;
@@ -158,7 +158,7 @@ impl<'a> Sheet<'a> {
     }
 }
 
-impl Night {
+impl NightReport {
     pub fn workbook(&self) -> Result<Vec<u8>, XlsxError> {
         let mut book = Workbook::new();
         let widths = [30, 22, 14, 14, 15, 19, 14, 15, 15, 11, 26, 40];
