@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::news::Announced;
+use super::announced::Announced;
 use super::{Analysis, Cause, Series, Shift, Track};
 use crate::config::Policy;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
@@ -66,14 +66,14 @@ impl Figures {
 
 /// A step or drift that has not been announced before.
 #[derive(Debug)]
-pub struct News {
+pub struct LastingChange {
     pub label: Label,
     pub shift: Shift,
     pub from: RunMeta,
     pub to: RunMeta,
 }
 
-impl News {
+impl LastingChange {
     pub fn is_worse(&self) -> bool {
         self.shift.diff() * self.label.better.sign() > 0.0
     }
@@ -83,7 +83,7 @@ impl News {
 pub struct Review {
     /// Worst first.
     pub rows: Vec<Row>,
-    pub news: Vec<News>,
+    pub lasting_changes: Vec<LastingChange>,
     pub recent: Vec<RunMeta>,
     pub previous: Option<RunMeta>,
     pub last_week: Option<RunMeta>,
@@ -164,11 +164,11 @@ impl Evidence<'_> {
             for shift in &analysed[&(&label.id, label.metric.as_str())].1.shifts {
                 if shift.cause != Cause::Environment
                     && shift.diff().abs() >= floor
-                    && memory.announced.is_news(track, series, shift)
+                    && memory.announced.insert(track, series, shift)
                 {
                     let from = track.runs[shift.from].clone();
                     let to = track.runs[shift.to].clone();
-                    review.news.push(News {
+                    review.lasting_changes.push(LastingChange {
                         label: label.clone(),
                         shift: shift.clone(),
                         from,
@@ -179,9 +179,9 @@ impl Evidence<'_> {
         }
         memory.announced.trim(track);
         let lasting: HashSet<_> = review
-            .news
+            .lasting_changes
             .iter()
-            .map(|news| (&news.label.id, &news.label.metric, news.is_worse()))
+            .map(|change| (&change.label.id, &change.label.metric, change.is_worse()))
             .collect();
 
         for line in *lines {

@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use super::news::Announced;
+use super::announced::Announced;
 use super::*;
 use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{Better, Commit, Digest, Environment, RowId, RunId, Sha};
@@ -173,10 +173,10 @@ fn each_finding_is_news_on_one_night_only_while_the_window_slides() {
                 |_| true,
             );
             let found = Analysis::of(&track, &track.series[0]).shifts;
-            let news = found
+            let unannounced = found
                 .iter()
-                .filter(|shift| announced.is_news(&track, &track.series[0], shift));
-            told.extend(news.map(|shift| shift.cause));
+                .filter(|shift| announced.insert(&track, &track.series[0], shift));
+            told.extend(unannounced.map(|shift| shift.cause));
             announced.trim(&track);
         }
 

@@ -4,7 +4,7 @@ use super::document::{Block, Cell, Document};
 use super::{NightReport, Stage, mark, name, words};
 use crate::model::text::count;
 use crate::report::{shifts, words as figures};
-use crate::trend::review::{News, Row, State};
+use crate::trend::review::{LastingChange, Row, State};
 
 /// In each table. The workbook has the rest.
 const MAX_ROWS: usize = 30;
@@ -84,7 +84,7 @@ impl NightReport {
             blocks.push(Block::Paragraph(said.into()));
         }
 
-        let news = self.news();
+        let changes = self.lasting_changes();
         let headings = &[
             "",
             "Benchmark",
@@ -97,16 +97,16 @@ impl NightReport {
             "Verdict",
             "Commits",
         ];
-        let rows = news
+        let rows = changes
             .iter()
             .take(MAX_ROWS)
-            .map(|(stage, news)| self.news_cells(stage, news))
+            .map(|(stage, change)| self.change_cells(stage, change))
             .collect();
         section(
             &mut blocks,
             "Lasting changes",
             Block::Table(headings, &["Before", "After", "Diff"], rows),
-            news.len(),
+            changes.len(),
         );
 
         let mut changed: Vec<_> = self
@@ -220,13 +220,13 @@ impl NightReport {
         }
     }
 
-    fn news_cells(&self, stage: &Stage, news: &News) -> Vec<Cell> {
-        let News {
+    fn change_cells(&self, stage: &Stage, change: &LastingChange) -> Vec<Cell> {
+        let LastingChange {
             label,
             shift,
             from,
             to,
-        } = news;
+        } = change;
         let (mark, verdict) = shifts::verdict(label, shift, from, to);
         let (commits, link) = shifts::range(&self.source, from, to);
 

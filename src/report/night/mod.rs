@@ -8,7 +8,7 @@ use jiff::civil::Date;
 
 use crate::model::text::count;
 use crate::model::{Commit, Environment, RepoName};
-use crate::trend::review::{News, Review, Row, State};
+use crate::trend::review::{LastingChange, Review, Row, State};
 
 pub const WORKBOOK_TYPE: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
@@ -55,14 +55,20 @@ impl NightReport {
     }
 
     /// The slowdowns first, and then by size.
-    fn news(&self) -> Vec<(&Stage, &News)> {
+    fn lasting_changes(&self) -> Vec<(&Stage, &LastingChange)> {
         let mut all: Vec<_> = self
             .stages
             .iter()
-            .flat_map(|stage| stage.review.news.iter().map(move |news| (stage, news)))
+            .flat_map(|stage| {
+                stage
+                    .review
+                    .lasting_changes
+                    .iter()
+                    .map(move |change| (stage, change))
+            })
             .collect();
 
-        let size = |news: &News| news.shift.diff().ln_1p().abs();
+        let size = |change: &LastingChange| change.shift.diff().ln_1p().abs();
         all.sort_by(|(_, a), (_, b)| {
             b.is_worse()
                 .cmp(&a.is_worse())
@@ -98,10 +104,13 @@ impl NightReport {
 
     /// People filter their mail by the word "failed", so no other verdict has any form of it.
     pub fn verdict(&self) -> String {
-        let news = self.news();
+        let changes = self.lasting_changes();
         let rows = |state| count(self.count(state), "row");
         let checks = |state| count(self.count(state), "check");
-        let worse = news.iter().filter(|(_, news)| news.is_worse()).count();
+        let worse = changes
+            .iter()
+            .filter(|(_, change)| change.is_worse())
+            .count();
         let stopped = self.stages.iter().filter(|stage| stage.failed).count();
         let any = |state| self.count(state) > 0;
         let broken = self
@@ -134,8 +143,8 @@ impl NightReport {
         if any(State::StillFails) {
             parts.push(format!("{} still red", checks(State::StillFails)));
         }
-        if news.len() > worse {
-            parts.push(count(news.len() - worse, "lasting gain"));
+        if changes.len() > worse {
+            parts.push(count(changes.len() - worse, "lasting gain"));
         }
         if any(State::LooksBetter) {
             parts.push(format!(

@@ -10,7 +10,7 @@ use super::{NightReport, Stage, name, words};
 use crate::model::point::RunMeta;
 use crate::model::{Kind, text};
 use crate::report::shifts;
-use crate::trend::review::{Figures, News, Row, State};
+use crate::trend::review::{Figures, LastingChange, Row, State};
 
 /// Spreadsheet programs grow slow with more. The rows that changed get theirs first.
 pub const MAX_CHARTS: usize = 100;
@@ -36,7 +36,7 @@ fn plain(words: impl ToString) -> Cell {
     Cell::Text(words.to_string(), None)
 }
 
-fn change(diff: Option<f64>, colour: Colour) -> Cell {
+fn diff_cell(diff: Option<f64>, colour: Colour) -> Cell {
     Cell::Percent(diff, "+0.00%;-0.00%;0.00%", colour)
 }
 
@@ -186,10 +186,10 @@ impl NightReport {
         // A sheet takes no more links than this.
         changes.table(
             &headings,
-            self.news()
+            self.lasting_changes()
                 .into_iter()
                 .take(65_000)
-                .map(|(stage, news)| self.news_line(stage, news)),
+                .map(|(stage, change)| self.change_line(stage, change)),
         )?;
         self.charts(&mut book)?;
         book.save_to_buffer()
@@ -308,7 +308,7 @@ impl NightReport {
                     0.0.. => RED,
                     _ => GREEN,
                 });
-            [Cell::Number(own.and_then(old)), change(diff, colour)]
+            [Cell::Number(own.and_then(old)), diff_cell(diff, colour)]
         };
 
         let review = &stage.review;
@@ -347,13 +347,13 @@ impl NightReport {
         .collect()
     }
 
-    fn news_line(&self, stage: &Stage, news: &News) -> Vec<Cell> {
-        let News {
+    fn change_line(&self, stage: &Stage, change: &LastingChange) -> Vec<Cell> {
+        let LastingChange {
             label,
             shift,
             from,
             to,
-        } = news;
+        } = change;
         let (commits, link) = shifts::range(&self.source, from, to);
 
         vec![
@@ -363,9 +363,9 @@ impl NightReport {
             plain(&label.unit),
             Cell::Number(Some(shift.before)),
             Cell::Number(Some(shift.after)),
-            change(
+            diff_cell(
                 Some(shift.diff()),
-                Some(if news.is_worse() { RED } else { GREEN }),
+                Some(if change.is_worse() { RED } else { GREEN }),
             ),
             plain(shifts::verdict(label, shift, from, to).1),
             Cell::Link(commits, link),
@@ -375,13 +375,13 @@ impl NightReport {
     /// A chart takes its title from a cell, since a title that looks like a range would be taken
     /// for one.
     fn charts(&self, book: &mut Workbook) -> Result<(), XlsxError> {
-        let has_news = |stage: &Stage, row: &Row| {
+        let has_change = |stage: &Stage, row: &Row| {
             stage
                 .review
-                .news
+                .lasting_changes
                 .iter()
                 .take(MAX_CHARTS)
-                .any(|news| news.label.id == row.id)
+                .any(|change| change.label.id == row.id)
         };
         let mut rows: Vec<_> = (self.rows())
             .filter_map(|(stage, row)| {
@@ -390,7 +390,7 @@ impl NightReport {
                 has_values.then_some((stage, row, figures))
             })
             .collect();
-        rows.sort_by_cached_key(|(stage, row, _)| (!has_news(stage, row), row.state));
+        rows.sort_by_cached_key(|(stage, row, _)| (!has_change(stage, row), row.state));
         let all = rows.len();
         let shown = &rows[..rows.len().min(MAX_CHARTS)];
 

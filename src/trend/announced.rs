@@ -15,10 +15,10 @@ const GROWTH: f64 = 0.1;
 
 /// By series.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Announced(BTreeMap<Digest, Vec<Told>>);
+pub struct Announced(BTreeMap<Digest, Vec<Announcement>>);
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Told {
+struct Announcement {
     cause: Cause,
     /// The positions of its runs.
     from: String,
@@ -29,7 +29,7 @@ struct Told {
 
 impl Announced {
     /// Whether this is the first time that the shift is met. It is noted either way.
-    pub fn is_news(&mut self, track: &Track, series: &Series, shift: &Shift) -> bool {
+    pub fn insert(&mut self, track: &Track, series: &Series, shift: &Shift) -> bool {
         let position = |run: usize| track.runs[run.min(track.runs.len() - 1)].position();
         let earliest = position(shift.from.saturating_sub(SLACK));
         let latest = position(shift.to + SLACK);
@@ -37,24 +37,24 @@ impl Announced {
         let to = position(shift.to);
         let size = shift.diff().ln_1p();
         let all = self.0.entry(series.label.series()).or_default();
-        let is_same = |told: &&mut Told| {
+        let is_same = |known: &&mut Announcement| {
             // A small step may turn out to have been the start of a drift.
-            let began_drift =
-                (told.cause, shift.cause) == (Cause::Step, Cause::Drift) && size / told.size > 2.0;
-            let follows = shift.cause == Cause::Step && from >= told.to;
-            let overlaps = told.from < latest && told.to > earliest && !follows;
+            let began_drift = (known.cause, shift.cause) == (Cause::Step, Cause::Drift)
+                && size / known.size > 2.0;
+            let follows = shift.cause == Cause::Step && from >= known.to;
+            let overlaps = known.from < latest && known.to > earliest && !follows;
             overlaps
-                && told.size * size > 0.0
-                && size.abs() < told.size.abs() + GROWTH
+                && known.size * size > 0.0
+                && size.abs() < known.size.abs() + GROWTH
                 && !began_drift
         };
 
-        if let Some(told) = all.iter_mut().find(is_same) {
-            told.to = to.max(std::mem::take(&mut told.to));
+        if let Some(known) = all.iter_mut().find(is_same) {
+            known.to = to.max(std::mem::take(&mut known.to));
             return false;
         }
 
-        all.push(Told {
+        all.push(Announcement {
             cause: shift.cause,
             from,
             to,
@@ -70,7 +70,7 @@ impl Announced {
         };
         self.0
             .values_mut()
-            .for_each(|all| all.retain(|told| told.to >= first));
+            .for_each(|all| all.retain(|known| known.to >= first));
         self.0.retain(|_, all| !all.is_empty());
     }
 }
