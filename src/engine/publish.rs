@@ -238,7 +238,7 @@ impl Reconciliation<'_> {
         for context in pipeline
             .stage_runs
             .iter()
-            .map(|stage_run| pipeline.facts.context(stage_run))
+            .map(|stage_run| pipeline.facts.context(&stage_run.stage_key()))
         {
             let newest = statuses
                 .iter()

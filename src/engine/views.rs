@@ -235,7 +235,7 @@ impl View {
             json!({
                 "stage": stage_run.stage,
                 "testbed": stage_run.testbed,
-                "context": pipeline.facts.context(stage_run),
+                "context": pipeline.facts.context(&stage_run.stage_key()),
                 "state": state,
                 "description": status::describe(pipeline, stage_run, &self.delays),
                 "log": stage_run.run().map(|run| self.log_link(run)),

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Purpose, StageRun, StoredPurpose};
+use super::{Purpose, StoredPurpose};
 use crate::config::{Config, ConfigError};
-use crate::model::{Commit, RepoId, Row, Sha, Subject};
+use crate::model::{Commit, RepoId, Row, Sha, StageKey, Subject};
 use crate::protocol::{Extras, Harness};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,12 +94,8 @@ impl Facts {
     }
 
     /// The context of a stage's commit status, such as `benchwarden/perf`.
-    pub fn context(&self, stage_run: &StageRun) -> String {
-        format!(
-            "{}{}",
-            self.purpose().context_prefix(),
-            stage_run.stage_key()
-        )
+    pub fn context(&self, stage: &StageKey) -> String {
+        format!("{}{stage}", self.purpose().context_prefix())
     }
 
     /// `changed` is None where GitHub would not list every file, and then everything counts as

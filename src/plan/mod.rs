@@ -317,7 +317,10 @@ impl Planner<'_> {
         if facts.purpose().reuses_results()
             && let Some(passes) = passes
         {
-            match passes.own(&facts.context(stage_run), &stage_run.fingerprint) {
+            match passes.own(
+                &facts.context(&stage_run.stage_key()),
+                &stage_run.fingerprint,
+            ) {
                 Some(Reported::Success) if !is_active => return Some(StageState::PassedBefore),
                 Some(Reported::Failure) if labelled => return Some(StageState::FailedBefore),
                 _ => {}

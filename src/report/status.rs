@@ -173,7 +173,7 @@ pub fn changes(
     let mut wanted = BTreeMap::new();
     let mut leftover = sent.clone();
     for stage_run in &pipeline.stage_runs {
-        let context = pipeline.facts.context(stage_run);
+        let context = pipeline.facts.context(&stage_run.stage_key());
         let before = leftover.remove(&context).map(|status| status.state);
         let words = describe(pipeline, stage_run, delays);
         let state = match &stage_run.state {
