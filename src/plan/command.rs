@@ -57,7 +57,7 @@ pub fn read(comment: &str) -> Vec<Command> {
             Event::Text(_)
                 if depth == 0 && (range.start == 0 || comment[..range.start].ends_with('\n')) =>
             {
-                commands.extend(comment[range.start..].lines().next().and_then(line));
+                commands.extend(comment[range.start..].lines().next().and_then(parse_line));
             }
             _ => {}
         }
@@ -67,7 +67,7 @@ pub fn read(comment: &str) -> Vec<Command> {
     commands
 }
 
-fn line(line: &str) -> Option<Command> {
+fn parse_line(line: &str) -> Option<Command> {
     fn first_word(text: &str) -> (&str, &str) {
         text.split_once(char::is_whitespace)
             .map_or((text, ""), |(word, rest)| (word, rest.trim()))
@@ -91,7 +91,7 @@ fn line(line: &str) -> Option<Command> {
     })
 }
 
-pub(super) fn obey(
+pub(super) fn apply(
     order: &Order,
     config: Option<&Config>,
     pipeline: &mut Pipeline,

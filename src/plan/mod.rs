@@ -28,7 +28,7 @@ pub use pipeline::{
 pub use purpose::{Purpose, StoredPurpose};
 
 /// How many finished runs of a stage are kept, so that going back to a commit costs nothing.
-const KEPT_RUNS: usize = 3;
+const MAX_FINISHED_RUNS: usize = 3;
 
 /// A sweep starts no work on a pull request that nobody has touched for a week.
 pub fn is_idle(updated_at: Timestamp, now: Timestamp) -> bool {
@@ -140,7 +140,7 @@ pub fn plan(input: &Input) -> Plan {
     let answers: Vec<_> = input
         .orders
         .iter()
-        .map(|order| command::obey(order, config.as_ref(), &mut pipeline))
+        .map(|order| command::apply(order, config.as_ref(), &mut pipeline))
         .collect();
     let run_was_ordered = input
         .orders
@@ -161,7 +161,7 @@ pub fn plan(input: &Input) -> Plan {
     };
     for stage in config.iter().flat_map(|config| &config.stages) {
         for testbed in &stage.testbeds {
-            planner.place(stage, testbed.as_ref());
+            planner.plan_stage(stage, testbed.as_ref());
         }
     }
     planner.finish(answers)
@@ -212,7 +212,7 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn place(&mut self, stage: &Stage, testbed: Option<&Testbed>) {
+    fn plan_stage(&mut self, stage: &Stage, testbed: Option<&Testbed>) {
         let facts = self.input.facts;
         let reference = stage
             .policy
@@ -248,10 +248,11 @@ impl Planner<'_> {
             .find(|earlier| earlier.stage_key() == stage_run.stage_key())
             .cloned();
 
-        let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
+        let has_skip_label = matches!(self.pipeline.hold, Some(Hold::Label(_)));
         // Under the skip label nothing can be measured again, so what was measured stands.
         let earlier = earlier.filter(|earlier| {
-            earlier.fingerprint == stage_run.fingerprint || (labelled && earlier.state.is_final())
+            earlier.fingerprint == stage_run.fingerprint
+                || (has_skip_label && earlier.state.is_final())
         });
         if let Some(earlier) = &earlier {
             stage_run.fingerprint = earlier.fingerprint.clone();
@@ -259,8 +260,8 @@ impl Planner<'_> {
 
         let earlier = earlier.map(|earlier| earlier.state);
         stage_run.state = self
-            .settled(stage, &stage_run, earlier.as_ref())
-            .unwrap_or_else(|| self.open(stage, &stage_run, earlier.as_ref()));
+            .state_without_run(stage, &stage_run, earlier.as_ref())
+            .unwrap_or_else(|| self.start_or_wait(stage, &stage_run, earlier.as_ref()));
         if !stage_run.state.is_final() && !matches!(stage_run.state, StageState::NotNeeded(_)) {
             let is_new = matches!(earlier, None | Some(StageState::NotNeeded(_)));
             let has_begun = self.has_begun(&stage_run.state);
@@ -276,7 +277,7 @@ impl Planner<'_> {
     }
 
     /// The state of a stage that needs no run.
-    fn settled(
+    fn state_without_run(
         &self,
         stage: &Stage,
         stage_run: &StageRun,
@@ -285,15 +286,15 @@ impl Planner<'_> {
         let facts = self.input.facts;
         let orders = &self.pipeline.orders;
         let passes = self.input.passes;
-        let labelled = matches!(self.pipeline.hold, Some(Hold::Label(_)));
-        if orders.forced.contains(&stage_run.stage_key()) && !labelled {
+        let has_skip_label = matches!(self.pipeline.hold, Some(Hold::Label(_)));
+        if orders.forced.contains(&stage_run.stage_key()) && !has_skip_label {
             return None;
         }
         let is_active = matches!(earlier, Some(StageState::Active(_)));
         let measured =
             |finished: &&Finished| finished.is_for(stage_run) && finished.head == facts.head.sha;
         let stands = |state: &&StageState| {
-            state.is_final() && (labelled || !matches!(state, StageState::FailedBefore))
+            state.is_final() && (has_skip_label || !matches!(state, StageState::FailedBefore))
         };
         if let Some(state) = earlier.filter(stands) {
             return Some(state.clone());
@@ -301,7 +302,7 @@ impl Planner<'_> {
         // Measured on this commit before a push or a retarget that has been taken back, or before a
         // second run that the skip label has now stopped.
         if let Some(finished) = self.pipeline.finished.iter().rfind(measured)
-            && (labelled || (earlier.is_none() && finished.ending.stands()))
+            && (has_skip_label || (earlier.is_none() && finished.ending.stands()))
         {
             return Some(StageState::Done(finished.run.clone()));
         }
@@ -322,12 +323,12 @@ impl Planner<'_> {
                 &stage_run.fingerprint,
             ) {
                 Some(Reported::Success) if !is_active => return Some(StageState::PassedBefore),
-                Some(Reported::Failure) if labelled => return Some(StageState::FailedBefore),
+                Some(Reported::Failure) if has_skip_label => return Some(StageState::FailedBefore),
                 _ => {}
             }
         }
 
-        if labelled {
+        if has_skip_label {
             return None;
         }
         if earlier.is_some_and(|state| self.has_begun(state)) {
@@ -345,7 +346,7 @@ impl Planner<'_> {
     }
 
     /// The state of a stage that is still to be run.
-    fn open(
+    fn start_or_wait(
         &mut self,
         stage: &Stage,
         stage_run: &StageRun,
@@ -439,7 +440,7 @@ impl Planner<'_> {
         finished.retain(|run| {
             let count = newer.entry(run.stage_key()).or_default();
             *count += 1;
-            *count <= KEPT_RUNS
+            *count <= MAX_FINISHED_RUNS
                 || stage_runs
                     .iter()
                     .any(|stage_run| stage_run.run() == Some(&run.run))

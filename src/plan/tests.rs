@@ -15,7 +15,7 @@ fn commit(n: usize) -> Commit {
     }
 }
 
-struct Story {
+struct Scenario {
     facts: Facts,
     pipeline: Option<Pipeline>,
     /// The runs that have been started and neither discarded nor ended.
@@ -23,7 +23,7 @@ struct Story {
     serial: u32,
 }
 
-impl Story {
+impl Scenario {
     fn new() -> Self {
         let facts = Facts::bare(
             &Subject::pull(RepoId(1), 1),
@@ -43,7 +43,7 @@ impl Story {
     }
 
     /// Returns the titles of the runs that it starts.
-    fn look(&mut self, command: Option<Command>, ending: Option<bool>) -> Vec<String> {
+    fn replan(&mut self, command: Option<Command>, ending: Option<bool>) -> Vec<String> {
         self.serial += 1;
         let ended = ending.and_then(|passed| {
             Some((
@@ -94,30 +94,30 @@ impl Story {
 
 #[test]
 fn going_back_to_a_commit_that_was_measured_runs_nothing() {
-    let mut story = Story::new();
-    assert_eq!(story.look(None, None), ["unit"]);
-    assert_eq!(story.look(None, Some(true)), ["perf (a)", "perf (b)"]);
+    let mut scenario = Scenario::new();
+    assert_eq!(scenario.replan(None, None), ["unit"]);
+    assert_eq!(scenario.replan(None, Some(true)), ["perf (a)", "perf (b)"]);
 
-    story.look(None, Some(true));
-    story.look(None, Some(false));
-    story.facts.head = commit(2);
-    assert_eq!(story.look(None, None), ["unit"]);
+    scenario.replan(None, Some(true));
+    scenario.replan(None, Some(false));
+    scenario.facts.head = commit(2);
+    assert_eq!(scenario.replan(None, None), ["unit"]);
 
-    story.facts.head = commit(1);
-    assert!(story.look(None, None).is_empty() && story.running.is_empty());
-    assert_eq!(story.gate(), Gate::Failure);
+    scenario.facts.head = commit(1);
+    assert!(scenario.replan(None, None).is_empty() && scenario.running.is_empty());
+    assert_eq!(scenario.gate(), Gate::Failure);
 }
 
 #[test]
 fn a_command_runs_a_stage_of_a_draft_after_what_it_needs() {
-    let mut story = Story::new();
-    story.facts.draft = true;
-    assert!(story.look(None, None).is_empty());
+    let mut scenario = Scenario::new();
+    scenario.facts.draft = true;
+    assert!(scenario.replan(None, None).is_empty());
     assert_eq!(
-        story.look(Some(Command::Run(Some("perf".into()))), None),
+        scenario.replan(Some(Command::Run(Some("perf".into()))), None),
         ["unit"]
     );
-    assert_eq!(story.look(None, Some(true)), ["perf (a)", "perf (b)"]);
+    assert_eq!(scenario.replan(None, Some(true)), ["perf (a)", "perf (b)"]);
 }
 
 #[test]
@@ -160,22 +160,22 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn whatever_happens_the_rules_hold_and_a_second_look_changes_nothing(trusted: bool, actions in prop::collection::vec(0..11, 1..25)) {
-        let mut story = Story::new();
-        story.facts.trusted = trusted;
+    fn whatever_happens_the_rules_hold_and_a_second_plan_changes_nothing(trusted: bool, actions in prop::collection::vec(0..11, 1..25)) {
+        let mut scenario = Scenario::new();
+        scenario.facts.trusted = trusted;
         let mut approved = false;
         for action in actions {
-            let facts = &mut story.facts;
+            let facts = &mut scenario.facts;
             let mut command = None;
             let mut ending = None;
             match action {
                 0 => {
-                    facts.head = commit(story.serial as usize + 2);
+                    facts.head = commit(scenario.serial as usize + 2);
                     approved = false;
                 }
                 1 => facts.labels = if facts.labels.is_empty() { vec![crate::config::DEFAULT_SKIP_LABEL.into()] } else { Vec::new() },
                 2 => facts.draft = !facts.draft,
-                3 => facts.base = Some(commit(story.serial as usize % 2)),
+                3 => facts.base = Some(commit(scenario.serial as usize % 2)),
                 4 => {
                     command = Some(Command::Approve(facts.head.sha.to_string()));
                     approved = true;
@@ -184,15 +184,15 @@ proptest! {
                 6 => command = Some(Command::Cancel),
                 _ => ending = Some(action < 10),
             }
-            story.look(command, ending);
-            let pipeline = story.pipeline.clone().unwrap();
-            prop_assert_eq!(&pipeline.active_runs().cloned().collect::<BTreeSet<_>>(), &story.running);
-            if !story.facts.labels.is_empty() || (!trusted && !approved) {
-                prop_assert!(story.running.is_empty() && story.gate() != Gate::Success);
+            scenario.replan(command, ending);
+            let pipeline = scenario.pipeline.clone().unwrap();
+            prop_assert_eq!(&pipeline.active_runs().cloned().collect::<BTreeSet<_>>(), &scenario.running);
+            if !scenario.facts.labels.is_empty() || (!trusted && !approved) {
+                prop_assert!(scenario.running.is_empty() && scenario.gate() != Gate::Success);
             }
-            prop_assert_eq!(story.gate() == Gate::Success, story.facts.labels.is_empty() && pipeline.stage_runs.iter().all(|stage_run| pipeline.passed(stage_run) == Some(true)));
-            prop_assert!(story.look(None, None).is_empty());
-            prop_assert_eq!(story.pipeline.as_ref(), Some(&pipeline));
+            prop_assert_eq!(scenario.gate() == Gate::Success, scenario.facts.labels.is_empty() && pipeline.stage_runs.iter().all(|stage_run| pipeline.passed(stage_run) == Some(true)));
+            prop_assert!(scenario.replan(None, None).is_empty());
+            prop_assert_eq!(scenario.pipeline.as_ref(), Some(&pipeline));
         }
     }
 }

@@ -58,8 +58,8 @@ impl Report<'_> {
         format!("{}\n{}", marker(kind), self.markdown(kind, MAX_BYTES))
     }
 
-    /// At most `most` bytes. What matters least goes first, and what went is counted.
-    pub fn markdown(&self, kind: Kind, most: usize) -> String {
+    /// At most `max_bytes` bytes. What matters least goes first, and what went is counted.
+    pub fn markdown(&self, kind: Kind, max_bytes: usize) -> String {
         let parts = self.parts(kind);
         let mut order: Vec<(usize, usize)> = parts
             .iter()
@@ -72,10 +72,10 @@ impl Report<'_> {
         let verdict = self.verdict(kind, &parts);
         let render = |kept: usize| self.render(kind, &verdict, &parts, &order, kept);
         let mut fits = 0;
-        let mut too_many = order.len().min(most / MIN_ROW_BYTES) + 1;
+        let mut too_many = order.len().min(max_bytes / MIN_ROW_BYTES) + 1;
         let mut next = too_many - 1;
         while fits + 1 < too_many {
-            if render(next).len() <= most {
+            if render(next).len() <= max_bytes {
                 fits = next
             } else {
                 too_many = next
@@ -84,10 +84,10 @@ impl Report<'_> {
         }
 
         let mut text = render(fits);
-        if text.len() > most {
+        if text.len() > max_bytes {
             // Headings and carried sections alone are too much.
             let note = format!("\n\nThe rest does not fit here.{}\n", self.link_to_whole());
-            let room = text.floor_char_boundary(most - note.len());
+            let room = text.floor_char_boundary(max_bytes - note.len());
             let last_line_end = text[..room].rfind('\n').unwrap_or(0);
             text.truncate(last_line_end);
             text += &note;

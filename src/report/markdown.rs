@@ -11,8 +11,8 @@ pub fn code(text: &str) -> String {
 }
 
 /// A code span for use outside tables, where a backslash before a pipe would show.
-pub fn code_within(text: &str, most: usize) -> String {
-    let text = text::one_line(&text::shorten(text, most));
+pub fn code_within(text: &str, max_chars: usize) -> String {
+    let text = text::one_line(&text::shorten(text, max_chars));
     if text.trim().is_empty() {
         return String::new();
     }
@@ -35,9 +35,9 @@ pub fn plain(text: &str) -> String {
     }
 }
 
-/// A fenced block of at most `most` bytes of text, from its end.
-pub fn block(text: &str, most: usize) -> String {
-    let text = &text[text.ceil_char_boundary(text.len().saturating_sub(most))..];
+/// A fenced block of at most `max_bytes` bytes of text, from its end.
+pub fn block(text: &str, max_bytes: usize) -> String {
+    let text = &text[text.ceil_char_boundary(text.len().saturating_sub(max_bytes))..];
     // A comment's own markers start a line. Output must not be able to pass for one.
     let line = |line: &str| {
         let indent = if line.starts_with("<!--") { " " } else { "" };

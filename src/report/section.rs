@@ -9,7 +9,7 @@ use crate::verdict::{Comparison, DeviceTime, Line, Outcome, Tally};
 
 const OPEN: &str = "<!-- benchwarden:section ";
 const CLOSE: &str = "<!-- benchwarden:end -->";
-const MAX_EXCERPT_CHARS: usize = 2000;
+const MAX_EXCERPT_BYTES: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
@@ -148,7 +148,7 @@ impl<'a> Section<'a> {
         let excerpts = self.comparison.excerpts.iter();
         for excerpt in excerpts.filter(|excerpt| excerpt.kind == kind) {
             let title = markdown::code_within(&excerpt.id.to_string(), 200);
-            let block = markdown::block(&excerpt.text, MAX_EXCERPT_CHARS);
+            let block = markdown::block(&excerpt.text, MAX_EXCERPT_BYTES);
             items.push(Item::Excerpt(format!(
                 "<details><summary>Last lines of output</summary>\n\n\
                  {title}\n\n{block}\n</details>\n\n"

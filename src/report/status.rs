@@ -169,7 +169,7 @@ pub fn changes(
     delays: &Delays,
     sent: &BTreeMap<String, Status>,
 ) -> BTreeMap<String, Status> {
-    let labelled = matches!(pipeline.hold, Some(Hold::Label(_)));
+    let has_skip_label = matches!(pipeline.hold, Some(Hold::Label(_)));
     let mut wanted = BTreeMap::new();
     let mut leftover = sent.clone();
     for stage_run in &pipeline.stage_runs {
@@ -221,7 +221,7 @@ pub fn changes(
         }
     }
 
-    if labelled {
+    if has_skip_label {
         // Nothing turns green under the skip label, and nothing stays pending.
         wanted.retain(|context, status| {
             status.state != Light::Success

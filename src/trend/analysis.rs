@@ -7,7 +7,7 @@ use super::{Series, Track, changes};
 use crate::model::stats::{self, median};
 
 /// With fewer runs there is no telling the noise.
-const NOISE_RUNS: usize = 5;
+const MIN_NOISE_RUNS: usize = 5;
 /// The runs that give the level on each side of a change of environment.
 const LEVEL_RUNS: usize = 5;
 
@@ -111,7 +111,7 @@ impl Analysis {
             after: change.after.exp(),
         }));
 
-        if logs.len() < NOISE_RUNS {
+        if logs.len() < MIN_NOISE_RUNS {
             return;
         }
 
@@ -128,7 +128,7 @@ impl Analysis {
         for (start, end) in starts.zip(ends).map(|(start, end)| (start, end.max(start))) {
             let flat = &logs[start..=end];
             let level = median(flat);
-            let noise = if flat.len() > 2 * NOISE_RUNS {
+            let noise = if flat.len() > 2 * MIN_NOISE_RUNS {
                 stats::noise(flat)
             } else {
                 overall

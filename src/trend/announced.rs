@@ -9,9 +9,9 @@ use super::{Cause, Series, Shift, Track};
 use crate::model::Digest;
 
 /// How many runs a shift's ends may move by.
-const SLACK: usize = 2;
+const MAX_MOVE_RUNS: usize = 2;
 /// A shift that has grown by this much since it was announced is news again.
-const GROWTH: f64 = 0.1;
+const MAX_GROWTH: f64 = 0.1;
 
 /// By series.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -31,8 +31,8 @@ impl Announced {
     /// Whether this is the first time that the shift is met. It is noted either way.
     pub fn insert(&mut self, track: &Track, series: &Series, shift: &Shift) -> bool {
         let position = |run: usize| track.runs[run.min(track.runs.len() - 1)].position();
-        let earliest = position(shift.from.saturating_sub(SLACK));
-        let latest = position(shift.to + SLACK);
+        let earliest = position(shift.from.saturating_sub(MAX_MOVE_RUNS));
+        let latest = position(shift.to + MAX_MOVE_RUNS);
         let from = position(shift.from);
         let to = position(shift.to);
         let size = shift.diff().ln_1p();
@@ -45,7 +45,7 @@ impl Announced {
             let overlaps = known.from < latest && known.to > earliest && !follows;
             overlaps
                 && known.size * size > 0.0
-                && size.abs() < known.size.abs() + GROWTH
+                && size.abs() < known.size.abs() + MAX_GROWTH
                 && !began_drift
         };
 

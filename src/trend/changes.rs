@@ -8,19 +8,19 @@ use std::ops::Range;
 use crate::model::stats::{self, QUIETEST, median};
 
 /// The runs that a level must hold for. Anything shorter is a spike.
-const LASTING: usize = 3;
+const MIN_LEVEL_RUNS: usize = 3;
 /// The same, around a step that is smaller than the smallest drift.
-const LANDING: usize = 5;
-const SMALLEST_STEP: f64 = 0.0099;
-const SMALLEST_DRIFT: f64 = 0.0295;
+const MIN_FLAT_RUNS: usize = 5;
+const MIN_STEP: f64 = 0.0099;
+const MIN_DRIFT: f64 = 0.0295;
 /// Neighbouring runs share their machine's mood, so more of them than this make a level no surer.
-const INDEPENDENT: usize = 12;
+const MAX_INDEPENDENT_RUNS: usize = 12;
 /// The runs on each side that show how noisy a series is at one place.
-const NEARBY: usize = 30;
+const NEARBY_RUNS: usize = 30;
 /// In standard errors.
-const PROOF: f64 = 5.0;
+const MIN_STANDARD_ERRORS: f64 = 5.0;
 /// A step that cannot be placed within this many runs is a drift.
-const WIDEST_STEP: usize = 5;
+const MAX_STEP_RUNS: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -32,23 +32,23 @@ pub struct Change {
     pub gradual: bool,
 }
 
-struct Stretch {
+struct Segment {
     runs: Range<usize>,
     level: f64,
 }
 
 pub fn find(costs: &[f64]) -> Vec<Change> {
-    if costs.len() < 2 * LASTING {
+    if costs.len() < 2 * MIN_LEVEL_RUNS {
         return Vec::new();
     }
 
-    let series = Series {
+    let series = CostSeries {
         costs,
         smooth: without_spikes(costs),
     };
-    let stretches: Vec<Stretch> = partition(&series.smooth, &weights(costs))
+    let segments: Vec<Segment> = partition(&series.smooth, &weights(costs))
         .into_iter()
-        .map(|runs| Stretch {
+        .map(|runs| Segment {
             level: median(&costs[runs.clone()]),
             runs,
         })
@@ -56,9 +56,9 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
 
     let mut changes = Vec::new();
     let mut first = 0;
-    while first + 1 < stretches.len() {
-        let last = first + series.reach(&stretches[first..]);
-        changes.extend(series.change(&stretches[first..=last]));
+    while first + 1 < segments.len() {
+        let last = first + series.reach(&segments[first..]);
+        changes.extend(series.change(&segments[first..=last]));
         first = last;
     }
 
@@ -67,15 +67,18 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
 
 /// A running median, which keeps edges and slopes as they are.
 fn without_spikes(costs: &[f64]) -> Vec<f64> {
-    let width = 2 * LASTING - 1;
-    let window =
-        |at: usize| &costs[at.saturating_sub(LASTING - 1).min(costs.len() - width)..][..width];
+    let width = 2 * MIN_LEVEL_RUNS - 1;
+    let window = |at: usize| {
+        &costs[at
+            .saturating_sub(MIN_LEVEL_RUNS - 1)
+            .min(costs.len() - width)..][..width]
+    };
     (0..costs.len()).map(|at| median(window(at))).collect()
 }
 
 /// A series has quiet and noisy times, so each run counts by the noise of its own.
 fn weights(costs: &[f64]) -> Vec<f64> {
-    let block = costs.len().div_ceil((costs.len() / NEARBY).max(1));
+    let block = costs.len().div_ceil((costs.len() / NEARBY_RUNS).max(1));
     let weight = |start: usize| {
         stats::noise(&costs[start.min(costs.len() - block)..][..block])
             .max(QUIETEST)
@@ -101,8 +104,8 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
     let mut best = vec![(f64::INFINITY, 0); values.len() + 1];
     best[0].0 = 0.0;
 
-    for end in LASTING..=values.len() {
-        for start in 0..=end - LASTING {
+    for end in MIN_LEVEL_RUNS..=values.len() {
+        for start in 0..=end - MIN_LEVEL_RUNS {
             let sum = sums[end].0 - sums[start].0;
             let mass = sums[end].1 - sums[start].1;
             let cost = best[start].0 + penalty - sum * sum / mass;
@@ -115,19 +118,19 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
     let ends = std::iter::successors(Some(values.len()), |end| {
         Some(best[*end].1).filter(|start| *start > 0)
     });
-    let mut stretches: Vec<_> = ends.map(|end| best[end].1..end).collect();
-    stretches.reverse();
-    stretches
+    let mut segments: Vec<_> = ends.map(|end| best[end].1..end).collect();
+    segments.reverse();
+    segments
 }
 
-struct Series<'a> {
+struct CostSeries<'a> {
     costs: &'a [f64],
     smooth: Vec<f64>,
 }
 
-impl Series<'_> {
+impl CostSeries<'_> {
     fn around(&self, at: usize) -> Range<usize> {
-        at.saturating_sub(NEARBY)..self.costs.len().min(at + NEARBY)
+        at.saturating_sub(NEARBY_RUNS)..self.costs.len().min(at + NEARBY_RUNS)
     }
 
     /// That of the noisier side.
@@ -139,38 +142,40 @@ impl Series<'_> {
     }
 
     /// Whether one run made most of the difference, or it is too large for a part of any slope.
-    fn is_sharp(&self, old: &Stretch, new: &Stretch) -> bool {
+    fn is_sharp(&self, old: &Segment, new: &Segment) -> bool {
         let at = new.runs.start;
         let size = new.level - old.level;
         let jump = (self.smooth[at] - self.smooth[at - 1]) * size.signum();
 
         // Noise can make a small stair in a slope, but not the landings before and after it.
-        let is_flat =
-            |start: usize| (self.smooth[start + LANDING - 1] - self.smooth[start]) / size < 0.5;
-        let lands =
-            old.runs.len().min(new.runs.len()) >= LANDING && is_flat(at - LANDING) && is_flat(at);
-        if size.abs() < SMALLEST_DRIFT && !lands {
+        let is_flat = |start: usize| {
+            (self.smooth[start + MIN_FLAT_RUNS - 1] - self.smooth[start]) / size < 0.5
+        };
+        let flat_on_both_sides = old.runs.len().min(new.runs.len()) >= MIN_FLAT_RUNS
+            && is_flat(at - MIN_FLAT_RUNS)
+            && is_flat(at);
+        if size.abs() < MIN_DRIFT && !flat_on_both_sides {
             return false;
         }
 
         let noise = self.noise_at(at);
-        jump >= (0.6 * size.abs()).max(3.5 * noise).max(0.8 * SMALLEST_STEP)
-            || size.abs() >= (8.0 * noise).max(2.0 * SMALLEST_DRIFT)
+        jump >= (0.6 * size.abs()).max(3.5 * noise).max(0.8 * MIN_STEP)
+            || size.abs() >= (8.0 * noise).max(2.0 * MIN_DRIFT)
     }
 
     /// How many edges belong to the change that begins with the first. A drift goes on past a
     /// setback.
-    fn reach(&self, stretches: &[Stretch]) -> usize {
-        let side = (stretches[1].level - stretches[0].level).signum();
-        let gone = |index: usize| side * (stretches[index].level - stretches[0].level);
+    fn reach(&self, segments: &[Segment]) -> usize {
+        let direction = (segments[1].level - segments[0].level).signum();
+        let progress = |index: usize| direction * (segments[index].level - segments[0].level);
         let mut furthest = 1;
-        for next in 1..stretches.len() {
-            if self.is_sharp(&stretches[next - 1], &stretches[next])
-                || gone(next) < gone(furthest) * 2.0 / 3.0
+        for next in 1..segments.len() {
+            if self.is_sharp(&segments[next - 1], &segments[next])
+                || progress(next) < progress(furthest) * 2.0 / 3.0
             {
                 break;
             }
-            if gone(next) > gone(furthest) {
+            if progress(next) > progress(furthest) {
                 furthest = next;
             }
         }
@@ -179,20 +184,20 @@ impl Series<'_> {
     }
 
     /// The change from the first of these stretches to the last, if it is large enough and certain.
-    fn change(&self, stretches: &[Stretch]) -> Option<Change> {
-        let old = stretches.first()?;
-        let new = stretches.last()?;
+    fn change(&self, segments: &[Segment]) -> Option<Change> {
+        let old = segments.first()?;
+        let new = segments.last()?;
         let size = new.level - old.level;
         let noise = self
             .noise_at(old.runs.end)
             .max(self.noise_at(new.runs.start));
         let share = |cost: f64| (cost - old.level) / size;
-        let sharp = stretches.len() == 2 && self.is_sharp(old, new);
-        if !sharp && stretches.len() == 2 && new.runs.len() < LANDING {
+        let sharp = segments.len() == 2 && self.is_sharp(old, new);
+        if !sharp && segments.len() == 2 && new.runs.len() < MIN_FLAT_RUNS {
             // It is too early to say whether this is a step or the start of a drift.
             return None;
         }
-        let margin = 0.25 / (stretches.len() - 1) as f64;
+        let margin = 0.25 / (segments.len() - 1) as f64;
         let from = old
             .runs
             .clone()
@@ -200,28 +205,24 @@ impl Series<'_> {
         let arrived = 1.0 - (2.0 * noise / size.abs()).clamp(margin, 0.25);
         let to = (old.runs.end..new.runs.end)
             .find(|run| share(self.costs[*run]).min(share(self.smooth[*run])) >= arrived)?;
-        let has_levelled_off = stretches.len() == 2 && new.runs.len() >= INDEPENDENT;
-        let widest_step = if sharp || has_levelled_off {
-            WIDEST_STEP
+        let has_levelled_off = segments.len() == 2 && new.runs.len() >= MAX_INDEPENDENT_RUNS;
+        let max_step_runs = if sharp || has_levelled_off {
+            MAX_STEP_RUNS
         } else {
             1
         };
-        let gradual = to - from > widest_step;
+        let gradual = to - from > max_step_runs;
 
-        let earlier = old.runs.len().min(INDEPENDENT);
-        let later = new.runs.len().min(INDEPENDENT);
+        let earlier = old.runs.len().min(MAX_INDEPENDENT_RUNS);
+        let later = new.runs.len().min(MAX_INDEPENDENT_RUNS);
         // A drift has its middle for evidence too.
-        let between = (new.runs.start - old.runs.end).min(INDEPENDENT) / 2;
+        let between = (new.runs.start - old.runs.end).min(MAX_INDEPENDENT_RUNS) / 2;
         let error =
             noise * (1.0 / (earlier + between) as f64 + 1.0 / (later + between) as f64).sqrt();
-        let settled = sharp || (!gradual && earlier.min(later) == INDEPENDENT);
-        let needed = if settled {
-            SMALLEST_STEP
-        } else {
-            SMALLEST_DRIFT
-        };
-        let certain = size.abs() >= needed.max(PROOF * error);
-        if !certain || self.is_habit(old, new) {
+        let settled = sharp || (!gradual && earlier.min(later) == MAX_INDEPENDENT_RUNS);
+        let needed = if settled { MIN_STEP } else { MIN_DRIFT };
+        let certain = size.abs() >= needed.max(MIN_STANDARD_ERRORS * error);
+        if !certain || self.is_bimodal(old, new) {
             return None;
         }
 
@@ -236,7 +237,7 @@ impl Series<'_> {
 
     /// Some benchmarks flip between two levels for good. There a level must be held for as long
     /// again as each other flip nearby, before staying on it means anything.
-    fn is_habit(&self, old: &Stretch, new: &Stretch) -> bool {
+    fn is_bimodal(&self, old: &Segment, new: &Segment) -> bool {
         let middle = old.level.midpoint(new.level);
         let crossings = |runs: Range<usize>| {
             self.costs[runs]
@@ -253,6 +254,6 @@ impl Series<'_> {
         };
         let before = held(&mut (0..old.runs.end).rev(), old.level);
         let after = held(&mut (new.runs.start..self.costs.len()), new.level);
-        before.min(after) < (LASTING * flips).min(NEARBY)
+        before.min(after) < (MIN_LEVEL_RUNS * flips).min(NEARBY_RUNS)
     }
 }

@@ -382,16 +382,16 @@ impl Evidence<'_> {
             .flat_map(|point| &point.rows)
             .filter(|row| !row.label.secondary && !present.contains(&row.label.id));
 
-        let row = |gone: &PointRow| Row {
-            id: gone.label.id.clone(),
+        let row = |old: &PointRow| Row {
+            id: old.label.id.clone(),
             kind: Kind::Performance,
             state: State::Vanished,
             note: None,
             figures: Some(Figures {
-                label: gone.label.clone(),
+                label: old.label.clone(),
                 value: None,
-                previous: Some(gone.value),
-                last_week: value(last_week, &gone.label),
+                previous: Some(old.value),
+                last_week: value(last_week, &old.label),
                 noise: None,
                 floor: 0.0,
                 recent: Vec::new(),

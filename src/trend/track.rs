@@ -74,16 +74,16 @@ pub struct Track {
 }
 
 /// A label's place in its run, its series, and the factor to that series' unit.
-type Placing = (usize, usize, f64);
+type LabelMapping = (usize, usize, f64);
 
 impl Track {
     /// Takes the runs newest first, and keeps the series that are wanted.
     pub fn of(packed: &[Packed], wanted: impl Fn(&Label) -> bool) -> Self {
         let mut series: IndexMap<(&RowId, &str), Series> = IndexMap::new();
-        let mut placings: HashMap<*const Label, Vec<Placing>> = HashMap::new();
+        let mut mappings: HashMap<*const Label, Vec<LabelMapping>> = HashMap::new();
         for (run, one) in packed.iter().rev().enumerate().rev() {
-            let placings = placings.entry(one.labels.as_ptr()).or_insert_with(|| {
-                let mut placings = Vec::new();
+            let mappings = mappings.entry(one.labels.as_ptr()).or_insert_with(|| {
+                let mut mappings = Vec::new();
                 for (at, label) in one.labels.iter().enumerate() {
                     let key = (&label.id, label.metric.as_str());
                     if !series.contains_key(&key) && wanted(label) {
@@ -99,16 +99,16 @@ impl Track {
                         continue;
                     };
                     if let Some(factor) = unit::factor(&label.unit, &known.label.unit) {
-                        placings.push((at, index, factor));
+                        mappings.push((at, index, factor));
                     }
                 }
 
-                placings
+                mappings
             });
 
             let mut values = one.values.as_bytes().split(|byte| *byte == b' ');
             let mut next = 0;
-            for &(at, index, factor) in &*placings {
+            for &(at, index, factor) in &*mappings {
                 let value = values
                     .nth(at - next)
                     .and_then(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
@@ -166,7 +166,7 @@ pub struct Sieve {
 }
 
 /// Spaces are counted a block at a time, which is many times faster than splitting at each.
-fn word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
+fn nth_word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
     while let Some((block, rest)) = text.split_first_chunk::<128>() {
         let spaces = usize::from(block.iter().map(|byte| u8::from(*byte == b' ')).sum::<u8>());
         if spaces >= at {
@@ -219,7 +219,7 @@ impl Sieve {
         });
 
         let value = at
-            .and_then(|at| word(values.as_bytes(), at))
+            .and_then(|at| nth_word(values.as_bytes(), at))
             .unwrap_or_default();
         self.last = Some((labels, at, own.clone()));
         Packed {
@@ -238,7 +238,7 @@ mod tests {
         let text = words.join(" ");
         for at in 0..=words.len() {
             assert_eq!(
-                super::word(text.as_bytes(), at),
+                super::nth_word(text.as_bytes(), at),
                 words.get(at).map(String::as_bytes)
             );
         }

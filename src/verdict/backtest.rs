@@ -11,7 +11,7 @@ use crate::model::{Better, stats};
 pub const WARM_UP: usize = 10;
 const RERUNS: usize = 3;
 /// The runs on each side that tell whether a change lasted.
-const LASTING: usize = 8;
+const LASTING_RUNS: usize = 8;
 /// The slowdowns that are planted, as fractions.
 pub const PLANTED: [f64; 2] = [0.05, 0.1];
 
@@ -117,8 +117,8 @@ impl<'a> Replay<'a> {
 
     /// Whether the runs from here on kept at least half of this run's step from those before.
     fn lasted(&self, at: usize) -> bool {
-        let before = stats::median(&self.values[at.saturating_sub(LASTING)..at]);
-        let after = stats::median(&self.values[at..self.values.len().min(at + LASTING)]);
+        let before = stats::median(&self.values[at.saturating_sub(LASTING_RUNS)..at]);
+        let after = stats::median(&self.values[at..self.values.len().min(at + LASTING_RUNS)]);
         let worse = |value: f64| self.series.better.sign() * (value / before).ln();
         worse(after) > (worse(self.values[at]) / 2.0).max(0.005)
     }
@@ -152,9 +152,9 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
         let mut found = [0.0; 2];
         let mut extra = 0;
         for (row, replay, at) in judged() {
-            let (answer, taken) = replay.judge(rules, at, reruns, 0.0);
+            let (output, taken) = replay.judge(rules, at, reruns, 0.0);
             extra += taken;
-            if answer.ruling == Ruling::Slower {
+            if output.ruling == Ruling::Slower {
                 *alarms.entry(replay.runs[at]).or_default() |= !replay.lasted(at);
                 row_alarms[row] += usize::from(scores.is_empty());
             }
@@ -183,7 +183,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             rule: Rule::Adaptive,
             ..policy.general()
         };
-        let answer = (!last.is_empty()).then(|| {
+        let output = (!last.is_empty()).then(|| {
             rules::judge(&RuleInput::unpaired(
                 rules,
                 replay.series.better,
@@ -195,8 +195,8 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             ))
         });
 
-        let (noise, detectable) = answer
-            .and_then(|answer| answer.noise.zip(answer.detectable))
+        let (noise, detectable) = output
+            .and_then(|output| output.noise.zip(output.detectable))
             .unzip();
         RowScore {
             name: replay.series.name.clone(),

@@ -20,7 +20,7 @@ pub struct History {
     /// Another tool's, by name.
     imported: HashMap<String, Vec<Series>>,
     reference: HashMap<RowId, Row>,
-    most: usize,
+    max_values: usize,
 }
 
 fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<Series>> {
@@ -57,9 +57,9 @@ impl History {
         }
     }
 
-    /// Adds one imported track, oldest first. It fills a row's own history up to `most` values.
-    pub fn import(&mut self, runs: impl IntoIterator<Item = Vec<PointRow>>, most: usize) {
-        self.most = most;
+    /// Adds one imported track, oldest first. It fills a row's own history up to `max_values` values.
+    pub fn import(&mut self, runs: impl IntoIterator<Item = Vec<PointRow>>, max_values: usize) {
+        self.max_values = max_values;
         let mut all: Vec<_> = gather(runs).into_iter().collect();
         all.sort_by(|a, b| a.0.cmp(&b.0));
         for (id, series) in all {
@@ -91,7 +91,7 @@ impl History {
         let level = stats::median(&values[values.len().saturating_sub(LEVEL_RUNS)..]);
         let start = own.first().unwrap_or(&baseline);
         let power = label.better.sign() * metric.better.sign();
-        let room = self.most.saturating_sub(own.len());
+        let room = self.max_values.saturating_sub(own.len());
         let wanted = &values[values.len().saturating_sub(room)..];
         wanted
             .iter()

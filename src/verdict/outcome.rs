@@ -33,7 +33,7 @@ impl Outcome {
     /// For each line, the samples of the base and of the head, re-runs included, in the line's
     /// unit.
     pub fn samples(&self, lines: &[Line]) -> Vec<[Vec<f64>; 2]> {
-        let places: HashMap<_, _> = (lines.iter().enumerate())
+        let positions: HashMap<_, _> = (lines.iter().enumerate())
             .filter_map(|(at, line)| {
                 line.figures
                     .as_ref()
@@ -46,7 +46,7 @@ impl Outcome {
             let measurements = self.cases.iter().flat_map(|case| case.measurements(side));
             for row in measurements.flat_map(|measurement| &measurement.rows) {
                 for metric in &row.metrics {
-                    let Some((at, wanted)) = places.get(&(&row.id, &metric.name)) else {
+                    let Some((at, wanted)) = positions.get(&(&row.id, &metric.name)) else {
                         continue;
                     };
                     let Some(factor) = unit::factor(&metric.unit, wanted) else {

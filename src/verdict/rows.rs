@@ -44,7 +44,7 @@ pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
         .iter()
         .filter_map(|case| case.head.as_ref())
         .flat_map(|head| &head.rows);
-    let judged = rows.clone().filter(|row| row.status == Status::Ok).count();
+    let measured_rows = rows.clone().filter(|row| row.status == Status::Ok).count();
     let base_rows = input
         .cases
         .iter()
@@ -65,13 +65,13 @@ pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
         } else {
             0
         };
-        let mut judge = CaseJudge::new(input, case, kind, judged, reruns_left);
-        judge.hear();
-        judge.allow_for_the_machine();
-        if judge.wants_rerun && reruns_left > 0 {
+        let mut case_judge = CaseJudge::new(input, case, kind, measured_rows, reruns_left);
+        case_judge.judge_rows();
+        case_judge.discount_disturbed_runs();
+        if case_judge.wants_rerun && reruns_left > 0 {
             reruns.insert(index);
         }
-        judge.report(&mut comparison);
+        case_judge.report(&mut comparison);
     }
     let stopped = heads().find_map(|head| {
         head.failure
@@ -108,7 +108,7 @@ fn kind_of(row: &Row) -> Option<Kind> {
 
 /// What one measurement says of one row.
 #[derive(Clone, Copy)]
-enum Seen<'a> {
+enum Observation<'a> {
     Row(&'a Row),
     /// The case ran to a good end. For the row that stands for a whole case, this is a pass.
     Finished,
@@ -116,7 +116,7 @@ enum Seen<'a> {
     Crashed(&'a Failure),
 }
 
-impl<'a> Seen<'a> {
+impl<'a> Observation<'a> {
     fn row(self) -> Option<&'a Row> {
         if let Self::Row(row) = self {
             Some(row)
@@ -137,7 +137,7 @@ impl<'a> Seen<'a> {
         self.is(Status::Fail) || matches!(self, Self::Crashed(_))
     }
 
-    fn trouble(self) -> String {
+    fn failure_note(self) -> String {
         match self {
             Self::Row(row) => row.note.clone().unwrap_or_else(|| "failed".to_owned()),
             Self::Crashed(failure) => failure.to_string(),
@@ -146,7 +146,7 @@ impl<'a> Seen<'a> {
     }
 }
 
-struct Indexed<'a> {
+struct IndexedMeasurement<'a> {
     measurement: &'a Measurement,
     crash: Option<&'a Failure>,
     rows: IndexMap<&'a RowId, &'a Row>,
@@ -156,12 +156,12 @@ struct Indexed<'a> {
 struct CaseJudge<'a> {
     input: &'a CompareInput<'a>,
     case: &'a CaseEvidence,
-    head: Vec<Indexed<'a>>,
+    head: Vec<IndexedMeasurement<'a>>,
     /// Empty where there is no usable baseline.
-    base: Vec<Indexed<'a>>,
+    base: Vec<IndexedMeasurement<'a>>,
     kind: Kind,
     /// The rows of the whole stage that have a value.
-    judged: usize,
+    measured_rows: usize,
     reruns_left: u32,
     lines: Vec<Line>,
     wants_rerun: bool,
@@ -173,7 +173,7 @@ impl<'a> CaseJudge<'a> {
         input: &'a CompareInput<'a>,
         case: &'a CaseEvidence,
         kind: Kind,
-        judged: usize,
+        measured_rows: usize,
         reruns_left: u32,
     ) -> Self {
         // A row carries its file only where a second file has it too, which may be so on one side
@@ -194,7 +194,7 @@ impl<'a> CaseJudge<'a> {
                 in_files.get(&row.id_in_file()).copied().unwrap_or(&row.id)
             }
         };
-        let indexed = |measurement: &'a Measurement| Indexed {
+        let indexed = |measurement: &'a Measurement| IndexedMeasurement {
             measurement,
             crash: measurement.crash(),
             rows: measurement.rows.iter().map(|row| (id(row), row)).collect(),
@@ -213,7 +213,7 @@ impl<'a> CaseJudge<'a> {
             head,
             base,
             kind,
-            judged,
+            measured_rows,
             reruns_left,
             lines: Vec::new(),
             wants_rerun: false,
@@ -225,7 +225,7 @@ impl<'a> CaseJudge<'a> {
         RowId::new(self.input.stage, self.case.params.clone())
     }
 
-    fn hear(&mut self) {
+    fn judge_rows(&mut self) {
         if let Some(reason) = &self.case.skipped {
             let line = self.line(self.id(), self.kind, Finding::Skipped, Some(reason.clone()));
             self.lines.push(line);
@@ -244,36 +244,41 @@ impl<'a> CaseJudge<'a> {
 
         let mut crash_is_shown = false;
         for id in ids {
-            let seen = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
-                let seen = |one: &Indexed<'a>| match (one.rows.get(id), one.crash) {
-                    (Some(row), _) => Seen::Row(row),
-                    (None, Some(failure)) => Seen::Crashed(failure),
-                    (None, None) => Seen::Missing,
+            let seen = |side: &[IndexedMeasurement<'a>]| -> Vec<Observation<'a>> {
+                let seen = |one: &IndexedMeasurement<'a>| match (one.rows.get(id), one.crash) {
+                    (Some(row), _) => Observation::Row(row),
+                    (None, Some(failure)) => Observation::Crashed(failure),
+                    (None, None) => Observation::Missing,
                 };
                 side.iter().map(seen).collect()
             };
             let head = seen(&self.head);
             let base = seen(&self.base);
             let before = self.lines.len();
-            self.row(id.clone(), &head, &base);
+            self.judge_row(id.clone(), &head, &base);
             crash_is_shown |= self.lines.len() > before
-                && head.iter().any(|seen| matches!(seen, Seen::Crashed(_)));
+                && head
+                    .iter()
+                    .any(|seen| matches!(seen, Observation::Crashed(_)));
         }
 
         // A crash that cost no row still needs one.
         if self.input.kind.is_none()
             || (!crash_is_shown && self.head.iter().any(|head| head.crash.is_some()))
         {
-            let ends = |side: &[Indexed<'a>]| -> Vec<Seen<'a>> {
+            let ends = |side: &[IndexedMeasurement<'a>]| -> Vec<Observation<'a>> {
                 side.iter()
-                    .map(|one| one.crash.map_or(Seen::Finished, Seen::Crashed))
+                    .map(|one| {
+                        one.crash
+                            .map_or(Observation::Finished, Observation::Crashed)
+                    })
                     .collect()
             };
-            self.row(self.id(), &ends(&self.head), &ends(&self.base));
+            self.judge_row(self.id(), &ends(&self.head), &ends(&self.base));
         }
     }
 
-    fn row(&mut self, id: RowId, head: &[Seen<'a>], base: &[Seen<'a>]) {
+    fn judge_row(&mut self, id: RowId, head: &[Observation<'a>], base: &[Observation<'a>]) {
         // A benchmark that failed is still a benchmark, so a measured row decides before a failed
         // one.
         let rows = || head.iter().chain(base).filter_map(|seen| seen.row());
@@ -284,7 +289,7 @@ impl<'a> CaseJudge<'a> {
             return;
         }
         if !head.iter().any(|seen| seen.is_good()) {
-            self.broken(id, kind, head, base);
+            self.judge_broken(id, kind, head, base);
             return;
         }
 
@@ -294,14 +299,14 @@ impl<'a> CaseJudge<'a> {
             .filter_map(|seen| seen.row())
             .find(|row| row.status == Status::Ok);
         match with_value {
-            Some(row) => self.measured(&id, row, kind, head, base),
+            Some(row) => self.judge_measured(&id, row, kind, head, base),
             None if base.iter().any(|seen| seen.is(Status::Fail)) => {
                 self.lines.push(self.line(id, kind, Finding::Fixed, None));
             }
             None => {
-                let (finding, note) = match self.lack(base) {
+                let (finding, note) = match self.missing_baseline(base) {
                     Some((Finding::NoBaseline, note)) => (Finding::Passes, note),
-                    Some(lack) => lack,
+                    Some(other) => other,
                     None => (Finding::Passes, None),
                 };
                 self.lines.push(self.line(id, kind, finding, note));
@@ -318,21 +323,27 @@ impl<'a> CaseJudge<'a> {
                 line.note = Some(format!(
                     "unreliable: in {times} of {} runs, {}",
                     head.len(),
-                    bad.trouble()
+                    bad.failure_note()
                 ));
             }
         }
     }
 
     /// The head never gave this row a value or a pass.
-    fn broken(&mut self, id: RowId, kind: Kind, head: &[Seen<'a>], base: &[Seen<'a>]) {
+    fn judge_broken(
+        &mut self,
+        id: RowId,
+        kind: Kind,
+        head: &[Observation<'a>],
+        base: &[Observation<'a>],
+    ) {
         let worked = base.iter().any(|seen| seen.is_good());
         if !worked && !head.iter().any(|seen| seen.is_broken()) {
             // It was failing or skipped on the base, and has been taken out.
             return;
         }
 
-        let trouble = head[0].trouble();
+        let failure_note = head[0].failure_note();
         let newest_base_failed = base
             .last()
             .is_some_and(|seen| seen.is_broken() || (worked && !seen.is_good()));
@@ -341,7 +352,7 @@ impl<'a> CaseJudge<'a> {
                 id,
                 kind,
                 Finding::BrokenBefore,
-                Some(format!("{trouble}; broken on the base too")),
+                Some(format!("{failure_note}; broken on the base too")),
             )
         } else {
             let finding = if kind == Kind::Accuracy {
@@ -353,7 +364,7 @@ impl<'a> CaseJudge<'a> {
             let recheck = (!self.case.pairs.is_empty()).then_some(Recheck::Confirmed);
             Line {
                 recheck,
-                ..self.line(id, kind, finding, Some(trouble))
+                ..self.line(id, kind, finding, Some(failure_note))
             }
         };
 
@@ -368,7 +379,7 @@ impl<'a> CaseJudge<'a> {
     }
 
     /// Why the base has nothing to compare with, if so.
-    fn lack(&self, base: &[Seen]) -> Option<(Finding, Option<String>)> {
+    fn missing_baseline(&self, base: &[Observation]) -> Option<(Finding, Option<String>)> {
         let none = |why: String| Some((Finding::NoBaseline, Some(format!("no baseline: {why}"))));
         if !self.input.has_base || base.iter().any(|seen| seen.is_good()) {
             return None;
@@ -387,25 +398,25 @@ impl<'a> CaseJudge<'a> {
         };
 
         match first {
-            Seen::Crashed(failure) => none(format!("the base {failure}")),
+            Observation::Crashed(failure) => none(format!("the base {failure}")),
             _ if first.is(Status::Fail) => none("it failed on the base".to_owned()),
             _ => Some((Finding::New, None)),
         }
     }
 
-    fn measured(
+    fn judge_measured(
         &mut self,
         id: &RowId,
         row: &Row,
         kind: Kind,
-        head: &[Seen<'a>],
-        base: &[Seen<'a>],
+        head: &[Observation<'a>],
+        base: &[Observation<'a>],
     ) {
         for (index, metric) in row.metrics.iter().enumerate() {
             if !self.input.policy.judges(id, index, metric) {
                 continue;
             }
-            let mut line = self.metric(id, kind, metric, head, base);
+            let mut line = self.judge_metric(id, kind, metric, head, base);
             if let Some(figures) = &mut line.figures {
                 figures.secondary = index > 0 && !metric.coequal;
             }
@@ -421,20 +432,20 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
-    fn metric(
+    fn judge_metric(
         &mut self,
         id: &RowId,
         kind: Kind,
         metric: &Metric,
-        head: &[Seen],
-        base: &[Seen],
+        head: &[Observation],
+        base: &[Observation],
     ) -> Line {
         let rules = self.input.policy.rules(id, &metric.name);
         let metric = &Metric {
             better: rules.better.unwrap_or(metric.better),
             ..metric.clone()
         };
-        let values = |side: &[Seen]| -> Vec<f64> {
+        let values = |side: &[Observation]| -> Vec<f64> {
             side.iter()
                 .filter_map(|seen| {
                     seen.row()
@@ -463,7 +474,7 @@ impl<'a> CaseJudge<'a> {
         if old.is_empty() {
             let base_headline = base.iter().find_map(|seen| seen.row()?.metrics.first());
             (line.finding, line.note) = self
-                .lack(base)
+                .missing_baseline(base)
                 .unwrap_or_else(|| incomparable(metric, base_headline));
         } else if new.iter().chain(&old).any(|value| *value <= 0.0) {
             (line.finding, line.note) = not_positive(metric, &new, &old);
@@ -476,7 +487,7 @@ impl<'a> CaseJudge<'a> {
                     .iter()
                     .find(|own| metric.scale_of(own).is_some())
             });
-            let best = |seen: &Seen| {
+            let best = |seen: &Observation| {
                 let (scale, own) = seen
                     .row()?
                     .metrics
@@ -489,7 +500,7 @@ impl<'a> CaseJudge<'a> {
                 (best > 0.0).then_some(best)
             };
 
-            let unhindered: Vec<(f64, f64)> = base
+            let best_pairs: Vec<(f64, f64)> = base
                 .iter()
                 .zip(head)
                 .skip(1)
@@ -501,8 +512,8 @@ impl<'a> CaseJudge<'a> {
                 .filter_map(spread)
                 .reduce(f64::max);
 
-            let answer = rules::judge(&RuleInput {
-                unhindered: &unhindered,
+            let output = rules::judge(&RuleInput {
+                best_pairs: &best_pairs,
                 rules,
                 better: metric.better,
                 history: &self.input.history.values(id, metric, old[0]),
@@ -512,23 +523,23 @@ impl<'a> CaseJudge<'a> {
                 reference,
                 reruns_left: self.reruns_left,
                 reruns_base: self.reruns_left > 0 || !self.case.pairs.is_empty(),
-                rows: self.judged,
+                rows: self.measured_rows,
             });
 
-            shown.new = Some(answer.new);
-            shown.old = Some(answer.old);
-            shown.noise = answer.noise;
-            self.wants_rerun |= answer.ruling == Ruling::Rerun;
+            shown.new = Some(output.new);
+            shown.old = Some(output.old);
+            shown.noise = output.noise;
+            self.wants_rerun |= output.ruling == Ruling::Rerun;
 
-            let (finding, recheck) = match answer.ruling {
+            let (finding, recheck) = match output.ruling {
                 Ruling::Unchanged => (Finding::Unchanged, Some(Recheck::Cleared)),
                 Ruling::Faster => (Finding::Faster, Some(Recheck::Confirmed)),
                 Ruling::Slower => (Finding::Slower, Some(Recheck::Confirmed)),
                 Ruling::Inconclusive | Ruling::Rerun => (Finding::Inconclusive, None),
             };
             line.finding = finding;
-            line.note = answer.note;
-            if answer.suspected && new.len() > 1 {
+            line.note = output.note;
+            if output.suspected && new.len() > 1 {
                 line.recheck = recheck;
             }
 
@@ -555,7 +566,7 @@ impl<'a> CaseJudge<'a> {
 
     /// A device that was too hot or in use is never the pull request's fault, and running on it
     /// again would only waste its time.
-    fn allow_for_the_machine(&mut self) {
+    fn discount_disturbed_runs(&mut self) {
         let sides = [&self.head, &self.base];
         let Some(why) = sides
             .iter()

@@ -1,16 +1,16 @@
 //! What changed in a night, worst first: the body of the mail, and the summary beside the workbook.
 
 use super::document::{Block, Cell, Document};
-use super::{NightReport, Stage, mark, name, words};
+use super::{NightReport, Stage, mark, name, state_words};
 use crate::model::text::count;
-use crate::report::{shifts, words as figures};
+use crate::report::{shifts, words};
 use crate::trend::review::{LastingChange, Row, State};
 
 /// In each table. The workbook has the rest.
 const MAX_ROWS: usize = 30;
 const MAX_PROBLEMS: usize = 5;
 const MAX_EXCERPTS: usize = 3;
-const MAX_EXCERPT_CHARS: usize = 2000;
+const MAX_EXCERPT_BYTES: usize = 2000;
 
 impl NightReport {
     /// As text, and as HTML.
@@ -76,12 +76,12 @@ impl NightReport {
             let Some(to) = stage.review.recent.last() else {
                 continue;
             };
-            let said = format!(
+            let notice = format!(
                 "For {}, {}. Its changes since the night before are not judged.",
                 self.name_of(stage),
                 shifts::moved(from, to)
             );
-            blocks.push(Block::Paragraph(said.into()));
+            blocks.push(Block::Paragraph(notice.into()));
         }
 
         let changes = self.lasting_changes();
@@ -154,7 +154,7 @@ impl NightReport {
         .into_iter();
         let quiet: Vec<_> = quiet
             .filter(|state| self.count(*state) > 0)
-            .map(|state| format!("{} {}", self.count(state), words(state)))
+            .map(|state| format!("{} {}", self.count(state), state_words(state)))
             .collect();
         if !quiet.is_empty() {
             blocks.push(Block::Paragraph(
@@ -197,7 +197,7 @@ impl NightReport {
             .filter_map(|stage| Some((stage, stage.excerpt.as_ref()?)));
         for (stage, excerpt) in excerpts.take(MAX_EXCERPTS) {
             let caption = format!("The last lines of {}:", self.name_of(stage));
-            let start = excerpt.ceil_char_boundary(excerpt.len().saturating_sub(MAX_EXCERPT_CHARS));
+            let start = excerpt.ceil_char_boundary(excerpt.len().saturating_sub(MAX_EXCERPT_BYTES));
             blocks.push(Block::Paragraph(caption.into()));
             blocks.push(Block::Output(excerpt[start..].to_owned()));
         }
@@ -235,17 +235,17 @@ impl NightReport {
             shifts::name(label).into(),
             label.id.params_text().into(),
             self.stage_cell(stage),
-            figures::number(shift.before).into(),
-            figures::number(shift.after).into(),
+            words::number(shift.before).into(),
+            words::number(shift.after).into(),
             label.unit.as_str().into(),
-            figures::diff(shift.diff()).into(),
+            words::diff(shift.diff()).into(),
             verdict.into(),
             Cell::link(&commits, Some(link)),
         ]
     }
 
     fn row_cells(&self, stage: &Stage, row: &Row) -> Vec<Cell> {
-        let own = row.figures.as_ref();
+        let figures = row.figures.as_ref();
         let cell = |value: Option<f64>, write: fn(f64) -> String| {
             Cell::from(value.map(write).unwrap_or_default())
         };
@@ -255,12 +255,15 @@ impl NightReport {
             name(row).into(),
             row.id.params_text().into(),
             self.stage_cell(stage),
-            cell(own.and_then(|own| own.value), figures::number),
-            cell(own.and_then(|own| own.previous), figures::number),
-            own.map_or("", |own| &own.label.unit).into(),
-            cell(own.and_then(|own| own.diff(own.previous)), figures::diff),
-            cell(own.and_then(|own| own.noise), figures::noise),
-            words(row.state).into(),
+            cell(figures.and_then(|figures| figures.value), words::number),
+            cell(figures.and_then(|figures| figures.previous), words::number),
+            figures.map_or("", |figures| &figures.label.unit).into(),
+            cell(
+                figures.and_then(|figures| figures.diff(figures.previous)),
+                words::diff,
+            ),
+            cell(figures.and_then(|figures| figures.noise), words::noise),
+            state_words(row.state).into(),
             row.note.as_deref().unwrap_or_default().into(),
         ]
     }

@@ -76,7 +76,7 @@ impl Document {
                 .collect(),
             Block::Table(headings, numeric, rows) => {
                 let row = |row: &Vec<Cell>| {
-                    let said = |(cell, heading): (&Cell, &&str)| {
+                    let phrase = |(cell, heading): (&Cell, &&str)| {
                         if numeric.contains(heading) {
                             format!("{} {}", heading.to_lowercase(), cell.text)
                         } else {
@@ -89,7 +89,7 @@ impl Document {
                         .skip(1)
                         .filter(|(cell, _)| !cell.text.is_empty());
 
-                    let phrases: Vec<String> = cells.map(said).collect();
+                    let phrases: Vec<String> = cells.map(phrase).collect();
                     let mut sentence = format!("{} {}\n", row[0].text, phrases.join(", "));
                     if let Some(link) = row.iter().flat_map(|cell| &cell.link).next_back() {
                         sentence += &format!("    {link}\n");

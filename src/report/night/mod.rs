@@ -198,7 +198,7 @@ fn mark(state: State) -> &'static str {
     }
 }
 
-fn words(state: State) -> &'static str {
+fn state_words(state: State) -> &'static str {
     match state {
         State::Fails => "failed",
         State::Worse => "worse, and lasting",

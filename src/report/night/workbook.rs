@@ -6,7 +6,7 @@ use rust_xlsxwriter::{
     ChartType, Format, FormatAlign, FormatBorder, Url, Workbook, Worksheet, XlsxError,
 };
 
-use super::{NightReport, Stage, name, words};
+use super::{NightReport, Stage, name, state_words};
 use crate::model::point::RunMeta;
 use crate::model::{Kind, text};
 use crate::report::shifts;
@@ -297,22 +297,22 @@ impl NightReport {
     }
 
     fn row_line(&self, stage: &Stage, row: &Row) -> Vec<Cell> {
-        let own = row.figures.as_ref();
-        let against = |old: fn(&Figures) -> Option<f64>, same_place: bool| {
-            let diff = own.and_then(|own| own.diff(old(own)));
-            let colour = own
+        let figures = row.figures.as_ref();
+        let against = |old: fn(&Figures) -> Option<f64>, same_environment: bool| {
+            let diff = figures.and_then(|figures| figures.diff(old(figures)));
+            let colour = figures
                 .zip(diff)
-                .filter(|(own, diff)| diff.abs() >= own.floor && *diff != 0.0)
-                .map(|(own, diff)| match diff * own.label.better.sign() {
-                    _ if !same_place => AMBER,
+                .filter(|(figures, diff)| diff.abs() >= figures.floor && *diff != 0.0)
+                .map(|(figures, diff)| match diff * figures.label.better.sign() {
+                    _ if !same_environment => AMBER,
                     0.0.. => RED,
                     _ => GREEN,
                 });
-            [Cell::Number(own.and_then(old)), diff_cell(diff, colour)]
+            [Cell::Number(figures.and_then(old)), diff_cell(diff, colour)]
         };
 
         let review = &stage.review;
-        let week_in_place = review
+        let last_week_is_comparable = review
             .last_week
             .as_ref()
             .zip(review.recent.last())
@@ -327,21 +327,24 @@ impl NightReport {
             State::Better | State::LooksBetter | State::Fixed | State::Passes => Some(GREEN),
             State::Unsure | State::New | State::Skipped | State::Unchanged => None,
         };
-        let unit = own.map_or("", |own| &own.label.unit);
+        let unit = figures.map_or("", |figures| &figures.label.unit);
 
         [
             plain(name(row)),
             plain(row.id.params_text()),
             plain(self.name_of(stage)),
             plain(unit),
-            Cell::Number(own.and_then(|own| own.value)),
+            Cell::Number(figures.and_then(|figures| figures.value)),
         ]
         .into_iter()
-        .chain(against(|own| own.previous, !review.moved))
-        .chain(against(|own| own.last_week, week_in_place))
+        .chain(against(|figures| figures.previous, !review.moved))
+        .chain(against(
+            |figures| figures.last_week,
+            last_week_is_comparable,
+        ))
         .chain([
-            Cell::Percent(own.and_then(|own| own.noise), "0.0%", None),
-            Cell::Text(words(row.state).to_owned(), colour),
+            Cell::Percent(figures.and_then(|figures| figures.noise), "0.0%", None),
+            Cell::Text(state_words(row.state).to_owned(), colour),
             plain(row.note.as_deref().unwrap_or_default()),
         ])
         .collect()
@@ -400,7 +403,7 @@ impl NightReport {
             shown.len(),
             text::count(all, "benchmark")
         ))])?;
-        for (at, (stage, _, own)) in (0_u32..).zip(shown) {
+        for (at, (stage, _, figures)) in (0_u32..).zip(shown) {
             let last = stage.review.recent.len() as u16;
             let mut chart = Chart::new(ChartType::Line);
             let mut marker = ChartMarker::new();
@@ -431,7 +434,7 @@ impl NightReport {
                 .set_major_gridlines_line(ChartLine::new().set_color("#E5E7EB"));
 
             // From zero, a step of a few per cent would not show.
-            let least = own
+            let least = figures
                 .recent
                 .iter()
                 .flatten()
@@ -453,11 +456,11 @@ impl NightReport {
         }
 
         let mut data = Sheet::add(book, DATA, &[45])?;
-        for (stage, row, own) in shown {
+        for (stage, row, figures) in shown {
             let axis = format!(
                 "{} ({})",
-                own.label.unit,
-                shifts::direction(own.label.better)
+                figures.label.unit,
+                shifts::direction(figures.label.better)
             );
             let run = |run: &RunMeta| {
                 plain(format!(
@@ -481,7 +484,7 @@ impl NightReport {
             data.line(
                 [plain(title)]
                     .into_iter()
-                    .chain(own.recent.iter().map(|value| Cell::Number(*value))),
+                    .chain(figures.recent.iter().map(|value| Cell::Number(*value))),
             )?;
         }
         Ok(())

@@ -15,22 +15,22 @@ const RECENT_RUNS: usize = 12;
 /// Measurements of the head that settle a row whose base cannot be run again.
 const UNPAIRED_RUNS: usize = 4;
 /// The chance, at each round of re-runs, that some row of a stage is wrongly found changed.
-const RISK: f64 = 0.002;
+const FALSE_ALARM_RISK: f64 = 0.002;
 /// A change this large is reported whenever it repeats. A row that could hide one is inconclusive.
-const PLAIN: f64 = 0.1;
+const OBVIOUS_CHANGE: f64 = 0.1;
 /// Keeps a change of exactly a limit from falling short by rounding.
 const ROUNDING: f64 = 1e-9;
 
 pub fn judge(input: &RuleInput) -> RuleOutput {
-    let row = Row::new(input);
+    let metric = MetricJudge::new(input);
     let old = input.base[0];
     let new = input.head[0];
-    let suspicion = row.suspicion(row.head[0], row.margin(UNPAIRED_RUNS));
+    let suspicion = metric.suspicion(metric.head[0], metric.margin(UNPAIRED_RUNS));
     let first = RuleOutput {
         ruling: Ruling::Unchanged,
         old,
         new,
-        noise: row.noise.or(input.spread),
+        noise: metric.noise.or(input.spread),
         detectable: None,
         suspected: suspicion.is_some(),
         note: None,
@@ -39,28 +39,28 @@ pub fn judge(input: &RuleInput) -> RuleOutput {
     let paired = input.base.len() == input.head.len() && input.head.len() > 1;
     match suspicion {
         // The case ran again for another row's sake, and that is evidence too.
-        None if paired => match row.by_pairs(first.clone(), 0) {
-            answer @ RuleOutput {
+        None if paired => match metric.by_pairs(first.clone(), 0) {
+            output @ RuleOutput {
                 ruling: Ruling::Slower | Ruling::Faster,
                 ..
             } => RuleOutput {
                 suspected: true,
-                ..answer
+                ..output
             },
-            _ => row.unsuspected(first),
+            _ => metric.unsuspected(first),
         },
-        None => row.unsuspected(first),
+        None => metric.unsuspected(first),
         Some(_) if input.head.len() == 1 && input.reruns_left > 0 => RuleOutput {
             ruling: Ruling::Rerun,
             ..first
         },
-        Some(side) if row.noise.is_some() && !paired => row.by_history(first, side),
-        Some(_) if input.head.len() == 1 => row.by_one_run(first),
-        Some(_) => row.by_pairs(first, input.reruns_left),
+        Some(direction) if metric.noise.is_some() && !paired => metric.by_history(first, direction),
+        Some(_) if input.head.len() == 1 => metric.by_one_run(first),
+        Some(_) => metric.by_pairs(first, input.reruns_left),
     }
 }
 
-struct Row<'a> {
+struct MetricJudge<'a> {
     input: &'a RuleInput<'a>,
     /// The history and then the baseline, as costs.
     past: Vec<f64>,
@@ -68,10 +68,10 @@ struct Row<'a> {
     /// The standard deviation from run to run, if there is history to learn it from.
     noise: Option<f64>,
     /// The size that the largest of this many rows' flukes has, in standard deviations.
-    fluke: f64,
+    expected_max_z: f64,
 }
 
-impl<'a> Row<'a> {
+impl<'a> MetricJudge<'a> {
     fn new(input: &'a RuleInput<'a>) -> Self {
         let costs = |values: &[f64]| -> Vec<f64> {
             values
@@ -93,7 +93,7 @@ impl<'a> Row<'a> {
             head: costs(input.head),
             past,
             noise,
-            fluke: (2.0 * (input.rows as f64 + 1.0).ln()).sqrt(),
+            expected_max_z: (2.0 * (input.rows as f64 + 1.0).ln()).sqrt(),
         }
     }
 
@@ -106,30 +106,32 @@ impl<'a> Row<'a> {
         difference != 0.0 && self.size(difference) >= self.input.rules.min_change
     }
 
-    fn plain(&self) -> f64 {
-        PLAIN.max(2.0 * self.input.rules.min_change)
+    fn obvious_change(&self) -> f64 {
+        OBVIOUS_CHANGE.max(2.0 * self.input.rules.min_change)
     }
 
     /// How far past the level each of this many measurements must be. Without history, only the
     /// samples within the run tell of noise, and they must not hide a plain change.
     fn margin(&self, measurements: usize) -> f64 {
         match self.noise {
-            Some(noise) => 2.0 / measurements as f64 * self.fluke * noise,
-            None => (self.fluke * self.input.spread.unwrap_or(0.0)).min(PLAIN / 4.0),
+            Some(noise) => 2.0 / measurements as f64 * self.expected_max_z * noise,
+            None => {
+                (self.expected_max_z * self.input.spread.unwrap_or(0.0)).min(OBVIOUS_CHANGE / 4.0)
+            }
         }
     }
 
     /// How far a cost is past the level, on one side: 1 for slower and -1 for faster. The level is
     /// the baseline, or the outer third of recent runs where that is further out. So a lucky
     /// baseline accuses nobody, and neither does one that has just stepped up.
-    fn excess(&self, cost: f64, side: f64) -> f64 {
-        let baseline = side * self.past[self.past.len() - 1];
+    fn excess(&self, cost: f64, direction: f64) -> f64 {
+        let baseline = direction * self.past[self.past.len() - 1];
         let recent: Vec<f64> = self
             .past
             .iter()
             .rev()
             .take(LEVEL_RUNS)
-            .map(|cost| side * cost)
+            .map(|cost| direction * cost)
             .collect();
 
         let level = if self.noise.is_some() {
@@ -137,27 +139,30 @@ impl<'a> Row<'a> {
         } else {
             baseline
         };
-        side * cost - level
+        direction * cost - level
     }
 
     /// The side on which a cost is suspicious, if any.
     fn suspicion(&self, cost: f64, margin: f64) -> Option<f64> {
-        let beyond =
-            |excess: f64, side: f64, margin: f64| excess > margin && self.counts(side * excess);
+        let beyond = |excess: f64, direction: f64, margin: f64| {
+            excess > margin && self.counts(direction * excess)
+        };
 
         // Undoing last week's gain stays within recent runs. Where pairs can decide, ask them.
-        let far_from_baseline = |side: f64| {
-            let excess = side * (cost - self.past[self.past.len() - 1]);
+        let far_from_baseline = |direction: f64| {
+            let excess = direction * (cost - self.past[self.past.len() - 1]);
             self.input.reruns_base
                 && beyond(
                     excess,
-                    side,
-                    self.margin(1).min(self.plain().ln_1p() - 2.0 * ROUNDING),
+                    direction,
+                    self.margin(1)
+                        .min(self.obvious_change().ln_1p() - 2.0 * ROUNDING),
                 )
         };
 
-        [1.0, -1.0].into_iter().find(|side| {
-            beyond(self.excess(cost, *side), *side, margin) || far_from_baseline(*side)
+        [1.0, -1.0].into_iter().find(|direction| {
+            beyond(self.excess(cost, *direction), *direction, margin)
+                || far_from_baseline(*direction)
         })
     }
 
@@ -165,19 +170,22 @@ impl<'a> Row<'a> {
         match self.noise {
             // Past the margin by two standard deviations, nine changes in ten are found.
             Some(noise) => self.within(first, self.margin(UNPAIRED_RUNS) + 2.0 * noise),
-            None => self.within(first, self.fluke * self.input.spread.unwrap_or(0.0)),
+            None => self.within(
+                first,
+                self.expected_max_z * self.input.spread.unwrap_or(0.0),
+            ),
         }
     }
 
     /// Nothing was found, and a change of less than `hidden` would not have been.
-    fn within(&self, answer: RuleOutput, hidden: f64) -> RuleOutput {
+    fn within(&self, output: RuleOutput, hidden: f64) -> RuleOutput {
         let hidden = hidden.exp_m1();
-        let ruling = if hidden > self.plain() {
+        let ruling = if hidden > self.obvious_change() {
             Ruling::Inconclusive
         } else {
             Ruling::Unchanged
         };
-        let note = (hidden > self.plain() / 2.0).then(|| {
+        let note = (hidden > self.obvious_change() / 2.0).then(|| {
             format!(
                 "too noisy to show a change under {:.0}%",
                 (100.0 * hidden).ceil().min(1e6)
@@ -188,41 +196,41 @@ impl<'a> Row<'a> {
             ruling,
             note,
             detectable: Some(hidden.max(self.input.rules.min_change)),
-            ..answer
+            ..output
         }
     }
 
     /// Only the head can run again, or nothing can. Every measurement must be past the margin.
-    fn by_history(&self, first: RuleOutput, side: f64) -> RuleOutput {
+    fn by_history(&self, first: RuleOutput, direction: f64) -> RuleOutput {
         let all_past = |margin: f64| {
             self.head
                 .iter()
-                .map(|cost| self.excess(*cost, side))
-                .all(|excess| excess > margin && self.counts(side * excess))
+                .map(|cost| self.excess(*cost, direction))
+                .all(|excess| excess > margin && self.counts(direction * excess))
         };
-        let answer = RuleOutput {
+        let output = RuleOutput {
             new: median(&self.input.head[usize::from(self.head.len() > 1)..]),
             ..first
         };
 
         let runs = self.head.len().min(UNPAIRED_RUNS);
         if self.head.len() > 1 && !all_past(self.margin(UNPAIRED_RUNS)) {
-            self.unsuspected(answer)
+            self.unsuspected(output)
         } else if runs < UNPAIRED_RUNS && self.input.reruns_left > 0 {
             RuleOutput {
                 ruling: Ruling::Rerun,
-                ..answer
+                ..output
             }
         } else if all_past(self.margin(runs)) {
             RuleOutput {
-                ruling: ruling(side),
-                ..answer
+                ruling: ruling(direction),
+                ..output
             }
         } else {
             RuleOutput {
                 ruling: Ruling::Inconclusive,
                 note: Some("too small to tell from noise without more runs".to_owned()),
-                ..answer
+                ..output
             }
         }
     }
@@ -231,8 +239,10 @@ impl<'a> Row<'a> {
     fn by_one_run(&self, first: RuleOutput) -> RuleOutput {
         let difference = self.head[0] - self.past[self.past.len() - 1];
         let stands = match self.input.spread {
-            Some(spread) => difference.abs() > 2.0 * self.fluke * std::f64::consts::SQRT_2 * spread,
-            None => self.size(difference) >= PLAIN,
+            Some(spread) => {
+                difference.abs() > 2.0 * self.expected_max_z * std::f64::consts::SQRT_2 * spread
+            }
+            None => self.size(difference) >= OBVIOUS_CHANGE,
         };
 
         if stands {
@@ -263,10 +273,10 @@ impl<'a> Row<'a> {
         // Other load only ever slows a sample, so the best ones are often far steadier than the
         // median. They decide if they tell the same story, and do not if the change is in the slow
         // samples.
-        if self.input.unhindered.len() == differences.len() {
+        if self.input.best_pairs.len() == differences.len() {
             let best_differences: Vec<f64> = self
                 .input
-                .unhindered
+                .best_pairs
                 .iter()
                 .map(|(base, head)| difference(*base, *head))
                 .collect();
@@ -284,53 +294,55 @@ impl<'a> Row<'a> {
         let noise = self
             .noise
             .or(estimate.sigma.map(|sigma| sigma / std::f64::consts::SQRT_2));
-        let answer = RuleOutput {
+        let output = RuleOutput {
             old: median(&base),
             new: median(&head),
             noise,
             ..first
         };
-        let shown = difference(answer.old, answer.new);
-        let side = estimate.mean.signum();
+        let shown = difference(output.old, output.new);
+        let direction = estimate.mean.signum();
 
         // With history, about one unchanged row in ten gets this far. Without, any may.
-        let suspects = if self.noise.is_some() && answer.suspected {
+        let suspects = if self.noise.is_some() && output.suspected {
             1.0 + self.input.rows as f64 / 10.0
         } else {
             self.input.rows.max(1) as f64
         };
-        let bound = estimate.bound(RISK / suspects);
+        let bound = estimate.bound(FALSE_ALARM_RISK / suspects);
         let proven = estimate.mean.abs() - bound > self.input.rules.min_change / 2.0
             && (differences.len() >= 3 || reruns_left == 0);
-        let plainly = |difference: &f64| side * difference > 0.0 && self.size(*difference) >= PLAIN;
-        let repeats = reruns_left == 0 && answer.suspected && differences.iter().all(plainly);
-        if (proven || repeats) && side * shown > 0.0 && self.counts(shown) {
+        let is_obvious = |difference: &f64| {
+            direction * difference > 0.0 && self.size(*difference) >= OBVIOUS_CHANGE
+        };
+        let repeats = reruns_left == 0 && output.suspected && differences.iter().all(is_obvious);
+        if (proven || repeats) && direction * shown > 0.0 && self.counts(shown) {
             return RuleOutput {
-                ruling: ruling(side),
-                ..answer
+                ruling: ruling(direction),
+                ..output
             };
         }
         let at_most = estimate.mean.abs() + estimate.bound(0.1);
         let nothing_there = !self.counts(estimate.mean) || estimate.mean.abs() < estimate.error;
         // More pairs would be wasted once they show nothing, and could not be hiding much.
         let may_hide = if differences.len() < 4 {
-            self.plain() / 2.0
+            self.obvious_change() / 2.0
         } else {
-            self.plain()
+            self.obvious_change()
         };
         if nothing_there && at_most < may_hide {
-            return self.within(answer, at_most);
+            return self.within(output, at_most);
         }
         if reruns_left > 0 {
             return RuleOutput {
                 ruling: Ruling::Rerun,
-                ..answer
+                ..output
             };
         }
 
         let one_pair = differences.len() == 1;
         if one_pair && !self.counts(shown) {
-            return answer;
+            return output;
         }
 
         let leans = estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown);
@@ -338,16 +350,16 @@ impl<'a> Row<'a> {
             return RuleOutput {
                 ruling: Ruling::Inconclusive,
                 note: Some("the re-runs lean this way, but do not prove it".to_owned()),
-                ..answer
+                ..output
             };
         }
 
-        self.within(answer, at_most)
+        self.within(output, at_most)
     }
 }
 
-fn ruling(side: f64) -> Ruling {
-    if side > 0.0 {
+fn ruling(direction: f64) -> Ruling {
+    if direction > 0.0 {
         Ruling::Slower
     } else {
         Ruling::Faster

@@ -7,7 +7,7 @@ use crate::model::{Better, stats};
 /// With fewer runs than this, a standard deviation is too uncertain to accuse anyone with.
 const MIN_RUNS: usize = 5;
 /// How many more pairs must agree than disagree.
-const LEAD: usize = 2;
+const MIN_LEAD: usize = 2;
 /// Keeps a change of exactly the threshold from falling on either side by rounding.
 const ROUNDING: f64 = 1e-9;
 
@@ -27,16 +27,16 @@ pub fn best(input: &RuleInput) -> RuleOutput {
         return percent(input);
     };
 
-    let mut answer = confirm(input, Some(&|base| pick(best, base)), |old, new| {
+    let mut output = confirm(input, Some(&|base| pick(best, base)), |old, new| {
         beyond(input, old, new, input.rules.threshold)
     });
-    if answer.ruling != Ruling::Unchanged && answer.old == best && best != input.base[0] {
-        answer
+    if output.ruling != Ruling::Unchanged && output.old == best && best != input.base[0] {
+        output
             .note
             .get_or_insert_with(|| format!("against the best of {} runs", input.history.len() + 1));
     }
 
-    answer
+    output
 }
 
 pub fn z_score(input: &RuleInput) -> RuleOutput {
@@ -50,15 +50,15 @@ pub fn z_score(input: &RuleInput) -> RuleOutput {
 
     // PyTorch counts a z of exactly the limit as a regression.
     let limit = input.rules.sigmas * sigma / mean - 2.0 * ROUNDING;
-    let mut answer = confirm(input, Some(&|_| mean), |old, new| {
+    let mut output = confirm(input, Some(&|_| mean), |old, new| {
         beyond(input, old, new, limit)
     });
-    answer.noise = Some(sigma / mean);
-    if matches!(answer.ruling, Ruling::Slower | Ruling::Faster) && sigma > 0.0 {
-        answer.note = Some(format!("z = {:.1}", (answer.new - mean) / sigma));
+    output.noise = Some(sigma / mean);
+    if matches!(output.ruling, Ruling::Slower | Ruling::Faster) && sigma > 0.0 {
+        output.note = Some(format!("z = {:.1}", (output.new - mean) / sigma));
     }
 
-    answer
+    output
 }
 
 fn beyond(input: &RuleInput, old: f64, new: f64, limit: f64) -> Ruling {
@@ -87,7 +87,7 @@ fn confirm(
         .then(|| stats::deviation(&runs) / stats::mean(&runs))
         .or(input.spread);
 
-    let answer = RuleOutput {
+    let output = RuleOutput {
         ruling: first,
         old,
         new,
@@ -98,8 +98,8 @@ fn confirm(
     };
 
     let pairs: Vec<(f64, f64)> = input.pairs().collect();
-    if !answer.suspected || (pairs.is_empty() && input.reruns_left == 0) {
-        return answer;
+    if !output.suspected || (pairs.is_empty() && input.reruns_left == 0) {
+        return output;
     }
 
     let (fresh_base, fresh_head): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
@@ -111,43 +111,43 @@ fn confirm(
         .map(|ruling| (votes.iter().filter(|vote| **vote == ruling).count(), ruling));
     counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
 
-    let (most, ruling) = counts[0];
-    let lead = most.saturating_sub(votes.len() - most);
-    if lead < LEAD && input.reruns_left > 0 {
+    let (top_votes, ruling) = counts[0];
+    let lead = top_votes.saturating_sub(votes.len() - top_votes);
+    if lead < MIN_LEAD && input.reruns_left > 0 {
         return RuleOutput {
             ruling: Ruling::Rerun,
-            ..answer
+            ..output
         };
     }
 
     let base = stats::median(&fresh_base);
     let new = stats::median(&fresh_head);
-    let answer = RuleOutput {
+    let output = RuleOutput {
         ruling,
         old: against(base),
         new,
-        ..answer
+        ..output
     };
 
-    if lead == 0 || test(answer.old, new) != ruling {
+    if lead == 0 || test(output.old, new) != ruling {
         return RuleOutput {
             ruling: Ruling::Inconclusive,
             note: Some("the re-runs disagree".to_owned()),
-            ..answer
+            ..output
         };
     }
 
     // The whole machine may have drifted from the anchor. A base that was just measured shows that.
-    let drifted = test(answer.old, base) == ruling && beyond(input, base, new, 0.0) != ruling;
+    let drifted = test(output.old, base) == ruling && beyond(input, base, new, 0.0) != ruling;
     if ruling != Ruling::Unchanged && input.base.len() > 1 && drifted {
         let note =
             Some("the base now measures the same, so this change is not the cause".to_owned());
         return RuleOutput {
             ruling: Ruling::Inconclusive,
             note,
-            ..answer
+            ..output
         };
     }
 
-    answer
+    output
 }

@@ -19,7 +19,7 @@ pub struct RuleInput<'a> {
     pub head: &'a [f64],
     /// For each pair of re-runs, base and head again, but by the best quarter of their samples.
     /// Empty where there are too few samples.
-    pub unhindered: &'a [(f64, f64)],
+    pub best_pairs: &'a [(f64, f64)],
     /// The standard error that samples within a run show, as a fraction.
     pub spread: Option<f64>,
     /// The mean and sigma from a baseline file.
@@ -82,7 +82,7 @@ impl<'a> RuleInput<'a> {
             history,
             base,
             head,
-            unhindered: &[],
+            best_pairs: &[],
             spread: None,
             reference: None,
             reruns_left,

@@ -26,7 +26,7 @@ impl Machine {
     }
 
     /// Re-runs both sides at these levels for as long as the rule asks. Also returns how often.
-    fn hear(
+    fn rerun_until_decided(
         &mut self,
         history: &[f64],
         first: (f64, f64),
@@ -56,14 +56,14 @@ impl Machine {
                     base.push(self.measure(old));
                     head.push(self.measure(new));
                 }
-                answer => return (answer, head.len() - 1),
+                output => return (output, head.len() - 1),
             }
         }
     }
 
     fn pull_request(&mut self, history: &[f64], old: f64, new: f64) -> (RuleOutput, usize) {
         let first = (self.measure(old), self.measure(new));
-        self.hear(history, first, (old, new))
+        self.rerun_until_decided(history, first, (old, new))
     }
 }
 
@@ -71,7 +71,7 @@ impl Machine {
 fn on_day_one_a_small_change_costs_nothing_and_a_real_one_three_pairs() {
     let rulings = [100.9, 110.0, 90.0]
         .map(|new| Machine::new(0.0).pull_request(&[], 100.0, new))
-        .map(|(answer, pairs)| (answer.ruling, pairs));
+        .map(|(output, pairs)| (output.ruling, pairs));
     assert_eq!(
         rulings,
         [
@@ -99,10 +99,10 @@ fn on_day_one_the_pairs_give_the_noise() {
 fn fresh_pairs_outrank_a_history_from_before_the_machine_drifted() {
     let mut machine = Machine::new(0.002);
     let history = machine.runs(49, 100.0);
-    let (answer, _) = machine.hear(&history, (100.0, 115.0), (115.0, 115.0));
+    let (output, _) = machine.rerun_until_decided(&history, (100.0, 115.0), (115.0, 115.0));
     assert!(
-        answer.ruling == Ruling::Unchanged && answer.suspected && answer.old > 114.0,
-        "{answer:?}"
+        output.ruling == Ruling::Unchanged && output.suspected && output.old > 114.0,
+        "{output:?}"
     );
 }
 
@@ -114,10 +114,10 @@ fn spikes_and_an_earlier_shift_do_not_pass_for_noise() {
     history[30] = 60.0;
     history[45] = 130.0;
 
-    let (answer, _) = machine.pull_request(&history, 100.0, 103.0);
+    let (output, _) = machine.pull_request(&history, 100.0, 103.0);
     assert!(
-        answer.ruling == Ruling::Slower && answer.noise.unwrap() < 0.008,
-        "{answer:?}"
+        output.ruling == Ruling::Slower && output.noise.unwrap() < 0.008,
+        "{output:?}"
     );
 }
 
@@ -136,10 +136,10 @@ fn a_noisy_row_says_what_it_could_hide_and_a_quiet_one_needs_no_note() {
     for (noise, ruling) in [(0.08, Ruling::Inconclusive), (0.003, Ruling::Unchanged)] {
         let mut machine = Machine::new(noise);
         let history = machine.runs(49, 100.0);
-        let (answer, pairs) = machine.hear(&history, (100.0, 100.0), (100.0, 100.0));
-        assert_eq!((answer.ruling, pairs), (ruling, 0));
+        let (output, pairs) = machine.rerun_until_decided(&history, (100.0, 100.0), (100.0, 100.0));
+        assert_eq!((output.ruling, pairs), (ruling, 0));
         assert_eq!(
-            answer
+            output
                 .note
                 .is_some_and(|note| note.starts_with("too noisy to show a change under")),
             ruling == Ruling::Inconclusive
@@ -217,7 +217,7 @@ fn the_best_samples_decide_where_load_scatters_the_medians_but_cannot_hide_a_cha
             3,
         );
         judge(&RuleInput {
-            unhindered: &[(100.0, best); 4],
+            best_pairs: &[(100.0, best); 4],
             reruns_base: true,
             ..input
         })
