@@ -3,7 +3,8 @@
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
 
-use super::{Acceptance, Pipeline, not_needed, stage_keys, with_needs};
+use super::selection::{not_needed, stage_keys, with_needs};
+use super::{Acceptance, Pipeline};
 use crate::config::Config;
 use crate::model::text;
 

@@ -1,8 +1,11 @@
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::command::{Command, Order};
 use super::*;
-use crate::model::{Commit, RepoId, Sha, StageKey, Subject};
+use crate::model::{Commit, RepoId, RunId, Sha, StageKey, Subject};
 
 const CONFIG: &str = "[[stage]]\nname = 'unit'\nrun = 'x'\n[[stage]]\nname = 'perf'\nrun = 'x'\nneeds = ['unit']\ntestbeds = ['a', 'b']";
 

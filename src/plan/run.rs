@@ -1,0 +1,56 @@
+//! A run as the planner starts it and the server stores it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Purpose, StoredPurpose};
+use crate::config::Policy;
+use crate::model::point::RunMeta;
+use crate::model::{Environment, Row, RunId};
+use crate::protocol::Spec;
+use crate::verdict::session::Baseline;
+
+/// A job, with what the server needs to judge it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub spec: Spec,
+    #[serde(rename = "trigger")]
+    pub purpose: StoredPurpose,
+    pub policy: Policy,
+    /// The rows of the `baseline` file.
+    pub reference: Vec<Row>,
+    /// Asked for by a command, or a night's: earlier measurements of the head are not reused.
+    pub forced: bool,
+}
+
+impl Run {
+    pub fn purpose(&self) -> Purpose {
+        self.purpose.of(&self.spec.subject)
+    }
+
+    /// What its point in a branch's history says about it, or `None` if it joins no history.
+    pub fn meta(&self, environment: &Environment, measured_at: Timestamp) -> Option<RunMeta> {
+        Some(RunMeta {
+            run: self.id.clone(),
+            branch: self.spec.branch.clone(),
+            stage: self.spec.recipe.stage.clone(),
+            testbed: self.spec.testbed.clone(),
+            commit: self.spec.head.clone(),
+            measured_at,
+            origin: self.purpose().joins_history_as()?,
+            environment: environment.clone(),
+            method: self.spec.lineage(),
+        })
+    }
+
+    pub fn baseline(&self) -> Baseline {
+        if !self.purpose().has_base() {
+            Baseline::NotWanted
+        } else if self.spec.base.is_some() {
+            Baseline::Present
+        } else {
+            Baseline::Missing
+        }
+    }
+}
