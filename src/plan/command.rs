@@ -181,7 +181,8 @@ mod tests {
 
     #[test]
     fn a_command_starts_a_line() {
-        let comment = "Looks fine.\r\n/benchwarden run perf\r\n\r\n/Benchwarden APPROVE `ABCDEF1`\n/benchwarden accept it *checks* bounds";
+        let comment = "Looks fine.\r\n/benchwarden run perf\r\n\r\n\
+                       /Benchwarden APPROVE `ABCDEF1`\n/benchwarden accept it *checks* bounds";
         let expected = [
             Command::Run(Some("perf".into())),
             Command::Approve("abcdef1".into()),

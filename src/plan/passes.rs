@@ -109,11 +109,11 @@ impl Passes {
             entry.state == Reported::Success
                 && !(name.starts_with("benchwarden/") && entry.description.starts_with(NOT_RUN))
         };
+
         let running = self
             .checks
             .get(name)
             .filter(|check| check.state == Reported::Pending);
-
         let both = self
             .statuses
             .get(name)

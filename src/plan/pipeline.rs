@@ -254,7 +254,6 @@ impl Pipeline {
                 fingerprint,
                 ..
             } = stage_run.clone();
-
             self.finished.push(Finished {
                 run,
                 stage,

@@ -63,6 +63,7 @@ pub fn plan(input: &Input) -> Plan {
             .map(|previous| previous.finished.clone())
             .unwrap_or_default(),
     };
+
     let mut earlier = Vec::new();
     if let Some(previous) = input.previous {
         let mut settled = previous.clone();
@@ -72,6 +73,7 @@ pub fn plan(input: &Input) -> Plan {
             earlier = settled.stage_runs;
         }
     }
+
     let answers: Vec<_> = input
         .orders
         .iter()
@@ -85,6 +87,7 @@ pub fn plan(input: &Input) -> Plan {
     if run_was_ordered {
         pipeline.batch = RunId::new(input.now, input.serial);
     }
+
     pipeline.hold = hold(&pipeline, config.as_ref());
 
     let mut planner = Planner {
@@ -99,6 +102,7 @@ pub fn plan(input: &Input) -> Plan {
             planner.plan_stage(stage, testbed.as_ref());
         }
     }
+
     planner.finish(answers)
 }
 
@@ -180,6 +184,7 @@ impl Planner<'_> {
         stage_run.state = self
             .state_without_run(stage, &stage_run, earlier.as_ref())
             .unwrap_or_else(|| self.start_or_wait(stage, &stage_run, earlier.as_ref()));
+
         if !stage_run.state.is_final() && !matches!(stage_run.state, StageState::NotNeeded(_)) {
             let is_new = matches!(earlier, None | Some(StageState::NotNeeded(_)));
             let has_begun = self.has_begun(&stage_run.state);
@@ -208,6 +213,7 @@ impl Planner<'_> {
         if orders.forced.contains(&stage_run.stage_key()) && !has_skip_label {
             return None;
         }
+
         let is_active = matches!(earlier, Some(StageState::Active(_)));
         let measured =
             |finished: &&Finished| finished.is_for(stage_run) && finished.head == facts.head.sha;
@@ -217,6 +223,7 @@ impl Planner<'_> {
         if let Some(state) = earlier.filter(stands) {
             return Some(state.clone());
         }
+
         // Measured on this commit before a push or a retarget that has been taken back, or before a
         // second run that the skip label has now stopped.
         if let Some(finished) = self.pipeline.finished.iter().rfind(measured)
@@ -224,6 +231,7 @@ impl Planner<'_> {
         {
             return Some(StageState::Done(finished.run.clone()));
         }
+
         if !orders.asked.contains(stage.name())
             && let Some(reason) = not_needed(stage, facts)
         {
@@ -290,7 +298,6 @@ impl Planner<'_> {
         if let Some(failed) = needed().find(|other| self.pipeline.passed(other) == Some(false)) {
             return StageState::Blocked(failed.stage_key());
         }
-
         if let Some(unfinished) = needed().find(|other| self.pipeline.passed(other).is_none()) {
             return if unfinished.state == StageState::Held {
                 StageState::Held
@@ -363,8 +370,8 @@ impl Planner<'_> {
                     .iter()
                     .any(|stage_run| stage_run.run() == Some(&run.run))
         });
-
         finished.reverse();
+
         let kept: BTreeSet<&RunId> = self.pipeline.runs().collect();
         let before: BTreeSet<&RunId> = self
             .input
@@ -372,8 +379,8 @@ impl Planner<'_> {
             .into_iter()
             .flat_map(Pipeline::runs)
             .collect();
-
         let discard = before.difference(&kept).map(|run| (*run).clone()).collect();
+
         Plan {
             pipeline: self.pipeline,
             start: self.start,

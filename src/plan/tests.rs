@@ -7,7 +7,8 @@ use super::command::{Command, Order};
 use super::*;
 use crate::model::{Commit, RepoId, RunId, Sha, StageKey, Subject};
 
-const CONFIG: &str = "[[stage]]\nname = 'unit'\nrun = 'x'\n[[stage]]\nname = 'perf'\nrun = 'x'\nneeds = ['unit']\ntestbeds = ['a', 'b']";
+const CONFIG: &str = "[[stage]]\nname = 'unit'\nrun = 'x'\n\
+                      [[stage]]\nname = 'perf'\nrun = 'x'\nneeds = ['unit']\ntestbeds = ['a', 'b']";
 
 fn commit(n: usize) -> Commit {
     let sha: Sha = format!("{n:040}").parse().unwrap();
@@ -160,10 +161,18 @@ fn a_check_run_under_way_hides_an_older_pass_and_only_success_passes() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn whatever_happens_the_rules_hold_and_a_second_plan_changes_nothing(trusted: bool, actions in prop::collection::vec(0..11, 1..25)) {
+    fn whatever_happens_the_rules_hold_and_a_second_plan_changes_nothing(
+        trusted: bool,
+        actions in prop::collection::vec(0..11, 1..25),
+    ) {
         let mut scenario = Scenario::new();
         scenario.facts.trusted = trusted;
         let mut approved = false;
@@ -176,7 +185,10 @@ proptest! {
                     facts.head = commit(scenario.serial as usize + 2);
                     approved = false;
                 }
-                1 => facts.labels = if facts.labels.is_empty() { vec![crate::config::DEFAULT_SKIP_LABEL.into()] } else { Vec::new() },
+                1 if facts.labels.is_empty() => {
+                    facts.labels = vec![crate::config::DEFAULT_SKIP_LABEL.into()];
+                }
+                1 => facts.labels.clear(),
                 2 => facts.draft = !facts.draft,
                 3 => facts.base = Some(commit(scenario.serial as usize % 2)),
                 4 => {
@@ -187,13 +199,24 @@ proptest! {
                 6 => command = Some(Command::Cancel),
                 _ => ending = Some(action < 10),
             }
+
             scenario.replan(command, ending);
             let pipeline = scenario.pipeline.clone().unwrap();
-            prop_assert_eq!(&pipeline.active_runs().cloned().collect::<BTreeSet<_>>(), &scenario.running);
+            let active: BTreeSet<_> = pipeline.active_runs().cloned().collect();
+            prop_assert_eq!(&active, &scenario.running);
             if !scenario.facts.labels.is_empty() || (!trusted && !approved) {
                 prop_assert!(scenario.running.is_empty() && scenario.gate() != Gate::Success);
             }
-            prop_assert_eq!(scenario.gate() == Gate::Success, scenario.facts.labels.is_empty() && pipeline.stage_runs.iter().all(|stage_run| pipeline.passed(stage_run) == Some(true)));
+
+            let all_passed = pipeline
+                .stage_runs
+                .iter()
+                .all(|stage_run| pipeline.passed(stage_run) == Some(true));
+            prop_assert_eq!(
+                scenario.gate() == Gate::Success,
+                scenario.facts.labels.is_empty() && all_passed
+            );
+
             prop_assert!(scenario.replan(None, None).is_empty());
             prop_assert_eq!(scenario.pipeline.as_ref(), Some(&pipeline));
         }

@@ -12,6 +12,7 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
     let percent = |fraction: f64| format!("{:.1}%", fraction * 100.0);
     let runs = |count: usize| format!("{count} ({})", percent(count as f64 / result.runs as f64));
     let rules = policy.general();
+
     let rule = |score: &RuleScore| {
         let setting = match score.rule {
             Rule::Adaptive => String::new(),
@@ -44,12 +45,12 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
         &small,
         &large,
     ];
-
     let by_rule = table(
         &headings,
         &headings[1..],
         &result.rules.iter().map(rule).collect::<Vec<_>>(),
     );
+
     let row = |row: &RowScore| {
         let known = |value: Option<String>| value.unwrap_or_else(|| "too few runs".to_owned());
         vec![
@@ -70,7 +71,8 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
 
     format!(
         "{}: {} of {}, each judged against the run before it\n\n{}\n\n\
-         The next three runs stand in for re-runs. \"Finds\" is the share of planted slowdowns that were called slower.\n\n\
+         The next three runs stand in for re-runs. \
+         \"Finds\" is the share of planted slowdowns that were called slower.\n\n\
          By the adaptive rule, noisiest first:\n\n{}\n\n",
         markdown::code_within(title, 300),
         text::count(result.runs, "run"),

@@ -106,6 +106,7 @@ impl Check {
 fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String) {
     let facts = &pipeline.facts;
     let fault = |error: &config::ConfigError| markdown::block(&error.in_file(config::PATH), 2000);
+
     let failed: Vec<&StageRun> = pipeline
         .stage_runs
         .iter()
@@ -114,7 +115,6 @@ fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String
                 && !matches!(stage_run.state, StageState::Blocked(_))
         })
         .collect();
-
     let failures = || {
         failed
             .iter()

@@ -69,8 +69,10 @@ impl Report<'_> {
 
         // Within a rank the sections take turns, so that a huge one does not crowd out the others.
         order.sort_by_key(|(part, item)| (parts[*part].items[*item].rank(), *item));
+
         let verdict = self.verdict(kind, &parts);
         let render = |kept: usize| self.render(kind, &verdict, &parts, &order, kept);
+
         let mut fits = 0;
         let mut too_many = order.len().min(max_bytes / MIN_ROW_BYTES) + 1;
         let mut next = too_many - 1;
@@ -122,7 +124,6 @@ impl Report<'_> {
             .filter(|line| line.kind == kind)
             .cloned()
             .collect();
-
         for line in lines.iter_mut().filter(|line| {
             line.finding == Finding::Faster && inaccurate.contains(line.id.name.as_str())
         }) {
@@ -159,6 +160,7 @@ impl Report<'_> {
             .map(part)
             .filter(|part| part.tally.worst().is_some())
             .collect();
+
         parts.sort_by(|a, b| {
             let by_first_row = match (a.items.first(), b.items.first()) {
                 (Some(Item::Row(a)), Some(Item::Row(b))) => a.worst_first(b),
@@ -288,6 +290,7 @@ impl Report<'_> {
         for (part, item) in &order[..kept] {
             shown[*part].push(&parts[*part].items[*item]);
         }
+
         for standing in [Standing::Current, Standing::Outdated] {
             let own = parts
                 .iter()
@@ -335,12 +338,13 @@ impl Report<'_> {
                 .map(|part| part.section)
                 .filter(|section| section.standing == Standing::Current && section.head.is_some())
         };
+
         let mut time = DeviceTime {
             saved: self.skipped_seconds,
             ..DeviceTime::default()
         };
-
         current().for_each(|section| time.add(section.time));
+
         let lines = current()
             .flat_map(|section| &section.comparison.lines)
             .filter(|line| line.kind == kind);

@@ -16,6 +16,7 @@ pub fn code_within(text: &str, max_chars: usize) -> String {
     if text.trim().is_empty() {
         return String::new();
     }
+
     let fence = "`".repeat(longest_run(&text) + 1);
     let pad = if fence.len() > 1 { " " } else { "" };
     format!("{fence}{pad}{text}{pad}{fence}")
@@ -70,7 +71,6 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
         .iter()
         .map(|row| line(&|column| row[column].clone()))
         .collect();
-
     if body.is_empty() {
         return body;
     }

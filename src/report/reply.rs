@@ -12,6 +12,7 @@ pub fn marker(comment: u64) -> String {
 pub fn refusal(refusal: &Refusal, head: &Sha) -> String {
     let quoted = |text: &str| code_within(text, 100);
     let approve = format!("`{PREFIX} approve {head}`");
+
     match refusal {
         Refusal::NoWriteAccess => "Commands need write access to this repository.".to_owned(),
         Refusal::Unknown(verb) => format!(
@@ -53,7 +54,8 @@ pub fn refusal(refusal: &Refusal, head: &Sha) -> String {
             "This pull request is closed, or its base branch has no config.".to_owned()
         }
         Refusal::Outdated => format!(
-            "The commit `{}` arrived after this command, so nothing was done. Repeat it if it still holds.",
+            "The commit `{}` arrived after this command, so nothing was done. \
+             Repeat it if it still holds.",
             head.short()
         ),
     }
@@ -68,7 +70,8 @@ pub fn help() -> String {
         ("cancel", "Stops the work on this commit."),
         (
             "approve <sha>",
-            "Lets this commit run, although it comes from a fork or an author without write access.",
+            "Lets this commit run, although it comes from a fork or an author \
+             without write access.",
         ),
         (
             "accept <reason>",
@@ -82,6 +85,7 @@ pub fn help() -> String {
         .map(|(command, effect)| format!("| `{PREFIX} {command}` | {effect} |\n"))
         .collect();
     format!(
-        "A command starts a line, and needs write access.\n\n| Command | Effect |\n| :-- | :-- |\n{rows}"
+        "A command starts a line, and needs write access.\n\n\
+         | Command | Effect |\n| :-- | :-- |\n{rows}"
     )
 }

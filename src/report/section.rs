@@ -190,7 +190,6 @@ impl<'a> Section<'a> {
                 }
             })
             .collect();
-
         if !problems.is_empty() {
             out += &format!("Could not be read:\n\n{problems}\n");
         }

@@ -52,6 +52,7 @@ impl Analysis {
             shifts: Vec::new(),
             bands: vec![None; track.runs.len()],
         };
+
         let mut settings: IndexMap<usize, (Vec<usize>, Vec<f64>)> = IndexMap::new();
         let mut previous = None;
         let mut arrivals = Vec::new();
@@ -73,6 +74,7 @@ impl Analysis {
         for (runs, logs) in settings.values() {
             analysis.add(runs, logs);
         }
+
         for (from, to) in arrivals {
             let (runs, old) = &settings[&track.settings[from]];
             let (_, new) = &settings[&track.settings[to]];
@@ -122,8 +124,8 @@ impl Analysis {
             .iter()
             .map(|change| change.from)
             .chain([logs.len() - 1]);
-        let overall = stats::noise(logs);
 
+        let overall = stats::noise(logs);
         let mut last = None::<(usize, f64)>;
         for (start, end) in starts.zip(ends).map(|(start, end)| (start, end.max(start))) {
             let flat = &logs[start..=end];

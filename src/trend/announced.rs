@@ -36,6 +36,7 @@ impl Announced {
         let from = position(shift.from);
         let to = position(shift.to);
         let size = shift.diff().ln_1p();
+
         let all = self.0.entry(series.label.series()).or_default();
         let is_same = |known: &&mut Announcement| {
             // A small step may turn out to have been the start of a drift.
@@ -48,7 +49,6 @@ impl Announced {
                 && size.abs() < known.size.abs() + MAX_GROWTH
                 && !began_drift
         };
-
         if let Some(known) = all.iter_mut().find(is_same) {
             known.to = to.max(std::mem::take(&mut known.to));
             return false;

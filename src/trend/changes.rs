@@ -103,7 +103,6 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
     // is the same for every way of cutting, and is left out.
     let mut best = vec![(f64::INFINITY, 0); values.len() + 1];
     best[0].0 = 0.0;
-
     for end in MIN_LEVEL_RUNS..=values.len() {
         for start in 0..=end - MIN_LEVEL_RUNS {
             let sum = sums[end].0 - sums[start].0;
@@ -168,6 +167,7 @@ impl CostSeries<'_> {
     fn reach(&self, segments: &[Segment]) -> usize {
         let direction = (segments[1].level - segments[0].level).signum();
         let progress = |index: usize| direction * (segments[index].level - segments[0].level);
+
         let mut furthest = 1;
         for next in 1..segments.len() {
             if self.is_sharp(&segments[next - 1], &segments[next])
@@ -192,11 +192,13 @@ impl CostSeries<'_> {
             .noise_at(old.runs.end)
             .max(self.noise_at(new.runs.start));
         let share = |cost: f64| (cost - old.level) / size;
+
         let sharp = segments.len() == 2 && self.is_sharp(old, new);
         if !sharp && segments.len() == 2 && new.runs.len() < MIN_FLAT_RUNS {
             // It is too early to say whether this is a step or the start of a drift.
             return None;
         }
+
         let margin = 0.25 / (segments.len() - 1) as f64;
         let from = old
             .runs
@@ -205,6 +207,7 @@ impl CostSeries<'_> {
         let arrived = 1.0 - (2.0 * noise / size.abs()).clamp(margin, 0.25);
         let to = (old.runs.end..new.runs.end)
             .find(|run| share(self.costs[*run]).min(share(self.smooth[*run])) >= arrived)?;
+
         let has_levelled_off = segments.len() == 2 && new.runs.len() >= MAX_INDEPENDENT_RUNS;
         let max_step_runs = if sharp || has_levelled_off {
             MAX_STEP_RUNS
@@ -219,6 +222,7 @@ impl CostSeries<'_> {
         let between = (new.runs.start - old.runs.end).min(MAX_INDEPENDENT_RUNS) / 2;
         let error =
             noise * (1.0 / (earlier + between) as f64 + 1.0 / (later + between) as f64).sqrt();
+
         let settled = sharp || (!gradual && earlier.min(later) == MAX_INDEPENDENT_RUNS);
         let needed = if settled { MIN_STEP } else { MIN_DRIFT };
         let certain = size.abs() >= needed.max(MIN_STANDARD_ERRORS * error);

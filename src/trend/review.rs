@@ -145,9 +145,11 @@ impl Evidence<'_> {
                 )
             })
             .collect();
+
         let moved = self.has_moved();
         let comparable = self.runs_before_previous();
         let failed_before = std::mem::take(&mut memory.failing);
+
         let mut review = Review {
             recent: track.runs[track.runs.len().saturating_sub(RECENT_RUNS)..].to_vec(),
             previous: self.previous.as_ref().map(|point| point.meta.clone()),
@@ -155,6 +157,7 @@ impl Evidence<'_> {
             moved,
             ..Review::default()
         };
+
         for series in &track.series {
             let label = &series.label;
             let floor = policy
@@ -178,6 +181,7 @@ impl Evidence<'_> {
             }
         }
         memory.announced.trim(track);
+
         let lasting: HashSet<_> = review
             .lasting_changes
             .iter()
@@ -194,7 +198,6 @@ impl Evidence<'_> {
                 _ if failed_before.contains(&digest) => State::Fixed,
                 _ => State::Passes,
             };
-
             if line.finding == Finding::Fails {
                 memory.failing.insert(digest);
             }
@@ -258,6 +261,7 @@ impl Evidence<'_> {
 
             review.rows.push(row);
         }
+
         review
             .rows
             .extend(self.vanished(&last_week, memory.checks.take()));
@@ -270,6 +274,7 @@ impl Evidence<'_> {
             self.tonight.method.clone(),
             checks.map(|line| line.id.clone()).collect(),
         ));
+
         let size = |row: &Row| {
             if row.state >= State::Unsure {
                 return 0.0;

@@ -131,6 +131,7 @@ impl Track {
 fn settings(runs: &[RunMeta]) -> Vec<usize> {
     let images: IndexSet<_> = runs.iter().map(|run| &run.environment.image).collect();
     let per_commit = images.len() > 2 && images.len() * 3 > runs.len();
+
     let mut known = IndexSet::new();
     let mut numbers = Vec::new();
     for run in runs {
@@ -194,11 +195,11 @@ impl Sieve {
             labels,
             values,
         } = packed;
+
         let known = self
             .last
             .take()
             .filter(|(last, ..)| Arc::ptr_eq(last, &labels));
-
         let (labels, at, own) = known.unwrap_or_else(|| {
             let at = labels.iter().position(|label| match &self.found {
                 Some(found) => (&found.id, &found.metric) == (&label.id, &label.metric),

@@ -158,6 +158,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
                 *alarms.entry(replay.runs[at]).or_default() |= !replay.lasted(at);
                 row_alarms[row] += usize::from(scores.is_empty());
             }
+
             for (found, planted) in found.iter_mut().zip(PLANTED) {
                 let (output, _) = replay.judge(rules, at, reruns, planted);
                 *found += f64::from(output.ruling == Ruling::Slower) / total;
@@ -179,6 +180,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
         // What would be said of one more run that is just like the last.
         let recent = &replay.values[replay.values.len().saturating_sub(replay.history)..];
         let (history, last) = recent.split_at(recent.len().saturating_sub(1));
+
         let rules = Rules {
             rule: Rule::Adaptive,
             ..policy.general()
@@ -209,6 +211,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
 
     let mut rows: Vec<RowScore> = replays.iter().zip(row_alarms).map(row).collect();
     rows.sort_by(|a, b| b.noise.unwrap_or(-1.0).total_cmp(&a.noise.unwrap_or(-1.0)));
+
     let runs = judged()
         .map(|(_, replay, at)| replay.runs[at])
         .collect::<std::collections::BTreeSet<_>>()

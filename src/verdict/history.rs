@@ -80,10 +80,10 @@ impl History {
             .filter(|series| series.label.metric == metric.name);
         let mut scaled = same
             .filter_map(|series| Some((unit::factor(&series.label.unit, &metric.unit)?, series)));
-
         let own: Vec<f64> = scaled.next().map_or_else(Vec::new, |(factor, series)| {
             series.values.iter().map(|value| value * factor).collect()
         });
+
         let Some(Series { label, values }) = self.imported_for(id, metric) else {
             return own;
         };
@@ -91,6 +91,7 @@ impl History {
         let level = stats::median(&values[values.len().saturating_sub(LEVEL_RUNS)..]);
         let start = own.first().unwrap_or(&baseline);
         let power = label.better.sign() * metric.better.sign();
+
         let room = self.max_values.saturating_sub(own.len());
         let wanted = &values[values.len().saturating_sub(room)..];
         wanted
@@ -134,6 +135,7 @@ impl History {
                     .iter()
                     .filter_map(|series| Some((fit(&series.label)?, series)))
                     .collect();
+
                 let best = fitting.iter().map(|(fit, _)| *fit).max()?;
                 let mut best = fitting
                     .into_iter()

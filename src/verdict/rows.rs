@@ -33,6 +33,7 @@ pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
         gates: input.policy.general().gate,
         ..Comparison::default()
     };
+
     let heads = || {
         input
             .cases
@@ -45,6 +46,7 @@ pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
         .filter_map(|case| case.head.as_ref())
         .flat_map(|head| &head.rows);
     let measured_rows = rows.clone().filter(|row| row.status == Status::Ok).count();
+
     let base_rows = input
         .cases
         .iter()
@@ -65,6 +67,7 @@ pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
         } else {
             0
         };
+
         let mut case_judge = CaseJudge::new(input, case, kind, measured_rows, reruns_left);
         case_judge.judge_rows();
         case_judge.discount_disturbed_runs();
@@ -73,6 +76,7 @@ pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
         }
         case_judge.report(&mut comparison);
     }
+
     let stopped = heads().find_map(|head| {
         head.failure
             .as_ref()
@@ -86,6 +90,7 @@ pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
     {
         comparison.failure = Some(Failure::NoResults.to_string());
     }
+
     comparison.problems.truncate(MAX_PROBLEMS);
     comparison.lines.sort_by(Line::worst_first);
     (comparison, reruns)
@@ -252,6 +257,7 @@ impl<'a> CaseJudge<'a> {
                 };
                 side.iter().map(seen).collect()
             };
+
             let head = seen(&self.head);
             let base = seen(&self.base);
             let before = self.lines.len();
@@ -283,6 +289,7 @@ impl<'a> CaseJudge<'a> {
         // one.
         let rows = || head.iter().chain(base).filter_map(|seen| seen.row());
         let kind = rows().filter_map(kind_of).min().unwrap_or(self.kind);
+
         if let Some(skipped) = head[0].row().filter(|row| row.status == Status::Skip) {
             let line = self.line(id, kind, Finding::Skipped, skipped.note.clone());
             self.lines.push(line);
@@ -347,6 +354,7 @@ impl<'a> CaseJudge<'a> {
         let newest_base_failed = base
             .last()
             .is_some_and(|seen| seen.is_broken() || (worked && !seen.is_good()));
+
         let mut line = if newest_base_failed {
             self.line(
                 id,
@@ -416,6 +424,7 @@ impl<'a> CaseJudge<'a> {
             if !self.input.policy.judges(id, index, metric) {
                 continue;
             }
+
             let mut line = self.judge_metric(id, kind, metric, head, base);
             if let Some(figures) = &mut line.figures {
                 figures.secondary = index > 0 && !metric.coequal;
@@ -445,6 +454,7 @@ impl<'a> CaseJudge<'a> {
             better: rules.better.unwrap_or(metric.better),
             ..metric.clone()
         };
+
         let values = |side: &[Observation]| -> Vec<f64> {
             side.iter()
                 .filter_map(|seen| {
@@ -487,6 +497,7 @@ impl<'a> CaseJudge<'a> {
                     .iter()
                     .find(|own| metric.scale_of(own).is_some())
             });
+
             let best = |seen: &Observation| {
                 let (scale, own) = seen
                     .row()?
@@ -499,7 +510,6 @@ impl<'a> CaseJudge<'a> {
                 let best = scale * stats::quantile(&own.samples, 0.5 - 0.25 * metric.better.sign());
                 (best > 0.0).then_some(best)
             };
-
             let best_pairs: Vec<(f64, f64)> = base
                 .iter()
                 .zip(head)
@@ -649,7 +659,6 @@ impl<'a> CaseJudge<'a> {
             .iter()
             .map(|head| &head.measurement.tail)
             .find(|tail| !tail.is_empty());
-
         if let Some(line) = self.lines.iter().find(failed)
             && let Some(tail) = tail
             && !comparison.excerpts.iter().any(|known| known.text == *tail)

@@ -135,19 +135,31 @@ fn under_a_fixed_rule_the_re_runs_vote_until_two_more_agree_than_not() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
     fn the_order_of_named_rows_changes_no_verdict(
         (rows, shuffled) in prop::collection::vec(50..150_u32, 1..12).prop_flat_map(|values| {
-            let rows: Vec<String> = values.iter().enumerate().map(|(n, value)| format!("r{n},{value},ms")).collect();
+            let rows: Vec<String> = values
+                .iter()
+                .enumerate()
+                .map(|(n, value)| format!("r{n},{value},ms"))
+                .collect();
             (Just(rows.clone()), Just(rows).prop_shuffle())
         })
     ) {
         let base = (0..10).map(|n| format!("r{n},100,ms")).collect::<Vec<_>>().join(" ");
         let verdicts = |rows: &[String]| {
             let lines = judged(&Policy::default(), &[&base], &[&rows.join(" ")], false).0.lines;
-            lines.into_iter().map(|line| (line.id, line.finding)).collect::<std::collections::BTreeMap<_, _>>()
+            lines
+                .into_iter()
+                .map(|line| (line.id, line.finding))
+                .collect::<std::collections::BTreeMap<_, _>>()
         };
         prop_assert_eq!(verdicts(&rows), verdicts(&shuffled));
     }

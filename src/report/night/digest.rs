@@ -33,11 +33,13 @@ impl NightReport {
                 link.split('?').next().unwrap_or_default().to_owned()
             }
         };
+
         let mut blocks: Vec<Block> = self
             .faults
             .iter()
             .map(|fault| Block::Paragraph(fault.into()))
             .collect();
+
         let stage = |stage: &Stage| -> Vec<Cell> {
             let sha = &stage.commit.sha;
             let has_failing_row = stage
@@ -63,6 +65,7 @@ impl NightReport {
                 Cell::link(&stage.ending, stage.log.as_ref().map(link)),
             ]
         };
+
         let stages: Vec<_> = self.stages.iter().map(stage).collect();
         let headings = &["", "Stage", "Branch", "Commit", "Environment", "Result"];
         if !stages.is_empty() {
@@ -172,6 +175,7 @@ impl NightReport {
             "Trends",
             Some(link(&self.link)),
         )));
+
         Document {
             title: format!("{}, night of {}: {}", self.repo, self.date, self.verdict()),
             blocks,

@@ -60,6 +60,11 @@ fn filled_columns(rows: &[Vec<Cell>]) -> Vec<usize> {
     markdown::filled_columns(&texts)
 }
 
+fn cell_style(numeric: bool) -> String {
+    let align = if numeric { "right" } else { "left" };
+    format!("{CELL}{align}")
+}
+
 impl Document {
     /// Proportional fonts would ruin columns, so each row of a table is a sentence.
     pub fn text(&self) -> String {
@@ -138,18 +143,41 @@ impl Document {
     }
 
     pub fn html(&self) -> String {
-        let cell = |Cell { text, link }: &Cell| html! { @if let Some(link) = link { a href=(link) { (text) } } @else { (text) } };
+        let cell = |Cell { text, link }: &Cell| {
+            html! {
+                @if let Some(link) = link { a href=(link) { (text) } } @else { (text) }
+            }
+        };
+
         let block = |block: &Block| -> Markup {
             html! {
                 @match block {
-                    Block::Heading(words) => h2 style="font-size:16px;margin:24px 0 8px" { (words) },
+                    Block::Heading(words) => {
+                        h2 style="font-size:16px;margin:24px 0 8px" { (words) }
+                    },
                     Block::Paragraph(words) => p { (cell(words)) },
-                    Block::Output(output) => pre style="padding:8px;border:1px solid #d1d9e0;white-space:pre-wrap" { (output) },
-                    Block::Table(headings, numeric, rows) => table style="border-collapse:collapse;font-size:14px" {
-                        @let style = |at: usize| format!("{CELL}{}", if numeric.contains(&headings[at]) { "right" } else { "left" });
-                        @let filled = filled_columns(rows);
-                        tr { @for at in &filled { th scope="col" style=(style(*at)) { (headings[*at]) } } }
-                        @for row in rows { tr { @for at in &filled { td style=(style(*at)) { (cell(&row[*at])) } } } }
+                    Block::Output(output) => {
+                        pre style="padding:8px;border:1px solid #d1d9e0;white-space:pre-wrap" {
+                            (output)
+                        }
+                    },
+                    Block::Table(headings, numeric, rows) => {
+                        table style="border-collapse:collapse;font-size:14px" {
+                            @let style = |at: usize| cell_style(numeric.contains(&headings[at]));
+                            @let filled = filled_columns(rows);
+                            tr {
+                                @for at in &filled {
+                                    th scope="col" style=(style(*at)) { (headings[*at]) }
+                                }
+                            }
+                            @for row in rows {
+                                tr {
+                                    @for at in &filled {
+                                        td style=(style(*at)) { (cell(&row[*at])) }
+                                    }
+                                }
+                            }
+                        }
                     },
                 }
             }
@@ -158,7 +186,11 @@ impl Document {
         let page = html! {
             (DOCTYPE)
             html lang="en" {
-                head { meta charset="utf-8"; meta name="viewport" content="width=device-width"; title { (self.title) } }
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width";
+                    title { (self.title) }
+                }
                 body style="font:14px/1.5 system-ui,sans-serif" {
                     h1 style="font-size:20px" { (self.title) }
                     @for one in &self.blocks { (block(one)) }

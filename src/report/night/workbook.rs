@@ -95,9 +95,9 @@ impl<'a> Sheet<'a> {
                 .set_font_color(text)
                 .set_background_color(fill)
         };
+
         let sheet = &mut *self.sheet;
         let row = self.row;
-
         for (column, cell) in (0..).zip(cells) {
             match cell {
                 Cell::Text(words, colour) if !words.is_empty() => {
@@ -154,6 +154,7 @@ impl<'a> Sheet<'a> {
             .autofilter(top, 0, self.row - 1, headings.len() as u16 - 1)?;
         let frozen_rows = if top < 10 { top + 1 } else { 0 };
         self.sheet.set_freeze_panes(frozen_rows, 0)?;
+
         Ok(())
     }
 }
@@ -191,6 +192,7 @@ impl NightReport {
                 .take(65_000)
                 .map(|(stage, change)| self.change_line(stage, change)),
         )?;
+
         self.charts(&mut book)?;
         book.save_to_buffer()
     }
@@ -235,8 +237,8 @@ impl NightReport {
                 )
             };
             let sha = &stage.commit.sha;
-
             let none = || plain("");
+
             let mut environment = String::new();
             if let Some(known) = &stage.environment {
                 environment = known.to_string();
@@ -386,6 +388,7 @@ impl NightReport {
                 .take(MAX_CHARTS)
                 .any(|change| change.label.id == row.id)
         };
+
         let mut rows: Vec<_> = (self.rows())
             .filter_map(|(stage, row)| {
                 let figures = row.figures.as_ref()?;
@@ -403,6 +406,7 @@ impl NightReport {
             shown.len(),
             text::count(all, "benchmark")
         ))])?;
+
         for (at, (stage, _, figures)) in (0_u32..).zip(shown) {
             let last = stage.review.recent.len() as u16;
             let mut chart = Chart::new(ChartType::Line);

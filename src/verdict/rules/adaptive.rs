@@ -80,14 +80,15 @@ impl<'a> MetricJudge<'a> {
                 .collect()
         };
         let past = costs(&[input.history, &input.base[..1]].concat());
+
         let learnt = || {
             let recent = &past[past.len().saturating_sub(RECENT_RUNS + 1)..];
             stats::noise(&past)
                 .max(stats::noise(recent))
                 .max(input.spread.unwrap_or(0.0))
         };
-
         let noise = (past.len() >= LEVEL_RUNS).then(learnt);
+
         Self {
             input,
             head: costs(input.head),
@@ -244,7 +245,6 @@ impl<'a> MetricJudge<'a> {
             }
             None => self.size(difference) >= OBVIOUS_CHANGE,
         };
-
         if stands {
             return RuleOutput {
                 ruling: ruling(difference),
@@ -269,7 +269,9 @@ impl<'a> MetricJudge<'a> {
             .zip(&head)
             .map(|(base, head)| difference(*base, *head))
             .collect();
+
         let mut estimate = Estimate::of(&differences);
+
         // Other load only ever slows a sample, so the best ones are often far steadier than the
         // median. They decide if they tell the same story, and do not if the change is in the slow
         // samples.
@@ -287,10 +289,12 @@ impl<'a> MetricJudge<'a> {
                 estimate = best;
             }
         }
+
         if self.input.base.len() == 1 {
             // The baseline was measured once, and its error does not average out.
             estimate.error *= (differences.len() as f64 + 1.0).sqrt();
         }
+
         let noise = self
             .noise
             .or(estimate.sigma.map(|sigma| sigma / std::f64::consts::SQRT_2));
@@ -312,6 +316,7 @@ impl<'a> MetricJudge<'a> {
         let bound = estimate.bound(FALSE_ALARM_RISK / suspects);
         let proven = estimate.mean.abs() - bound > self.input.rules.min_change / 2.0
             && (differences.len() >= 3 || reruns_left == 0);
+
         let is_obvious = |difference: &f64| {
             direction * difference > 0.0 && self.size(*difference) >= OBVIOUS_CHANGE
         };
@@ -322,6 +327,7 @@ impl<'a> MetricJudge<'a> {
                 ..output
             };
         }
+
         let at_most = estimate.mean.abs() + estimate.bound(0.1);
         let nothing_there = !self.counts(estimate.mean) || estimate.mean.abs() < estimate.error;
         // More pairs would be wasted once they show nothing, and could not be hiding much.

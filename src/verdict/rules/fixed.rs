@@ -82,11 +82,11 @@ fn confirm(
     let old = against(input.base[0]);
     let new = input.head[0];
     let first = test(old, new);
+
     let runs = [input.history, &input.base[..1]].concat();
     let noise = (runs.len() >= MIN_RUNS)
         .then(|| stats::deviation(&runs) / stats::mean(&runs))
         .or(input.spread);
-
     let output = RuleOutput {
         ruling: first,
         old,
@@ -110,7 +110,6 @@ fn confirm(
     let mut counts = [Ruling::Unchanged, Ruling::Slower, Ruling::Faster]
         .map(|ruling| (votes.iter().filter(|vote| **vote == ruling).count(), ruling));
     counts.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
-
     let (top_votes, ruling) = counts[0];
     let lead = top_votes.saturating_sub(votes.len() - top_votes);
     if lead < MIN_LEAD && input.reruns_left > 0 {
