@@ -1,4 +1,4 @@
-//! What a runner and whoever gives it work say to each other.
+//! Defines what a runner and whoever gives it work say to each other.
 //!
 //! A runner claims a job, asks for the next steps, takes those measurements and records each.
 //! It repeats that until there are no more steps. Every call names the claim, and is refused once
@@ -20,18 +20,18 @@ pub use crate::verdict::session::Step;
 use crate::verdict::{Comparison, DeviceTime, Outcome};
 use jiff::Timestamp;
 
-/// Where remote runners post a [`Call`]. Within one version, fields are only ever added.
+/// Remote runners post a [`Call`] to this route. Within one version, fields are only ever added.
 pub const ROUTE: &str = "/runner/v1";
 
-/// How much of a job's output is kept. A failed row's last lines are kept beside it.
+/// This much of a job's output is kept. A failed row's last lines are kept beside it.
 pub const MAX_LOG_BYTES: u64 = 2 << 20;
 
-/// What to run: one stage on one testbed.
+/// What a job runs, which is one stage on one testbed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     pub subject: Subject,
     pub branch: String,
-    /// The branch that `base` is on.
+    /// The commit `base` is on this branch.
     pub base_branch: String,
     pub head: Commit,
     pub base: Option<Commit>,
@@ -42,9 +42,9 @@ pub struct Spec {
     pub cases: Vec<Case>,
     pub limits: Limits,
     pub testbed: Option<Testbed>,
-    /// False for code from a fork, or from an author without write access.
+    /// This is false for code from a fork, or from an author without write access.
     pub trusted: bool,
-    /// Shared by the jobs of one commit, until somebody asks for a run. A build that failed is
+    /// The jobs of one commit share a batch, until somebody asks for a run. A build that failed is
     /// not tried again within a batch.
     pub batch: RunId,
 }
@@ -79,13 +79,14 @@ impl Spec {
         }
     }
 
-    /// All that can change a measurement, except the tree, the case and the environment.
+    /// Returns the digest of all that can change a measurement, except the tree, the case and the
+    /// environment.
     pub fn method(&self) -> Digest {
         Digest::of(&(self.lineage(), &self.extras))
     }
 
-    /// The same, but for the commits of further repositories, which move on as the tree does.
-    /// Runs with one lineage form a history.
+    /// Returns a digest like [`Self::method`], but without the extras, since the commits of further
+    /// repositories move on as the tree does. Runs with one lineage form a history.
     pub fn lineage(&self) -> Digest {
         Digest::of(&(
             &self.recipe,
@@ -100,7 +101,8 @@ impl Spec {
 pub struct Harness {
     pub commit: Sha,
     pub paths: Patterns,
-    /// Of the matching files alone, so that other commits to the branch invalidate nothing.
+    /// This is the digest of the matching files alone, so that other commits to the branch
+    /// invalidate nothing.
     pub content: Digest,
 }
 
@@ -129,21 +131,22 @@ pub struct Capabilities {
     pub runner: String,
     pub labels: Vec<Testbed>,
     pub forks: Forks,
-    /// Empty for all.
+    /// The runner takes jobs of these repositories, or of all if the list is empty.
     pub repos: Vec<RepoPattern>,
-    /// Whether it runs commands as plain processes, and in containers.
+    /// `processes` and `containers` say whether the runner runs commands as plain processes and in
+    /// containers.
     pub processes: bool,
     pub containers: bool,
-    /// It has an image for stages that name none.
+    /// The runner has an image for stages that name none.
     pub image: bool,
-    /// The most GPUs that it can give one job.
+    /// The runner can give one job at most this many GPUs.
     pub devices: usize,
-    /// Their model, to be shown.
+    /// This is the model of the GPUs, to be shown to people.
     #[serde(skip_serializing_if = "is_default")]
     pub device: Option<String>,
-    /// It was launched for this job, and takes no other.
+    /// The runner was launched for this job, and takes no other.
     pub only: Option<RunId>,
-    /// The pull requests that it keeps checkouts of.
+    /// The runner keeps checkouts of these pull requests.
     pub holding: Vec<Subject>,
 }
 
@@ -201,20 +204,20 @@ pub struct Job {
 #[serde(rename_all = "snake_case")]
 pub enum Assignment {
     Run(Box<Job>),
-    /// These have been closed, so their checkouts go.
+    /// These pull requests have been closed, so the runner deletes their checkouts.
     Discard(Vec<Subject>),
     Nothing,
 }
 
-/// Where to fetch from. It has no `Debug`, so that the token cannot reach a log.
+/// Where a runner fetches the code from. It has no `Debug`, so that the token cannot reach a log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Source {
     pub url: String,
-    /// The base of other repositories' addresses.
+    /// The addresses of other repositories start with this.
     pub server: String,
-    /// Where submodules and large files are, if `url` is only a local copy.
+    /// Submodules and large files are at this address, if `url` is only a local copy.
     pub origin: Option<String>,
-    /// Reads the contents of the job's repositories, and nothing else.
+    /// This token can read the contents of the job's repositories, and nothing else.
     pub token: Option<String>,
 }
 
@@ -225,12 +228,12 @@ pub enum JobApiError {
     /// The same call will always be refused.
     #[error("{0}")]
     Refused(String),
-    /// Worth another try.
+    /// The failure may pass, so the call is worth another try.
     #[error("{0:#}")]
     Unavailable(#[from] anyhow::Error),
 }
 
-/// One method of [`JobApi`], as JSON. The answer is that method's result.
+/// A call to one method of [`JobApi`], as JSON. The response is that method's result.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
@@ -278,8 +281,9 @@ pub trait JobApi: Send + Sync {
     ) -> Result<Assignment, JobApiError>;
     /// Renews the lease, and returns when it is time to do so again or the job is revoked.
     async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError>;
-    /// Asked for when a checkout is needed, since a token lasts an hour and a build may not. With
-    /// `renew`, the last one did not work.
+    /// Returns where to fetch the code from. A runner asks whenever it needs a checkout, since a
+    /// token lasts an hour and a build may take longer. `renew` says that the last token did not
+    /// work.
     async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, JobApiError>;
     async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), JobApiError>;
     async fn record(
@@ -289,7 +293,7 @@ pub trait JobApi: Send + Sync {
         step: Step,
         measurement: &Measurement,
     ) -> Result<(), JobApiError>;
-    /// No steps means that the job is finished.
+    /// Returns the measurements to take next. An empty list means that the job is finished.
     async fn next(
         &self,
         claim: &Claim,

@@ -1,4 +1,4 @@
-//! Commands in comments: reading them, and what each does to a record.
+//! Reads the commands in comments, and applies each to a pipeline.
 
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ pub struct Order {
     pub command: Command,
     pub by: String,
     pub may_write: bool,
-    /// The head has changed since it was given, so it was meant for another commit.
+    /// The head has changed since the command was given, so it was meant for another commit.
     pub outdated: bool,
 }
 
@@ -43,11 +43,12 @@ pub enum Refusal {
     NotTheHead(String),
     NoReason,
     Outdated,
-    /// Closed, or without a config.
+    /// The pull request is closed, or its base branch has no config.
     NotWatched,
 }
 
-/// The commands that start a line of a top-level paragraph, which leaves out quotes, code and HTML.
+/// Returns the commands that start a line of a top-level paragraph, which leaves out quotes, code
+/// and HTML.
 pub fn read(comment: &str) -> Vec<Command> {
     let mut commands = Vec::new();
     let mut depth = 0;
@@ -92,6 +93,7 @@ fn parse_line(line: &str) -> Option<Command> {
     })
 }
 
+/// Records a command in the pipeline's orders, or says why it is refused.
 pub(super) fn apply(
     order: &Order,
     config: Option<&Config>,

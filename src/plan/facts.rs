@@ -1,4 +1,4 @@
-//! What GitHub says about a pull request or a pushed commit, as far as planning needs it.
+//! Holds what GitHub says about a pull request or a pushed commit, as far as planning needs it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,33 +15,33 @@ pub struct Facts {
     #[serde(rename = "trigger")]
     pub purpose: StoredPurpose,
     pub branch: String,
-    /// The branch that it is to be merged into. For a push, `branch` again.
+    /// The change is to be merged into this branch. For a push, it is the same as `branch`.
     pub base_branch: String,
-    /// The commit that the config was read from.
+    /// The config was read from this commit.
     pub tip: Sha,
     pub head: Commit,
-    /// The merge base.
+    /// This is the merge base, if there is one.
     pub base: Option<Commit>,
     pub labels: Vec<String>,
     pub draft: bool,
     pub trusted: bool,
-    /// As written, so that a later release reads it by its own rules.
+    /// The config is kept as it was written, so that a later release reads it by its own rules.
     pub config_text: String,
-    /// What is wrong beyond the text itself, such as a `baseline` file that is not there.
+    /// This is a fault beyond the config's text, such as a `baseline` file that is not there.
     pub config_fault: Option<ConfigError>,
-    /// What is wrong with the pull request's own version of the config.
+    /// This is a fault in the pull request's own version of the config.
     pub proposed_fault: Option<ConfigError>,
-    /// The stages with `paths` that the change does not touch.
+    /// These stages have `paths`, and the change touches none of them.
     pub untouched: BTreeSet<String>,
     pub harness: Option<Harness>,
     #[serde(default)]
     pub extras: Extras,
-    /// The rows of each `baseline` file.
+    /// These are the rows of each `baseline` file, by its path.
     pub references: BTreeMap<String, Vec<Row>>,
 }
 
 impl Facts {
-    /// A trusted commit on a branch, with its config and nothing else.
+    /// Makes the facts of a trusted commit on a branch, with its config and nothing else.
     pub fn bare(
         subject: &Subject,
         purpose: Purpose,
@@ -88,18 +88,18 @@ impl Facts {
             .any(|own| own.to_lowercase() == label.to_lowercase())
     }
 
-    /// The skip label, if it is on.
+    /// Returns the skip label, if it is on.
     pub fn skip_label(&self) -> Option<String> {
         Some(Config::skip_label_of(&self.config_text)).filter(|label| self.has_label(label))
     }
 
-    /// The context of a stage's commit status, such as `benchwarden/perf`.
+    /// Returns the context of a stage's commit status, such as `benchwarden/perf`.
     pub fn context(&self, stage: &StageKey) -> String {
         format!("{}{stage}", self.purpose().context_prefix())
     }
 
-    /// `changed` is None where GitHub would not list every file, and then everything counts as
-    /// touched.
+    /// Returns the stages with `paths` that match no changed file. `changed` is `None` where GitHub
+    /// would not list every file, and then everything counts as touched.
     pub fn untouched_stages(config: &Config, changed: Option<&[String]>) -> BTreeSet<String> {
         let Some(changed) = changed else {
             return BTreeSet::new();
@@ -115,7 +115,8 @@ impl Facts {
     }
 }
 
-/// `source` is None for a fork that has been deleted.
+/// Code is trusted if it comes from the repository itself and its author may write there. `source`
+/// is `None` for a fork that has been deleted.
 pub fn is_trusted(home: RepoId, source: Option<RepoId>, author_may_write: bool) -> bool {
     source == Some(home) && author_may_write
 }

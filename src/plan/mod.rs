@@ -1,7 +1,7 @@
 //! Decides what runs. The skip and trust rules live here and nowhere else.
 //!
-//! [`plan`] looks at how things are, never at the event that prompted the look, so events may
-//! come late, twice or out of order.
+//! [`plan`] reads how things are, never the event that led to the reconcile, so events may come
+//! late, twice or out of order.
 
 pub mod command;
 mod facts;

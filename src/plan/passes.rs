@@ -1,4 +1,4 @@
-//! What the statuses and check runs of a commit say has passed.
+//! Reads from the statuses and check runs of a commit what has passed on it.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use crate::config::OtherCheck;
 use crate::model::Digest;
 
-/// Starts the description of a green status that only clears an earlier one. It is no pass.
+/// This starts the description of a green status that only clears an earlier one. Such a status is
+/// no pass.
 pub const NOT_RUN: &str = "Not run:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +16,7 @@ pub enum Reported {
     Success,
     Failure,
     Pending,
-    /// An error, or a check run that was skipped, neutral or cancelled.
+    /// The entry is an error, or a check run that was skipped, neutral or cancelled.
     Other,
 }
 
@@ -32,7 +33,7 @@ pub struct Entry {
     pub context: String,
     pub state: Reported,
     pub description: String,
-    /// A user's login, or an App's `slug[bot]`.
+    /// This is a user's login, or an App's `slug[bot]`.
     pub login: String,
     pub writer: Writer,
     pub at: Option<Timestamp>,
@@ -56,12 +57,13 @@ impl Passes {
         }
     }
 
-    /// How a status's description carries the fingerprint.
+    /// Returns the fingerprint in the form in which a status's description carries it.
     pub fn stamp(fingerprint: &Digest) -> String {
         format!("[{}]", &fingerprint.as_str()[..16])
     }
 
-    /// What this App last said of this very stage definition and merge base.
+    /// Returns what this App last reported under a context, if that was for this very stage
+    /// definition and merge base.
     pub fn own(&self, context: &str, fingerprint: &Digest) -> Option<Reported> {
         let status = self.statuses.get(&context.to_lowercase())?;
         if status.writer != Writer::ThisApp {
@@ -73,7 +75,7 @@ impl Passes {
         Some(status.state)
     }
 
-    /// The first of these that has passed.
+    /// Returns the context of the first of these checks that has passed.
     pub fn any_of(&self, others: &[OtherCheck]) -> Option<String> {
         let passed = |other: &&OtherCheck| {
             let bare = |login: &str| login.trim_end_matches("[bot]").to_lowercase();
@@ -102,8 +104,8 @@ impl Passes {
             .collect()
     }
 
-    /// A status and a check run may share a name. The newer decides, and one under way is the
-    /// newer.
+    /// Returns the entry of this name if it is a pass. A status and a check run may share a name.
+    /// The newer decides, and a check run under way counts as the newer.
     fn pass(&self, name: &str) -> Option<&Entry> {
         let is_pass = |entry: &Entry| {
             entry.state == Reported::Success

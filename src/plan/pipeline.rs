@@ -1,4 +1,4 @@
-//! Where each stage of a subject stands, and what that makes of the gate.
+//! Records where each stage of a subject stands, and derives the gate from that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,10 +15,10 @@ pub struct Pipeline {
     pub batch: RunId,
     pub orders: Orders,
     pub hold: Option<Hold>,
-    /// For the head commit.
+    /// These are the stage runs of the head commit.
     #[serde(rename = "slots")]
     pub stage_runs: Vec<StageRun>,
-    /// Oldest first, and of earlier commits too.
+    /// The finished runs come oldest first, and include those of earlier commits.
     pub finished: Vec<Finished>,
 }
 
@@ -29,11 +29,11 @@ pub struct Orders {
     pub approved_by: Option<String>,
     pub cancelled_by: Option<String>,
     pub accepted: Option<Acceptance>,
-    /// Stages that run even if they would not otherwise.
+    /// These stages run even if they would not otherwise.
     pub asked: BTreeSet<String>,
-    /// Slots whose earlier passes and measurements do not count.
+    /// The earlier passes and measurements of these stage runs do not count.
     pub fresh: BTreeSet<StageKey>,
-    /// Those of `fresh` whose run has yet to be started.
+    /// These are the members of `fresh` whose run has yet to be started.
     pub forced: BTreeSet<StageKey>,
 }
 
@@ -43,14 +43,14 @@ pub struct Acceptance {
     pub reason: String,
 }
 
-/// Why nothing runs.
+/// The reason why nothing runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Hold {
     Label(String),
     BrokenConfig,
     Approval,
-    /// By this login.
+    /// The user with this login cancelled the work.
     Cancelled(String),
     Draft,
     Closed,
@@ -69,7 +69,8 @@ impl Hold {
 pub struct StageRun {
     pub stage: String,
     pub testbed: Option<Testbed>,
-    /// Of the stage's definition, its harness and the merge base.
+    /// This is the digest of the stage's definition, its harness and other sources, its `baseline`
+    /// file and the merge base.
     pub fingerprint: Digest,
     pub state: StageState,
 }
@@ -91,26 +92,27 @@ impl StageRun {
 #[serde(rename_all = "snake_case")]
 pub enum StageState {
     NotNeeded(SkipReason),
-    /// The record's `hold` says why.
+    /// The pipeline's `hold` says why the stage does not run.
     Held,
-    /// For this stage, which it needs.
+    /// The stage is waiting for the named stage, which it needs.
     Waiting(String),
-    /// This stage, which it needs, failed.
+    /// The named stage, which this one needs, failed.
     Blocked(StageKey),
-    /// Queued or running.
+    /// The run is queued or running.
     Active(RunId),
     Done(RunId),
-    /// The machines could not run it, for this reason.
+    /// The machines could not run the stage, for this reason.
     Lost(String),
-    /// This App's own status says so.
+    /// This App's own status on the commit says that the stage has passed.
     PassedBefore,
+    /// This App's own status on the commit says that the stage has failed.
     FailedBefore,
-    /// This context of another CI says so.
+    /// The stage is skipped because this context of another CI system has passed.
     PassedElsewhere(String),
 }
 
 impl StageState {
-    /// Only a push, a changed definition or a command ends this state.
+    /// Returns whether only a push, a changed definition or a command ends this state.
     pub fn is_final(&self) -> bool {
         matches!(
             self,
@@ -122,7 +124,7 @@ impl StageState {
         matches!(self, Self::Active(_) | Self::Waiting(_))
     }
 
-    /// A run that would have been made, and was saved.
+    /// Returns whether the state saved a run that would otherwise have been made.
     pub fn is_skip(&self) -> bool {
         matches!(
             self,
@@ -145,13 +147,14 @@ pub enum SkipReason {
 #[serde(default)]
 pub struct Ending {
     pub passed: bool,
-    /// False where a baseline was missing.
+    /// This is false where a baseline was missing or the machine was disturbed.
     pub complete: bool,
-    /// Of the rows. Empty for a stage without any.
+    /// This counts the rows by their finding. It is empty for a stage without rows.
     pub tally: Tally,
-    /// Why the stage as a whole failed. `accept` does not cover this.
+    /// This says why the stage as a whole failed. The `accept` command does not cover such a
+    /// failure.
     pub failure: Option<String>,
-    /// Set where there is no outcome at all, and no verdict on the code.
+    /// This gives the reason where there is no outcome at all, and so no verdict on the code.
     pub lost: Option<String>,
 }
 
@@ -187,7 +190,8 @@ impl Ending {
         }
     }
 
-    /// Whether it may be taken for the answer when the same question comes up again.
+    /// Returns whether the result may be reused for the same commit and fingerprint. An incomplete
+    /// pass may not.
     pub fn stands(&self) -> bool {
         self.complete || !self.passed
     }
@@ -217,7 +221,7 @@ impl Finished {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gate {
-    /// For a person.
+    /// Nothing runs until a person approves the commit or marks the draft ready.
     Waiting,
     Running,
     Success,
@@ -282,12 +286,12 @@ impl Pipeline {
         stopped
     }
 
-    /// Only fresh facts can start it again.
+    /// Returns whether the pipeline was stopped so that only fresh facts can start it again.
     pub fn is_stopped(&self) -> bool {
         matches!(self.hold, Some(Hold::Closed | Hold::Unconfigured))
     }
 
-    /// Every run that has data.
+    /// Returns every run that has data.
     pub fn runs(&self) -> impl Iterator<Item = &RunId> {
         self.stage_runs
             .iter()
@@ -309,8 +313,8 @@ impl Pipeline {
             .map(|finished| &finished.ending)
     }
 
-    /// The run whose figures stand for a slot: its own or, until there is one, the newest before
-    /// it.
+    /// Returns the run whose figures stand for a stage run. That is its own or, until there is one,
+    /// the newest before it.
     pub fn shown(&self, stage_run: &StageRun) -> Option<&Finished> {
         let own = self
             .finished
@@ -323,7 +327,8 @@ impl Pipeline {
         })
     }
 
-    /// The newest results of every stage that has had any, also of one that has since been removed.
+    /// Returns the newest results of every stage that has had any, even one that has since been
+    /// removed.
     pub fn newest(&self) -> Vec<&Finished> {
         let mut newest: BTreeMap<StageKey, &Finished> = self
             .finished
@@ -345,7 +350,7 @@ impl Pipeline {
                 .is_some_and(|ending| !ending.passed && ending.failure.is_none())
     }
 
-    /// None while it is open.
+    /// Returns whether a stage run counts as passed, or `None` while it is held, waiting or active.
     pub fn passed(&self, stage_run: &StageRun) -> Option<bool> {
         match stage_run.state {
             StageState::Held | StageState::Waiting(_) | StageState::Active(_) => None,
@@ -360,6 +365,9 @@ impl Pipeline {
         }
     }
 
+    /// Returns the state of the check that gates the merge. The skip label skips the check, but
+    /// does not hide a failure that was measured. Otherwise a broken config fails it at once, and a
+    /// failed stage fails it when no run is active any more.
     pub fn gate(&self) -> Gate {
         let any = |test: fn(&StageState) -> bool| {
             self.stage_runs

@@ -12,20 +12,20 @@ use crate::config::{Config, Stage};
 use crate::model::{Digest, RunId, StageKey, Testbed};
 use crate::protocol::Spec;
 
-/// How many finished runs of a stage are kept, so that going back to a commit costs nothing.
+/// This many finished runs of a stage are kept, so that going back to a commit costs nothing.
 const MAX_FINISHED_RUNS: usize = 3;
 
 pub struct Input<'a> {
     pub facts: &'a Facts,
     pub previous: Option<&'a Pipeline>,
-    /// None where they were not needed, or could not be read.
+    /// This is `None` where the commit's statuses were not needed, or could not be read.
     pub passes: Option<&'a Passes>,
     pub ended: &'a BTreeMap<RunId, Ending>,
-    /// The runs that a runner has begun.
+    /// A runner has begun these runs.
     pub begun: &'a BTreeSet<RunId>,
     pub orders: &'a [Order],
     pub now: Timestamp,
-    /// Any number that another plan in the same millisecond is unlikely to have.
+    /// This can be any number that another plan in the same millisecond is unlikely to have.
     pub serial: u32,
 }
 
@@ -33,14 +33,19 @@ pub struct Input<'a> {
 pub struct Plan {
     pub pipeline: Pipeline,
     pub start: Vec<Run>,
-    /// Runs to stop if they are under way, and to delete.
+    /// These runs are to be stopped if they are under way, and deleted.
     pub discard: Vec<RunId>,
-    /// One for each order.
+    /// There is one answer for each order.
     pub answers: Vec<Result<(), Refusal>>,
     /// Statuses could change this plan. If it was made without them, read them and plan again.
     pub wants_passes: bool,
 }
 
+/// Works out the state of every stage on every testbed.
+///
+/// It takes in the runs that have ended, applies the commands, and then goes through the stages in
+/// the config's order. Orders and stage states carry over only while the head commit stays the
+/// same, whereas finished runs outlive a push.
 pub fn plan(input: &Input) -> Plan {
     let facts = input.facts;
     let config = facts.config().ok();
@@ -106,6 +111,7 @@ pub fn plan(input: &Input) -> Plan {
     planner.finish(answers)
 }
 
+/// Returns the first reason why nothing may run, if there is one.
 fn hold(pipeline: &Pipeline, config: Option<&Config>) -> Option<Hold> {
     let facts = &pipeline.facts;
     let orders = &pipeline.orders;
@@ -126,7 +132,7 @@ fn hold(pipeline: &Pipeline, config: Option<&Config>) -> Option<Hold> {
 
 struct Planner<'a> {
     input: &'a Input<'a>,
-    /// The slots of this same commit, as they stand.
+    /// These are the previous pipeline's stage runs, if it was for the same commit.
     earlier: Vec<StageRun>,
     pipeline: Pipeline,
     start: Vec<Run>,
@@ -134,6 +140,8 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// Adds the stage run of one stage on one testbed. Its earlier state counts only while its
+    /// fingerprint is the same.
     fn plan_stage(&mut self, stage: &Stage, testbed: Option<&Testbed>) {
         let facts = self.input.facts;
         let reference = stage
@@ -143,8 +151,8 @@ impl Planner<'_> {
             .and_then(|path| facts.references.get(path));
         let base = facts.base.as_ref().map(|base| &base.sha);
 
-        // By name and not by commit, or every push to a further repository would run every stage
-        // again.
+        // Further repositories count by name and not by commit, or every push to one of them would
+        // run every stage again.
         let others: Vec<_> = facts
             .extras
             .checkouts
@@ -194,12 +202,16 @@ impl Planner<'_> {
         self.pipeline.stage_runs.push(stage_run);
     }
 
-    /// Whether the state is that of a run which a runner has begun.
+    /// Returns whether the state is that of a run which a runner has begun.
     fn has_begun(&self, state: &StageState) -> bool {
         matches!(state, StageState::Active(run) if self.input.begun.contains(run))
     }
 
-    /// The state of a stage that needs no run.
+    /// Returns the state of a stage that needs no run, or `None` if it needs one.
+    ///
+    /// A command that forces a run comes first. After it, the first of these decides: a final state
+    /// on this commit, a finished run of this commit, a reason why the stage does not apply, this
+    /// App's own earlier status, and a pass from another CI system.
     fn state_without_run(
         &self,
         stage: &Stage,
@@ -224,8 +236,8 @@ impl Planner<'_> {
             return Some(state.clone());
         }
 
-        // Measured on this commit before a push or a retarget that has been taken back, or before a
-        // second run that the skip label has now stopped.
+        // The stage may have been measured on this commit before a push or a retarget that has been
+        // taken back, or before a second run that the skip label has now stopped.
         if let Some(finished) = self.pipeline.finished.iter().rfind(measured)
             && (has_skip_label || (earlier.is_none() && finished.ending.stands()))
         {
@@ -271,7 +283,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The state of a stage that is still to be run.
+    /// Returns the state of a stage that is still to be run. It starts a run unless the pipeline is
+    /// held, one is already active, or a stage that it needs has not passed.
     fn start_or_wait(
         &mut self,
         stage: &Stage,
@@ -345,6 +358,7 @@ impl Planner<'_> {
         StageState::Active(id)
     }
 
+    /// Drops the oldest finished runs, and discards every run that the pipeline no longer names.
     fn finish(mut self, answers: Vec<Result<(), Refusal>>) -> Plan {
         if self.pipeline.stage_runs.is_empty() {
             // The config is broken. What this commit has measured stands all the same.

@@ -1,4 +1,4 @@
-//! A run as the planner starts it and the server stores it.
+//! Describes a run as the planner starts it and the server stores it.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,9 +18,10 @@ pub struct Run {
     #[serde(rename = "trigger")]
     pub purpose: StoredPurpose,
     pub policy: Policy,
-    /// The rows of the `baseline` file.
+    /// These are the rows of the `baseline` file.
     pub reference: Vec<Row>,
-    /// Asked for by a command, or a night's: earlier measurements of the head are not reused.
+    /// The run was asked for by a command or is part of a night, so earlier measurements of the
+    /// head are not reused.
     pub forced: bool,
 }
 
@@ -29,7 +30,8 @@ impl Run {
         self.purpose.of(&self.spec.subject)
     }
 
-    /// What its point in a branch's history says about it, or `None` if it joins no history.
+    /// Returns what the run's point in a branch's history says about it, or `None` if it joins no
+    /// history.
     pub fn meta(&self, environment: &Environment, measured_at: Timestamp) -> Option<RunMeta> {
         Some(RunMeta {
             run: self.id.clone(),

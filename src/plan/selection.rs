@@ -7,7 +7,8 @@ use super::{Facts, SkipReason};
 use crate::config::{Config, Stage};
 use crate::model::StageKey;
 
-/// Why a stage is not for this pull request or commit, unless somebody asks for it.
+/// Returns why a stage does not run for this pull request or commit unless somebody asks for it, or
+/// `None` if it applies.
 pub(super) fn not_needed(stage: &Stage, facts: &Facts) -> Option<SkipReason> {
     let purpose = facts.purpose();
     if !stage.on.contains(&purpose.trigger()) {
@@ -24,7 +25,8 @@ pub(super) fn not_needed(stage: &Stage, facts: &Facts) -> Option<SkipReason> {
     }
 }
 
-/// The stages that a command for `stage` runs: itself, and those it needs that apply anyway.
+/// Returns the stages that a command for `stage` runs: itself, and those it needs that apply
+/// anyway.
 pub(super) fn with_needs(stage: &Stage, config: &Config, facts: &Facts) -> BTreeSet<String> {
     let mut names = BTreeSet::from([stage.name().to_owned()]);
     for other in config.stages.iter().rev() {

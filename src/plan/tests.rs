@@ -22,7 +22,7 @@ fn commit(n: usize) -> Commit {
 struct Scenario {
     facts: Facts,
     pipeline: Option<Pipeline>,
-    /// The runs that have been started and neither discarded nor ended.
+    /// These runs have been started, and have been neither discarded nor ended.
     running: BTreeSet<RunId>,
     serial: u32,
 }
@@ -46,7 +46,7 @@ impl Scenario {
         }
     }
 
-    /// Returns the titles of the runs that it starts.
+    /// Plans once more, and returns the stage keys of the runs that the plan starts.
     fn replan(&mut self, command: Option<Command>, ending: Option<bool>) -> Vec<String> {
         self.serial += 1;
         let ended = ending.and_then(|passed| {

@@ -1,11 +1,12 @@
-//! The tables of `backtest`.
+//! Writes the tables that the `backtest` command prints.
 
 use super::{markdown, words};
 use crate::config::{Policy, Rule};
 use crate::model::text;
 use crate::verdict::backtest::{Backtest, PLANTED, RowScore, RuleScore};
 
-/// Takes headings, those of them that are numeric, and rows of plain text.
+/// A function that renders a table. It takes the headings, those of them that are numeric, and rows
+/// of plain text.
 pub type Table = fn(&[&str], &[&str], &[Vec<String>]) -> String;
 
 pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> String {

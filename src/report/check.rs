@@ -1,4 +1,4 @@
-//! The `benchwarden` check run: the one gate to require.
+//! Writes the `benchwarden` check run, which is the one check that a repository needs to require.
 
 use serde::Serialize;
 
@@ -20,12 +20,12 @@ pub struct Check {
     pub gate: Gate,
     pub title: String,
     pub summary: String,
-    /// The reports, for when there can be no comments.
+    /// This holds the reports, so that they can be read where there can be no comments.
     pub text: String,
 }
 
 impl Check {
-    /// Ends the check of a commit that is no longer looked at.
+    /// Ends the check of a commit that is no longer reconciled.
     pub fn ended(gate: Gate, why: &str) -> Self {
         Self {
             gate,
@@ -49,7 +49,7 @@ impl Check {
         }
     }
 
-    /// `outcomes` are those of the head commit.
+    /// Makes the check for a pipeline. `outcomes` are those of the head commit.
     pub fn of(
         pipeline: &Pipeline,
         delays: &Delays,
@@ -103,6 +103,8 @@ impl Check {
     }
 }
 
+/// Returns the check's title, and the advice that opens its summary. The skip label and a broken
+/// config come before whatever the gate says.
 fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String) {
     let facts = &pipeline.facts;
     let fault = |error: &config::ConfigError| markdown::block(&error.in_file(config::PATH), 2000);

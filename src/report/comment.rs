@@ -1,4 +1,5 @@
-//! The performance and the accuracy comment: a verdict, and then a section for each stage.
+//! Writes the performance comment and the accuracy comment. Each has a verdict, and then a section
+//! for each stage.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,7 +12,7 @@ use crate::verdict::{DeviceTime, Finding, Line, Tally};
 
 /// GitHub takes 65,536 characters. Counting bytes is on the safe side.
 pub const MAX_BYTES: usize = 65_000;
-/// No row is shorter, so no more than this share of a limit's bytes can be rows.
+/// No row is shorter than this, which bounds how many rows can fit within a limit.
 const MIN_ROW_BYTES: usize = 12;
 
 pub fn marker(kind: Kind) -> String {
@@ -22,20 +23,20 @@ pub fn marker(kind: Kind) -> String {
 pub struct Report<'a> {
     pub sections: Vec<Section<'a>>,
     pub carried: Vec<(&'a Carried, Standing)>,
-    /// The commit that the pull request is at.
+    /// The pull request is at this commit.
     pub head: Option<&'a Sha>,
-    /// The stages that are queued, running or waiting for one that is.
+    /// These stages are queued, running, or waiting for one that is.
     pub running: Vec<StageKey>,
     pub accepted: Option<&'a Acceptance>,
-    /// Seconds that the stages which were skipped took when they last ran.
+    /// The stages that were skipped took this many seconds when they last ran.
     pub skipped_seconds: f64,
-    /// Said under the verdict.
+    /// This text is shown under the verdict.
     pub caveat: Option<&'a str>,
-    /// Where the whole report is.
+    /// This is the address of the whole report.
     pub link: Option<String>,
 }
 
-/// A section with what it has to say in one comment.
+/// A section, with the items and counts that it adds to the comment of one kind.
 struct Part<'a> {
     section: &'a Section<'a>,
     items: Vec<Item>,
@@ -53,12 +54,14 @@ impl Report<'_> {
         }) || self.carried.iter().any(|(carried, _)| carried.kind == kind)
     }
 
-    /// The whole comment, marker included.
+    /// Returns the whole comment, including its marker.
     pub fn comment(&self, kind: Kind) -> String {
         format!("{}\n{}", marker(kind), self.markdown(kind, MAX_BYTES))
     }
 
-    /// At most `max_bytes` bytes. What matters least goes first, and what went is counted.
+    /// Renders the report in at most `max_bytes` bytes. The items are ranked, and a binary search
+    /// finds how many of them fit. Those that matter least are left out, and the report counts
+    /// them.
     pub fn markdown(&self, kind: Kind, max_bytes: usize) -> String {
         let parts = self.parts(kind);
         let mut order: Vec<(usize, usize)> = parts
@@ -67,7 +70,7 @@ impl Report<'_> {
             .flat_map(|(at, part)| (0..part.items.len()).map(move |item| (at, item)))
             .collect();
 
-        // Within a rank the sections take turns, so that a huge one does not crowd out the others.
+        // Within a rank the sections alternate, so that a huge one does not crowd out the others.
         order.sort_by_key(|(part, item)| (parts[*part].items[*item].rank(), *item));
 
         let verdict = self.verdict(kind, &parts);
@@ -87,7 +90,7 @@ impl Report<'_> {
 
         let mut text = render(fits);
         if text.len() > max_bytes {
-            // Headings and carried sections alone are too much.
+            // The headings and carried sections alone exceed the limit.
             let note = format!("\n\nThe rest does not fit here.{}\n", self.link_to_whole());
             let room = text.floor_char_boundary(max_bytes - note.len());
             let last_line_end = text[..room].rfind('\n').unwrap_or(0);
@@ -98,7 +101,7 @@ impl Report<'_> {
         text
     }
 
-    /// The first line, without its emphasis: the verdict and the counts.
+    /// Returns the first line, which has the verdict and the counts, without its emphasis.
     pub fn headline(&self, kind: Kind) -> String {
         self.verdict(kind, &self.parts(kind)).replace("**", "")
     }
@@ -110,8 +113,8 @@ impl Report<'_> {
             .flat_map(|section| &section.comparison.lines)
     }
 
-    /// A section's lines of one kind, worst first. A gain is no good news where accuracy newly
-    /// fails.
+    /// Returns a section's lines of one kind, worst first. A faster row becomes inconclusive where
+    /// its accuracy newly fails.
     pub fn lines(&self, section: &Section, kind: Kind) -> Vec<Line> {
         let failing = self
             .current_lines()
@@ -175,6 +178,8 @@ impl Report<'_> {
         parts
     }
 
+    /// Writes the comment's first line. Only current sections count towards it, and it says which
+    /// commits the outdated ones are for.
     fn verdict(&self, kind: Kind, parts: &[Part]) -> String {
         let own = parts.iter().map(|part| {
             (
@@ -273,6 +278,8 @@ impl Report<'_> {
         }
     }
 
+    /// Renders the report with the first `kept` items of `order`. Each entry of `order` is the
+    /// index of a part and that of one of its items.
     fn render(
         &self,
         kind: Kind,

@@ -1,16 +1,16 @@
-//! Makes untrusted text safe in GitHub's Markdown. Mentions, references and HTML are dead inside
-//! code, and nowhere else, so anything but the plainest text becomes code.
+//! Makes untrusted text safe in GitHub's Markdown. Mentions, references and HTML have no effect
+//! inside code, and only there, so anything but the plainest text becomes code.
 
 use crate::model::text;
 
 const MAX_CODE_CHARS: usize = 200;
 
-/// A code span that cannot be closed from within, and is safe in a table's cell.
+/// Makes a code span that cannot be closed from within, and is safe in a table's cell.
 pub fn code(text: &str) -> String {
     code_within(text, MAX_CODE_CHARS).replace('|', "\\|")
 }
 
-/// A code span for use outside tables, where a backslash before a pipe would show.
+/// Makes a code span for use outside tables, where a backslash before a pipe would show.
 pub fn code_within(text: &str, max_chars: usize) -> String {
     let text = text::one_line(&text::shorten(text, max_chars));
     if text.trim().is_empty() {
@@ -22,7 +22,8 @@ pub fn code_within(text: &str, max_chars: usize) -> String {
     format!("{fence}{pad}{text}{pad}{fence}")
 }
 
-/// The text as it is if nothing in it can become markup, a link or a mention. Otherwise code.
+/// Returns the text as it is if nothing in it can become markup, a link or a mention. Otherwise it
+/// returns a code span.
 pub fn plain(text: &str) -> String {
     let lower = text.to_lowercase();
     let is_plain = |c: char| c.is_alphanumeric() || " ,.:;()%=±+-/'°".contains(c);
@@ -36,7 +37,7 @@ pub fn plain(text: &str) -> String {
     }
 }
 
-/// A fenced block of at most `max_bytes` bytes of text, from its end.
+/// Makes a fenced block of the end of the text, of which it takes at most `max_bytes` bytes.
 pub fn block(text: &str, max_bytes: usize) -> String {
     let text = &text[text.ceil_char_boundary(text.len().saturating_sub(max_bytes))..];
     // A comment's own markers start a line. Output must not be able to pass for one.
@@ -50,7 +51,8 @@ pub fn block(text: &str, max_bytes: usize) -> String {
     format!("{fence}text\n{lines}{fence}\n")
 }
 
-/// The cells are Markdown already. Columns that `numeric` names are aligned right.
+/// Makes a table of cells that are Markdown already. The columns that `numeric` names are aligned
+/// right.
 pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
     let filled = filled_columns(rows);
     let line = |cell: &dyn Fn(usize) -> String| {
@@ -79,7 +81,7 @@ pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> Strin
     format!("{header}{}{body}\n", line(&alignment))
 }
 
-/// A [`table`] of plain text.
+/// Makes a [`table`] of cells that are plain text.
 pub fn text_table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
     let escaped: Vec<Vec<String>> = rows
         .iter()
@@ -88,7 +90,7 @@ pub fn text_table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> 
     table(headings, numeric, &escaped)
 }
 
-/// A table leaves out the columns that no row fills.
+/// Returns the indices of the columns that some row fills. A table leaves out the others.
 pub fn filled_columns(rows: &[Vec<String>]) -> Vec<usize> {
     (0..rows.first().map_or(0, Vec::len))
         .filter(|column| rows.iter().any(|row| !row[*column].is_empty()))

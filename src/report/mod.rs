@@ -1,5 +1,6 @@
-//! Everything that a reviewer reads: comments, statuses, the check and the terminal's tables.
-//! All of the bot's wording is here. Text from users goes through `markdown`, and stays text.
+//! Writes everything that a reviewer reads: comments, statuses, the check and the terminal's
+//! tables. All of the bot's wording is here. Text from users goes through `markdown`, and stays
+//! text.
 
 pub mod backtest;
 pub mod check;

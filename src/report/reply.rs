@@ -1,10 +1,10 @@
-//! Answers to commands in comments.
+//! Writes the replies to commands in comments.
 
 use super::markdown::code_within;
 use crate::model::Sha;
 use crate::plan::command::{PREFIX, Refusal};
 
-/// Lets a reply be found again, so that it is not posted twice.
+/// Returns the marker by which a reply is found again, so that it is not posted twice.
 pub fn marker(comment: u64) -> String {
     format!("<!-- benchwarden:reply {comment} -->")
 }

@@ -1,4 +1,4 @@
-//! One stage's part of a comment.
+//! Writes one stage's part of a comment.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,14 +14,15 @@ const MAX_EXCERPT_BYTES: usize = 2000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Current,
-    /// For an older commit, merge base or config, or to be replaced by a run under way.
+    /// The results are for an older commit, merge base or config, or a run under way will replace
+    /// them.
     Outdated,
 }
 
 pub struct Section<'a> {
     pub stage: StageKey,
     pub head: Option<Sha>,
-    /// What was compared with what, in Markdown.
+    /// This says in Markdown what was compared with what.
     pub compared: String,
     pub device: Option<String>,
     pub log: Option<String>,
@@ -44,6 +45,7 @@ pub struct Carried {
 }
 
 impl Carried {
+    /// Reads the sections back from the text of a comment.
     pub fn all_in(comment: &str) -> Vec<Self> {
         let comment = comment.replace("\r\n", "\n");
         let section = |part: &str| {
@@ -84,7 +86,7 @@ pub(super) enum Item {
 }
 
 impl Item {
-    /// Lower is kept longer.
+    /// Returns the item's priority. When room runs out, an item with a lower rank is kept longer.
     pub fn rank(&self) -> u8 {
         match self {
             Self::Row(line) if line.finding.is_bad() => 0,

@@ -1,4 +1,4 @@
-//! A comparison as CSV or TSV, with unrounded values.
+//! Writes a comparison as CSV or TSV, with unrounded values.
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use crate::verdict::{Figures, Line};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Column {
     Known(&'static str),
-    /// One parameter, in a column of its own.
+    /// The column holds the values of this one parameter.
     Param(String),
 }
 
@@ -17,7 +17,8 @@ pub const COLUMNS: [&str; 11] = [
 ];
 
 impl Column {
-    /// Any name that is not a column must be a parameter of some line.
+    /// Finds a column by its name. Any name that is not in [`COLUMNS`] must be a parameter of some
+    /// line.
     pub fn find(name: &str, lines: &[Line]) -> Result<Self, String> {
         let name = name.trim();
         let params = || lines.iter().flat_map(|line| line.id.params.keys());

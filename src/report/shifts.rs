@@ -1,4 +1,5 @@
-//! Steps, drifts and changes of environment in words, for the mail, the workbook and the pages.
+//! Puts steps, drifts and changes of environment into words for the mail, the workbook and the
+//! pages.
 
 use crate::model::point::{Label, Provenance, RunMeta};
 use crate::model::{Better, unit};
@@ -12,7 +13,8 @@ pub fn name(label: &Label) -> String {
     }
 }
 
-/// Its mark, and a few words. A shift that no commit can have caused accuses nobody.
+/// Returns a shift's mark and a few words about it. A shift that no commit can have caused is not
+/// marked as a regression or a gain.
 pub fn verdict(
     label: &Label,
     shift: &Shift,
@@ -45,7 +47,7 @@ pub fn verdict(
     (mark, format!("{way}: a {kind}"))
 }
 
-/// Why two runs cannot be compared.
+/// Says why two runs cannot be compared.
 pub fn moved(from: &RunMeta, to: &RunMeta) -> String {
     let old = from.environment.to_string();
     let new = to.environment.to_string();
@@ -60,7 +62,8 @@ pub fn moved(from: &RunMeta, to: &RunMeta) -> String {
     }
 }
 
-/// The commits after `from` up to `to`: in words, and their page under the repository's address.
+/// Describes the commits after `from` up to `to`. Returns a short text, and the address of their
+/// page under the repository's address `source`.
 pub fn range(source: &str, from: &RunMeta, to: &RunMeta) -> (String, String) {
     let from = &from.commit.sha;
     let to = &to.commit.sha;

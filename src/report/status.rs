@@ -1,4 +1,4 @@
-//! The commit status of each stage.
+//! Works out the commit status of each stage.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub enum Light {
     Pending,
     Success,
     Failure,
-    /// No verdict on the code. GitHub has no neutral state, and pending would never end.
+    /// There is no verdict on the code. GitHub has no neutral state, and pending would never end.
     Error,
 }
 
@@ -45,9 +45,10 @@ impl Status {
     }
 }
 
-/// Why a queued run is not moving, by run.
+/// For each queued run that is not moving, the reason why.
 pub type Delays = BTreeMap<RunId, String>;
 
+/// Says that no connected runner meets a job's requirements, and which those are.
 pub fn stranded(requirements: &Requirements) -> String {
     let label = requirements
         .testbed
@@ -76,7 +77,7 @@ pub fn stranded(requirements: &Requirements) -> String {
     format!("Waiting for a runner{label}{needs}: none is connected")
 }
 
-/// `#12`, or `main at 1a2b3c4`.
+/// Names a subject, such as `#12` or `main at 1a2b3c4`.
 pub fn subject(subject: &Subject, purpose: Purpose, branch: &str, head: &Sha) -> String {
     match subject.number() {
         Some(number) => format!("#{number}"),
@@ -89,7 +90,7 @@ pub fn retrying(fault: &str) -> String {
     format!("Will try again: {fault}")
 }
 
-/// Where a stage stands, in one line.
+/// Says in one line where a stage stands.
 pub fn describe(pipeline: &Pipeline, stage_run: &StageRun, delays: &Delays) -> String {
     match &stage_run.state {
         StageState::NotNeeded(SkipReason::Trigger) => {
@@ -163,7 +164,11 @@ fn ended(pipeline: &Pipeline, ending: &Ending) -> String {
     }
 }
 
-/// The statuses to post, given those that this commit has had from this App.
+/// Returns the statuses to post by context, given those that this App has sent for the commit.
+///
+/// A stage that is held or not needed gets no status, except to replace an earlier one that would
+/// mislead. A status whose stage has left the config is cleared in the same way. A status that
+/// would repeat the one already sent is left out.
 pub fn changes(
     pipeline: &Pipeline,
     delays: &Delays,

@@ -1,4 +1,4 @@
-//! Reports for a terminal: aligned, and in colour.
+//! Writes reports for a terminal, aligned and in colour.
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{CellAlignment, Table, presets};
@@ -8,7 +8,7 @@ use super::words::{self, Cells};
 use crate::model::{Kind, text};
 use crate::verdict::{DeviceTime, Finding, Line};
 
-/// Columns that `numeric` names are aligned right.
+/// Makes a table in which the columns that `numeric` names are aligned right.
 pub fn table(headings: &[&str], numeric: &[&str], rows: &[Vec<String>]) -> String {
     let filled = super::markdown::filled_columns(rows);
     let mut table = Table::new();

@@ -1,4 +1,4 @@
-//! Marks, numbers and counts, as every kind of report writes them.
+//! Writes marks, numbers and counts in the same way for every kind of report.
 
 use crate::model::{Kind, text};
 use crate::verdict::{DeviceTime, Figures, Finding, Line, Recheck, Tally};
@@ -32,7 +32,7 @@ pub fn finding(finding: Finding) -> &'static str {
     }
 }
 
-/// `1 slower, 2 faster, 31 unchanged`.
+/// Lists the counts of a tally, such as `1 slower, 2 faster, 31 unchanged`.
 pub fn counts(tally: &Tally) -> String {
     let counts: Vec<String> = tally
         .findings
@@ -42,7 +42,7 @@ pub fn counts(tally: &Tally) -> String {
     counts.join(", ")
 }
 
-/// The mark and the few words that answer "can I merge this?".
+/// Returns the mark and the few words that answer "can I merge this?".
 pub fn verdict(kind: Kind, tally: &Tally) -> (&'static str, &'static str) {
     let performance = kind == Kind::Performance;
     let worst = tally.worst().unwrap_or(Finding::Skipped);
@@ -68,7 +68,7 @@ pub fn verdict(kind: Kind, tally: &Tally) -> (&'static str, &'static str) {
     (mark(worst), words)
 }
 
-/// Two decimals, or four significant digits where that is more.
+/// Writes a value with two decimals, or with four significant digits where that is more.
 pub fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
@@ -87,7 +87,7 @@ pub fn diff(diff: f64) -> String {
     }
 }
 
-/// With one decimal, so that it is not mistaken for the difference.
+/// Writes the noise with one decimal, so that it is not mistaken for the difference.
 pub fn noise(noise: f64) -> String {
     format!("±{:.1}%", noise * 100.0)
 }
@@ -147,7 +147,7 @@ impl Cells {
     }
 }
 
-/// What the re-runs found, and what it all cost.
+/// Says what the re-runs found, and how much device time was spent and saved.
 pub fn effort<'a>(lines: impl Iterator<Item = &'a Line>, time: DeviceTime) -> String {
     let rechecks: Vec<Recheck> = lines.filter_map(|line| line.recheck).collect();
     let confirmed = rechecks

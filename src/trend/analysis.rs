@@ -1,4 +1,5 @@
-//! One series' steps, drifts and changes of environment, and its level and noise between them.
+//! Finds one series' steps, drifts and changes of environment, and its level and noise between
+//! them.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -6,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Series, Track, changes};
 use crate::model::stats::{self, median};
 
-/// With fewer runs there is no telling the noise.
+/// With fewer runs than this, the noise cannot be estimated.
 const MIN_NOISE_RUNS: usize = 5;
-/// The runs that give the level on each side of a change of environment.
+/// This many runs give the level on each side of a change of environment.
 const LEVEL_RUNS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,14 +17,15 @@ const LEVEL_RUNS: usize = 5;
 pub enum Cause {
     Step,
     Drift,
-    /// Another device, driver, image or stage definition. It says nothing about the code.
+    /// The device, driver, image or stage definition changed. This says nothing about the code.
     Environment,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shift {
     pub cause: Cause,
-    /// The track's last run at the old level, and its first at the new.
+    /// `from` is the index of the track's last run at the old level, and `to` that of its first at
+    /// the new.
     pub from: usize,
     pub to: usize,
     pub before: f64,
@@ -31,7 +33,7 @@ pub struct Shift {
 }
 
 impl Shift {
-    /// `after / before - 1`.
+    /// Returns the relative change, `after / before - 1`.
     pub fn diff(&self) -> f64 {
         self.after / self.before - 1.0
     }
@@ -39,14 +41,15 @@ impl Shift {
 
 #[derive(Debug, Default)]
 pub struct Analysis {
-    /// Oldest first.
+    /// The oldest shift comes first.
     pub shifts: Vec<Shift>,
-    /// For each run that has a value: the level there, and the noise as a fraction.
+    /// For each run that has a value, this holds the level there and the noise as a fraction.
     pub bands: Vec<Option<(f64, f64)>>,
 }
 
 impl Analysis {
-    /// Each environment is looked at by itself, so machines that take turns make no steps.
+    /// Analyses each environment by itself, so that machines which alternate make no steps. The
+    /// first run in a further environment adds a shift with [`Cause::Environment`].
     pub fn of(track: &Track, series: &Series) -> Self {
         let mut analysis = Self {
             shifts: Vec::new(),
@@ -94,11 +97,13 @@ impl Analysis {
         analysis
     }
 
-    /// As of the newest run.
+    /// Returns the noise at the series' newest run.
     pub fn noise(&self, series: &Series) -> Option<f64> {
         self.bands[series.values.iter().rposition(Option::is_some)?].map(|(_, noise)| noise)
     }
 
+    /// Adds the shifts and bands of one environment, given its runs and the logarithms of their
+    /// values. The level is flat between two changes, and follows a straight line across each.
     fn add(&mut self, runs: &[usize], logs: &[f64]) {
         let changes = changes::find(logs);
         self.shifts.extend(changes.iter().map(|change| Shift {

@@ -1,5 +1,5 @@
-//! Which shifts have been announced. A shift's ends and size move a little as runs come in, so it
-//! is known again by its place and direction.
+//! Remembers which shifts have been announced. A shift's ends and size move a little as runs come
+//! in, so it is recognised by its position and direction.
 
 use std::collections::BTreeMap;
 
@@ -8,27 +8,27 @@ use serde::{Deserialize, Serialize};
 use super::{Cause, Series, Shift, Track};
 use crate::model::Digest;
 
-/// How many runs a shift's ends may move by.
+/// A shift's ends may move by this many runs, and it is still the same shift.
 const MAX_MOVE_RUNS: usize = 2;
-/// A shift that has grown by this much since it was announced is news again.
+/// A shift that has grown by this much since it was announced is announced again.
 const MAX_GROWTH: f64 = 0.1;
 
-/// By series.
+/// The shifts that have been announced, keyed by the digest of their series.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Announced(BTreeMap<Digest, Vec<Announcement>>);
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Announcement {
     cause: Cause,
-    /// The positions of its runs.
+    /// `from` and `to` are the positions of the shift's two runs.
     from: String,
     to: String,
-    /// The logarithm of after / before.
+    /// This is the logarithm of `after / before`.
     size: f64,
 }
 
 impl Announced {
-    /// Whether this is the first time that the shift is met. It is noted either way.
+    /// Records a shift, and returns whether it had not been announced before.
     pub fn insert(&mut self, track: &Track, series: &Series, shift: &Shift) -> bool {
         let position = |run: usize| track.runs[run.min(track.runs.len() - 1)].position();
         let earliest = position(shift.from.saturating_sub(MAX_MOVE_RUNS));
@@ -63,7 +63,7 @@ impl Announced {
         true
     }
 
-    /// Forgets what lies before a track's runs.
+    /// Forgets the shifts that ended before the track's first run.
     pub fn trim(&mut self, track: &Track) {
         let Some(first) = track.runs.first().map(|run| run.position()) else {
             return;

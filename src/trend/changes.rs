@@ -1,30 +1,31 @@
 //! Finds lasting changes in one series of costs. `docs/history.md` explains the method.
 //!
-//! The series is cut into stretches of one level. A sharp edge between two is a step, and gentle
+//! The series is cut into segments of one level. A sharp edge between two is a step, and gentle
 //! edges that lead the same way add up to a drift.
 
 use std::ops::Range;
 
 use crate::model::stats::{self, QUIETEST, median};
 
-/// The runs that a level must hold for. Anything shorter is a spike.
+/// A level must hold for this many runs. Anything shorter is a spike.
 const MIN_LEVEL_RUNS: usize = 3;
-/// The same, around a step that is smaller than the smallest drift.
+/// Around a step that is smaller than [`MIN_DRIFT`], both levels must hold for this many runs.
 const MIN_FLAT_RUNS: usize = 5;
 const MIN_STEP: f64 = 0.0099;
 const MIN_DRIFT: f64 = 0.0295;
-/// Neighbouring runs share their machine's mood, so more of them than this make a level no surer.
+/// Neighbouring runs share their machine's condition, so more of them than this make a level no
+/// more certain.
 const MAX_INDEPENDENT_RUNS: usize = 12;
-/// The runs on each side that show how noisy a series is at one place.
+/// This many runs on each side show how noisy a series is at one point.
 const NEARBY_RUNS: usize = 30;
-/// In standard errors.
+/// A change must be this many standard errors large to be reported.
 const MIN_STANDARD_ERRORS: f64 = 5.0;
 /// A step that cannot be placed within this many runs is a drift.
 const MAX_STEP_RUNS: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
-    /// The last run at the old level, and the first at the new.
+    /// `from` is the last run at the old level, and `to` is the first at the new.
     pub from: usize,
     pub to: usize,
     pub before: f64,
@@ -65,7 +66,7 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
     changes
 }
 
-/// A running median, which keeps edges and slopes as they are.
+/// Takes a running median, which removes spikes and keeps edges and slopes as they are.
 fn without_spikes(costs: &[f64]) -> Vec<f64> {
     let width = 2 * MIN_LEVEL_RUNS - 1;
     let window = |at: usize| {
@@ -76,7 +77,8 @@ fn without_spikes(costs: &[f64]) -> Vec<f64> {
     (0..costs.len()).map(|at| median(window(at))).collect()
 }
 
-/// A series has quiet and noisy times, so each run counts by the noise of its own.
+/// Weights each run by the noise of its own block of runs, since a series has quiet and noisy
+/// times.
 fn weights(costs: &[f64]) -> Vec<f64> {
     let block = costs.len().div_ceil((costs.len() / NEARBY_RUNS).max(1));
     let weight = |start: usize| {
@@ -90,7 +92,8 @@ fn weights(costs: &[f64]) -> Vec<f64> {
         .collect()
 }
 
-/// The cuts that leave the least squared error, where each costs a penalty: optimal partitioning.
+/// Cuts the values into the segments that leave the least squared error, where each cut costs a
+/// penalty. The method is known as optimal partitioning.
 fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
     let penalty = 4.0 * (values.len() as f64).ln();
     let mut sums = vec![(0.0, 0.0)];
@@ -99,8 +102,8 @@ fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
         sums.push((sum + weight * (value - values[0]), mass + weight));
     }
 
-    // For each end, the least cost up to it and the start of its last stretch. The sum of squares
-    // is the same for every way of cutting, and is left out.
+    // For each end, this holds the least cost up to it and the start of its last segment. The sum
+    // of squares is the same for every way of cutting, and is left out.
     let mut best = vec![(f64::INFINITY, 0); values.len() + 1];
     best[0].0 = 0.0;
     for end in MIN_LEVEL_RUNS..=values.len() {
@@ -132,7 +135,7 @@ impl CostSeries<'_> {
         at.saturating_sub(NEARBY_RUNS)..self.costs.len().min(at + NEARBY_RUNS)
     }
 
-    /// That of the noisier side.
+    /// Returns the noise before or after a run, whichever is larger.
     fn noise_at(&self, at: usize) -> f64 {
         let around = self.around(at);
         stats::noise(&self.costs[around.start..at])
@@ -140,13 +143,14 @@ impl CostSeries<'_> {
             .max(QUIETEST)
     }
 
-    /// Whether one run made most of the difference, or it is too large for a part of any slope.
+    /// Returns whether the edge between two segments is a step: one run made most of the
+    /// difference, or the difference is too large to be part of any slope.
     fn is_sharp(&self, old: &Segment, new: &Segment) -> bool {
         let at = new.runs.start;
         let size = new.level - old.level;
         let jump = (self.smooth[at] - self.smooth[at - 1]) * size.signum();
 
-        // Noise can make a small stair in a slope, but not the landings before and after it.
+        // Noise can make a small step in a slope, but not the flat runs before and after it.
         let is_flat = |start: usize| {
             (self.smooth[start + MIN_FLAT_RUNS - 1] - self.smooth[start]) / size < 0.5
         };
@@ -162,8 +166,8 @@ impl CostSeries<'_> {
             || size.abs() >= (8.0 * noise).max(2.0 * MIN_DRIFT)
     }
 
-    /// How many edges belong to the change that begins with the first. A drift goes on past a
-    /// setback.
+    /// Returns how many edges belong to the change that begins with the first edge. A drift goes on
+    /// past a setback.
     fn reach(&self, segments: &[Segment]) -> usize {
         let direction = (segments[1].level - segments[0].level).signum();
         let progress = |index: usize| direction * (segments[index].level - segments[0].level);
@@ -183,7 +187,9 @@ impl CostSeries<'_> {
         furthest
     }
 
-    /// The change from the first of these stretches to the last, if it is large enough and certain.
+    /// Returns the change from the first of these segments to the last, if it is large enough and
+    /// certain. It starts at the last run that is still near the old level, and ends at the first
+    /// that has reached the new. The distance between those two tells a step from a drift.
     fn change(&self, segments: &[Segment]) -> Option<Change> {
         let old = segments.first()?;
         let new = segments.last()?;
@@ -218,7 +224,7 @@ impl CostSeries<'_> {
 
         let earlier = old.runs.len().min(MAX_INDEPENDENT_RUNS);
         let later = new.runs.len().min(MAX_INDEPENDENT_RUNS);
-        // A drift has its middle for evidence too.
+        // The runs in the middle of a drift count as evidence too.
         let between = (new.runs.start - old.runs.end).min(MAX_INDEPENDENT_RUNS) / 2;
         let error =
             noise * (1.0 / (earlier + between) as f64 + 1.0 / (later + between) as f64).sqrt();
@@ -239,8 +245,9 @@ impl CostSeries<'_> {
         })
     }
 
-    /// Some benchmarks flip between two levels for good. There a level must be held for as long
-    /// again as each other flip nearby, before staying on it means anything.
+    /// Returns whether the change is only one more flip of a benchmark that keeps switching between
+    /// two levels. The more flips there are nearby, the longer both levels must be held before the
+    /// change means anything.
     fn is_bimodal(&self, old: &Segment, new: &Segment) -> bool {
         let middle = old.level.midpoint(new.level);
         let crossings = |runs: Range<usize>| {

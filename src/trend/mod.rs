@@ -1,8 +1,8 @@
-//! A branch's history as series, and what has changed in them for good.
+//! Turns a branch's history into series, and finds the lasting changes in them.
 //!
 //! `track` lines the runs up, `changes` finds the steps and drifts in one environment's values,
-//! `analysis` puts the environments together, and `announced` keeps a finding from being told twice.
-//! `review` is all of that for one night.
+//! `analysis` puts the environments together, and `announced` keeps a change from being reported
+//! twice. `review` does all of that for one night.
 
 mod analysis;
 mod announced;

@@ -1,4 +1,4 @@
-//! One stage's night, held against the night before, last week, and the branch's history.
+//! Compares one stage's nightly run with the night before, last week, and the branch's history.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -10,17 +10,17 @@ use crate::model::{Digest, Kind, RowId, unit};
 use crate::verdict::rules::{self, RuleInput, Ruling};
 use crate::verdict::{Finding, Line};
 
-/// The runs that a row's chart shows.
+/// A row's chart shows this many runs.
 pub const RECENT_RUNS: usize = 30;
 
-/// Worst first.
+/// What a night found for one row. The variants are ordered worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
-    /// It crashed, or its check fails and did not the night before.
+    /// The row crashed, or its check fails and did not the night before.
     Fails,
-    /// Than the night before, and tonight's news has the step or drift.
+    /// The row is worse than the night before, and a step or drift announced tonight confirms that.
     Worse,
-    /// By this one run. Only a lasting step confirms it.
+    /// The row is worse by this one run. Only a lasting change confirms it.
     LooksWorse,
     Vanished,
     StillFails,
@@ -51,14 +51,14 @@ pub struct Figures {
     pub previous: Option<f64>,
     pub last_week: Option<f64>,
     pub noise: Option<f64>,
-    /// The smallest change that is worth a colour.
+    /// A change smaller than this gets no colour in the workbook.
     pub floor: f64,
-    /// One for each of the review's `recent` runs.
+    /// There is one value for each of the review's `recent` runs.
     pub recent: Vec<Option<f64>>,
 }
 
 impl Figures {
-    /// `value / old - 1`.
+    /// Returns the relative change, `value / old - 1`.
     pub fn diff(&self, old: Option<f64>) -> Option<f64> {
         Some(self.value? / old? - 1.0).filter(|diff| diff.is_finite())
     }
@@ -81,34 +81,36 @@ impl LastingChange {
 
 #[derive(Debug, Default)]
 pub struct Review {
-    /// Worst first.
+    /// The worst row comes first.
     pub rows: Vec<Row>,
     pub lasting_changes: Vec<LastingChange>,
     pub recent: Vec<RunMeta>,
     pub previous: Option<RunMeta>,
     pub last_week: Option<RunMeta>,
-    /// Whether the night before ran in another environment, or by another definition of the stage.
+    /// This is true if the night before ran in another environment, or by another definition of the
+    /// stage.
     pub moved: bool,
 }
 
 pub struct Evidence<'a> {
     pub lines: &'a [Line],
     pub policy: &'a Policy,
-    /// Up to tonight's run.
+    /// The track ends with tonight's run.
     pub track: &'a Track,
     pub tonight: &'a RunMeta,
     pub previous: Option<Point>,
     pub last_week: Option<Point>,
 }
 
-/// What a night leaves for the next, about one track.
+/// What one night's review of a track stores for the next.
 #[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub struct Memory {
     announced: Announced,
-    /// The digests of the checks that failed.
+    /// These are the digests of the checks that failed.
     failing: BTreeSet<Digest>,
-    /// The checks that have no value and so are not in the history, and the method that ran them.
+    /// These are the checks that have no value and so are not in the history, with the method that
+    /// ran them.
     checks: Option<(Digest, Vec<RowId>)>,
 }
 
@@ -128,6 +130,9 @@ fn value(values: &Values, label: &Label) -> Option<f64> {
 }
 
 impl Evidence<'_> {
+    /// Lists the lasting changes that have not been announced, and gives a state to each of
+    /// tonight's rows and to each row that has vanished. It updates `memory`, so that the next
+    /// night announces nothing twice and can tell a new failure from an old one.
     pub fn review(&self, memory: &mut Memory) -> Review {
         let Self {
             track,
@@ -314,7 +319,8 @@ impl Evidence<'_> {
         }
     }
 
-    /// Those in tonight's environment.
+    /// Returns the indices of the runs in tonight's environment that are older than the night
+    /// before.
     fn runs_before_previous(&self) -> Vec<usize> {
         let end = self
             .previous
@@ -328,7 +334,8 @@ impl Evidence<'_> {
             .collect()
     }
 
-    /// By the stage's own rule, as if tonight were a pull request against the night before.
+    /// Judges a row by the stage's own rule, as if tonight were a pull request against the night
+    /// before.
     fn judge(
         &self,
         figures: &Figures,
@@ -376,7 +383,8 @@ impl Evidence<'_> {
         }
     }
 
-    /// The rows that the night before had, and tonight has not.
+    /// Returns the rows that the night before had and tonight has not, unless the stage's method
+    /// has changed.
     fn vanished(&self, last_week: &Values, checks: Option<(Digest, Vec<RowId>)>) -> Vec<Row> {
         let present: HashSet<&RowId> = self.lines.iter().map(|line| &line.id).collect();
         let own = self

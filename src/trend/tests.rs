@@ -52,7 +52,7 @@ fn track(values: &[f64], device: fn(usize) -> &'static str) -> Track {
     Track::of(&runs.collect::<Vec<_>>(), |_| true)
 }
 
-/// With nearly normal noise of this size.
+/// Makes a series at the given levels, with nearly normal noise of this size.
 fn noisy(seed: u64, noise: f64, runs: usize, level: impl Fn(usize) -> f64) -> Vec<f64> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..runs)

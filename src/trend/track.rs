@@ -1,4 +1,5 @@
-//! The runs of one stage on one testbed and branch, with each benchmark's values side by side.
+//! Lines up the runs of one stage on one testbed and branch, with each benchmark's values side by
+//! side.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,12 +16,13 @@ type Labels = Arc<[Label]>;
 pub struct Packed {
     pub meta: RunMeta,
     pub labels: Labels,
-    /// Separated by spaces.
+    /// There is one value for each label, and spaces separate them.
     pub values: String,
 }
 
 impl Packed {
-    /// Sorted, so that a tool which prints its rows in any order has the same labels each time.
+    /// Packs a point. The rows are sorted, so that a tool which prints its rows in any order has
+    /// the same labels each time.
     pub fn of(Point { meta, mut rows }: Point) -> Self {
         rows.sort_by(|a, b| a.label.id.cmp(&b.label.id));
         let values = rows
@@ -58,26 +60,27 @@ impl Packed {
 
 #[derive(Debug)]
 pub struct Series {
-    /// As of its newest run.
+    /// This is the label that the series had in its newest run.
     pub label: Label,
-    /// One for each of the track's runs, in the label's unit.
+    /// There is one value for each of the track's runs, in the label's unit.
     pub values: Vec<Option<f64>>,
 }
 
 #[derive(Debug, Default)]
 pub struct Track {
-    /// Oldest first.
+    /// The oldest run comes first.
     pub runs: Vec<RunMeta>,
-    /// For each run, a number that it shares with the runs that it can be compared with.
+    /// Each run has a number here, which it shares with the runs that it can be compared with.
     pub settings: Vec<usize>,
     pub series: Vec<Series>,
 }
 
-/// A label's place in its run, its series, and the factor to that series' unit.
+/// A label's index in its run, the index of its series, and the factor to that series' unit.
 type LabelMapping = (usize, usize, f64);
 
 impl Track {
-    /// Takes the runs newest first, and keeps the series that are wanted.
+    /// Takes the runs newest first, and keeps the series that are wanted. Runs share their lists of
+    /// labels, so each list is mapped to the series only once, and is recognised by its address.
     pub fn of(packed: &[Packed], wanted: impl Fn(&Label) -> bool) -> Self {
         let mut series: IndexMap<(&RowId, &str), Series> = IndexMap::new();
         let mut mappings: HashMap<*const Label, Vec<LabelMapping>> = HashMap::new();
@@ -126,6 +129,8 @@ impl Track {
     }
 }
 
+/// Numbers the runs so that those with the same environment and method share a number.
+///
 /// An image that is built from the commit is a new one every time. It then counts as part of the
 /// code, or no two runs could be compared.
 fn settings(runs: &[RunMeta]) -> Vec<usize> {
@@ -160,13 +165,15 @@ fn settings(runs: &[RunMeta]) -> Vec<usize> {
 pub struct Sieve {
     series: Digest,
     found: Option<Label>,
-    /// The last list of labels, where the series is in it, and its label alone.
+    /// This caches the last list of labels, the index of the series in it, and a list of that label
+    /// alone.
     last: Option<(Labels, Option<usize>, Labels)>,
-    /// All that its row had in its newest run.
+    /// These are all the metrics that the series' row had in its newest run.
     pub metrics: Vec<String>,
 }
 
-/// Spaces are counted a block at a time, which is many times faster than splitting at each.
+/// Returns the word with the index `at`. Spaces are counted a block at a time, which is many times
+/// faster than splitting at each.
 fn nth_word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
     while let Some((block, rest)) = text.split_first_chunk::<128>() {
         let spaces = usize::from(block.iter().map(|byte| u8::from(*byte == b' ')).sum::<u8>());

@@ -7,19 +7,19 @@ use super::rules::{self, RuleInput, RuleOutput, Ruling};
 use crate::config::{Policy, Rule, Rules};
 use crate::model::{Better, stats};
 
-/// Runs that only serve as history.
+/// This many runs at the start only serve as history, and are not judged.
 pub const WARM_UP: usize = 10;
 const RERUNS: usize = 3;
-/// The runs on each side that tell whether a change lasted.
+/// This many runs on each side of a change tell whether it lasted.
 const LASTING_RUNS: usize = 8;
-/// The slowdowns that are planted, as fractions.
+/// Slowdowns of these sizes, as fractions, are planted to see whether a rule finds them.
 pub const PLANTED: [f64; 2] = [0.05, 0.1];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Series {
     pub name: String,
     pub better: Better,
-    /// Oldest first, and aligned with the other series.
+    /// The values come oldest first. An index means the same run in every series.
     pub values: Vec<Option<f64>>,
 }
 
@@ -27,13 +27,13 @@ pub struct Series {
 pub struct RuleScore {
     pub rule: Rule,
     pub reruns: bool,
-    /// Runs in which some row was called slower.
+    /// This counts the runs in which some row was called slower.
     pub alarms: usize,
-    /// Those of them in which such a row did not stay slower.
+    /// This counts the runs with an alarm in which such a row did not stay slower.
     pub passing_alarms: usize,
-    /// The share of each planted slowdown that was found.
+    /// For each size in [`PLANTED`], this is the share of planted slowdowns that was found.
     pub found: [f64; 2],
-    /// Re-runs for each first measurement.
+    /// This is the average number of re-runs that a first measurement led to.
     pub extra_runs: f64,
 }
 
@@ -41,23 +41,23 @@ pub struct RuleScore {
 pub struct RowScore {
     pub name: String,
     pub runs: usize,
-    /// At the end of the history, and None with too little of it.
+    /// This is the noise at the end of the history. It is `None` if the history is too short.
     pub noise: Option<f64>,
     pub detectable: Option<f64>,
-    /// By the adaptive rule.
+    /// This counts the runs in which the adaptive rule called the row slower.
     pub alarms: usize,
 }
 
 #[derive(Debug)]
 pub struct Backtest {
-    /// The runs that were judged.
+    /// This counts the runs that were judged.
     pub runs: usize,
     pub rules: Vec<RuleScore>,
-    /// Noisiest first.
+    /// The noisiest row comes first.
     pub rows: Vec<RowScore>,
 }
 
-/// One series without its gaps.
+/// A series without its gaps. `runs` holds the index that each value had in the whole series.
 struct Replay<'a> {
     series: &'a Series,
     runs: Vec<usize>,
@@ -115,7 +115,8 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Whether the runs from here on kept at least half of this run's step from those before.
+    /// Returns whether the runs from `at` on kept at least half of that run's step from those
+    /// before.
     fn lasted(&self, at: usize) -> bool {
         let before = stats::median(&self.values[at.saturating_sub(LASTING_RUNS)..at]);
         let after = stats::median(&self.values[at..self.values.len().min(at + LASTING_RUNS)]);
@@ -124,6 +125,8 @@ impl<'a> Replay<'a> {
     }
 }
 
+/// Scores each rule, with re-runs and without, by its alarms on the history as it is and by the
+/// planted slowdowns that it finds. Also says how noisy each row is.
 pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
     let replays: Vec<Replay> = all
         .iter()
@@ -147,7 +150,7 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
             ..policy.general()
         };
 
-        // For each run with an alarm, whether any of its alarms did not last.
+        // For each run with an alarm, this records whether any of its alarms did not last.
         let mut alarms = std::collections::BTreeMap::<usize, bool>::new();
         let mut found = [0.0; 2];
         let mut extra = 0;
@@ -177,7 +180,8 @@ pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
     }
 
     let row = |(replay, alarms): (&Replay, usize)| {
-        // What would be said of one more run that is just like the last.
+        // The noise and the detectable change come from judging one more run that is just like the
+        // last.
         let recent = &replay.values[replay.values.len().saturating_sub(replay.history)..];
         let (history, last) = recent.split_at(recent.len().saturating_sub(1));
 

@@ -1,4 +1,4 @@
-//! The outcome of one stage on one testbed, ready to be shown or stored.
+//! Describes the result of one stage on one testbed, ready to be shown or stored.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Better, Kind, Problem, RowId, is_default};
 
-/// Worst first.
+/// What a comparison found for one line. The variants are ordered worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finding {
-    /// Crashed, timed out or vanished, and did not on the base.
+    /// The row crashed, timed out or vanished, and did not on the base.
     Crashed,
     /// An accuracy check fails, and did not on the base.
     Fails,
@@ -38,7 +38,7 @@ impl Finding {
         )
     }
 
-    /// Nothing that a reviewer needs to read.
+    /// Returns whether the finding is one that a reviewer need not read.
     pub fn is_quiet(self) -> bool {
         self >= Self::Unchanged
     }
@@ -55,20 +55,20 @@ pub enum Recheck {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Figures {
     pub metric: String,
-    /// Not the row's headline, so its name must be shown.
+    /// The metric is not the row's headline, so its name must be shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secondary: bool,
-    /// Of both values.
+    /// Both `new` and `old` are in this unit.
     pub unit: String,
     pub better: Better,
     pub new: Option<f64>,
     pub old: Option<f64>,
-    /// The standard deviation of one measurement, as a fraction.
+    /// This is the standard deviation of one measurement, as a fraction.
     pub noise: Option<f64>,
 }
 
 impl Figures {
-    /// `new / old - 1`.
+    /// Returns the relative change, `new / old - 1`.
     pub fn diff(&self) -> Option<f64> {
         let new = self.new?;
         let old = self.old?;
@@ -87,7 +87,7 @@ pub struct Line {
     pub id: RowId,
     pub kind: Kind,
     pub finding: Finding,
-    /// Whether a bad finding fails the check.
+    /// If this is true, a bad finding fails the check.
     pub gates: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub figures: Option<Figures>,
@@ -102,7 +102,8 @@ impl Line {
         self.gates && self.finding.is_bad()
     }
 
-    /// Orders lines by their finding, and then by the size of the change.
+    /// Orders the lines that fail the check first, then by finding, and then by the size of the
+    /// change.
     pub fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
         let size = |line: &Self| {
             if line.finding.is_quiet() {
@@ -129,13 +130,14 @@ pub struct Excerpt {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Comparison {
-    /// Worst first.
+    /// The worst line comes first.
     pub lines: Vec<Line>,
     pub problems: Vec<Problem>,
     pub excerpts: Vec<Excerpt>,
-    /// Why the stage fails as a whole, whatever its rows say.
+    /// This says why the stage fails as a whole, whatever its rows say.
     pub failure: Option<String>,
-    /// False if a row lacked a baseline, or the machine was disturbed. Such a pass is not reused.
+    /// This is false if a row lacked a baseline, or the machine was disturbed. Such a pass is not
+    /// reused.
     pub complete: bool,
     /// With `gate = false`, a failure of the whole stage is only reported.
     pub gates: bool,
@@ -146,7 +148,7 @@ impl Comparison {
         (!self.gates || self.failure.is_none()) && !self.lines.iter().any(Line::blocks)
     }
 
-    /// Counts the lines of one kind, or all.
+    /// Counts the lines of one kind by their finding, or all lines if `kind` is `None`.
     pub fn tally(&self, kind: Option<Kind>) -> Tally {
         let mut tally = Tally::default();
         for line in self

@@ -1,11 +1,11 @@
-//! What earlier runs measured, and the means and sigmas of a `baseline` file.
+//! Holds what earlier runs measured, and the means and sigmas of a `baseline` file.
 
 use std::collections::HashMap;
 
 use crate::model::point::{Label, PointRow};
 use crate::model::{Metric, Row, RowId, stats, unit};
 
-/// The imported runs whose median is taken for their last level.
+/// The level at which an imported series ends is the median of this many of its last runs.
 const LEVEL_RUNS: usize = 5;
 
 #[derive(Debug)]
@@ -17,12 +17,16 @@ struct Series {
 #[derive(Debug, Default)]
 pub struct History {
     series: HashMap<RowId, Vec<Series>>,
-    /// Another tool's, by name.
+    /// These series were imported from another tool, and are keyed by the row's name.
     imported: HashMap<String, Vec<Series>>,
+    /// These are the rows of the `baseline` file.
     reference: HashMap<RowId, Row>,
+    /// Imported values fill a row's own history up to this length.
     max_values: usize,
 }
 
+/// Groups the positive values of the runs by row and metric, converting them to the unit that came
+/// first. A unit that cannot be converted starts another series.
 fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<Series>> {
     let mut series: HashMap<RowId, Vec<Series>> = HashMap::new();
     for PointRow { label, value } in runs.into_iter().flatten().filter(|row| row.value > 0.0) {
@@ -57,7 +61,8 @@ impl History {
         }
     }
 
-    /// Adds one imported track, oldest first. It fills a row's own history up to `max_values` values.
+    /// Adds one imported track, whose runs come oldest first. It fills a row's own history up to
+    /// `max_values` values.
     pub fn import(&mut self, runs: impl IntoIterator<Item = Vec<PointRow>>, max_values: usize) {
         self.max_values = max_values;
         let mut all: Vec<_> = gather(runs).into_iter().collect();
@@ -67,7 +72,7 @@ impl History {
         }
     }
 
-    /// Oldest first, in the metric's unit.
+    /// Returns a metric's earlier values, oldest first and in the metric's unit.
     ///
     /// Imported values come from another machine or another way of timing. They tell of a row's
     /// noise and not of its level, so they are scaled to end where its own values begin.
@@ -101,8 +106,11 @@ impl History {
             .collect()
     }
 
+    /// Finds the imported series that stands for a metric.
+    ///
     /// Other tools know a row by its name, with or without parameters, or by one of its case's
-    /// values. Where several of theirs fit equally well, none is taken.
+    /// values. The best fit agrees in the most parameters, then in the metric's name, and then in
+    /// its unit. Where several of their rows fit equally well, none is taken.
     fn imported_for(&self, id: &RowId, metric: &Metric) -> Option<&Series> {
         if self.imported.is_empty() {
             return None;
@@ -146,8 +154,8 @@ impl History {
             })
     }
 
-    /// The mean and sigma from the baseline file. Such a file knows a row by its name alone or,
-    /// where a case only times a script, by the case's one value.
+    /// Returns a metric's mean and sigma from the baseline file. Such a file knows a row by its
+    /// name alone or, where a case only times a script, by the case's one value.
     pub fn reference(&self, id: &RowId, metric: &Metric) -> Option<(f64, f64)> {
         if self.reference.is_empty() {
             return None;

@@ -1,4 +1,4 @@
-//! A finished run: the verdict, and the measurements behind it. This is what is backed up.
+//! Holds a finished run's verdict and the measurements behind it. This is what is backed up.
 
 use std::collections::HashMap;
 
@@ -14,7 +14,7 @@ use crate::model::{CaseEvidence, Commit, Environment, Measurement, Side, StageKe
 pub struct Outcome {
     pub stage: String,
     pub testbed: Option<Testbed>,
-    /// False for a stage that passes or fails by its exit status.
+    /// This is false for a stage that passes or fails by its exit status.
     pub gives_results: bool,
     pub head: Commit,
     pub base: Option<Commit>,
@@ -30,8 +30,8 @@ impl Outcome {
         StageKey::new(&self.stage, self.testbed.as_ref())
     }
 
-    /// For each line, the samples of the base and of the head, re-runs included, in the line's
-    /// unit.
+    /// Returns the samples of the base and of the head for each line. They include the re-runs, and
+    /// are in the line's unit.
     pub fn samples(&self, lines: &[Line]) -> Vec<[Vec<f64>; 2]> {
         let positions: HashMap<_, _> = (lines.iter().enumerate())
             .filter_map(|(at, line)| {
@@ -61,14 +61,14 @@ impl Outcome {
     }
 }
 
-/// In seconds. Builds hold no device, and are not counted.
+/// The time for which a device was held, in seconds. Builds hold no device, and are not counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceTime {
     pub spent: f64,
-    /// The part of `spent` that went to re-runs.
+    /// This is the part of `spent` that went to re-runs.
     pub reruns: f64,
-    /// What the stored measurements that were used had taken.
+    /// This is the time that the reused measurements took when they were made.
     pub saved: f64,
 }
 

@@ -16,17 +16,19 @@ const MAX_PROBLEMS: usize = 100;
 
 pub struct CompareInput<'a> {
     pub stage: &'a str,
-    /// The comment for a row that does not say, such as a crash. None for a stage without rows.
+    /// A row that has no kind of its own, such as a crash, goes in the comment of this kind. It is
+    /// `None` for a stage without rows.
     pub kind: Option<Kind>,
     pub cases: &'a [CaseEvidence],
     pub policy: &'a Policy,
     pub history: &'a History,
-    /// False where there is nothing to compare with by design, as on a tracked branch.
+    /// This is false where there is nothing to compare with by design, as on a tracked branch.
     pub has_base: bool,
     pub may_rerun: bool,
 }
 
-/// The comparison, and the cases that should run again before it is believed.
+/// Judges every case of a stage. Returns the comparison, and the indices of the cases that should
+/// run again before it is believed.
 pub fn compare(input: &CompareInput) -> (Comparison, BTreeSet<usize>) {
     let mut comparison = Comparison {
         complete: true,
@@ -157,15 +159,15 @@ struct IndexedMeasurement<'a> {
     rows: IndexMap<&'a RowId, &'a Row>,
 }
 
-/// The judging of one case.
+/// Turns the measurements of one case into lines, and decides whether the case should run again.
 struct CaseJudge<'a> {
     input: &'a CompareInput<'a>,
     case: &'a CaseEvidence,
     head: Vec<IndexedMeasurement<'a>>,
-    /// Empty where there is no usable baseline.
+    /// This is empty where there is no usable baseline.
     base: Vec<IndexedMeasurement<'a>>,
     kind: Kind,
-    /// The rows of the whole stage that have a value.
+    /// This counts the rows of the whole stage that have a value.
     measured_rows: usize,
     reruns_left: u32,
     lines: Vec<Line>,
@@ -230,6 +232,8 @@ impl<'a> CaseJudge<'a> {
         RowId::new(self.input.stage, self.case.params.clone())
     }
 
+    /// Judges every row that either side has. The case as a whole also gets a line if its stage
+    /// gives no results, or if it crashed and no row shows that.
     fn judge_rows(&mut self) {
         if let Some(reason) = &self.case.skipped {
             let line = self.line(self.id(), self.kind, Finding::Skipped, Some(reason.clone()));
@@ -284,6 +288,9 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
+    /// Adds the lines of one row, given what each measurement of the head and of the base saw of
+    /// it. A row that worked in only some runs of the head is inconclusive, unless its finding is
+    /// bad.
     fn judge_row(&mut self, id: RowId, head: &[Observation<'a>], base: &[Observation<'a>]) {
         // A benchmark that failed is still a benchmark, so a measured row decides before a failed
         // one.
@@ -336,7 +343,9 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
-    /// The head never gave this row a value or a pass.
+    /// Judges a row to which the head never gave a value or a pass. If the newest measurement of
+    /// the base fails too, the change is not to blame. Otherwise one re-run is asked for to confirm
+    /// it.
     fn judge_broken(
         &mut self,
         id: RowId,
@@ -386,7 +395,8 @@ impl<'a> CaseJudge<'a> {
         self.lines.push(line);
     }
 
-    /// Why the base has nothing to compare with, if so.
+    /// Returns the finding and note for a row that the base has nothing to compare with. Returns
+    /// `None` if the row worked on the base, or if no base is wanted.
     fn missing_baseline(&self, base: &[Observation]) -> Option<(Finding, Option<String>)> {
         let none = |why: String| Some((Finding::NoBaseline, Some(format!("no baseline: {why}"))));
         if !self.input.has_base || base.iter().any(|seen| seen.is_good()) {
@@ -412,6 +422,7 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
+    /// Adds a line for each of the row's metrics that the policy judges.
     fn judge_measured(
         &mut self,
         id: &RowId,
@@ -441,6 +452,9 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
+    /// Makes the line of one metric. A missing baseline and values that are not above zero are
+    /// settled here, since a rule takes only positive numbers. All else goes to the configured
+    /// rule.
     fn judge_metric(
         &mut self,
         id: &RowId,
@@ -574,8 +588,9 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
-    /// A device that was too hot or in use is never the pull request's fault, and running on it
-    /// again would only waste its time.
+    /// Makes the performance lines that a disturbance may have spoilt inconclusive. A device that
+    /// was too hot or in use is never the pull request's fault, and running on it again would only
+    /// waste its time.
     fn discount_disturbed_runs(&mut self) {
         let sides = [&self.head, &self.base];
         let Some(why) = sides
@@ -617,7 +632,7 @@ impl<'a> CaseJudge<'a> {
     }
 
     fn line(&self, id: RowId, kind: Kind, finding: Finding, note: Option<String>) -> Line {
-        // On a tracked branch nothing shows that a failing row is news.
+        // On a tracked branch there is no base to show that a row's failure is new.
         let gates = self.input.policy.rules(&id, "").gate
             && (self.input.has_base || self.input.kind.is_none());
         Line {
@@ -631,6 +646,8 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
+    /// Adds the case's lines, its problems and the last output of a failure to the stage's
+    /// comparison.
     fn report(self, comparison: &mut Comparison) {
         let unmeasured = self.input.has_base
             && self.case.skipped.is_none()

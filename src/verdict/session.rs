@@ -95,8 +95,9 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// The first measurements that are missing. The head comes first: if it does not build, or a
-    /// push replaces it, no baseline is needed, and meanwhile another run may supply one.
+    /// Returns the first measurements that are still missing. The head comes first: if it does not
+    /// build, or a push replaces it, no baseline is needed, and meanwhile another run may supply
+    /// one.
     pub fn missing(&self) -> Vec<Step> {
         let lacking = |side: Side| -> Vec<Step> {
             let lacks = |case: &CaseEvidence| {
@@ -135,6 +136,9 @@ impl<'a> Session<'a> {
         lacking(Side::Base)
     }
 
+    /// Returns the measurements to take next, or the comparison once none is needed. The first
+    /// measurements come first, and then one more pair for each case that is in doubt. Re-runs stop
+    /// when their time is used up, or when a checkout or build has failed in one.
     pub fn next(&self, history: &History) -> Next {
         let missing = self.missing();
         if !missing.is_empty() {
@@ -188,7 +192,7 @@ impl<'a> Session<'a> {
         Next::Measure(doubtful.into_iter().flat_map(pair).collect())
     }
 
-    /// The head's values, for a branch's history.
+    /// Returns the head's values for a branch's history. A disturbed measurement is left out.
     pub fn point_rows(&self) -> Vec<PointRow> {
         let rows = self
             .cases
@@ -219,8 +223,9 @@ impl<'a> Session<'a> {
     }
 }
 
-/// The measurement to keep for later runs: what a side's re-runs agree on replaces its first
-/// values, so that the next pull request does not pay for the same outlier.
+/// Returns the measurement of a side to keep for later runs, or `None` unless there are two or more
+/// re-runs and none failed or was disturbed. The median of the re-runs replaces the first values,
+/// so that the next pull request does not pay for the same outlier.
 pub fn settled(case: &CaseEvidence, side: Side) -> Option<Measurement> {
     let reruns: Vec<&Measurement> = case.measurements(side).skip(1).collect();
     if reruns.len() < 2 {

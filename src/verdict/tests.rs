@@ -6,7 +6,8 @@ use crate::config::{self, Policy};
 use crate::formats;
 use crate::model::{CaseEvidence, Failure, Kind, Measurement, Pair};
 
-/// Rows as `name,value,unit,status`, and `!` for a crash after them.
+/// Makes a measurement from rows written as `name,value,unit,status`. A `!` adds a crash after
+/// them.
 fn measured(text: &str) -> Measurement {
     let table = format!(
         "name,value,unit,status\n{}",
@@ -30,7 +31,8 @@ fn policy(verdict: &str) -> Policy {
     .policy
 }
 
-/// Each side's first measurement, and then its re-runs. Also says whether more are wanted.
+/// Compares two sides, each given as its first measurement and then its re-runs. Also returns
+/// whether more re-runs are wanted.
 fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Comparison, bool) {
     let pairs = base
         .iter()

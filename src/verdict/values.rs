@@ -1,4 +1,4 @@
-//! What a metric's own numbers say, before any rule is asked.
+//! Judges what a metric's own numbers show before any rule is applied.
 
 use super::{Figures, Finding};
 use crate::model::{Metric, stats, unit};
@@ -15,7 +15,7 @@ pub fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {
     }
 }
 
-/// The standard error of a metric's value, as far as the one run that gave it can tell.
+/// Estimates the standard error of a metric's value, as a fraction, from the one run that gave it.
 pub fn spread(metric: &Metric) -> Option<f64> {
     let sampled = (metric.samples.len() >= 3).then(|| {
         let deviations: Vec<f64> = metric
@@ -33,7 +33,8 @@ pub fn spread(metric: &Metric) -> Option<f64> {
         .filter(|spread| spread.is_finite() && *spread >= 0.0)
 }
 
-/// The base has the row, but no value in a unit that fits.
+/// Returns the finding where the base has no value in a unit that fits. `old` is the headline
+/// metric of the base's row. Without one, the metric is new.
 pub fn incomparable(metric: &Metric, old: Option<&Metric>) -> (Finding, Option<String>) {
     let Some(old) = old else {
         return (Finding::New, None);
@@ -55,7 +56,8 @@ fn described(metric: &Metric) -> &str {
     }
 }
 
-/// No ratio can be taken with zero, and it is more often a broken timer than a result.
+/// Returns the finding where some value is zero or negative, so that no rule applies. No ratio can
+/// be taken with zero, and a zero is more often a broken timer than a result.
 pub fn not_positive(metric: &Metric, new: &[f64], old: &[f64]) -> (Finding, Option<String>) {
     let all =
         |values: &[f64], positive: bool| values.iter().all(|value| (*value > 0.0) == positive);

@@ -1,4 +1,5 @@
-//! What changed in a night, worst first: the body of the mail, and the summary beside the workbook.
+//! Lists what changed in a night, worst first. This is the body of the mail, and the summary beside
+//! the workbook.
 
 use super::document::{Block, Cell, Document};
 use super::{NightReport, Stage, mark, name, state_words};
@@ -6,25 +7,27 @@ use crate::model::text::count;
 use crate::report::{shifts, words};
 use crate::trend::review::{LastingChange, Row, State};
 
-/// In each table. The workbook has the rest.
+/// Each table has at most this many rows. The workbook has the rest.
 const MAX_ROWS: usize = 30;
 const MAX_PROBLEMS: usize = 5;
 const MAX_EXCERPTS: usize = 3;
 const MAX_EXCERPT_BYTES: usize = 2000;
 
 impl NightReport {
-    /// As text, and as HTML.
+    /// Returns the body of the mail as text and as HTML.
     pub fn mail(&self) -> (String, String) {
         let document = self.document(true);
         (document.text(), document.html())
     }
 
-    /// Its repository may have other readers than the one that it is about, so it has no signed
-    /// link.
+    /// Returns the summary in Markdown. The repository that stores it may have other readers than
+    /// the one that it is about, so it has no signed link.
     pub fn summary(&self) -> String {
         self.document(false).markdown()
     }
 
+    /// Builds the digest. With `signed`, which is for the mail, links keep their signatures and the
+    /// output of jobs is included. Without it, there is a link to the workbook.
     fn document(&self, signed: bool) -> Document {
         let link = |link: &String| {
             if signed {
@@ -209,7 +212,7 @@ impl NightReport {
         blocks
     }
 
-    /// Only where it tells rows apart.
+    /// Names the stage, but only if several stages have rows to tell apart.
     fn stage_cell(&self, stage: &Stage) -> Cell {
         let several = self
             .stages

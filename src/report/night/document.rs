@@ -1,5 +1,4 @@
-//! A short document that is written once, and comes out as text, HTML or Markdown. Whatever is put
-//! in stays text in each.
+//! Renders one short document as text, HTML or Markdown. Whatever is put in stays text in each.
 
 use maud::{DOCTYPE, Markup, html};
 
@@ -39,7 +38,8 @@ pub enum Block {
     Heading(&'static str),
     Paragraph(Cell),
     Output(String),
-    /// The first column has the marks. The second list names the columns of numbers.
+    /// A table has its headings, the headings of its columns of numbers, and its rows. The first
+    /// column has the marks.
     Table(
         &'static [&'static str],
         &'static [&'static str],
@@ -66,7 +66,8 @@ fn cell_style(numeric: bool) -> String {
 }
 
 impl Document {
-    /// Proportional fonts would ruin columns, so each row of a table is a sentence.
+    /// Renders plain text. Proportional fonts would ruin columns, so each row of a table is a
+    /// sentence.
     pub fn text(&self) -> String {
         let block = |block: &Block| match block {
             Block::Heading(words) => format!("{words}\n{}\n", "-".repeat(words.len())),

@@ -1,4 +1,5 @@
-//! The report of one night: a verdict, a `digest` of what changed, and a `workbook` of everything.
+//! Writes the report of one night. It has a verdict, a `digest` of what changed, and a `workbook`
+//! of everything.
 
 mod digest;
 mod document;
@@ -14,13 +15,14 @@ pub const WORKBOOK_TYPE: &str = "application/vnd.openxmlformats-officedocument.s
 
 pub struct NightReport {
     pub repo: RepoName,
-    /// In the time zone of its schedule.
+    /// The date is in the time zone of the night's schedule.
     pub date: Date,
-    /// The repository's address on GitHub.
+    /// This is the repository's address on GitHub.
     pub source: String,
-    /// To the dashboard. Like the stages' links it is signed, and so only for the mail.
+    /// This is the link to the dashboard. Like the stages' links it is signed, so only the mail may
+    /// have it whole.
     pub link: String,
-    /// What kept the night, or a whole branch, from being measured.
+    /// These faults kept the night, or a whole branch, from being measured.
     pub faults: Vec<String>,
     pub stages: Vec<Stage>,
 }
@@ -29,16 +31,16 @@ pub struct Stage {
     pub branch: String,
     pub title: String,
     pub commit: Commit,
-    /// None unless it ran.
+    /// This is `None` unless the stage ran.
     pub environment: Option<Environment>,
-    /// How it ended, in one line.
+    /// This says in one line how the stage ended.
     pub ending: String,
-    /// As a whole.
+    /// This is true if the stage failed as a whole.
     pub failed: bool,
     pub log: Option<String>,
-    /// The last lines that a failed case printed.
+    /// These are the last lines that a failed case printed.
     pub excerpt: Option<String>,
-    /// With its result files.
+    /// These are the problems with the stage's result files.
     pub problems: Vec<String>,
     pub review: Review,
 }
@@ -54,7 +56,8 @@ impl NightReport {
             .flat_map(|stage| stage.review.rows.iter().map(move |row| (stage, row)))
     }
 
-    /// The slowdowns first, and then by size.
+    /// Returns the lasting changes of all stages. The slowdowns come first, and larger changes
+    /// before smaller ones.
     fn lasting_changes(&self) -> Vec<(&Stage, &LastingChange)> {
         let mut all: Vec<_> = self
             .stages
@@ -77,7 +80,7 @@ impl NightReport {
         all
     }
 
-    /// With its branch, if there are several.
+    /// Names a stage, and its branch too if the report covers several.
     fn name_of(&self, stage: &Stage) -> String {
         let several = self.stages.iter().any(|other| other.branch != stage.branch);
         if several {
@@ -88,7 +91,8 @@ impl NightReport {
     }
 
     fn count(&self, state: State) -> usize {
-        // That a stage which crashed has no rows is no further news.
+        // The rows that a failed stage lacks are not counted as vanished, since its failure
+        // explains them.
         self.rows()
             .filter(|(stage, row)| {
                 row.state == state && !(stage.failed && state == State::Vanished)
@@ -102,7 +106,8 @@ impl NightReport {
             || self.count(State::Fails) > 0
     }
 
-    /// People filter their mail by the word "failed", so no other verdict has any form of it.
+    /// Sums the night up by its three most important findings. People filter their mail by the word
+    /// "failed", so no other verdict has any form of it.
     pub fn verdict(&self) -> String {
         let changes = self.lasting_changes();
         let rows = |state| count(self.count(state), "row");
@@ -217,7 +222,8 @@ fn state_words(state: State) -> &'static str {
     }
 }
 
-/// `resnet50`, or `resnet50 (memory)` for a metric that is not its row's headline.
+/// Names a row, such as `resnet50`, or `resnet50 (memory)` for a metric that is not its row's
+/// headline.
 fn name(row: &Row) -> String {
     row.figures.as_ref().map_or_else(
         || row.id.name.clone(),

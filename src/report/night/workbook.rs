@@ -1,5 +1,5 @@
-//! A night as a workbook. Figures are numbers, unrounded, and every name is written as a string,
-//! so that none can become a formula.
+//! Writes a night as a workbook. Figures are unrounded numbers, and every name is written as a
+//! string, so that none can become a formula.
 
 use rust_xlsxwriter::{
     Chart, ChartEmptyCells, ChartFont, ChartLine, ChartMarker, ChartMarkerType, ChartSolidFill,
@@ -12,12 +12,13 @@ use crate::model::{Kind, text};
 use crate::report::shifts;
 use crate::trend::review::{Figures, LastingChange, Row, State};
 
-/// Spreadsheet programs grow slow with more. The rows that changed get theirs first.
+/// Spreadsheet programs grow slow with more charts than this. The rows that changed get theirs
+/// first.
 pub const MAX_CHARTS: usize = 100;
 const MAX_TEXT_CHARS: usize = 1000;
 const DATA: &str = "Chart data";
 const BLUE: &str = "#0969DA";
-/// Text and fill.
+/// Each of these pairs is the colour of the text and that of the fill.
 const RED: (&str, &str) = ("#9C0006", "#FFC7CE");
 const GREEN: (&str, &str) = ("#006100", "#C6EFCE");
 const AMBER: (&str, &str) = ("#7A4B00", "#FFEB9C");
@@ -27,7 +28,7 @@ type Colour = Option<(&'static str, &'static str)>;
 enum Cell {
     Text(String, Colour),
     Number(Option<f64>),
-    /// A fraction, in this number format.
+    /// The cell holds a fraction, which is shown in the given number format.
     Percent(Option<f64>, &'static str, Colour),
     Link(String, String),
 }
@@ -59,7 +60,7 @@ impl<'a> Sheet<'a> {
         Ok(Self { sheet, row: 0 })
     }
 
-    /// Those that end in `#` are of numbers.
+    /// Writes a line of headings. A heading that ends in `#` is that of a column of numbers.
     fn headings(&mut self, headings: &[&str]) -> Result<(), XlsxError> {
         let format = Format::new()
             .set_bold()
@@ -67,7 +68,7 @@ impl<'a> Sheet<'a> {
             .set_border_bottom(FormatBorder::Thin);
 
         for (column, heading) in (0..).zip(headings) {
-            // On the right, it leaves room for the filter's button.
+            // On the right, the indent leaves room for the filter's button.
             let (side, indent) = if heading.ends_with('#') {
                 (FormatAlign::Right, 2)
             } else {
@@ -139,8 +140,8 @@ impl<'a> Sheet<'a> {
         Ok(())
     }
 
-    /// The last thing on a sheet. It can be filtered, and its headings stay in view if they are
-    /// near the top.
+    /// Writes a table, which must be the last thing on its sheet. It can be filtered, and its
+    /// headings stay in view if they are near the top.
     fn table(
         mut self,
         headings: &[&str],
@@ -377,8 +378,8 @@ impl NightReport {
         ]
     }
 
-    /// A chart takes its title from a cell, since a title that looks like a range would be taken
-    /// for one.
+    /// Adds a sheet of charts, and a sheet with the data behind them. A chart takes its title from
+    /// a cell, since a title that looks like a range would be taken for one.
     fn charts(&self, book: &mut Workbook) -> Result<(), XlsxError> {
         let has_change = |stage: &Stage, row: &Row| {
             stage
@@ -437,7 +438,7 @@ impl NightReport {
             axis.set_num_format("General")
                 .set_major_gridlines_line(ChartLine::new().set_color("#E5E7EB"));
 
-            // From zero, a step of a few per cent would not show.
+            // On an axis that starts at zero, a step of a few per cent would not show.
             let least = figures
                 .recent
                 .iter()

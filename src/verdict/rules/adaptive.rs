@@ -1,4 +1,4 @@
-//! The default rule. History says which first measurements are worth a second look, and re-runs
+//! This is the default rule. History says which first measurements are suspicious, and re-runs
 //! decide. `docs/verdicts.md` explains it, with what each constant buys.
 //!
 //! It works on cost: the logarithm of the value, signed so that more is worse.
@@ -8,19 +8,21 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 use super::{RuleInput, RuleOutput, Ruling};
 use crate::model::stats::{self, QUIETEST, median, quantile};
 
-/// The runs that give a row's level. With fewer there is no history to speak of.
+/// This many recent runs give a row's level. With fewer, the row counts as having no history.
 const LEVEL_RUNS: usize = 8;
-/// The runs that show whether a row has lately become noisier.
+/// This many recent runs show whether a row has lately become noisier.
 const RECENT_RUNS: usize = 12;
-/// Measurements of the head that settle a row whose base cannot be run again.
+/// This many measurements of the head settle a row whose base cannot be run again.
 const UNPAIRED_RUNS: usize = 4;
-/// The chance, at each round of re-runs, that some row of a stage is wrongly found changed.
+/// This is the chance, at each round of re-runs, that some row of a stage is wrongly found changed.
 const FALSE_ALARM_RISK: f64 = 0.002;
 /// A change this large is reported whenever it repeats. A row that could hide one is inconclusive.
 const OBVIOUS_CHANGE: f64 = 0.1;
-/// Keeps a change of exactly a limit from falling short by rounding.
+/// This tolerance keeps a change of exactly a limit from falling short by rounding.
 const ROUNDING: f64 = 1e-9;
 
+/// Screens the first measurement, and asks for re-runs if it is suspicious. It is then decided by
+/// the best evidence there is: fresh pairs, or else the history, or else the one run's samples.
 pub fn judge(input: &RuleInput) -> RuleOutput {
     let metric = MetricJudge::new(input);
     let old = input.base[0];
@@ -62,12 +64,13 @@ pub fn judge(input: &RuleInput) -> RuleOutput {
 
 struct MetricJudge<'a> {
     input: &'a RuleInput<'a>,
-    /// The history and then the baseline, as costs.
+    /// These are the costs of the history, followed by that of the baseline.
     past: Vec<f64>,
     head: Vec<f64>,
-    /// The standard deviation from run to run, if there is history to learn it from.
+    /// This is the standard deviation from run to run, if there is history to learn it from.
     noise: Option<f64>,
-    /// The size that the largest of this many rows' flukes has, in standard deviations.
+    /// By chance alone, the largest deviation among this many rows is about this many standard
+    /// deviations.
     expected_max_z: f64,
 }
 
@@ -98,11 +101,12 @@ impl<'a> MetricJudge<'a> {
         }
     }
 
-    /// A difference in cost as the reader sees it: the size of new / old - 1.
+    /// Converts a difference in cost to what the reader sees, which is the size of `new / old - 1`.
     fn size(&self, difference: f64) -> f64 {
         (self.input.better.sign() * difference).exp_m1().abs() + ROUNDING
     }
 
+    /// Returns whether a difference in cost is as large as the configured `min_change`.
     fn counts(&self, difference: f64) -> bool {
         difference != 0.0 && self.size(difference) >= self.input.rules.min_change
     }
@@ -111,8 +115,8 @@ impl<'a> MetricJudge<'a> {
         OBVIOUS_CHANGE.max(2.0 * self.input.rules.min_change)
     }
 
-    /// How far past the level each of this many measurements must be. Without history, only the
-    /// samples within the run tell of noise, and they must not hide a plain change.
+    /// Returns how far past the level each of this many measurements must be. Without history, only
+    /// the samples within the run tell of noise, and they must not hide an obvious change.
     fn margin(&self, measurements: usize) -> f64 {
         match self.noise {
             Some(noise) => 2.0 / measurements as f64 * self.expected_max_z * noise,
@@ -122,9 +126,9 @@ impl<'a> MetricJudge<'a> {
         }
     }
 
-    /// How far a cost is past the level, on one side: 1 for slower and -1 for faster. The level is
-    /// the baseline, or the outer third of recent runs where that is further out. So a lucky
-    /// baseline accuses nobody, and neither does one that has just stepped up.
+    /// Returns how far a cost is past the level in one direction, which is 1 for slower and -1 for
+    /// faster. The level is the baseline, or the outer third of recent runs where that is further
+    /// out. So a lucky baseline raises no alarm, and neither does one that has just stepped up.
     fn excess(&self, cost: f64, direction: f64) -> f64 {
         let baseline = direction * self.past[self.past.len() - 1];
         let recent: Vec<f64> = self
@@ -143,13 +147,14 @@ impl<'a> MetricJudge<'a> {
         direction * cost - level
     }
 
-    /// The side on which a cost is suspicious, if any.
+    /// Returns the direction in which a cost is suspicious, if there is one.
     fn suspicion(&self, cost: f64, margin: f64) -> Option<f64> {
         let beyond = |excess: f64, direction: f64, margin: f64| {
             excess > margin && self.counts(direction * excess)
         };
 
-        // Undoing last week's gain stays within recent runs. Where pairs can decide, ask them.
+        // A change that undoes last week's gain stays within the range of recent runs. Where pairs
+        // can decide, being far from the baseline is therefore enough to ask for them.
         let far_from_baseline = |direction: f64| {
             let excess = direction * (cost - self.past[self.past.len() - 1]);
             self.input.reruns_base
@@ -178,7 +183,8 @@ impl<'a> MetricJudge<'a> {
         }
     }
 
-    /// Nothing was found, and a change of less than `hidden` would not have been.
+    /// Rules on a row in which nothing was found, although a change in cost of less than `hidden`
+    /// would have been missed. The row is inconclusive if that could be an obvious change.
     fn within(&self, output: RuleOutput, hidden: f64) -> RuleOutput {
         let hidden = hidden.exp_m1();
         let ruling = if hidden > self.obvious_change() {
@@ -201,7 +207,8 @@ impl<'a> MetricJudge<'a> {
         }
     }
 
-    /// Only the head can run again, or nothing can. Every measurement must be past the margin.
+    /// Rules by the history, where only the head can run again or nothing can. Every measurement
+    /// must be past the margin.
     fn by_history(&self, first: RuleOutput, direction: f64) -> RuleOutput {
         let all_past = |margin: f64| {
             self.head
@@ -236,7 +243,7 @@ impl<'a> MetricJudge<'a> {
         }
     }
 
-    /// There is neither history nor a re-run, only the samples within each run, if those.
+    /// Rules where there is neither history nor a re-run, and at most the samples within each run.
     fn by_one_run(&self, first: RuleOutput) -> RuleOutput {
         let difference = self.head[0] - self.past[self.past.len() - 1];
         let stands = match self.input.spread {
@@ -259,8 +266,12 @@ impl<'a> MetricJudge<'a> {
         }
     }
 
-    /// A t-test on the pairs alone. The first measurements were picked for being odd, and the
-    /// stored baseline may be from a better day.
+    /// Rules by a t-test on the pairs of re-runs alone. The first measurements were picked for
+    /// being odd, and the stored baseline may be from a better day.
+    ///
+    /// A change is reported if the test proves it, or if the re-runs are used up and every pair
+    /// shows an obvious change. Otherwise more pairs are asked for, until they show that nothing is
+    /// there or none is left.
     fn by_pairs(&self, first: RuleOutput, reruns_left: u32) -> RuleOutput {
         let (base, head): (Vec<f64>, Vec<f64>) = self.input.pairs().unzip();
         let difference = |base: f64, head: f64| self.input.better.sign() * (head / base).ln();
@@ -272,9 +283,9 @@ impl<'a> MetricJudge<'a> {
 
         let mut estimate = Estimate::of(&differences);
 
-        // Other load only ever slows a sample, so the best ones are often far steadier than the
-        // median. They decide if they tell the same story, and do not if the change is in the slow
-        // samples.
+        // Other load only ever slows a sample, so the best samples are often far steadier than the
+        // median. They decide if they agree with the medians. If they do not, the change is in the
+        // slow samples, and the medians decide.
         if self.input.best_pairs.len() == differences.len() {
             let best_differences: Vec<f64> = self
                 .input
@@ -372,8 +383,8 @@ fn ruling(direction: f64) -> Ruling {
     }
 }
 
-/// A mean without the outer fifth on each side, so that a burst of other load spoils only its own
-/// pairs. Its error is Yuen's, from the values with those outer ones pulled in.
+/// A trimmed mean, which leaves out the outer fifth on each side so that a burst of other load
+/// spoils only its own pairs. Its error is Yuen's, from the values with those outer ones pulled in.
 struct Estimate {
     mean: f64,
     error: f64,
@@ -403,7 +414,8 @@ impl Estimate {
         }
     }
 
-    /// How far the mean is off, on one side, with no more than this chance.
+    /// Returns the one-sided confidence bound: the mean is off by more than this with no more than
+    /// the given chance.
     fn bound(&self, chance: f64) -> f64 {
         StudentsT::new(0.0, 1.0, self.kept as f64 - 1.0)
             .map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - chance) * self.error)

@@ -1,14 +1,14 @@
-//! The rules that teams know from their own scripts. Each is a test of one value against a
+//! These are the rules that teams know from their own scripts. Each tests one value against a
 //! limit, and all share one way of confirming what that test finds.
 
 use super::{RuleInput, RuleOutput, Ruling};
 use crate::model::{Better, stats};
 
-/// With fewer runs than this, a standard deviation is too uncertain to accuse anyone with.
+/// With fewer runs than this, a standard deviation is too uncertain to judge by.
 const MIN_RUNS: usize = 5;
-/// How many more pairs must agree than disagree.
+/// A ruling is confirmed once this many more pairs agree with it than disagree.
 const MIN_LEAD: usize = 2;
-/// Keeps a change of exactly the threshold from falling on either side by rounding.
+/// This tolerance keeps a change of exactly the threshold from falling on either side by rounding.
 const ROUNDING: f64 = 1e-9;
 
 pub fn percent(input: &RuleInput) -> RuleOutput {
@@ -43,7 +43,7 @@ pub fn z_score(input: &RuleInput) -> RuleOutput {
     let runs = [input.history, &input.base[..1]].concat();
     let learnt = (runs.len() >= MIN_RUNS).then(|| (stats::mean(&runs), stats::deviation(&runs)));
 
-    // Without a sigma there is no z, but a plain slowdown must not pass for that.
+    // Without a sigma there is no z, but an obvious slowdown must not pass for that reason.
     let Some((mean, sigma)) = input.reference.or(learnt) else {
         return percent(input);
     };

@@ -6,28 +6,28 @@ mod fixed;
 use crate::config::{Rule, Rules};
 use crate::model::Better;
 
-/// Every value is finite, above zero, and in one unit.
+/// What a rule judges one metric by. Every value is finite, above zero, and in one unit.
 #[derive(Clone, Copy, Debug)]
 pub struct RuleInput<'a> {
     pub rules: Rules,
     pub better: Better,
-    /// Earlier runs in this environment, oldest first, without the baseline.
+    /// These are the earlier runs in this environment, oldest first, without the baseline.
     pub history: &'a [f64],
-    /// The baseline, and then its re-runs.
+    /// The baseline comes first, and then its re-runs.
     pub base: &'a [f64],
-    /// The first measurement, and then its re-runs.
+    /// The head's first measurement comes first, and then its re-runs.
     pub head: &'a [f64],
-    /// For each pair of re-runs, base and head again, but by the best quarter of their samples.
-    /// Empty where there are too few samples.
+    /// These are the pairs of re-runs again, as (base, head), with each side given by the best
+    /// quartile of its samples. A pair with too few samples is left out.
     pub best_pairs: &'a [(f64, f64)],
-    /// The standard error that samples within a run show, as a fraction.
+    /// This is the standard error that the samples within a run show, as a fraction.
     pub spread: Option<f64>,
-    /// The mean and sigma from a baseline file.
+    /// These are the mean and sigma from a baseline file.
     pub reference: Option<(f64, f64)>,
     pub reruns_left: u32,
-    /// Whether a re-run measures the base too.
+    /// If this is true, a re-run measures the base too.
     pub reruns_base: bool,
-    /// How many metrics are judged together. The more there are, the likelier is a fluke.
+    /// This many metrics are judged together. The more there are, the likelier is a fluke.
     pub rows: usize,
 }
 
@@ -37,21 +37,21 @@ pub enum Ruling {
     Faster,
     Slower,
     Inconclusive,
-    /// Only given while `reruns_left` is above zero.
+    /// More measurements are needed. A rule says this only while `reruns_left` is above zero.
     Rerun,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleOutput {
     pub ruling: Ruling,
-    /// The values to show, which re-runs may have corrected.
+    /// `old` and `new` are the values to show, which re-runs may have corrected.
     pub old: f64,
     pub new: f64,
-    /// The standard deviation of one measurement, as a fraction.
+    /// This is the standard deviation of one measurement, as a fraction.
     pub noise: Option<f64>,
-    /// The smallest change that would have been found, as a fraction, where none was.
+    /// Where no change was found, this is the smallest that would have been, as a fraction.
     pub detectable: Option<f64>,
-    /// Whether the first measurement called for re-runs.
+    /// This is true if the first measurement called for re-runs.
     pub suspected: bool,
     pub note: Option<String>,
 }
@@ -66,7 +66,8 @@ pub fn judge(input: &RuleInput) -> RuleOutput {
 }
 
 impl<'a> RuleInput<'a> {
-    /// For a recorded history, in which later runs stand in for re-runs of the head.
+    /// Makes the input for a recorded history, in which later runs stand in for re-runs of the
+    /// head.
     pub fn unpaired(
         rules: Rules,
         better: Better,
@@ -91,14 +92,15 @@ impl<'a> RuleInput<'a> {
         }
     }
 
-    /// The re-runs as (base, head). Where only the head was run again, the baseline stands in.
+    /// Returns the re-runs as (base, head). Where only the head was run again, the baseline stands
+    /// in.
     fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
         let paired = self.base.len() == self.head.len();
         (1..self.head.len())
             .map(move |index| (self.base[if paired { index } else { 0 }], self.head[index]))
     }
 
-    /// The direction of a change, which is a fraction of the old value.
+    /// Returns whether a change, given as a fraction of the old value, is slower or faster.
     fn direction(&self, change: f64) -> Ruling {
         if change * self.better.sign() > 0.0 {
             Ruling::Slower

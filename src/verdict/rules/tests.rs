@@ -1,4 +1,4 @@
-//! The adaptive rule on made-up noise, seeded.
+//! Tests the adaptive rule on simulated noise with a fixed seed.
 
 use super::*;
 use crate::config::Policy;
