@@ -19,7 +19,7 @@ pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
 pub use pipeline::{
     Acceptance, Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState,
 };
-pub use planner::{Input, Plan, plan};
+pub use planner::{Input, plan};
 pub use purpose::{Purpose, StoredPurpose};
 pub use run::Run;
 
