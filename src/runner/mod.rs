@@ -103,16 +103,14 @@ impl Runner {
 
     /// On `stop`, the job at hand is ended and handed back.
     pub async fn serve(&self, shift: Shift, stop: &CancellationToken) -> anyhow::Result<()> {
-        let (only, mut patience) = match &shift {
-            Shift::Forever => (None, Duration::MAX),
-            Shift::One(only) => (
-                only.clone(),
-                if only.is_some() {
-                    WAIT_FOR_OWN
-                } else {
-                    WAIT_FOR_ANY
-                },
-            ),
+        let only = match &shift {
+            Shift::Forever => None,
+            Shift::One(only) => only.clone(),
+        };
+        let mut patience = match &shift {
+            Shift::Forever => Duration::MAX,
+            Shift::One(Some(_)) => WAIT_FOR_OWN,
+            Shift::One(None) => WAIT_FOR_ANY,
         };
 
         // What cannot be deleted must not keep it from working.

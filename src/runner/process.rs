@@ -142,10 +142,10 @@ impl Script<'_> {
 
 /// The two streams arrive in no certain order, and neither may crowd out the other.
 fn last_lines(output: &str, errors: &str) -> String {
-    let shown = [output, errors].map(text::as_shown);
-    let [output, errors] = shown
-        .each_ref()
-        .map(|text| text.trim_end().lines().collect::<Vec<_>>());
+    let output = text::as_shown(output);
+    let errors = text::as_shown(errors);
+    let output: Vec<&str> = output.trim_end().lines().collect();
+    let errors: Vec<&str> = errors.trim_end().lines().collect();
     let of_errors = errors
         .len()
         .min(TAIL_LINES - output.len().min(TAIL_LINES / 2));

@@ -210,7 +210,8 @@ impl Devices {
                 pause = Duration::from_millis(500);
             }
 
-            drop((free, machine));
+            drop(free);
+            drop(machine);
             if !std::mem::replace(&mut told, true) {
                 note("waiting for a device that is in use");
             }
