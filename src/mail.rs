@@ -62,12 +62,11 @@ impl Mailer {
             !recipients.is_empty(),
             "SMTP_URL is set, but there is nobody to mail; set BENCHWARDEN_MAIL_TO"
         );
-        let from = mailbox(
-            settings
-                .mail_from
-                .as_ref()
-                .context("SMTP_URL is set, but BENCHWARDEN_MAIL_FROM is not")?,
-        )?;
+        let from = settings
+            .mail_from
+            .as_ref()
+            .context("SMTP_URL is set, but BENCHWARDEN_MAIL_FROM is not")?;
+        let from = mailbox(from)?;
 
         let form = "SMTP_URL must be smtps://USER:PASSWORD@HOST:PORT or smtp://..., with the password percent-encoded";
         let url = Url::parse(url.expose_secret())
@@ -115,12 +114,10 @@ impl Mailer {
     /// Connects and logs in, and sends nothing.
     pub async fn check(&self) -> anyhow::Result<()> {
         let answered = tokio::time::timeout(TIMEOUT, self.transport.test_connection()).await;
-        ensure!(
-            answered
-                .context("the mail server did not answer in time")?
-                .map_err(words)?,
-            "the mail server hung up"
-        );
+        let connected = answered
+            .context("the mail server did not answer in time")?
+            .map_err(words)?;
+        ensure!(connected, "the mail server hung up");
         Ok(())
     }
 

@@ -4,7 +4,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -50,23 +50,18 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
     let output = tokio::time::timeout(limit, answered)
         .await
         .with_context(|| format!("{program} did not answer in time"))??;
-    let said = String::from_utf8_lossy(if output.stderr.is_empty() {
-        &output.stdout
-    } else {
-        &output.stderr
-    });
-
-    ensure!(
-        output.status.success(),
-        "{program} {} failed: {}",
-        command
-            .as_std()
-            .get_args()
-            .next()
-            .unwrap_or_default()
-            .display(),
-        text::shorten(&text::one_line(said.trim()), 400)
-    );
+    if !output.status.success() {
+        let printed = if output.stderr.is_empty() {
+            &output.stdout
+        } else {
+            &output.stderr
+        };
+        let printed = String::from_utf8_lossy(printed);
+        let reason = text::one_line(printed.trim());
+        let reason = text::shorten(&reason, 400);
+        let action = command.as_std().get_args().next().unwrap_or_default();
+        bail!("{program} {} failed: {reason}", action.display());
+    }
 
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }

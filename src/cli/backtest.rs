@@ -103,16 +103,11 @@ fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec
     let read = || wide::read(&crate::runner::read_file(file)?).map_err(|why| anyhow!(why));
     let (columns, problems) = read().with_context(|| format!("cannot read {}", file.display()))?;
     for problem in problems {
-        eprintln!(
-            "{}",
-            text::one_line(
-                &Problem {
-                    file: Some(file.display().to_string()),
-                    ..problem
-                }
-                .to_string()
-            )
-        );
+        let problem = Problem {
+            file: Some(file.display().to_string()),
+            ..problem
+        };
+        eprintln!("{}", text::one_line(&problem.to_string()));
     }
 
     if better.is_none() && columns.iter().any(|column| column.better.is_none()) {

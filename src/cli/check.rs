@@ -28,11 +28,11 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     // A file that is named may belong to any repository, so only this checkout's own is held to its
     // files.
     let checked = Config::parse(&text).and_then(|config| {
-        config
-            .stages
-            .iter()
-            .filter(|_| args.file.is_none())
-            .try_for_each(|stage| reference(&root, &text, stage).map(drop))?;
+        if args.file.is_none() {
+            for stage in &config.stages {
+                reference(&root, &text, stage)?;
+            }
+        }
         Ok(config)
     });
 

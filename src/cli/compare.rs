@@ -88,11 +88,9 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             .map(|name| Column::find(name, &comparison.lines))
             .collect::<Result<Vec<_>, _>>()
             .map_err(|why| anyhow!(why))?;
-        print(&String::from_utf8(sheet::write(
-            &comparison.lines,
-            &columns,
-            if args.tsv { b'\t' } else { b',' },
-        )?)?)?;
+        let delimiter = if args.tsv { b'\t' } else { b',' };
+        let sheet = sheet::write(&comparison.lines, &columns, delimiter)?;
+        print(&String::from_utf8(sheet)?)?;
         comparison
             .problems
             .iter()
@@ -120,16 +118,14 @@ fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measu
                 .with_context(|| format!("cannot read {}", path.display()))?
                 .into_path();
             let relative = file.strip_prefix(path)?;
-            match file
-                .is_file()
-                .then(|| reader.read(&file, &relative.with_extension("").to_string_lossy()))
-            {
-                Some(Ok(reading)) => readings.push((relative.display().to_string(), reading)),
-                Some(Err(error)) => unread.push(Problem::in_file(
-                    &relative.display().to_string(),
-                    error.root_cause().to_string(),
-                )),
-                None => {}
+            if !file.is_file() {
+                continue;
+            }
+
+            let shown = relative.display().to_string();
+            match reader.read(&file, &relative.with_extension("").to_string_lossy()) {
+                Ok(reading) => readings.push((shown, reading)),
+                Err(error) => unread.push(Problem::in_file(&shown, error.root_cause().to_string())),
             }
         }
     } else {
@@ -138,12 +134,13 @@ fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measu
 
     let (rows, mut problems) = formats::join(readings);
     problems.extend(unread);
-    for file in problems
-        .iter_mut()
-        .filter_map(|problem| problem.file.as_mut())
-        .filter(|_| path.is_dir())
-    {
-        *file = path.join(&*file).display().to_string();
+    if path.is_dir() {
+        for file in problems
+            .iter_mut()
+            .filter_map(|problem| problem.file.as_mut())
+        {
+            *file = path.join(&*file).display().to_string();
+        }
     }
 
     let why = problems

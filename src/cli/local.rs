@@ -148,13 +148,11 @@ impl JobApi for Local {
                 taken
                     .iter()
                     .for_each(|(step, measurement)| time.count(*step, measurement, false));
-                *ended = Some(Ok(run.spec.outcome(
-                    environment,
-                    jiff::Timestamp::now(),
-                    time,
-                    comparison,
-                    session.cases,
-                )));
+                let now = jiff::Timestamp::now();
+                let outcome = run
+                    .spec
+                    .outcome(environment, now, time, comparison, session.cases);
+                *ended = Some(Ok(outcome));
                 Ok(Vec::new())
             }
         }

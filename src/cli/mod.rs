@@ -105,11 +105,8 @@ pub fn main() -> ExitCode {
         .with_ansi(coloured)
         .with_writer(std::io::stderr);
 
-    match std::env::var("BENCHWARDEN_LOG_FORMAT")
-        .unwrap_or_default()
-        .to_lowercase()
-        .as_str()
-    {
+    let format = std::env::var("BENCHWARDEN_LOG_FORMAT").unwrap_or_default();
+    match format.to_lowercase().as_str() {
         "" | "text" => logs.init(),
         "json" => logs.json().flatten_event(true).with_span_list(false).init(),
         other => {
@@ -212,14 +209,12 @@ fn print_report(report: &Report) -> anyhow::Result<()> {
         }
     };
 
-    print(
-        &Kind::ALL
-            .into_iter()
-            .filter(|kind| report.has(*kind))
-            .map(render)
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
+    let reports: Vec<_> = Kind::ALL
+        .into_iter()
+        .filter(|kind| report.has(*kind))
+        .map(render)
+        .collect();
+    print(&reports.join("\n"))
 }
 
 /// The top of the git checkout that the current folder is in, or else that folder.

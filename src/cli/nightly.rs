@@ -90,14 +90,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         let answer = ask(Method::POST, format!("/{repo}/nightly"))
             .await
             .with_context(|| format!("cannot start {repo}"))?;
-        print(&format!(
-            "{repo}: {}\n",
-            if answer["started"] == true {
-                "started"
-            } else {
-                "a night is under way already"
-            }
-        ))?;
+        let state = if answer["started"] == true {
+            "started"
+        } else {
+            "a night is under way already"
+        };
+        print(&format!("{repo}: {state}\n"))?;
     }
 
     Ok(Verdict::Fine)

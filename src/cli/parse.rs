@@ -35,16 +35,14 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         table(&reading)
     })?;
 
-    for problem in reading
-        .problems
-        .iter()
-        .filter(|_| !args.json || reading.rows.is_empty())
-    {
-        let problem = Problem {
-            file: Some(args.file.display().to_string()),
-            ..problem.clone()
-        };
-        eprintln!("{}", text::one_line(&problem.to_string()));
+    if !args.json || reading.rows.is_empty() {
+        for problem in &reading.problems {
+            let problem = Problem {
+                file: Some(args.file.display().to_string()),
+                ..problem.clone()
+            };
+            eprintln!("{}", text::one_line(&problem.to_string()));
+        }
     }
 
     anyhow::ensure!(
@@ -118,35 +116,39 @@ impl Reader {
 
 /// Written out here, so that the stored form of a row can change while this stays.
 fn json(reading: &Reading) -> Value {
-    let with = |mut object: Value, key: &str, value: Option<Value>| {
-        if let Some(value) = value {
-            object[key] = value;
+    let metric = |metric: &Metric| {
+        let mut object = json!({
+            "name": metric.name,
+            "value": metric.value,
+            "unit": metric.unit,
+            "better": metric.better,
+            "samples": metric.samples,
+        });
+        if let Some(sigma) = metric.sigma {
+            object["sigma"] = Value::from(sigma);
+        }
+        if metric.guessed {
+            object["guessed"] = Value::from(true);
         }
         object
-    };
-    let metric = |metric: &Metric| {
-        let Metric {
-            name,
-            value,
-            unit,
-            better,
-            samples,
-            ..
-        } = metric;
-        let object = json!({"name": name, "value": value, "unit": unit, "better": better, "samples": samples});
-        with(
-            with(object, "sigma", metric.sigma.map(Value::from)),
-            "guessed",
-            metric.guessed.then_some(json!(true)),
-        )
     };
 
     let row = |row: &Row| {
         let metrics: Vec<Value> = row.metrics.iter().map(metric).collect();
-        let object = json!({"name": row.id.name, "params": row.id.params, "status": row.status, "metrics": metrics});
-        with(object, "comment", row.note.as_deref().map(Value::from))
+        let mut object = json!({
+            "name": row.id.name,
+            "params": row.id.params,
+            "status": row.status,
+            "metrics": metrics,
+        });
+        if let Some(note) = row.note.as_deref() {
+            object["comment"] = Value::from(note);
+        }
+        object
     };
-    json!({"format": reading.format, "rows": reading.rows.iter().map(row).collect::<Vec<_>>(), "problems": reading.problems})
+
+    let rows: Vec<Value> = reading.rows.iter().map(row).collect();
+    json!({"format": reading.format, "rows": rows, "problems": reading.problems})
 }
 
 fn table(reading: &Reading) -> String {
@@ -168,9 +170,10 @@ fn table(reading: &Reading) -> String {
                 ]
             });
 
-        let figures: Vec<[String; 4]> = shown
-            .chain(row.metrics.is_empty().then(Default::default))
-            .collect();
+        let mut figures: Vec<[String; 4]> = shown.collect();
+        if row.metrics.is_empty() {
+            figures.push(Default::default());
+        }
         let about = [
             row.id.name.clone(),
             row.id.params_text(),

@@ -41,23 +41,21 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let api = Repo::new(Client::new(&urls.api, token.map(Into::into))?, &args.repo);
     let mut pauses = [500, 1500].into_iter();
     let (statuses, checks) = loop {
-        match (
-            tokio::try_join!(api.statuses(&args.sha), api.check_runs(&args.sha)),
-            pauses.next(),
-        ) {
-            (Err(crate::github::Error::Unavailable(_)), Some(pause)) => {
-                tokio::time::sleep(std::time::Duration::from_millis(pause)).await
-            }
-            (lists, _) => break lists.map_err(|error| anyhow::anyhow!("{error}{hint}"))?,
+        let lists = tokio::try_join!(api.statuses(&args.sha), api.check_runs(&args.sha));
+        if let Err(crate::github::Error::Unavailable(_)) = lists
+            && let Some(pause) = pauses.next()
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(pause)).await;
+            continue;
         }
+        break lists.map_err(|error| anyhow::anyhow!("{error}{hint}"))?;
     };
 
-    print(
-        &Repo::passes(&statuses, &checks, None)
-            .contexts()
-            .iter()
-            .map(|context| text::one_line(context) + "\n")
-            .collect::<String>(),
-    )?;
+    let lines: String = Repo::passes(&statuses, &checks, None)
+        .contexts()
+        .iter()
+        .map(|context| text::one_line(context) + "\n")
+        .collect();
+    print(&lines)?;
     Ok(Verdict::Fine)
 }

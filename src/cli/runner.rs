@@ -44,11 +44,9 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     serve::hide_from_jobs();
     let stop = stop_on_signal()?;
     let mut settings = with_file(args.config.as_deref(), RunnerSettings::read)?;
-    settings.labels = if args.label.is_empty() {
-        settings.labels
-    } else {
-        args.label
-    };
+    if !args.label.is_empty() {
+        settings.labels = args.label;
+    }
 
     settings.forks = args.forks.unwrap_or(settings.forks);
     let token = std::env::var("BENCHWARDEN_RUNNER_TOKEN")
@@ -62,16 +60,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 
     let runner = Runner::open(runner::free_seat(&args.work_dir)?, settings, Arc::new(api)).await?;
     tracing::info!("{}", runner.describe());
-    runner
-        .serve(
-            if args.once {
-                Shift::One(args.job)
-            } else {
-                Shift::Forever
-            },
-            &stop,
-        )
-        .await?;
+    let shift = if args.once {
+        Shift::One(args.job)
+    } else {
+        Shift::Forever
+    };
+    runner.serve(shift, &stop).await?;
 
     Ok(Verdict::Fine)
 }

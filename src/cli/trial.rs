@@ -176,15 +176,9 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
             (StageState::Done(_), _) => "❌",
             _ => "⏭️",
         };
-        others += &format!(
-            "{mark} {}: {}\n\n",
-            stage_run.stage_key(),
-            text::one_line(&status::describe(
-                pipeline,
-                stage_run,
-                &status::Delays::new()
-            ))
-        );
+        let description = status::describe(pipeline, stage_run, &status::Delays::new());
+        let description = text::one_line(&description);
+        others += &format!("{mark} {}: {description}\n\n", stage_run.stage_key());
 
         others.extend(
             outcome

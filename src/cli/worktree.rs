@@ -89,24 +89,12 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
     for stage in &config.stages {
         let rows = check::reference(root, &config_text, stage)
             .map_err(|error| anyhow!(error.in_file(config::PATH)))?;
-        references.extend(stage.policy.baseline.clone().map(|path| (path, rows)));
+        if let Some(path) = &stage.policy.baseline {
+            references.insert(path.clone(), rows);
+        }
     }
 
-    let mut harness = None;
-    // Until the harness has been merged, this checkout's own serves both sides.
-    for from in [&tip, &head]
-        .into_iter()
-        .filter(|_| !config.harness.is_empty())
-    {
-        let mut files = git().files(from.sha.as_str()).await?;
-        files.retain(|(_, path)| config.harness.matches(&String::from_utf8_lossy(path)));
-        let own = || Harness {
-            commit: from.sha.clone(),
-            paths: config.harness.clone(),
-            content: Digest::of(&(&config.harness, &files)),
-        };
-        harness = harness.or((!files.is_empty()).then(own));
-    }
+    let harness = harness(root, &config, &tip, &head).await?;
 
     let mut checkouts = Vec::new();
     for checkout in &config.checkouts {
@@ -139,17 +127,45 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
     })
 }
 
+/// Finds the harness at the base branch's tip. Until the harness has been merged, this checkout's own serves both sides.
+async fn harness(
+    root: &Path,
+    config: &Config,
+    tip: &Commit,
+    head: &Commit,
+) -> anyhow::Result<Option<Harness>> {
+    if config.harness.is_empty() {
+        return Ok(None);
+    }
+
+    let mut harness = None;
+    for from in [tip, head] {
+        let mut files = Git::within(root).files(from.sha.as_str()).await?;
+        files.retain(|(_, path)| config.harness.matches(&String::from_utf8_lossy(path)));
+        if harness.is_none() && !files.is_empty() {
+            harness = Some(Harness {
+                commit: from.sha.clone(),
+                paths: config.harness.clone(),
+                content: Digest::of(&(&config.harness, &files)),
+            });
+        }
+    }
+
+    Ok(harness)
+}
+
 async fn base_tip(root: &Path, given: Option<&str>) -> anyhow::Result<(String, Commit)> {
-    for name in given.map_or(
-        vec![
+    let names = match given {
+        Some(given) => vec![given],
+        None => vec![
             "origin/HEAD",
             "main",
             "master",
             "origin/main",
             "origin/master",
         ],
-        |given| vec![given],
-    ) {
+    };
+    for name in names {
         if let Ok(tip) = commit(root, name).await {
             return Ok((name.to_owned(), tip));
         }
@@ -231,9 +247,8 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
         .into_iter()
         .fold(git(), |git, name| git.env(name, "benchwarden"));
 
-    commit(
-        root,
-        &git.text(&[
+    let id = git
+        .text(&[
             "commit-tree",
             "--no-gpg-sign",
             "-p",
@@ -242,7 +257,6 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
             "Uncommitted changes",
             &tree,
         ])
-        .await?,
-    )
-    .await
+        .await?;
+    commit(root, &id).await
 }

@@ -17,13 +17,15 @@ pub struct Skip {
 
 impl Skip {
     pub fn covers(&self, case: &Params, testbed: Option<&Testbed>) -> bool {
-        self.testbed
+        let on_testbed = self
+            .testbed
             .as_deref()
-            .is_none_or(|own| Some(own) == testbed.map(Testbed::as_str))
-            && self
-                .values
-                .iter()
-                .all(|(key, value)| case.get(key) == Some(value))
+            .is_none_or(|own| Some(own) == testbed.map(Testbed::as_str));
+        let has_values = self
+            .values
+            .iter()
+            .all(|(key, value)| case.get(key) == Some(value));
+        on_testbed && has_values
     }
 }
 

@@ -88,10 +88,12 @@ impl StageTable {
             own => own,
         };
 
-        let inherited_args = defaults
-            .build_args
-            .into_iter()
-            .filter(|_| dockerfile.is_some());
+        let mut build_args = if dockerfile.is_some() {
+            defaults.build_args
+        } else {
+            Values::new()
+        };
+        build_args.extend(self.build_args);
         let others = |needs: Vec<String>| {
             needs
                 .into_iter()
@@ -105,7 +107,7 @@ impl StageTable {
             run: self.run.or(defaults.run),
             build: self.build.or(defaults.build),
             build_timeout: self.build_timeout.or(defaults.build_timeout),
-            build_args: inherited_args.chain(self.build_args).collect(),
+            build_args,
             image,
             dockerfile,
             devices: self.devices.or(defaults.devices),

@@ -21,25 +21,15 @@ impl Nightly {
         let now = Timestamp::from_second(now.as_second())
             .ok()?
             .to_zoned_datetime(self.timezone.0.clone());
-        Some(
-            self.cron
-                .parsed
-                .find_previous_occurrence(&now, true)
-                .ok()?
-                .timestamp(),
-        )
-        .filter(|slot| *slot > after)
+        let previous = self.cron.parsed.find_previous_occurrence(&now, true).ok()?;
+        let slot = previous.timestamp();
+        (slot > after).then_some(slot)
     }
 
     pub fn next(&self, now: Timestamp) -> Option<Timestamp> {
         let now = now.to_zoned_datetime(self.timezone.0.clone());
-        Some(
-            self.cron
-                .parsed
-                .find_next_occurrence(&now, false)
-                .ok()?
-                .timestamp(),
-        )
+        let next = self.cron.parsed.find_next_occurrence(&now, false).ok()?;
+        Some(next.timestamp())
     }
 }
 
@@ -64,9 +54,11 @@ impl TryFrom<String> for Pattern {
         // `0 1,13 * * *` runs once at a 01:00 that comes twice, and after a 01:00 that is left out.
         let parser = CronParser::builder()
             .seconds(Seconds::Disallowed)
-            .year(Year::Disallowed);
-        let parsed =
-            parser.sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&text).map_err(
+            .year(Year::Disallowed)
+            .sloppy_ranges(true)
+            .fixed_time_rule(FixedTimeRule::NoWildcard)
+            .build();
+        let parsed = parser.parse(&text).map_err(
                 |error| {
                     format!("{text:?} is not minute, hour, day, month and weekday, such as \"0 7 * * 1-6\": {error}")
                 },

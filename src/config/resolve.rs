@@ -123,12 +123,10 @@ fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> 
 fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
     let filled = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
     let name = filled(&table.name).ok_or_else(|| at.key("name").fault("a stage needs a name"))?;
-    if name.len() > 60
-        || name != name.trim()
-        || !name
-            .chars()
-            .all(|c| c.is_alphanumeric() || " ._-".contains(c))
-    {
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_alphanumeric() || " ._-".contains(c));
+    if name.len() > 60 || name != name.trim() || !is_plain {
         return Err(at
             .key("name")
             .fault("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
@@ -198,7 +196,9 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
             better: table.better,
             mapping: own.clone(),
         };
-        outputs.extend((output.format != NO_FORMAT).then_some(output));
+        if output.format != NO_FORMAT {
+            outputs.push(output);
+        }
     }
 
     for (index, result) in results.iter().enumerate() {
@@ -208,21 +208,21 @@ fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
             .map_err(|message| at.key("path").fault(message))?;
 
         let unit = result.unit.clone().or(table.unit.clone());
-        let mapping = match (
-            &table.format,
-            &result.format,
-            result.pattern.clone(),
-            result.columns.clone(),
-        ) {
-            (None, None, None, None) => Mapping {
+        let inherits_mapping = table.format.is_none()
+            && result.format.is_none()
+            && result.pattern.is_none()
+            && result.columns.is_none();
+        let mapping = if inherits_mapping {
+            Mapping {
                 unit,
                 ..own.clone()
-            },
-            (_, _, pattern, columns) => Mapping {
-                pattern,
-                columns,
+            }
+        } else {
+            Mapping {
+                pattern: result.pattern.clone(),
+                columns: result.columns.clone(),
                 unit,
-            },
+            }
         };
 
         outputs.push(Output {
@@ -275,29 +275,20 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
     let mut overrides = Vec::new();
     for (table, at) in tables {
         let at = at.key("verdict");
-        let &&VerdictTable {
-            rule,
-            threshold,
-            sigmas,
-            min_change,
-            gate,
-            ..
-        } = table;
-
-        let rule = rule.or(table.baseline.as_ref().map(|_| Rule::ZScore));
+        let rule = table.rule.or(table.baseline.as_ref().map(|_| Rule::ZScore));
         let own = Tuning {
             rule,
-            threshold,
-            sigmas,
-            min_change,
-            gate,
+            threshold: table.threshold,
+            sigmas: table.sigmas,
+            min_change: table.min_change,
+            gate: table.gate,
             ..Tuning::default()
         };
 
         check_tuning(&own, &at)?;
-        policy
-            .layers
-            .extend((own != Tuning::default()).then_some(own));
+        if own != Tuning::default() {
+            policy.layers.push(own);
+        }
 
         for (index, tuning) in table.overrides.iter().enumerate() {
             let at = at.key("override").index(index);
@@ -310,12 +301,11 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
 
         if let Some(path) = &table.baseline {
             inside(path, at.key("baseline"))?;
-            if rule != Some(Rule::ZScore)
-                && !table
-                    .overrides
-                    .iter()
-                    .any(|tuning| tuning.rule == Some(Rule::ZScore))
-            {
+            let overridden = table
+                .overrides
+                .iter()
+                .any(|tuning| tuning.rule == Some(Rule::ZScore));
+            if rule != Some(Rule::ZScore) && !overridden {
                 return Err(at
                     .key("baseline")
                     .fault("only the rule z-score reads a baseline file"));

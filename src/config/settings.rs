@@ -124,6 +124,17 @@ struct RepoSettings {
     mail_cc: Option<Addresses>,
 }
 
+impl RepoSettings {
+    fn destinations(&self) -> Destinations {
+        Destinations {
+            backup_repo: self.backup_repo.clone(),
+            reports_repo: self.reports_repo.clone(),
+            mail_to: self.mail_to.clone(),
+            mail_cc: self.mail_cc.clone(),
+        }
+    }
+}
+
 /// `acme/*`. GitHub ignores the letter case of names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -203,26 +214,10 @@ impl Settings {
                 .or(file.mail_cc),
         };
 
-        let own = file.repo.iter().cloned().map(
-            |RepoSettings {
-                 name,
-                 backup_repo,
-                 reports_repo,
-                 mail_to,
-                 mail_cc,
-                 ..
-             }| {
-                (
-                    Some(name),
-                    Destinations {
-                        backup_repo,
-                        reports_repo,
-                        mail_to,
-                        mail_cc,
-                    },
-                )
-            },
-        );
+        let own = file
+            .repo
+            .iter()
+            .map(|table| (Some(table.name.clone()), table.destinations()));
 
         Ok(Self {
             listen: env("BENCHWARDEN_LISTEN")
@@ -383,10 +378,10 @@ fn app(file: GitHubTable, env: Env) -> anyhow::Result<Option<AppSettings>> {
     let id = parsed(env, "GITHUB_APP_ID")?.or(file.app_id);
     // A key that was pasted into a one-line field has `\n` for its line breaks.
     let pem = env("GITHUB_PRIVATE_KEY").map(|pem| Key::Pem(pem.replace("\\n", "\n").into()));
-    let key = pem.or(env("GITHUB_PRIVATE_KEY_FILE")
+    let key_file = env("GITHUB_PRIVATE_KEY_FILE")
         .map(PathBuf::from)
-        .or(file.private_key_file)
-        .map(Key::File));
+        .or(file.private_key_file);
+    let key = pem.or(key_file.map(Key::File));
     let secret = env("GITHUB_WEBHOOK_SECRET")
         .or(file.webhook_secret)
         .filter(|secret| !secret.is_empty());

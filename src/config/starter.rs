@@ -47,9 +47,11 @@ pub fn choose(files: &[(String, String)]) -> Starter {
     let cargo = at_root("Cargo.toml");
     let go = at_root("go.mod");
     let cmake = at_root("CMakeLists.txt");
-    let lists = texts("CMakeLists.txt")
-        .filter(|_| cmake)
-        .fold(String::new(), |all, text| all + text + "\n");
+    let lists = if cmake {
+        texts("CMakeLists.txt").fold(String::new(), |all, text| all + text + "\n")
+    } else {
+        String::new()
+    };
     let lists = regex!("#.*").replace_all(&lists, "");
     let linking = |library: &Regex, template| with_programs(template, &lists, library);
 
@@ -160,11 +162,17 @@ fn with_programs(template: String, lists: &str, library: &Regex) -> Option<Strin
         .map(|found| format!(" -D{}=ON", &found[1]))
         .collect();
 
-    (!names.is_empty()).then(|| {
+    if names.is_empty() {
+        return None;
+    }
+
+    let names = Vec::from_iter(names).join(", ");
+    let flags = String::from_iter(flags);
+    Some(
         template
-            .replace("\"my_bench\"", &Vec::from_iter(names).join(", "))
-            .replace("=Release", &format!("=Release{}", String::from_iter(flags)))
-    })
+            .replace("\"my_bench\"", &names)
+            .replace("=Release", &format!("=Release{flags}")),
+    )
 }
 
 #[cfg(test)]

@@ -18,11 +18,10 @@ impl Actions<'_> {
     async fn find(&self, name: &str) -> anyhow::Result<(Repo, Option<WorkflowRun>)> {
         let repo = self.app.find_repo(&self.actions.repo).await?;
         let runs = repo.dispatched_runs(&self.actions.workflow).await?;
-        Ok((
-            repo,
-            runs.into_iter()
-                .find(|run| run.display_title.contains(name)),
-        ))
+        let run = runs
+            .into_iter()
+            .find(|run| run.display_title.contains(name));
+        Ok((repo, run))
     }
 }
 
@@ -44,14 +43,8 @@ impl Launcher for Actions<'_> {
             .as_ref()
             .map_or("", |testbed| testbed.as_str());
 
-        match repo
-            .dispatch(
-                &self.actions.workflow,
-                &branch,
-                json!({"name": request.name, "job": request.run, "label": label}),
-            )
-            .await
-        {
+        let inputs = json!({"name": request.name, "job": request.run, "label": label});
+        match repo.dispatch(&self.actions.workflow, &branch, inputs).await {
             // It may have been made all the same. If no run appears, that is noticed.
             Err(github::Error::Unavailable(why)) => tracing::warn!("{why}"),
             answer => answer?,
@@ -73,16 +66,12 @@ impl Launcher for Actions<'_> {
     }
 
     async fn cancel(&self, name: &str) -> anyhow::Result<()> {
-        match self.find(name).await? {
-            (
-                repo,
-                Some(WorkflowRun {
-                    id,
-                    conclusion: None,
-                    ..
-                }),
-            ) => Ok(repo.cancel_run(id).await?),
-            _ => Ok(()),
+        let (repo, run) = self.find(name).await?;
+        if let Some(run) = run
+            && run.conclusion.is_none()
+        {
+            repo.cancel_run(run.id).await?;
         }
+        Ok(())
     }
 }

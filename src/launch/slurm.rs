@@ -45,47 +45,36 @@ fn command(program: &str) -> Command {
 
 impl Slurm<'_> {
     fn options(&self, request: &Request) -> Vec<String> {
-        let devices = request.requirements.devices.unwrap_or(1);
-        let counted = |gres: &String| {
-            gres.rsplit(':')
-                .next()
-                .is_some_and(|last| last.parse::<u32>().is_ok())
-        };
-        let gres = self
-            .slurm
-            .gres
-            .as_ref()
-            .filter(|_| devices > 0)
-            .map(|gres| {
-                if counted(gres) {
-                    gres.clone()
-                } else {
-                    format!("{gres}:{devices}")
-                }
-            });
-
-        let minutes = self
-            .slurm
-            .time
-            .map(|time| time.0.as_secs().div_ceil(60).to_string());
-        let valued = [
-            ("job-name", Some(request.name.to_owned())),
-            ("partition", self.slurm.partition.clone()),
-            ("gres", gres),
-            ("time", minutes),
-        ];
-
-        let valued = valued
-            .into_iter()
-            .filter_map(|(option, value)| Some(format!("--{option}={}", value?)));
-
         // The server hands out a job again by itself, and the log goes to the server too.
-        ["--no-requeue", "--export=ALL", "--output=/dev/null"]
-            .map(str::to_owned)
-            .into_iter()
-            .chain(valued)
-            .chain(self.slurm.args.iter().cloned())
-            .collect()
+        let mut options = vec![
+            "--no-requeue".to_owned(),
+            "--export=ALL".to_owned(),
+            "--output=/dev/null".to_owned(),
+            format!("--job-name={}", request.name),
+        ];
+        if let Some(partition) = &self.slurm.partition {
+            options.push(format!("--partition={partition}"));
+        }
+
+        let devices = request.requirements.devices.unwrap_or(1);
+        if let Some(gres) = &self.slurm.gres
+            && devices > 0
+        {
+            let last = gres.rsplit(':').next().unwrap_or_default();
+            if last.parse::<u32>().is_ok() {
+                options.push(format!("--gres={gres}"));
+            } else {
+                options.push(format!("--gres={gres}:{devices}"));
+            }
+        }
+
+        if let Some(time) = self.slurm.time {
+            let minutes = time.0.as_secs().div_ceil(60);
+            options.push(format!("--time={minutes}"));
+        }
+
+        options.extend(self.slurm.args.iter().cloned());
+        options
     }
 
     fn script(&self, request: &Request) -> anyhow::Result<String> {
@@ -132,17 +121,11 @@ impl Launcher for Slurm<'_> {
     }
 
     async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
-        let states = tool::answer(
-            command("squeue").args([
-                "--noheader",
-                "--states=all",
-                "--format=%T",
-                &format!("--name={name}"),
-            ]),
-            "",
-            LIMIT,
-        )
-        .await?;
+        let mut squeue = command("squeue");
+        squeue
+            .args(["--noheader", "--states=all", "--format=%T"])
+            .arg(format!("--name={name}"));
+        let states = tool::answer(&mut squeue, "", LIMIT).await?;
 
         Ok(match states.lines().next() {
             None => Progress::Unknown,

@@ -41,14 +41,9 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
     }
     if spec.extras.submodules || spec.extras.lfs {
         // Relative submodules and large files are both found from here.
+        let origin = source.origin.as_ref().unwrap_or(&source.url);
         git()
-            .text(&[
-                "remote",
-                "add",
-                "origin",
-                "--",
-                source.origin.as_ref().unwrap_or(&source.url),
-            ])
+            .text(&["remote", "add", "origin", "--", origin])
             .await?;
     }
 
@@ -84,25 +79,21 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             .ancestors()
             .take_while(|part| *part != folder)
             .any(|part| part.is_symlink());
+        let is_free = || {
+            place
+                .read_dir()
+                .map_or(!place.exists(), |mut entries| entries.next().is_none())
+        };
         ensure!(
-            !links
-                && place
-                    .read_dir()
-                    .map_or(!place.exists(), |mut entries| entries.next().is_none()),
+            !links && is_free(),
             "the commit has files at {}, where {} is to go",
             other.path,
             other.repo
         );
 
         std::fs::create_dir_all(&place)?;
-        copy(
-            source,
-            &format!("{}/{}.git", source.server, other.repo),
-            &mirror,
-            &place,
-            &other.commit,
-        )
-        .await?;
+        let url = format!("{}/{}.git", source.server, other.repo);
+        copy(source, &url, &mirror, &place, &other.commit).await?;
 
         Git::within(&place)
             .text(&["checkout", "-q", "--detach", other.commit.as_str()])
@@ -131,27 +122,20 @@ async fn copy(
         "--",
     ];
 
-    if Git::within(mirror.parent().unwrap_or(mirror))
+    let is_mirrored = Git::within(mirror.parent().unwrap_or(mirror))
         .env("GIT_DIR", mirror)
         .text(&["rev-parse", "-q", "--verify", &reference(commit)])
         .await
-        .is_err()
-    {
+        .is_ok();
+    if !is_mirrored {
         std::fs::create_dir_all(mirror)?;
         Git::within(mirror).text(&["init", "-q", "--bare"]).await?;
         // Only this runner uses the mirror, so a lock in it was left by a git that was killed.
         drop(std::fs::remove_file(mirror.join("shallow.lock")));
         // By id, because a pull request's ref can lag behind its head.
-        Git::within(mirror)
-            .reading(source)
-            .text(
-                &[
-                    &fetch[..],
-                    &[url, &format!("+{commit}:{}", reference(commit))],
-                ]
-                .concat(),
-            )
-            .await?;
+        let refspec = format!("+{commit}:{}", reference(commit));
+        let arguments = [&fetch[..], &[url, &refspec]].concat();
+        Git::within(mirror).reading(source).text(&arguments).await?;
     }
 
     Git::within(folder).text(&["init", "-q"]).await?;
@@ -180,16 +164,9 @@ async fn overlay(folder: &Path, commit: &Sha, harness: &Harness) -> anyhow::Resu
             .collect();
 
         if !paths.is_empty() {
-            Git::within(folder)
-                .run(
-                    &[
-                        &action[..],
-                        &["--pathspec-from-file=-", "--pathspec-file-nul"],
-                    ]
-                    .concat(),
-                    &paths.join(&0),
-                )
-                .await?;
+            let from_input = ["--pathspec-from-file=-", "--pathspec-file-nul"];
+            let arguments = [&action[..], &from_input].concat();
+            Git::within(folder).run(&arguments, &paths.join(&0)).await?;
         }
     }
 

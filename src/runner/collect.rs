@@ -166,16 +166,17 @@ impl<'a> Collector<'a> {
         }
 
         // A command that appends would otherwise find its last results there, and repeat them.
-        harvest
-            .files
-            .iter()
-            .filter(|file| !self.before.contains_key(*file))
-            .for_each(|file| drop(std::fs::remove_file(file)));
-        harvest
-            .readings
-            .iter_mut()
-            .flat_map(|(_, reading)| &mut reading.rows)
-            .for_each(|row| self.tidy(row));
+        for file in &harvest.files {
+            if !self.before.contains_key(file) {
+                drop(std::fs::remove_file(file));
+            }
+        }
+
+        for (_, reading) in &mut harvest.readings {
+            for row in &mut reading.rows {
+                self.tidy(row);
+            }
+        }
 
         let (rows, mut problems) = harvest.finish(case);
         if exit.failure.is_some() && rows.is_empty() {
@@ -183,10 +184,10 @@ impl<'a> Collector<'a> {
             problems.retain(|problem| problem.line.is_some());
         }
 
-        let failure = exit
-            .failure
-            .clone()
-            .or((rows.is_empty() && self.recipe.gives_results()).then_some(Failure::NoResults));
+        let mut failure = exit.failure.clone();
+        if failure.is_none() && rows.is_empty() && self.recipe.gives_results() {
+            failure = Some(Failure::NoResults);
+        }
 
         Measurement {
             rows,
@@ -200,13 +201,8 @@ impl<'a> Collector<'a> {
 
     /// The two folders differ between base and head, and a row that names one must not.
     fn tidy(&self, row: &mut Row) {
-        for text in row
-            .id
-            .params
-            .values_mut()
-            .chain([&mut row.id.name])
-            .filter(|text| text.contains('/'))
-        {
+        let texts = row.id.params.values_mut().chain([&mut row.id.name]);
+        for text in texts.filter(|text| text.contains('/')) {
             *text = text
                 .replace(&*self.out.to_string_lossy(), "$BENCHWARDEN_OUT")
                 .replace(&*self.checkout.to_string_lossy(), ".");
@@ -236,9 +232,10 @@ impl<'a> Collector<'a> {
                 .collect()
         };
 
-        let files = Some(written(&self.out))
-            .filter(|files| !files.is_empty())
-            .unwrap_or_else(|| written(&self.checkout));
+        let mut files = written(&self.out);
+        if files.is_empty() {
+            files = written(&self.checkout);
+        }
         match files.len() {
             0 => harvest.problems.push(Problem::in_file(
                 pattern,
@@ -254,23 +251,20 @@ impl<'a> Collector<'a> {
         }
 
         for (name, path) in files {
-            if harvest.files.insert(path.clone()) {
-                let unnamed = Path::new(&name).with_extension("");
-                let reading = read_file(&path).map_err(|error| error.to_string());
-                harvest.add(
-                    &name,
-                    output,
-                    reading.and_then(|bytes| {
-                        formats::read_mapped(
-                            &bytes,
-                            &output.format,
-                            &output.mapping,
-                            &unnamed.to_string_lossy(),
-                        )
-                        .map_err(|error| error.to_string())
-                    }),
-                );
+            if !harvest.files.insert(path.clone()) {
+                continue;
             }
+
+            let unnamed = Path::new(&name).with_extension("");
+            let unnamed = unnamed.to_string_lossy();
+            let reading = match read_file(&path) {
+                Ok(bytes) => {
+                    formats::read_mapped(&bytes, &output.format, &output.mapping, &unnamed)
+                        .map_err(|error| error.to_string())
+                }
+                Err(error) => Err(error.to_string()),
+            };
+            harvest.add(&name, output, reading);
         }
     }
 }
@@ -296,12 +290,12 @@ struct Harvest {
 
 impl Harvest {
     fn add(&mut self, file: &str, output: &Output, reading: Result<Reading, String>) {
-        let room = formats::MAX_ROWS
-            - self
-                .readings
-                .iter()
-                .map(|(_, reading)| reading.rows.len())
-                .sum::<usize>();
+        let used: usize = self
+            .readings
+            .iter()
+            .map(|(_, reading)| reading.rows.len())
+            .sum();
+        let room = formats::MAX_ROWS - used;
 
         match reading {
             Ok(reading) if reading.rows.len() > room => self.problems.push(Problem::in_file(
@@ -326,15 +320,14 @@ impl Harvest {
     fn finish(mut self, case: &Params) -> (Vec<Row>, Vec<Problem>) {
         let (rows, problems) = formats::join(self.readings);
         self.problems.extend(problems);
-        (
-            rows.into_iter()
-                .map(|row| Row {
-                    id: row.id.within(case),
-                    file: row.file.filter(|file| file != STANDARD_OUTPUT),
-                    ..row
-                })
-                .collect(),
-            self.problems,
-        )
+        let rows = rows
+            .into_iter()
+            .map(|row| Row {
+                id: row.id.within(case),
+                file: row.file.filter(|file| file != STANDARD_OUTPUT),
+                ..row
+            })
+            .collect();
+        (rows, self.problems)
     }
 }

@@ -60,61 +60,53 @@ impl Engine {
             return Ok(None);
         }
 
+        let programs = match settings.container_command.as_deref() {
+            Some(named) => vec![named],
+            None => vec!["docker", "podman"],
+        };
         let mut failure = None;
-        for program in settings
-            .container_command
-            .as_deref()
-            .map_or(vec!["docker", "podman"], |named| vec![named])
-        {
-            // `docker` may be podman under that name, or a client without an engine.
-            let asked = async {
-                let is_podman = tool::output(program, &["--version"], QUICK)
-                    .await?
-                    .to_lowercase()
-                    .contains("podman");
-                let is_rootless = is_podman
-                    || tool::output(
-                        program,
-                        &["info", "--format", "{{.SecurityOptions}}"],
-                        QUICK,
-                    )
-                    .await?
-                    .contains("rootless");
-
-                let engine = Self {
-                    program: program.to_owned(),
-                    is_podman,
-                    is_rootless,
-                    label: format!("benchwarden.runner={runner}"),
-                };
-                engine.remove_leftovers().await.map(|()| engine)
-            };
-
-            match asked.await {
+        for program in programs {
+            match Self::probe(program, runner).await {
                 Ok(engine) => return Ok(Some(engine)),
                 Err(error) => failure = Some(error),
             }
         }
 
-        match failure.filter(|_| {
-            settings.container_command.is_some() || settings.executor == Some(Executor::Container)
-        }) {
-            Some(error) => {
-                Err(error.context("the settings ask for a container engine, and none works"))
-            }
-            None => Ok(None),
+        let is_required =
+            settings.container_command.is_some() || settings.executor == Some(Executor::Container);
+        if is_required && let Some(error) = failure {
+            return Err(error.context("the settings ask for a container engine, and none works"));
         }
+
+        Ok(None)
+    }
+
+    /// Asks a program what it is, since `docker` may be podman under that name, or a client without an engine. It also removes the containers that this runner left behind.
+    async fn probe(program: &str, runner: &str) -> anyhow::Result<Self> {
+        let version = tool::output(program, &["--version"], QUICK).await?;
+        let is_podman = version.to_lowercase().contains("podman");
+        let is_rootless = if is_podman {
+            true
+        } else {
+            let arguments = ["info", "--format", "{{.SecurityOptions}}"];
+            let options = tool::output(program, &arguments, QUICK).await?;
+            options.contains("rootless")
+        };
+
+        let engine = Self {
+            program: program.to_owned(),
+            is_podman,
+            is_rootless,
+            label: format!("benchwarden.runner={runner}"),
+        };
+        engine.remove_leftovers().await?;
+        Ok(engine)
     }
 
     async fn remove_leftovers(&self) -> anyhow::Result<()> {
-        for id in tool::output(
-            &self.program,
-            &["ps", "-aq", "--filter", &format!("label={}", self.label)],
-            QUICK,
-        )
-        .await?
-        .lines()
-        {
+        let filter = format!("label={}", self.label);
+        let ids = tool::output(&self.program, &["ps", "-aq", "--filter", &filter], QUICK).await?;
+        for id in ids.lines() {
             self.remove(id).await;
         }
 
@@ -137,13 +129,8 @@ impl Engine {
 
     pub async fn remove(&self, name: &str) {
         let removal = self.removal(name);
-        if let Err(error) = tool::output(
-            &self.program,
-            &removal[1..].iter().map(String::as_str).collect::<Vec<_>>(),
-            QUICK,
-        )
-        .await
-        {
+        let arguments: Vec<&str> = removal[1..].iter().map(String::as_str).collect();
+        if let Err(error) = tool::output(&self.program, &arguments, QUICK).await {
             tracing::debug!("{error:#}");
         }
     }
@@ -238,7 +225,9 @@ impl Engine {
         };
 
         words.push(format!("--user={user}:{group}"));
-        words.extend((!container.trusted).then(|| "--cap-drop=ALL".to_owned()));
+        if !container.trusted {
+            words.push("--cap-drop=ALL".to_owned());
+        }
         words.extend(
             container
                 .folders

@@ -112,58 +112,42 @@ impl Work<'_> {
     ) -> BTreeMap<OsString, OsString> {
         let spec = &self.job.spec;
         let side = task.side;
+        let sha = spec.commit(side).map_or("", |commit| commit.sha.as_str());
+        let branch = if side == Side::Head {
+            &spec.branch
+        } else {
+            &spec.base_branch
+        };
+        let pull = match spec.subject.number() {
+            Some(number) if number > 0 => number.to_string(),
+            _ => String::new(),
+        };
+        let testbed = spec.testbed.as_ref().map_or("", |testbed| testbed.as_str());
         let own: [(&str, OsString); 8] = [
-            (
-                "SHA",
-                spec.commit(side)
-                    .map_or("", |commit| commit.sha.as_str())
-                    .into(),
-            ),
-            (
-                "BRANCH",
-                if side == Side::Head {
-                    &spec.branch
-                } else {
-                    &spec.base_branch
-                }
-                .into(),
-            ),
-            (
-                "PR",
-                spec.subject
-                    .number()
-                    .filter(|number| *number > 0)
-                    .map(|number| number.to_string())
-                    .unwrap_or_default()
-                    .into(),
-            ),
+            ("SHA", sha.into()),
+            ("BRANCH", branch.into()),
+            ("PR", pull.into()),
             ("STAGE", spec.recipe.stage.as_str().into()),
-            (
-                "TESTBED",
-                spec.testbed
-                    .as_ref()
-                    .map_or("", |testbed| testbed.as_str())
-                    .into(),
-            ),
+            ("TESTBED", testbed.into()),
             ("SIDE", side.as_str().into()),
             ("OUT", out.into()),
             ("CACHE", cache.into()),
         ];
 
-        let devices = task
-            .gpus
-            .into_iter()
-            .flat_map(|gpus| self.runner.devices.variables(gpus, in_container));
+        let mut variables = BTreeMap::new();
+        for (name, value) in spec.recipe.env.iter().chain(task.case) {
+            variables.insert(name.into(), value.into());
+        }
+        for (name, value) in own {
+            variables.insert(format!("BENCHWARDEN_{name}").into(), value);
+        }
+        if let Some(gpus) = task.gpus {
+            for (name, value) in self.runner.devices.variables(gpus, in_container) {
+                variables.insert(name.into(), value.into());
+            }
+        }
 
-        (spec
-            .recipe
-            .env
-            .iter()
-            .chain(task.case)
-            .map(|(name, value)| (name.into(), value.into())))
-        .chain(own.map(|(name, value)| (format!("BENCHWARDEN_{name}").into(), value)))
-        .chain(devices.map(|(name, value)| (name.into(), value.into())))
-        .collect()
+        variables
     }
 
     /// The operator's own command, on the machine itself.
@@ -173,10 +157,13 @@ impl Work<'_> {
         text: Option<&str>,
         cancel: &CancellationToken,
     ) -> Result<(), Halt> {
-        // A stage without devices has no clocks to pin, and must not reset another job's.
-        let Some(text) = text.filter(|_| self.job.spec.recipe.devices != Some(0)) else {
+        let Some(text) = text else {
             return Ok(());
         };
+        // A stage without devices has no clocks to pin, and must not reset another job's.
+        if self.job.spec.recipe.devices == Some(0) {
+            return Ok(());
+        }
 
         self.log.note(name);
         let mut command = tool::command("/bin/sh");
@@ -194,8 +181,9 @@ impl Work<'_> {
         .run(&self.mark(), self.log, cancel)
         .await?;
 
-        exit.ok_or(Halt::Cancelled)?
-            .failure
-            .map_or(Ok(()), |failure| Err(anyhow!("{name} {failure}").into()))
+        match exit.ok_or(Halt::Cancelled)?.failure {
+            Some(failure) => Err(anyhow!("{name} {failure}").into()),
+            None => Ok(()),
+        }
     }
 }

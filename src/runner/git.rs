@@ -141,13 +141,12 @@ impl Git {
 
         guard.dismiss().await;
         if !output.status.success() {
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let reason = text::one_line(stderr.trim());
             bail!(
                 "git {} failed: {}",
                 arguments[0],
-                text::shorten(
-                    &text::one_line(String::from_utf8_lossy(&output.stderr).trim()),
-                    400
-                )
+                text::shorten(&reason, 400)
             );
         }
 

@@ -10,7 +10,7 @@ use super::log::Log;
 use super::workspace::Build;
 use super::{Runner, host, patiently};
 use crate::model::{Environment, Measurement, Side};
-use crate::protocol::{Job, JobApiError, Step};
+use crate::protocol::{Claim, Job, JobApi, JobApiError, Step};
 
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -93,32 +93,29 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         never = logs => never,
     };
 
-    let fault = match ended {
-        Ok(()) => None,
-        Err(Halt::Cancelled) if stop.is_cancelled() => Some(None),
-        Err(Halt::Cancelled) => {
-            tracing::info!("cancelled");
-            None
-        }
+    match ended {
+        Ok(()) => {}
+        Err(Halt::Cancelled) if stop.is_cancelled() => hand_back(api, claim, log, None).await,
+        Err(Halt::Cancelled) => tracing::info!("cancelled"),
         Err(Halt::Fault(error)) => {
             tracing::warn!("handing the job back: {error:#}");
             log.note(&format!("the runner gave up: {error:#}"));
-            Some(Some(format!("{error:#}")))
+            hand_back(api, claim, log, Some(&format!("{error:#}"))).await;
         }
-    };
-
-    if let Some(fault) = fault {
-        // If the server does not hear of it, the lease runs out.
-        let farewell = async {
-            drop(log.flush(api, claim).await);
-            patiently(|| api.release(claim, fault.as_deref())).await
-        };
-        drop(tokio::time::timeout(FAREWELL, farewell).await);
     }
 
     if let Err(error) = runner.workspace.prune().await {
         tracing::warn!("old builds stay for now: {error:#}");
     }
+}
+
+/// Returns an unfinished job to the server. If the server does not hear of it in time, the job's lease runs out instead.
+async fn hand_back(api: &dyn JobApi, claim: &Claim, log: &Log, fault: Option<&str>) {
+    let release = async {
+        drop(log.flush(api, claim).await);
+        patiently(|| api.release(claim, fault)).await
+    };
+    drop(tokio::time::timeout(FAREWELL, release).await);
 }
 
 impl Work<'_> {
@@ -156,13 +153,12 @@ impl Work<'_> {
         for step in steps {
             unsent.push_back((step, self.take(step).await?));
             while let Some((step, measurement)) = unsent.front() {
-                match self
-                    .unless_cancelled(api.record(claim, environment, *step, measurement))
-                    .await?
-                {
+                let record = api.record(claim, environment, *step, measurement);
+                match self.unless_cancelled(record).await? {
                     Err(JobApiError::Unavailable(_)) => break,
-                    sent => unsent.pop_front().map_or(Ok(()), |_| sent)?,
+                    sent => sent?,
                 }
+                unsent.pop_front();
             }
         }
 

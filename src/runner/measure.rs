@@ -39,13 +39,8 @@ impl Work<'_> {
         let second = self.undisturbed(step).await?;
         let seconds = first.seconds + second.seconds;
         let harm = |one: &Measurement| {
-            (
-                one.crash().is_some(),
-                one.rows
-                    .iter()
-                    .filter(|row| row.status == Status::Fail)
-                    .count(),
-            )
+            let failed = one.rows.iter().filter(|row| row.status == Status::Fail);
+            (one.crash().is_some(), failed.count())
         };
 
         Ok(Measurement {
@@ -61,14 +56,11 @@ impl Work<'_> {
 
         let runner = self.runner;
         let timed = self.job.spec.recipe.gives_results();
-        let held = self
-            .unless_cancelled(runner.devices.hold(
-                &self.candidates,
-                self.device_count(),
-                timed,
-                |words| self.log.note(words),
-            ))
-            .await??;
+        let note = |words: &str| self.log.note(words);
+        let holding = runner
+            .devices
+            .hold(&self.candidates, self.device_count(), timed, note);
+        let held = self.unless_cancelled(holding).await??;
 
         self.candidates = held.gpus.clone();
         // From here on `after_run` is owed, even if `before_run` fails half way.
@@ -83,20 +75,16 @@ impl Work<'_> {
 
     /// Resets the devices, and lets others have them.
     pub async fn release_devices(&mut self) {
-        if self.held.is_some() {
-            let always = tokio_util::sync::CancellationToken::new();
-            if let Err(Halt::Fault(error)) = self
-                .hook(
-                    "after_run",
-                    self.runner.settings.after_run.as_deref(),
-                    &always,
-                )
-                .await
-            {
-                tracing::warn!("{error:#}");
-            }
-            self.held = None;
+        if self.held.is_none() {
+            return;
         }
+
+        let never_cancelled = tokio_util::sync::CancellationToken::new();
+        let after_run = self.runner.settings.after_run.as_deref();
+        if let Err(Halt::Fault(error)) = self.hook("after_run", after_run, &never_cancelled).await {
+            tracing::warn!("{error:#}");
+        }
+        self.held = None;
     }
 
     async fn undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
@@ -114,23 +102,23 @@ impl Work<'_> {
                 .iter()
                 .any(|row| row.status == Status::Ok && row.kind != Some(Kind::Accuracy));
 
-            let matters = timed || matches!(measurement.failure, Some(Failure::Timeout(_)));
-            let slowdown = devices
-                .iter()
-                .find_map(Telemetry::slowdown)
-                .filter(|_| matters);
-            if let (Some(why), Some(pause), true) = (&slowdown, pauses.next(), timed) {
+            let slowdown = devices.iter().find_map(Telemetry::slowdown);
+            if timed
+                && let Some(why) = &slowdown
+                && let Some(pause) = pauses.next()
+            {
                 self.log.note(&format!("{why}, so it is measured again"));
                 self.unless_cancelled(tokio::time::sleep(*pause)).await?;
                 wasted += measurement.seconds;
                 continue;
             }
 
-            let disturbed = slowdown.or(self
-                .held
-                .as_ref()
-                .and_then(|held| held.busy.clone())
-                .filter(|_| matters));
+            let timed_out = matches!(measurement.failure, Some(Failure::Timeout(_)));
+            let disturbed = if timed || timed_out {
+                slowdown.or(self.held.as_ref().and_then(|held| held.busy.clone()))
+            } else {
+                None
+            };
 
             return Ok(Measurement {
                 seconds: measurement.seconds + wasted,
@@ -171,12 +159,8 @@ impl Work<'_> {
             whole.seconds += one.seconds;
 
             // A warm-up counts only if it fails, since then there will be nothing else.
-            if execution < spec.recipe.warmup
-                && one
-                    .failure
-                    .as_ref()
-                    .is_none_or(|failure| *failure == Failure::NoResults)
-            {
+            let is_warmup = execution < spec.recipe.warmup;
+            if is_warmup && matches!(one.failure, None | Some(Failure::NoResults)) {
                 continue;
             }
 
@@ -230,6 +214,10 @@ impl Work<'_> {
         let measurement = tokio::task::block_in_place(|| {
             collector.after(exit.as_ref().unwrap_or(&Exit::default()), &case.params)
         });
-        exit.map(|_| measurement).ok_or(Halt::Cancelled)
+        if exit.is_none() {
+            return Err(Halt::Cancelled);
+        }
+
+        Ok(measurement)
     }
 }

@@ -130,19 +130,14 @@ impl Runner {
 
             let wait = patience.min(CLAIM_WAIT);
             let asked = Instant::now();
-            match stop
-                .run_until_cancelled(patiently(|| self.api.claim(&capabilities, wait)))
-                .await
-                .transpose()?
-            {
+            let claim = patiently(|| self.api.claim(&capabilities, wait));
+            match stop.run_until_cancelled(claim).await.transpose()? {
                 None => break,
                 Some(Assignment::Run(job)) => {
                     self.run(&job, stop).await;
-                    patience = if matches!(shift, Shift::Forever) {
-                        patience
-                    } else {
-                        Duration::ZERO
-                    };
+                    if matches!(shift, Shift::One(_)) {
+                        break;
+                    }
                 }
                 Some(Assignment::Discard(subjects)) => {
                     if let Err(error) = self.workspace.discard(&subjects).await {

@@ -20,11 +20,11 @@ impl Work<'_> {
     pub async fn environment(&mut self) -> Result<Environment, Halt> {
         let runner = self.runner;
         let spec = &self.job.spec;
-        if let Some(engine) = runner.engine.as_ref().filter(|_| {
-            runner
+        if let Some(engine) = &runner.engine
+            && runner
                 .capabilities()
                 .uses_container(spec.recipe.has_image(), spec.trusted)
-        }) {
+        {
             match self.find_image(engine).await? {
                 Ok(image) => self.image = Some(image),
                 Err(failed) => self
@@ -154,9 +154,12 @@ impl Work<'_> {
             _ => workspace.remove(&build).await?,
         }
 
-        Ok(made?
-            .inspect(|failed| workspace.note_failure(&build, failed))
-            .map_or(Ok(build), Err))
+        if let Some(failed) = made? {
+            workspace.note_failure(&build, &failed);
+            return Ok(Err(failed));
+        }
+
+        Ok(Ok(build))
     }
 
     /// Returns what went wrong, where that is something to report.
@@ -216,13 +219,13 @@ impl Work<'_> {
             let renew = pauses.len() < CHECKOUT_RETRIES.len();
             let source = patiently(|| self.runner.api.source(&self.job.claim, renew)).await?;
             self.runner.workspace.clear(build).await?;
-            match (
-                checkout::fill(&source, build, &self.job.spec).await,
-                pauses.next(),
-            ) {
-                (Err(_), Some(pause)) => tokio::time::sleep(*pause).await,
-                (done, _) => return done,
-            }
+            let Err(error) = checkout::fill(&source, build, &self.job.spec).await else {
+                return Ok(());
+            };
+            let Some(pause) = pauses.next() else {
+                return Err(error);
+            };
+            tokio::time::sleep(*pause).await;
         }
     }
 }

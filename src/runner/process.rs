@@ -59,12 +59,11 @@ impl Script<'_> {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
-        let mut guard = tree::Guard::start(
-            &self
-                .container
-                .map(|(engine, name)| engine.removal(name))
-                .unwrap_or_default(),
-        )?;
+        let removal = self
+            .container
+            .map(|(engine, name)| engine.removal(name))
+            .unwrap_or_default();
+        let mut guard = tree::Guard::start(&removal)?;
         let started = Instant::now();
         let mut child = command.spawn().context("the command cannot be started")?;
         let mut tree = Tree::new(child.id(), mark.to_owned());
@@ -82,7 +81,7 @@ impl Script<'_> {
                 .await;
             let seconds = started.elapsed().as_secs_f64();
             let stopped = !matches!(status, Some(Ok(_)));
-            if let Some((engine, name)) = self.container.filter(|_| stopped) {
+            if stopped && let Some((engine, name)) = self.container {
                 engine.remove(name).await;
             }
             if stopped {
@@ -94,7 +93,7 @@ impl Script<'_> {
             tree.kill().await;
 
             // Once more, in case it was only being created a moment ago.
-            if let Some((engine, name)) = self.container.filter(|_| stopped) {
+            if stopped && let Some((engine, name)) = self.container {
                 engine.remove(name).await;
             }
 
@@ -102,14 +101,10 @@ impl Script<'_> {
             (status, seconds)
         };
         let read = async {
+            let kept = self.keep_output.then_some(&mut output);
             let both = async {
                 tokio::join!(
-                    pump(
-                        stdout,
-                        log,
-                        &mut said,
-                        self.keep_output.then_some(&mut output)
-                    ),
+                    pump(stdout, log, &mut said, kept),
                     pump(stderr, log, &mut complained, None)
                 )
             };
@@ -175,17 +170,18 @@ async fn pump(
             output.extend(&buffer[..read.min(formats::MAX_BYTES + 1 - output.len())]);
         }
         pending.extend(&buffer[..read]);
-        let whole = match pending
+        let line_end = pending
             .iter()
-            .rposition(|byte| matches!(byte, b'\n' | b'\r'))
-        {
-            _ if read == 0 && !pending.is_empty() => {
-                pending.push(b'\n');
-                pending.len()
-            }
-            Some(end) => end + 1,
-            None if pending.len() > MAX_LINE_BYTES => pending.len(),
-            None => 0,
+            .rposition(|byte| matches!(byte, b'\n' | b'\r'));
+        let whole = if read == 0 && !pending.is_empty() {
+            pending.push(b'\n');
+            pending.len()
+        } else if let Some(end) = line_end {
+            end + 1
+        } else if pending.len() > MAX_LINE_BYTES {
+            pending.len()
+        } else {
+            0
         };
         let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
 

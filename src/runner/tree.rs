@@ -41,7 +41,10 @@ fn processes() -> Vec<Process> {
             .ok()?
             .split_whitespace()
             .collect();
-        (*fields.first()? != "Z").then_some(())?;
+        let is_zombie = *fields.first()? == "Z";
+        if is_zombie {
+            return None;
+        }
         Some(Process {
             id,
             parent: fields.get(1)?.parse().ok()?,
@@ -85,9 +88,12 @@ impl Tree {
     /// Returns whether there was anyone to signal.
     pub fn signal(&mut self, signal: Signal) -> bool {
         let all = processes();
-        let belongs = |process: &&Process| {
+        let in_group = |process: &Process| {
             self.group
                 .is_some_and(|group| group.as_raw_pid() == process.group)
+        };
+        let belongs = |process: &&Process| {
+            in_group(process)
                 || self.known.contains(&(process.id, process.started))
                 || self.is_marked(process.id)
         };
@@ -104,14 +110,11 @@ impl Tree {
             members.insert(child.id);
         }
 
-        let in_group = |process: &Process| {
-            self.group
-                .is_some_and(|group| group.as_raw_pid() == process.group)
-        };
-
         for member in all.iter().filter(|process| members.contains(&process.id)) {
             self.known.insert((member.id, member.started));
-            if let Some(id) = Pid::from_raw(member.id).filter(|_| !in_group(member)) {
+            if !in_group(member)
+                && let Some(id) = Pid::from_raw(member.id)
+            {
                 // It may have ended by itself meanwhile.
                 let _ = kill_process(id, signal);
             }

@@ -131,12 +131,13 @@ impl Workspace {
             failures: Mutex::default(),
         };
 
-        let mut unfinished = workspace
-            .scopes()
-            .flat_map(|scope| entries(&scope.join("builds")))
-            .filter(|build| state(build).is_none());
-        unfinished.try_for_each(|build| remove_tree(&build))?;
-        drop(unfinished);
+        for scope in workspace.scopes() {
+            for build in entries(&scope.join("builds")) {
+                if state(&build).is_none() {
+                    remove_tree(&build)?;
+                }
+            }
+        }
         Ok(workspace)
     }
 
@@ -150,11 +151,12 @@ impl Workspace {
     }
 
     fn scope(&self, subject: &Subject, trusted: bool) -> PathBuf {
-        self.seat.folder.join("scopes").join(if trusted {
+        let name = if trusted {
             subject.repo.to_string()
         } else {
             subject.to_string().replace('/', "-")
-        })
+        };
+        self.seat.folder.join("scopes").join(name)
     }
 
     fn scopes(&self) -> impl Iterator<Item = PathBuf> {
@@ -211,9 +213,12 @@ impl Workspace {
 
     /// False if it has yet to be made.
     pub fn reuse(&self, build: &Build) -> anyhow::Result<bool> {
-        let Some(known) = state(&build.folder).filter(|_| build.checkout().is_dir()) else {
+        let Some(known) = state(&build.folder) else {
             return Ok(false);
         };
+        if !build.checkout().is_dir() {
+            return Ok(false);
+        }
 
         fs::create_dir_all(build.cache())?;
         write_state(

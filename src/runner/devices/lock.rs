@@ -35,11 +35,12 @@ impl Locks {
             .or_else(|_| File::open(&path))
             .with_context(|| format!("cannot open the lock {}", path.display()))?;
 
-        match if shared {
+        let locked = if shared {
             file.try_lock_shared()
         } else {
             file.try_lock()
-        } {
+        };
+        match locked {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => {

@@ -55,28 +55,29 @@ impl Gpu {
     }
 }
 
+/// Returns the first vendor's tool that lists any devices, together with those devices.
+async fn detect() -> (Option<Tool>, Vec<Gpu>) {
+    for tool in Tool::ALL {
+        match tool.read().await {
+            Ok(gpus) if !gpus.is_empty() => return (Some(tool), gpus),
+            Err(error) if error.downcast_ref::<std::io::Error>().is_none() => {
+                tracing::warn!("{error:#}")
+            }
+            _ => {}
+        }
+    }
+
+    (None, Vec::new())
+}
+
 impl Devices {
     pub async fn find(settings: &RunnerSettings) -> anyhow::Result<Self> {
-        let mut tool = None;
-        let mut gpus = Vec::new();
-        for candidate in Tool::ALL.into_iter().filter(|_| {
-            settings
-                .devices
-                .as_ref()
-                .is_none_or(|named| !named.is_empty())
-        }) {
-            match candidate.read().await {
-                Ok(found) if !found.is_empty() => {
-                    tool = Some(candidate);
-                    gpus = found;
-                    break;
-                }
-                Err(error) if error.downcast_ref::<std::io::Error>().is_none() => {
-                    tracing::warn!("{error:#}")
-                }
-                _ => {}
-            }
-        }
+        let wants_none = settings.devices.as_ref().is_some_and(Vec::is_empty);
+        let (tool, mut gpus) = if wants_none {
+            (None, Vec::new())
+        } else {
+            detect().await
+        };
 
         // A scheduler says in these which devices this process was given.
         let given = ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
@@ -173,11 +174,9 @@ impl Devices {
 
             let mut free = Vec::new();
             for gpu in candidates {
-                free.extend(
-                    self.locks
-                        .try_take(&gpu.lock_name(self.tool), false)?
-                        .map(|lock| (gpu.clone(), lock)),
-                );
+                if let Some(lock) = self.locks.try_take(&gpu.lock_name(self.tool), false)? {
+                    free.push((gpu.clone(), lock));
+                }
             }
 
             let mut pause = lock::POLL;
@@ -212,7 +211,8 @@ impl Devices {
 
             drop(free);
             drop(machine);
-            if !std::mem::replace(&mut told, true) {
+            if !told {
+                told = true;
                 note("waiting for a device that is in use");
             }
 
@@ -243,9 +243,12 @@ impl Devices {
 
     /// As they are now. The driver may have been updated under a running runner.
     pub async fn read(&self, gpus: &[Gpu]) -> anyhow::Result<Vec<Gpu>> {
-        let Some(tool) = self.tool.filter(|_| !gpus.is_empty()) else {
+        let Some(tool) = self.tool else {
             return Ok(Vec::new());
         };
+        if gpus.is_empty() {
+            return Ok(Vec::new());
+        }
         let now = tool.read().await.context("the devices do not answer")?;
         Ok(now
             .into_iter()
@@ -300,13 +303,12 @@ impl Devices {
 
         let from_zero = list(&|at, _| at.to_string());
         let unique = |gpu: &Gpu| {
-            gpu.uuid.clone().filter(|_| {
-                self.gpus
-                    .iter()
-                    .filter(|other| other.uuid == gpu.uuid)
-                    .count()
-                    == 1
-            })
+            let sharing = self.gpus.iter().filter(|other| other.uuid == gpu.uuid);
+            if sharing.count() == 1 {
+                gpu.uuid.clone()
+            } else {
+                None
+            }
         };
 
         let mut variables = match self.tool {

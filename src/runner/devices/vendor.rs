@@ -61,14 +61,10 @@ impl Tool {
         };
 
         Ok(match self {
-            Self::Nvidia => nvidia(
-                &tool::output(
-                    "nvidia-smi",
-                    &[NVIDIA_FIELDS, "--format=csv,noheader,nounits"],
-                    LIMIT,
-                )
-                .await?,
-            ),
+            Self::Nvidia => {
+                let arguments = [NVIDIA_FIELDS, "--format=csv,noheader,nounits"];
+                nvidia(&tool::output("nvidia-smi", &arguments, LIMIT).await?)
+            }
             Self::Amd => amd(
                 &json("amd-smi", &["static", "--asic", "--driver", "--json"]).await?,
                 &json("amd-smi", &["metric", "--json"]).await?,
@@ -90,20 +86,14 @@ impl Tool {
 
     /// The UUIDs of the devices on which some process computes, as far as the tool tells.
     pub async fn occupied(self) -> Vec<String> {
-        let asked = async {
-            tool::output(
-                "nvidia-smi",
-                &["--query-compute-apps=gpu_uuid", "--format=csv,noheader"],
-                LIMIT,
-            )
-            .await
-        };
+        if self != Self::Nvidia {
+            return Vec::new();
+        }
 
-        let listed = if self == Self::Nvidia {
-            asked.await.unwrap_or_default()
-        } else {
-            String::new()
-        };
+        let arguments = ["--query-compute-apps=gpu_uuid", "--format=csv,noheader"];
+        let listed = tool::output("nvidia-smi", &arguments, LIMIT)
+            .await
+            .unwrap_or_default();
         listed.lines().map(|line| line.trim().to_owned()).collect()
     }
 }
