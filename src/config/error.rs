@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use anyhow::anyhow;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
@@ -74,6 +75,14 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
             wrong.inner(),
         )
     })
+}
+
+/// Reads an operator's settings file, which is given by its name and text. Without a file, every setting has its default.
+pub fn read_file<T: Default + DeserializeOwned>(file: Option<(&str, &str)>) -> anyhow::Result<T> {
+    let Some((name, text)) = file else {
+        return Ok(T::default());
+    };
+    read(text).map_err(|error| anyhow!(error.in_file(name)))
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::Span;
+use super::paths::RepoPattern;
 use super::runner::Forks;
-use super::settings::RepoPattern;
 use crate::model::{RepoName, Testbed};
 
 #[derive(Clone, Debug, Deserialize)]

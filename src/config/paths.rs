@@ -3,6 +3,8 @@
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
+use crate::model::RepoName;
+
 /// The last pattern that matches decides, and `!` excludes. `*` stops at a slash and `**` does
 /// not. A folder's name covers all that is in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -66,6 +68,31 @@ impl TryFrom<Vec<String>> for Patterns {
 impl From<Patterns> for Vec<String> {
     fn from(patterns: Patterns) -> Self {
         patterns.written
+    }
+}
+
+/// `acme/*`. GitHub ignores the letter case of names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct RepoPattern(Patterns);
+
+impl TryFrom<String> for RepoPattern {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        vec![pattern.to_lowercase()].try_into().map(Self)
+    }
+}
+
+impl From<RepoPattern> for String {
+    fn from(pattern: RepoPattern) -> Self {
+        Vec::from(pattern.0).concat()
+    }
+}
+
+impl RepoPattern {
+    pub fn matches(&self, repo: &RepoName) -> bool {
+        self.0.matches(&repo.as_str().to_lowercase())
     }
 }
 

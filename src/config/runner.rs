@@ -7,7 +7,8 @@ use anyhow::bail;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::settings::{RepoPattern, read_file};
+use super::error::read_file;
+use super::paths::RepoPattern;
 use super::values::Scalar;
 use super::{Image, Span};
 use crate::model::Testbed;

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use secrecy::SecretString;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use url::{Host, Url};
 
+use super::Span;
 use super::destinations::{Addresses, Destinations};
+use super::error::read_file;
 use super::launcher::LauncherSettings;
+pub use super::paths::RepoPattern;
 use super::runner::{Forks, RunnerSettings};
-use super::{Patterns, Span, error};
 use crate::model::RepoName;
 
 /// Looks up an environment variable.
@@ -132,31 +134,6 @@ impl RepoSettings {
             mail_to: self.mail_to.clone(),
             mail_cc: self.mail_cc.clone(),
         }
-    }
-}
-
-/// `acme/*`. GitHub ignores the letter case of names.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct RepoPattern(Patterns);
-
-impl TryFrom<String> for RepoPattern {
-    type Error = String;
-
-    fn try_from(pattern: String) -> Result<Self, String> {
-        vec![pattern.to_lowercase()].try_into().map(Self)
-    }
-}
-
-impl From<RepoPattern> for String {
-    fn from(pattern: RepoPattern) -> Self {
-        Vec::from(pattern.0).concat()
-    }
-}
-
-impl RepoPattern {
-    pub fn matches(&self, repo: &RepoName) -> bool {
-        self.0.matches(&repo.as_str().to_lowercase())
     }
 }
 
@@ -357,15 +334,6 @@ impl GitHubUrls {
 
         Ok(Self { api, web })
     }
-}
-
-pub(super) fn read_file<T: Default + serde::de::DeserializeOwned>(
-    file: Option<(&str, &str)>,
-) -> anyhow::Result<T> {
-    file.map_or_else(
-        || Ok(T::default()),
-        |(name, text)| error::read(text).map_err(|error| anyhow!(error.in_file(name))),
-    )
 }
 
 fn token(text: String) -> Option<SecretString> {
