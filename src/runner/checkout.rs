@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 use super::git::Git;
+use super::mirror;
 use super::workspace::Build;
 use crate::model::Sha;
 use crate::protocol::{Harness, Source, Spec};
@@ -17,10 +18,6 @@ pub fn is_missing(error: &anyhow::Error) -> bool {
         .any(|words| format!("{error:#}").contains(words))
 }
 
-fn reference(commit: &Sha) -> String {
-    format!("refs/benchwarden/{commit}")
-}
-
 pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result<()> {
     let mirror = build.mirror();
     let folder = build.checkout();
@@ -29,7 +26,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
         .into_iter()
         .chain(harness.map(|harness| &harness.commit))
     {
-        copy(source, &source.url, &mirror, &folder, commit).await?;
+        mirror::copy(source, &source.url, &mirror, &folder, commit).await?;
     }
 
     let git = || Git::within(&folder).reading(source);
@@ -93,7 +90,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
 
         std::fs::create_dir_all(&place)?;
         let url = format!("{}/{}.git", source.server, other.repo);
-        copy(source, &url, &mirror, &place, &other.commit).await?;
+        mirror::copy(source, &url, &mirror, &place, &other.commit).await?;
 
         Git::within(&place)
             .text(&["checkout", "-q", "--detach", other.commit.as_str()])
@@ -101,51 +98,6 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
     }
 
     Ok(())
-}
-
-/// Brings one commit, without its history, into the mirror and from there into `folder`. The two
-/// share no file, so a job cannot harm the mirror through its checkout.
-async fn copy(
-    source: &Source,
-    url: &str,
-    mirror: &Path,
-    folder: &Path,
-    commit: &Sha,
-) -> anyhow::Result<()> {
-    let fetch = [
-        "fetch",
-        "-q",
-        "--depth=1",
-        "--no-tags",
-        "--no-write-fetch-head",
-        "--no-recurse-submodules",
-        "--",
-    ];
-
-    let is_mirrored = Git::within(mirror.parent().unwrap_or(mirror))
-        .env("GIT_DIR", mirror)
-        .text(&["rev-parse", "-q", "--verify", &reference(commit)])
-        .await
-        .is_ok();
-    if !is_mirrored {
-        std::fs::create_dir_all(mirror)?;
-        Git::within(mirror).text(&["init", "-q", "--bare"]).await?;
-        // Only this runner uses the mirror, so a lock in it was left by a git that was killed.
-        drop(std::fs::remove_file(mirror.join("shallow.lock")));
-        // By id, because a pull request's ref can lag behind its head.
-        let refspec = format!("+{commit}:{}", reference(commit));
-        let arguments = [&fetch[..], &[url, &refspec]].concat();
-        Git::within(mirror).reading(source).text(&arguments).await?;
-    }
-
-    Git::within(folder).text(&["init", "-q"]).await?;
-    let mirror = mirror
-        .to_str()
-        .context("the work folder's path is not UTF-8")?;
-    Git::within(folder)
-        .text(&[&fetch[..], &[mirror, &reference(commit)]].concat())
-        .await
-        .map(drop)
 }
 
 /// A file that the commit added to the harness goes too, or it could still change the harness.
@@ -171,22 +123,4 @@ async fn overlay(folder: &Path, commit: &Sha, harness: &Harness) -> anyhow::Resu
     }
 
     Ok(())
-}
-
-/// Lets go of every commit in a mirror but these. Git's own upkeep then deletes their objects.
-pub async fn keep_only(mirror: &Path, commits: &[&Sha]) -> anyhow::Result<()> {
-    let kept: Vec<String> = commits.iter().map(|commit| reference(commit)).collect();
-    let references = Git::within(mirror)
-        .text(&["for-each-ref", "--format=%(refname)"])
-        .await?;
-    let deletions: String = references
-        .lines()
-        .filter(|name| !kept.iter().any(|kept| kept == name))
-        .map(|name| format!("delete {name}\n"))
-        .collect();
-
-    Git::within(mirror)
-        .run(&["update-ref", "--stdin"], deletions.as_bytes())
-        .await
-        .map(drop)
 }

@@ -11,6 +11,7 @@ mod host;
 mod job;
 mod log;
 mod measure;
+mod mirror;
 mod prepare;
 mod process;
 mod remote;

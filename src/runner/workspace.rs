@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::checkout;
 use super::container::Engine;
+use super::mirror;
 use crate::model::{Digest, Measurement, RunId, Sha, Side, Subject};
 use crate::protocol::Spec;
 
@@ -359,7 +359,7 @@ impl Workspace {
                 .filter(|(_, (build, _))| build.starts_with(&scope))
                 .map(|(_, (_, state))| &state.commit)
                 .collect();
-            checkout::keep_only(&scope.join("mirror.git"), &commits).await?;
+            mirror::keep_only(&scope.join("mirror.git"), &commits).await?;
         }
 
         Ok(())
