@@ -4,11 +4,21 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use crate::model::text;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ToolError {
+    /// The system could not start the program or wait for it. Usually it is not installed.
+    #[error(transparent)]
+    NotRun(anyhow::Error),
+    /// The program ran, but it failed, timed out, or printed something that cannot be read.
+    #[error(transparent)]
+    Failed(anyhow::Error),
+}
 
 /// A program that has this process's environment, except for benchwarden's own settings.
 pub fn command(program: &str) -> Command {
@@ -24,12 +34,20 @@ pub fn command(program: &str) -> Command {
     command
 }
 
-pub async fn output(program: &str, arguments: &[&str], limit: Duration) -> anyhow::Result<String> {
+pub async fn output(
+    program: &str,
+    arguments: &[&str],
+    limit: Duration,
+) -> Result<String, ToolError> {
     answer(command(program).args(arguments), "", limit).await
 }
 
 /// Standard output, trimmed. A tool whose device hangs may never return, hence the limit.
-pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyhow::Result<String> {
+pub async fn answer(
+    command: &mut Command,
+    input: &str,
+    limit: Duration,
+) -> Result<String, ToolError> {
     let program = command.as_std().get_program().display().to_string();
     command
         .stdin(Stdio::piped())
@@ -39,7 +57,8 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
 
     let mut child = command
         .spawn()
-        .with_context(|| format!("{program} cannot be started"))?;
+        .with_context(|| format!("{program} cannot be started"))
+        .map_err(ToolError::NotRun)?;
     let answered = async {
         if let Some(mut stdin) = child.stdin.take() {
             drop(stdin.write_all(input.as_bytes()).await);
@@ -49,7 +68,9 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
 
     let output = tokio::time::timeout(limit, answered)
         .await
-        .with_context(|| format!("{program} did not answer in time"))??;
+        .with_context(|| format!("{program} did not answer in time"))
+        .map_err(ToolError::Failed)?
+        .map_err(|error| ToolError::NotRun(error.into()))?;
     if !output.status.success() {
         let printed = if output.stderr.is_empty() {
             &output.stdout
@@ -60,7 +81,8 @@ pub async fn answer(command: &mut Command, input: &str, limit: Duration) -> anyh
         let reason = text::one_line(printed.trim());
         let reason = text::shorten(&reason, 400);
         let action = command.as_std().get_args().next().unwrap_or_default();
-        bail!("{program} {} failed: {reason}", action.display());
+        let error = anyhow!("{program} {} failed: {reason}", action.display());
+        return Err(ToolError::Failed(error));
     }
 
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())

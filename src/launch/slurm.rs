@@ -115,9 +115,8 @@ impl Launcher for Slurm<'_> {
         sbatch
             .args(self.options(request))
             .env("BENCHWARDEN_RUNNER_TOKEN", self.token.expose_secret());
-        tool::answer(&mut sbatch, &self.script(request)?, LIMIT)
-            .await
-            .map(drop)
+        tool::answer(&mut sbatch, &self.script(request)?, LIMIT).await?;
+        Ok(())
     }
 
     async fn progress(&self, name: &str) -> anyhow::Result<Progress> {
@@ -136,8 +135,7 @@ impl Launcher for Slurm<'_> {
     }
 
     async fn cancel(&self, name: &str) -> anyhow::Result<()> {
-        tool::answer(command("scancel").arg(format!("--name={name}")), "", LIMIT)
-            .await
-            .map(drop)
+        tool::answer(command("scancel").arg(format!("--name={name}")), "", LIMIT).await?;
+        Ok(())
     }
 }

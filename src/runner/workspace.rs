@@ -7,12 +7,12 @@
 //! ```
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -79,14 +79,13 @@ pub struct Seat {
 
 /// The first numbered folder below `root` that no other runner is in.
 pub fn free_seat(root: &Path) -> anyhow::Result<Seat> {
-    let taken = |seat: &anyhow::Result<Seat>| {
-        seat.as_ref()
-            .is_err_and(|error| matches!(error.downcast_ref(), Some(fs::TryLockError::WouldBlock)))
-    };
-    (0..1024)
-        .map(|number: u32| occupy(&root.join(number.to_string())))
-        .find(|seat| !taken(seat))
-        .context("the work folder has no free seat")?
+    for number in 0..1024 {
+        if let Some(seat) = try_occupy(&root.join(number.to_string()))? {
+            return Ok(seat);
+        }
+    }
+
+    bail!("the work folder has no free seat")
 }
 
 pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
@@ -98,7 +97,19 @@ pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("cannot create {}", folder.display()))
 }
 
+/// Locks a folder for this process, and fails if another process has it.
 pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
+    try_occupy(folder)?
+        .ok_or(TryLockError::WouldBlock)
+        .with_context(|| in_use(folder))
+}
+
+fn in_use(folder: &Path) -> String {
+    format!("{} is in use by another benchwarden", folder.display())
+}
+
+/// Locks a folder for this process, or returns `None` if another process has it.
+fn try_occupy(folder: &Path) -> anyhow::Result<Option<Seat>> {
     private_folder(folder)?;
     let path = folder.join("id");
     let lock = File::options()
@@ -106,18 +117,21 @@ pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
         .append(true)
         .open(&path)
         .with_context(|| format!("cannot write in {}", folder.display()))?;
-    lock.try_lock()
-        .with_context(|| format!("{} is in use by another benchwarden", folder.display()))?;
+    match lock.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        Err(error) => return Err(error).with_context(|| in_use(folder)),
+    }
 
     if lock.metadata()?.len() == 0 {
         fs::write(&path, format!("{:016x}", fastrand::u64(..)))?;
     }
 
-    Ok(Seat {
+    Ok(Some(Seat {
         folder: folder.canonicalize()?,
         id: fs::read_to_string(&path)?.trim().to_owned(),
         _lock: lock,
-    })
+    }))
 }
 
 impl Workspace {

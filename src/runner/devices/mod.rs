@@ -11,6 +11,7 @@ use anyhow::Context;
 
 use crate::config::runner::{Exclusive, RunnerSettings};
 use crate::model::Telemetry;
+use crate::tool::ToolError;
 use lock::Locks;
 pub use vendor::{Gpu, Tool};
 
@@ -60,10 +61,9 @@ async fn detect() -> (Option<Tool>, Vec<Gpu>) {
     for tool in Tool::ALL {
         match tool.read().await {
             Ok(gpus) if !gpus.is_empty() => return (Some(tool), gpus),
-            Err(error) if error.downcast_ref::<std::io::Error>().is_none() => {
-                tracing::warn!("{error:#}")
-            }
-            _ => {}
+            // Most machines lack most of the tools, which is no cause for a warning.
+            Ok(_) | Err(ToolError::NotRun(_)) => {}
+            Err(ToolError::Failed(error)) => tracing::warn!("{error:#}"),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::model::Telemetry;
-use crate::tool;
+use crate::tool::{self, ToolError};
 
 const LIMIT: Duration = Duration::from_secs(20);
 /// New drivers call the last one `clocks_event_reasons`, but take this name too.
@@ -49,7 +49,7 @@ impl Tool {
     pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Rocm];
 
     /// Every device as it is now.
-    pub async fn read(self) -> anyhow::Result<Vec<Gpu>> {
+    pub async fn read(self) -> Result<Vec<Gpu>, ToolError> {
         let json = async |program: &str, arguments: &[&str]| {
             let text = tool::output(program, arguments, LIMIT).await?;
             // Both print warnings above their JSON.
@@ -57,7 +57,8 @@ impl Tool {
                 .match_indices(['{', '['])
                 .find(|(at, _)| *at == 0 || text[..*at].ends_with('\n'))
                 .map_or(0, |(at, _)| at);
-            anyhow::Ok(serde_json::from_str::<Value>(&text[start..])?)
+            serde_json::from_str::<Value>(&text[start..])
+                .map_err(|error| ToolError::Failed(error.into()))
         };
 
         Ok(match self {
