@@ -1,5 +1,6 @@
 //! The server's `[[launcher]]` tables: schedulers that start a runner for each waiting job.
 
+use anyhow::ensure;
 use serde::Deserialize;
 
 use super::Span;
@@ -28,6 +29,21 @@ pub struct LauncherSettings {
     pub most: usize,
     pub slurm: Option<SlurmSettings>,
     pub actions: Option<ActionsSettings>,
+}
+
+impl LauncherSettings {
+    /// Checks that the table names exactly one scheduler.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        let schedulers = [
+            ("[launcher.slurm]", self.slurm.is_some()),
+            ("[launcher.actions]", self.actions.is_some()),
+        ];
+
+        let chosen = schedulers.iter().filter(|(_, is_set)| *is_set).count();
+        let tables = schedulers.map(|(table, _)| table).join(" and ");
+        ensure!(chosen == 1, "a [[launcher]] needs one of {tables}");
+        Ok(())
+    }
 }
 
 fn start_timeout() -> Span {

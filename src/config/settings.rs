@@ -167,10 +167,7 @@ impl Settings {
             .or(file.runner_token)
             .and_then(token);
         for launcher in &file.launcher {
-            ensure!(
-                launcher.slurm.is_some() != launcher.actions.is_some(),
-                "a [[launcher]] needs one of [launcher.slurm] and [launcher.actions]"
-            );
+            launcher.check()?;
             ensure!(
                 runner_token.is_some(),
                 "a [[launcher]] starts remote runners, so BENCHWARDEN_RUNNER_TOKEN must be set"

@@ -1,5 +1,6 @@
-//! Asks a scheduler to start `benchwarden runner --once` for one job. A launch is known by its
-//! name alone, so it can be found again after an answer was lost, and by any server.
+//! Asks a scheduler to start `benchwarden runner --once` for one job. A launch is known by its name alone, so it can be found again after an answer was lost, and by any server.
+//!
+//! A scheduler is one file here that implements [`Launcher`], and one `if` in [`of`]. Its table of settings is a field of [`LauncherSettings`], and one entry in that type's `check`.
 
 mod actions;
 mod slurm;
@@ -43,13 +44,17 @@ pub fn of<'a>(
     settings: &'a Settings,
     app: &'a App,
 ) -> Option<Box<dyn Launcher + 'a>> {
-    match (&launcher.slurm, &launcher.actions) {
-        (Some(slurm), _) => Some(Box::new(slurm::Slurm {
+    if let Some(slurm) = &launcher.slurm {
+        let token = settings.runner_token.as_ref()?;
+        return Some(Box::new(slurm::Slurm {
             slurm,
             launcher,
-            token: settings.runner_token.as_ref()?,
-        })),
-        (_, Some(actions)) => Some(Box::new(actions::Actions { actions, app })),
-        (None, None) => None,
+            token,
+        }));
     }
+    if let Some(actions) = &launcher.actions {
+        return Some(Box::new(actions::Actions { actions, app }));
+    }
+
+    None
 }
