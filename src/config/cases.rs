@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::error::{Fault, Place};
+use super::error::{Fault, KeyPath};
 use super::file::{StageTable, Values};
 use crate::model::{Params, Testbed};
 
@@ -56,7 +56,7 @@ pub fn check_variable(name: &str) -> Result<(), String> {
 }
 
 /// A stage with neither `matrix` nor `cases` has one case, without values.
-pub fn expand(stage: &StageTable, at: &Place) -> Result<Vec<Params>, Fault> {
+pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, Fault> {
     let at = at.key(if stage.cases.is_some() {
         "cases"
     } else {
@@ -120,7 +120,7 @@ pub fn skips(
     cases: &[Params],
     testbeds: &[Option<Testbed>],
     inherited: bool,
-    at: &Place,
+    at: &KeyPath,
 ) -> Result<Vec<Skip>, Fault> {
     let skip = |(index, entry): (usize, &Values)| {
         let mut values = params(entry);

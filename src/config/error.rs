@@ -95,26 +95,26 @@ fn line_at(text: &str, offset: usize) -> usize {
 
 /// A place in the file, as the keys and indices that lead to it.
 #[derive(Clone, Debug, Default)]
-pub struct Place(Vec<Step>);
+pub struct KeyPath(Vec<Segment>);
 
 #[derive(Clone, Debug)]
-enum Step {
+enum Segment {
     Key(&'static str),
     Index(usize),
 }
 
-impl Place {
+impl KeyPath {
     pub fn key(&self, key: &'static str) -> Self {
-        Self([self.0.as_slice(), &[Step::Key(key)]].concat())
+        Self([self.0.as_slice(), &[Segment::Key(key)]].concat())
     }
 
     pub fn index(&self, index: usize) -> Self {
-        Self([self.0.as_slice(), &[Step::Index(index)]].concat())
+        Self([self.0.as_slice(), &[Segment::Index(index)]].concat())
     }
 
     pub fn fault(self, message: impl Into<String>) -> Fault {
         Fault {
-            place: self,
+            path: self,
             message: message.into(),
         }
     }
@@ -123,31 +123,31 @@ impl Place {
 /// A value that is well-formed but wrong.
 #[derive(Debug)]
 pub struct Fault {
-    place: Place,
+    path: KeyPath,
     message: String,
 }
 
 impl Fault {
     /// Finds the line of the place or, if a stage took the key from `[defaults]`, the line there.
     pub fn locate(self, text: &str) -> ConfigError {
-        let steps = self.place.0;
+        let segments = self.path.0;
         let offset = DeTable::parse(text).ok().and_then(|root| {
             let root = DeValue::Table(root.into_inner());
-            let own = follow(&root, &steps);
-            if let [Step::Key("stage"), Step::Index(_), rest @ ..] = steps.as_slice()
+            let own = follow(&root, &segments);
+            if let [Segment::Key("stage"), Segment::Index(_), rest @ ..] = segments.as_slice()
                 && own.len() == 2
                 && let [_, .., inherited] =
-                    follow(&root, &[&[Step::Key("defaults")], rest].concat())[..]
+                    follow(&root, &[&[Segment::Key("defaults")], rest].concat())[..]
             {
                 return Some(inherited);
             }
             own.last().copied()
         });
 
-        let keys: Vec<&str> = steps
+        let keys: Vec<&str> = segments
             .iter()
-            .filter_map(|step| {
-                if let Step::Key(key) = step {
+            .filter_map(|segment| {
+                if let Segment::Key(key) = segment {
                     Some(*key)
                 } else {
                     None
@@ -165,14 +165,14 @@ impl Fault {
 }
 
 /// Where each step leads, for as many steps as the file has.
-fn follow(mut value: &DeValue, steps: &[Step]) -> Vec<usize> {
-    let step = |step: &Step| {
-        let next = match step {
-            Step::Key(key) => value.get(*key),
-            Step::Index(index) => value.get(*index),
+fn follow(mut value: &DeValue, segments: &[Segment]) -> Vec<usize> {
+    let segment = |segment: &Segment| {
+        let next = match segment {
+            Segment::Key(key) => value.get(*key),
+            Segment::Index(index) => value.get(*index),
         }?;
         value = next.get_ref();
         Some(next.span().start)
     };
-    steps.iter().map_while(step).collect()
+    segments.iter().map_while(segment).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 
-use super::error::{Fault, Place};
+use super::error::{Fault, KeyPath};
 use super::file::{File, StageTable, VerdictTable};
 use super::{
     Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Policy, Recipe, Rule, Span, Stage,
@@ -17,7 +17,7 @@ const MAX_RUNS: usize = 64;
 const NO_FORMAT: &str = "none";
 
 pub fn config(file: File) -> Result<Config, Fault> {
-    let root = Place::default();
+    let root = KeyPath::default();
     if file.defaults.name.is_some() {
         return Err(root
             .key("defaults")
@@ -81,7 +81,7 @@ pub fn config(file: File) -> Result<Config, Fault> {
     })
 }
 
-fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> {
+fn stage(written: &StageTable, file: &File, at: &KeyPath) -> Result<Stage, Fault> {
     let table = written.clone().over(&file.defaults);
     let cases = cases::expand(&table, at)?;
     let mut testbeds: Vec<_> = table.testbeds.iter().flatten().cloned().map(Some).collect();
@@ -93,7 +93,7 @@ fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> 
         testbeds.push(None);
     }
 
-    let root = Place::default();
+    let root = KeyPath::default();
     let verdicts = [
         (&file.verdict, &root),
         (&file.defaults.verdict, &root.key("defaults")),
@@ -120,7 +120,7 @@ fn stage(written: &StageTable, file: &File, at: &Place) -> Result<Stage, Fault> 
     })
 }
 
-fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
+fn recipe(table: &StageTable, at: &KeyPath) -> Result<Recipe, Fault> {
     let filled = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
     let name = filled(&table.name).ok_or_else(|| at.key("name").fault("a stage needs a name"))?;
     let is_plain = name
@@ -170,7 +170,7 @@ fn recipe(table: &StageTable, at: &Place) -> Result<Recipe, Fault> {
     })
 }
 
-fn outputs(table: &StageTable, at: &Place) -> Result<Vec<Output>, Fault> {
+fn outputs(table: &StageTable, at: &KeyPath) -> Result<Vec<Output>, Fault> {
     let own = Mapping {
         pattern: table.pattern.clone(),
         columns: table.columns.clone(),
@@ -242,7 +242,7 @@ fn format(
     written: Option<&str>,
     mapping: &Mapping,
     also: &[&str],
-    at: &Place,
+    at: &KeyPath,
 ) -> Result<String, Fault> {
     let id = written.unwrap_or(formats::AUTO).to_lowercase();
     let implied = match (&mapping.pattern, &mapping.columns) {
@@ -270,7 +270,7 @@ fn format(
     }
 }
 
-fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
+fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, Fault> {
     let mut policy = Policy::default();
     let mut overrides = Vec::new();
     for (table, at) in tables {
@@ -323,7 +323,7 @@ fn policy(tables: &[(&VerdictTable, &Place)]) -> Result<Policy, Fault> {
     Ok(policy)
 }
 
-fn check_tuning(tuning: &Tuning, at: &Place) -> Result<(), Fault> {
+fn check_tuning(tuning: &Tuning, at: &KeyPath) -> Result<(), Fault> {
     within(tuning.sigmas, 0.1..=100.0, at.key("sigmas"))?;
     let implied = tuning.sigmas.map(|_| Rule::ZScore);
     match tuning.rule.or(implied) {
@@ -343,7 +343,7 @@ fn check_tuning(tuning: &Tuning, at: &Place) -> Result<(), Fault> {
 fn within<T: PartialOrd + std::fmt::Display>(
     value: Option<T>,
     range: RangeInclusive<T>,
-    at: Place,
+    at: KeyPath,
 ) -> Result<Option<T>, Fault> {
     match value {
         Some(value) if !range.contains(&value) => Err(at.fault(format!(
@@ -355,7 +355,7 @@ fn within<T: PartialOrd + std::fmt::Display>(
     }
 }
 
-fn inside(path: &str, at: Place) -> Result<(), Fault> {
+fn inside(path: &str, at: KeyPath) -> Result<(), Fault> {
     let relative = Path::new(path)
         .components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
@@ -367,7 +367,7 @@ fn inside(path: &str, at: Place) -> Result<(), Fault> {
 }
 
 /// Keeps the written order as far as `needs` allows.
-fn in_order_of_needs(mut waiting: Vec<(Place, Stage)>) -> Result<Vec<Stage>, Fault> {
+fn in_order_of_needs(mut waiting: Vec<(KeyPath, Stage)>) -> Result<Vec<Stage>, Fault> {
     for (at, stage) in &waiting {
         if let Some(unknown) = stage
             .needs

@@ -30,7 +30,7 @@ pub const OUT: &str = "/benchwarden/out";
 pub const CACHE: &str = "/benchwarden/cache";
 
 #[derive(Clone)]
-pub struct Engine {
+pub struct ContainerEngine {
     pub program: String,
     is_podman: bool,
     /// Root in a container is this user outside it.
@@ -53,7 +53,7 @@ pub struct Container<'a> {
     pub trusted: bool,
 }
 
-impl Engine {
+impl ContainerEngine {
     /// None if there is none. It is an error if the settings count on one.
     pub async fn find(settings: &RunnerSettings, runner: &str) -> anyhow::Result<Option<Self>> {
         if settings.executor == Some(Executor::Process) {
@@ -321,7 +321,7 @@ mod tests {
             ..Gpu::default()
         });
         let asked = |is_podman, vendor, gpus| {
-            Engine {
+            ContainerEngine {
                 program: String::new(),
                 is_podman,
                 is_rootless: false,

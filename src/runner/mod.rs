@@ -44,7 +44,7 @@ pub struct Runner {
     api: Arc<dyn JobApi>,
     workspace: Workspace,
     devices: Devices,
-    engine: Option<container::Engine>,
+    engine: Option<container::ContainerEngine>,
 }
 
 pub enum Shift {
@@ -62,7 +62,7 @@ impl Runner {
     ) -> anyhow::Result<Self> {
         tree::kill_left_by(&seat.id);
         let (engine, devices) = tokio::try_join!(
-            container::Engine::find(&settings, &seat.id),
+            container::ContainerEngine::find(&settings, &seat.id),
             Devices::find(&settings)
         )?;
 
@@ -163,13 +163,13 @@ impl Runner {
 /// What a runner with these settings would find on this machine.
 pub async fn survey(settings: &RunnerSettings) -> anyhow::Result<String> {
     let (engine, devices) = tokio::try_join!(
-        container::Engine::find(settings, "survey"),
+        container::ContainerEngine::find(settings, "survey"),
         Devices::find(settings)
     )?;
     Ok(describe(&devices, engine.as_ref()))
 }
 
-fn describe(devices: &Devices, engine: Option<&container::Engine>) -> String {
+fn describe(devices: &Devices, engine: Option<&container::ContainerEngine>) -> String {
     let model = devices
         .gpus
         .first()

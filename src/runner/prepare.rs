@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::container::Engine;
+use super::container::ContainerEngine;
 use super::execute::Task;
 use super::job::{Halt, Work};
 use super::process::Script;
@@ -64,7 +64,10 @@ impl Work<'_> {
     }
 
     /// One image serves both sides, or they would not be in the same environment.
-    async fn find_image(&self, engine: &Engine) -> Result<Result<String, Measurement>, Halt> {
+    async fn find_image(
+        &self,
+        engine: &ContainerEngine,
+    ) -> Result<Result<String, Measurement>, Halt> {
         let spec = &self.job.spec;
         let workspace = &self.runner.workspace;
         let Some(dockerfile) = &spec.recipe.dockerfile else {

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
-use super::container::Engine;
+use super::container::ContainerEngine;
 use super::log::Log;
 use super::tree::{self, Tree};
 use crate::formats;
@@ -27,7 +27,7 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 pub struct Script<'a> {
     pub command: Command,
     /// The container that the command starts, which killing it would not end.
-    pub container: Option<(&'a Engine, &'a str)>,
+    pub container: Option<(&'a ContainerEngine, &'a str)>,
     pub timeout: Duration,
     pub keep_output: bool,
 }

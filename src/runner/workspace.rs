@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::container::Engine;
+use super::container::ContainerEngine;
 use super::mirror;
 use crate::model::{Digest, Measurement, RunId, Sha, Side, Subject};
 use crate::protocol::Spec;
@@ -27,7 +27,7 @@ const STATE: &str = "state.json";
 
 pub struct Workspace {
     seat: Seat,
-    engine: Option<Engine>,
+    engine: Option<ContainerEngine>,
     keep_builds: usize,
     /// Builds that failed, so that the other stages of their batch do not try again.
     failures: Mutex<HashMap<(PathBuf, RunId), Measurement>>,
@@ -135,7 +135,11 @@ fn try_occupy(folder: &Path) -> anyhow::Result<Option<Seat>> {
 }
 
 impl Workspace {
-    pub fn open(seat: Seat, keep_builds: usize, engine: Option<Engine>) -> anyhow::Result<Self> {
+    pub fn open(
+        seat: Seat,
+        keep_builds: usize,
+        engine: Option<ContainerEngine>,
+    ) -> anyhow::Result<Self> {
         remove_tree(&seat.folder.join("scratch"))?;
         fs::create_dir_all(seat.folder.join("scratch"))?;
         let workspace = Self {
