@@ -68,14 +68,14 @@ impl Mailer {
             .context("SMTP_URL is set, but BENCHWARDEN_MAIL_FROM is not")?;
         let from = mailbox(from)?;
 
-        let form = "SMTP_URL must be smtps://USER:PASSWORD@HOST:PORT or smtp://..., with the password percent-encoded";
+        let usage = "SMTP_URL must be smtps://USER:PASSWORD@HOST:PORT or smtp://..., with the password percent-encoded";
         let url = Url::parse(url.expose_secret())
             .ok()
             .filter(|url| matches!(url.path(), "" | "/") && url.fragment().is_none());
-        let url = url.context(form)?;
+        let url = url.context(usage)?;
         let host = url
             .host_str()
-            .context(form)?
+            .context(usage)?
             .trim_matches(['[', ']'])
             .to_lowercase();
         // The URL reader leaves an address as text under a scheme that it does not know.
@@ -83,16 +83,16 @@ impl Mailer {
             || host
                 .parse::<std::net::IpAddr>()
                 .is_ok_and(|address| address.is_loopback());
-        let checked = || TlsParameters::new(host.clone());
+        let tls_parameters = || TlsParameters::new(host.clone());
         let (tls, port) = match (url.scheme(), url.query()) {
-            ("smtps", None) => (Tls::Wrapper(checked()?), 465),
-            ("smtp", None) if local => (Tls::Opportunistic(checked()?), 25),
+            ("smtps", None) => (Tls::Wrapper(tls_parameters()?), 465),
+            ("smtp", None) if local => (Tls::Opportunistic(tls_parameters()?), 25),
             ("smtp", Some("tls=none")) if local => (Tls::None, 25),
-            ("smtp", None | Some("tls=required")) => (Tls::Required(checked()?), 587),
+            ("smtp", None | Some("tls=required")) => (Tls::Required(tls_parameters()?), 587),
             ("smtp" | "smtps", Some(_)) => {
                 bail!("SMTP_URL takes no option but ?tls=required, or ?tls=none on loopback")
             }
-            _ => bail!(form),
+            _ => bail!(usage),
         };
         let mut transport = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&host);
         if !url.username().is_empty() {
@@ -116,7 +116,7 @@ impl Mailer {
         let answered = tokio::time::timeout(TIMEOUT, self.transport.test_connection()).await;
         let connected = answered
             .context("the mail server did not answer in time")?
-            .map_err(words)?;
+            .map_err(flatten)?;
         ensure!(connected, "the mail server hung up");
         Ok(())
     }
@@ -144,9 +144,9 @@ impl Mailer {
                     groups.extend(group.chunks(1))
                 }
                 Err(error) if error.status().is_some() => {
-                    result = Err(words(error).context(group[0].to_string()))
+                    result = Err(flatten(error).context(group[0].to_string()))
                 }
-                Err(error) => return Err(words(error)),
+                Err(error) => return Err(flatten(error)),
             }
         }
 
@@ -167,7 +167,7 @@ impl Mailer {
         };
 
         let (name, kind, content) = letter.attachment.clone();
-        let words = MultiPart::alternative()
+        let bodies = MultiPart::alternative()
             .singlepart(part(ContentType::TEXT_PLAIN, letter.text)?)
             .singlepart(part(ContentType::TEXT_HTML, letter.html)?);
         let attachment =
@@ -189,11 +189,11 @@ impl Mailer {
             message = message.cc(mailbox(address)?);
         }
 
-        Ok(message.multipart(MultiPart::mixed().multipart(words).singlepart(attachment))?)
+        Ok(message.multipart(MultiPart::mixed().multipart(bodies).singlepart(attachment))?)
     }
 }
 
 /// lettre's message has its causes in it already.
-fn words(error: lettre::transport::smtp::Error) -> anyhow::Error {
+fn flatten(error: lettre::transport::smtp::Error) -> anyhow::Error {
     anyhow!("{error}")
 }

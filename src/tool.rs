@@ -37,16 +37,16 @@ pub fn command(program: &str) -> Command {
 pub async fn output(
     program: &str,
     arguments: &[&str],
-    limit: Duration,
+    timeout: Duration,
 ) -> Result<String, ToolError> {
-    answer(command(program).args(arguments), "", limit).await
+    run(command(program).args(arguments), "", timeout).await
 }
 
 /// Standard output, trimmed. A tool whose device hangs may never return, hence the limit.
-pub async fn answer(
+pub async fn run(
     command: &mut Command,
     input: &str,
-    limit: Duration,
+    timeout: Duration,
 ) -> Result<String, ToolError> {
     let program = command.as_std().get_program().display().to_string();
     command
@@ -59,14 +59,14 @@ pub async fn answer(
         .spawn()
         .with_context(|| format!("{program} cannot be started"))
         .map_err(ToolError::NotRun)?;
-    let answered = async {
+    let finished = async {
         if let Some(mut stdin) = child.stdin.take() {
             drop(stdin.write_all(input.as_bytes()).await);
         }
         child.wait_with_output().await
     };
 
-    let output = tokio::time::timeout(limit, answered)
+    let output = tokio::time::timeout(timeout, finished)
         .await
         .with_context(|| format!("{program} did not answer in time"))
         .map_err(ToolError::Failed)?

@@ -83,7 +83,7 @@ fn project_files(root: &Path) -> Vec<(String, String)> {
             .strip_prefix(root)
             .ok()?
             .to_str()
-            .filter(|path| starter::tells(path))?;
+            .filter(|path| starter::is_relevant(path))?;
         Some((
             path.to_owned(),
             text::decode(&std::fs::read(entry.path()).ok()?).into_owned(),

@@ -17,7 +17,7 @@ use crate::runner::NOTE;
 use crate::verdict::session::{Next, Session};
 use crate::verdict::{DeviceTime, History, Outcome};
 
-pub struct Local {
+pub struct LocalApi {
     /// The checkout to fetch from.
     source: Source,
     verbose: bool,
@@ -27,11 +27,11 @@ pub struct Local {
 
 struct Job {
     run: Run,
-    taken: BTreeMap<Step, Measurement>,
+    measurements: BTreeMap<Step, Measurement>,
     ended: Option<Result<Outcome, String>>,
 }
 
-impl Local {
+impl LocalApi {
     pub fn new(source: Source, verbose: bool) -> anyhow::Result<Self> {
         let progress = if std::io::stderr().is_terminal() && !verbose {
             ProgressBar::new(0)
@@ -61,7 +61,7 @@ impl Local {
         self.progress.set_prefix(run.spec.recipe.stage.clone());
         *self.job() = Some(Job {
             run,
-            taken: BTreeMap::new(),
+            measurements: BTreeMap::new(),
             ended: None,
         });
     }
@@ -77,7 +77,7 @@ impl Local {
 }
 
 #[async_trait]
-impl JobApi for Local {
+impl JobApi for LocalApi {
     async fn claim(&self, _: &Capabilities, _: Duration) -> Result<Assignment, JobApiError> {
         Ok(Assignment::Nothing)
     }
@@ -121,7 +121,7 @@ impl JobApi for Local {
         self.job()
             .as_mut()
             .ok_or(JobApiError::Revoked)?
-            .taken
+            .measurements
             .insert(step, measurement.clone());
         self.progress.inc(1);
         Ok(())
@@ -129,7 +129,11 @@ impl JobApi for Local {
 
     async fn next(&self, _: &Claim, environment: &Environment) -> Result<Vec<Step>, JobApiError> {
         let mut job = self.job();
-        let Job { run, taken, ended } = job.as_mut().ok_or(JobApiError::Revoked)?;
+        let Job {
+            run,
+            measurements,
+            ended,
+        } = job.as_mut().ok_or(JobApiError::Revoked)?;
         let mut session = Session::new(
             &run.spec.recipe,
             &run.policy,
@@ -137,7 +141,7 @@ impl JobApi for Local {
             run.baseline(),
         );
 
-        session.record(taken.clone());
+        session.record(measurements.clone());
         match session.next(&History::new([], &run.reference)) {
             Next::Measure(steps) => {
                 self.progress.inc_length(steps.len() as u64);
@@ -145,7 +149,7 @@ impl JobApi for Local {
             }
             Next::Done(comparison) => {
                 let mut time = DeviceTime::default();
-                taken
+                measurements
                     .iter()
                     .for_each(|(step, measurement)| time.count(*step, measurement, false));
                 let now = jiff::Timestamp::now();

@@ -51,16 +51,16 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .redirect(reqwest::redirect::Policy::none())
         .build()?;
 
-    let ask = async |method: Method, path: String| {
+    let call = async |method: Method, path: String| {
         let request = client
             .request(method, format!("{server}/api/v1/repos{path}"))
             .bearer_auth(token.expose_secret());
-        let answer = request
+        let response = request
             .send()
             .await
             .with_context(|| format!("the server at {server} does not answer"))?;
-        let status = answer.status();
-        let body = answer.text().await?;
+        let status = response.status();
+        let body = response.text().await?;
         ensure!(
             status.is_success(),
             "the server answers {status}: {}",
@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 
     let mut repos = args.repo;
     if repos.is_empty() {
-        let listed = ask(Method::GET, String::new()).await?;
+        let listed = call(Method::GET, String::new()).await?;
         let scheduled = listed["repositories"]
             .as_array()
             .into_iter()
@@ -87,10 +87,10 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     }
 
     for repo in repos {
-        let answer = ask(Method::POST, format!("/{repo}/nightly"))
+        let response = call(Method::POST, format!("/{repo}/nightly"))
             .await
             .with_context(|| format!("cannot start {repo}"))?;
-        let state = if answer["started"] == true {
+        let state = if response["started"] == true {
             "started"
         } else {
             "a night is under way already"

@@ -58,14 +58,19 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         token.trim().into(),
     )?;
 
-    let runner = Runner::open(runner::free_seat(&args.work_dir)?, settings, Arc::new(api)).await?;
+    let runner = Runner::open(
+        runner::lock_free_folder(&args.work_dir)?,
+        settings,
+        Arc::new(api),
+    )
+    .await?;
     tracing::info!("{}", runner.describe());
-    let shift = if args.once {
+    let mode = if args.once {
         Shift::One(args.job)
     } else {
         Shift::Forever
     };
-    runner.serve(shift, &stop).await?;
+    runner.serve(mode, &stop).await?;
 
     Ok(Verdict::Fine)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use jiff::Timestamp;
 
-use super::local::Local;
+use super::local::LocalApi;
 use super::{Verdict, checkout_root, print, print_report, stop_on_signal, with_file, worktree};
 use crate::config;
 use crate::config::runner::RunnerSettings;
@@ -62,14 +62,19 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .work_dir
         .clone()
         .map_or_else(|| default_work_dir(&root), Ok)?;
-    let local = Arc::new(Local::new(source, args.verbose)?);
+    let local = Arc::new(LocalApi::new(source, args.verbose)?);
     let mut settings = with_file(args.runner_config.as_deref(), RunnerSettings::read)?;
     settings.pass_env.extend(args.pass_env.iter().cloned());
     if args.runner_config.is_none() {
         // Somebody is waiting, and their desktop may never leave the device.
         settings.wait_for_idle = Duration::from_secs(5);
     }
-    let runner = Runner::open(runner::free_seat(&work_dir)?, settings, local.clone()).await?;
+    let runner = Runner::open(
+        runner::lock_free_folder(&work_dir)?,
+        settings,
+        local.clone(),
+    )
+    .await?;
 
     let order = |stage: &String| Order {
         command: Command::Run(Some(stage.clone())),

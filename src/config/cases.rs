@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::error::{Fault, KeyPath};
+use super::error::{InvalidValue, KeyPath};
 use super::file::{StageTable, Values};
 use crate::model::{Params, Testbed};
 
@@ -56,7 +56,7 @@ pub fn check_variable(name: &str) -> Result<(), String> {
 }
 
 /// A stage with neither `matrix` nor `cases` has one case, without values.
-pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, Fault> {
+pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, InvalidValue> {
     let at = at.key(if stage.cases.is_some() {
         "cases"
     } else {
@@ -64,11 +64,11 @@ pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, Fault> {
     });
     let too_many = || {
         at.clone()
-            .fault(format!("more than the limit of {MAX_CASES} cases"))
+            .invalid(format!("more than the limit of {MAX_CASES} cases"))
     };
 
     let cases: Vec<Params> = match (&stage.matrix, &stage.cases) {
-        (Some(_), Some(_)) => return Err(at.fault("a stage takes matrix or cases, not both")),
+        (Some(_), Some(_)) => return Err(at.invalid("a stage takes matrix or cases, not both")),
         (None, Some(cases)) => cases.iter().map(params).collect(),
         (matrix, None) => {
             let mut cases = vec![Params::new()];
@@ -92,7 +92,7 @@ pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, Fault> {
     };
 
     if cases.is_empty() {
-        return Err(at.fault("an empty list leaves no case to run"));
+        return Err(at.invalid("an empty list leaves no case to run"));
     }
     if cases.len() > MAX_CASES {
         return Err(too_many());
@@ -102,11 +102,11 @@ pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, Fault> {
     for (index, case) in cases.iter().enumerate() {
         case.keys()
             .try_for_each(|key| check_variable(key))
-            .map_err(|message| at.index(index).fault(message))?;
+            .map_err(|message| at.index(index).invalid(message))?;
         if !seen.insert(case) {
             return Err(at
                 .index(index)
-                .fault(format!("the case {case:?} is listed twice")));
+                .invalid(format!("the case {case:?} is listed twice")));
         }
     }
 
@@ -121,7 +121,7 @@ pub fn skips(
     testbeds: &[Option<Testbed>],
     inherited: bool,
     at: &KeyPath,
-) -> Result<Vec<Skip>, Fault> {
+) -> Result<Vec<Skip>, InvalidValue> {
     let skip = |(index, entry): (usize, &Values)| {
         let mut values = params(entry);
         let reason = values
@@ -145,7 +145,7 @@ pub fn skips(
             Err(at
                 .key("skip")
                 .index(index)
-                .fault("this entry matches none of the stage's cases and testbeds"))
+                .invalid("this entry matches none of the stage's cases and testbeds"))
         }
     };
 

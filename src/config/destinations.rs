@@ -14,7 +14,7 @@ pub struct Destinations {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(from = "Written")]
+#[serde(from = "ListOrText")]
 pub struct Addresses(pub Vec<String>);
 
 #[derive(Deserialize)]
@@ -22,16 +22,18 @@ pub struct Addresses(pub Vec<String>);
     untagged,
     expecting = "a list of mail addresses, or a string of them with commas between"
 )]
-enum Written {
+enum ListOrText {
     List(Vec<String>),
     Text(String),
 }
 
-impl From<Written> for Addresses {
-    fn from(written: Written) -> Self {
-        match written {
-            Written::List(list) => Self(list.iter().flat_map(|text| Self::split(text).0).collect()),
-            Written::Text(text) => Self::split(&text),
+impl From<ListOrText> for Addresses {
+    fn from(value: ListOrText) -> Self {
+        match value {
+            ListOrText::List(list) => {
+                Self(list.iter().flat_map(|text| Self::split(text).0).collect())
+            }
+            ListOrText::Text(text) => Self::split(&text),
         }
     }
 }

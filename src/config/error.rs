@@ -112,8 +112,8 @@ impl KeyPath {
         Self([self.0.as_slice(), &[Segment::Index(index)]].concat())
     }
 
-    pub fn fault(self, message: impl Into<String>) -> Fault {
-        Fault {
+    pub fn invalid(self, message: impl Into<String>) -> InvalidValue {
+        InvalidValue {
             path: self,
             message: message.into(),
         }
@@ -122,12 +122,12 @@ impl KeyPath {
 
 /// A value that is well-formed but wrong.
 #[derive(Debug)]
-pub struct Fault {
+pub struct InvalidValue {
     path: KeyPath,
     message: String,
 }
 
-impl Fault {
+impl InvalidValue {
     /// Finds the line of the place or, if a stage took the key from `[defaults]`, the line there.
     pub fn locate(self, text: &str) -> ConfigError {
         let segments = self.path.0;

@@ -66,7 +66,7 @@ pub struct StageTable {
 impl StageTable {
     /// A stage's own key wins. Keys that say the same thing in two ways are inherited together,
     /// and `env` variable by variable. `verdict` is layered, and `skip` filtered, by the caller.
-    pub fn over(self, defaults: &Self) -> Self {
+    pub fn with_defaults(self, defaults: &Self) -> Self {
         let defaults = defaults.clone();
         let (format, results, pattern, columns) =
             match (self.format, self.results, self.pattern, self.columns) {
@@ -94,7 +94,7 @@ impl StageTable {
             Values::new()
         };
         build_args.extend(self.build_args);
-        let others = |needs: Vec<String>| {
+        let without_self = |needs: Vec<String>| {
             needs
                 .into_iter()
                 .filter(|need| Some(need) != self.name.as_ref())
@@ -102,7 +102,7 @@ impl StageTable {
         };
 
         Self {
-            needs: self.needs.or(defaults.needs.map(others)),
+            needs: self.needs.or(defaults.needs.map(without_self)),
             name: self.name,
             run: self.run.or(defaults.run),
             build: self.build.or(defaults.build),

@@ -22,10 +22,10 @@ pub struct LauncherSettings {
     #[serde(default)]
     pub containers: bool,
     /// How long the scheduler may keep a launch waiting.
-    #[serde(default = "start_timeout")]
+    #[serde(default = "default_start_timeout")]
     pub start_timeout: Span,
     /// The most launches at one time.
-    #[serde(default = "most")]
+    #[serde(default = "default_most")]
     pub most: usize,
     pub slurm: Option<SlurmSettings>,
     pub actions: Option<ActionsSettings>,
@@ -46,11 +46,11 @@ impl LauncherSettings {
     }
 }
 
-fn start_timeout() -> Span {
+fn default_start_timeout() -> Span {
     Span::seconds(6 * 3600)
 }
 
-fn most() -> usize {
+fn default_most() -> usize {
     16
 }
 

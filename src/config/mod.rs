@@ -66,7 +66,7 @@ impl Config {
                 MAX_BYTES >> 10
             )));
         }
-        resolve::config(error::read(text)?).map_err(|fault| fault.locate(text))
+        resolve::config(error::read(text)?).map_err(|invalid| invalid.locate(text))
     }
 
     /// The skip label, also of a config that is otherwise broken, so that a fix can be merged.

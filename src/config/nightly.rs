@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Nightly {
-    pub cron: Pattern,
+    pub cron: CronPattern,
     #[serde(default)]
     pub timezone: Zone,
 }
@@ -35,18 +35,18 @@ impl Nightly {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct Pattern {
+pub struct CronPattern {
     text: String,
     parsed: Box<Cron>,
 }
 
-impl PartialEq for Pattern {
+impl PartialEq for CronPattern {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
     }
 }
 
-impl TryFrom<String> for Pattern {
+impl TryFrom<String> for CronPattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -64,8 +64,9 @@ impl TryFrom<String> for Pattern {
                 },
             )?;
 
-        let ever = parsed.find_next_occurrence(&jiff::civil::date(2000, 1, 1).at(0, 0, 0, 0), true);
-        ever.map_err(|_| format!("{text:?} names a day that never comes"))?;
+        let first =
+            parsed.find_next_occurrence(&jiff::civil::date(2000, 1, 1).at(0, 0, 0, 0), true);
+        first.map_err(|_| format!("{text:?} names a day that never comes"))?;
         Ok(Self {
             text,
             parsed: Box::new(parsed),
@@ -73,8 +74,8 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
+impl From<CronPattern> for String {
+    fn from(pattern: CronPattern) -> Self {
         pattern.text
     }
 }
@@ -164,7 +165,7 @@ mod tests {
     #[test]
     fn a_pattern_with_seconds_or_for_no_day_is_refused() {
         for cron in ["0 0 7 * * *", "0 7 * *", "0 7 30 2 *", "61 * * * *"] {
-            assert!(Pattern::try_from(cron.to_owned()).is_err(), "{cron}");
+            assert!(CronPattern::try_from(cron.to_owned()).is_err(), "{cron}");
         }
         assert!(
             Zone::try_from("Chicago".to_owned())

@@ -60,7 +60,7 @@ impl Tuning {
         })
     }
 
-    fn names(&self, metric: &str) -> bool {
+    fn names_metric(&self, metric: &str) -> bool {
         self.metric
             .as_ref()
             .is_some_and(|own| own.eq_ignore_ascii_case(metric))
@@ -137,16 +137,14 @@ pub struct Rules {
 
 impl Policy {
     pub fn rules(&self, row: &RowId, metric: &str) -> Rules {
-        fold(
-            self.layers.iter().filter(|layer| {
-                layer.covers(row) && (layer.metric.is_none() || layer.names(metric))
-            }),
-        )
+        merge_layers(self.layers.iter().filter(|layer| {
+            layer.covers(row) && (layer.metric.is_none() || layer.names_metric(metric))
+        }))
     }
 
     /// What holds where no override applies.
     pub fn general(&self) -> Rules {
-        fold(
+        merge_layers(
             self.layers
                 .iter()
                 .filter(|layer| layer.pattern.is_none() && layer.metric.is_none()),
@@ -160,11 +158,11 @@ impl Policy {
             || self
                 .layers
                 .iter()
-                .any(|layer| layer.names(&metric.name) && layer.covers(row))
+                .any(|layer| layer.names_metric(&metric.name) && layer.covers(row))
     }
 }
 
-fn fold<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
+fn merge_layers<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
     let mut rules = Rules {
         rule: Rule::Adaptive,
         threshold: 0.03,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 
-use super::error::{Fault, KeyPath};
+use super::error::{InvalidValue, KeyPath};
 use super::file::{File, StageTable, VerdictTable};
 use super::{
     Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Policy, Recipe, Rule, Span, Stage,
@@ -16,18 +16,18 @@ use crate::formats::{self, Mapping};
 const MAX_RUNS: usize = 64;
 const NO_FORMAT: &str = "none";
 
-pub fn config(file: File) -> Result<Config, Fault> {
+pub fn config(file: File) -> Result<Config, InvalidValue> {
     let root = KeyPath::default();
     if file.defaults.name.is_some() {
         return Err(root
             .key("defaults")
             .key("name")
-            .fault("each stage needs a name of its own"));
+            .invalid("each stage needs a name of its own"));
     }
     if file.stage.is_empty() {
         return Err(root
             .key("stage")
-            .fault("there is no [[stage]]; add one with name and run"));
+            .invalid("there is no [[stage]]; add one with name and run"));
     }
 
     let mut stages = Vec::new();
@@ -40,11 +40,11 @@ pub fn config(file: File) -> Result<Config, Fault> {
         if !names.insert(stage.name().to_lowercase()) {
             return Err(at
                 .key("name")
-                .fault(format!("there is already a stage named {:?}", stage.name())));
+                .invalid(format!("there is already a stage named {:?}", stage.name())));
         }
         runs += stage.testbeds.len();
         if runs > MAX_RUNS {
-            return Err(at.fault(format!(
+            return Err(at.invalid(format!(
                 "more than the limit of {MAX_RUNS} stages, counted once per testbed"
             )));
         }
@@ -53,7 +53,7 @@ pub fn config(file: File) -> Result<Config, Fault> {
 
     for (index, checkout) in file.checkout.iter().enumerate() {
         let at = root.key("checkout").index(index).key("path");
-        inside(&checkout.path, at.clone())?;
+        check_relative(&checkout.path, at.clone())?;
         let parts = || {
             Path::new(&checkout.path)
                 .components()
@@ -62,7 +62,7 @@ pub fn config(file: File) -> Result<Config, Fault> {
         if parts().next().is_none()
             || parts().any(|part| part.as_os_str().eq_ignore_ascii_case(".git"))
         {
-            return Err(at.fault("it needs a folder of its own"));
+            return Err(at.invalid("it needs a folder of its own"));
         }
     }
 
@@ -77,16 +77,16 @@ pub fn config(file: File) -> Result<Config, Fault> {
         branches: file.branches,
         drafts: file.drafts,
         harness: file.harness,
-        stages: in_order_of_needs(stages)?,
+        stages: sort_by_needs(stages)?,
     })
 }
 
-fn stage(written: &StageTable, file: &File, at: &KeyPath) -> Result<Stage, Fault> {
-    let table = written.clone().over(&file.defaults);
+fn stage(written: &StageTable, file: &File, at: &KeyPath) -> Result<Stage, InvalidValue> {
+    let table = written.clone().with_defaults(&file.defaults);
     let cases = cases::expand(&table, at)?;
     let mut testbeds: Vec<_> = table.testbeds.iter().flatten().cloned().map(Some).collect();
     if testbeds.iter().collect::<HashSet<_>>().len() < testbeds.len() {
-        return Err(at.key("testbeds").fault("a testbed is listed twice"));
+        return Err(at.key("testbeds").invalid("a testbed is listed twice"));
     }
 
     if testbeds.is_empty() {
@@ -120,57 +120,58 @@ fn stage(written: &StageTable, file: &File, at: &KeyPath) -> Result<Stage, Fault
     })
 }
 
-fn recipe(table: &StageTable, at: &KeyPath) -> Result<Recipe, Fault> {
-    let filled = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
-    let name = filled(&table.name).ok_or_else(|| at.key("name").fault("a stage needs a name"))?;
+fn recipe(table: &StageTable, at: &KeyPath) -> Result<Recipe, InvalidValue> {
+    let non_blank = |text: &Option<String>| text.clone().filter(|text| !text.trim().is_empty());
+    let name =
+        non_blank(&table.name).ok_or_else(|| at.key("name").invalid("a stage needs a name"))?;
     let is_plain = name
         .chars()
         .all(|c| c.is_alphanumeric() || " ._-".contains(c));
     if name.len() > 60 || name != name.trim() || !is_plain {
         return Err(at
             .key("name")
-            .fault("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
+            .invalid("a stage's name is up to 60 letters, digits, spaces, '.', '_' or '-'"));
     }
 
     table
         .env
         .keys()
         .try_for_each(|key| cases::check_variable(key))
-        .map_err(|message| at.key("env").fault(message))?;
+        .map_err(|message| at.key("env").invalid(message))?;
 
     match (&table.image, &table.dockerfile) {
         (Some(_), Some(_)) => {
             return Err(at
                 .key("dockerfile")
-                .fault("a stage takes image or dockerfile, not both"));
+                .invalid("a stage takes image or dockerfile, not both"));
         }
-        (_, Some(path)) => inside(path, at.key("dockerfile"))?,
+        (_, Some(path)) => check_relative(path, at.key("dockerfile"))?,
         _ if !table.build_args.is_empty() => {
-            return Err(at.key("build_args").fault("build_args need a dockerfile"));
+            return Err(at.key("build_args").invalid("build_args need a dockerfile"));
         }
         _ => {}
     }
 
     // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a
     // letter.
-    let command = |text: &Option<String>| filled(text).map(|text| text.replace("\r\n", "\n"));
+    let command = |text: &Option<String>| non_blank(text).map(|text| text.replace("\r\n", "\n"));
     Ok(Recipe {
         stage: name,
         run: command(&table.run)
-            .ok_or_else(|| at.key("run").fault("a stage needs a command to run"))?,
+            .ok_or_else(|| at.key("run").invalid("a stage needs a command to run"))?,
         build: command(&table.build),
         env: cases::params(&table.env),
-        warmup: within(table.warmup, 0..=1000, at.key("warmup"))?.unwrap_or(0),
-        repeat: within(table.repeat, 1..=1000, at.key("repeat"))?.unwrap_or(1),
+        warmup: in_range(table.warmup, 0..=1000, at.key("warmup"))?.unwrap_or(0),
+        repeat: in_range(table.repeat, 1..=1000, at.key("repeat"))?.unwrap_or(1),
         image: table.image.clone(),
         dockerfile: table.dockerfile.clone(),
         build_args: cases::params(&table.build_args),
-        devices: within(table.devices, 0..=64, at.key("devices"))?,
+        devices: in_range(table.devices, 0..=64, at.key("devices"))?,
         outputs: outputs(table, at)?,
     })
 }
 
-fn outputs(table: &StageTable, at: &KeyPath) -> Result<Vec<Output>, Fault> {
+fn outputs(table: &StageTable, at: &KeyPath) -> Result<Vec<Output>, InvalidValue> {
     let own = Mapping {
         pattern: table.pattern.clone(),
         columns: table.columns.clone(),
@@ -203,9 +204,9 @@ fn outputs(table: &StageTable, at: &KeyPath) -> Result<Vec<Output>, Fault> {
 
     for (index, result) in results.iter().enumerate() {
         let at = at.key("results").index(index);
-        inside(&result.path, at.key("path"))?;
+        check_relative(&result.path, at.key("path"))?;
         Patterns::try_from(vec![result.path.clone()])
-            .map_err(|message| at.key("path").fault(message))?;
+            .map_err(|message| at.key("path").invalid(message))?;
 
         let unit = result.unit.clone().or(table.unit.clone());
         let inherits_mapping = table.format.is_none()
@@ -241,36 +242,38 @@ fn outputs(table: &StageTable, at: &KeyPath) -> Result<Vec<Output>, Fault> {
 fn format(
     written: Option<&str>,
     mapping: &Mapping,
-    also: &[&str],
+    extra_ids: &[&str],
     at: &KeyPath,
-) -> Result<String, Fault> {
+) -> Result<String, InvalidValue> {
     let id = written.unwrap_or(formats::AUTO).to_lowercase();
     let implied = match (&mapping.pattern, &mapping.columns) {
         (Some(_), Some(_)) => {
-            return Err(at.key("columns").fault("give pattern or columns, not both"));
+            return Err(at
+                .key("columns")
+                .invalid("give pattern or columns, not both"));
         }
         (Some(_), None) => Some(formats::PATTERN),
         (None, Some(_)) => Some(formats::COLUMNS),
         (None, None) => None,
     };
 
-    let known = [&[formats::AUTO], also, &formats::ids()].concat();
+    let known = [&[formats::AUTO], extra_ids, &formats::ids()].concat();
     let at = at.key("format");
     match (implied, id.as_str()) {
         (Some(key), formats::AUTO) | (Some(key @ formats::COLUMNS), "csv") => Ok(key.to_owned()),
         (Some(key), _) if key == id => Ok(id),
-        (Some(key), _) => Err(at.fault(format!(
+        (Some(key), _) => Err(at.invalid(format!(
             "{key} takes the place of a format, so leave {id:?} out"
         ))),
         (None, formats::PATTERN | formats::COLUMNS) => {
-            Err(at.fault(format!("it needs the key {id} beside it")))
+            Err(at.invalid(format!("it needs the key {id} beside it")))
         }
         (None, _) if known.contains(&id.as_str()) => Ok(id),
-        (None, _) => Err(at.fault(format!("{id:?} is not one of {}", known.join(", ")))),
+        (None, _) => Err(at.invalid(format!("{id:?} is not one of {}", known.join(", ")))),
     }
 }
 
-fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, Fault> {
+fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, InvalidValue> {
     let mut policy = Policy::default();
     let mut overrides = Vec::new();
     for (table, at) in tables {
@@ -293,14 +296,14 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, Fault> {
         for (index, tuning) in table.overrides.iter().enumerate() {
             let at = at.key("override").index(index);
             if tuning.pattern.is_none() && tuning.metric.is_none() {
-                return Err(at.fault("an override needs match or metric, to say what it is for"));
+                return Err(at.invalid("an override needs match or metric, to say what it is for"));
             }
             check_tuning(tuning, &at)?;
             overrides.push(tuning.clone());
         }
 
         if let Some(path) = &table.baseline {
-            inside(path, at.key("baseline"))?;
+            check_relative(path, at.key("baseline"))?;
             let overridden = table
                 .overrides
                 .iter()
@@ -308,14 +311,14 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, Fault> {
             if rule != Some(Rule::ZScore) && !overridden {
                 return Err(at
                     .key("baseline")
-                    .fault("only the rule z-score reads a baseline file"));
+                    .invalid("only the rule z-score reads a baseline file"));
             }
             policy.baseline = Some(path.trim_start_matches("./").to_owned());
         }
 
         policy.history =
-            within(table.history, 1..=1000, at.key("history"))?.unwrap_or(policy.history);
-        policy.reruns = within(table.reruns, 0..=100, at.key("reruns"))?.unwrap_or(policy.reruns);
+            in_range(table.history, 1..=1000, at.key("history"))?.unwrap_or(policy.history);
+        policy.reruns = in_range(table.reruns, 0..=100, at.key("reruns"))?.unwrap_or(policy.reruns);
         policy.rerun_time = table.rerun_time.or(policy.rerun_time);
     }
 
@@ -323,30 +326,30 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, Fault> {
     Ok(policy)
 }
 
-fn check_tuning(tuning: &Tuning, at: &KeyPath) -> Result<(), Fault> {
-    within(tuning.sigmas, 0.1..=100.0, at.key("sigmas"))?;
+fn check_tuning(tuning: &Tuning, at: &KeyPath) -> Result<(), InvalidValue> {
+    in_range(tuning.sigmas, 0.1..=100.0, at.key("sigmas"))?;
     let implied = tuning.sigmas.map(|_| Rule::ZScore);
     match tuning.rule.or(implied) {
         Some(rule) if tuning.threshold.is_some() && !rule.takes_threshold() => {
-            Err(at.key("threshold").fault(format!(
+            Err(at.key("threshold").invalid(format!(
                 "the rule {} takes no threshold; did you mean min_change?",
                 rule.as_str()
             )))
         }
         Some(rule) if tuning.sigmas.is_some() && rule != Rule::ZScore => Err(at
             .key("sigmas")
-            .fault(format!("the rule {} takes no sigmas", rule.as_str()))),
+            .invalid(format!("the rule {} takes no sigmas", rule.as_str()))),
         _ => Ok(()),
     }
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(
+fn in_range<T: PartialOrd + std::fmt::Display>(
     value: Option<T>,
     range: RangeInclusive<T>,
     at: KeyPath,
-) -> Result<Option<T>, Fault> {
+) -> Result<Option<T>, InvalidValue> {
     match value {
-        Some(value) if !range.contains(&value) => Err(at.fault(format!(
+        Some(value) if !range.contains(&value) => Err(at.invalid(format!(
             "{value} is not from {} to {}",
             range.start(),
             range.end()
@@ -355,19 +358,19 @@ fn within<T: PartialOrd + std::fmt::Display>(
     }
 }
 
-fn inside(path: &str, at: KeyPath) -> Result<(), Fault> {
+fn check_relative(path: &str, at: KeyPath) -> Result<(), InvalidValue> {
     let relative = Path::new(path)
         .components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
     if relative && !path.is_empty() {
         Ok(())
     } else {
-        Err(at.fault(format!("{path:?} must be a relative path without \"..\"")))
+        Err(at.invalid(format!("{path:?} must be a relative path without \"..\"")))
     }
 }
 
 /// Keeps the written order as far as `needs` allows.
-fn in_order_of_needs(mut waiting: Vec<(KeyPath, Stage)>) -> Result<Vec<Stage>, Fault> {
+fn sort_by_needs(mut waiting: Vec<(KeyPath, Stage)>) -> Result<Vec<Stage>, InvalidValue> {
     for (at, stage) in &waiting {
         if let Some(unknown) = stage
             .needs
@@ -376,7 +379,7 @@ fn in_order_of_needs(mut waiting: Vec<(KeyPath, Stage)>) -> Result<Vec<Stage>, F
         {
             return Err(at
                 .key("needs")
-                .fault(format!("there is no stage named {unknown:?}")));
+                .invalid(format!("there is no stage named {unknown:?}")));
         }
     }
 
@@ -390,7 +393,7 @@ fn in_order_of_needs(mut waiting: Vec<(KeyPath, Stage)>) -> Result<Vec<Stage>, F
         };
         let Some(next) = waiting.iter().position(|(_, stage)| ready(stage)) else {
             let names: Vec<&str> = waiting.iter().map(|(_, stage)| stage.name()).collect();
-            return Err(at.key("needs").fault(format!(
+            return Err(at.key("needs").invalid(format!(
                 "these stages wait for each other in a circle: {}",
                 names.join(", ")
             )));

@@ -75,13 +75,13 @@ pub struct RunnerSettings {
     pub environment: Option<String>,
     pub before_run: Option<String>,
     pub after_run: Option<String>,
-    #[serde(deserialize_with = "wait")]
+    #[serde(deserialize_with = "deserialize_wait")]
     pub wait_for_idle: Duration,
     pub keep_builds: usize,
     pub forks: Forks,
 }
 
-const WAIT_FOR_IDLE: Duration = Duration::from_secs(300);
+const DEFAULT_WAIT_FOR_IDLE: Duration = Duration::from_secs(300);
 
 impl Default for RunnerSettings {
     fn default() -> Self {
@@ -102,17 +102,17 @@ impl Default for RunnerSettings {
             environment: None,
             before_run: None,
             after_run: None,
-            wait_for_idle: WAIT_FOR_IDLE,
+            wait_for_idle: DEFAULT_WAIT_FOR_IDLE,
             keep_builds: 8,
             forks: Forks::default(),
         }
     }
 }
 
-fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+fn deserialize_wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     match Scalar::deserialize(deserializer)?.0.as_str() {
         "false" | "0" | "0s" => Ok(Duration::ZERO),
-        "true" => Ok(WAIT_FOR_IDLE),
+        "true" => Ok(DEFAULT_WAIT_FOR_IDLE),
         span => span
             .parse::<Span>()
             .map(|span| span.0)
@@ -129,12 +129,12 @@ impl RunnerSettings {
     }
 
     pub(super) fn check(&self) -> anyhow::Result<()> {
-        let own = |name: &&String| {
+        let is_reserved = |name: &&String| {
             name.starts_with("BENCHWARDEN_")
                 || name.starts_with("GITHUB_")
                 || ["REDIS_URL", "SMTP_URL"].contains(&name.as_str())
         };
-        if let Some(name) = self.pass_env.iter().find(own) {
+        if let Some(name) = self.pass_env.iter().find(is_reserved) {
             bail!(
                 "pass_env cannot hand {name} to jobs: benchwarden's own settings and secrets stay with it"
             );

@@ -26,7 +26,7 @@ pub struct Starter {
 }
 
 /// Whether a file's text can change the choice.
-pub fn tells(path: &str) -> bool {
+pub fn is_relevant(path: &str) -> bool {
     regex!(
         r"(?x)(^|/)(Cargo\.toml | benches/.+\.rs | go\.mod | [^/]+_test\.(go|py) | CMakeLists\.txt
         | test_[^/]+\.py | conftest\.py | pytest\.ini | pyproject\.toml | setup\.cfg | tox\.ini)$"
@@ -42,7 +42,7 @@ pub fn choose(files: &[(String, String)]) -> Starter {
             .filter(move |(path, _)| path.ends_with(ending))
             .map(|(_, text)| text)
     };
-    let says = |ending, pattern: &Regex| texts(ending).any(|text| pattern.is_match(text));
+    let mentions = |ending, pattern: &Regex| texts(ending).any(|text| pattern.is_match(text));
     let at_root = |name: &str| files.iter().any(|(path, _)| path == name);
     let cargo = at_root("Cargo.toml");
     let go = at_root("go.mod");
@@ -55,52 +55,53 @@ pub fn choose(files: &[(String, String)]) -> Starter {
     let lists = regex!("#.*").replace_all(&lists, "");
     let linking = |library: &Regex, template| with_programs(template, &lists, library);
 
-    let (found, config) =
-        if let Some(config) = linking(regex!(r"\snvbench::"), template!("cmake-nvbench")) {
-            ("a CMake project with NVBench", config)
-        } else if let Some(config) = linking(
-            regex!(r"\sbenchmark(_main|::\w+)?(\s|$)"),
-            template!("cmake-google"),
-        ) {
-            ("a CMake project with Google Benchmark", config)
-        } else if cargo
-            && (says("Cargo.toml", regex!(r"(?m)^[^#\n]*\b(criterion|bencher)\b"))
-                || says(".rs", regex!(r"#\[bench\]")))
-        {
-            ("a Cargo project with benchmarks", template!("cargo-bench"))
-        } else if go && says(".go", regex!(r"(?m)^func Benchmark")) {
-            ("a Go module with benchmarks", template!("go-bench"))
-        } else if let Some(places) = pytest_places(files) {
-            (
-                "a pytest project with benchmarks",
-                template!("pytest-bench").replace(" tests ", &format!(" {places} ")),
-            )
-        } else if cargo
-            && (texts(".rs").next().is_some() || says("Cargo.toml", regex!(r"(?m)^\[\[bench\]\]")))
-        {
-            (
-                "a Cargo project with benchmarks of its own kind",
-                template!("cargo-own-bench"),
-            )
-        } else if cargo {
-            ("a Cargo project", template!("cargo-test"))
-        } else if go {
-            ("a Go module", template!("go-test"))
-        } else if regex!(r"(?i)\b(add_test|\w+_discover_tests)\s*\(").is_match(&lists) {
-            ("a CMake project with tests", template!("cmake-test"))
-        } else if texts(".py").next().is_some()
-            || at_root("pytest.ini")
-            || says("", regex!(r"(?m)^\[(tool[.:])?pytest"))
-        {
-            ("a pytest project", template!("pytest-test"))
-        } else if cmake {
-            ("a CMake project", template!("cmake-build"))
-        } else {
-            return Starter {
-                found: None,
-                config: HEADER.to_owned() + &template!("any"),
-            };
+    let (found, config) = if let Some(config) =
+        linking(regex!(r"\snvbench::"), template!("cmake-nvbench"))
+    {
+        ("a CMake project with NVBench", config)
+    } else if let Some(config) = linking(
+        regex!(r"\sbenchmark(_main|::\w+)?(\s|$)"),
+        template!("cmake-google"),
+    ) {
+        ("a CMake project with Google Benchmark", config)
+    } else if cargo
+        && (mentions("Cargo.toml", regex!(r"(?m)^[^#\n]*\b(criterion|bencher)\b"))
+            || mentions(".rs", regex!(r"#\[bench\]")))
+    {
+        ("a Cargo project with benchmarks", template!("cargo-bench"))
+    } else if go && mentions(".go", regex!(r"(?m)^func Benchmark")) {
+        ("a Go module with benchmarks", template!("go-bench"))
+    } else if let Some(paths) = pytest_paths(files) {
+        (
+            "a pytest project with benchmarks",
+            template!("pytest-bench").replace(" tests ", &format!(" {paths} ")),
+        )
+    } else if cargo
+        && (texts(".rs").next().is_some() || mentions("Cargo.toml", regex!(r"(?m)^\[\[bench\]\]")))
+    {
+        (
+            "a Cargo project with benchmarks of its own kind",
+            template!("cargo-own-bench"),
+        )
+    } else if cargo {
+        ("a Cargo project", template!("cargo-test"))
+    } else if go {
+        ("a Go module", template!("go-test"))
+    } else if regex!(r"(?i)\b(add_test|\w+_discover_tests)\s*\(").is_match(&lists) {
+        ("a CMake project with tests", template!("cmake-test"))
+    } else if texts(".py").next().is_some()
+        || at_root("pytest.ini")
+        || mentions("", regex!(r"(?m)^\[(tool[.:])?pytest"))
+    {
+        ("a pytest project", template!("pytest-test"))
+    } else if cmake {
+        ("a CMake project", template!("cmake-build"))
+    } else {
+        return Starter {
+            found: None,
+            config: HEADER.to_owned() + &template!("any"),
         };
+    };
     Starter {
         found: Some(found),
         config: HEADER.to_owned() + &config,
@@ -108,12 +109,12 @@ pub fn choose(files: &[(String, String)]) -> Starter {
 }
 
 /// Where the fixture `benchmark` is used, which is often outside the project's `testpaths`.
-fn pytest_places(files: &[(String, String)]) -> Option<String> {
+fn pytest_paths(files: &[(String, String)]) -> Option<String> {
     let uses = |(path, text): &&(String, String)| {
         regex!(r"^\w[\w./-]*\.py$").is_match(path)
             && regex!(r"\bdef \w+\([^)]*\bbenchmark\b").is_match(text)
     };
-    let places = files
+    let paths = files
         .iter()
         .filter(uses)
         .map(|(path, _)| match path.rsplit_once('/') {
@@ -122,8 +123,8 @@ fn pytest_places(files: &[(String, String)]) -> Option<String> {
             None => path,
         });
 
-    let places = Vec::from_iter(places.collect::<BTreeSet<_>>());
-    (!places.is_empty()).then(|| places.join(" "))
+    let paths = Vec::from_iter(paths.collect::<BTreeSet<_>>());
+    (!paths.is_empty()).then(|| paths.join(" "))
 }
 
 /// None if no program links the library. Those whose names come from variables are not seen.
@@ -180,9 +181,9 @@ mod tests {
     use super::*;
 
     fn chosen(files: &[(&str, &str)]) -> Starter {
-        let told = files.iter().filter(|(path, _)| tells(path));
+        let relevant = files.iter().filter(|(path, _)| is_relevant(path));
         choose(
-            &told
+            &relevant
                 .map(|(path, text)| (path.to_string(), text.to_string()))
                 .collect::<Vec<_>>(),
         )

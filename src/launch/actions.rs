@@ -47,7 +47,7 @@ impl Launcher for Actions<'_> {
         match repo.dispatch(&self.actions.workflow, &branch, inputs).await {
             // It may have been made all the same. If no run appears, that is noticed.
             Err(github::Error::Unavailable(why)) => tracing::warn!("{why}"),
-            answer => answer?,
+            result => result?,
         }
 
         Ok(())

@@ -10,8 +10,8 @@ use super::{Launcher, Progress, Request};
 use crate::config::launcher::{LauncherSettings, SlurmSettings};
 use crate::tool;
 
-const LIMIT: Duration = Duration::from_secs(30);
-const OVER: [&str; 9] = [
+const TIMEOUT: Duration = Duration::from_secs(30);
+const FINAL_STATES: [&str; 9] = [
     "COMPLETED",
     "FAILED",
     "CANCELLED",
@@ -115,7 +115,7 @@ impl Launcher for Slurm<'_> {
         sbatch
             .args(self.options(request))
             .env("BENCHWARDEN_RUNNER_TOKEN", self.token.expose_secret());
-        tool::answer(&mut sbatch, &self.script(request)?, LIMIT).await?;
+        tool::run(&mut sbatch, &self.script(request)?, TIMEOUT).await?;
         Ok(())
     }
 
@@ -124,18 +124,23 @@ impl Launcher for Slurm<'_> {
         squeue
             .args(["--noheader", "--states=all", "--format=%T"])
             .arg(format!("--name={name}"));
-        let states = tool::answer(&mut squeue, "", LIMIT).await?;
+        let states = tool::run(&mut squeue, "", TIMEOUT).await?;
 
         Ok(match states.lines().next() {
             None => Progress::Unknown,
-            Some(state) if OVER.contains(&state) => Progress::Ended(state.to_owned()),
+            Some(state) if FINAL_STATES.contains(&state) => Progress::Ended(state.to_owned()),
             Some("RUNNING" | "COMPLETING") => Progress::Running,
             Some(_) => Progress::Waiting,
         })
     }
 
     async fn cancel(&self, name: &str) -> anyhow::Result<()> {
-        tool::answer(command("scancel").arg(format!("--name={name}")), "", LIMIT).await?;
+        tool::run(
+            command("scancel").arg(format!("--name={name}")),
+            "",
+            TIMEOUT,
+        )
+        .await?;
         Ok(())
     }
 }

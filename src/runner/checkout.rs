@@ -70,16 +70,16 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
     }
 
     for other in &spec.extras.checkouts {
-        let place = folder.join(&other.path);
+        let target = folder.join(&other.path);
         // The commit may hold a link on the way, which would have this written anywhere.
-        let links = place
+        let links = target
             .ancestors()
             .take_while(|part| *part != folder)
             .any(|part| part.is_symlink());
         let is_free = || {
-            place
+            target
                 .read_dir()
-                .map_or(!place.exists(), |mut entries| entries.next().is_none())
+                .map_or(!target.exists(), |mut entries| entries.next().is_none())
         };
         ensure!(
             !links && is_free(),
@@ -88,11 +88,11 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             other.repo
         );
 
-        std::fs::create_dir_all(&place)?;
+        std::fs::create_dir_all(&target)?;
         let url = format!("{}/{}.git", source.server, other.repo);
-        mirror::copy(source, &url, &mirror, &place, &other.commit).await?;
+        mirror::copy(source, &url, &mirror, &target, &other.commit).await?;
 
-        Git::within(&place)
+        Git::within(&target)
             .text(&["checkout", "-q", "--detach", other.commit.as_str()])
             .await?;
     }

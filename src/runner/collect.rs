@@ -24,7 +24,7 @@ const STANDARD_OUTPUT: &str = "standard output";
 
 /// Changes whenever a file is written, even with the same content.
 #[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+struct FileStamp {
     inode: u64,
     size: u64,
     changed: SystemTime,
@@ -34,11 +34,11 @@ pub struct Collector<'a> {
     recipe: &'a Recipe,
     out: PathBuf,
     checkout: PathBuf,
-    before: HashMap<PathBuf, Stamp>,
+    before: HashMap<PathBuf, FileStamp>,
 }
 
 /// The files under `root` that a glob names, by their relative path.
-fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
+fn matching(root: &Path, pattern: &str) -> BTreeMap<String, FileStamp> {
     let Ok(glob) = GlobBuilder::new(pattern)
         .literal_separator(true)
         .build()
@@ -84,7 +84,7 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, Stamp> {
 
         Some((
             name.to_owned(),
-            Stamp {
+            FileStamp {
                 inode: meta.ino(),
                 size: meta.len(),
                 changed,
@@ -103,7 +103,7 @@ impl<'a> Collector<'a> {
             .outputs
             .iter()
             .filter_map(|output| output.path.as_ref());
-        let before: HashMap<PathBuf, Stamp> = patterns
+        let before: HashMap<PathBuf, FileStamp> = patterns
             .flat_map(|pattern| matching(&checkout, pattern))
             .map(|(name, stamp)| (checkout.join(name), stamp))
             .collect();
@@ -132,10 +132,10 @@ impl<'a> Collector<'a> {
     }
 
     pub fn after(&self, exit: &Exit, case: &Params) -> Measurement {
-        let mut harvest = Harvest::default();
+        let mut collected = Collected::default();
         for output in &self.recipe.outputs {
             match &output.path {
-                Some(pattern) => self.read_files(output, pattern, &mut harvest),
+                Some(pattern) => self.read_files(output, pattern, &mut collected),
                 None if output.format != formats::TIME => {
                     let reading = formats::read_mapped(
                         &exit.output,
@@ -144,14 +144,14 @@ impl<'a> Collector<'a> {
                         &self.recipe.stage,
                     )
                     .map_err(|error| error.to_string());
-                    harvest.add(STANDARD_OUTPUT, output, reading);
+                    collected.add(STANDARD_OUTPUT, output, reading);
                 }
                 None if exit.failure.is_none() => {
                     let row = Row::measured(
                         RowId::named(&self.recipe.stage),
                         vec![Metric::new("time", exit.seconds, "s", Better::Lower)],
                     );
-                    harvest.add(
+                    collected.add(
                         STANDARD_OUTPUT,
                         output,
                         Ok(Reading {
@@ -166,19 +166,19 @@ impl<'a> Collector<'a> {
         }
 
         // A command that appends would otherwise find its last results there, and repeat them.
-        for file in &harvest.files {
+        for file in &collected.files {
             if !self.before.contains_key(file) {
                 drop(std::fs::remove_file(file));
             }
         }
 
-        for (_, reading) in &mut harvest.readings {
+        for (_, reading) in &mut collected.readings {
             for row in &mut reading.rows {
-                self.tidy(row);
+                self.normalize(row);
             }
         }
 
-        let (rows, mut problems) = harvest.finish(case);
+        let (rows, mut problems) = collected.finish(case);
         if exit.failure.is_some() && rows.is_empty() {
             // That there is nothing to read is no news after a crash.
             problems.retain(|problem| problem.line.is_some());
@@ -200,7 +200,7 @@ impl<'a> Collector<'a> {
     }
 
     /// The two folders differ between base and head, and a row that names one must not.
-    fn tidy(&self, row: &mut Row) {
+    fn normalize(&self, row: &mut Row) {
         let texts = row.id.params.values_mut().chain([&mut row.id.name]);
         for text in texts.filter(|text| text.contains('/')) {
             *text = text
@@ -221,7 +221,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn read_files(&self, output: &Output, pattern: &str, harvest: &mut Harvest) {
+    fn read_files(&self, output: &Output, pattern: &str, collected: &mut Collected) {
         let written = |root: &Path| -> Vec<(String, PathBuf)> {
             let files = matching(root, pattern)
                 .into_iter()
@@ -237,13 +237,13 @@ impl<'a> Collector<'a> {
             files = written(&self.checkout);
         }
         match files.len() {
-            0 => harvest.problems.push(Problem::in_file(
+            0 => collected.problems.push(Problem::in_file(
                 pattern,
                 "the command wrote no such file inside BENCHWARDEN_OUT or the checkout",
             )),
             1..=MAX_FILES => {}
             _ => {
-                return harvest.problems.push(Problem::in_file(
+                return collected.problems.push(Problem::in_file(
                     pattern,
                     format!("more files match than the limit of {MAX_FILES}"),
                 ));
@@ -251,7 +251,7 @@ impl<'a> Collector<'a> {
         }
 
         for (name, path) in files {
-            if !harvest.files.insert(path.clone()) {
+            if !collected.files.insert(path.clone()) {
                 continue;
             }
 
@@ -264,7 +264,7 @@ impl<'a> Collector<'a> {
                 }
                 Err(error) => Err(error.to_string()),
             };
-            harvest.add(&name, output, reading);
+            collected.add(&name, output, reading);
         }
     }
 }
@@ -282,13 +282,13 @@ pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
 }
 
 #[derive(Default)]
-struct Harvest {
+struct Collected {
     readings: Vec<(String, Reading)>,
     problems: Vec<Problem>,
     files: HashSet<PathBuf>,
 }
 
-impl Harvest {
+impl Collected {
     fn add(&mut self, file: &str, output: &Output, reading: Result<Reading, String>) {
         let used: usize = self
             .readings

@@ -12,12 +12,12 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::process::Command;
 
-use super::devices::{Gpu, Tool};
+use super::devices::{Gpu, VendorTool};
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::tool;
 
-const QUICK: Duration = Duration::from_secs(60);
-const PULL: Duration = Duration::from_secs(2 * 3600);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+const PULL_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 /// The engine itself failed, and the command never started.
 pub const ENGINE_FAILED: i32 = 125;
 /// Keeps a command's own 125 from passing for that.
@@ -49,7 +49,7 @@ pub struct Container<'a> {
     /// The runner's own variables that it gets. Their values stay out of the command line.
     pub passed: &'a [String],
     pub gpus: &'a [Gpu],
-    pub vendor: Option<Tool>,
+    pub vendor: Option<VendorTool>,
     pub trusted: bool,
 }
 
@@ -83,13 +83,13 @@ impl ContainerEngine {
 
     /// Asks a program what it is, since `docker` may be podman under that name, or a client without an engine. It also removes the containers that this runner left behind.
     async fn probe(program: &str, runner: &str) -> anyhow::Result<Self> {
-        let version = tool::output(program, &["--version"], QUICK).await?;
+        let version = tool::output(program, &["--version"], COMMAND_TIMEOUT).await?;
         let is_podman = version.to_lowercase().contains("podman");
         let is_rootless = if is_podman {
             true
         } else {
             let arguments = ["info", "--format", "{{.SecurityOptions}}"];
-            let options = tool::output(program, &arguments, QUICK).await?;
+            let options = tool::output(program, &arguments, COMMAND_TIMEOUT).await?;
             options.contains("rootless")
         };
 
@@ -105,7 +105,12 @@ impl ContainerEngine {
 
     async fn remove_leftovers(&self) -> anyhow::Result<()> {
         let filter = format!("label={}", self.label);
-        let ids = tool::output(&self.program, &["ps", "-aq", "--filter", &filter], QUICK).await?;
+        let ids = tool::output(
+            &self.program,
+            &["ps", "-aq", "--filter", &filter],
+            COMMAND_TIMEOUT,
+        )
+        .await?;
         for id in ids.lines() {
             self.remove(id).await;
         }
@@ -130,7 +135,7 @@ impl ContainerEngine {
     pub async fn remove(&self, name: &str) {
         let removal = self.removal(name);
         let arguments: Vec<&str> = removal[1..].iter().map(String::as_str).collect();
-        if let Err(error) = tool::output(&self.program, &arguments, QUICK).await {
+        if let Err(error) = tool::output(&self.program, &arguments, COMMAND_TIMEOUT).await {
             tracing::debug!("{error:#}");
         }
     }
@@ -140,7 +145,7 @@ impl ContainerEngine {
         let id = tool::output(
             &self.program,
             &["image", "inspect", "--format", "{{.Id}}", image],
-            QUICK,
+            COMMAND_TIMEOUT,
         )
         .await
         .ok()?;
@@ -148,7 +153,7 @@ impl ContainerEngine {
     }
 
     pub async fn pull(&self, image: &str) -> anyhow::Result<String> {
-        tool::output(&self.program, &["pull", "--quiet", image], PULL).await?;
+        tool::output(&self.program, &["pull", "--quiet", image], PULL_TIMEOUT).await?;
         self.image_id(image)
             .await
             .with_context(|| format!("the image {image} is not there after pulling it"))
@@ -182,7 +187,7 @@ impl ContainerEngine {
 
     /// Takes only the tag off an image that has others or is in use.
     pub async fn remove_image(&self, tag: &str) {
-        if let Err(error) = tool::output(&self.program, &["rmi", tag], QUICK).await {
+        if let Err(error) = tool::output(&self.program, &["rmi", tag], COMMAND_TIMEOUT).await {
             tracing::debug!("{error:#}");
         }
     }
@@ -261,7 +266,7 @@ impl ContainerEngine {
             .collect()
     }
 
-    fn device_arguments(&self, vendor: Option<Tool>, gpus: &[Gpu]) -> Vec<String> {
+    fn device_arguments(&self, vendor: Option<VendorTool>, gpus: &[Gpu]) -> Vec<String> {
         let names: Vec<&str> = gpus
             .iter()
             .map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.index))
@@ -269,16 +274,16 @@ impl ContainerEngine {
 
         match vendor {
             // CUDA images ask for all devices, and get them where NVIDIA's runtime is the default.
-            Some(Tool::Nvidia) if gpus.is_empty() => {
+            Some(VendorTool::Nvidia) if gpus.is_empty() => {
                 vec!["--env=NVIDIA_VISIBLE_DEVICES=void".to_owned()]
             }
-            Some(Tool::Nvidia) if self.is_podman => names
+            Some(VendorTool::Nvidia) if self.is_podman => names
                 .iter()
                 .map(|name| format!("--device=nvidia.com/gpu={name}"))
                 .collect(),
             // Docker reads this as CSV, so a list needs quotes of its own.
-            Some(Tool::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
-            Some(Tool::Amd | Tool::Rocm) if !gpus.is_empty() => {
+            Some(VendorTool::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
+            Some(VendorTool::Amd | VendorTool::Rocm) if !gpus.is_empty() => {
                 // By number, since an image need not know the groups `video` and `render`.
                 let nodes = std::fs::read_dir("/dev/dri")
                     .into_iter()
@@ -331,11 +336,11 @@ mod tests {
         };
 
         assert_eq!(
-            asked(false, Tool::Nvidia, &gpus),
+            asked(false, VendorTool::Nvidia, &gpus),
             ["--gpus=\"device=GPU-a,GPU-b\""]
         );
         assert_eq!(
-            asked(true, Tool::Nvidia, &gpus),
+            asked(true, VendorTool::Nvidia, &gpus),
             [
                 "--device=nvidia.com/gpu=GPU-a",
                 "--device=nvidia.com/gpu=GPU-b"
@@ -343,9 +348,9 @@ mod tests {
         );
 
         assert_eq!(
-            asked(false, Tool::Amd, &gpus)[..2],
+            asked(false, VendorTool::Amd, &gpus)[..2],
             ["--device=/dev/kfd", "--device=/dev/dri"]
         );
-        assert!(asked(false, Tool::Amd, &[]).is_empty());
+        assert!(asked(false, VendorTool::Amd, &[]).is_empty());
     }
 }

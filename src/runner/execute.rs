@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::container::{self, Container};
 use super::devices::Gpu;
-use super::job::{Halt, Work};
+use super::job::{Halt, JobContext};
 use super::process::{Exit, Script};
 use super::workspace::Build;
 use super::{host, tree};
@@ -20,7 +20,7 @@ use crate::tool;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub struct Task<'a> {
+pub struct Invocation<'a> {
     pub text: &'a str,
     pub side: Side,
     pub build: &'a Build,
@@ -32,36 +32,36 @@ pub struct Task<'a> {
     pub keep_output: bool,
 }
 
-impl Work<'_> {
+impl JobContext<'_> {
     pub fn mark(&self) -> String {
         tree::new_mark(self.runner.workspace.id())
     }
 
     /// None if it was cancelled.
-    pub async fn execute(&self, task: &Task<'_>) -> anyhow::Result<Option<Exit>> {
+    pub async fn execute(&self, invocation: &Invocation<'_>) -> anyhow::Result<Option<Exit>> {
         let runner = self.runner;
         let trusted = self.job.spec.trusted;
         let mark = self.mark();
-        let checkout = task.build.checkout();
-        let cache = task.build.cache();
+        let checkout = invocation.build.checkout();
+        let cache = invocation.build.cache();
         let passed = host::passed(&runner.settings, trusted);
         let Some((engine, image)) = runner.engine.as_ref().zip(self.image.as_ref()) else {
             let mut command = Command::new("/bin/sh");
             command
                 .arg("-c")
-                .arg(task.text)
+                .arg(invocation.text)
                 .current_dir(checkout)
                 .env_clear()
                 .envs(host::variables(&passed));
             command
-                .envs(self.variables(task, task.out, &cache, false))
-                .env(tree::VARIABLE, &mark);
+                .envs(self.variables(invocation, invocation.out, &cache, false))
+                .env(tree::MARK_VARIABLE, &mark);
 
             return Script {
                 command,
                 container: None,
-                timeout: task.timeout,
-                keep_output: task.keep_output,
+                timeout: invocation.timeout,
+                keep_output: invocation.keep_output,
             }
             .run(&mark, self.log, self.cancel)
             .await;
@@ -71,25 +71,25 @@ impl Work<'_> {
         let container = Container {
             name: &name,
             image,
-            folders: [&checkout, task.out, &cache],
+            folders: [&checkout, invocation.out, &cache],
             env: &self.variables(
-                task,
+                invocation,
                 Path::new(container::OUT),
                 Path::new(container::CACHE),
                 true,
             ),
             passed: &passed,
-            gpus: task.gpus.unwrap_or_default(),
+            gpus: invocation.gpus.unwrap_or_default(),
             vendor: runner.devices.tool,
             trusted,
         };
 
-        let command = engine.run(&runner.settings, &container, task.text);
+        let command = engine.run(&runner.settings, &container, invocation.text);
         let script = Script {
             command,
             container: Some((engine, &name)),
-            timeout: task.timeout,
-            keep_output: task.keep_output,
+            timeout: invocation.timeout,
+            keep_output: invocation.keep_output,
         };
 
         match script.run(&mark, self.log, self.cancel).await? {
@@ -105,13 +105,13 @@ impl Work<'_> {
     /// All that a command is told. No text from GitHub reaches it in any other way.
     fn variables(
         &self,
-        task: &Task,
+        invocation: &Invocation,
         out: &Path,
         cache: &Path,
         in_container: bool,
     ) -> BTreeMap<OsString, OsString> {
         let spec = &self.job.spec;
-        let side = task.side;
+        let side = invocation.side;
         let sha = spec.commit(side).map_or("", |commit| commit.sha.as_str());
         let branch = if side == Side::Head {
             &spec.branch
@@ -135,13 +135,13 @@ impl Work<'_> {
         ];
 
         let mut variables = BTreeMap::new();
-        for (name, value) in spec.recipe.env.iter().chain(task.case) {
+        for (name, value) in spec.recipe.env.iter().chain(invocation.case) {
             variables.insert(name.into(), value.into());
         }
         for (name, value) in own {
             variables.insert(format!("BENCHWARDEN_{name}").into(), value);
         }
-        if let Some(gpus) = task.gpus {
+        if let Some(gpus) = invocation.gpus {
             for (name, value) in self.runner.devices.variables(gpus, in_container) {
                 variables.insert(name.into(), value.into());
             }

@@ -12,7 +12,7 @@ use base64::prelude::BASE64_STANDARD;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::tree::Guard;
+use super::tree::Watchdog;
 use crate::model::text;
 use crate::protocol::Source;
 
@@ -121,12 +121,12 @@ impl Git {
             .process_group(0);
 
         // If this is cancelled or times out, the guard is dropped and ends git and its helpers.
-        let mut guard = Guard::start(&[])?;
+        let mut watchdog = Watchdog::start(&[])?;
         let mut child = self
             .command
             .spawn()
             .context("git cannot be started; is it installed?")?;
-        guard.watch(child.id()).await;
+        watchdog.watch(child.id()).await;
 
         let stdin = child.stdin.take();
         let feed = async {
@@ -139,7 +139,7 @@ impl Git {
             .await
             .with_context(|| format!("git {} timed out", arguments[0]))??;
 
-        guard.dismiss().await;
+        watchdog.dismiss().await;
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
             let reason = text::one_line(stderr.trim());

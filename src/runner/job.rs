@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::devices::{Gpu, Held};
+use super::devices::{Gpu, HeldDevices};
 use super::log::Log;
 use super::workspace::Build;
-use super::{Runner, host, patiently};
+use super::{Runner, host, retry_while_unavailable};
 use crate::model::{Environment, Measurement, Side};
 use crate::protocol::{Claim, Job, JobApi, JobApiError, Step};
 
-const FAREWELL: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub enum Halt {
     /// The job was revoked, or the runner is stopping.
@@ -38,7 +38,7 @@ impl From<JobApiError> for Halt {
 
 /// A job under way. `prepare` makes what it runs in, `measure` runs its cases, and `execute`
 /// starts each command.
-pub struct Work<'a> {
+pub struct JobContext<'a> {
     pub runner: &'a Runner,
     pub job: &'a Job,
     pub log: &'a Log,
@@ -49,7 +49,7 @@ pub struct Work<'a> {
     pub sides: BTreeMap<Side, Result<Build, Measurement>>,
     /// The devices that it may use. Once it has had some, it keeps to those.
     pub candidates: Vec<Gpu>,
-    pub held: Option<Held>,
+    pub held: Option<HeldDevices>,
 }
 
 pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
@@ -60,7 +60,10 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     tracing::info!(commit = job.spec.head.sha.short(), "started");
 
     let heartbeats = async {
-        while patiently(|| api.heartbeat(claim)).await.is_ok() {}
+        while retry_while_unavailable(|| api.heartbeat(claim))
+            .await
+            .is_ok()
+        {}
         cancel.cancel();
         std::future::pending().await
     };
@@ -71,7 +74,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         }
     };
 
-    let mut work = Work {
+    let mut context = JobContext {
         runner,
         job,
         log,
@@ -83,8 +86,8 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     };
 
     let whole = async {
-        let ended = work.drive().await;
-        work.release_devices().await;
+        let ended = context.drive().await;
+        context.release_devices().await;
         ended
     };
     let ended = tokio::select! {
@@ -113,12 +116,12 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
 async fn hand_back(api: &dyn JobApi, claim: &Claim, log: &Log, fault: Option<&str>) {
     let release = async {
         drop(log.flush(api, claim).await);
-        patiently(|| api.release(claim, fault)).await
+        retry_while_unavailable(|| api.release(claim, fault)).await
     };
-    drop(tokio::time::timeout(FAREWELL, release).await);
+    drop(tokio::time::timeout(RELEASE_TIMEOUT, release).await);
 }
 
-impl Work<'_> {
+impl JobContext<'_> {
     async fn drive(&mut self) -> Result<(), Halt> {
         let api = &*self.runner.api;
         let claim = &self.job.claim;
@@ -127,8 +130,8 @@ impl Work<'_> {
             .note(&format!("attempt {} on {environment}", claim.attempt));
 
         loop {
-            self.ask(|| self.log.flush(api, claim)).await?;
-            let steps = self.ask(|| api.next(claim, environment)).await?;
+            self.call_server(|| self.log.flush(api, claim)).await?;
+            let steps = self.call_server(|| api.next(claim, environment)).await?;
             if steps.is_empty() {
                 return Ok(());
             }
@@ -151,7 +154,7 @@ impl Work<'_> {
         // While the server is away the round goes on, and its measurements wait here.
         let mut unsent = VecDeque::new();
         for step in steps {
-            unsent.push_back((step, self.take(step).await?));
+            unsent.push_back((step, self.run_step(step).await?));
             while let Some((step, measurement)) = unsent.front() {
                 let record = api.record(claim, environment, *step, measurement);
                 match self.unless_cancelled(record).await? {
@@ -166,18 +169,20 @@ impl Work<'_> {
             self.release_devices().await;
         }
         for (step, measurement) in &unsent {
-            self.ask(|| api.record(claim, environment, *step, measurement))
+            self.call_server(|| api.record(claim, environment, *step, measurement))
                 .await?;
         }
 
         Ok(())
     }
 
-    async fn ask<T, F: Future<Output = Result<T, JobApiError>>>(
+    async fn call_server<T, F: Future<Output = Result<T, JobApiError>>>(
         &self,
         call: impl Fn() -> F,
     ) -> Result<T, Halt> {
-        Ok(self.unless_cancelled(patiently(call)).await??)
+        Ok(self
+            .unless_cancelled(retry_while_unavailable(call))
+            .await??)
     }
 
     pub async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {

@@ -7,7 +7,7 @@ use crate::protocol::{Claim, JobApi, JobApiError, MAX_LOG_BYTES};
 
 /// Starts the lines that the runner itself writes.
 pub const NOTE: &str = "==> ";
-const CHUNK: usize = 256 << 10;
+const MAX_CHUNK_BYTES: usize = 256 << 10;
 
 pub struct Log {
     secrets: Vec<String>,
@@ -54,7 +54,7 @@ impl Log {
         loop {
             let chunk = {
                 let text = self.text.lock();
-                text[*sent..text.floor_char_boundary(*sent + CHUNK)].to_owned()
+                text[*sent..text.floor_char_boundary(*sent + MAX_CHUNK_BYTES)].to_owned()
             };
             if chunk.is_empty() {
                 return Ok(());

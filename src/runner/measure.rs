@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::collect::Collector;
-use super::execute::Task;
-use super::job::{Halt, Work};
+use super::execute::Invocation;
+use super::job::{Halt, JobContext};
 use super::process::Exit;
 use super::workspace::Build;
 use crate::config::Case;
@@ -15,16 +15,16 @@ use crate::model::{Failure, Kind, Measurement, RowId, RowSet, Side, Status, Tele
 use crate::protocol::Step;
 
 /// How long a device that was too hot gets to cool, before each further try.
-const COOLING: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+const COOLING_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 
-impl Work<'_> {
-    pub async fn take(&mut self, step: Step) -> Result<Measurement, Halt> {
+impl JobContext<'_> {
+    pub async fn run_step(&mut self, step: Step) -> Result<Measurement, Halt> {
         if let Some(Err(failed)) = self.sides.get(&step.side) {
             return Ok(failed.clone());
         }
 
         self.hold().await?;
-        let first = self.undisturbed(step).await?;
+        let first = self.measure_undisturbed(step).await?;
 
         // A failure on the base excuses the head, and is stored, so it must not be a fluke. A
         // timeout is too dear to try again.
@@ -36,16 +36,16 @@ impl Work<'_> {
             return Ok(first);
         }
 
-        let second = self.undisturbed(step).await?;
+        let second = self.measure_undisturbed(step).await?;
         let seconds = first.seconds + second.seconds;
-        let harm = |one: &Measurement| {
+        let severity = |one: &Measurement| {
             let failed = one.rows.iter().filter(|row| row.status == Status::Fail);
             (one.crash().is_some(), failed.count())
         };
 
         Ok(Measurement {
             seconds,
-            ..std::cmp::min_by_key(first, second, harm)
+            ..std::cmp::min_by_key(first, second, severity)
         })
     }
 
@@ -87,8 +87,8 @@ impl Work<'_> {
         self.held = None;
     }
 
-    async fn undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
-        let mut pauses = COOLING.iter();
+    async fn measure_undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
+        let mut pauses = COOLING_DELAYS.iter();
         let mut wasted = 0.0;
         loop {
             let (measurement, devices) = self
@@ -169,12 +169,12 @@ impl Work<'_> {
             }
 
             one.rows.into_iter().for_each(|row| rows.add(row));
-            let news: Vec<_> = one
+            let new_problems: Vec<_> = one
                 .problems
                 .into_iter()
                 .filter(|problem| !whole.problems.contains(problem))
                 .collect();
-            whole.problems.extend(news);
+            whole.problems.extend(new_problems);
             whole.problems.truncate(100);
 
             whole.failure = one.failure;
@@ -198,7 +198,7 @@ impl Work<'_> {
         let timeout = spec.limits.timeout.0;
         let keep_output = collector.reads_output();
         let exit = self
-            .execute(&Task {
+            .execute(&Invocation {
                 text,
                 side,
                 build,

@@ -32,12 +32,12 @@ use devices::Devices;
 pub use log::NOTE;
 pub use remote::Remote;
 use workspace::Workspace;
-pub use workspace::{Seat, free_seat, occupy, private_folder};
+pub use workspace::{LockedFolder, lock_free_folder, occupy, private_folder};
 
-const CLAIM_WAIT: Duration = Duration::from_secs(25);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(25);
 /// How long a runner for one job waits for any, and for the one that it was launched for.
-const WAIT_FOR_ANY: Duration = Duration::from_secs(60);
-const WAIT_FOR_OWN: Duration = Duration::from_secs(6);
+const ANY_JOB_TIMEOUT: Duration = Duration::from_secs(60);
+const OWN_JOB_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub struct Runner {
     settings: RunnerSettings,
@@ -56,18 +56,18 @@ pub enum Shift {
 impl Runner {
     /// Ends the jobs that an earlier runner in this seat left behind.
     pub async fn open(
-        seat: Seat,
+        work_dir: LockedFolder,
         settings: RunnerSettings,
         api: Arc<dyn JobApi>,
     ) -> anyhow::Result<Self> {
-        tree::kill_left_by(&seat.id);
+        tree::kill_left_by(&work_dir.id);
         let (engine, devices) = tokio::try_join!(
-            container::ContainerEngine::find(&settings, &seat.id),
+            container::ContainerEngine::find(&settings, &work_dir.id),
             Devices::find(&settings)
         )?;
 
         Ok(Self {
-            workspace: Workspace::open(seat, settings.keep_builds, engine.clone())?,
+            workspace: Workspace::open(work_dir, settings.keep_builds, engine.clone())?,
             settings,
             api,
             devices,
@@ -90,7 +90,7 @@ impl Runner {
             processes: settings.executor != Some(Executor::Container),
             containers: self.engine.is_some(),
             image: settings.image.is_some(),
-            devices: self.devices.most(),
+            devices: self.devices.max_per_job(),
             device: self.devices.gpus.first().map(|gpu| gpu.model.clone()),
             only: None,
             holding: Vec::new(),
@@ -103,20 +103,20 @@ impl Runner {
     }
 
     /// On `stop`, the job at hand is ended and handed back.
-    pub async fn serve(&self, shift: Shift, stop: &CancellationToken) -> anyhow::Result<()> {
-        let only = match &shift {
+    pub async fn serve(&self, mode: Shift, stop: &CancellationToken) -> anyhow::Result<()> {
+        let only = match &mode {
             Shift::Forever => None,
             Shift::One(only) => only.clone(),
         };
-        let mut patience = match &shift {
+        let mut remaining = match &mode {
             Shift::Forever => Duration::MAX,
-            Shift::One(Some(_)) => WAIT_FOR_OWN,
-            Shift::One(None) => WAIT_FOR_ANY,
+            Shift::One(Some(_)) => OWN_JOB_TIMEOUT,
+            Shift::One(None) => ANY_JOB_TIMEOUT,
         };
 
         // What cannot be deleted must not keep it from working.
         let mut stuck = Vec::new();
-        while !patience.is_zero() {
+        while !remaining.is_zero() {
             let holding = self
                 .workspace
                 .holding()
@@ -129,14 +129,14 @@ impl Runner {
                 ..self.capabilities()
             };
 
-            let wait = patience.min(CLAIM_WAIT);
+            let wait = remaining.min(CLAIM_TIMEOUT);
             let asked = Instant::now();
-            let claim = patiently(|| self.api.claim(&capabilities, wait));
+            let claim = retry_while_unavailable(|| self.api.claim(&capabilities, wait));
             match stop.run_until_cancelled(claim).await.transpose()? {
                 None => break,
                 Some(Assignment::Run(job)) => {
                     self.run(&job, stop).await;
-                    if matches!(shift, Shift::One(_)) {
+                    if matches!(mode, Shift::One(_)) {
                         break;
                     }
                 }
@@ -147,7 +147,7 @@ impl Runner {
                     }
                 }
                 // Time in which the server was away does not count.
-                Some(Assignment::Nothing) => patience -= wait.min(asked.elapsed()),
+                Some(Assignment::Nothing) => remaining -= wait.min(asked.elapsed()),
             }
         }
 
@@ -183,7 +183,7 @@ fn describe(devices: &Devices, engine: Option<&container::ContainerEngine>) -> S
 }
 
 /// Calls until the other side answers, however long it is away.
-async fn patiently<T, F: Future<Output = Result<T, JobApiError>>>(
+async fn retry_while_unavailable<T, F: Future<Output = Result<T, JobApiError>>>(
     call: impl Fn() -> F,
 ) -> Result<T, JobApiError> {
     let mut failures = 0_u32;

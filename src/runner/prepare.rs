@@ -5,18 +5,19 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::container::ContainerEngine;
-use super::execute::Task;
-use super::job::{Halt, Work};
+use super::execute::Invocation;
+use super::job::{Halt, JobContext};
 use super::process::Script;
 use super::workspace::Build;
-use super::{checkout, host, patiently};
+use super::{checkout, host, retry_while_unavailable};
 use crate::model::{Environment, Failure, Measurement, Params, Side};
 
 /// The pauses between tries to check out a commit.
-const CHECKOUT_RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_millis(1500)];
-const BASE_ATTEMPTS: u32 = 3;
+const CHECKOUT_RETRY_DELAYS: [Duration; 2] =
+    [Duration::from_millis(500), Duration::from_millis(1500)];
+const MAX_BASE_ATTEMPTS: u32 = 3;
 
-impl Work<'_> {
+impl JobContext<'_> {
     pub async fn environment(&mut self) -> Result<Environment, Halt> {
         let runner = self.runner;
         let spec = &self.job.spec;
@@ -60,7 +61,7 @@ impl Work<'_> {
             .recipe
             .devices
             .unwrap_or(1)
-            .min(self.runner.devices.most())
+            .min(self.runner.devices.max_per_job())
     }
 
     /// One image serves both sides, or they would not be in the same environment.
@@ -126,7 +127,7 @@ impl Work<'_> {
         let exit = exit?.ok_or(Halt::Cancelled)?;
         if let Some(failure) = exit.failure {
             let failed = Measurement::failed(Failure::Build(Box::new(failure)), exit.tail);
-            workspace.note_failure(&build, &failed);
+            workspace.record_failure(&build, &failed);
             return Ok(Err(failed));
         }
 
@@ -151,14 +152,14 @@ impl Work<'_> {
         }
 
         self.release_devices().await;
-        let made = self.make(side, &build).await;
+        let made = self.check_out_and_build(side, &build).await;
         match &made {
             Ok(None) => workspace.keep(&build)?,
             _ => workspace.remove(&build).await?,
         }
 
         if let Some(failed) = made? {
-            workspace.note_failure(&build, &failed);
+            workspace.record_failure(&build, &failed);
             return Ok(Err(failed));
         }
 
@@ -166,7 +167,11 @@ impl Work<'_> {
     }
 
     /// Returns what went wrong, where that is something to report.
-    async fn make(&self, side: Side, build: &Build) -> Result<Option<Measurement>, Halt> {
+    async fn check_out_and_build(
+        &self,
+        side: Side,
+        build: &Build,
+    ) -> Result<Option<Measurement>, Halt> {
         let spec = &self.job.spec;
         let _machine = self
             .unless_cancelled(self.runner.devices.share_machine())
@@ -182,7 +187,8 @@ impl Work<'_> {
             // An outage is waited out by later attempts. A base that stays away is no baseline.
             Err(error)
                 if side == Side::Base
-                    && (checkout::is_missing(&error) || self.job.claim.attempt > BASE_ATTEMPTS) =>
+                    && (checkout::is_missing(&error)
+                        || self.job.claim.attempt > MAX_BASE_ATTEMPTS) =>
             {
                 self.log.note(&format!("{error:#}"));
                 return Ok(Some(Measurement::failed(
@@ -199,7 +205,7 @@ impl Work<'_> {
 
         self.log.note(&format!("{}: building", side.as_str()));
         let out = self.runner.workspace.scratch()?;
-        let task = Task {
+        let invocation = Invocation {
             text,
             side,
             build,
@@ -210,17 +216,18 @@ impl Work<'_> {
             keep_output: false,
         };
 
-        let exit = self.execute(&task).await?.ok_or(Halt::Cancelled)?;
+        let exit = self.execute(&invocation).await?.ok_or(Halt::Cancelled)?;
         Ok(exit
             .failure
             .map(|failure| Measurement::failed(Failure::Build(Box::new(failure)), exit.tail)))
     }
 
     async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
-        let mut pauses = CHECKOUT_RETRIES.iter();
+        let mut pauses = CHECKOUT_RETRY_DELAYS.iter();
         loop {
-            let renew = pauses.len() < CHECKOUT_RETRIES.len();
-            let source = patiently(|| self.runner.api.source(&self.job.claim, renew)).await?;
+            let renew = pauses.len() < CHECKOUT_RETRY_DELAYS.len();
+            let source =
+                retry_while_unavailable(|| self.runner.api.source(&self.job.claim, renew)).await?;
             self.runner.workspace.clear(build).await?;
             let Err(error) = checkout::fill(&source, build, &self.job.spec).await else {
                 return Ok(());

@@ -12,16 +12,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::container::ContainerEngine;
 use super::log::Log;
-use super::tree::{self, Tree};
+use super::tree::{self, ProcessTree};
 use crate::formats;
 use crate::model::{Failure, text};
 
 /// Between TERM and KILL.
-const GRACE: Duration = Duration::from_secs(2);
+const TERM_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to wait for output once everything that could be found has been killed.
-const LAST_OUTPUT: Duration = Duration::from_secs(2);
-const TAIL_LINES: usize = 20;
-const TAIL_BYTES: usize = 4000;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_TAIL_LINES: usize = 20;
+const MAX_TAIL_BYTES: usize = 4000;
 const MAX_LINE_BYTES: usize = 64 << 10;
 
 pub struct Script<'a> {
@@ -63,15 +63,15 @@ impl Script<'_> {
             .container
             .map(|(engine, name)| engine.removal(name))
             .unwrap_or_default();
-        let mut guard = tree::Guard::start(&removal)?;
+        let mut watchdog = tree::Watchdog::start(&removal)?;
         let started = Instant::now();
         let mut child = command.spawn().context("the command cannot be started")?;
-        let mut tree = Tree::new(child.id(), mark.to_owned());
-        guard.watch(child.id()).await;
+        let mut tree = ProcessTree::new(child.id(), mark.to_owned());
+        watchdog.watch(child.id()).await;
         let stdout = child.stdout.take();
         let stderr = child.stderr.take();
-        let mut said = String::new();
-        let mut complained = String::new();
+        let mut stdout_tail = String::new();
+        let mut stderr_tail = String::new();
         let mut output = Vec::new();
         let ended = CancellationToken::new();
 
@@ -86,7 +86,7 @@ impl Script<'_> {
             }
             if stopped {
                 tree.signal(Signal::TERM);
-                drop(tokio::time::timeout(GRACE, child.wait()).await);
+                drop(tokio::time::timeout(TERM_TIMEOUT, child.wait()).await);
             }
 
             // Also after a good end: what it left running would disturb the next measurement.
@@ -104,17 +104,17 @@ impl Script<'_> {
             let kept = self.keep_output.then_some(&mut output);
             let both = async {
                 tokio::join!(
-                    pump(stdout, log, &mut said, kept),
-                    pump(stderr, log, &mut complained, None)
+                    pump(stdout, log, &mut stdout_tail, kept),
+                    pump(stderr, log, &mut stderr_tail, None)
                 )
             };
             tokio::select! {
                 _ = both => {}
-                () = async { ended.cancelled().await; tokio::time::sleep(LAST_OUTPUT).await } => {}
+                () = async { ended.cancelled().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
             }
         };
         let ((status, seconds), ()) = tokio::join!(wait, read);
-        guard.dismiss().await;
+        watchdog.dismiss().await;
         let failure = match status {
             None => return Ok(None),
             Some(Err(_)) => Some(Failure::Timeout(self.timeout.as_secs_f64())),
@@ -129,7 +129,7 @@ impl Script<'_> {
         Ok(Some(Exit {
             failure,
             output,
-            tail: last_lines(&said, &complained),
+            tail: last_lines(&stdout_tail, &stderr_tail),
             seconds,
         }))
     }
@@ -143,8 +143,8 @@ fn last_lines(output: &str, errors: &str) -> String {
     let errors: Vec<&str> = errors.trim_end().lines().collect();
     let of_errors = errors
         .len()
-        .min(TAIL_LINES - output.len().min(TAIL_LINES / 2));
-    let of_output = output.len().min(TAIL_LINES - of_errors);
+        .min(MAX_TAIL_LINES - output.len().min(MAX_TAIL_LINES / 2));
+    let of_output = output.len().min(MAX_TAIL_LINES - of_errors);
 
     [
         &output[output.len() - of_output..],
@@ -186,7 +186,7 @@ async fn pump(
         let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
 
         tail.push_str(&shown);
-        let start = tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES));
+        let start = tail.ceil_char_boundary(tail.len().saturating_sub(MAX_TAIL_BYTES));
         tail.drain(..start);
         if read == 0 {
             return;

@@ -50,7 +50,7 @@ impl Remote {
             .bytes()
             .await
             .context("the server's answer broke off")?;
-        let said = || {
+        let excerpt = || {
             text::shorten(&text::one_line(String::from_utf8_lossy(&body).trim()), 200).into_owned()
         };
 
@@ -65,14 +65,14 @@ impl Remote {
                 "the server refuses this BENCHWARDEN_RUNNER_TOKEN, or has none set".to_owned(),
             )),
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Err(JobApiError::Refused(
-                format!("the server refuses the call with {status}: {}", said()),
+                format!("the server refuses the call with {status}: {}", excerpt()),
             )),
             _ if status.is_redirection() => Err(JobApiError::Refused(format!(
                 "{} redirects; give the server's final address",
                 self.url
             ))),
             // A proxy says all sorts of things, 404 among them, while the server behind it is down.
-            _ => Err(anyhow!("{} answers {status}: {}", self.url, said()).into()),
+            _ => Err(anyhow!("{} answers {status}: {}", self.url, excerpt()).into()),
         }
     }
 }

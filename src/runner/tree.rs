@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
 
-pub const VARIABLE: &str = "BENCHWARDEN_EXECUTION";
+pub const MARK_VARIABLE: &str = "BENCHWARDEN_EXECUTION";
 
 pub fn new_mark(runner: &str) -> String {
     format!("{runner}-{:016x}", fastrand::u64(..))
@@ -21,7 +21,7 @@ pub fn new_mark(runner: &str) -> String {
 
 /// For the jobs of a runner that was killed.
 pub fn kill_left_by(runner: &str) {
-    Tree::new(None, format!("{runner}-")).signal(Signal::KILL);
+    ProcessTree::new(None, format!("{runner}-")).signal(Signal::KILL);
 }
 
 struct Process {
@@ -61,19 +61,19 @@ fn processes() -> Vec<Process> {
         .collect()
 }
 
-pub struct Tree {
+pub struct ProcessTree {
     group: Option<Pid>,
-    /// What a member's entry for [`VARIABLE`] starts with.
+    /// What a member's entry for [`MARK_VARIABLE`] starts with.
     entry: String,
     /// Those found earlier, whose parents may have died since.
     known: HashSet<(i32, u64)>,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn new(leader: Option<u32>, mark: String) -> Self {
         Self {
             group: leader.and_then(|id| Pid::from_raw(id.cast_signed())),
-            entry: format!("{VARIABLE}={mark}"),
+            entry: format!("{MARK_VARIABLE}={mark}"),
             known: HashSet::new(),
         }
     }
@@ -141,9 +141,9 @@ impl Tree {
 /// A shell that outlives the runner only to kill a command's process group, and `then` to run one
 /// more command, which removes its container. It notices the
 /// runner's death, even by SIGKILL, as the end of its standard input.
-pub struct Guard(Child);
+pub struct Watchdog(Child);
 
-impl Guard {
+impl Watchdog {
     pub fn start(then: &[String]) -> anyhow::Result<Self> {
         let mut command = crate::tool::command("/bin/sh");
         command

@@ -26,7 +26,7 @@ use crate::protocol::Spec;
 const STATE: &str = "state.json";
 
 pub struct Workspace {
-    seat: Seat,
+    work_dir: LockedFolder,
     engine: Option<ContainerEngine>,
     keep_builds: usize,
     /// Builds that failed, so that the other stages of their batch do not try again.
@@ -70,7 +70,7 @@ impl Build {
 }
 
 /// A folder that this process has to itself.
-pub struct Seat {
+pub struct LockedFolder {
     folder: PathBuf,
     /// The lasting name of whoever has it.
     pub id: String,
@@ -78,10 +78,10 @@ pub struct Seat {
 }
 
 /// The first numbered folder below `root` that no other runner is in.
-pub fn free_seat(root: &Path) -> anyhow::Result<Seat> {
+pub fn lock_free_folder(root: &Path) -> anyhow::Result<LockedFolder> {
     for number in 0..1024 {
-        if let Some(seat) = try_occupy(&root.join(number.to_string()))? {
-            return Ok(seat);
+        if let Some(work_dir) = try_lock_folder(&root.join(number.to_string()))? {
+            return Ok(work_dir);
         }
     }
 
@@ -98,8 +98,8 @@ pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
 }
 
 /// Locks a folder for this process, and fails if another process has it.
-pub fn occupy(folder: &Path) -> anyhow::Result<Seat> {
-    try_occupy(folder)?
+pub fn occupy(folder: &Path) -> anyhow::Result<LockedFolder> {
+    try_lock_folder(folder)?
         .ok_or(TryLockError::WouldBlock)
         .with_context(|| in_use(folder))
 }
@@ -109,7 +109,7 @@ fn in_use(folder: &Path) -> String {
 }
 
 /// Locks a folder for this process, or returns `None` if another process has it.
-fn try_occupy(folder: &Path) -> anyhow::Result<Option<Seat>> {
+fn try_lock_folder(folder: &Path) -> anyhow::Result<Option<LockedFolder>> {
     private_folder(folder)?;
     let path = folder.join("id");
     let lock = File::options()
@@ -127,7 +127,7 @@ fn try_occupy(folder: &Path) -> anyhow::Result<Option<Seat>> {
         fs::write(&path, format!("{:016x}", fastrand::u64(..)))?;
     }
 
-    Ok(Some(Seat {
+    Ok(Some(LockedFolder {
         folder: folder.canonicalize()?,
         id: fs::read_to_string(&path)?.trim().to_owned(),
         _lock: lock,
@@ -136,14 +136,14 @@ fn try_occupy(folder: &Path) -> anyhow::Result<Option<Seat>> {
 
 impl Workspace {
     pub fn open(
-        seat: Seat,
+        work_dir: LockedFolder,
         keep_builds: usize,
         engine: Option<ContainerEngine>,
     ) -> anyhow::Result<Self> {
-        remove_tree(&seat.folder.join("scratch"))?;
-        fs::create_dir_all(seat.folder.join("scratch"))?;
+        remove_tree(&work_dir.folder.join("scratch"))?;
+        fs::create_dir_all(work_dir.folder.join("scratch"))?;
         let workspace = Self {
-            seat,
+            work_dir,
             engine,
             keep_builds,
             failures: Mutex::default(),
@@ -160,12 +160,13 @@ impl Workspace {
     }
 
     pub fn id(&self) -> &str {
-        &self.seat.id
+        &self.work_dir.id
     }
 
     /// An empty folder, which is deleted when it is dropped.
     pub fn scratch(&self) -> anyhow::Result<TempDir> {
-        TempDir::new_in(self.seat.folder.join("scratch")).context("cannot create an output folder")
+        TempDir::new_in(self.work_dir.folder.join("scratch"))
+            .context("cannot create an output folder")
     }
 
     fn scope(&self, subject: &Subject, trusted: bool) -> PathBuf {
@@ -174,21 +175,21 @@ impl Workspace {
         } else {
             subject.to_string().replace('/', "-")
         };
-        self.seat.folder.join("scopes").join(name)
+        self.work_dir.folder.join("scopes").join(name)
     }
 
     fn scopes(&self) -> impl Iterator<Item = PathBuf> {
-        entries(&self.seat.folder.join("scopes")).into_iter()
+        entries(&self.work_dir.folder.join("scopes")).into_iter()
     }
 
     /// `image` is the id of the one that it is built in.
     pub fn build(&self, spec: &Spec, side: Side, image: Option<&str>) -> Option<Build> {
-        self.named(spec, side, &(image, &spec.recipe.build, &spec.recipe.env))
+        self.keyed_by(spec, side, &(image, &spec.recipe.build, &spec.recipe.env))
     }
 
     /// Where a stage's Dockerfile is built, and the image's tag, which is this runner's alone.
     pub fn image(&self, spec: &Spec, side: Side) -> Option<(Build, String)> {
-        let build = self.named(
+        let build = self.keyed_by(
             spec,
             side,
             &(&spec.recipe.dockerfile, &spec.recipe.build_args),
@@ -208,14 +209,14 @@ impl Workspace {
         ))
     }
 
-    fn named(&self, spec: &Spec, side: Side, how: &impl Serialize) -> Option<Build> {
+    fn keyed_by(&self, spec: &Spec, side: Side, inputs: &impl Serialize) -> Option<Build> {
         let commit = spec.commit(side)?;
         let scope = self.scope(&spec.subject, spec.trusted);
         let key = Digest::of(&(
             &commit.tree,
             spec.harness.as_ref().map(|harness| &harness.content),
             &spec.extras,
-            how,
+            inputs,
         ));
 
         Some(Build {
@@ -274,7 +275,7 @@ impl Workspace {
         remove_build(&build.folder).await
     }
 
-    pub fn note_failure(&self, build: &Build, failed: &Measurement) {
+    pub fn record_failure(&self, build: &Build, failed: &Measurement) {
         let mut failures = self.failures.lock();
         if failures.len() >= 256 {
             failures.clear();
@@ -329,7 +330,7 @@ impl Workspace {
             .iter()
             .map(|subject| self.scope(subject, false))
             .collect();
-        let goes = |_, build: &Path, state: &State| {
+        let should_remove = |_, build: &Path, state: &State| {
             scopes.iter().any(|scope| build.starts_with(scope))
                 || state
                     .owner
@@ -337,7 +338,7 @@ impl Workspace {
                     .is_some_and(|owner| subjects.contains(owner))
         };
 
-        self.remove_where(goes).await?;
+        self.remove_where(should_remove).await?;
         for scope in &scopes {
             remove_build(scope).await?;
         }
@@ -350,28 +351,29 @@ impl Workspace {
             .await
     }
 
-    /// `goes` is told how many builds were used more recently.
+    /// `should_remove` is told how many builds were used more recently.
     async fn remove_where(
         &self,
-        goes: impl Fn(usize, &Path, &State) -> bool,
+        should_remove: impl Fn(usize, &Path, &State) -> bool,
     ) -> anyhow::Result<()> {
-        let (gone, kept): (Vec<_>, Vec<_>) = self
+        let (removed, kept): (Vec<_>, Vec<_>) = self
             .builds()
             .into_iter()
             .enumerate()
-            .partition(|(newer, (build, state))| goes(*newer, build, state));
+            .partition(|(newer, (build, state))| should_remove(*newer, build, state));
 
-        for (_, (build, state)) in &gone {
+        for (_, (build, state)) in &removed {
             if let Some((engine, tag)) = self.engine.as_ref().zip(state.tag.as_ref()) {
                 engine.remove_image(tag).await;
             }
             remove_build(build).await?;
         }
 
-        for scope in self
-            .scopes()
-            .filter(|scope| gone.iter().any(|(_, (build, _))| build.starts_with(scope)))
-        {
+        for scope in self.scopes().filter(|scope| {
+            removed
+                .iter()
+                .any(|(_, (build, _))| build.starts_with(scope))
+        }) {
             let commits: Vec<&Sha> = kept
                 .iter()
                 .filter(|(_, (build, _))| build.starts_with(&scope))

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-pub const POLL: Duration = Duration::from_millis(100);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Locks(PathBuf);
 
@@ -28,7 +28,7 @@ impl Locks {
     }
 
     /// None if another has it.
-    pub fn try_take(&self, name: &str, shared: bool) -> anyhow::Result<Option<File>> {
+    pub fn try_acquire(&self, name: &str, shared: bool) -> anyhow::Result<Option<File>> {
         let path = self.0.join(name.replace('/', "_"));
         // Reading is enough to lock, and is all that another user's file allows.
         let file = File::create_new(&path)
@@ -49,11 +49,11 @@ impl Locks {
         }
     }
 
-    async fn take(&self, name: &str, shared: bool) -> anyhow::Result<File> {
+    async fn acquire(&self, name: &str, shared: bool) -> anyhow::Result<File> {
         loop {
-            match self.try_take(name, shared)? {
+            match self.try_acquire(name, shared)? {
                 Some(lock) => return Ok(lock),
-                None => tokio::time::sleep(POLL).await,
+                None => tokio::time::sleep(POLL_INTERVAL).await,
             }
         }
     }
@@ -61,7 +61,7 @@ impl Locks {
     /// All work holds the machine, and shares it unless it wants it `alone`. Whoever waits for it
     /// keeps the door, so that a stream of others cannot starve them.
     pub async fn machine(&self, alone: bool) -> anyhow::Result<File> {
-        let _door = self.take("door", false).await?;
-        self.take("machine", !alone).await
+        let _turnstile = self.acquire("door", false).await?;
+        self.acquire("machine", !alone).await
     }
 }

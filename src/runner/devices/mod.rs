@@ -13,16 +13,16 @@ use crate::config::runner::{Exclusive, RunnerSettings};
 use crate::model::Telemetry;
 use crate::tool::ToolError;
 use lock::Locks;
-pub use vendor::{Gpu, Tool};
+pub use vendor::{Gpu, VendorTool};
 
 /// A desktop or a monitoring agent stays under this.
 const BUSY_PERCENT: f64 = 10.0;
 /// Asking a device costs it a little, so it is not asked often.
-const WATCH_EVERY: Duration = Duration::from_secs(2);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Devices {
     /// None if no vendor's tool works. Then there are only the devices that the settings name.
-    pub tool: Option<Tool>,
+    pub tool: Option<VendorTool>,
     pub gpus: Vec<Gpu>,
     locks: Locks,
     exclusive: Exclusive,
@@ -30,7 +30,7 @@ pub struct Devices {
 }
 
 /// Devices that one job has to itself, until this is dropped.
-pub struct Held {
+pub struct HeldDevices {
     pub gpus: Vec<Gpu>,
     /// Set if something else was still using them when the wait ran out.
     pub busy: Option<String>,
@@ -48,7 +48,7 @@ impl Gpu {
 
     /// An index means another device inside each Slurm job, and partitions of one card share a
     /// serial.
-    fn lock_name(&self, tool: Option<Tool>) -> String {
+    fn lock_name(&self, tool: Option<VendorTool>) -> String {
         match (&self.uuid, tool) {
             (Some(uuid), Some(_)) => uuid.clone(),
             _ => format!("device-{}", self.index),
@@ -57,8 +57,8 @@ impl Gpu {
 }
 
 /// Returns the first vendor's tool that lists any devices, together with those devices.
-async fn detect() -> (Option<Tool>, Vec<Gpu>) {
-    for tool in Tool::ALL {
+async fn detect() -> (Option<VendorTool>, Vec<Gpu>) {
+    for tool in VendorTool::ALL {
         match tool.read().await {
             Ok(gpus) if !gpus.is_empty() => return (Some(tool), gpus),
             // Most machines lack most of the tools, which is no cause for a warning.
@@ -125,15 +125,15 @@ impl Devices {
         })
     }
 
-    fn alike<'a>(&'a self, like: &'a Gpu) -> impl Iterator<Item = &'a Gpu> {
+    fn same_model<'a>(&'a self, like: &'a Gpu) -> impl Iterator<Item = &'a Gpu> {
         self.gpus.iter().filter(|gpu| gpu.model == like.model)
     }
 
     /// The most that one job can have, since they must be of one model.
-    pub fn most(&self) -> usize {
+    pub fn max_per_job(&self) -> usize {
         self.gpus
             .iter()
-            .map(|gpu| self.alike(gpu).count())
+            .map(|gpu| self.same_model(gpu).count())
             .max()
             .unwrap_or(0)
     }
@@ -143,10 +143,10 @@ impl Devices {
         let first = self
             .gpus
             .iter()
-            .find(|gpu| count > 0 && self.alike(gpu).count() >= count);
+            .find(|gpu| count > 0 && self.same_model(gpu).count() >= count);
         first
             .into_iter()
-            .flat_map(|first| self.alike(first))
+            .flat_map(|first| self.same_model(first))
             .cloned()
             .collect()
     }
@@ -163,9 +163,9 @@ impl Devices {
         count: usize,
         timed: bool,
         note: impl Fn(&str),
-    ) -> anyhow::Result<Held> {
+    ) -> anyhow::Result<HeldDevices> {
         let mut busy_since = None::<Instant>;
-        let mut told = false;
+        let mut announced = false;
         loop {
             let machine = self
                 .locks
@@ -174,17 +174,17 @@ impl Devices {
 
             let mut free = Vec::new();
             for gpu in candidates {
-                if let Some(lock) = self.locks.try_take(&gpu.lock_name(self.tool), false)? {
+                if let Some(lock) = self.locks.try_acquire(&gpu.lock_name(self.tool), false)? {
                     free.push((gpu.clone(), lock));
                 }
             }
 
-            let mut pause = lock::POLL;
+            let mut pause = lock::POLL_INTERVAL;
             if free.len() >= count {
                 let uses = if count == 0 || self.wait_for_idle.is_zero() {
                     BTreeMap::new()
                 } else {
-                    self.other_uses().await
+                    self.usage_by_others().await
                 };
                 free.sort_by_key(|(gpu, _)| uses.get(&gpu.index).copied());
                 free.truncate(count);
@@ -195,11 +195,11 @@ impl Devices {
                 {
                     let working = free
                         .iter()
-                        .find(|(gpu, _)| uses.get(&gpu.index) == Some(&Use::Working));
+                        .find(|(gpu, _)| uses.get(&gpu.index) == Some(&Usage::Working));
                     let busy = working
                         .map(|(gpu, _)| format!("another program was using device {}", gpu.index));
                     let (gpus, locks): (Vec<Gpu>, Vec<File>) = free.into_iter().unzip();
-                    return Ok(Held {
+                    return Ok(HeldDevices {
                         gpus,
                         busy,
                         _locks: locks.into_iter().chain([machine]).collect(),
@@ -211,8 +211,8 @@ impl Devices {
 
             drop(free);
             drop(machine);
-            if !told {
-                told = true;
+            if !announced {
+                announced = true;
                 note("waiting for a device that is in use");
             }
 
@@ -221,18 +221,18 @@ impl Devices {
     }
 
     /// By device index.
-    async fn other_uses(&self) -> BTreeMap<String, Use> {
+    async fn usage_by_others(&self) -> BTreeMap<String, Usage> {
         let Some(tool) = self.tool else {
             return BTreeMap::new();
         };
 
         let (now, occupied) = tokio::join!(tool.read(), tool.occupied());
         let used = |gpu: Gpu| match gpu.utilization {
-            Some(percent) if percent >= BUSY_PERCENT => Some((gpu.index, Use::Working)),
+            Some(percent) if percent >= BUSY_PERCENT => Some((gpu.index, Usage::Working)),
             _ => gpu
                 .uuid
                 .is_some_and(|uuid| occupied.contains(&uuid))
-                .then_some((gpu.index, Use::Resident)),
+                .then_some((gpu.index, Usage::Resident)),
         };
 
         now.unwrap_or_default()
@@ -276,7 +276,7 @@ impl Devices {
 
         let watching = async {
             loop {
-                tokio::time::sleep(WATCH_EVERY).await;
+                tokio::time::sleep(WATCH_INTERVAL).await;
                 note(self.read(gpus).await, true);
             }
         };
@@ -317,7 +317,7 @@ impl Devices {
                 ("CUDA_VISIBLE_DEVICES", indices.clone()),
                 ("HIP_VISIBLE_DEVICES", indices.clone()),
             ],
-            Some(Tool::Nvidia) => vec![
+            Some(VendorTool::Nvidia) => vec![
                 ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
                 (
                     "CUDA_VISIBLE_DEVICES",
@@ -329,7 +329,7 @@ impl Devices {
                 ),
             ],
             // HIP numbers what the runtime below it lets through.
-            Some(Tool::Amd | Tool::Rocm) => {
+            Some(VendorTool::Amd | VendorTool::Rocm) => {
                 vec![
                     (
                         "ROCR_VISIBLE_DEVICES",
@@ -347,7 +347,7 @@ impl Devices {
 
 /// What another program does on a device, the lesser evil first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Use {
+enum Usage {
     Resident,
     Working,
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::model::Telemetry;
 use crate::tool::{self, ToolError};
 
-const LIMIT: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// New drivers call the last one `clocks_event_reasons`, but take this name too.
 const NVIDIA_FIELDS: &str = "--query-gpu=index,uuid,name,driver_version,clocks.sm,clocks.mem,temperature.gpu,utilization.gpu,clocks_throttle_reasons.active";
 /// The bits of NVML's mask that lower the clocks. Idling and set clocks are no throttling.
@@ -27,7 +27,7 @@ const AMD_REASONS: [(&str, &str); 5] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tool {
+pub enum VendorTool {
     Nvidia,
     Amd,
     Rocm,
@@ -45,13 +45,13 @@ pub struct Gpu {
     pub telemetry: Telemetry,
 }
 
-impl Tool {
+impl VendorTool {
     pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Rocm];
 
     /// Every device as it is now.
     pub async fn read(self) -> Result<Vec<Gpu>, ToolError> {
         let json = async |program: &str, arguments: &[&str]| {
-            let text = tool::output(program, arguments, LIMIT).await?;
+            let text = tool::output(program, arguments, TIMEOUT).await?;
             // Both print warnings above their JSON.
             let start = text
                 .match_indices(['{', '['])
@@ -64,7 +64,7 @@ impl Tool {
         Ok(match self {
             Self::Nvidia => {
                 let arguments = [NVIDIA_FIELDS, "--format=csv,noheader,nounits"];
-                nvidia(&tool::output("nvidia-smi", &arguments, LIMIT).await?)
+                nvidia(&tool::output("nvidia-smi", &arguments, TIMEOUT).await?)
             }
             Self::Amd => amd(
                 &json("amd-smi", &["static", "--asic", "--driver", "--json"]).await?,
@@ -92,7 +92,7 @@ impl Tool {
         }
 
         let arguments = ["--query-compute-apps=gpu_uuid", "--format=csv,noheader"];
-        let listed = tool::output("nvidia-smi", &arguments, LIMIT)
+        let listed = tool::output("nvidia-smi", &arguments, TIMEOUT)
             .await
             .unwrap_or_default();
         listed.lines().map(|line| line.trim().to_owned()).collect()
