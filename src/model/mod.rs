@@ -12,9 +12,10 @@ pub mod unit;
 
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
 pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
-pub use row::{Better, Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
+pub use row::{Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
 pub use stage_key::StageKey;
 pub use subject::{Subject, Target, Task};
+pub use unit::Better;
 
 /// For `skip_serializing_if`. Leaving defaults out keeps digests the same when a field is added.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

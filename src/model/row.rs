@@ -6,7 +6,8 @@ use std::fmt;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{is_default, stats, unit};
+use super::unit::{self, Better};
+use super::{is_default, stats};
 
 /// In one row. Further ones are dropped.
 pub const MAX_METRICS: usize = 64;
@@ -81,23 +82,6 @@ pub enum Status {
     /// Measured.
     Ok,
     Fail,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Better {
-    Lower,
-    Higher,
-}
-
-impl Better {
-    /// 1 if a greater value is worse, else -1.
-    pub fn sign(self) -> f64 {
-        match self {
-            Self::Lower => 1.0,
-            Self::Higher => -1.0,
-        }
-    }
 }
 
 /// Which of the two comments a row belongs in.

@@ -2,7 +2,24 @@
 
 use std::borrow::Cow;
 
-use super::Better;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Better {
+    Lower,
+    Higher,
+}
+
+impl Better {
+    /// 1 if a greater value is worse, else -1.
+    pub fn sign(self) -> f64 {
+        match self {
+            Self::Lower => 1.0,
+            Self::Higher => -1.0,
+        }
+    }
+}
 
 /// A unit as `scale` `what` per `per_scale` `per`. Sizes are in bytes, and times in picoseconds so
 /// that every scale is a whole number and converts exactly.
