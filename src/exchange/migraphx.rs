@@ -47,7 +47,9 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
 
     let notation = table.notation(&records, &[Some(2)]);
     for record in &records {
-        let [name, batch, time] = [0, 1, 2].map(|column| record.get(Some(column)));
+        let name = record.get(Some(0));
+        let batch = record.get(Some(1));
+        let time = record.get(Some(2));
         let id = RowId::new(
             name,
             [("batch".to_owned(), batch.trim_end_matches(".0").to_owned())].into(),

@@ -59,7 +59,8 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
     reader.config_mut().expand_empty_elements = true;
     reader.config_mut().allow_dangling_amp = true;
 
-    let (mut suites, mut case): (Vec<String>, Option<(usize, Row)>) = (Vec::new(), None);
+    let mut suites: Vec<String> = Vec::new();
+    let mut case: Option<(usize, Row)> = None;
     while !sink.is_refused() {
         let mut line = |offset: u64| lines.at(&text[text.floor_char_boundary(offset as usize)..]);
         let before = reader.buffer_position();

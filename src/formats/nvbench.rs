@@ -71,7 +71,8 @@ const SHAPE: Shape = Shape {
 
 /// `Device=0 Array Size=2^22`, where names and values may have spaces.
 fn axes(state: &str) -> Params {
-    let (mut pairs, mut words): (Vec<(String, String)>, Vec<&str>) = (Vec::new(), Vec::new());
+    let mut pairs: Vec<(String, String)> = Vec::new();
+    let mut words: Vec<&str> = Vec::new();
     for word in state.split_whitespace() {
         match word.split_once('=') {
             Some((key, value)) => pairs.push((

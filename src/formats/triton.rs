@@ -46,7 +46,8 @@ fn with_unit(heading: &str) -> (&str, String) {
 /// Any table of numbers could be one. It is taken for one if its first x is written as pandas
 /// writes a whole number, or its headings name Triton or two well-known providers.
 fn find_csv(text: &str) -> Option<Table<'_>> {
-    let (mut header, mut offset): (Option<(usize, usize, &str)>, _) = (None, 0);
+    let mut header: Option<(usize, usize, &str)> = None;
+    let mut offset = 0;
     for (above, line) in text.split_inclusive('\n').enumerate() {
         let start = offset;
         let row = line.trim_end().trim_end_matches([',', ';', '"']);
@@ -148,11 +149,15 @@ fn read_csv(text: &str, sink: &mut Sink) {
 fn printed(text: &str) -> impl Iterator<Item = Grid> {
     let mut lines = numbered(text).peekable();
     std::iter::from_fn(move || {
-        let mut above = ["", ""];
+        let mut two_above = "";
+        let mut one_above = "";
         loop {
             let (line, text) = lines.next()?;
-            let [title, header] = std::mem::replace(&mut above, ["", text]);
-            above[0] = header;
+            let title = two_above;
+            let header = one_above;
+            two_above = one_above;
+            one_above = text;
+
             let Some(plot) = title.trim().strip_suffix(':').filter(|_| {
                 text.starts_with("0 ")
                     && header.starts_with(' ')
