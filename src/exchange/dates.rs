@@ -22,12 +22,19 @@ pub fn month_first(dates: impl Iterator<Item = String>) -> Option<bool> {
         let mut parts = date.split('/').map(|part| part.trim().parse::<u8>().ok());
         let first = parts.next()??;
         let second = parts.next()??;
-        ((first > 12) != (second > 12)).then_some(second > 12)
+        match (first > 12, second > 12) {
+            (false, true) => Some(true),
+            (true, false) => Some(false),
+            _ => None,
+        }
     };
     let mut orders = dates.filter_map(order);
-    orders
-        .next()
-        .filter(|first| orders.all(|other| other == *first))
+    let first = orders.next()?;
+    if orders.any(|other| other != first) {
+        return None;
+    }
+
+    Some(first)
 }
 
 pub fn read(text: &str) -> Result<Timestamp, String> {
@@ -44,10 +51,13 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
             .find_map(|time| in_utc(DateTime::strptime(format!("{day}{time}"), text).ok()?))
     };
 
-    let counted = || match (text.len(), text.parse().ok()?) {
-        (10, seconds) => Timestamp::from_second(seconds).ok(),
-        (13, milliseconds) => Timestamp::from_millisecond(milliseconds).ok(),
-        _ => None,
+    let counted = || {
+        let count = text.parse().ok()?;
+        match text.len() {
+            10 => Timestamp::from_second(count).ok(),
+            13 => Timestamp::from_millisecond(count).ok(),
+            _ => None,
+        }
     };
     let plain = (text.parse().ok())
         .or_else(counted)
@@ -62,22 +72,24 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
 
     // A year of two digits parses, and is not meant.
     let recent = |time: &Timestamp| *time >= Timestamp::UNIX_EPOCH;
+    if let Some(time) = plain.filter(recent) {
+        return Ok(time);
+    }
+
     match (
-        plain.filter(recent),
         civil("%m/%d/%Y").filter(recent),
         civil("%d/%m/%Y").filter(recent),
     ) {
-        (None, Some(one), Some(other)) if let Some(first) = month_first => {
-            Ok(if first { one } else { other })
-        }
-        (None, Some(one), Some(other)) if one != other => Err(format!(
-            "{text:?} could be {} or {}; write it in that form",
-            one.strftime("%F"),
-            other.strftime("%F")
-        )),
-        (plain, one, other) => plain
-            .or(one)
-            .or(other)
-            .ok_or_else(|| format!("{text:?} is not a date such as 2026-01-31 14:00")),
+        (Some(one), Some(other)) if one != other => match month_first {
+            Some(true) => Ok(one),
+            Some(false) => Ok(other),
+            None => Err(format!(
+                "{text:?} could be {} or {}; write it in that form",
+                one.strftime("%F"),
+                other.strftime("%F")
+            )),
+        },
+        (Some(time), _) | (_, Some(time)) => Ok(time),
+        (None, None) => Err(format!("{text:?} is not a date such as 2026-01-31 14:00")),
     }
 }

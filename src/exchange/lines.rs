@@ -73,10 +73,11 @@ pub fn detect(line: &str) -> bool {
 pub fn read(number: usize, text: &str, target: &Target, reading: &mut Reading) {
     // There are several where files without a last line end were joined.
     for record in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
-        match record
-            .map_err(|error| json::broken(&error))
-            .and_then(|record| item(number, record.get(), target, reading))
-        {
+        let item = match record {
+            Ok(record) => item(number, record.get(), target, reading),
+            Err(error) => Err(json::broken(&error)),
+        };
+        match item {
             Ok(item) => reading.items.push(item),
             Err(why) => reading.problem(number, why),
         }
@@ -84,74 +85,66 @@ pub fn read(number: usize, text: &str, target: &Target, reading: &mut Reading) {
 }
 
 fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(
-        |error| {
-            let message = error.to_string();
-            message
-                .rsplit_once(" at line ")
-                .map_or(message.as_str(), |(why, _)| why)
-                .to_owned()
-        },
-    )
+    let mut deserializer = serde_json::Deserializer::from_str(text);
+    serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        let message = error.to_string();
+        match message.rsplit_once(" at line ") {
+            Some((why, _)) => why.to_owned(),
+            None => message,
+        }
+    })
 }
 
 fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Result<Item, String> {
     let line: Line = parse(text)?;
-    match line {
-        Line { format, .. } if format != FORMAT => Err(format!(
-            "it has format {format}, and this release reads format {FORMAT}"
-        )),
-        Line {
-            archive: Some(path),
-            content: Some(content),
-            ..
-        } => Ok(Item::Archived { path, content }),
-        Line {
-            key: Some(key),
-            value,
-            ..
-        } => Ok(Item::Record {
-            key,
-            value: value.unwrap_or_default(),
-        }),
-        Line { rows: None, .. } => Err("it has no rows".to_owned()),
-        Line {
-            rows: Some(rows),
-            repository,
-            repository_id,
-            default_branch,
-            ..
-        } => {
-            let run: RunMeta = parse(text)?;
-            let row = |(raw, at): (&RawValue, usize)| {
-                parse::<PointRow>(raw.get())
-                    .map_err(|why| reading.problem(number, format!("row {at}: {why}")))
-                    .ok()
-            };
-            let rows: Vec<PointRow> = rows.into_iter().zip(1..).filter_map(row).collect();
-            if rows.is_empty() {
-                return Err("it has no rows".to_owned());
-            }
+    if line.format != FORMAT {
+        return Err(format!(
+            "it has format {}, and this release reads format {FORMAT}",
+            line.format
+        ));
+    }
 
-            let draft = Draft {
-                repo: repository,
-                repo_id: repository_id,
-                default_branch,
-                branch: Some(run.branch),
-                stage: Some(run.stage),
-                testbed: run.testbed,
-                commit: Some(run.commit.sha),
-                tree: Some(run.commit.tree),
-                committed_at: Some(run.commit.date),
-                measured_at: Some(run.measured_at),
-                run: Some(run.run),
-                origin: run.origin,
-                environment: run.environment,
-                method: Some(run.method),
-                folder: None,
-            };
+    if let Some(path) = line.archive
+        && let Some(content) = line.content
+    {
+        return Ok(Item::Archived { path, content });
+    }
+    if let Some(key) = line.key {
+        let value = line.value.unwrap_or_default();
+        return Ok(Item::Record { key, value });
+    }
+    let Some(raw_rows) = line.rows else {
+        return Err("it has no rows".to_owned());
+    };
 
-            draft.complete(target, rows)
+    let run: RunMeta = parse(text)?;
+    let mut rows = Vec::new();
+    for (raw, at) in raw_rows.into_iter().zip(1_usize..) {
+        match parse::<PointRow>(raw.get()) {
+            Ok(row) => rows.push(row),
+            Err(why) => reading.problem(number, format!("row {at}: {why}")),
         }
     }
+    if rows.is_empty() {
+        return Err("it has no rows".to_owned());
+    }
+
+    let draft = Draft {
+        repo: line.repository,
+        repo_id: line.repository_id,
+        default_branch: line.default_branch,
+        branch: Some(run.branch),
+        stage: Some(run.stage),
+        testbed: run.testbed,
+        commit: Some(run.commit.sha),
+        tree: Some(run.commit.tree),
+        committed_at: Some(run.commit.date),
+        measured_at: Some(run.measured_at),
+        run: Some(run.run),
+        origin: run.origin,
+        environment: run.environment,
+        method: Some(run.method),
+        folder: None,
+    };
+    draft.complete(target, rows)
 }

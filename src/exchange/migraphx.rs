@@ -2,6 +2,8 @@
 //! name, a batch size and milliseconds on each line, `commit.txt` the top of `git log`, and
 //! `rocm.txt` the ROCm that was installed.
 
+use jiff::Timestamp;
+
 use super::{Draft, Reading, Target, dates};
 use crate::formats::table::{SEPARATORS, Table};
 use crate::formats::{Sink, number, regex};
@@ -24,7 +26,10 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
     let mut sink = Sink::new("");
     let mut rows = Vec::new();
     let has_batch = |separator: &u8| {
-        let is_row = |line: &&str| matches!(line.split(char::from(*separator)).collect::<Vec<_>>()[..], [_, batch, _, ..] if is_batch(batch));
+        let is_row = |line: &&str| {
+            let cells: Vec<&str> = line.split(char::from(*separator)).collect();
+            matches!(cells[..], [_, batch, _, ..] if is_batch(batch))
+        };
         results.lines().take(100).filter(is_row).count()
     };
     let separator = SEPARATORS
@@ -81,11 +86,13 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         ..Reading::default()
     };
 
+    if rows.is_empty() {
+        let why = "it has no line such as resnet50,64,19.6";
+        reading.problems.push(Problem::in_file(RESULTS, why));
+        return reading;
+    }
+
     match draft(folder) {
-        _ if rows.is_empty() => reading.problems.push(Problem::in_file(
-            RESULTS,
-            "it has no line such as resnet50,64,19.6",
-        )),
         Ok(draft) => match draft.complete(target, rows) {
             Ok(item) => reading.items.push(item),
             Err(why) => reading.problems.push(Problem::in_file(RESULTS, why)),
@@ -104,6 +111,17 @@ fn is_batch(cell: &str) -> bool {
         .is_ok()
 }
 
+/// Returns the date, and the time if there is one, in a name such as `perf-2026-01-31-07-00`.
+fn date_in_name(name: &str) -> Option<Timestamp> {
+    let date =
+        regex!(r"(20\d\d)[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d)(?:[-_:]?([0-5]\d))?)?");
+    let found = date.captures(name)?;
+    let [year, month, day, hour, minute, second] =
+        [1, 2, 3, 4, 5, 6].map(|at| found.get(at).map_or("00", |part| part.as_str()));
+
+    dates::read(&format!("{year}-{month}-{day} {hour}:{minute}:{second}")).ok()
+}
+
 fn draft(folder: &Folder) -> Result<Draft, String> {
     let log = text::as_lines(folder.commit);
     let commit = regex!(r"(?i)\b[0-9a-f]{40}\b")
@@ -114,22 +132,7 @@ fn draft(folder: &Folder) -> Result<Draft, String> {
         .map(|found| dates::read(&found[1]))
         .transpose()?;
 
-    let named =
-        regex!(r"(20\d\d)[-_]?(\d\d)[-_]?(\d\d)(?:[-_T ](\d\d)[-_:]?(\d\d)(?:[-_:]?([0-5]\d))?)?")
-            .captures(folder.name)
-            .and_then(|found| {
-                let part = |at: usize| found.get(at).map_or("00", |part| part.as_str());
-                dates::read(&format!(
-                    "{}-{}-{} {}:{}:{}",
-                    part(1),
-                    part(2),
-                    part(3),
-                    part(4),
-                    part(5),
-                    part(6)
-                ))
-                .ok()
-            });
+    let named = date_in_name(folder.name);
 
     if date.or(named).is_none() {
         return Err(

@@ -130,14 +130,13 @@ impl Draft {
             .ok_or("it has no date")?;
 
         let date = self.committed_at.unwrap_or(measured_at);
-        if date.min(measured_at) < Timestamp::UNIX_EPOCH {
-            return Err(format!("{} is before 1970", date.min(measured_at)));
-        } else if self.method.is_none()
-            && target
-                .latest
-                .is_some_and(|latest| date.max(measured_at) > latest)
-        {
-            return Err(format!("{} is in the future", date.max(measured_at)));
+        let earlier = date.min(measured_at);
+        let later = date.max(measured_at);
+        if earlier < Timestamp::UNIX_EPOCH {
+            return Err(format!("{earlier} is before 1970"));
+        }
+        if self.method.is_none() && target.latest.is_some_and(|latest| later > latest) {
+            return Err(format!("{later} is in the future"));
         }
 
         let serial = u32::from_str_radix(&own.as_str()[..8], 16).unwrap_or_default();
@@ -165,22 +164,22 @@ impl Draft {
             method: self.method.unwrap_or_else(|| Digest::of(&"imported")),
         };
 
-        let id = self
-            .repo_id
-            .filter(|_| self.repo.as_ref().is_some_and(same));
+        let id = if self.repo.as_ref().is_some_and(same) {
+            self.repo_id
+        } else {
+            None
+        };
         let home = Home {
             name,
             id,
             default_branch: self.default_branch.or(known).or(Some(branch)),
         };
 
-        Ok(Item::Run(
-            home,
-            Box::new(Point {
-                meta,
-                rows: merged(rows),
-            }),
-        ))
+        let point = Point {
+            meta,
+            rows: merged(rows),
+        };
+        Ok(Item::Run(home, Box::new(point)))
     }
 }
 
@@ -196,7 +195,9 @@ fn merged(rows: Vec<PointRow>) -> Vec<PointRow> {
         let (first, values) = all
             .entry((label.id.clone(), label.metric.clone()))
             .or_insert((label.clone(), Vec::new()));
-        values.extend(unit::factor(&label.unit, &first.unit).map(|factor| value * factor));
+        if let Some(factor) = unit::factor(&label.unit, &first.unit) {
+            values.push(value * factor);
+        }
     }
 
     all.into_values()
@@ -211,11 +212,11 @@ fn merged(rows: Vec<PointRow>) -> Vec<PointRow> {
 fn row(id: RowId, value: f64, unit: &str, better: Option<Better>) -> Result<PointRow, String> {
     if id.name.is_empty() {
         return Err("the name is missing".to_owned());
-    } else if !value.is_finite() {
+    }
+    if !value.is_finite() {
         return Err(format!("{id}: {value} is not a measurement"));
-    } else if id.name.contains(char::REPLACEMENT_CHARACTER)
-        || unit.contains(char::REPLACEMENT_CHARACTER)
-    {
+    }
+    if id.name.contains(char::REPLACEMENT_CHARACTER) || unit.contains(char::REPLACEMENT_CHARACTER) {
         return Err(format!(
             "{id}: the text is not UTF-8; save the file as UTF-8"
         ));

@@ -48,10 +48,8 @@ pub fn read(text: &str, target: &Target, reading: &mut Reading) {
         .find(text)
         .map_or(0, |found| found.start());
     let mut lines = Lines::of(text);
-    let data = match serde_json::Deserializer::from_str(&text[start..])
-        .into_iter::<Data>()
-        .next()
-    {
+    let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<Data>();
+    let data = match values.next() {
         Some(Ok(data)) => data,
         Some(Err(error)) => {
             return reading.problem(
@@ -74,7 +72,11 @@ pub fn read(text: &str, target: &Target, reading: &mut Reading) {
                 ..Draft::default()
             };
             // Suites may have the same benchmarks, and must stay apart in one stage.
-            let suite = Some(suite.as_str()).filter(|_| several && target.stage.is_some());
+            let suite = if several && target.stage.is_some() {
+                Some(suite.as_str())
+            } else {
+                None
+            };
             match run(raw, draft, suite, target, &mut lines, reading) {
                 Ok(item) => reading.items.push(item),
                 Err(why) => reading.problem(line, why),
@@ -107,10 +109,8 @@ fn run(
 
     let mut rows = Vec::new();
     for bench in entry.benches {
-        match row(
-            &serde_json::from_str(bench.get()).unwrap_or_default(),
-            &entry.tool,
-        ) {
+        let value = serde_json::from_str(bench.get()).unwrap_or_default();
+        match row(&value, &entry.tool) {
             Ok(row) => rows.push(row),
             Err(why) => reading.problem(lines.at(bench.get()), why),
         }
@@ -120,11 +120,11 @@ fn run(
         return Err("the run has no values".to_owned());
     }
 
-    for row in &mut rows {
-        row.label
-            .id
-            .params
-            .extend(suite.map(|suite| ("suite".to_owned(), suite.to_owned())));
+    if let Some(suite) = suite {
+        for row in &mut rows {
+            let params = &mut row.label.id.params;
+            params.insert("suite".to_owned(), suite.to_owned());
+        }
     }
 
     draft.complete(target, rows)
@@ -134,9 +134,12 @@ fn row(bench: &Value, tool: &str) -> Result<PointRow, String> {
     let text = |key: &str| bench[key].as_str().unwrap_or_default();
     // For Go, a row's further figures are in its unit, and again in rows named `NAME - UNIT`.
     let unit = text("unit").split('\t').next().unwrap_or_default().trim();
-    let name = text("name")
-        .strip_suffix(&format!(" - {unit}"))
-        .filter(|_| tool == "go");
+    let name = if tool == "go" {
+        text("name").strip_suffix(&format!(" - {unit}"))
+    } else {
+        None
+    };
+
     let value = json::number(&bench["value"]).map_err(|why| format!("{}: {why}", text("name")))?;
     let better = match tool {
         "customBiggerIsBetter" => Some(Better::Higher),
@@ -144,12 +147,8 @@ fn row(bench: &Value, tool: &str) -> Result<PointRow, String> {
         _ => None,
     };
 
-    let mut row = super::row(
-        RowId::named(name.unwrap_or(text("name"))),
-        value,
-        unit,
-        better,
-    )?;
+    let id = RowId::named(name.unwrap_or(text("name")));
+    let mut row = super::row(id, value, unit, better)?;
     if name.is_some() && unit != "ns/op" {
         row.label.metric = unit.to_owned();
         row.label.secondary = true;

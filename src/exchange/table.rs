@@ -107,8 +107,11 @@ struct Columns<'a> {
 
 impl Columns<'_> {
     fn text(&self, record: &Record, name: &str) -> Option<String> {
-        Some(from_cell(record.get(self.places.get(name).copied())).to_owned())
-            .filter(|text| !text.is_empty())
+        let cell = record.get(self.places.get(name).copied());
+        match from_cell(cell) {
+            "" => None,
+            text => Some(text.to_owned()),
+        }
     }
 
     fn read<T>(
@@ -178,11 +181,9 @@ impl Columns<'_> {
                 .any(|at| self.table.columns[*at] == column)
         };
         let mut params = self.table.params(record, known);
-        params.extend(
-            self.read(record, "params", read_params)?
-                .into_iter()
-                .flatten(),
-        );
+        if let Some(listed) = self.read(record, "params", read_params)? {
+            params.extend(listed);
+        }
 
         let id = RowId::new(text("name"), params);
         let value = notation
@@ -229,63 +230,65 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
     }
 
     if let Some(table) = SHAPE.require(text, &mut sink) {
-        let place = |name: &'static str| {
-            let others = OTHER_NAMES
-                .iter()
-                .find(|(own, _)| *own == name)
-                .and_then(|(_, others)| table.column(others));
-            Some((name, table.column(&[name]).or(others)?))
-        };
-        let mut columns = Columns {
-            table: &table,
-            places: COLUMNS.into_iter().filter_map(place).collect(),
-            month_first: None,
-        };
-
-        let dated = |record: Record| {
-            ["committed_at", "measured_at"].map(|name| columns.text(&record, name))
-        };
-        columns.month_first =
-            dates::month_first(table.stream(&mut Sink::new("")).flat_map(dated).flatten());
-
-        let others = (0..)
-            .zip(&table.headings)
-            .filter(|(at, name)| !name.is_empty() && !columns.places.values().any(|own| own == at));
-        reading.notes.extend(others.map(|(_, name)| {
-            format!(
-                "the column {name:?} is a parameter, so each of its values has a series of its own"
-            )
-        }));
-
-        let values: Vec<String> = table
-            .stream(&mut Sink::new(""))
-            .filter_map(|record| columns.text(&record, "value"))
-            .collect();
-        let notation = Notation::of(values.iter().map(String::as_str), table.separator);
-
-        let mut runs: IndexMap<Draft, (usize, Vec<PointRow>)> = IndexMap::new();
-        for record in table.stream(&mut sink) {
-            match columns
-                .draft(&record)
-                .and_then(|draft| Ok((draft, columns.row(&record, notation)?)))
-            {
-                Ok((draft, row)) => runs
-                    .entry(draft)
-                    .or_insert((record.line, Vec::new()))
-                    .1
-                    .push(row),
-                Err(why) => reading.problem(record.line, why),
-            }
-        }
-
-        for (draft, (line, rows)) in runs {
-            match draft.complete(target, rows) {
-                Ok(item) => reading.items.push(item),
-                Err(why) => reading.problem(line, why),
-            }
-        }
+        read_runs(&table, target, &mut sink, reading);
     }
 
     reading.problems.extend(sink.into_problems());
     reading.problems.sort_by_key(|problem| problem.line);
+}
+
+/// Reads a table's lines and groups them into runs. It first goes over the dates and the values,
+/// because how one of them is read depends on all the others.
+fn read_runs(table: &Table, target: &Target, sink: &mut Sink, reading: &mut Reading) {
+    let place = |name: &'static str| {
+        let others = OTHER_NAMES
+            .iter()
+            .find(|(own, _)| *own == name)
+            .and_then(|(_, others)| table.column(others));
+        Some((name, table.column(&[name]).or(others)?))
+    };
+    let mut columns = Columns {
+        table,
+        places: COLUMNS.into_iter().filter_map(place).collect(),
+        month_first: None,
+    };
+
+    let dated =
+        |record: Record| ["committed_at", "measured_at"].map(|name| columns.text(&record, name));
+    columns.month_first =
+        dates::month_first(table.stream(&mut Sink::new("")).flat_map(dated).flatten());
+
+    let others = (0..)
+        .zip(&table.headings)
+        .filter(|(at, name)| !name.is_empty() && !columns.places.values().any(|own| own == at));
+    reading.notes.extend(others.map(|(_, name)| {
+        format!("the column {name:?} is a parameter, so each of its values has a series of its own")
+    }));
+
+    let values: Vec<String> = table
+        .stream(&mut Sink::new(""))
+        .filter_map(|record| columns.text(&record, "value"))
+        .collect();
+    let notation = Notation::of(values.iter().map(String::as_str), table.separator);
+
+    let mut runs: IndexMap<Draft, (usize, Vec<PointRow>)> = IndexMap::new();
+    for record in table.stream(sink) {
+        let parsed = columns
+            .draft(&record)
+            .and_then(|draft| Ok((draft, columns.row(&record, notation)?)));
+        match parsed {
+            Ok((draft, row)) => {
+                let (_, rows) = runs.entry(draft).or_insert((record.line, Vec::new()));
+                rows.push(row);
+            }
+            Err(why) => reading.problem(record.line, why),
+        }
+    }
+
+    for (draft, (line, rows)) in runs {
+        match draft.complete(target, rows) {
+            Ok(item) => reading.items.push(item),
+            Err(why) => reading.problem(line, why),
+        }
+    }
 }

@@ -121,12 +121,8 @@ fn a_migraphx_folder_keeps_its_good_lines() {
 
 #[test]
 fn a_line_of_a_later_format_or_with_a_bad_row_is_named() {
-    let Item::Run(home, point) = read(
-        &format!("commit,date,name,value\n{ONE},2026-01-31,a,1\n{ONE},2026-01-31,b,2\n"),
-        &target(),
-    )
-    .items
-    .remove(0) else {
+    let table = format!("commit,date,name,value\n{ONE},2026-01-31,a,1\n{ONE},2026-01-31,b,2\n");
+    let Item::Run(home, point) = read(&table, &target()).items.remove(0) else {
         panic!()
     };
 

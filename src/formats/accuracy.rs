@@ -40,11 +40,11 @@ fn read(text: &str, sink: &mut Sink) {
         } else {
             RowId::named(name)
         };
-        let row = match (found[1].eq_ignore_ascii_case("passed"), difference.take()) {
-            (true, _) => Row::unmeasured(id, Status::Pass, ""),
-            (false, difference) => {
-                Row::unmeasured(id, Status::Fail, difference.as_deref().unwrap_or(detail))
-            }
+        let difference = difference.take();
+        let row = if found[1].eq_ignore_ascii_case("passed") {
+            Row::unmeasured(id, Status::Pass, "")
+        } else {
+            Row::unmeasured(id, Status::Fail, difference.as_deref().unwrap_or(detail))
         };
 
         sink.row(line, row);
@@ -66,11 +66,6 @@ fn name(before: &str) -> (String, bool) {
     // A logger's time stamp is no name: it would differ on every run.
     let cell =
         regex!(r"^(\[[^\]]*\]\s*|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\s*|[-*]\s+)+").replace(cell, "");
-    (
-        cell.trim_end_matches(':')
-            .trim()
-            .trim_matches(['`', '*'])
-            .to_owned(),
-        listed,
-    )
+    let name = cell.trim_end_matches(':').trim().trim_matches(['`', '*']);
+    (name.to_owned(), listed)
 }

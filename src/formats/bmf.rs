@@ -35,11 +35,8 @@ fn read(text: &str, sink: &mut Sink) {
             };
             let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);
 
-            sink.measured(
-                line,
-                RowId::new(name, [("measure".to_owned(), measure.clone())].into()),
-                metrics,
-            );
+            let id = RowId::new(name, [("measure".to_owned(), measure.clone())].into());
+            sink.measured(line, id, metrics);
         }
     });
 }

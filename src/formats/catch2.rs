@@ -26,12 +26,9 @@ struct Benchmark<'a> {
 }
 
 fn time(value: &str, unit: &str) -> Result<Metric, String> {
-    Ok(Metric::new(
-        "mean",
-        number::printed(value)?,
-        if unit == "m" { "min" } else { unit },
-        Better::Lower,
-    ))
+    let value = number::printed(value)?;
+    let unit = if unit == "m" { "min" } else { unit };
+    Ok(Metric::new("mean", value, unit, Better::Lower))
 }
 
 fn read(text: &str, sink: &mut Sink) {
@@ -70,23 +67,23 @@ fn read(text: &str, sink: &mut Sink) {
             in_table = false;
             analysed = !found[1].eq_ignore_ascii_case("mean");
         } else if let Some(names) = &mut between {
-            names.extend(Some(text.trim()).filter(|name| !name.is_empty() && names.len() < 20));
+            let name = text.trim();
+            if !name.is_empty() && names.len() < 20 {
+                names.push(name);
+            }
         } else if !in_table {
+            continue;
         } else if let Some((before, why)) = text.split_once("Benchmark failed (") {
             if !open.times.is_empty() {
                 std::mem::take(&mut open).finish(&case, sink);
             }
             open.name
                 .push(before.split("  ").next().unwrap_or_default());
-            sink.unmeasured(
-                line,
-                std::mem::take(&mut open).id(&case),
-                Status::Fail,
-                why.trim_end_matches(')'),
-            );
-        } else if let Some(found) = further
-            .captures(text)
-            .filter(|_| open.samples.is_some() && open.times.len() < 2)
+            let id = std::mem::take(&mut open).id(&case);
+            sink.unmeasured(line, id, Status::Fail, why.trim_end_matches(')'));
+        } else if open.samples.is_some()
+            && open.times.len() < 2
+            && let Some(found) = further.captures(text)
         {
             open.name.extend(found.get(1).map(|name| name.as_str()));
             open.times.push(time(&found[2], &found[3]));
@@ -99,22 +96,19 @@ fn read(text: &str, sink: &mut Sink) {
             open.samples = number::plain(&found[2]).ok();
             // Without analysis there is one line, and it ends with the mean and not with an
             // estimate of the run.
-            open.times
-                .extend((!analysed).then(|| time(&found[3], &found[4])));
+            if !analysed {
+                open.times.push(time(&found[3], &found[4]));
+            }
         } else if text.is_empty() {
             std::mem::take(&mut open).finish(&case, sink);
         } else if padded && !whole.ends_with(' ') {
+            // The benchmark printed this line itself.
+            continue;
         } else if open.samples.is_none() || (analysed && open.times.len() == 2) {
             open.name.push(text);
         } else if !analysed {
-            std::mem::replace(
-                &mut open,
-                Benchmark {
-                    name: vec![text],
-                    ..Benchmark::default()
-                },
-            )
-            .finish(&case, sink);
+            std::mem::take(&mut open).finish(&case, sink);
+            open.name.push(text);
         }
     }
 
@@ -123,10 +117,11 @@ fn read(text: &str, sink: &mut Sink) {
 
 impl Benchmark<'_> {
     fn id(&self, case: &str) -> RowId {
-        let params: Params = (!case.is_empty())
-            .then(|| ("test_case".to_owned(), case.to_owned()))
-            .into_iter()
-            .collect();
+        let mut params = Params::new();
+        if !case.is_empty() {
+            params.insert("test_case".to_owned(), case.to_owned());
+        }
+
         let parts: Vec<&str> = self
             .name
             .iter()

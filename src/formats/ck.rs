@@ -33,22 +33,15 @@ fn read(text: &str, sink: &mut Sink) {
                 None if has_best && !regex!(r"(?i-u)Best Perf").is_match(before) => continue,
                 None => sink.by_position(),
             };
-            Some((
-                id,
-                number::plain(&found[2]),
-                number::plain(&found[1]).ok(),
-                number::plain(&found[3]).ok(),
-            ))
+            let tflops = number::plain(&found[2]);
+            let time = number::plain(&found[1]).ok();
+            let bandwidth = number::plain(&found[3]).ok();
+            Some((id, tflops, time, bandwidth))
+        } else if let Some(found) = regex!(r"(?i)^\s*tflops:\s*(\S+)").captures(text) {
+            let tflops = number::plain(&found[1]);
+            Some((sink.by_position(), tflops, convolution_time.take(), None))
         } else {
-            let found = regex!(r"(?i)^\s*tflops:\s*(\S+)").captures(text);
-            found.map(|found| {
-                (
-                    sink.by_position(),
-                    number::plain(&found[1]),
-                    convolution_time.take(),
-                    None,
-                )
-            })
+            None
         };
 
         if let Some((id, tflops, time, bandwidth)) = found {
@@ -97,7 +90,11 @@ fn gemm(before: &str) -> Option<RowId> {
     };
 
     params.retain(|key, _| !key.eq_ignore_ascii_case("name"));
-    (!params.is_empty()).then(|| RowId::new(name, params))
+    if params.is_empty() {
+        return None;
+    }
+
+    Some(RowId::new(name, params))
 }
 
 /// `[fp16|batch|bhsd] b:1, h:32/8, ...`.
@@ -125,12 +122,10 @@ fn attention(line: &str) -> Option<RowId> {
         }
     }
 
-    Some(RowId::new(
-        if params.contains_key("dbias") {
-            "fmha_bwd"
-        } else {
-            "fmha_fwd"
-        },
-        params,
-    ))
+    let name = if params.contains_key("dbias") {
+        "fmha_bwd"
+    } else {
+        "fmha_fwd"
+    };
+    Some(RowId::new(name, params))
 }

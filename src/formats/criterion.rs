@@ -45,36 +45,30 @@ fn read(text: &str, sink: &mut Sink) {
 
         let before = &text[..found.start()];
         let figures = &text[found.end()..];
-        if figures
-            .split_whitespace()
-            .next()
-            .is_some_and(|first| first.ends_with('%'))
-        {
+        let first_figure = figures.split_whitespace().next().unwrap_or_default();
+        if first_figure.ends_with('%') {
             // A change from the last run.
         } else if found.as_str().to_lowercase().starts_with("time") {
             // A long name has a line of its own.
-            let name = Some(before.trim())
-                .filter(|name| !name.is_empty())
-                .unwrap_or(above);
-            let next = (
-                line,
-                RowId::named(name),
-                estimate("time", figures, Better::Lower).map(|time| vec![time]),
-            );
-            row.replace(next)
-                .into_iter()
-                .for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
-        } else if let Some((_, _, Ok(metrics))) = &mut row {
-            metrics.extend(
-                estimate("throughput", figures, Better::Higher)
-                    .ok()
-                    .filter(|_| metrics.len() == 1),
-            );
+            let name = match before.trim() {
+                "" => above,
+                name => name,
+            };
+            let metrics = estimate("time", figures, Better::Lower).map(|time| vec![time]);
+            if let Some((line, id, metrics)) = row.replace((line, RowId::named(name), metrics)) {
+                sink.measured_namesake(line, id, metrics);
+            }
+        } else if let Some((_, _, Ok(metrics))) = &mut row
+            && metrics.len() == 1
+            && let Ok(throughput) = estimate("throughput", figures, Better::Higher)
+        {
+            metrics.push(throughput);
         }
 
         above = "";
     }
 
-    row.into_iter()
-        .for_each(|(line, id, metrics)| sink.measured_namesake(line, id, metrics));
+    if let Some((line, id, metrics)) = row {
+        sink.measured_namesake(line, id, metrics);
+    }
 }

@@ -4,7 +4,7 @@
 use super::number::Notation;
 use super::table::{self, Shape};
 use super::{Format, Sink, direction};
-use crate::model::{Better, Metric, Row, RowId, Status};
+use crate::model::{Better, Row, RowId, Status};
 
 pub const FORMAT: Format = Format::new(
     "csv",
@@ -52,29 +52,23 @@ fn read(text: &str, sink: &mut Sink) {
         let [name, value, unit, better, status, comment] = own.map(|column| record.get(column));
         if sink.is_refused() {
             return;
-        } else if status.is_empty() && own[2].is_some_and(|unit| record.ends_before(unit)) {
-            sink.problem(record.line, format!("{name}: the row ends before its unit"));
-        } else {
-            let id = RowId::new(
-                name,
-                table.params(record, |column| OWN_COLUMNS.contains(&column)),
-            );
-
-            add(
-                record.line,
-                id,
-                &Cells {
-                    value,
-                    heading: "",
-                    unit,
-                    better,
-                    status,
-                    comment,
-                },
-                notation,
-                sink,
-            );
         }
+        if status.is_empty() && own[2].is_some_and(|unit| record.ends_before(unit)) {
+            sink.problem(record.line, format!("{name}: the row ends before its unit"));
+            continue;
+        }
+
+        let params = table.params(record, |column| OWN_COLUMNS.contains(&column));
+        let id = RowId::new(name, params);
+        let cells = Cells {
+            value,
+            heading: "",
+            unit,
+            better,
+            status,
+            comment,
+        };
+        add(record.line, id, &cells, notation, sink);
     }
 }
 
@@ -100,17 +94,13 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
     let mut row = Row::unmeasured(id, status, cells.comment);
     match notation.read(cells.value) {
         Ok(value) if value.is_finite() || status == Status::Ok => {
-            let metric = Metric {
-                coequal: true,
-                ..sink.undirected(value, cells.unit, cells.heading, Better::Lower)
-            };
-            let stated = table::better(cells.better).map_err(named)?;
-            row.metrics
-                .push(stated.into_iter().fold(metric, |metric, better| Metric {
-                    better,
-                    guessed: false,
-                    ..metric
-                }));
+            let mut metric = sink.undirected(value, cells.unit, cells.heading, Better::Lower);
+            metric.coequal = true;
+            if let Some(better) = table::better(cells.better).map_err(named)? {
+                metric.better = better;
+                metric.guessed = false;
+            }
+            row.metrics.push(metric);
         }
         Err(message) if status == Status::Ok => return Err(named(message)),
         _ => {}

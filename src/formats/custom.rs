@@ -67,10 +67,13 @@ impl TryFrom<String> for Pattern {
             .capture_names()
             .flatten()
             .any(|group| ["value", "status"].contains(&group.to_lowercase().as_str()));
-        gives.then_some(Self(pattern)).ok_or_else(|| {
-            r"it needs a group for the value, such as (?<value>[0-9.]+), or for the status"
-                .to_owned()
-        })
+        if !gives {
+            let why =
+                r"it needs a group for the value, such as (?<value>[0-9.]+), or for the status";
+            return Err(why.to_owned());
+        }
+
+        Ok(Self(pattern))
     }
 }
 
@@ -97,12 +100,11 @@ impl Pattern {
 
         let mut lines = Lines::of(text);
         let mut found = Vec::new();
-        for one in self
+        let matches = self
             .0
             .captures_iter(text)
-            .filter(|one| !one.get_match().is_empty())
-            .take(40 * MAX_ROWS + 1)
-        {
+            .filter(|one| !one.get_match().is_empty());
+        for one in matches.take(40 * MAX_ROWS + 1) {
             let group = |at: usize| one.get(at).map_or("", |group| group.as_str().trim());
             let others = groups
                 .iter()
@@ -110,23 +112,21 @@ impl Pattern {
             let params: Params = others
                 .map(|(at, name)| ((*name).to_owned(), group(*at).to_owned()))
                 .collect();
-            found.push((
-                lines.at(one.get_match().as_str()),
-                own.map(|at| at.map_or("", group)),
-                params,
-            ));
+
+            let line = lines.at(one.get_match().as_str());
+            let cells = own.map(|at| at.map_or("", group));
+            found.push((line, cells, params));
         }
 
         if found.is_empty() {
             return sink.problem(None, "the pattern matches nothing");
-        } else if found.len() > 40 * MAX_ROWS {
+        }
+        if found.len() > 40 * MAX_ROWS {
             return sink.refuse(super::Unreadable::TooManyRows);
         }
 
-        let notation = Notation::of(
-            found.iter().map(|(_, cells, _)| with_unit(cells[1], "").0),
-            b',',
-        );
+        let numbers = found.iter().map(|(_, cells, _)| with_unit(cells[1], "").0);
+        let notation = Notation::of(numbers, b',');
 
         for (line, [name, value, unit, better, status, comment], params) in found {
             let name = match name {
@@ -137,20 +137,15 @@ impl Pattern {
             };
             let (value, unit) = with_unit(value, unit);
 
-            csv::add(
-                line,
-                RowId::new(name, params),
-                &Cells {
-                    value,
-                    heading: "",
-                    unit,
-                    better,
-                    status,
-                    comment,
-                },
-                notation,
-                sink,
-            );
+            let cells = Cells {
+                value,
+                heading: "",
+                unit,
+                better,
+                status,
+                comment,
+            };
+            csv::add(line, RowId::new(name, params), &cells, notation, sink);
         }
     }
 }
@@ -185,24 +180,32 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub(super) fn read(&self, text: &str, sink: &mut Sink) {
-        let roles = [
+    /// Returns the configured heading for each of [`csv::OWN_COLUMNS`], in the same order.
+    fn roles(&self) -> [&Option<String>; 6] {
+        [
             &self.name,
             &self.value,
             &self.unit,
             &self.better,
             &self.status,
             &self.comment,
-        ];
+        ]
+    }
 
+    /// Finds the table whose header has every configured column. If there is none, or if a column
+    /// that would be read is there twice, it reports a problem and returns `None`.
+    fn find_table<'a>(&self, text: &'a str, sink: &mut Sink) -> Option<Table<'a>> {
         let further = self.params.iter().flatten().chain(&self.metrics);
-        let mut needed: Vec<&str> = roles
+        let mut needed: Vec<&str> = self
+            .roles()
             .into_iter()
             .flatten()
             .chain(further)
             .map(String::as_str)
             .collect();
-        needed.extend((self.value.is_none() && self.status.is_none()).then_some("value"));
+        if self.value.is_none() && self.status.is_none() {
+            needed.push("value");
+        }
 
         let wanted: Vec<String> = needed
             .iter()
@@ -214,38 +217,48 @@ impl Columns {
             .filter(|part| part.is_ascii())
             .unwrap_or_default();
 
-        let Some(table) = Table::find(text, hint, &|columns| {
-            wanted.iter().all(|heading| columns.contains(heading))
-        }) else {
+        let has_all = |columns: &[String]| wanted.iter().all(|heading| columns.contains(heading));
+        let Some(table) = Table::find(text, hint, &has_all) else {
             let has_one =
                 |heading: &String| Table::find(text, "", &|columns| columns.contains(heading));
             let nearest = wanted
                 .iter()
                 .find_map(has_one)
-                .map(|table| format!("; one has {:?}", table.headings));
-            return sink.problem(
+                .map(|table| format!("; one has {:?}", table.headings))
+                .unwrap_or_default();
+            sink.problem(
                 None,
-                format!(
-                    "no header has all of the columns {needed:?}{}",
-                    nearest.unwrap_or_default()
-                ),
+                format!("no header has all of the columns {needed:?}{nearest}"),
             );
+            return None;
         };
-        if !table.has_distinct(
-            |column| wanted.iter().any(|own| own == column) || csv::OWN_COLUMNS.contains(&column),
-            sink,
-        ) {
-            return;
+
+        let is_read = |column: &str| {
+            wanted.iter().any(|own| own == column) || csv::OWN_COLUMNS.contains(&column)
+        };
+        if !table.has_distinct(is_read, sink) {
+            return None;
         }
 
+        Some(table)
+    }
+
+    pub(super) fn read(&self, text: &str, sink: &mut Sink) {
+        let Some(table) = self.find_table(text, sink) else {
+            return;
+        };
+
         let place = |heading: &str| table.column(&[&table::heading(heading)]);
-        let own: Vec<Option<usize>> = roles
+        let own: Vec<Option<usize>> = self
+            .roles()
             .iter()
             .zip(csv::OWN_COLUMNS)
             .map(|(given, role)| place(given.as_deref().unwrap_or(role)))
             .collect();
+        let name_column = own[0];
+        let value_column = own[1];
         let records = table.records(sink);
-        let figures: Vec<Option<usize>> = [own[1]]
+        let figures: Vec<Option<usize>> = [value_column]
             .into_iter()
             .chain(self.metrics.iter().map(|heading| place(heading)))
             .collect();
@@ -270,25 +283,24 @@ impl Columns {
 
         let mut firsts: HashMap<&str, &Record> = HashMap::new();
         for record in &records {
-            let cell = |role: usize| record.get(own[role]);
-            let id = RowId::new(
-                if own[0].is_some() {
-                    cell(0)
-                } else {
-                    sink.name()
-                },
-                table.params(record, |column| !params.iter().any(|own| own == column)),
-            );
+            let [name, value, unit, better, status, comment] =
+                std::array::from_fn(|role| record.get(own[role]));
+            let row_name = if name_column.is_some() {
+                name
+            } else {
+                sink.name()
+            };
+            let row_params = table.params(record, |column| !params.iter().any(|own| own == column));
+            let id = RowId::new(row_name, row_params);
 
-            let first = *firsts.entry(cell(0)).or_insert(record);
+            let first = *firsts.entry(name).or_insert(record);
             let differs = |at: &usize| {
                 !own.contains(&Some(*at))
                     && !figures.contains(&Some(*at))
                     && first.get(Some(*at)) != record.get(Some(*at))
             };
-            if let Some(at) = (0..table.columns.len())
-                .find(differs)
-                .filter(|_| self.params.is_none())
+            if self.params.is_none()
+                && let Some(at) = (0..table.columns.len()).find(differs)
             {
                 let name = &id.name;
                 let heading = &table.headings[at];
@@ -300,43 +312,34 @@ impl Columns {
                 continue;
             }
 
-            let (value, unit) = with_unit(
-                cell(1),
-                if cell(2).is_empty() {
-                    unit_at(own[1])
-                } else {
-                    cell(2)
-                },
-            );
+            let unit = if unit.is_empty() {
+                unit_at(value_column)
+            } else {
+                unit
+            };
+            let (value, unit) = with_unit(value, unit);
+            let heading = value_column.map_or("", |at| &table.headings[at]);
+            let cells = Cells {
+                value,
+                heading,
+                unit,
+                better,
+                status,
+                comment,
+            };
 
             let further = figures[1..].iter().filter_map(|at| {
                 let (value, unit) = with_unit(record.get(*at), unit_at(*at));
-                Some(direction::counter(
-                    &table.headings[(*at)?],
-                    notation.read(value).ok()?,
-                    unit,
-                ))
+                let heading = &table.headings[(*at)?];
+                let value = notation.read(value).ok()?;
+                Some(direction::counter(heading, value, unit))
             });
 
-            match csv::row(
-                id,
-                &Cells {
-                    value,
-                    heading: own[1].map_or("", |at| &table.headings[at]),
-                    unit,
-                    better: cell(3),
-                    status: cell(4),
-                    comment: cell(5),
-                },
-                notation,
-                sink,
-            ) {
+            match csv::row(id, &cells, notation, sink) {
                 Ok(mut row) => {
-                    row.metrics.extend(further.take(if row.metrics.is_empty() {
-                        0
-                    } else {
-                        usize::MAX
-                    }));
+                    if !row.metrics.is_empty() {
+                        row.metrics.extend(further);
+                    }
                     sink.row(record.line, row);
                 }
                 Err(why) => sink.problem(record.line, why),

@@ -20,12 +20,10 @@ pub fn counter(name: &str, value: f64, unit: &str) -> Metric {
 
 /// Words such as "accuracy" and "score" are left out, since a file of errors may well have them.
 pub fn by_name(name: &str) -> Option<Better> {
-    let says = |higher: bool, lower: bool| {
-        (higher != lower).then_some(if higher {
-            Better::Higher
-        } else {
-            Better::Lower
-        })
+    let says = |higher: bool, lower: bool| match (higher, lower) {
+        (true, false) => Some(Better::Higher),
+        (false, true) => Some(Better::Lower),
+        _ => None,
     };
     let name = name.to_lowercase();
 
@@ -33,15 +31,14 @@ pub fn by_name(name: &str) -> Option<Better> {
         regex!("bigger|higher|larger").is_match(&name),
         regex!("smaller|lower.?is").is_match(&name),
     );
-    let higher = regex!("throughput|flops|bandwidth|speedup|gbps|per.?sec").is_match(&name);
+    if outright.is_some() {
+        return outright;
+    }
 
-    outright.or_else(|| {
-        says(
-            higher,
-            regex!("latency|duration|runtime|elapsed|(^|[^a-z])(time|times|ms|us|ns)($|[^a-z])")
-                .is_match(&name),
-        )
-    })
+    let higher = regex!("throughput|flops|bandwidth|speedup|gbps|per.?sec");
+    let lower =
+        regex!("latency|duration|runtime|elapsed|(^|[^a-z])(time|times|ms|us|ns)($|[^a-z])");
+    says(higher.is_match(&name), lower.is_match(&name))
 }
 
 /// The unit in a label such as `GB/s`, `Time (ms)`, `time [us]`, `time_ms` or `images_per_sec`.
@@ -60,12 +57,12 @@ pub fn unit_in(label: &str) -> Option<String> {
         }
         other => other.len() > 1 && other != "min",
     };
-    let last = label
-        .rsplit(['_', ' '])
-        .next()
-        .filter(is_plain)
-        .filter(|_| rate.is_none())
-        .map(str::to_owned);
+    let last = if rate.is_none() {
+        let word = label.rsplit(['_', ' ']).next();
+        word.filter(is_plain).map(str::to_owned)
+    } else {
+        None
+    };
 
     [bracketed, rate, last]
         .into_iter()

@@ -32,13 +32,16 @@ const FURTHER: [(&str, &str, Better); 8] = [
 
 /// Other tables have a column `accuracy` too, with numbers in it.
 fn detect(text: &str) -> bool {
-    SHAPE.find(text).is_some_and(|table| {
-        let is_verdict = |record: Record| {
-            regex!("(?i)pass|fail|error").is_match(record.get(table.column(&["accuracy"])))
-        };
-        table.column(&["speedup"]).is_some()
-            || table.stream(&mut Sink::new("")).take(100).any(is_verdict)
-    })
+    let Some(table) = SHAPE.find(text) else {
+        return false;
+    };
+    if table.column(&["speedup"]).is_some() {
+        return true;
+    }
+
+    let accuracy = table.column(&["accuracy"]);
+    let is_verdict = |record: Record| regex!("(?i)pass|fail|error").is_match(record.get(accuracy));
+    table.stream(&mut Sink::new("")).take(100).any(is_verdict)
 }
 
 fn read(text: &str, sink: &mut Sink) {
@@ -65,9 +68,8 @@ fn read(text: &str, sink: &mut Sink) {
     let candidate = |record: &Record| {
         let mut settings: Params =
             table.params(record, |column| !["dev", "batch_size"].contains(&column));
-        if let Some(size) = batches
-            .get(record.get(name))
-            .filter(|_| record.get(batch) == "0")
+        if record.get(batch) == "0"
+            && let Some(size) = batches.get(record.get(name))
         {
             settings.insert("batch_size".to_owned(), (*size).to_owned());
         }
@@ -92,12 +94,8 @@ fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, Str
     let cell = |name: &str| record.get(table.column(&[name]));
     let id = RowId::named("");
     let further = FURTHER.iter().filter_map(|(name, unit, better)| {
-        Some(Metric::new(
-            name,
-            notation.read(cell(name)).ok()?,
-            unit,
-            *better,
-        ))
+        let value = notation.read(cell(name)).ok()?;
+        Some(Metric::new(name, value, unit, *better))
     });
 
     if table.column(&["speedup"]).is_none() {
@@ -107,15 +105,8 @@ fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, Str
             word if !regex!("fail|error|timeout|oom|_|^[0.]+$").is_match(word) => {
                 Err(format!("{word:?} is no verdict"))
             }
-            word => Ok(Row::unmeasured(
-                id,
-                if word == "pass_due_to_skip" {
-                    Status::Skip
-                } else {
-                    Status::Fail
-                },
-                word,
-            )),
+            word @ "pass_due_to_skip" => Ok(Row::unmeasured(id, Status::Skip, word)),
+            word => Ok(Row::unmeasured(id, Status::Fail, word)),
         };
     }
 
@@ -128,13 +119,11 @@ fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, Str
 
     match notation.read(cell("speedup").trim_end_matches('x')) {
         Ok(0.0) => failed("the model did not run"),
-        Ok(speedup) => Ok(Row::measured(
-            id,
-            [Metric::new("speedup", speedup, "", Better::Higher)]
-                .into_iter()
-                .chain(further)
-                .collect(),
-        )),
+        Ok(speedup) => {
+            let headline = Metric::new("speedup", speedup, "", Better::Higher);
+            let metrics = [headline].into_iter().chain(further).collect();
+            Ok(Row::measured(id, metrics))
+        }
         Err(_) if regex!("(?i)fail|error|timeout|oom").is_match(cell("speedup")) => {
             failed(cell("speedup"))
         }

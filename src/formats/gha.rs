@@ -9,21 +9,22 @@ pub const FORMAT: Format = Format::new("gha", &["\"value\""], detect, read);
 fn detect(text: &str) -> bool {
     let first = regex!(r#"(?m)^[ \t]*\[\s*\{(?:"(?:[^"\\\n]|\\.)*"|[^{}\[\]"])*"#);
     first.find_iter(text).any(|found| {
-        ["\"name\"", "\"value\"", "\"unit\""]
-            .iter()
-            .filter(|key| found.as_str().contains(*key))
-            .count()
-            > 1
+        let keys = ["\"name\"", "\"value\"", "\"unit\""];
+        let present = keys.iter().filter(|key| found.as_str().contains(*key));
+        present.count() > 1
     })
 }
 
 fn read(text: &str, sink: &mut Sink) {
     json::objects(text, sink, |line, entry, sink| {
-        if entry.get("name").or(entry.get("value")).is_some() {
-            let metrics = json::number(&entry["value"]).map(|value| {
-                vec![sink.undirected(value, &json::text(&entry["unit"]), "", Better::Lower)]
-            });
-            sink.measured(line, RowId::named(json::text(&entry["name"])), metrics);
+        if entry.get("name").is_none() && entry.get("value").is_none() {
+            return;
         }
+
+        let metrics = json::number(&entry["value"]).map(|value| {
+            let unit = json::text(&entry["unit"]);
+            vec![sink.undirected(value, &unit, "", Better::Lower)]
+        });
+        sink.measured(line, RowId::named(json::text(&entry["name"])), metrics);
     });
 }

@@ -29,9 +29,11 @@ struct Line<'a> {
 
 /// The words after the name: the iterations, and then pairs of a value and a unit.
 fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
-    let (_, pairs) = words
-        .split_first()
-        .filter(|(runs, pairs)| runs.parse::<u64>().is_ok() && !pairs.is_empty())?;
+    let (iterations, pairs) = words.split_first()?;
+    if iterations.parse::<u64>().is_err() || pairs.is_empty() {
+        return None;
+    }
+
     let metric = |pair: &[&str]| {
         let [value, unit] = pair else {
             return Err("the line is cut off".to_owned());
@@ -47,12 +49,9 @@ fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
 
     let mut metrics: Vec<_> = pairs.chunks(2).map(metric).collect();
     metrics.sort_by_key(|metric| !metric.as_ref().is_ok_and(|metric| metric.name == "time"));
-    Some(metrics.remove(0).map(|headline| {
-        [headline]
-            .into_iter()
-            .chain(metrics.into_iter().flatten())
-            .collect()
-    }))
+    let headline = metrics.remove(0);
+    let others = metrics.into_iter().flatten();
+    Some(headline.map(|headline| [headline].into_iter().chain(others).collect()))
 }
 
 /// With `-json`, the same text comes in pieces.
@@ -95,22 +94,20 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
                 .collect::<Vec<_>>()
         };
 
-        if let Some(name) = text
-            .strip_prefix("pkg: ")
-            .filter(|name| name.len() < MAX_HEADING_BYTES)
+        if let Some(name) = text.strip_prefix("pkg: ")
+            && name.len() < MAX_HEADING_BYTES
         {
             package = name.trim();
         } else if text.contains("--- ")
             && let Some(found) = regex!(r"--- (FAIL|SKIP): (Benchmark\S*)").captures(text)
         {
-            add(
-                found.get(2).map_or("", |name| name.as_str()),
-                Err(if &found[1] == "FAIL" {
-                    Status::Fail
-                } else {
-                    Status::Skip
-                }),
-            );
+            let name = found.get(2).map_or("", |name| name.as_str());
+            let status = if &found[1] == "FAIL" {
+                Status::Fail
+            } else {
+                Status::Skip
+            };
+            add(name, Err(status));
             running = None;
         } else if text
             .strip_prefix("Benchmark")
@@ -123,13 +120,15 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
                 .count();
             let metrics = figures(&words[1 + dots..])
                 .filter(|metrics| metrics.is_ok() || text.contains("/op"));
-            if metrics.is_some() || words.len() == 1 || text.contains('\t') || text.contains("  ") {
-                running = metrics.is_none().then_some(words[0]);
+
+            if let Some(metrics) = metrics {
+                add(words[0], Ok(metrics));
+                running = None;
+            } else if words.len() == 1 || text.contains('\t') || text.contains("  ") {
+                running = Some(words[0]);
             }
-            metrics
-                .into_iter()
-                .for_each(|metrics| add(words[0], Ok(metrics)));
-        } else if let Some(name) = running.filter(|_| text.contains("ns/op"))
+        } else if let Some(name) = running
+            && text.contains("ns/op")
             && let Some(metrics) = figures(&words())
         {
             add(name, Ok(metrics));
@@ -167,7 +166,9 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
     let usual = measured()
         .find_map(|line| split(line.name))
         .map(|(_, procs)| procs);
-    let parents: HashSet<(&str, &str)> = (lines.iter().filter(|line| line.result.is_err()))
+    let parents: HashSet<(&str, &str)> = lines
+        .iter()
+        .filter(|line| line.result.is_err())
         .filter_map(|line| Some((line.package, line.name.rsplit_once('/')?.0)))
         .collect();
 
@@ -191,10 +192,10 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
                 .is_none_or(|names| names.len() == 1)
             && !names.contains(&(package, stem(name)));
 
-        let params: Params = (!package.is_empty())
-            .then(|| ("pkg".to_owned(), package.to_owned()))
-            .into_iter()
-            .collect();
+        let mut params = Params::new();
+        if !package.is_empty() {
+            params.insert("pkg".to_owned(), package.to_owned());
+        }
         let id = RowId::new(if is_alone { stem(name) } else { name }, params);
         match result {
             Ok(metrics) => sink.measured(line, id, metrics),

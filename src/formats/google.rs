@@ -68,14 +68,8 @@ fn times(
     unit: &str,
     counters: impl Iterator<Item = Metric>,
 ) -> Said {
-    let time = |name, value| {
-        Metric::new(
-            name,
-            value,
-            if unit.is_empty() { "ns" } else { unit },
-            Better::Lower,
-        )
-    };
+    let unit = if unit.is_empty() { "ns" } else { unit };
+    let time = |name, value| Metric::new(name, value, unit, Better::Lower);
 
     Said::Times(real.map(|real| {
         [time("real_time", real)]
@@ -97,41 +91,39 @@ fn counter(name: &str, value: f64, unit: &str) -> Metric {
 
 fn read_json(text: &str, sink: &mut Sink) {
     let mut entries = Vec::new();
-    json::listed(
-        text,
-        regex!(r#""benchmarks"\s*:\s*\["#),
-        sink,
-        |line, entry, _| {
-            let text = |key: &str| json::text(&entry[key]);
-            let counters = json::fields(entry).filter(|(key, _)| !KNOWN.contains(&key.as_str()));
-            let counters = counters.filter_map(|(key, value): (_, &Value)| {
-                Some(counter(key, json::number(value).ok()?, ""))
-            });
-            let said = match (entry["error_occurred"] == true, entry["skipped"] == true) {
-                (true, _) => Said::Stopped(Status::Fail, text("error_message")),
-                (_, true) => Said::Stopped(Status::Skip, text("skip_message")),
-                _ => times(
-                    json::number(&entry["real_time"]),
-                    json::number(&entry["cpu_time"]).ok(),
-                    &text("time_unit"),
-                    counters,
-                ),
-            };
+    let opener = regex!(r#""benchmarks"\s*:\s*\["#);
+    json::listed(text, opener, sink, |line, entry, _| {
+        let text = |key: &str| json::text(&entry[key]);
+        let counters = json::fields(entry).filter(|(key, _)| !KNOWN.contains(&key.as_str()));
+        let counters = counters.filter_map(|(key, value): (_, &Value)| {
+            Some(counter(key, json::number(value).ok()?, ""))
+        });
+        let said = if entry["error_occurred"] == true {
+            Said::Stopped(Status::Fail, text("error_message"))
+        } else if entry["skipped"] == true {
+            Said::Stopped(Status::Skip, text("skip_message"))
+        } else {
+            times(
+                json::number(&entry["real_time"]),
+                json::number(&entry["cpu_time"]).ok(),
+                &text("time_unit"),
+                counters,
+            )
+        };
 
-            let aggregate = Some(text("aggregate_name")).filter(|name| !name.is_empty());
-            let is_stated = entry["run_name"].is_string()
-                && (aggregate.is_some() || entry["run_type"] == "iteration");
-            let run = is_stated.then(|| (text("run_name"), aggregate));
+        let aggregate = Some(text("aggregate_name")).filter(|name| !name.is_empty());
+        let is_stated = entry["run_name"].is_string()
+            && (aggregate.is_some() || entry["run_type"] == "iteration");
+        let run = is_stated.then(|| (text("run_name"), aggregate));
 
-            entries.push(Entry {
-                line,
-                name: text("name"),
-                run,
-                iterations: text("iterations"),
-                said,
-            });
-        },
-    );
+        entries.push(Entry {
+            line,
+            name: text("name"),
+            run,
+            iterations: text("iterations"),
+            said,
+        });
+    });
 
     finish(entries, sink);
 }
@@ -157,15 +149,15 @@ fn read_csv(text: &str, sink: &mut Sink) {
             Some(counter(name, notation.read(record.get(Some(at))).ok()?, ""))
         });
 
+        let is_cut_off = || {
+            table
+                .column(&["time_unit"])
+                .is_some_and(|unit| record.ends_before(unit))
+        };
         let said = match cell("error_occurred").to_lowercase().as_str() {
             "true" => Said::Stopped(Status::Fail, cell("error_message").to_owned()),
             "false" => Said::Stopped(Status::Skip, cell("error_message").to_owned()),
-            _ if table
-                .column(&["time_unit"])
-                .is_some_and(|unit| record.ends_before(unit)) =>
-            {
-                Said::Times(Err("the row ends before its unit".to_owned()))
-            }
+            _ if is_cut_off() => Said::Times(Err("the row ends before its unit".to_owned())),
             _ => times(
                 notation.read(cell("real_time")),
                 notation.read(cell("cpu_time")).ok(),
@@ -220,11 +212,8 @@ fn read_console(text: &str, sink: &mut Sink) {
             } else {
                 Status::Fail
             };
-            entries.push(entry(
-                &found[1],
-                "",
-                Said::Stopped(status, found[3].to_owned()),
-            ));
+            let said = Said::Stopped(status, found[3].to_owned());
+            entries.push(entry(&found[1], "", said));
         }
     }
 
@@ -261,11 +250,8 @@ fn printed_counter(word: &str) -> Option<Metric> {
     let (digits, power) = power
         .into_iter()
         .find_map(|(letter, power)| Some((value.strip_suffix(letter)?, power)))?;
-    Some(counter(
-        name,
-        number::plain(digits).ok()? * base.powi(power),
-        unit,
-    ))
+    let value = number::plain(digits).ok()? * base.powi(power);
+    Some(counter(name, value, unit))
 }
 
 fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
@@ -275,13 +261,8 @@ fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
         .map(|entry| (entry.name.clone(), entry.iterations.clone()))
         .collect();
 
-    for Entry {
-        name,
-        run,
-        iterations,
-        ..
-    } in entries.iter_mut().filter(|entry| entry.run.is_none())
-    {
+    for entry in entries.iter_mut().filter(|entry| entry.run.is_none()) {
+        let iterations = &entry.iterations;
         let has = |stem: &str, suffix: &str| {
             names.contains(&(format!("{stem}_{suffix}"), iterations.clone()))
         };
@@ -292,10 +273,11 @@ fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
                 || (["mean", "median"].contains(suffix)
                     && names.contains(&(format!("{stem}_stddev"), "0".to_owned())))
         };
-        let parts = name.rsplit_once('_').filter(is_aggregate);
-        *run = Some(parts.map_or((name.clone(), None), |(stem, suffix)| {
-            (stem.to_owned(), Some(suffix.to_owned()))
-        }));
+
+        entry.run = Some(match entry.name.rsplit_once('_').filter(is_aggregate) {
+            Some((stem, suffix)) => (stem.to_owned(), Some(suffix.to_owned())),
+            None => (entry.name.clone(), None),
+        });
     }
 
     let runs: HashSet<(String, Option<String>)> = entries
@@ -303,18 +285,19 @@ fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
         .filter_map(|entry| entry.run.clone())
         .collect();
 
-    for Entry {
-        line, run, said, ..
-    } in entries
-    {
-        let Some((name, aggregate)) = run else {
+    for entry in entries {
+        let line = entry.line;
+        let Some((name, aggregate)) = entry.run else {
             continue;
         };
         let best = [None, Some("median"), Some("mean")]
             .into_iter()
             .find(|kind| runs.contains(&(name.clone(), kind.map(str::to_owned))));
-        match said {
-            _ if best != Some(aggregate.as_deref()) => {}
+        if best != Some(aggregate.as_deref()) {
+            continue;
+        }
+
+        match entry.said {
             Said::Times(metrics) => sink.measured(line, RowId::named(name), metrics),
             Said::Stopped(status, why) => sink.unmeasured(line, RowId::named(name), status, &why),
         }

@@ -38,63 +38,52 @@ const SHAPE: Shape = Shape {
 fn read_json(text: &str, sink: &mut Sink) {
     // Some versions write the whole list again after each command, which shows on standard output.
     let mut seen = HashSet::new();
-    json::listed(
-        text,
-        regex!(r#""results"\s*:\s*\["#),
-        sink,
-        |line, result, sink| {
-            if !seen.insert(Digest::of(result)) {
-                return;
-            }
+    let opener = regex!(r#""results"\s*:\s*\["#);
+    json::listed(text, opener, sink, |line, result, sink| {
+        if !seen.insert(Digest::of(result)) {
+            return;
+        }
 
-            let id = RowId::new(
-                json::text(&result["command"]),
-                json::params(&result["parameters"]),
-            );
+        let id = RowId::new(
+            json::text(&result["command"]),
+            json::params(&result["parameters"]),
+        );
 
-            if let Some(code) = json::items(&result["exit_codes"])
-                .iter()
-                .find(|code| json::number(code) != Ok(0.0))
-            {
-                let how = if code.is_null() {
-                    "was killed by a signal".to_owned()
-                } else {
-                    format!("exited with status {code}")
-                };
-                return sink.unmeasured(line, id, Status::Fail, &format!("the command {how}"));
-            }
+        if let Some(code) = json::items(&result["exit_codes"])
+            .iter()
+            .find(|code| json::number(code) != Ok(0.0))
+        {
+            let how = if code.is_null() {
+                "was killed by a signal".to_owned()
+            } else {
+                format!("exited with status {code}")
+            };
+            return sink.unmeasured(line, id, Status::Fail, &format!("the command {how}"));
+        }
 
-            let samples = json::numbers(&result["times"]);
-            let median = json::number(&result["median"]).map(|median| Metric {
-                samples: samples.clone(),
-                ..Metric::new("time", median, "s", Better::Lower)
-            });
-            let headline = median
-                .or_else(|why| Metric::sampled("time", samples, "s", Better::Lower).ok_or(why));
-            let others = OTHERS.into_iter().filter_map(|name| {
-                Some(Metric::new(
-                    name,
-                    json::number(&result[name]).ok()?,
-                    "s",
-                    Better::Lower,
-                ))
-            });
+        let samples = json::numbers(&result["times"]);
+        let median = json::number(&result["median"]).map(|median| Metric {
+            samples: samples.clone(),
+            ..Metric::new("time", median, "s", Better::Lower)
+        });
+        let headline =
+            median.or_else(|why| Metric::sampled("time", samples, "s", Better::Lower).ok_or(why));
+        let others = OTHERS.into_iter().filter_map(|name| {
+            let time = json::number(&result[name]).ok()?;
+            Some(Metric::new(name, time, "s", Better::Lower))
+        });
 
-            let memory = Metric::sampled(
-                "memory",
-                json::numbers(&result["memory_usage_byte"]),
-                "B",
-                Better::Lower,
-            );
+        let memory = Metric::sampled(
+            "memory",
+            json::numbers(&result["memory_usage_byte"]),
+            "B",
+            Better::Lower,
+        );
 
-            sink.measured(
-                line,
-                id,
-                headline
-                    .map(|headline| [headline].into_iter().chain(others).chain(memory).collect()),
-            );
-        },
-    );
+        let metrics =
+            headline.map(|headline| [headline].into_iter().chain(others).chain(memory).collect());
+        sink.measured(line, id, metrics);
+    });
 }
 
 fn read_csv(text: &str, sink: &mut Sink) {
@@ -117,11 +106,9 @@ fn read_csv(text: &str, sink: &mut Sink) {
         };
         let others = OTHERS.into_iter().flat_map(|name| time(name, name));
         let id = RowId::new(cell("command"), table.params_after("parameter_", record));
-        sink.measured(
-            record.line,
-            id,
-            time("time", "median").map(|first| [first].into_iter().chain(others).collect()),
-        );
+        let metrics =
+            time("time", "median").map(|first| [first].into_iter().chain(others).collect());
+        sink.measured(record.line, id, metrics);
     }
 }
 
@@ -130,21 +117,21 @@ fn read_console(text: &str, sink: &mut Sink) {
     let mut command = None;
     let mut row = None::<(usize, RowId, Result<Vec<Metric>, String>)>;
     let finish = |row: Option<_>, sink: &mut Sink| {
-        row.into_iter()
-            .for_each(|(line, id, metrics)| sink.measured(line, id, metrics))
+        if let Some((line, id, metrics)) = row {
+            sink.measured(line, id, metrics);
+        }
     };
     let untimed = |command: Option<(usize, RowId)>, sink: &mut Sink| {
-        command
-            .into_iter()
-            .for_each(|(line, id)| sink.problem(line, format!("{id}: it has no time")))
+        if let Some((line, id)) = command {
+            sink.problem(line, format!("{id}: it has no time"));
+        }
     };
 
     for (line, text) in sink.lines(text) {
         if let Some(found) = regex!(r"(?i)^Benchmark #?[0-9]+: ").find(text) {
-            untimed(
-                command.replace((line, RowId::named(text[found.end()..].trim()))),
-                sink,
-            );
+            let id = RowId::named(text[found.end()..].trim());
+            let previous = command.replace((line, id));
+            untimed(previous, sink);
         } else if let Some(found) =
             regex!(r"(?i)^ *Time \([^)]*\): *(\S+) (\S+)(?: *± *(\S+) (\S+))?").captures(text)
         {
@@ -153,35 +140,27 @@ fn read_console(text: &str, sink: &mut Sink) {
             };
 
             let sigma = || {
-                Some(
-                    number::printed(found.get(3)?.as_str()).ok()?
-                        * crate::model::unit::factor(&found[4], &found[2])?,
-                )
+                let sigma = number::printed(found.get(3)?.as_str()).ok()?;
+                let factor = crate::model::unit::factor(&found[4], &found[2])?;
+                Some(sigma * factor)
             };
             let parts = regex!(r"(?i)(User|System): (\S+) ([^\s,\]]+)").captures_iter(text);
             let parts = parts.filter_map(|part| {
-                Some(Metric::new(
-                    &part[1].to_lowercase(),
-                    number::printed(&part[2]).ok()?,
-                    &part[3],
-                    Better::Lower,
-                ))
+                let name = part[1].to_lowercase();
+                let time = number::printed(&part[2]).ok()?;
+                Some(Metric::new(&name, time, &part[3], Better::Lower))
             });
 
-            let metrics = |mean| {
-                [Metric {
+            let metrics = number::printed(&found[1]).map(|mean| {
+                let headline = Metric {
                     sigma: sigma(),
                     ..Metric::new("time", mean, &found[2], Better::Lower)
-                }]
-                .into_iter()
-                .chain(parts)
-                .collect()
-            };
+                };
+                [headline].into_iter().chain(parts).collect()
+            });
 
-            finish(
-                row.replace((line, id, number::printed(&found[1]).map(metrics))),
-                sink,
-            );
+            let previous = row.replace((line, id, metrics));
+            finish(previous, sink);
         } else if let Some((_, _, Ok(metrics))) = &mut row
             && let Some(found) = regex!(r"(?i)^ *Range \(.* ([0-9]+) runs").captures(text)
         {
@@ -189,8 +168,9 @@ fn read_console(text: &str, sink: &mut Sink) {
                 .sigma
                 .zip(number::plain(&found[1]).ok())
                 .map(|(sigma, runs)| sigma / runs.sqrt());
-        } else if let Some((line, id, _)) =
-            row.take_if(|_| text.contains("Ignoring non-zero exit code"))
+        } else if row.is_some()
+            && text.contains("Ignoring non-zero exit code")
+            && let Some((line, id, _)) = row.take()
         {
             sink.unmeasured(
                 line,

@@ -20,9 +20,10 @@ pub fn model_name(path: &str) -> String {
     ]
     .contains(&stem);
 
-    match parts.find(|folder| {
+    let folder = parts.find(|folder| {
         !matches!(*folder, "" | "." | ".." | "onnx") && folder.parse::<u32>().is_err()
-    }) {
+    });
+    match folder {
         Some(folder) if generic => format!("{folder}/{stem}"),
         _ => stem.to_owned(),
     }
@@ -33,10 +34,12 @@ pub fn timeless(name: &str) -> String {
     let time = regex!(
         r"[-_.]?20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9][-_T ]?[0-2][0-9][-_:]?[0-5][0-9]([-_:]?[0-5][0-9])?Z?"
     );
-    Some(time.replace_all(name, ""))
-        .filter(|rest| !rest.is_empty())
-        .unwrap_or("results".into())
-        .into_owned()
+    let rest = time.replace_all(name, "");
+    if rest.is_empty() {
+        "results".to_owned()
+    } else {
+        rest.into_owned()
+    }
 }
 
 /// Tells equal names apart by their order: `a`, `a #2`.
@@ -45,12 +48,10 @@ pub struct Numbering(HashMap<String, usize>);
 
 impl Numbering {
     pub fn next(&mut self, name: String) -> String {
-        match *self
-            .0
-            .entry(name.clone())
-            .and_modify(|count| *count += 1)
-            .or_insert(1)
-        {
+        let count = self.0.entry(name.clone()).or_default();
+        *count += 1;
+
+        match *count {
             1 => name,
             count => format!("{name} #{count}"),
         }
@@ -72,36 +73,26 @@ pub fn distinguish<T>(rows: Vec<Candidate<T>>) -> impl Iterator<Item = (usize, R
     let mut rows_with = HashMap::<(&str, &str, &str), usize>::new();
     for row in &rows {
         *rows_of.entry(&row.id.name).or_default() += 1;
-        row.settings.iter().for_each(|(key, value)| {
-            *rows_with.entry((&row.id.name, key, value)).or_default() += 1
-        });
+        for (key, value) in &row.settings {
+            *rows_with.entry((&row.id.name, key, value)).or_default() += 1;
+        }
     }
 
     let mut varying: HashMap<String, BTreeSet<String>> = HashMap::new();
-    for ((name, key, _), _) in rows_with
-        .into_iter()
-        .filter(|((name, ..), count)| *count < rows_of[name])
-    {
-        varying
-            .entry(name.to_owned())
-            .or_default()
-            .insert(key.to_owned());
+    for ((name, key, _), count) in rows_with {
+        if count < rows_of[name] {
+            let keys = varying.entry(name.to_owned()).or_default();
+            keys.insert(key.to_owned());
+        }
     }
 
-    rows.into_iter().map(
-        move |Candidate {
-                  line,
-                  mut id,
-                  settings,
-                  result,
-              }| {
-            let keys = varying.get(&id.name);
-            id.params.extend(
-                settings
-                    .into_iter()
-                    .filter(|(key, _)| keys.is_some_and(|keys| keys.contains(key))),
-            );
-            (line, id, result)
-        },
-    )
+    rows.into_iter().map(move |mut row| {
+        if let Some(keys) = varying.get(&row.id.name) {
+            let settings = row.settings.into_iter();
+            row.id
+                .params
+                .extend(settings.filter(|(key, _)| keys.contains(key)));
+        }
+        (row.line, row.id, row.result)
+    })
 }

@@ -58,31 +58,25 @@ fn read_json(text: &str, sink: &mut Sink) {
 
         // The mode `sample` has a histogram instead of samples.
         let median = || {
-            json::number(
-                primary["scorePercentiles"]
-                    .get("50.0")
-                    .unwrap_or(&primary["score"]),
-            )
-            .map(|value| Metric::new(name, value, &unit, better))
+            let median = primary["scorePercentiles"]
+                .get("50.0")
+                .unwrap_or(&primary["score"]);
+            json::number(median).map(|value| Metric::new(name, value, &unit, better))
         };
 
         let others = json::fields(&run["secondaryMetrics"]).filter_map(|(name, other)| {
             let unit = json::text(&other["scoreUnit"]);
-            let metric = direction::counter(
+            let mut metric = direction::counter(
                 name.trim_start_matches('·'),
                 json::number(&other["score"]).ok()?,
                 &unit,
             );
             // Garbage is a cost, however fast it is made.
-            Some(if metric.name.starts_with("gc.") {
-                Metric {
-                    better: Better::Lower,
-                    guessed: false,
-                    ..metric
-                }
-            } else {
-                metric
-            })
+            if metric.name.starts_with("gc.") {
+                metric.better = Better::Lower;
+                metric.guessed = false;
+            }
+            Some(metric)
         });
 
         let metrics = Metric::sampled(name, samples, &unit, better)
@@ -112,22 +106,16 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 .map(|name| record.get(table.column(&[name])));
 
         // Further figures have their name after a colon.
-        if !benchmark.contains(':') {
-            let (name, better) = headline(mode);
-            let metrics = notation
-                .read(score)
-                .map(|score| vec![Metric::new(name, score, unit, better)]);
-            sink.measured(
-                record.line,
-                id(
-                    benchmark,
-                    table.params_after("param:_", record),
-                    mode,
-                    threads,
-                ),
-                metrics,
-            );
+        if benchmark.contains(':') {
+            continue;
         }
+
+        let (name, better) = headline(mode);
+        let metrics = notation
+            .read(score)
+            .map(|score| vec![Metric::new(name, score, unit, better)]);
+        let params = table.params_after("param:_", record);
+        sink.measured(record.line, id(benchmark, params, mode, threads), metrics);
     }
 }
 
@@ -162,27 +150,26 @@ fn read_console(text: &str, sink: &mut Sink) {
 
         let Some(keys) = &keys else { continue };
         let words: Vec<&str> = text.split_whitespace().collect();
-        let Some(at) = words
-            .iter()
-            .rposition(|word| MODES.contains(word))
-            .filter(|at| *at > keys.len())
-        else {
+        let Some(at) = words.iter().rposition(|word| MODES.contains(word)) else {
             continue;
         };
+        if at <= keys.len() {
+            continue;
+        }
         // Further figures have their name after a colon.
         if words[0].contains(':') {
             continue;
         }
 
         let values = &words[1..at];
-        let params: Params = match values.len() == keys.len() {
-            true => keys
-                .iter()
+        let params: Params = if values.len() == keys.len() {
+            keys.iter()
                 .cloned()
                 .zip(values.iter().map(ToString::to_string))
                 .filter(|(_, value)| value != "N/A")
-                .collect(),
-            false => [(keys.join(","), values.join(" "))].into(),
+                .collect()
+        } else {
+            [(keys.join(","), values.join(" "))].into()
         };
 
         let (name, better) = headline(words[at]);

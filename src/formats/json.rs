@@ -43,12 +43,10 @@ impl<'a> Lines<'a> {
 /// Without the position, which counts from where the reader began.
 pub fn broken(error: &serde_json::Error) -> String {
     let message = error.to_string();
-    format!(
-        "the JSON is broken: {}",
-        message
-            .rsplit_once(" at line ")
-            .map_or(message.as_str(), |(why, _)| why)
-    )
+    let why = message
+        .rsplit_once(" at line ")
+        .map_or(message.as_str(), |(why, _)| why);
+    format!("the JSON is broken: {why}")
 }
 
 /// Some tools write their numbers as strings.
@@ -102,11 +100,9 @@ impl<'a> Cursor<'a> {
     }
 
     fn skip(&mut self, marks: &[char]) {
-        self.at = self.text.len()
-            - self
-                .rest()
-                .trim_start_matches(|c: char| c.is_whitespace() || marks.contains(&c))
-                .len();
+        let is_skipped = |c: char| c.is_whitespace() || marks.contains(&c);
+        let rest = self.rest().trim_start_matches(is_skipped);
+        self.at = self.text.len() - rest.len();
     }
 
     fn skip_to(&mut self, pattern: &Regex) {
@@ -157,9 +153,10 @@ impl<'a> Cursor<'a> {
         while !sink.is_refused() {
             self.skip(if in_list { &[','] } else { &[',', '[', ']'] });
             if self.rest().is_empty() {
-                return if in_list && broken_at.is_none() {
-                    sink.problem(self.lines.at(self.rest()) - 1, "the JSON is cut off")
-                };
+                if in_list && broken_at.is_none() {
+                    sink.problem(self.lines.at(self.rest()) - 1, "the JSON is cut off");
+                }
+                return;
             }
 
             let before = &self.text[..self.at];
@@ -171,25 +168,34 @@ impl<'a> Cursor<'a> {
 
             if self.rest().starts_with(']') && broken_at.is_none_or(|depth| indent < depth.max(1)) {
                 return;
-            } else if !starts || broken_at.is_some_and(|depth| indent > depth) {
+            }
+            if !starts || broken_at.is_some_and(|depth| indent > depth) {
                 let line = self.rest().split('\n').next().unwrap_or_default();
-                // A message that lacks its line end has the next object's start as its own end.
-                let glued = in_list && broken_at.is_none() && line.len() > 1 && line.ends_with('{');
-                if in_list && broken_at.is_none() && regex!(r#"^"[^"]*"\s*:"#).is_match(line) {
+                self.at += line.len();
+                if !in_list || broken_at.is_some() {
+                    continue;
+                }
+
+                if regex!(r#"^"[^"]*"\s*:"#).is_match(line) {
                     sink.problem(
                         self.lines.at(line),
                         "the JSON is broken: this key is in no object",
                     );
                     broken_at = Some(indent.saturating_sub(1));
+                } else if line.len() > 1 && line.ends_with('{') {
+                    // A message that lacks its line end has the next object's start as its own end.
+                    self.at -= 1;
                 }
-                self.at += line.len() - usize::from(glued && broken_at.is_none());
                 continue;
             }
 
-            let read = self.value(sink);
-            broken_at = read.is_none().then_some(indent);
-            read.into_iter()
-                .for_each(|(line, value)| take(line, &value, sink));
+            match self.value(sink) {
+                Some((line, value)) => {
+                    broken_at = None;
+                    take(line, &value, sink);
+                }
+                None => broken_at = Some(indent),
+            }
         }
     }
 }
@@ -208,10 +214,10 @@ pub fn listed(
 ) {
     let text = with_bare_words_quoted(text);
     let mut cursor = Cursor::new(&text);
-    while let Some(found) = opener
-        .find_at(&text, cursor.at)
-        .filter(|_| !sink.is_refused())
-    {
+    while let Some(found) = opener.find_at(&text, cursor.at) {
+        if sink.is_refused() {
+            return;
+        }
         cursor.at = found.end();
         cursor.objects(true, sink, &mut take);
     }

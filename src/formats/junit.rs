@@ -33,18 +33,22 @@ fn attribute(tag: &BytesStart, name: &str) -> String {
         .map_while(Result::ok)
         .find(|attribute| attribute.key.as_ref() == name);
 
-    found
-        .map(|found| {
-            quick_xml::escape::unescape(&found.value)
-                .map_or(found.value.to_string(), |text| text.into_owned())
-        })
-        .unwrap_or_default()
+    let Some(found) = found else {
+        return String::new();
+    };
+
+    match quick_xml::escape::unescape(&found.value) {
+        Ok(text) => text.into_owned(),
+        Err(_) => found.value.to_string(),
+    }
 }
 
 fn read(text: &str, sink: &mut Sink) {
     let mut lines = Lines::of(text);
     let mut at = 0;
-    while let Some(start) = root(text, at).filter(|_| !sink.is_refused()) {
+    while !sink.is_refused()
+        && let Some(start) = root(text, at)
+    {
         match document(&text[start..], &mut lines, sink) {
             Some(length) => at = start + length,
             None => return,
@@ -68,43 +72,25 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
             Ok(Event::Start(_)) if depth == MAX_DEPTH => sink.refuse(Unreadable::TooDeep),
             Ok(Event::Start(tag)) => {
                 depth += 1;
-                match (tag.name().as_ref(), &mut case) {
-                    ("testsuite", _) => suites.push(attribute(&tag, "name")),
-                    ("testcase", _) => case = Some((line(before), test_case(&tag, suites.last()))),
-                    (name @ ("failure" | "error" | "skipped"), Some((_, row)))
-                        if row.status != Status::Fail =>
-                    {
-                        let said = [attribute(&tag, "message"), attribute(&tag, "type")]
-                            .into_iter()
-                            .find(|said| !said.is_empty());
-                        let status = if name == "skipped" {
-                            Status::Skip
-                        } else {
-                            Status::Fail
-                        };
-                        *row = Row::unmeasured(
-                            row.id.clone(),
-                            status,
-                            said.as_deref()
-                                .and_then(|said| said.lines().next())
-                                .unwrap_or_default(),
-                        );
-                    }
+                match tag.name().as_ref() {
+                    "testsuite" => suites.push(attribute(&tag, "name")),
+                    "testcase" => case = Some((line(before), test_case(&tag, suites.last()))),
+                    "failure" | "error" => set_status(&mut case, Status::Fail, &tag),
+                    "skipped" => set_status(&mut case, Status::Skip, &tag),
                     _ => {}
                 }
             }
             Ok(Event::End(tag)) => {
                 match tag.name().as_ref() {
-                    "testsuite" => drop(suites.pop()),
-                    "testcase" => case.take().into_iter().for_each(|(line, row)| {
-                        sink.row(
-                            line,
-                            Row {
-                                kind: Some(Kind::Accuracy),
-                                ..row
-                            },
-                        )
-                    }),
+                    "testsuite" => {
+                        suites.pop();
+                    }
+                    "testcase" => {
+                        if let Some((line, mut row)) = case.take() {
+                            row.kind = Some(Kind::Accuracy);
+                            sink.row(line, row);
+                        }
+                    }
                     _ => {}
                 }
                 depth -= 1;
@@ -129,6 +115,22 @@ fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
     None
 }
 
+/// Gives the open test case a status, with the first line of the tag's message or type as its note.
+/// A case that has already failed keeps its first failure.
+fn set_status(case: &mut Option<(usize, Row)>, status: Status, tag: &BytesStart) {
+    let Some((_, row)) = case else { return };
+    if row.status == Status::Fail {
+        return;
+    }
+
+    let mut reason = attribute(tag, "message");
+    if reason.is_empty() {
+        reason = attribute(tag, "type");
+    }
+    let note = reason.lines().next().unwrap_or_default();
+    *row = Row::unmeasured(row.id.clone(), status, note);
+}
+
 fn stop(sink: &mut Sink, line: usize, why: &str) -> Option<usize> {
     sink.problem(line, why);
     None
@@ -149,12 +151,15 @@ fn test_case(tag: &BytesStart, suite: Option<&String>) -> Row {
     } else {
         format!("{class}.{name}")
     };
-    let status = match (
-        attribute(tag, "status").to_lowercase().as_str(),
-        attribute(tag, "result").as_str(),
-    ) {
-        ("disabled" | "notrun" | "skipped", _) | (_, "skipped" | "suppressed") => Status::Skip,
-        _ => Status::Pass,
+
+    let status = attribute(tag, "status").to_lowercase();
+    let result = attribute(tag, "result");
+    let is_skipped = matches!(status.as_str(), "disabled" | "notrun" | "skipped")
+        || matches!(result.as_str(), "skipped" | "suppressed");
+    let status = if is_skipped {
+        Status::Skip
+    } else {
+        Status::Pass
     };
 
     Row::unmeasured(RowId::named(name), status, "")

@@ -15,19 +15,23 @@ fn read(text: &str, sink: &mut Sink) {
     let mut name = None;
     for (line, text) in sink.lines(text) {
         let started = regex!(r"(?i)^test (.+?) +\.\.\.( |$)").captures(text);
-        name = started.as_ref().map(|found| found[1].to_owned()).or(name);
-        let rest = text[started.map_or(0, |found| found.get_match().end())..].trim();
-        let figures = regex!(r"(?i)bench: +(\S+) (\S+/iter)(?:.*= ([0-9,]+) MB/s)?").captures(rest);
-        let ends = ["failed", "ignored", "ok"].iter().any(|word| {
-            rest.split(',')
-                .next()
-                .is_some_and(|own| own.eq_ignore_ascii_case(word))
-        });
+        let rest = match started {
+            Some(found) => {
+                name = Some(found[1].to_owned());
+                text[found.get_match().end()..].trim()
+            }
+            None => text.trim(),
+        };
 
-        let Some(id) = name
-            .take_if(|_| ends || figures.is_some() || rest.starts_with("bench:"))
-            .map(RowId::named)
-        else {
+        let figures = regex!(r"(?i)bench: +(\S+) (\S+/iter)(?:.*= ([0-9,]+) MB/s)?").captures(rest);
+        let outcome = rest.split(',').next().unwrap_or_default();
+        let ends = ["failed", "ignored", "ok"]
+            .iter()
+            .any(|word| outcome.eq_ignore_ascii_case(word));
+        if !ends && figures.is_none() && !rest.starts_with("bench:") {
+            continue;
+        }
+        let Some(id) = name.take().map(RowId::named) else {
             continue;
         };
 
@@ -40,15 +44,9 @@ fn read(text: &str, sink: &mut Sink) {
                     .and_then(|rate| read(rate.as_str()).ok())
                     .map(|rate| Metric::new("throughput", rate, "MB/s", Better::Higher));
                 let metrics = |time| {
-                    [Metric::new(
-                        "time",
-                        time,
-                        &found[2].to_lowercase(),
-                        Better::Lower,
-                    )]
-                    .into_iter()
-                    .chain(rate)
-                    .collect()
+                    let unit = found[2].to_lowercase();
+                    let time = Metric::new("time", time, &unit, Better::Lower);
+                    [time].into_iter().chain(rate).collect()
                 };
                 sink.measured_namesake(line, id, read(&found[1]).map(metrics));
             }

@@ -47,7 +47,9 @@ const NOT_SETTINGS: [&str; 11] = [
 type Test = Candidate<Result<Vec<Metric>, String>>;
 
 fn finish(tests: Vec<Test>, sink: &mut Sink) {
-    identity::distinguish(tests).for_each(|(line, id, metrics)| sink.measured(line, id, metrics));
+    for (line, id, metrics) in identity::distinguish(tests) {
+        sink.measured(line, id, metrics);
+    }
 }
 
 fn id(model: &str, test: String) -> RowId {
@@ -78,7 +80,10 @@ fn test(line: usize, mut fields: Params, metrics: Result<Vec<Metric>, String>) -
     let id = id(model, sizes + &part(" @ d", "n_depth").unwrap_or_default());
 
     fields.retain(|key, _| !NOT_SETTINGS.iter().any(|start| key.starts_with(start)));
-    fields.extend(file.map(|file| ("model_file".to_owned(), file)));
+    if let Some(file) = file {
+        fields.insert("model_file".to_owned(), file);
+    }
+
     Candidate {
         line,
         id,
@@ -90,21 +95,23 @@ fn test(line: usize, mut fields: Params, metrics: Result<Vec<Metric>, String>) -
 fn read_json(text: &str, sink: &mut Sink) {
     let mut tests = Vec::new();
     json::objects(text, sink, |line, entry: &Value, _| {
+        if entry.get("avg_ts").is_none() {
+            return;
+        }
+
         let metric = |name, mean: &str, samples: &str, unit, better| {
-            let sampled = Metric::sampled(name, json::numbers(&entry[samples]), unit, better);
-            sampled.map_or_else(
-                || json::number(&entry[mean]).map(|mean| Metric::new(name, mean, unit, better)),
-                Ok,
-            )
+            let samples = json::numbers(&entry[samples]);
+            match Metric::sampled(name, samples, unit, better) {
+                Some(sampled) => Ok(sampled),
+                None => {
+                    json::number(&entry[mean]).map(|mean| Metric::new(name, mean, unit, better))
+                }
+            }
         };
         let time = metric("time", "avg_ns", "samples_ns", "ns", Better::Lower).ok();
         let metrics = metric("rate", "avg_ts", "samples_ts", UNIT, Better::Higher)
             .map(|rate| [rate].into_iter().chain(time).collect());
-        tests.extend(
-            entry
-                .get("avg_ts")
-                .map(|_| test(line, json::params(entry), metrics)),
-        );
+        tests.push(test(line, json::params(entry), metrics));
     });
 
     finish(tests, sink);
@@ -166,9 +173,10 @@ fn read_markdown(text: &str, sink: &mut Sink) {
                     ..Metric::new("rate", rate, UNIT, Better::Higher)
                 }]
             };
-            let result = match settings.len() == headings.len() && inner.ends_with('|') {
-                true => number::printed(mean).map(metric),
-                false => Err("the line does not fit its table's heading".to_owned()),
+            let result = if settings.len() == headings.len() && inner.ends_with('|') {
+                number::printed(mean).map(metric)
+            } else {
+                Err("the line does not fit its table's heading".to_owned())
             };
 
             let settings = headings

@@ -58,11 +58,13 @@ fn read(text: &str, sink: &mut Sink) {
         }
         match label.as_deref() {
             Some("reading") => run.model = Some(model_name(rest)),
-            Some("batch size") => drop(run.params.insert("batch".to_owned(), rest.to_owned())),
+            Some("batch size") => {
+                run.params.insert("batch".to_owned(), rest.to_owned());
+            }
             Some("rate") => {
-                run.rate = rate
-                    .map(|rate| (line, number::printed(&rate[1])))
-                    .or(run.rate)
+                if let Some(rate) = rate {
+                    run.rate = Some((line, number::printed(&rate[1])));
+                }
             }
             Some(label) => {
                 let name = if label == "total time" {
@@ -74,8 +76,9 @@ fn read(text: &str, sink: &mut Sink) {
                     .to_lowercase()
                     .split_once("ms")
                     .and_then(|(time, _)| number::plain(time).ok());
-                run.times
-                    .extend(time.map(|time| Metric::new(name, time, "ms", Better::Lower)));
+                if let Some(time) = time {
+                    run.times.push(Metric::new(name, time, "ms", Better::Lower));
+                }
             }
             None if begins => {
                 // A run that crashed before its report must not lend its options to this one.
@@ -95,9 +98,8 @@ fn read(text: &str, sink: &mut Sink) {
 impl Run {
     fn command(&mut self, command: &str) {
         for word in command.split_whitespace() {
-            if let Some(option) = word
-                .strip_prefix("--")
-                .filter(|option| VARIANTS.contains(option))
+            if let Some(option) = word.strip_prefix("--")
+                && VARIANTS.contains(&option)
             {
                 self.params.insert(option.to_owned(), "on".to_owned());
             } else if self.model.is_none() && regex!(r"\.(onnx|pb|mxr|json|py)$").is_match(word) {
@@ -119,10 +121,8 @@ impl Run {
         match rate {
             Ok(rate) => {
                 let rate = Metric::new("rate", rate, "inferences/s", Better::Higher);
-                sink.row(
-                    line,
-                    Row::measured(id, [rate].into_iter().chain(self.times).collect()),
-                );
+                let metrics = [rate].into_iter().chain(self.times).collect();
+                sink.row(line, Row::measured(id, metrics));
             }
             Err(message) => sink.problem(line, format!("{id}: {message}")),
         }

@@ -30,36 +30,44 @@ fn read(text: &str, sink: &mut Sink) {
         let value = value.trim();
         // The last section lists settings, some of which look like results.
         if label.eq_ignore_ascii_case(TITLE) || label.eq_ignore_ascii_case("test parameters used") {
-            let next = label.eq_ignore_ascii_case(TITLE).then(|| Summary {
-                line,
-                ..Summary::default()
-            });
-            std::mem::replace(&mut summary, next)
-                .into_iter()
-                .for_each(|summary| summary.finish(sink));
+            if let Some(finished) = summary.take() {
+                finished.finish(sink);
+            }
+            if label.eq_ignore_ascii_case(TITLE) {
+                summary = Some(Summary {
+                    line,
+                    ..Summary::default()
+                });
+            }
         } else if let Some(summary) = &mut summary {
             summary.add(&label.to_lowercase(), value);
         }
     }
 
-    summary.into_iter().for_each(|summary| summary.finish(sink));
+    if let Some(summary) = summary {
+        summary.finish(sink);
+    }
 }
 
 impl Summary {
     fn add(&mut self, label: &str, value: &str) {
+        if label == "scenario" {
+            self.params.insert(label.to_owned(), value.replace(' ', ""));
+        } else if label == "result is" {
+            self.valid = Some(value.eq_ignore_ascii_case("valid"));
+        } else if label.ends_with("satisfied") {
+            if value.eq_ignore_ascii_case("no") {
+                self.unmet.push(label.replace(" satisfied", ""));
+            }
+        } else if !label.starts_with('*') {
+            self.add_figure(label, value);
+        }
+    }
+
+    /// Adds a figure if its label shows a known unit. Of several figures with one name, the first
+    /// counts.
+    fn add_figure(&mut self, label: &str, value: &str) {
         let (unit, better) = match label {
-            "scenario" => {
-                return drop(self.params.insert(label.to_owned(), value.replace(' ', "")));
-            }
-            "result is" => return self.valid = Some(value.eq_ignore_ascii_case("valid")),
-            _ if label.ends_with("satisfied") => {
-                return self.unmet.extend(
-                    value
-                        .eq_ignore_ascii_case("no")
-                        .then(|| label.replace(" satisfied", "")),
-                );
-            }
-            _ if label.starts_with('*') => return,
             _ if label.ends_with("(ns)") => ("ns", Better::Lower),
             _ if label.ends_with("samples per second") || label.starts_with("qps ") => {
                 ("samples/s", Better::Higher)
@@ -86,38 +94,35 @@ impl Summary {
             .replace("w/", "with")
             .replace(' ', "_");
 
-        if !self
+        let is_known = self
             .figures
             .iter()
             .flatten()
-            .any(|known| known.name == name)
-            && self.figures.len() < 100
-        {
-            self.figures
-                .push(number::printed(value).map(|value| Metric::new(&name, value, unit, better)));
+            .any(|known| known.name == name);
+        if !is_known && self.figures.len() < 100 {
+            let figure =
+                number::printed(value).map(|value| Metric::new(&name, value, unit, better));
+            self.figures.push(figure);
         }
     }
 
     fn finish(self, sink: &mut Sink) {
         let id = RowId::new(sink.by_position().name, self.params);
-        let mut figures = self.figures.into_iter();
-        let metrics = match (self.valid, figures.next()) {
-            (Some(false), _) => {
-                let unmet = if self.unmet.is_empty() {
-                    String::new()
-                } else {
-                    format!("; not met: {}", self.unmet.join(", "))
-                };
-                return sink.unmeasured(
-                    self.line,
-                    id,
-                    Status::Fail,
-                    &format!("the result is invalid{unmet}"),
-                );
+        if self.valid == Some(false) {
+            let mut why = "the result is invalid".to_owned();
+            if !self.unmet.is_empty() {
+                why += &format!("; not met: {}", self.unmet.join(", "));
             }
-            (_, None) => Err("it has no figures, as after a run in accuracy mode".to_owned()),
-            (None, _) => Err("it ends before it says whether the result is valid".to_owned()),
-            (Some(true), Some(headline)) => {
+            return sink.unmeasured(self.line, id, Status::Fail, &why);
+        }
+
+        let mut figures = self.figures.into_iter();
+        let metrics = match figures.next() {
+            None => Err("it has no figures, as after a run in accuracy mode".to_owned()),
+            Some(_) if self.valid.is_none() => {
+                Err("it ends before it says whether the result is valid".to_owned())
+            }
+            Some(headline) => {
                 headline.map(|headline| [headline].into_iter().chain(figures.flatten()).collect())
             }
         };

@@ -140,20 +140,19 @@ fn candidates(text: &str) -> impl Iterator<Item = &'static Format> {
             .enumerate()
             .flat_map(|(at, format)| format.hints.iter().map(move |hint| (*hint, at)));
         let (hints, owners): (Vec<&str>, _) = hints.unzip();
-        (
-            AhoCorasick::builder()
-                .ascii_case_insensitive(true)
-                .build(hints)
-                .expect("the hints are constants"),
-            owners,
-        )
+        let searcher = AhoCorasick::builder()
+            .ascii_case_insensitive(true)
+            .build(hints)
+            .expect("the hints are constants");
+        (searcher, owners)
     });
 
+    let (searcher, owners) = &*HINTS;
     let mut hinted = [false; FORMATS.len()];
-    HINTS
-        .0
-        .find_overlapping_iter(text)
-        .for_each(|found| hinted[HINTS.1[found.pattern()]] = true);
+    for found in searcher.find_overlapping_iter(text) {
+        hinted[owners[found.pattern()]] = true;
+    }
+
     FORMATS
         .iter()
         .zip(hinted)
@@ -171,10 +170,12 @@ pub struct Reading {
 impl Reading {
     /// The config's `better` has the last word on each row's headline.
     pub fn direct(&mut self, better: Option<Better>) {
-        for (headline, better) in self
+        let Some(better) = better else { return };
+
+        for headline in self
             .rows
             .iter_mut()
-            .filter_map(|row| row.metrics.first_mut().zip(better))
+            .filter_map(|row| row.metrics.first_mut())
         {
             headline.better = better;
             headline.guessed = false;
@@ -240,7 +241,8 @@ pub fn read_mapped(
     if let Some(pattern) = &mapping.pattern {
         pattern.read(&text, &mut sink);
         return sink.finish(PATTERN);
-    } else if let Some(columns) = &mapping.columns {
+    }
+    if let Some(columns) = &mapping.columns {
         columns.read(&text, &mut sink);
         return sink.finish(COLUMNS);
     }
@@ -301,10 +303,10 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
 /// Reads a `baseline` file, whose rows have means and sigmas.
 pub fn read_reference(bytes: &[u8]) -> Result<Vec<Row>, String> {
     let reading = read(bytes, pytorch::FORMAT.id, "baseline").map_err(|error| error.to_string())?;
-    reading
-        .problems
-        .first()
-        .map_or(Ok(reading.rows), |problem| Err(problem.to_string()))
+    if let Some(problem) = reading.problems.first() {
+        return Err(problem.to_string());
+    }
+    Ok(reading.rows)
 }
 
 /// Lines with their numbers, counted from 1.

@@ -54,9 +54,9 @@ impl Notation {
 
 /// The value if `mark` is the decimal mark, and any other mark groups thousands.
 fn with_mark(text: &str, mark: char) -> Option<f64> {
-    if !text.contains(|c: char| {
-        c == ',' || (c == '.' && mark == ',') || c == '−' || GROUPING.contains(&c)
-    }) {
+    let needs_rewriting =
+        |c: char| c == ',' || (c == '.' && mark == ',') || c == '−' || GROUPING.contains(&c);
+    if !text.contains(needs_rewriting) {
         return text.parse().ok();
     }
 
@@ -67,14 +67,13 @@ fn with_mark(text: &str, mark: char) -> Option<f64> {
 
     if whole.contains(groups) {
         let grouped = regex!(r"^[-+]?[1-9][0-9]{0,2}(_[0-9]{2,3})*_[0-9]{3}$");
-        grouped
-            .is_match(&whole.replace(groups, "_"))
-            .then_some(())?;
+        if !grouped.is_match(&whole.replace(groups, "_")) {
+            return None;
+        }
     }
 
-    (whole.replace(groups, "") + &fraction.replacen(mark, ".", 1))
-        .parse()
-        .ok()
+    let normalised = whole.replace(groups, "") + &fraction.replacen(mark, ".", 1);
+    normalised.parse().ok()
 }
 
 /// A number as a program prints it.

@@ -75,46 +75,44 @@ fn axes(state: &str) -> Params {
     let mut words: Vec<&str> = Vec::new();
     for word in state.split_whitespace() {
         match word.split_once('=') {
-            Some((key, value)) => pairs.push((
-                words.drain(..).chain([key]).collect::<Vec<_>>().join(" "),
-                value.to_owned(),
-            )),
+            Some((key, value)) => {
+                let key_words: Vec<&str> = words.drain(..).chain([key]).collect();
+                pairs.push((key_words.join(" "), value.to_owned()));
+            }
             None => words.push(word),
         }
     }
 
-    match pairs.last_mut() {
-        Some((_, value)) => value.extend(words.iter().flat_map(|word| [" ", word])),
-        None => pairs.extend((!words.is_empty()).then(|| ("state".to_owned(), words.join(" ")))),
+    if let Some((_, value)) = pairs.last_mut() {
+        value.extend(words.iter().flat_map(|word| [" ", word]));
+    } else if !words.is_empty() {
+        pairs.push(("state".to_owned(), words.join(" ")));
     }
 
     pairs.into_iter().collect()
 }
 
 fn read_json(text: &str, sink: &mut Sink) {
-    json::listed(
-        text,
-        regex!(r#""benchmarks"\s*:\s*\["#),
-        sink,
-        |line, benchmark, sink| {
-            let listed = json::items(&benchmark["states"])
-                .iter()
-                .map(|state| (json::text(&state["name"]), state));
-            for (name, state) in listed.chain(
-                json::fields(&benchmark["states"]).map(|(name, state)| (name.clone(), state)),
-            ) {
-                if sink.is_refused() {
-                    return;
-                }
-                let id = RowId::new(json::text(&benchmark["name"]), axes(&name));
-                let why = json::text(&state["skip_reason"]);
-                match state["is_skipped"] == true {
-                    true => sink.unmeasured(line, id, skip_or_failure(&why), &why),
-                    false => sink.measured(line, id, metrics(&state["summaries"])),
-                }
+    let opener = regex!(r#""benchmarks"\s*:\s*\["#);
+    json::listed(text, opener, sink, |line, benchmark, sink| {
+        let listed = json::items(&benchmark["states"])
+            .iter()
+            .map(|state| (json::text(&state["name"]), state));
+        let keyed = json::fields(&benchmark["states"]).map(|(name, state)| (name.clone(), state));
+
+        for (name, state) in listed.chain(keyed) {
+            if sink.is_refused() {
+                return;
             }
-        },
-    );
+            let id = RowId::new(json::text(&benchmark["name"]), axes(&name));
+            let why = json::text(&state["skip_reason"]);
+            if state["is_skipped"] == true {
+                sink.unmeasured(line, id, skip_or_failure(&why), &why);
+            } else {
+                sink.measured(line, id, metrics(&state["summaries"]));
+            }
+        }
+    });
 }
 
 /// A state that throws is recorded as skipped too.
@@ -141,22 +139,23 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
             .map(|entry| json::number(&entry["value"]))
     };
 
-    FIGURES[..HEADLINES]
+    let headline = FIGURES[..HEADLINES]
         .iter()
-        .find_map(|(_, _, tag, old)| find(tag, old))
-        .ok_or("it has no time")??;
+        .find_map(|(_, _, tag, old)| find(tag, old));
+    let Some(headline) = headline else {
+        return Err("it has no time".to_owned());
+    };
+    // An unreadable headline fails the row, while other unreadable figures are left out.
+    headline?;
 
     let metric = |(name, unit, tag, old): &(&str, &str, &str, &str)| {
-        Some(Metric::new(
-            name,
-            find(tag, old)?.ok()?,
-            unit,
-            if *unit == "s" {
-                Better::Lower
-            } else {
-                Better::Higher
-            },
-        ))
+        let value = find(tag, old)?.ok()?;
+        let better = if *unit == "s" {
+            Better::Lower
+        } else {
+            Better::Higher
+        };
+        Some(Metric::new(name, value, unit, better))
     };
 
     let mut metrics: Vec<Metric> = FIGURES.iter().filter_map(metric).collect();
@@ -165,10 +164,10 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
         "GPU Relative Standard Deviation (Cold)",
     );
 
-    if let (Some(Ok(noise)), Some(Ok(samples))) = (
-        noise,
-        find("nv/cold/sample_size", "Number of Samples (Cold)"),
-    ) {
+    let samples = find("nv/cold/sample_size", "Number of Samples (Cold)");
+    if let Some(Ok(noise)) = noise
+        && let Some(Ok(samples)) = samples
+    {
         metrics[0].sigma = Some(noise * metrics[0].value / samples.sqrt());
     }
 
@@ -196,28 +195,24 @@ fn read_csv(text: &str, sink: &mut Sink) {
         let axes = (0..skipped.unwrap_or(0))
             .map(Some)
             .filter(|at| ![name, device].contains(at) && !record.get(*at).is_empty());
-        let id = RowId::new(
-            record.get(name),
-            axes.filter_map(|at| Some((table.headings[at?].clone(), record.get(at).to_owned())))
-                .collect(),
-        );
+        let params = axes
+            .filter_map(|at| Some((table.headings[at?].clone(), record.get(at).to_owned())))
+            .collect();
+        let id = RowId::new(record.get(name), params);
+        if record.get(skipped).eq_ignore_ascii_case("yes") {
+            sink.unmeasured(record.line, id, Status::Skip, "");
+            continue;
+        }
 
         let filled = times.iter().filter(|(_, at)| !record.get(*at).is_empty());
         let metrics: Result<Vec<Metric>, String> = filled
             .map(|(metric, at)| {
-                Ok(Metric::new(
-                    metric,
-                    notation.read(record.get(*at))?,
-                    "s",
-                    Better::Lower,
-                ))
+                let time = notation.read(record.get(*at))?;
+                Ok(Metric::new(metric, time, "s", Better::Lower))
             })
             .collect();
 
         match metrics {
-            _ if record.get(skipped).eq_ignore_ascii_case("yes") => {
-                sink.unmeasured(record.line, id, Status::Skip, "")
-            }
             Ok(metrics) if metrics.is_empty() => {
                 sink.problem(record.line, format!("{id}: it has no time"))
             }
@@ -232,23 +227,20 @@ fn read_console(text: &str, sink: &mut Sink) {
         let Some((line, id, metrics)) = state else {
             return;
         };
-        sink.measured(
-            line,
-            id,
-            Some(metrics)
-                .filter(|metrics| !metrics.is_empty())
-                .ok_or("it has no result".to_owned()),
-        );
+        if metrics.is_empty() {
+            sink.measured(line, id, Err("it has no result".to_owned()));
+        } else {
+            sink.measured(line, id, Ok(metrics));
+        }
     };
 
     for (line, text) in sink.short_lines(text) {
-        let Some((label, rest)) = text
-            .trim()
-            .split_once(':')
-            .filter(|(label, _)| label.len() <= 4)
-        else {
+        let Some((label, rest)) = text.trim().split_once(':') else {
             continue;
         };
+        if label.len() > 4 {
+            continue;
+        }
 
         match label.to_lowercase().as_str() {
             "run" => {
@@ -258,10 +250,9 @@ fn read_console(text: &str, sink: &mut Sink) {
                 else {
                     continue;
                 };
-                finish(
-                    state.replace((line, RowId::new(&found[1], axes(&found[2])), Vec::new())),
-                    sink,
-                );
+                let id = RowId::new(&found[1], axes(&found[2]));
+                let previous = state.replace((line, id, Vec::new()));
+                finish(previous, sink);
             }
             "pass" => {
                 let Some((line, id, metrics)) = &mut state else {
@@ -269,11 +260,8 @@ fn read_console(text: &str, sink: &mut Sink) {
                 };
                 let batch = rest.trim_start().to_lowercase().starts_with("batch");
                 for found in regex!(r"(?i)([^\s:]+)ms (?:mean )?(GPU|CPU)").captures_iter(rest) {
-                    let name = format!(
-                        "{}{}_time",
-                        if batch { "batch_" } else { "" },
-                        found[2].to_lowercase()
-                    );
+                    let prefix = if batch { "batch_" } else { "" };
+                    let name = format!("{prefix}{}_time", found[2].to_lowercase());
                     match number::printed(&found[1]) {
                         Ok(time) => metrics.push(Metric::new(&name, time, "ms", Better::Lower)),
                         Err(why) => sink.problem(*line, format!("{id}: {why}")),
@@ -284,16 +272,12 @@ fn read_console(text: &str, sink: &mut Sink) {
                 let Some((_, id, _)) = state.take() else {
                     continue;
                 };
-                sink.unmeasured(
-                    line,
-                    id,
-                    if label == "skip" {
-                        skip_or_failure(rest.trim())
-                    } else {
-                        Status::Fail
-                    },
-                    rest,
-                );
+                let status = if label == "skip" {
+                    skip_or_failure(rest.trim())
+                } else {
+                    Status::Fail
+                };
+                sink.unmeasured(line, id, status, rest);
             }
             _ => {}
         }

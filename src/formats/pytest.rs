@@ -23,49 +23,37 @@ pub const CONSOLE: Format = Format::new(
 const TIMES: [&str; 6] = ["median", "mean", "min", "max", "stddev", "iqr"];
 
 fn read_json(text: &str, sink: &mut Sink) {
-    json::listed(
-        text,
-        regex!(r#""benchmarks"\s*:\s*\["#),
-        sink,
-        |line, test, sink| {
-            let stats = &test["stats"];
-            let metrics = json::number(&stats["median"]).map(|median| {
-                // The samples may be cut short, so the median is the tool's own.
-                let headline = Metric {
-                    samples: json::numbers(&stats["data"]),
-                    ..Metric::new("median", median, "s", Better::Lower)
-                };
-                let times = TIMES[1..].iter().filter_map(|name| {
-                    Some(Metric::new(
-                        name,
-                        json::number(&stats[name]).ok()?,
-                        "s",
-                        Better::Lower,
-                    ))
-                });
-
-                let rate = json::number(&stats["ops"])
-                    .ok()
-                    .map(|rate| Metric::new("ops", rate, "ops/s", Better::Higher));
-                let own = json::fields(&test["extra_info"]).filter_map(|(name, value)| {
-                    Some(direction::counter(name, value.as_f64()?, ""))
-                });
-
-                [headline]
-                    .into_iter()
-                    .chain(times)
-                    .chain(rate)
-                    .chain(own)
-                    .collect()
+    let opener = regex!(r#""benchmarks"\s*:\s*\["#);
+    json::listed(text, opener, sink, |line, test, sink| {
+        let stats = &test["stats"];
+        let metrics = json::number(&stats["median"]).map(|median| {
+            // The samples may be cut short, so the median is the tool's own.
+            let headline = Metric {
+                samples: json::numbers(&stats["data"]),
+                ..Metric::new("median", median, "s", Better::Lower)
+            };
+            let times = TIMES[1..].iter().filter_map(|name| {
+                let time = json::number(&stats[name]).ok()?;
+                Some(Metric::new(name, time, "s", Better::Lower))
             });
 
-            sink.measured(
-                line,
-                RowId::named(json::text(test.get("fullname").unwrap_or(&test["name"]))),
-                metrics,
-            );
-        },
-    );
+            let rate = json::number(&stats["ops"])
+                .ok()
+                .map(|rate| Metric::new("ops", rate, "ops/s", Better::Higher));
+            let own = json::fields(&test["extra_info"])
+                .filter_map(|(name, value)| Some(direction::counter(name, value.as_f64()?, "")));
+
+            [headline]
+                .into_iter()
+                .chain(times)
+                .chain(rate)
+                .chain(own)
+                .collect()
+        });
+
+        let name = test.get("fullname").unwrap_or(&test["name"]);
+        sink.measured(line, RowId::named(json::text(name)), metrics);
+    });
 }
 
 #[derive(Default)]
@@ -79,22 +67,21 @@ struct Heading {
 fn read_console(text: &str, sink: &mut Sink) {
     let mut table = Heading::default();
     let mut rules = 2;
-    for (line, text) in sink
-        .short_lines(text)
-        .map(|(line, text)| (line, text.trim_end()))
-    {
+    for (line, text) in sink.short_lines(text) {
+        let text = text.trim_end();
         if text.starts_with("--") {
             let title =
                 regex!(r#"(?i)^-+ benchmark(?: ['"](.*)['"])?: [0-9]+ tests? -+$"#).captures(text);
-            rules = if title.is_some() { 0 } else { rules + 1 };
-            if let Some(title) = title {
-                let group = title
-                    .get(1)
-                    .map(|group| ("group".to_owned(), group.as_str().to_owned()));
-                table = Heading {
-                    group: group.into_iter().collect(),
-                    ..Heading::default()
-                };
+            let Some(title) = title else {
+                rules += 1;
+                continue;
+            };
+
+            rules = 0;
+            table = Heading::default();
+            if let Some(group) = title.get(1) {
+                let group = group.as_str().to_owned();
+                table.group.insert("group".to_owned(), group);
             }
         } else if let Some(found) = regex!(r"(?i)^Name \(time in (\S+)\)(.*)").captures(text) {
             let columns = found[2]
@@ -133,17 +120,17 @@ impl Heading {
         let id = RowId::new(name, self.group.clone());
         let time = |wanted: &&str| {
             let (_, cell) = cells.iter().find(|(column, _)| column == wanted)?;
-            Some(
-                number::plain(&cell.replace(',', ""))
-                    .map(|value| Metric::new(wanted, value, &self.unit, Better::Lower)),
-            )
+            let value = number::plain(&cell.replace(',', ""));
+            Some(value.map(|value| Metric::new(wanted, value, &self.unit, Better::Lower)))
         };
+
+        if !self.names.insert(name.to_owned()) {
+            let why = "another test has this name; --benchmark-name=long tells them apart";
+            return sink.measured(line, id, Err(why.to_owned()));
+        }
 
         let mut times = TIMES.iter().filter_map(time);
         let metrics = match times.next() {
-            _ if !self.names.insert(name.to_owned()) => {
-                Err("another test has this name; --benchmark-name=long tells them apart".to_owned())
-            }
             Some(headline) => {
                 headline.map(|headline| [headline].into_iter().chain(times.flatten()).collect())
             }

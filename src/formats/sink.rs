@@ -81,26 +81,28 @@ impl Sink {
         if self.unnamed > MAX_ROWS {
             self.refuse(Unreadable::TooManyRows);
         }
-        RowId::named(if self.unnamed == 1 {
-            self.name.clone()
+
+        if self.unnamed == 1 {
+            RowId::named(self.name.clone())
         } else {
-            format!("{} #{}", self.name, self.unnamed)
-        })
+            RowId::named(format!("{} #{}", self.name, self.unnamed))
+        }
     }
 
     /// A value whose file does not say which way is better. The unit decides, and else its
     /// column's `heading` or the file's name guesses.
     pub fn undirected(&mut self, value: f64, unit: &str, heading: &str, usual: Better) -> Metric {
         let unit = if unit.is_empty() { &self.unit } else { unit };
-        self.last
-            .take_if(|(last, _)| (last[0].as_str(), last[1].as_str()) != (unit, heading));
+        if let Some(([last_unit, last_heading], _)) = &self.last
+            && (last_unit != unit || last_heading != heading)
+        {
+            self.last = None;
+        }
 
         let blank = || {
             let usual = direction::by_name(&self.name).unwrap_or(usual);
-            (
-                [unit, heading].map(str::to_owned),
-                direction::metric(unit::family(unit), 0.0, unit, heading, usual),
-            )
+            let metric = direction::metric(unit::family(unit), 0.0, unit, heading, usual);
+            ([unit, heading].map(str::to_owned), metric)
         };
         let (_, blank) = self.last.get_or_insert_with(blank);
 
@@ -114,24 +116,20 @@ impl Sink {
     }
 
     pub fn row(&mut self, line: usize, mut row: Row) {
-        self.name_bytes += row.id.name.len()
-            + row
-                .id
-                .params
-                .iter()
-                .map(|(key, value)| key.len() + value.len())
-                .sum::<usize>();
+        let params = row.id.params.iter();
+        let param_bytes: usize = params.map(|(key, value)| key.len() + value.len()).sum();
+        self.name_bytes += row.id.name.len() + param_bytes;
         if self.name_bytes > MAX_NAME_BYTES {
             return self.refuse(Unreadable::LongNames);
         }
 
         let garbled = |text: &String| text.contains(char::REPLACEMENT_CHARACTER);
         let units = row.metrics.iter().map(|metric| &metric.unit);
-        if units
+        let is_garbled = units
             .chain([&row.id.name])
             .chain(row.id.params.values())
-            .any(garbled)
-        {
+            .any(garbled);
+        if is_garbled {
             return self.problem(
                 line,
                 format!("{}: the text is not UTF-8; save the file as UTF-8", row.id),
@@ -142,10 +140,8 @@ impl Sink {
             return self.problem(line, "the name is missing");
         }
 
-        if let Some(headline) = row
-            .metrics
-            .first()
-            .filter(|metric| !is_measurement(metric.value))
+        if let Some(headline) = row.metrics.first()
+            && !is_measurement(headline.value)
         {
             return self.problem(
                 line,
@@ -157,9 +153,9 @@ impl Sink {
         row.metrics.truncate(MAX_METRICS);
         for metric in &mut row.metrics {
             metric.samples.retain(|sample| is_measurement(*sample));
-            metric
-                .samples
-                .extend(metric.samples.is_empty().then_some(metric.value));
+            if metric.samples.is_empty() {
+                metric.samples.push(metric.value);
+            }
             metric.sigma = metric
                 .sigma
                 .filter(|sigma| is_measurement(*sigma) && *sigma >= 0.0);
@@ -210,13 +206,11 @@ impl Sink {
 
     /// A benchmark that failed or was skipped. It stays in the performance comment.
     pub fn unmeasured(&mut self, line: usize, id: RowId, status: Status, note: &str) {
-        self.row(
-            line,
-            Row {
-                kind: Some(Kind::Performance),
-                ..Row::unmeasured(id, status, note)
-            },
-        );
+        let row = Row {
+            kind: Some(Kind::Performance),
+            ..Row::unmeasured(id, status, note)
+        };
+        self.row(line, row);
     }
 
     pub fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {

@@ -63,7 +63,11 @@ impl Shape {
             sink.problem(None, format!("no header with {} was found", self.wanted));
             return None;
         };
-        table.has_distinct(|_| true, sink).then_some(table)
+        if !table.has_distinct(|_| true, sink) {
+            return None;
+        }
+
+        Some(table)
     }
 }
 
@@ -82,18 +86,16 @@ pub fn heading(cell: &str) -> String {
 pub fn cells(line: &str, separator: u8) -> Vec<String> {
     let parts = || line.split(char::from(separator)).map(str::trim);
     let opens = |part: &str| part.starts_with('"') && part.matches('"').count() % 2 == 1;
-    let quoted = (parts().any(opens) && !line.contains('{'))
-        .then(|| Table::at(line, 0, separator))
-        .flatten();
+    if parts().any(opens)
+        && !line.contains('{')
+        && let Some(table) = Table::at(line, 0, separator)
+    {
+        return table.headings;
+    }
 
-    quoted.map_or_else(
-        || {
-            parts()
-                .map(|part| part.trim_matches('"').to_owned())
-                .collect()
-        },
-        |table| table.headings,
-    )
+    parts()
+        .map(|part| part.trim_matches('"').to_owned())
+        .collect()
 }
 
 fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
@@ -117,7 +119,9 @@ impl<'a> Table<'a> {
             .ok()?;
 
         let mut end = 0;
-        while let Some(found) = hint.find_at(text, end).filter(|_| end < text.len()) {
+        while end < text.len()
+            && let Some(found) = hint.find_at(text, end)
+        {
             let start = text[end..found.start()]
                 .rfind('\n')
                 .map_or(end, |at| end + at + 1);
@@ -125,24 +129,22 @@ impl<'a> Table<'a> {
                 .find('\n')
                 .map_or(text.len(), |at| start + at + 1);
 
-            let line = Some(&text[start..end])
-                .filter(|line| line.len() <= MAX_HEADER_BYTES)
-                .unwrap_or_default();
-            for separator in SEPARATORS
-                .into_iter()
-                .filter(|separator| line.as_bytes().contains(separator))
-            {
-                if fits(
-                    &cells(line, separator)
-                        .iter()
-                        .map(|cell| heading(cell))
-                        .collect::<Vec<_>>(),
-                ) {
-                    return Self::at(
-                        &text[start..],
-                        text[..start].matches('\n').count(),
-                        separator,
-                    );
+            let line = &text[start..end];
+            if line.len() > MAX_HEADER_BYTES {
+                continue;
+            }
+
+            for separator in SEPARATORS {
+                if !line.as_bytes().contains(&separator) {
+                    continue;
+                }
+                let columns: Vec<String> = cells(line, separator)
+                    .iter()
+                    .map(|cell| heading(cell))
+                    .collect();
+                if fits(&columns) {
+                    let lines_above = text[..start].matches('\n').count();
+                    return Self::at(&text[start..], lines_above, separator);
                 }
             }
         }
@@ -158,14 +160,11 @@ impl<'a> Table<'a> {
             .iter()
             .find(|column| !column.is_empty() && counts(column) && !seen.insert(*column));
 
-        twice
-            .inspect(|twice| {
-                sink.problem(
-                    self.lines_above + 1,
-                    format!("the header has the column {twice:?} twice"),
-                )
-            })
-            .is_none()
+        let Some(twice) = twice else { return true };
+
+        let message = format!("the header has the column {twice:?} twice");
+        sink.problem(self.lines_above + 1, message);
+        false
     }
 
     /// The table whose header is the first line of `text`.
@@ -207,7 +206,9 @@ impl<'a> Table<'a> {
     /// The data rows, up to the limit.
     pub fn records(&self, sink: &mut Sink) -> Vec<Record> {
         let mut records: Vec<Record> = self.stream(sink).take(MAX_RECORDS + 1).collect();
-        if let Some(first) = records.split_off(records.len().min(MAX_RECORDS)).first() {
+        if records.len() > MAX_RECORDS
+            && let Some(first) = records.pop()
+        {
             sink.problem(
                 first.line,
                 format!("past the limit of {MAX_RECORDS} lines in a table; the rest was not read"),
@@ -245,36 +246,54 @@ impl<'a> Table<'a> {
             .skip(usize::from(self.has_header));
         all.map_while(Result::ok).filter_map(move |cells| {
             let line = self.line_of(&cells);
-            let rule = cells.iter().all(|cell| cell.trim().bytes().all(|b| b"-:=+".contains(&b)));
-            let is_heading = |(cell, column): (&str, &String)| {
-                // Most cells differ in their first letter, which needs no copy.
-                let first = |text: &str| text.trim_matches([' ', '"']).bytes().next().filter(u8::is_ascii_alphanumeric);
-                first(cell).zip(first(column)).is_none_or(|(own, other)| own.eq_ignore_ascii_case(&other))
-                    && heading(cell) == *column
-            };
-            if rule || cells.iter().zip(&self.columns).all(is_heading) || cells[0].trim_start().starts_with("# ") {
+            if is_rule(&cells) || self.is_header(&cells) || cells[0].trim_start().starts_with("# ")
+            {
                 return None;
             }
 
             if cells.len() == 1 && self.columns.len() > 1 {
                 if cells[0].trim().contains('\n') {
-                    sink.problem(line, "a quote is not closed, so the lines after it were not read");
+                    sink.problem(
+                        line,
+                        "a quote is not closed, so the lines after it were not read",
+                    );
                 }
-            } else if cells.iter().skip(self.columns.len()).any(|cell| !cell.trim().is_empty()) {
-                let found = cells.len();
-let expected = self.columns.len();
-                sink.problem(
-                    line,
-                    format!(
-                        "{found} cells, but the {} has {expected}; quote a cell that holds the separator",
-                        if self.has_header { "header" } else { "table" }
-                    ),
-                );
-            } else {
-                return Some(Record { line, cells });
+                return None;
             }
 
-            None
+            let expected = self.columns.len();
+            if cells
+                .iter()
+                .skip(expected)
+                .any(|cell| !cell.trim().is_empty())
+            {
+                let found = cells.len();
+                let part = if self.has_header { "header" } else { "table" };
+                let advice = "quote a cell that holds the separator";
+                sink.problem(
+                    line,
+                    format!("{found} cells, but the {part} has {expected}; {advice}"),
+                );
+                return None;
+            }
+
+            Some(Record { line, cells })
+        })
+    }
+
+    /// Returns whether these cells repeat the table's header.
+    fn is_header(&self, cells: &StringRecord) -> bool {
+        let first_letter = |text: &str| {
+            let first = text.trim_matches([' ', '"']).bytes().next();
+            first.filter(u8::is_ascii_alphanumeric)
+        };
+
+        cells.iter().zip(&self.columns).all(|(cell, column)| {
+            // Most cells differ in their first letter, and comparing that needs no copy.
+            let may_match = first_letter(cell)
+                .zip(first_letter(column))
+                .is_none_or(|(own, other)| own.eq_ignore_ascii_case(&other));
+            may_match && heading(cell) == *column
         })
     }
 
@@ -283,12 +302,10 @@ let expected = self.columns.len();
         let (line, byte) = cells
             .position()
             .map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-        self.lines_above
-            + line
-            + self.text.as_bytes()[byte..]
-                .iter()
-                .take_while(|b| **b == b'\n')
-                .count()
+        let rest = &self.text.as_bytes()[byte..];
+        let blank_lines = rest.iter().take_while(|b| **b == b'\n').count();
+
+        self.lines_above + line + blank_lines
     }
 
     pub fn notation(&self, records: &[Record], columns: &[Option<usize>]) -> Notation {
@@ -322,6 +339,13 @@ let expected = self.columns.len();
             .map(|(column, cell)| (column.clone(), cell.to_owned()))
             .collect()
     }
+}
+
+/// Returns whether the cells are blank or only draw a line, as under a Markdown table's header.
+fn is_rule(cells: &StringRecord) -> bool {
+    cells
+        .iter()
+        .all(|cell| cell.trim().bytes().all(|b| b"-:=+".contains(&b)))
 }
 
 pub fn has(columns: &[String], names: &[&str]) -> bool {

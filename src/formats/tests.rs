@@ -47,29 +47,19 @@ fn shown(reading: &Reading) -> String {
             )
         });
 
-        format!(
-            "{:?} {}{}{}\n",
-            row.status,
-            row.id,
-            metrics.collect::<String>(),
-            row.note
-                .as_ref()
-                .map(|note| format!(" # {note}"))
-                .unwrap_or_default()
-        )
+        let metrics: String = metrics.collect();
+        let note = match &row.note {
+            Some(note) => format!(" # {note}"),
+            None => String::new(),
+        };
+        format!("{:?} {}{metrics}{note}\n", row.status, row.id)
     };
 
-    reading
-        .rows
+    let problems = reading
+        .problems
         .iter()
-        .map(row)
-        .chain(
-            reading
-                .problems
-                .iter()
-                .map(|problem| format!("problem: {problem}\n")),
-        )
-        .collect()
+        .map(|problem| format!("problem: {problem}\n"));
+    reading.rows.iter().map(row).chain(problems).collect()
 }
 
 fn read_text(text: &str) -> String {

@@ -31,16 +31,13 @@ fn is_provider(heading: &str) -> bool {
 /// `Triton (GB/s)` and `Triton (time (ms))` have a unit, and `Torch (native)` has not.
 fn with_unit(heading: &str) -> (&str, String) {
     let heading = heading.trim_end_matches(" ()");
-    let labelled = regex!(r" \(((?:[^()]|\([^()]*\))*)\)$")
-        .captures(heading)
-        .and_then(|found| {
-            Some((
-                &heading[..found.get_match().start()],
-                direction::unit_in(&found[1])?,
-            ))
-        });
+    if let Some(found) = regex!(r" \(((?:[^()]|\([^()]*\))*)\)$").captures(heading)
+        && let Some(unit) = direction::unit_in(&found[1])
+    {
+        return (&heading[..found.get_match().start()], unit);
+    }
 
-    labelled.unwrap_or_else(|| (heading, direction::unit_in(heading).unwrap_or_default()))
+    (heading, direction::unit_in(heading).unwrap_or_default())
 }
 
 /// Any table of numbers could be one. It is taken for one if its first x is written as pandas
@@ -58,7 +55,7 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
 
         let is_numeric = row.ends_with(|c: char| c.is_ascii_digit())
             || row.to_ascii_lowercase().ends_with("nan");
-        if let Some((above, start, header)) = header.filter(|_| is_numeric) {
+        if is_numeric && let Some((above, start, header)) = header {
             let fits = |separator: &u8| {
                 let cells = |line| table::cells(line, *separator);
                 let both =
@@ -79,31 +76,35 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
 fn could_be(headings: &[String], cells: &[String]) -> bool {
     let is_number =
         |cell: &str| regex!(r"(?i)^(-?[0-9][0-9., ']*(e[-+]?[0-9]+)?|nan|inf)$").is_match(cell);
-    let mut filled = headings
-        .iter()
-        .zip(cells)
-        .filter(|(heading, _)| !heading.is_empty());
-    let whole = filled
-        .clone()
+    let filled = || {
+        headings
+            .iter()
+            .zip(cells)
+            .filter(|(heading, _)| !heading.is_empty())
+    };
+    if headings.len() != cells.len() || filled().count() < 2 {
+        return false;
+    }
+
+    let starts_whole = filled()
         .next()
         .is_some_and(|(_, x)| regex!(r"^[0-9]+[.,]0+$").is_match(x));
-
-    let providers = filled
-        .clone()
+    let providers = filled()
         .filter(|(heading, _)| is_provider(heading) && heading.len() < 60)
         .count();
+    let names_triton =
+        || filled().any(|(heading, _)| regex!(r"(?i)triton($|[^_]|_[^v])").is_match(heading));
+    if !starts_whole && providers < 2 && !names_triton() {
+        return false;
+    }
 
-    headings.len() == cells.len()
-        && filled.clone().count() >= 2
-        && (whole
-            || providers > 1
-            || filled
-                .clone()
-                .any(|(heading, _)| regex!(r"(?i)triton($|[^_]|_[^v])").is_match(heading)))
-        && filled.clone().all(|(heading, _)| !is_number(heading))
-        && filled
-            .next_back()
-            .is_some_and(|(_, cell)| cell.is_empty() || is_number(cell))
+    if filled().any(|(heading, _)| is_number(heading)) {
+        return false;
+    }
+
+    filled()
+        .next_back()
+        .is_some_and(|(_, cell)| cell.is_empty() || is_number(cell))
 }
 
 fn read_csv(text: &str, sink: &mut Sink) {
@@ -125,24 +126,19 @@ fn read_csv(text: &str, sink: &mut Sink) {
         .filter(|at| !table.headings[*at].is_empty())
         .collect();
     let cells = |record: &table::Record| {
-        (
-            record.line,
-            named
-                .iter()
-                .map(|at| record.get(Some(*at)).to_owned())
-                .collect(),
-        )
+        let cells = named.iter().map(|at| record.get(Some(*at)).to_owned());
+        (record.line, cells.collect())
     };
 
     let rows = table.written_records(sink).iter().map(cells).collect();
     let headings = named.iter().map(|at| table.headings[*at].clone()).collect();
-    Grid {
+    let grid = Grid {
         plot: None,
         headings,
         rows,
         separator: table.separator,
-    }
-    .read(sink);
+    };
+    grid.read(sink);
 }
 
 /// A plot's name and a colon, and then pandas' table, whose lines are numbered from 0.
@@ -158,63 +154,33 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
             two_above = one_above;
             one_above = text;
 
-            let Some(plot) = title.trim().strip_suffix(':').filter(|_| {
-                text.starts_with("0 ")
-                    && header.starts_with(' ')
-                    && text.len().max(header.len()) < MAX_HEADING_BYTES
-            }) else {
+            let Some(plot) = title.trim().strip_suffix(':') else {
                 continue;
             };
-
-            // Headings may have spaces in them, but each ends where its column's values do.
-            let cell = regex!(r"\([^()]*\)|\[[^\[\]]*\]|\S+");
-            let ends: Vec<usize> = cell
-                .find_iter(text)
-                .map(|cell| text[..cell.end()].chars().count())
-                .take(200)
-                .collect();
-            let heading = |pair: &[usize]| {
-                header
-                    .chars()
-                    .take(pair[1])
-                    .skip(pair[0])
-                    .collect::<String>()
-                    .trim()
-                    .to_owned()
-            };
+            if !text.starts_with("0 ") || !header.starts_with(' ') {
+                continue;
+            }
+            if text.len().max(header.len()) >= MAX_HEADING_BYTES {
+                continue;
+            }
 
             let cells = |text: &str| {
-                cell.find_iter(text)
+                printed_cell()
+                    .find_iter(text)
                     .skip(1)
                     .map(|cell| cell.as_str().to_owned())
                     .collect::<Vec<_>>()
             };
-            let headings = ends.windows(2).map(heading).collect::<Vec<_>>();
+            let headings = printed_headings(header, text);
 
             let mut rows = vec![(line, cells(text))];
-            while let Some((line, text)) = lines.next_if(|(_, text)| {
-                text.split(' ')
-                    .next()
-                    .is_some_and(|at| at == ".." || at.parse::<u32>().is_ok())
-            }) {
+            while let Some((line, text)) = lines.next_if(|(_, text)| starts_with_index(text)) {
                 rows.push((line, cells(text)));
             }
 
-            let is_aligned = ends
-                .iter()
-                .all(|end| header.chars().nth(*end).is_none_or(|next| next == ' '));
-            let headings = match is_aligned {
-                _ if header.trim_end().ends_with('\\') => vec!["...".to_owned()],
-                true => headings,
-                false => regex!("  +")
-                    .split(header.trim())
-                    .map(str::to_owned)
-                    .collect(),
-            };
-
+            let (_, first_row) = &rows[0];
             if headings.len() == 1
-                || rows[0]
-                    .1
+                || first_row
                     .last()
                     .is_some_and(|last| last.parse::<f64>().is_ok())
             {
@@ -227,6 +193,48 @@ fn printed(text: &str) -> impl Iterator<Item = Grid> {
             }
         }
     })
+}
+
+/// Matches one cell of a printed row: a word, or a tuple or list that may hold spaces.
+fn printed_cell() -> &'static ::regex::Regex {
+    regex!(r"\([^()]*\)|\[[^\[\]]*\]|\S+")
+}
+
+/// Returns whether a line starts with a row's number, or with the `..` that stands for omitted
+/// rows.
+fn starts_with_index(line: &str) -> bool {
+    let index = line.split(' ').next().unwrap_or_default();
+    index == ".." || index.parse::<u32>().is_ok()
+}
+
+/// Splits a printed header into headings. A header that is folded over several lines gives the
+/// single heading `...`.
+fn printed_headings(header: &str, first_row: &str) -> Vec<String> {
+    if header.trim_end().ends_with('\\') {
+        return vec!["...".to_owned()];
+    }
+
+    // Headings may have spaces in them, but each ends where its column's values do.
+    let ends: Vec<usize> = printed_cell()
+        .find_iter(first_row)
+        .map(|cell| first_row[..cell.end()].chars().count())
+        .take(200)
+        .collect();
+    let is_aligned = ends
+        .iter()
+        .all(|end| header.chars().nth(*end).is_none_or(|next| next == ' '));
+    if !is_aligned {
+        return regex!("  +")
+            .split(header.trim())
+            .map(str::to_owned)
+            .collect();
+    }
+
+    let heading = |pair: &[usize]| {
+        let padded: String = header.chars().take(pair[1]).skip(pair[0]).collect();
+        padded.trim().to_owned()
+    };
+    ends.windows(2).map(heading).collect()
 }
 
 fn read_console(text: &str, sink: &mut Sink) {
@@ -263,10 +271,8 @@ impl Grid {
             .iter()
             .map(|heading| with_unit(heading).1)
             .collect();
-        if let Some(own) = units
-            .iter()
-            .rfind(|unit| !unit.is_empty())
-            .filter(|own| units.iter().any(|unit| unit != *own))
+        if let Some(own) = units.iter().rfind(|unit| !unit.is_empty())
+            && units.iter().any(|unit| unit != own)
         {
             let is_size = |unit: &str| crate::model::unit::family(unit) == "size";
             return units
@@ -290,7 +296,11 @@ impl Grid {
             .headings
             .first()
             .is_some_and(|first| is_provider(first));
-        let first = all.clone().find(could_be_x).filter(|_| moved).unwrap_or(0);
+        let first = if moved {
+            all.clone().find(could_be_x).unwrap_or(0)
+        } else {
+            0
+        };
         let mut count = all
             .clone()
             .skip(first)
@@ -320,13 +330,8 @@ impl Grid {
     }
 
     fn read(&self, sink: &mut Sink) {
-        let notation = Notation::of(
-            self.rows
-                .iter()
-                .flat_map(|(_, cells)| cells)
-                .map(String::as_str),
-            self.separator,
-        );
+        let all_cells = self.rows.iter().flat_map(|(_, cells)| cells);
+        let notation = Notation::of(all_cells.map(String::as_str), self.separator);
         let is_x = self.x_columns(notation);
 
         let providers: HashMap<&String, _> = self
@@ -337,12 +342,11 @@ impl Grid {
 
         for (line, cells) in &self.rows {
             let x = |(heading, cell): (&String, &String)| {
-                (
-                    heading.clone(),
-                    notation
-                        .read(cell)
-                        .map_or(cell.clone(), |number| number.to_string()),
-                )
+                let value = match notation.read(cell) {
+                    Ok(number) => number.to_string(),
+                    Err(_) => cell.clone(),
+                };
+                (heading.clone(), value)
             };
 
             let columns = |wanted: bool| {
@@ -362,17 +366,16 @@ impl Grid {
                 let (provider, unit) = &providers[heading];
                 if sink.is_refused() {
                     return;
-                } else if !(provider.ends_with("-min") || provider.ends_with("-max")) {
-                    let metrics = notation.read(cell).map(|value| {
-                        vec![sink.undirected(
-                            value,
-                            unit,
-                            &format!("{heading} {}", self.plot.as_deref().unwrap_or_default()),
-                            Better::Higher,
-                        )]
-                    });
-                    sink.measured(*line, RowId::new(*provider, params.clone()), metrics);
                 }
+                if provider.ends_with("-min") || provider.ends_with("-max") {
+                    continue;
+                }
+
+                let metrics = notation.read(cell).map(|value| {
+                    let label = format!("{heading} {}", self.plot.as_deref().unwrap_or_default());
+                    vec![sink.undirected(value, unit, &label, Better::Higher)]
+                });
+                sink.measured(*line, RowId::new(*provider, params.clone()), metrics);
             }
         }
     }

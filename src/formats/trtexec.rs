@@ -79,11 +79,8 @@ fn read(text: &str, sink: &mut Sink) {
                 run.started = Some(line);
             } else {
                 run.command(command);
-                runs.extend(std::mem::take(&mut run).finish(
-                    line,
-                    Some(word.eq_ignore_ascii_case("passed")),
-                    sink,
-                ));
+                let passed = word.eq_ignore_ascii_case("passed");
+                runs.extend(std::mem::take(&mut run).finish(line, Some(passed), sink));
             }
             continue;
         }
@@ -114,26 +111,25 @@ fn read(text: &str, sink: &mut Sink) {
             }
             ("throughput", _) => {
                 // TensorRT 7 prints zero for a model with an explicit batch.
-                let rate = first(rest).ok().filter(|rate| *rate > 0.0);
-                run.others.extend(
-                    rate.map(|rate| Metric::new("throughput", rate, "qps", Better::Higher)),
-                );
+                if let Ok(rate) = first(rest)
+                    && rate > 0.0
+                {
+                    let throughput = Metric::new("throughput", rate, "qps", Better::Higher);
+                    run.others.push(throughput);
+                }
             }
-            ("median", _) => run
-                .section
-                .take()
-                .into_iter()
-                .for_each(|name| run.add(line, name, first(rest))),
+            ("median", _) => {
+                if let Some(name) = run.section.take() {
+                    run.add(line, name, first(rest));
+                }
+            }
             (_, Some(name)) if rest.is_empty() => run.section = Some(name),
             (_, Some(name)) => {
-                let median = regex!(r"(?i)median = (\S+) ms")
-                    .captures(rest)
-                    .ok_or("it has no median".to_owned());
-                run.add(
-                    line,
-                    name,
-                    median.and_then(|found| number::printed(&found[1])),
-                );
+                let median = match regex!(r"(?i)median = (\S+) ms").captures(rest) {
+                    Some(found) => number::printed(&found[1]),
+                    None => Err("it has no median".to_owned()),
+                };
+                run.add(line, name, median);
             }
             _ => {}
         }
@@ -153,9 +149,9 @@ impl Run {
     fn add(&mut self, line: usize, name: &str, median: Result<f64, String>) {
         if name == "gpu_time" {
             self.gpu_time = Some((line, median));
-        } else {
+        } else if let Ok(median) = median {
             self.others
-                .extend(median.map(|median| Metric::new(name, median, "ms", Better::Lower)));
+                .push(Metric::new(name, median, "ms", Better::Lower));
         }
     }
 
@@ -172,11 +168,9 @@ impl Run {
 
             if MODELS.contains(&name) {
                 self.model.get_or_insert_with(|| model_name(value));
-                let folder = value
-                    .rsplit(['/', '\\'])
-                    .nth(1)
-                    .map(|folder| ("folder".to_owned(), folder.to_owned()));
-                self.settings.extend(folder);
+                if let Some(folder) = value.rsplit(['/', '\\']).nth(1) {
+                    self.settings.insert("folder".to_owned(), folder.to_owned());
+                }
             } else if VARIANTS.contains(&name) {
                 self.params.insert(name.to_owned(), value.to_owned());
             } else if !value.contains('/')
@@ -194,19 +188,19 @@ impl Run {
         passed: Option<bool>,
         sink: &mut Sink,
     ) -> Option<Candidate<Outcome>> {
-        let (line, result) = match (self.gpu_time, passed) {
-            (_, Some(false)) => (line, Err(Some("trtexec failed"))),
-            (Some((line, time)), _) => {
-                let headline = time.map(|time| Metric::new("gpu_time", time, "ms", Better::Lower));
-                (
-                    line,
-                    Ok(headline
-                        .map(|headline| [headline].into_iter().chain(self.others).collect())),
-                )
-            }
+        let (line, result) = if passed == Some(false) {
+            (line, Err(Some("trtexec failed")))
+        } else if let Some((line, time)) = self.gpu_time {
+            let metrics = time.map(|time| {
+                let headline = Metric::new("gpu_time", time, "ms", Better::Lower);
+                [headline].into_iter().chain(self.others).collect()
+            });
+            (line, Ok(metrics))
+        } else if passed == Some(true) {
             // With `--skipInference`, building the engine is all that is asked.
-            (None, Some(true)) => (line, Err(None)),
-            (None, None) => (self.started?, Err(Some("its log ends before its figures"))),
+            (line, Err(None))
+        } else {
+            (self.started?, Err(Some("its log ends before its figures")))
         };
 
         let id = RowId::new(

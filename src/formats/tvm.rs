@@ -52,11 +52,8 @@ fn read(text: &str, sink: &mut Sink) {
         let id = RowId::new("tvm", params);
         let row = table::status(record.get(table.column(STATUS))).and_then(|status| {
             if matches!(status, Status::Fail | Status::Skip) {
-                return Ok(Row::unmeasured(
-                    id,
-                    status,
-                    record.get(table.column(COMMENT)),
-                ));
+                let comment = record.get(table.column(COMMENT));
+                return Ok(Row::unmeasured(id, status, comment));
             }
 
             notation.read(record.get(columns[0]))?;
@@ -64,25 +61,18 @@ fn read(text: &str, sink: &mut Sink) {
                 .iter()
                 .zip(columns)
                 .filter_map(|((name, _), column)| {
-                    Some(Metric::new(
-                        name,
-                        notation.read(record.get(column)).ok()?,
-                        "us",
-                        Better::Lower,
-                    ))
+                    let time = notation.read(record.get(column)).ok()?;
+                    Some(Metric::new(name, time, "us", Better::Lower))
                 });
 
             Ok(Row::measured(id, metrics.collect()))
         });
 
         match row {
-            Ok(row) => sink.row(
-                record.line,
-                Row {
-                    kind: Some(Kind::Performance),
-                    ..row
-                },
-            ),
+            Ok(mut row) => {
+                row.kind = Some(Kind::Performance);
+                sink.row(record.line, row);
+            }
             Err(message) => sink.problem(record.line, message),
         }
     }

@@ -97,19 +97,20 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
             _ => json::number(value).map(|value| Metric::new(key, value, unit, better)),
         })
     };
-    FIGURES[..5]
+
+    let has_headline = FIGURES[..5]
         .iter()
-        .find(|(key, _)| result.get(key).is_some())?;
+        .any(|(key, _)| result.get(key).is_some());
+    if !has_headline {
+        return None;
+    }
+
     let mut figures = FIGURES.iter().filter_map(figure);
     let headline = figures.next()?;
     let times = json::fields(result).filter(|(key, _)| key.ends_with("_ms"));
     let times = times.filter_map(|(key, value)| {
-        Some(Metric::new(
-            key,
-            json::number(value).ok()?,
-            "ms",
-            Better::Lower,
-        ))
+        let time = json::number(value).ok()?;
+        Some(Metric::new(key, time, "ms", Better::Lower))
     });
     let metrics = headline.map(|headline| {
         [headline]
@@ -119,16 +120,8 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
             .collect()
     });
 
-    let picked = |keys: &[&str]| -> Params {
-        let written = |key: &&str| {
-            let value = json::number(&result[*key])
-                .map_or_else(|_| json::text(&result[*key]), |number| number.to_string());
-            (!value.is_empty()).then(|| ((*key).to_owned(), value))
-        };
-        keys.iter().filter_map(written).collect()
-    };
     let model = json::text(&result["model_id"]);
-    let load = picked(&LOAD);
+    let load = pick_params(result, &LOAD);
     let name = match model.trim_end_matches('/') {
         "" if load.is_empty() => sink.by_position().name,
         "" => sink.name().to_owned(),
@@ -146,9 +139,42 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
     Some(Candidate {
         line,
         id: RowId::new(name, load),
-        settings: picked(&WORKLOAD),
+        settings: pick_params(result, &WORKLOAD),
         result: outcome,
     })
+}
+
+/// Returns the values that a result has for these keys, with each number in one spelling.
+fn pick_params(result: &Value, keys: &[&str]) -> Params {
+    let mut params = Params::new();
+    for &key in keys {
+        let value = match json::number(&result[key]) {
+            Ok(number) => number.to_string(),
+            Err(_) => json::text(&result[key]),
+        };
+        if !value.is_empty() {
+            params.insert(key.to_owned(), value);
+        }
+    }
+
+    params
+}
+
+/// Copies the model and the workload from the arguments that a benchmark prints as `Namespace(..)`.
+fn read_arguments(text: &str, result: &mut Value) {
+    for found in regex!(r"[( ](\w+)='?([^',)]*)").captures_iter(text) {
+        let name = &found[1];
+        let value = &found[2];
+        if value == "None" {
+            continue;
+        }
+
+        if name == "model" {
+            result["model_id"] = json!(value);
+        } else if WORKLOAD.contains(&name) {
+            result[name] = json!(value);
+        }
+    }
 }
 
 /// The JSON's key for a printed label.
@@ -174,30 +200,16 @@ fn read_console(text: &str, sink: &mut Sink) {
     while let Some((line, text)) = lines.next() {
         let text = text.trim();
         if text.starts_with("Namespace(") {
-            for found in regex!(r"[( ](\w+)='?([^',)]*)")
-                .captures_iter(text)
-                .filter(|found| &found[2] != "None")
-            {
-                if &found[1] == "model" || WORKLOAD.contains(&&found[1]) {
-                    result[if &found[1] == "model" {
-                        "model_id"
-                    } else {
-                        &found[1]
-                    }] = json!(found[2]);
-                }
-            }
+            read_arguments(text, &mut result);
         } else if text.starts_with("===") {
             let starts = text.to_lowercase().contains("serving benchmark result");
             if let Some(line) = opened.take() {
-                results.extend(candidate(
-                    line,
-                    &std::mem::replace(&mut result, json!({})),
-                    sink,
-                ));
+                let finished = std::mem::replace(&mut result, json!({}));
+                results.extend(candidate(line, &finished, sink));
             }
             opened = starts.then_some(line);
-        } else if let Some((label, value)) =
-            text.split_once(':').filter(|(label, _)| label.len() < 40)
+        } else if let Some((label, value)) = text.split_once(':')
+            && label.len() < 40
         {
             let label = label.to_lowercase();
             let value = value.trim();
@@ -208,10 +220,8 @@ fn read_console(text: &str, sink: &mut Sink) {
                     .map_or(json!(text), |number| json!(number))
             };
 
-            match (
-                label.as_str(),
-                &value.split_whitespace().collect::<Vec<_>>()[..],
-            ) {
+            let words: Vec<&str> = value.split_whitespace().collect();
+            match (label.as_str(), &words[..]) {
                 ("throughput", [requests, "requests/s,", tokens, ..]) => {
                     result["requests_per_second"] = figure(requests);
                     result["tokens_per_second"] = figure(tokens);
@@ -223,27 +233,27 @@ fn read_console(text: &str, sink: &mut Sink) {
                         text.strip_prefix("50% percentile latency: ")?
                             .strip_suffix(" seconds")
                     });
-                    median
-                        .into_iter()
-                        .for_each(|median| result["latency"] = figure(median));
+                    if let Some(median) = median {
+                        result["latency"] = figure(median);
+                    }
                 }
                 (_, ["None"] | ["not", "set"]) => continue,
                 _ => {
-                    key(&label)
-                        .into_iter()
-                        .for_each(|key| result[key] = figure(value.trim_end_matches(" RPS.")));
+                    if let Some(key) = key(&label) {
+                        result[key] = figure(value.trim_end_matches(" RPS."));
+                    }
                     continue;
                 }
             }
 
-            results.extend(candidate(
-                line,
-                &std::mem::replace(&mut result, json!({})),
-                sink,
-            ));
+            // A throughput or latency line is a whole result.
+            let finished = std::mem::replace(&mut result, json!({}));
+            results.extend(candidate(line, &finished, sink));
         }
     }
 
-    results.extend(opened.and_then(|line| candidate(line, &result, sink)));
+    if let Some(line) = opened {
+        results.extend(candidate(line, &result, sink));
+    }
     finish(results, sink);
 }

@@ -84,24 +84,23 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
             .collect();
 
         // A column of words describes the runs.
-        if cells
+        let filled_count = cells.iter().flatten().count();
+        let word_count = cells
             .iter()
             .flatten()
-            .filter(|cell| {
-                cell.as_ref()
-                    .is_err_and(|why| why.ends_with("not a number"))
-            })
-            .count()
-            * 2
-            >= cells.iter().flatten().count()
-        {
+            .filter(|cell| matches!(cell, Err(why) if why.ends_with("not a number")))
+            .count();
+        if word_count * 2 >= filled_count {
             continue;
         }
 
-        let values = records.iter().zip(cells).map(|(record, cell)| {
-            cell?
-                .map_err(|why| sink.problem(record.line, format!("{name}: {why}")))
-                .ok()
+        let values = records.iter().zip(cells).map(|(record, cell)| match cell? {
+            Ok(value) if value.is_finite() => Some(value),
+            Ok(_) => None,
+            Err(why) => {
+                sink.problem(record.line, format!("{name}: {why}"));
+                None
+            }
         });
         let better = regex!(r"[(\[]([^(\[]+)[)\]]$")
             .captures(name)
@@ -110,9 +109,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         columns.push(Column {
             name: name.to_owned(),
             better,
-            values: values
-                .map(|value| value.filter(|value| value.is_finite()))
-                .collect(),
+            values: values.collect(),
         });
     }
     Ok((columns, sink.into_problems()))

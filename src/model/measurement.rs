@@ -51,11 +51,10 @@ impl fmt::Display for Environment {
         ];
 
         let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
-        f.write_str(&if parts.is_empty() {
-            "an unknown machine".to_owned()
-        } else {
-            parts.join(", ")
-        })
+        if parts.is_empty() {
+            return f.write_str("an unknown machine");
+        }
+        f.write_str(&parts.join(", "))
     }
 }
 
@@ -101,12 +100,13 @@ impl Telemetry {
             .filter(|reason| *reason != "power cap")
             .max_by_key(|reason| reason.contains("thermal"))?;
 
+        let temperature = match self.celsius {
+            Some(celsius) => format!(" at {celsius:.0} °C"),
+            None => String::new(),
+        };
         Some(format!(
-            "device {} was in {reason}{}",
-            self.device,
-            self.celsius
-                .map(|celsius| format!(" at {celsius:.0} °C"))
-                .unwrap_or_default()
+            "device {} was in {reason}{temperature}",
+            self.device
         ))
     }
 }
@@ -181,9 +181,11 @@ impl Measurement {
     /// The failure, unless it is only the exit status with which a test tool reports failed rows.
     /// The shell reports a missing command or a signal as 126 and above.
     pub fn crash(&self) -> Option<&Failure> {
-        self.failure
-            .as_ref()
-            .filter(|failure| !(matches!(failure, Failure::Exit(..126)) && self.has_failed_rows()))
+        let failure = self.failure.as_ref()?;
+        if matches!(failure, Failure::Exit(..126)) && self.has_failed_rows() {
+            return None;
+        }
+        Some(failure)
     }
 
     pub fn is_clean(&self) -> bool {
@@ -215,18 +217,15 @@ pub struct CaseEvidence {
 impl CaseEvidence {
     /// The first measurement of a side, and then its re-runs.
     pub fn measurements(&self, side: Side) -> impl Iterator<Item = &Measurement> {
-        let first = if side == Side::Head {
-            &self.head
-        } else {
-            &self.base
+        let first = match side {
+            Side::Head => &self.head,
+            Side::Base => &self.base,
         };
+        let reruns = self.pairs.iter().map(move |pair| match side {
+            Side::Head => &pair.head,
+            Side::Base => &pair.base,
+        });
 
-        first.iter().chain(self.pairs.iter().map(move |pair| {
-            if side == Side::Head {
-                &pair.head
-            } else {
-                &pair.base
-            }
-        }))
+        first.iter().chain(reruns)
     }
 }

@@ -50,14 +50,12 @@ impl RowId {
                 .params
                 .get(key)
                 .is_some_and(|reported| reported != value);
-            self.params.insert(
-                if clash {
-                    format!("case.{key}")
-                } else {
-                    key.clone()
-                },
-                value.clone(),
-            );
+            let key = if clash {
+                format!("case.{key}")
+            } else {
+                key.clone()
+            };
+            self.params.insert(key, value.clone());
         }
 
         self
@@ -138,7 +136,11 @@ impl Metric {
 
     /// None without samples.
     pub fn sampled(name: &str, samples: Vec<f64>, unit: &str, better: Better) -> Option<Self> {
-        (!samples.is_empty()).then(|| Self {
+        if samples.is_empty() {
+            return None;
+        }
+
+        Some(Self {
             value: stats::median(&samples),
             samples,
             ..Self::new(name, 0.0, unit, better)
@@ -147,7 +149,10 @@ impl Metric {
 
     /// The factor that takes `other` into this metric's unit, if the two are the same metric.
     pub fn scale_of(&self, other: &Self) -> Option<f64> {
-        (self.name == other.name).then(|| unit::factor(&other.unit, &self.unit))?
+        if self.name != other.name {
+            return None;
+        }
+        unit::factor(&other.unit, &self.unit)
     }
 }
 
@@ -195,13 +200,11 @@ impl Row {
 
     /// Its identity where another file has the same row.
     pub fn id_in_file(&self) -> RowId {
-        self.id.clone().within(
-            &self
-                .file
-                .iter()
-                .map(|file| ("file".to_owned(), file.clone()))
-                .collect(),
-        )
+        let mut params = Params::new();
+        if let Some(file) = &self.file {
+            params.insert("file".to_owned(), file.clone());
+        }
+        self.id.clone().within(&params)
     }
 
     /// This row's value of another row's metric, in that metric's unit.
@@ -230,16 +233,15 @@ impl RowSet {
         }
 
         for metric in row.metrics {
-            let has_room = kept.metrics.len() < MAX_METRICS;
-            match kept
+            let same_metric = kept
                 .metrics
                 .iter_mut()
-                .find_map(|own| Some((own.scale_of(&metric)?, own)))
-            {
-                Some((scale, own)) => own
-                    .samples
-                    .extend(metric.samples.iter().map(|sample| sample * scale)),
-                None => kept.metrics.extend(has_room.then_some(metric)),
+                .find_map(|own| Some((own.scale_of(&metric)?, own)));
+            if let Some((scale, own)) = same_metric {
+                let scaled = metric.samples.iter().map(|sample| sample * scale);
+                own.samples.extend(scaled);
+            } else if kept.metrics.len() < MAX_METRICS {
+                kept.metrics.push(metric);
             }
         }
     }
@@ -255,8 +257,10 @@ impl RowSet {
 
     pub fn into_rows(self) -> Vec<Row> {
         let finish = |(mut row, repeated): (Row, bool)| {
-            for metric in row.metrics.iter_mut().filter(|_| repeated) {
-                metric.value = stats::median(&metric.samples);
+            if repeated {
+                for metric in &mut row.metrics {
+                    metric.value = stats::median(&metric.samples);
+                }
             }
             row
         };

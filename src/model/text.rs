@@ -51,7 +51,8 @@ pub fn shorten(text: &str, most: usize) -> Cow<'_, str> {
 pub fn one_line(text: &str) -> String {
     let unsafe_char = |c: char| {
         c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}')
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(c, '\u{200e}' | '\u{200f}')
     };
     text.chars()
         .map(|c| if unsafe_char(c) { ' ' } else { c })

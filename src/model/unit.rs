@@ -61,8 +61,11 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     let per_count = |unit: &Unit| matches!(unit.per[..], [] | [Quantity::Count(_)]);
     let same_per =
         from.per == to.per || (from.what == Quantity::Time && per_count(&from) && per_count(&to));
-    (from.what == to.what && same_per)
-        .then(|| (from.scale / to.scale) * (to.per_scale / from.per_scale))
+    if from.what != to.what || !same_per {
+        return None;
+    }
+
+    Some((from.scale / to.scale) * (to.per_scale / from.per_scale))
 }
 
 /// A rate is better higher, and a time or size lower. Other units do not tell.
@@ -125,10 +128,8 @@ fn quantity(word: &str) -> (f64, Quantity) {
 
     // `Gb` is bits, while `gb` and `GB` are both how people write bytes.
     let in_bits = word.ends_with('b') && word.starts_with(char::is_uppercase);
-    if let Some(scale) = singular
-        .strip_suffix(if in_bits { "b" } else { "bit" })
-        .and_then(multiple)
-    {
+    let bit_suffix = if in_bits { "b" } else { "bit" };
+    if let Some(scale) = singular.strip_suffix(bit_suffix).and_then(multiple) {
         return (scale / 8.0, Quantity::Size);
     }
 
@@ -137,22 +138,16 @@ fn quantity(word: &str) -> (f64, Quantity) {
             .strip_suffix(base)
             .and_then(|prefix| multiple(prefix.trim()))
         {
-            let size = matches!(base, "byte" | "b");
-            return (
-                scale,
-                if size {
-                    Quantity::Size
-                } else {
-                    Quantity::Count(base.to_owned())
-                },
-            );
+            let what = match base {
+                "byte" | "b" => Quantity::Size,
+                _ => Quantity::Count(base.to_owned()),
+            };
+            return (scale, what);
         }
     }
 
-    (
-        1.0,
-        Quantity::Count(if singular == "token" { "tok" } else { singular }.to_owned()),
-    )
+    let counted = if singular == "token" { "tok" } else { singular };
+    (1.0, Quantity::Count(counted.to_owned()))
 }
 
 fn multiple(prefix: &str) -> Option<f64> {
