@@ -51,7 +51,7 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
             .find_map(|time| in_utc(DateTime::strptime(format!("{day}{time}"), text).ok()?))
     };
 
-    let counted = || {
+    let unix_time = || {
         let count = text.parse().ok()?;
         match text.len() {
             10 => Timestamp::from_second(count).ok(),
@@ -59,8 +59,8 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
             _ => None,
         }
     };
-    let plain = (text.parse().ok())
-        .or_else(counted)
+    let unambiguous = (text.parse().ok())
+        .or_else(unix_time)
         .or_else(|| in_utc(text.parse().ok()?))
         .or_else(|| {
             WITH_ZONE
@@ -72,7 +72,7 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
 
     // A year of two digits parses, and is not meant.
     let recent = |time: &Timestamp| *time >= Timestamp::UNIX_EPOCH;
-    if let Some(time) = plain.filter(recent) {
+    if let Some(time) = unambiguous.filter(recent) {
         return Ok(time);
     }
 

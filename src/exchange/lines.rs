@@ -12,7 +12,7 @@ use crate::model::{RepoId, RepoName};
 const FORMAT: u32 = 1;
 
 #[derive(Serialize)]
-struct Written<'a> {
+struct RunLine<'a> {
     format: u32,
     repository: &'a RepoName,
     repository_id: Option<RepoId>,
@@ -39,7 +39,7 @@ struct Line<'a> {
 pub fn run(home: &Home, point: &Point) -> String {
     let repository = &home.name;
     let default_branch = home.default_branch.as_deref();
-    let line = Written {
+    let line = RunLine {
         format: FORMAT,
         repository,
         repository_id: home.id,
@@ -75,7 +75,7 @@ pub fn read(number: usize, text: &str, target: &Target, reading: &mut Reading) {
     for record in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
         let item = match record {
             Ok(record) => item(number, record.get(), target, reading),
-            Err(error) => Err(json::broken(&error)),
+            Err(error) => Err(json::describe_error(&error)),
         };
         match item {
             Ok(item) => reading.items.push(item),
@@ -117,7 +117,7 @@ fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Re
         return Err("it has no rows".to_owned());
     };
 
-    let run: RunMeta = parse(text)?;
+    let meta: RunMeta = parse(text)?;
     let mut rows = Vec::new();
     for (raw, at) in raw_rows.into_iter().zip(1_usize..) {
         match parse::<PointRow>(raw.get()) {
@@ -133,17 +133,17 @@ fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Re
         repo: line.repository,
         repo_id: line.repository_id,
         default_branch: line.default_branch,
-        branch: Some(run.branch),
-        stage: Some(run.stage),
-        testbed: run.testbed,
-        commit: Some(run.commit.sha),
-        tree: Some(run.commit.tree),
-        committed_at: Some(run.commit.date),
-        measured_at: Some(run.measured_at),
-        run: Some(run.run),
-        origin: run.origin,
-        environment: run.environment,
-        method: Some(run.method),
+        branch: Some(meta.branch),
+        stage: Some(meta.stage),
+        testbed: meta.testbed,
+        commit: Some(meta.commit.sha),
+        tree: Some(meta.commit.tree),
+        committed_at: Some(meta.commit.date),
+        measured_at: Some(meta.measured_at),
+        run: Some(meta.run),
+        origin: meta.origin,
+        environment: meta.environment,
+        method: Some(meta.method),
         folder: None,
     };
     draft.complete(target, rows)

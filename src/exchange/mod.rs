@@ -16,6 +16,8 @@ use crate::model::{
     text, unit,
 };
 
+const MAX_PROBLEM_CHARS: usize = 300;
+
 /// The repository that a run belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Home {
@@ -49,7 +51,7 @@ pub struct Reading {
 
 impl Reading {
     fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {
-        let message = text::shorten(message.as_ref(), 300).into_owned();
+        let message = text::shorten(message.as_ref(), MAX_PROBLEM_CHARS).into_owned();
         self.problems.push(Problem {
             file: None,
             line: line.into(),
@@ -108,7 +110,7 @@ impl Draft {
             .find(|(repo, _)| same(repo))
             .map(|(_, branch)| branch.clone());
 
-        let own = Digest::of(&(
+        let digest = Digest::of(&(
             &self.commit,
             &self.environment,
             &self.branch,
@@ -139,7 +141,7 @@ impl Draft {
             return Err(format!("{later} is in the future"));
         }
 
-        let serial = u32::from_str_radix(&own.as_str()[..8], 16).unwrap_or_default();
+        let serial = u32::from_str_radix(&digest.as_str()[..8], 16).unwrap_or_default();
         let meta = RunMeta {
             run: self.run.unwrap_or_else(|| RunId::new(measured_at, serial)),
             stage: target
@@ -177,7 +179,7 @@ impl Draft {
 
         let point = Point {
             meta,
-            rows: merged(rows),
+            rows: merge_repeats(rows),
         };
         Ok(Item::Run(home, Box::new(point)))
     }
@@ -185,7 +187,7 @@ impl Draft {
 
 /// A row that is there more than once has the median of its values. In a unit that does not
 /// convert, it is another metric.
-fn merged(rows: Vec<PointRow>) -> Vec<PointRow> {
+fn merge_repeats(rows: Vec<PointRow>) -> Vec<PointRow> {
     let mut all: indexmap::IndexMap<_, (Label, Vec<f64>)> = indexmap::IndexMap::new();
     for PointRow { mut label, value } in rows {
         let known = all.get(&(label.id.clone(), label.metric.clone()));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Draft, Item, Reading, Target, dates};
-use crate::formats::json::{self, Lines};
+use crate::formats::json::{self, LineCounter};
 use crate::formats::regex;
 use crate::model::point::PointRow;
 use crate::model::{Better, RepoName, RowId};
@@ -47,14 +47,14 @@ pub fn read(text: &str, target: &Target, reading: &mut Reading) {
     let start = regex!(r#"\{\s*""#)
         .find(text)
         .map_or(0, |found| found.start());
-    let mut lines = Lines::of(text);
+    let mut lines = LineCounter::of(text);
     let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<Data>();
     let data = match values.next() {
         Some(Ok(data)) => data,
         Some(Err(error)) => {
             return reading.problem(
                 lines.at(&text[start..]) - 1 + error.line(),
-                json::broken(&error),
+                json::describe_error(&error),
             );
         }
         None => return,
@@ -90,10 +90,11 @@ fn run(
     mut draft: Draft,
     suite: Option<&str>,
     target: &Target,
-    lines: &mut Lines,
+    lines: &mut LineCounter,
     reading: &mut Reading,
 ) -> Result<Item, String> {
-    let entry: Entry = serde_json::from_str(raw.get()).map_err(|error| json::broken(&error))?;
+    let entry: Entry =
+        serde_json::from_str(raw.get()).map_err(|error| json::describe_error(&error))?;
     draft.commit = Some(super::commit(&entry.commit.id)?);
     draft.tree = entry.commit.tree_id.and_then(|tree| tree.parse().ok());
     draft.committed_at = entry

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Draft, Home, Reading, Target, dates};
 use crate::formats::Sink;
 use crate::formats::number::Notation;
-use crate::formats::table::{self, Record, Shape, Table};
+use crate::formats::table::{self, Shape, Table, TableRecord};
 use crate::model::point::{Label, Point, PointRow};
 use crate::model::text::{from_cell, to_cell};
 use crate::model::{Environment, Params, RepoId, RowId};
@@ -40,7 +40,7 @@ pub const COLUMNS: [&str; 23] = [
     "repository_id",
 ];
 /// What people call some of them.
-const OTHER_NAMES: [(&str, &[&str]); 4] = [
+const ALIASES: [(&str, &[&str]); 4] = [
     ("commit", &["sha"]),
     ("measured_at", &["date", "timestamp"]),
     ("name", &["benchmark"]),
@@ -50,7 +50,7 @@ const OTHER_NAMES: [(&str, &[&str]); 4] = [
 const ID_MARK: &str = "#";
 
 const SHAPE: Shape = Shape {
-    hint: "value",
+    keyword: "value",
     fits: |columns| {
         table::has(columns, &["commit", "sha"])
             && table::has(columns, &["name", "benchmark"])
@@ -63,18 +63,18 @@ pub fn lines<'a>(
     home: &'a Home,
     point: &'a Point,
 ) -> impl Iterator<Item = [String; COLUMNS.len()]> + 'a {
-    let run = &point.meta;
-    let place = &point.meta.environment;
+    let meta = &point.meta;
+    let environment = &point.meta.environment;
     let word = |value: Value| to_cell(value.as_str().unwrap_or_default());
     point.rows.iter().map(move |PointRow { label, value }| {
         [
             word(json!(home.name)),
-            to_cell(&run.branch),
-            to_cell(&run.stage),
-            word(json!(run.testbed)),
-            run.commit.sha.to_string(),
-            run.commit.date.to_string(),
-            run.measured_at.to_string(),
+            to_cell(&meta.branch),
+            to_cell(&meta.stage),
+            word(json!(meta.testbed)),
+            meta.commit.sha.to_string(),
+            meta.commit.date.to_string(),
+            meta.measured_at.to_string(),
             to_cell(&label.id.name),
             if label.id.params.is_empty() {
                 String::new()
@@ -86,14 +86,14 @@ pub fn lines<'a>(
             to_cell(&label.unit),
             word(json!(label.better)),
             if label.secondary { "yes" } else { "" }.to_owned(),
-            to_cell(&place.device),
-            word(json!(place.driver)),
-            word(json!(place.image)),
-            word(json!(place.label)),
-            word(json!(run.origin)),
-            format!("{ID_MARK}{}", run.run),
-            format!("{ID_MARK}{}", run.method),
-            run.commit.tree.to_string(),
+            to_cell(&environment.device),
+            word(json!(environment.driver)),
+            word(json!(environment.image)),
+            word(json!(environment.label)),
+            word(json!(meta.origin)),
+            format!("{ID_MARK}{}", meta.run),
+            format!("{ID_MARK}{}", meta.method),
+            meta.commit.tree.to_string(),
             home.id.map(|id| id.to_string()).unwrap_or_default(),
         ]
     })
@@ -101,13 +101,13 @@ pub fn lines<'a>(
 
 struct Columns<'a> {
     table: &'a Table<'a>,
-    places: IndexMap<&'static str, usize>,
+    positions: IndexMap<&'static str, usize>,
     month_first: Option<bool>,
 }
 
 impl Columns<'_> {
-    fn text(&self, record: &Record, name: &str) -> Option<String> {
-        let cell = record.get(self.places.get(name).copied());
+    fn text(&self, record: &TableRecord, name: &str) -> Option<String> {
+        let cell = record.get(self.positions.get(name).copied());
         match from_cell(cell) {
             "" => None,
             text => Some(text.to_owned()),
@@ -116,17 +116,17 @@ impl Columns<'_> {
 
     fn read<T>(
         &self,
-        record: &Record,
+        record: &TableRecord,
         name: &str,
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
-        let named = |why| format!("{}: {why}", self.table.headings[self.places[name]]);
+        let named = |why| format!("{}: {why}", self.table.headings[self.positions[name]]);
         self.text(record, name)
             .map(|text| read(&text).map_err(named))
             .transpose()
     }
 
-    fn draft(&self, record: &Record) -> Result<Draft, String> {
+    fn draft(&self, record: &TableRecord) -> Result<Draft, String> {
         fn id<T: FromStr<Err = String>>(text: &str) -> Result<T, String> {
             text.trim_start_matches(ID_MARK).to_lowercase().parse()
         }
@@ -173,10 +173,10 @@ impl Columns<'_> {
         })
     }
 
-    fn row(&self, record: &Record, notation: Notation) -> Result<PointRow, String> {
+    fn row(&self, record: &TableRecord, notation: Notation) -> Result<PointRow, String> {
         let text = |name| self.text(record, name).unwrap_or_default();
         let known = |column: &str| {
-            self.places
+            self.positions
                 .values()
                 .any(|at| self.table.columns[*at] == column)
         };
@@ -240,8 +240,8 @@ pub(super) fn read(text: &str, target: &Target, reading: &mut Reading) {
 /// Reads a table's lines and groups them into runs. It first goes over the dates and the values,
 /// because how one of them is read depends on all the others.
 fn read_runs(table: &Table, target: &Target, sink: &mut Sink, reading: &mut Reading) {
-    let place = |name: &'static str| {
-        let others = OTHER_NAMES
+    let position = |name: &'static str| {
+        let others = ALIASES
             .iter()
             .find(|(own, _)| *own == name)
             .and_then(|(_, others)| table.column(others));
@@ -249,18 +249,19 @@ fn read_runs(table: &Table, target: &Target, sink: &mut Sink, reading: &mut Read
     };
     let mut columns = Columns {
         table,
-        places: COLUMNS.into_iter().filter_map(place).collect(),
+        positions: COLUMNS.into_iter().filter_map(position).collect(),
         month_first: None,
     };
 
-    let dated =
-        |record: Record| ["committed_at", "measured_at"].map(|name| columns.text(&record, name));
+    let dated = |record: TableRecord| {
+        ["committed_at", "measured_at"].map(|name| columns.text(&record, name))
+    };
     columns.month_first =
         dates::month_first(table.stream(&mut Sink::new("")).flat_map(dated).flatten());
 
     let others = (0..)
         .zip(&table.headings)
-        .filter(|(at, name)| !name.is_empty() && !columns.places.values().any(|own| own == at));
+        .filter(|(at, name)| !name.is_empty() && !columns.positions.values().any(|own| own == at));
     reading.notes.extend(others.map(|(_, name)| {
         format!("the column {name:?} is a parameter, so each of its values has a series of its own")
     }));

@@ -16,15 +16,15 @@ fn shown(reading: &Reading) -> String {
             continue;
         };
 
-        let run = &point.meta;
+        let meta = &point.meta;
         text += &format!(
             "{} {} {} {} {} on {}\n",
             home.name,
-            run.branch,
-            run.stage,
-            run.commit.sha.short(),
-            run.measured_at,
-            run.environment
+            meta.branch,
+            meta.stage,
+            meta.commit.sha.short(),
+            meta.measured_at,
+            meta.environment
         );
 
         for PointRow { label, value } in &point.rows {
@@ -133,7 +133,7 @@ fn a_line_of_a_later_format_or_with_a_bad_row_is_named() {
         line[..90].to_owned(),
     ]
     .concat();
-    let said = shown(&read(&text, &Target::default()));
+    let output = shown(&read(&text, &Target::default()));
 
     let parts = [
         "  a value 1  Lower\n",
@@ -141,5 +141,5 @@ fn a_line_of_a_later_format_or_with_a_bad_row_is_named() {
         "line 2: row 2: ",
         "line 3: ",
     ];
-    assert!(parts.iter().all(|part| said.contains(part)), "{said}");
+    assert!(parts.iter().all(|part| output.contains(part)), "{output}");
 }

@@ -36,7 +36,7 @@ fn read(text: &str, sink: &mut Sink) {
         }
 
         let id = if name.is_empty() {
-            sink.by_position()
+            sink.next_unnamed_id()
         } else {
             RowId::named(name)
         };

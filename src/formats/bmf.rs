@@ -30,7 +30,7 @@ fn read(text: &str, sink: &mut Sink) {
                 Some(better) => Metric::new(measure, value, unit, better),
                 None => Metric {
                     name: measure.clone(),
-                    ..sink.undirected(value, unit, measure, Better::Lower)
+                    ..sink.infer_metric(value, unit, measure, Better::Lower)
                 },
             };
             let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);

@@ -7,11 +7,11 @@ use crate::model::{Better, Metric, Params, RowId, Status};
 pub const FORMAT: Format = Format::new(
     "catch2",
     &["benchmark name"],
-    |text| heading().is_match(text),
+    |text| table_heading().is_match(text),
     read,
 );
 
-fn heading() -> &'static ::regex::Regex {
+fn table_heading() -> &'static ::regex::Regex {
     regex!(r"(?mi)^benchmark name +samples +iterations +(\w+)")
 }
 
@@ -60,7 +60,7 @@ fn read(text: &str, sink: &mut Sink) {
             }
             in_table = in_heading;
             in_heading = false;
-        } else if let Some(found) = heading().captures(text) {
+        } else if let Some(found) = table_heading().captures(text) {
             std::mem::take(&mut open).finish(&case, sink);
             between = None;
             in_heading = true;

@@ -31,7 +31,7 @@ fn read(text: &str, sink: &mut Sink) {
             let id = match announced.take().or_else(|| gemm(before)) {
                 Some(id) => id,
                 None if has_best && !regex!(r"(?i-u)Best Perf").is_match(before) => continue,
-                None => sink.by_position(),
+                None => sink.next_unnamed_id(),
             };
             let tflops = number::plain(&found[2]);
             let time = number::plain(&found[1]).ok();
@@ -39,7 +39,12 @@ fn read(text: &str, sink: &mut Sink) {
             Some((id, tflops, time, bandwidth))
         } else if let Some(found) = regex!(r"(?i)^\s*tflops:\s*(\S+)").captures(text) {
             let tflops = number::plain(&found[1]);
-            Some((sink.by_position(), tflops, convolution_time.take(), None))
+            Some((
+                sink.next_unnamed_id(),
+                tflops,
+                convolution_time.take(),
+                None,
+            ))
         } else {
             None
         };

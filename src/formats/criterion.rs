@@ -56,7 +56,7 @@ fn read(text: &str, sink: &mut Sink) {
             };
             let metrics = estimate("time", figures, Better::Lower).map(|time| vec![time]);
             if let Some((line, id, metrics)) = row.replace((line, RowId::named(name), metrics)) {
-                sink.measured_namesake(line, id, metrics);
+                sink.measured_maybe_duplicate(line, id, metrics);
             }
         } else if let Some((_, _, Ok(metrics))) = &mut row
             && metrics.len() == 1
@@ -69,6 +69,6 @@ fn read(text: &str, sink: &mut Sink) {
     }
 
     if let Some((line, id, metrics)) = row {
-        sink.measured_namesake(line, id, metrics);
+        sink.measured_maybe_duplicate(line, id, metrics);
     }
 }

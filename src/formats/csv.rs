@@ -14,7 +14,7 @@ pub const FORMAT: Format = Format::new(
 );
 
 const SHAPE: Shape = Shape {
-    hint: "name",
+    keyword: "name",
     fits: |columns| table::has(columns, &["name"]) && table::has(columns, &["value", "status"]),
     wanted: "the columns name, value and unit",
 };
@@ -94,7 +94,7 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
     let mut row = Row::unmeasured(id, status, cells.comment);
     match notation.read(cells.value) {
         Ok(value) if value.is_finite() || status == Status::Ok => {
-            let mut metric = sink.undirected(value, cells.unit, cells.heading, Better::Lower);
+            let mut metric = sink.infer_metric(value, cells.unit, cells.heading, Better::Lower);
             metric.coequal = true;
             if let Some(better) = table::better(cells.better).map_err(named)? {
                 metric.better = better;

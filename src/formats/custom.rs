@@ -7,15 +7,18 @@ use ::regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::csv::{self, Cells};
-use super::json::Lines;
+use super::json::LineCounter;
 use super::number::Notation;
-use super::table::{self, Record, Table};
+use super::table::{self, Table, TableRecord};
 use super::{MAX_ROWS, Sink, direction, regex};
 use crate::model::{Params, RowId, is_default, unit};
 
 pub const PATTERN: &str = "pattern";
 pub const COLUMNS: &str = "columns";
-const LARGEST_PATTERN: usize = 4 << 20;
+/// The most memory that a compiled pattern may take.
+const MAX_PATTERN_BYTES: usize = 4 << 20;
+/// Repeated rows are samples, so a pattern may match more often than there are rows.
+const MAX_MATCHES: usize = 40 * MAX_ROWS;
 
 /// What the config says about a file beside its format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,7 +50,7 @@ impl TryFrom<String> for Pattern {
     fn try_from(text: String) -> Result<Self, String> {
         let built = RegexBuilder::new(&text.replace("\r\n", "\n"))
             .multi_line(true)
-            .size_limit(LARGEST_PATTERN)
+            .size_limit(MAX_PATTERN_BYTES)
             .build();
 
         // The library's message draws the pattern over several lines, and ends with the cause.
@@ -63,11 +66,11 @@ impl TryFrom<String> for Pattern {
 
         let pattern =
             built.map_err(|error| format!("it is not a regular expression: {}", why(error)))?;
-        let gives = pattern
+        let has_result = pattern
             .capture_names()
             .flatten()
             .any(|group| ["value", "status"].contains(&group.to_lowercase().as_str()));
-        if !gives {
+        if !has_result {
             let why =
                 r"it needs a group for the value, such as (?<value>[0-9.]+), or for the status";
             return Err(why.to_owned());
@@ -98,14 +101,14 @@ impl Pattern {
                 .map(|(at, _)| *at)
         });
 
-        let mut lines = Lines::of(text);
+        let mut lines = LineCounter::of(text);
         let mut found = Vec::new();
         let matches = self
             .0
             .captures_iter(text)
-            .filter(|one| !one.get_match().is_empty());
-        for one in matches.take(40 * MAX_ROWS + 1) {
-            let group = |at: usize| one.get(at).map_or("", |group| group.as_str().trim());
+            .filter(|captures| !captures.get_match().is_empty());
+        for captures in matches.take(MAX_MATCHES + 1) {
+            let group = |at: usize| captures.get(at).map_or("", |group| group.as_str().trim());
             let others = groups
                 .iter()
                 .filter(|(at, _)| !own.contains(&Some(*at)) && !group(*at).is_empty());
@@ -113,7 +116,7 @@ impl Pattern {
                 .map(|(at, name)| ((*name).to_owned(), group(*at).to_owned()))
                 .collect();
 
-            let line = lines.at(one.get_match().as_str());
+            let line = lines.at(captures.get_match().as_str());
             let cells = own.map(|at| at.map_or("", group));
             found.push((line, cells, params));
         }
@@ -121,7 +124,7 @@ impl Pattern {
         if found.is_empty() {
             return sink.problem(None, "the pattern matches nothing");
         }
-        if found.len() > 40 * MAX_ROWS {
+        if found.len() > MAX_MATCHES {
             return sink.refuse(super::Unreadable::TooManyRows);
         }
 
@@ -131,7 +134,7 @@ impl Pattern {
         for (line, [name, value, unit, better, status, comment], params) in found {
             let name = match name {
                 "" if own[0].is_some() => String::new(),
-                "" if params.is_empty() => sink.by_position().name,
+                "" if params.is_empty() => sink.next_unnamed_id().name,
                 "" => sink.name().to_owned(),
                 name => name.to_owned(),
             };
@@ -211,14 +214,14 @@ impl Columns {
             .iter()
             .map(|heading| table::heading(heading))
             .collect();
-        let hint = wanted[0]
+        let keyword = wanted[0]
             .split(['_', 'u'])
             .max_by_key(|part| part.len())
             .filter(|part| part.is_ascii())
             .unwrap_or_default();
 
         let has_all = |columns: &[String]| wanted.iter().all(|heading| columns.contains(heading));
-        let Some(table) = Table::find(text, hint, &has_all) else {
+        let Some(table) = Table::find(text, keyword, &has_all) else {
             let has_one =
                 |heading: &String| Table::find(text, "", &|columns| columns.contains(heading));
             let nearest = wanted
@@ -248,19 +251,19 @@ impl Columns {
             return;
         };
 
-        let place = |heading: &str| table.column(&[&table::heading(heading)]);
+        let column_of = |heading: &str| table.column(&[&table::heading(heading)]);
         let own: Vec<Option<usize>> = self
             .roles()
             .iter()
             .zip(csv::OWN_COLUMNS)
-            .map(|(given, role)| place(given.as_deref().unwrap_or(role)))
+            .map(|(given, role)| column_of(given.as_deref().unwrap_or(role)))
             .collect();
         let name_column = own[0];
         let value_column = own[1];
         let records = table.records(sink);
         let figures: Vec<Option<usize>> = [value_column]
             .into_iter()
-            .chain(self.metrics.iter().map(|heading| place(heading)))
+            .chain(self.metrics.iter().map(|heading| column_of(heading)))
             .collect();
 
         let numbers = records
@@ -281,7 +284,7 @@ impl Columns {
             .map(|heading| table::heading(heading))
             .collect();
 
-        let mut firsts: HashMap<&str, &Record> = HashMap::new();
+        let mut first_by_name: HashMap<&str, &TableRecord> = HashMap::new();
         for record in &records {
             let [name, value, unit, better, status, comment] =
                 std::array::from_fn(|role| record.get(own[role]));
@@ -293,7 +296,7 @@ impl Columns {
             let row_params = table.params(record, |column| !params.iter().any(|own| own == column));
             let id = RowId::new(row_name, row_params);
 
-            let first = *firsts.entry(name).or_insert(record);
+            let first = *first_by_name.entry(name).or_insert(record);
             let differs = |at: &usize| {
                 !own.contains(&Some(*at))
                     && !figures.contains(&Some(*at))
@@ -304,10 +307,10 @@ impl Columns {
             {
                 let name = &id.name;
                 let heading = &table.headings[at];
-                let mend = "list the columns that tell rows apart in columns.params, or give params = [] if these are samples";
+                let advice = "list the columns that tell rows apart in columns.params, or give params = [] if these are samples";
                 sink.problem(
                     record.line,
-                    format!("{name} is there again with another {heading}; {mend}"),
+                    format!("{name} is there again with another {heading}; {advice}"),
                 );
                 continue;
             }

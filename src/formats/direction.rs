@@ -20,25 +20,25 @@ pub fn counter(name: &str, value: f64, unit: &str) -> Metric {
 
 /// Words such as "accuracy" and "score" are left out, since a file of errors may well have them.
 pub fn by_name(name: &str) -> Option<Better> {
-    let says = |higher: bool, lower: bool| match (higher, lower) {
+    let decide = |higher: bool, lower: bool| match (higher, lower) {
         (true, false) => Some(Better::Higher),
         (false, true) => Some(Better::Lower),
         _ => None,
     };
     let name = name.to_lowercase();
 
-    let outright = says(
+    let explicit = decide(
         regex!("bigger|higher|larger").is_match(&name),
         regex!("smaller|lower.?is").is_match(&name),
     );
-    if outright.is_some() {
-        return outright;
+    if explicit.is_some() {
+        return explicit;
     }
 
     let higher = regex!("throughput|flops|bandwidth|speedup|gbps|per.?sec");
     let lower =
         regex!("latency|duration|runtime|elapsed|(^|[^a-z])(time|times|ms|us|ns)($|[^a-z])");
-    says(higher.is_match(&name), lower.is_match(&name))
+    decide(higher.is_match(&name), lower.is_match(&name))
 }
 
 /// The unit in a label such as `GB/s`, `Time (ms)`, `time [us]`, `time_ms` or `images_per_sec`.

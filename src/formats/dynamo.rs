@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use super::identity::{self, Candidate};
 use super::number::Notation;
-use super::table::{self, Record, Shape, Table};
+use super::table::{self, Shape, Table, TableRecord};
 use super::{Format, Sink, regex};
 use crate::model::{Better, Kind, Metric, Params, Row, RowId, Status};
 
 pub const FORMAT: Format = Format::new("dynamo", &["speedup", "accuracy"], detect, read);
 
 const SHAPE: Shape = Shape {
-    hint: "name",
+    keyword: "name",
     fits: |columns| {
         let timed = table::has(columns, &["speedup"])
             && table::has(columns, &["dev", "abs_latency", "batch_size"]);
@@ -19,7 +19,7 @@ const SHAPE: Shape = Shape {
     },
     wanted: "name, and speedup or accuracy",
 };
-const FURTHER: [(&str, &str, Better); 8] = [
+const SECONDARY_METRICS: [(&str, &str, Better); 8] = [
     ("abs_latency", "ms", Better::Lower),
     ("compilation_latency", "s", Better::Lower),
     ("compression_ratio", "", Better::Higher),
@@ -40,7 +40,8 @@ fn detect(text: &str) -> bool {
     }
 
     let accuracy = table.column(&["accuracy"]);
-    let is_verdict = |record: Record| regex!("(?i)pass|fail|error").is_match(record.get(accuracy));
+    let is_verdict =
+        |record: TableRecord| regex!("(?i)pass|fail|error").is_match(record.get(accuracy));
     table.stream(&mut Sink::new("")).take(100).any(is_verdict)
 }
 
@@ -49,7 +50,7 @@ fn read(text: &str, sink: &mut Sink) {
         return;
     };
 
-    let records = table.written_records(sink);
+    let records = table.tool_records(sink);
     let notation = table.notation(
         &records,
         &["speedup", "abs_latency"].map(|name| table.column(&[name])),
@@ -65,7 +66,7 @@ fn read(text: &str, sink: &mut Sink) {
         .map(|record| (record.get(name), record.get(batch)))
         .collect();
 
-    let candidate = |record: &Record| {
+    let candidate = |record: &TableRecord| {
         let mut settings: Params =
             table.params(record, |column| !["dev", "batch_size"].contains(&column));
         if record.get(batch) == "0"
@@ -90,10 +91,10 @@ fn read(text: &str, sink: &mut Sink) {
 }
 
 /// A row without its id.
-fn result(table: &Table, record: &Record, notation: Notation) -> Result<Row, String> {
+fn result(table: &Table, record: &TableRecord, notation: Notation) -> Result<Row, String> {
     let cell = |name: &str| record.get(table.column(&[name]));
     let id = RowId::named("");
-    let further = FURTHER.iter().filter_map(|(name, unit, better)| {
+    let further = SECONDARY_METRICS.iter().filter_map(|(name, unit, better)| {
         let value = notation.read(cell(name)).ok()?;
         Some(Metric::new(name, value, unit, *better))
     });

@@ -23,7 +23,7 @@ fn read(text: &str, sink: &mut Sink) {
 
         let metrics = json::number(&entry["value"]).map(|value| {
             let unit = json::text(&entry["unit"]);
-            vec![sink.undirected(value, &unit, "", Better::Lower)]
+            vec![sink.infer_metric(value, &unit, "", Better::Lower)]
         });
         sink.measured(line, RowId::named(json::text(&entry["name"])), metrics);
     });

@@ -19,7 +19,7 @@ fn detect(text: &str) -> bool {
     regex!(r"(?m)^Benchmark\S*[ \t]+[0-9]+[ \t]+\S+ \S+/(op|s)|^goos: \w+\ngoarch: ").is_match(text)
 }
 
-struct Line<'a> {
+struct ResultLine<'a> {
     line: usize,
     package: &'a str,
     name: &'a str,
@@ -78,7 +78,7 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
     let mut lines = Vec::new();
     for (line, text) in text {
         let mut add = |name, result| {
-            lines.push(Line {
+            lines.push(ResultLine {
                 line,
                 package,
                 name,
@@ -140,7 +140,7 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
 }
 
 /// `-8` is the number of processors, which is no part of a row unless `-cpu` lists several.
-fn finish(lines: Vec<Line>, sink: &mut Sink) {
+fn finish(lines: Vec<ResultLine>, sink: &mut Sink) {
     let split = |name| {
         str::rsplit_once(name, '-').filter(|(_, procs): &(&str, &str)| procs.parse::<u16>().is_ok())
     };
@@ -172,7 +172,7 @@ fn finish(lines: Vec<Line>, sink: &mut Sink) {
         .filter_map(|line| Some((line.package, line.name.rsplit_once('/')?.0)))
         .collect();
 
-    for Line {
+    for ResultLine {
         line,
         package,
         name,

@@ -29,12 +29,12 @@ pub const CONSOLE: Format = Format::new(
 );
 
 const SHAPE: Shape = Shape {
-    hint: "real_time",
+    keyword: "real_time",
     fits: |columns| table::has_all(columns, &["name", "real_time", "cpu_time"]),
     wanted: "the columns name, real_time and cpu_time",
 };
 /// Numbers that are not counters.
-const KNOWN: [&str; 11] = [
+const BUILT_IN_FIELDS: [&str; 11] = [
     "name",
     "run_name",
     "real_time",
@@ -48,7 +48,7 @@ const KNOWN: [&str; 11] = [
     "label",
 ];
 
-enum Said {
+enum Outcome {
     Times(Result<Vec<Metric>, String>),
     Stopped(Status, String),
 }
@@ -59,7 +59,7 @@ struct Entry {
     /// Where the file says: the row's name and, for an aggregate, which it is.
     run: Option<(String, Option<String>)>,
     iterations: String,
-    said: Said,
+    outcome: Outcome,
 }
 
 fn times(
@@ -67,11 +67,11 @@ fn times(
     cpu: Option<f64>,
     unit: &str,
     counters: impl Iterator<Item = Metric>,
-) -> Said {
+) -> Outcome {
     let unit = if unit.is_empty() { "ns" } else { unit };
     let time = |name, value| Metric::new(name, value, unit, Better::Lower);
 
-    Said::Times(real.map(|real| {
+    Outcome::Times(real.map(|real| {
         [time("real_time", real)]
             .into_iter()
             .chain(cpu.map(|cpu| time("cpu_time", cpu)))
@@ -92,16 +92,17 @@ fn counter(name: &str, value: f64, unit: &str) -> Metric {
 fn read_json(text: &str, sink: &mut Sink) {
     let mut entries = Vec::new();
     let opener = regex!(r#""benchmarks"\s*:\s*\["#);
-    json::listed(text, opener, sink, |line, entry, _| {
+    json::listed_objects(text, opener, sink, |line, entry, _| {
         let text = |key: &str| json::text(&entry[key]);
-        let counters = json::fields(entry).filter(|(key, _)| !KNOWN.contains(&key.as_str()));
+        let counters =
+            json::fields(entry).filter(|(key, _)| !BUILT_IN_FIELDS.contains(&key.as_str()));
         let counters = counters.filter_map(|(key, value): (_, &Value)| {
             Some(counter(key, json::number(value).ok()?, ""))
         });
-        let said = if entry["error_occurred"] == true {
-            Said::Stopped(Status::Fail, text("error_message"))
+        let outcome = if entry["error_occurred"] == true {
+            Outcome::Stopped(Status::Fail, text("error_message"))
         } else if entry["skipped"] == true {
-            Said::Stopped(Status::Skip, text("skip_message"))
+            Outcome::Stopped(Status::Skip, text("skip_message"))
         } else {
             times(
                 json::number(&entry["real_time"]),
@@ -121,7 +122,7 @@ fn read_json(text: &str, sink: &mut Sink) {
             name: text("name"),
             run,
             iterations: text("iterations"),
-            said,
+            outcome,
         });
     });
 
@@ -133,18 +134,18 @@ fn read_csv(text: &str, sink: &mut Sink) {
         return;
     };
 
-    let records = table.written_records(sink);
+    let records = table.tool_records(sink);
     let notation = table.notation(
         &records,
         &[table.column(&["real_time"]), table.column(&["cpu_time"])],
     );
-    let entry = |record: &table::Record| {
+    let entry = |record: &table::TableRecord| {
         let cell = |name: &str| record.get(table.column(&[name]));
         let counters = table
             .headings
             .iter()
             .enumerate()
-            .filter(|(at, _)| !KNOWN.contains(&table.columns[*at].as_str()));
+            .filter(|(at, _)| !BUILT_IN_FIELDS.contains(&table.columns[*at].as_str()));
         let counters = counters.filter_map(|(at, name)| {
             Some(counter(name, notation.read(record.get(Some(at))).ok()?, ""))
         });
@@ -154,10 +155,10 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 .column(&["time_unit"])
                 .is_some_and(|unit| record.ends_before(unit))
         };
-        let said = match cell("error_occurred").to_lowercase().as_str() {
-            "true" => Said::Stopped(Status::Fail, cell("error_message").to_owned()),
-            "false" => Said::Stopped(Status::Skip, cell("error_message").to_owned()),
-            _ if is_cut_off() => Said::Times(Err("the row ends before its unit".to_owned())),
+        let outcome = match cell("error_occurred").to_lowercase().as_str() {
+            "true" => Outcome::Stopped(Status::Fail, cell("error_message").to_owned()),
+            "false" => Outcome::Stopped(Status::Skip, cell("error_message").to_owned()),
+            _ if is_cut_off() => Outcome::Times(Err("the row ends before its unit".to_owned())),
             _ => times(
                 notation.read(cell("real_time")),
                 notation.read(cell("cpu_time")).ok(),
@@ -171,7 +172,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
             name: cell("name").to_owned(),
             run: None,
             iterations: cell("iterations").to_owned(),
-            said,
+            outcome,
         }
     };
 
@@ -183,12 +184,12 @@ fn read_console(text: &str, sink: &mut Sink) {
         regex!(r"(?i)^(\S.*?) +(\S+) (ns|[uµμ]s|ms|s) +(\S+) (?:ns|[uµμ]s|ms|s) +([0-9]+)( .*)?$");
     let mut entries = Vec::new();
     for (line, text) in sink.lines(text) {
-        let entry = |name: &str, iterations: &str, said| Entry {
+        let entry = |name: &str, iterations: &str, outcome| Entry {
             line,
             name: name.to_owned(),
             run: None,
             iterations: iterations.to_owned(),
-            said,
+            outcome,
         };
 
         if let Some(found) = result.captures(text.trim_end().trim_start_matches('.')) {
@@ -197,13 +198,13 @@ fn read_console(text: &str, sink: &mut Sink) {
                 .map_or("", |rest| rest.as_str())
                 .split_whitespace()
                 .filter_map(printed_counter);
-            let said = times(
+            let outcome = times(
                 number::printed(&found[2]),
                 number::printed(&found[4]).ok(),
                 &found[3],
                 counters,
             );
-            entries.push(entry(&found[1], &found[5], said));
+            entries.push(entry(&found[1], &found[5], outcome));
         } else if let Some(found) =
             regex!(r"(?i)^(\S.*?) +(ERROR OCCURRED|SKIPPED): '(.*?)'?\s*$").captures(text)
         {
@@ -212,8 +213,8 @@ fn read_console(text: &str, sink: &mut Sink) {
             } else {
                 Status::Fail
             };
-            let said = Said::Stopped(status, found[3].to_owned());
-            entries.push(entry(&found[1], "", said));
+            let outcome = Outcome::Stopped(status, found[3].to_owned());
+            entries.push(entry(&found[1], "", outcome));
         }
     }
 
@@ -297,9 +298,11 @@ fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
             continue;
         }
 
-        match entry.said {
-            Said::Times(metrics) => sink.measured(line, RowId::named(name), metrics),
-            Said::Stopped(status, why) => sink.unmeasured(line, RowId::named(name), status, &why),
+        match entry.outcome {
+            Outcome::Times(metrics) => sink.measured(line, RowId::named(name), metrics),
+            Outcome::Stopped(status, why) => {
+                sink.unmeasured(line, RowId::named(name), status, &why)
+            }
         }
     }
 }

@@ -28,9 +28,9 @@ pub const CONSOLE: Format = Format::new(
     read_console,
 );
 
-const OTHERS: [&str; 5] = ["mean", "min", "max", "user", "system"];
+const SECONDARY_TIMES: [&str; 5] = ["mean", "min", "max", "user", "system"];
 const SHAPE: Shape = Shape {
-    hint: "command",
+    keyword: "command",
     fits: |columns| table::has_all(columns, &["command", "median", "user", "system"]),
     wanted: "the columns command, median, user and system",
 };
@@ -39,7 +39,7 @@ fn read_json(text: &str, sink: &mut Sink) {
     // Some versions write the whole list again after each command, which shows on standard output.
     let mut seen = HashSet::new();
     let opener = regex!(r#""results"\s*:\s*\["#);
-    json::listed(text, opener, sink, |line, result, sink| {
+    json::listed_objects(text, opener, sink, |line, result, sink| {
         if !seen.insert(Digest::of(result)) {
             return;
         }
@@ -68,7 +68,7 @@ fn read_json(text: &str, sink: &mut Sink) {
         });
         let headline =
             median.or_else(|why| Metric::sampled("time", samples, "s", Better::Lower).ok_or(why));
-        let others = OTHERS.into_iter().filter_map(|name| {
+        let others = SECONDARY_TIMES.into_iter().filter_map(|name| {
             let time = json::number(&result[name]).ok()?;
             Some(Metric::new(name, time, "s", Better::Lower))
         });
@@ -91,7 +91,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
         return;
     };
 
-    let records = table.written_records(sink);
+    let records = table.tool_records(sink);
     let notation = table.notation(
         &records,
         &["median", "mean"].map(|name| table.column(&[name])),
@@ -104,7 +104,9 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 .read(cell(column))
                 .map(|time| Metric::new(name, time, "s", Better::Lower))
         };
-        let others = OTHERS.into_iter().flat_map(|name| time(name, name));
+        let others = SECONDARY_TIMES
+            .into_iter()
+            .flat_map(|name| time(name, name));
         let id = RowId::new(cell("command"), table.params_after("parameter_", record));
         let metrics =
             time("time", "median").map(|first| [first].into_iter().chain(others).collect());

@@ -29,7 +29,7 @@ pub const CONSOLE: Format = Format::new(
 const MODES: [&str; 4] = ["thrpt", "avgt", "sample", "ss"];
 
 const SHAPE: Shape = Shape {
-    hint: "benchmark",
+    keyword: "benchmark",
     fits: |columns| table::has_all(columns, &["benchmark", "mode", "score", "unit"]),
     wanted: "the columns Benchmark, Mode, Score and Unit",
 };
@@ -98,7 +98,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
         return;
     };
 
-    let records = table.written_records(sink);
+    let records = table.tool_records(sink);
     let notation = table.notation(&records, &[table.column(&["score"])]);
     for record in &records {
         let [benchmark, mode, threads, score, unit] =

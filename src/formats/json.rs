@@ -9,13 +9,13 @@ use super::{Sink, Unreadable, number, regex};
 use crate::model::Params;
 
 /// Gives the line of a part of a text. Asked in order, it reads the text once.
-pub struct Lines<'a> {
+pub struct LineCounter<'a> {
     text: &'a str,
     offset: usize,
     line: usize,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineCounter<'a> {
     pub fn of(text: &'a str) -> Self {
         Self {
             text,
@@ -41,7 +41,7 @@ impl<'a> Lines<'a> {
 }
 
 /// Without the position, which counts from where the reader began.
-pub fn broken(error: &serde_json::Error) -> String {
+pub fn describe_error(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let why = message
         .rsplit_once(" at line ")
@@ -83,7 +83,7 @@ fn with_bare_words_quoted(text: &str) -> Cow<'_, str> {
 struct Cursor<'a> {
     text: &'a str,
     at: usize,
-    lines: Lines<'a>,
+    lines: LineCounter<'a>,
 }
 
 impl<'a> Cursor<'a> {
@@ -91,7 +91,7 @@ impl<'a> Cursor<'a> {
         Self {
             text,
             at: 0,
-            lines: Lines::of(text),
+            lines: LineCounter::of(text),
         }
     }
 
@@ -126,7 +126,10 @@ impl<'a> Cursor<'a> {
             }
             Err(error) if error.is_eof() => sink.problem(line, "the JSON is cut off"),
             Err(error) => {
-                sink.problem(line + error.line().saturating_sub(1), broken(&error));
+                sink.problem(
+                    line + error.line().saturating_sub(1),
+                    describe_error(&error),
+                );
                 let before: usize = rest
                     .split_inclusive('\n')
                     .take(error.line().max(2) - 1)
@@ -206,7 +209,7 @@ pub fn objects(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &Value, 
 }
 
 /// Each object in the lists that follow `opener`, which ends with the opening bracket.
-pub fn listed(
+pub fn listed_objects(
     text: &str,
     opener: &Regex,
     sink: &mut Sink,

@@ -3,7 +3,7 @@
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use super::json::Lines;
+use super::json::LineCounter;
 use super::{Format, MAX_DEPTH, Sink, Unreadable, regex};
 use crate::model::{Kind, Row, RowId, Status};
 
@@ -44,7 +44,7 @@ fn attribute(tag: &BytesStart, name: &str) -> String {
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let mut lines = Lines::of(text);
+    let mut lines = LineCounter::of(text);
     let mut at = 0;
     while !sink.is_refused()
         && let Some(start) = root(text, at)
@@ -57,7 +57,7 @@ fn read(text: &str, sink: &mut Sink) {
 }
 
 /// Returns its length, unless it is broken.
-fn document(text: &str, lines: &mut Lines, sink: &mut Sink) -> Option<usize> {
+fn document(text: &str, lines: &mut LineCounter, sink: &mut Sink) -> Option<usize> {
     let mut reader = Reader::from_str(text);
     let mut depth = 0;
     reader.config_mut().expand_empty_elements = true;

@@ -48,7 +48,7 @@ fn read(text: &str, sink: &mut Sink) {
                     let time = Metric::new("time", time, &unit, Better::Lower);
                     [time].into_iter().chain(rate).collect()
                 };
-                sink.measured_namesake(line, id, read(&found[1]).map(metrics));
+                sink.measured_maybe_duplicate(line, id, read(&found[1]).map(metrics));
             }
             None if rest.eq_ignore_ascii_case("failed") => {
                 sink.unmeasured(line, id, Status::Fail, "")

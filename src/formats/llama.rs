@@ -25,7 +25,7 @@ pub const MARKDOWN: Format = Format::new(
 
 const UNIT: &str = "t/s";
 const SHAPE: Shape = Shape {
-    hint: "avg_ts",
+    keyword: "avg_ts",
     fits: |columns| table::has(columns, &["avg_ts"]),
     wanted: "the column avg_ts",
 };
@@ -122,10 +122,10 @@ fn read_csv(text: &str, sink: &mut Sink) {
         return;
     };
 
-    let records = table.written_records(sink);
+    let records = table.tool_records(sink);
     let [mean, sigma] = ["avg_ts", "stddev_ts"].map(|name| table.column(&[name]));
     let notation = table.notation(&records, &[mean, sigma]);
-    let read = |record: &table::Record| {
+    let read = |record: &table::TableRecord| {
         let metric = |rate| {
             vec![Metric {
                 sigma: notation.read(record.get(sigma)).ok(),

@@ -114,7 +114,7 @@ impl Run {
         };
 
         let id = RowId::new(
-            self.model.unwrap_or_else(|| sink.by_position().name),
+            self.model.unwrap_or_else(|| sink.next_unnamed_id().name),
             self.params,
         );
 

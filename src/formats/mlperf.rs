@@ -107,7 +107,7 @@ impl Summary {
     }
 
     fn finish(self, sink: &mut Sink) {
-        let id = RowId::new(sink.by_position().name, self.params);
+        let id = RowId::new(sink.next_unnamed_id().name, self.params);
         if self.valid == Some(false) {
             let mut why = "the result is invalid".to_owned();
             if !self.unmet.is_empty() {

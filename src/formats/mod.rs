@@ -67,7 +67,7 @@ struct Format {
     /// The comment that reports a crash of this tool.
     kind: Kind,
     /// Such a file has one of these in it, in any letter case. Empty if there is no such word.
-    hints: &'static [&'static str],
+    keywords: &'static [&'static str],
     detect: fn(&str) -> bool,
     read: fn(&str, &mut Sink),
 }
@@ -75,14 +75,14 @@ struct Format {
 impl Format {
     const fn new(
         id: &'static str,
-        hints: &'static [&'static str],
+        keywords: &'static [&'static str],
         detect: fn(&str) -> bool,
         read: fn(&str, &mut Sink),
     ) -> Self {
         Self {
             id,
             kind: Kind::Performance,
-            hints,
+            keywords,
             detect,
             read,
         }
@@ -134,29 +134,29 @@ const FORMATS: &[Format] = &[
 
 /// The formats that a text could be in. One pass over it spares most of them theirs.
 fn candidates(text: &str) -> impl Iterator<Item = &'static Format> {
-    static HINTS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
-        let hints = FORMATS
+    static KEYWORDS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
+        let keywords = FORMATS
             .iter()
             .enumerate()
-            .flat_map(|(at, format)| format.hints.iter().map(move |hint| (*hint, at)));
-        let (hints, owners): (Vec<&str>, _) = hints.unzip();
+            .flat_map(|(at, format)| format.keywords.iter().map(move |keyword| (*keyword, at)));
+        let (keywords, owners): (Vec<&str>, _) = keywords.unzip();
         let searcher = AhoCorasick::builder()
             .ascii_case_insensitive(true)
-            .build(hints)
-            .expect("the hints are constants");
+            .build(keywords)
+            .expect("the keywords are constants");
         (searcher, owners)
     });
 
-    let (searcher, owners) = &*HINTS;
-    let mut hinted = [false; FORMATS.len()];
+    let (searcher, owners) = &*KEYWORDS;
+    let mut has_keyword = [false; FORMATS.len()];
     for found in searcher.find_overlapping_iter(text) {
-        hinted[owners[found.pattern()]] = true;
+        has_keyword[owners[found.pattern()]] = true;
     }
 
     FORMATS
         .iter()
-        .zip(hinted)
-        .filter(|(format, hinted)| *hinted || format.hints.is_empty())
+        .zip(has_keyword)
+        .filter(|(format, has_keyword)| *has_keyword || format.keywords.is_empty())
         .map(|(format, _)| format)
 }
 
@@ -283,7 +283,7 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
     let mut problems = Vec::new();
     let mut names = identity::Numbering::default();
     for (file, reading) in readings {
-        let name = names.next(identity::timeless(&file));
+        let name = names.next(identity::without_timestamp(&file));
         for mut row in reading.rows {
             row.file = Some(name.clone());
             if files_with[&row.id] > 1 {

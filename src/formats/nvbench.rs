@@ -64,7 +64,7 @@ const FIGURES: [(&str, &str, &str, &str); 8] = [
 ];
 const HEADLINES: usize = 3;
 const SHAPE: Shape = Shape {
-    hint: "device name",
+    keyword: "device name",
     fits: |columns| table::has_all(columns, &["benchmark", "device_name", "skipped"]),
     wanted: "the columns Benchmark, Device Name and Skipped",
 };
@@ -94,7 +94,7 @@ fn axes(state: &str) -> Params {
 
 fn read_json(text: &str, sink: &mut Sink) {
     let opener = regex!(r#""benchmarks"\s*:\s*\["#);
-    json::listed(text, opener, sink, |line, benchmark, sink| {
+    json::listed_objects(text, opener, sink, |line, benchmark, sink| {
         let listed = json::items(&benchmark["states"])
             .iter()
             .map(|state| (json::text(&state["name"]), state));
@@ -180,7 +180,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
         return;
     };
 
-    let records = table.written_records(sink);
+    let records = table.tool_records(sink);
     let [name, device, skipped] =
         ["benchmark", "device_name", "skipped"].map(|name| table.column(&[name]));
     let times = [

@@ -24,7 +24,7 @@ const TIMES: [&str; 6] = ["median", "mean", "min", "max", "stddev", "iqr"];
 
 fn read_json(text: &str, sink: &mut Sink) {
     let opener = regex!(r#""benchmarks"\s*:\s*\["#);
-    json::listed(text, opener, sink, |line, test, sink| {
+    json::listed_objects(text, opener, sink, |line, test, sink| {
         let stats = &test["stats"];
         let metrics = json::number(&stats["median"]).map(|median| {
             // The samples may be cut short, so the median is the tool's own.
@@ -57,7 +57,7 @@ fn read_json(text: &str, sink: &mut Sink) {
 }
 
 #[derive(Default)]
-struct Heading {
+struct PrintedTable {
     group: Params,
     unit: String,
     columns: Vec<String>,
@@ -65,7 +65,7 @@ struct Heading {
 }
 
 fn read_console(text: &str, sink: &mut Sink) {
-    let mut table = Heading::default();
+    let mut table = PrintedTable::default();
     let mut rules = 2;
     for (line, text) in sink.short_lines(text) {
         let text = text.trim_end();
@@ -78,7 +78,7 @@ fn read_console(text: &str, sink: &mut Sink) {
             };
 
             rules = 0;
-            table = Heading::default();
+            table = PrintedTable::default();
             if let Some(group) = title.get(1) {
                 let group = group.as_str().to_owned();
                 table.group.insert("group".to_owned(), group);
@@ -98,7 +98,7 @@ fn read_console(text: &str, sink: &mut Sink) {
     }
 }
 
-impl Heading {
+impl PrintedTable {
     fn row(&mut self, line: usize, text: &str, sink: &mut Sink) {
         // Each figure is followed by its ratio to the best.
         let text = regex!(r" \((>?[0-9.]+|inf|nan|NOW)\)").replace_all(text, " ");

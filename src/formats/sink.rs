@@ -11,6 +11,7 @@ use crate::model::{
 };
 
 const MAX_PROBLEMS: usize = 100;
+const MAX_PROBLEM_CHARS: usize = 300;
 const MAX_NOTE_CHARS: usize = 300;
 
 pub struct Sink {
@@ -26,7 +27,7 @@ pub struct Sink {
     /// Shared with the lines that are being read.
     refusal: Rc<OnceCell<Unreadable>>,
     /// Of the last value without a direction, since most files have one unit throughout.
-    last: Option<([String; 2], Metric)>,
+    last_inferred: Option<([String; 2], Metric)>,
 }
 
 impl Sink {
@@ -35,7 +36,7 @@ impl Sink {
     }
 
     pub fn with_unit(name: &str, unit: &str) -> Self {
-        let name = identity::timeless(name);
+        let name = identity::without_timestamp(name);
         let unit = unit.to_owned();
         let rows = RowSet::default();
         Self {
@@ -47,7 +48,7 @@ impl Sink {
             unnamed: 0,
             name_bytes: 0,
             refusal: Rc::default(),
-            last: None,
+            last_inferred: None,
         }
     }
 
@@ -76,7 +77,7 @@ impl Sink {
 
     /// The id of the next row that has no name. Take one for an unreadable row too, or the
     /// rows after it would be compared with their neighbours.
-    pub fn by_position(&mut self) -> RowId {
+    pub fn next_unnamed_id(&mut self) -> RowId {
         self.unnamed += 1;
         if self.unnamed > MAX_ROWS {
             self.refuse(Unreadable::TooManyRows);
@@ -91,27 +92,27 @@ impl Sink {
 
     /// A value whose file does not say which way is better. The unit decides, and else its
     /// column's `heading` or the file's name guesses.
-    pub fn undirected(&mut self, value: f64, unit: &str, heading: &str, usual: Better) -> Metric {
+    pub fn infer_metric(&mut self, value: f64, unit: &str, heading: &str, usual: Better) -> Metric {
         let unit = if unit.is_empty() { &self.unit } else { unit };
-        if let Some(([last_unit, last_heading], _)) = &self.last
+        if let Some(([last_unit, last_heading], _)) = &self.last_inferred
             && (last_unit != unit || last_heading != heading)
         {
-            self.last = None;
+            self.last_inferred = None;
         }
 
-        let blank = || {
+        let template = || {
             let usual = direction::by_name(&self.name).unwrap_or(usual);
             let metric = direction::metric(unit::family(unit), 0.0, unit, heading, usual);
             ([unit, heading].map(str::to_owned), metric)
         };
-        let (_, blank) = self.last.get_or_insert_with(blank);
+        let (_, template) = self.last_inferred.get_or_insert_with(template);
 
         Metric {
             value,
             samples: vec![value],
-            name: blank.name.clone(),
-            unit: blank.unit.clone(),
-            ..*blank
+            name: template.name.clone(),
+            unit: template.unit.clone(),
+            ..*template
         }
     }
 
@@ -181,7 +182,7 @@ impl Sink {
     }
 
     /// The same, where one name may stand for two benchmarks, as in two of Cargo's targets.
-    pub fn measured_namesake(
+    pub fn measured_maybe_duplicate(
         &mut self,
         line: usize,
         id: RowId,
@@ -193,11 +194,11 @@ impl Sink {
         };
 
         if ratio().is_some_and(|ratio| !(0.5..=2.0).contains(&ratio)) {
-            let mend =
+            let advice =
                 "if they are two benchmarks and not samples, rename one or run them as two cases";
             self.problem(
                 line,
-                format!("{id} is there again with a very different value; {mend}"),
+                format!("{id} is there again with a very different value; {advice}"),
             );
         }
 
@@ -215,7 +216,7 @@ impl Sink {
 
     pub fn problem(&mut self, line: impl Into<Option<usize>>, message: impl AsRef<str>) {
         if self.problems.len() < MAX_PROBLEMS {
-            let message = text::shorten(message.as_ref(), 300).into_owned();
+            let message = text::shorten(message.as_ref(), MAX_PROBLEM_CHARS).into_owned();
             self.problems.push(Problem {
                 file: None,
                 line: line.into(),

@@ -16,7 +16,7 @@ const MAX_HEADER_BYTES: usize = 16 << 10;
 /// How a format knows its header.
 pub struct Shape {
     /// Lower-case text that the header's line holds, to pass over other lines quickly.
-    pub hint: &'static str,
+    pub keyword: &'static str,
     pub fits: fn(&[String]) -> bool,
     /// The columns, in words, for the message when there is no such header.
     pub wanted: &'static str,
@@ -34,12 +34,12 @@ pub struct Table<'a> {
     lines_above: usize,
 }
 
-pub struct Record {
+pub struct TableRecord {
     pub line: usize,
     cells: StringRecord,
 }
 
-impl Record {
+impl TableRecord {
     pub fn ends_before(&self, column: usize) -> bool {
         self.cells.len() <= column
     }
@@ -54,7 +54,7 @@ impl Record {
 
 impl Shape {
     pub fn find<'a>(&self, text: &'a str) -> Option<Table<'a>> {
-        Table::find(text, self.hint, &self.fits)
+        Table::find(text, self.keyword, &self.fits)
     }
 
     /// Like [`Shape::find`], but says what is wrong.
@@ -109,10 +109,10 @@ fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
 }
 
 impl<'a> Table<'a> {
-    /// The table under the first line that has `hint` in it, in any letter case, and whose cells
+    /// The table under the first line that has `keyword` in it, in any letter case, and whose cells
     /// fit.
-    pub fn find(text: &'a str, hint: &str, fits: &dyn Fn(&[String]) -> bool) -> Option<Self> {
-        let hint = ::regex::RegexBuilder::new(&::regex::escape(hint))
+    pub fn find(text: &'a str, keyword: &str, fits: &dyn Fn(&[String]) -> bool) -> Option<Self> {
+        let keyword = ::regex::RegexBuilder::new(&::regex::escape(keyword))
             .case_insensitive(true)
             .unicode(false)
             .build()
@@ -120,7 +120,7 @@ impl<'a> Table<'a> {
 
         let mut end = 0;
         while end < text.len()
-            && let Some(found) = hint.find_at(text, end)
+            && let Some(found) = keyword.find_at(text, end)
         {
             let start = text[end..found.start()]
                 .rfind('\n')
@@ -204,8 +204,8 @@ impl<'a> Table<'a> {
     }
 
     /// The data rows, up to the limit.
-    pub fn records(&self, sink: &mut Sink) -> Vec<Record> {
-        let mut records: Vec<Record> = self.stream(sink).take(MAX_RECORDS + 1).collect();
+    pub fn records(&self, sink: &mut Sink) -> Vec<TableRecord> {
+        let mut records: Vec<TableRecord> = self.stream(sink).take(MAX_RECORDS + 1).collect();
         if records.len() > MAX_RECORDS
             && let Some(first) = records.pop()
         {
@@ -218,7 +218,7 @@ impl<'a> Table<'a> {
     }
 
     /// The same for a table that a tool wrote. Tools put no space after a comma, but messages do.
-    pub fn written_records(&self, sink: &mut Sink) -> Vec<Record> {
+    pub fn tool_records(&self, sink: &mut Sink) -> Vec<TableRecord> {
         let is_tight = self
             .text
             .lines()
@@ -240,7 +240,7 @@ impl<'a> Table<'a> {
     }
 
     /// The data rows. Blank rows, rules, repeated headers and lines of other output are left out.
-    pub fn stream(&self, sink: &mut Sink) -> impl Iterator<Item = Record> {
+    pub fn stream(&self, sink: &mut Sink) -> impl Iterator<Item = TableRecord> {
         let all = reader(self.text, self.separator)
             .into_records()
             .skip(usize::from(self.has_header));
@@ -277,7 +277,7 @@ impl<'a> Table<'a> {
                 return None;
             }
 
-            Some(Record { line, cells })
+            Some(TableRecord { line, cells })
         })
     }
 
@@ -308,7 +308,7 @@ impl<'a> Table<'a> {
         self.lines_above + line + blank_lines
     }
 
-    pub fn notation(&self, records: &[Record], columns: &[Option<usize>]) -> Notation {
+    pub fn notation(&self, records: &[TableRecord], columns: &[Option<usize>]) -> Notation {
         let numbers = records
             .iter()
             .flat_map(|record| columns.iter().map(|column| record.get(*column)));
@@ -316,7 +316,7 @@ impl<'a> Table<'a> {
     }
 
     /// The filled cells of the columns that start with `prefix`, under the rest of their headings.
-    pub fn params_after(&self, prefix: &str, record: &Record) -> Params {
+    pub fn params_after(&self, prefix: &str, record: &TableRecord) -> Params {
         let cells = self
             .columns
             .iter()
@@ -332,7 +332,7 @@ impl<'a> Table<'a> {
     }
 
     /// The filled cells of every named column but those that `is_figure` claims.
-    pub fn params(&self, record: &Record, is_figure: impl Fn(&str) -> bool) -> Params {
+    pub fn params(&self, record: &TableRecord, is_figure: impl Fn(&str) -> bool) -> Params {
         let cells = self.columns.iter().zip(record.cells.iter().map(str::trim));
         cells
             .filter(|(column, cell)| !column.is_empty() && !cell.is_empty() && !is_figure(column))

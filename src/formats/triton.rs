@@ -12,7 +12,7 @@ pub const CSV: Format = Format::new("triton", &[], |text| find_csv(text).is_some
 pub const CONSOLE: Format = Format::new(
     "triton",
     &[],
-    |text| printed(text).any(|grid| grid.is_likely()),
+    |text| printed_grids(text).any(|grid| grid.is_likely()),
     read_console,
 );
 
@@ -60,7 +60,7 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
                 let cells = |line| table::cells(line, *separator);
                 let both =
                     header.as_bytes().contains(separator) && row.as_bytes().contains(separator);
-                both && could_be(&cells(header), &cells(line))
+                both && looks_like_report(&cells(header), &cells(line))
             };
             if let Some(separator) = SEPARATORS[..3].iter().find(|separator| fits(separator)) {
                 return Table::at(&text[start..], above, *separator);
@@ -73,7 +73,7 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
     None
 }
 
-fn could_be(headings: &[String], cells: &[String]) -> bool {
+fn looks_like_report(headings: &[String], cells: &[String]) -> bool {
     let is_number =
         |cell: &str| regex!(r"(?i)^(-?[0-9][0-9., ']*(e[-+]?[0-9]+)?|nan|inf)$").is_match(cell);
     let filled = || {
@@ -115,7 +115,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
         })
     };
     let found = find_csv(text);
-    if found.is_none() && printed(text).next().is_some() {
+    if found.is_none() && printed_grids(text).next().is_some() {
         return read_console(text, sink);
     }
     let Some(table) = found.or_else(first_line) else {
@@ -125,12 +125,12 @@ fn read_csv(text: &str, sink: &mut Sink) {
     let named: Vec<usize> = (0..table.headings.len())
         .filter(|at| !table.headings[*at].is_empty())
         .collect();
-    let cells = |record: &table::Record| {
+    let cells = |record: &table::TableRecord| {
         let cells = named.iter().map(|at| record.get(Some(*at)).to_owned());
         (record.line, cells.collect())
     };
 
-    let rows = table.written_records(sink).iter().map(cells).collect();
+    let rows = table.tool_records(sink).iter().map(cells).collect();
     let headings = named.iter().map(|at| table.headings[*at].clone()).collect();
     let grid = Grid {
         plot: None,
@@ -142,7 +142,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
 }
 
 /// A plot's name and a colon, and then pandas' table, whose lines are numbered from 0.
-fn printed(text: &str) -> impl Iterator<Item = Grid> {
+fn printed_grids(text: &str) -> impl Iterator<Item = Grid> {
     let mut lines = numbered(text).peekable();
     std::iter::from_fn(move || {
         let mut two_above = "";
@@ -239,7 +239,7 @@ fn printed_headings(header: &str, first_row: &str) -> Vec<String> {
 
 fn read_console(text: &str, sink: &mut Sink) {
     let mut plots = super::identity::Numbering::default();
-    for mut grid in printed(text) {
+    for mut grid in printed_grids(text) {
         // Plots that differ only in their `args` often share a name.
         grid.plot = grid.plot.map(|plot| plots.next(plot));
         if sink.is_refused() {
@@ -260,7 +260,7 @@ fn read_console(text: &str, sink: &mut Sink) {
 
 impl Grid {
     fn is_likely(&self) -> bool {
-        self.headings == ["..."] || could_be(&self.headings, &self.rows[0].1)
+        self.headings == ["..."] || looks_like_report(&self.headings, &self.rows[0].1)
     }
 
     /// Whether each column is an x. Where no units tell, the x columns are those up to the first
@@ -292,11 +292,11 @@ impl Grid {
         };
 
         let all = 0..self.headings.len();
-        let moved = self
+        let starts_with_provider = self
             .headings
             .first()
             .is_some_and(|first| is_provider(first));
-        let first = if moved {
+        let first = if starts_with_provider {
             all.clone().find(could_be_x).unwrap_or(0)
         } else {
             0
@@ -373,7 +373,7 @@ impl Grid {
 
                 let metrics = notation.read(cell).map(|value| {
                     let label = format!("{heading} {}", self.plot.as_deref().unwrap_or_default());
-                    vec![sink.undirected(value, unit, &label, Better::Higher)]
+                    vec![sink.infer_metric(value, unit, &label, Better::Higher)]
                 });
                 sink.measured(*line, RowId::new(*provider, params.clone()), metrics);
             }

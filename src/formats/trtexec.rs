@@ -53,7 +53,7 @@ struct Run {
 /// The outer error is a run without figures, and why if it failed.
 type Outcome = Result<Result<Vec<Metric>, String>, Option<&'static str>>;
 
-fn metric_of(label: &str) -> Option<&'static str> {
+fn metric_name(label: &str) -> Option<&'static str> {
     Some(match label {
         "gpu compute" | "gpu compute time" => "gpu_time",
         "latency" | "host latency" => "latency",
@@ -84,11 +84,11 @@ fn read(text: &str, sink: &mut Sink) {
             }
             continue;
         }
-        let Some((_, said)) = text.split_once("[I] ").or_else(|| text.split_once("[i] ")) else {
+        let Some((_, message)) = text.split_once("[I] ").or_else(|| text.split_once("[i] ")) else {
             continue;
         };
 
-        let (label, rest) = said.split_once(':').unwrap_or((said, ""));
+        let (label, rest) = message.split_once(':').unwrap_or((message, ""));
         if label.len() > 25 {
             continue;
         }
@@ -105,7 +105,7 @@ fn read(text: &str, sink: &mut Sink) {
 
         let first =
             |text: &str| number::printed(text.split_whitespace().next().unwrap_or_default());
-        match (label.as_str(), metric_of(&label)) {
+        match (label.as_str(), metric_name(&label)) {
             ("model", _) if !rest.is_empty() => {
                 run.model.get_or_insert_with(|| model_name(rest));
             }
@@ -138,7 +138,7 @@ fn read(text: &str, sink: &mut Sink) {
     runs.extend(run.finish(0, None, sink));
     for (line, id, outcome) in identity::distinguish(runs) {
         match outcome {
-            Ok(metrics) => sink.measured_namesake(line, id, metrics),
+            Ok(metrics) => sink.measured_maybe_duplicate(line, id, metrics),
             Err(None) => sink.row(line, Row::unmeasured(id, Status::Pass, "")),
             Err(Some(why)) => sink.unmeasured(line, id, Status::Fail, why),
         }
@@ -204,7 +204,7 @@ impl Run {
         };
 
         let id = RowId::new(
-            self.model.unwrap_or_else(|| sink.by_position().name),
+            self.model.unwrap_or_else(|| sink.next_unnamed_id().name),
             self.params,
         );
 

@@ -18,7 +18,7 @@ const FIGURES: [(&str, &[&str]); 4] = [
     ("mean", &["timings_mean_usecs"]),
 ];
 const SHAPE: Shape = Shape {
-    hint: "median",
+    keyword: "median",
     fits: |columns| table::has(columns, STATUS) && table::has(columns, MEDIAN),
     wanted: "a status and timings_median_usecs or median(µsec)",
 };

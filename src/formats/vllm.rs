@@ -36,6 +36,8 @@ const FIGURES: [(&str, &str); 10] = [
     ("elapsed_time", "s"),
     ("failed", ""),
 ];
+/// How many of the first [`FIGURES`] can be a headline. An object with none of them is no result.
+const HEADLINES: usize = 5;
 /// Always part of a serving run's identity, and part of it where they differ.
 const LOAD: [&str; 2] = ["request_rate", "max_concurrency"];
 const WORKLOAD: [&str; 13] = [
@@ -77,7 +79,7 @@ type Outcome = Result<Result<Vec<Metric>, String>, String>;
 fn finish(results: Vec<Candidate<Outcome>>, sink: &mut Sink) {
     for (line, id, outcome) in identity::distinguish(results) {
         match outcome {
-            Ok(metrics) => sink.measured_namesake(line, id, metrics),
+            Ok(metrics) => sink.measured_maybe_duplicate(line, id, metrics),
             Err(why) => sink.unmeasured(line, id, Status::Fail, &why),
         }
     }
@@ -98,7 +100,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
         })
     };
 
-    let has_headline = FIGURES[..5]
+    let has_headline = FIGURES[..HEADLINES]
         .iter()
         .any(|(key, _)| result.get(key).is_some());
     if !has_headline {
@@ -123,7 +125,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
     let model = json::text(&result["model_id"]);
     let load = pick_params(result, &LOAD);
     let name = match model.trim_end_matches('/') {
-        "" if load.is_empty() => sink.by_position().name,
+        "" if load.is_empty() => sink.next_unnamed_id().name,
         "" => sink.name().to_owned(),
         path if path.starts_with(['/', '.']) => path.rsplit('/').next().unwrap_or(path).to_owned(),
         name => name.to_owned(),

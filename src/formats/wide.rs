@@ -20,7 +20,7 @@ const LABELS: [&str; 12] = [
     "revision",
 ];
 /// How far down the header may be.
-const TITLE_LINES: usize = 20;
+const MAX_TITLE_LINES: usize = 20;
 
 pub struct Column {
     pub name: String,
@@ -35,7 +35,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         regex!(r#"(^|[,;\t|])[\s"]*[-+]?[\d.,' ]*\d([eE][-+]?\d+)?[\s"]*($|[,;\t|])"#)
             .is_match(line)
     };
-    let lines: Vec<&str> = text.split_inclusive('\n').take(TITLE_LINES).collect();
+    let lines: Vec<&str> = text.split_inclusive('\n').take(MAX_TITLE_LINES).collect();
     let first_data = lines
         .iter()
         .skip(1)

@@ -53,8 +53,8 @@ fn is_hex(text: &str) -> bool {
     text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-fn is_word(text: &str, longest: usize) -> bool {
-    (1..=longest).contains(&text.len())
+fn is_word(text: &str, max_len: usize) -> bool {
+    (1..=max_len).contains(&text.len())
         && text.bytes().any(|b| b != b'.')
         && text
             .bytes()
@@ -132,16 +132,19 @@ pub struct RepoId(pub u64);
 
 impl RepoId {
     /// Far above GitHub's numbers, and still exact in JavaScript.
-    const STAND_INS: u64 = 1 << 52;
+    const MIN_STAND_IN: u64 = 1 << 52;
 
     /// For a repository whose history is imported before GitHub has told of it.
     pub fn stand_in(name: &RepoName) -> Self {
         let digest = Digest::of(&name.as_str().to_lowercase());
-        Self(Self::STAND_INS | u64::from_str_radix(&digest.as_str()[..12], 16).unwrap_or_default())
+        Self(
+            Self::MIN_STAND_IN
+                | u64::from_str_radix(&digest.as_str()[..12], 16).unwrap_or_default(),
+        )
     }
 
     pub fn is_real(self) -> bool {
-        self.0 < Self::STAND_INS
+        self.0 < Self::MIN_STAND_IN
     }
 }
 

@@ -35,13 +35,13 @@ pub fn as_lines(text: &str) -> String {
     lines
 }
 
-/// At most `most` characters, the last of them an ellipsis if any were cut.
-pub fn shorten(text: &str, most: usize) -> Cow<'_, str> {
-    match text.chars().nth(most) {
+/// At most `max_chars` characters, the last of them an ellipsis if any were cut.
+pub fn shorten(text: &str, max_chars: usize) -> Cow<'_, str> {
+    match text.chars().nth(max_chars) {
         None => text.into(),
         Some(_) => text
             .chars()
-            .take(most.saturating_sub(1))
+            .take(max_chars.saturating_sub(1))
             .chain(['…'])
             .collect(),
     }

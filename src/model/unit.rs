@@ -54,8 +54,8 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
         return Some(1.0);
     }
 
-    let from = read(from);
-    let to = read(to);
+    let from = parse(from);
+    let to = parse(to);
 
     // `ns/op` and `ns` are the same figure under two tools' spellings.
     let per_count = |unit: &Unit| matches!(unit.per[..], [] | [Quantity::Count(_)]);
@@ -79,7 +79,7 @@ pub fn direction(unit: &str) -> Option<Better> {
 
 /// A name for a metric that has none but its unit.
 pub fn family(unit: &str) -> &'static str {
-    let unit = read(unit);
+    let unit = parse(unit);
     match unit.what {
         _ if unit.per.contains(&Quantity::Time) => "rate",
         Quantity::Time => "time",
@@ -88,7 +88,7 @@ pub fn family(unit: &str) -> &'static str {
     }
 }
 
-fn read(unit: &str) -> Unit {
+fn parse(unit: &str) -> Unit {
     let unit = unit.trim().replace(" per ", "/");
     let mut parts = unit.split('/').map(str::trim);
     let first = parts.next().unwrap_or_default();
