@@ -54,6 +54,7 @@ impl Mailer {
         let Some(url) = &settings.smtp_url else {
             return Ok(None);
         };
+
         let recipients = settings.all_recipients();
         recipients
             .iter()
@@ -62,13 +63,15 @@ impl Mailer {
             !recipients.is_empty(),
             "SMTP_URL is set, but there is nobody to mail; set BENCHWARDEN_MAIL_TO"
         );
+
         let from = settings
             .mail_from
             .as_ref()
             .context("SMTP_URL is set, but BENCHWARDEN_MAIL_FROM is not")?;
         let from = mailbox(from)?;
 
-        let usage = "SMTP_URL must be smtps://USER:PASSWORD@HOST:PORT or smtp://..., with the password percent-encoded";
+        let usage = "SMTP_URL must be smtps://USER:PASSWORD@HOST:PORT or smtp://..., \
+            with the password percent-encoded";
         let url = Url::parse(url.expose_secret())
             .ok()
             .filter(|url| matches!(url.path(), "" | "/") && url.fragment().is_none());
@@ -78,6 +81,7 @@ impl Mailer {
             .context(usage)?
             .trim_matches(['[', ']'])
             .to_lowercase();
+
         // The URL reader leaves an address as text under a scheme that it does not know.
         let local = is_loopback(&url)
             || host
@@ -94,6 +98,7 @@ impl Mailer {
             }
             _ => bail!(usage),
         };
+
         let mut transport = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(&host);
         if !url.username().is_empty() {
             let decoded = |text| {
@@ -105,6 +110,7 @@ impl Mailer {
             transport =
                 transport.credentials(Credentials::new(decoded(url.username()), decoded(password)));
         }
+
         Ok(Some(Self {
             transport: transport.tls(tls).port(url.port().unwrap_or(port)).build(),
             from,
@@ -172,6 +178,7 @@ impl Mailer {
             .singlepart(part(ContentType::TEXT_HTML, letter.html)?);
         let attachment =
             Attachment::new(name.to_owned()).body(base64(content)?, ContentType::parse(kind)?);
+
         let mut message = Message::builder()
             .from(self.from.clone())
             .date(letter.date.try_into()?)
@@ -181,7 +188,6 @@ impl Mailer {
                 self.from.email.domain()
             )))
             .subject(text::one_line(letter.subject));
-
         for address in letter.to {
             message = message.to(mailbox(address)?);
         }

@@ -59,18 +59,19 @@ pub async fn run(
         .spawn()
         .with_context(|| format!("{program} cannot be started"))
         .map_err(ToolError::NotRun)?;
+
     let finished = async {
         if let Some(mut stdin) = child.stdin.take() {
             drop(stdin.write_all(input.as_bytes()).await);
         }
         child.wait_with_output().await
     };
-
     let output = tokio::time::timeout(timeout, finished)
         .await
         .with_context(|| format!("{program} did not answer in time"))
         .map_err(ToolError::Failed)?
         .map_err(|error| ToolError::NotRun(error.into()))?;
+
     if !output.status.success() {
         let printed = if output.stderr.is_empty() {
             &output.stdout

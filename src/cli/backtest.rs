@@ -49,6 +49,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             let repo = transfer::repositories(&store, repo.as_ref())
                 .await?
                 .remove(0);
+
             let mut histories = Vec::new();
             for newest in history::tracks(&store, repo.id).await? {
                 let runs = Reader::backwards(&store, repo.id, &newest.track(), "")
@@ -112,7 +113,8 @@ fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec
 
     if better.is_none() && columns.iter().any(|column| column.better.is_none()) {
         eprintln!(
-            "Lower is taken to be better. For rates, give --better higher, or a unit in the heading: gemm (TFlops)."
+            "Lower is taken to be better. For rates, give --better higher, \
+             or a unit in the heading: gemm (TFlops)."
         );
     }
 
@@ -161,10 +163,34 @@ fn from_track(track: &Track) -> Vec<(String, Vec<Series>)> {
 
 fn json(title: &str, result: &Backtest) -> serde_json::Value {
     let percent = |fraction: Option<f64>| fraction.map(|fraction| fraction * 100.0);
-    let rules = result.rules.iter().map(|score| {
-        let found: Vec<_> = PLANTED.iter().zip(score.found).map(|(size, share)| json!({"slowdown": size * 100.0, "found": share * 100.0})).collect();
-        json!({"rule": score.rule, "reruns": score.reruns, "alarms": score.alarms, "alarms_that_did_not_last": score.passing_alarms, "planted": found, "extra_runs": score.extra_runs * 100.0})
-    });
-    let rows = result.rows.iter().map(|row| json!({"name": row.name, "runs": row.runs, "noise": percent(row.noise), "detects": percent(row.detectable), "alarms": row.alarms}));
-    json!({"history": title, "runs": result.runs, "rules": rules.collect::<Vec<_>>(), "rows": rows.collect::<Vec<_>>()})
+
+    let mut rules = Vec::new();
+    for score in &result.rules {
+        let planted: Vec<_> = PLANTED
+            .iter()
+            .zip(score.found)
+            .map(|(size, share)| json!({"slowdown": size * 100.0, "found": share * 100.0}))
+            .collect();
+        rules.push(json!({
+            "rule": score.rule,
+            "reruns": score.reruns,
+            "alarms": score.alarms,
+            "alarms_that_did_not_last": score.passing_alarms,
+            "planted": planted,
+            "extra_runs": score.extra_runs * 100.0,
+        }));
+    }
+
+    let mut rows = Vec::new();
+    for row in &result.rows {
+        rows.push(json!({
+            "name": row.name,
+            "runs": row.runs,
+            "noise": percent(row.noise),
+            "detects": percent(row.detectable),
+            "alarms": row.alarms,
+        }));
+    }
+
+    json!({"history": title, "runs": result.runs, "rules": rules, "rows": rows})
 }

@@ -35,8 +35,8 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         }
         Ok(config)
     });
-
     let config = checked.map_err(|error| anyhow!(error.in_file(&name)))?;
+
     let stage = |stage: &Stage| {
         let judged = if stage.recipe.gives_results() {
             format!("the rule {}", stage.policy.general().rule.as_str())
@@ -60,6 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     };
 
     let stages: String = config.stages.iter().map(stage).collect();
+
     let night = config.nightly.as_ref().and_then(|nightly| {
         let next = nightly
             .next(jiff::Timestamp::now())?

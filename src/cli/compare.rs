@@ -37,7 +37,13 @@ pub struct Args {
     #[arg(long, group = "sheet")]
     tsv: bool,
     /// The columns of CSV or TSV, in order; a parameter's name is a column too
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "sheet", default_values = sheet::COLUMNS)]
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        requires = "sheet",
+        default_values = sheet::COLUMNS
+    )]
     columns: Vec<String>,
 }
 
@@ -88,6 +94,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
             .map(|name| Column::find(name, &comparison.lines))
             .collect::<Result<Vec<_>, _>>()
             .map_err(|why| anyhow!(why))?;
+
         let delimiter = if args.tsv { b'\t' } else { b',' };
         let sheet = sheet::write(&comparison.lines, &columns, delimiter)?;
         print(&String::from_utf8(sheet)?)?;

@@ -49,6 +49,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         .map_or(Ok(()), std::fs::create_dir_all)
         .and_then(|()| std::fs::write(&path, starter.config));
     written.with_context(|| format!("cannot write {}", path.display()))?;
+
     print(&match starter.found {
         Some(found) => format!(
             "Wrote {} for {found}. `benchwarden try` runs it.\n",

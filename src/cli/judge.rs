@@ -36,16 +36,21 @@ pub fn run() -> anyhow::Result<Verdict> {
         if line.trim().is_empty() {
             continue;
         }
+
         let request: Request =
             serde_json::from_str(&line).with_context(|| format!("line {number} cannot be read"))?;
         ensure!(
             request.rows.iter().all(|row| !row.head.is_empty()),
             "line {number}: a row's head is empty"
         );
+
         let rows: Vec<_> = request
             .rows
             .iter()
-            .map(|row| json!({"name": row.name, "verdict": verdict(row, &policy, request.rows.len())}))
+            .map(|row| {
+                let verdict = verdict(row, &policy, request.rows.len());
+                json!({"name": row.name, "verdict": verdict})
+            })
             .collect();
         writeln!(output, "{}", json!({"rows": rows}))?;
         output.flush()?;

@@ -41,8 +41,8 @@ impl LocalApi {
         progress.set_style(ProgressStyle::with_template(
             "{spinner} {prefix:.bold} {pos}/{len} {elapsed:.dim} {wide_msg}",
         )?);
-
         progress.enable_steady_tick(Duration::from_millis(250));
+
         Ok(Self {
             source,
             verbose,
@@ -140,8 +140,8 @@ impl JobApi for LocalApi {
             &run.spec.cases,
             run.baseline(),
         );
-
         session.record(measurements.clone());
+
         match session.next(&History::new([], &run.reference)) {
             Next::Measure(steps) => {
                 self.progress.inc_length(steps.len() as u64);

@@ -96,9 +96,9 @@ pub fn main() -> ExitCode {
     } else {
         "benchwarden=error"
     };
+
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     let coloured = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
-
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

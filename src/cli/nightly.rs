@@ -33,6 +33,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let token = settings
         .admin_token
         .context("BENCHWARDEN_ADMIN_TOKEN is not set")?;
+
     let local = format!(
         "http://{}",
         settings
@@ -40,12 +41,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             .replace("0.0.0.0", "127.0.0.1")
             .replace("[::]", "[::1]")
     );
-
     let server = base_url(
         "--server",
         &args.server.or(settings.public_url).unwrap_or(local),
         true,
     )?;
+
     let client = reqwest::Client::builder()
         .timeout(Duration::from_secs(60))
         .redirect(reqwest::redirect::Policy::none())
@@ -59,6 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             .send()
             .await
             .with_context(|| format!("the server at {server} does not answer"))?;
+
         let status = response.status();
         let body = response.text().await?;
         ensure!(

@@ -60,10 +60,20 @@ pub struct Reader {
     #[arg(long, value_name = "ID", default_value = formats::AUTO)]
     format: String,
     /// A regular expression with the groups name, value and unit, for a log of your own
-    #[arg(long, value_name = "REGEX", value_parser = |text: &str| Pattern::try_from(text.to_owned()), conflicts_with = "format")]
+    #[arg(
+        long,
+        value_name = "REGEX",
+        value_parser = |text: &str| Pattern::try_from(text.to_owned()),
+        conflicts_with = "format"
+    )]
     pattern: Option<Pattern>,
     /// A table's headings, as the config's columns has them: 'name = "Kernel", value = "Time (ms)"'
-    #[arg(long, value_name = "COLUMNS", value_parser = columns, conflicts_with_all = ["format", "pattern"])]
+    #[arg(
+        long,
+        value_name = "COLUMNS",
+        value_parser = columns,
+        conflicts_with_all = ["format", "pattern"]
+    )]
     map: Option<Columns>,
     /// For values that the file gives without one
     #[arg(long)]

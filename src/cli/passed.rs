@@ -32,12 +32,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     };
     let urls = GitHubUrls::resolve(env("GITHUB_API_URL"), env("GITHUB_SERVER_URL"))?;
     let token = env("GITHUB_TOKEN");
-
     let hint = if token.is_none() {
         " (GITHUB_TOKEN is not set)"
     } else {
         ""
     };
+
     let api = Repo::new(Client::new(&urls.api, token.map(Into::into))?, &args.repo);
     let mut pauses = [500, 1500].into_iter();
     let (statuses, checks) = loop {

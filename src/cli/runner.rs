@@ -43,12 +43,13 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     serve::hide_from_jobs();
     let stop = stop_on_signal()?;
+
     let mut settings = with_file(args.config.as_deref(), RunnerSettings::read)?;
     if !args.label.is_empty() {
         settings.labels = args.label;
     }
-
     settings.forks = args.forks.unwrap_or(settings.forks);
+
     let token = std::env::var("BENCHWARDEN_RUNNER_TOKEN")
         .ok()
         .filter(|token| !token.trim().is_empty())

@@ -56,8 +56,10 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         "there is no {}; `benchwarden init` writes one",
         config::PATH
     );
+
     let source = worktree::source(&root).await?;
     let facts = worktree::facts(&root, args.base.as_deref(), &source).await?;
+
     let work_dir = args
         .work_dir
         .clone()
@@ -86,6 +88,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let mut pipeline = None::<Pipeline>;
     let mut ended = BTreeMap::new();
     let mut outcomes = Vec::new();
+
     let pipeline = loop {
         let now = Timestamp::now();
         let serial = fastrand::u32(..);
@@ -145,6 +148,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         pipeline = Some(plan.pipeline);
         orders = Vec::new();
     };
+
     show(&args, &pipeline, &outcomes)?;
     Ok(Verdict::of(
         outcomes.iter().all(|outcome| outcome.comparison.passes()),
@@ -181,6 +185,7 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
             (StageState::Done(_), _) => "❌",
             _ => "⏭️",
         };
+
         let description = status::describe(pipeline, stage_run, &status::Delays::new());
         let description = text::one_line(&description);
         others += &format!("{mark} {}: {description}\n\n", stage_run.stage_key());

@@ -64,6 +64,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
     let config_text = read_text(&root.join(config::PATH))?;
     let config =
         Config::parse(&config_text).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
+
     let git = || Git::within(root);
     let (base_branch, tip) = base_tip(root, base).await?;
     let merge_base = git()
@@ -83,8 +84,8 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
             head.sha.as_str(),
         ])
         .await?;
-
     let changed: Vec<String> = changed.split_terminator('\0').map(str::to_owned).collect();
+
     let mut references = BTreeMap::new();
     for stage in &config.stages {
         let rows = check::reference(root, &config_text, stage)
@@ -127,7 +128,8 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
     })
 }
 
-/// Finds the harness at the base branch's tip. Until the harness has been merged, this checkout's own serves both sides.
+/// Finds the harness at the base branch's tip. Until the harness has been merged, this checkout's
+/// own serves both sides.
 async fn harness(
     root: &Path,
     config: &Config,
@@ -220,7 +222,6 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
             .text(&["rev-parse", "--git-path", "index"])
             .await?,
     );
-
     if real.exists() {
         std::fs::copy(&real, &index)?;
         std::fs::File::options()
@@ -246,7 +247,6 @@ async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
     let git = identity
         .into_iter()
         .fold(git(), |git, name| git.env(name, "benchwarden"));
-
     let id = git
         .text(&[
             "commit-tree",

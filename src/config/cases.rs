@@ -42,7 +42,8 @@ pub fn check_variable(name: &str) -> Result<(), String> {
         || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
     {
         return Err(format!(
-            "{name:?} becomes a shell variable, so it needs letters, digits and '_', and no digit first"
+            "{name:?} becomes a shell variable, so it needs letters, digits and '_', \
+             and no digit first"
         ));
     }
 
@@ -76,6 +77,7 @@ pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, InvalidVa
                 if cases.len() * values.len() > MAX_CASES {
                     return Err(too_many());
                 }
+
                 let with = |case: &Params, value: &str| {
                     case.clone()
                         .into_iter()

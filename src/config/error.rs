@@ -54,6 +54,7 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
         key,
         message: text::shorten(error.message(), 600).into_owned(),
     };
+
     let document = toml::Deserializer::parse(text).map_err(|broken| {
         // No table was built, so the key is whatever the line starts with.
         let line = broken
@@ -77,7 +78,8 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, ConfigError> {
     })
 }
 
-/// Reads an operator's settings file, which is given by its name and text. Without a file, every setting has its default.
+/// Reads an operator's settings file, which is given by its name and text. Without a file, every
+/// setting has its default.
 pub fn read_file<T: Default + DeserializeOwned>(file: Option<(&str, &str)>) -> anyhow::Result<T> {
     let Some((name, text)) = file else {
         return Ok(T::default());

@@ -78,7 +78,6 @@ impl StageTable {
                 ),
                 own => own,
             };
-
         let (matrix, cases) = match (self.matrix, self.cases) {
             (None, None) => (defaults.matrix, defaults.cases),
             own => own,
@@ -94,6 +93,7 @@ impl StageTable {
             Values::new()
         };
         build_args.extend(self.build_args);
+
         let without_self = |needs: Vec<String>| {
             needs
                 .into_iter()

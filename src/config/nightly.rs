@@ -51,6 +51,7 @@ impl TryFrom<String> for CronPattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+
         // `0 1,13 * * *` runs once at a 01:00 that comes twice, and after a 01:00 that is left out.
         let parser = CronParser::builder()
             .seconds(Seconds::Disallowed)
@@ -58,11 +59,12 @@ impl TryFrom<String> for CronPattern {
             .sloppy_ranges(true)
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
-        let parsed = parser.parse(&text).map_err(
-                |error| {
-                    format!("{text:?} is not minute, hour, day, month and weekday, such as \"0 7 * * 1-6\": {error}")
-                },
-            )?;
+        let parsed = parser.parse(&text).map_err(|error| {
+            format!(
+                "{text:?} is not minute, hour, day, month and weekday, \
+                        such as \"0 7 * * 1-6\": {error}"
+            )
+        })?;
 
         let first =
             parsed.find_next_occurrence(&jiff::civil::date(2000, 1, 1).at(0, 0, 0, 0), true);

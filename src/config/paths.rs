@@ -48,6 +48,7 @@ impl TryFrom<Vec<String>> for Patterns {
             if path.is_empty() {
                 return Err(format!("{pattern:?} matches nothing"));
             }
+
             for glob in [path.to_owned(), format!("{path}/**")] {
                 globs.add(
                     GlobBuilder::new(&glob)

@@ -42,6 +42,7 @@ pub fn config(file: File) -> Result<Config, InvalidValue> {
                 .key("name")
                 .invalid(format!("there is already a stage named {:?}", stage.name())));
         }
+
         runs += stage.testbeds.len();
         if runs > MAX_RUNS {
             return Err(at.invalid(format!(
@@ -54,6 +55,7 @@ pub fn config(file: File) -> Result<Config, InvalidValue> {
     for (index, checkout) in file.checkout.iter().enumerate() {
         let at = root.key("checkout").index(index).key("path");
         check_relative(&checkout.path, at.clone())?;
+
         let parts = || {
             Path::new(&checkout.path)
                 .components()
@@ -88,7 +90,6 @@ fn stage(written: &StageTable, file: &File, at: &KeyPath) -> Result<Stage, Inval
     if testbeds.iter().collect::<HashSet<_>>().len() < testbeds.len() {
         return Err(at.key("testbeds").invalid("a testbed is listed twice"));
     }
-
     if testbeds.is_empty() {
         testbeds.push(None);
     }
@@ -287,7 +288,6 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, InvalidValue> 
             gate: table.gate,
             ..Tuning::default()
         };
-
         check_tuning(&own, &at)?;
         if own != Tuning::default() {
             policy.layers.push(own);

@@ -136,7 +136,8 @@ impl RunnerSettings {
         };
         if let Some(name) = self.pass_env.iter().find(is_reserved) {
             bail!(
-                "pass_env cannot hand {name} to jobs: benchwarden's own settings and secrets stay with it"
+                "pass_env cannot hand {name} to jobs: \
+                 benchwarden's own settings and secrets stay with it"
             );
         }
 

@@ -142,10 +142,12 @@ impl Settings {
     pub fn resolve(file: Option<(&str, &str)>, env: Env) -> anyhow::Result<Self> {
         let file: File = read_file(file)?;
         let env = &|name: &str| env(name).filter(|value| !value.trim().is_empty());
+
         file.runner.check()?;
         ensure!(
             file.runner.forks != Forks::Process,
-            "runner.forks cannot be \"process\" for the built-in runner, which shares a machine with the App's key"
+            "runner.forks cannot be \"process\" for the built-in runner, \
+             which shares a machine with the App's key"
         );
 
         let span = |name, file: Option<Span>, default| {
@@ -156,7 +158,6 @@ impl Settings {
                     .0,
             )
         };
-
         let lease = span("BENCHWARDEN_LEASE", file.lease, 60)?;
         ensure!(
             lease >= Duration::from_secs(1),
@@ -312,6 +313,7 @@ impl GitHubUrls {
         let web = web
             .map(|url| base_url("GITHUB_SERVER_URL", &url, true))
             .transpose()?;
+
         let web_of = |api: &String| {
             api.strip_suffix("/api/v3")
                 .map_or_else(|| api.replacen("://api.", "://", 1), str::to_owned)
@@ -320,6 +322,7 @@ impl GitHubUrls {
         let web = web
             .or(api.as_ref().map(web_of))
             .unwrap_or_else(|| "https://github.com".to_owned());
+
         let hosted = web == "https://github.com" || web.ends_with(".ghe.com");
         let api = api.unwrap_or_else(|| {
             if hosted {
@@ -383,15 +386,16 @@ pub fn base_url(name: &str, text: &str, secret: bool) -> anyhow::Result<String> 
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.with_context(|| format!("{name} must be a URL that starts with https://"))?;
+
     ensure!(
         url.username().is_empty() && url.password().is_none() && url.query().is_none(),
         "{name} cannot hold a login or a query"
     );
-
     ensure!(
         !secret || url.scheme() == "https" || is_loopback(&url),
         "{name} must use https, except on loopback"
     );
+
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 

@@ -44,9 +44,11 @@ pub fn choose(files: &[(String, String)]) -> Starter {
     };
     let mentions = |ending, pattern: &Regex| texts(ending).any(|text| pattern.is_match(text));
     let at_root = |name: &str| files.iter().any(|(path, _)| path == name);
+
     let cargo = at_root("Cargo.toml");
     let go = at_root("go.mod");
     let cmake = at_root("CMakeLists.txt");
+
     let lists = if cmake {
         texts("CMakeLists.txt").fold(String::new(), |all, text| all + text + "\n")
     } else {
@@ -102,6 +104,7 @@ pub fn choose(files: &[(String, String)]) -> Starter {
             config: HEADER.to_owned() + &template!("any"),
         };
     };
+
     Starter {
         found: Some(found),
         config: HEADER.to_owned() + &config,
@@ -136,14 +139,16 @@ fn with_programs(template: String, lists: &str, library: &Regex) -> Option<Strin
     let links =
         regex!(r"(?i)\btarget_link_libraries\s*\(\s*([\w.+-]+)(\s[^)]*)\)").captures_iter(lists);
     let linked = links.filter(|found| programs.contains(&found[1]) && library.is_match(&found[2]));
-    let renamed = regex!(
-        r#"(?i)\bset_(?:target_properties|property)\s*\(\s*(?:TARGET\s+)?([\w.+-]+)[^)]*\bOUTPUT_NAME\s+"?([\w.+-]+)["\s)]"#
-    );
 
+    let renamed = regex!(
+        r#"(?xi)\bset_(?:target_properties|property)\s*\(\s*(?:TARGET\s+)?([\w.+-]+)
+        [^)]*\bOUTPUT_NAME\s+"?([\w.+-]+)["\s)]"#
+    );
     let renamed: HashMap<String, String> = renamed
         .captures_iter(lists)
         .map(|found| (found[1].to_owned(), found[2].to_owned()))
         .collect();
+
     let names: BTreeSet<String> = linked
         .map(|found| {
             format!(
@@ -195,7 +200,6 @@ mod tests {
             "py/test_ops.py",
             "def test_add(\n    device,\n    benchmark,\n): ...",
         );
-
         for (files, expected) in [
             (
                 &[("Cargo.toml", "[dev-dependencies]\ncriterion = '0.5'")][..],
@@ -236,10 +240,13 @@ mod tests {
 
     #[test]
     fn cmake_programs_and_their_options_are_filled_in() {
-        let root = "option(K_PERF \"Build the benchmarks\" OFF)\nset_target_properties(sort PROPERTIES OUTPUT_NAME \"k-sort\")\noption(K_USE_SYSTEM_BENCHMARK \"\" OFF)";
+        let root = "option(K_PERF \"Build the benchmarks\" OFF)\n\
+            set_target_properties(sort PROPERTIES OUTPUT_NAME \"k-sort\")\n\
+                option(K_USE_SYSTEM_BENCHMARK \"\" OFF)";
         let below = "add_library(common c.cu)\ntarget_link_libraries(common nvbench::nvbench)\n\
             add_executable(scan s.cu)\nadd_executable(sort t.cu)\nadd_executable(demo d.cu)\n\
-            target_link_libraries(sort PRIVATE\n  nvbench::main)\nTARGET_LINK_LIBRARIES( scan nvbench::main )";
+            target_link_libraries(sort PRIVATE\n  nvbench::main)\n\
+            TARGET_LINK_LIBRARIES( scan nvbench::main )";
         let config = chosen(&[("CMakeLists.txt", root), ("bench/CMakeLists.txt", below)]).config;
         assert!(
             config.contains(r#"program = ["k-sort", "scan"]"#),

@@ -113,8 +113,10 @@ fn a_config_past_a_limit_is_refused() {
 
 #[test]
 fn a_stages_own_key_beats_the_defaults() {
-    let text = "[defaults]\nrun = 'd'\nformat = 'csv'\nrepeat = 3\nneeds = ['b']\nenv = { A = 1, B = 1 }\n\
-                [[stage]]\nname = 'a'\nenv = { B = 2.0 }\nresults = [{ path = 'r' }]\n[[stage]]\nname = 'b'\nformat = 'none'\nrepeat = 1";
+    let text = "[defaults]\nrun = 'd'\nformat = 'csv'\nrepeat = 3\n\
+        needs = ['b']\nenv = { A = 1, B = 1 }\n\
+                [[stage]]\nname = 'a'\nenv = { B = 2.0 }\nresults = [{ path = 'r' }]\n\
+                [[stage]]\nname = 'b'\nformat = 'none'\nrepeat = 1";
     let [b, a] = Config::parse(text).unwrap().stages.try_into().unwrap();
     assert_eq!(
         (b.name(), b.recipe.gives_results(), b.recipe.repeat),
@@ -130,8 +132,10 @@ fn a_stages_own_key_beats_the_defaults() {
 #[test]
 fn overrides_beat_the_stage_which_beats_the_file() {
     let text = format!(
-        "[verdict]\nthreshold = '2%'\n[[verdict.override]]\nmatch = 'bert* batch=64'\nthreshold = '9 %'\n\
-         [[verdict.override]]\nmetric = 'memory'\nsigmas = 4\n{STAGE}[stage.verdict]\nthreshold = '0,5%'"
+        "[verdict]\nthreshold = '2%'\n[[verdict.override]]\n\
+         match = 'bert* batch=64'\nthreshold = '9 %'\n\
+         [[verdict.override]]\nmetric = 'memory'\nsigmas = 4\n{STAGE}\
+         [stage.verdict]\nthreshold = '0,5%'"
     );
     let policy = Config::parse(&text).unwrap().stages.remove(0).policy;
     let bert = |batch: &str| RowId::new("bert-large", [("batch".into(), batch.into())].into());
@@ -176,7 +180,8 @@ fn a_definition_changes_with_what_it_measures_but_not_with_when_it_runs() {
 
 #[test]
 fn the_environment_beats_the_settings_file_and_a_repo_table_beats_both() {
-    let file = "lease = '10s'\nsweep_interval = '1h'\nbackup_repo = 'a/file'\n[[repo]]\nname = 'Acme/*'\nbackup_repo = 'a/own'";
+    let file = "lease = '10s'\nsweep_interval = '1h'\nbackup_repo = 'a/file'\n\
+        [[repo]]\nname = 'Acme/*'\nbackup_repo = 'a/own'";
     let env = |name: &str| {
         [
             ("BENCHWARDEN_LEASE", "20s"),

@@ -143,11 +143,11 @@ impl TryFrom<String> for Image {
             "containers-storage:",
             "sif:",
         ];
-
         let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name
                 .bytes()
                 .all(|b| b.is_ascii_alphanumeric() || b"._-/:@".contains(&b));
+
         if plain && !local.iter().any(|transport| name.starts_with(transport)) {
             Ok(Self(name))
         } else {

@@ -42,7 +42,6 @@ impl Launcher for Actions<'_> {
             .testbed
             .as_ref()
             .map_or("", |testbed| testbed.as_str());
-
         let inputs = json!({"name": request.name, "job": request.run, "label": label});
         match repo.dispatch(&self.actions.workflow, &branch, inputs).await {
             // It may have been made all the same. If no run appears, that is noticed.

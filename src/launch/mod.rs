@@ -1,6 +1,8 @@
-//! Asks a scheduler to start `benchwarden runner --once` for one job. A launch is known by its name alone, so it can be found again after an answer was lost, and by any server.
+//! Asks a scheduler to start `benchwarden runner --once` for one job. A launch is known by its name
+//! alone, so it can be found again after an answer was lost, and by any server.
 //!
-//! A scheduler is one file here that implements [`Launcher`], and one `if` in [`of`]. Its table of settings is a field of [`LauncherSettings`], and one entry in that type's `check`.
+//! A scheduler is one file here that implements [`Launcher`], and one `if` in [`of`]. Its table of
+//! settings is a field of [`LauncherSettings`], and one entry in that type's `check`.
 
 mod actions;
 mod slurm;

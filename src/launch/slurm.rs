@@ -93,13 +93,13 @@ impl Slurm<'_> {
             "--forks",
             self.launcher.forks.as_str(),
         ]);
-
         words.extend(
             self.launcher
                 .labels
                 .iter()
                 .flat_map(|label| ["--label", label.as_str()]),
         );
+
         Ok(format!("#!/bin/sh\nexec {}\n", shlex::try_join(words)?))
     }
 }
@@ -125,7 +125,6 @@ impl Launcher for Slurm<'_> {
             .args(["--noheader", "--states=all", "--format=%T"])
             .arg(format!("--name={name}"));
         let states = tool::run(&mut squeue, "", TIMEOUT).await?;
-
         Ok(match states.lines().next() {
             None => Progress::Unknown,
             Some(state) if FINAL_STATES.contains(&state) => Progress::Ended(state.to_owned()),

@@ -33,9 +33,11 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
     git()
         .text(&["checkout", "-q", "--detach", build.commit.as_str()])
         .await?;
+
     if let Some(harness) = harness {
         overlay(&folder, &build.commit, harness).await?;
     }
+
     if spec.extras.submodules || spec.extras.lfs {
         // Relative submodules and large files are both found from here.
         let origin = source.origin.as_ref().unwrap_or(&source.url);
@@ -91,7 +93,6 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
         std::fs::create_dir_all(&target)?;
         let url = format!("{}/{}.git", source.server, other.repo);
         mirror::copy(source, &url, &mirror, &target, &other.commit).await?;
-
         Git::within(&target)
             .text(&["checkout", "-q", "--detach", other.commit.as_str()])
             .await?;

@@ -57,11 +57,11 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, FileStamp> {
     } else {
         pattern.split('/').count() - fixed.iter().count()
     };
-
     let entries = WalkDir::new(root.join(&fixed))
         .max_depth(depth)
         .into_iter()
         .filter_entry(|entry| entry.file_name() != ".git");
+
     let found = |entry: walkdir::DirEntry| {
         let name = entry
             .path()
@@ -74,7 +74,6 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, FileStamp> {
             .canonicalize()
             .ok()
             .filter(|real| real.starts_with(root))?;
-
         let meta = real.metadata().ok().filter(std::fs::Metadata::is_file)?;
         let changed = SystemTime::UNIX_EPOCH
             + Duration::new(
@@ -99,6 +98,7 @@ impl<'a> Collector<'a> {
     pub async fn before(recipe: &'a Recipe, out: &Path, checkout: &Path) -> anyhow::Result<Self> {
         let out = out.canonicalize()?;
         let checkout = checkout.canonicalize()?;
+
         let patterns = recipe
             .outputs
             .iter()

@@ -81,7 +81,8 @@ impl ContainerEngine {
         Ok(None)
     }
 
-    /// Asks a program what it is, since `docker` may be podman under that name, or a client without an engine. It also removes the containers that this runner left behind.
+    /// Asks a program what it is, since `docker` may be podman under that name, or a client without
+    /// an engine. It also removes the containers that this runner left behind.
     async fn probe(program: &str, runner: &str) -> anyhow::Result<Self> {
         let version = tool::output(program, &["--version"], COMMAND_TIMEOUT).await?;
         let is_podman = version.to_lowercase().contains("podman");
@@ -174,7 +175,6 @@ impl ContainerEngine {
             tag,
             &format!("--file={dockerfile}"),
         ]);
-
         command
             .args(
                 arguments
@@ -228,8 +228,8 @@ impl ContainerEngine {
                 rustix::process::getgid().as_raw(),
             )
         };
-
         words.push(format!("--user={user}:{group}"));
+
         if !container.trusted {
             words.push("--cap-drop=ALL".to_owned());
         }

@@ -45,6 +45,7 @@ impl JobContext<'_> {
         let checkout = invocation.build.checkout();
         let cache = invocation.build.cache();
         let passed = host::passed(&runner.settings, trusted);
+
         let Some((engine, image)) = runner.engine.as_ref().zip(self.image.as_ref()) else {
             let mut command = Command::new("/bin/sh");
             command
@@ -112,6 +113,7 @@ impl JobContext<'_> {
     ) -> BTreeMap<OsString, OsString> {
         let spec = &self.job.spec;
         let side = invocation.side;
+
         let sha = spec.commit(side).map_or("", |commit| commit.sha.as_str());
         let branch = if side == Side::Head {
             &spec.branch

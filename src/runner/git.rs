@@ -88,6 +88,7 @@ impl Git {
         let login = BASE64_STANDARD.encode(format!("x-access-token:{token}"));
         let host = server.split("://").nth(1).unwrap_or_default();
         let by_ssh = [format!("git@{host}:"), format!("ssh://git@{host}/")];
+
         let git = by_ssh.iter().fold(self, |git, start| {
             git.config(&format!("url.{server}/.insteadOf"), start)
         });
@@ -138,8 +139,8 @@ impl Git {
         let output = tokio::time::timeout(TIMEOUT, both)
             .await
             .with_context(|| format!("git {} timed out", arguments[0]))??;
-
         watchdog.dismiss().await;
+
         if !output.status.success() {
             let stderr = String::from_utf8_lossy(&output.stderr);
             let reason = text::one_line(stderr.trim());

@@ -67,6 +67,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         cancel.cancel();
         std::future::pending().await
     };
+
     let logs = async {
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -84,7 +85,6 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         candidates: Vec::new(),
         held: None,
     };
-
     let whole = async {
         let ended = context.drive().await;
         context.release_devices().await;
@@ -112,7 +112,8 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     }
 }
 
-/// Returns an unfinished job to the server. If the server does not hear of it in time, the job's lease runs out instead.
+/// Returns an unfinished job to the server. If the server does not hear of it in time, the job's
+/// lease runs out instead.
 async fn hand_back(api: &dyn JobApi, claim: &Claim, log: &Log, fault: Option<&str>) {
     let release = async {
         drop(log.flush(api, claim).await);

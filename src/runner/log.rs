@@ -35,6 +35,7 @@ impl Log {
         let lines = self.secrets.iter().fold(lines.to_owned(), |lines, secret| {
             lines.replace(secret, "***")
         });
+
         let mut text = self.text.lock();
         if let Some(room) = (MAX_LOG_BYTES as usize).checked_sub(text.len()) {
             text.push_str(&lines[..lines.floor_char_boundary(room)]);

@@ -197,6 +197,7 @@ impl JobContext<'_> {
         let text = &spec.recipe.run;
         let timeout = spec.limits.timeout.0;
         let keep_output = collector.reads_output();
+
         let exit = self
             .execute(&Invocation {
                 text,

@@ -41,6 +41,7 @@ pub async fn copy(
         Git::within(mirror).text(&["init", "-q", "--bare"]).await?;
         // Only this runner uses the mirror, so a lock in it was left by a git that was killed.
         drop(std::fs::remove_file(mirror.join("shallow.lock")));
+
         // By id, because a pull request's ref can lag behind its head.
         let refspec = format!("+{commit}:{}", reference(commit));
         let arguments = [&fetch[..], &[url, &refspec]].concat();

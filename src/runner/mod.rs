@@ -155,7 +155,12 @@ impl Runner {
     }
 
     pub async fn run(&self, job: &Job, stop: &CancellationToken) {
-        let span = tracing::info_span!("job", subject = %job.spec.subject, stage = job.spec.recipe.stage, attempt = job.claim.attempt);
+        let span = tracing::info_span!(
+            "job",
+            subject = %job.spec.subject,
+            stage = job.spec.recipe.stage,
+            attempt = job.claim.attempt,
+        );
         job::run(self, job, stop).instrument(span).await;
     }
 }

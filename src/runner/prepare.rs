@@ -111,6 +111,7 @@ impl JobContext<'_> {
         let _machine = self
             .unless_cancelled(self.runner.devices.share_machine())
             .await??;
+
         let command = engine.build(&build.checkout(), dockerfile, &spec.recipe.build_args, &tag);
         let script = Script {
             command,
@@ -118,8 +119,8 @@ impl JobContext<'_> {
             timeout: spec.limits.build_timeout.0,
             keep_output: false,
         };
-
         let exit = script.run(&self.mark(), self.log, self.cancel).await;
+
         // Only the image is needed from here on. The record of it stays, so that it is pruned.
         workspace.clear(&build).await?;
         workspace.keep(&build)?;

@@ -53,12 +53,14 @@ impl Script<'_> {
         if cancel.is_cancelled() {
             return Ok(None);
         }
+
         let command = &mut self.command;
         command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
+
         let removal = self
             .container
             .map(|(engine, name)| engine.removal(name))
@@ -68,6 +70,7 @@ impl Script<'_> {
         let mut child = command.spawn().context("the command cannot be started")?;
         let mut tree = ProcessTree::new(child.id(), mark.to_owned());
         watchdog.watch(child.id()).await;
+
         let stdout = child.stdout.take();
         let stderr = child.stderr.take();
         let mut stdout_tail = String::new();
@@ -80,6 +83,7 @@ impl Script<'_> {
                 .run_until_cancelled(tokio::time::timeout(self.timeout, child.wait()))
                 .await;
             let seconds = started.elapsed().as_secs_f64();
+
             let stopped = !matches!(status, Some(Ok(_)));
             if stopped && let Some((engine, name)) = self.container {
                 engine.remove(name).await;
@@ -100,6 +104,7 @@ impl Script<'_> {
             ended.cancel();
             (status, seconds)
         };
+
         let read = async {
             let kept = self.keep_output.then_some(&mut output);
             let both = async {
@@ -108,13 +113,19 @@ impl Script<'_> {
                     pump(stderr, log, &mut stderr_tail, None)
                 )
             };
+            let drained = async {
+                ended.cancelled().await;
+                tokio::time::sleep(DRAIN_TIMEOUT).await
+            };
             tokio::select! {
                 _ = both => {}
-                () = async { ended.cancelled().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
+                () = drained => {}
             }
         };
+
         let ((status, seconds), ()) = tokio::join!(wait, read);
         watchdog.dismiss().await;
+
         let failure = match status {
             None => return Ok(None),
             Some(Err(_)) => Some(Failure::Timeout(self.timeout.as_secs_f64())),
@@ -126,6 +137,7 @@ impl Script<'_> {
                     .or(status.code().filter(|code| *code != 0).map(Failure::Exit))
             }
         };
+
         Ok(Some(Exit {
             failure,
             output,
@@ -141,6 +153,7 @@ fn last_lines(output: &str, errors: &str) -> String {
     let errors = text::as_shown(errors);
     let output: Vec<&str> = output.trim_end().lines().collect();
     let errors: Vec<&str> = errors.trim_end().lines().collect();
+
     let of_errors = errors
         .len()
         .min(MAX_TAIL_LINES - output.len().min(MAX_TAIL_LINES / 2));
@@ -183,11 +196,12 @@ async fn pump(
         } else {
             0
         };
-        let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
 
+        let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
         tail.push_str(&shown);
         let start = tail.ceil_char_boundary(tail.len().saturating_sub(MAX_TAIL_BYTES));
         tail.drain(..start);
+
         if read == 0 {
             return;
         }

@@ -44,12 +44,12 @@ impl Remote {
             .send()
             .await;
         let response = sent.context("the server cannot be reached")?;
-
         let status = response.status();
         let body = response
             .bytes()
             .await
             .context("the server's answer broke off")?;
+
         let excerpt = || {
             text::shorten(&text::one_line(String::from_utf8_lossy(&body).trim()), 200).into_owned()
         };

@@ -97,6 +97,7 @@ impl ProcessTree {
                 || self.known.contains(&(process.id, process.started))
                 || self.is_marked(process.id)
         };
+
         let mut members: HashSet<i32> = all
             .iter()
             .filter(belongs)

@@ -117,6 +117,7 @@ fn try_lock_folder(folder: &Path) -> anyhow::Result<Option<LockedFolder>> {
         .append(true)
         .open(&path)
         .with_context(|| format!("cannot write in {}", folder.display()))?;
+
     match lock.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => return Ok(None),
@@ -142,13 +143,13 @@ impl Workspace {
     ) -> anyhow::Result<Self> {
         remove_tree(&work_dir.folder.join("scratch"))?;
         fs::create_dir_all(work_dir.folder.join("scratch"))?;
+
         let workspace = Self {
             work_dir,
             engine,
             keep_builds,
             failures: Mutex::default(),
         };
-
         for scope in workspace.scopes() {
             for build in entries(&scope.join("builds")) {
                 if state(&build).is_none() {
@@ -299,11 +300,11 @@ impl Workspace {
                 .and_then(|meta| meta.modified())
                 .unwrap_or(SystemTime::UNIX_EPOCH)
         };
+
         let mut builds: Vec<PathBuf> = self
             .scopes()
             .flat_map(|scope| entries(&scope.join("builds")))
             .collect();
-
         builds.sort_by_cached_key(|build| std::cmp::Reverse(used(build)));
         builds
             .into_iter()

@@ -90,7 +90,6 @@ impl Devices {
                 .filter(|name| !["", "-1", "NoDevFiles"].contains(&name.as_str()))
                 .collect()
         });
-
         let named: Option<Vec<String>> = settings
             .devices
             .as_ref()
@@ -300,8 +299,8 @@ impl Devices {
                 .join(",")
         };
         let indices = list(&|_, gpu| gpu.index.clone());
-
         let from_zero = list(&|at, _| at.to_string());
+
         let unique = |gpu: &Gpu| {
             let sharing = self.gpus.iter().filter(|other| other.uuid == gpu.uuid);
             if sharing.count() == 1 {

@@ -9,7 +9,8 @@ use crate::tool::{self, ToolError};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// New drivers call the last one `clocks_event_reasons`, but take this name too.
-const NVIDIA_FIELDS: &str = "--query-gpu=index,uuid,name,driver_version,clocks.sm,clocks.mem,temperature.gpu,utilization.gpu,clocks_throttle_reasons.active";
+const NVIDIA_FIELDS: &str = "--query-gpu=index,uuid,name,driver_version,clocks.sm,clocks.mem,\
+    temperature.gpu,utilization.gpu,clocks_throttle_reasons.active";
 /// The bits of NVML's mask that lower the clocks. Idling and set clocks are no throttling.
 const NVIDIA_REASONS: [(u64, &str); 5] = [
     (0x4, "power cap"),
@@ -117,8 +118,8 @@ fn nvidia(table: &str) -> Vec<Gpu> {
             .collect::<Vec<_>>()
             .try_into()
             .ok()?;
-
         index.parse::<u32>().ok()?;
+
         // What a card lacks reads `[N/A]` or `[Not Supported]`.
         let mask = u64::from_str_radix(reasons.trim_start_matches("0x"), 16).unwrap_or(0);
         let throttled = NVIDIA_REASONS
@@ -184,8 +185,8 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
             .cloned()
             .unwrap_or_default()
     };
-
     let metrics = list(metrics);
+
     let gpu = |about: &Value| {
         let index = about["gpu"].as_u64()?.to_string();
         let now = metrics
@@ -293,7 +294,9 @@ mod tests {
     #[test]
     fn nvidia_smi_is_read_with_what_a_card_lacks() {
         let gpus = nvidia(
-            "0, GPU-aa, NVIDIA H100, 580.1, 1980, 2619, 88, 100, 0x0000000000000045\n1, GPU-bb, Tesla T4, 580.1, [N/A], [N/A], 40, [Not Supported], [N/A]\nNo devices were found",
+            "0, GPU-aa, NVIDIA H100, 580.1, 1980, 2619, 88, 100, 0x0000000000000045\n\
+             1, GPU-bb, Tesla T4, 580.1, [N/A], [N/A], 40, [Not Supported], [N/A]\n\
+             No devices were found",
         );
         assert_eq!(
             gpus[0].telemetry.throttled,
@@ -313,13 +316,24 @@ mod tests {
 
     #[test]
     fn amd_smi_is_read_with_and_without_its_wrapper() {
-        let about = json!([{"gpu": 3, "asic": {"market_name": "AMD Instinct MI300X", "asic_serial": "0xAB12", "target_graphics_version": "gfx942"}, "driver": {"version": "6.16"}}]);
+        let about = json!([{
+            "gpu": 3,
+            "asic": {
+                "market_name": "AMD Instinct MI300X",
+                "asic_serial": "0xAB12",
+                "target_graphics_version": "gfx942",
+            },
+            "driver": {"version": "6.16"},
+        }]);
         let metrics = json!({"gpu_data": [{
             "gpu": 3,
             "usage": {"gfx_activity": {"value": 38, "unit": "%"}},
             "clock": {"gfx_0": {"clk": {"value": 2100, "unit": "MHz"}}, "mem_0": {"clk": "N/A"}},
             "temperature": {"edge": "N/A", "hotspot": {"value": 67, "unit": "C"}},
-            "throttle": {"ppt_violation_status": "NOT ACTIVE", "hbm_thermal_violation_status": "ACTIVE"},
+            "throttle": {
+                "ppt_violation_status": "NOT ACTIVE",
+                "hbm_thermal_violation_status": "ACTIVE",
+            },
         }]});
 
         let telemetry = Telemetry {
@@ -330,7 +344,6 @@ mod tests {
             throttled: vec!["memory thermal slowdown".into()],
         };
         let uuid = Some("GPU-000000000000ab12".into());
-
         let model = "AMD Instinct MI300X gfx942".into();
         assert_eq!(
             amd(&about, &metrics),
@@ -347,7 +360,13 @@ mod tests {
 
     #[test]
     fn rocm_smi_is_read() {
-        let card = json!({"Card series": "Instinct MI210", "Unique ID": "N/A", "sclk clock speed:": "(800Mhz)", "GPU use (%)": "7", "Temperature (Sensor edge) (C)": "39.0"});
+        let card = json!({
+            "Card series": "Instinct MI210",
+            "Unique ID": "N/A",
+            "sclk clock speed:": "(800Mhz)",
+            "GPU use (%)": "7",
+            "Temperature (Sensor edge) (C)": "39.0",
+        });
         let [gpu] = rocm(&json!({"card1": card, "system": {"Driver version": "6.8.5"}}))
             .try_into()
             .unwrap();
