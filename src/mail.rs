@@ -1,4 +1,4 @@
-//! The only module that sends mail.
+//! This is the only module that sends mail.
 //!
 //! lettre 0.11.23 lacks fixes for injection through headers and bare line ends, and its URL reader
 //! takes a misspelt option for "no TLS". So the URL is read here, bodies go as base64, a subject
@@ -20,11 +20,11 @@ use url::Url;
 use crate::config::settings::{Settings, is_loopback};
 use crate::model::text;
 
-/// For one whole conversation. lettre's own limit covers only connecting.
+/// Limits one whole conversation with the mail server. lettre's own limit covers only connecting.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Letter<'a> {
-    /// The same at every try, so that a mail program shows a repeated letter once.
+    /// The id is the same at every try, so that a mail program shows a repeated letter once.
     pub id: &'a str,
     pub date: Timestamp,
     pub to: &'a [String],
@@ -32,7 +32,7 @@ pub struct Letter<'a> {
     pub subject: &'a str,
     pub text: &'a str,
     pub html: &'a str,
-    /// Its name, type and content.
+    /// The attachment's file name, content type and content.
     pub attachment: (&'a str, &'a str, Vec<u8>),
 }
 
@@ -48,8 +48,8 @@ fn mailbox(address: &String) -> anyhow::Result<Mailbox> {
 }
 
 impl Mailer {
-    /// None without `SMTP_URL`. It does not connect yet. No error shows the URL, which may hold a
-    /// password.
+    /// Checks the mail settings without connecting, and returns `None` if `SMTP_URL` is not set. No
+    /// error shows the URL, which may hold a password.
     pub fn new(settings: &Settings) -> anyhow::Result<Option<Self>> {
         let Some(url) = &settings.smtp_url else {
             return Ok(None);
@@ -127,7 +127,9 @@ impl Mailer {
         Ok(())
     }
 
-    /// Sends to those who are not in `reached`, and adds those whom the server took it for.
+    /// Sends the letter to the recipients that are not in `reached`, and adds to `reached` each one
+    /// that the mail server accepts. Calling it again after an error therefore skips those who have
+    /// the letter.
     pub async fn send(&self, letter: &Letter<'_>, reached: &mut Vec<String>) -> anyhow::Result<()> {
         let message = self.message(letter)?;
         let mut left = message.envelope().to().to_vec();
@@ -144,8 +146,8 @@ impl Mailer {
                 tokio::time::timeout(TIMEOUT, self.transport.send_raw(&envelope, &bytes)).await;
             match sent.context("the mail server did not answer in time")? {
                 Ok(_) => reached.extend(group.iter().map(ToString::to_string)),
-                // One address that is refused ends the conversation, and must not cost the others
-                // their mail.
+                // One refused address ends the conversation, so each is tried alone and the others
+                // still get their mail.
                 Err(error) if group.len() > 1 && error.status().is_some() => {
                     groups.extend(group.chunks(1))
                 }
@@ -199,7 +201,7 @@ impl Mailer {
     }
 }
 
-/// lettre's message has its causes in it already.
+/// Keeps only the error's message, because lettre has put its causes into that already.
 fn flatten(error: lettre::transport::smtp::Error) -> anyhow::Error {
     anyhow!("{error}")
 }

@@ -20,7 +20,8 @@ pub enum ToolError {
     Failed(anyhow::Error),
 }
 
-/// A program that has this process's environment, except for benchwarden's own settings.
+/// Prepares a command that inherits this process's environment, except for benchwarden's own
+/// settings.
 pub fn command(program: &str) -> Command {
     let own = |name: &str| {
         ["BENCHWARDEN_", "GITHUB_", "REDIS_URL", "SMTP_URL"]
@@ -42,7 +43,8 @@ pub async fn output(
     run(command(program).args(arguments), "", timeout).await
 }
 
-/// Standard output, trimmed. A tool whose device hangs may never return, hence the limit.
+/// Runs a command with `input` on its standard input, and returns its standard output, trimmed.
+/// There is a timeout because a tool whose device hangs may never return.
 pub async fn run(
     command: &mut Command,
     input: &str,

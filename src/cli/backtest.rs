@@ -1,4 +1,5 @@
-//! `benchwarden backtest`.
+//! `benchwarden backtest` replays a history, and shows how often each rule would have raised an
+//! alarm.
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
@@ -134,7 +135,7 @@ fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec
         .collect())
 }
 
-/// One history for each environment.
+/// Splits a track into one titled history for each environment.
 fn from_track(track: &Track) -> Vec<(String, Vec<Series>)> {
     let mut groups: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
     for (run, setting) in track.settings.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! `benchwarden check`.
+//! `benchwarden check` validates a repository's config, and says what it would run.
 
 use std::path::{Path, PathBuf};
 
@@ -25,8 +25,8 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         .display();
     let text = read_text(&path)?;
 
-    // A file that is named may belong to any repository, so only this checkout's own is held to its
-    // files.
+    // A config that is named on the command line may belong to any repository, so baseline files
+    // are checked only for this checkout's own config.
     let checked = Config::parse(&text).and_then(|config| {
         if args.file.is_none() {
             for stage in &config.stages {
@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     Ok(Verdict::Fine)
 }
 
-/// The rows of a stage's `baseline` file, from a checkout.
+/// Reads the rows of a stage's `baseline` file from a checkout.
 pub(super) fn reference(
     root: &Path,
     config_text: &str,

@@ -1,4 +1,4 @@
-//! `benchwarden compare`.
+//! `benchwarden compare` judges two result files, or two folders of them, against each other.
 
 use std::path::{Path, PathBuf};
 
@@ -109,6 +109,8 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     Ok(Verdict::of(comparison.passes()))
 }
 
+/// Reads one side's file, or the files in its folder that are not hidden. A file in a folder that
+/// cannot be read is reported as a problem, but a side without any row is an error.
 fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measurement> {
     let mut readings = Vec::new();
     let mut unread = Vec::new();

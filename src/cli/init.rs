@@ -1,4 +1,4 @@
-//! `benchwarden init`.
+//! `benchwarden init` writes a first config that suits the project in this checkout.
 
 use std::path::Path;
 
@@ -18,7 +18,8 @@ const FOREIGN_FOLDERS: [&str; 7] = [
     "vendor",
     "node_modules",
 ];
-/// Of a submodule, of Cargo's and CMake's build folders, and of Python environments.
+/// These entries mark a folder as a submodule, a build folder of Cargo or CMake, or a Python
+/// environment.
 const FOREIGN_MARKS: [&str; 5] = [
     ".git",
     "CACHEDIR.TAG",
@@ -64,7 +65,8 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
     Ok(Verdict::Fine)
 }
 
-/// The project's own, and not those of what it has built, installed or vendored.
+/// Reads the files that can change the choice of a starter. It leaves out what the project has
+/// built, installed or vendored.
 fn project_files(root: &Path) -> Vec<(String, String)> {
     let is_own = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();

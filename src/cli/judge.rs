@@ -1,5 +1,5 @@
-//! `benchwarden judge`: the default rule on JSON lines, for scoring it. It is hidden, and free to
-//! change.
+//! `benchwarden judge` applies the default rule to JSON lines, so that the rule can be scored. The
+//! command is hidden, and is free to change.
 
 use std::io::{BufRead, BufWriter, Write};
 
@@ -21,7 +21,7 @@ struct Request {
 struct Row {
     name: String,
     better: Better,
-    /// Oldest first. The last value is the baseline.
+    /// The row's earlier values, oldest first. The last value is the baseline.
     history: Vec<Option<f64>>,
     head: Vec<f64>,
     #[serde(default)]

@@ -1,5 +1,5 @@
-//! Stands where the server would, for `try`: it leads the runner through one job in memory, and
-//! shows progress.
+//! Stands in for the server during `try`. It leads the runner through one job in memory, and shows
+//! progress.
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;

@@ -1,5 +1,5 @@
-//! Arguments in, and everything below put together. Results go to standard output, and logs and
-//! progress to standard error.
+//! Reads the command line, and puts the modules below together for each command. Results go to
+//! standard output, and logs and progress go to standard error.
 
 mod backtest;
 mod check;
@@ -78,7 +78,7 @@ enum Command {
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Fine,
-    /// A regression, or a failed check.
+    /// There was a regression, or a check failed.
     Failed,
 }
 
@@ -151,7 +151,7 @@ fn block_on(work: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Resu
     ended
 }
 
-/// Cancelled by SIGTERM or SIGINT.
+/// Returns a token that SIGTERM or SIGINT cancels.
 fn stop_on_signal() -> anyhow::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -188,8 +188,8 @@ fn with_file<T>(
     )
 }
 
-/// Colour is dropped where it is not wanted, and a reader that has left, as `head` does, is no
-/// error.
+/// Writes to standard output, without colour where that is not wanted. A reader that has left, as
+/// `head` does, is no error.
 fn print(text: &str) -> anyhow::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
@@ -199,7 +199,7 @@ fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Both reports: tables on a terminal, and otherwise Markdown.
+/// Prints the report of each kind, as tables on a terminal and otherwise as Markdown.
 fn print_report(report: &Report) -> anyhow::Result<()> {
     let render = |kind| {
         if std::io::stdout().is_terminal() {
@@ -217,7 +217,7 @@ fn print_report(report: &Report) -> anyhow::Result<()> {
     print(&reports.join("\n"))
 }
 
-/// The top of the git checkout that the current folder is in, or else that folder.
+/// Returns the top of the git checkout that the current folder is in, or else the current folder.
 fn checkout_root() -> anyhow::Result<std::path::PathBuf> {
     let here = std::env::current_dir().context("cannot find the current folder")?;
     Ok(here

@@ -1,4 +1,4 @@
-//! `benchwarden nightly`.
+//! `benchwarden nightly` asks a running server to start a nightly run now.
 
 use std::path::PathBuf;
 use std::time::Duration;

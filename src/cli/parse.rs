@@ -1,4 +1,4 @@
-//! `benchwarden parse`.
+//! `benchwarden parse` shows the rows that are read from a result file.
 
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -95,7 +95,8 @@ fn columns(text: &str) -> Result<Columns, String> {
 }
 
 impl Reader {
-    /// `name` names the rows that the tool leaves unnamed.
+    /// Reads a result file, or standard input if the path is `-`. `name` names the rows that the
+    /// tool leaves unnamed.
     pub fn read(&self, path: &Path, name: &str) -> anyhow::Result<Reading> {
         let read = || {
             let mut bytes = Vec::new();
@@ -124,7 +125,8 @@ impl Reader {
     }
 }
 
-/// Written out here, so that the stored form of a row can change while this stays.
+/// Builds the output of `--json` field by field, so that the stored form of a row can change while
+/// this output stays the same.
 fn json(reading: &Reading) -> Value {
     let metric = |metric: &Metric| {
         let mut object = json!({

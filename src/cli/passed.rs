@@ -1,4 +1,4 @@
-//! `benchwarden passed`.
+//! `benchwarden passed` prints the contexts that have passed on a commit.
 
 use super::{Verdict, print};
 use crate::config::settings::GitHubUrls;

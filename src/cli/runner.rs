@@ -1,4 +1,4 @@
-//! `benchwarden runner`.
+//! `benchwarden runner` takes jobs from a remote server.
 
 use std::path::PathBuf;
 use std::sync::Arc;

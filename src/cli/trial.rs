@@ -1,5 +1,5 @@
-//! `benchwarden try`: the checkout at hand becomes a pull request that no GitHub has seen. The
-//! same planner, runner and rules deal with it.
+//! `benchwarden try` treats the checkout at hand as a pull request that GitHub has not seen. The
+//! same planner, runner and rules deal with it as on a server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -47,6 +47,8 @@ pub struct Args {
     verbose: bool,
 }
 
+/// Plans the pipeline, runs the stages that it starts, and plans again until nothing more starts. A
+/// stage that is not chosen counts as passed, so that the stages which need it still run.
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let root = checkout_root()?;
     let stop = stop_on_signal()?;
@@ -68,7 +70,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let mut settings = with_file(args.runner_config.as_deref(), RunnerSettings::read)?;
     settings.pass_env.extend(args.pass_env.iter().cloned());
     if args.runner_config.is_none() {
-        // Somebody is waiting, and their desktop may never leave the device.
+        // The wait is short because somebody is watching, and their desktop may never leave the
+        // device idle.
         settings.wait_for_idle = Duration::from_secs(5);
     }
     let runner = Runner::open(
@@ -155,7 +158,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     ))
 }
 
-/// There is one machine here, so a stage runs on one of its testbeds.
+/// Returns whether a stage run is to run here. There is only one machine, so a stage runs on only
+/// one of its testbeds.
 fn is_chosen(args: &Args, pipeline: &Pipeline, stage: &str, testbed: Option<&Testbed>) -> bool {
     let first = pipeline
         .stage_runs

@@ -14,7 +14,8 @@ use crate::plan::{Facts, Purpose};
 use crate::protocol::{Extras, Harness, Pinned, Source};
 use crate::runner::git::Git;
 
-/// Commits come from the checkout itself. Other repositories come from GitHub, with `GITHUB_TOKEN`.
+/// Says where the runner fetches from. Commits come from the checkout itself, and other
+/// repositories come from GitHub, with `GITHUB_TOKEN`.
 pub async fn source(root: &Path) -> anyhow::Result<Source> {
     let env = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     Ok(Source {
@@ -209,8 +210,8 @@ async fn commit(root: &Path, name: &str) -> anyhow::Result<Commit> {
         .with_context(|| format!("git describes {name} as {shown:?}"))
 }
 
-/// The working tree as a commit that no ref names. Ignored files are left out, as they are in CI.
-/// The user's index and branches stay as they are.
+/// Turns the working tree into a commit that no ref names. Ignored files are left out, as they are
+/// in CI. The user's index and branches stay as they are.
 async fn snapshot(root: &Path) -> anyhow::Result<Commit> {
     let scratch = tempfile::tempdir()?;
     let index = scratch.path().join("index");

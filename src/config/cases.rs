@@ -56,7 +56,8 @@ pub fn check_variable(name: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// A stage with neither `matrix` nor `cases` has one case, without values.
+/// Lists a stage's cases, from its `cases` or from every combination in its `matrix`. A stage with
+/// neither has one case, without values.
 pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, InvalidValue> {
     let at = at.key(if stage.cases.is_some() {
         "cases"
@@ -115,8 +116,8 @@ pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, InvalidVa
     Ok(cases)
 }
 
-/// An entry that covers no case is a typing error, unless it is `inherited` and so may be meant
-/// for another stage.
+/// Reads a stage's `skip` entries. An entry that covers no case is taken for a typing error, unless
+/// it is `inherited` from `[defaults]` and so may be meant for another stage.
 pub fn skips(
     stage: &StageTable,
     cases: &[Params],

@@ -1,10 +1,12 @@
-//! Where a repository's results are sent. That is the operator's choice, and never its own.
+//! Says where a repository's results are sent. The operator chooses that, and the repository never
+//! does.
 
 use serde::Deserialize;
 
 use crate::model::RepoName;
 
-/// As the general settings or one `[[repo]]` table have them. None leaves it to the next.
+/// The destinations that the general settings or one `[[repo]]` table set. A field that is `None`
+/// leaves the choice to the next table that matches.
 #[derive(Clone, Debug, Default)]
 pub struct Destinations {
     pub backup_repo: Option<RepoName>,
@@ -39,8 +41,8 @@ impl From<ListOrText> for Addresses {
 }
 
 impl Addresses {
-    /// At commas, or the semicolons that Outlook puts, but not within `"Lee, Kim"
-    /// <kim@example.com>`.
+    /// Splits a list of addresses at commas, line breaks, and the semicolons that Outlook writes.
+    /// It does not split within quotes, so `"Lee, Kim" <kim@example.com>` stays whole.
     pub fn split(text: &str) -> Self {
         let mut quoted = false;
         let parts = text.split(|c| {

@@ -1,4 +1,4 @@
-//! Config errors that name the line and the key.
+//! Reads TOML, and reports each error with its line and its key.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use crate::model::text;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ConfigError {
     pub line: Option<usize>,
-    /// Such as `stage.timeout`. Empty where no key is at fault.
+    /// The key at fault, such as `stage.timeout`. It is empty if the error concerns no single key.
     pub key: String,
     pub message: String,
 }
@@ -26,7 +26,8 @@ impl ConfigError {
         }
     }
 
-    /// For a value that turns out to be wrong only when it is used.
+    /// Builds the error for a value that turns out to be wrong only when it is used. The line is
+    /// the first on which the value appears.
     pub fn about_value(config: &str, key: &str, value: &str, why: &str) -> Self {
         let line = config.find(value).map(|offset| line_at(config, offset));
         Self {
@@ -36,7 +37,7 @@ impl ConfigError {
         }
     }
 
-    /// `FILE:12: stage.timeout: ...`.
+    /// Formats the error as `FILE:12: stage.timeout: ...`.
     pub fn in_file(&self, file: impl fmt::Display) -> String {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         let key = if self.key.is_empty() {
@@ -95,7 +96,7 @@ fn line_at(text: &str, offset: usize) -> usize {
         .count()
 }
 
-/// A place in the file, as the keys and indices that lead to it.
+/// The keys and indices that lead from the top of the file to one value.
 #[derive(Clone, Debug, Default)]
 pub struct KeyPath(Vec<Segment>);
 
@@ -130,7 +131,8 @@ pub struct InvalidValue {
 }
 
 impl InvalidValue {
-    /// Finds the line of the place or, if a stage took the key from `[defaults]`, the line there.
+    /// Finds the line of the value. If a stage took the key from `[defaults]`, it finds the line
+    /// there.
     pub fn locate(self, text: &str) -> ConfigError {
         let segments = self.path.0;
         let offset = DeTable::parse(text).ok().and_then(|root| {
@@ -166,7 +168,8 @@ impl InvalidValue {
     }
 }
 
-/// Where each step leads, for as many steps as the file has.
+/// Returns the byte offset that each segment leads to, and stops at the first segment that the file
+/// lacks.
 fn follow(mut value: &DeValue, segments: &[Segment]) -> Vec<usize> {
     let segment = |segment: &Segment| {
         let next = match segment {

@@ -1,4 +1,4 @@
-//! The repository's config as it is written. Unknown keys are errors.
+//! These types mirror the repository's config as it is written. Unknown keys are errors.
 
 use std::collections::BTreeMap;
 
@@ -64,8 +64,11 @@ pub struct StageTable {
 }
 
 impl StageTable {
-    /// A stage's own key wins. Keys that say the same thing in two ways are inherited together,
-    /// and `env` variable by variable. `verdict` is layered, and `skip` filtered, by the caller.
+    /// Fills in from `[defaults]` the keys that the stage does not set.
+    ///
+    /// Keys that say the same thing in two ways, such as `image` and `dockerfile`, are inherited
+    /// together or not at all. `env` is inherited variable by variable. The caller layers `verdict`
+    /// and filters `skip`.
     pub fn with_defaults(self, defaults: &Self) -> Self {
         let defaults = defaults.clone();
         let (format, results, pattern, columns) =

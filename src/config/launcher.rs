@@ -1,4 +1,5 @@
-//! The server's `[[launcher]]` tables: schedulers that start a runner for each waiting job.
+//! Reads the server's `[[launcher]]` tables. Each names a scheduler that starts a runner for every
+//! queued job that the table is for.
 
 use anyhow::ensure;
 use serde::Deserialize;
@@ -11,20 +12,21 @@ use crate::model::{RepoName, Testbed};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LauncherSettings {
-    /// These four say which jobs it is for, as they do for a runner.
+    /// `labels`, `forks`, `repos` and `containers` say which jobs the launcher is for, as they do
+    /// for a runner.
     #[serde(default)]
     pub labels: Vec<Testbed>,
     #[serde(default)]
     pub forks: Forks,
     #[serde(default)]
     pub repos: Vec<RepoPattern>,
-    /// Whether its machines have a container engine.
+    /// Whether the scheduler's machines have a container engine.
     #[serde(default)]
     pub containers: bool,
     /// How long the scheduler may keep a launch waiting.
     #[serde(default = "default_start_timeout")]
     pub start_timeout: Span,
-    /// The most launches at one time.
+    /// No more than this many launches are under way at one time.
     #[serde(default = "default_most")]
     pub most: usize,
     pub slurm: Option<SlurmSettings>,
@@ -58,12 +60,14 @@ fn default_most() -> usize {
 #[serde(deny_unknown_fields, default)]
 pub struct SlurmSettings {
     pub partition: Option<String>,
-    /// Without a count, as in `gpu:a100`, the job's `devices` gives it.
+    /// The generic resource to ask for. If it has no count, as in `gpu:a100`, the job's `devices`
+    /// gives the count.
     pub gres: Option<String>,
     pub time: Option<Span>,
-    /// Further options for `sbatch`.
+    /// These options are passed to `sbatch` after benchwarden's own.
     pub args: Vec<String>,
-    /// The runner's command on a node, with options such as `--config`.
+    /// The command that starts the runner on a node, with options such as `--config`. If it is
+    /// empty, `benchwarden runner` is used.
     pub command: Vec<String>,
 }
 
@@ -71,9 +75,9 @@ pub struct SlurmSettings {
 #[serde(deny_unknown_fields)]
 pub struct ActionsSettings {
     pub repo: RepoName,
-    /// Its file's name.
+    /// The name of the workflow's file.
     pub workflow: String,
-    /// The default branch if None.
+    /// The branch to run the workflow from. `None` means the default branch.
     #[serde(rename = "ref")]
     pub branch: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! The repository's config, `.github/benchwarden.toml`, and the operator's settings.
+//! Reads the repository's config, `.github/benchwarden.toml`, and the operator's settings.
 //!
 //! `file` is the config as it is written, and `resolve` checks it and fills in the defaults.
 //! The rest of the program sees only the result, which is valid by construction.
@@ -35,7 +35,7 @@ pub const MAX_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub skip_label: String,
-    /// Empty for the default branch alone.
+    /// The branches that are tracked. If the list is empty, only the default branch is.
     pub branches: Patterns,
     pub drafts: bool,
     pub harness: Patterns,
@@ -43,16 +43,16 @@ pub struct Config {
     pub lfs: bool,
     pub checkouts: Vec<Checkout>,
     pub nightly: Option<nightly::Nightly>,
-    /// Each stage comes after those it needs.
+    /// The stages are ordered so that each comes after those it needs.
     pub stages: Vec<Stage>,
 }
 
-/// A second repository, at one commit for both sides.
+/// Another repository that is checked out too, at the same commit for base and head.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Checkout {
     pub repo: RepoName,
-    /// A branch, tag or commit. None for the default branch.
+    /// The branch, tag or commit to check out. `None` means the default branch.
     #[serde(rename = "ref")]
     pub reference: Option<String>,
     pub path: String,
@@ -69,7 +69,8 @@ impl Config {
         resolve::config(error::read(text)?).map_err(|invalid| invalid.locate(text))
     }
 
-    /// The skip label, also of a config that is otherwise broken, so that a fix can be merged.
+    /// Returns the skip label even if the rest of the config is invalid, so that a fix can be
+    /// merged.
     pub fn skip_label_of(text: &str) -> String {
         let table = text.parse::<toml::Table>().unwrap_or_default();
         table
@@ -104,7 +105,7 @@ pub struct Stage {
     pub needs: Vec<String>,
     pub paths: Patterns,
     pub skip_if_passed: Vec<OtherCheck>,
-    /// A lone `None` stands for any runner.
+    /// The testbeds that the stage runs on. A single `None` means any runner.
     pub testbeds: Vec<Option<Testbed>>,
     pub limits: Limits,
     pub policy: Policy,
@@ -129,7 +130,8 @@ impl Stage {
         self.cases.iter().map(case).collect()
     }
 
-    /// Changes with all that can change this stage's verdict, but not with when it runs.
+    /// Returns a digest of everything that can change this stage's verdict. The keys that only say
+    /// when the stage runs are left out.
     pub fn definition(&self, testbed: Option<&Testbed>) -> Digest {
         Digest::of(&(
             &self.recipe,
@@ -143,7 +145,7 @@ impl Stage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Case {
     pub params: Params,
-    /// The reason not to run it.
+    /// If this is set, the case is not run, and this is the reason.
     pub skipped: Option<String>,
 }
 
@@ -166,10 +168,11 @@ pub struct Recipe {
     pub dockerfile: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub build_args: BTreeMap<String, String>,
-    /// None for one, where the runner has any.
+    /// How many devices the stage needs. `None` means one, if the runner has any.
     #[serde(skip_serializing_if = "is_default")]
     pub devices: Option<usize>,
-    /// None for a stage that passes or fails by its exit status.
+    /// Where the stage's rows come from. If this is empty, the stage passes or fails by its exit
+    /// status.
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Vec<Output>,
 }
@@ -187,7 +190,7 @@ impl Recipe {
 /// Where a stage's rows come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
-    /// A glob, or None for standard output.
+    /// A glob for the result files. `None` means standard output.
     pub path: Option<String>,
     pub format: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -208,7 +211,7 @@ pub struct Limits {
 #[derive(Clone, Debug, PartialEq)]
 pub struct OtherCheck {
     pub context: String,
-    /// The login that must have written it.
+    /// If this is set, the check counts only if this login wrote it.
     pub by: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! `[nightly]`: when a repository's nights are.
+//! Reads the `[nightly]` table, which schedules a repository's nightly runs.
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
@@ -15,8 +15,8 @@ pub struct Nightly {
 }
 
 impl Nightly {
-    /// The newest slot after `after` that is not later than `now`. Any before it are not made up
-    /// for.
+    /// Returns the latest scheduled time that is after `after` and not later than `now`. Earlier
+    /// times that were missed are not made up for.
     pub fn due(&self, after: Timestamp, now: Timestamp) -> Option<Timestamp> {
         let now = Timestamp::from_second(now.as_second())
             .ok()?
@@ -52,7 +52,8 @@ impl TryFrom<String> for CronPattern {
     fn try_from(text: String) -> Result<Self, String> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
 
-        // `0 1,13 * * *` runs once at a 01:00 that comes twice, and after a 01:00 that is left out.
+        // When the clocks change, `0 1,13 * * *` runs once at a 01:00 that comes twice, and just
+        // after a 01:00 that is left out.
         let parser = CronParser::builder()
             .seconds(Seconds::Disallowed)
             .year(Year::Disallowed)
@@ -115,7 +116,8 @@ impl From<Zone> for String {
 mod tests {
     use super::*;
 
-    /// The slots that a server starts, if it looks at the clock this often.
+    /// Returns the scheduled times that a server starts, if it reads the clock every
+    /// `every_minutes`.
     fn slots(cron: &str, from: &str, hours: i64, every_minutes: usize) -> Vec<String> {
         let nightly: Nightly =
             toml::from_str(&format!("cron = '{cron}'\ntimezone = 'america/chicago'")).unwrap();

@@ -1,17 +1,17 @@
-//! Lists of globs, as in `paths = ["src/**", "!**/*.md"]`.
+//! Matches paths and names against lists of globs, as in `paths = ["src/**", "!**/*.md"]`.
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::model::RepoName;
 
-/// The last pattern that matches decides, and `!` excludes. `*` stops at a slash and `**` does
-/// not. A folder's name covers all that is in it.
+/// A list of globs. The last pattern that matches decides, and `!` excludes. `*` stops at a slash
+/// and `**` does not. A folder's name covers all that is in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(into = "Vec<String>", try_from = "Vec<String>")]
 pub struct Patterns {
     written: Vec<String>,
-    /// Two globs for each written pattern: itself, and what is below it.
+    /// Each written pattern has two globs here: one for itself, and one for what is below it.
     globs: GlobSet,
 }
 
@@ -72,7 +72,7 @@ impl From<Patterns> for Vec<String> {
     }
 }
 
-/// `acme/*`. GitHub ignores the letter case of names.
+/// A glob for repositories, such as `acme/*`. It ignores letter case, as GitHub does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct RepoPattern(Patterns);

@@ -1,4 +1,4 @@
-//! The `[verdict]` tables: how a stage's rows are judged.
+//! Holds the `[verdict]` tables, which say how a stage's rows are judged.
 
 use globset::{GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
@@ -100,13 +100,14 @@ impl From<RowPattern> for String {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Policy {
-    /// Later ones win: `[verdict]`, `[stage.verdict]`, and then the overrides of both.
+    /// The layers are `[verdict]`, `[stage.verdict]`, and then the overrides of both. A later layer
+    /// wins.
     pub layers: Vec<Tuning>,
-    /// How many runs to look back on.
+    /// How many earlier runs the rules take into account.
     pub history: usize,
-    /// A file of means and sigmas, on the base branch.
+    /// The path of a file of means and sigmas, which is read from the base branch.
     pub baseline: Option<String>,
-    /// The most pairs of re-runs for one case.
+    /// One case gets no more than this many pairs of re-runs.
     pub reruns: u32,
     /// No further pairs start once the re-runs of a stage have taken this long.
     pub rerun_time: Option<Span>,
@@ -124,7 +125,7 @@ impl Default for Policy {
     }
 }
 
-/// What holds for one metric of one row. Sizes of change are fractions.
+/// The settings that apply to one metric of one row. Sizes of change are fractions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rules {
     pub rule: Rule,
@@ -142,7 +143,7 @@ impl Policy {
         }))
     }
 
-    /// What holds where no override applies.
+    /// Returns the settings that apply where no override does.
     pub fn general(&self) -> Rules {
         merge_layers(
             self.layers
@@ -151,7 +152,8 @@ impl Policy {
         )
     }
 
-    /// A row's first metric is judged, and so is one that an override names.
+    /// Returns whether a metric is judged. A row's first metric is, and so is one that is coequal
+    /// with it or that an override names.
     pub fn judges(&self, row: &RowId, index: usize, metric: &Metric) -> bool {
         index == 0
             || metric.coequal
@@ -162,6 +164,7 @@ impl Policy {
     }
 }
 
+/// Applies the layers in order over the defaults.
 fn merge_layers<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
     let mut rules = Rules {
         rule: Rule::Adaptive,

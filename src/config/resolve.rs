@@ -12,7 +12,8 @@ use super::{
 };
 use crate::formats::{self, Mapping};
 
-/// Stages times testbeds. Each has a status and a section in a comment.
+/// Limits the stages, counted once for each testbed, since each has a status and a section in a
+/// comment.
 const MAX_RUNS: usize = 64;
 const NO_FORMAT: &str = "none";
 
@@ -172,6 +173,8 @@ fn recipe(table: &StageTable, at: &KeyPath) -> Result<Recipe, InvalidValue> {
     })
 }
 
+/// Lists where a stage's rows come from: standard output if the stage names a way to read it, and
+/// then each entry of `results`.
 fn outputs(table: &StageTable, at: &KeyPath) -> Result<Vec<Output>, InvalidValue> {
     let own = Mapping {
         pattern: table.pattern.clone(),
@@ -239,7 +242,8 @@ fn outputs(table: &StageTable, at: &KeyPath) -> Result<Vec<Output>, InvalidValue
     Ok(outputs)
 }
 
-/// The id, which a pattern or columns imply.
+/// Returns the format's id. A pattern or columns imply one, and the written id must then agree with
+/// it. `extra_ids` are accepted beside those of the readers.
 fn format(
     written: Option<&str>,
     mapping: &Mapping,
@@ -274,6 +278,8 @@ fn format(
     }
 }
 
+/// Merges `[verdict]` tables, which are given from the most general to the most specific. The
+/// overrides of all tables come last, so that any override beats any table's own keys.
 fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, InvalidValue> {
     let mut policy = Policy::default();
     let mut overrides = Vec::new();
@@ -369,7 +375,7 @@ fn check_relative(path: &str, at: KeyPath) -> Result<(), InvalidValue> {
     }
 }
 
-/// Keeps the written order as far as `needs` allows.
+/// Sorts the stages so that each comes after those it needs, and otherwise keeps the written order.
 fn sort_by_needs(mut waiting: Vec<(KeyPath, Stage)>) -> Result<Vec<Stage>, InvalidValue> {
     for (at, stage) in &waiting {
         if let Some(unknown) = stage

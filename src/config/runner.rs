@@ -1,4 +1,4 @@
-//! A runner's settings: its own file, or the server's `[runner]` table.
+//! Reads a runner's settings, from its own file or from the server's `[runner]` table.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -55,23 +55,24 @@ pub enum Exclusive {
 #[serde(deny_unknown_fields, default)]
 pub struct RunnerSettings {
     pub labels: Vec<Testbed>,
-    /// Indices or UUIDs. None for all that the vendor's tool lists.
+    /// The devices to use, by index or UUID. `None` means all that the vendor's tool lists.
     pub devices: Option<Vec<Scalar>>,
     pub exclusive: Exclusive,
-    /// Shared by all runners on a machine.
+    /// The folder of the device locks, which all runners on a machine share.
     pub lock_dir: PathBuf,
-    /// None for containers where a stage has an image, and processes where it has not.
+    /// With `None`, a stage runs in a container if it has an image, and as a process if it has not.
     pub executor: Option<Executor>,
-    /// For stages without one that must run in a container.
+    /// The image for stages that must run in a container and name no image themselves.
     pub image: Option<Image>,
     pub container_command: Option<String>,
     pub container_args: Vec<String>,
     pub mounts: Vec<Mount>,
     /// The runner's own variables that jobs may see, beside `PATH`, `HOME` and the locale.
     pub pass_env: Vec<String>,
-    /// Empty for all.
+    /// The repositories whose jobs the runner takes. An empty list means all.
     pub repos: Vec<RepoPattern>,
-    /// Change it when the machine changes in a way that the runner cannot see.
+    /// A label that becomes part of the environment. The operator changes it when the machine
+    /// changes in a way that the runner cannot see.
     pub environment: Option<String>,
     pub before_run: Option<String>,
     pub after_run: Option<String>,
@@ -89,8 +90,8 @@ impl Default for RunnerSettings {
             labels: Vec::new(),
             devices: None,
             exclusive: Exclusive::default(),
-            // Not the temporary folder of the environment, which Slurm and Actions set for each
-            // job.
+            // This is not the environment's temporary folder, because Slurm and Actions set that
+            // anew for each job.
             lock_dir: "/tmp/benchwarden-locks".into(),
             executor: None,
             image: None,
@@ -121,7 +122,7 @@ fn deserialize_wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Durati
 }
 
 impl RunnerSettings {
-    /// `file` is the settings file's name and text.
+    /// Reads and checks the settings. `file` is the settings file's name and text.
     pub fn read(file: Option<(&str, &str)>) -> anyhow::Result<Self> {
         let settings: Self = read_file(file)?;
         settings.check()?;
@@ -145,7 +146,8 @@ impl RunnerSettings {
     }
 }
 
-/// `/models`, or `/data/models:/models`. Always read-only.
+/// A folder that containers can read, written as `/models` or `/data/models:/models`. It is always
+/// read-only.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Mount {

@@ -1,4 +1,4 @@
-//! The operator's settings. A flag beats the environment, which beats the file.
+//! Reads the operator's settings. A flag beats the environment, which beats the file.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -25,37 +25,40 @@ pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 #[derive(Debug)]
 pub struct Settings {
     pub listen: String,
-    /// Without a slash at its end. None until the address is bound, if it was not set.
+    /// The server's public address, without a slash at its end. If this is `None`, the address that
+    /// the server binds is used.
     pub public_url: Option<String>,
     /// If set, `/metrics` is served there and not on `listen`.
     pub metrics_listen: Option<String>,
     pub data_dir: PathBuf,
     pub redis_url: Option<SecretString>,
-    /// Also valid, while the secret is being changed.
+    /// Webhooks that are signed with this secret are accepted too, so that the secret can be
+    /// changed.
     pub previous_webhook_secret: Option<SecretString>,
     /// How long a job waits while no runner that could take it is connected.
     pub queue_timeout: Duration,
     pub github: GitHubUrls,
-    /// None if the set-up page is to supply them.
+    /// The App's credentials. If this is `None`, the set-up page is to supply them.
     pub app: Option<AppSettings>,
     pub admin_token: Option<SecretString>,
     pub runner_token: Option<SecretString>,
-    /// Empty for the App's owner alone.
+    /// The accounts that the App serves. An empty list means the App's owner alone.
     pub allowed_owners: Vec<String>,
     pub sweep_interval: Duration,
     pub lease: Duration,
     pub runner: RunnerSettings,
     pub launchers: Vec<LauncherSettings>,
-    /// How long a night waits for such a runner, or for GitHub.
+    /// How long a night waits for a runner that could take its job, or for GitHub.
     pub nightly_wait: Duration,
     pub smtp_url: Option<SecretString>,
     pub mail_from: Option<String>,
-    /// The `[[repo]]` tables in order, and last the general settings, which are for all.
+    /// The `[[repo]]` tables come in their order. The general settings come last, and have no
+    /// pattern because they apply to every repository.
     destinations: Vec<(Option<RepoPattern>, Destinations)>,
     repos: Vec<RepoSettings>,
 }
 
-/// Neither ends with a slash.
+/// The addresses of GitHub's API and website. Neither ends with a slash.
 #[derive(Clone, Debug)]
 pub struct GitHubUrls {
     pub api: String,
@@ -117,7 +120,7 @@ struct GitHubTable {
 #[serde(deny_unknown_fields)]
 struct RepoSettings {
     name: RepoPattern,
-    /// The other repositories that its jobs may check out.
+    /// The other repositories that this repository's jobs may check out.
     #[serde(default)]
     may_read: Vec<RepoPattern>,
     backup_repo: Option<RepoName>,
@@ -138,7 +141,8 @@ impl RepoSettings {
 }
 
 impl Settings {
-    /// `file` is the settings file's name and text.
+    /// Merges the environment, the file and the defaults, and checks the result. `file` is the
+    /// settings file's name and text. A blank variable counts as unset.
     pub fn resolve(file: Option<(&str, &str)>, env: Env) -> anyhow::Result<Self> {
         let file: File = read_file(file)?;
         let env = &|name: &str| env(name).filter(|value| !value.trim().is_empty());
@@ -240,7 +244,8 @@ impl Settings {
         })
     }
 
-    /// The first `[[repo]]` that matches and sets it decides, and otherwise the general setting.
+    /// Returns one destination of a repository. The first `[[repo]]` table that matches and sets it
+    /// decides, and otherwise the general setting does.
     fn destination<T>(&self, repo: &RepoName, pick: fn(&Destinations) -> &Option<T>) -> Option<&T> {
         let mut matching = self
             .destinations
@@ -257,7 +262,7 @@ impl Settings {
         self.destination(repo, |own| &own.reports_repo)
     }
 
-    /// To, and in copy.
+    /// Returns the `To` and the `Cc` addresses for a repository's mail.
     pub fn recipients(&self, repo: &RepoName) -> (&[String], &[String]) {
         let list = |pick| {
             self.destination(repo, pick)
@@ -290,7 +295,7 @@ impl Settings {
             .collect()
     }
 
-    /// Whether the App commits anywhere.
+    /// Returns whether the App commits to any repository, for backups or reports.
     pub fn writes_contents(&self) -> bool {
         !(self.backup_repos().is_empty() && self.reports_repos().is_empty())
     }
@@ -305,7 +310,8 @@ impl Settings {
 }
 
 impl GitHubUrls {
-    /// Either follows from the other, so that a token never goes to github.com by omission.
+    /// Derives an address that is missing from the other one, so that a token never goes to
+    /// github.com by omission.
     pub fn resolve(api: Option<String>, web: Option<String>) -> anyhow::Result<Self> {
         let api = api
             .map(|url| base_url("GITHUB_API_URL", &url, true))
@@ -380,7 +386,8 @@ fn parsed<T: FromStr<Err: Display>>(env: Env, name: &str) -> anyhow::Result<Opti
         .transpose()
 }
 
-/// With `secret`, tokens travel to it, so plain HTTP is for loopback only.
+/// Checks the URL of the setting `name`, and returns it without a slash at its end. With `secret`,
+/// tokens will be sent to it, so plain HTTP is allowed on loopback only.
 pub fn base_url(name: &str, text: &str, secret: bool) -> anyhow::Result<String> {
     let url = Url::parse(text.trim())
         .ok()

@@ -20,12 +20,12 @@ macro_rules! template {
 }
 
 pub struct Starter {
-    /// What was recognised, in words.
+    /// The kind of project that was recognised, in words for the user.
     pub found: Option<&'static str>,
     pub config: String,
 }
 
-/// Whether a file's text can change the choice.
+/// Returns whether a file's text can change the choice, so that the caller reads no others.
 pub fn is_relevant(path: &str) -> bool {
     regex!(
         r"(?x)(^|/)(Cargo\.toml | benches/.+\.rs | go\.mod | [^/]+_test\.(go|py) | CMakeLists\.txt
@@ -34,7 +34,8 @@ pub fn is_relevant(path: &str) -> bool {
     .is_match(path)
 }
 
-/// `files` are paths from the project's root, with their texts.
+/// Chooses the first starter that fits the project. `files` are paths from the project's root, with
+/// their texts.
 pub fn choose(files: &[(String, String)]) -> Starter {
     let texts = |ending: &'static str| {
         files
@@ -111,7 +112,8 @@ pub fn choose(files: &[(String, String)]) -> Starter {
     }
 }
 
-/// Where the fixture `benchmark` is used, which is often outside the project's `testpaths`.
+/// Returns the paths in which the fixture `benchmark` is used, which are often outside the
+/// project's `testpaths`.
 fn pytest_paths(files: &[(String, String)]) -> Option<String> {
     let uses = |(path, text): &&(String, String)| {
         regex!(r"^\w[\w./-]*\.py$").is_match(path)
@@ -130,7 +132,9 @@ fn pytest_paths(files: &[(String, String)]) -> Option<String> {
     (!paths.is_empty()).then(|| paths.join(" "))
 }
 
-/// None if no program links the library. Those whose names come from variables are not seen.
+/// Fills a CMake template with the programs that link `library`, and with the options that turn
+/// benchmarks on. Returns `None` if no program links it. A program whose name comes from a variable
+/// is not seen.
 fn with_programs(template: String, lists: &str, library: &Regex) -> Option<String> {
     let programs: BTreeSet<String> = regex!(r"(?i)\badd_executable\s*\(\s*([\w.+-]+)")
         .captures_iter(lists)

@@ -156,7 +156,8 @@ fn overrides_beat_the_stage_which_beats_the_file() {
     );
 }
 
-/// Statuses on GitHub carry this, so a release that changes it runs every open pull request again.
+/// Statuses on GitHub carry this digest, so a release that changes it runs every open pull request
+/// again.
 #[test]
 fn a_definition_changes_with_what_it_measures_but_not_with_when_it_runs() {
     let definition =

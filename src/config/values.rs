@@ -1,4 +1,4 @@
-//! Values as people type them: `"30m"`, `"3 %"`, `64`.
+//! Reads values as people type them, such as `"30m"`, `"3 %"` and `64`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -49,7 +49,8 @@ impl From<Span> for String {
     }
 }
 
-/// The number before the sign. The sign is required, since `0.05` could mean 5 % or 0.05 %.
+/// A percentage, held as the number before its `%` sign. The sign is required, since `0.05` could
+/// mean 5 % or 0.05 %.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "Scalar")]
 pub struct Percent(pub f64);

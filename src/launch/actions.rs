@@ -1,5 +1,6 @@
-//! GitHub Actions, through `workflow_dispatch`. The workflow puts the launch's name in its
-//! `run-name`, which is how its run is found: not every GitHub says which run a dispatch made.
+//! Launches runners on GitHub Actions, through `workflow_dispatch`. The workflow puts the launch's
+//! name in its `run-name`. The run is found by that, because not every GitHub says which run a
+//! dispatch made.
 
 use async_trait::async_trait;
 use serde_json::json;
@@ -44,7 +45,7 @@ impl Launcher for Actions<'_> {
             .map_or("", |testbed| testbed.as_str());
         let inputs = json!({"name": request.name, "job": request.run, "label": label});
         match repo.dispatch(&self.actions.workflow, &branch, inputs).await {
-            // It may have been made all the same. If no run appears, that is noticed.
+            // The run may have been created all the same. If none appears, the launch fails later.
             Err(github::Error::Unavailable(why)) => tracing::warn!("{why}"),
             result => result?,
         }

@@ -27,20 +27,24 @@ pub struct Request<'a> {
 pub enum Progress {
     Waiting,
     Running,
-    /// In the scheduler's words.
+    /// The launch is over. The text says how it ended, in the scheduler's words.
     Ended(String),
-    /// The scheduler knows nothing of it: not yet, or no longer.
+    /// The scheduler does not know the launch yet, or no longer knows it.
     Unknown,
 }
 
 #[async_trait]
 pub trait Launcher: Send + Sync {
+    /// Returns the scheduler's name, as messages show it.
     fn scheduler(&self) -> &'static str;
+    /// Asks for a runner. The launch must be findable by `request.name` afterwards.
     async fn start(&self, request: &Request) -> anyhow::Result<()>;
     async fn progress(&self, name: &str) -> anyhow::Result<Progress>;
     async fn cancel(&self, name: &str) -> anyhow::Result<()>;
 }
 
+/// Returns the launcher that a `[[launcher]]` table describes. It returns `None` only for a table
+/// that the settings' own checks would have refused.
 pub fn of<'a>(
     launcher: &'a LauncherSettings,
     settings: &'a Settings,

@@ -1,4 +1,4 @@
-//! Slurm, through `sbatch`, `squeue` and `scancel` on the server's machine.
+//! Launches runners on Slurm, through `sbatch`, `squeue` and `scancel` on the server's machine.
 
 use std::time::Duration;
 
@@ -29,7 +29,8 @@ pub struct Slurm<'a> {
     pub token: &'a SecretString,
 }
 
-/// A batch job inherits `sbatch`'s environment, so that holds none of the server's secrets.
+/// Prepares a Slurm command with a bare environment. A batch job inherits the environment of
+/// `sbatch`, so that must hold none of the server's secrets.
 fn command(program: &str) -> Command {
     let kept = |name: &str| {
         ["PATH", "HOME", "USER", "LANG"].contains(&name)
@@ -45,7 +46,8 @@ fn command(program: &str) -> Command {
 
 impl Slurm<'_> {
     fn options(&self, request: &Request) -> Vec<String> {
-        // The server hands out a job again by itself, and the log goes to the server too.
+        // Slurm need not requeue the job or keep its output: the server hands out a job again by
+        // itself, and gets the log.
         let mut options = vec![
             "--no-requeue".to_owned(),
             "--export=ALL".to_owned(),

@@ -1,4 +1,4 @@
-//! Fills a checkout, by way of a local mirror: the commit, the harness, submodules, large files
+//! Fills a checkout by way of a local mirror, with the commit, the harness, submodules, large files
 //! and further repositories. Git never runs in a checkout again once a job has been in it.
 
 use std::path::Path;
@@ -11,7 +11,7 @@ use super::workspace::Build;
 use crate::model::Sha;
 use crate::protocol::{Harness, Source, Spec};
 
-/// The server answered, and has no such commit.
+/// Returns whether a fetch failed because the git server answered that it has no such commit.
 pub fn is_missing(error: &anyhow::Error) -> bool {
     ["not our ref", "remote ref", "unadvertised object"]
         .iter()
@@ -39,7 +39,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
     }
 
     if spec.extras.submodules || spec.extras.lfs {
-        // Relative submodules and large files are both found from here.
+        // Git finds both relative submodules and large files through the remote `origin`.
         let origin = source.origin.as_ref().unwrap_or(&source.url);
         git()
             .text(&["remote", "add", "origin", "--", origin])
@@ -73,7 +73,8 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
 
     for other in &spec.extras.checkouts {
         let target = folder.join(&other.path);
-        // The commit may hold a link on the way, which would have this written anywhere.
+        // The commit may hold a symbolic link on the way to the target, through which the other
+        // repository could be written anywhere.
         let links = target
             .ancestors()
             .take_while(|part| *part != folder)
@@ -101,7 +102,8 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
     Ok(())
 }
 
-/// A file that the commit added to the harness goes too, or it could still change the harness.
+/// Replaces the commit's harness files with those of the harness's commit. A file that the commit
+/// added to the harness is removed too, or it could still change the harness.
 async fn overlay(folder: &Path, commit: &Sha, harness: &Harness) -> anyhow::Result<()> {
     for (from, action) in [
         (commit, ["rm", "-q", "-f"]),

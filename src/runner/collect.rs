@@ -16,13 +16,14 @@ use crate::formats::{self, Reading};
 use crate::model::{Better, Failure, Measurement, Metric, Params, Problem, Row, RowId};
 
 const MAX_FILES: usize = 1000;
-/// Of one metric in one execution. A fast benchmark may have millions, whose quantiles say as much.
+/// Limits the samples of one metric in one execution. A fast benchmark may have millions, and their
+/// quantiles say as much.
 const MAX_SAMPLES: usize = 1001;
 /// A file system's clock ticks at least this often.
 const TICK: Duration = Duration::from_millis(20);
 const STANDARD_OUTPUT: &str = "standard output";
 
-/// Changes whenever a file is written, even with the same content.
+/// A file's stamp changes whenever the file is written, even with the same content.
 #[derive(Clone, Copy, PartialEq)]
 struct FileStamp {
     inode: u64,
@@ -37,7 +38,8 @@ pub struct Collector<'a> {
     before: HashMap<PathBuf, FileStamp>,
 }
 
-/// The files under `root` that a glob names, by their relative path.
+/// Returns the files under `root` that a glob matches, keyed by their relative paths. A link that
+/// leads out of `root` is left out.
 fn matching(root: &Path, pattern: &str) -> BTreeMap<String, FileStamp> {
     let Ok(glob) = GlobBuilder::new(pattern)
         .literal_separator(true)
@@ -95,6 +97,8 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, FileStamp> {
 }
 
 impl<'a> Collector<'a> {
+    /// Notes the result files that the checkout holds before the command runs, so that `after` can
+    /// tell which ones the command wrote.
     pub async fn before(recipe: &'a Recipe, out: &Path, checkout: &Path) -> anyhow::Result<Self> {
         let out = out.canonicalize()?;
         let checkout = checkout.canonicalize()?;
@@ -108,7 +112,7 @@ impl<'a> Collector<'a> {
             .map(|(name, stamp)| (checkout.join(name), stamp))
             .collect();
 
-        // Written again within one tick of the clock, a file would look untouched.
+        // A file that is written again within one tick of the clock would look untouched.
         if before
             .values()
             .any(|stamp| stamp.changed.elapsed().is_ok_and(|age| age < TICK))
@@ -131,6 +135,8 @@ impl<'a> Collector<'a> {
             .any(|output| output.path.is_none() && output.format != formats::TIME)
     }
 
+    /// Reads the rows of an execution that has ended, and deletes the result files that it created.
+    /// A stage that should give rows and gives none has failed, whatever its exit status.
     pub fn after(&self, exit: &Exit, case: &Params) -> Measurement {
         let mut collected = Collected::default();
         for output in &self.recipe.outputs {
@@ -180,7 +186,7 @@ impl<'a> Collector<'a> {
 
         let (rows, mut problems) = collected.finish(case);
         if exit.failure.is_some() && rows.is_empty() {
-            // That there is nothing to read is no news after a crash.
+            // After a crash, it is not worth reporting that there was nothing to read.
             problems.retain(|problem| problem.line.is_some());
         }
 
@@ -199,7 +205,8 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// The two folders differ between base and head, and a row that names one must not.
+    /// Replaces the paths of the output folder and the checkout in a row's id, since they differ
+    /// between base and head and the id must not. It also thins the samples to `MAX_SAMPLES`.
     fn normalize(&self, row: &mut Row) {
         let texts = row.id.params.values_mut().chain([&mut row.id.name]);
         for text in texts.filter(|text| text.contains('/')) {
@@ -221,6 +228,8 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// Reads the matching files that the command wrote in the output folder or, if it wrote none
+    /// there, in the checkout.
     fn read_files(&self, output: &Output, pattern: &str, collected: &mut Collected) {
         let written = |root: &Path| -> Vec<(String, PathBuf)> {
             let files = matching(root, pattern)
@@ -269,7 +278,7 @@ impl<'a> Collector<'a> {
     }
 }
 
-/// Reads no further than is needed to refuse a file that is too large.
+/// Reads a file, but no further than is needed to refuse one that is too large.
 pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     let file = std::fs::File::open(path)?;
     let mut bytes = Vec::new();
@@ -281,6 +290,7 @@ pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// What has been read so far from the outputs of one execution.
 #[derive(Default)]
 struct Collected {
     readings: Vec<(String, Reading)>,

@@ -18,13 +18,14 @@ use crate::tool;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const PULL_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
-/// The engine itself failed, and the command never started.
+/// This exit status means that the container engine itself failed, and the command never started.
 pub const ENGINE_FAILED: i32 = 125;
-/// Keeps a command's own 125 from passing for that.
+/// This script turns a command's own status 125 into 1, so that it is not taken for
+/// `ENGINE_FAILED`.
 const WRAPPER: &str = r#"sh -c "$0"; status=$?; exit $((status == 125 ? 1 : status))"#;
 
-/// Where a container sees its folders. They are the same for both sides, as paths inside builds
-/// then are.
+/// A container sees its folders at these paths. They are the same for base and head, and so are the
+/// paths that end up inside builds.
 pub const CHECKOUT: &str = "/benchwarden/checkout";
 pub const OUT: &str = "/benchwarden/out";
 pub const CACHE: &str = "/benchwarden/cache";
@@ -33,9 +34,9 @@ pub const CACHE: &str = "/benchwarden/cache";
 pub struct ContainerEngine {
     pub program: String,
     is_podman: bool,
-    /// Root in a container is this user outside it.
+    /// If this is set, root in a container is the runner's user outside it.
     is_rootless: bool,
-    /// `KEY=VALUE`, for this runner's containers.
+    /// The label that this runner's containers carry, as `KEY=VALUE`.
     label: String,
 }
 
@@ -43,10 +44,11 @@ pub struct ContainerEngine {
 pub struct Container<'a> {
     pub name: &'a str,
     pub image: &'a str,
-    /// On the host: the checkout, the output folder and the cache.
+    /// The paths on the host of the checkout, the output folder and the cache.
     pub folders: [&'a Path; 3],
     pub env: &'a BTreeMap<OsString, OsString>,
-    /// The runner's own variables that it gets. Their values stay out of the command line.
+    /// The names of the runner's own variables that the container gets. Their values stay out of
+    /// the command line.
     pub passed: &'a [String],
     pub gpus: &'a [Gpu],
     pub vendor: Option<VendorTool>,
@@ -54,7 +56,8 @@ pub struct Container<'a> {
 }
 
 impl ContainerEngine {
-    /// None if there is none. It is an error if the settings count on one.
+    /// Finds a container engine that works, or returns `None`. Finding none is an error if the
+    /// settings count on one.
     pub async fn find(settings: &RunnerSettings, runner: &str) -> anyhow::Result<Option<Self>> {
         if settings.executor == Some(Executor::Process) {
             return Ok(None);
@@ -119,7 +122,7 @@ impl ContainerEngine {
         Ok(())
     }
 
-    /// The command that ends a container at once.
+    /// Returns the command line that ends a container at once.
     pub fn removal(&self, name: &str) -> Vec<String> {
         let at_once: &[&str] = if self.is_podman {
             &["--time", "0"]
@@ -141,7 +144,7 @@ impl ContainerEngine {
         }
     }
 
-    /// None if the image is not on this machine.
+    /// Returns an image's id, or `None` if the image is not on this machine.
     pub async fn image_id(&self, image: &str) -> Option<String> {
         let id = tool::output(
             &self.program,
@@ -182,10 +185,11 @@ impl ContainerEngine {
                     .map(|(name, value)| format!("--build-arg={name}={value}")),
             )
             .arg(".");
+
         command
     }
 
-    /// Takes only the tag off an image that has others or is in use.
+    /// Removes an image. If the image has other tags or is in use, only the tag is removed.
     pub async fn remove_image(&self, tag: &str) {
         if let Err(error) = tool::output(&self.program, &["rmi", tag], COMMAND_TIMEOUT).await {
             tracing::debug!("{error:#}");
@@ -219,7 +223,7 @@ impl ContainerEngine {
             "--env=HOME=/tmp".to_owned(),
         ]);
 
-        // What it writes must belong to the runner, which has to delete it.
+        // What the container writes must belong to the runner, which has to delete it.
         let (user, group) = if self.is_rootless {
             (0, 0)
         } else {
@@ -250,8 +254,8 @@ impl ContainerEngine {
         words.extend(self.device_arguments(container.vendor, container.gpus));
         words.extend(container.passed.iter().map(|name| format!("--env={name}")));
 
-        // A repository's variables are arguments, since in the client's environment they could
-        // steer it.
+        // A repository's variables are passed as arguments, since in the client's environment they
+        // could steer the client.
         let variables = container.env.iter().map(|(name, value)| {
             ["--env=".as_ref(), name.as_os_str(), "=".as_ref(), value]
                 .into_iter()
@@ -284,7 +288,8 @@ impl ContainerEngine {
             // Docker reads this as CSV, so a list needs quotes of its own.
             Some(VendorTool::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
             Some(VendorTool::Amd | VendorTool::Rocm) if !gpus.is_empty() => {
-                // By number, since an image need not know the groups `video` and `render`.
+                // The groups are given by number, since an image need not know the names `video`
+                // and `render`.
                 let nodes = std::fs::read_dir("/dev/dri")
                     .into_iter()
                     .flatten()

@@ -20,24 +20,28 @@ use crate::tool;
 
 const HOOK_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// One shell command of a job, which is either a build or one execution of a case.
 pub struct Invocation<'a> {
     pub text: &'a str,
     pub side: Side,
     pub build: &'a Build,
     pub case: &'a Params,
     pub out: &'a Path,
-    /// None for a build, which holds none but may look at what there is.
+    /// The devices that the command is limited to. It is `None` for a build, which holds no device
+    /// but may look at what there is.
     pub gpus: Option<&'a [Gpu]>,
     pub timeout: Duration,
     pub keep_output: bool,
 }
 
 impl JobContext<'_> {
+    /// Returns a new mark, by which the processes of one command are found.
     pub fn mark(&self) -> String {
         tree::new_mark(self.runner.workspace.id())
     }
 
-    /// None if it was cancelled.
+    /// Runs a command in a container if the job has an image, and otherwise as a process. Returns
+    /// `None` if the job was cancelled.
     pub async fn execute(&self, invocation: &Invocation<'_>) -> anyhow::Result<Option<Exit>> {
         let runner = self.runner;
         let trusted = self.job.spec.trusted;
@@ -103,7 +107,8 @@ impl JobContext<'_> {
         }
     }
 
-    /// All that a command is told. No text from GitHub reaches it in any other way.
+    /// Returns the variables that a command gets. No text from GitHub reaches a command in any
+    /// other way.
     fn variables(
         &self,
         invocation: &Invocation,
@@ -152,7 +157,8 @@ impl JobContext<'_> {
         variables
     }
 
-    /// The operator's own command, on the machine itself.
+    /// Runs the operator's `before_run` or `after_run` command, if it is set. It runs on the
+    /// machine itself and never in a container.
     pub async fn hook(
         &self,
         name: &str,

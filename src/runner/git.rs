@@ -1,5 +1,5 @@
-//! Calls git. The token travels in git's environment alone, so it is in
-//! no command line and in no `.git`.
+//! Calls git. The token travels in git's environment alone, so it is in no command line and in no
+//! `.git` folder.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -17,7 +17,8 @@ use crate::model::text;
 use crate::protocol::Source;
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
-/// What git needs to reach a server. All else, the server's secrets among it, is withheld.
+/// Git inherits only these variables, which it needs to reach a server. All others are withheld,
+/// and with them the server's secrets.
 const INHERITED: [&str; 11] = [
     "PATH",
     "HOME",
@@ -78,7 +79,8 @@ impl Git {
         self
     }
 
-    /// The token goes to GitHub alone, also for submodules that name it by SSH.
+    /// Lets git read with the source's token. The token is sent to GitHub alone, and also serves
+    /// submodules that name GitHub by SSH.
     pub fn reading(self, source: &Source) -> Self {
         let Some(token) = &source.token else {
             return self;
@@ -98,7 +100,7 @@ impl Git {
         )
     }
 
-    /// Standard output, trimmed.
+    /// Runs git and returns its standard output, trimmed.
     pub async fn text(self, arguments: &[&str]) -> anyhow::Result<String> {
         Ok(String::from_utf8_lossy(&self.run(arguments, &[]).await?)
             .trim()
@@ -121,7 +123,8 @@ impl Git {
             .stderr(Stdio::piped())
             .process_group(0);
 
-        // If this is cancelled or times out, the guard is dropped and ends git and its helpers.
+        // If this call is cancelled or times out, the watchdog is dropped and kills git and its
+        // helpers.
         let mut watchdog = Watchdog::start(&[])?;
         let mut child = self
             .command
@@ -154,7 +157,8 @@ impl Git {
         Ok(output.stdout)
     }
 
-    /// The mode, id and path of every file in a commit, as `git ls-tree` prints them.
+    /// Lists every file in a commit. Each entry has the mode, type and id as `git ls-tree` prints
+    /// them, and then the path.
     pub async fn files(self, commit: &str) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
         let listing = self
             .run(&["ls-tree", "-r", "-z", "--full-tree", commit], &[])

@@ -1,4 +1,4 @@
-//! The machine that the runner is on: what it is, and what of it a job may see.
+//! Describes the runner's machine, and decides which of its variables a job may see.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -25,7 +25,8 @@ fn is_secret(name: &str) -> bool {
         .any(|word| name.to_uppercase().contains(word))
 }
 
-/// The names in `pass_env` that a job gets. Untrusted code gets none that looks like a secret.
+/// Returns the names in `pass_env` that a job gets. Untrusted code gets none that looks like a
+/// secret.
 pub fn passed(settings: &RunnerSettings, trusted: bool) -> Vec<String> {
     settings
         .pass_env
@@ -46,7 +47,8 @@ pub fn variables(passed: &[String]) -> BTreeMap<OsString, OsString> {
         .collect()
 }
 
-/// The values in `pass_env` that look like secrets by their name. They are kept out of logs.
+/// Returns the values of the variables in `pass_env` whose names look like secrets, so that they
+/// can be kept out of logs.
 pub fn secrets(settings: &RunnerSettings) -> Vec<String> {
     let names = settings.pass_env.iter().filter(|name| is_secret(name));
     let values: Vec<String> = names.filter_map(|name| std::env::var(name).ok()).collect();

@@ -1,4 +1,5 @@
-//! One job from claim to end: heartbeats and logs beside the work, and the work round by round.
+//! Runs one job from its claim to its end. It measures round by round, and sends heartbeats and
+//! logs alongside.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -14,10 +15,11 @@ use crate::protocol::{Claim, Job, JobApi, JobApiError, Step};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The reason that a job stops before its end.
 pub enum Halt {
     /// The job was revoked, or the runner is stopping.
     Cancelled,
-    /// This machine cannot do it, through no fault of the code.
+    /// This machine cannot run the job, through no fault of the code that is being measured.
     Fault(anyhow::Error),
 }
 
@@ -36,8 +38,8 @@ impl From<JobApiError> for Halt {
     }
 }
 
-/// A job under way. `prepare` makes what it runs in, `measure` runs its cases, and `execute`
-/// starts each command.
+/// The state of a job that is under way. The module `prepare` makes what it runs in, `measure` runs
+/// its cases, and `execute` starts each command.
 pub struct JobContext<'a> {
     pub runner: &'a Runner,
     pub job: &'a Job,
@@ -45,13 +47,16 @@ pub struct JobContext<'a> {
     pub cancel: &'a CancellationToken,
     /// The id of the image that its commands run in, if they run in containers.
     pub image: Option<String>,
-    /// Each side's checkout, or what every case gives because there is none.
+    /// Each side's build. If a side could not be built, this holds the failed measurement that each
+    /// of its cases gives.
     pub sides: BTreeMap<Side, Result<Build, Measurement>>,
-    /// The devices that it may use. Once it has had some, it keeps to those.
+    /// The devices that the job may use. Once it has held some, it keeps to those.
     pub candidates: Vec<Gpu>,
     pub held: Option<HeldDevices>,
 }
 
+/// Runs a job to its end. If the runner is stopping or cannot run the job, the job is handed back
+/// to the server. A heartbeat that is refused cancels the job.
 pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     let api = &*runner.api;
     let claim = &job.claim;
@@ -123,6 +128,7 @@ async fn hand_back(api: &dyn JobApi, claim: &Claim, log: &Log, fault: Option<&st
 }
 
 impl JobContext<'_> {
+    /// Asks the server for rounds of steps, and runs them, until it has no more.
     async fn drive(&mut self) -> Result<(), Halt> {
         let api = &*self.runner.api;
         let claim = &self.job.claim;
@@ -140,11 +146,12 @@ impl JobContext<'_> {
         }
     }
 
+    /// Builds the sides that a round needs, runs its steps, and sends each measurement.
     async fn round(&mut self, environment: &Environment, steps: Vec<Step>) -> Result<(), Halt> {
         let api = &*self.runner.api;
         let claim = &self.job.claim;
 
-        // Both builds come first, so that nothing falls between the halves of a pair.
+        // Both builds come first, so that no build falls between the two halves of a pair.
         for side in steps.iter().map(|step| step.side) {
             if !self.sides.contains_key(&side) {
                 let prepared = self.prepare(side).await?;

@@ -1,19 +1,21 @@
-//! A job's output on its way to the server, up to the limit, in chunks that carry their offset.
+//! Buffers a job's output up to the limit, and sends it to the server in chunks that carry their
+//! offset.
 
 use parking_lot::Mutex;
 
 use crate::model::text;
 use crate::protocol::{Claim, JobApi, JobApiError, MAX_LOG_BYTES};
 
-/// Starts the lines that the runner itself writes.
+/// This prefix starts the lines that the runner itself writes.
 pub const NOTE: &str = "==> ";
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 
 pub struct Log {
     secrets: Vec<String>,
-    /// All that is kept. Whatever is written past the limit is dropped.
+    /// The whole log so far. Whatever is written past the limit is dropped.
     text: Mutex<String>,
-    /// How much the server has. Held while sending, so that chunks go in order.
+    /// How many bytes the server has received. The lock is held while sending, so that chunks go in
+    /// order.
     sent: tokio::sync::Mutex<usize>,
 }
 
@@ -30,7 +32,8 @@ impl Log {
         self.write(&format!("{NOTE}{}\n", text::one_line(words)));
     }
 
-    /// Takes whole lines, so that no secret is split. Returns them as they may be shown.
+    /// Appends text with its secrets masked, and returns the masked text. The caller must pass
+    /// whole lines, so that no secret is split.
     pub fn write(&self, lines: &str) -> String {
         let lines = self.secrets.iter().fold(lines.to_owned(), |lines, secret| {
             lines.replace(secret, "***")

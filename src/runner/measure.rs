@@ -1,5 +1,5 @@
-//! Takes one measurement: holds the devices, runs a case with its warm-ups and repeats, and runs
-//! it again where the machine, not the code, may have decided the result.
+//! Takes one measurement. It holds the devices, runs a case with its warm-ups and repeats, and runs
+//! the case again where the machine and not the code may have decided the result.
 
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ use crate::protocol::Step;
 const COOLING_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 
 impl JobContext<'_> {
+    /// Measures one step. If the base's first measurement is not clean, it is taken once more, and
+    /// the less severe of the two counts.
     pub async fn run_step(&mut self, step: Step) -> Result<Measurement, Halt> {
         if let Some(Err(failed)) = self.sides.get(&step.side) {
             return Ok(failed.clone());
@@ -27,7 +29,7 @@ impl JobContext<'_> {
         let first = self.measure_undisturbed(step).await?;
 
         // A failure on the base excuses the head, and is stored, so it must not be a fluke. A
-        // timeout is too dear to try again.
+        // timeout costs too much to try again.
         if step.side == Side::Head
             || step.round > 0
             || first.is_clean()
@@ -49,6 +51,7 @@ impl JobContext<'_> {
         })
     }
 
+    /// Takes the job's devices and runs `before_run`, unless the job holds them already.
     async fn hold(&mut self) -> Result<(), Halt> {
         if self.held.is_some() {
             return Ok(());
@@ -63,7 +66,7 @@ impl JobContext<'_> {
         let held = self.unless_cancelled(holding).await??;
 
         self.candidates = held.gpus.clone();
-        // From here on `after_run` is owed, even if `before_run` fails half way.
+        // From here on `after_run` must run, even if `before_run` fails half way.
         self.held = Some(held);
         self.hook(
             "before_run",
@@ -73,7 +76,7 @@ impl JobContext<'_> {
         .await
     }
 
-    /// Resets the devices, and lets others have them.
+    /// Runs `after_run`, even if the job was cancelled, and then lets others have the devices.
     pub async fn release_devices(&mut self) {
         if self.held.is_none() {
             return;
@@ -87,6 +90,9 @@ impl JobContext<'_> {
         self.held = None;
     }
 
+    /// Measures a step while watching the devices. If a device slowed down during a timed
+    /// measurement, the step is measured again after each of `COOLING_DELAYS`. A slowdown that
+    /// lasts, or another program on the device, marks the result as disturbed.
     async fn measure_undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
         let mut pauses = COOLING_DELAYS.iter();
         let mut wasted = 0.0;
@@ -129,6 +135,7 @@ impl JobContext<'_> {
         }
     }
 
+    /// Runs a case's warm-ups and repeats, and merges their rows. It stops at the first failure.
     async fn measure(&self, step: Step) -> Result<Measurement, Halt> {
         let spec = &self.job.spec;
         let build = self
@@ -211,7 +218,8 @@ impl JobContext<'_> {
             })
             .await?;
 
-        // Also after a cancellation, so that what it wrote does not stay in the checkout.
+        // Results are collected after a cancellation too, so that what the command wrote does not
+        // stay in the checkout.
         let measurement = tokio::task::block_in_place(|| {
             collector.after(exit.as_ref().unwrap_or(&Exit::default()), &case.params)
         });

@@ -42,7 +42,7 @@ pub async fn copy(
         // Only this runner uses the mirror, so a lock in it was left by a git that was killed.
         drop(std::fs::remove_file(mirror.join("shallow.lock")));
 
-        // By id, because a pull request's ref can lag behind its head.
+        // The commit is fetched by its id, because a pull request's ref can lag behind its head.
         let refspec = format!("+{commit}:{}", reference(commit));
         let arguments = [&fetch[..], &[url, &refspec]].concat();
         Git::within(mirror).reading(source).text(&arguments).await?;
@@ -58,7 +58,8 @@ pub async fn copy(
         .map(drop)
 }
 
-/// Lets go of every commit in a mirror but these. Git's own upkeep then deletes their objects.
+/// Deletes a mirror's refs to all commits but these. Git's own maintenance then deletes their
+/// objects.
 pub async fn keep_only(mirror: &Path, commits: &[&Sha]) -> anyhow::Result<()> {
     let kept: Vec<String> = commits.iter().map(|commit| reference(commit)).collect();
     let references = Git::within(mirror)

@@ -35,7 +35,8 @@ use workspace::Workspace;
 pub use workspace::{LockedFolder, lock_free_folder, occupy, private_folder};
 
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(25);
-/// How long a runner for one job waits for any, and for the one that it was launched for.
+/// A runner that takes only one job waits this long for any job, or for the job that it was
+/// launched for.
 const ANY_JOB_TIMEOUT: Duration = Duration::from_secs(60);
 const OWN_JOB_TIMEOUT: Duration = Duration::from_secs(6);
 
@@ -47,14 +48,16 @@ pub struct Runner {
     engine: Option<container::ContainerEngine>,
 }
 
+/// Says how many jobs a runner takes before it returns.
 pub enum Shift {
     Forever,
-    /// One job: this one, or any.
+    /// The runner takes one job, which must be of the given run if there is one.
     One(Option<RunId>),
 }
 
 impl Runner {
-    /// Ends the jobs that an earlier runner in this seat left behind.
+    /// Finds the machine's devices and container engine, and ends the jobs that an earlier runner
+    /// in this folder left behind.
     pub async fn open(
         work_dir: LockedFolder,
         settings: RunnerSettings,
@@ -78,7 +81,8 @@ impl Runner {
     pub fn capabilities(&self) -> Capabilities {
         let settings = &self.settings;
         Capabilities {
-            // Machines that were cloned from one disk have the same seat.
+            // The host's name is included because machines that were cloned from one disk have the
+            // same folder id.
             runner: format!(
                 "{}/{}",
                 rustix::system::uname().nodename().to_string_lossy(),
@@ -97,12 +101,13 @@ impl Runner {
         }
     }
 
-    /// What it has found on this machine.
+    /// Describes the devices and the container engine that the runner has found.
     pub fn describe(&self) -> String {
         describe(&self.devices, self.engine.as_ref())
     }
 
-    /// On `stop`, the job at hand is ended and handed back.
+    /// Claims and runs jobs, and deletes the builds that the server says are no longer needed. On
+    /// `stop`, the job at hand is ended and handed back.
     pub async fn serve(&self, mode: Shift, stop: &CancellationToken) -> anyhow::Result<()> {
         let only = match &mode {
             Shift::Forever => None,
@@ -114,7 +119,8 @@ impl Runner {
             Shift::One(None) => ANY_JOB_TIMEOUT,
         };
 
-        // What cannot be deleted must not keep it from working.
+        // Subjects whose builds cannot be deleted are not reported again, so that they do not keep
+        // the runner from working.
         let mut stuck = Vec::new();
         while !remaining.is_zero() {
             let holding = self
@@ -165,7 +171,7 @@ impl Runner {
     }
 }
 
-/// What a runner with these settings would find on this machine.
+/// Describes what a runner with these settings would find on this machine.
 pub async fn survey(settings: &RunnerSettings) -> anyhow::Result<String> {
     let (engine, devices) = tokio::try_join!(
         container::ContainerEngine::find(settings, "survey"),
@@ -187,7 +193,7 @@ fn describe(devices: &Devices, engine: Option<&container::ContainerEngine>) -> S
     )
 }
 
-/// Calls until the other side answers, however long it is away.
+/// Repeats a call until the server answers, however long it is away.
 async fn retry_while_unavailable<T, F: Future<Output = Result<T, JobApiError>>>(
     call: impl Fn() -> F,
 ) -> Result<T, JobApiError> {

@@ -1,4 +1,5 @@
-//! What a job's cases run in: its image, its environment, and each side's checkout and build.
+//! Prepares what a job's cases run in: its image, its environment, and each side's checkout and
+//! build.
 
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ const CHECKOUT_RETRY_DELAYS: [Duration; 2] =
 const MAX_BASE_ATTEMPTS: u32 = 3;
 
 impl JobContext<'_> {
+    /// Finds the job's image and the devices that it may use, and describes the environment that
+    /// they make. If the image fails to build, that failure becomes the result of both sides.
     pub async fn environment(&mut self) -> Result<Environment, Halt> {
         let runner = self.runner;
         let spec = &self.job.spec;
@@ -64,6 +67,9 @@ impl JobContext<'_> {
             .min(self.runner.devices.max_per_job())
     }
 
+    /// Finds, pulls or builds the job's image, and returns its id. A Dockerfile that fails to build
+    /// gives the inner error, which is the measurement to report.
+    ///
     /// One image serves both sides, or they would not be in the same environment.
     async fn find_image(
         &self,
@@ -138,7 +144,8 @@ impl JobContext<'_> {
             .context("the image is not there after building it")?))
     }
 
-    /// Checks out and builds one side, unless that is there already.
+    /// Checks out and builds one side, unless that build exists already. The inner error is the
+    /// measurement to report for a side that cannot be built.
     pub async fn prepare(&mut self, side: Side) -> Result<Result<Build, Measurement>, Halt> {
         let spec = &self.job.spec;
         let workspace = &self.runner.workspace;
@@ -167,7 +174,8 @@ impl JobContext<'_> {
         Ok(Ok(build))
     }
 
-    /// Returns what went wrong, where that is something to report.
+    /// Returns `None` if the side is ready, and a failed measurement if what went wrong is a result
+    /// to report. A fault of this machine is an error.
     async fn check_out_and_build(
         &self,
         side: Side,
@@ -223,6 +231,7 @@ impl JobContext<'_> {
             .map(|failure| Measurement::failed(Failure::Build(Box::new(failure)), exit.tail)))
     }
 
+    /// Fills a build's checkout, and asks for a renewed source before each retry.
     async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
         let mut pauses = CHECKOUT_RETRY_DELAYS.iter();
         loop {

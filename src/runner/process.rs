@@ -1,4 +1,5 @@
-//! Runs one shell command to its end, its timeout or its cancellation, and leaves nothing of it.
+//! Runs one shell command to its end, its timeout or its cancellation, and leaves none of its
+//! processes running.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -16,7 +17,7 @@ use super::tree::{self, ProcessTree};
 use crate::formats;
 use crate::model::{Failure, text};
 
-/// Between TERM and KILL.
+/// How long a command has between SIGTERM and SIGKILL.
 const TERM_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to wait for output once everything that could be found has been killed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,7 +44,10 @@ pub struct Exit {
 }
 
 impl Script<'_> {
-    /// None if it was cancelled.
+    /// Runs the command and copies its output to the log. Returns `None` if it was cancelled.
+    ///
+    /// However the command ends, every process that it started is killed. Output is then awaited
+    /// only for `DRAIN_TIMEOUT`, since a process that was not found may keep the pipes open.
     pub async fn run(
         mut self,
         mark: &str,
@@ -93,10 +97,11 @@ impl Script<'_> {
                 drop(tokio::time::timeout(TERM_TIMEOUT, child.wait()).await);
             }
 
-            // Also after a good end: what it left running would disturb the next measurement.
+            // This happens after a good end too, because what the command left running would
+            // disturb the next measurement.
             tree.kill().await;
 
-            // Once more, in case it was only being created a moment ago.
+            // The container is removed once more, in case it was still being created a moment ago.
             if stopped && let Some((engine, name)) = self.container {
                 engine.remove(name).await;
             }
@@ -147,7 +152,8 @@ impl Script<'_> {
     }
 }
 
-/// The two streams arrive in no certain order, and neither may crowd out the other.
+/// Returns the last lines of standard output, followed by those of standard error. The two streams
+/// arrive in no certain order, so each has its share and neither can crowd out the other.
 fn last_lines(output: &str, errors: &str) -> String {
     let output = text::as_shown(output);
     let errors = text::as_shown(errors);
@@ -167,6 +173,8 @@ fn last_lines(output: &str, errors: &str) -> String {
     .join("\n")
 }
 
+/// Copies a pipe to the log in whole lines, and keeps the masked end of it in `tail`. If `output`
+/// is given, it also gets the raw bytes.
 async fn pump(
     pipe: Option<impl AsyncRead + Unpin>,
     log: &Log,

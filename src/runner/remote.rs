@@ -1,4 +1,4 @@
-//! The link to a server, over outbound HTTP.
+//! Implements [`JobApi`] for a remote server, over outbound HTTP.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::protocol::{
     Assignment, Call, Capabilities, Claim, JobApi, JobApiError, ROUTE, Source, Step,
 };
 
-/// Longer than the server holds any call.
+/// This is longer than the server holds any call open.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Remote {

@@ -19,7 +19,7 @@ pub fn new_mark(runner: &str) -> String {
     format!("{runner}-{:016x}", fastrand::u64(..))
 }
 
-/// For the jobs of a runner that was killed.
+/// Kills the processes that the jobs of a killed runner left behind.
 pub fn kill_left_by(runner: &str) {
     ProcessTree::new(None, format!("{runner}-")).signal(Signal::KILL);
 }
@@ -28,7 +28,8 @@ struct Process {
     id: i32,
     parent: i32,
     group: i32,
-    /// With the id, this names one process for good.
+    /// The start time. Ids are reused, but an id and a start time together name one process for
+    /// good.
     started: u64,
 }
 
@@ -36,7 +37,7 @@ fn processes() -> Vec<Process> {
     let read = |entry: std::fs::DirEntry| {
         let id = entry.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // The name before it is in brackets, and may hold anything.
+        // The fields follow the process's name, which is in brackets and may hold any character.
         let fields: Vec<&str> = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?)
             .ok()?
             .split_whitespace()
@@ -63,9 +64,11 @@ fn processes() -> Vec<Process> {
 
 pub struct ProcessTree {
     group: Option<Pid>,
-    /// What a member's entry for [`MARK_VARIABLE`] starts with.
+    /// A process belongs to the tree if an entry of its environment starts with this text, which
+    /// sets [`MARK_VARIABLE`].
     entry: String,
-    /// Those found earlier, whose parents may have died since.
+    /// The members that were found earlier. They are remembered because their parents may have died
+    /// since.
     known: HashSet<(i32, u64)>,
 }
 
@@ -85,7 +88,7 @@ impl ProcessTree {
             .any(|entry| entry.starts_with(self.entry.as_bytes()))
     }
 
-    /// Returns whether there was anyone to signal.
+    /// Sends a signal to every process of the tree, and returns whether there was any.
     pub fn signal(&mut self, signal: Signal) -> bool {
         let all = processes();
         let in_group = |process: &Process| {
@@ -128,7 +131,7 @@ impl ProcessTree {
         !members.is_empty()
     }
 
-    /// Returns when they are gone, or plainly stuck in a driver.
+    /// Kills the tree, and returns when its processes are gone or are plainly stuck in a driver.
     pub async fn kill(&mut self) {
         for _ in 0..100 {
             if !tokio::task::block_in_place(|| self.signal(Signal::KILL)) {
@@ -139,9 +142,9 @@ impl ProcessTree {
     }
 }
 
-/// A shell that outlives the runner only to kill a command's process group, and `then` to run one
-/// more command, which removes its container. It notices the
-/// runner's death, even by SIGKILL, as the end of its standard input.
+/// A shell that outlives the runner only to kill a command's process group. It then runs the
+/// command line `then`, which removes the command's container. It notices the runner's death, even
+/// by SIGKILL, as the end of its standard input.
 pub struct Watchdog(Child);
 
 impl Watchdog {
@@ -170,7 +173,7 @@ impl Watchdog {
     }
 
     pub async fn dismiss(mut self) {
-        // Waiting closes its input, so it must be dead before that.
+        // Waiting closes the shell's input, which would set it off, so it is killed first.
         drop(self.0.start_kill());
         drop(self.0.wait().await);
     }

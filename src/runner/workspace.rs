@@ -1,4 +1,4 @@
-//! The runner's folder: mirrors, caches and builds, and when each is deleted.
+//! Keeps the runner's mirrors, caches and builds in its folder, and decides when each is deleted.
 //!
 //! ```text
 //! scopes/REPO/                     trusted code of one repository
@@ -29,7 +29,7 @@ pub struct Workspace {
     work_dir: LockedFolder,
     engine: Option<ContainerEngine>,
     keep_builds: usize,
-    /// Builds that failed, so that the other stages of their batch do not try again.
+    /// Failed builds are remembered, so that the other stages of their batch do not try again.
     failures: Mutex<HashMap<(PathBuf, RunId), Measurement>>,
 }
 
@@ -40,17 +40,18 @@ pub struct Build {
     pub commit: Sha,
     owner: Option<Subject>,
     batch: RunId,
-    /// Set if it stands for an image.
+    /// The image's tag, if this build stands for an image.
     tag: Option<String>,
 }
 
-/// Written when a build is complete, and again whenever it is used.
+/// A build's `state.json`. It is written when the build is complete, and again whenever the build
+/// is used.
 #[derive(Serialize, Deserialize)]
 struct State {
     commit: Sha,
-    /// The pull request whose head this is. None once it has served as a base.
+    /// The pull request whose head this is. It is `None` once the build has served as a base.
     owner: Option<Subject>,
-    /// The image that goes with it.
+    /// The tag of the image that is removed together with the build.
     #[serde(default)]
     tag: Option<String>,
 }
@@ -72,12 +73,13 @@ impl Build {
 /// A folder that this process has to itself.
 pub struct LockedFolder {
     folder: PathBuf,
-    /// The lasting name of whoever has it.
+    /// A random id that is kept in the folder, so that whoever locks the folder has the same id
+    /// after a restart.
     pub id: String,
     _lock: File,
 }
 
-/// The first numbered folder below `root` that no other runner is in.
+/// Locks the first numbered folder below `root` that no other runner is in.
 pub fn lock_free_folder(root: &Path) -> anyhow::Result<LockedFolder> {
     for number in 0..1024 {
         if let Some(work_dir) = try_lock_folder(&root.join(number.to_string()))? {
@@ -164,7 +166,7 @@ impl Workspace {
         &self.work_dir.id
     }
 
-    /// An empty folder, which is deleted when it is dropped.
+    /// Creates an empty folder, which is deleted when it is dropped.
     pub fn scratch(&self) -> anyhow::Result<TempDir> {
         TempDir::new_in(self.work_dir.folder.join("scratch"))
             .context("cannot create an output folder")
@@ -183,12 +185,14 @@ impl Workspace {
         entries(&self.work_dir.folder.join("scopes")).into_iter()
     }
 
-    /// `image` is the id of the one that it is built in.
+    /// Names the build of one side, which may not exist yet. `image` is the id of the image that it
+    /// is built in.
     pub fn build(&self, spec: &Spec, side: Side, image: Option<&str>) -> Option<Build> {
         self.keyed_by(spec, side, &(image, &spec.recipe.build, &spec.recipe.env))
     }
 
-    /// Where a stage's Dockerfile is built, and the image's tag, which is this runner's alone.
+    /// Returns where a stage's Dockerfile is built, and the image's tag, which is this runner's
+    /// alone.
     pub fn image(&self, spec: &Spec, side: Side) -> Option<(Build, String)> {
         let build = self.keyed_by(
             spec,
@@ -231,7 +235,7 @@ impl Workspace {
         })
     }
 
-    /// False if it has yet to be made.
+    /// Marks a finished build as just used. Returns false if the build has yet to be made.
     pub fn reuse(&self, build: &Build) -> anyhow::Result<bool> {
         let Some(known) = state(&build.folder) else {
             return Ok(false);
@@ -252,7 +256,7 @@ impl Workspace {
         Ok(true)
     }
 
-    /// Leaves an empty checkout.
+    /// Deletes a build, and leaves an empty checkout in its place.
     pub async fn clear(&self, build: &Build) -> anyhow::Result<()> {
         self.remove(build).await?;
         [build.checkout(), build.cache()]
@@ -291,7 +295,7 @@ impl Workspace {
             .cloned()
     }
 
-    /// Most recently used first.
+    /// Lists the finished builds, the most recently used first.
     fn builds(&self) -> Vec<(PathBuf, State)> {
         let used = |build: &PathBuf| {
             build
@@ -312,6 +316,7 @@ impl Workspace {
             .collect()
     }
 
+    /// Lists the pull requests that have a build or a folder of their own here.
     pub fn holding(&self) -> Vec<Subject> {
         let untrusted = self.scopes().filter_map(|scope| {
             Subject::try_from(scope.file_name()?.to_str()?.replacen('-', "/", 2)).ok()
@@ -352,7 +357,8 @@ impl Workspace {
             .await
     }
 
-    /// `should_remove` is told how many builds were used more recently.
+    /// Removes the builds that `should_remove` selects, with their images and their commits in the
+    /// mirror. Its first argument is the number of builds that were used more recently.
     async fn remove_where(
         &self,
         should_remove: impl Fn(usize, &Path, &State) -> bool,
@@ -405,7 +411,7 @@ fn write_state(build: &Path, state: &State) -> anyhow::Result<()> {
         .context("cannot write to the work folder")
 }
 
-/// The state goes first, so that a build which is half deleted is never used.
+/// Deletes a build's state before the rest, so that a build which is half deleted is never used.
 async fn remove_build(folder: &Path) -> anyhow::Result<()> {
     drop(fs::remove_file(folder.join(STATE)));
     let folder = folder.to_owned();

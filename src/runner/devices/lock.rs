@@ -1,5 +1,5 @@
-//! Locks that all runners on a machine share. They are file locks, so a runner that dies drops its
-//! own.
+//! Provides the locks that all runners on a machine share. They are file locks, so a runner that
+//! dies releases its own.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::PermissionsExt;
@@ -27,7 +27,7 @@ impl Locks {
         Ok(Self(folder.to_owned()))
     }
 
-    /// None if another has it.
+    /// Takes a lock without waiting, or returns `None` if another holder has it.
     pub fn try_acquire(&self, name: &str, shared: bool) -> anyhow::Result<Option<File>> {
         let path = self.0.join(name.replace('/', "_"));
         // Reading is enough to lock, and is all that another user's file allows.
@@ -58,8 +58,9 @@ impl Locks {
         }
     }
 
-    /// All work holds the machine, and shares it unless it wants it `alone`. Whoever waits for it
-    /// keeps the door, so that a stream of others cannot starve them.
+    /// Takes the machine's lock, which all work holds. The lock is shared unless the caller wants
+    /// the machine `alone`. Whoever waits for it holds a second lock as a turnstile, so that a
+    /// stream of others cannot starve them.
     pub async fn machine(&self, alone: bool) -> anyhow::Result<File> {
         let _turnstile = self.acquire("door", false).await?;
         self.acquire("machine", !alone).await

@@ -1,4 +1,4 @@
-//! The machine's GPUs: which there are, who has each, and how they fare during a measurement.
+//! Finds the machine's GPUs, decides which job has each, and watches them during a measurement.
 
 mod lock;
 mod vendor;
@@ -15,13 +15,14 @@ use crate::tool::ToolError;
 use lock::Locks;
 pub use vendor::{Gpu, VendorTool};
 
-/// A desktop or a monitoring agent stays under this.
+/// A device is busy from this utilization on. A desktop or a monitoring agent stays under it.
 const BUSY_PERCENT: f64 = 10.0;
 /// Asking a device costs it a little, so it is not asked often.
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Devices {
-    /// None if no vendor's tool works. Then there are only the devices that the settings name.
+    /// This is `None` if no vendor's tool works. Then there are only the devices that the settings
+    /// name.
     pub tool: Option<VendorTool>,
     pub gpus: Vec<Gpu>,
     locks: Locks,
@@ -32,7 +33,7 @@ pub struct Devices {
 /// Devices that one job has to itself, until this is dropped.
 pub struct HeldDevices {
     pub gpus: Vec<Gpu>,
-    /// Set if something else was still using them when the wait ran out.
+    /// If another program was still using the devices when the wait ran out, this says so.
     pub busy: Option<String>,
     _locks: Vec<File>,
 }
@@ -46,7 +47,8 @@ impl Gpu {
                 .is_some_and(|uuid| name.starts_with("GPU-") && uuid.starts_with(name))
     }
 
-    /// An index means another device inside each Slurm job, and partitions of one card share a
+    /// Returns the name of the device's lock. It is the UUID where the vendor's tool gives one,
+    /// because an index means another device inside each Slurm job. Partitions of one card share a
     /// serial.
     fn lock_name(&self, tool: Option<VendorTool>) -> String {
         match (&self.uuid, tool) {
@@ -71,6 +73,8 @@ async fn detect() -> (Option<VendorTool>, Vec<Gpu>) {
 }
 
 impl Devices {
+    /// Finds the devices that this runner may use. They are those that the settings name, or else
+    /// those that a scheduler gave this process, or else all that the vendor's tool lists.
     pub async fn find(settings: &RunnerSettings) -> anyhow::Result<Self> {
         let wants_none = settings.devices.as_ref().is_some_and(Vec::is_empty);
         let (tool, mut gpus) = if wants_none {
@@ -79,7 +83,7 @@ impl Devices {
             detect().await
         };
 
-        // A scheduler says in these which devices this process was given.
+        // A scheduler says in these variables which devices this process was given.
         let given = ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]
             .iter()
             .find_map(|name| std::env::var(name).ok());
@@ -103,7 +107,7 @@ impl Devices {
                     model: "an unknown GPU".to_owned(),
                     ..Gpu::default()
                 }),
-                // A slice of a card, which the tool does not list.
+                // This names a slice of a card, which the tool does not list.
                 None if name.starts_with("MIG-") => Ok(Gpu {
                     index: name.clone(),
                     uuid: None,
@@ -128,7 +132,7 @@ impl Devices {
         self.gpus.iter().filter(|gpu| gpu.model == like.model)
     }
 
-    /// The most that one job can have, since they must be of one model.
+    /// Returns how many devices one job can have at most, given that they must all be of one model.
     pub fn max_per_job(&self) -> usize {
         self.gpus
             .iter()
@@ -137,7 +141,8 @@ impl Devices {
             .unwrap_or(0)
     }
 
-    /// The devices that a job chooses from. It is always the same model, so that baselines fit.
+    /// Returns the devices that a job chooses from. They are always of the same model, so that
+    /// baselines fit.
     pub fn candidates(&self, count: usize) -> Vec<Gpu> {
         let first = self
             .gpus
@@ -150,12 +155,16 @@ impl Devices {
             .collect()
     }
 
-    /// A build holds no device, but must not run beside a measurement that wants the machine alone.
+    /// Takes the machine's lock for a build. A build holds no device, but it must not run beside a
+    /// measurement that wants the machine alone.
     pub async fn share_machine(&self) -> anyhow::Result<File> {
         self.locks.machine(false).await
     }
 
-    /// Waits for other runners without limit, and for other programs as long as the settings say.
+    /// Locks `count` of the candidates for one job, and prefers those that no other program uses.
+    ///
+    /// It waits for other runners without limit, and for other programs as long as the settings
+    /// say. It holds no lock between tries, so two jobs cannot each keep a part of what both need.
     pub async fn hold(
         &self,
         candidates: &[Gpu],
@@ -219,7 +228,7 @@ impl Devices {
         }
     }
 
-    /// By device index.
+    /// Returns how other programs use each device, keyed by the device's index.
     async fn usage_by_others(&self) -> BTreeMap<String, Usage> {
         let Some(tool) = self.tool else {
             return BTreeMap::new();
@@ -240,7 +249,8 @@ impl Devices {
             .collect()
     }
 
-    /// As they are now. The driver may have been updated under a running runner.
+    /// Reads these devices as they are now. The driver may have been updated since the runner
+    /// started.
     pub async fn read(&self, gpus: &[Gpu]) -> anyhow::Result<Vec<Gpu>> {
         let Some(tool) = self.tool else {
             return Ok(Vec::new());
@@ -255,7 +265,8 @@ impl Devices {
             .collect())
     }
 
-    /// Does some work, and returns with it how the devices fared during it and at its end.
+    /// Awaits `work`, and returns its result together with the devices' telemetry from during it
+    /// and at its end.
     pub async fn watch<T>(
         &self,
         gpus: &[Gpu],
@@ -288,8 +299,8 @@ impl Devices {
         (done, seen.into_values().collect())
     }
 
-    /// The variables that show a command these devices and no others. A container that has been
-    /// given only them numbers them from zero.
+    /// Returns the variables that show a command these devices and no others. A container that has
+    /// been given only them numbers them from zero.
     pub fn variables(&self, gpus: &[Gpu], in_container: bool) -> Vec<(&'static str, String)> {
         let list = |name: &dyn Fn(usize, &Gpu) -> String| {
             gpus.iter()
@@ -344,7 +355,7 @@ impl Devices {
     }
 }
 
-/// What another program does on a device, the lesser evil first.
+/// What another program does on a device. The variant that disturbs a measurement less sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Usage {
     Resident,

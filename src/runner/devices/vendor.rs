@@ -8,10 +8,11 @@ use crate::model::Telemetry;
 use crate::tool::{self, ToolError};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// New drivers call the last one `clocks_event_reasons`, but take this name too.
+/// New drivers call the last field `clocks_event_reasons`, but take this name too.
 const NVIDIA_FIELDS: &str = "--query-gpu=index,uuid,name,driver_version,clocks.sm,clocks.mem,\
     temperature.gpu,utilization.gpu,clocks_throttle_reasons.active";
-/// The bits of NVML's mask that lower the clocks. Idling and set clocks are no throttling.
+/// These bits of NVML's mask lower the clocks. Idling and clocks that were set do not count as
+/// throttling.
 const NVIDIA_REASONS: [(u64, &str); 5] = [
     (0x4, "power cap"),
     (0x8, "hardware slowdown"),
@@ -37,11 +38,11 @@ pub enum VendorTool {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gpu {
     pub index: String,
-    /// In the form that the vendor's visible-devices variable takes.
+    /// The device's UUID, in the form that the vendor's visible-devices variable takes.
     pub uuid: Option<String>,
     pub model: String,
     pub driver: Option<String>,
-    /// In per cent.
+    /// How busy the device is, in per cent.
     pub utilization: Option<f64>,
     pub telemetry: Telemetry,
 }
@@ -49,11 +50,11 @@ pub struct Gpu {
 impl VendorTool {
     pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Rocm];
 
-    /// Every device as it is now.
+    /// Reads every device as it is now.
     pub async fn read(self) -> Result<Vec<Gpu>, ToolError> {
         let json = async |program: &str, arguments: &[&str]| {
             let text = tool::output(program, arguments, TIMEOUT).await?;
-            // Both print warnings above their JSON.
+            // Both of AMD's tools print warnings above their JSON.
             let start = text
                 .match_indices(['{', '['])
                 .find(|(at, _)| *at == 0 || text[..*at].ends_with('\n'))
@@ -86,7 +87,8 @@ impl VendorTool {
         })
     }
 
-    /// The UUIDs of the devices on which some process computes, as far as the tool tells.
+    /// Returns the UUIDs of the devices on which some process computes. Only NVIDIA's tool is
+    /// asked.
     pub async fn occupied(self) -> Vec<String> {
         if self != Self::Nvidia {
             return Vec::new();
@@ -147,7 +149,8 @@ fn nvidia(table: &str) -> Vec<Gpu> {
     table.lines().filter_map(gpu).collect()
 }
 
-/// A number, `{"value": 38, "unit": "%"}`, or text such as `(800Mhz)`. `N/A` is none.
+/// Reads a plain number, an object such as `{"value": 38, "unit": "%"}`, or text such as
+/// `(800Mhz)`. `N/A` gives `None`.
 fn number(value: &Value) -> Option<f64> {
     match value {
         Value::Object(_) => number(&value["value"]),
@@ -167,7 +170,8 @@ fn text(value: &Value) -> Option<String> {
         .map(str::to_owned)
 }
 
-/// ROCm numbers devices in an order of its own, but knows each by its serial.
+/// Makes a UUID of a device's serial. ROCm numbers devices in an order of its own, but knows each
+/// by its serial.
 fn amd_uuid(serial: &Value) -> Option<String> {
     let serial = u64::from_str_radix(serial.as_str()?.strip_prefix("0x")?, 16)
         .ok()
@@ -234,7 +238,7 @@ fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
     list(about).iter().filter_map(gpu).collect()
 }
 
-/// It does not say why a device is throttled.
+/// Reads the output of `rocm-smi`, which does not say why a device is throttled.
 fn rocm(cards: &Value) -> Vec<Gpu> {
     let gpu = |(name, card): (&String, &Value)| {
         let index = name.strip_prefix("card")?.to_owned();
