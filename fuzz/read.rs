@@ -17,7 +17,10 @@ static READER: LazyLock<(String, formats::Mapping)> = LazyLock::new(|| {
     let format = std::env::var("FORMAT").unwrap_or(formats::AUTO.to_owned());
     let mapping = match format.as_str() {
         formats::PATTERN => {
-            r#"{"pattern": "(?<name>[^,\\n]*),(?<size>\\w*),(?<value>[^,]*),(?<unit>.*?),(?<status>\\w*)"}"#
+            concat!(
+                r#"{"pattern": "(?<name>[^,\\n]*),(?<size>\\w*),"#,
+                r#"(?<value>[^,]*),(?<unit>.*?),(?<status>\\w*)"}"#
+            )
         }
         formats::COLUMNS => {
             r#"{"columns": {"name": "name", "value": "speedup", "metrics": ["abs_latency"]}}"#
@@ -31,6 +34,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(reading) = formats::read_mapped(bytes, &READER.0, &READER.1, "file") else {
         return;
     };
+
     assert!(!reading.rows.is_empty() || !reading.problems.is_empty());
     for row in &reading.rows {
         assert!(

@@ -25,6 +25,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
     let results = text::as_lines(folder.results);
     let mut sink = Sink::new("");
     let mut rows = Vec::new();
+
     let has_batch = |separator: &u8| {
         let is_row = |line: &&str| {
             let cells: Vec<&str> = line.split(char::from(*separator)).collect();
@@ -37,7 +38,6 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
         .rev()
         .max_by_key(has_batch)
         .unwrap_or(b',');
-
     let table = Table::headless(&results, &["name", "batch", "time"], separator);
     let mut records = table.records(&mut sink);
 
@@ -133,7 +133,6 @@ fn draft(folder: &Folder) -> Result<Draft, String> {
         .transpose()?;
 
     let named = date_in_name(folder.name);
-
     if date.or(named).is_none() {
         return Err(
             "it has no Date: line, and the folder's name has no date such as 2026-01-31".to_owned(),

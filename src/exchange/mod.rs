@@ -103,6 +103,7 @@ impl Draft {
             .clone()
             .or(self.repo.clone())
             .ok_or("it names no repository; give --repo")?;
+
         let same = |other: &RepoName| other.as_str().eq_ignore_ascii_case(name.as_str());
         let known = target
             .default_branches
@@ -194,6 +195,7 @@ fn merge_repeats(rows: Vec<PointRow>) -> Vec<PointRow> {
         if known.is_some_and(|(first, _)| unit::factor(&label.unit, &first.unit).is_none()) {
             label.metric = format!("{} {}", label.metric, label.unit);
         }
+
         let (first, values) = all
             .entry((label.id.clone(), label.metric.clone()))
             .or_insert((label.clone(), Vec::new()));

@@ -63,6 +63,7 @@ pub fn read(text: &str, target: &Target, reading: &mut Reading) {
     let url = data.repo_url.trim_end_matches('/').trim_end_matches(".git");
     let repo: Option<RepoName> = url.splitn(4, '/').nth(3).and_then(|name| name.parse().ok());
     let several = data.entries.len() > 1;
+
     for (suite, entries) in data.entries {
         for raw in entries {
             let line = lines.at(raw.get());
@@ -103,7 +104,6 @@ fn run(
         .as_deref()
         .map(dates::read)
         .transpose()?;
-
     draft.measured_at = entry
         .date
         .and_then(|date| Timestamp::from_millisecond(date).ok());

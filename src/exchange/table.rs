@@ -66,6 +66,7 @@ pub fn lines<'a>(
     let meta = &point.meta;
     let environment = &point.meta.environment;
     let word = |value: Value| to_cell(value.as_str().unwrap_or_default());
+
     point.rows.iter().map(move |PointRow { label, value }| {
         [
             word(json!(home.name)),

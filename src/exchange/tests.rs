@@ -82,7 +82,8 @@ fn a_table_reads_the_same_as_people_save_it() {
 
     for date in dates {
         let text = format!(
-            "Results\r\n\r\nSHA;Date;Benchmark;Params;Value;Unit\r\n;;;;;\r\n{ONE};{date};bert;batch=8;1.234,5;µs\r\n"
+            "Results\r\n\r\nSHA;Date;Benchmark;Params;Value;Unit\r\n;;;;;\r\n\
+             {ONE};{date};bert;batch=8;1.234,5;µs\r\n"
         );
         assert_eq!(shown(&read(&text, &target())), clean, "{date}");
     }
@@ -103,7 +104,8 @@ fn a_migraphx_folder_keeps_its_good_lines() {
         ))
     };
 
-    let run = "acme/kernels main perf 1111111 2026-01-31T07:30:00Z on ROCm 7.1.0\n  resnet50 batch=64 total_time 19.63 ms Lower\n";
+    let run = "acme/kernels main perf 1111111 2026-01-31T07:30:00Z on ROCm 7.1.0\n  resnet50 \
+        batch=64 total_time 19.63 ms Lower\n";
     assert_eq!(
         read("perf-2026-01-31-07-30", "resnet50,64,19.63\nbert,1,\n"),
         format!("{run}problem: results.csv:2: bert batch=1: the value is missing\n")

@@ -39,8 +39,8 @@ fn read(text: &str, sink: &mut Sink) {
     let records = table.records(sink);
     let own = OWN_COLUMNS.map(|name| table.column(&[name]));
     let notation = table.notation(&records, &own[1..2]);
-    let is_figure = |heading: &&String| own[1].is_none() && direction::unit_in(heading).is_some();
 
+    let is_figure = |heading: &&String| own[1].is_none() && direction::unit_in(heading).is_some();
     if let Some(heading) = table.headings.iter().find(is_figure) {
         sink.problem(
             None,

@@ -260,22 +260,22 @@ impl Columns {
             .collect();
         let name_column = own[0];
         let value_column = own[1];
+
         let records = table.records(sink);
         let figures: Vec<Option<usize>> = [value_column]
             .into_iter()
             .chain(self.metrics.iter().map(|heading| column_of(heading)))
             .collect();
-
         let numbers = records
             .iter()
             .flat_map(|record| figures.iter().map(|at| with_unit(record.get(*at), "").0));
         let notation = Notation::of(numbers, table.separator);
+
         let units: Vec<String> = table
             .headings
             .iter()
             .map(|heading| direction::unit_in(heading).unwrap_or_default())
             .collect();
-
         let unit_at = |at: Option<usize>| at.map_or("", |at| &units[at]);
         let params: Vec<String> = self
             .params
@@ -307,7 +307,8 @@ impl Columns {
             {
                 let name = &id.name;
                 let heading = &table.headings[at];
-                let advice = "list the columns that tell rows apart in columns.params, or give params = [] if these are samples";
+                let advice = "list the columns that tell rows apart in columns.params, \
+                    or give params = [] if these are samples";
                 sink.problem(
                     record.line,
                     format!("{name} is there again with another {heading}; {advice}"),

@@ -55,6 +55,7 @@ fn read(text: &str, sink: &mut Sink) {
         &records,
         &["speedup", "abs_latency"].map(|name| table.column(&[name])),
     );
+
     let [name, batch] = ["name", "batch_size"].map(|name| table.column(&[name]));
 
     // A model that crashed has no batch size either, and is still the same model.

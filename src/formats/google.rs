@@ -235,6 +235,7 @@ fn printed_counter(word: &str) -> Option<Metric> {
         1000.0
     };
     let value = value.trim_end_matches('i');
+
     let power = [
         ("n", -3),
         ("u", -2),
@@ -247,7 +248,6 @@ fn printed_counter(word: &str) -> Option<Metric> {
         ("P", 5),
         ("", 0),
     ];
-
     let (digits, power) = power
         .into_iter()
         .find_map(|(letter, power)| Some((value.strip_suffix(letter)?, power)))?;

@@ -72,7 +72,6 @@ fn read_json(text: &str, sink: &mut Sink) {
             let time = json::number(&result[name]).ok()?;
             Some(Metric::new(name, time, "s", Better::Lower))
         });
-
         let memory = Metric::sampled(
             "memory",
             json::numbers(&result["memory_usage_byte"]),

@@ -31,9 +31,10 @@ pub fn model_name(path: &str) -> String {
 
 /// A file's name without the time at which it was written.
 pub fn without_timestamp(name: &str) -> String {
-    let time = regex!(
-        r"[-_.]?20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9][-_T ]?[0-2][0-9][-_:]?[0-5][0-9]([-_:]?[0-5][0-9])?Z?"
-    );
+    let time = regex!(concat!(
+        r"[-_.]?20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9]",
+        r"[-_T ]?[0-2][0-9][-_:]?[0-5][0-9]([-_:]?[0-5][0-9])?Z?"
+    ));
     let rest = time.replace_all(name, "");
     if rest.is_empty() {
         "results".to_owned()

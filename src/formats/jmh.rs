@@ -156,6 +156,7 @@ fn read_console(text: &str, sink: &mut Sink) {
         if at <= keys.len() {
             continue;
         }
+
         // Further figures have their name after a colon.
         if words[0].contains(':') {
             continue;

@@ -34,7 +34,6 @@ impl<'a> LineCounter<'a> {
         } else {
             self.line + between
         };
-
         self.offset = offset;
         self.line
     }
@@ -172,6 +171,7 @@ impl<'a> Cursor<'a> {
             if self.rest().starts_with(']') && broken_at.is_none_or(|depth| indent < depth.max(1)) {
                 return;
             }
+
             if !starts || broken_at.is_some_and(|depth| indent > depth) {
                 let line = self.rest().split('\n').next().unwrap_or_default();
                 self.at += line.len();
@@ -230,6 +230,7 @@ pub fn listed_objects(
 pub fn entries(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &str, &Value, &mut Sink)) {
     let text = with_bare_words_quoted(text);
     let mut cursor = Cursor::new(&text);
+
     while !cursor.rest().is_empty() && !sink.is_refused() {
         cursor.skip_to(regex!(r#"(?m)^[ \t]*\{\s*""#));
         cursor.skip(&['{']);
@@ -241,6 +242,7 @@ pub fn entries(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &str, &V
             let Some((_, value)) = cursor.value(sink) else {
                 return;
             };
+
             take(line, &key, &value, sink);
             cursor.skip(&[',']);
             if !cursor.rest().starts_with(['"', '}']) {

@@ -32,7 +32,6 @@ fn attribute(tag: &BytesStart, name: &str) -> String {
         .with_checks(false)
         .map_while(Result::ok)
         .find(|attribute| attribute.key.as_ref() == name);
-
     let Some(found) = found else {
         return String::new();
     };

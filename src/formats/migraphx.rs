@@ -34,9 +34,10 @@ struct Run {
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    let labelled = regex!(
-        r"(?i)(?-u:\b)(Reading|Batch size|Rate|Total time|Total instructions time):|\[ MIGraphX Version:[^\]\n]*\]( Complete| Success)?:?"
-    );
+    let labelled = regex!(concat!(
+        r"(?i)(?-u:\b)(Reading|Batch size|Rate|Total time|Total instructions time):",
+        r"|\[ MIGraphX Version:[^\]\n]*\]( Complete| Success)?:?"
+    ));
     let mut run = Run::default();
     for (line, text) in sink.lines(text) {
         let Some(found) = labelled.captures(text) else {

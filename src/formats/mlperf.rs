@@ -28,6 +28,7 @@ fn read(text: &str, sink: &mut Sink) {
         let (label, value) = text.rsplit_once(':').unwrap_or((text, ""));
         let label = label.trim();
         let value = value.trim();
+
         // The last section lists settings, some of which look like results.
         if label.eq_ignore_ascii_case(TITLE) || label.eq_ignore_ascii_case("test parameters used") {
             if let Some(finished) = summary.take() {
@@ -88,7 +89,6 @@ impl Summary {
         } else {
             &name
         };
-
         let name = name
             .replace("w/o", "without")
             .replace("w/", "with")

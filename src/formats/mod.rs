@@ -195,9 +195,16 @@ pub enum Unreadable {
     LongNames,
     #[error("it is nested deeper than the limit of {MAX_DEPTH} levels")]
     TooDeep,
-    #[error("it fits no known format; describe a log of your own with pattern, or a table with columns (tried {})", ids().join(", "))]
+    #[error(
+        "it fits no known format; describe a log of your own with pattern, \
+         or a table with columns (tried {})",
+        ids().join(", ")
+    )]
     Undetected,
-    #[error("there is no format {0:?} for files (there are {AUTO}, {known})", known = ids().join(", "))]
+    #[error(
+        "there is no format {0:?} for files (there are {AUTO}, {known})",
+        known = ids().join(", ")
+    )]
     UnknownFormat(String),
 }
 

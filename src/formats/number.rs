@@ -41,7 +41,8 @@ impl Notation {
                     (false, true) => Ok(comma),
                     (_, false) if text.contains('.') && !self.continental => Ok(point),
                     _ => Err(format!(
-                        "{text:?} could be {point} or {comma}; write it without a thousands separator, or with other than three decimals"
+                        "{text:?} could be {point} or {comma}; write it without a thousands \
+                         separator, or with other than three decimals"
                     )),
                 }
             }

@@ -159,11 +159,11 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
     };
 
     let mut metrics: Vec<Metric> = FIGURES.iter().filter_map(metric).collect();
+
     let noise = find(
         "nv/cold/time/gpu/stdev/relative",
         "GPU Relative Standard Deviation (Cold)",
     );
-
     let samples = find("nv/cold/sample_size", "Number of Samples (Cold)");
     if let Some(Ok(noise)) = noise
         && let Some(Ok(samples)) = samples

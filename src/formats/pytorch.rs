@@ -18,6 +18,7 @@ fn read(text: &str, sink: &mut Sink) {
                 .filter(|(_, value)| !json::text(value).trim().is_empty())
                 .map(|(_, value)| json::number(value))
         };
+
         let Some(mean) = field("mean") else { return };
         let metric = |mean| {
             vec![Metric {

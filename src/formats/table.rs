@@ -159,9 +159,7 @@ impl<'a> Table<'a> {
             .columns
             .iter()
             .find(|column| !column.is_empty() && counts(column) && !seen.insert(*column));
-
         let Some(twice) = twice else { return true };
-
         let message = format!("the header has the column {twice:?} twice");
         sink.problem(self.lines_above + 1, message);
         false

@@ -148,7 +148,8 @@ fn a_table_reads_the_same_as_a_spreadsheet_saves_it() {
 
 #[test]
 fn a_bad_row_is_named_with_its_line_and_the_others_are_kept() {
-    let text = "title\nname,value,unit\n\na,1,ms\n\n\nb,NaN,ms\nc,1,5,ms\n,2,ms\nd,,ms\ne,\"1,000\",ms\nf,0,ms\ng,\"3,ms\nh,4,ms\n";
+    let text = "title\nname,value,unit\n\na,1,ms\n\n\nb,NaN,ms\nc,1,5,ms\n,2,ms\nd,,ms\n\
+        e,\"1,000\",ms\nf,0,ms\ng,\"3,ms\nh,4,ms\n";
     insta::assert_snapshot!("bad_rows", read_text(text));
     assert!(
         shown(&read(b"name,value,unit\na,1,\xb5s\n", AUTO, "file").unwrap())
@@ -309,7 +310,8 @@ fn a_benchmark_stays_the_same_row_when_paths_processors_and_defaults_change() {
 fn two_benchmarks_with_one_name_are_told_apart_or_reported() {
     let engine = |options: &str, median: u32| {
         format!(
-            "[I] GPU Compute Time: min = 1 ms, median = {median} ms\n&&&& PASSED TensorRT.trtexec # trtexec {options}\n"
+            "[I] GPU Compute Time: min = 1 ms, median = {median} ms\n\
+             &&&& PASSED TensorRT.trtexec # trtexec {options}\n"
         )
     };
     let plot = |rate: f64| {
@@ -317,11 +319,17 @@ fn two_benchmarks_with_one_name_are_told_apart_or_reported() {
     };
 
     let texts = [
-        engine("--loadEngine=/a/fp16/n.plan --exportTimes=t1", 2) + &engine("--loadEngine=/a/int8/n.plan --exportTimes=t2", 1),
-        "Namespace(batch_size=1)\nAvg latency: 1.5 seconds\n50% percentile latency: 1 seconds\nNamespace(batch_size=8)\nAvg latency: 8 seconds".to_owned(),
+        engine("--loadEngine=/a/fp16/n.plan --exportTimes=t1", 2)
+            + &engine("--loadEngine=/a/int8/n.plan --exportTimes=t2", 1),
+        "Namespace(batch_size=1)\nAvg latency: 1.5 seconds\n\
+         50% percentile latency: 1 seconds\nNamespace(batch_size=8)\n\
+         Avg latency: 8 seconds"
+            .to_owned(),
         plot(1.5) + &plot(2.5),
         "N,dropout,Triton\n64.0,0.1,1.5\n64.0,0.5,2.5\n".to_owned(),
-        "test a ... bench: 5 ns/iter\ntest a ... bench: 900 ns/iter\nb time: [1 ms 2 ms 3 ms]".to_owned(),
+        "test a ... bench: 5 ns/iter\ntest a ... bench: 900 ns/iter\n\
+         b time: [1 ms 2 ms 3 ms]"
+            .to_owned(),
     ];
     insta::assert_snapshot!(
         "namesakes",
@@ -428,7 +436,8 @@ fn read_own(mapping: &str, text: &str) -> String {
 
 #[test]
 fn a_pattern_reads_a_log() {
-    let log = "conv n=8: 1,250.5 µs\nwarming up\nconv n=8: 1.3 ms\npool n=2: fast ms\nsort n=1: 40 GB/s\n";
+    let log = "conv n=8: 1,250.5 µs\nwarming up\nconv n=8: 1.3 ms\npool n=2: fast ms\n\
+        sort n=1: 40 GB/s\n";
     let readings = [
         read_own(
             r"pattern = '^(?<name>\w+) n=(?<n>\d+): (?<value>\S+) (?<unit>\S+)$'",
@@ -451,9 +460,11 @@ fn a_pattern_reads_a_log() {
 
 #[test]
 fn columns_read_a_table_with_other_headings() {
-    let table = "Kernels, December\nKERNEL;Size;Time (µs);Peak_MiB\nscan;64;1.234,5;8\n\nscan;128;2,5 ms;16\n";
+    let table = "Kernels, December\nKERNEL;Size;Time (µs);Peak_MiB\nscan;64;1.234,5;8\n\n\
+        scan;128;2,5 ms;16\n";
     let readings = [
-        "columns = { name = 'Kernel', value = 'time (us)', params = ['size'], metrics = ['peak_mib'] }",
+        "columns = { name = 'Kernel', value = 'time (us)', params = ['size'], \
+         metrics = ['peak_mib'] }",
         "columns = { name = 'Kernel', value = 'Time (µs)', params = [] }",
         "columns = { name = 'Kernel', value = 'Time (µs)' }",
         "columns = { name = 'Kernel', value = 'Latency' }",
@@ -486,23 +497,38 @@ fn rows_of_different_files_are_not_samples_of_each_other() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 40, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 40,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
     fn the_order_of_named_rows_changes_nothing_that_is_read(seed: u64) {
         // The samples with a row or an object on each line, and the lines above those.
         for (name, above) in [
-             ("dynamo/speedup.csv", 1), ("go/cpu_list.txt", 4), ("google/aggregates.txt", 1),
-            ("hyperfine/scan.csv", 1), ("jmh/printed.txt", 1), ("llama-bench/threads.md", 2),
-            ("llama-bench/threads.jsonl", 0), ("triton/units.csv", 1), ("vllm/serving.json", 0),
+            ("dynamo/speedup.csv", 1),
+            ("go/cpu_list.txt", 4),
+            ("google/aggregates.txt", 1),
+            ("hyperfine/scan.csv", 1),
+            ("jmh/printed.txt", 1),
+            ("llama-bench/threads.md", 2),
+            ("llama-bench/threads.jsonl", 0),
+            ("triton/units.csv", 1),
+            ("vllm/serving.json", 0),
         ] {
             let text = sample_text(name);
             let mut lines: Vec<&str> = text.lines().collect();
             fastrand::Rng::with_seed(seed).shuffle(&mut lines[above..]);
-            let rows = |text: &str| {
+
+            let values = |row: &Row| -> HashMap<_, _> {
+                let metrics = row.metrics.iter();
+                metrics.map(|metric| (metric.name.clone(), metric.value)).collect()
+            };
+            let rows = |text: &str| -> HashMap<_, _> {
                 let rows = read(text.as_bytes(), AUTO, "file").unwrap().rows.into_iter();
-                let values = |row: &Row| -> HashMap<_, _> { row.metrics.iter().map(|metric| (metric.name.clone(), metric.value)).collect() };
-                rows.map(|row| (row.id.clone(), (row.status, values(&row)))).collect::<HashMap<_, _>>()
+                rows.map(|row| (row.id.clone(), (row.status, values(&row)))).collect()
             };
             prop_assert_eq!(rows(&lines.join("\n")), rows(&text), "{}", name);
         }
@@ -511,17 +537,27 @@ proptest! {
     #[test]
     fn no_reader_panics_or_gives_a_value_that_is_no_number_on_cut_or_altered_input(
         cut: prop::sample::Index,
-        edits in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(b"\n\",:|{}[] .-e09\xc2".to_vec())), 0..4),
+        edits in prop::collection::vec(
+            (
+                any::<prop::sample::Index>(),
+                prop::sample::select(b"\n\",:|{}[] .-e09\xc2".to_vec()),
+            ),
+            0..4,
+        ),
     ) {
         for (path, mut bytes) in samples() {
             for (at, byte) in &edits {
                 let at = at.index(bytes.len());
                 bytes[at] = *byte;
             }
+
             let own = path.parent().unwrap().file_name().unwrap().to_str().unwrap();
             for (format, length) in [(AUTO, bytes.len()), (own, cut.index(bytes.len()))] {
-                let rows = read(&bytes[..length], format, "file").map(|reading| reading.rows).unwrap_or_default();
-                prop_assert!(rows.iter().flat_map(|row| &row.metrics).all(|metric| metric.value.is_finite()));
+                let rows = read(&bytes[..length], format, "file")
+                    .map(|reading| reading.rows)
+                    .unwrap_or_default();
+                let mut metrics = rows.iter().flat_map(|row| &row.metrics);
+                prop_assert!(metrics.all(|metric| metric.value.is_finite()));
             }
         }
     }

@@ -24,8 +24,11 @@ struct Grid {
 }
 
 fn is_provider(heading: &str) -> bool {
-    regex!(r"(?i)triton|torch|blas|cudnn|cutlass|flash|xformers|liger|apex|naive|native|eager|inductor|baseline")
-        .is_match(heading)
+    regex!(concat!(
+        r"(?i)triton|torch|blas|cudnn|cutlass|flash|xformers",
+        r"|liger|apex|naive|native|eager|inductor|baseline"
+    ))
+    .is_match(heading)
 }
 
 /// `Triton (GB/s)` and `Triton (time (ms))` have a unit, and `Torch (native)` has not.
@@ -114,6 +117,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
                 .filter(|table| (2..MAX_HEADING_BYTES).contains(&table.columns.len()))
         })
     };
+
     let found = find_csv(text);
     if found.is_none() && printed_grids(text).next().is_some() {
         return read_console(text, sink);
@@ -245,6 +249,7 @@ fn read_console(text: &str, sink: &mut Sink) {
         if sink.is_refused() {
             return;
         }
+
         let is_whole = |cells: &Vec<String>| {
             cells.len() == grid.headings.len() && !cells.iter().any(|cell| cell == "...")
         };
@@ -317,7 +322,6 @@ impl Grid {
                 .collect::<HashSet<_>>()
                 .len()
         };
-
         let next = first + count;
         if next + 1 < all.len()
             && !is_provider(&self.headings[next])
@@ -333,7 +337,6 @@ impl Grid {
         let all_cells = self.rows.iter().flat_map(|(_, cells)| cells);
         let notation = Notation::of(all_cells.map(String::as_str), self.separator);
         let is_x = self.x_columns(notation);
-
         let providers: HashMap<&String, _> = self
             .headings
             .iter()
@@ -360,8 +363,8 @@ impl Grid {
                 .plot
                 .iter()
                 .map(|plot| ("plot".to_owned(), plot.clone()));
-
             let params: Params = columns(true).map(x).chain(plot).collect();
+
             for (heading, cell) in columns(false).filter(|(_, cell)| !cell.is_empty()) {
                 let (provider, unit) = &providers[heading];
                 if sink.is_refused() {

@@ -84,6 +84,7 @@ fn read(text: &str, sink: &mut Sink) {
             }
             continue;
         }
+
         let Some((_, message)) = text.split_once("[I] ").or_else(|| text.split_once("[i] ")) else {
             continue;
         };

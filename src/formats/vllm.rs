@@ -61,8 +61,11 @@ fn detect_json(text: &str) -> bool {
 }
 
 fn detect_console(text: &str) -> bool {
-    regex!(r"(?mi)=+ Serving Benchmark Result =+|^Throughput: \S+ requests/s, |^Avg latency: \S+ seconds")
-        .is_match(text)
+    regex!(concat!(
+        r"(?mi)=+ Serving Benchmark Result =+",
+        r"|^Throughput: \S+ requests/s, |^Avg latency: \S+ seconds"
+    ))
+    .is_match(text)
 }
 
 fn read_json(text: &str, sink: &mut Sink) {
@@ -109,11 +112,13 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
 
     let mut figures = FIGURES.iter().filter_map(figure);
     let headline = figures.next()?;
+
     let times = json::fields(result).filter(|(key, _)| key.ends_with("_ms"));
     let times = times.filter_map(|(key, value)| {
         let time = json::number(value).ok()?;
         Some(Metric::new(key, time, "ms", Better::Lower))
     });
+
     let metrics = headline.map(|headline| {
         [headline]
             .into_iter()
@@ -130,6 +135,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
         path if path.starts_with(['/', '.']) => path.rsplit('/').next().unwrap_or(path).to_owned(),
         name => name.to_owned(),
     };
+
     // With many requests gone, the rest are served faster.
     let outcome = match ["completed", "failed"].map(|key| json::number(&result[key])) {
         [Ok(0.0), _] => Err("no request succeeded".to_owned()),
@@ -138,6 +144,7 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
         }
         _ => Ok(metrics),
     };
+
     Some(Candidate {
         line,
         id: RowId::new(name, load),
@@ -199,6 +206,7 @@ fn read_console(text: &str, sink: &mut Sink) {
     let mut result = json!({});
     let mut opened = None;
     let mut lines = sink.lines(text);
+
     while let Some((line, text)) = lines.next() {
         let text = text.trim();
         if text.starts_with("Namespace(") {

@@ -35,6 +35,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         regex!(r#"(^|[,;\t|])[\s"]*[-+]?[\d.,' ]*\d([eE][-+]?\d+)?[\s"]*($|[,;\t|])"#)
             .is_match(line)
     };
+
     let lines: Vec<&str> = text.split_inclusive('\n').take(MAX_TITLE_LINES).collect();
     let first_data = lines
         .iter()
@@ -46,6 +47,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         .iter()
         .rposition(|line| line.contains(char::is_alphanumeric))
         .ok_or("it has no header")?;
+
     // A name may hold any separator, so the one that the first run has as well decides.
     let cells = |line: &str, separator: u8| {
         Table::at(line, 0, separator).map_or(0, |table| table.columns.len())
@@ -59,6 +61,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
 
     let mut sink = Sink::new("");
     let records = table.records(&mut sink);
+
     let is_label = |column: usize| {
         LABELS.contains(&table.columns[column].as_str())
             && (column == 0 || table.columns[column] != "time")
@@ -68,6 +71,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
         .map(Some)
         .collect();
     let notation = table.notation(&records, &wanted);
+
     let mut columns = Vec::new();
     for column in wanted {
         let name = column.map_or("", |column| &table.headings[column]);
@@ -112,5 +116,6 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
             values: values.collect(),
         });
     }
+
     Ok((columns, sink.into_problems()))
 }

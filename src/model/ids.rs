@@ -61,6 +61,11 @@ fn is_word(text: &str, max_len: usize) -> bool {
             .all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
 }
 
+fn is_repo_name(text: &str) -> bool {
+    text.split_once('/')
+        .is_some_and(|(owner, name)| is_word(owner, 100) && is_word(name, 100))
+}
+
 checked_string!(
     /// The full id of a git commit or tree.
     Sha,
@@ -72,7 +77,7 @@ checked_string!(
     /// `owner/name`. It changes when a repository is renamed, so state is keyed by [`RepoId`].
     RepoName,
     "a repository in the form owner/name",
-    |text| text.split_once('/').is_some_and(|(owner, name)| is_word(owner, 100) && is_word(name, 100))
+    is_repo_name
 );
 
 checked_string!(

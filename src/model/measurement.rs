@@ -49,8 +49,8 @@ impl fmt::Display for Environment {
             driver.as_ref(),
             self.label.as_ref(),
         ];
-
         let parts: Vec<&str> = parts.into_iter().flatten().map(String::as_str).collect();
+
         if parts.is_empty() {
             return f.write_str("an unknown machine");
         }

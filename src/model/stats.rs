@@ -17,6 +17,7 @@ pub fn quantile(values: &[f64], share: f64) -> f64 {
 
     let mut sorted = values.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);
+
     let position = share * (sorted.len() - 1) as f64;
     let low = sorted[position.floor() as usize];
     let high = sorted[position.ceil() as usize];

@@ -31,7 +31,6 @@ pub fn as_lines(text: &str) -> String {
             .flat_map(|line| line.trim_end_matches('\r').split('\r'))
             .flat_map(|line| [line, "\n"]),
     );
-
     lines
 }
 
