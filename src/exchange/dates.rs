@@ -1,4 +1,4 @@
-//! Dates as programs, git and spreadsheets write them. One without a zone is in UTC.
+//! Reads dates as programs, git and spreadsheets write them. A date without a zone is in UTC.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -16,7 +16,8 @@ const DAYS: [&str; 6] = [
 ];
 const TIMES: [&str; 5] = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"];
 
-/// Whether the month comes first, if a file's dates with slashes can be read in only that way.
+/// Returns whether the month comes first in a file's dates with slashes, or `None` if those dates
+/// do not settle it.
 pub fn month_first(dates: impl Iterator<Item = String>) -> Option<bool> {
     let order = |date: String| {
         let mut parts = date.split('/').map(|part| part.trim().parse::<u8>().ok());
@@ -41,6 +42,8 @@ pub fn read(text: &str) -> Result<Timestamp, String> {
     read_with(text, None)
 }
 
+/// Parses a date in any known form. `month_first` settles a date such as `1/2/2026`, which is
+/// refused without it.
 pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, String> {
     let text = text.trim();
     let text = text.strip_suffix(" UTC").unwrap_or(text);
@@ -70,7 +73,7 @@ pub fn read_with(text: &str, month_first: Option<bool>) -> Result<Timestamp, Str
         .or_else(|| rfc2822::DateTimeParser::new().parse_timestamp(text).ok())
         .or_else(|| DAYS.into_iter().find_map(civil));
 
-    // A year of two digits parses, and is not meant.
+    // A two-digit year parses as a year of the first century, which is not what was meant.
     let recent = |time: &Timestamp| *time >= Timestamp::UNIX_EPOCH;
     if let Some(time) = unambiguous.filter(recent) {
         return Ok(time);

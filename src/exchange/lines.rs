@@ -1,4 +1,5 @@
-//! JSON lines: a run with all its rows on each. This is what `export` writes and a backup holds.
+//! Reads and writes JSON lines, each of which holds a run with all its rows. This is what `export`
+//! writes and a backup holds.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -21,7 +22,8 @@ struct RunLine<'a> {
     point: &'a Point,
 }
 
-/// Any line. The rows are read one by one, so that a bad one costs no other.
+/// A line of any kind, as it is read. The rows stay unparsed and are read one by one, so that a bad
+/// one does not cost the others.
 #[derive(Deserialize)]
 struct Line<'a> {
     format: u32,
@@ -71,7 +73,7 @@ pub fn detect(line: &str) -> bool {
 }
 
 pub fn read(number: usize, text: &str, target: &Target, reading: &mut Reading) {
-    // There are several where files without a last line end were joined.
+    // A line holds several objects if files without a final line end were joined.
     for record in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
         let item = match record {
             Ok(record) => item(number, record.get(), target, reading),

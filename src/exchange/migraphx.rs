@@ -1,6 +1,6 @@
-//! A folder of MIGraphX's nightly script, such as `perf-2026-01-31-07-00`. `results.csv` has a
-//! name, a batch size and milliseconds on each line, `commit.txt` the top of `git log`, and
-//! `rocm.txt` the ROCm that was installed.
+//! Reads a folder that MIGraphX's nightly script wrote, such as `perf-2026-01-31-07-00`. In it,
+//! `results.csv` has a name, a batch size and milliseconds on each line, `commit.txt` has the top
+//! of `git log`, and `rocm.txt` names the ROCm that was installed.
 
 use jiff::Timestamp;
 
@@ -20,7 +20,7 @@ pub struct Folder<'a> {
     pub rocm: &'a str,
 }
 
-/// Each problem names its file.
+/// Reads one folder as one run. Each problem names the file that it is in.
 pub fn read(folder: &Folder, target: &Target) -> Reading {
     let results = text::as_lines(folder.results);
     let mut sink = Sink::new("");
@@ -41,7 +41,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
     let table = Table::headless(&results, &["name", "batch", "time"], separator);
     let mut records = table.records(&mut sink);
 
-    // A title or a header that somebody has added.
+    // Skip any title or header that somebody has added.
     let first = records
         .iter()
         .position(|record| {
@@ -69,7 +69,7 @@ pub fn read(folder: &Folder, target: &Target) -> Reading {
 
         match time.and_then(|time| super::row(id, time, "ms", None)) {
             Ok(mut row) => {
-                // As the format `migraphx` calls it.
+                // The format `migraphx` gives this metric the same name.
                 row.label.metric = "total_time".to_owned();
                 rows.push(row);
             }

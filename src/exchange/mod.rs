@@ -1,5 +1,6 @@
-//! History as files: what `export` writes and a backup holds, and what `import` reads of this and
-//! other tools. A reader returns what it understood together with the problems it met.
+//! Reads and writes history as files. These are what `export` writes and a backup holds, and what
+//! `import` reads from this and other tools. A reader returns what it understood together with the
+//! problems it met.
 
 mod dates;
 pub mod lines;
@@ -34,7 +35,7 @@ pub enum Item {
         path: String,
         content: String,
     },
-    /// Any other record of a store, as it is.
+    /// Any other record of a store, unchanged.
     Record {
         key: String,
         value: Box<RawValue>,
@@ -45,7 +46,7 @@ pub enum Item {
 pub struct Reading {
     pub items: Vec<Item>,
     pub problems: Vec<Problem>,
-    /// How it was understood, where that may surprise.
+    /// Notes on how the file was understood, where that may surprise the user.
     pub notes: Vec<String>,
 }
 
@@ -60,7 +61,7 @@ impl Reading {
     }
 }
 
-/// Where the command line says that runs go. It beats what a file says.
+/// Where the command line says that runs should go. It overrides what a file says.
 #[derive(Debug, Default)]
 pub struct Target {
     pub repo: Option<RepoName>,
@@ -69,7 +70,7 @@ pub struct Target {
     pub testbed: Option<Testbed>,
     /// The default branch of each repository that the store knows.
     pub default_branches: Vec<(RepoName, String)>,
-    /// Another tool's run that is later has a date that was misread.
+    /// The latest plausible date. If another tool's run is later than this, its date was misread.
     pub latest: Option<Timestamp>,
 }
 
@@ -90,13 +91,14 @@ struct Draft {
     origin: Provenance,
     environment: Environment,
     method: Option<Digest>,
-    /// Tells apart runs that have only their commit's date.
+    /// The name of the run's folder, which tells apart runs that have only their commit's date.
     folder: Option<String>,
 }
 
 impl Draft {
-    /// A run without an id gets one that follows from all that the file says of it, so it is known
-    /// again.
+    /// Turns the draft into a run. The target overrides the draft, and defaults fill what both
+    /// leave open. A run without an id gets one that follows from what the file says of it, so that
+    /// a second import recognises it.
     fn complete(self, target: &Target, rows: Vec<PointRow>) -> Result<Item, String> {
         let name = target
             .repo
@@ -186,8 +188,8 @@ impl Draft {
     }
 }
 
-/// A row that is there more than once has the median of its values. In a unit that does not
-/// convert, it is another metric.
+/// Merges the rows that are there more than once, taking the median of their values. A repeat in a
+/// unit that does not convert becomes a metric of its own.
 fn merge_repeats(rows: Vec<PointRow>) -> Vec<PointRow> {
     let mut all: indexmap::IndexMap<_, (Label, Vec<f64>)> = indexmap::IndexMap::new();
     for PointRow { mut label, value } in rows {
@@ -212,7 +214,8 @@ fn merge_repeats(rows: Vec<PointRow>) -> Vec<PointRow> {
         .collect()
 }
 
-/// Where another tool does not say, the unit names the metric and gives its direction.
+/// Checks and builds a row from another tool's value. The unit names the metric, and gives the
+/// direction unless `better` does.
 fn row(id: RowId, value: f64, unit: &str, better: Option<Better>) -> Result<PointRow, String> {
     if id.name.is_empty() {
         return Err("the name is missing".to_owned());
@@ -240,7 +243,7 @@ fn row(id: RowId, value: f64, unit: &str, better: Option<Better>) -> Result<Poin
     })
 }
 
-/// A commit's full id, in either letter case.
+/// Parses a commit's full id, in either letter case.
 fn commit(text: &str) -> Result<Sha, String> {
     text.trim()
         .to_lowercase()
@@ -248,7 +251,7 @@ fn commit(text: &str) -> Result<Sha, String> {
         .map_err(|_| format!("{text:?} is not a commit's full id, which has 40 digits"))
 }
 
-/// Reads JSON lines, CSV or a `data.js`, by its content.
+/// Reads JSON lines, CSV or a `data.js`, and tells them apart by their content.
 pub fn read(text: &str, target: &Target) -> Reading {
     let mut reading = Reading::default();
     if script::detect(text) {

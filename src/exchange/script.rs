@@ -1,4 +1,5 @@
-//! github-action-benchmark's `data.js`: one assignment of JSON, with a list of runs for each suite.
+//! Reads github-action-benchmark's `data.js`, which is one assignment of JSON with a list of runs
+//! for each suite.
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -23,7 +24,7 @@ struct Data<'a> {
 #[derive(Deserialize)]
 struct Entry<'a> {
     commit: Commit,
-    /// In milliseconds.
+    /// When the run was measured, in milliseconds since 1970.
     date: Option<i64>,
     #[serde(default)]
     tool: String,
@@ -38,7 +39,8 @@ struct Commit {
     timestamp: Option<String>,
 }
 
-/// The same JSON without the assignment is what the action writes to `external-data-json-path`.
+/// Returns whether the text is a `data.js`, or the same JSON without the assignment, which the
+/// action writes to `external-data-json-path`.
 pub fn detect(text: &str) -> bool {
     regex!(r#"\A(?s:.{0,2000}?)(BENCHMARK_DATA\s*=|"(lastUpdate|entries)"\s*:)"#).is_match(text)
 }

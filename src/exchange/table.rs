@@ -1,5 +1,6 @@
-//! CSV: a value on each line, with its run beside it. Of the columns, `import` needs only `commit`,
-//! a date, `name` and `value`. One that it does not know is a parameter.
+//! Reads and writes history as CSV, in which each line has one value and describes its run.
+//! `import` needs only the columns `commit`, `name`, `value` and a date. A column that it does not
+//! know is a parameter.
 
 use std::str::FromStr;
 
@@ -39,14 +40,15 @@ pub const COLUMNS: [&str; 23] = [
     "tree",
     "repository_id",
 ];
-/// What people call some of them.
+/// Other headings that people use for some of the columns.
 const ALIASES: [(&str, &[&str]); 4] = [
     ("commit", &["sha"]),
     ("measured_at", &["date", "timestamp"]),
     ("name", &["benchmark"]),
     ("repository", &["repo"]),
 ];
-/// A spreadsheet would take an id such as `1234e567` for a number, and round it.
+/// This is written before an id, because a spreadsheet would take one such as `1234e567` for a
+/// number and round it.
 const ID_MARK: &str = "#";
 
 const SHAPE: Shape = Shape {
@@ -156,7 +158,7 @@ impl Columns<'_> {
             tree: self.read(record, "tree", super::commit)?,
             committed_at: self.read(record, "committed_at", date)?,
             measured_at: self.read(record, "measured_at", date)?,
-            // Other tables number their runs, too.
+            // Other tools' tables number their runs too, so `run` is an id only beside a `method`.
             run: if method.is_some() {
                 self.read(record, "run", id)?
             } else {
@@ -205,7 +207,7 @@ impl Columns<'_> {
     }
 }
 
-/// A JSON object, or `batch=64 dtype=f16`.
+/// Parses parameters from a JSON object, or from a list such as `batch=64 dtype=f16`.
 fn read_params(text: &str) -> Result<Params, String> {
     let pairs = || {
         text.split_whitespace()

@@ -1,4 +1,5 @@
-//! The verdicts of MIGraphX's accuracy checker: raw, as a list with names, or as a table.
+//! Reads the verdicts of MIGraphX's accuracy checker, whether they are raw, in a list with names,
+//! or in a table.
 
 use super::{Format, Sink, regex};
 use crate::model::{Kind, Row, RowId, Status};
@@ -51,7 +52,8 @@ fn read(text: &str, sink: &mut Sink) {
     }
 }
 
-/// The name in what precedes a verdict, and whether that is a table row or has a mark.
+/// Returns the name in the text before a verdict, and whether that text is a table row or has a
+/// mark such as a tick.
 fn name(before: &str) -> (String, bool) {
     let mark =
         regex!(r":(white_check_mark|heavy_check_mark|red_circle|x|warning):|[✅🔴❌⚠✔]\u{fe0f}?");
@@ -63,7 +65,7 @@ fn name(before: &str) -> (String, bool) {
         .find(|cell| !cell.is_empty())
         .unwrap_or_default();
 
-    // A logger's time stamp is no name: it would differ on every run.
+    // A logger's timestamp is not part of the name, since it would differ on every run.
     let cell =
         regex!(r"^(\[[^\]]*\]\s*|\d{4}-\d\d-\d\d[T ][\d:.,]+Z?\s*|[-*]\s+)+").replace(cell, "");
     let name = cell.trim_end_matches(':').trim().trim_matches(['`', '*']);

@@ -1,4 +1,5 @@
-//! Bencher Metric Format: for each benchmark, its measures. Each of those is a row.
+//! Reads Bencher Metric Format, which lists the measures of each benchmark. Each measure becomes a
+//! row.
 
 use super::{Format, Sink, json, regex};
 use crate::model::{Better, Metric, RowId};

@@ -1,5 +1,6 @@
-//! What Catch2's console reporter prints for benchmarks. Each has three lines of figures, of which
-//! the second starts with the mean, and its name may be wrapped over the left of any of them.
+//! Reads what Catch2's console reporter prints for benchmarks. Each benchmark has three lines of
+//! figures, of which the second starts with the mean. Its name may be wrapped over the left of any
+//! of them.
 
 use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
@@ -19,9 +20,9 @@ fn table_heading() -> &'static ::regex::Regex {
 struct Benchmark<'a> {
     line: usize,
     name: Vec<&'a str>,
-    /// None until its first line of figures.
+    /// The number of samples, which is `None` until the first line of figures is read.
     samples: Option<f64>,
-    /// The mean, and then the standard deviation.
+    /// This holds the mean, and then the standard deviation.
     times: Vec<Result<Metric, String>>,
 }
 
@@ -31,6 +32,8 @@ fn time(value: &str, unit: &str) -> Result<Metric, String> {
     Ok(Metric::new("mean", value, unit, Better::Lower))
 }
 
+/// Reads the output line by line. It collects the parts of one benchmark's name and figures, and
+/// adds the row when a rule, a blank line or the next benchmark ends it.
 fn read(text: &str, sink: &mut Sink) {
     let first = regex!(r"(?i)^(?:(.*?) +)?([0-9]+) +[0-9]+ +(\S+) (ns|[uµμ]s|ms|s|m)$");
     let further =

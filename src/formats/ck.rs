@@ -1,5 +1,5 @@
-//! Logs of composable_kernel's profiler and examples. The kernel that won changes from run to
-//! run, so a row is identified by its problem alone or, where none is printed, by its position.
+//! Reads the logs of composable_kernel's profiler and examples. The fastest kernel changes from run
+//! to run, so a row is identified by its problem alone or, if none is printed, by its position.
 
 use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, Row, RowId, Status};
@@ -16,7 +16,7 @@ fn read(text: &str, sink: &mut Sink) {
     // result.
     let has_best = regex!(r"(?i-u)Best (Perf|configuration)").is_match(text);
 
-    // A problem's description, where its figures come on a later line.
+    // This holds a problem's description until its figures come on a later line.
     let mut announced: Option<RowId> = None;
     let mut last: Option<(usize, Row)> = None;
     let mut convolution_time = None;
@@ -81,7 +81,8 @@ fn row(id: RowId, tflops: f64, time: Option<f64>, bandwidth: Option<f64>) -> Row
     Row::measured(id, metrics.into_iter().flatten().collect())
 }
 
-/// `Best Perf for datatype = f16 ... M = 960`, or `Run Gemm kernel with M =512 ...`.
+/// Reads a row's id from `Best Perf for datatype = f16 ... M = 960` or from
+/// `Run Gemm kernel with M =512 ...`.
 fn gemm(before: &str) -> Option<RowId> {
     let found = regex!(r"(?i)Best Perf for|Run (\w+ )?Gemm kernel").find(before)?;
     let pairs = regex!(r"(\w+)\s*=\s*([^\s,:]+)").captures_iter(&before[found.end()..]);
@@ -102,7 +103,7 @@ fn gemm(before: &str) -> Option<RowId> {
     Some(RowId::new(name, params))
 }
 
-/// `[fp16|batch|bhsd] b:1, h:32/8, ...`.
+/// Reads a row's id from a line such as `[fp16|batch|bhsd] b:1, h:32/8, ...`.
 fn attention(line: &str) -> Option<RowId> {
     let found = regex!(r"\[(\w+)\|(\w+)\|([\w-]+)\] (b:.*)").captures(line)?;
     let mut params: Params = ["dtype", "mode", "layout"]
@@ -115,8 +116,8 @@ fn attention(line: &str) -> Option<RowId> {
         .split(", ")
         .filter_map(|field| field.trim().split_once(':'))
     {
-        // `v` is one letter. Other output, which breaks the line in two, is printed straight after
-        // it.
+        // The value of `v` is one letter. Other output, which breaks the line in two, is printed
+        // straight after it.
         let value = if key == "v" {
             value.get(..1).unwrap_or(value)
         } else {

@@ -1,4 +1,5 @@
-//! What Criterion.rs prints: an estimate between the two ends of its confidence interval.
+//! Reads what Criterion.rs prints, which is an estimate between the two ends of its confidence
+//! interval.
 
 use super::{Format, Sink, libtest, number, regex};
 use crate::model::{Better, Metric, RowId};
@@ -9,7 +10,8 @@ fn detect(text: &str) -> bool {
     regex!(r"(?i)time: +\[([0-9.,]+ +[^\s\]]+ +){2}[0-9.,]+ +[^\s\]]+\]").is_match(text)
 }
 
-/// `702.17 ms 707.33 ms 1.01 s`. The ends of a 95 % interval are two standard errors out.
+/// Parses figures such as `702.17 ms 707.33 ms 1.01 s`. The ends of a 95 % interval lie about two
+/// standard errors from the estimate, which gives the sigma.
 fn estimate(name: &str, figures: &str, better: Better) -> Result<Metric, String> {
     let inner = figures.split_once(']').ok_or("the line is cut off")?.0;
     let [low, low_unit, value, unit, high, high_unit] =
@@ -30,7 +32,7 @@ fn estimate(name: &str, figures: &str, better: Better) -> Result<Metric, String>
 }
 
 fn read(text: &str, sink: &mut Sink) {
-    // One `cargo bench` may run targets of both kinds.
+    // One `cargo bench` may run both Criterion's targets and libtest's.
     if (libtest::FORMAT.detect)(text) {
         (libtest::FORMAT.read)(text, sink);
     }
@@ -47,7 +49,7 @@ fn read(text: &str, sink: &mut Sink) {
         let figures = &text[found.end()..];
         let first_figure = figures.split_whitespace().next().unwrap_or_default();
         if first_figure.ends_with('%') {
-            // A change from the last run.
+            // This line gives the change from the last run, which is not a result.
         } else if found.as_str().to_lowercase().starts_with("time") {
             // A long name has a line of its own.
             let name = match before.trim() {

@@ -1,5 +1,5 @@
-//! The project's own table: `name`, `value` and `unit`, optionally `better`, `status` and
-//! `comment`. Every other column is a parameter.
+//! Reads the project's own table, which has the columns `name`, `value` and `unit`, and optionally
+//! `better`, `status` and `comment`. Every other column is a parameter.
 
 use super::number::Notation;
 use super::table::{self, Shape};
@@ -20,10 +20,10 @@ const SHAPE: Shape = Shape {
 };
 pub const OWN_COLUMNS: [&str; 6] = ["name", "value", "unit", "better", "status", "comment"];
 
-/// Empty where there is none.
+/// The cells that describe one row's result. A cell that the row lacks is empty.
 pub struct Cells<'a> {
     pub value: &'a str,
-    /// Of the value's column.
+    /// The heading of the value's column.
     pub heading: &'a str,
     pub unit: &'a str,
     pub better: &'a str,
@@ -79,6 +79,8 @@ pub fn add(line: usize, id: RowId, cells: &Cells, notation: Notation, sink: &mut
     }
 }
 
+/// Builds a row from its cells. A row whose status says ok and that has no value is a passed check.
+/// A row with any other status needs no value.
 pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Result<Row, String> {
     if id.name.is_empty() {
         return Err("the name is missing".to_owned());

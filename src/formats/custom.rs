@@ -1,5 +1,6 @@
-//! Output of one's own: a `pattern` for a log, or `columns` for a table. Both name the same parts
-//! as the format `csv` has columns, and their rows are read as its rows are.
+//! Reads output that the config describes, with a `pattern` for a log or `columns` for a table.
+//! Both name the parts that the format `csv` has as columns, and their rows are read in the same
+//! way as its rows.
 
 use std::collections::HashMap;
 
@@ -20,7 +21,7 @@ const MAX_PATTERN_BYTES: usize = 4 << 20;
 /// Repeated rows are samples, so a pattern may match more often than there are rows.
 const MAX_MATCHES: usize = 40 * MAX_ROWS;
 
-/// What the config says about a file beside its format.
+/// What the config says about how to read a file, apart from its format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mapping {
@@ -28,7 +29,7 @@ pub struct Mapping {
     pub pattern: Option<Pattern>,
     #[serde(skip_serializing_if = "is_default")]
     pub columns: Option<Columns>,
-    /// For values that the file gives without one.
+    /// The unit of the values that the file gives without one.
     #[serde(skip_serializing_if = "is_default")]
     pub unit: Option<String>,
 }
@@ -87,6 +88,8 @@ impl From<Pattern> for String {
 }
 
 impl Pattern {
+    /// Reads a row from each match. Groups that are named like the columns of the format `csv` fill
+    /// those parts, and every other named group is a parameter.
     pub(super) fn read(&self, text: &str, sink: &mut Sink) {
         let groups: Vec<(usize, &str)> = self
             .0
@@ -153,7 +156,8 @@ impl Pattern {
     }
 }
 
-/// `12.5 ms` has its own unit.
+/// Splits a cell such as `12.5 ms` into its number and its unit. A cell with no unit of its own
+/// gets `unit`.
 fn with_unit<'a>(cell: &'a str, unit: &'a str) -> (&'a str, &'a str) {
     let number = regex!(r"^[-+−]?[0-9.,' \u{a0}\u{202f}]*[0-9]([eE][-+]?[0-9]+)?")
         .find(cell)
@@ -166,7 +170,8 @@ fn with_unit<'a>(cell: &'a str, unit: &'a str) -> (&'a str, &'a str) {
     }
 }
 
-/// The heading of each part of a row. One that is left out has its own name as its heading.
+/// The heading under which a table has each part of a row. A part that is left out is looked for
+/// under its own name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Columns {
@@ -176,9 +181,9 @@ pub struct Columns {
     pub better: Option<String>,
     pub status: Option<String>,
     pub comment: Option<String>,
-    /// Those that tell rows of one name apart.
+    /// The columns that tell rows of the same name apart.
     pub params: Option<Vec<String>>,
-    /// Further figures.
+    /// The columns that hold further metrics.
     pub metrics: Vec<String>,
 }
 
@@ -214,6 +219,8 @@ impl Columns {
             .iter()
             .map(|heading| table::heading(heading))
             .collect();
+        // In a compared heading, `_` may stand for a space and `u` for `µ`, so only the text
+        // between those can be searched for.
         let keyword = wanted[0]
             .split(['_', 'u'])
             .max_by_key(|part| part.len())
@@ -296,6 +303,8 @@ impl Columns {
             let row_params = table.params(record, |column| !params.iter().any(|own| own == column));
             let id = RowId::new(row_name, row_params);
 
+            // Unless the config lists the parameters, a name that comes again with other cells may
+            // be a sample or another benchmark, so the user has to say which.
             let first = *first_by_name.entry(name).or_insert(record);
             let differs = |at: &usize| {
                 !own.contains(&Some(*at))

@@ -1,9 +1,10 @@
-//! Which way is better, where a file does not say.
+//! Works out which way is better, and in which unit a value is, where a file does not say.
 
 use super::regex;
 use crate::model::{Better, Metric, unit};
 
-/// The unit decides. Without one that tells, `name` or else `usual` is a guess.
+/// Makes a metric whose unit decides its direction. If the unit implies none, the direction is
+/// guessed from `name`, or else is `usual`.
 pub fn metric(metric: &str, value: f64, unit: &str, name: &str, usual: Better) -> Metric {
     let known = unit::direction(unit);
     let better = known.or_else(|| by_name(name)).unwrap_or(usual);
@@ -13,12 +14,13 @@ pub fn metric(metric: &str, value: f64, unit: &str, name: &str, usual: Better) -
     }
 }
 
-/// A further figure that a benchmark has named itself.
+/// Makes a metric of a counter, which is an extra figure that a benchmark has named itself.
 pub fn counter(name: &str, value: f64, unit: &str) -> Metric {
     metric(name, value, unit, name, Better::Lower)
 }
 
-/// Words such as "accuracy" and "score" are left out, since a file of errors may well have them.
+/// Guesses the direction from the words in a name. Words such as "accuracy" and "score" are
+/// ignored, since a file of errors may well have them in its name.
 pub fn by_name(name: &str) -> Option<Better> {
     let decide = |higher: bool, lower: bool| match (higher, lower) {
         (true, false) => Some(Better::Higher),
@@ -41,7 +43,8 @@ pub fn by_name(name: &str) -> Option<Better> {
     decide(higher.is_match(&name), lower.is_match(&name))
 }
 
-/// The unit in a label such as `GB/s`, `Time (ms)`, `time [us]`, `time_ms` or `images_per_sec`.
+/// Returns the unit in a label such as `GB/s`, `Time (ms)`, `time [us]`, `time_ms` or
+/// `images_per_sec`.
 pub fn unit_in(label: &str) -> Option<String> {
     let bracketed = regex!(r"[(\[]([^(\[]+)[)\]]$")
         .captures(label)

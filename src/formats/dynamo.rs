@@ -1,4 +1,5 @@
-//! The CSV files of PyTorch's `benchmarks/dynamo`: speed-ups over eager mode, or accuracy.
+//! Reads the CSV files of PyTorch's `benchmarks/dynamo`, which hold either speed-ups over eager
+//! mode or accuracy verdicts.
 
 use std::collections::HashMap;
 
@@ -30,7 +31,8 @@ const SECONDARY_METRICS: [(&str, &str, Better); 8] = [
     ("unique_graph_breaks", "", Better::Lower),
 ];
 
-/// Other tables have a column `accuracy` too, with numbers in it.
+/// Looks for a column of speed-ups or verdicts. Other tables have a column `accuracy` too, but with
+/// numbers in it.
 fn detect(text: &str) -> bool {
     let Some(table) = SHAPE.find(text) else {
         return false;
@@ -91,7 +93,7 @@ fn read(text: &str, sink: &mut Sink) {
     }
 }
 
-/// A row without its id.
+/// Reads a record's status and metrics into a row. The caller fills in the id.
 fn result(table: &Table, record: &TableRecord, notation: Notation) -> Result<Row, String> {
     let cell = |name: &str| record.get(table.column(&[name]));
     let id = RowId::named("");

@@ -1,11 +1,11 @@
-//! The custom JSON of github-action-benchmark: a list of names, values and units.
+//! Reads the custom JSON of github-action-benchmark, which is a list of names, values and units.
 
 use super::{Format, Sink, json, regex};
 use crate::model::{Better, RowId};
 
 pub const FORMAT: Format = Format::new("gha", &["\"value\""], detect, read);
 
-/// A list whose first object has two of the three keys, in any order.
+/// Looks for a list whose first object has at least two of the three keys, in any order.
 fn detect(text: &str) -> bool {
     let first = regex!(r#"(?m)^[ \t]*\[\s*\{(?:"(?:[^"\\\n]|\\.)*"|[^{}\[\]"])*"#);
     first.find_iter(text).any(|found| {

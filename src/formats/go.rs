@@ -1,4 +1,5 @@
-//! What `go test -bench` prints. A row is a benchmark in its package, and `-count` gives samples.
+//! Reads what `go test -bench` prints. A row is a benchmark in its package, and `-count` gives
+//! samples.
 
 use std::collections::{HashMap, HashSet};
 
@@ -23,11 +24,13 @@ struct ResultLine<'a> {
     line: usize,
     package: &'a str,
     name: &'a str,
-    /// The error is how it ended instead.
+    /// The outer error says that the benchmark failed or was skipped. The inner one says why its
+    /// headline could not be read.
     result: Result<Result<Vec<Metric>, String>, Status>,
 }
 
-/// The words after the name: the iterations, and then pairs of a value and a unit.
+/// Parses the words after a benchmark's name: the number of iterations, and then pairs of a value
+/// and a unit. Returns `None` if the words are not of that form.
 fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
     let (iterations, pairs) = words.split_first()?;
     if iterations.parse::<u64>().is_err() || pairs.is_empty() {
@@ -54,7 +57,7 @@ fn figures(words: &[&str]) -> Option<Result<Vec<Metric>, String>> {
     Some(headline.map(|headline| [headline].into_iter().chain(others).collect()))
 }
 
-/// With `-json`, the same text comes in pieces.
+/// Reads the output of `-json`, whose events carry the same text in pieces.
 fn read_json(text: &str, sink: &mut Sink) {
     let mut lines: Vec<(usize, String)> = Vec::new();
     json::objects(text, sink, |line, event, _| {
@@ -139,7 +142,9 @@ fn read<'a>(text: impl Iterator<Item = (usize, &'a str)>, sink: &mut Sink) {
     finish(lines, sink);
 }
 
-/// `-8` is the number of processors, which is no part of a row unless `-cpu` lists several.
+/// Turns the result lines into rows. A suffix such as `-8` is the number of processors. It is left
+/// out of a row's name, unless `-cpu` ran the benchmark with several numbers. A failed or skipped
+/// benchmark gives no row if one of its sub-benchmarks failed or was skipped too.
 fn finish(lines: Vec<ResultLine>, sink: &mut Sink) {
     let split = |name| {
         str::rsplit_once(name, '-').filter(|(_, procs): &(&str, &str)| procs.parse::<u16>().is_ok())

@@ -1,5 +1,5 @@
-//! Google Benchmark: its JSON, its CSV, and the table that it prints. Repetitions are samples, and
-//! their aggregates count only where the repetitions were left out.
+//! Reads Google Benchmark's JSON, its CSV, and the table that it prints. Repetitions are samples,
+//! and their aggregates count only if the repetitions were left out.
 
 use std::collections::HashSet;
 
@@ -33,7 +33,7 @@ const SHAPE: Shape = Shape {
     fits: |columns| table::has_all(columns, &["name", "real_time", "cpu_time"]),
     wanted: "the columns name, real_time and cpu_time",
 };
-/// Numbers that are not counters.
+/// The fields that are not counters, although they may hold numbers.
 const BUILT_IN_FIELDS: [&str; 11] = [
     "name",
     "run_name",
@@ -49,14 +49,17 @@ const BUILT_IN_FIELDS: [&str; 11] = [
 ];
 
 enum Outcome {
+    /// The benchmark ran. The error says why its time could not be read.
     Times(Result<Vec<Metric>, String>),
+    /// The benchmark failed or was skipped, with this message.
     Stopped(Status, String),
 }
 
 struct Entry {
     line: usize,
     name: String,
-    /// Where the file says: the row's name and, for an aggregate, which it is.
+    /// The row's name and, for an aggregate, which one it is. This is `None` if the file does not
+    /// state them.
     run: Option<(String, Option<String>)>,
     iterations: String,
     outcome: Outcome,
@@ -221,7 +224,7 @@ fn read_console(text: &str, sink: &mut Sink) {
     finish(entries, sink);
 }
 
-/// `items_per_second=36.02M/s`.
+/// Parses a printed counter such as `items_per_second=36.02M/s`.
 fn printed_counter(word: &str) -> Option<Metric> {
     let (name, value) = word.split_once('=')?;
     let (value, unit) = value
@@ -255,6 +258,9 @@ fn printed_counter(word: &str) -> Option<Metric> {
     Some(counter(name, value, unit))
 }
 
+/// Turns the entries into rows. It first works out which entries are aggregates, where the file
+/// does not say. For each benchmark it then uses the repetitions, or else the median, or else the
+/// mean.
 fn finish(mut entries: Vec<Entry>, sink: &mut Sink) {
     // A benchmark may be called `reduce_mean`, so a suffix alone makes no aggregate.
     let names: HashSet<(String, String)> = entries

@@ -1,4 +1,4 @@
-//! hyperfine: its JSON, its CSV, and what it prints.
+//! Reads hyperfine's JSON, its CSV, and what it prints.
 
 use std::collections::HashSet;
 
@@ -113,7 +113,7 @@ fn read_csv(text: &str, sink: &mut Sink) {
     }
 }
 
-/// It prints no median, so the mean is the headline.
+/// Reads the console output. That has no median, so the mean is the headline.
 fn read_console(text: &str, sink: &mut Sink) {
     let mut command = None;
     let mut row = None::<(usize, RowId, Result<Vec<Metric>, String>)>;

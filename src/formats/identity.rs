@@ -1,12 +1,13 @@
-//! What keeps a row the same row from run to run, and apart from its neighbours.
+//! Builds row ids that stay the same from run to run, and that tell a row apart from its
+//! neighbours.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::regex;
 use crate::model::{Params, RowId};
 
-/// The file's name without its folder, which differs between checkouts. Model zoos call every
-/// file `model.onnx`, and then the folder is the name.
+/// Returns a model file's name without its extension and its folder, which differs between
+/// checkouts. Model zoos call every file `model.onnx`, so for such a name the folder is kept.
 pub fn model_name(path: &str) -> String {
     let mut parts = path.rsplit(['/', '\\']);
     let file = parts.next().unwrap_or(path);
@@ -29,7 +30,7 @@ pub fn model_name(path: &str) -> String {
     }
 }
 
-/// A file's name without the time at which it was written.
+/// Returns a file's name without the timestamp at which it was written.
 pub fn without_timestamp(name: &str) -> String {
     let time = regex!(concat!(
         r"[-_.]?20[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9]",
@@ -43,7 +44,7 @@ pub fn without_timestamp(name: &str) -> String {
     }
 }
 
-/// Tells equal names apart by their order: `a`, `a #2`.
+/// Tells equal names apart by numbering them in order: `a`, `a #2` and so on.
 #[derive(Default)]
 pub struct Numbering(HashMap<String, usize>);
 

@@ -1,5 +1,5 @@
-//! JMH: its JSON, its CSV, and the table that it prints last. A row is a benchmark, its parameters
-//! and its mode.
+//! Reads JMH's JSON, its CSV, and the table that it prints last. A row is a benchmark with its
+//! parameters and its mode.
 
 use serde_json::Value;
 
@@ -71,7 +71,7 @@ fn read_json(text: &str, sink: &mut Sink) {
                 json::number(&other["score"]).ok()?,
                 &unit,
             );
-            // Garbage is a cost, however fast it is made.
+            // Allocation is a cost, so even its rate is better when lower.
             if metric.name.starts_with("gc.") {
                 metric.better = Better::Lower;
                 metric.guessed = false;
@@ -119,7 +119,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
     }
 }
 
-/// A benchmark may have parameters called `mode` and `threads` of its own.
+/// Builds a row's id. A benchmark may have parameters of its own called `mode` and `threads`, and
+/// those are kept.
 fn id(name: &str, mut params: Params, mode: &str, threads: &str) -> RowId {
     if !matches!(threads, "" | "1") {
         params

@@ -1,4 +1,5 @@
-//! JSON as tools write it, with the line of each part for the messages about it.
+//! Reads JSON as tools write it, which may be cut off or mixed with other output. Each value comes
+//! with its line, for the messages about it.
 
 use std::borrow::Cow;
 
@@ -8,7 +9,8 @@ use serde_json::Value;
 use super::{Sink, Unreadable, number, regex};
 use crate::model::Params;
 
-/// Gives the line of a part of a text. Asked in order, it reads the text once.
+/// Finds the line on which a slice of a text starts. If the slices are asked for in order, it reads
+/// the text only once.
 pub struct LineCounter<'a> {
     text: &'a str,
     offset: usize,
@@ -39,7 +41,8 @@ impl<'a> LineCounter<'a> {
     }
 }
 
-/// Without the position, which counts from where the reader began.
+/// Describes a parse error. The position is left out, because it counts from where the parser began
+/// and not from the start of the file.
 pub fn describe_error(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let why = message
@@ -48,7 +51,7 @@ pub fn describe_error(error: &serde_json::Error) -> String {
     format!("the JSON is broken: {why}")
 }
 
-/// Some tools write their numbers as strings.
+/// Reads a number, which some tools write as a string.
 pub fn number(value: &Value) -> Result<f64, String> {
     match value {
         Value::Null => Err("the value is missing".to_owned()),
@@ -59,7 +62,7 @@ pub fn number(value: &Value) -> Result<f64, String> {
     }
 }
 
-/// Python and C++ write NaN and infinity bare, which JSON does not allow.
+/// Puts quotes around NaN and infinity. Python and C++ write them bare, which JSON does not allow.
 fn with_bare_words_quoted(text: &str) -> Cow<'_, str> {
     if !regex!(r"(?-u)[:,\[]\s*-?(NaN|nan|Infinity|inf)\s*[,\]}]").is_match(text) {
         return text.into();
@@ -110,7 +113,8 @@ impl<'a> Cursor<'a> {
             .map_or(self.text.len(), |found| found.start());
     }
 
-    /// The value here, with its line. After a broken one, the cursor is where it broke.
+    /// Reads the value at the cursor, and returns it with its line. If the value is broken, it
+    /// reports a problem and moves the cursor to the line where it broke.
     fn value(&mut self, sink: &mut Sink) -> Option<(usize, Value)> {
         let rest = self.rest();
         let line = self.lines.at(self.rest());
@@ -143,14 +147,19 @@ impl<'a> Cursor<'a> {
         None
     }
 
-    /// The objects from here on, or up to the end of the list that the cursor is in.
+    /// Passes each object from the cursor on to `take`. With `in_list`, it stops at the end of the
+    /// list that the cursor is in.
+    ///
+    /// Lines that start no object are skipped. After a broken object, indentation shows where the
+    /// next one starts, so that an object nested in the broken one is not taken for a result.
     fn objects(
         &mut self,
         in_list: bool,
         sink: &mut Sink,
         take: &mut dyn FnMut(usize, &Value, &mut Sink),
     ) {
-        // While it is set, lines that are indented further are parts of a broken object.
+        // This is the indentation of the last object, if that was broken. Lines that are indented
+        // further are parts of it.
         let mut broken_at: Option<usize> = None;
         while !sink.is_refused() {
             self.skip(if in_list { &[','] } else { &[',', '[', ']'] });
@@ -186,7 +195,8 @@ impl<'a> Cursor<'a> {
                     );
                     broken_at = Some(indent.saturating_sub(1));
                 } else if line.len() > 1 && line.ends_with('{') {
-                    // A message that lacks its line end has the next object's start as its own end.
+                    // A message that was printed without a line end has the next object's opening
+                    // brace as its last character.
                     self.at -= 1;
                 }
                 continue;
@@ -203,12 +213,14 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Each object at the top of a text: alone, on a line of its own, or in a list.
+/// Passes each top-level object of a text to `take`. An object may stand alone, on a line of its
+/// own, or in a list.
 pub fn objects(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &Value, &mut Sink)) {
     Cursor::new(&with_bare_words_quoted(text)).objects(false, sink, &mut take);
 }
 
-/// Each object in the lists that follow `opener`, which ends with the opening bracket.
+/// Passes each object in the lists that follow `opener` to `take`. A match of `opener` must end
+/// with the list's opening bracket.
 pub fn listed_objects(
     text: &str,
     opener: &Regex,
@@ -226,7 +238,7 @@ pub fn listed_objects(
     }
 }
 
-/// Each key and value of the objects at the top of a text.
+/// Passes each key and value of a text's top-level objects to `take`.
 pub fn entries(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &str, &Value, &mut Sink)) {
     let text = with_bare_words_quoted(text);
     let mut cursor = Cursor::new(&text);
@@ -257,7 +269,7 @@ pub fn entries(text: &str, sink: &mut Sink, mut take: impl FnMut(usize, &str, &V
     }
 }
 
-/// A plain value as text, in which 4 and 4.0 are the same.
+/// Returns a value as text, in which 4 and 4.0 are the same.
 pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -267,12 +279,12 @@ pub fn text(value: &Value) -> String {
     }
 }
 
-/// The items of a list, or none.
+/// Returns the items of a list. Any other value has none.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The keys and values of an object, or none.
+/// Returns the keys and values of an object. Any other value has none.
 pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }

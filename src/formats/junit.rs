@@ -1,4 +1,5 @@
-//! JUnit's XML. Each test case passes, fails or is skipped; its time is no benchmark.
+//! Reads JUnit's XML. Each test case passes, fails or is skipped, and its time is not read as a
+//! benchmark.
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
@@ -17,8 +18,8 @@ pub const FORMAT: Format = Format {
     )
 };
 
-/// Where the next document's first suite starts. It must begin a line or follow other markup, so
-/// that a log which only speaks of one is none.
+/// Returns where the next document's first suite starts. The tag must begin a line or follow other
+/// markup, so that a log which only mentions one is not taken for XML.
 fn root(text: &str, from: usize) -> Option<usize> {
     regex!(r"(?m)(?:^|>)[ \t]*(<testsuites?[\s>/])")
         .captures_at(text, from)?
@@ -55,7 +56,8 @@ fn read(text: &str, sink: &mut Sink) {
     }
 }
 
-/// Returns its length, unless it is broken.
+/// Reads the XML document at the start of `text`. Returns its length, or `None` if it is broken or
+/// the file is refused.
 fn document(text: &str, lines: &mut LineCounter, sink: &mut Sink) -> Option<usize> {
     let mut reader = Reader::from_str(text);
     let mut depth = 0;

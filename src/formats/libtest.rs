@@ -1,4 +1,4 @@
-//! What Rust's `#[bench]` prints, and Criterion with `--output-format bencher`.
+//! Reads what Rust's `#[bench]` prints, which Criterion also prints with `--output-format bencher`.
 
 use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, RowId, Status};

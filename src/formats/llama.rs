@@ -1,5 +1,5 @@
-//! llama.cpp's `llama-bench`: its Markdown table, JSON, JSON lines and CSV. A row is a model and a
-//! test, with the settings that differ between that model's rows.
+//! Reads the Markdown table, JSON, JSON lines and CSV of llama.cpp's `llama-bench`. A row is a
+//! model and a test, with the settings that differ between that model's rows.
 
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ const SHAPE: Shape = Shape {
     fits: |columns| table::has(columns, &["avg_ts"]),
     wanted: "the column avg_ts",
 };
-/// How the fields start that are no settings.
+/// A field whose name starts with one of these is not a setting.
 const NOT_SETTINGS: [&str; 11] = [
     "build_",
     "cpu_info",
@@ -56,7 +56,7 @@ fn id(model: &str, test: String) -> RowId {
     RowId::new(model, [("test".to_owned(), test)].into())
 }
 
-/// From the fields of JSON or CSV.
+/// Builds a test from the fields of a JSON object or a CSV record.
 fn test(line: usize, mut fields: Params, metrics: Result<Vec<Metric>, String>) -> Test {
     let part = |mark: &str, key: &str| {
         number::printed(fields.get(key)?)
@@ -142,7 +142,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
     finish(records.iter().map(read).collect(), sink);
 }
 
-/// Each call of the tool prints a table of its own, with columns that depend on its options.
+/// Reads the Markdown tables. Each call of the tool prints one of its own, with columns that depend
+/// on its options.
 fn read_markdown(text: &str, sink: &mut Sink) {
     let mut headings = Vec::new();
     let mut tests = Vec::new();

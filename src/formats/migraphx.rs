@@ -1,5 +1,5 @@
-//! The report of `migraphx-driver perf`. Each `Rate:` line starts a row, and the model is named
-//! before it (`Reading:`) or in the command line that the driver prints before and after.
+//! Reads the report of `migraphx-driver perf`. Each `Rate:` line starts a row. The model is named
+//! before it, on a `Reading:` line, or in the command line that the driver prints before and after.
 
 use super::identity::model_name;
 use super::{Format, Sink, number, regex};
@@ -7,7 +7,7 @@ use crate::model::{Better, Metric, Params, Row, RowId};
 
 pub const FORMAT: Format = Format::new("migraphx", &["total time:"], detect, read);
 
-/// Options that make another benchmark of the same model file.
+/// Each of these options makes a different benchmark of the same model file.
 const VARIANTS: [&str; 9] = [
     "fp16",
     "bf16",
@@ -28,7 +28,7 @@ fn detect(text: &str) -> bool {
 struct Run {
     model: Option<String>,
     params: Params,
-    /// With its line.
+    /// The number of the `Rate:` line, and the rate on it.
     rate: Option<(usize, Result<f64, String>)>,
     times: Vec<Metric>,
 }

@@ -1,5 +1,6 @@
-//! MLPerf LoadGen's `mlperf_log_summary.txt`. It does not name its model, so the file does. The
-//! headline is the first figure, which is the one that its scenario is scored by.
+//! Reads MLPerf LoadGen's `mlperf_log_summary.txt`. The summary does not name its model, so the row
+//! is named after the file. The headline is the first figure, which is the one that its scenario is
+//! scored by.
 
 use super::{Format, Sink, number, regex};
 use crate::model::{Better, Metric, Params, RowId, Status};
@@ -17,8 +18,9 @@ struct Summary {
     line: usize,
     params: Params,
     figures: Vec<Result<Metric, String>>,
-    /// What `Result is` says.
+    /// Whether the line `Result is` says that the result is valid.
     valid: Option<bool>,
+    /// The conditions that the summary lists as not satisfied.
     unmet: Vec<String>,
 }
 

@@ -43,30 +43,32 @@ use crate::model::{Better, Kind, Problem, Row, RowId, text};
 pub use custom::{COLUMNS, Columns, Mapping, PATTERN, Pattern};
 pub use sink::Sink;
 
-/// The largest result file, or standard output, that is read.
+/// The size of the largest result file, or standard output, that is read.
 pub const MAX_BYTES: usize = 128 << 20;
-/// The most rows in one file, and in one case.
+/// The most rows that one file, or one case, may have.
 pub const MAX_ROWS: usize = 50_000;
 
-/// The names and parameters of all rows and samples in one file.
+/// The most bytes that the names and parameters of all rows and samples in one file may add up to.
 const MAX_NAME_BYTES: usize = 2 * MAX_BYTES;
-/// A longer line is no part of a printed table. As a heading, it would be copied for each row below
-/// it.
+/// A longer line is not taken as part of a printed table. If it were a heading, it would be copied
+/// for each row below it.
 const MAX_HEADING_BYTES: usize = 4096;
-/// In XML. The JSON reader has the same limit built in.
+/// The deepest nesting that is read in XML. The JSON parser has the same limit built in.
 const MAX_DEPTH: usize = 128;
 
-/// Detects the format by content.
+/// The format id that asks for the format to be detected from the content.
 pub const AUTO: &str = "auto";
-/// No reader: the runner times the command.
+/// The format id that has no reader, because the runner times the command itself.
 pub const TIME: &str = "time";
 
-/// One form of one tool's output. Its forms share an id.
+/// One form of one tool's output, such as its JSON or its console text. All forms of a tool share
+/// an id.
 struct Format {
     id: &'static str,
-    /// The comment that reports a crash of this tool.
+    /// The pull request comment in which a crash of this tool is reported.
     kind: Kind,
-    /// Such a file has one of these in it, in any letter case. Empty if there is no such word.
+    /// A file in this form contains at least one of these words, in any letter case. The list is
+    /// empty if the form has no such word.
     keywords: &'static [&'static str],
     detect: fn(&str) -> bool,
     read: fn(&str, &mut Sink),
@@ -89,8 +91,9 @@ impl Format {
     }
 }
 
-/// Tried in this order. JUnit's files hold other tools' output. A script's own table beats the
-/// output of the tool that it wraps, and a tool's JSON what it prints beside that.
+/// Detection tries the formats in this order. JUnit comes first, because its files hold other
+/// tools' output. A script's own table comes before the output of the tool that it wraps, and a
+/// tool's JSON before the text that it prints beside it.
 const FORMATS: &[Format] = &[
     junit::FORMAT,
     pytorch::FORMAT,
@@ -132,7 +135,8 @@ const FORMATS: &[Format] = &[
     triton::CSV,
 ];
 
-/// The formats that a text could be in. One pass over it spares most of them theirs.
+/// Returns the formats that a text could be in. A single search for all keywords spares most
+/// formats a pass of their own over the text.
 fn candidates(text: &str) -> impl Iterator<Item = &'static Format> {
     static KEYWORDS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
         let keywords = FORMATS
@@ -160,6 +164,7 @@ fn candidates(text: &str) -> impl Iterator<Item = &'static Format> {
         .map(|(format, _)| format)
 }
 
+/// The rows and problems that were found in one file.
 #[derive(Debug)]
 pub struct Reading {
     pub format: &'static str,
@@ -168,7 +173,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// The config's `better` has the last word on each row's headline.
+    /// Applies the config's `better`, which overrides the direction of each row's headline.
     pub fn direct(&mut self, better: Option<Better>) {
         let Some(better) = better else { return };
 
@@ -183,6 +188,7 @@ impl Reading {
     }
 }
 
+/// The reason why nothing of a file can be used.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is empty")]
@@ -229,7 +235,8 @@ pub fn read(bytes: &[u8], format: &str, name: &str) -> Result<Reading, Unreadabl
     read_mapped(bytes, format, &Mapping::default(), name)
 }
 
-/// A pattern or columns take the place of the format.
+/// Reads one file as [`read`] does. If the mapping has a pattern or columns, they take the place of
+/// the format.
 pub fn read_mapped(
     bytes: &[u8],
     format: &str,
@@ -277,9 +284,9 @@ pub fn read_mapped(
     sink.finish(format.id)
 }
 
-/// The rows and problems of several files. Rows of different files are never samples of each
-/// other, so those that have the same identity get their file as a parameter. Files whose names
-/// differ only in a time are numbered instead.
+/// Joins the rows and problems of several files. Rows of different files are never samples of each
+/// other, so rows with the same id get their file as a parameter. Files whose names differ only in
+/// a timestamp are numbered instead.
 pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
     let mut files_with: HashMap<RowId, usize> = HashMap::new();
     for row in readings.iter().flat_map(|(_, reading)| &reading.rows) {
@@ -316,12 +323,12 @@ pub fn read_reference(bytes: &[u8]) -> Result<Vec<Row>, String> {
     Ok(reading.rows)
 }
 
-/// Lines with their numbers, counted from 1.
+/// Returns a text's lines with their numbers, counted from 1.
 fn numbered(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
     (1..).zip(text.lines())
 }
 
-/// A regular expression that is compiled on first use.
+/// Gives a regular expression that is compiled on first use.
 macro_rules! regex {
     ($pattern:expr) => {{
         static COMPILED: std::sync::LazyLock<::regex::Regex> = std::sync::LazyLock::new(|| {

@@ -1,17 +1,19 @@
-//! Numbers as spreadsheets write them. `1,234` is read by how the file's other numbers are
-//! written, and is refused where they do not tell.
+//! Reads numbers as spreadsheets write them. The meaning of `1,234` follows from how the file's
+//! other numbers are written, and it is refused if they do not settle it.
 
 use super::regex;
 
 /// Spaces and apostrophes only ever group digits.
 const GROUPING: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
-/// The decimal mark of one file.
+/// What the numbers of one file show about its decimal mark.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Notation {
+    /// Some number can only be read with a decimal point.
     point: bool,
+    /// Some number can only be read with a decimal comma.
     comma: bool,
-    /// Semicolons separate the cells, as they do where `1.234` is a thousand and more.
+    /// Semicolons separate the cells, as they do in locales where `1.234` means 1234.
     continental: bool,
 }
 
@@ -53,7 +55,8 @@ impl Notation {
     }
 }
 
-/// The value if `mark` is the decimal mark, and any other mark groups thousands.
+/// Parses a number on the assumption that `mark` is the decimal mark, and that any other mark
+/// groups thousands.
 fn with_mark(text: &str, mark: char) -> Option<f64> {
     let needs_rewriting =
         |c: char| c == ',' || (c == '.' && mark == ',') || c == '−' || GROUPING.contains(&c);
@@ -77,14 +80,14 @@ fn with_mark(text: &str, mark: char) -> Option<f64> {
     normalised.parse().ok()
 }
 
-/// A number as a program prints it.
+/// Parses a number as a program prints it, with no locale.
 pub fn plain(text: &str) -> Result<f64, String> {
     text.trim()
         .parse()
         .map_err(|_| format!("{text:?} is not a number"))
 }
 
-/// The same, or with a locale's separators where they can be read in only one way.
+/// Parses a plain number, or one with a locale's separators if they can be read in only one way.
 pub fn printed(text: &str) -> Result<f64, String> {
     plain(text).or_else(|_| Notation::default().read(text.trim()))
 }

@@ -1,5 +1,5 @@
-//! NVBench: its JSON, of today or of 2021, its CSV, and the log that it prints. Each state is a
-//! row.
+//! Reads NVBench's JSON, in its current layout or that of 2021, its CSV, and the log that it
+//! prints. Each state of a benchmark is a row.
 
 use serde_json::Value;
 
@@ -26,7 +26,8 @@ pub const CONSOLE: Format = Format::new(
     read_console,
 );
 
-/// A metric, its unit, its tag, and its name in 2021. The first that a state has is its headline.
+/// Each entry holds a metric's name, its unit, its tag in the JSON, and its name in the JSON of
+/// 2021. The first that a state has is its headline.
 const FIGURES: [(&str, &str, &str, &str); 8] = [
     (
         "gpu_time",
@@ -62,6 +63,7 @@ const FIGURES: [(&str, &str, &str, &str); 8] = [
         "Element Throughput",
     ),
 ];
+/// How many of the first [`FIGURES`] can be a headline.
 const HEADLINES: usize = 3;
 const SHAPE: Shape = Shape {
     keyword: "device name",
@@ -69,7 +71,8 @@ const SHAPE: Shape = Shape {
     wanted: "the columns Benchmark, Device Name and Skipped",
 };
 
-/// `Device=0 Array Size=2^22`, where names and values may have spaces.
+/// Parses a state's name, such as `Device=0 Array Size=2^22`, into parameters. Names and values may
+/// contain spaces.
 fn axes(state: &str) -> Params {
     let mut pairs: Vec<(String, String)> = Vec::new();
     let mut words: Vec<&str> = Vec::new();
@@ -115,7 +118,8 @@ fn read_json(text: &str, sink: &mut Sink) {
     });
 }
 
-/// A state that throws is recorded as skipped too.
+/// Tells a skip from a failure by its reason, because NVBench records a state that throws as
+/// skipped too.
 fn skip_or_failure(why: &str) -> Status {
     if why.starts_with("Unexpected error") {
         Status::Fail
@@ -174,7 +178,8 @@ fn metrics(summaries: &Value) -> Result<Vec<Metric>, String> {
     Ok(metrics)
 }
 
-/// The axes stand before `Skipped`, and the figures after it, where some headings come twice.
+/// Reads the CSV. The axes stand before the column `Skipped` and the figures after it, where some
+/// headings come twice.
 fn read_csv(text: &str, sink: &mut Sink) {
     let Some(table) = SHAPE.find(text) else {
         return;

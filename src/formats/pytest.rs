@@ -1,4 +1,4 @@
-//! pytest-benchmark: its JSON, and the tables that it prints.
+//! Reads pytest-benchmark's JSON, and the tables that it prints.
 
 use std::collections::HashSet;
 
@@ -19,7 +19,7 @@ pub const CONSOLE: Format = Format::new(
     read_console,
 );
 
-/// The first that a table has is its headline.
+/// The times that are read as metrics. The first that a table has is its headline.
 const TIMES: [&str; 6] = ["median", "mean", "min", "max", "stddev", "iqr"];
 
 fn read_json(text: &str, sink: &mut Sink) {
@@ -66,6 +66,8 @@ struct PrintedTable {
 
 fn read_console(text: &str, sink: &mut Sink) {
     let mut table = PrintedTable::default();
+    // This counts the rules since the last title or header. Rows stand between the first and the
+    // second.
     let mut rules = 2;
     for (line, text) in sink.short_lines(text) {
         let text = text.trim_end();

@@ -1,4 +1,4 @@
-//! PyTorch's `perf_test_numbers.json`: a mean and a sigma, in seconds, for each test.
+//! Reads PyTorch's `perf_test_numbers.json`, which has a mean and a sigma in seconds for each test.
 
 use super::{Format, Sink, json, regex};
 use crate::model::{Better, Metric, RowId};

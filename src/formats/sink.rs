@@ -1,4 +1,5 @@
-//! Where readers put what they find. The limits, and the checks that all formats share, live here.
+//! The sink collects the rows and problems that a reader finds. It enforces the limits, and makes
+//! the checks that all formats share.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -16,17 +17,20 @@ const MAX_NOTE_CHARS: usize = 300;
 
 pub struct Sink {
     name: String,
-    /// The config's, for values that have none.
+    /// The unit from the config, which is used for values that have none.
     unit: String,
     rows: RowSet,
     problems: Vec<Problem>,
     unlisted_problems: usize,
     unnamed: usize,
-    /// In all ids so far. A long name that is written once may stand in every row.
+    /// The size of all row ids so far. It needs a limit of its own, because a long name that the
+    /// file has once may be copied into every row.
     name_bytes: usize,
-    /// Shared with the lines that are being read.
+    /// The reason why the file is refused, once it is. The iterators from [`Sink::lines`] share it,
+    /// so that they can stop.
     refusal: Rc<OnceCell<Unreadable>>,
-    /// Of the last value without a direction, since most files have one unit throughout.
+    /// The unit and heading of the last call to [`Sink::infer_metric`], with the metric that they
+    /// gave. Most files have one unit throughout, so this saves working it out again.
     last_inferred: Option<([String; 2], Metric)>,
 }
 
@@ -52,7 +56,7 @@ impl Sink {
         }
     }
 
-    /// Numbered lines, which end early if the file is refused.
+    /// Returns the text's numbered lines. They end early if the file is refused.
     pub fn lines<'a>(
         &self,
         text: &'a str,
@@ -61,7 +65,8 @@ impl Sink {
         numbered(text).take_while(move |_| refusal.get().is_none())
     }
 
-    /// The same, without those that are too long for a printed table.
+    /// Returns the same as [`Sink::lines`], without the lines that are too long for a printed
+    /// table.
     pub fn short_lines<'a>(
         &self,
         text: &'a str,
@@ -70,12 +75,12 @@ impl Sink {
             .filter(|(_, line)| line.len() < MAX_HEADING_BYTES)
     }
 
-    /// The file's or the stage's, for rows that have only parameters.
+    /// Returns the name of the file or the stage, which names the rows that have only parameters.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The id of the next row that has no name. Take one for an unreadable row too, or the
+    /// Returns the id of the next row that has no name. Take one for an unreadable row too, or the
     /// rows after it would be compared with their neighbours.
     pub fn next_unnamed_id(&mut self) -> RowId {
         self.unnamed += 1;
@@ -90,8 +95,9 @@ impl Sink {
         }
     }
 
-    /// A value whose file does not say which way is better. The unit decides, and else its
-    /// column's `heading` or the file's name guesses.
+    /// Makes a metric of a value whose file does not say which way is better. The unit decides if
+    /// it can. Otherwise the direction is guessed from the column's `heading`, then from the file's
+    /// name, and last of all it is `usual`.
     pub fn infer_metric(&mut self, value: f64, unit: &str, heading: &str, usual: Better) -> Metric {
         let unit = if unit.is_empty() { &self.unit } else { unit };
         if let Some(([last_unit, last_heading], _)) = &self.last_inferred
@@ -116,6 +122,8 @@ impl Sink {
         }
     }
 
+    /// Checks a row and adds it. A row with no name, garbled text or an unusable headline becomes a
+    /// problem instead. Other metrics and samples that are unusable are dropped.
     pub fn row(&mut self, line: usize, mut row: Row) {
         let params = row.id.params.iter();
         let param_bytes: usize = params.map(|(key, value)| key.len() + value.len()).sum();
@@ -173,7 +181,8 @@ impl Sink {
         }
     }
 
-    /// The first metric is the headline. The error is about it.
+    /// Adds a measured row, whose first metric is the headline. An error says why the headline
+    /// could not be read, and becomes a problem.
     pub fn measured(&mut self, line: usize, id: RowId, metrics: Result<Vec<Metric>, String>) {
         match metrics {
             Ok(metrics) => self.row(line, Row::measured(id, metrics)),
@@ -181,7 +190,9 @@ impl Sink {
         }
     }
 
-    /// The same, where one name may stand for two benchmarks, as in two of Cargo's targets.
+    /// Adds a row as [`Sink::measured`] does, for a tool in which one name may stand for two
+    /// benchmarks, as in two of Cargo's targets. It reports a problem if a repeated row's value
+    /// differs by more than a factor of two.
     pub fn measured_maybe_duplicate(
         &mut self,
         line: usize,
@@ -205,7 +216,7 @@ impl Sink {
         self.measured(line, id, metrics);
     }
 
-    /// A benchmark that failed or was skipped. It stays in the performance comment.
+    /// Adds a benchmark that failed or was skipped. It stays in the performance comment.
     pub fn unmeasured(&mut self, line: usize, id: RowId, status: Status, note: &str) {
         let row = Row {
             kind: Some(Kind::Performance),
@@ -231,7 +242,8 @@ impl Sink {
         self.refusal.get_or_init(|| why);
     }
 
-    /// Past a limit. A reader should stop, since nothing of the file will be used.
+    /// Returns whether the file is past a limit. A reader should then stop, since nothing of the
+    /// file will be used.
     pub fn is_refused(&self) -> bool {
         self.refusal.get().is_some()
     }
@@ -271,7 +283,8 @@ impl Sink {
     }
 }
 
-/// The largest numbers stand for "none" in some tools, and would overflow when units are converted.
+/// Returns whether a value is usable. The largest numbers stand for "none" in some tools, and would
+/// overflow when units are converted.
 fn is_measurement(value: f64) -> bool {
     value.abs() < 1e100
 }

@@ -13,23 +13,24 @@ const MAX_RECORDS: usize = 40 * MAX_ROWS;
 /// A longer line is not taken for a header.
 const MAX_HEADER_BYTES: usize = 16 << 10;
 
-/// How a format knows its header.
+/// Describes the header by which a format recognises its table.
 pub struct Shape {
-    /// Lower-case text that the header's line holds, to pass over other lines quickly.
+    /// Lower-case text that the header's line contains. It lets the search pass over other lines
+    /// quickly.
     pub keyword: &'static str,
     pub fits: fn(&[String]) -> bool,
-    /// The columns, in words, for the message when there is no such header.
+    /// The required columns in words, for the message when there is no such header.
     pub wanted: &'static str,
 }
 
 pub struct Table<'a> {
-    /// In lower case, with `_` for spaces.
+    /// The headings in the form that is compared: in lower case, with `_` for spaces.
     pub columns: Vec<String>,
-    /// As they are written.
+    /// The headings as the file has them.
     pub headings: Vec<String>,
     pub separator: u8,
     has_header: bool,
-    /// From the header on.
+    /// The text from the header on.
     text: &'a str,
     lines_above: usize,
 }
@@ -57,7 +58,8 @@ impl Shape {
         Table::find(text, self.keyword, &self.fits)
     }
 
-    /// Like [`Shape::find`], but says what is wrong.
+    /// Finds the table as [`Shape::find`] does, but reports a problem if there is none or if its
+    /// header has a column twice.
     pub fn require<'a>(&self, text: &'a str, sink: &mut Sink) -> Option<Table<'a>> {
         let Some(table) = self.find(text) else {
             sink.problem(None, format!("no header with {} was found", self.wanted));
@@ -71,7 +73,7 @@ impl Shape {
     }
 }
 
-/// A heading as it is compared.
+/// Returns a heading in the form in which headings are compared.
 pub fn heading(cell: &str) -> String {
     cell.trim()
         .trim_matches('"')
@@ -81,8 +83,8 @@ pub fn heading(cell: &str) -> String {
         .replace(' ', "_")
 }
 
-/// One line's. The library's reader is slow to make, so it is kept for a line that may have a
-/// separator in quotes.
+/// Splits one line into cells. The CSV library's reader is slow to build, so it is used only for a
+/// line that may have a separator in quotes.
 pub fn cells(line: &str, separator: u8) -> Vec<String> {
     let parts = || line.split(char::from(separator)).map(str::trim);
     let opens = |part: &str| part.starts_with('"') && part.matches('"').count() % 2 == 1;
@@ -109,8 +111,8 @@ fn reader(text: &str, separator: u8) -> ::csv::Reader<&[u8]> {
 }
 
 impl<'a> Table<'a> {
-    /// The table under the first line that has `keyword` in it, in any letter case, and whose cells
-    /// fit.
+    /// Finds the table under the first line that contains `keyword`, in any letter case, and whose
+    /// cells `fits` accepts. Each separator that occurs in the line is tried.
     pub fn find(text: &'a str, keyword: &str, fits: &dyn Fn(&[String]) -> bool) -> Option<Self> {
         let keyword = ::regex::RegexBuilder::new(&::regex::escape(keyword))
             .case_insensitive(true)
@@ -152,7 +154,8 @@ impl<'a> Table<'a> {
         None
     }
 
-    /// Says so if one of the columns that count is there twice.
+    /// Returns whether the columns that `counts` selects are all different. If one is there twice,
+    /// it reports a problem.
     pub fn has_distinct(&self, counts: impl Fn(&str) -> bool, sink: &mut Sink) -> bool {
         let mut seen = std::collections::HashSet::new();
         let twice = self
@@ -165,7 +168,7 @@ impl<'a> Table<'a> {
         false
     }
 
-    /// The table whose header is the first line of `text`.
+    /// Returns the table whose header is the first line of `text`.
     pub fn at(text: &'a str, lines_above: usize, separator: u8) -> Option<Self> {
         let header = reader(text.lines().next()?, separator)
             .records()
@@ -194,14 +197,14 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The first column with one of these names.
+    /// Returns the index of the column with the first of these names that the table has.
     pub fn column(&self, names: &[&str]) -> Option<usize> {
         names
             .iter()
             .find_map(|name| self.columns.iter().position(|column| column == name))
     }
 
-    /// The data rows, up to the limit.
+    /// Collects the data rows, and reports a problem if there are more than the limit.
     pub fn records(&self, sink: &mut Sink) -> Vec<TableRecord> {
         let mut records: Vec<TableRecord> = self.stream(sink).take(MAX_RECORDS + 1).collect();
         if records.len() > MAX_RECORDS
@@ -215,7 +218,8 @@ impl<'a> Table<'a> {
         records
     }
 
-    /// The same for a table that a tool wrote. Tools put no space after a comma, but messages do.
+    /// Collects the data rows of a table that a tool wrote. Tools put no space after a comma but
+    /// messages do, so such lines are left out.
     pub fn tool_records(&self, sink: &mut Sink) -> Vec<TableRecord> {
         let is_tight = self
             .text
@@ -237,7 +241,8 @@ impl<'a> Table<'a> {
         records
     }
 
-    /// The data rows. Blank rows, rules, repeated headers and lines of other output are left out.
+    /// Returns the data rows one by one. Blank rows, rules, repeated headers and lines of other
+    /// output are left out.
     pub fn stream(&self, sink: &mut Sink) -> impl Iterator<Item = TableRecord> {
         let all = reader(self.text, self.separator)
             .into_records()
@@ -295,7 +300,8 @@ impl<'a> Table<'a> {
         })
     }
 
-    /// The reader gives the position at which it began to look, before any blank lines.
+    /// Returns the line on which a record starts. The CSV reader gives the position at which it
+    /// began to look, which is before any blank lines.
     fn line_of(&self, cells: &StringRecord) -> usize {
         let (line, byte) = cells
             .position()
@@ -313,7 +319,8 @@ impl<'a> Table<'a> {
         Notation::of(numbers, self.separator)
     }
 
-    /// The filled cells of the columns that start with `prefix`, under the rest of their headings.
+    /// Returns the filled cells of the columns that start with `prefix` as parameters. Each is
+    /// named by the rest of its heading.
     pub fn params_after(&self, prefix: &str, record: &TableRecord) -> Params {
         let cells = self
             .columns
@@ -329,7 +336,8 @@ impl<'a> Table<'a> {
             .collect()
     }
 
-    /// The filled cells of every named column but those that `is_figure` claims.
+    /// Returns the filled cells of all named columns as parameters, except for the columns that
+    /// `is_figure` selects.
     pub fn params(&self, record: &TableRecord, is_figure: impl Fn(&str) -> bool) -> Params {
         let cells = self.columns.iter().zip(record.cells.iter().map(str::trim));
         cells
@@ -356,7 +364,7 @@ pub fn has_all(columns: &[String], names: &[&str]) -> bool {
     names.iter().all(|name| has(columns, &[name]))
 }
 
-/// A status cell. An empty one means that the row was measured.
+/// Parses a status cell. An empty one means that the row was measured.
 pub fn status(cell: &str) -> Result<Status, String> {
     Ok(match cell.to_lowercase().as_str() {
         "" | "ok" | "success" => Status::Ok,
@@ -367,7 +375,7 @@ pub fn status(cell: &str) -> Result<Status, String> {
     })
 }
 
-/// A cell that may say which way is better.
+/// Parses a cell that says which way is better. An empty one gives `None`.
 pub fn better(cell: &str) -> Result<Option<Better>, String> {
     match cell.to_lowercase().as_str() {
         "" => Ok(None),

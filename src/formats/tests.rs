@@ -1,4 +1,4 @@
-//! Each file in `tests/formats/FORMAT/` is read, and held against its snapshot.
+//! Each file in `tests/formats/FORMAT/` is read, and compared with its snapshot.
 
 use std::path::{Path, PathBuf};
 
@@ -506,7 +506,8 @@ proptest! {
 
     #[test]
     fn the_order_of_named_rows_changes_nothing_that_is_read(seed: u64) {
-        // The samples with a row or an object on each line, and the lines above those.
+        // These samples have a row or an object on each line. The number says how many lines stand
+        // above those.
         for (name, above) in [
             ("dynamo/speedup.csv", 1),
             ("go/cpu_list.txt", 4),

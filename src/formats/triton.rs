@@ -1,5 +1,5 @@
-//! The tables of `triton.testing.perf_report`, saved as CSV or printed. The x columns come first,
-//! and each cell of a provider's column after them is a row.
+//! Reads the tables of `triton.testing.perf_report`, saved as CSV or printed. The x columns come
+//! first, and each cell of a provider's column after them is a row.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,6 +16,7 @@ pub const CONSOLE: Format = Format::new(
     read_console,
 );
 
+/// One table of a report, with each row's line number and cells.
 struct Grid {
     plot: Option<String>,
     headings: Vec<String>,
@@ -31,7 +32,8 @@ fn is_provider(heading: &str) -> bool {
     .is_match(heading)
 }
 
-/// `Triton (GB/s)` and `Triton (time (ms))` have a unit, and `Torch (native)` has not.
+/// Splits a heading into the provider and its unit. `Triton (GB/s)` and `Triton (time (ms))` have a
+/// unit, and `Torch (native)` has none.
 fn with_unit(heading: &str) -> (&str, String) {
     let heading = heading.trim_end_matches(" ()");
     if let Some(found) = regex!(r" \(((?:[^()]|\([^()]*\))*)\)$").captures(heading)
@@ -43,8 +45,8 @@ fn with_unit(heading: &str) -> (&str, String) {
     (heading, direction::unit_in(heading).unwrap_or_default())
 }
 
-/// Any table of numbers could be one. It is taken for one if its first x is written as pandas
-/// writes a whole number, or its headings name Triton or two well-known providers.
+/// Finds a report's CSV, which is the first line of numbers that looks like a report together with
+/// the line above it.
 fn find_csv(text: &str) -> Option<Table<'_>> {
     let mut header: Option<(usize, usize, &str)> = None;
     let mut offset = 0;
@@ -76,6 +78,9 @@ fn find_csv(text: &str) -> Option<Table<'_>> {
     None
 }
 
+/// Returns whether a header and its first row look like Triton's. Any table of numbers could be a
+/// report, so it is taken for one only if its first x is written as pandas writes a whole number,
+/// or if its headings name Triton or two well-known providers.
 fn looks_like_report(headings: &[String], cells: &[String]) -> bool {
     let is_number =
         |cell: &str| regex!(r"(?i)^(-?[0-9][0-9., ']*(e[-+]?[0-9]+)?|nan|inf)$").is_match(cell);
@@ -145,7 +150,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
     grid.read(sink);
 }
 
-/// A plot's name and a colon, and then pandas' table, whose lines are numbered from 0.
+/// Finds the printed tables. Each is a plot's name and a colon, followed by a pandas table whose
+/// lines are numbered from 0.
 fn printed_grids(text: &str) -> impl Iterator<Item = Grid> {
     let mut lines = numbered(text).peekable();
     std::iter::from_fn(move || {
@@ -268,8 +274,8 @@ impl Grid {
         self.headings == ["..."] || looks_like_report(&self.headings, &self.rows[0].1)
     }
 
-    /// Whether each column is an x. Where no units tell, the x columns are those up to the first
-    /// that holds other things than words and whole numbers.
+    /// Returns for each column whether it is an x. If the headings' units do not settle that, the x
+    /// columns end before the first that holds anything other than words and whole numbers.
     fn x_columns(&self, notation: Notation) -> Vec<bool> {
         let units: Vec<String> = self
             .headings

@@ -1,5 +1,5 @@
-//! The log of TensorRT's `trtexec`. A run is a row, named by its model and the options that make
-//! another benchmark of it.
+//! Reads the log of TensorRT's `trtexec`. Each run is a row, which is identified by its model and
+//! by the options that make a different benchmark of it.
 
 use super::identity::{self, Candidate, model_name};
 use super::{Format, Sink, number, regex};
@@ -39,18 +39,21 @@ fn detect(text: &str) -> bool {
 struct Run {
     model: Option<String>,
     params: Params,
-    /// The other options and the model's folder, which count where they differ between runs.
+    /// The other options and the model's folder, which join the id only if they differ between
+    /// runs.
     settings: Params,
-    /// With its line.
+    /// The number of the line with the median GPU time, and that time.
     gpu_time: Option<(usize, Result<f64, String>)>,
     others: Vec<Metric>,
-    /// Up to TensorRT 7, a figure's `median:` is on a line below its name.
+    /// The metric whose section is open. Up to TensorRT 7, a figure's `median:` is on a line below
+    /// its name.
     section: Option<&'static str>,
-    /// Of `&&&& RUNNING`.
+    /// The number of the run's `&&&& RUNNING` line.
     started: Option<usize>,
 }
 
-/// The outer error is a run without figures, and why if it failed.
+/// The outer error stands for a run without figures, and holds the reason if the run failed. The
+/// inner one says why the headline could not be read.
 type Outcome = Result<Result<Vec<Metric>, String>, Option<&'static str>>;
 
 fn metric_name(label: &str) -> Option<&'static str> {
@@ -182,7 +185,8 @@ impl Run {
         }
     }
 
-    /// `passed` is None where the log does not say.
+    /// Turns the run into a row, or returns `None` if the log shows no run. `passed` is `None` if
+    /// the log does not say how the run ended.
     fn finish(
         self,
         line: usize,

@@ -1,4 +1,4 @@
-//! The table of TVM's Hexagon benchmarks, in its old and its new columns.
+//! Reads the table of TVM's Hexagon benchmarks, with either its old or its new columns.
 
 use indexmap::IndexMap;
 
@@ -41,8 +41,8 @@ fn read(text: &str, sink: &mut Sink) {
     let columns = FIGURES.map(|(_, names)| table.column(names));
     let notation = table.notation(&records, &columns);
 
-    // On standard output the table is printed again after each configuration. Those are not
-    // samples.
+    // On standard output the table is printed again after each configuration. Those repeats are not
+    // samples, so only the last counts.
     let latest: IndexMap<_, _> = records
         .iter()
         .map(|record| (table.params(record, is_figure), record))

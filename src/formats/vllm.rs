@@ -1,4 +1,4 @@
-//! vLLM's serving, throughput and latency benchmarks: their JSON, and what they print.
+//! Reads the JSON and the console output of vLLM's serving, throughput and latency benchmarks.
 
 use serde_json::{Value, json};
 
@@ -23,7 +23,8 @@ pub const CONSOLE: Format = Format::new(
     read_console,
 );
 
-/// Keys and their units. The first that a result has is its headline.
+/// The keys that are read as metrics, with their units. The first that a result has is its
+/// headline.
 const FIGURES: [(&str, &str); 10] = [
     ("output_throughput", "tok/s"),
     ("tokens_per_second", "tok/s"),
@@ -38,8 +39,9 @@ const FIGURES: [(&str, &str); 10] = [
 ];
 /// How many of the first [`FIGURES`] can be a headline. An object with none of them is no result.
 const HEADLINES: usize = 5;
-/// Always part of a serving run's identity, and part of it where they differ.
+/// These settings are always part of a serving run's id.
 const LOAD: [&str; 2] = ["request_rate", "max_concurrency"];
+/// These settings are part of a run's id only if they differ between the runs of one name.
 const WORKLOAD: [&str; 13] = [
     "batch_size",
     "dataset_name",
@@ -76,7 +78,7 @@ fn read_json(text: &str, sink: &mut Sink) {
     finish(results, sink);
 }
 
-/// The outer error is why the run failed.
+/// The outer error says why the run failed. The inner one says why its headline could not be read.
 type Outcome = Result<Result<Vec<Metric>, String>, String>;
 
 fn finish(results: Vec<Candidate<Outcome>>, sink: &mut Sink) {
@@ -88,6 +90,8 @@ fn finish(results: Vec<Candidate<Outcome>>, sink: &mut Sink) {
     }
 }
 
+/// Turns one result object into a row with its settings. Returns `None` if the object has no
+/// headline figure.
 fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<Outcome>> {
     let figure = |(key, unit): &(&str, &str)| {
         let value = result.get(key)?;
@@ -136,7 +140,8 @@ fn candidate(line: usize, result: &Value, sink: &mut Sink) -> Option<Candidate<O
         name => name.to_owned(),
     };
 
-    // With many requests gone, the rest are served faster.
+    // A run fails if a tenth of its requests did, because the remaining ones are then served
+    // faster.
     let outcome = match ["completed", "failed"].map(|key| json::number(&result[key])) {
         [Ok(0.0), _] => Err("no request succeeded".to_owned()),
         [Ok(good), Ok(bad)] if bad * 9.0 >= good => {
@@ -186,7 +191,7 @@ fn read_arguments(text: &str, result: &mut Value) {
     }
 }
 
-/// The JSON's key for a printed label.
+/// Returns the key that the JSON has for a printed label.
 fn key(label: &str) -> Option<String> {
     Some(match label {
         "successful requests" => "completed".to_owned(),
@@ -200,7 +205,7 @@ fn key(label: &str) -> Option<String> {
     })
 }
 
-/// Builds the object that the same run would have saved.
+/// Reads the console output by building, for each run, the JSON object that it would have saved.
 fn read_console(text: &str, sink: &mut Sink) {
     let mut results = Vec::new();
     let mut result = json!({});

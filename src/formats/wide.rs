@@ -1,10 +1,12 @@
-//! A history as a table: a line for each run, oldest first, and a column for each benchmark.
+//! Reads a history that is laid out as a table, with a line for each run, oldest first, and a
+//! column for each benchmark.
 
 use super::table::{SEPARATORS, Table};
 use super::{Sink, regex};
 use crate::model::{Better, Problem, text, unit};
 
-/// Headings of columns that say which run it is, although they may hold numbers.
+/// The headings of columns that identify a run. They are not benchmarks, although they may hold
+/// numbers.
 const LABELS: [&str; 12] = [
     "",
     "run",
@@ -19,16 +21,18 @@ const LABELS: [&str; 12] = [
     "version",
     "revision",
 ];
-/// How far down the header may be.
+/// The header and the first run must be within this many lines of the top.
 const MAX_TITLE_LINES: usize = 20;
 
 pub struct Column {
     pub name: String,
-    /// By a unit in the heading, as in `gemm (ms)`.
+    /// The direction that follows from a unit in the heading, as in `gemm (ms)`.
     pub better: Option<Better>,
     pub values: Vec<Option<f64>>,
 }
 
+/// Returns the benchmarks' columns, and the problems with their cells. The header is the last line
+/// with a letter or digit above the first line with a number.
 pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
     let text = text::as_lines(&text::decode(bytes));
     let has_number = |line: &str| {
@@ -87,7 +91,7 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Column>, Vec<Problem>), String> {
             })
             .collect();
 
-        // A column of words describes the runs.
+        // A column that is at least half words describes the runs, and is not a benchmark.
         let filled_count = cells.iter().flatten().count();
         let word_count = cells
             .iter()

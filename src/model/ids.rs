@@ -1,5 +1,5 @@
-//! Identifiers. Those that come from outside are checked once, here, because they end up in
-//! URLs, paths, store keys and git's arguments.
+//! The identifier types. Those that come from outside are checked once, here, because they end up
+//! in URLs, paths, store keys and git's arguments.
 
 use std::fmt;
 use std::str::FromStr;
@@ -74,7 +74,8 @@ checked_string!(
 );
 
 checked_string!(
-    /// `owner/name`. It changes when a repository is renamed, so state is keyed by [`RepoId`].
+    /// A repository's name in the form `owner/name`. It changes when the repository is renamed, so
+    /// state is keyed by [`RepoId`].
     RepoName,
     "a repository in the form owner/name",
     is_repo_name
@@ -95,7 +96,7 @@ checked_string!(
 );
 
 checked_string!(
-    /// One run of one stage on one testbed. Ids sort by the time at which they were made.
+    /// The id of one run of one stage on one testbed. Ids sort by the time at which they were made.
     RunId,
     "a run id",
     |text| text.len() == 20 && is_hex(text)
@@ -136,10 +137,11 @@ impl RunId {
 pub struct RepoId(pub u64);
 
 impl RepoId {
-    /// Far above GitHub's numbers, and still exact in JavaScript.
+    /// Stand-in ids start here. That is far above GitHub's numbers, and still exact in JavaScript.
     const MIN_STAND_IN: u64 = 1 << 52;
 
-    /// For a repository whose history is imported before GitHub has told of it.
+    /// Makes an id for a repository whose history is imported before GitHub has reported its real
+    /// id.
     pub fn stand_in(name: &RepoName) -> Self {
         let digest = Digest::of(&name.as_str().to_lowercase());
         Self(

@@ -1,4 +1,4 @@
-//! What running one case on one commit gave, and where it ran.
+//! The result of running one case on one commit, and the environment in which it ran.
 
 use std::fmt;
 
@@ -58,24 +58,24 @@ impl fmt::Display for Environment {
     }
 }
 
-/// How one device fared during a measurement.
+/// The clocks and temperature of one device during a measurement.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Telemetry {
-    /// Its index on its machine.
+    /// The device's index on its machine.
     pub device: String,
-    /// As last seen while the case ran or, for a short case, straight after it.
+    /// The core clock as last seen while the case ran or, for a short case, straight after it.
     pub core_mhz: Option<f64>,
     pub memory_mhz: Option<f64>,
-    /// The highest that was seen.
+    /// The highest temperature that was seen.
     pub celsius: Option<f64>,
     /// Every reason for lowered clocks that was seen.
     pub throttled: Vec<String>,
 }
 
 impl Telemetry {
-    /// Takes in a later reading. Clocks fall as soon as the work is over, so only those during it
-    /// count.
+    /// Merges in a later reading. Clocks fall as soon as the work is over, so they count only if
+    /// the device was still working.
     pub fn add(&mut self, later: &Self, working: bool) {
         if working {
             self.core_mhz = later.core_mhz;
@@ -92,7 +92,8 @@ impl Telemetry {
         self.throttled.dedup();
     }
 
-    /// A busy GPU sits at its power cap as a matter of course, so that is no slowdown.
+    /// Describes why the device was slowed down, if it was. A busy GPU normally sits at its power
+    /// cap, so that does not count.
     pub fn slowdown(&self) -> Option<String> {
         let reason = self
             .throttled
@@ -111,13 +112,13 @@ impl Telemetry {
     }
 }
 
-/// Why a case did not run to a good end.
+/// The reason why a case did not finish successfully.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "why", content = "detail")]
 pub enum Failure {
     Exit(i32),
     Signal(i32),
-    /// After this many seconds.
+    /// The command timed out after this many seconds.
     Timeout(f64),
     NoResults,
     Build(Box<Failure>),
@@ -125,7 +126,8 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// The case's own command never started, so this says nothing about the case.
+    /// Returns whether the failure came before the case's own command started. Such a failure says
+    /// nothing about the case.
     pub fn before_the_case(&self) -> bool {
         matches!(self, Self::Build(_) | Self::Checkout(_))
     }
@@ -144,7 +146,7 @@ impl fmt::Display for Failure {
     }
 }
 
-/// One case on one commit, with its repeats merged into samples.
+/// The result of one case on one commit, with its repeats merged into samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Measurement {
@@ -156,11 +158,12 @@ pub struct Measurement {
     /// The last lines of output, kept when something failed.
     #[serde(skip_serializing_if = "is_default")]
     pub tail: String,
-    /// How long the case ran, warm-up included and build not.
+    /// How long the case ran. This includes the warm-up but not the build.
     pub seconds: f64,
     #[serde(skip_serializing_if = "is_default")]
     pub devices: Vec<Telemetry>,
-    /// Why its timings say more about the machine than about the code. It is never reused.
+    /// The reason why the timings say more about the machine than about the code, if they do. A
+    /// disturbed measurement is never reused.
     #[serde(skip_serializing_if = "is_default")]
     pub disturbed: Option<String>,
 }
@@ -178,8 +181,9 @@ impl Measurement {
         self.rows.iter().any(|row| row.status == Status::Fail)
     }
 
-    /// The failure, unless it is only the exit status with which a test tool reports failed rows.
-    /// The shell reports a missing command or a signal as 126 and above.
+    /// Returns the failure, unless it is only the exit status with which a test tool reports failed
+    /// rows. The shell reports a missing command or a signal as 126 and above, so those always
+    /// count.
     pub fn crash(&self) -> Option<&Failure> {
         let failure = self.failure.as_ref()?;
         if matches!(failure, Failure::Exit(..126)) && self.has_failed_rows() {
@@ -193,7 +197,7 @@ impl Measurement {
     }
 }
 
-/// Both sides run again, one straight after the other on one device.
+/// A re-run of both sides, one straight after the other on the same device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pair {
     pub base: Measurement,
@@ -205,7 +209,7 @@ pub struct Pair {
 #[serde(default)]
 pub struct CaseEvidence {
     pub params: Params,
-    /// The config's reason for not running it.
+    /// The config's reason for not running the case.
     #[serde(skip_serializing_if = "is_default")]
     pub skipped: Option<String>,
     pub head: Option<Measurement>,
@@ -215,7 +219,7 @@ pub struct CaseEvidence {
 }
 
 impl CaseEvidence {
-    /// The first measurement of a side, and then its re-runs.
+    /// Returns the first measurement of a side, followed by its re-runs.
     pub fn measurements(&self, side: Side) -> impl Iterator<Item = &Measurement> {
         let first = match side {
             Side::Head => &self.head,

@@ -1,4 +1,4 @@
-//! The words that every other module shares. Nothing here does I/O or reads a clock.
+//! The types that every other module shares. Nothing here does I/O or reads a clock.
 
 mod ids;
 mod measurement;
@@ -17,7 +17,8 @@ pub use stage_key::StageKey;
 pub use subject::{Subject, Target, Task};
 pub use unit::Better;
 
-/// For `skip_serializing_if`. Leaving defaults out keeps digests the same when a field is added.
+/// Returns whether a value is its type's default, for use with `skip_serializing_if`. Leaving
+/// defaults out keeps digests the same when a field is added.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

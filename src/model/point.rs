@@ -1,4 +1,4 @@
-//! A point in a branch's history: one run of one stage, and its values.
+//! A point in a branch's history is one run of one stage, with the values that it measured.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,12 @@ pub enum Provenance {
     #[default]
     Push,
     Nightly,
-    /// Measured by another tool, so neither its environment nor its method is known for sure.
+    /// Another tool measured the point, so neither its environment nor its method is known for
+    /// sure.
     Import,
 }
 
-/// What was run, where and when.
+/// Describes what was run, where and when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunMeta {
     pub run: RunId,
@@ -39,28 +40,29 @@ impl RunMeta {
         track(&self.branch, &self.stage, self.testbed.as_ref())
     }
 
-    /// Its place in its track: by the commit's date, and then by the run's.
+    /// Returns a key that sorts the run within its track: by the commit's date, and then by the
+    /// run's.
     pub fn position(&self) -> String {
         format!("{}-{}", position_at(self.commit.date.as_second()), self.run)
     }
 }
 
-/// Names the runs of one stage on one testbed and branch.
+/// Returns the id of a track, which is all the runs of one stage on one testbed and branch.
 pub fn track(branch: &str, stage: &str, testbed: Option<&Testbed>) -> Digest {
     Digest::of(&(branch, stage, testbed))
 }
 
-/// Names one metric of one row, within a track.
+/// Returns the id of a series, which is one metric of one row within a track.
 pub fn series(row: &RowId, metric: &str) -> Digest {
     Digest::of(&(row, metric))
 }
 
-/// What the positions of one second's commits start with.
+/// Returns the prefix that the positions of all commits from this second share.
 pub fn position_at(second: i64) -> String {
     format!("{second:012}")
 }
 
-/// What a value measures.
+/// Says which row and metric a value belongs to, and how to interpret it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Label {
     #[serde(flatten)]
@@ -68,7 +70,7 @@ pub struct Label {
     pub metric: String,
     pub unit: String,
     pub better: Better,
-    /// It is kept and can be looked at, but is not judged.
+    /// A secondary value is stored and can be viewed, but is not judged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secondary: bool,
 }

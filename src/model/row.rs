@@ -1,4 +1,4 @@
-//! One benchmark or check, as every format is read into.
+//! A row is one benchmark or check with its metrics. Every format is read into rows.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::unit::{self, Better};
 use super::{is_default, stats};
 
-/// In one row. Further ones are dropped.
+/// The most metrics that one row can have. Further ones are dropped.
 pub const MAX_METRICS: usize = 64;
 
 pub type Params = BTreeMap<String, String>;
 
-/// What makes a row the same row from run to run, within a stage and testbed.
+/// The name and parameters that identify a row from run to run, within one stage and testbed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RowId {
     pub name: String,
@@ -33,7 +33,7 @@ impl RowId {
         Self::new(name, Params::new())
     }
 
-    /// `batch=64 dtype=f16`.
+    /// Returns the parameters as text, such as `batch=64 dtype=f16`.
     pub fn params_text(&self) -> String {
         let pairs: Vec<String> = self
             .params
@@ -43,7 +43,8 @@ impl RowId {
         pairs.join(" ")
     }
 
-    /// Adds a case's values. Where the tool reported another value under the same key, both stay.
+    /// Adds a case's parameters to the row's. If the tool reported another value under the same
+    /// key, both stay, and the case's key gets the prefix `case.`.
     pub fn within(mut self, case: &Params) -> Self {
         for (key, value) in case {
             let clash = self
@@ -71,18 +72,18 @@ impl fmt::Display for RowId {
     }
 }
 
-/// Ordered so that the greater status wins when a row is repeated.
+/// How a row ended. When a row is repeated, the status that is listed later here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Skip,
     Pass,
-    /// Measured.
+    /// The row was measured.
     Ok,
     Fail,
 }
 
-/// Which of the two comments a row belongs in.
+/// Which of the two pull request comments a row belongs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -104,18 +105,20 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metric {
     pub name: String,
-    /// The median of `samples`, unless the tool gave its own.
+    /// This is the median of `samples`, unless the tool gave a value of its own.
     pub value: f64,
     pub unit: String,
     pub better: Better,
     pub samples: Vec<f64>,
-    /// The standard deviation of `value`, where a tool tells of that instead of giving samples.
+    /// The standard deviation of `value`, if the tool reports that instead of samples.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sigma: Option<f64>,
-    /// Neither the file nor the config says which way is better.
+    /// Whether `better` is a guess, because neither the file nor the config says which way is
+    /// better.
     #[serde(default, skip_serializing_if = "is_default")]
     pub guessed: bool,
-    /// Judged like the first metric, because the format does not rank them.
+    /// Whether this metric is judged like the row's first one, because the format does not rank its
+    /// metrics.
     #[serde(default, skip_serializing_if = "is_default")]
     pub coequal: bool,
 }
@@ -134,7 +137,7 @@ impl Metric {
         }
     }
 
-    /// None without samples.
+    /// Makes a metric whose value is the median of the samples. Returns `None` if there are none.
     pub fn sampled(name: &str, samples: Vec<f64>, unit: &str, better: Better) -> Option<Self> {
         if samples.is_empty() {
             return None;
@@ -147,7 +150,8 @@ impl Metric {
         })
     }
 
-    /// The factor that takes `other` into this metric's unit, if the two are the same metric.
+    /// Returns the factor that converts `other` to this metric's unit, or `None` if the two are
+    /// different metrics.
     pub fn scale_of(&self, other: &Self) -> Option<f64> {
         if self.name != other.name {
             return None;
@@ -161,15 +165,16 @@ pub struct Row {
     #[serde(flatten)]
     pub id: RowId,
     pub status: Status,
-    /// The first is the headline.
+    /// The row's metrics, of which the first is the headline.
     pub metrics: Vec<Metric>,
-    /// Why it failed or was skipped.
+    /// The reason why the row failed or was skipped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub note: Option<String>,
-    /// Set where the format or the config decides. Otherwise the status does.
+    /// The comment that the row belongs in, if the format or the config decides that. Otherwise the
+    /// status decides.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kind: Option<Kind>,
-    /// The result file that it came from, where there may be several.
+    /// The result file that the row came from, if there may be several.
     #[serde(default, skip_serializing_if = "is_default")]
     pub file: Option<String>,
 }
@@ -198,7 +203,8 @@ impl Row {
         }
     }
 
-    /// Its identity where another file has the same row.
+    /// Returns the row's id with its file as a parameter, for when another file has a row with the
+    /// same id.
     pub fn id_in_file(&self) -> RowId {
         let mut params = Params::new();
         if let Some(file) = &self.file {
@@ -207,7 +213,7 @@ impl Row {
         self.id.clone().within(&params)
     }
 
-    /// This row's value of another row's metric, in that metric's unit.
+    /// Returns this row's value for another row's metric, converted to that metric's unit.
     pub fn value_of(&self, metric: &Metric) -> Option<f64> {
         self.metrics
             .iter()
@@ -215,7 +221,8 @@ impl Row {
     }
 }
 
-/// Rows in the order in which they first came. A repeated row adds samples.
+/// Collects rows in the order in which they first appear. A repeated row adds its samples to the
+/// first one. The flag beside each row says whether it was repeated.
 #[derive(Debug, Default)]
 pub struct RowSet(IndexMap<RowId, (Row, bool)>);
 
@@ -246,7 +253,7 @@ impl RowSet {
         }
     }
 
-    /// Its values are those that came first.
+    /// Returns a row with the values that it had when it first appeared.
     pub fn get(&self, id: &RowId) -> Option<&Row> {
         self.0.get(id).map(|(row, _)| row)
     }
@@ -255,6 +262,8 @@ impl RowSet {
         self.0.len()
     }
 
+    /// Returns the rows. Each metric of a repeated row takes the median of all its samples as its
+    /// value.
     pub fn into_rows(self) -> Vec<Row> {
         let finish = |(mut row, repeated): (Row, bool)| {
             if repeated {
@@ -273,7 +282,7 @@ impl RowSet {
 pub struct Problem {
     #[serde(default, skip_serializing_if = "is_default")]
     pub file: Option<String>,
-    /// Counted from 1. None where the whole file is meant.
+    /// The line's number, counted from 1. It is `None` if the problem concerns the whole file.
     pub line: Option<usize>,
     pub message: String,
 }

@@ -1,8 +1,8 @@
-//! Small summaries of a slice. Each gives NaN where there are too few values.
+//! Summary statistics of a slice. Each function returns NaN if there are too few values.
 
 use statrs::statistics::Statistics;
 
-/// No timing is steadier than this from run to run.
+/// The least relative noise that is assumed, since no timing is steadier than this from run to run.
 pub const QUIETEST: f64 = 0.002;
 
 pub fn median(values: &[f64]) -> f64 {
@@ -36,8 +36,8 @@ pub fn deviation(values: &[f64]) -> f64 {
     values.std_dev()
 }
 
-/// The standard deviation from run to run. It comes from the steps between runs, and from a
-/// quantile of them, so that a shift or a spike is only one or two among many.
+/// Estimates the standard deviation from run to run. The estimate comes from a quantile of the
+/// steps between consecutive runs, so a shift or a spike is only one or two steps among many.
 pub fn noise(runs: &[f64]) -> f64 {
     let steps: Vec<f64> = runs
         .windows(2)

@@ -1,4 +1,4 @@
-//! Text that comes from users and their tools.
+//! Cleans and formats text that comes from users and their tools.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,8 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
-/// What a terminal would show: no colour codes, and of a line that was redrawn only the last state.
+/// Returns what a terminal would show: the text without colour codes, and only the last state of a
+/// line that was redrawn.
 pub fn as_shown(text: &str) -> String {
     let stripped: String = anstream::adapter::strip_str(text).collect();
     let mut shown = String::with_capacity(stripped.len());
@@ -18,8 +19,8 @@ pub fn as_shown(text: &str) -> String {
     shown
 }
 
-/// Without colour codes and no-break spaces, and with every kind of line end as `\n`. A redrawn
-/// line becomes several.
+/// Prepares text for the readers. It removes colour codes, turns no-break spaces into spaces, and
+/// turns every kind of line end into `\n`, so a redrawn line becomes several.
 pub fn as_lines(text: &str) -> String {
     let stripped = anstream::adapter::strip_str(text)
         .collect::<String>()
@@ -34,7 +35,7 @@ pub fn as_lines(text: &str) -> String {
     lines
 }
 
-/// At most `max_chars` characters, the last of them an ellipsis if any were cut.
+/// Shortens text to at most `max_chars` characters. If any were cut, the last one is an ellipsis.
 pub fn shorten(text: &str, max_chars: usize) -> Cow<'_, str> {
     match text.chars().nth(max_chars) {
         None => text.into(),
@@ -46,7 +47,8 @@ pub fn shorten(text: &str, max_chars: usize) -> Cow<'_, str> {
     }
 }
 
-/// One line, without the characters that move the cursor or reverse the text around them.
+/// Makes text a single line. Characters that move the cursor or reverse the text around them become
+/// spaces.
 pub fn one_line(text: &str) -> String {
     let unsafe_char = |c: char| {
         c.is_control()
@@ -58,7 +60,8 @@ pub fn one_line(text: &str) -> String {
         .collect()
 }
 
-/// A spreadsheet would run a cell that starts like a formula. The apostrophe marks it as text.
+/// Escapes text for a CSV cell. A spreadsheet would run a cell that starts like a formula, so an
+/// apostrophe marks such a cell as text.
 pub fn to_cell(text: &str) -> String {
     if is_formula(text.trim_start_matches('\'')) {
         format!("'{text}")
@@ -78,12 +81,12 @@ fn is_formula(text: &str) -> bool {
     text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err()
 }
 
-/// `1 row`, `2 rows`.
+/// Returns a count with its noun, such as `1 row` or `2 rows`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// A length of time, to the precision that a reader wants.
+/// Formats a length of time in seconds, minutes or hours, rounded for a person to read.
 pub fn duration(seconds: f64) -> String {
     match seconds {
         ..9.95 => format!("{seconds:.1} s").replace(".0 ", " "),

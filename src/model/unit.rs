@@ -1,9 +1,10 @@
-//! Units: which can be converted into each other, and which way is better.
+//! Parses units, to tell which can be converted into each other and which direction is better.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+/// Whether a lower or a higher value of a metric is an improvement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Better {
@@ -12,7 +13,7 @@ pub enum Better {
 }
 
 impl Better {
-    /// 1 if a greater value is worse, else -1.
+    /// Returns 1 if a greater value is worse, and -1 if it is better.
     pub fn sign(self) -> f64 {
         match self {
             Self::Lower => 1.0,
@@ -21,14 +22,14 @@ impl Better {
     }
 }
 
-/// A unit as `scale` `what` per `per_scale` `per`. Sizes are in bytes, and times in picoseconds so
-/// that every scale is a whole number and converts exactly.
+/// A parsed unit, which reads as "`scale` of `what` for each `per_scale` of `per`". Sizes are in
+/// bytes and times in picoseconds, so that every scale is a whole number and converts exactly.
 #[derive(Debug)]
 struct Unit {
     scale: f64,
     per_scale: f64,
     what: Quantity,
-    /// Two for `tokens/s/GPU`.
+    /// The quantities below the fraction line. `tokens/s/GPU` has two.
     per: Vec<Quantity>,
 }
 
@@ -39,7 +40,7 @@ enum Quantity {
     Count(String),
 }
 
-/// The one spelling under which a unit is stored and shown.
+/// Returns the one spelling under which a unit is stored and shown, such as `us` for `µsec`.
 pub fn spelling(unit: &str) -> String {
     let parts = unit
         .split('/')
@@ -48,7 +49,8 @@ pub fn spelling(unit: &str) -> String {
     parts.flat_map(|part| ["/", part]).skip(1).collect()
 }
 
-/// What to multiply a value in `from` with to have it in `to`, if they measure the same thing.
+/// Returns the factor that converts a value in `from` to one in `to`, or `None` if the two units
+/// measure different things.
 pub fn factor(from: &str, to: &str) -> Option<f64> {
     if from == to {
         return Some(1.0);
@@ -68,7 +70,8 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     Some((from.scale / to.scale) * (to.per_scale / from.per_scale))
 }
 
-/// A rate is better higher, and a time or size lower. Other units do not tell.
+/// Returns the direction that a unit implies: a rate is better when higher, and a time or size when
+/// lower. Other units imply none.
 pub fn direction(unit: &str) -> Option<Better> {
     match family(unit) {
         "rate" => Some(Better::Higher),
@@ -77,7 +80,7 @@ pub fn direction(unit: &str) -> Option<Better> {
     }
 }
 
-/// A name for a metric that has none but its unit.
+/// Returns `rate`, `time`, `size` or `value`. This names a metric of which only the unit is known.
 pub fn family(unit: &str) -> &'static str {
     let unit = parse(unit);
     match unit.what {
@@ -105,7 +108,8 @@ fn parse(unit: &str) -> Unit {
     }
 }
 
-/// The counted thing in a rate that is written as one word, such as `TFlops`, `qps` or `Gbps`.
+/// Returns the thing that is counted in a rate written as one word, such as `TFlops`, `qps` or
+/// `Gbps`.
 fn per_second(unit: &str) -> Option<&str> {
     let lower = unit.to_ascii_lowercase();
     let cut = |letters: usize| Some(&unit[..unit.len() - letters]);
@@ -118,6 +122,8 @@ fn per_second(unit: &str) -> Option<&str> {
     }
 }
 
+/// Parses one word of a unit into its scale and what it measures. An unknown word is a count of
+/// things of that name.
 fn quantity(word: &str) -> (f64, Quantity) {
     if let Some((scale, _)) = time(word) {
         return (scale, Quantity::Time);
@@ -150,6 +156,7 @@ fn quantity(word: &str) -> (f64, Quantity) {
     (1.0, Quantity::Count(counted.to_owned()))
 }
 
+/// Returns the factor that a prefix such as `k` or `gi` stands for.
 fn multiple(prefix: &str) -> Option<f64> {
     let (letter, base) = prefix
         .strip_suffix('i')
@@ -160,8 +167,10 @@ fn multiple(prefix: &str) -> Option<f64> {
     Some(base.powi(power as i32))
 }
 
+/// Returns a time unit's length in picoseconds, and its standard spelling.
 fn time(word: &str) -> Option<(f64, &'static str)> {
-    // The micro sign and the Greek letter look alike, and capitals turn both into a third.
+    // The micro sign and the Greek letter mu look alike, and in capitals both become a third
+    // character.
     let is_plain = word.bytes().all(|byte| byte.is_ascii_lowercase());
     let word: Cow<str> = if is_plain {
         word.into()
