@@ -4,8 +4,10 @@
 //! [`main`] is all of its interface. `docs/architecture.md` maps the modules.
 
 mod cli;
+mod clock;
 mod config;
 mod engine;
+mod error;
 mod exchange;
 mod formats;
 mod github;
