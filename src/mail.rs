@@ -23,8 +23,8 @@ use crate::model::text;
 /// Limits one whole conversation with the mail server. lettre's own limit covers only connecting.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Letter<'a> {
-    /// The id is the same at every try, so that a mail program shows a repeated letter once.
+pub struct Email<'a> {
+    /// The id is the same at every try, so that a mail program shows a repeated email once.
     pub id: &'a str,
     pub date: Timestamp,
     pub to: &'a [String],
@@ -127,11 +127,11 @@ impl Mailer {
         Ok(())
     }
 
-    /// Sends the letter to the recipients that are not in `reached`, and adds to `reached` each one
+    /// Sends the email to the recipients that are not in `reached`, and adds to `reached` each one
     /// that the mail server accepts. Calling it again after an error therefore skips those who have
-    /// the letter.
-    pub async fn send(&self, letter: &Letter<'_>, reached: &mut Vec<String>) -> anyhow::Result<()> {
-        let message = self.message(letter)?;
+    /// the email.
+    pub async fn send(&self, email: &Email<'_>, reached: &mut Vec<String>) -> anyhow::Result<()> {
+        let message = self.message(email)?;
         let mut left = message.envelope().to().to_vec();
         left.sort();
         left.dedup();
@@ -161,7 +161,7 @@ impl Mailer {
         result
     }
 
-    fn message(&self, letter: &Letter) -> anyhow::Result<Message> {
+    fn message(&self, email: &Email) -> anyhow::Result<Message> {
         let base64 = |bytes: Vec<u8>| {
             Body::new_with_encoding(bytes, ContentTransferEncoding::Base64)
                 .map_err(|_| anyhow!("base64 takes any bytes"))
@@ -174,26 +174,22 @@ impl Mailer {
             )
         };
 
-        let (name, kind, content) = letter.attachment.clone();
+        let (name, kind, content) = email.attachment.clone();
         let bodies = MultiPart::alternative()
-            .singlepart(part(ContentType::TEXT_PLAIN, letter.text)?)
-            .singlepart(part(ContentType::TEXT_HTML, letter.html)?);
+            .singlepart(part(ContentType::TEXT_PLAIN, email.text)?)
+            .singlepart(part(ContentType::TEXT_HTML, email.html)?);
         let attachment =
             Attachment::new(name.to_owned()).body(base64(content)?, ContentType::parse(kind)?);
 
         let mut message = Message::builder()
             .from(self.from.clone())
-            .date(letter.date.try_into()?)
-            .message_id(Some(format!(
-                "<{}@{}>",
-                letter.id,
-                self.from.email.domain()
-            )))
-            .subject(text::one_line(letter.subject));
-        for address in letter.to {
+            .date(email.date.try_into()?)
+            .message_id(Some(format!("<{}@{}>", email.id, self.from.email.domain())))
+            .subject(text::one_line(email.subject));
+        for address in email.to {
             message = message.to(mailbox(address)?);
         }
-        for address in letter.cc {
+        for address in email.cc {
             message = message.cc(mailbox(address)?);
         }
 

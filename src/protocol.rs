@@ -9,9 +9,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use crate::config::launcher::LauncherSettings;
 use crate::config::runner::Forks;
 use crate::config::settings::RepoPattern;
 use crate::config::{Case, Limits, Patterns, Recipe};
+use crate::error::Error;
 use crate::model::{
     CaseEvidence, Commit, Digest, Environment, Measurement, RepoId, RepoName, RunId, Sha, Side,
     Subject, Testbed, is_default,
@@ -160,6 +162,22 @@ pub struct Requirements {
     pub devices: Option<usize>,
 }
 
+/// What the runners that a launcher starts can take. The scheduler gives each the devices that its
+/// job asks for.
+impl From<&LauncherSettings> for Capabilities {
+    fn from(launcher: &LauncherSettings) -> Self {
+        Self {
+            labels: launcher.labels.clone(),
+            forks: launcher.forks,
+            repos: launcher.repos.clone(),
+            containers: launcher.containers,
+            processes: true,
+            devices: usize::MAX,
+            ..Self::default()
+        }
+    }
+}
+
 impl Capabilities {
     pub fn uses_container(&self, has_image: bool, trusted: bool) -> bool {
         has_image || !self.processes || (!trusted && self.forks != Forks::Process)
@@ -229,8 +247,14 @@ pub enum JobApiError {
     #[error("{0}")]
     Refused(String),
     /// The failure may pass, so the call is worth another try.
-    #[error("{0:#}")]
-    Unavailable(#[from] anyhow::Error),
+    #[error("{0}")]
+    Unavailable(Error),
+}
+
+impl From<Error> for JobApiError {
+    fn from(error: Error) -> Self {
+        Self::Unavailable(error)
+    }
 }
 
 /// A call to one method of [`JobApi`], as JSON. The response is that method's result.

@@ -10,10 +10,10 @@ use serde_json::json;
 
 use super::{Verdict, print, serve};
 use crate::config::{Percent, Policy, Tuning};
-use crate::engine::history::{self, Reader, transfer};
 use crate::formats::wide;
 use crate::model::{Better, Problem, RepoName, StageKey, text};
 use crate::report::{backtest as words, markdown, terminal};
+use crate::state::{State, service, transfer};
 use crate::trend::Track;
 use crate::verdict::backtest::{self, Backtest, PLANTED, Series, WARM_UP};
 
@@ -46,14 +46,17 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             from_file(file, args.better.as_deref())?,
         )],
         (None, repo) => {
-            let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
-            let repo = transfer::repositories(&store, repo.as_ref())
+            let database =
+                serve::existing_database(&serve::settings(args.config.as_deref())?).await?;
+            let repo = transfer::repositories(&database, repo.as_ref())
                 .await?
                 .remove(0);
 
+            let state = State::<service::Query>::new(&database);
             let mut histories = Vec::new();
-            for newest in history::tracks(&store, repo.id).await? {
-                let runs = Reader::backwards(&store, repo.id, &newest.track(), "")
+            for newest in state.tracks(repo.id).await? {
+                let runs = state
+                    .points_backwards(repo.id, &newest.track(), "")
                     .take(usize::MAX)
                     .await?;
                 histories.extend(from_track(&Track::of(&runs, |label| !label.secondary)));

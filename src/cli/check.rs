@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 
 use super::{Verdict, checkout_root, print, read_text};
+use crate::clock::Clock;
 use crate::config::{self, Config, ConfigError, Stage};
 use crate::formats;
 use crate::model::{Row, StageKey, text};
@@ -63,7 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
 
     let night = config.nightly.as_ref().and_then(|nightly| {
         let next = nightly
-            .next(jiff::Timestamp::now())?
+            .next(Clock::system().now())?
             .to_zoned_datetime(nightly.timezone.0.clone());
         Some(format!(
             "The next night is on {}.\n",

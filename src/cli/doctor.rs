@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{Verdict, print, serve};
+use crate::clock::Clock;
 use crate::config::settings::Settings;
 use crate::github::{App, requirements};
 use crate::mail::Mailer;
@@ -59,7 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let key = serve::credentials(&mut settings).and_then(|credentials| {
         let credentials = credentials.ok_or_else(|| anyhow::anyhow!("there are no credentials"))?;
         Ok((
-            App::new(&settings.github.api, credentials)?,
+            App::new(&settings.github.api, credentials, Clock::system())?,
             "it signs".to_owned(),
         ))
     });
@@ -195,13 +196,16 @@ async fn github(app: &App, settings: &Settings, findings: &mut Findings) {
 async fn store(settings: &Settings, findings: &mut Findings) {
     let tried = async {
         runner::private_folder(&settings.data_dir)?;
-        let store = serve::open_store(settings).await?;
-        store.put("doctor", &jiff::Timestamp::now()).await?;
+        let database = serve::open_database(settings).await?;
         Ok((
-            store.risks().await?,
+            database.diagnose().await?,
             format!(
                 "{} can be read and written",
-                if store.is_shared() { "Redis" } else { "SQLite" }
+                if database.is_shared() {
+                    "Redis"
+                } else {
+                    "SQLite"
+                }
             ),
         ))
     };

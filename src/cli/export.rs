@@ -4,9 +4,9 @@ use std::io::{BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 
 use super::{Verdict, serve};
-use crate::engine::history::transfer;
 use crate::exchange::{Item, lines, table};
 use crate::model::RepoName;
+use crate::state::transfer;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,8 +25,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
-    let store = serve::existing_store(&serve::settings(args.config.as_deref())?).await?;
-    transfer::repositories(&store, args.repo.as_ref()).await?;
+    let database = serve::existing_database(&serve::settings(args.config.as_deref())?).await?;
+    transfer::repositories(&database, args.repo.as_ref()).await?;
     let mut out = BufWriter::new(std::io::stdout());
     let as_table = args.format.eq_ignore_ascii_case("csv");
     if as_table {
@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         Item::Archived { .. } | Item::Record { .. } => Ok(()),
     };
 
-    let written = transfer::export(&store, args.repo.as_ref(), args.all, write)
+    let written = transfer::export(&database, args.repo.as_ref(), args.all, write)
         .await
         .and_then(|()| Ok(out.flush()?));
     match written {

@@ -9,14 +9,15 @@ use secrecy::ExposeSecret;
 use walkdir::WalkDir;
 
 use super::{Verdict, print, read_text, serve};
+use crate::clock::Clock;
 use crate::config::settings::Settings;
-use crate::engine::RepoRecord;
-use crate::engine::history::transfer::Importer;
+
 use crate::exchange::{self, Item, Reading, Target, lines, migraphx};
 use crate::github::App;
 use crate::model::{Problem, RepoName, Testbed, text};
 use crate::protocol::Source;
 use crate::runner::git::Git;
+use crate::state::transfer::{self, Importer};
 
 /// Of a file that is read whole, and of one line of an export, which is read line by line.
 const MAX_BYTES: u64 = 1 << 30;
@@ -78,15 +79,15 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         );
     }
 
-    let store = serve::open_store(&settings).await?;
-    let default_branches = RepoRecord::all(&store)
+    let database = serve::open_database(&settings).await?;
+    let default_branches = transfer::repositories(&database, None)
         .await?
         .into_iter()
         .map(|repo| (repo.name, repo.default_branch))
         .collect();
 
     // A date without a zone may be a day ahead.
-    let latest = Some(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24));
+    let latest = Some(Clock::system().now() + jiff::SignedDuration::from_hours(24));
     let target = Target {
         repo: args.repo,
         branch: args.branch,
@@ -97,7 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     };
 
     let mut import = Import {
-        importer: Importer::new(store, args.from_backup),
+        importer: Importer::new(database, args.from_backup),
         target,
         from_backup: args.from_backup,
         runs: [0; 2],
@@ -163,7 +164,11 @@ impl Import {
     async fn backups(&mut self, settings: &mut Settings) -> anyhow::Result<()> {
         let credentials = serve::credentials(settings)?;
         let hint = "the App's credentials are not set; set them, or clone the backup repository and import that folder";
-        let app = App::new(&settings.github.api, credentials.context(hint)?)?;
+        let app = App::new(
+            &settings.github.api,
+            credentials.context(hint)?,
+            Clock::system(),
+        )?;
         ensure!(
             !settings.backup_repos().is_empty(),
             "no backup repository is set; set BENCHWARDEN_BACKUP_REPO"

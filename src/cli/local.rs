@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::clock::Clock;
 use crate::model::{Environment, Measurement, text};
 use crate::plan::Run;
 use crate::protocol::{Assignment, Capabilities, Claim, JobApi, JobApiError, Source, Step};
@@ -152,7 +153,7 @@ impl JobApi for LocalApi {
                 measurements
                     .iter()
                     .for_each(|(step, measurement)| time.count(*step, measurement, false));
-                let now = jiff::Timestamp::now();
+                let now = Clock::system().now();
                 let outcome = run
                     .spec
                     .outcome(environment, now, time, comparison, session.cases);

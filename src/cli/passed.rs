@@ -1,6 +1,7 @@
 //! `benchwarden passed` prints the contexts that have passed on a commit.
 
 use super::{Verdict, print};
+use crate::clock::Clock;
 use crate::config::settings::GitHubUrls;
 use crate::github::{Client, Repo};
 use crate::model::{RepoName, text};
@@ -38,7 +39,10 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         ""
     };
 
-    let api = Repo::new(Client::new(&urls.api, token.map(Into::into))?, &args.repo);
+    let api = Repo::new(
+        Client::new(&urls.api, token.map(Into::into), Clock::system())?,
+        &args.repo,
+    );
     let mut pauses = [500, 1500].into_iter();
     let (statuses, checks) = loop {
         let lists = tokio::try_join!(api.statuses(&args.sha), api.check_runs(&args.sha));

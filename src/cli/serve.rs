@@ -1,26 +1,32 @@
 //! `benchwarden serve`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
 use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 
 use super::{Verdict, read_text, stop_on_signal};
+use crate::app::{self, Parts, Services};
+use crate::clock::Clock;
 use crate::config::settings::{Key, Settings};
-use crate::engine::Engine;
 use crate::github::{App, Credentials};
 use crate::mail::Mailer;
+use crate::metrics::Metrics;
 use crate::runner::{self, Runner, Shift};
 use crate::server::Server;
 use crate::server::setup::{self, Setup};
+use crate::state::Database;
 use crate::store::Store;
+use crate::token::random_token;
 
 const STORE: &str = "benchwarden.sqlite";
 /// How long requests that are under way get to finish.
-const DRAIN: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,94 +47,114 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     hide_from_jobs();
     let stop = stop_on_signal()?;
+
     let mut settings = settings(args.config.as_deref())?;
     settings.listen = args.listen.unwrap_or(settings.listen);
     settings.data_dir = args.data_dir.unwrap_or(settings.data_dir);
-    let app = credentials(&mut settings)?
-        .map(|credentials| App::new(&settings.github.api, credentials))
+    let github_app = credentials(&mut settings)?
+        .map(|credentials| App::new(&settings.github.api, credentials, Clock::system()))
         .transpose()?;
     let mailer = Mailer::new(&settings)?;
     if mailer.is_none() && !settings.all_recipients().is_empty() {
         tracing::warn!("there are recipients but no SMTP_URL, so no mail is sent");
     }
-    let listener = TcpListener::bind(&settings.listen)
-        .await
-        .with_context(|| format!("cannot listen on {}", settings.listen))?;
+
+    let listener = bind(&settings.listen).await?;
     let address = listener.local_addr()?;
     let public_url = settings
         .public_url
         .clone()
         .unwrap_or_else(|| format!("http://{address}"));
-    let seat = runner::occupy(&settings.data_dir)?;
-    let store = open_store(&settings).await?;
-    // Replicas may have been copied from one disk, so that cannot name them.
-    let node = if store.is_shared() {
-        crate::engine::random_token()?
-    } else {
-        seat.id.clone()
-    };
-    let engine = Engine::new(settings, public_url, store, mailer, node);
 
-    let settings = &engine.settings;
-    let mut runner = None;
-    if !args.no_runner {
-        let own = Runner::open(
-            runner::occupy(&settings.data_dir.join("runner"))?,
-            settings.runner.clone(),
-            engine.clone(),
-        )
-        .await?;
-        tracing::info!("{}", own.describe());
-        // If the store is down, the runner says so itself when it asks for work.
-        drop(engine.register_runner(&own.capabilities()).await);
-        runner = Some(own);
-    }
-    let setup = app.is_none().then(Setup::new).transpose()?;
+    let data_dir = runner::occupy(&settings.data_dir)?;
+    let database = open_database(&settings).await?;
+    // Replicas may have been copied from one disk, so the folder's id cannot name them.
+    let node = if database.is_shared() {
+        random_token()?
+    } else {
+        data_dir.id.clone()
+    };
+    let (services, loops) = app::build(Parts {
+        settings: Arc::new(settings),
+        database,
+        mailer,
+        public_url,
+        node,
+    });
+    let runner = if args.no_runner {
+        None
+    } else {
+        Some(built_in_runner(&services).await?)
+    };
+
+    let setup = github_app.is_none().then(Setup::new).transpose()?;
     tracing::info!("listening on http://{address}");
     if let Some(setup) = &setup {
+        let link = setup.link(&services.links.public_url);
         super::print(&format!(
-            "There are no credentials yet. To register the GitHub App, open\n\n  {}\n\n",
-            setup.link(&engine.public_url)
+            "There are no credentials yet. To register the GitHub App, open\n\n  {link}\n\n"
         ))?;
     }
-    if let Some(app) = app {
-        engine.set_app(app);
+    if let Some(github_app) = github_app {
+        services.installations.set_app(github_app);
     }
 
-    let server = std::sync::Arc::new(Server {
-        engine: engine.clone(),
+    let server = Server {
+        services,
         setup,
         stop: stop.clone(),
-    });
-    if let Some(address) = &settings.metrics_listen {
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?;
-        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
-        tokio::spawn(axum::serve(listener, server.clone().metrics_router()).into_future());
-    }
-    let router = server.router();
-    let http = tokio::spawn(
-        axum::serve(
-            listener.tap_io(|stream| drop(stream.set_nodelay(true))),
-            router,
-        )
-        .with_graceful_shutdown(stop.clone().cancelled_owned())
-        .into_future(),
-    );
-    let reconciler = tokio::spawn(engine.clone().run(stop.clone()));
+    };
+    let http = serve_http(Arc::new(server), listener).await?;
     let jobs = async {
         match &runner {
             Some(runner) => runner.serve(Shift::Forever, &stop).await,
             None => Ok(()),
         }
     };
-    tokio::try_join!(jobs, async {
-        reconciler.await.context("the engine has stopped")
-    })?;
-    drop(tokio::time::timeout(DRAIN, http).await);
+    tokio::try_join!(jobs, loops.run(stop.clone()))?;
+
+    tokio::time::timeout(DRAIN_TIMEOUT, http).await.ok();
     tracing::info!("stopped");
     Ok(Verdict::Fine)
+}
+
+async fn bind(address: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))
+}
+
+async fn built_in_runner(services: &Services) -> anyhow::Result<Runner> {
+    let settings = &services.settings;
+    let folder = runner::occupy(&settings.data_dir.join("runner"))?;
+    let runner = Runner::open(folder, settings.runner.clone(), services.runner_api.clone()).await?;
+    tracing::info!("{}", runner.describe());
+
+    // If the store is down, the runner says so itself when it asks for work.
+    services
+        .runner_api
+        .register_runner(&runner.capabilities())
+        .await
+        .ok();
+    Ok(runner)
+}
+
+/// Starts answering requests. The task that it returns ends once the server has been stopped and
+/// the requests that were under way have been answered.
+async fn serve_http(
+    server: Arc<Server>,
+    listener: TcpListener,
+) -> anyhow::Result<JoinHandle<std::io::Result<()>>> {
+    if let Some(address) = &server.services.settings.metrics_listen {
+        let listener = bind(address).await?;
+        tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+        tokio::spawn(axum::serve(listener, server.clone().metrics_router()).into_future());
+    }
+
+    let stopped = server.stop.clone().cancelled_owned();
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let http = axum::serve(listener, server.router()).with_graceful_shutdown(stopped);
+    Ok(tokio::spawn(http.into_future()))
 }
 
 pub(super) fn settings(file: Option<&std::path::Path>) -> anyhow::Result<Settings> {
@@ -142,21 +168,23 @@ pub(super) fn lacks_store(settings: &Settings) -> bool {
 }
 
 /// For a command that reads the store, also while a server has it open.
-pub(super) async fn existing_store(settings: &Settings) -> anyhow::Result<Store> {
+pub(super) async fn existing_database(settings: &Settings) -> anyhow::Result<Database> {
     let path = settings.data_dir.join(STORE);
     anyhow::ensure!(
         !lacks_store(settings),
         "there is no store at {}; set BENCHWARDEN_DATA_DIR",
         path.display()
     );
-    open_store(settings).await
+    open_database(settings).await
 }
 
-pub(super) async fn open_store(settings: &Settings) -> anyhow::Result<Store> {
-    match &settings.redis_url {
-        Some(url) => Store::redis(url.expose_secret()).await,
-        None => Store::sqlite(&settings.data_dir.join(STORE)).await,
-    }
+pub(super) async fn open_database(settings: &Settings) -> anyhow::Result<Database> {
+    let clock = Clock::system();
+    let store = match &settings.redis_url {
+        Some(url) => Store::redis(url.expose_secret(), clock.clone()).await?,
+        None => Store::sqlite(&settings.data_dir.join(STORE)).await?,
+    };
+    Ok(Database::new(store, clock, Metrics::default()))
 }
 
 pub(super) fn credentials(settings: &mut Settings) -> anyhow::Result<Option<Credentials>> {

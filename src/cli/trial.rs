@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use jiff::Timestamp;
 
 use super::local::LocalApi;
 use super::{Verdict, checkout_root, print, print_report, stop_on_signal, with_file, worktree};
+use crate::clock::Clock;
 use crate::config;
 use crate::config::runner::RunnerSettings;
 use crate::model::{Digest, Testbed, text};
@@ -93,7 +93,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let mut outcomes = Vec::new();
 
     let pipeline = loop {
-        let now = Timestamp::now();
+        let now = Clock::system().now();
         let serial = fastrand::u32(..);
         let plan = plan::plan(&Input {
             facts: &facts,

@@ -10,7 +10,7 @@ use super::{check, read_text};
 use crate::config::settings::GitHubUrls;
 use crate::config::{self, Checkout, Config};
 use crate::model::{Commit, Digest, RepoId, Subject};
-use crate::plan::{Facts, Purpose};
+use crate::plan::{ConfigSource, Facts, Purpose};
 use crate::protocol::{Extras, Harness, Pinned, Source};
 use crate::runner::git::Git;
 
@@ -124,7 +124,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
             &base_branch,
             tip.sha,
             head,
-            (config_text, None),
+            ConfigSource::new(config_text),
         )
     })
 }

@@ -17,6 +17,7 @@ use tokio::sync::OnceCell;
 use super::client::Auth;
 use super::types::{AppInfo, Delivery, Installation, Registration, Repository};
 use super::{Client, Error, Repo, Result};
+use crate::clock::Clock;
 use crate::model::{RepoId, RepoName};
 
 /// A token lasts an hour. It is counted on our own clock, so GitHub's need not agree.
@@ -43,12 +44,13 @@ pub struct App {
 struct Signer {
     id: u64,
     key: EncodingKey,
+    clock: Clock,
 }
 
 impl Signer {
     fn sign(&self) -> jsonwebtoken::errors::Result<String> {
         // GitHub allows ten minutes, and both ends leave room for a clock that is off.
-        let now = jiff::Timestamp::now().as_second();
+        let now = self.clock.now().as_second();
         let claims = json!({"iat": now - 60, "exp": now + 540, "iss": self.id.to_string()});
         jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &self.key)
     }
@@ -83,7 +85,7 @@ impl Auth for Tokens {
         let mut newest = self.newest.lock().await;
         if newest
             .as_ref()
-            .is_none_or(|(_, minted)| minted.elapsed() > TOKEN_USE)
+            .is_none_or(|(_, minted)| self.app.clock().elapsed(*minted) > TOKEN_USE)
         {
             let path = format!("/app/installations/{}/access_tokens", self.installation);
             let minted: Minted = self
@@ -94,7 +96,7 @@ impl Auth for Tokens {
                     Some(403 | 404) => Error::Uninstalled,
                     _ => error,
                 })?;
-            *newest = Some((minted.token, Instant::now()));
+            *newest = Some((minted.token, self.app.clock().instant()));
         }
 
         Ok(newest.as_ref().map(|(token, _)| token.clone()))
@@ -111,20 +113,21 @@ impl Auth for Tokens {
 
 impl App {
     /// Needs no answer from GitHub, but signs once, since only that shows whether the key is one.
-    pub fn new(api_url: &str, credentials: Credentials) -> anyhow::Result<Self> {
+    pub fn new(api_url: &str, credentials: Credentials, clock: Clock) -> anyhow::Result<Self> {
         let unusable = "the App's private key is not an RSA key in PEM form";
         let key = EncodingKey::from_rsa_pem(credentials.pem.expose_secret().as_bytes())
             .context(unusable)?;
         let signer = Signer {
             id: credentials.id,
             key,
+            clock: clock.clone(),
         };
         signer.sign().context(unusable)?;
 
         Ok(Self {
             id: credentials.id,
             webhook_secret: credentials.webhook_secret,
-            client: Client::new(api_url, None)?.acting_as(0, Arc::new(signer)),
+            client: Client::new(api_url, None, clock)?.acting_as(0, Arc::new(signer)),
             info: OnceCell::new(),
             installations: Mutex::default(),
             readers: Mutex::default(),
@@ -244,9 +247,9 @@ impl App {
 }
 
 /// The last step of the manifest flow: trades its code for the new App's credentials.
-pub async fn register(api_url: &str, code: &str) -> anyhow::Result<Registration> {
+pub async fn register(api_url: &str, code: &str, clock: Clock) -> anyhow::Result<Registration> {
     let path = format!("/app-manifests/{}/conversions", super::repo::segment(code));
-    Ok(Client::new(api_url, None)?
+    Ok(Client::new(api_url, None, clock)?
         .write(Method::POST, &path, &json!({}))
         .await?)
 }

@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Error, Result};
+use crate::clock::Clock;
 use crate::model::text;
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -53,6 +54,7 @@ struct Cached {
 struct Transport {
     octocrab: Octocrab,
     base: String,
+    clock: Clock,
     cache: Mutex<LruCache<(u64, String), Cached>>,
 }
 
@@ -74,7 +76,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(api_url: &str, token: Option<SecretString>) -> anyhow::Result<Self> {
+    pub fn new(api_url: &str, token: Option<SecretString>, clock: Clock) -> anyhow::Result<Self> {
         let octocrab = Octocrab::builder()
             .base_uri(api_url)?
             // Its own retries repeat a POST blindly.
@@ -84,6 +86,7 @@ impl Client {
         let transport = Transport {
             octocrab,
             base: api_url.to_owned(),
+            clock,
             cache: Mutex::new(LruCache::new(CACHED_ANSWERS)),
         };
 
@@ -106,11 +109,15 @@ impl Client {
         }
     }
 
+    pub(super) fn clock(&self) -> &Clock {
+        &self.transport.clock
+    }
+
     /// How much longer GitHub wants to be left alone.
     pub fn pause(&self) -> Option<Duration> {
         self.paused_until
             .lock()
-            .and_then(|until| until.checked_duration_since(Instant::now()))
+            .and_then(|until| until.checked_duration_since(self.clock().instant()))
     }
 
     pub fn remaining(&self) -> Option<i64> {
@@ -119,7 +126,7 @@ impl Client {
 
     pub fn pause_for(&self, wait: Duration) {
         let mut until = self.paused_until.lock();
-        *until = (*until).max(Some(Instant::now() + wait));
+        *until = (*until).max(Some(self.clock().instant() + wait));
     }
 
     /// Asks whether the cached answer still holds, which costs no quota.
@@ -348,7 +355,7 @@ impl Client {
             answer.status,
             &answer.headers,
             &message,
-            jiff::Timestamp::now().as_second(),
+            self.clock().now().as_second(),
         ) {
             self.pause_for(wait);
             return Err(Error::Paused(wait));
@@ -501,6 +508,20 @@ mod tests {
             1000,
         )
         .map(|wait| wait.as_secs())
+    }
+
+    #[tokio::test]
+    async fn a_pause_ends_with_its_time_and_is_never_shortened() {
+        let time = crate::clock::TestClock::new();
+        let client = Client::new("http://127.0.0.1:1", None, time.clock()).unwrap();
+        client.pause_for(Duration::from_secs(600));
+        client.pause_for(Duration::from_secs(1));
+
+        time.advance("9 minutes");
+        assert_eq!(client.pause(), Some(Duration::from_secs(60)));
+
+        time.advance("61 seconds");
+        assert_eq!(client.pause(), None);
     }
 
     #[test]

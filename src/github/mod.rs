@@ -1,7 +1,7 @@
 //! The only module that talks to GitHub. octocrab carries the requests, but the types are our
 //! own and hold only the fields that are used, because GitHub's payloads outgrow strict ones.
 //!
-//! Nothing here retries, except once with a new token after a 401. The engine retries from the
+//! Nothing here retries, except once with a new token after a 401. The worker retries from the
 //! store, where it can first look whether a write has already happened.
 
 mod app;
@@ -14,6 +14,7 @@ pub mod types;
 
 use std::time::Duration;
 
+use crate::error::{self, Permanent, Transient};
 pub use app::{App, Credentials, register};
 pub use client::Client;
 pub use repo::Repo;
@@ -50,6 +51,19 @@ impl Error {
 
     pub fn is_not_found(&self) -> bool {
         matches!(self.status(), Some(404 | 410))
+    }
+}
+
+impl From<Error> for error::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Paused(wait) => Self::transient(Transient::RateLimited(wait), error),
+            Error::Unavailable(_) => Self::transient(Transient::GitHubDown, error),
+            Error::Refused { .. } if !error.is_not_found() => {
+                Self::permanent(Permanent::Refused, error)
+            }
+            Error::Refused { .. } | Error::Uninstalled => Self::permanent(Permanent::Gone, error),
+        }
     }
 }
 

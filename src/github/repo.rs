@@ -434,7 +434,8 @@ impl Repo {
             workflow_runs: Vec<WorkflowRun>,
         }
 
-        let since = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24)).strftime("%F");
+        let since =
+            (self.client.clock().now() - jiff::SignedDuration::from_hours(24)).strftime("%F");
         let path = format!(
             "{}/actions/workflows/{}/runs?event=workflow_dispatch&created=%3E%3D{since}",
             self.root,

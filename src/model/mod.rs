@@ -14,7 +14,7 @@ pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
 pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
 pub use row::{Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
 pub use stage_key::StageKey;
-pub use subject::{Subject, Target, Task};
+pub use subject::{Subject, Target, TaskId};
 pub use unit::Better;
 
 /// Returns whether a value is its type's default, for use with `skip_serializing_if`. Leaving

@@ -1,4 +1,4 @@
-//! What the App looks at. A subject owns its runs, results, logs and checkouts.
+//! What the server works on. A subject owns its runs, results, logs and checkouts.
 
 use std::fmt;
 use std::str::FromStr;
@@ -17,24 +17,24 @@ pub struct Subject {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
     Pull(u64),
-    /// One commit on one branch, when it is pushed or in one night. The digest stands for the
-    /// branch and the night, so runners need not tell the two apart.
+    /// This is one commit on one branch, when it is pushed or in one night. The digest stands for
+    /// the branch and the night, so runners need not tell the two apart.
     Push(Sha, Digest),
     /// The commit that a merge queue has made.
     Queue(Sha),
-    /// It has no jobs, so runners never hear of it.
-    Task(Task),
+    /// Background work for the repository. It has no jobs, so runners never hear of it.
+    Task(TaskId),
 }
 
-/// Work for a repository that needs a look's lease and retries.
+/// Names one piece of background work. `tasks` says what each does.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Task {
-    /// Begin the night that is due, or report on it.
+pub enum TaskId {
+    /// Begins the night that is open, or reports on it.
     Night,
-    /// Back up the runs that have joined the history.
-    History,
-    /// Deliver a mail or a commit.
-    OutboxMessage(RunId),
+    /// Backs up the runs that have joined the history.
+    HistoryBackup,
+    /// Delivers the outbox message with this id.
+    Delivery(RunId),
 }
 
 impl Subject {
@@ -59,6 +59,14 @@ impl Subject {
         }
     }
 
+    pub fn task(repo: RepoId, task: TaskId) -> Self {
+        Self {
+            repo,
+            target: Target::Task(task),
+        }
+    }
+
+    /// The number of the pull request, if it is one.
     pub fn number(&self) -> Option<u64> {
         match self.target {
             Target::Pull(number) => Some(number),
@@ -67,16 +75,16 @@ impl Subject {
     }
 }
 
-/// Always two path segments, in URLs and in store keys.
+/// A target is always two path segments, in URLs and in store keys.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pull(number) => write!(f, "pulls/{number}"),
             Self::Push(sha, branch) => write!(f, "pushes/{sha}-{branch}"),
             Self::Queue(sha) => write!(f, "queue/{sha}"),
-            Self::Task(Task::Night) => f.write_str("chores/night"),
-            Self::Task(Task::History) => f.write_str("chores/history"),
-            Self::Task(Task::OutboxMessage(id)) => write!(f, "chores/{id}"),
+            Self::Task(TaskId::Night) => f.write_str("chores/night"),
+            Self::Task(TaskId::HistoryBackup) => f.write_str("chores/history"),
+            Self::Task(TaskId::Delivery(id)) => write!(f, "chores/{id}"),
         }
     }
 }
@@ -88,9 +96,9 @@ impl FromStr for Target {
         let target = || match text.split_once('/')? {
             ("pulls", number) => number.parse().ok().map(Self::Pull),
             ("queue", sha) => sha.parse().ok().map(Self::Queue),
-            ("chores", "night") => Some(Self::Task(Task::Night)),
-            ("chores", "history") => Some(Self::Task(Task::History)),
-            ("chores", id) => id.parse().ok().map(Task::OutboxMessage).map(Self::Task),
+            ("chores", "night") => Some(Self::Task(TaskId::Night)),
+            ("chores", "history") => Some(Self::Task(TaskId::HistoryBackup)),
+            ("chores", id) => id.parse().ok().map(TaskId::Delivery).map(Self::Task),
             ("pushes", id) => {
                 let (sha, branch) = id.split_once('-')?;
                 Some(Self::Push(sha.parse().ok()?, branch.parse().ok()?))

@@ -40,6 +40,27 @@ pub struct Facts {
     pub references: BTreeMap<String, Vec<Row>>,
 }
 
+/// A config file as it was fetched.
+#[derive(PartialEq)]
+pub struct ConfigSource {
+    pub text: String,
+    /// What kept the file from being fetched, such as its size. The text is then empty.
+    pub fault: Option<ConfigError>,
+}
+
+impl ConfigSource {
+    pub fn new(text: String) -> Self {
+        Self { text, fault: None }
+    }
+
+    pub fn parse(self) -> Result<Config, ConfigError> {
+        match self.fault {
+            Some(fault) => Err(fault),
+            None => Config::parse(&self.text),
+        }
+    }
+}
+
 impl Facts {
     /// Makes the facts of a trusted commit on a branch, with its config and nothing else.
     pub fn bare(
@@ -48,7 +69,7 @@ impl Facts {
         branch: &str,
         tip: Sha,
         head: Commit,
-        (config_text, config_fault): (String, Option<ConfigError>),
+        config: ConfigSource,
     ) -> Self {
         Self {
             subject: subject.clone(),
@@ -61,8 +82,8 @@ impl Facts {
             labels: Vec::new(),
             draft: false,
             trusted: true,
-            config_text,
-            config_fault,
+            config_text: config.text,
+            config_fault: config.fault,
             proposed_fault: None,
             untouched: BTreeSet::new(),
             harness: None,

@@ -14,7 +14,7 @@ mod selection;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use facts::{Facts, is_trusted};
+pub use facts::{ConfigSource, Facts, is_trusted};
 pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
 pub use pipeline::{
     Acceptance, Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState,

@@ -35,7 +35,7 @@ impl Scenario {
             "main",
             commit(0).sha,
             commit(1),
-            (CONFIG.into(), None),
+            ConfigSource::new(CONFIG.into()),
         );
 
         Self {

@@ -3,6 +3,7 @@
 //! text.
 
 pub mod backtest;
+pub mod backup;
 pub mod check;
 pub mod comment;
 pub mod markdown;

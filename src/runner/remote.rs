@@ -8,6 +8,7 @@ use reqwest::StatusCode;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 
+use crate::error::{Error, Transient};
 use crate::model::{Environment, Measurement, text};
 use crate::protocol::{
     Assignment, Call, Capabilities, Claim, JobApi, JobApiError, ROUTE, Source, Step,
@@ -43,12 +44,15 @@ impl Remote {
             .json(&call)
             .send()
             .await;
-        let response = sent.context("the server cannot be reached")?;
+        let response = sent
+            .context("the server cannot be reached")
+            .map_err(server_down)?;
         let status = response.status();
         let body = response
             .bytes()
             .await
-            .context("the server's answer broke off")?;
+            .context("the server's answer broke off")
+            .map_err(server_down)?;
 
         let excerpt = || {
             text::shorten(&text::one_line(String::from_utf8_lossy(&body).trim()), 200).into_owned()
@@ -72,9 +76,17 @@ impl Remote {
                 self.url
             ))),
             // A proxy says all sorts of things, 404 among them, while the server behind it is down.
-            _ => Err(anyhow!("{} answers {status}: {}", self.url, excerpt()).into()),
+            _ => Err(server_down(anyhow!(
+                "{} answers {status}: {}",
+                self.url,
+                excerpt()
+            ))),
         }
     }
+}
+
+fn server_down(error: anyhow::Error) -> JobApiError {
+    Error::transient(Transient::PeerDown, error).into()
 }
 
 #[async_trait]

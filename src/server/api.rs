@@ -2,45 +2,52 @@
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, header};
 use serde_json::{Value, json};
 
-use super::access::{Viewer, not_found, unauthorized};
+use super::access::{self, Viewer};
+use super::error::{HttpError, Result};
 use super::pages::{Length, SubjectPath};
-use super::{Refusal, Shared};
-use crate::engine::Started;
-use crate::engine::dashboard::{Queue, Selection, Trend};
-use crate::github;
+use super::{Server, Shared};
+use crate::query::subject::SubjectSummary;
+use crate::query::{Queue, Selection, Trend};
+use crate::state::repos::RepoRecord;
+use crate::tasks::Started;
 
-/// Without the token it cannot be said whether something is there, so the token is what is missing.
-fn for_scripts(viewer: &Viewer) -> impl Fn(Refusal) -> Refusal {
-    |refusal| {
-        if refusal.0 == StatusCode::NOT_FOUND && !viewer.admin {
-            unauthorized()
-        } else {
-            refusal
+/// Without the token it cannot be said whether a repository is there, so a script is told that the
+/// token is what it lacks.
+async fn history_of(
+    server: &Server,
+    owner: &str,
+    name: &str,
+    viewer: &Viewer,
+) -> Result<RepoRecord> {
+    match server.history_of(owner, name, viewer).await {
+        Err(HttpError::User(error)) if error.status == StatusCode::NOT_FOUND && !viewer.admin => {
+            Err(HttpError::unauthorized())
         }
+        other => other,
     }
 }
 
 pub async fn repositories(
     State(server): Shared,
     viewer: Viewer,
-    headers: http::HeaderMap,
-) -> Result<Json<Value>, Refusal> {
-    // The public ones alone would look like all there is. A proxy's own login is no attempt at the
-    // token.
-    if !viewer.admin
-        && headers
-            .get(http::header::AUTHORIZATION)
-            .is_some_and(|sent| sent.as_bytes().starts_with(b"Bearer "))
-    {
-        return Err(unauthorized());
+    headers: HeaderMap,
+) -> Result<Json<Value>> {
+    // After a wrong token, the public repositories alone would look like all there is. A proxy's
+    // own login is no attempt at the token.
+    let sent = headers.get(header::AUTHORIZATION);
+    if !viewer.admin && sent.is_some_and(|sent| sent.as_bytes().starts_with(b"Bearer ")) {
+        return Err(HttpError::unauthorized());
     }
 
-    Ok(Json(
-        json!({"repositories": server.engine.repositories(|repo| viewer.sees(repo)).await?}),
-    ))
+    let repositories = server
+        .services
+        .catalog
+        .repositories(|repo| viewer.sees(repo))
+        .await?;
+    Ok(Json(json!({"repositories": repositories})))
 }
 
 pub async fn repository(
@@ -48,20 +55,16 @@ pub async fn repository(
     Path((owner, name)): Path<(String, String)>,
     Query(selection): Query<Selection>,
     viewer: Viewer,
-) -> Result<Json<Value>, Refusal> {
-    let engine = &server.engine;
-    let repo = server
-        .history_of(&owner, &name, &viewer)
-        .await
-        .map_err(for_scripts(&viewer))?;
-    let about = engine.repository(&repo).await?;
-    let mut answer = json!(engine.branch(&repo, &about, &selection).await?);
+) -> Result<Json<Value>> {
+    let services = &server.services;
+    let repo = history_of(&server, &owner, &name, &viewer).await?;
+    let about = services.catalog.repository(&repo).await?;
+
+    let mut answer = json!(services.trends.branch(&repo, &about, &selection).await?);
     answer["repository"] = json!(about);
-
     if viewer.sees(&repo) {
-        answer["pulls"] = json!(engine.open_pulls(&repo).await?);
+        answer["pulls"] = json!(services.catalog.open_pulls(&repo).await?);
     }
-
     Ok(Json(answer))
 }
 
@@ -70,72 +73,54 @@ pub async fn benchmark(
     Path((owner, name, id)): Path<(String, String, String)>,
     Query(Length { runs }): Query<Length>,
     viewer: Viewer,
-) -> Result<Json<Trend>, Refusal> {
-    let repo = server
-        .history_of(&owner, &name, &viewer)
-        .await
-        .map_err(for_scripts(&viewer))?;
-
-    Ok(Json(
-        server
-            .engine
-            .trend(&repo, &id, runs)
-            .await?
-            .ok_or_else(not_found)?,
-    ))
+) -> Result<Json<Trend>> {
+    let repo = history_of(&server, &owner, &name, &viewer).await?;
+    let trend = server.services.trends.trend(&repo, &id, runs).await?;
+    trend.map(Json).ok_or_else(HttpError::not_found)
 }
 
-pub async fn queue(State(server): Shared, viewer: Viewer) -> Result<Json<Queue>, Refusal> {
-    Ok(Json(server.engine.queue(viewer.admin).await?))
+pub async fn queue(State(server): Shared, viewer: Viewer) -> Result<Json<Queue>> {
+    Ok(Json(server.services.queue.read(viewer.admin).await?))
 }
 
-/// It has signed links in it, and needs the token for a public repository too.
+/// The answer has signed links in it, so it needs the token for a public repository too.
 pub async fn subject(
     State(server): Shared,
     Path(path): SubjectPath,
     viewer: Viewer,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>> {
     if !viewer.admin {
-        return Err(unauthorized());
+        return Err(HttpError::unauthorized());
     }
 
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
-    Ok(Json(
-        server
-            .engine
-            .view(repo, &subject)
-            .await?
-            .ok_or_else(not_found)?
-            .json(),
-    ))
+    let view = server
+        .services
+        .views
+        .load(&repo, &subject)
+        .await?
+        .ok_or_else(HttpError::not_found)?;
+    Ok(Json(json!(SubjectSummary::of(&view))))
 }
 
 pub async fn nightly(
     State(server): Shared,
     Path((owner, name)): Path<(String, String)>,
     headers: HeaderMap,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
-    server.require_admin(&headers)?;
+) -> Result<(StatusCode, Json<Value>)> {
+    access::require(server.services.settings.admin_token.as_ref(), &headers)?;
+
     let unknown = || {
-        Refusal::new(
+        HttpError::user(
             StatusCode::NOT_FOUND,
             "The App does not serve such a repository.",
         )
     };
-
-    match server
-        .engine
-        .start_night(&format!("{owner}/{name}").parse().map_err(|_| unknown())?)
-        .await
-    {
-        Ok(Started::NoSuchRepository) => Err(unknown()),
-        Ok(started) => Ok((
-            StatusCode::ACCEPTED,
-            Json(json!({"started": started == Started::Now})),
-        )),
-        Err(error) if error.is::<github::Error>() => {
-            Err(Refusal::new(StatusCode::BAD_GATEWAY, format!("{error:#}")))
-        }
-        Err(error) => Err(error.into()),
-    }
+    let name = format!("{owner}/{name}").parse().map_err(|_| unknown())?;
+    let started = match server.services.night_schedule.start(&name).await? {
+        Started::Now => true,
+        Started::Before => false,
+        Started::NoSuchRepository => return Err(unknown()),
+    };
+    Ok((StatusCode::ACCEPTED, Json(json!({"started": started}))))
 }

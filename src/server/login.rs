@@ -1,112 +1,73 @@
-//! Signing in with the admin token, since a browser sends no bearer token. The cookie is an end
-//! date signed with that token, so it needs no store, and changing the token signs everybody out.
+//! The pages for signing in with the admin token, and for signing out.
 
 use axum::Form;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use hmac::{Hmac, KeyInit, Mac};
-use jiff::Timestamp;
 use maud::{Markup, html};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
-use sha2::Sha256;
 
-use super::access::{Viewer, same};
+use super::access::Viewer;
 use super::pages::Site;
+use super::session::{self, CookieScope};
 use super::{Server, Shared};
+use crate::token::same_secret;
 
-const COOKIE: &str = "benchwarden=";
-const SECONDS: i64 = 14 * 86_400;
+#[derive(Deserialize)]
+pub struct LoginForm {
+    token: String,
+}
 
-fn pass(token: &SecretString, until: i64) -> String {
-    let mac = Hmac::<Sha256>::new_from_slice(token.expose_secret().as_bytes())
-        .expect("any length is a key");
-    format!(
-        "{until}.{}",
-        hex::encode(
-            mac.chain_update(format!("signed in until {until}"))
-                .finalize()
-                .into_bytes()
-        )
+pub async fn show(State(server): Shared, viewer: Viewer) -> Markup {
+    page(&server, &Site::new(&server, &viewer), false)
+}
+
+pub async fn enter(State(server): Shared, viewer: Viewer, Form(form): Form<LoginForm>) -> Response {
+    let site = Site::new(&server, &viewer);
+    if let Some(token) = &server.services.settings.admin_token
+        && same_secret(token.expose_secret(), form.token.trim())
+    {
+        let jar = session::sign_in(token, server.services.clock.now(), scope(&server, &site));
+        return (jar, Redirect::to(&site.to("/"))).into_response();
+    }
+    (StatusCode::UNAUTHORIZED, page(&server, &site, true)).into_response()
+}
+
+pub async fn leave(State(server): Shared, viewer: Viewer) -> Response {
+    let site = Site::new(&server, &viewer);
+    (
+        session::sign_out(scope(&server, &site)),
+        Redirect::to(&site.to("/")),
     )
+        .into_response()
 }
 
-pub fn holds(token: &SecretString, headers: &HeaderMap) -> bool {
-    let lines = headers
-        .get_all(header::COOKIE)
-        .into_iter()
-        .filter_map(|line| line.to_str().ok());
-
-    lines
-        .flat_map(|line| line.split(';'))
-        .filter_map(|cookie| cookie.trim().strip_prefix(COOKIE))
-        .any(|given| {
-            let until = given.split('.').next().and_then(|until| until.parse().ok());
-            until.is_some_and(|until| {
-                until > Timestamp::now().as_second() && same(&pass(token, until), given)
-            })
-        })
+fn scope(server: &Server, site: &Site) -> CookieScope {
+    CookieScope {
+        path: site.to("/"),
+        https_only: server.services.links.public_url.starts_with("https:"),
+    }
 }
 
-fn home_with(server: &Server, site: &Site, value: &str, seconds: i64) -> Response {
-    let secure = if server.engine.public_url.starts_with("https:") {
-        "; Secure"
-    } else {
-        ""
-    };
-    let cookie = format!(
-        "{COOKIE}{value}; Max-Age={seconds}; Path={}; HttpOnly; SameSite=Lax{secure}",
-        site.to("/")
-    );
-    ([(header::SET_COOKIE, cookie)], Redirect::to(&site.to("/"))).into_response()
-}
-
-fn form(server: &Server, site: &Site, wrong: bool) -> Markup {
+fn page(server: &Server, site: &Site, was_wrong: bool) -> Markup {
     let content = html! {
-        @if server.engine.settings.admin_token.is_none() {
-            p { "The server has no " code { "BENCHWARDEN_ADMIN_TOKEN" } ", so nobody can sign in. The links in comments and mails still work." }
+        @if server.services.settings.admin_token.is_none() {
+            p {
+                "The server has no " code { "BENCHWARDEN_ADMIN_TOKEN" } ", so nobody can sign in. "
+                "The links in comments and mails still work."
+            }
         } @else {
             p { "The admin token opens every repository, and shows the runners." }
-            @if wrong { p role="alert" { "❌ That is not the token." } }
+            @if was_wrong { p role="alert" { "❌ That is not the token." } }
             form.bar method="post" action=(site.to("/login")) {
-                label { "Admin token " input type="password" name="token" autocomplete="current-password" required; }
+                label {
+                    "Admin token "
+                    input type="password" name="token" autocomplete="current-password" required;
+                }
                 button { "Sign in" }
             }
         }
     };
-
     site.page("Sign in", &content)
-}
-
-pub async fn show(State(server): Shared, viewer: Viewer) -> Markup {
-    form(&server, &Site::new(&server, &viewer), false)
-}
-
-#[derive(Deserialize)]
-pub struct Given {
-    token: String,
-}
-
-pub async fn enter(State(server): Shared, viewer: Viewer, Form(given): Form<Given>) -> Response {
-    let site = Site::new(&server, &viewer);
-    match server
-        .engine
-        .settings
-        .admin_token
-        .as_ref()
-        .filter(|token| same(token.expose_secret(), given.token.trim()))
-    {
-        Some(token) => home_with(
-            &server,
-            &site,
-            &pass(token, Timestamp::now().as_second() + SECONDS),
-            SECONDS,
-        ),
-        None => (StatusCode::UNAUTHORIZED, form(&server, &site, true)).into_response(),
-    }
-}
-
-pub async fn leave(State(server): Shared, viewer: Viewer) -> Response {
-    home_with(&server, &Site::new(&server, &viewer), "", 0)
 }

@@ -9,24 +9,21 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
-use super::{Refusal, Shared, access};
+use super::error::{HttpError, Result};
+use super::{Shared, access};
 use crate::protocol::{Call, JobApi, JobApiError};
 
 const MAX_BYTES: usize = 256 << 20;
 /// Proxies cut a request that is silent for a minute, and some sooner.
 const MAX_WAIT: Duration = Duration::from_secs(25);
 
-pub async fn call(
-    State(server): Shared,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Value>, Refusal> {
-    access::require(server.engine.settings.runner_token.as_ref(), &headers)?;
+pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Json<Value>> {
+    access::require(server.services.settings.runner_token.as_ref(), &headers)?;
     let body = axum::body::to_bytes(body, MAX_BYTES)
         .await
-        .map_err(|error| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?;
+        .map_err(|error| HttpError::user(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()))?;
     let call = serde_json::from_slice(&body).map_err(|error| {
-        Refusal::new(
+        HttpError::user(
             StatusCode::BAD_REQUEST,
             format!("The call cannot be read: {error}."),
         )
@@ -35,17 +32,17 @@ pub async fn call(
     // Calls that wait must not hold up a shutdown. The runner makes them again.
     let answer = server
         .stop
-        .run_until_cancelled(answer(&*server.engine, call))
+        .run_until_cancelled(answer(&*server.services.runner_api, call))
         .await;
 
-    match answer
-        .ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))?
-    {
+    match answer.ok_or_else(|| {
+        HttpError::user(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.")
+    })? {
         Ok(answer) => Ok(Json(answer)),
         Err(error @ JobApiError::Revoked) => {
-            Err(Refusal::new(StatusCode::CONFLICT, error.to_string()))
+            Err(HttpError::user(StatusCode::CONFLICT, error.to_string()))
         }
-        Err(JobApiError::Refused(why)) => Err(Refusal::new(StatusCode::BAD_REQUEST, why)),
+        Err(JobApiError::Refused(why)) => Err(HttpError::user(StatusCode::BAD_REQUEST, why)),
         Err(JobApiError::Unavailable(error)) => Err(error.into()),
     }
 }

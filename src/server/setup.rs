@@ -11,13 +11,15 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::access::same;
+use super::error::{HttpError, Result};
 use super::pages::Site;
-use super::{Refusal, Server, Shared};
+use super::{Server, Shared};
+use crate::app::Services;
 use crate::config::settings::is_loopback;
-use crate::engine::{Engine, random_token};
+use crate::error::Error;
 use crate::github::{self, App, Credentials, requirements};
 use crate::model::RepoName;
+use crate::token::{random_token, same_secret};
 
 const FILE: &str = "app.json";
 
@@ -93,33 +95,34 @@ impl Setup {
     }
 }
 
-fn open<'a>(
-    server: &'a Server,
-    given: &str,
-    secret: fn(&Setup) -> &str,
-) -> Result<&'a Setup, Refusal> {
+fn open<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Result<&'a Setup> {
     match &server.setup {
-        Some(setup) if server.engine.app().is_none() && same(secret(setup), given) => Ok(setup),
-        Some(_) if server.engine.app().is_none() => Err(Refusal::new(
+        Some(setup)
+            if server.services.installations.try_app().is_none()
+                && same_secret(secret(setup), given) =>
+        {
+            Ok(setup)
+        }
+        Some(_) if server.services.installations.try_app().is_none() => Err(HttpError::user(
             StatusCode::FORBIDDEN,
             "Open the link that the server printed when it last started.",
         )),
-        _ => Err(Refusal::new(
+        _ => Err(HttpError::user(
             StatusCode::NOT_FOUND,
             "The App has been set up already.",
         )),
     }
 }
 
-fn manifest(engine: &Engine, owner: &str) -> Value {
-    let url = &engine.public_url;
+fn manifest(services: &Services, owner: &str) -> Value {
+    let url = &services.links.public_url;
     json!({
         "name": crate::model::text::shorten(format!("benchwarden {owner}").trim(), 34),
         "url": url,
         "hook_attributes": {"url": format!("{url}/webhook"), "active": true},
         "redirect_url": format!("{url}/setup/done"),
         "public": false,
-        "default_permissions": requirements::permissions(&engine.settings),
+        "default_permissions": requirements::permissions(&services.settings),
         "default_events": requirements::EVENTS,
     })
 }
@@ -134,12 +137,12 @@ pub struct Start {
 pub async fn start(
     State(server): Shared,
     Query(Start { token, org }): Query<Start>,
-) -> Result<Markup, Refusal> {
+) -> Result<Markup> {
     let setup = open(&server, &token, |setup| &setup.token)?;
-    let engine = &server.engine;
+    let services = &server.services;
     let org = org.trim();
     if !org.is_empty() && format!("{org}/app").parse::<RepoName>().is_err() {
-        return Err(Refusal::new(
+        return Err(HttpError::user(
             StatusCode::BAD_REQUEST,
             "Give the organisation's name as it stands in its URL on GitHub.",
         ));
@@ -150,10 +153,10 @@ pub async fn start(
     } else {
         format!("/organizations/{org}")
     };
-    let manifest = manifest(engine, org);
+    let manifest = manifest(services, org);
     let content = html! {
-        @if url::Url::parse(&engine.public_url).is_ok_and(|url| is_loopback(&url)) {
-            p { "⚠️ GitHub cannot send webhooks to " code { (engine.public_url) } ". Set " code { "BENCHWARDEN_PUBLIC_URL" } " to an address that it can reach, and start the server again." }
+        @if url::Url::parse(&services.links.public_url).is_ok_and(|url| is_loopback(&url)) {
+            p { "⚠️ GitHub cannot send webhooks to " code { (services.links.public_url) } ". Set " code { "BENCHWARDEN_PUBLIC_URL" } " to an address that it can reach, and start the server again." }
         }
         h2 { "1. Choose the owner" }
         p { "The App can be installed on its owner's repositories. Leave this empty for your personal account." }
@@ -167,10 +170,10 @@ pub async fn start(
                 tr { th { (name.replace('_', " ")) } td { (level.as_str().unwrap_or_default()) } }
             }
         }
-        @if !engine.settings.writes_contents() {
+        @if !services.settings.writes_contents() {
             p.muted { "No backup or reports repository is set, so contents stay read-only. To add one later, raise that permission in the App's settings." }
         }
-        form method="post" action={ (engine.settings.github.web) (owner) "/settings/apps/new?state=" (setup.state) } {
+        form method="post" action={ (services.settings.github.web) (owner) "/settings/apps/new?state=" (setup.state) } {
             input type="hidden" name="manifest" value=(manifest);
             button { "Register for " (if org.is_empty() { "my personal account" } else { org }) " on GitHub" }
         }
@@ -189,20 +192,20 @@ pub struct Finish {
 pub async fn finish(
     State(server): Shared,
     Query(Finish { code, state }): Query<Finish>,
-) -> Result<Markup, Refusal> {
+) -> Result<Markup> {
     let _alone = open(&server, &state, |setup| &setup.state)?
         .registering
         .lock()
         .await;
     open(&server, &state, |setup| &setup.state)?;
 
-    let engine = server.engine.clone();
+    let registrar = server.clone();
     // GitHub hands the key over once, so this must finish even if the browser goes away.
-    let registered = tokio::spawn(async move { register(&engine, &code).await })
+    let registered = tokio::spawn(async move { register(&registrar.services, &code).await })
         .await
-        .map_err(anyhow::Error::from)?;
+        .map_err(Error::internal)?;
     let install = registered.map_err(|error| {
-        Refusal::new(
+        HttpError::user(
             StatusCode::BAD_GATEWAY,
             format!("The App was not registered: {error:#}."),
         )
@@ -219,9 +222,9 @@ pub async fn finish(
 }
 
 /// Returns the page that installs the App.
-async fn register(engine: &Engine, code: &str) -> anyhow::Result<String> {
-    let urls = &engine.settings.github;
-    let registration = github::register(&urls.api, code).await?;
+async fn register(services: &Services, code: &str) -> anyhow::Result<String> {
+    let urls = &services.settings.github;
+    let registration = github::register(&urls.api, code, services.clock.clone()).await?;
     let webhook_secret = registration
         .webhook_secret
         .context("GitHub gave it no webhook secret; delete it there, and try again")?;
@@ -231,8 +234,10 @@ async fn register(engine: &Engine, code: &str) -> anyhow::Result<String> {
         webhook_secret,
     };
 
-    save(&engine.settings.data_dir, &credentials).context("its credentials cannot be stored")?;
-    engine.set_app(App::new(&urls.api, credentials)?);
+    save(&services.settings.data_dir, &credentials).context("its credentials cannot be stored")?;
+    services
+        .installations
+        .set_app(App::new(&urls.api, credentials, services.clock.clone())?);
     tracing::info!(app = registration.slug, "registered");
 
     let page = registration

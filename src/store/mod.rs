@@ -1,6 +1,8 @@
-//! Durable state, behind a contract small enough for any back end: read a versioned record, scan
-//! keys in order, and commit a batch if the versions still hold. Queues, leases and retention are
-//! written once, above it.
+//! Durable records, behind a contract that is small enough for any back end: read a versioned
+//! record, scan keys in order, and commit a batch if the versions still hold.
+//!
+//! The store does not know what it holds. Types, queues, leases and retention are written once,
+//! above it, in `state`.
 
 mod redis;
 mod sqlite;
@@ -9,40 +11,47 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow};
 use async_trait::async_trait;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 
-/// Of all keys and records together. `docs/storage.md` describes them.
+use crate::clock::Clock;
+use crate::error::{Error, ErrorKind, Result, Transient};
+
+/// The version of all keys and records together. `docs/storage.md` describes them.
 const FORMAT: u32 = 2;
 pub const FORMAT_KEY: &str = "format";
 const PAGE: usize = 1000;
 
-/// Drawn at random for each batch, so a record that is deleted and written again never gets an
-/// old version back.
+/// A version is drawn at random for each batch, so a record that is deleted and written again
+/// never gets an old version back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Version(i64);
 
 #[derive(Clone, Debug)]
-pub struct Stored<T> {
+pub struct Record {
     pub key: String,
     pub version: Version,
-    pub value: T,
+    pub json: Vec<u8>,
 }
 
-/// A record that a batch depended on has changed. Read again, and decide again.
-#[derive(Debug, thiserror::Error)]
-#[error("a record was changed meanwhile")]
-pub struct Conflict;
+impl Record {
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.json)
+            .with_context(|| format!("the stored record {} cannot be read", self.key))
+            .map_err(Error::internal)
+    }
+}
 
+/// Writes that are applied all together, and only if every check holds.
 #[derive(Debug)]
 pub struct Batch {
     version: Version,
-    /// None asks that there be no such record.
+    /// The version that each key must have. `None` asks that there be no such record.
     checks: Vec<(String, Option<Version>)>,
-    /// None deletes.
+    /// The new value of each key. `None` deletes the record.
     writes: Vec<(String, Option<Vec<u8>>)>,
 }
 
@@ -67,10 +76,6 @@ impl Batch {
         self
     }
 
-    pub fn unchanged<T>(&mut self, record: &Stored<T>) -> &mut Self {
-        self.check(&record.key, Some(record.version))
-    }
-
     pub fn put(&mut self, key: impl Into<String>, value: &impl Serialize) -> &mut Self {
         let json = serde_json::to_vec(value).expect("stored types have string keys");
         self.writes.push((key.into(), Some(json)));
@@ -81,16 +86,23 @@ impl Batch {
         self.writes.push((key.into(), None));
         self
     }
+
+    /// Each key that the batch writes, and whether it deletes that record.
+    pub fn changes(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.writes
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.is_none()))
+    }
 }
 
-/// The keys from `from` up to, but without, `to`.
+/// Selects the keys from `from` up to, but not including, `to`.
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub from: String,
     pub to: String,
     pub backwards: bool,
     pub limit: usize,
-    /// Leave the values empty.
+    /// The values are left empty.
     pub keys_only: bool,
     /// The values are large, so that copying them costs more than a second request.
     pub bulky: bool,
@@ -108,21 +120,26 @@ impl Scan {
         }
     }
 
-    /// Moves on past a key that has been read.
-    pub fn advance(&mut self, last: &str) {
+    /// The scan that continues after `page`, or `None` if that page was the last.
+    pub fn after(mut self, page: &[Record]) -> Option<Self> {
+        let last = &page.get(self.limit - 1)?.key;
         if self.backwards {
-            self.to = last.to_owned()
+            self.to = last.clone();
         } else {
-            self.from = format!("{last}\u{1}")
+            self.from = format!("{last}\u{1}");
         }
+        Some(self)
     }
 }
 
+/// Any error of a back end means that the store is down.
 #[async_trait]
 trait Backend: Send + Sync {
-    async fn get(&self, key: String) -> anyhow::Result<Option<Stored<Vec<u8>>>>;
-    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>>;
-    /// All or nothing, and on disk before it returns. False if a check failed.
+    async fn get(&self, key: String) -> anyhow::Result<Option<Record>>;
+
+    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Record>>;
+
+    /// Writes all or nothing, and returns once that is on disk. It returns false if a check failed.
     async fn commit(&self, batch: Batch) -> anyhow::Result<bool>;
 
     fn is_shared(&self) -> bool {
@@ -138,70 +155,81 @@ trait Backend: Send + Sync {
     }
 }
 
+fn store_down(error: anyhow::Error) -> Error {
+    Error::transient(Transient::StoreDown, error)
+}
+
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
-    /// Set once the stored format is known to be this release's.
-    checked: Arc<OnceCell<()>>,
+    /// This is set once the stored format is known to be this release's.
+    format_checked: Arc<OnceCell<()>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the store has format {0}, and this release reads format {FORMAT}; use a newer release")]
-struct OtherFormat(u32);
-
 impl Store {
+    fn new(backend: impl Backend + 'static) -> Self {
+        Self {
+            backend: Arc::new(backend),
+            format_checked: Arc::default(),
+        }
+    }
+
     pub async fn sqlite(path: &Path) -> anyhow::Result<Self> {
         let backend = sqlite::Sqlite::open(path)
             .with_context(|| format!("cannot open the store {}", path.display()))?;
-        let store = Self {
-            backend: Arc::new(backend),
-            checked: Arc::default(),
-        };
+        let store = Self::new(backend);
         store.backend().await?;
         Ok(store)
     }
 
     /// Redis may be down at this point. Its format is then checked on first use.
-    pub async fn redis(url: &str) -> anyhow::Result<Self> {
-        let store = Self {
-            backend: Arc::new(redis::Redis::new(url)?),
-            checked: Arc::default(),
-        };
-        match store.backend().await {
-            Err(error) if error.is::<OtherFormat>() => return Err(error),
-            Err(error) => tracing::warn!("{error:#}"),
-            Ok(_) => {}
+    pub async fn redis(url: &str, clock: Clock) -> anyhow::Result<Self> {
+        let store = Self::new(redis::Redis::new(url, clock)?);
+        if let Err(error) = store.backend().await {
+            match error.kind() {
+                ErrorKind::Transient(_) => tracing::warn!("{error}"),
+                ErrorKind::Permanent(_) => return Err(error.into()),
+            }
         }
-
         Ok(store)
     }
 
-    async fn backend(&self) -> anyhow::Result<&dyn Backend> {
-        if !self.checked.initialized() {
-            // Not inside the cell, where callers would queue up for one timeout each.
-            loop {
-                let stored = self
-                    .backend
-                    .get(FORMAT_KEY.to_owned())
-                    .await?
-                    .map(decode::<u32>)
-                    .transpose()?;
-                let format = stored.as_ref().map_or(0, |stored| stored.value);
-                ensure!(format <= FORMAT, OtherFormat(format));
-                // Every earlier record can be read as it is. The number keeps earlier releases out.
-                let mut batch = Batch::default();
-                batch
-                    .check(FORMAT_KEY, stored.map(|stored| stored.version))
-                    .put(FORMAT_KEY, &FORMAT);
-                if format == FORMAT || self.backend.commit(batch).await? {
-                    break;
-                }
+    async fn backend(&self) -> Result<&dyn Backend> {
+        if !self.format_checked.initialized() {
+            // This is not done inside the cell, where callers would queue up for one timeout each.
+            self.upgrade_format().await?;
+            self.format_checked.get_or_init(async || {}).await;
+        }
+        Ok(&*self.backend)
+    }
+
+    /// Refuses a later format, and raises an earlier one. Every earlier record can be read as it
+    /// is, so the number serves only to keep earlier releases out.
+    async fn upgrade_format(&self) -> Result<()> {
+        loop {
+            let record = self
+                .backend
+                .get(FORMAT_KEY.to_owned())
+                .await
+                .map_err(store_down)?;
+            let format: u32 = record.as_ref().map_or(Ok(0), Record::decode)?;
+            if format == FORMAT {
+                return Ok(());
+            }
+            if format > FORMAT {
+                return Err(Error::internal(anyhow!(
+                    "the store has format {format}, and this release reads format {FORMAT}; \
+                     use a newer release"
+                )));
             }
 
-            self.checked.get_or_init(async || {}).await;
+            let mut batch = Batch::default();
+            batch.check(FORMAT_KEY, record.map(|record| record.version));
+            batch.put(FORMAT_KEY, &FORMAT);
+            if self.backend.commit(batch).await.map_err(store_down)? {
+                return Ok(());
+            }
         }
-
-        Ok(&*self.backend)
     }
 
     /// Whether other servers may write to it too, so that it has to be polled.
@@ -214,143 +242,60 @@ impl Store {
         self.backend.failed_at()
     }
 
-    /// How its own settings could lose data, each with the remedy.
-    pub async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
-        self.backend.risks().await
+    /// The ways in which the back end's own settings could lose data, each with its remedy.
+    pub async fn risks(&self) -> Result<Vec<&'static str>> {
+        self.backend.risks().await.map_err(store_down)
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<Stored<T>>> {
+    pub async fn get(&self, key: &str) -> Result<Option<Record>> {
         self.backend()
             .await?
             .get(key.to_owned())
-            .await?
-            .map(decode)
-            .transpose()
+            .await
+            .map_err(store_down)
     }
 
-    pub async fn value<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
-        Ok(self.get(key).await?.map(|stored| stored.value))
-    }
-
-    pub async fn contains(&self, key: &str) -> anyhow::Result<bool> {
+    pub async fn contains(&self, key: &str) -> Result<bool> {
         let scan = Scan {
             to: format!("{key}\u{1}"),
             limit: 1,
             keys_only: true,
             ..Scan::prefix(key)
         };
-        Ok(!self.backend().await?.scan(scan).await?.is_empty())
+        Ok(!self.scan(scan).await?.is_empty())
     }
 
-    /// Of two writers that race, both get the first one's value.
-    pub async fn get_or_insert<T: Serialize + DeserializeOwned>(
-        &self,
-        key: &str,
-        value: T,
-    ) -> anyhow::Result<T> {
-        loop {
-            if let Some(stored) = self.value(key).await? {
-                return Ok(stored);
-            }
-            let mut batch = Batch::default();
-            batch.check(key, None).put(key, &value);
-            if self.try_commit(batch).await? {
-                return Ok(value);
-            }
+    /// Returns one page of records. [`Scan::after`] gives the scan for the next.
+    pub async fn scan(&self, scan: Scan) -> Result<Vec<Record>> {
+        self.backend().await?.scan(scan).await.map_err(store_down)
+    }
+
+    /// Returns all keys that start with `prefix`, in order.
+    pub async fn keys(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        let mut next = Some(Scan {
+            keys_only: true,
+            ..Scan::prefix(prefix)
+        });
+        while let Some(scan) = next {
+            let page = self.scan(scan.clone()).await?;
+            next = scan.after(&page);
+            keys.extend(page.into_iter().map(|record| record.key));
         }
+        Ok(keys)
     }
 
-    pub async fn scan<T: DeserializeOwned>(&self, scan: Scan) -> anyhow::Result<Vec<Stored<T>>> {
+    /// Returns false, and writes nothing, if a check does not hold.
+    pub async fn commit(&self, batch: Batch) -> Result<bool> {
+        if batch.writes.is_empty() {
+            return Ok(true);
+        }
         self.backend()
             .await?
-            .scan(scan)
-            .await?
-            .into_iter()
-            .map(decode)
-            .collect()
+            .commit(batch)
+            .await
+            .map_err(store_down)
     }
-
-    pub async fn list<T: DeserializeOwned>(&self, prefix: &str) -> anyhow::Result<Vec<Stored<T>>> {
-        self.all(Scan::prefix(prefix), decode).await
-    }
-
-    pub async fn keys(&self, prefix: &str) -> anyhow::Result<Vec<String>> {
-        self.all(
-            Scan {
-                keys_only: true,
-                ..Scan::prefix(prefix)
-            },
-            |stored| Ok(stored.key),
-        )
-        .await
-    }
-
-    async fn all<T>(
-        &self,
-        mut scan: Scan,
-        read: fn(Stored<Vec<u8>>) -> anyhow::Result<T>,
-    ) -> anyhow::Result<Vec<T>> {
-        let mut all = Vec::new();
-        loop {
-            let page = self.backend().await?.scan(scan.clone()).await?;
-            let last = page.get(scan.limit - 1).map(|last| last.key.clone());
-            for stored in page {
-                all.push(read(stored)?);
-            }
-            match last {
-                Some(last) => scan.advance(&last),
-                None => return Ok(all),
-            }
-        }
-    }
-
-    /// Fails with [`Conflict`] if a check does not hold.
-    pub async fn commit(&self, batch: Batch) -> anyhow::Result<()> {
-        if self.try_commit(batch).await? {
-            Ok(())
-        } else {
-            Err(Conflict.into())
-        }
-    }
-
-    /// False if a check does not hold.
-    pub async fn try_commit(&self, batch: Batch) -> anyhow::Result<bool> {
-        if batch.writes.is_empty() {
-            Ok(true)
-        } else {
-            self.backend().await?.commit(batch).await
-        }
-    }
-
-    pub async fn put(&self, key: impl Into<String>, value: &impl Serialize) -> anyhow::Result<()> {
-        let mut batch = Batch::default();
-        batch.put(key, value);
-        self.commit(batch).await
-    }
-
-    /// Adds the deletion of everything under a prefix to a batch.
-    pub async fn purge(&self, prefix: &str, batch: &mut Batch) -> anyhow::Result<()> {
-        batch
-            .writes
-            .extend(self.keys(prefix).await?.into_iter().map(|key| (key, None)));
-        Ok(())
-    }
-}
-
-fn decode<T: DeserializeOwned>(
-    Stored {
-        key,
-        version,
-        value,
-    }: Stored<Vec<u8>>,
-) -> anyhow::Result<Stored<T>> {
-    let value = serde_json::from_slice(&value)
-        .with_context(|| format!("the stored record {key} cannot be read"))?;
-    Ok(Stored {
-        key,
-        version,
-        value,
-    })
 }
 
 #[cfg(test)]

@@ -13,7 +13,8 @@ use anyhow::Context;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::{Backend, Batch, Scan, Stored, Version};
+use super::{Backend, Batch, Record, Scan, Version};
+use crate::clock::Clock;
 
 /// The command that lists keys in order, and its two bounds.
 type Range = (&'static str, String, String);
@@ -72,11 +73,12 @@ pub struct Redis {
     client: Client,
     connection: Mutex<Connection>,
     failed_at: Mutex<Option<Instant>>,
+    clock: Clock,
 }
 
 impl Redis {
     /// Does not connect yet. No error shows the URL, which may hold a password.
-    pub fn new(url: &str) -> anyhow::Result<Self> {
+    pub fn new(url: &str, clock: Clock) -> anyhow::Result<Self> {
         let client = Client::open(url)
             .ok()
             .context("REDIS_URL is not a redis:// or rediss:// URL")?;
@@ -84,6 +86,7 @@ impl Redis {
             client,
             connection: Mutex::default(),
             failed_at: Mutex::default(),
+            clock,
         })
     }
 
@@ -116,7 +119,7 @@ impl Redis {
 
         if answer.is_err() && Arc::ptr_eq(&current, &shared) {
             *current = Connection::default();
-            *self.failed_at.lock() = Some(Instant::now());
+            *self.failed_at.lock() = Some(self.clock.instant());
         }
 
         answer
@@ -165,17 +168,17 @@ impl Redis {
 
 #[async_trait]
 impl Backend for Redis {
-    async fn get(&self, key: String) -> anyhow::Result<Option<Stored<Vec<u8>>>> {
+    async fn get(&self, key: String) -> anyhow::Result<Option<Record>> {
         let (version, value): (Option<i64>, Option<Vec<u8>>) =
             self.run(GET.key(&KEYS).arg(&key)).await?;
-        Ok(version.zip(value).map(|(version, value)| Stored {
+        Ok(version.zip(value).map(|(version, value)| Record {
             key,
             version: Version(version),
-            value,
+            json: value,
         }))
     }
 
-    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
+    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Record>> {
         let from = format!("[{}", scan.from);
         let to = format!("({}", scan.to);
         let range = if scan.backwards {
@@ -204,10 +207,10 @@ impl Backend for Redis {
 
         Ok(found
             .into_iter()
-            .map(|(key, version, value)| Stored {
+            .map(|(key, version, value)| Record {
                 key,
                 version: Version(version),
-                value,
+                json: value,
             })
             .collect())
     }

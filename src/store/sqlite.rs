@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
-use super::{Backend, Batch, Scan, Stored, Version};
+use super::{Backend, Batch, Record, Scan, Version};
 
 const MAX_BATCHES_AT_ONCE: usize = 512;
 
@@ -122,17 +122,17 @@ fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
     Ok(true)
 }
 
-fn record(row: &rusqlite::Row) -> rusqlite::Result<Stored<Vec<u8>>> {
-    Ok(Stored {
+fn record(row: &rusqlite::Row) -> rusqlite::Result<Record> {
+    Ok(Record {
         key: row.get(0)?,
         version: Version(row.get(1)?),
-        value: row.get(2)?,
+        json: row.get(2)?,
     })
 }
 
 #[async_trait]
 impl Backend for Sqlite {
-    async fn get(&self, key: String) -> anyhow::Result<Option<Stored<Vec<u8>>>> {
+    async fn get(&self, key: String) -> anyhow::Result<Option<Record>> {
         let sql = "SELECT key, version, value FROM records WHERE key = ?";
         self.read(move |connection| {
             connection
@@ -143,7 +143,7 @@ impl Backend for Sqlite {
         .await
     }
 
-    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Stored<Vec<u8>>>> {
+    async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Record>> {
         let value = if scan.keys_only { "x''" } else { "value" };
         let order = if scan.backwards { "DESC" } else { "ASC" };
         let sql = format!(

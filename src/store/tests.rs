@@ -2,6 +2,16 @@
 
 use super::*;
 
+async fn value<T: DeserializeOwned>(store: &Store, key: &str) -> T {
+    store.get(key).await.unwrap().unwrap().decode().unwrap()
+}
+
+async fn write(store: &Store, key: &str, value: impl Serialize) {
+    let mut batch = Batch::default();
+    batch.put(key, &value);
+    assert!(store.commit(batch).await.unwrap());
+}
+
 async fn contract(store: Store) {
     let put = |key: &str, value: u32, version| {
         let mut batch = Batch::default();
@@ -9,14 +19,14 @@ async fn contract(store: Store) {
             .check(key, version)
             .put(key, &value)
             .put("other", &value);
-        store.try_commit(batch)
+        store.commit(batch)
     };
     assert!(put("a", 1, None).await.unwrap());
-    let first = store.get::<u32>("a").await.unwrap().unwrap();
+    let first = store.get("a").await.unwrap().unwrap();
     assert!(!put("a", 2, None).await.unwrap());
     assert_eq!(
-        store.value("other").await.unwrap(),
-        Some(1),
+        value::<u32>(&store, "other").await,
+        1,
         "a batch that fails writes nothing"
     );
 
@@ -42,19 +52,20 @@ async fn contract(store: Store) {
     }
     batch.put("list", &0).put("list0", &0).put("list/ü", &2500);
     store.commit(batch).await.unwrap();
-    let listed: Vec<u32> = store
-        .list("list/")
-        .await
-        .unwrap()
-        .into_iter()
-        .map(|stored| stored.value)
-        .collect();
+    let mut listed: Vec<u32> = Vec::new();
+    let mut next = Some(Scan::prefix("list/"));
+    while let Some(scan) = next {
+        let page = store.scan(scan.clone()).await.unwrap();
+        listed.extend(page.iter().map(|record| record.decode::<u32>().unwrap()));
+        next = scan.after(&page);
+    }
+    assert_eq!(store.keys("list/").await.unwrap().len(), 2501);
     assert_eq!(listed, (0..=2500).collect::<Vec<_>>());
-    let version = store.get::<u32>("list").await.unwrap().unwrap().version;
+    let version = store.get("list").await.unwrap().unwrap().version;
     for bulky in [false, true] {
         let found = async |scan| {
             let found = store
-                .scan::<u32>(Scan {
+                .scan(Scan {
                     limit: 2,
                     bulky,
                     ..scan
@@ -66,7 +77,10 @@ async fn contract(store: Store) {
                     .iter()
                     .all(|stored| stored.version == version && stored.key.starts_with("list/"))
             );
-            found.iter().map(|stored| stored.value).collect::<Vec<_>>()
+            found
+                .iter()
+                .map(|stored| stored.decode::<u32>().unwrap())
+                .collect::<Vec<_>>()
         };
 
         assert_eq!(found(Scan::prefix("list/")).await, [0, 1]);
@@ -84,8 +98,8 @@ async fn contract(store: Store) {
     }
     assert!(!store.contains("lis").await.unwrap());
 
-    store.put("exact", &(0.1 + 0.2)).await.unwrap();
-    assert_eq!(store.value("exact").await.unwrap(), Some(0.1 + 0.2));
+    write(&store, "exact", 0.1 + 0.2).await;
+    assert_eq!(value::<f64>(&store, "exact").await, 0.1 + 0.2);
 }
 
 #[tokio::test]
@@ -117,7 +131,7 @@ async fn redis_keeps_the_contract() {
         .kill_on_drop(true)
         .spawn()
         .unwrap();
-    let store = Store::redis(&format!("unix://{}", socket.display()))
+    let store = Store::redis(&format!("unix://{}", socket.display()), Clock::system())
         .await
         .unwrap();
 
@@ -134,12 +148,7 @@ async fn redis_keeps_the_contract() {
 async fn a_store_of_a_later_format_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("store");
-    Store::sqlite(&path)
-        .await
-        .unwrap()
-        .put("format", &(FORMAT + 1))
-        .await
-        .unwrap();
+    write(&Store::sqlite(&path).await.unwrap(), "format", FORMAT + 1).await;
 
     assert!(
         Store::sqlite(&path)

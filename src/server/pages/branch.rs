@@ -8,13 +8,14 @@ use serde_json::json;
 
 use super::layout::{Within, figure, headings, moment, table, with_unit};
 use super::{Site, chart, home};
-use crate::engine::dashboard::{Benchmark, Branch, OpenPull, Order, Repository, Selection, Sort};
 use crate::model::text;
 use crate::plan::Gate;
+use crate::query::{Benchmark, Branch, OpenPull, Order, Repository, Selection, Sort};
 use crate::report::night::WORKBOOK_TYPE;
 use crate::report::words;
-use crate::server::access::{Viewer, not_found};
-use crate::server::{Refusal, Shared};
+use crate::server::Shared;
+use crate::server::access::Viewer;
+use crate::server::error::{HttpError, Result};
 use crate::trend::Cause;
 
 pub async fn show(
@@ -22,15 +23,15 @@ pub async fn show(
     Path((owner, name)): Path<(String, String)>,
     Query(selection): Query<Selection>,
     viewer: Viewer,
-) -> Result<Markup, Refusal> {
-    let engine = &server.engine;
+) -> Result<Markup> {
+    let services = &server.services;
     let site = Site::new(&server, &viewer);
     let repo = server.history_of(&owner, &name, &viewer).await?;
-    let about = engine.repository(&repo).await?;
+    let about = services.catalog.repository(&repo).await?;
     let within = site.within(&server, &repo).await?;
-    let branch = engine.branch(&repo, &about, &selection).await?;
+    let branch = services.trends.branch(&repo, &about, &selection).await?;
     let pulls = if viewer.sees(&repo) {
-        engine.open_pulls(&repo).await?
+        services.catalog.open_pulls(&repo).await?
     } else {
         Vec::new()
     };
@@ -58,13 +59,14 @@ pub async fn workbook(
     State(server): Shared,
     Path((owner, name)): Path<(String, String)>,
     viewer: Viewer,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse> {
     let repo = server.history_of(&owner, &name, &viewer).await?;
     let (name, bytes) = server
-        .engine
+        .services
+        .catalog
         .last_workbook(repo.id)
         .await?
-        .ok_or_else(not_found)?;
+        .ok_or_else(HttpError::not_found)?;
     let headers = [
         (header::CONTENT_TYPE, WORKBOOK_TYPE.to_owned()),
         (

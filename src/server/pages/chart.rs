@@ -6,8 +6,8 @@ use std::fmt::Write;
 use maud::{Markup, html};
 
 use super::layout::with_unit;
-use crate::engine::dashboard::Trend;
 use crate::model::stats;
+use crate::query::Trend;
 use crate::report::{shifts, words};
 use crate::trend::Cause;
 
@@ -145,7 +145,7 @@ pub fn trend(trend: &Trend) -> Markup {
     let runs = trend.runs.len();
     let unit = &trend.label.unit;
     let band = |side: f64| {
-        let edge = move |(at, run): (usize, &crate::engine::dashboard::Run)| {
+        let edge = move |(at, run): (usize, &crate::query::Run)| {
             Some((at, run.level? * (side * 2.0 * run.noise?).exp()))
         };
         trend.runs.iter().enumerate().filter_map(edge)

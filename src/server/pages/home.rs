@@ -5,13 +5,18 @@ use maud::{Markup, html};
 
 use super::Site;
 use super::layout::{headings, moment, table};
-use crate::engine::dashboard::Repository;
+use crate::query::Repository;
+use crate::server::Shared;
 use crate::server::access::Viewer;
-use crate::server::{Refusal, Shared};
+use crate::server::error::Result;
 
-pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refusal> {
+pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
     let site = Site::new(&server, &viewer);
-    let repos = server.engine.repositories(|repo| viewer.sees(repo)).await?;
+    let repos = server
+        .services
+        .catalog
+        .repositories(|repo| viewer.sees(repo))
+        .await?;
     let rows = html! {
         @for repo in &repos {
             tr {
@@ -27,7 +32,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refus
     };
 
     let content = html! {
-        @if server.engine.app().is_none() {
+        @if server.services.installations.try_app().is_none() {
             p { "The App has not been set up. Open the link that the server printed when it started." }
         }
         @if !repos.is_empty() {

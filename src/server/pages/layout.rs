@@ -3,10 +3,12 @@
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::engine::{RepoRecord, Scope};
+use crate::error::Result;
+use crate::links::Scope;
 use crate::report::words;
 use crate::server::Server;
 use crate::server::access::Viewer;
+use crate::state::repos::RepoRecord;
 
 pub struct Site {
     /// The public URL's path, for a server behind a proxy.
@@ -47,7 +49,7 @@ impl Site {
     }
 
     pub fn anonymous(server: &Server) -> Self {
-        let path = server.engine.public_url.splitn(4, '/').nth(3);
+        let path = server.services.links.public_url.splitn(4, '/').nth(3);
         Self {
             root: path.map(|path| format!("/{path}")).unwrap_or_default(),
             admin: false,
@@ -59,9 +61,9 @@ impl Site {
     }
 
     /// Only for a viewer who has been let in to some page of this repository.
-    pub async fn within(&self, server: &Server, repo: &RepoRecord) -> anyhow::Result<Within> {
+    pub async fn within(&self, server: &Server, repo: &RepoRecord) -> Result<Within> {
         let key = if repo.private && !self.admin {
-            Some(server.engine.key(Scope::History(repo.id)).await?)
+            Some(server.services.links.sign(Scope::History(repo.id)).await?)
         } else {
             None
         };

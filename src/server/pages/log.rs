@@ -7,10 +7,11 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::Site;
-use crate::engine::View;
 use crate::model::{RunId, text};
-use crate::server::access::{Viewer, not_found};
-use crate::server::{Refusal, Server, Shared};
+use crate::server::access::Viewer;
+use crate::server::error::{HttpError, Result};
+use crate::server::{Server, Shared};
+use crate::view::View;
 
 const LIVE_LINES: usize = 500;
 
@@ -20,29 +21,27 @@ async fn find(
     server: &Server,
     Path((owner, name, kind, id, run)): RunPath,
     viewer: &Viewer,
-) -> Result<(View, RunId, String), Refusal> {
+) -> Result<(View, RunId, String)> {
     let (repo, subject) = server.subject_of(&(owner, name, kind, id), viewer).await?;
-    let run = run.parse().map_err(|_| not_found())?;
+    let run = run.parse().map_err(|_| HttpError::not_found())?;
 
     // In this order, a run that is seen to have ended has all of its log.
     let view = server
-        .engine
-        .view(repo, &subject)
+        .services
+        .views
+        .load(&repo, &subject)
         .await?
-        .ok_or_else(not_found)?;
+        .ok_or_else(HttpError::not_found)?;
     let log = server
-        .engine
+        .services
+        .views
         .log(&subject, &run)
         .await?
-        .ok_or_else(not_found)?;
+        .ok_or_else(HttpError::not_found)?;
     Ok((view, run, log))
 }
 
-pub async fn whole(
-    State(server): Shared,
-    path: RunPath,
-    viewer: Viewer,
-) -> Result<String, Refusal> {
+pub async fn whole(State(server): Shared, path: RunPath, viewer: Viewer) -> Result<String> {
     Ok(text::as_shown(&find(&server, path, &viewer).await?.2))
 }
 
@@ -57,11 +56,11 @@ pub async fn live(
     path: RunPath,
     Query(Following { paused }): Query<Following>,
     viewer: Viewer,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse> {
     let (view, run, log) = find(&server, path, &viewer).await?;
-    let active = view.pipeline().active_runs().any(|own| *own == run);
+    let active = view.pipeline.active_runs().any(|own| *own == run);
     let stage = view
-        .pipeline()
+        .pipeline
         .stage_runs
         .iter()
         .find(|stage_run| stage_run.run() == Some(&run))

@@ -8,14 +8,15 @@ use super::Site;
 use super::layout::{headings, table, tile};
 use crate::model::StageKey;
 
-use crate::engine::dashboard::Queue;
 use crate::model::text::{count, duration};
+use crate::query::Queue;
+use crate::server::Shared;
 use crate::server::access::Viewer;
-use crate::server::{Refusal, Shared};
+use crate::server::error::Result;
 
-pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refusal> {
+pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
     let site = Site::new(&server, &viewer);
-    let queue = server.engine.queue(viewer.admin).await?;
+    let queue = server.services.queue.read(viewer.admin).await?;
     let times = html! {
         @for (span, time) in [("Last 24 hours", queue.device_seconds.last_day), ("Last 7 days", queue.device_seconds.last_week)] {
             tr { th scope="row" { (span) } @for seconds in [time.spent, time.reruns, time.saved] { td.number { (duration(seconds)) } } }
@@ -28,7 +29,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refus
             @if let Some(runners) = &queue.runners { (tile("Runners", &runners.len().to_string())) }
         }
         h2 { "Jobs" }
-        @if queue.jobs.is_empty() { p { "There are none." } } @else { (jobs(&queue, &site)) }
+        @if queue.jobs.is_empty() { p { "There are none." } } @else { (jobs(&queue, &site, server.services.clock.now())) }
         @let unlisted = queue.running + queue.waiting - queue.jobs.len();
         @if unlisted > 0 { p { "And " (count(unlisted, "more job")) "." } }
         h2 { "Runners" }
@@ -40,7 +41,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup, Refus
     Ok(site.page("Queue", &content))
 }
 
-fn jobs(queue: &Queue, site: &Site) -> Markup {
+fn jobs(queue: &Queue, site: &Site, now: Timestamp) -> Markup {
     let rows = html! {
         @for job in &queue.jobs {
             tr {
@@ -56,7 +57,7 @@ fn jobs(queue: &Queue, site: &Site) -> Markup {
                     @else if let Some(delay) = delay { "⚠️ " (delay) }
                     @else { "Waiting" }
                 }
-                td.number { (duration(Timestamp::now().duration_since(job.queued_at).as_secs().max(0) as f64)) " ago" }
+                td.number { (duration(now.duration_since(job.queued_at).as_secs().max(0) as f64)) " ago" }
             }
         }
     };

@@ -8,14 +8,15 @@ use maud::{Markup, html};
 use super::layout::{Within, headings, table};
 use super::{Site, SubjectPath, chart, log};
 
-use crate::engine::View;
-use crate::engine::dashboard::benchmark_id;
 use crate::model::{Kind, Side, StageKey, text};
+use crate::query::benchmark_id;
 use crate::report::status;
 use crate::report::words::{self, Cells};
-use crate::server::access::{Viewer, not_found};
-use crate::server::{Refusal, Shared};
+use crate::server::Shared;
+use crate::server::access::Viewer;
+use crate::server::error::{HttpError, Result};
 use crate::verdict::{Finding, Line, Outcome};
+use crate::view::View;
 
 const TAIL_LINES: usize = 15;
 /// The rows of a table that show their samples, and the samples of a side that are listed.
@@ -26,15 +27,19 @@ pub async fn show(
     State(server): Shared,
     Path(path): SubjectPath,
     viewer: Viewer,
-) -> Result<Markup, Refusal> {
-    let engine = &server.engine;
+) -> Result<Markup> {
+    let services = &server.services;
     let site = Site::new(&server, &viewer);
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
     let within = site.within(&server, &repo).await?;
-    let about = engine.repository(&repo).await?;
-    let view = engine.view(repo, &subject).await?.ok_or_else(not_found)?;
-    let pipeline = view.pipeline();
-    let source = engine.source_url(&view.repo);
+    let about = services.catalog.repository(&repo).await?;
+    let view = services
+        .views
+        .load(&repo, &subject)
+        .await?
+        .ok_or_else(HttpError::not_found)?;
+    let pipeline = &view.pipeline;
+    let source = services.links.to_source(&view.repo);
 
     let mut tails = Vec::new();
     for (stage_run, run) in pipeline
@@ -44,7 +49,8 @@ pub async fn show(
         .filter_map(|stage_run| Some((stage_run, stage_run.run()?)))
     {
         tails.extend(
-            engine
+            services
+                .views
                 .log(&subject, run)
                 .await?
                 .filter(|log| !log.is_empty())
@@ -78,7 +84,7 @@ pub async fn show(
 }
 
 fn stages(view: &View) -> Markup {
-    let pipeline = view.pipeline();
+    let pipeline = &view.pipeline;
     let rows = html! {
         @for stage_run in &pipeline.stage_runs {
             tr {
@@ -110,7 +116,7 @@ impl Page<'_> {
         html! {
             @if report.has(kind) {
                 h2 { (if kind == Kind::Performance { "Performance" } else { "Accuracy" }) }
-                @if self.view.pipeline().facts.purpose().has_base() { p { (report.headline(kind).replace('`', "")) } }
+                @if self.view.pipeline.facts.purpose().has_base() { p { (report.headline(kind).replace('`', "")) } }
                 @for section in &report.sections {
                     @let lines = report.lines(section, kind);
                     @if let Some(outcome) = self.view.outcome(&section.stage).filter(|_| !lines.is_empty()) {
@@ -128,7 +134,7 @@ impl Page<'_> {
     }
 
     fn table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
-        let facts = &self.view.pipeline().facts;
+        let facts = &self.view.pipeline.facts;
         let has_figures = lines.iter().any(|line| line.figures.is_some());
         let tracked = self.tracked.contains(&outcome.stage_key());
         let samples = outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]);

@@ -7,11 +7,12 @@ use super::layout::{figure, headings, moment, table, tile, with_unit};
 use super::{Length, Site, chart};
 use crate::model::StageKey;
 
-use crate::engine::dashboard::Trend;
 use crate::model::point::Provenance;
+use crate::query::Trend;
 use crate::report::{shifts, words};
+use crate::server::Shared;
 use crate::server::access::Viewer;
-use crate::server::{Refusal, Shared};
+use crate::server::error::{HttpError, Result};
 
 const LENGTHS: [usize; 3] = [50, 200, 2000];
 
@@ -20,16 +21,17 @@ pub async fn show(
     Path((owner, name, id)): Path<(String, String, String)>,
     Query(Length { runs }): Query<Length>,
     viewer: Viewer,
-) -> Result<Markup, Refusal> {
+) -> Result<Markup> {
     let site = Site::new(&server, &viewer);
     let repo = server.history_of(&owner, &name, &viewer).await?;
     let within = site.within(&server, &repo).await?;
     let missing = format!("This benchmark is not in the last {runs} runs of its branch.");
     let trend = server
-        .engine
+        .services
+        .trends
         .trend(&repo, &id, runs)
         .await?
-        .ok_or(Refusal::new(axum::http::StatusCode::NOT_FOUND, missing))?;
+        .ok_or(HttpError::user(axum::http::StatusCode::NOT_FOUND, missing))?;
 
     let link = |id: &str, runs: usize| {
         within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
@@ -58,7 +60,7 @@ pub async fn show(
         p.muted { "The band is twice the noise on each side of the level. A solid line is a step, a shaded span a drift, and a dashed line a change of environment. Point at a run for its commit." }
         h2 { "Lasting changes" }
         @if trend.changes.is_empty() { p { "There are none in these runs." } } @else { (changes(&trend)) }
-        details { summary { "Every run" } (all_runs(&trend, &server.engine.source_url(&repo))) }
+        details { summary { "Every run" } (all_runs(&trend, &server.services.links.to_source(&repo))) }
     };
 
     let trail = html! {

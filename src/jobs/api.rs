@@ -1,0 +1,165 @@
+//! The server's side of the runner protocol. The built-in runner calls it directly, and remote
+//! runners through `server::runners`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, timeout};
+
+use super::dispatch::{self, Dispatcher};
+use super::{JobState, sources, steps};
+use crate::config::settings::Settings;
+use crate::error::Result;
+use crate::installations::Installations;
+use crate::model::{Environment, Measurement, Subject};
+use crate::protocol::{
+    Assignment, Capabilities, Claim, JobApi, JobApiError, MAX_LOG_BYTES, Source, Step,
+};
+use crate::state::queue::POLL_INTERVAL;
+use crate::state::runs::{self, LogChunk};
+use crate::state::subjects;
+
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
+/// A runner stops logging at the limit by itself, and then needs this much room to say so.
+const LOG_NOTICE_BYTES: u64 = 1024;
+
+pub struct RunnerApi {
+    state: JobState,
+    dispatcher: Arc<Dispatcher>,
+    installations: Arc<Installations>,
+    settings: Arc<Settings>,
+}
+
+impl RunnerApi {
+    pub fn new(
+        state: JobState,
+        dispatcher: Arc<Dispatcher>,
+        installations: Arc<Installations>,
+        settings: Arc<Settings>,
+    ) -> Self {
+        Self {
+            state,
+            dispatcher,
+            installations,
+            settings,
+        }
+    }
+
+    /// Notes that a runner is there, before it first asks for work.
+    pub async fn register_runner(&self, runner: &Capabilities) -> Result<()> {
+        self.dispatcher.register_runner(runner).await
+    }
+
+    /// Returns those of the subjects that have been cleaned up.
+    async fn closed(&self, subjects: &[Subject]) -> Result<Vec<Subject>> {
+        let mut closed = Vec::new();
+        for subject in subjects {
+            if !self.state.contains(&subjects::key(subject)).await? {
+                closed.push(subject.clone());
+            }
+        }
+        Ok(closed)
+    }
+}
+
+#[async_trait]
+impl JobApi for RunnerApi {
+    async fn claim(
+        &self,
+        runner: &Capabilities,
+        wait: Duration,
+    ) -> Result<Assignment, JobApiError> {
+        let deadline = Instant::now() + wait;
+        let mut changes = self.state.watch_queue();
+        self.dispatcher.register_runner(runner).await?;
+
+        let mut may_have_closed = true;
+        loop {
+            if may_have_closed {
+                let closed = self.closed(&runner.holding).await?;
+                if !closed.is_empty() {
+                    return Ok(Assignment::Discard(closed));
+                }
+            }
+            if let Some(job) = self.dispatcher.take(runner).await? {
+                return Ok(Assignment::Run(Box::new(job)));
+            }
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Ok(Assignment::Nothing);
+            };
+
+            let was_woken = timeout(left.min(POLL_INTERVAL), changes.changed())
+                .await
+                .is_ok();
+            // Another server's changes wake nobody here, so they are looked for every five seconds.
+            may_have_closed = was_woken || (self.state.is_shared() && left.as_secs() % 5 == 0);
+        }
+    }
+
+    async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
+        let next = Instant::now() + (self.settings.lease / 4).min(MAX_HEARTBEAT_INTERVAL);
+        let mut changes = self.state.watch_queue();
+        self.dispatcher.renew(claim).await?;
+
+        // The call stays open until the next one is due, so that a cancelled job stops at once.
+        while let Some(left) = next.checked_duration_since(Instant::now()) {
+            timeout(left.min(POLL_INTERVAL), changes.changed())
+                .await
+                .ok();
+            self.dispatcher.held(claim).await?;
+        }
+        Ok(())
+    }
+
+    async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, JobApiError> {
+        let run = self.dispatcher.claimed_run(claim).await?;
+        sources::source(&self.installations, &self.settings, &run.spec, renew).await
+    }
+
+    async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), JobApiError> {
+        if offset.saturating_add(text.len() as u64) > MAX_LOG_BYTES + LOG_NOTICE_BYTES {
+            return Ok(());
+        }
+
+        let chunk = LogChunk(text.to_owned());
+        self.dispatcher
+            .commit_for(claim, |tx, job| {
+                let key = runs::keys(&job.subject, &job.run).log_chunk(claim.attempt, offset);
+                tx.put(key, &chunk);
+            })
+            .await
+    }
+
+    async fn record(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+        step: Step,
+        measurement: &Measurement,
+    ) -> Result<(), JobApiError> {
+        steps::record(
+            &self.state,
+            &self.dispatcher,
+            claim,
+            environment,
+            step,
+            measurement,
+        )
+        .await
+    }
+
+    async fn next(
+        &self,
+        claim: &Claim,
+        environment: &Environment,
+    ) -> Result<Vec<Step>, JobApiError> {
+        steps::next(&self.state, &self.dispatcher, claim, environment).await
+    }
+
+    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
+        self.dispatcher
+            .commit_for(claim, |tx, job| dispatch::hand_back(tx, job, fault))
+            .await
+    }
+}

@@ -1,0 +1,202 @@
+//! Completes a run: its outcome, its point in the history, what its re-runs have taught, and the
+//! request to publish it are one commit.
+//!
+//! Nothing here knows of runners or claims, so results may come from anywhere.
+
+use super::cache::{self, MeasurementKey};
+use super::{JobState, Transaction, learning};
+use crate::error::Result;
+use crate::model::point::Point;
+use crate::model::{Environment, Measurement, Side, TaskId};
+use crate::plan::{Ending, Run};
+use crate::state::inbox::Reason;
+use crate::state::measurements::{CachedMeasurement, CachedPairs};
+use crate::state::queue::{self, QueuedJob};
+use crate::state::runs::{self, StepResult};
+use crate::state::usage::{self, StageCost};
+use crate::state::{Key, Stored};
+use crate::verdict::session::{self, Session};
+use crate::verdict::{Comparison, DeviceTime, Outcome};
+
+/// The measurements of a run, and the verdict on them.
+pub struct Evidence<'a> {
+    pub environment: &'a Environment,
+    pub session: Session<'a>,
+    pub comparison: Comparison,
+    pub results: &'a [StepResult],
+}
+
+/// All that completing a run writes. It can be committed again after a conflict.
+pub struct Completion<'a> {
+    run: &'a Run,
+    outcome: Outcome,
+    ending: Ending,
+    /// The steps are part of the outcome now, so their own records go.
+    steps: Vec<Key<StepResult>>,
+    corrections: Vec<Correction<'a>>,
+    /// The run's own point and its merge base's corrected one, where there are such.
+    points: Vec<Point>,
+}
+
+/// What a side's re-runs have settled on, which replaces its first measurement in the cache.
+struct Correction<'a> {
+    key: MeasurementKey<'a>,
+    old: Option<CachedMeasurement>,
+    settled: Measurement,
+}
+
+impl<'a> Completion<'a> {
+    pub async fn prepare(state: &JobState, run: &'a Run, evidence: Evidence<'_>) -> Result<Self> {
+        let environment = evidence.environment;
+        let now = state.clock().now();
+
+        let mut time = DeviceTime::default();
+        for result in evidence.results {
+            time.count(result.step, &result.measurement, result.reused);
+        }
+
+        let corrections = corrections(state, run, &evidence).await?;
+        let settled_bases: Vec<&Measurement> = corrections
+            .iter()
+            .filter(|correction| correction.key.side == Side::Base)
+            .map(|correction| &correction.settled)
+            .collect();
+
+        let mut points = Vec::new();
+        points.extend(learning::corrected_point(state, run, environment, &settled_bases).await?);
+        if let Some(meta) = state.locate(run, environment, now).await? {
+            let rows = evidence.session.point_rows();
+            if !rows.is_empty() {
+                points.push(Point { meta, rows });
+            }
+        }
+
+        let outcome = run.spec.outcome(
+            environment,
+            now,
+            time,
+            evidence.comparison,
+            evidence.session.cases,
+        );
+        let steps = state
+            .keys(&runs::keys(&run.spec.subject, &run.id).all_steps())
+            .await?;
+        Ok(Self {
+            run,
+            ending: Ending::of(&outcome),
+            outcome,
+            steps,
+            corrections,
+            points,
+        })
+    }
+
+    /// Takes the job off the queue, whether or not a runner has it, and stores the run's results.
+    /// Returns false, and stores nothing, if the job has changed or been cancelled since it was
+    /// read.
+    pub async fn commit(&self, state: &JobState, job: &Stored<QueuedJob>) -> Result<bool> {
+        let mut tx = state.begin();
+        end_job(tx.unchanged(job), &job.value, &self.ending);
+        self.write_outcome(&mut tx);
+        self.write_cache(&mut tx);
+        self.write_history(&mut tx);
+        self.write_usage(&mut tx);
+        if !tx.try_commit().await? {
+            return Ok(false);
+        }
+
+        state.metrics().count_device_time(self.outcome.time);
+        tracing::info!(
+            subject = %self.run.spec.subject,
+            stage = self.outcome.stage_key().to_string(),
+            passed = self.ending.passed,
+            "finished"
+        );
+        Ok(true)
+    }
+
+    fn write_outcome(&self, tx: &mut Transaction) {
+        let keys = runs::keys(&self.run.spec.subject, &self.run.id);
+        tx.put(keys.outcome(), &self.outcome);
+        for step in &self.steps {
+            tx.delete(step.clone());
+        }
+    }
+
+    fn write_cache(&self, tx: &mut Transaction) {
+        for Correction { key, old, settled } in &self.corrections {
+            key.save(tx, settled, old.as_ref());
+        }
+
+        for (index, case) in self.outcome.cases.iter().enumerate() {
+            let Some(key) = cache::pairs_key(self.run, &self.outcome.environment, index) else {
+                continue;
+            };
+            if !case.pairs.is_empty() && self.outcome.comparison.complete {
+                tx.put(key, &CachedPairs(case.pairs.clone()));
+            } else if self.run.forced {
+                tx.delete(key);
+            }
+        }
+    }
+
+    fn write_history(&self, tx: &mut Transaction) {
+        let repo = self.run.spec.subject.repo;
+        for point in &self.points {
+            tx.add_point(repo, point.clone());
+            tx.request_task(repo, TaskId::HistoryBackup);
+        }
+    }
+
+    fn write_usage(&self, tx: &mut Transaction) {
+        tx.count_usage(&self.run.id, self.outcome.time);
+
+        if self.ending.passed && self.run.spec.trusted {
+            let heads = self
+                .outcome
+                .cases
+                .iter()
+                .filter_map(|case| case.head.as_ref());
+            let cost = StageCost(heads.map(|head| head.seconds).sum());
+            tx.put(
+                usage::cost(self.run.spec.subject.repo, &self.outcome.stage_key()),
+                &cost,
+            );
+        }
+    }
+}
+
+/// Takes a job off the queue, stores how its run ended, and asks for that to be published.
+pub fn end_job(tx: &mut Transaction, job: &QueuedJob, ending: &Ending) {
+    tx.delete(queue::job(&job.run));
+    tx.put(runs::keys(&job.subject, &job.run).ending(), ending);
+    tx.request(&job.subject, Reason::Progress);
+}
+
+/// Returns a correction for both sides of each case that this run has itself run again.
+async fn corrections<'a>(
+    state: &JobState,
+    run: &'a Run,
+    evidence: &Evidence<'_>,
+) -> Result<Vec<Correction<'a>>> {
+    let mut corrections = Vec::new();
+    for (index, case) in evidence.session.cases.iter().enumerate() {
+        let was_rerun = evidence
+            .results
+            .iter()
+            .any(|result| result.step.case == index && result.step.round > 0 && !result.reused);
+        if !was_rerun {
+            continue;
+        }
+
+        for side in [Side::Base, Side::Head] {
+            if let Some(settled) = session::settled(case, side)
+                && let Some(key) = MeasurementKey::of(run, evidence.environment, index, side)
+            {
+                let old = key.load(state).await?;
+                corrections.push(Correction { key, old, settled });
+            }
+        }
+    }
+    Ok(corrections)
+}

@@ -1,0 +1,268 @@
+//! Keeps one launch going for each waiting job that a launcher is for, and notices when one fails.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use super::JobState;
+use super::dispatch::{self, Dispatcher};
+use crate::config::launcher::LauncherSettings;
+use crate::config::settings::Settings;
+use crate::error::{Error, Result, Transient};
+use crate::github::App;
+use crate::launch::{self, Launcher, Progress, Request};
+use crate::model::{RunId, text};
+use crate::protocol::Capabilities;
+use crate::state::Stored;
+use crate::state::queue::{self, Launch, QueuedJob};
+
+/// The time between two rounds. It also gives a runner that is already waiting the first pick.
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a scheduler may take to show a launch at all.
+const APPEAR_TIMEOUT: SignedDuration = SignedDuration::from_secs(120);
+/// A scheduler is asked about a launch less often as that gets older, within these bounds.
+const MIN_POLL_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
+const MAX_POLL_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
+
+pub struct Launches {
+    state: JobState,
+    dispatcher: Arc<Dispatcher>,
+    settings: Arc<Settings>,
+    /// The address at which a launched runner finds this server.
+    public_url: String,
+}
+
+/// One `[[launcher]]` table, ready for use.
+struct Pool<'a> {
+    settings: &'a LauncherSettings,
+    launcher: Box<dyn Launcher + 'a>,
+}
+
+impl Launches {
+    pub fn new(
+        state: JobState,
+        dispatcher: Arc<Dispatcher>,
+        settings: Arc<Settings>,
+        public_url: String,
+    ) -> Self {
+        Self {
+            state,
+            dispatcher,
+            settings,
+            public_url,
+        }
+    }
+
+    /// Works for ever, unless there is no launcher.
+    pub async fn run(&self, app: &App) {
+        let mut pools = Vec::new();
+        for settings in &self.settings.launchers {
+            if let Some(launcher) = launch::of(settings, &self.settings, app) {
+                pools.push(Pool { settings, launcher });
+            }
+        }
+        if pools.is_empty() {
+            return;
+        }
+
+        loop {
+            tokio::time::sleep(ROUND_INTERVAL).await;
+            if let Err(error) = self.round(&pools).await {
+                error.log("launches were not seen to");
+            }
+        }
+    }
+
+    /// Follows up the launches that there are, and then starts one for each job that lacks one.
+    async fn round(&self, pools: &[Pool<'_>]) -> Result<()> {
+        // Read in this order, a launch whose job is missing has really lost it.
+        let launches = self.state.list(&queue::launches()).await?;
+        let mut jobs = self.state.list(&queue::jobs()).await?;
+        if !self.dispatcher.enforces_leases() {
+            return Ok(());
+        }
+        jobs.sort_by_key(|job| job.value.rank);
+
+        let by_run: HashMap<&RunId, &Stored<QueuedJob>> =
+            jobs.iter().map(|job| (&job.value.run, job)).collect();
+        let mut in_use = vec![0; pools.len()];
+        for launch in &launches {
+            let Some(pool) = pools.get(launch.value.launcher) else {
+                self.end(launch).await?;
+                continue;
+            };
+            in_use[launch.value.launcher] += 1;
+
+            let job = by_run.get(&launch.value.run).copied();
+            if let Err(error) = self.follow(launch, job, pool).await {
+                let scheduler = pool.launcher.scheduler();
+                tracing::warn!(
+                    launch = launch.value.name,
+                    "{scheduler} cannot be asked: {error}"
+                );
+            }
+        }
+
+        let now = self.state.clock().now();
+        let launched: HashSet<&RunId> = launches.iter().map(|launch| &launch.value.run).collect();
+        for job in &jobs {
+            if now <= job.value.until + ROUND_INTERVAL / 2 || launched.contains(&job.value.run) {
+                continue;
+            }
+            let free = pools.iter().zip(&in_use).position(|(pool, in_use)| {
+                *in_use < pool.settings.most
+                    && Capabilities::from(pool.settings).meets(&job.value.requirements)
+            });
+            if let Some(index) = free {
+                in_use[index] += 1;
+                self.start(job, index, &*pools[index].launcher).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The record is written before the scheduler is asked, so that of several servers only one
+    /// asks.
+    async fn start(
+        &self,
+        stored: &Stored<QueuedJob>,
+        pool: usize,
+        launcher: &dyn Launcher,
+    ) -> Result<()> {
+        let job = &stored.value;
+        let now = self.state.clock().now();
+        let launch = Launch {
+            name: format!("benchwarden-{}-{:06x}", job.run, fastrand::u32(..1 << 24)),
+            run: job.run.clone(),
+            subject: job.subject.clone(),
+            launcher: pool,
+            attempt: job.attempt,
+            at: now,
+            due: now + ROUND_INTERVAL,
+        };
+
+        let mut tx = self.state.begin();
+        let launch = tx
+            .unchanged(stored)
+            .swap(queue::launch(&job.run), None, launch);
+        if !tx.try_commit().await? {
+            return Ok(());
+        }
+
+        let name = &launch.value.name;
+        let scheduler = launcher.scheduler();
+        tracing::info!(launch = name, subject = %job.subject, "asking {scheduler} for a runner");
+        let request = Request {
+            name,
+            run: &job.run,
+            requirements: &job.requirements,
+            server: &self.public_url,
+        };
+        if let Err(error) = launcher.start(&request).await {
+            let why = format!("{scheduler} refused the launch: {error:#}");
+            return self.fail(&launch, stored, &why).await;
+        }
+        Ok(())
+    }
+
+    /// Asks the scheduler how a launch stands, if that is due. A launch whose job no longer needs
+    /// it is ended. One that will bring no runner counts as a fault of its job.
+    async fn follow(
+        &self,
+        stored: &Stored<Launch>,
+        job: Option<&Stored<QueuedJob>>,
+        pool: &Pool<'_>,
+    ) -> Result<()> {
+        let now = self.state.clock().now();
+        let holder = job.and_then(|job| job.value.live_holder(now));
+        let own_runner_works = holder.is_some_and(|holder| holder.only.is_some());
+        if own_runner_works || now < stored.value.due {
+            return Ok(());
+        }
+
+        let age = now.duration_since(stored.value.at);
+        let due = now + (age / 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+        let mut tx = self.state.begin();
+        let stored = tx.update(
+            stored,
+            Launch {
+                due,
+                ..stored.value.clone()
+            },
+        );
+        if !tx.try_commit().await? {
+            return Ok(());
+        }
+
+        let launch = &stored.value;
+        let timeout = pool.settings.start_timeout.0;
+        let is_overdue = age.unsigned_abs() > timeout;
+        let progress = match pool.launcher.progress(&launch.name).await {
+            Ok(progress) => progress,
+            Err(error) if is_overdue => Progress::Ended(format!("{error:#}")),
+            Err(error) => return Err(scheduler_down(error)),
+        };
+        if progress == Progress::Unknown && age < APPEAR_TIMEOUT && !is_overdue {
+            return Ok(());
+        }
+
+        let waiting = job.filter(|job| job.value.attempt == launch.attempt && holder.is_none());
+        let Some(job) = waiting else {
+            // The job has ended, or is another runner's, or this runner has handed it back. A
+            // runner that has started exits by itself, and must not be stopped while it resets the
+            // clocks.
+            if progress == Progress::Waiting {
+                pool.launcher
+                    .cancel(&launch.name)
+                    .await
+                    .map_err(scheduler_down)?;
+            }
+            return self.end(&stored).await;
+        };
+
+        let scheduler = pool.launcher.scheduler();
+        let why = match progress {
+            Progress::Ended(how) => {
+                format!("{scheduler} ended its runner ({how}) before it took the job")
+            }
+            Progress::Unknown => format!("{scheduler} shows no trace of the launch"),
+            Progress::Waiting | Progress::Running if is_overdue => {
+                pool.launcher
+                    .cancel(&launch.name)
+                    .await
+                    .map_err(scheduler_down)?;
+                let waited = text::duration(timeout.as_secs_f64());
+                format!("{scheduler} started no runner within {waited}")
+            }
+            Progress::Waiting | Progress::Running => return Ok(()),
+        };
+        self.fail(&stored, job, &why).await
+    }
+
+    async fn end(&self, launch: &Stored<Launch>) -> Result<()> {
+        let mut tx = self.state.begin();
+        tx.remove(launch);
+        tx.try_commit().await?;
+        Ok(())
+    }
+
+    async fn fail(
+        &self,
+        launch: &Stored<Launch>,
+        job: &Stored<QueuedJob>,
+        why: &str,
+    ) -> Result<()> {
+        tracing::warn!(launch = launch.value.name, subject = %launch.value.subject, "{why}");
+        let mut tx = self.state.begin();
+        tx.remove(launch).unchanged(job);
+        dispatch::hand_back(&mut tx, &job.value, Some(why));
+        tx.try_commit().await?;
+        Ok(())
+    }
+}
+
+fn scheduler_down(error: anyhow::Error) -> Error {
+    Error::transient(Transient::PeerDown, error)
+}

@@ -1,0 +1,171 @@
+//! What the rules learn from a branch's runs, and what a pull request's re-runs teach that branch's
+//! history in return.
+
+use std::collections::HashMap;
+
+use super::JobState;
+use crate::error::Result;
+use crate::model::point::{self, Point, Provenance};
+use crate::model::{Commit, Environment, Measurement, Metric};
+use crate::plan::Run;
+use crate::state::repos;
+use crate::trend::Packed;
+use crate::verdict::History;
+
+/// Runs in other environments are passed over, but no more than this many for each that is wanted.
+const MAX_PASSED_OVER: usize = 10;
+
+/// Returns the base branch's runs before the merge base, in this environment and by this method.
+/// What the branch did later is not the pull request's doing. A branch that is not tracked borrows
+/// the default branch's runs, and imported runs make up for too few of our own.
+pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> Result<History> {
+    let spec = &run.spec;
+    let Some(base) = &spec.base else {
+        return Ok(History::new([], &run.reference));
+    };
+    if !spec.recipe.gives_results() {
+        return Ok(History::new([], &run.reference));
+    }
+
+    let mut points = comparable_points(state, run, environment, &spec.base_branch, base).await?;
+    if points.is_empty()
+        && let Some(repo) = state.value(&repos::key(spec.subject.repo)).await?
+        && repo.default_branch != spec.base_branch
+    {
+        points = comparable_points(state, run, environment, &repo.default_branch, base).await?;
+    }
+
+    // The merge base's newest run is the baseline, and commits of the same second may follow it.
+    let baseline = points
+        .iter()
+        .position(|packed| packed.meta.commit.sha == base.sha);
+    let start = baseline.map_or(0, |baseline| baseline + 1);
+    let wanted = run.policy.history - 1;
+    let earlier: Vec<&Packed> = points.iter().skip(start).take(wanted).collect();
+
+    let rows = earlier.iter().rev().map(|packed| packed.point().rows);
+    let mut history = History::new(rows, &run.reference);
+    if earlier.len() < wanted {
+        add_imported(state, run, &mut history).await?;
+    }
+    Ok(history)
+}
+
+/// Returns a branch's points up to the merge base's date that were measured as this run is,
+/// newest first.
+async fn comparable_points(
+    state: &JobState,
+    run: &Run,
+    environment: &Environment,
+    branch: &str,
+    base: &Commit,
+) -> Result<Vec<Packed>> {
+    let spec = &run.spec;
+    let wanted = run.policy.history;
+    let method = spec.lineage();
+
+    let track = point::track(branch, &spec.recipe.stage, spec.testbed.as_ref());
+    let latest = point::position_at(base.date.as_second());
+    let mut reader = state.points_backwards(spec.subject.repo, &track, &latest);
+
+    let mut points = Vec::new();
+    for _ in 0..wanted * MAX_PASSED_OVER {
+        if points.len() >= wanted + MAX_PASSED_OVER {
+            break;
+        }
+        let Some(packed) = reader.next().await? else {
+            break;
+        };
+        if packed.meta.environment == *environment && packed.meta.method == method {
+            points.push(packed);
+        }
+    }
+    Ok(points)
+}
+
+/// Another tool has its own names for stages, so all that was imported for this testbed is offered,
+/// with the closest match first.
+async fn add_imported(state: &JobState, run: &Run, history: &mut History) -> Result<()> {
+    let spec = &run.spec;
+    let repo = spec.subject.repo;
+    let wanted = run.policy.history - 1;
+
+    let mut tracks = state.tracks(repo).await?;
+    tracks.retain(|track| track.testbed.is_none() || track.testbed == spec.testbed);
+    tracks.retain(|track| track.origin == Provenance::Import || track.stage == spec.recipe.stage);
+    tracks.sort_by_key(|track| {
+        (
+            track.stage != spec.recipe.stage,
+            track.testbed.is_none(),
+            track.branch != spec.base_branch,
+        )
+    });
+
+    for track in tracks {
+        let mut points = state
+            .points_backwards(repo, &track.track(), "")
+            .take(2 * wanted)
+            .await?;
+        points.retain(|packed| packed.meta.origin == Provenance::Import);
+        let rows = points
+            .iter()
+            .take(wanted)
+            .rev()
+            .map(|packed| packed.point().rows);
+        history.import(rows, wanted);
+    }
+    Ok(())
+}
+
+/// Returns the merge base's point in the history, with the values that its re-runs have settled
+/// on. An untrusted job corrects nothing.
+pub async fn corrected_point(
+    state: &JobState,
+    run: &Run,
+    environment: &Environment,
+    settled: &[&Measurement],
+) -> Result<Option<Point>> {
+    let spec = &run.spec;
+    let Some(base) = &spec.base else {
+        return Ok(None);
+    };
+    if !spec.trusted || settled.is_empty() {
+        return Ok(None);
+    }
+
+    let method = spec.lineage();
+    let track = point::track(&spec.base_branch, &spec.recipe.stage, spec.testbed.as_ref());
+    let mut reader = state.points_at(spec.subject.repo, &track, base.date);
+    while let Some(packed) = reader.next().await? {
+        let meta = &packed.meta;
+        if meta.commit.sha == base.sha && meta.environment == *environment && meta.method == method
+        {
+            return Ok(Some(with_values_of(settled, packed.point())));
+        }
+    }
+    Ok(None)
+}
+
+fn with_values_of(measurements: &[&Measurement], mut point: Point) -> Point {
+    let rows: HashMap<_, _> = measurements
+        .iter()
+        .flat_map(|measurement| &measurement.rows)
+        .map(|row| (&row.id, row))
+        .collect();
+
+    for old in &mut point.rows {
+        let metric = Metric::new(
+            &old.label.metric,
+            old.value,
+            &old.label.unit,
+            old.label.better,
+        );
+        if let Some(value) = rows
+            .get(&old.label.id)
+            .and_then(|row| row.value_of(&metric))
+        {
+            old.value = value;
+        }
+    }
+    point
+}

@@ -1,0 +1,25 @@
+//! Everything between a queued job and its finished run.
+//!
+//! Runners call [`RunnerApi`]. Behind it, `dispatch` leases jobs to them, `steps` leads a runner
+//! through its job, and `completion` stores the verdict. Completing a run needs no runner.
+//! `launches` asks schedulers for runners.
+
+mod api;
+mod cache;
+mod completion;
+mod dispatch;
+mod launches;
+mod learning;
+mod sources;
+mod steps;
+
+pub use api::RunnerApi;
+pub use dispatch::Dispatcher;
+pub use launches::Launches;
+
+/// The records that this service may reach.
+type JobState = crate::state::State<crate::state::service::Jobs>;
+type Transaction = crate::state::Transaction<crate::state::service::Jobs>;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! The repositories, with their nights and open pull requests.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::QueryState;
+use crate::error::Result;
+use crate::model::point::RunMeta;
+use crate::model::{RepoId, RepoName, Sha, StageKey, Subject};
+use crate::plan::Gate;
+use crate::state::repos::RepoRecord;
+use crate::state::{nights, subjects};
+
+const MAX_PULLS: usize = 50;
+
+#[derive(Serialize)]
+pub struct Repository {
+    pub name: RepoName,
+    pub private: bool,
+    pub default_branch: String,
+    /// The branches that have a history.
+    pub branches: Vec<String>,
+    pub last_run: Option<Timestamp>,
+    pub last_night: Option<NightSummary>,
+    pub next_night: Option<Timestamp>,
+    pub night_under_way: bool,
+    /// The newest run of each track.
+    #[serde(skip)]
+    tracks: Vec<RunMeta>,
+}
+
+impl Repository {
+    /// The stages that have a history on a branch.
+    pub fn stage_keys(&self, branch: &str) -> impl Iterator<Item = StageKey> {
+        self.tracks_on(branch).map(RunMeta::stage_key)
+    }
+
+    pub(super) fn tracks_on(&self, branch: &str) -> impl Iterator<Item = &RunMeta> {
+        self.tracks
+            .iter()
+            .filter(move |track| track.branch == branch)
+    }
+}
+
+#[derive(Serialize)]
+pub struct NightSummary {
+    pub at: Timestamp,
+    pub verdict: String,
+    pub failed: bool,
+    /// The file name of the night's workbook.
+    pub workbook: String,
+}
+
+#[derive(Serialize)]
+pub struct OpenPull {
+    pub number: u64,
+    pub branch: String,
+    pub head: Sha,
+    pub gate: Gate,
+}
+
+pub struct Catalog {
+    state: QueryState,
+}
+
+impl Catalog {
+    pub fn new(state: QueryState) -> Self {
+        Self { state }
+    }
+
+    /// Whether the store answers.
+    pub async fn is_ready(&self) -> bool {
+        self.state.is_reachable().await
+    }
+
+    pub async fn find(&self, name: &RepoName) -> Result<Option<RepoRecord>> {
+        self.state.repo_named(name).await
+    }
+
+    /// Returns the repositories that are visible and have anything to show.
+    pub async fn repositories(
+        &self,
+        is_visible: impl Fn(&RepoRecord) -> bool,
+    ) -> Result<Vec<Repository>> {
+        let mut shown = Vec::new();
+        for repo in self.state.repos().await? {
+            if !is_visible(&repo) {
+                continue;
+            }
+
+            let about = self.repository(&repo).await?;
+            let has_nights =
+                about.last_night.is_some() || about.next_night.is_some() || about.night_under_way;
+            if has_nights
+                || about.last_run.is_some()
+                || !self.state.pull_numbers(repo.id).await?.is_empty()
+            {
+                shown.push(about);
+            }
+        }
+        Ok(shown)
+    }
+
+    pub async fn repository(&self, repo: &RepoRecord) -> Result<Repository> {
+        let tracks = self.state.tracks(repo.id).await?;
+        let mut branches: Vec<String> = tracks.iter().map(|track| track.branch.clone()).collect();
+        branches.dedup();
+
+        let last_night = self.state.value(&nights::last_night(repo.id)).await?;
+        let schedule = self.state.value(&nights::schedule(repo.id)).await?;
+        let now = self.state.clock().now();
+
+        Ok(Repository {
+            name: repo.name.clone(),
+            private: repo.private,
+            default_branch: repo.default_branch.clone(),
+            branches,
+            last_run: tracks.iter().map(|track| track.measured_at).max(),
+            last_night: last_night.map(|night| NightSummary {
+                at: night.at,
+                verdict: night.verdict,
+                failed: night.failed,
+                workbook: night.workbook_name,
+            }),
+            next_night: schedule.and_then(|schedule| schedule.nightly.next(now)),
+            night_under_way: self.state.contains(&nights::night(repo.id)).await?,
+            tracks,
+        })
+    }
+
+    /// Returns the newest of the open pull requests.
+    pub async fn open_pulls(&self, repo: &RepoRecord) -> Result<Vec<OpenPull>> {
+        let mut pulls = Vec::new();
+        for number in self
+            .state
+            .pull_numbers(repo.id)
+            .await?
+            .into_iter()
+            .take(MAX_PULLS)
+        {
+            let key = subjects::key(&Subject::pull(repo.id, number));
+            let Some(stored) = self.state.value(&key).await? else {
+                continue;
+            };
+
+            let pipeline = stored.pipeline;
+            pulls.push(OpenPull {
+                number,
+                gate: pipeline.gate(),
+                branch: pipeline.facts.branch,
+                head: pipeline.facts.head.sha,
+            });
+        }
+        Ok(pulls)
+    }
+
+    /// Returns the file name and the content of the last night's workbook.
+    pub async fn last_workbook(&self, repo: RepoId) -> Result<Option<(String, Vec<u8>)>> {
+        let Some(night) = self.state.value(&nights::last_night(repo)).await? else {
+            return Ok(None);
+        };
+        let workbook = self.state.value(&nights::last_workbook(repo)).await?;
+        Ok(workbook.map(|nights::LastWorkbook(bytes)| (night.workbook_name, bytes.0)))
+    }
+}

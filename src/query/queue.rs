@@ -1,0 +1,189 @@
+//! The jobs that run and wait, the runners that there are for them, and the device time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::QueryState;
+use crate::error::Result;
+use crate::model::{RepoId, RepoName, Testbed};
+use crate::report::status;
+use crate::state::queue::{Fleet, QueueReader, QueuedJob};
+use crate::state::repos::RepoRecord;
+use crate::state::{runs, usage};
+use crate::verdict::DeviceTime;
+
+const MAX_WAITING_JOBS: usize = 200;
+const DAY: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Serialize)]
+pub struct Queue {
+    pub running: usize,
+    pub waiting: usize,
+    /// The jobs that run, and then the first of the others in the order in which they will run.
+    pub jobs: Vec<Job>,
+    /// Only the admin sees the runners.
+    pub runners: Option<Vec<Runner>>,
+    pub device_seconds: Usage,
+}
+
+#[derive(Serialize)]
+pub struct Job {
+    pub running: bool,
+    pub queued_at: Timestamp,
+    /// This is `None` for a repository that the viewer may not see.
+    #[serde(flatten)]
+    pub about: Option<About>,
+}
+
+#[derive(Serialize)]
+pub struct About {
+    pub repository: RepoName,
+    /// The path of the subject's page, below that of its repository.
+    pub subject: String,
+    pub title: String,
+    pub stage: String,
+    pub testbed: Option<Testbed>,
+    pub runner: Option<String>,
+    /// Why the job is not moving.
+    pub delay: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Runner {
+    pub name: String,
+    pub labels: Vec<Testbed>,
+    pub devices: usize,
+    pub device: Option<String>,
+    pub containers: bool,
+    pub busy: bool,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Usage {
+    pub last_day: DeviceTime,
+    pub last_week: DeviceTime,
+}
+
+pub struct QueueReport {
+    state: QueryState,
+    queue: Arc<QueueReader>,
+}
+
+impl QueueReport {
+    pub fn new(state: QueryState, queue: Arc<QueueReader>) -> Self {
+        Self { state, queue }
+    }
+
+    pub async fn read(&self, is_admin: bool) -> Result<Queue> {
+        let now = self.state.clock().now();
+        let queued = self.queue.jobs().await?;
+        let fleet = self.queue.fleet().await?;
+        let visible: HashMap<RepoId, RepoRecord> = (self.state.repos().await?.into_iter())
+            .filter(|repo| is_admin || !repo.private)
+            .map(|repo| (repo.id, repo))
+            .collect();
+
+        let (running, waiting): (Vec<&QueuedJob>, Vec<&QueuedJob>) = queued
+            .iter()
+            .map(|stored| &stored.value)
+            .partition(|job| job.live_holder(now).is_some());
+
+        let mut jobs = Vec::new();
+        for job in running.iter().chain(waiting.iter().take(MAX_WAITING_JOBS)) {
+            let about = match visible.get(&job.subject.repo) {
+                Some(repo) => self.about(job, repo, &fleet, is_admin, now).await?,
+                None => None,
+            };
+            jobs.push(Job {
+                running: job.live_holder(now).is_some(),
+                queued_at: job.run.made_at(),
+                about,
+            });
+        }
+
+        let runners = if is_admin {
+            Some(self.runners(&running).await?)
+        } else {
+            None
+        };
+        Ok(Queue {
+            running: running.len(),
+            waiting: waiting.len(),
+            jobs,
+            runners,
+            device_seconds: self.usage().await?,
+        })
+    }
+
+    /// Returns `None` if the job has just been cancelled.
+    async fn about(
+        &self,
+        job: &QueuedJob,
+        repo: &RepoRecord,
+        fleet: &Fleet,
+        is_admin: bool,
+        now: Timestamp,
+    ) -> Result<Option<About>> {
+        let Some(run) = self
+            .state
+            .value(&runs::keys(&job.subject, &job.run).spec())
+            .await?
+        else {
+            return Ok(None);
+        };
+        let spec = &run.spec;
+
+        let mut runner = None;
+        let mut delay = None;
+        match job.live_holder(now) {
+            Some(holder) if is_admin => runner = Some(holder.runner.clone()),
+            None if !fleet.can_take(job) => delay = Some(status::stranded(&job.requirements)),
+            _ => {}
+        }
+
+        Ok(Some(About {
+            repository: repo.name.clone(),
+            subject: job.subject.target.to_string(),
+            title: status::subject(&spec.subject, run.purpose(), &spec.branch, &spec.head.sha),
+            stage: spec.recipe.stage.clone(),
+            testbed: spec.testbed.clone(),
+            runner,
+            delay,
+        }))
+    }
+
+    /// Returns each runner once, sorted by name.
+    async fn runners(&self, running: &[&QueuedJob]) -> Result<Vec<Runner>> {
+        let mut by_name = BTreeMap::new();
+        for seen in self.queue.runners().await? {
+            let mut holders = running.iter().filter_map(|job| job.holder.as_ref());
+            let runner = Runner {
+                busy: holders.any(|holder| holder.runner == seen.runner),
+                name: seen.runner,
+                labels: seen.labels,
+                devices: seen.devices,
+                device: seen.device,
+                containers: seen.containers,
+            };
+            by_name.insert(runner.name.clone(), runner);
+        }
+        Ok(by_name.into_values().collect())
+    }
+
+    async fn usage(&self) -> Result<Usage> {
+        let mut sums = Usage::default();
+        for entry in self.state.values(&usage::entries()).await? {
+            let age = self.state.clock().age(entry.at);
+            if age <= DAY {
+                sums.last_day.add(entry.time);
+            }
+            if age <= usage::MAX_AGE {
+                sums.last_week.add(entry.time);
+            }
+        }
+        Ok(sums)
+    }
+}

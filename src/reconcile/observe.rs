@@ -1,0 +1,381 @@
+//! Reads from GitHub the facts that planning needs, with REST alone. It stores nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hashlink::LruCache;
+use parking_lot::Mutex;
+
+use crate::config::settings::Settings;
+use crate::config::{self, Checkout, Config, ConfigError, Patterns};
+use crate::formats;
+use crate::github::event::MergeGroup;
+use crate::github::types::Pull;
+use crate::github::{self, Repo, Result};
+use crate::installations::Installations;
+use crate::model::{Digest, RepoId, Sha, Subject, Target, text};
+use crate::plan::{self, ConfigSource, Facts, Purpose};
+use crate::protocol::{Harness, Pinned};
+use crate::state::repos::RepoRecord;
+
+const CACHED_HARNESSES: usize = 256;
+
+/// Returns the config at a commit, if there is one.
+pub async fn config_at(api: &Repo, commit: &Sha) -> Result<Option<ConfigSource>> {
+    let Some(file) = api.file(commit, config::PATH).await? else {
+        return Ok(None);
+    };
+
+    let fault = match file {
+        Ok(bytes) if bytes.len() <= config::MAX_BYTES => {
+            return Ok(Some(ConfigSource::new(text::decode(&bytes).into_owned())));
+        }
+        // The text is too large to store, so only the parser's complaint about its size is kept.
+        Ok(bytes) => Config::parse(&text::decode(&bytes)).err(),
+        Err(why) => Some(ConfigError::whole(format!("it cannot be read: {why}"))),
+    };
+    Ok(Some(ConfigSource {
+        text: String::new(),
+        fault,
+    }))
+}
+
+/// Returns the tip of a branch and the config there, if it has one.
+pub async fn config_on(api: &Repo, branch: &str) -> Result<Option<(Sha, ConfigSource)>> {
+    let Some(tip) = api.tip(branch).await? else {
+        return Ok(None);
+    };
+    Ok(config_at(api, &tip).await?.map(|source| (tip, source)))
+}
+
+/// Returns the tip of each tracked branch, given the default branch's config and tip.
+pub async fn tracked_tips(
+    api: &Repo,
+    repo: &RepoRecord,
+    config: &Config,
+    default_tip: &Sha,
+) -> Result<BTreeMap<String, Sha>> {
+    if config.branches.is_empty() {
+        return Ok([(repo.default_branch.clone(), default_tip.clone())].into());
+    }
+    let branches = api.branches().await?.into_iter();
+    Ok(branches
+        .filter(|(branch, _)| config.branches.matches(branch))
+        .collect())
+}
+
+pub struct Observer {
+    installations: Arc<Installations>,
+    settings: Arc<Settings>,
+    /// The digest of a harness's files, by the digest of its commit and patterns.
+    harnesses: Mutex<LruCache<Digest, Digest>>,
+}
+
+impl Observer {
+    pub fn new(installations: Arc<Installations>, settings: Arc<Settings>) -> Self {
+        Self {
+            installations,
+            settings,
+            harnesses: Mutex::new(LruCache::new(CACHED_HARNESSES)),
+        }
+    }
+
+    /// Returns `None` if the base branch has no config. What the `known` facts say of the same head
+    /// is not asked again.
+    pub async fn pull_request(
+        &self,
+        api: &Repo,
+        repo: &RepoRecord,
+        pull: &Pull,
+        known: Option<&Facts>,
+    ) -> Result<Option<Facts>> {
+        let Some((tip, source)) = config_on(api, &pull.base.branch).await? else {
+            return Ok(None);
+        };
+        let known = known.filter(|known| known.head.sha == pull.head.sha);
+        let head = match known {
+            Some(known) => known.head.clone(),
+            None => api.commit(&pull.head.sha).await?,
+        };
+
+        let head_repo = pull.head.repo.map(|repo| RepoId(repo.id));
+        let may_write = if known.is_some_and(|known| known.trusted) {
+            true
+        } else if let Some(author) = &pull.user
+            && head_repo == Some(repo.id)
+        {
+            api.may_write(&author.login).await?
+        } else {
+            false
+        };
+
+        let subject = Subject::pull(repo.id, pull.number);
+        let mut facts = Facts {
+            branch: pull.head.branch.clone(),
+            base: api.merge_base(&tip, &head.sha).await?,
+            labels: pull.labels(),
+            draft: pull.draft,
+            trusted: plan::is_trusted(repo.id, head_repo, may_write),
+            ..Facts::bare(
+                &subject,
+                Purpose::PullRequest,
+                &pull.base.branch,
+                tip,
+                head,
+                source,
+            )
+        };
+
+        let changed = api
+            .changed_files(&facts.tip, &facts.head.sha, Some(pull.number))
+            .await?;
+        facts.proposed_fault = proposed_fault(api, &facts, changed.as_deref()).await?;
+        self.complete(api, repo, &mut facts, changed.as_deref())
+            .await?;
+        Ok(Some(facts))
+    }
+
+    /// Returns `None` unless the branch is tracked and the commit has a config.
+    ///
+    /// The default branch's config, `general`, says which branches are tracked, so that a topic
+    /// branch cannot track itself. Only if there is none does the commit's own config decide.
+    pub async fn push(
+        &self,
+        api: &Repo,
+        repo: &RepoRecord,
+        commit: &Sha,
+        branch: &str,
+        general: Option<&ConfigSource>,
+    ) -> Result<Option<Facts>> {
+        let tracks_branch = |source: &ConfigSource| {
+            Config::parse(&source.text)
+                .is_ok_and(|config| config.tracks(branch, &repo.default_branch))
+        };
+        if general.is_some_and(|general| !tracks_branch(general)) {
+            return Ok(None);
+        }
+        let Some(source) = config_at(api, commit).await? else {
+            return Ok(None);
+        };
+        if general.is_none() && !tracks_branch(&source) {
+            return Ok(None);
+        }
+
+        let subject = Subject::push(repo.id, commit.clone(), branch);
+        let head = api.commit(commit).await?;
+        let mut facts = Facts::bare(
+            &subject,
+            Purpose::Push,
+            branch,
+            commit.clone(),
+            head,
+            source,
+        );
+        self.complete(api, repo, &mut facts, None).await?;
+        Ok(Some(facts))
+    }
+
+    /// A merge group is compared with the commit that it was made on. It is trusted even if it came
+    /// from a fork, since somebody with write access has asked for it to be merged.
+    pub async fn merge_group(
+        &self,
+        api: &Repo,
+        repo: &RepoRecord,
+        commit: &Sha,
+        group: &MergeGroup,
+    ) -> Result<Option<Facts>> {
+        let base_branch = group.base_ref.trim_start_matches("refs/heads/");
+        let Some((tip, source)) = config_on(api, base_branch).await? else {
+            return Ok(None);
+        };
+        let Ok(base) = group.base_sha.parse::<Sha>() else {
+            tracing::warn!(
+                base = group.base_sha,
+                "the merge group's base is not a commit"
+            );
+            return Ok(None);
+        };
+
+        // The labels of the group's pull request hold here too.
+        let mut labels = Vec::new();
+        if let Some(number) = queued_pull(&group.head_ref)
+            && let Some(pull) = github::optional(api.pull(number).await)?
+        {
+            labels = pull.labels();
+        }
+
+        let subject = Subject {
+            repo: repo.id,
+            target: Target::Queue(commit.clone()),
+        };
+        let merge_base = api.merge_base(&base, commit).await?;
+        let head = api.commit(commit).await?;
+        let mut facts = Facts {
+            branch: group.head_ref.trim_start_matches("refs/heads/").to_owned(),
+            base: merge_base,
+            labels,
+            ..Facts::bare(
+                &subject,
+                Purpose::MergeGroup,
+                base_branch,
+                tip,
+                head,
+                source,
+            )
+        };
+
+        let changed = api.changed_files(&base, commit, None).await?;
+        self.complete(api, repo, &mut facts, changed.as_deref())
+            .await?;
+        Ok(Some(facts))
+    }
+
+    /// Adds the facts that only the config can ask for: untouched stages, the harness, further
+    /// checkouts and baseline files. `changed` is `None` if the changed files are not known.
+    pub async fn complete(
+        &self,
+        api: &Repo,
+        repo: &RepoRecord,
+        facts: &mut Facts,
+        changed: Option<&[String]>,
+    ) -> Result<()> {
+        let Ok(config) = facts.config() else {
+            return Ok(());
+        };
+        facts.untouched = Facts::untouched_stages(&config, changed);
+        facts.extras.submodules = config.submodules;
+        facts.extras.lfs = config.lfs;
+
+        if !config.harness.is_empty() {
+            let content = self
+                .harness_content(api, &facts.tip, &config.harness)
+                .await?;
+            facts.harness = Some(Harness {
+                commit: facts.tip.clone(),
+                paths: config.harness.clone(),
+                content,
+            });
+        }
+
+        for checkout in &config.checkouts {
+            match self.pin(repo, checkout).await? {
+                Ok(pinned) => facts.extras.checkouts.push(pinned),
+                Err(why) => blame_config(facts, "checkout.repo", checkout.repo.as_str(), &why),
+            }
+        }
+
+        let baselines: BTreeSet<&String> = config
+            .stages
+            .iter()
+            .filter_map(|stage| stage.policy.baseline.as_ref())
+            .collect();
+        for path in baselines {
+            let file = api
+                .file(&facts.tip, path)
+                .await?
+                .unwrap_or(Err("there is no such file"));
+            match file
+                .map_err(str::to_owned)
+                .and_then(|bytes| formats::read_reference(&bytes))
+            {
+                Ok(rows) => {
+                    facts.references.insert(path.clone(), rows);
+                }
+                Err(why) => blame_config(facts, "verdict.baseline", path, &why),
+            }
+        }
+        Ok(())
+    }
+
+    /// Resolves a `[[checkout]]` to a commit. The inner error says what is wrong with the config.
+    async fn pin(
+        &self,
+        repo: &RepoRecord,
+        checkout: &Checkout,
+    ) -> Result<std::result::Result<Pinned, String>> {
+        if !self.settings.may_read(&repo.name, &checkout.repo) {
+            let why = "the server's may_read does not list it for this repository";
+            return Ok(Err(why.to_owned()));
+        }
+        let api = self
+            .installations
+            .app()
+            .await
+            .repo(repo.installation, &checkout.repo);
+        let Some(other) = github::optional(api.info().await)? else {
+            return Ok(Err("the App's installation cannot see it".to_owned()));
+        };
+        let name = checkout.reference.as_ref().unwrap_or(&other.default_branch);
+        let Some(commit) = api.resolve(name).await? else {
+            return Ok(Err(format!("it has no commit {name:?}")));
+        };
+
+        Ok(Ok(Pinned {
+            repo: checkout.repo.clone(),
+            id: other.id,
+            commit,
+            path: checkout.path.clone(),
+        }))
+    }
+
+    /// Returns a digest of the harness's files alone, so that other commits to the branch do not
+    /// change it. If GitHub will not list the whole tree, the commit has to stand for them.
+    async fn harness_content(&self, api: &Repo, tip: &Sha, paths: &Patterns) -> Result<Digest> {
+        let key = Digest::of(&(tip, paths));
+        if let Some(known) = self.harnesses.lock().get(&key) {
+            return Ok(known.clone());
+        }
+
+        let content = match api.files(tip).await? {
+            Some(files) => {
+                let matching: Vec<_> = files
+                    .iter()
+                    .filter(|file| paths.matches(&file.path))
+                    .map(|file| (&file.path, &file.mode, &file.sha))
+                    .collect();
+                Digest::of(&(paths, matching))
+            }
+            None => key.clone(),
+        };
+
+        self.harnesses.lock().insert(key, content.clone());
+        Ok(content)
+    }
+}
+
+fn blame_config(facts: &mut Facts, key: &str, value: &str, why: &str) {
+    facts.config_fault = Some(ConfigError::about_value(
+        &facts.config_text,
+        key,
+        value,
+        why,
+    ));
+}
+
+/// Reads the pull request's number from a branch such as `gh-readonly-queue/BASE/pr-N-SHA`.
+fn queued_pull(branch: &str) -> Option<u64> {
+    let (_, rest) = branch.rsplit_once("/pr-")?;
+    rest.split('-').next()?.parse().ok()
+}
+
+/// Returns what is wrong with a pull request's own version of the config. That version is
+/// validated, and never obeyed.
+async fn proposed_fault(
+    api: &Repo,
+    facts: &Facts,
+    changed: Option<&[String]>,
+) -> Result<Option<ConfigError>> {
+    if changed.is_some_and(|changed| !changed.iter().any(|path| path == config::PATH)) {
+        return Ok(None);
+    }
+    let proposed = config_at(api, &facts.head.sha).await?;
+
+    // Without the list of changed files, the merge base shows whether the config was edited.
+    if changed.is_none()
+        && let Some(base) = &facts.base
+        && proposed == config_at(api, &base.sha).await?
+    {
+        return Ok(None);
+    }
+    Ok(proposed.and_then(|source| source.parse().err()))
+}

@@ -1,0 +1,83 @@
+//! Which service may reach which records. The compiler holds every service to this table.
+
+use super::service::*;
+use super::tables::history::{Repacked, StoredPoint, Unsaved};
+use super::tables::inbox::{Lease, WorkItem};
+use super::tables::links::LinkKey;
+use super::tables::measurements::{CachedMeasurement, CachedPairs, OwnedMeasurement};
+use super::tables::nights::{LastNight, LastWorkbook, Night, Schedule};
+use super::tables::outbox::{ArchivedFile, OutboxMessage};
+use super::tables::queue::{Launch, Presence, QueuedJob};
+use super::tables::receipts::{CommandReceipt, Receipt};
+use super::tables::repos::{RateLimit, RepoRecord};
+use super::tables::runs::{LogChunk, StepResult};
+use super::tables::subjects::SubjectState;
+use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep};
+use super::tables::usage::{StageCost, UsageEntry};
+use crate::plan::{Ending, Run};
+use crate::trend::review::Memory;
+use crate::verdict::Outcome;
+
+macro_rules! access {
+    ($($service:ty {
+        $(owns: [$($owned:ty),+ $(,)?],)?
+        $(reads: [$($read:ty),+ $(,)?],)?
+        $(submits: [$($submitted:ty),+ $(,)?],)?
+    })+) => {$(
+        $($(impl Owns<$owned> for $service {} impl Reads<$owned> for $service {})+)?
+        $($(impl Reads<$read> for $service {})+)?
+        $($(impl Submits<$submitted> for $service {})+)?
+    )+};
+}
+
+access! {
+    Intake {
+        reads: [SubjectState],
+        submits: [WorkItem],
+    }
+    Worker {
+        owns: [WorkItem, Lease],
+    }
+    Installations {
+        owns: [RepoRecord, RateLimit],
+    }
+    Reconcile {
+        owns: [SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery],
+        reads: [QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked],
+        submits: [WorkItem, QueuedJob, OutboxMessage, Schedule, UsageEntry],
+    }
+    Jobs {
+        owns: [
+            QueuedJob, Presence, Launch, StepResult, LogChunk, Ending, Outcome,
+            CachedMeasurement, OwnedMeasurement, CachedPairs, StageCost,
+        ],
+        reads: [Run, SubjectState, RepoRecord, StoredPoint],
+        submits: [WorkItem, StoredPoint, UsageEntry],
+    }
+    Nightly {
+        owns: [Schedule, Night, LastNight, LastWorkbook, Memory],
+        reads: [SubjectState, WorkItem, Run, StoredPoint],
+        submits: [WorkItem, OutboxMessage],
+    }
+    Backup {
+        owns: [Unsaved, Repacked],
+        reads: [StoredPoint],
+        submits: [WorkItem, StoredPoint],
+    }
+    Delivery {
+        owns: [OutboxMessage, ArchivedFile],
+        submits: [WorkItem],
+    }
+    Retention {
+        owns: [CachedMeasurement, Receipt, Presence, UsageEntry],
+    }
+    Links {
+        owns: [LinkKey],
+    }
+    Query {
+        reads: [
+            RepoRecord, SubjectState, WorkItem, QueuedJob, Presence, Run, Outcome, LogChunk,
+            StageCost, UsageEntry, StoredPoint, Schedule, Night, LastNight, LastWorkbook,
+        ],
+    }
+}

@@ -1,0 +1,439 @@
+//! The history of tracked branches, which has one point for each run.
+//!
+//! A point's labels are most of its size and rarely change, so each list of labels is stored once,
+//! under its digest. Until a point has been backed up it has a mark, so that a point which is older
+//! than the backup repository gets there too.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::model::point::{self, Label, Point, PointRow, Provenance, RunMeta};
+use crate::model::{Better, Commit, Digest, Environment, Params, RepoId, RowId, Testbed};
+use crate::plan::Run;
+use crate::state::database::{Changes, Database};
+use crate::state::handle::{State, Transaction};
+use crate::state::key::{Key, Prefix, Stored};
+use crate::state::service::{Reads, Submits};
+use crate::store::{Record, Scan};
+use crate::trend::Packed;
+
+const POINTS: &str = "history/";
+const LABELS: &str = "labels/";
+const UNSAVED: &str = "unsaved/";
+/// What the keys of the history's records start with.
+pub(in crate::state) const PREFIXES: [&str; 3] = [POINTS, LABELS, UNSAVED];
+const PAGE: usize = 32;
+
+/// The run's id is not in the record, since it is the end of its key.
+#[derive(Serialize, Deserialize)]
+pub struct StoredPoint {
+    branch: String,
+    stage: String,
+    testbed: Option<Testbed>,
+    commit: Commit,
+    measured_at: Timestamp,
+    #[serde(default)]
+    origin: Provenance,
+    environment: Environment,
+    method: Digest,
+    labels: Option<Digest>,
+    #[serde(default)]
+    values: String,
+    /// Format 1 has these in place of `labels` and `values`.
+    #[serde(default, skip_serializing)]
+    rows: Vec<PointRow>,
+}
+
+/// A label is stored as its name, parameters, metric, unit, direction, and whether it is secondary.
+type StoredLabel = (String, Params, String, String, Better, bool);
+
+/// Marks a point that has yet to be backed up. Its key ends as that point's key does.
+#[derive(Serialize, Deserialize)]
+pub struct Unsaved;
+
+/// This is there once a repository has no point of format 1 left.
+#[derive(Serialize, Deserialize)]
+pub struct Repacked;
+
+fn points(repo: RepoId) -> Prefix<StoredPoint> {
+    Prefix::new(format!("{POINTS}{repo}/"))
+}
+
+/// A track's points follow this prefix by their position.
+fn track_prefix(repo: RepoId, track: &Digest) -> String {
+    format!("{POINTS}{repo}/{track}/")
+}
+
+/// The end of a point's key, and of its mark's.
+fn path(meta: &RunMeta) -> String {
+    format!("{}/{}", meta.track(), meta.position())
+}
+
+fn label_lists(repo: RepoId) -> Prefix<Vec<StoredLabel>> {
+    Prefix::new(format!("{LABELS}{repo}/"))
+}
+
+fn marks(repo: RepoId) -> Prefix<Unsaved> {
+    Prefix::new(format!("{UNSAVED}{repo}/"))
+}
+
+pub fn repacked(repo: RepoId) -> Key<Repacked> {
+    Key::new(format!("packed/{repo}"))
+}
+
+impl<S: Submits<StoredPoint>> Transaction<S> {
+    /// Adds a point or replaces it, and notes that it has yet to be backed up.
+    pub fn add_point(&mut self, repo: RepoId, point: Point) {
+        add(&mut self.changes, repo, point);
+    }
+}
+
+pub(in crate::state) fn add(changes: &mut Changes, repo: RepoId, point: Point) {
+    changes.put(marks(repo).key(path(&point.meta)), &Unsaved);
+    restore(changes, repo, point);
+}
+
+/// Adds a point that is in the backup already.
+pub(in crate::state) fn restore(changes: &mut Changes, repo: RepoId, point: Point) {
+    let Packed {
+        meta,
+        labels,
+        values,
+    } = Packed::of(point);
+
+    let labels: Vec<StoredLabel> = labels.iter().cloned().map(store_label).collect();
+    let digest = Digest::of(&labels);
+    changes.put(label_lists(repo).key(&digest), &labels);
+
+    let key = points(repo).key(path(&meta));
+    let stored = StoredPoint {
+        branch: meta.branch,
+        stage: meta.stage,
+        testbed: meta.testbed,
+        commit: meta.commit,
+        measured_at: meta.measured_at,
+        origin: meta.origin,
+        environment: meta.environment,
+        method: meta.method,
+        labels: Some(digest),
+        values,
+        rows: Vec::new(),
+    };
+    changes.put(key, &stored);
+}
+
+/// Hands the history that was imported under a name to the repository that turns out to have it.
+pub(super) async fn move_all(database: &Database, from: RepoId, to: RepoId) -> Result<()> {
+    let mut reader = Reader::all(database, from);
+    while let Some(packed) = reader.next().await? {
+        let mut changes = database.begin();
+        add(&mut changes, to, packed.point());
+        changes.delete(points(from).key(path(&packed.meta)));
+        changes.delete(marks(from).key(path(&packed.meta)));
+        changes.commit().await?;
+    }
+
+    let mut changes = database.begin();
+    changes.delete_all(&label_lists(from).text).await?;
+    changes.commit().await
+}
+
+fn store_label(label: Label) -> StoredLabel {
+    let Label {
+        id,
+        metric,
+        unit,
+        better,
+        secondary,
+    } = label;
+    (id.name, id.params, metric, unit, better, secondary)
+}
+
+fn load_label((name, params, metric, unit, better, secondary): StoredLabel) -> Label {
+    Label {
+        id: RowId::new(name, params),
+        metric,
+        unit,
+        better,
+        secondary,
+    }
+}
+
+impl<S: Reads<StoredPoint>> State<S> {
+    /// Reads a repository's points track by track, each track oldest first.
+    pub fn all_points(&self, repo: RepoId) -> Reader<'_> {
+        Reader::all(&self.database, repo)
+    }
+
+    /// Reads one track newest first, from the last point whose position starts with `latest`. An
+    /// empty `latest` reads the whole track.
+    pub fn points_backwards(&self, repo: RepoId, track: &Digest, latest: &str) -> Reader<'_> {
+        let from = track_prefix(repo, track);
+        let scan = Scan {
+            backwards: true,
+            from: from.clone(),
+            ..Scan::prefix(&(from + latest))
+        };
+        Reader::new(&self.database, repo, scan)
+    }
+
+    /// Reads the points of one track whose commits were made in this second.
+    pub fn points_at(&self, repo: RepoId, track: &Digest, date: Timestamp) -> Reader<'_> {
+        let prefix = track_prefix(repo, track) + &point::position_at(date.as_second());
+        Reader::new(&self.database, repo, Scan::prefix(&prefix))
+    }
+
+    /// Returns the newest run of each track, sorted by branch, stage and testbed.
+    pub async fn tracks(&self, repo: RepoId) -> Result<Vec<RunMeta>> {
+        let mut scan = Scan {
+            backwards: true,
+            limit: 1,
+            ..Scan::prefix(&points(repo).text)
+        };
+        let mut tracks = Vec::new();
+        while let Some(newest) = self.database.store().scan(scan.clone()).await?.pop() {
+            match decode(&newest) {
+                Ok((meta, _)) => {
+                    scan.to = track_prefix(repo, &meta.track());
+                    tracks.push(meta);
+                }
+                Err(error) => {
+                    scan.to = newest.key.clone();
+                    self.database.report_unreadable(newest.key, &error);
+                }
+            }
+        }
+
+        tracks.sort_by_cached_key(|track| (track.branch.clone(), track.stage_key()));
+        Ok(tracks)
+    }
+
+    /// Says where a run's point belongs in the history, or `None` if the run joins none.
+    ///
+    /// A night measures the tip, so it must follow every run that began before it, also after a
+    /// reset or where an import knew no commit's date. As in git's commit graph, the date of its
+    /// commit is raised for that.
+    pub async fn locate(
+        &self,
+        run: &Run,
+        environment: &Environment,
+        measured_at: Timestamp,
+    ) -> Result<Option<RunMeta>> {
+        let Some(mut own) = run.meta(environment, measured_at) else {
+            return Ok(None);
+        };
+        if own.origin != Provenance::Nightly {
+            return Ok(Some(own));
+        }
+
+        let mut reader = self.points_backwards(run.spec.subject.repo, &own.track(), "");
+        while let Some(Packed { meta: other, .. }) = reader.next().await?
+            && other.commit.date > own.commit.date
+        {
+            if other.run < own.run {
+                own.commit.date = other.commit.date;
+            }
+        }
+        Ok(Some(own))
+    }
+}
+
+impl<S: Reads<Unsaved>> State<S> {
+    /// Returns the marks of up to `limit` points that have yet to be backed up.
+    pub async fn unsaved(&self, repo: RepoId, limit: usize) -> Result<Vec<Stored<Unsaved>>> {
+        let scan = Scan {
+            limit,
+            keys_only: true,
+            ..Scan::prefix(&marks(repo).text)
+        };
+        let records = self.database.store().scan(scan).await?;
+        let mark = |record: Record| Stored {
+            key: Key::new(record.key),
+            version: record.version,
+            value: Unsaved,
+        };
+        Ok(records.into_iter().map(mark).collect())
+    }
+}
+
+impl<S: Reads<Unsaved> + Reads<StoredPoint>> State<S> {
+    /// Returns the point that a mark stands for.
+    pub async fn marked_point(
+        &self,
+        repo: RepoId,
+        mark: &Stored<Unsaved>,
+    ) -> Result<Option<Packed>> {
+        let key = points(repo).key(marks(repo).rest(&mark.key));
+        Reader::new(&self.database, repo, Scan::prefix(&key.text))
+            .next()
+            .await
+    }
+}
+
+/// Returns the stored point of this run.
+pub(in crate::state) async fn find(
+    database: &Database,
+    repo: RepoId,
+    meta: &RunMeta,
+) -> Result<Option<Packed>> {
+    let key = points(repo).key(path(meta));
+    Reader::new(database, repo, Scan::prefix(&key.text))
+        .strict()
+        .next()
+        .await
+}
+
+enum Values {
+    /// The digest of the labels, and the values as text.
+    Packed(Digest, String),
+    Format1(Vec<PointRow>),
+}
+
+fn decode(record: &Record) -> Result<(RunMeta, Values)> {
+    let stored: StoredPoint = record.decode()?;
+    let run = record.key.rsplit('-').next().unwrap_or_default();
+
+    let meta = RunMeta {
+        run: run
+            .parse()
+            .map_err(|why: String| Error::internal(anyhow!(why)))?,
+        branch: stored.branch,
+        stage: stored.stage,
+        testbed: stored.testbed,
+        commit: stored.commit,
+        measured_at: stored.measured_at,
+        origin: stored.origin,
+        environment: stored.environment,
+        method: stored.method,
+    };
+    let values = match stored.labels {
+        Some(digest) => Values::Packed(digest, stored.values),
+        None => Values::Format1(stored.rows),
+    };
+    Ok((meta, values))
+}
+
+/// Reads points a page at a time, so that a caller who has enough can stop.
+pub struct Reader<'a> {
+    database: &'a Database,
+    repo: RepoId,
+    next_page: Option<Scan>,
+    page: std::vec::IntoIter<Record>,
+    labels: HashMap<Digest, Arc<[Label]>>,
+    is_strict: bool,
+    was_format_1: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(database: &'a Database, repo: RepoId, scan: Scan) -> Self {
+        Self {
+            database,
+            repo,
+            next_page: Some(Scan {
+                limit: PAGE,
+                bulky: true,
+                ..scan
+            }),
+            page: Vec::new().into_iter(),
+            labels: HashMap::new(),
+            is_strict: false,
+            was_format_1: false,
+        }
+    }
+
+    pub(in crate::state) fn all(database: &'a Database, repo: RepoId) -> Self {
+        Self::new(database, repo, Scan::prefix(&points(repo).text))
+    }
+
+    /// Makes it fail on a point that cannot be decoded, which it would otherwise skip.
+    pub(in crate::state) fn strict(self) -> Self {
+        Self {
+            is_strict: true,
+            ..self
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Packed>> {
+        while let Some(record) = self.next_record().await? {
+            match self.unpack(&record).await {
+                Err(error) if error.is_internal() && !self.is_strict => {
+                    self.database.report_unreadable(record.key, &error);
+                }
+                unpacked => return unpacked.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns up to `limit` further points.
+    pub async fn take(&mut self, limit: usize) -> Result<Vec<Packed>> {
+        let mut points = Vec::new();
+        while points.len() < limit
+            && let Some(point) = self.next().await?
+        {
+            points.push(point);
+        }
+        Ok(points)
+    }
+
+    /// Whether the point that was read last is stored in format 1.
+    pub fn was_format_1(&self) -> bool {
+        self.was_format_1
+    }
+
+    async fn next_record(&mut self) -> Result<Option<Record>> {
+        if self.page.len() == 0
+            && let Some(scan) = self.next_page.take()
+        {
+            let page = self.database.store().scan(scan.clone()).await?;
+            self.next_page = scan.after(&page);
+            self.page = page.into_iter();
+        }
+        Ok(self.page.next())
+    }
+
+    async fn unpack(&mut self, record: &Record) -> Result<Packed> {
+        let (meta, values) = decode(record)?;
+        self.was_format_1 = matches!(values, Values::Format1(_));
+
+        Ok(match values {
+            Values::Packed(digest, values) => Packed {
+                meta,
+                labels: self.labels(digest).await?,
+                values,
+            },
+            Values::Format1(rows) => Packed::of(Point {
+                meta,
+                rows: with_headlines(rows),
+            }),
+        })
+    }
+
+    async fn labels(&mut self, digest: Digest) -> Result<Arc<[Label]>> {
+        if let Some(known) = self.labels.get(&digest) {
+            return Ok(known.clone());
+        }
+
+        let key = label_lists(self.repo).key(&digest);
+        let Some(stored) = self.database.value(&key).await? else {
+            return Err(Error::internal(anyhow!("{} is missing", key.text)));
+        };
+
+        let labels: Arc<[Label]> = stored.into_iter().map(load_label).collect();
+        self.labels.insert(digest, labels.clone());
+        Ok(labels)
+    }
+}
+
+/// Format 1 says which metric is a row's headline only by putting it first.
+fn with_headlines(mut rows: Vec<PointRow>) -> Vec<PointRow> {
+    for at in 1..rows.len() {
+        rows[at].label.secondary = rows[at].label.id == rows[at - 1].label.id;
+    }
+    rows
+}

@@ -1,0 +1,56 @@
+//! Measurements that outlive their run, so that other runs can reuse them.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::subjects::data_prefix;
+use crate::model::{Digest, Measurement, Pair, RepoId, Sha, Subject};
+use crate::state::key::{Key, Prefix};
+
+/// An older measurement is taken again.
+pub const MAX_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CachedMeasurement {
+    pub measurement: Measurement,
+    pub at: Timestamp,
+    /// The pull request whose head was measured. The measurement is deleted with it, unless
+    /// another subject has come to rely on it.
+    pub owner: Option<Subject>,
+    /// The number of runs that have seen the case crash.
+    pub crashes: u32,
+}
+
+/// Notes that a subject made a shared measurement. It holds the tree that was measured.
+#[derive(Serialize, Deserialize)]
+pub struct OwnedMeasurement(pub Sha);
+
+/// The re-runs that settled one case, for one head and one base.
+#[derive(Default, Serialize, Deserialize)]
+pub struct CachedPairs(pub Vec<Pair>);
+
+pub fn all_shared() -> Prefix<CachedMeasurement> {
+    Prefix::new("measured/")
+}
+
+/// A measurement that a trusted job took, which serves the whole repository.
+pub fn shared(repo: RepoId, digest: &Digest) -> Key<CachedMeasurement> {
+    all_shared().key(format_args!("{repo}/{digest}"))
+}
+
+/// A measurement that an untrusted job took, which serves only its own subject.
+pub fn private(subject: &Subject, digest: &Digest) -> Key<CachedMeasurement> {
+    Key::new(format!("{}measured/{digest}", data_prefix(subject)))
+}
+
+pub(super) fn all_owned(subject: &Subject) -> Prefix<OwnedMeasurement> {
+    Prefix::new(format!("{}owns/", data_prefix(subject)))
+}
+
+pub fn owned(subject: &Subject, digest: &Digest) -> Key<OwnedMeasurement> {
+    all_owned(subject).key(digest)
+}
+
+pub fn pairs(subject: &Subject, head: &Digest, base: &Digest) -> Key<CachedPairs> {
+    Key::new(format!("{}pairs/{head}-{base}", data_prefix(subject)))
+}

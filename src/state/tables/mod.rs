@@ -1,0 +1,16 @@
+//! The records, their keys, and the changes that must keep several records in step.
+
+mod cleanup;
+pub mod history;
+pub mod inbox;
+pub mod links;
+pub mod measurements;
+pub mod nights;
+pub mod outbox;
+pub mod queue;
+pub mod receipts;
+pub mod repos;
+pub mod runs;
+pub mod subjects;
+pub mod sweeps;
+pub mod usage;

@@ -1,0 +1,108 @@
+//! The repositories that the store knows, from GitHub or so far only from an import, and GitHub's
+//! rate limits.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::history;
+use crate::error::Result;
+use crate::exchange::Home;
+use crate::model::{RepoId, RepoName};
+use crate::state::database::Database;
+use crate::state::handle::State;
+use crate::state::key::{Key, Prefix};
+use crate::state::service::{Owns, Reads};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RepoRecord {
+    pub id: RepoId,
+    pub name: RepoName,
+    /// This is 0 until GitHub has told of the repository.
+    pub installation: u64,
+    pub private: bool,
+    pub default_branch: String,
+}
+
+impl RepoRecord {
+    pub fn is_installed(&self) -> bool {
+        self.installation != 0
+    }
+
+    /// How exports and backups name the repository.
+    pub fn home(&self) -> Home {
+        Home {
+            name: self.name.clone(),
+            id: self.id.is_real().then_some(self.id),
+            default_branch: Some(self.default_branch.clone()),
+        }
+    }
+}
+
+/// Until when GitHub wants no request from an installation.
+#[derive(Serialize, Deserialize)]
+pub struct RateLimit(pub Timestamp);
+
+pub(in crate::state) fn prefix() -> Prefix<RepoRecord> {
+    Prefix::new("repo/")
+}
+
+pub fn key(id: RepoId) -> Key<RepoRecord> {
+    prefix().key(id)
+}
+
+fn name_key(name: &RepoName) -> Key<RepoId> {
+    Key::new(format!("repo-named/{}", name.as_str().to_lowercase()))
+}
+
+pub fn rate_limit(installation: u64) -> Key<RateLimit> {
+    Key::new(format!("pause/{installation}"))
+}
+
+impl<S: Reads<RepoRecord>> State<S> {
+    /// Returns all repositories, sorted by name.
+    pub async fn repos(&self) -> Result<Vec<RepoRecord>> {
+        let mut all = self.values(&prefix()).await?;
+        sort_by_name(&mut all);
+        Ok(all)
+    }
+
+    /// Finds a repository by its name, or by an earlier name that no other has taken since.
+    pub async fn repo_named(&self, name: &RepoName) -> Result<Option<RepoRecord>> {
+        named(&self.database, name).await
+    }
+}
+
+impl<S: Owns<RepoRecord>> State<S> {
+    /// Stores a repository. It takes over the history that was imported under its name alone.
+    pub async fn save_repo(&self, repo: &RepoRecord) -> Result<()> {
+        save(&self.database, repo).await
+    }
+}
+
+pub(in crate::state) fn sort_by_name(repos: &mut [RepoRecord]) {
+    repos.sort_by_key(|repo| repo.name.as_str().to_lowercase());
+}
+
+pub(in crate::state) async fn named(
+    database: &Database,
+    name: &RepoName,
+) -> Result<Option<RepoRecord>> {
+    match database.value(&name_key(name)).await? {
+        Some(id) => database.value(&key(id)).await,
+        None => Ok(None),
+    }
+}
+
+pub(in crate::state) async fn save(database: &Database, repo: &RepoRecord) -> Result<()> {
+    let stand_in = RepoId::stand_in(&repo.name);
+    let mut changes = database.begin();
+    if repo.id.is_real() && database.contains(&key(stand_in)).await? {
+        history::move_all(database, stand_in, repo.id).await?;
+        changes.delete(key(stand_in));
+    }
+
+    changes
+        .put(key(repo.id), repo)
+        .put(name_key(&repo.name), &repo.id);
+    changes.commit().await
+}

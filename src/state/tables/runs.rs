@@ -1,0 +1,76 @@
+//! The records of one run: what to run, the steps so far, the log, and how it ended.
+
+use serde::{Deserialize, Serialize};
+
+use super::subjects::data_prefix;
+use crate::model::{Digest, Environment, Measurement, RunId, Subject};
+use crate::plan::{Ending, Run};
+use crate::protocol::Step;
+use crate::state::key::{Key, Prefix};
+use crate::verdict::Outcome;
+
+/// One measurement of a run that is under way.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StepResult {
+    pub step: Step,
+    pub measurement: Measurement,
+    /// It was taken by an earlier run, and is copied here so that it cannot change between rounds.
+    pub reused: bool,
+}
+
+/// A piece of a job's output.
+#[derive(Serialize, Deserialize)]
+pub struct LogChunk(pub String);
+
+/// The keys of one run.
+pub struct RunKeys {
+    pub(super) prefix: String,
+}
+
+pub fn keys(subject: &Subject, run: &RunId) -> RunKeys {
+    RunKeys {
+        prefix: format!("{}runs/{run}/", data_prefix(subject)),
+    }
+}
+
+impl RunKeys {
+    pub fn spec(&self) -> Key<Run> {
+        Key::new(format!("{}spec", self.prefix))
+    }
+
+    pub fn ending(&self) -> Key<Ending> {
+        Key::new(format!("{}ending", self.prefix))
+    }
+
+    pub fn outcome(&self) -> Key<Outcome> {
+        Key::new(format!("{}outcome", self.prefix))
+    }
+
+    /// The chunks of all attempts, in the order in which they were printed.
+    pub fn log(&self) -> Prefix<LogChunk> {
+        Prefix::new(format!("{}log/", self.prefix))
+    }
+
+    pub fn log_chunk(&self, attempt: u32, offset: u64) -> Key<LogChunk> {
+        self.log().key(format_args!("{attempt:04}-{offset:010}"))
+    }
+
+    pub fn all_steps(&self) -> Prefix<StepResult> {
+        Prefix::new(format!("{}steps/", self.prefix))
+    }
+
+    /// Steps are kept by environment, so a job that moves to another kind of machine starts over.
+    pub fn steps(&self, environment: &Environment) -> Prefix<StepResult> {
+        Prefix::new(format!(
+            "{}{}/",
+            self.all_steps().text,
+            Digest::of(environment)
+        ))
+    }
+
+    pub fn step(&self, environment: &Environment, step: Step) -> Key<StepResult> {
+        let Step { round, case, side } = step;
+        self.steps(environment)
+            .key(format_args!("{round:04}-{case:04}-{}", side.as_str()))
+    }
+}

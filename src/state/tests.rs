@@ -1,0 +1,142 @@
+//! What the typed state adds to the store: signals, and a tolerance for damaged records.
+
+use futures_util::FutureExt;
+
+use super::inbox::Reason;
+use super::*;
+use crate::error::{ErrorKind, Transient};
+use crate::model::{Subject, TaskId};
+use crate::plan::Purpose;
+use crate::store::Batch;
+use crate::testing::{Fixture, REPO};
+
+/// The lanes that have been woken since the last call.
+fn woken(fixture: &Fixture) -> Vec<Lane> {
+    let state = fixture.state::<service::Worker>();
+    let lanes = [Lane::Reconcile, Lane::Tasks].into_iter();
+    lanes
+        .filter(|lane| state.new_work(*lane).now_or_never().is_some())
+        .collect()
+}
+
+async fn damage(fixture: &Fixture, key: &str) {
+    let mut batch = Batch::default();
+    batch.put(key, &"not a record");
+    assert!(fixture.store.commit(batch).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_work_item_wakes_its_own_lane_and_no_other() {
+    let fixture = Fixture::new().await;
+    let state = fixture.state::<service::Reconcile>();
+
+    let mut tx = state.begin();
+    tx.request(&Subject::pull(REPO, 1), Reason::Event);
+    assert_eq!(woken(&fixture), [], "nothing is woken before the commit");
+    tx.commit().await.unwrap();
+    assert_eq!(woken(&fixture), [Lane::Reconcile]);
+
+    let mut tx = state.begin();
+    tx.request_task(REPO, TaskId::Night);
+    tx.commit().await.unwrap();
+    assert_eq!(woken(&fixture), [Lane::Tasks]);
+}
+
+#[tokio::test]
+async fn a_conflict_writes_nothing_and_wakes_nobody() {
+    let fixture = Fixture::new().await;
+    let run = fixture.queue(Purpose::PullRequest, 1).await;
+
+    let mut tx = fixture.state::<service::Reconcile>().begin();
+    tx.check(&queue::job(&run.id), None)
+        .request(&run.spec.subject, Reason::Event);
+    let error = tx.commit().await.unwrap_err();
+
+    assert_eq!(error.kind(), ErrorKind::Transient(Transient::Conflict));
+    assert_eq!(fixture.count("inbox/").await, 0);
+    assert_eq!(woken(&fixture), []);
+}
+
+#[tokio::test]
+async fn runners_hear_of_a_new_job_and_a_deleted_subject_but_not_of_a_heartbeat() {
+    let fixture = Fixture::new().await;
+    let jobs = fixture.state::<service::Jobs>();
+    let mut changes = jobs.watch_queue();
+
+    let run = fixture.queue(Purpose::PullRequest, 1).await;
+    assert!(changes.has_changed().unwrap());
+    changes.mark_unchanged();
+
+    let job = jobs.get(&queue::job(&run.id)).await.unwrap().unwrap();
+    assert!(jobs.extend_lease(&job, fixture.now()).await.unwrap());
+    assert!(!changes.has_changed().unwrap());
+
+    let reconcile = fixture.state::<service::Reconcile>();
+    let subject = reconcile
+        .get(&subjects::key(&run.spec.subject))
+        .await
+        .unwrap()
+        .unwrap();
+    reconcile.delete_subject(&subject, None).await.unwrap();
+    assert!(changes.has_changed().unwrap());
+}
+
+#[tokio::test]
+async fn a_listing_skips_a_damaged_record_and_counts_it_once() {
+    let fixture = Fixture::new().await;
+    let broken = fixture.queue(Purpose::PullRequest, 1).await;
+    let whole = fixture.queue(Purpose::PullRequest, 2).await;
+    damage(&fixture, &queue::job(&broken.id).text).await;
+
+    let state = fixture.state::<service::Jobs>();
+    for _ in 0..2 {
+        let jobs = state.values(&queue::jobs()).await.unwrap();
+        assert_eq!(
+            jobs.iter().map(|job| &job.run).collect::<Vec<_>>(),
+            [&whole.id]
+        );
+    }
+
+    assert_eq!(state.metrics().unreadable_records.get(), 1);
+    assert_eq!(fixture.count("queue/").await, 2, "the record is kept");
+    assert!(
+        state
+            .get(&queue::job(&broken.id))
+            .await
+            .unwrap_err()
+            .is_internal()
+    );
+}
+
+#[tokio::test]
+async fn pages_skip_a_damaged_point_and_an_export_fails_on_it() {
+    let fixture = Fixture::new().await;
+    let installations = fixture.state::<service::Installations>();
+    installations
+        .save_repo(&crate::testing::repo())
+        .await
+        .unwrap();
+
+    let mut tx = fixture.state::<service::Jobs>().begin();
+    for head in 1..=2 {
+        let run = fixture.queue(Purpose::Push, head).await;
+        let meta = run.meta(&Default::default(), fixture.now()).unwrap();
+        tx.add_point(
+            REPO,
+            crate::model::point::Point {
+                meta,
+                rows: Vec::new(),
+            },
+        );
+    }
+    tx.commit().await.unwrap();
+    let newest = fixture.store.keys("history/").await.unwrap().pop().unwrap();
+    damage(&fixture, &newest).await;
+
+    let query = fixture.state::<service::Query>();
+    assert_eq!(query.tracks(REPO).await.unwrap().len(), 1);
+    assert_eq!(query.all_points(REPO).take(10).await.unwrap().len(), 1);
+
+    let export = transfer::export(&fixture.database, None, false, |_| Ok(())).await;
+    assert!(export.unwrap_err().to_string().contains(&newest));
+}

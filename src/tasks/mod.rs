@@ -1,0 +1,100 @@
+//! Background work for a repository: nights, backups and deliveries.
+//!
+//! A task is asked for with `Transaction::request_task`, in the commit that calls for it. It then
+//! gets a lease and retries as a pull request does, but in a lane of its own, so that a slow mail
+//! server or backup repository delays no pull request. `retention` belongs to no repository and
+//! needs no lease, so it is a plain loop.
+
+mod delivery;
+mod history_backup;
+mod nightly;
+mod retention;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::error::Result;
+use crate::installations::Installations;
+use crate::model::{RepoName, Subject, Target, TaskId};
+use crate::state::repos::RepoRecord;
+use crate::worker::{Attempt, Handler};
+pub use delivery::Outbox;
+pub use history_backup::HistoryBackup;
+pub use nightly::{NightSchedule, Nightly, Started};
+pub use retention::Retention;
+
+#[async_trait]
+trait Task: Send + Sync {
+    /// This is called again after a failure or a crash, so it must be safe to repeat.
+    async fn run(&self, repo: &RepoRecord) -> Result<()>;
+
+    /// The repository that it would commit to. See [`Handler::commits_to`].
+    async fn commits_to(&self, _repo: &RepoRecord) -> Option<RepoName> {
+        None
+    }
+}
+
+/// The handler of the tasks' lane.
+pub struct Tasks {
+    installations: Arc<Installations>,
+    nightly: Nightly,
+    history_backup: HistoryBackup,
+    outbox: Outbox,
+}
+
+impl Tasks {
+    pub fn new(
+        installations: Arc<Installations>,
+        nightly: Nightly,
+        history_backup: HistoryBackup,
+        outbox: Outbox,
+    ) -> Self {
+        Self {
+            installations,
+            nightly,
+            history_backup,
+            outbox,
+        }
+    }
+
+    /// Returns the task that a subject names, unless its repository is not known.
+    async fn find<'a>(
+        &'a self,
+        subject: &'a Subject,
+    ) -> Result<Option<(Box<dyn Task + 'a>, RepoRecord)>> {
+        let Target::Task(id) = &subject.target else {
+            return Ok(None);
+        };
+        let task: Box<dyn Task> = match id {
+            TaskId::Night => Box::new(&self.nightly),
+            TaskId::HistoryBackup => Box::new(&self.history_backup),
+            TaskId::Delivery(message) => Box::new(self.outbox.delivery(message)),
+        };
+
+        let repo = self.installations.repo(subject.repo).await?;
+        Ok(repo.map(|repo| (task, repo)))
+    }
+}
+
+#[async_trait]
+impl Handler for Tasks {
+    async fn handle(&self, attempt: &Attempt) -> Result<()> {
+        let Some((task, repo)) = self.find(&attempt.subject).await? else {
+            return Ok(());
+        };
+        tracing::Span::current().record("repository", repo.name.as_str());
+        self.installations
+            .rate_limited(repo.installation, task.run(&repo))
+            .await
+    }
+
+    async fn commits_to(&self, subject: &Subject) -> Option<RepoName> {
+        // If the store fails here, the attempt meets that failure too, and reports it.
+        let (task, repo) = self.find(subject).await.ok()??;
+        task.commits_to(&repo).await
+    }
+}
+
+#[cfg(test)]
+mod tests;

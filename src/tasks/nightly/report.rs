@@ -1,0 +1,187 @@
+//! Closes a night. Its mail and commits, what it has announced, and its end are one commit.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::{NightState, review};
+use crate::config;
+use crate::error::{Error, Result};
+use crate::links::Links;
+use crate::plan::{StageRun, StageState};
+use crate::report::backup::{self, file_name};
+use crate::report::night::{NightReport, Stage};
+use crate::report::status;
+use crate::state::nights::{self, LastNight, LastWorkbook, Night};
+use crate::state::outbox::{Bytes, Commit, Destination, Mail, OutboxMessage};
+use crate::state::repos::RepoRecord;
+use crate::state::{Stored, Transaction, service};
+use crate::trend::review::Review;
+use crate::view::View;
+
+/// Reports on the `branches` that have run, and on the `faults` that kept others from running.
+pub async fn close(
+    state: &NightState,
+    links: &Links,
+    repo: &RepoRecord,
+    night: &Stored<Night>,
+    branches: &[View],
+    faults: Vec<String>,
+) -> Result<()> {
+    let at = night.value.id.made_at();
+    let mut report = NightReport {
+        repo: repo.name.clone(),
+        date: at.to_zoned_datetime(night.value.zone.0.clone()).date(),
+        source: links.to_source(repo),
+        link: links.to_history(repo).await?,
+        faults,
+        stages: Vec::new(),
+    };
+
+    let mut tx = state.begin();
+    for view in branches {
+        add_branch(state, &mut tx, &mut report, view).await?;
+    }
+    if report.stages.is_empty() && report.faults.is_empty() {
+        report
+            .faults
+            .push("No stage has nightly among its triggers.".to_owned());
+    }
+
+    let workbook = tokio::task::block_in_place(|| report.workbook()).map_err(Error::internal)?;
+    let workbook = Bytes(workbook);
+    let folder = format!(
+        "{}/nightly/{}",
+        repo.name,
+        at.strftime("%Y-%m/%FT%H%M%S%.3fZ")
+    );
+    for message in messages(&report, &workbook, &folder, branches) {
+        tx.post(repo.id, &message);
+    }
+
+    let last = LastNight {
+        at,
+        verdict: report.verdict(),
+        failed: report.failed(),
+        workbook_name: report.workbook_name(),
+    };
+    tx.put(nights::last_night(repo.id), &last);
+    tx.put(nights::last_workbook(repo.id), &LastWorkbook(workbook));
+    tx.remove(night);
+    tx.commit().await?;
+
+    tracing::info!(verdict = last.verdict, "the night is over");
+    Ok(())
+}
+
+async fn add_branch(
+    state: &NightState,
+    tx: &mut Transaction<service::Nightly>,
+    report: &mut NightReport,
+    view: &View,
+) -> Result<()> {
+    let facts = &view.pipeline.facts;
+    if let Err(error) = facts.config() {
+        let error = error.in_file(config::PATH);
+        report
+            .faults
+            .push(format!("The config on {} is broken: {error}", facts.branch));
+    }
+
+    for stage_run in &view.pipeline.stage_runs {
+        if !matches!(stage_run.state, StageState::NotNeeded(_)) {
+            let review = review::of_stage(state, tx, view, stage_run).await?;
+            report.stages.push(stage(view, stage_run, review));
+        }
+    }
+    Ok(())
+}
+
+fn stage(view: &View, stage_run: &StageRun, review: Review) -> Stage {
+    let pipeline = &view.pipeline;
+    let outcome = stage_run.run().and_then(|run| view.outcomes.get(run));
+    let problems = outcome
+        .iter()
+        .flat_map(|outcome| &outcome.comparison.problems);
+    // `gate = false` spares a pull request's check, but does not make a crash a good night.
+    let has_crashed = pipeline
+        .ending(stage_run)
+        .is_some_and(|ending| ending.failure.is_some());
+
+    Stage {
+        branch: pipeline.facts.branch.clone(),
+        title: stage_run.stage_key().to_string(),
+        commit: pipeline.facts.head.clone(),
+        environment: outcome.map(|outcome| outcome.environment.clone()),
+        ending: status::describe(pipeline, stage_run, &view.delays),
+        failed: has_crashed || pipeline.passed(stage_run) != Some(true),
+        log: stage_run.run().map(|run| view.log_link(run)),
+        excerpt: outcome
+            .and_then(|outcome| Some(outcome.comparison.excerpts.first()?.text.clone())),
+        problems: problems.map(ToString::to_string).collect(),
+        review,
+    }
+}
+
+/// Returns the night's mail, its commit to the reports repository, and its commit to the backup.
+fn messages(
+    report: &NightReport,
+    workbook: &Bytes,
+    folder: &str,
+    branches: &[View],
+) -> [OutboxMessage; 3] {
+    let (text, html) = report.mail();
+    let mail = Mail {
+        subject: report.subject(),
+        text,
+        html,
+        workbook_name: report.workbook_name(),
+        workbook: workbook.clone(),
+        reached: Vec::new(),
+    };
+
+    let reports = BTreeMap::from([
+        (format!("{folder}/{}", mail.workbook_name), workbook.clone()),
+        (
+            format!("{folder}/README.md"),
+            Bytes(report.summary().into()),
+        ),
+    ]);
+    let commit = |destination, files| {
+        OutboxMessage::Commit(Commit {
+            destination,
+            files,
+            message: format!("Add the night of {} of {}", report.date, report.repo),
+            awaited_by: None,
+        })
+    };
+
+    [
+        OutboxMessage::Mail(mail),
+        commit(Destination::Reports, reports),
+        commit(Destination::Backup, backup_files(folder, branches)),
+    ]
+}
+
+fn backup_files(folder: &str, branches: &[View]) -> BTreeMap<String, Bytes> {
+    let mut files = BTreeMap::new();
+    for view in branches {
+        let branch = &view.pipeline.facts.branch;
+        for outcome in view.outcomes.values() {
+            let file = json!({
+                "format": backup::FORMAT,
+                "repository": view.repo.name,
+                "repository_id": view.repo.id,
+                "branch": branch,
+                "run": backup::without_output(outcome),
+            });
+            let path = format!(
+                "{folder}/{}/{}.json",
+                file_name(branch),
+                file_name(&outcome.stage_key())
+            );
+            files.insert(path, Bytes(format!("{file:#}\n").into()));
+        }
+    }
+    files
+}

@@ -1,0 +1,123 @@
+//! Holds one stage's results of tonight against its history.
+
+use jiff::SignedDuration;
+
+use super::NightState;
+use crate::error::Result;
+use crate::model::RepoId;
+use crate::model::point::{Provenance, RunMeta};
+use crate::plan::StageRun;
+use crate::state::{Transaction, nights, runs, service};
+use crate::trend::review::{Evidence, Review};
+use crate::trend::{Packed, Track};
+use crate::view::View;
+
+/// The number of runs in which steps and drift are looked for.
+const WINDOW: usize = 200;
+/// The number of runs that are searched for the earlier nights to compare with.
+const MAX_SEARCHED: usize = 2000;
+/// This is half a day short, since a night does not start at the same time each week.
+const WEEK: SignedDuration = SignedDuration::from_hours(6 * 24 + 12);
+
+/// Reviews a stage, and notes in the transaction what the review announces. A stage without results
+/// has an empty review.
+pub async fn of_stage(
+    state: &NightState,
+    tx: &mut Transaction<service::Nightly>,
+    view: &View,
+    stage_run: &StageRun,
+) -> Result<Review> {
+    let subject = &view.pipeline.facts.subject;
+    let Some((id, outcome)) = stage_run
+        .run()
+        .and_then(|run| view.outcomes.get_key_value(run))
+    else {
+        return Ok(Review::default());
+    };
+    if !outcome.gives_results {
+        return Ok(Review::default());
+    }
+    let Some(run) = state.value(&runs::keys(subject, id).spec()).await? else {
+        return Ok(Review::default());
+    };
+    let Some(tonight) = state
+        .locate(&run, &outcome.environment, outcome.finished_at)
+        .await?
+    else {
+        return Ok(Review::default());
+    };
+
+    let past = Past::read(state, subject.repo, &tonight).await?;
+    let key = nights::memory(subject.repo, &tonight.track());
+    let mut memory = state.value(&key).await?.unwrap_or_default();
+
+    let review = tokio::task::block_in_place(|| {
+        let evidence = Evidence {
+            lines: &outcome.comparison.lines,
+            policy: &run.policy,
+            track: &Track::of(&past.window, |label| !label.secondary),
+            tonight: &tonight,
+            previous: past.previous.as_ref().map(Packed::point),
+            last_week: past.last_week.as_ref().map(Packed::point),
+        };
+        evidence.review(&mut memory)
+    });
+
+    tx.put(key, &memory);
+    Ok(review)
+}
+
+/// The runs that tonight is compared with.
+#[derive(Default)]
+struct Past {
+    /// The newest runs up to tonight's, newest first.
+    window: Vec<Packed>,
+    /// The night that ran last before this one.
+    previous: Option<Packed>,
+    /// The newest night of the week before last or, if there was none, the newest run of any kind
+    /// that is a week old.
+    last_week: Option<Packed>,
+}
+
+impl Past {
+    async fn read(state: &NightState, repo: RepoId, tonight: &RunMeta) -> Result<Self> {
+        let mut past = Self::default();
+        let mut reader = state.points_backwards(repo, &tonight.track(), &tonight.position());
+
+        for _ in 0..MAX_SEARCHED {
+            let Some(packed) = reader.next().await? else {
+                break;
+            };
+            let run = &packed.meta;
+            let age = tonight.measured_at.duration_since(run.measured_at);
+
+            let is_later = past
+                .previous
+                .as_ref()
+                .is_none_or(|known| known.meta.run < run.run);
+            if is_night(run) && run.run < tonight.run && is_later {
+                past.previous = Some(packed.clone());
+            }
+
+            let is_better = past
+                .last_week
+                .as_ref()
+                .is_none_or(|known| !is_night(&known.meta) && is_night(run) && age < WEEK * 2);
+            if age >= WEEK && is_better {
+                past.last_week = Some(packed.clone());
+            }
+
+            if past.window.len() < WINDOW {
+                past.window.push(packed);
+            } else if past.previous.is_some() && age >= WEEK * 2 {
+                break;
+            }
+        }
+        Ok(past)
+    }
+}
+
+/// An imported run counts as a night.
+fn is_night(run: &RunMeta) -> bool {
+    run.origin != Provenance::Push
+}

@@ -1,0 +1,52 @@
+//! Deletes the records that are kept only for a time. `docs/storage.md` lists those times.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::error::Result;
+use crate::state::{State, measurements, queue, receipts, service, usage};
+
+const INTERVAL: Duration = Duration::from_secs(6 * 3600);
+const RETRY_INTERVAL: Duration = Duration::from_secs(600);
+/// This is twice the seven days within which GitHub can deliver an event again.
+const MAX_RECEIPT_AGE: SignedDuration = SignedDuration::from_hours(14 * 24);
+const MAX_PRESENCE_AGE: SignedDuration = SignedDuration::from_hours(24);
+
+pub struct Retention {
+    state: State<service::Retention>,
+}
+
+impl Retention {
+    pub fn new(state: State<service::Retention>) -> Self {
+        Self { state }
+    }
+
+    /// Deletes old records now, and then at intervals.
+    pub async fn run(&self) {
+        loop {
+            let mut wait = INTERVAL;
+            if let Err(error) = self.delete_old().await {
+                error.log("old records stay for now");
+                wait = RETRY_INTERVAL;
+            }
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    pub(super) async fn delete_old(&self) -> Result<()> {
+        let state = &self.state;
+        state
+            .delete_older_than(&measurements::all_shared(), measurements::MAX_AGE)
+            .await?;
+        state
+            .delete_older_than(&receipts::all(), MAX_RECEIPT_AGE)
+            .await?;
+        state
+            .delete_older_than(&queue::runners(), MAX_PRESENCE_AGE)
+            .await?;
+        state
+            .delete_older_than(&usage::entries(), usage::MAX_AGE)
+            .await
+    }
+}

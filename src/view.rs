@@ -1,0 +1,242 @@
+//! All that is known about a subject, gathered for a comment, a backup, a mail or a page.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::links::Links;
+use crate::model::{RunId, StageKey, Subject};
+use crate::plan::{Finished, Hold, Pipeline, StageRun};
+use crate::report::check::Check;
+use crate::report::comment::Report;
+use crate::report::status::{self, Delays};
+use crate::report::{Carried, Section, Standing};
+use crate::state::queue::QueueReader;
+use crate::state::repos::RepoRecord;
+use crate::state::subjects::{self, SubjectState};
+use crate::state::{State, runs, service};
+use crate::verdict::Outcome;
+
+/// Gathers views. It only reads.
+pub struct Views {
+    state: State<service::Query>,
+    queue: Arc<QueueReader>,
+    links: Arc<Links>,
+}
+
+impl Views {
+    pub fn new(state: State<service::Query>, queue: Arc<QueueReader>, links: Arc<Links>) -> Self {
+        Self {
+            state,
+            queue,
+            links,
+        }
+    }
+
+    /// Returns the view of a subject as it is stored, if it is.
+    pub async fn load(&self, repo: &RepoRecord, subject: &Subject) -> Result<Option<View>> {
+        match self.state.value(&subjects::key(subject)).await? {
+            Some(stored) => self.gather(repo, &stored).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn gather(&self, repo: &RepoRecord, stored: &SubjectState) -> Result<View> {
+        let pipeline = &stored.pipeline;
+        let subject = &pipeline.facts.subject;
+
+        let mut outcomes = BTreeMap::new();
+        for finished in pipeline.newest() {
+            let key = runs::keys(subject, &finished.run).outcome();
+            if let Some(outcome) = self.state.value(&key).await? {
+                outcomes.insert(finished.run.clone(), outcome);
+            }
+        }
+
+        let mut skipped_seconds = 0.0;
+        for stage_run in &pipeline.stage_runs {
+            if stage_run.state.is_skip() {
+                skipped_seconds += self
+                    .state
+                    .stage_cost(repo.id, &stage_run.stage_key())
+                    .await?;
+            }
+        }
+
+        Ok(View {
+            repo: repo.clone(),
+            pipeline: pipeline.clone(),
+            outcomes,
+            delays: self.delays(pipeline).await?,
+            link: self.links.to_subject(repo, subject).await?,
+            carried: stored.sent.carried.clone(),
+            skipped_seconds,
+        })
+    }
+
+    /// Returns the output of every attempt at a run, so far as it was kept.
+    pub async fn log(&self, subject: &Subject, run: &RunId) -> Result<Option<String>> {
+        let keys = runs::keys(subject, run);
+        let chunks = self.state.values(&keys.log()).await?;
+        if !self.state.contains(&keys.spec()).await? {
+            return Ok(None);
+        }
+        Ok(Some(chunks.into_iter().map(|chunk| chunk.0).collect()))
+    }
+
+    /// Names the jobs that no known runner can take, and those that wait after a fault.
+    async fn delays(&self, pipeline: &Pipeline) -> Result<Delays> {
+        let now = self.state.clock().now();
+        let mut waiting = self.state.jobs_of(pipeline).await?;
+        waiting.retain(|job| job.live_holder(now).is_none());
+
+        let mut delays = Delays::new();
+        if waiting.is_empty() {
+            return Ok(delays);
+        }
+
+        let fleet = self.queue.fleet().await?;
+        for job in waiting {
+            if !fleet.can_take(&job) {
+                delays.insert(job.run, status::stranded(&job.requirements));
+            } else if let Some(fault) = &job.fault {
+                delays.insert(job.run, status::retrying(fault));
+            }
+        }
+        Ok(delays)
+    }
+}
+
+pub struct View {
+    pub repo: RepoRecord,
+    pub pipeline: Pipeline,
+    /// The outcome of the newest run of each stage.
+    pub outcomes: BTreeMap<RunId, Outcome>,
+    pub delays: Delays,
+    /// The signed link to the subject's page.
+    pub link: String,
+    carried: Vec<Carried>,
+    skipped_seconds: f64,
+}
+
+impl View {
+    pub fn log_link(&self, run: &RunId) -> String {
+        self.run_link(run, "log")
+    }
+
+    pub fn run_link(&self, run: &RunId, page: &str) -> String {
+        self.link.replacen('?', &format!("/runs/{run}/{page}?"), 1)
+    }
+
+    pub fn title(&self) -> String {
+        let facts = &self.pipeline.facts;
+        let subject = status::subject(
+            &facts.subject,
+            facts.purpose(),
+            &facts.branch,
+            &facts.head.sha,
+        );
+        format!("{} {subject}", self.repo.name)
+    }
+
+    pub fn outcome(&self, stage: &StageKey) -> Option<&Outcome> {
+        self.outcomes
+            .values()
+            .find(|outcome| outcome.stage_key() == *stage)
+    }
+
+    /// What the comments say.
+    pub fn report(&self) -> Report<'_> {
+        let mut sections = Vec::new();
+        for (finished, outcome, standing) in self.shown() {
+            if outcome.gives_results {
+                sections.push(Section::of(
+                    outcome,
+                    standing,
+                    Some(self.log_link(&finished.run)),
+                ));
+            }
+        }
+
+        let has_section = |stage: &StageKey| sections.iter().any(|section| section.stage == *stage);
+        let carried = self
+            .carried
+            .iter()
+            .filter(|carried| self.is_listed(&carried.stage) && !has_section(&carried.stage))
+            .map(|carried| (carried, self.standing_of_carried(carried)))
+            .collect();
+
+        let stage_runs = self.pipeline.stage_runs.iter();
+        let under_way = stage_runs.filter(|stage_run| stage_run.state.is_under_way());
+        Report {
+            carried,
+            sections,
+            head: Some(&self.pipeline.facts.head.sha),
+            running: under_way.map(StageRun::stage_key).collect(),
+            accepted: self.pipeline.orders.accepted.as_ref(),
+            skipped_seconds: self.skipped_seconds,
+            caveat: None,
+            link: Some(self.link.clone()),
+        }
+    }
+
+    /// What the check says.
+    pub fn check(&self) -> Check {
+        let current: Vec<&Outcome> = self
+            .shown()
+            .filter(|(.., standing)| *standing == Standing::Current)
+            .map(|(_, outcome, _)| outcome)
+            .collect();
+        Check::of(&self.pipeline, &self.delays, &current, &self.report())
+    }
+
+    fn stage_run(&self, stage: &StageKey) -> Option<&StageRun> {
+        self.pipeline
+            .stage_runs
+            .iter()
+            .find(|stage_run| stage_run.stage_key() == *stage)
+    }
+
+    /// A stage that has left the config leaves the comment too, unless the config is just broken.
+    fn is_listed(&self, stage: &StageKey) -> bool {
+        self.stage_run(stage).is_some() || self.pipeline.hold == Some(Hold::BrokenConfig)
+    }
+
+    /// The newest run of each stage, in the config's order.
+    fn shown(&self) -> impl Iterator<Item = (&Finished, &Outcome, Standing)> {
+        let stage_runs = &self.pipeline.stage_runs;
+        let mut shown = self.pipeline.newest();
+        shown.retain(|finished| self.is_listed(&finished.stage_key()));
+        shown.sort_by_key(|finished| {
+            stage_runs
+                .iter()
+                .position(|stage_run| stage_run.stage_key() == finished.stage_key())
+        });
+
+        shown.into_iter().filter_map(|finished| {
+            let outcome = self.outcomes.get(&finished.run)?;
+            Some((finished, outcome, self.standing_of_run(finished)))
+        })
+    }
+
+    fn standing_of_run(&self, finished: &Finished) -> Standing {
+        if finished.head == self.pipeline.facts.head.sha
+            && let Some(stage_run) = self.stage_run(&finished.stage_key())
+            && finished.is_for(stage_run)
+            && !stage_run.state.is_under_way()
+        {
+            return Standing::Current;
+        }
+        Standing::Outdated
+    }
+
+    fn standing_of_carried(&self, carried: &Carried) -> Standing {
+        if carried.head == self.pipeline.facts.head.sha
+            && let Some(stage_run) = self.stage_run(&carried.stage)
+            && !stage_run.state.is_under_way()
+        {
+            return Standing::Current;
+        }
+        Standing::Outdated
+    }
+}
