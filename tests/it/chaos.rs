@@ -198,6 +198,8 @@ fn nothing_is_lost_or_doubled() {
     let pulls = setting("CHAOS_PULLS", 14);
     let mut world = empty();
     world.start_redis();
+    // Timing decides whether a request comes while Redis is cut off.
+    world.tolerate_error("a request failed: Redis");
 
     let base = world.seed(
         &format!("[defaults]\non = ['pull_request']\n{PERF}{ACCURACY}"),

@@ -19,6 +19,7 @@ mod faults;
 mod fleet;
 mod history;
 mod launchers;
+mod logged_errors;
 mod mailing;
 mod nightly;
 mod operations;
@@ -56,10 +57,13 @@ fn run(world: &World, folder: &str, arguments: &[&str]) -> (i32, String, String)
         .current_dir(world.path(folder))
         .output()
         .unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    world.note_errors(&errors);
+
     (
         output.status.code().unwrap(),
         String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
+        errors,
     )
 }
 

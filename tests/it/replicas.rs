@@ -63,6 +63,7 @@ fn two_replicas_do_each_thing_once_and_a_link_works_on_both() {
 #[ignore = "needs Redis"]
 fn nothing_is_acknowledged_while_redis_is_down_or_stalled_and_the_server_heals() {
     let mut world = on_redis(UNIT);
+    world.expect_error("a request failed");
     world.redis.take().unwrap().end(Signal::KILL);
     world.launch(&[]);
     world.delivering = false;

@@ -4,6 +4,7 @@
 //! Each commit has a file `ID`. `job.sh FILE` notes "ID STAGE" in a trace, runs `hook.sh`, and
 //! prints the file.
 
+mod errors;
 mod people;
 mod post;
 mod sights;
@@ -20,6 +21,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::github::{self, Git, GitHub, RUNTIME};
+use errors::Errors;
 pub use people::Delivery;
 pub use post::{Mail, Post};
 
@@ -104,6 +106,7 @@ pub struct World {
     pub url: String,
     /// While this is off, events are lost on their way.
     pub delivering: bool,
+    errors: Errors,
     program: PathBuf,
     folder: TempDir,
 }
@@ -140,6 +143,7 @@ impl World {
             env: env.into(),
             url: String::new(),
             delivering: true,
+            errors: Errors::default(),
             program: program.into(),
             folder,
         }
@@ -370,7 +374,10 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         self.server = None;
-        let log = self.read("log");
+        // Bytes that are not UTF-8 must not hide the rest of the log.
+        let log = std::fs::read(self.path("log")).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+
         if std::thread::panicking() {
             let state = self.github.state();
             let refused: Vec<_> = state
@@ -393,6 +400,9 @@ impl Drop for World {
                     .all(|call| call.status != 501),
                 "the fake GitHub lacks a route"
             );
+
+            let complaints = self.error_complaints(&log);
+            assert!(complaints.is_empty(), "{}", complaints.join("\n"));
         }
     }
 }
