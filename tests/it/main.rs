@@ -17,6 +17,7 @@ mod devices;
 mod examples;
 mod faults;
 mod fleet;
+mod getting_started;
 mod history;
 mod launchers;
 mod logged_errors;
