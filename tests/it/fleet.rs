@@ -14,7 +14,7 @@ pub fn without_runner(config: &str, files: &[(&str, &str)]) -> World {
     world
 }
 
-fn call(world: &World, call: &Value) -> (u16, Value) {
+pub fn call(world: &World, call: &Value) -> (u16, Value) {
     let (status, body) = world.request(
         "POST",
         "/runner/v1",

@@ -30,6 +30,7 @@ mod running;
 mod serving;
 mod tools;
 mod trying;
+mod upgrading;
 mod verdicts;
 
 use world::World;

@@ -19,6 +19,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use hmac::{KeyInit, Mac};
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use git::Git;
@@ -47,7 +48,7 @@ pub static KEY: LazyLock<(String, Vec<u8>)> = LazyLock::new(|| {
     (pem, key.public_key().as_ref().to_vec())
 });
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Pull {
     pub head: String,
     pub branch: String,
