@@ -214,17 +214,17 @@ fn nothing_is_lost_or_doubled() {
 
     let random = fastrand::Rng::with_seed(setting("CHAOS_SEED", 1));
     let ports = [free_port(), free_port()];
-    let (replicas, runners, mail, open, owed, harms) = Default::default();
+
     let mut chaos = Chaos {
         world,
         random,
         ports,
-        replicas,
-        runners,
-        mail,
-        open,
-        owed,
-        harms,
+        replicas: [None, None],
+        runners: [None, None],
+        mail: Vec::new(),
+        open: BTreeMap::new(),
+        owed: BTreeSet::new(),
+        harms: BTreeMap::new(),
     };
 
     for which in 0..2 {

@@ -331,7 +331,8 @@ fn a_server_moves_from_sqlite_to_redis_with_its_open_pull_requests_links_and_arc
     world.seed(PERF, &[]);
     world.serve(&[]);
 
-    let [merged, open] = ["merged", "open"].map(|id| world.open(id, &[]));
+    let merged = world.open("merged", &[]);
+    let open = world.open("open", &[]);
     world.expect_gate(open, "success");
     world.merge(merged);
     world.settle();

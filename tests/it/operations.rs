@@ -97,7 +97,8 @@ fn clients_that_send_slowly_hold_nothing_up() {
 
 #[test]
 fn fly_toml_fits_the_servers_real_settings() {
-    let (fly, docker): (toml::Table, _) = (file("fly.toml").parse().unwrap(), file("Dockerfile"));
+    let fly: toml::Table = file("fly.toml").parse().unwrap();
+    let docker = file("Dockerfile");
     let env = fly["env"].as_table().unwrap();
     let service = &fly["http_service"];
     let text = |value: &toml::Value| value.as_str().unwrap().to_owned();

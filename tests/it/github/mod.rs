@@ -255,19 +255,18 @@ impl State {
     pub fn add_repo(&mut self, name: &str) -> Git {
         let id = self.next_id();
         let git = Git::bare(self.folder.join(format!("{name}.git")));
-        let (pulls, comments, statuses, checks, conclusions, reactions) = Default::default();
-        let name = name.to_owned();
+
         self.repos.push(Repo {
             id,
-            name,
+            name: name.to_owned(),
             private: true,
             git: git.clone(),
-            pulls,
-            comments,
-            statuses,
-            checks,
-            conclusions,
-            reactions,
+            pulls: BTreeMap::new(),
+            comments: Vec::new(),
+            statuses: Vec::new(),
+            checks: Vec::new(),
+            conclusions: Vec::new(),
+            reactions: Vec::new(),
         });
 
         git

@@ -147,7 +147,8 @@ impl World {
             .unwrap();
 
         self.change(number, "closed", |pull| {
-            (pull.closed, pull.merge_commit) = (true, Some(commit.clone()))
+            pull.closed = true;
+            pull.merge_commit = Some(commit.clone());
         });
         self.event(
             "push",
