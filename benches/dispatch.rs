@@ -21,21 +21,15 @@ fn delays(world: &World, from: &str, to: &str) -> Vec<f64> {
 }
 
 pub fn processor_seconds(world: &World) -> f64 {
-    let stat = std::fs::read_to_string(format!(
-        "/proc/{}/stat",
-        world.server.as_ref().unwrap().0.id()
-    ))
-    .unwrap();
+    let server = world.server.as_ref().unwrap().0.id();
+    let stat = std::fs::read_to_string(format!("/proc/{server}/stat")).unwrap();
 
-    stat.rsplit(')')
-        .next()
-        .unwrap()
-        .split_whitespace()
-        .skip(11)
-        .take(2)
+    let (_, after_name) = stat.rsplit_once(')').unwrap();
+    let user_and_system = after_name.split_whitespace().skip(11).take(2);
+    let ticks: f64 = user_and_system
         .map(|ticks| ticks.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / 100.0
+        .sum();
+    ticks / 100.0
 }
 
 pub fn run() {
@@ -50,10 +44,8 @@ pub fn run() {
         let pr = world.open(&format!("head{n}"), &[]);
         world.expect_gate(pr, "success");
     }
-    println!(
-        "from queued to started: {:.0} ms at the median of 21 jobs",
-        1000.0 * crate::median(delays(&world, ": queued ", ": started "))
-    );
+    let delay = 1000.0 * crate::median(delays(&world, ": queued ", ": started "));
+    println!("from queued to started: {delay:.0} ms at the median of 21 jobs");
 
     runners.extend((1..100).map(|_| world.runner(&[], "")));
     world.wait("the runners are up", || {
@@ -63,8 +55,6 @@ pub fn run() {
     let before = processor_seconds(&world);
     // Longer than a runner's call waits, so that each asks again.
     std::thread::sleep(Duration::from_secs(30));
-    println!(
-        "100 idle runners: {:.2} % of a core",
-        100.0 * (processor_seconds(&world) - before) / start.elapsed().as_secs_f64()
-    );
+    let share = 100.0 * (processor_seconds(&world) - before) / start.elapsed().as_secs_f64();
+    println!("100 idle runners: {share:.2} % of a core");
 }

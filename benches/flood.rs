@@ -28,7 +28,11 @@ pub fn run() {
         assert!(answer.ends_with([b"202", b"401"][n % 2]));
     };
 
-    std::thread::scope(|scope| (0..50).for_each(|n| drop(scope.spawn(move || deliver(n)))));
+    std::thread::scope(|scope| {
+        for n in 0..50 {
+            scope.spawn(move || deliver(n));
+        }
+    });
     println!(
         "peak memory: {:.0} MB",
         crate::service::memory(&world, "VmHWM")

@@ -10,14 +10,12 @@ pub fn run() {
     let mut random = fastrand::Rng::with_seed(1);
     for rows in [5_000, 50_000] {
         let mut value = || 100.0 + random.f64() + random.f64();
-        let row = |row| json!({"name": format!("row {row}"), "better": "lower", "history": (0..50).map(|_| value()).collect::<Vec<_>>(), "head": [value()], "reruns_left": 3});
-        world.write(
-            "rows",
-            format!(
-                "{}\n",
-                json!({"rows": (0..rows).map(row).collect::<Vec<_>>()})
-            ),
-        );
+        let row = |row| {
+            let history: Vec<f64> = (0..50).map(|_| value()).collect();
+            json!({"name": format!("row {row}"), "better": "lower", "history": history, "head": [value()], "reruns_left": 3})
+        };
+        let input = json!({"rows": (0..rows).map(row).collect::<Vec<_>>()});
+        world.write("rows", format!("{input}\n"));
 
         let once = |_| {
             let start = Instant::now();
@@ -26,18 +24,12 @@ pub fn run() {
                 .stdin(std::fs::File::open(world.path("rows")).unwrap())
                 .output()
                 .unwrap();
-            assert_eq!(
-                String::from_utf8_lossy(&output.stdout)
-                    .matches("verdict")
-                    .count(),
-                rows
-            );
+            let answer = String::from_utf8_lossy(&output.stdout);
+            assert_eq!(answer.matches("verdict").count(), rows);
             start.elapsed().as_secs_f64()
         };
 
-        println!(
-            "{rows} rows: {:.3} s",
-            crate::median((0..5).map(once).collect())
-        );
+        let seconds = crate::median((0..5).map(once).collect());
+        println!("{rows} rows: {seconds:.3} s");
     }
 }

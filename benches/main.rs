@@ -55,11 +55,10 @@ fn main() {
         .filter(|word| !word.starts_with('-'))
         .collect();
 
-    for (name, run) in BENCHMARKS
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
-    {
-        println!("# {name}");
-        run();
+    for (name, run) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            println!("# {name}");
+            run();
+        }
     }
 }

@@ -23,11 +23,9 @@ fn write_history(world: &World) {
     for run in 0..RUNS {
         let mut rows = Vec::new();
         for (benchmark, level) in levels.iter_mut().enumerate() {
-            *level *= if random.u32(..300) == 0 {
-                0.9 + 0.2 * random.f64()
-            } else {
-                1.0
-            };
+            if random.u32(..300) == 0 {
+                *level *= 0.9 + 0.2 * random.f64();
+            }
             let value = *level * (1.0 + 0.025 * (random.f64() - random.f64()));
             rows.push(json!({"name": name(benchmark), "params": {}, "metric": "rate", "unit": "images/s", "better": "higher", "value": value}));
         }
@@ -45,21 +43,16 @@ fn write_history(world: &World) {
 
 fn megabytes(world: &World) -> f64 {
     if world.redis.is_none() {
-        return world
-            .path("data/benchwarden.sqlite")
-            .metadata()
-            .unwrap()
-            .len() as f64
-            / 1e6;
+        let file = world.path("data/benchwarden.sqlite").metadata().unwrap();
+        return file.len() as f64 / 1e6;
     }
 
     let info: String = world.ask_redis(redis::cmd("INFO").arg("memory")).unwrap();
-    info.lines()
+    let bytes = info
+        .lines()
         .find_map(|line| line.strip_prefix("used_memory:"))
-        .unwrap()
-        .parse::<f64>()
-        .unwrap()
-        / 1e6
+        .unwrap();
+    bytes.parse::<f64>().unwrap() / 1e6
 }
 
 pub fn run() {
@@ -70,29 +63,13 @@ pub fn run() {
         }
         world.env.remove("BENCHWARDEN_BACKUP_REPO");
         let names: Vec<String> = (0..BENCHMARKS).map(name).collect();
-        world.seed(
-            PERF,
-            &[(
-                "perf.csv",
-                &perf(
-                    &names
-                        .iter()
-                        .map(|name| (name.as_str(), 1000.0))
-                        .collect::<Vec<_>>(),
-                ),
-            )],
-        );
+        let rates: Vec<_> = names.iter().map(|name| (name.as_str(), 1000.0)).collect();
+        world.seed(PERF, &[("perf.csv", &perf(&rates))]);
         world.serve(&[]);
         write_history(&world);
         let start = Instant::now();
-        assert!(
-            world
-                .command(&["import", "history"])
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
+        let import = world.command(&["import", "history"]).output().unwrap();
+        assert!(import.status.success());
         println!(
             "{store}: imported in {:.1} s, {:.0} MB",
             start.elapsed().as_secs_f64(),
@@ -111,16 +88,10 @@ pub fn run() {
         world.settle();
 
         let repo = "/repos/acme/kernels";
-        let listed: Value = serde_json::from_str(
-            &world
-                .as_admin("GET", &format!("/api/v1{repo}?q=heads_999"))
-                .1,
-        )
-        .unwrap();
-        let trend = format!(
-            "{repo}/benchmarks/{}",
-            listed["benchmarks"][0]["id"].as_str().unwrap()
-        );
+        let (_, listed) = world.as_admin("GET", &format!("/api/v1{repo}?q=heads_999"));
+        let listed: Value = serde_json::from_str(&listed).unwrap();
+        let id = listed["benchmarks"][0]["id"].as_str().unwrap();
+        let trend = format!("{repo}/benchmarks/{id}");
         world.server = None;
         world.serve(&[]);
         for (page, path) in [

@@ -46,10 +46,14 @@ impl Count {
 fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Count; 2]) -> usize {
     drop(std::fs::remove_dir_all(world.path("seen")));
     let over = AtomicBool::new(false);
+    let busy_cores = if loaded {
+        std::thread::available_parallelism().map_or(1, usize::from)
+    } else {
+        0
+    };
+
     let report = std::thread::scope(|scope| {
-        for core in
-            0..std::thread::available_parallelism().map_or(1, usize::from) * usize::from(loaded)
-        {
+        for core in 0..busy_cores {
             let over = &over;
             scope.spawn(move || load((seed * 1000 + core) as u64, over));
         }
@@ -70,24 +74,19 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
     });
 
     adaptive.add(&report);
-    percent.add(
-        &world
-            .command(&["compare", "seen/base0", "seen/head0", "--threshold", "3%"])
-            .output()
-            .unwrap()
-            .stdout,
-    );
+    let mut compare = world.command(&["compare", "seen/base0", "seen/head0", "--threshold", "3%"]);
+    percent.add(&compare.output().unwrap().stdout);
 
     std::fs::read_dir(world.path("seen")).unwrap().count() / 2 - 1
 }
 
 pub fn run() {
     let mut world = crate::empty();
-    world.env.extend(
-        ["HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]
-            .into_iter()
-            .filter_map(|name| Some((name, std::env::var(name).ok()?))),
-    );
+    for name in ["HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"] {
+        if let Ok(value) = std::env::var(name) {
+            world.env.insert(name, value);
+        }
+    }
 
     let seen = world.path("seen").display().to_string();
     let run = format!(
@@ -128,16 +127,13 @@ pub fn run() {
             pairs as f64 / RUNS as f64
         );
 
-        for (
-            rule,
-            Count {
+        for (rule, count) in ["adaptive", "percent"].iter().zip(counts) {
+            let Count {
                 red,
                 matmul_red,
                 gain,
                 doubt,
-            },
-        ) in ["adaptive", "percent"].iter().zip(counts)
-        {
+            } = count;
             println!(
                 "  {rule:8}  red {red:2}, matmul red {matmul_red:2}, a gain {gain:2}, inconclusive {doubt:2}"
             );

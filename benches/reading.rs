@@ -55,14 +55,15 @@ pub fn run() {
         // Rows without names would not repeat, but pass the limit.
         let is_named =
             parse(&world, &sample, format).2 == parse(&world, &sample.repeat(2), format).2;
-        let logs = [12_500_000, 50_000_000].map(|bytes| filled(CHATTER, bytes) + &sample);
-        let repeats = [12_500_000, 50_000_000].map(|bytes| filled(&sample, bytes));
-        let figures = logs
-            .iter()
-            .chain(repeats.iter().filter(|_| is_named))
-            .map(|text| parse(&world, text, format));
+        let sizes = [12_500_000, 50_000_000];
+        let mut texts = Vec::from(sizes.map(|bytes| filled(CHATTER, bytes) + &sample));
+        if is_named {
+            texts.extend(sizes.map(|bytes| filled(&sample, bytes)));
+        }
 
-        let figures: Vec<String> = figures
+        let figures: Vec<String> = texts
+            .iter()
+            .map(|text| parse(&world, text, format))
             .map(|(seconds, peak, _)| format!("{seconds:.2} s {peak:.0} MB"))
             .collect();
         println!(

@@ -26,9 +26,9 @@ fn pass_jobs(world: &World) {
     let offer = json!({"runner": "stand-in", "labels": ["filler"], "processes": true});
     while let Some(job) = call(json!({"claim": {"offer": offer, "wait_ms": 0}})).get("run") {
         let step = json!({"round": 0, "case": 0, "side": "head"});
-        call(
-            json!({"record": {"claim": job["claim"], "environment": {}, "step": step, "measurement": {}}}),
-        );
+        let record =
+            json!({"claim": job["claim"], "environment": {}, "step": step, "measurement": {}});
+        call(json!({"record": record}));
         call(json!({"next": {"claim": job["claim"], "environment": {}}}));
     }
 }
@@ -69,12 +69,9 @@ fn measure(world: &World, name: &str, pulls: usize) {
         seconds.push(start.elapsed().as_secs_f64());
         world.expect_gate(1, "success");
 
-        requests.push(
-            world.github.state().calls[before..]
-                .iter()
-                .filter(|call| !call.line.contains(".git/"))
-                .count() as f64,
-        );
+        let calls = &world.github.state().calls[before..];
+        let to_the_api = calls.iter().filter(|call| !call.line.contains(".git/"));
+        requests.push(to_the_api.count() as f64);
     }
 
     let seconds = crate::median(seconds);
@@ -104,12 +101,12 @@ pub fn run() {
 
     for (pulls, more) in [(0, 0), (100, 100), (1000, 900)] {
         std::thread::scope(|scope| {
-            worlds
-                .iter()
-                .for_each(|(_, world)| drop(scope.spawn(move || fill(world, more))))
+            for (_, world) in &worlds {
+                scope.spawn(move || fill(world, more));
+            }
         });
-        worlds
-            .iter()
-            .for_each(|(name, world)| measure(world, name, pulls));
+        for (name, world) in &worlds {
+            measure(world, name, pulls);
+        }
     }
 }

@@ -44,12 +44,11 @@ fn main() -> ExitCode {
     }
     let mut world = World::empty(std::env::current_exe().expect("the tour has a path"));
     // The jobs need to find this user's Rust toolchain.
-    let toolchain = ["HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"];
-    world.env.extend(
-        toolchain
-            .into_iter()
-            .filter_map(|name| Some((name, std::env::var(name).ok()?))),
-    );
+    for name in ["HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"] {
+        if let Ok(value) = std::env::var(name) {
+            world.env.insert(name, value);
+        }
+    }
     world.write(
         "settings.toml",
         "[runner]\npass_env = ['RUSTUP_HOME', 'RUSTUP_TOOLCHAIN']\n",
@@ -71,11 +70,10 @@ fn main() -> ExitCode {
     world.settle();
     for kind in ["performance", "accuracy"] {
         step(&format!("The {kind} comment"));
-        world
-            .comment(pull, kind)
-            .lines()
-            .filter(|line| !line.starts_with("<!--"))
-            .for_each(|line| println!("{line}"));
+        let comment = world.comment(pull, kind);
+        for line in comment.lines().filter(|line| !line.starts_with("<!--")) {
+            println!("{line}");
+        }
     }
     step(&format!("The check ends as {}", world.gate(pull)));
     println!("{}", world.check_text(pull));
@@ -86,18 +84,17 @@ fn main() -> ExitCode {
     for (path, content) in world.backup.files() {
         println!("{path} ({} bytes)", content.len());
         if path.ends_with(".csv") {
-            String::from_utf8_lossy(&content)
-                .lines()
-                .for_each(|line| println!("    {line}"));
+            for line in String::from_utf8_lossy(&content).lines() {
+                println!("    {line}");
+            }
         }
     }
-    println!(
-        "\nThe server {} the pull request's data.",
-        if world.held(pull) {
-            "still holds"
-        } else {
-            "has deleted"
-        }
-    );
+
+    let verb = if world.held(pull) {
+        "still holds"
+    } else {
+        "has deleted"
+    };
+    println!("\nThe server {verb} the pull request's data.");
     ExitCode::SUCCESS
 }

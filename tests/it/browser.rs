@@ -36,11 +36,9 @@ impl<'a> Browser<'a> {
             "--disable-component-update",
             "--window-size=1200,800",
         ];
-        flags.extend(
-            rustix::process::geteuid()
-                .is_root()
-                .then_some("--no-sandbox"),
-        );
+        if rustix::process::geteuid().is_root() {
+            flags.push("--no-sandbox");
+        }
 
         let started = browser.ask(
             "",
@@ -76,10 +74,12 @@ impl<'a> Browser<'a> {
     }
 
     pub fn open(&self, path: &str) {
-        self.ask(
-            "/url",
-            json!({"url": if path.starts_with('/') { format!("{}{path}", self.world.url) } else { path.into() }}),
-        );
+        let url = if path.starts_with('/') {
+            format!("{}{path}", self.world.url)
+        } else {
+            path.into()
+        };
+        self.ask("/url", json!({"url": url}));
     }
 
     /// Null while the page is being replaced.

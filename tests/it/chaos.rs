@@ -81,35 +81,33 @@ impl Chaos {
         let id = format!("commit{}", self.random.u64(..));
         let files = files(bad);
         let files = files.each_ref().map(|(name, text)| (*name, text.as_str()));
-        let Some(pr) = self
-            .random
-            .choice(self.open.keys().copied())
-            .filter(|_| !opening)
-        else {
-            let pr = world.open_with(&id, &files, |pull| pull.head = base.to_owned());
-            self.open.insert(pr, bad);
-            return self.mail.push(world.label(pr, &[]));
+
+        let chosen = self.random.choice(self.open.keys().copied());
+        let pr = match chosen {
+            Some(pr) if !opening => pr,
+            _ => {
+                let pr = world.open_with(&id, &files, |pull| pull.head = base.to_owned());
+                self.open.insert(pr, bad);
+                return self.mail.push(world.label(pr, &[]));
+            }
         };
 
-        let event = match self.random.u8(..if self.open.len() > 12 { 10 } else { 5 }) {
-            0 | 1 => (self.open.insert(pr, bad), world.push(pr, &id, &files)).1,
-            2 => world.label(
-                pr,
-                if world.pull(pr).labels.is_empty() {
-                    &[SKIP]
-                } else {
-                    &[]
-                },
-            ),
-            3 | 5 | 6 => (self.open.remove(&pr), world.close(pr)).1,
+        let choices = if self.open.len() > 12 { 10 } else { 5 };
+        let event = match self.random.u8(..choices) {
+            0 | 1 => {
+                self.open.insert(pr, bad);
+                world.push(pr, &id, &files)
+            }
+            2 if world.pull(pr).labels.is_empty() => world.label(pr, &[SKIP]),
+            2 => world.label(pr, &[]),
+            3 | 5 | 6 => {
+                self.open.remove(&pr);
+                world.close(pr)
+            }
             _ => {
-                return self.merge(
-                    self.open
-                        .keys()
-                        .copied()
-                        .find(|pr| !world.comments(*pr, "performance").is_empty())
-                        .unwrap_or(pr),
-                );
+                let has_results = |pr: &u64| !world.comments(*pr, "performance").is_empty();
+                let finished = self.open.keys().copied().find(has_results);
+                return self.merge(finished.unwrap_or(pr));
             }
         };
 
@@ -117,8 +115,9 @@ impl Chaos {
     }
 
     fn merge(&mut self, pr: u64) {
-        self.owed
-            .extend((!self.world.comments(pr, "performance").is_empty()).then_some(pr));
+        if !self.world.comments(pr, "performance").is_empty() {
+            self.owed.insert(pr);
+        }
         self.open.remove(&pr);
         self.world.merge(pr);
         self.mail.push(self.world.close(pr));
@@ -141,20 +140,14 @@ impl Chaos {
         let pattern = FAULTS[self.random.usize(..FAULTS.len())];
         let name = match kind {
             0 => {
-                (
-                    self.replicas[which].take().unwrap().end(Signal::KILL),
-                    self.start_replica(which),
-                    "replicas killed",
-                )
-                    .2
+                self.replicas[which].take().unwrap().end(Signal::KILL);
+                self.start_replica(which);
+                "replicas killed"
             }
             1 => {
-                (
-                    self.runners[which].take().unwrap().end(Signal::KILL),
-                    self.start_runner(which),
-                    "runners killed",
-                )
-                    .2
+                self.runners[which].take().unwrap().end(Signal::KILL);
+                self.start_runner(which);
+                "runners killed"
             }
             2 => {
                 self.world.redis.take().unwrap().end(Signal::KILL);
@@ -163,9 +156,13 @@ impl Chaos {
                 "times Redis was cut off"
             }
             _ if kind.is_multiple_of(2) => {
-                (self.world.github.fail(pattern, 500, 2), "GitHub errors").1
+                self.world.github.fail(pattern, 500, 2);
+                "GitHub errors"
             }
-            _ => (self.world.github.lose_reply(pattern, 1), "lost replies").1,
+            _ => {
+                self.world.github.lose_reply(pattern, 1);
+                "lost replies"
+            }
         };
 
         *self.harms.entry(name).or_default() += 1;
@@ -240,9 +237,9 @@ fn nothing_is_lost_or_doubled() {
     chaos.merge(1);
 
     for round in 1..pulls as usize {
-        [true, false, false]
-            .into_iter()
-            .for_each(|opening| chaos.act(&base, opening));
+        for opening in [true, false, false] {
+            chaos.act(&base, opening);
+        }
         chaos.post();
         chaos.harm(round % 12);
         // Work must keep up, or pull requests would close before anything had run.
@@ -258,11 +255,11 @@ fn nothing_is_lost_or_doubled() {
     }
 
     let world = &chaos.world;
-    (1..=pulls).for_each(|pr| {
+    for pr in 1..=pulls {
         world.wait(&format!("pull request {pr} is right"), || {
             chaos.is_right(pr)
-        })
-    });
+        });
+    }
     world.settle();
 
     let backups = world

@@ -103,11 +103,9 @@ fn a_silent_runner_loses_its_job_its_late_result_is_refused_and_attempts_are_bou
     );
 
     let step = json!({"round": 0, "case": 0, "side": "head"});
-    assert_eq!(
-        call(&world, &json!({"record": {"claim": first["claim"], "environment": {}, "step": step, "measurement": {}}}))
-            .0,
-        409
-    );
+    let record =
+        json!({"claim": first["claim"], "environment": {}, "step": step, "measurement": {}});
+    assert_eq!(call(&world, &json!({"record": record})).0, 409);
     assert_eq!(
         (3..=5)
             .map(|_| claim(&world, "second")["claim"]["attempt"]

@@ -83,10 +83,8 @@ impl Git {
     }
 
     pub fn blob(&self, content: &[u8]) -> String {
-        String::from_utf8(git(&self.0, &["hash-object", "-w", "--stdin"], content, &[]).unwrap())
-            .unwrap()
-            .trim()
-            .to_owned()
+        let id = git(&self.0, &["hash-object", "-w", "--stdin"], content, &[]).unwrap();
+        String::from_utf8(id).unwrap().trim().to_owned()
     }
 
     /// `base` with these blobs laid over it. An id of zeros deletes.
@@ -105,14 +103,9 @@ impl Git {
 
         run(&["read-tree", base.unwrap_or("--empty")], &[]);
         let entry = |(path, id): &(String, String)| {
-            format!(
-                "{} {id}\t{path}\0",
-                if id.starts_with("0000000000") {
-                    0
-                } else {
-                    100_644
-                }
-            )
+            let deletes = id.starts_with("0000000000");
+            let mode = if deletes { 0 } else { 100_644 };
+            format!("{mode} {id}\t{path}\0")
         };
 
         run(
@@ -183,12 +176,9 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
     if route == "info/lfs/objects/batch" {
         let mut batch: serde_json::Value = serde_json::from_slice(&request.body).unwrap();
         for object in batch["objects"].as_array_mut().unwrap() {
-            object["actions"]["download"]["href"] = format!(
-                "{}/{name}.git/info/lfs/objects/{}",
-                state.url,
-                object["oid"].as_str().unwrap()
-            )
-            .into();
+            let id = object["oid"].as_str().unwrap();
+            let href = format!("{}/{name}.git/info/lfs/objects/{id}", state.url);
+            object["actions"]["download"]["href"] = href.into();
         }
         return axum::Json(batch).into_response();
     }
@@ -217,15 +207,10 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
         &[("GIT_PROTOCOL", request.header("git-protocol"))],
     );
 
-    match output {
-        Some(output) => (
-            [(
-                "content-type",
-                format!("application/x-git-upload-pack-{kind}"),
-            )],
-            output,
-        )
-            .into_response(),
-        None => StatusCode::NOT_FOUND.into_response(),
-    }
+    let Some(output) = output else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+
+    let content_type = format!("application/x-git-upload-pack-{kind}");
+    ([("content-type", content_type)], output).into_response()
 }

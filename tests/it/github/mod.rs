@@ -13,6 +13,7 @@ use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::KeyPair;
 use axum::body::Bytes;
 use axum::extract::DefaultBodyLimit;
+use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
@@ -243,7 +244,12 @@ pub fn now() -> String {
 }
 
 pub fn user(login: &str) -> Value {
-    json!({"login": login, "type": if login.ends_with("[bot]") { "Bot" } else { "User" }})
+    let kind = if login.ends_with("[bot]") {
+        "Bot"
+    } else {
+        "User"
+    };
+    json!({"login": login, "type": kind})
 }
 
 impl State {
@@ -314,9 +320,9 @@ impl State {
 
         if let Some((status, _, retry_after)) = fault {
             response = routes::refusal(status, "Injected fault");
-            response.headers_mut().extend(
-                retry_after.map(|seconds| (axum::http::header::RETRY_AFTER, seconds.into())),
-            );
+            if let Some(seconds) = retry_after {
+                response.headers_mut().insert(RETRY_AFTER, seconds.into());
+            }
         }
 
         self.calls.push(Call {
@@ -366,6 +372,8 @@ impl Repo {
 
     pub fn pull_json(&self, number: u64) -> Option<Value> {
         let pull = self.pulls.get(&number)?;
+        let head_repo = if pull.fork { 999_999 } else { self.id };
+
         Some(json!({
             "number": number,
             "state": if pull.closed { "closed" } else { "open" },
@@ -375,7 +383,7 @@ impl Repo {
             "updated_at": pull.updated_at.strftime("%FT%TZ").to_string(),
             "merged_at": pull.merge_commit.as_ref().map(|_| pull.updated_at),
             "merge_commit_sha": pull.merge_commit,
-            "head": {"ref": pull.branch, "sha": pull.head, "repo": {"id": if pull.fork { 999_999 } else { self.id }}},
+            "head": {"ref": pull.branch, "sha": pull.head, "repo": {"id": head_repo}},
             "base": {"ref": pull.base, "repo": self.json()},
         }))
     }

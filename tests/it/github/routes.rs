@@ -44,10 +44,12 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
         .into_iter()
         .find(|key| value.get(key).is_some());
 
-    if let Value::Array(items) = match key {
+    let list = match key {
         Some(key) => &mut value[key],
         None => &mut value,
-    } {
+    };
+
+    if let Value::Array(items) = list {
         let number = |name: &str, default: usize| {
             request
                 .query
@@ -63,21 +65,15 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
             let query = form_urlencoded::Serializer::new(String::new())
                 .extend_pairs(query)
                 .finish();
-            headers.insert(
-                "link",
-                format!("<{}{}?{query}>; rel=\"next\"", state.url, request.path)
-                    .parse()
-                    .unwrap(),
-            );
+            let link = format!("<{}{}?{query}>; rel=\"next\"", state.url, request.path);
+            headers.insert("link", link.parse().unwrap());
         }
 
         *items = items.drain(..).skip(size * (page - 1)).take(size).collect();
     }
 
-    let etag = format!(
-        "\"{}\"",
-        hex::encode(sha2::Sha256::digest(value.to_string()))
-    );
+    let digest = hex::encode(sha2::Sha256::digest(value.to_string()));
+    let etag = format!("\"{digest}\"");
     if request.header("if-none-match") == etag {
         return StatusCode::NOT_MODIFIED.into_response();
     }
@@ -120,9 +116,10 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
             )?;
 
             match route {
-                ["installation", "repositories"] => Ok(
-                    json!({"repositories": state.repos.iter().map(super::Repo::json).collect::<Vec<_>>()}),
-                ),
+                ["installation", "repositories"] => {
+                    let repos: Vec<Value> = state.repos.iter().map(super::Repo::json).collect();
+                    Ok(json!({"repositories": repos}))
+                }
                 ["repos", owner, name, route @ ..] => {
                     let at = state
                         .repos
@@ -210,20 +207,21 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             Ok(json!({"sha": repo.git.resolve(name).ok_or((422, "No commit found"))?}))
         }
         ("POST", ["actions", "workflows", _, "dispatches"]) => {
-            state
-                .workflow_runs
-                .push(json!({"id": id, "display_title": body["inputs"]["name"], "inputs": body["inputs"]}));
+            let inputs = &body["inputs"];
+            let run = json!({"id": id, "display_title": inputs["name"], "inputs": inputs});
+            state.workflow_runs.push(run);
             Ok(Value::Null)
         }
         ("GET", ["actions", "workflows", _, "runs"]) => {
             Ok(json!({"workflow_runs": state.workflow_runs.iter().rev().collect::<Vec<_>>()}))
         }
         ("POST", ["actions", "runs", id, "cancel"]) => {
-            state
+            let run = state
                 .workflow_runs
                 .iter_mut()
                 .find(|run| run["id"] == number(id).unwrap())
-                .ok_or(NOT_FOUND)?["conclusion"] = json!("cancelled");
+                .ok_or(NOT_FOUND)?;
+            run["conclusion"] = json!("cancelled");
             Ok(json!({}))
         }
         ("GET", ["pulls"]) => Ok(repo
@@ -287,11 +285,14 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             )?;
             Ok(state.add_status(at, sha, BOT, body.clone()))
         }
-        ("GET", ["commits", sha, "check-runs"]) => Ok(
-            json!({"check_runs": repo.checks.iter().rev().filter(|run| run["head_sha"] == *sha).collect::<Vec<_>>()}),
-        ),
+        ("GET", ["commits", sha, "check-runs"]) => {
+            let newest_first = repo.checks.iter().rev();
+            let runs: Vec<_> = newest_first.filter(|run| run["head_sha"] == *sha).collect();
+            Ok(json!({"check_runs": runs}))
+        }
         ("POST" | "PATCH", ["check-runs", known @ ..]) => {
-            fits(&body["output"]["summary"], 65_535).and(fits(&body["output"]["text"], 65_535))?;
+            fits(&body["output"]["summary"], 65_535)?;
+            fits(&body["output"]["text"], 65_535)?;
             need(
                 (body["status"] == "completed") == body["conclusion"].is_string(),
                 422,
@@ -318,13 +319,10 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             run.as_object_mut()
                 .unwrap()
                 .extend(body.as_object().unwrap().clone());
-            repo.conclusions
-                .extend(body["conclusion"].as_str().map(|conclusion| {
-                    (
-                        run["head_sha"].as_str().unwrap().to_owned(),
-                        conclusion.to_owned(),
-                    )
-                }));
+            if let Some(conclusion) = body["conclusion"].as_str() {
+                let commit = run["head_sha"].as_str().unwrap().to_owned();
+                repo.conclusions.push((commit, conclusion.to_owned()));
+            }
 
             Ok(run.clone())
         }
@@ -375,9 +373,11 @@ fn git_data(
     }
 
     match (request.method.as_str(), route) {
-        ("GET", ["git", "ref", name @ ..]) => Ok(
-            json!({"object": {"sha": git.resolve(&format!("refs/{}", name.join("/"))).ok_or(NOT_FOUND)?}}),
-        ),
+        ("GET", ["git", "ref", name @ ..]) => {
+            let name = format!("refs/{}", name.join("/"));
+            let sha = git.resolve(&name).ok_or(NOT_FOUND)?;
+            Ok(json!({"object": {"sha": sha}}))
+        }
         ("GET", ["branches"]) => {
             let branches = git
                 .text(&[
@@ -402,15 +402,13 @@ fn git_data(
             let sha = git
                 .text(&["merge-base", base, head])
                 .ok_or((404, "No common ancestor"))?;
-            Ok(
-                json!({"merge_base_commit": {"sha": sha, "commit": commit(git, &sha)?}, "files": changed(git, base, head, 300)}),
-            )
+            let merge_base = json!({"sha": sha, "commit": commit(git, &sha)?});
+            let files = changed(git, base, head, 300);
+            Ok(json!({"merge_base_commit": merge_base, "files": files}))
         }
         ("GET", ["contents", path @ ..]) => {
-            let content = BASE64_STANDARD.encode(
-                git.read(&request.query["ref"], &path.join("/"))
-                    .ok_or(NOT_FOUND)?,
-            );
+            let file = git.read(&request.query["ref"], &path.join("/"));
+            let content = BASE64_STANDARD.encode(file.ok_or(NOT_FOUND)?);
             Ok(json!({"encoding": "base64", "content": content + "\n"}))
         }
         ("PUT", ["contents", path @ ..]) => {
@@ -421,11 +419,8 @@ fn git_data(
                 "sha wasn't supplied",
             )?;
             let blob = git.blob(&BASE64_STANDARD.decode(text("content")).unwrap());
-            let commit = git.commit_tree(
-                &git.tree(parent.as_deref(), &[(path.join("/"), blob)]),
-                parent.as_deref(),
-                text("message"),
-            );
+            let tree = git.tree(parent.as_deref(), &[(path.join("/"), blob)]);
+            let commit = git.commit_tree(&tree, parent.as_deref(), text("message"));
             Ok(json!({"done": git.text(&["update-ref", "refs/heads/main", &commit])}))
         }
         ("POST", ["git", "blobs"]) => {
@@ -446,11 +441,16 @@ fn git_data(
                 .collect();
             Ok(json!({"sha": git.tree(body["base_tree"].as_str(), &blobs)}))
         }
-        ("POST", ["git", "commits"]) => Ok(
-            json!({"sha": git.commit_tree(text("tree"), body["parents"][0].as_str(), text("message"))}),
-        ),
+        ("POST", ["git", "commits"]) => {
+            let parent = body["parents"][0].as_str();
+            let sha = git.commit_tree(text("tree"), parent, text("message"));
+            Ok(json!({"sha": sha}))
+        }
         ("PATCH", ["git", "refs", name @ ..]) => {
-            state.before_ref_update.take().inspect(|race| race(git));
+            if let Some(race) = state.before_ref_update.take() {
+                race(git);
+            }
+
             let name = format!("refs/{}", name.join("/"));
             let forward = git
                 .text(&["merge-base", "--is-ancestor", &name, text("sha")])

@@ -45,11 +45,11 @@ static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
 });
 
 pub fn perf(rates: &[(&str, f64)]) -> String {
-    rates
-        .iter()
-        .fold("name,value,unit\n".to_owned(), |table, (name, rate)| {
-            format!("{table}{name},{rate},images/s\n")
-        })
+    let mut table = "name,value,unit\n".to_owned();
+    for (name, rate) in rates {
+        table += &format!("{name},{rate},images/s\n");
+    }
+    table
 }
 
 pub fn accuracy(checks: &[(&str, bool)]) -> String {
@@ -214,16 +214,14 @@ impl World {
     /// Starts the server, and waits until it listens.
     pub fn launch(&mut self, flags: &[&str]) {
         let known = self.read("log").len();
-        self.server = Some(self.spawn(self.command(&[&["serve"], flags].concat())));
+        let command = self.command(&[&["serve"], flags].concat());
+        self.server = Some(self.spawn(command));
+
         let address = || {
-            Some(
-                self.read("log")[known..]
-                    .split_once("listening on ")?
-                    .1
-                    .split_once(['\n', '"'])?
-                    .0
-                    .to_owned(),
-            )
+            let log = self.read("log");
+            let (_, rest) = log[known..].split_once("listening on ")?;
+            let (address, _) = rest.split_once(['\n', '"'])?;
+            Some(address.to_owned())
         };
 
         self.url = self.wait_for("the server listens", address);
@@ -253,23 +251,10 @@ impl World {
             ),
         );
 
-        self.spawn(
-            self.command(
-                &[
-                    &[
-                        "runner",
-                        "--server",
-                        &self.url,
-                        "--work-dir",
-                        "runners",
-                        "--config",
-                        &file,
-                    ],
-                    flags,
-                ]
-                .concat(),
-            ),
-        )
+        let mut command = self.command(&["runner", "--server", &self.url]);
+        command.args(["--work-dir", "runners", "--config", &file]);
+        command.args(flags);
+        self.spawn(command)
     }
 
     /// Writes `cert.pem` and `key.pem` for 127.0.0.1, and `ca.pem`, which has signed them.
@@ -302,10 +287,10 @@ impl World {
         } else {
             url.to_owned()
         };
-        let request = headers.iter().fold(
-            HTTP.request(method.parse().unwrap(), url),
-            |request, (name, value)| request.header(*name, *value),
-        );
+        let mut request = HTTP.request(method.parse().unwrap(), url);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
 
         let answer = RUNTIME.block_on(async {
             let response = request.body(body).send().await?;
@@ -378,8 +363,9 @@ impl Drop for World {
         let log = std::fs::read(self.path("log")).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
 
+        let state = self.github.state();
+
         if std::thread::panicking() {
-            let state = self.github.state();
             let refused: Vec<_> = state
                 .calls
                 .iter()
@@ -390,19 +376,16 @@ impl Drop for World {
                 "--- log\n{log}--- trace\n{}--- refused\n{refused:#?}",
                 self.read("trace")
             );
-        } else {
-            assert!(!log.contains("panicked"), "{log}");
-            assert!(
-                self.github
-                    .state()
-                    .calls
-                    .iter()
-                    .all(|call| call.status != 501),
-                "the fake GitHub lacks a route"
-            );
-
-            let complaints = self.error_complaints(&log);
-            assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+            return;
         }
+
+        assert!(!log.contains("panicked"), "{log}");
+        assert!(
+            state.calls.iter().all(|call| call.status != 501),
+            "the fake GitHub lacks a route"
+        );
+
+        let complaints = self.error_complaints(&log);
+        assert!(complaints.is_empty(), "{}", complaints.join("\n"));
     }
 }

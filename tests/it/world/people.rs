@@ -46,9 +46,13 @@ impl World {
             body: payload.to_string(),
         };
 
-        if self.delivering && self.server.is_some() {
+        if !self.delivering {
+            return delivery;
+        }
+
+        if self.server.is_some() {
             assert_eq!(self.deliver(&delivery), 202);
-        } else if self.delivering {
+        } else {
             let failed = json!({"id": self.github.state().next_id(), "guid": delivery.id, "event": event, "action": payload["action"], "status_code": 0, "delivered_at": github::now(), "request": {"payload": payload}});
             self.github.state().deliveries.push(failed);
         }
@@ -96,11 +100,12 @@ impl World {
         };
 
         adjust(&mut pull);
-        let parent = self.repo.resolve(if pull.head.is_empty() {
+        let start = if pull.head.is_empty() {
             &pull.base
         } else {
             &pull.head
-        });
+        };
+        let parent = self.repo.resolve(start);
         pull.head = self.repo.commit(
             &format!("refs/pull/{number}/head"),
             parent.as_deref(),

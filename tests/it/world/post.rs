@@ -69,21 +69,15 @@ impl Post {
         stream.write_all(b"220 test\r\n")?;
 
         while let Some(line) = lines.next() {
-            if self
-                .0
-                .lock()
-                .unwrap()
-                .refuse
-                .is_some_and(|words| line.contains(words))
-            {
+            let refuse = self.0.lock().unwrap().refuse;
+            if refuse.is_some_and(|words| line.contains(words)) {
                 stream.write_all(b"550 no such user\r\n")?;
                 continue;
             }
 
-            recipients.extend(
-                line.strip_prefix("RCPT TO:")
-                    .map(|address| address.trim_matches(['<', '>']).to_owned()),
-            );
+            if let Some(address) = line.strip_prefix("RCPT TO:") {
+                recipients.push(address.trim_matches(['<', '>']).to_owned());
+            }
 
             if line == "DATA" {
                 stream.write_all(b"354 go on\r\n")?;
@@ -92,10 +86,8 @@ impl Post {
                     .take_while(|line| line != ".")
                     .map(|line| line + "\r\n")
                     .collect();
-                self.0.lock().unwrap().mails.push(Mail::parse(
-                    std::mem::take(&mut recipients),
-                    data.as_bytes(),
-                ));
+                let mail = Mail::parse(std::mem::take(&mut recipients), data.as_bytes());
+                self.0.lock().unwrap().mails.push(mail);
             }
 
             stream.write_all(b"250 ok\r\n")?;
@@ -127,10 +119,10 @@ impl World {
 
         let own = post.clone();
         std::thread::spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|stream| drop(own.talk(stream)))
+            for stream in listener.incoming().flatten() {
+                // A client that hangs up ends only its own conversation.
+                let _ = own.talk(stream);
+            }
         });
         post
     }

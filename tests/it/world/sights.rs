@@ -146,9 +146,8 @@ impl World {
     }
 
     pub fn held(&self, number: u64) -> bool {
-        self.as_admin("GET", &format!("/api/v1/repos/acme/kernels/pulls/{number}"))
-            .0
-            == 200
+        let path = format!("/api/v1/repos/acme/kernels/pulls/{number}");
+        self.as_admin("GET", &path).0 == 200
     }
 
     /// Waits until a job hangs in [`super::HANG`], and returns its children.

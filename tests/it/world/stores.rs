@@ -40,7 +40,8 @@ impl World {
         &self,
         command: &redis::Cmd,
     ) -> redis::RedisResult<T> {
-        command.query(&mut redis::Client::open(self.env["REDIS_URL"].as_str())?.get_connection()?)
+        let client = redis::Client::open(self.env["REDIS_URL"].as_str())?;
+        command.query(&mut client.get_connection()?)
     }
 
     fn sqlite(&self) -> rusqlite::Connection {
