@@ -11,10 +11,10 @@ const KERNELS: &str = include_str!("../examples/kernels.rs");
 const RUNS: usize = 20;
 
 /// Keeps one core and its memory busy for 50 to 500 ms, rests as long, and so on.
-fn load(seed: u64, over: &AtomicBool) {
+fn load(seed: u64, stop: &AtomicBool) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut memory = vec![1_u8; 32 << 20];
-    while !over.load(Ordering::Relaxed) {
+    while !stop.load(Ordering::Relaxed) {
         let until = Instant::now() + Duration::from_millis(random.u64(50..500));
         while Instant::now() < until {
             std::hint::black_box(&mut memory).fill(random.u8(..));
@@ -28,7 +28,7 @@ struct Count {
     red: usize,
     matmul_red: usize,
     gain: usize,
-    doubt: usize,
+    inconclusive: usize,
 }
 
 impl Count {
@@ -39,13 +39,18 @@ impl Count {
         self.red += has("| 🔴");
         self.matmul_red += has("| 🔴 | `matmul`");
         self.gain += has("| 🔆");
-        self.doubt += has("| ⚠️");
+        self.inconclusive += has("| ⚠️");
     }
 }
 
-fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Count; 2]) -> usize {
+fn try_once(
+    world: &World,
+    seed: usize,
+    loaded: bool,
+    [adaptive, percent]: &mut [Count; 2],
+) -> usize {
     drop(std::fs::remove_dir_all(world.path("seen")));
-    let over = AtomicBool::new(false);
+    let stop = AtomicBool::new(false);
     let busy_cores = if loaded {
         std::thread::available_parallelism().map_or(1, usize::from)
     } else {
@@ -54,8 +59,8 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
 
     let report = std::thread::scope(|scope| {
         for core in 0..busy_cores {
-            let over = &over;
-            scope.spawn(move || load((seed * 1000 + core) as u64, over));
+            let stop = &stop;
+            scope.spawn(move || load((seed * 1000 + core) as u64, stop));
         }
 
         let mut command = world.command(&[
@@ -69,7 +74,7 @@ fn once(world: &World, seed: usize, loaded: bool, [adaptive, percent]: &mut [Cou
         ]);
 
         let output = command.current_dir(world.path("work")).output();
-        over.store(true, Ordering::Relaxed);
+        stop.store(true, Ordering::Relaxed);
         output.unwrap().stdout
     });
 
@@ -118,7 +123,7 @@ pub fn run() {
         for run in 0..RUNS {
             // Another tree, so that the head is built anew.
             world.write("work/run", format!("{run} {loaded}"));
-            pairs += once(&world, run + wasted * RUNS, loaded, &mut counts);
+            pairs += try_once(&world, run + wasted * RUNS, loaded, &mut counts);
         }
 
         println!(
@@ -132,10 +137,10 @@ pub fn run() {
                 red,
                 matmul_red,
                 gain,
-                doubt,
+                inconclusive,
             } = count;
             println!(
-                "  {rule:8}  red {red:2}, matmul red {matmul_red:2}, a gain {gain:2}, inconclusive {doubt:2}"
+                "  {rule:8}  red {red:2}, matmul red {matmul_red:2}, a gain {gain:2}, inconclusive {inconclusive:2}"
             );
         }
     }

@@ -27,7 +27,7 @@ struct Chaos {
     replicas: [Option<Process>; 2],
     runners: [Option<Process>; 2],
     /// Events on their way.
-    mail: Vec<Delivery>,
+    undelivered: Vec<Delivery>,
     /// The open pull requests, and whether each one's head is a regression.
     open: BTreeMap<u64, bool>,
     /// Those that had shown results when they were merged.
@@ -52,7 +52,7 @@ fn files(bad: bool) -> [(&'static str, String); 2] {
 }
 
 impl Chaos {
-    fn address(&mut self, which: usize) {
+    fn talk_to(&mut self, which: usize) {
         self.world.url = format!("http://127.0.0.1:{}", self.ports[which]);
     }
 
@@ -71,7 +71,7 @@ impl Chaos {
     }
 
     fn start_runner(&mut self, which: usize) {
-        self.address(which);
+        self.talk_to(which);
         self.runners[which] = Some(self.world.runner(&[], ""));
     }
 
@@ -88,7 +88,7 @@ impl Chaos {
             _ => {
                 let pr = world.open_with(&id, &files, |pull| pull.head = base.to_owned());
                 self.open.insert(pr, bad);
-                return self.mail.push(world.label(pr, &[]));
+                return self.undelivered.push(world.label(pr, &[]));
             }
         };
 
@@ -111,7 +111,7 @@ impl Chaos {
             }
         };
 
-        self.mail.push(event);
+        self.undelivered.push(event);
     }
 
     fn merge(&mut self, pr: u64) {
@@ -120,16 +120,16 @@ impl Chaos {
         }
         self.open.remove(&pr);
         self.world.merge(pr);
-        self.mail.push(self.world.close(pr));
+        self.undelivered.push(self.world.close(pr));
     }
 
     /// Late, twice, out of order or never.
-    fn post(&mut self) {
-        self.random.shuffle(&mut self.mail);
-        for event in self.mail.split_off(self.mail.len().min(2)) {
+    fn deliver_some(&mut self) {
+        self.random.shuffle(&mut self.undelivered);
+        for event in self.undelivered.split_off(self.undelivered.len().min(2)) {
             for _ in 0..[0, 1, 1, 1, 2][self.random.usize(..5)] {
                 let which = self.random.usize(..2);
-                self.address(which);
+                self.talk_to(which);
                 self.world.deliver(&event);
             }
         }
@@ -218,7 +218,7 @@ fn nothing_is_lost_or_doubled() {
         ports,
         replicas: [None, None],
         runners: [None, None],
-        mail: Vec::new(),
+        undelivered: Vec::new(),
         open: BTreeMap::new(),
         owed: BTreeSet::new(),
         harms: BTreeMap::new(),
@@ -240,10 +240,10 @@ fn nothing_is_lost_or_doubled() {
         for opening in [true, false, false] {
             chaos.act(&base, opening);
         }
-        chaos.post();
+        chaos.deliver_some();
         chaos.harm(round % 12);
         // Work must keep up, or pull requests would close before anything had run.
-        chaos.address(round % 2);
+        chaos.talk_to(round % 2);
         chaos.world.wait("the queue is short", || {
             chaos.world.get("/readyz").0 == 200 && chaos.world.metric("jobs{") <= 6.0
         });

@@ -263,14 +263,14 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
         ("log", format!("{live}&paused=true")),
         ("queue", "/queue".to_owned()),
     ];
-    for (look, width, scheme, background) in [
+    for (layout, width, scheme, background) in [
         ("wide", 1200, "light", "rgb(255, 255, 255)"),
         ("phone", 360, "dark", "rgb(13, 17, 23)"),
     ] {
         browser.emulate(width, scheme);
         for (name, path) in &pages {
             browser.open(path);
-            browser.screenshot(&format!("{name}-{look}"));
+            browser.screenshot(&format!("{name}-{layout}"));
             let seen = browser.eval(
                 "[document.documentElement.scrollWidth, getComputedStyle(document.body).backgroundColor, \
                 performance.getEntriesByType('resource').length, document.querySelectorAll('img, script, b').length, \
@@ -280,7 +280,7 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
                 seen[0].as_u64().unwrap() <= width
                     && seen.as_array().unwrap()[1..]
                         == [json!(background), json!(0), json!(0), json!(1)],
-                "{name} {look}: {seen}"
+                "{name} {layout}: {seen}"
             );
         }
     }

@@ -93,7 +93,7 @@ fn retry_after_pauses_the_whole_installation() {
     world.github.state().faults[0].retry_after = Some(2);
 
     let first = world.open("first", &[]);
-    world.wait("the look is put off", || {
+    world.wait("the reconcile is put off", || {
         world.metric("failed_looks") >= 1.0
     });
 
@@ -186,7 +186,7 @@ fn a_pause_outlasts_a_restart() {
     world.github.fail("GET .*/pulls/1", 429, 1);
     world.github.state().faults[0].retry_after = Some(600);
     world.open("head", &[]);
-    world.wait("the look is put off", || {
+    world.wait("the reconcile is put off", || {
         world.metric("failed_looks") >= 1.0
     });
     world.server = None;
@@ -194,7 +194,7 @@ fn a_pause_outlasts_a_restart() {
     let calls = world.github.calls("/repos/|/installation/").len();
     world.launch(&[]);
     world.open("other", &[]);
-    world.wait("the look is put off", || {
+    world.wait("the reconcile is put off", || {
         world.metric("failed_looks") >= 1.0
     });
     assert_eq!(world.github.calls("/repos/|/installation/").len(), calls);

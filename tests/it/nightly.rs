@@ -408,7 +408,7 @@ fn two_replicas_run_a_slot_once() {
 }
 
 #[test]
-fn a_night_survives_a_restart_and_each_of_its_parcels_is_retried_by_itself() {
+fn a_night_survives_a_restart_and_each_of_its_outbox_messages_is_retried_by_itself() {
     let (mut world, post) = mailing(
         PERF,
         &[("hook.sh", &format!("[ -e $T/go ] || {{ {HANG}; }}"))],

@@ -162,12 +162,12 @@ fn fly_toml_fits_the_servers_real_settings() {
                 .1
                 .contains("benchwarden_github_remaining{installation=\"56\"} 4321")
     );
-    let look = &log.iter().find(|line| line["message"] == "queued").unwrap()["span"];
+    let span = &log.iter().find(|line| line["message"] == "queued").unwrap()["span"];
     assert!(
-        look["repository"] == "acme/kernels"
-            && look["pull_request"] == 1
-            && look["delivery"].as_str().unwrap() <= event.id.as_str(),
-        "{look}"
+        span["repository"] == "acme/kernels"
+            && span["pull_request"] == 1
+            && span["delivery"].as_str().unwrap() <= event.id.as_str(),
+        "{span}"
     );
     assert!(world.path("volume/id").exists() && text(&fly["kill_signal"]) == "SIGTERM");
     assert!(

@@ -319,7 +319,7 @@ impl State {
         }
 
         if let Some((status, _, retry_after)) = fault {
-            response = routes::refusal(status, "Injected fault");
+            response = routes::error_response(status, "Injected fault");
             if let Some(seconds) = retry_after {
                 response.headers_mut().insert(RETRY_AFTER, seconds.into());
             }

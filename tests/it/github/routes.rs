@@ -9,11 +9,11 @@ use sha2::Digest;
 
 use super::{APP_ID, BOT, Git, Grant, INSTALLATION, KEY, Request, SECRET, State, now, user};
 
-type Answer = Result<Value, (u16, &'static str)>;
+type Reply = Result<Value, (u16, &'static str)>;
 
 const NOT_FOUND: (u16, &str) = (404, "Not Found");
 
-fn need(holds: bool, status: u16, message: &'static str) -> Result<(), (u16, &'static str)> {
+fn require(holds: bool, status: u16, message: &'static str) -> Result<(), (u16, &'static str)> {
     if holds {
         Ok(())
     } else {
@@ -21,7 +21,7 @@ fn need(holds: bool, status: u16, message: &'static str) -> Result<(), (u16, &'s
     }
 }
 
-pub fn refusal(status: u16, message: &str) -> Response {
+pub fn error_response(status: u16, message: &str) -> Response {
     (
         StatusCode::from_u16(status).unwrap(),
         axum::Json(json!({"message": message})),
@@ -32,7 +32,7 @@ pub fn refusal(status: u16, message: &str) -> Response {
 pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>) -> Response {
     let mut value = match route(state, request, path, grant) {
         Ok(value) => value,
-        Err((status, message)) => return refusal(status, message),
+        Err((status, message)) => return error_response(status, message),
     };
     if value.is_null() {
         return StatusCode::NO_CONTENT.into_response();
@@ -82,8 +82,8 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
     (headers, axum::Json(value)).into_response()
 }
 
-fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>) -> Answer {
-    need(
+fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>) -> Reply {
+    require(
         !request.header("user-agent").is_empty()
             && request.header("x-github-api-version") == "2022-11-28",
         400,
@@ -94,11 +94,11 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
     let segments: Vec<&str> = path.split('/').collect();
     match (request.method.as_str(), segments.as_slice()) {
         ("POST", ["app-manifests", code, "conversions"]) => {
-            need(*code == "good-code", 404, "Not Found")?;
+            require(*code == "good-code", 404, "Not Found")?;
             Ok(json!({"id": APP_ID, "slug": "warden", "pem": KEY.0, "webhook_secret": SECRET}))
         }
         (method, route @ (["app", ..] | ["repos", _, _, "installation"])) => {
-            need(request.is_from_the_app(), 401, "Bad credentials")?;
+            require(request.is_from_the_app(), 401, "Bad credentials")?;
             app(state, method, route, &body)
         }
         (method, route) => {
@@ -109,7 +109,7 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
                     .as_ref()
                     .is_none_or(|repos| repos.contains(&repo.id))
             };
-            need(
+            require(
                 method == "GET" || !grant.read_only,
                 403,
                 "Resource not accessible by integration",
@@ -121,16 +121,16 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
                     Ok(json!({"repositories": repos}))
                 }
                 ["repos", owner, name, route @ ..] => {
-                    let at = state
+                    let index = state
                         .repos
                         .iter()
                         .position(|repo| repo.name == format!("{owner}/{name}") && visible(repo))
                         .ok_or(NOT_FOUND)?;
                     match route {
                         ["git" | "contents" | "compare" | "branches", ..] => {
-                            git_data(state, at, request, route, &body)
+                            git_data(state, index, request, route, &body)
                         }
-                        _ => repository(state, at, method, route, &body),
+                        _ => repository(state, index, method, route, &body),
                     }
                 }
                 _ => Err((501, "No such route")),
@@ -139,7 +139,7 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
     }
 }
 
-fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Answer {
+fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Reply {
     let granted = json!({"checks": "write", "contents": "write", "issues": "read", "merge_queues": "read", "metadata": "read", "pull_requests": "write", "statuses": "write"});
     let events = [
         "check_run",
@@ -169,7 +169,7 @@ fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Answer 
         ("GET", ["app", "installations"]) => Ok(json!([installation])),
         ("GET", ["repos", ..]) => Ok(installation),
         ("POST", ["app", "installations", id, "access_tokens"]) => {
-            need(
+            require(
                 *id == INSTALLATION.to_string() && !state.uninstalled,
                 404,
                 "Not Found",
@@ -189,13 +189,19 @@ fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Answer 
     }
 }
 
-fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: &Value) -> Answer {
+fn repository(
+    state: &mut State,
+    index: usize,
+    method: &str,
+    route: &[&str],
+    body: &Value,
+) -> Reply {
     let id = state.next_id();
-    let repo = &mut state.repos[at];
+    let repo = &mut state.repos[index];
     let number = |text: &str| text.parse::<u64>().map_err(|_| NOT_FOUND);
-    let fits = |text: &Value, most: usize| {
-        need(
-            text.as_str().unwrap_or_default().len() <= most,
+    let fits = |text: &Value, max: usize| {
+        require(
+            text.as_str().unwrap_or_default().len() <= max,
             422,
             "Too long",
         )
@@ -247,13 +253,13 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             .cloned()
             .collect()),
         ("POST", ["issues", n, "comments"]) => {
-            need(
+            require(
                 !repo.pulls[&number(n)?].locked,
                 403,
                 "Unable to create comment because issue is locked.",
             )?;
             fits(&body["body"], 65_536)?;
-            Ok(state.add_comment(at, number(n)?, BOT, body["body"].as_str().unwrap()))
+            Ok(state.add_comment(index, number(n)?, BOT, body["body"].as_str().unwrap()))
         }
         ("PATCH", ["issues", "comments", id]) => {
             let comment = repo
@@ -278,12 +284,12 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
             .collect()),
         ("POST", ["statuses", sha]) => {
             let description = body["description"].as_str().unwrap();
-            need(
+            require(
                 description.chars().count() <= 140 && description.chars().all(|c| c.len_utf8() < 4),
                 422,
                 "Bad description",
             )?;
-            Ok(state.add_status(at, sha, BOT, body.clone()))
+            Ok(state.add_status(index, sha, BOT, body.clone()))
         }
         ("GET", ["commits", sha, "check-runs"]) => {
             let newest_first = repo.checks.iter().rev();
@@ -293,7 +299,7 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
         ("POST" | "PATCH", ["check-runs", known @ ..]) => {
             fits(&body["output"]["summary"], 65_535)?;
             fits(&body["output"]["text"], 65_535)?;
-            need(
+            require(
                 (body["status"] == "completed") == body["conclusion"].is_string(),
                 422,
                 "A completed run needs a conclusion",
@@ -310,7 +316,7 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
                 .iter_mut()
                 .find(|run| run["id"] == id)
                 .ok_or(NOT_FOUND)?;
-            need(
+            require(
                 run["status"] != "completed" || body["status"] == "completed",
                 422,
                 "A completed run stays completed",
@@ -330,7 +336,7 @@ fn repository(state: &mut State, at: usize, method: &str, route: &[&str], body: 
     }
 }
 
-fn changed(git: &Git, base: &str, head: &str, most: usize) -> Value {
+fn changed(git: &Git, base: &str, head: &str, max: usize) -> Value {
     let names = git
         .text(&[
             "diff",
@@ -342,12 +348,12 @@ fn changed(git: &Git, base: &str, head: &str, most: usize) -> Value {
 
     names
         .lines()
-        .take(most)
+        .take(max)
         .map(|name| json!({"filename": name}))
         .collect()
 }
 
-fn commit(git: &Git, sha: &str) -> Answer {
+fn commit(git: &Git, sha: &str) -> Reply {
     let shown = git
         .text(&["log", "-1", "--format=%T %cI", sha])
         .ok_or(NOT_FOUND)?;
@@ -357,15 +363,15 @@ fn commit(git: &Git, sha: &str) -> Answer {
 
 fn git_data(
     state: &mut State,
-    at: usize,
+    index: usize,
     request: &Request,
     route: &[&str],
     body: &Value,
-) -> Answer {
-    let git = &state.repos[at].git;
+) -> Reply {
+    let git = &state.repos[index].git;
     let text = |key: &str| body[key].as_str().unwrap();
     if route[0] == "git" {
-        need(
+        require(
             git.resolve("main").is_some(),
             409,
             "Git Repository is empty.",
@@ -413,7 +419,7 @@ fn git_data(
         }
         ("PUT", ["contents", path @ ..]) => {
             let parent = git.resolve("main");
-            need(
+            require(
                 git.read("main", &path.join("/")).is_none(),
                 422,
                 "sha wasn't supplied",
@@ -455,7 +461,7 @@ fn git_data(
             let forward = git
                 .text(&["merge-base", "--is-ancestor", &name, text("sha")])
                 .is_some();
-            need(
+            require(
                 forward || body["force"] == true,
                 422,
                 "Update is not a fast forward",

@@ -47,14 +47,14 @@ impl Mail {
 }
 
 #[derive(Default)]
-pub struct Inbox {
+pub struct Mailbox {
     pub mails: Vec<Mail>,
     /// Commands with this in them are refused.
     pub refuse: Option<&'static str>,
 }
 
 #[derive(Clone, Default)]
-pub struct Post(pub Arc<Mutex<Inbox>>);
+pub struct Post(pub Arc<Mutex<Mailbox>>);
 
 impl Post {
     pub fn mails(&self) -> Vec<Mail> {
