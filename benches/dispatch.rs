@@ -13,6 +13,7 @@ fn delays(world: &World, from: &str, to: &str) -> Vec<f64> {
             .map(|line| line.split(' ').next().unwrap().parse().unwrap())
             .collect()
     };
+
     times(from)
         .into_iter()
         .zip(times(to))
@@ -40,10 +41,12 @@ pub fn run() {
     world.wait("the runner is up", || {
         world.read("log").contains("the runner has")
     });
+
     for n in 0..21 {
         let pr = world.open(&format!("head{n}"), &[]);
         world.expect_gate(pr, "success");
     }
+
     let delay = 1000.0 * crate::median(delays(&world, ": queued ", ": started "));
     println!("from queued to started: {delay:.0} ms at the median of 21 jobs");
 
@@ -51,6 +54,7 @@ pub fn run() {
     world.wait("the runners are up", || {
         world.read("log").matches("the runner has").count() == runners.len()
     });
+
     let start = Instant::now();
     let before = processor_seconds(&world);
     // Longer than a runner's call waits, so that each asks again.

@@ -9,6 +9,7 @@ pub fn run() {
     world.serve(&["--no-runner"]);
     let body = format!("{{\"padding\": \"{}\"}}", "x".repeat((25 << 20) - 20));
     let signatures = [SECRET, "a stranger's"].map(|secret| sign(secret, body.as_bytes()));
+
     let deliver = |n: usize| {
         let mut stream =
             std::net::TcpStream::connect(world.url.trim_start_matches("http://")).unwrap();
@@ -18,6 +19,7 @@ pub fn run() {
             signatures[n % 2],
             body.len()
         );
+
         stream
             .write_all(format!("POST /webhook HTTP/1.1\r\n{headers}\r\n\r\n").as_bytes())
             .unwrap();

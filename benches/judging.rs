@@ -12,7 +12,13 @@ pub fn run() {
         let mut value = || 100.0 + random.f64() + random.f64();
         let row = |row| {
             let history: Vec<f64> = (0..50).map(|_| value()).collect();
-            json!({"name": format!("row {row}"), "better": "lower", "history": history, "head": [value()], "reruns_left": 3})
+            json!({
+                "name": format!("row {row}"),
+                "better": "lower",
+                "history": history,
+                "head": [value()],
+                "reruns_left": 3,
+            })
         };
         let input = json!({"rows": (0..rows).map(row).collect::<Vec<_>>()});
         world.write("rows", format!("{input}\n"));

@@ -27,15 +27,30 @@ fn write_history(world: &World) {
                 *level *= 0.9 + 0.2 * random.f64();
             }
             let value = *level * (1.0 + 0.025 * (random.f64() - random.f64()));
-            rows.push(json!({"name": name(benchmark), "params": {}, "metric": "rate", "unit": "images/s", "better": "higher", "value": value}));
+            rows.push(json!({
+                "name": name(benchmark),
+                "params": {},
+                "metric": "rate",
+                "unit": "images/s",
+                "better": "higher",
+                "value": value,
+            }));
         }
 
         let sha = format!("{:08x}", random.u32(..)).repeat(5);
         let at = jiff::Timestamp::from_second(1_700_000_000 + run * 3600).unwrap();
         let line = json!({
-            "format": 1, "repository": "acme/kernels", "run": format!("{run:020}"), "branch": "main", "stage": "perf",
-            "commit": {"sha": sha, "tree": sha, "date": at}, "measured_at": at, "origin": "push",
-            "environment": {"device": "Example GPU"}, "method": "0".repeat(20), "rows": rows,
+            "format": 1,
+            "repository": "acme/kernels",
+            "run": format!("{run:020}"),
+            "branch": "main",
+            "stage": "perf",
+            "commit": {"sha": sha, "tree": sha, "date": at},
+            "measured_at": at,
+            "origin": "push",
+            "environment": {"device": "Example GPU"},
+            "method": "0".repeat(20),
+            "rows": rows,
         });
         writeln!(file, "{line}").unwrap();
     }
@@ -62,10 +77,12 @@ pub fn run() {
             world.start_redis();
         }
         world.env.remove("BENCHWARDEN_BACKUP_REPO");
+
         let names: Vec<String> = (0..BENCHMARKS).map(name).collect();
         let rates: Vec<_> = names.iter().map(|name| (name.as_str(), 1000.0)).collect();
         world.seed(PERF, &[("perf.csv", &perf(&rates))]);
         world.serve(&[]);
+
         write_history(&world);
         let start = Instant::now();
         let import = world.command(&["import", "history"]).output().unwrap();
@@ -75,6 +92,7 @@ pub fn run() {
             start.elapsed().as_secs_f64(),
             megabytes(&world)
         );
+
         world.expect_gate(world.open("head", &[]), "success");
         let start = Instant::now();
         world.start_night();
@@ -92,6 +110,7 @@ pub fn run() {
         let listed: Value = serde_json::from_str(&listed).unwrap();
         let id = listed["benchmarks"][0]["id"].as_str().unwrap();
         let trend = format!("{repo}/benchmarks/{id}");
+
         world.server = None;
         world.serve(&[]);
         for (page, path) in [
@@ -115,6 +134,7 @@ pub fn run() {
                 crate::median(times)
             );
         }
+
         println!(
             "{store}: the server's peak memory is {:.0} MB",
             crate::service::memory(&world, "VmHWM")

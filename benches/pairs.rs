@@ -95,10 +95,12 @@ pub fn run() {
 
     let seen = world.path("seen").display().to_string();
     let run = format!(
-        "mkdir -p {seen}; ./kernels perf > out; cp out {seen}/$BENCHWARDEN_SIDE$(ls {seen} | grep -c $BENCHWARDEN_SIDE); cat out"
+        "mkdir -p {seen}; ./kernels perf > out; \
+         cp out {seen}/$BENCHWARDEN_SIDE$(ls {seen} | grep -c $BENCHWARDEN_SIDE); cat out"
     );
     let config = format!(
-        "[[stage]]\nname = 'perf'\nbuild = 'rustc -O --edition 2024 kernels.rs'\nrun = '{run}'\nformat = 'csv'"
+        "[[stage]]\nname = 'perf'\nbuild = 'rustc -O --edition 2024 kernels.rs'\nrun = '{run}'\n\
+         format = 'csv'"
     );
     world
         .repo
@@ -140,7 +142,8 @@ pub fn run() {
                 inconclusive,
             } = count;
             println!(
-                "  {rule:8}  red {red:2}, matmul red {matmul_red:2}, a gain {gain:2}, inconclusive {inconclusive:2}"
+                "  {rule:8}  red {red:2}, matmul red {matmul_red:2}, a gain {gain:2}, \
+                 inconclusive {inconclusive:2}"
             );
         }
     }

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use crate::world::World;
 
 const CHATTER: &str = "\
-[12/01/2026-02:00:03] [V] [TRT] Tactic: 0x5f31c22ec167f384, time: 0.0412 ms, name = conv_3x3, status: ok
-\x1b[32mINFO\x1b[0m 12-01 02:00:03 benchmark.py:88] step 4120 | loss 2.3141 | value 0.93 | 1,204 samples
+[12/01/2026-02:00:03] [V] [TRT] Tactic: 0x5f31c22ec167f384, time: 0.0412 ms, name = conv_3x3, \
+status: ok
+\x1b[32mINFO\x1b[0m 12-01 02:00:03 benchmark.py:88] step 4120 | loss 2.3141 | value 0.93 | \
+1,204 samples
 [ 37%] Building CXX object src/CMakeFiles/kernels.dir/gemm_f16.cpp.o
  41%|####      | 412/1000 [00:08<00:11, 51.20it/s]\r
 ";

@@ -57,6 +57,7 @@ fn measure(world: &World, name: &str, pulls: usize) {
             Some(&world.pull(1).head),
             &[("ID", &format!("push {pulls} {push}"))],
         );
+
         let before = world.github.state().calls.len();
         let start = Instant::now();
         world.change(1, "synchronize", |pull| pull.head = head.clone());
@@ -78,7 +79,8 @@ fn measure(world: &World, name: &str, pulls: usize) {
     let requests = crate::median(requests);
     let memory = memory(world, "VmRSS");
     println!(
-        "{name:6} {pulls:4} more open pull requests, {:5} runs: {seconds:.2} s, {requests} requests, {memory:.1} MB",
+        "{name:6} {pulls:4} more open pull requests, {:5} runs: {seconds:.2} s, \
+         {requests} requests, {memory:.1} MB",
         10 * pulls
     );
 }
@@ -90,10 +92,12 @@ pub fn run() {
             world.start_redis();
         }
         world.seed(&[PERF, ACCURACY].concat(), &[]);
+
         let stages: String = (0..10)
             .map(|n| format!("[[stage]]\nname = 's{n}'\nrun = 'true'\ntestbeds = ['filler']\n"))
             .collect();
         world.repo.commit_to("filler", &[(CONFIG, &stages)]);
+
         world.serve(&[]);
         world.expect_gate(world.open("first", &[]), "success");
         (name, world)

@@ -107,6 +107,7 @@ fn main() {
         .map(|index| 0.5 + (index * 7919 % 1009) as f32 / 1009.0)
         .collect();
     let mut out = vec![0.0; N * N];
+
     if std::env::args().nth(1).as_deref() == Some("accuracy") {
         println!("name,status,comment");
         for kernel in KERNELS {

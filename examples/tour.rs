@@ -42,7 +42,9 @@ fn main() -> ExitCode {
     if std::env::args().nth(1).as_deref() == Some("serve") {
         return benchwarden::main();
     }
+
     let mut world = World::empty(std::env::current_exe().expect("the tour has a path"));
+
     // The jobs need to find this user's Rust toolchain.
     for name in ["HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"] {
         if let Ok(value) = std::env::var(name) {
@@ -68,6 +70,7 @@ fn main() -> ExitCode {
     let pull = world.open("tour", &[("kernels.rs", &changed)]);
     println!("Building and measuring it and its merge base ...");
     world.settle();
+
     for kind in ["performance", "accuracy"] {
         step(&format!("The {kind} comment"));
         let comment = world.comment(pull, kind);
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
             println!("{line}");
         }
     }
+
     step(&format!("The check ends as {}", world.gate(pull)));
     println!("{}", world.check_text(pull));
 

@@ -111,7 +111,8 @@ impl<'a> Browser<'a> {
 
     /// Presses Tab until the link, button or field with this name has the focus, and shows it.
     pub fn tab_to(&self, name: &str) {
-        let focused = "(e => [(e.labels?.[0] ?? e).innerText.trim(), getComputedStyle(e).outlineStyle])(document.activeElement)";
+        let focused = "(e => [(e.labels?.[0] ?? e).innerText.trim(), \
+            getComputedStyle(e).outlineStyle])(document.activeElement)";
         let mut stops = (0..40).map(|_| {
             self.keys(TAB);
             self.eval(focused)

@@ -16,14 +16,24 @@ fn parse_prints_rows_and_problems() {
 
     let (status, output, _) = run(&world, "", &["parse", "r.csv", "--json"]);
     let output: Value = serde_json::from_str(&output).unwrap();
-    let metric = json!({"name": "rate", "value": 3260.03, "unit": "inferences/s", "better": "higher", "samples": [3260.03]});
+    let metric = json!({
+        "name": "rate",
+        "value": 3260.03,
+        "unit": "inferences/s",
+        "better": "higher",
+        "samples": [3260.03],
+    });
     let row =
         json!({"name": "resnet50", "params": {"batch": "64"}, "status": "ok", "metrics": [metric]});
     assert_eq!(
         (status, output),
         (
             0,
-            json!({"format": "csv", "rows": [row], "problems": [{"line": 3, "message": "bert: \"fast\" is not a number"}]})
+            json!({
+                "format": "csv",
+                "rows": [row],
+                "problems": [{"line": 3, "message": "bert: \"fast\" is not a number"}],
+            })
         )
     );
 
@@ -47,7 +57,8 @@ fn a_file_that_cannot_be_read_is_an_error_that_says_why() {
     for (arguments, expected) in [
         (
             &["prose.txt"][..],
-            "fits no known format; describe a log of your own with pattern, or a table with columns (tried accuracy, ",
+            "fits no known format; describe a log of your own with pattern, \
+             or a table with columns (tried accuracy, ",
         ),
         (
             &["prose.txt", "--format", "csv"],
@@ -95,7 +106,8 @@ fn compare_writes_chosen_columns_with_skipped_and_failed_rows() {
         (status, table.as_str()),
         (
             1,
-            "verdict\tname\tn\tdiff\ncrashed\tbreaks\t1\t\nslower\t'=cmd()\t1\t50\nskipped\tleft out\t1\t\n"
+            "verdict\tname\tn\tdiff\ncrashed\tbreaks\t1\t\nslower\t'=cmd()\t1\t50\n\
+             skipped\tleft out\t1\t\n"
         )
     );
 

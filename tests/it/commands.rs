@@ -46,7 +46,10 @@ fn the_re_run_button_runs_again() {
     world.write("mended", "");
     world.event(
         "check_suite",
-        json!({"action": "rerequested", "check_suite": {"head_sha": world.pull(pr).head, "app": {"id": APP_ID}}}),
+        json!({
+            "action": "rerequested",
+            "check_suite": {"head_sha": world.pull(pr).head, "app": {"id": APP_ID}},
+        }),
     );
     world.expect_gate(pr, "success");
 }

@@ -9,10 +9,12 @@ use crate::{serving, steady};
 fn every_kind_of_row_has_its_mark() {
     let table = |rows: &str| format!("name,batch,value,unit,status,comment\n{rows}");
     let base = table(
-        "same,1,10,ms\nslower,1,10,ms\nmuch slower,64,1000,images/s\nfaster,1,2,ms\ngone,1,5,ms\nbig,1,5,ms\nunits,1,5,MB\n",
+        "same,1,10,ms\nslower,1,10,ms\nmuch slower,64,1000,images/s\nfaster,1,2,ms\ngone,1,5,ms\n\
+         big,1,5,ms\nunits,1,5,MB\n",
     );
     let head = table(
-        "same,1,10050,us\nslower,1,11,ms\nmuch slower,64,500,images/s\nfaster,1,1500,us\nnew,1,3,ms\nbig,1,,,skip,out of memory\nunits,1,5,ms\nbad,1,NaN,ms\n",
+        "same,1,10050,us\nslower,1,11,ms\nmuch slower,64,500,images/s\nfaster,1,1500,us\n\
+         new,1,3,ms\nbig,1,,,skip,out of memory\nunits,1,5,ms\nbad,1,NaN,ms\n",
     );
     let checks = accuracy(&[
         ("holds", true),
@@ -125,7 +127,11 @@ fn a_copied_marker_is_not_taken_and_a_deleted_or_edited_comment_comes_back() {
         }
         world.event(
             "issue_comment",
-            json!({"action": action, "issue": {"number": pr, "pull_request": {}}, "comment": comment}),
+            json!({
+                "action": action,
+                "issue": {"number": pr, "pull_request": {}},
+                "comment": comment,
+            }),
         );
         world.settle();
         assert_eq!(world.comment(pr, "performance"), body, "{action}");
@@ -195,7 +201,8 @@ fn a_report_over_the_limit_drops_unchanged_rows_counts_them_and_links_to_all() {
 
 #[test]
 fn names_stay_text_in_the_comment_and_on_the_page() {
-    let rows = "name,value,unit\na|b,1,ms\n<script>x</script>,1,ms\n@team `x`,1,ms\n\"two\nlines\",1,<b>\n";
+    let rows = "name,value,unit\na|b,1,ms\n<script>x</script>,1,ms\n@team `x`,1,ms\n\
+        \"two\nlines\",1,<b>\n";
     let world = serving(PERF, &[("perf.csv", rows)]);
     let pr = world.open("head", &[]);
     world.expect_gate(pr, "success");

@@ -53,8 +53,10 @@ fn an_approved_fork_runs_in_a_container_and_reaches_only_its_mounts() {
     );
     let _runner = runner(&mut world, &settings);
     let hook = format!(
-        "set -e; test -e built; test ! -e /tmp/outside; test -e /models/weights; test $TARGET = gpu; touch $BENCHWARDEN_OUT/x $BENCHWARDEN_CACHE/x
-         if touch /models/more || test -e {} || env | grep -e RUNNER_TOKEN -e GITHUB; then exit 1; fi",
+        "set -e; test -e built; test ! -e /tmp/outside; test -e /models/weights; \
+         test $TARGET = gpu; touch $BENCHWARDEN_OUT/x $BENCHWARDEN_CACHE/x
+         if touch /models/more || test -e {} || env | grep -e RUNNER_TOKEN -e GITHUB; \
+         then exit 1; fi",
         world.path("data").display()
     );
 
@@ -86,7 +88,8 @@ fn a_container_is_gone_after_a_cancellation_a_timeout_and_the_runners_death() {
         "trap '' TERM; touch $BENCHWARDEN_CACHE/started-$(cat ID); sleep 300",
     );
     let stages = format!(
-        "[defaults]\nimage = '{IMAGE}'\nrun = 'sh job.sh ID'\n[[stage]]\nname = 'long'\n[[stage]]\nname = 'short'\non = []\ntimeout = '3s'"
+        "[defaults]\nimage = '{IMAGE}'\nrun = 'sh job.sh ID'\n[[stage]]\nname = 'long'\n[[stage]]\n\
+         name = 'short'\non = []\ntimeout = '3s'"
     );
     let mut world = without_runner(&stages, &[JOB, hang]);
 

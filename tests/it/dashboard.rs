@@ -53,7 +53,8 @@ fn busy() -> World {
         "failure",
     );
 
-    let hook = "echo '<b>warming up'; until [ -e $T/more ]; do sleep 0.02; done; echo half way; until [ -e $T/go ]; do sleep 0.02; done";
+    let hook = "echo '<b>warming up'; until [ -e $T/more ]; do sleep 0.02; done; echo half way; \
+        until [ -e $T/go ]; do sleep 0.02; done";
     world.open("running", &[("hook.sh", hook)]);
     world.wait("it has printed", || {
         world
@@ -237,7 +238,8 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
         .to_owned();
     let readout = || {
         browser.eval(
-            "[...document.querySelectorAll('.run text')].filter(t => t.getBBox().width).map(t => t.textContent).join()",
+            "[...document.querySelectorAll('.run text')].filter(t => t.getBBox().width)\
+             .map(t => t.textContent).join()",
         )
     };
     assert_eq!(readout(), "");
@@ -272,8 +274,10 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
             browser.open(path);
             browser.screenshot(&format!("{name}-{layout}"));
             let seen = browser.eval(
-                "[document.documentElement.scrollWidth, getComputedStyle(document.body).backgroundColor, \
-                performance.getEntriesByType('resource').length, document.querySelectorAll('img, script, b').length, \
+                "[document.documentElement.scrollWidth, \
+                getComputedStyle(document.body).backgroundColor, \
+                performance.getEntriesByType('resource').length, \
+                document.querySelectorAll('img, script, b').length, \
                 document.querySelectorAll('h1').length]",
             );
             assert!(

@@ -10,8 +10,10 @@ use crate::world::{HANG, PERF, UNIT, World, perf};
 fn with_gpus(config: &str, files: &[(&str, &str)]) -> World {
     let mut world = without_runner(config, files);
     let script = format!(
-        "#!/bin/sh\ncd {}\ncase $1 in --query-compute*) exit;; esac\nmask=0x4; [ -e hot ] && mask=0x44; use=0; [ -e busy ] && use=97\n\
-         for n in 0 1; do echo \"$n, GPU-$n$n, NVIDIA Stand-in, $(cat driver), 1980, 2619, 61, $use, $mask\"; done",
+        "#!/bin/sh\ncd {}\ncase $1 in --query-compute*) exit;; esac\n\
+         mask=0x4; [ -e hot ] && mask=0x44; use=0; [ -e busy ] && use=97\n\
+         for n in 0 1; do echo \"$n, GPU-$n$n, NVIDIA Stand-in, $(cat driver), 1980, 2619, 61, \
+         $use, $mask\"; done",
         world.path("").display()
     );
     world.write("bin/nvidia-smi", script);
@@ -60,9 +62,10 @@ fn a_job_sees_only_its_devices_and_its_result_says_how_they_fared() {
         .as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1")
         .1;
     assert!(
-        json.contains(
-            r#"{"device":"0","core_mhz":1980.0,"memory_mhz":2619.0,"celsius":61.0,"throttled":["power cap"]}"#
-        ),
+        json.contains(concat!(
+            r#"{"device":"0","core_mhz":1980.0,"memory_mhz":2619.0,"#,
+            r#""celsius":61.0,"throttled":["power cap"]}"#
+        )),
         "{json}"
     );
 
@@ -168,7 +171,11 @@ fn after_run_follows_before_run_even_when_the_job_is_cancelled() {
         &format!("[[stage]]\nname = 'lint'\nrun = 'true'\ndevices = 0\n{UNIT}"),
         &[("hook.sh", HANG)],
     );
-    let _runner = world.runner(&[], "before_run = 'echo pin $BENCHWARDEN_DEVICES >> clocks'\nafter_run = 'echo reset $BENCHWARDEN_DEVICES >> clocks'");
+    let _runner = world.runner(
+        &[],
+        "before_run = 'echo pin $BENCHWARDEN_DEVICES >> clocks'\n\
+         after_run = 'echo reset $BENCHWARDEN_DEVICES >> clocks'",
+    );
     let pr = world.open("head", &[]);
     let children = world.hanging();
     world.close(pr);

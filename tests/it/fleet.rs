@@ -213,7 +213,8 @@ fn a_refused_token_is_an_error_and_tokens_do_not_travel_in_the_clear() {
 fn a_runner_takes_only_what_it_can_run() {
     let world = without_runner(
         &format!(
-            "{UNIT}[[stage]]\nname = 'boxed'\nrun = 'true'\nimage = 'some/image'\n[[stage]]\nname = 'wide'\nrun = 'true'\ndevices = 2"
+            "{UNIT}[[stage]]\nname = 'boxed'\nrun = 'true'\nimage = 'some/image'\n[[stage]]\n\
+             name = 'wide'\nrun = 'true'\ndevices = 2"
         ),
         &[],
     );
@@ -236,7 +237,8 @@ fn a_runner_takes_only_what_it_can_run() {
 
 #[test]
 fn approval_covers_one_commit_which_shares_nothing_with_trusted_code() {
-    let hook = "echo $(cat ID) $(ls $BENCHWARDEN_CACHE) $HF_TOKEN >> $T/seen; touch $BENCHWARDEN_CACHE/$(cat ID)";
+    let hook = "echo $(cat ID) $(ls $BENCHWARDEN_CACHE) $HF_TOKEN >> $T/seen; \
+        touch $BENCHWARDEN_CACHE/$(cat ID)";
     let mut world = without_runner(PERF, &[("hook.sh", hook)]);
     world.env.insert("HF_TOKEN", "secret".into());
 
@@ -274,7 +276,12 @@ fn a_merge_queues_commit_gets_the_check_and_a_late_event_does_not_revive_it() {
                 ("perf.csv", &perf(&[("resnet", rate), ("bert", 200.0)])),
             ],
         );
-        let group = json!({"head_sha": head, "head_ref": format!("refs/heads/gh-readonly-queue/main/pr-7-{base}"), "base_sha": base, "base_ref": "refs/heads/main"});
+        let group = json!({
+            "head_sha": head,
+            "head_ref": format!("refs/heads/gh-readonly-queue/main/pr-7-{base}"),
+            "base_sha": base,
+            "base_ref": "refs/heads/main",
+        });
         (
             world.event(
                 "merge_group",

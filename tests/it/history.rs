@@ -93,7 +93,8 @@ fn a_bad_record_is_named_the_rest_is_kept_and_the_mended_one_can_follow() {
     let one = "a".repeat(40);
     let two = "b".repeat(40);
     let table = format!(
-        "commit,date,name,value,unit\n{one},2026-01-01,a,1,ms\n{one},2026-01-01,b,fast,ms\n{two},01/02/2026,a,1,ms\n"
+        "commit,date,name,value,unit\n{one},2026-01-01,a,1,ms\n{one},2026-01-01,b,fast,ms\n\
+         {two},01/02/2026,a,1,ms\n"
     );
     world.write("old.csv", &table);
 
@@ -218,7 +219,10 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
         );
         world.write(
             &format!("{folder}/commit.txt"),
-            format!("commit {day:040}\nAuthor: A <a@example.com>\nDate:   Thu Jan 1 10:00:00 2026 -0600\n"),
+            format!(
+                "commit {day:040}\nAuthor: A <a@example.com>\n\
+                 Date:   Thu Jan 1 10:00:00 2026 -0600\n"
+            ),
         );
         world.write(&format!("{folder}/rocm.txt"), "/opt/rocm /opt/rocm-7.1.0\n");
     }

@@ -108,7 +108,8 @@ fn slurm(world: &World, options: &str) -> String {
         world.path("runners")
     ]);
     format!(
-        "[launcher.slurm]\npartition = 'gpu'\ngres = 'gpu'\ntime = '10m'\ncommand = {command}\nargs = [{options}]"
+        "[launcher.slurm]\npartition = 'gpu'\ngres = 'gpu'\ntime = '10m'\ncommand = {command}\n\
+         args = [{options}]"
     )
 }
 

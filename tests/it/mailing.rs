@@ -10,6 +10,7 @@ fn a_mail_setting_that_cannot_work_stops_the_server_and_no_password_is_shown() {
     let mut world = empty();
     world.mail_to("smtp://127.0.0.1".into());
     let good = world.env.clone();
+
     for (name, value, words) in [
         (
             "SMTP_URL",
@@ -68,6 +69,7 @@ fn mail_goes_over_both_kinds_of_tls_and_only_to_a_server_with_a_trusted_certific
         let mut world = empty();
         let port = free_port();
         world.make_certificate();
+
         let mut smtp = Command::new("aiosmtpd");
         smtp.args([
             "-n",
@@ -84,6 +86,7 @@ fn mail_goes_over_both_kinds_of_tls_and_only_to_a_server_with_a_trusted_certific
         world.wait("it listens", || {
             std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
         });
+
         world.mail_to(format!("{scheme}://127.0.0.1:{port}{option}"));
         world.seed(PERF, &[]);
         world.serve(&[]);
@@ -91,6 +94,7 @@ fn mail_goes_over_both_kinds_of_tls_and_only_to_a_server_with_a_trusted_certific
         world.wait("the certificate is refused", || {
             world.read("log").contains("invalid peer certificate")
         });
+
         let arrived =
             |world: &crate::World| world.path("mail/new").read_dir().unwrap().flatten().next();
         assert!(arrived(&world).is_none());
@@ -101,6 +105,7 @@ fn mail_goes_over_both_kinds_of_tls_and_only_to_a_server_with_a_trusted_certific
             .insert("SSL_CERT_FILE", world.path("ca.pem").display().to_string());
         assert!(run(&world, "", &["doctor"]).1.contains("✅ mail"));
         world.serve(&[]);
+
         let mail = Mail::parse(
             Vec::new(),
             &std::fs::read(world.wait_for("it arrives", || arrived(&world)).path()).unwrap(),

@@ -117,7 +117,10 @@ fn the_night_before_is_the_one_that_ran_last_whatever_the_commits_dates() {
     let later = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1);
     world.write(
         "old.csv",
-        format!("commit,committed_at,date,name,value,unit\n{good},{later},2026-01-01,resnet,2000,images/s\n"),
+        format!(
+            "commit,committed_at,date,name,value,unit\n\
+             {good},{later},2026-01-01,resnet,2000,images/s\n"
+        ),
     );
     assert_eq!(
         run(&world, "", &["import", "old.csv", "--repo", "acme/kernels"]).0,
@@ -308,7 +311,8 @@ fn every_tracked_branch_is_in_one_mail_to_the_repositorys_own_recipients() {
     world.repo.commit_to("topic", &[("ID", "topic")]);
     world.write(
         "settings.toml",
-        "mail_cc = 'all@example.com'\n[[repo]]\nname = 'ACME/k*'\nmail_to = ['own@example.com']\nmail_cc = []",
+        "mail_cc = 'all@example.com'\n[[repo]]\nname = 'ACME/k*'\nmail_to = ['own@example.com']\n\
+         mail_cc = []",
     );
 
     world.serve(&["--config", "settings.toml"]);

@@ -133,6 +133,7 @@ fn fly_toml_fits_the_servers_real_settings() {
         env.iter()
             .map(|(name, value)| (&*name.clone().leak(), local(text(value)))),
     );
+
     let command = text(&fly["processes"]["app"]);
     world.launch(&command.split(' ').skip(1).collect::<Vec<_>>());
     assert_eq!(
@@ -142,10 +143,12 @@ fn fly_toml_fits_the_servers_real_settings() {
         ),
         (200, 404)
     );
+
     let event = world.label(world.open("head", &[]), &[]);
     world.wait("the job waits", || {
         world.status(1, "unit").ends_with("none is connected")
     });
+
     let log: Vec<Value> = world
         .read("log")
         .lines()
@@ -162,6 +165,7 @@ fn fly_toml_fits_the_servers_real_settings() {
                 .1
                 .contains("benchwarden_github_remaining{installation=\"56\"} 4321")
     );
+
     let span = &log.iter().find(|line| line["message"] == "queued").unwrap()["span"];
     assert!(
         span["repository"] == "acme/kernels"
@@ -169,6 +173,7 @@ fn fly_toml_fits_the_servers_real_settings() {
             && span["delivery"].as_str().unwrap() <= event.id.as_str(),
         "{span}"
     );
+
     assert!(world.path("volume/id").exists() && text(&fly["kill_signal"]) == "SIGTERM");
     assert!(
         world

@@ -82,9 +82,13 @@ fn a_stage_that_passed_elsewhere_is_skipped_whichever_page_says_so() {
     }
 
     (0..130).for_each(|n| world.report(&head, "other", &format!("other {n}"), "success"));
-    world.github.state().repos[0]
-        .checks
-        .push(json!({"id": 1, "name": "build", "head_sha": head, "status": "completed", "conclusion": "success"}));
+    world.github.state().repos[0].checks.push(json!({
+        "id": 1,
+        "name": "build",
+        "head_sha": head,
+        "status": "completed",
+        "conclusion": "success",
+    }));
     world.delivering = true;
     world.label(pr, &[]);
     world.expect_gate(pr, "success");
@@ -150,7 +154,11 @@ fn a_pass_outlives_the_data_but_does_not_count_if_another_wrote_it() {
         world.serve(&[]);
         world.expect_gate(pr, "success");
         assert_eq!(world.ran("head").len(), runs);
-        let copy = json!({"context": "benchwarden/unit", "state": "success", "description": pass.strip_prefix("success: ")});
+        let copy = json!({
+            "context": "benchwarden/unit",
+            "state": "success",
+            "description": pass.strip_prefix("success: "),
+        });
         world.github.state().add_status(0, &head, "writer", copy);
     }
 }
@@ -159,7 +167,8 @@ fn a_pass_outlives_the_data_but_does_not_count_if_another_wrote_it() {
 fn a_new_threshold_or_one_more_model_measures_nothing_twice() {
     let config = |models: &str, threshold: &str| {
         format!(
-            "{PERF}matrix = {{ model = [{models}] }}\n[verdict]\nthreshold = '{threshold}'\nreruns = 0"
+            "{PERF}matrix = {{ model = [{models}] }}\n[verdict]\nthreshold = '{threshold}'\n\
+             reruns = 0"
         )
     };
     let world = serving(

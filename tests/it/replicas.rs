@@ -99,7 +99,8 @@ fn redis_is_reached_over_tls_and_its_certificate_is_checked() {
     let port = free_port();
     let mut redis = std::process::Command::new("redis-server");
     let options = format!(
-        "--bind 127.0.0.1 --port 0 --tls-port {port} --tls-cert-file cert.pem --tls-key-file key.pem --tls-auth-clients no --requirepass hunter22"
+        "--bind 127.0.0.1 --port 0 --tls-port {port} --tls-cert-file cert.pem \
+         --tls-key-file key.pem --tls-auth-clients no --requirepass hunter22"
     );
     redis.args(options.split(' ')).current_dir(world.path(""));
 

@@ -4,7 +4,8 @@ use crate::github::{self, Grant};
 use crate::world::{ADMIN_TOKEN, HANG, PERF, perf};
 use crate::{empty, serving};
 
-const MODELS: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\nmatrix = { model = ['a', 'b', 'c'] }\n";
+const MODELS: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\n\
+    matrix = { model = ['a', 'b', 'c'] }\n";
 const RESULTS: [(&str, &str); 3] = [
     ("a.csv", "name,value,unit\nx,1,ms\n"),
     ("b.csv", "name,value,unit\nx,2,ms\n"),
@@ -114,7 +115,8 @@ fn stages_share_a_build_also_one_that_fails() {
 
 #[test]
 fn warm_ups_are_dropped_and_repeats_are_samples() {
-    let hook = "echo >> $BENCHWARDEN_CACHE/$(cat ID); printf 'name,value,unit\\nx,%s,ms\\n' $(wc -l < $BENCHWARDEN_CACHE/$(cat ID)); exit";
+    let hook = "echo >> $BENCHWARDEN_CACHE/$(cat ID); \
+        printf 'name,value,unit\\nx,%s,ms\\n' $(wc -l < $BENCHWARDEN_CACHE/$(cat ID)); exit";
     let world = serving(
         &format!("{PERF}warmup = 2\nrepeat = 3"),
         &[("hook.sh", hook)],
@@ -137,9 +139,10 @@ fn warm_ups_are_dropped_and_repeats_are_samples() {
 
 #[test]
 fn only_files_that_this_execution_wrote_inside_its_folders_are_results() {
-    let config = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh ID'\nrepeat = 2\nresults = [{ path = 'out/*.csv' }, { path = 'error.csv', kind = 'accuracy' }]";
-    let hook =
-        "echo name,value,unit >> out/fresh.csv; echo fresh,1,ms >> out/fresh.csv; ln -sf $T/outside.csv out/link.csv
+    let config = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh ID'\nrepeat = 2\n\
+        results = [{ path = 'out/*.csv' }, { path = 'error.csv', kind = 'accuracy' }]";
+    let hook = "echo name,value,unit >> out/fresh.csv; echo fresh,1,ms >> out/fresh.csv; \
+        ln -sf $T/outside.csv out/link.csv
                 cp error.txt $BENCHWARDEN_OUT/error.csv";
     let world = serving(
         config,
@@ -191,7 +194,8 @@ fn the_harness_is_the_base_tips_for_both_sides() {
 #[test]
 fn a_job_sees_its_variables_and_no_secret() {
     let mut world = empty();
-    let hook = "{ env; git config --list; grep -rIh ghs_ .git; } > $T/$BENCHWARDEN_SIDE; echo token $HF_TOKEN >&2";
+    let hook = "{ env; git config --list; grep -rIh ghs_ .git; } > $T/$BENCHWARDEN_SIDE; \
+        echo token $HF_TOKEN >&2";
     world.seed(
         &format!("{PERF}env = {{ TARGET = 'gpu' }}\ncases = [{{ batch = 64 }}]"),
         &[("hook.sh", hook)],

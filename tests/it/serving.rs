@@ -133,6 +133,7 @@ fn what_keeps_the_server_from_starting_is_named() {
     let mut world = serving(UNIT, &[]);
     let good = world.env.clone();
     let taken = world.url.replace("http://", "");
+
     for (changes, expected) in [
         (
             vec![("BENCHWARDEN_LISTEN", taken.as_str())],

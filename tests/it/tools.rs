@@ -57,7 +57,8 @@ fn finds_the_slow_row(
     let config = format!(
         "[defaults]\nbuild = '''{build}'''\n\
          [[stage]]\nname = 'printed'\nrun = '''{printing}'''\nformat = 'auto'\n\
-         [[stage]]\nname = 'saved'\nrun = '''{saving}'''\nresults = [{{ path = 'out.json', format = 'auto' }}]\n{COARSE}"
+         [[stage]]\nname = 'saved'\nrun = '''{saving}'''\n\
+         results = [{{ path = 'out.json', format = 'auto' }}]\n{COARSE}"
     );
     let world = project(&[files, &[(CONFIG, &config), ("nap", "0.001")]].concat());
     world.write("work/nap", "1");
@@ -81,7 +82,8 @@ BENCHMARK(napping)->Iterations(2);
 BENCHMARK_MAIN();
 "#;
 const PYTEST: &str = "import time\n\
-    def test_napping(benchmark):\n    benchmark.pedantic(time.sleep, (float(open('nap').read()),), rounds=3)\n";
+    def test_napping(benchmark):\n    benchmark.pedantic(time.sleep, (float(open('nap').read()),), \
+    rounds=3)\n";
 
 #[test]
 #[ignore = "needs hyperfine"]
@@ -180,7 +182,8 @@ fn init_starts_a_go_module() {
         &["| `perf` |"],
     );
 
-    let bench = "package k\nimport (\"testing\"; \"time\")\nfunc BenchmarkNap(b *testing.B) { time.Sleep(time.Duration(b.N) * time.Second) }\n";
+    let bench = "package k\nimport (\"testing\"; \"time\")\n\
+        func BenchmarkNap(b *testing.B) { time.Sleep(time.Duration(b.N) * time.Second) }\n";
     starts(
         "a Go module with benchmarks",
         &[module, ("a/k_test.go", bench)],
@@ -207,9 +210,11 @@ fn init_starts_a_cmake_project() {
     );
 
     let root = format!(
-        "{tested}option(K_BENCHMARKS \"\" OFF)\nif(K_BENCHMARKS)\nadd_subdirectory(bench)\nendif()\n"
+        "{tested}option(K_BENCHMARKS \"\" OFF)\nif(K_BENCHMARKS)\nadd_subdirectory(bench)\n\
+         endif()\n"
     );
-    let below = "find_package(benchmark REQUIRED)\nadd_executable(speed s.cc)\ntarget_link_libraries(speed benchmark::benchmark)\n";
+    let below = "find_package(benchmark REQUIRED)\nadd_executable(speed s.cc)\n\
+        target_link_libraries(speed benchmark::benchmark)\n";
     let files = [
         ("CMakeLists.txt", &*root),
         main,

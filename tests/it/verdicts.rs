@@ -76,7 +76,8 @@ fn z_score_reads_the_base_branchs_baseline_file() {
 
 #[test]
 fn only_a_suspicious_case_runs_again_on_both_sides_in_alternating_order() {
-    let config = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\nmatrix = { model = ['a', 'b'] }\n";
+    let config = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\n\
+        matrix = { model = ['a', 'b'] }\n";
     let world = serving(
         config,
         &[
@@ -211,7 +212,8 @@ fn a_fluke_on_the_base_excuses_nothing() {
 #[test]
 fn a_second_file_with_the_same_row_does_not_make_the_first_ones_vanish() {
     let world = serving(
-        "[[stage]]\nname = 'perf'\nrun = 'cp out/* $BENCHWARDEN_OUT'\nresults = [{ path = '*.csv' }]",
+        "[[stage]]\nname = 'perf'\nrun = 'cp out/* $BENCHWARDEN_OUT'\n\
+         results = [{ path = '*.csv' }]",
         &[("out/fp32.csv", &rates(1.0))],
     );
     let pr = world.open("head", &[("out/fp16.csv", &rates(2.0))]);

@@ -173,6 +173,7 @@ pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Res
     else {
         return StatusCode::NOT_FOUND.into_response();
     };
+
     if route == "info/lfs/objects/batch" {
         let mut batch: serde_json::Value = serde_json::from_slice(&request.body).unwrap();
         for object in batch["objects"].as_array_mut().unwrap() {

@@ -42,6 +42,7 @@ pub static KEY: LazyLock<(String, Vec<u8>)> = LazyLock::new(|| {
         .chunks(64)
         .map(|line| str::from_utf8(line).unwrap())
         .collect();
+
     let pem = format!(
         "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n",
         lines.join("\n")
@@ -279,7 +280,13 @@ impl State {
     }
 
     pub fn add_comment(&mut self, repo: usize, number: u64, login: &str, body: &str) -> Value {
-        let comment = json!({"id": self.next_id(), "number": number, "user": user(login), "body": body, "created_at": now()});
+        let comment = json!({
+            "id": self.next_id(),
+            "number": number,
+            "user": user(login),
+            "body": body,
+            "created_at": now(),
+        });
         self.repos[repo].comments.push(comment.clone());
         comment
     }
@@ -367,7 +374,12 @@ impl Request {
 
 impl Repo {
     pub fn json(&self) -> Value {
-        json!({"id": self.id, "full_name": self.name, "private": self.private, "default_branch": "main"})
+        json!({
+            "id": self.id,
+            "full_name": self.name,
+            "private": self.private,
+            "default_branch": "main",
+        })
     }
 
     pub fn pull_json(&self, number: u64) -> Option<Value> {

@@ -140,7 +140,15 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
 }
 
 fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Reply {
-    let granted = json!({"checks": "write", "contents": "write", "issues": "read", "merge_queues": "read", "metadata": "read", "pull_requests": "write", "statuses": "write"});
+    let granted = json!({
+        "checks": "write",
+        "contents": "write",
+        "issues": "read",
+        "merge_queues": "read",
+        "metadata": "read",
+        "pull_requests": "write",
+        "statuses": "write",
+    });
     let events = [
         "check_run",
         "issue_comment",
@@ -153,9 +161,13 @@ fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Reply {
 
     let installation = json!({"id": INSTALLATION, "account": user("acme"), "permissions": granted});
     match (method, route) {
-        ("GET", ["app"]) => Ok(
-            json!({"id": APP_ID, "slug": "warden", "owner": user("acme"), "permissions": granted, "events": events}),
-        ),
+        ("GET", ["app"]) => Ok(json!({
+            "id": APP_ID,
+            "slug": "warden",
+            "owner": user("acme"),
+            "permissions": granted,
+            "events": events,
+        })),
         ("GET", ["app", "hook", "deliveries"]) => {
             Ok(state.deliveries.iter().rev().cloned().collect())
         }
@@ -400,7 +412,14 @@ fn git_data(
         ("GET", ["git", "commits", sha]) => commit(git, sha),
         ("GET", ["git", "trees", sha]) => {
             let listing = git.text(&["ls-tree", "-r", sha]).ok_or(NOT_FOUND)?;
-            let entry = |line: &str| json!({"mode": line[..6], "type": line[7..11], "sha": line[12..52], "path": line[53..]});
+            let entry = |line: &str| {
+                json!({
+                    "mode": line[..6],
+                    "type": line[7..11],
+                    "sha": line[12..52],
+                    "path": line[53..],
+                })
+            };
             Ok(json!({"truncated": false, "tree": listing.lines().map(entry).collect::<Vec<_>>()}))
         }
         ("GET", ["compare", range]) => {

@@ -243,6 +243,7 @@ impl World {
         } else {
             "executor = 'process'"
         };
+
         self.write(
             &file,
             format!(
@@ -260,7 +261,8 @@ impl World {
     /// Writes `cert.pem` and `key.pem` for 127.0.0.1, and `ca.pem`, which has signed them.
     pub fn make_certificate(&self) {
         let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-        let own = "-subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        let own = "-subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
         for words in ["-subj /CN=authority -keyout ca.key -out ca.pem", own] {
             let mut openssl = Command::new("openssl");
             openssl
@@ -287,6 +289,7 @@ impl World {
         } else {
             url.to_owned()
         };
+
         let mut request = HTTP.request(method.parse().unwrap(), url);
         for (name, value) in headers {
             request = request.header(*name, *value);

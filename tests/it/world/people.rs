@@ -53,7 +53,15 @@ impl World {
         if self.server.is_some() {
             assert_eq!(self.deliver(&delivery), 202);
         } else {
-            let failed = json!({"id": self.github.state().next_id(), "guid": delivery.id, "event": event, "action": payload["action"], "status_code": 0, "delivered_at": github::now(), "request": {"payload": payload}});
+            let failed = json!({
+                "id": self.github.state().next_id(),
+                "guid": delivery.id,
+                "event": event,
+                "action": payload["action"],
+                "status_code": 0,
+                "delivered_at": github::now(),
+                "request": {"payload": payload},
+            });
             self.github.state().deliveries.push(failed);
         }
 
@@ -177,7 +185,11 @@ impl World {
         let comment = self.github.state().add_comment(0, number, login, text);
         self.event(
             "issue_comment",
-            json!({"action": "created", "issue": {"number": number, "pull_request": {}}, "comment": comment}),
+            json!({
+                "action": "created",
+                "issue": {"number": number, "pull_request": {}},
+                "comment": comment,
+            }),
         )
     }
 
