@@ -1,10 +1,11 @@
-//! How soon an idle remote runner starts a job, and what idle runners cost the server.
+//! Measures how soon an idle remote runner starts a job, and what idle runners cost the server.
 
 use std::time::{Duration, Instant};
 
 use crate::world::World;
 
-/// The seconds between two lines of the log, which the server and the runner both write to.
+/// Returns the seconds from each line of the log that has `from` to the matching line that has
+/// `to`. The server and the runner both write to that log.
 fn delays(world: &World, from: &str, to: &str) -> Vec<f64> {
     let log = world.read("log");
     let times = |words: &str| -> Vec<jiff::Timestamp> {
@@ -21,6 +22,7 @@ fn delays(world: &World, from: &str, to: &str) -> Vec<f64> {
         .collect()
 }
 
+/// Returns the processor time that the server has used so far.
 pub fn processor_seconds(world: &World) -> f64 {
     let server = world.server.as_ref().unwrap().0.id();
     let stat = std::fs::read_to_string(format!("/proc/{server}/stat")).unwrap();
@@ -57,7 +59,7 @@ pub fn run() {
 
     let start = Instant::now();
     let before = processor_seconds(&world);
-    // Longer than a runner's call waits, so that each asks again.
+    // This is longer than a runner's call waits, so that each runner asks again.
     std::thread::sleep(Duration::from_secs(30));
     let share = 100.0 * (processor_seconds(&world) - before) / start.elapsed().as_secs_f64();
     println!("100 idle runners: {share:.2} % of a core");

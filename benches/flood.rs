@@ -1,4 +1,5 @@
-//! The server's peak memory when fifty deliveries of 25 MB come at once, half of them signed.
+//! Measures the server's peak memory when fifty deliveries of 25 MB come at once, half of them
+//! signed.
 
 use std::io::{Read, Write};
 

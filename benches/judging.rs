@@ -1,5 +1,5 @@
-//! How long the default rule takes for many rows, each with 50 runs of history. The time includes
-//! starting the binary and reading the JSON.
+//! Measures how long the default rule takes for many rows, each with 50 runs of history. The time
+//! includes starting the binary and reading the JSON.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! The figures in the docs, measured on the release binary: `cargo bench -- NAME...`.
+//! `cargo bench -- NAME...` measures the figures in the docs on the release binary.
 
 #[expect(dead_code, reason = "the benchmarks use a part of what the tests do")]
 #[path = "../tests/it/github/mod.rs"]
@@ -38,7 +38,7 @@ fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// A figure of a process's status in MB, until it has ended.
+/// Returns a field of a process's status in MB, or `None` once the process has ended.
 fn memory(process: u32, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let figure = status

@@ -1,5 +1,5 @@
-//! The dashboard with 1,000 benchmarks over 2,000 runs: how long each page takes, and the store's
-//! size. It needs `redis-server`.
+//! Measures the dashboard with 1,000 benchmarks over 2,000 runs: how long each page takes, and the
+//! store's size. It needs `redis-server`.
 
 use std::io::Write;
 use std::time::Instant;
@@ -15,7 +15,8 @@ fn name(benchmark: usize) -> String {
     format!("attention/forward/heads_{benchmark}")
 }
 
-/// Values have all their digits, 1 % of noise, and now and then a step.
+/// Writes a history to import, whose values have all their digits, 1 % of noise, and now and then a
+/// step.
 fn write_history(world: &World) {
     let mut file = std::io::BufWriter::new(std::fs::File::create(world.path("history")).unwrap());
     let mut random = fastrand::Rng::with_seed(1);

@@ -1,6 +1,6 @@
-//! Real timings through `try`, with no history: the tour's kernels 40 times unchanged, and 40
-//! times with 10 % more work in `matmul`. Every second run has a load beside it that comes and
-//! goes. The rule `percent` judges the first measurements of the same runs.
+//! Takes real timings through `try`, with no history. The tour's kernels run 40 times unchanged,
+//! and 40 times with 10 % more work in `matmul`. Every second run has a load beside it that comes
+//! and goes. The rule `percent` judges the first measurements of the same runs.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -23,6 +23,7 @@ fn load(seed: u64, stop: &AtomicBool) {
     }
 }
 
+/// This counts the reports that have a red row, a red `matmul`, a gain, or an inconclusive row.
 #[derive(Default)]
 struct Count {
     red: usize,
@@ -43,6 +44,7 @@ impl Count {
     }
 }
 
+/// Runs `try` once, counts what both rules say, and returns how many pairs were measured again.
 fn try_once(
     world: &World,
     seed: usize,
@@ -123,7 +125,7 @@ pub fn run() {
         let mut counts = <[Count; 2]>::default();
         let mut pairs = 0;
         for run in 0..RUNS {
-            // Another tree, so that the head is built anew.
+            // This makes another tree, so that the head is built anew.
             world.write("work/run", format!("{run} {loaded}"));
             pairs += try_once(&world, run + wasted * RUNS, loaded, &mut counts);
         }

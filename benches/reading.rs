@@ -1,5 +1,6 @@
-//! How long `benchwarden parse` takes for a large file, and its peak memory. Each sample in
-//! `tests/formats` is read after a long log of other output, and repeated until it fills the file.
+//! Measures how long `benchwarden parse` takes for a large file, and its peak memory. Each sample
+//! in `tests/formats` is read after a long log of other output, and repeated until it fills the
+//! file.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -15,7 +16,8 @@ status: ok
  41%|####      | 412/1000 [00:08<00:11, 51.20it/s]\r
 ";
 
-/// Seconds, MB, and the line that counts the rows.
+/// Parses a text, and returns the seconds, the peak memory in MB, and the line that counts the
+/// rows.
 fn parse(world: &World, text: &str, format: &str) -> (f64, f64, String) {
     world.write("large", text);
     let start = Instant::now();
@@ -54,7 +56,7 @@ pub fn run() {
         let format = folder.file_name().unwrap().to_str().unwrap();
         let filled = |part: &str, bytes: usize| part.repeat(bytes / part.len());
 
-        // Rows without names would not repeat, but pass the limit.
+        // Rows without names would not merge when repeated, and so would pass the limit on rows.
         let is_named =
             parse(&world, &sample, format).2 == parse(&world, &sample.repeat(2), format).2;
         let sizes = [12_500_000, 50_000_000];

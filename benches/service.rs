@@ -1,5 +1,5 @@
-//! The server on each store, as it fills up: the time from a webhook to the comments for an
-//! instant job, the requests that a push costs, and the memory at rest. It needs `redis-server`.
+//! Measures the server on each store, as it fills up: the time from a webhook to the comments for
+//! an instant job, the requests that a push costs, and the memory at rest. It needs `redis-server`.
 
 use std::time::Instant;
 

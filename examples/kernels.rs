@@ -1,5 +1,5 @@
-//! The tour's benchmark: a few matrix kernels, timed, and checked against a slower and more exact
-//! version of each. `kernels perf` and `kernels accuracy` both print benchwarden's `csv` format.
+//! The tour's benchmark times a few matrix kernels, and checks each against a slower and more exact
+//! version. `kernels perf` and `kernels accuracy` both print benchwarden's `csv` format.
 //!
 //! The tour commits this file to a repository, where `rustc` builds it, so it uses only `std`.
 
@@ -7,9 +7,9 @@ use std::hint::black_box;
 use std::time::Instant;
 
 const N: usize = 160;
-/// Rows that `matmul` computes a second time, in per cent. The tour's pull request raises it.
+/// `matmul` computes this percentage of its rows a second time. The tour's pull request raises it.
 const WASTED_ROWS: usize = 0;
-/// Columns that `softmax` leaves out of its sum. The tour's pull request raises it.
+/// `softmax` leaves this many columns out of its sum. The tour's pull request raises it.
 const MISSED_COLUMNS: usize = 0;
 const TOLERANCE: f64 = 1e-4;
 const SAMPLES: usize = 15;
@@ -17,16 +17,17 @@ const SAMPLES: usize = 15;
 struct Kernel {
     name: &'static str,
     run: fn(&[f32], &mut [f32]),
-    /// One element of the result, in double precision.
+    /// This computes one element of the result in double precision.
     exact: fn(&[f32], usize, usize) -> f64,
-    /// Calls in one sample, so that each takes about as long.
+    /// One sample makes this many calls, so that every kernel's sample takes about as long.
     calls: usize,
 }
 
-/// A matrix times its transpose. Each sum waits for the last, so its speed depends little on what
-/// shares the core.
+/// Multiplies a matrix by its transpose. Each sum waits for the last, so its speed depends little
+/// on what shares the core.
 fn matmul(a: &[f32], out: &mut [f32]) {
-    // Hidden from the compiler, so that more work is the same machine code run for longer.
+    // The amount is hidden from the compiler, so that more work is the same machine code run for
+    // longer.
     for row in (0..N + N * black_box(WASTED_ROWS) / 100).map(|row| row % N) {
         for (column, other) in a.chunks(N).enumerate() {
             out[row * N + column] = a[row * N..][..N]

@@ -1,4 +1,4 @@
-//! A pull request's whole life, with no GitHub account: `cargo run --example tour`.
+//! `cargo run --example tour` shows a pull request's whole life, with no GitHub account.
 //!
 //! The real server runs against the tests' fake GitHub. The benchmark is `kernels.rs`, really
 //! built, timed and checked on this machine.

@@ -1,4 +1,4 @@
-//! A headless Chromium, driven over WebDriver.
+//! This drives a headless Chromium over WebDriver.
 
 use base64::Engine as _;
 use serde_json::{Value, json};
@@ -82,7 +82,7 @@ impl<'a> Browser<'a> {
         self.ask("/url", json!({"url": url}));
     }
 
-    /// Null while the page is being replaced.
+    /// Returns the value of a JavaScript expression, or null while the page is being replaced.
     pub fn eval(&self, expression: &str) -> Value {
         self.try_ask(
             "/execute/sync",

@@ -26,11 +26,11 @@ struct Chaos {
     ports: [u16; 2],
     replicas: [Option<Process>; 2],
     runners: [Option<Process>; 2],
-    /// Events on their way.
+    /// These events have happened and are still on their way to a server.
     undelivered: Vec<Delivery>,
-    /// The open pull requests, and whether each one's head is a regression.
+    /// Each open pull request maps to whether its head is a regression.
     open: BTreeMap<u64, bool>,
-    /// Those that had shown results when they were merged.
+    /// These pull requests had shown results when they were merged, so each must be backed up.
     owed: BTreeSet<u64>,
     harms: BTreeMap<&'static str, usize>,
 }
@@ -123,7 +123,7 @@ impl Chaos {
         self.undelivered.push(self.world.close(pr));
     }
 
-    /// Late, twice, out of order or never.
+    /// Delivers the waiting events late, twice, out of order or never.
     fn deliver_some(&mut self) {
         self.random.shuffle(&mut self.undelivered);
         for event in self.undelivered.split_off(self.undelivered.len().min(2)) {
@@ -168,6 +168,8 @@ impl Chaos {
         *self.harms.entry(name).or_default() += 1;
     }
 
+    /// Tells whether a pull request shows the verdict of its head or, once it is closed, has been
+    /// cleaned up.
     fn is_right(&self, pr: u64) -> bool {
         let world = &self.world;
         let Some(bad) = self.open.get(&pr) else {

@@ -1,4 +1,4 @@
-//! Further repositories, submodules and large files.
+//! Jobs can check out further repositories, submodules and large files.
 
 use crate::empty;
 use crate::world::{PERF, UNIT, World};

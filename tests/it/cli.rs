@@ -1,4 +1,4 @@
-//! `parse`, `compare` and `passed`.
+//! These tests cover the commands `parse`, `compare` and `passed`.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Backup and cleanup.
+//! A pull request that ends is backed up if it was merged, and cleaned up.
 
 use crate::world::{HANG, PERF, World, perf};
 use crate::{empty, serving};

@@ -1,4 +1,4 @@
-//! Commands in comments, and the Re-run button.
+//! People give commands in comments, and with the Re-run button.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! What the reviewer sees.
+//! These tests cover the comments and the check that a reviewer sees.
 
 use serde_json::json;
 

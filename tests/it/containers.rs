@@ -1,4 +1,4 @@
-//! Real containers. `.ci/services` sets podman up, and makes the image.
+//! These tests run jobs in real containers. `.ci/services` sets podman up, and makes the image.
 
 use rustix::process::Signal;
 

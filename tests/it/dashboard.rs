@@ -9,8 +9,8 @@ use crate::{empty, run};
 const REPO: &str = "/repos/acme/kernels";
 const HOSTILE: &str = "<img src=x onerror=alert(1)>";
 
-/// 120 nights, in which resnet steps, bert drifts, and then the driver changes. Pull request 1 is
-/// slower, and pull request 2 runs until the file `go` is there.
+/// Creates a history of 120 nights, in which resnet steps, bert drifts, and then the driver
+/// changes. Pull request 1 is slower, and pull request 2 runs until the file `go` is there.
 fn busy() -> World {
     let mut world = empty();
     let mut random = fastrand::Rng::with_seed(1);

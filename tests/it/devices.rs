@@ -1,12 +1,12 @@
-//! GPUs, as a stand-in for `nvidia-smi` shows them.
+//! These tests give runners GPUs, through a stand-in for `nvidia-smi`.
 
 use std::os::unix::fs::PermissionsExt;
 
 use crate::fleet::without_runner;
 use crate::world::{HANG, PERF, UNIT, World, perf};
 
-/// Two cards. While the file `hot` exists they are throttled, and while `busy` does they are in
-/// use.
+/// Creates a world with two cards. While the file `hot` exists they are throttled, and while `busy`
+/// does they are in use.
 fn with_gpus(config: &str, files: &[(&str, &str)]) -> World {
     let mut world = without_runner(config, files);
     let script = format!(

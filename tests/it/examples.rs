@@ -25,7 +25,7 @@ fn pages() -> Vec<(PathBuf, String)> {
         .collect()
 }
 
-/// The TOML files in `config/`, and the TOML blocks of the pages, with where each is from.
+/// Returns the TOML files in `config/`, and the TOML blocks of the pages, with where each is from.
 fn examples() -> Vec<(PathBuf, String)> {
     let blocks = pages().into_iter().flat_map(|(path, text)| {
         text.split("```toml\n")

@@ -1,4 +1,4 @@
-//! Remote runners.
+//! Remote runners take jobs from a server that has no runner of its own.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

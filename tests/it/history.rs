@@ -1,4 +1,4 @@
-//! History in and out: the backup, `export` and `import`.
+//! History goes in and out through the backup, `export` and `import`.
 
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ fn export(world: &World, flags: &[&str]) -> String {
     output
 }
 
-/// A server with three runs on main, whose names need care in every format.
+/// Creates a server with three runs on main, whose names need care in every format.
 fn with_history() -> World {
     let world = serving(&format!("{PERF}matrix = {{ flags = ['-a b=c'] }}"), &[]);
     for (id, rate) in [("one", 1000.123456789012), ("two", 1e-7)] {
@@ -206,7 +206,7 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
 {
     let mut world = empty();
     for day in 1..=20 {
-        // On another machine, and as times where the stage measures rates.
+        // These come from another machine, and are times where the stage measures rates.
         let folder = format!("old/perf-2026-01-{day:02}-07-00");
         let swing = f64::from(day % 2);
         world.write(

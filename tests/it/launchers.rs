@@ -1,4 +1,4 @@
-//! Runners that Slurm or GitHub Actions start.
+//! Slurm or GitHub Actions start a runner for a job that waits.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! The world's own promise, that a logged error fails the test unless the test has announced it.
+//! The world fails a test on a logged error, unless the test has announced it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -1,4 +1,4 @@
-//! Mail through a real SMTP server, aiosmtpd, and the settings that it needs.
+//! These tests cover the settings for mail, and its way through a real SMTP server, aiosmtpd.
 
 use std::process::Command;
 

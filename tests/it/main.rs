@@ -1,4 +1,4 @@
-//! The binary as its users meet it. One test program, since linking is slow.
+//! These tests use the binary as its users do. They are one program, since linking is slow.
 
 mod browser;
 mod github;
@@ -35,7 +35,7 @@ mod verdicts;
 
 use world::World;
 
-/// With `STORE=redis`, every test runs on a Redis of its own.
+/// Creates an empty world. With `STORE=redis`, it has a Redis of its own.
 fn empty() -> World {
     let mut world = World::empty(env!("CARGO_BIN_EXE_benchwarden"));
     if std::env::var("STORE").is_ok_and(|store| store == "redis") {
@@ -44,7 +44,7 @@ fn empty() -> World {
     world
 }
 
-/// A repository with this config, and a server that has already looked at it.
+/// Creates a world whose repository has this config, and whose server has already swept it.
 fn serving(config: &str, files: &[(&str, &str)]) -> World {
     let mut world = empty();
     world.seed(config, files);
@@ -69,7 +69,7 @@ fn run(world: &World, folder: &str, arguments: &[&str]) -> (i32, String, String)
     )
 }
 
-/// Hides what differs from run to run.
+/// Replaces what differs from run to run, so that a text can be a snapshot.
 fn steady(text: &str) -> String {
     let filters = [
         (r"http://127[^)\s]*", "URL"),

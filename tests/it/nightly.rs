@@ -1,4 +1,4 @@
-//! The nightly run, its mail and its workbook.
+//! These tests cover the nightly run, its mail and its workbook.
 
 use calamine::Data;
 

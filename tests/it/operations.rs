@@ -1,4 +1,4 @@
-//! `doctor`, logs, rotation, and the deployment files.
+//! These tests cover `doctor`, the logs, the rotation of secrets, and the deployment files.
 
 use std::io::Write;
 
@@ -119,7 +119,7 @@ fn fly_toml_fits_the_servers_real_settings() {
     );
     assert!(docker.contains("\nUSER benchwarden\n") && docker.contains("ca-certificates git"));
 
-    // The same settings, on loopback and in a scratch folder.
+    // The server now runs with the same settings, but on loopback and in a scratch folder.
     let mut world = empty();
     world.seed(UNIT, &[]);
     let local = |value: String| {

@@ -1,4 +1,4 @@
-//! What runs, and what does not.
+//! These tests cover which stages run and which do not.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};

@@ -1,4 +1,4 @@
-//! Several servers on one Redis.
+//! Several servers share one Redis.
 
 use rustix::process::Signal;
 

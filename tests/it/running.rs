@@ -1,4 +1,4 @@
-//! Builds, cases, result files, and what a job sees.
+//! These tests cover builds, cases, result files, and what a job can see.
 
 use crate::github::{self, Grant};
 use crate::world::{ADMIN_TOKEN, HANG, PERF, perf};

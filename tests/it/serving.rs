@@ -1,4 +1,4 @@
-//! The routes, the start of the server, and its set-up.
+//! These tests cover the server's routes, its start and its set-up.
 
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;

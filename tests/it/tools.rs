@@ -1,4 +1,4 @@
-//! Real benchmark tools, and the configs that `init` writes for their projects, through `try`.
+//! Real benchmark tools run through `try`, as do the configs that `init` writes for their projects.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ const COARSE: &str = "[verdict]\nrule = 'percent'\nthreshold = '900%'\n";
 
 fn project(files: &[(&str, &str)]) -> World {
     let mut world = empty();
-    // The home folder is another, so only programs that need nothing from it will do.
+    // The home folder is not the user's, so only programs that need nothing from it will do.
     let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
     world.env.insert(
         "PATH",
@@ -34,7 +34,7 @@ fn tried(world: &World, rows: &[&str]) -> (i32, String) {
     (status, report)
 }
 
-/// Holds what `init` says it found, and that its config runs and gives these rows.
+/// Checks what `init` says it found, and that its config runs and gives these rows.
 fn starts(found: &str, files: &[(&str, &str)], rows: &[&str]) {
     let world = project(files);
     let said = run(&world, "work", &["init"]).1;

@@ -1,4 +1,4 @@
-//! `try`, `init` and `check`, in a checkout.
+//! These tests run `try`, `init` and `check` in a checkout.
 
 use crate::world::{ACCURACY, CONFIG, PERF, UNIT, World, perf};
 use crate::{empty, run, steady};

@@ -1,4 +1,4 @@
-//! Rules, history and re-runs, from end to end.
+//! These tests follow rules, history and re-runs from end to end.
 
 use crate::serving;
 use crate::world::{ACCURACY, PERF, World, accuracy, perf};

@@ -1,4 +1,4 @@
-//! The real git repositories behind the fake GitHub.
+//! The fake GitHub keeps its repositories in real git, and serves them over HTTP.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::{Grant, Request, State};
 
-/// Standard output, or None if git fails.
+/// Runs git and returns its standard output, or `None` if it fails.
 pub fn git(
     folder: &Path,
     arguments: &[&str],
@@ -87,7 +87,8 @@ impl Git {
         String::from_utf8(id).unwrap().trim().to_owned()
     }
 
-    /// `base` with these blobs laid over it. An id of zeros deletes.
+    /// Writes the tree that is `base` with these blobs laid over it, and returns its id. A blob id
+    /// of zeros deletes its path.
     pub fn tree(&self, base: Option<&str>, blobs: &[(String, String)]) -> String {
         let scratch = tempfile::tempdir().unwrap();
         let index = scratch.path().join("index");
@@ -159,6 +160,7 @@ impl Git {
     }
 }
 
+/// Serves fetches and Git LFS downloads of the repositories that the token may read.
 pub fn over_http(state: &State, request: &Request, grant: Option<&Grant>) -> Response {
     let Some(grant) = grant else {
         return (StatusCode::UNAUTHORIZED, [("www-authenticate", "Basic")]).into_response();

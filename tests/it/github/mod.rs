@@ -1,6 +1,6 @@
-//! A stateful GitHub on loopback: App authentication, REST under `/api/v3`, git over HTTP, and
-//! signed webhooks. It pages at 30, enforces GitHub's limits, and can lose a reply after it has
-//! applied a request.
+//! This is a stateful GitHub on loopback, with App authentication, REST under `/api/v3`, git over
+//! HTTP, and signed webhooks. It pages at 30, enforces GitHub's limits, and can lose a reply after
+//! it has applied a request.
 
 pub mod git;
 mod routes;
@@ -33,7 +33,7 @@ pub const SECRET: &str = "the-webhook-secret";
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
-/// The App's private key as PEM, and its public key.
+/// This pair holds the App's private key as PEM, and its public key.
 pub static KEY: LazyLock<(String, Vec<u8>)> = LazyLock::new(|| {
     let key = aws_lc_rs::rsa::KeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap();
     let text = BASE64_STANDARD.encode(key.as_der().unwrap().as_ref());
@@ -71,35 +71,38 @@ pub struct Repo {
     pub private: bool,
     pub git: Git,
     pub pulls: BTreeMap<u64, Pull>,
-    /// As GitHub would send them, oldest first, with `number` or `sha` added.
+    /// Comments, statuses and check runs are kept as GitHub would send them, oldest first. A
+    /// comment has its pull request's `number` added, and a status its commit's `sha`.
     pub comments: Vec<Value>,
     pub statuses: Vec<Value>,
     pub checks: Vec<Value>,
-    /// Every conclusion that a check run has had, with its commit.
+    /// Every conclusion that a check run has had is kept here, after its commit.
     pub conclusions: Vec<(String, String)>,
     pub reactions: Vec<u64>,
 }
 
-/// What an installation token may do.
+/// A grant says what an installation token may do.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
+    /// The token reaches only the repositories with these ids, or all if this is `None`.
     pub repos: Option<Vec<u64>>,
     pub read_only: bool,
 }
 
+/// A fault makes the next `times` requests that match it fail with `status`.
 pub struct Fault {
-    /// For `METHOD /path`.
+    /// This is matched against a request's `METHOD /path`.
     pub pattern: Regex,
     pub status: u16,
     pub times: usize,
-    /// The request takes effect, and only the reply is lost.
+    /// If this is true, the request takes effect and only its reply is lost.
     pub applied: bool,
     pub retry_after: Option<u64>,
 }
 
 #[derive(Clone)]
 pub struct Call {
-    /// `METHOD /path`.
+    /// This names the request as `METHOD /path`.
     pub line: String,
     pub status: u16,
     pub grant: Option<Grant>,
@@ -114,13 +117,13 @@ pub struct State {
     pub tokens: HashMap<String, Grant>,
     pub faults: Vec<Fault>,
     pub calls: Vec<Call>,
-    /// Oldest first, each with its payload.
+    /// The failed deliveries are kept oldest first, each with its payload.
     pub deliveries: Vec<Value>,
     pub uninstalled: bool,
     pub workflow_runs: Vec<Value>,
-    /// By their SHA-256.
+    /// The files in Git LFS are keyed by their SHA-256.
     pub large_files: HashMap<String, String>,
-    /// Runs once before the next update of a ref, to lose a race.
+    /// This runs once before the next update of a ref, so that the App can lose a race.
     pub before_ref_update: Option<fn(&Git)>,
     last_id: u64,
 }
@@ -207,6 +210,7 @@ impl GitHub {
         });
     }
 
+    /// Applies the next requests that match, but answers them with 502.
     pub fn lose_reply(&self, pattern: &str, times: usize) {
         self.fail(pattern, 502, times);
         self.state().faults.last_mut().unwrap().applied = true;
@@ -300,6 +304,8 @@ impl State {
         status
     }
 
+    /// Answers a request and notes the call. The first fault that matches replaces the response,
+    /// and also keeps the request from taking effect unless it is marked `applied`.
     fn answer(&mut self, request: &Request) -> Response {
         let line = format!(
             "{} {}",

@@ -1,4 +1,5 @@
-//! The REST routes. One that is not here answers 501, so that a gap is never taken for a 404.
+//! These are the REST routes. One that is not here answers 501, so that a gap is never taken for a
+//! 404.
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -29,6 +30,8 @@ pub fn error_response(status: u16, message: &str) -> Response {
         .into_response()
 }
 
+/// Answers a REST request. A list is cut into pages, and a request that names the answer's ETag
+/// gets 304.
 pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>) -> Response {
     let mut value = match route(state, request, path, grant) {
         Ok(value) => value,
@@ -348,6 +351,7 @@ fn repository(
     }
 }
 
+/// Lists up to `max` of the files that `head` has changed since its merge base with `base`.
 fn changed(git: &Git, base: &str, head: &str, max: usize) -> Value {
     let names = git
         .text(&[

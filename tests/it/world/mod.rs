@@ -1,8 +1,11 @@
-//! The real binary, a fake GitHub, and a repository with benchmarks. Tests read as what people do
-//! (`people`) and what they then see (`sights`).
+//! A test's world holds the real binary, a fake GitHub, and a repository with benchmarks. Tests
+//! read as what people do (`people`) and what they then see (`sights`).
 //!
-//! Each commit has a file `ID`. `job.sh FILE` notes "ID STAGE" in a trace, runs `hook.sh`, and
-//! prints the file.
+//! Each commit has a file `ID` that names it. The command `job.sh FILE` adds the line "ID STAGE" to
+//! the file `trace`, runs `hook.sh`, and prints the given file.
+//!
+//! When a world is dropped, it fails its test if a process has panicked, has logged an error that
+//! the test did not announce (`errors`), or has called a route that the fake GitHub lacks.
 
 mod errors;
 mod people;
@@ -32,7 +35,8 @@ pub const PERF: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh perf.csv'\nfo
 pub const ACCURACY: &str =
     "[[stage]]\nname = 'accuracy'\nrun = 'sh job.sh accuracy.log'\nformat = 'accuracy'\n";
 pub const UNIT: &str = "[[stage]]\nname = 'unit'\nrun = 'sh job.sh ID'\n";
-/// Never ends, and leaves the ids of a child and of one that has left the process group.
+/// This command never ends. It writes the ids of two children to the file `pids`, one of which has
+/// left the process group.
 pub const HANG: &str =
     "sleep 300 & a=$!; setsid sleep 300 & echo $a $! > $T/pids.new; mv $T/pids.new $T/pids; wait";
 
@@ -44,6 +48,7 @@ static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
         .unwrap()
 });
 
+/// Returns a table of these rates in the `csv` format.
 pub fn perf(rates: &[(&str, f64)]) -> String {
     let mut table = "name,value,unit\n".to_owned();
     for (name, rate) in rates {
@@ -52,6 +57,7 @@ pub fn perf(rates: &[(&str, f64)]) -> String {
     table
 }
 
+/// Returns a log of these checks in the `accuracy` format.
 pub fn accuracy(checks: &[(&str, bool)]) -> String {
     let verdict = |passes| {
         if passes {
@@ -66,14 +72,15 @@ pub fn accuracy(checks: &[(&str, bool)]) -> String {
         .collect()
 }
 
-/// Below the range of outgoing connections, so that none takes it while its server restarts.
+/// Returns a free port below the range of outgoing connections, so that none of those takes it
+/// while its server restarts.
 pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
         .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
 }
 
-/// A process that is stopped when it is dropped.
+/// The process in it is stopped when this is dropped.
 pub struct Process(pub Child);
 
 impl Process {
@@ -101,10 +108,10 @@ pub struct World {
     pub github: GitHub,
     pub repo: Git,
     pub backup: Git,
-    /// The server's environment.
+    /// The server and every command of the binary get these environment variables and no others.
     pub env: BTreeMap<&'static str, String>,
     pub url: String,
-    /// While this is off, events are lost on their way.
+    /// While this is false, webhooks are lost on their way to the server.
     pub delivering: bool,
     errors: Errors,
     program: PathBuf,
@@ -112,7 +119,8 @@ pub struct World {
 }
 
 impl World {
-    /// `program` is benchwarden. The repositories are empty.
+    /// Creates a world with empty repositories and no server yet. `program` is the path of
+    /// benchwarden.
     pub fn empty(program: impl Into<PathBuf>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let github = GitHub::start(&folder.path().join("github"));
@@ -129,7 +137,7 @@ impl World {
             ("BENCHWARDEN_DATA_DIR", "data".to_owned()),
             ("BENCHWARDEN_ADMIN_TOKEN", ADMIN_TOKEN.to_owned()),
             ("BENCHWARDEN_RUNNER_TOKEN", RUNNER_TOKEN.to_owned()),
-            // So that no test takes a real GPU of this machine.
+            // This keeps the tests from taking a real GPU.
             ("CUDA_VISIBLE_DEVICES", String::new()),
             ("BENCHWARDEN_BACKUP_REPO", "acme/backup".to_owned()),
         ];
@@ -149,7 +157,8 @@ impl World {
         }
     }
 
-    /// Gives the repository its first commit.
+    /// Gives the repository its first commit, and returns that commit. `files` add to the usual
+    /// ones or replace them.
     pub fn seed(&self, config: &str, files: &[(&str, &str)]) -> String {
         let job = format!(
             "T={}\necho \"$(cat ID) $BENCHWARDEN_STAGE\" >> $T/trace\n. ./hook.sh\ncat \"$1\"\n",
@@ -173,7 +182,7 @@ impl World {
         self.folder.path().join(name)
     }
 
-    /// Empty if there is no such file.
+    /// Reads a file in the world's folder. One that does not exist reads as empty.
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -194,7 +203,7 @@ impl World {
         command
     }
 
-    /// Its output goes to the file `log`.
+    /// Starts a process, whose output is appended to the file `log`.
     pub fn spawn(&self, mut command: Command) -> Process {
         let log = File::options()
             .create(true)
@@ -227,7 +236,8 @@ impl World {
         self.url = self.wait_for("the server listens", address);
     }
 
-    /// Also waits out the sweep at the start, so that only an event can tell of what happens next.
+    /// Starts the server and waits out its first sweep, so that only an event can tell it of what
+    /// happens next.
     pub fn serve(&mut self, flags: &[&str]) {
         self.launch(flags);
         self.wait("the first sweep is done", || {
@@ -276,7 +286,8 @@ impl World {
         self.server.take().unwrap().end(Signal::KILL);
     }
 
-    /// The status and the body. The status is 0 if no answer came.
+    /// Sends a request, and returns the status and the body. The status is 0 if no answer came. A
+    /// `url` that starts with a slash is a path on the server.
     pub fn request(
         &self,
         method: &str,
@@ -315,7 +326,7 @@ impl World {
         )
     }
 
-    /// The sum of the series whose name and labels start like this.
+    /// Returns the sum of the series whose name and labels start like this.
     pub fn metric(&self, start: &str) -> f64 {
         let start = format!("benchwarden_{start}");
         let text = self.get("/metrics").1;
@@ -325,6 +336,8 @@ impl World {
             .sum()
     }
 
+    /// Polls until `found` returns a value, and fails the test after three minutes. `what`
+    /// completes the message "waited in vain until".
     pub fn wait_for<T>(&self, what: &str, found: impl Fn() -> Option<T>) -> T {
         let deadline = Instant::now() + Duration::from_secs(180);
         loop {
@@ -340,7 +353,7 @@ impl World {
         self.wait_for(what, || holds().then_some(()));
     }
 
-    /// Waits until every event has been dealt with, whatever jobs there are.
+    /// Waits until the inbox is empty. Jobs may still be queued or running.
     pub fn digest(&self) {
         self.wait("the inbox is empty", || {
             self.get("/metrics").1.contains("\nbenchwarden_inbox 0\n")

@@ -1,10 +1,12 @@
-//! What people do on GitHub. Each action changes the fake and sends its webhook.
+//! These are the things that people do on GitHub. Each action changes the fake GitHub and sends its
+//! webhook.
 
 use serde_json::{Value, json};
 
 use super::World;
 use crate::github::{self, INSTALLATION, Pull, SECRET, sign};
 
+/// A test can keep this webhook delivery, to send it late or twice.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub event: &'static str,
@@ -13,6 +15,7 @@ pub struct Delivery {
 }
 
 impl World {
+    /// Signs a delivery and posts it to the server. Returns the status of the answer.
     pub fn deliver(&self, delivery: &Delivery) -> u16 {
         let signature = sign(SECRET, delivery.body.as_bytes());
         let headers = [
@@ -30,6 +33,8 @@ impl World {
         .0
     }
 
+    /// Sends an event about the first repository. While no server runs, GitHub lists it as a failed
+    /// delivery. While `delivering` is false, it is only returned.
     pub fn event(&self, event: &'static str, mut payload: Value) -> Delivery {
         let id = self.github.state().next_id().to_string();
         payload["repository"] = self.github.state().repos[0].json();
@@ -68,7 +73,7 @@ impl World {
         delivery
     }
 
-    /// Changes a pull request, and tells of it with this action.
+    /// Changes a pull request, and sends the `pull_request` event with this action.
     pub fn change(&self, number: u64, action: &str, change: impl FnOnce(&mut Pull)) -> Delivery {
         let pull = {
             let repo = &mut self.github.state().repos[0];
@@ -91,7 +96,9 @@ impl World {
         self.open_with(id, files, |_| {})
     }
 
-    /// `adjust` may set the parent commit as `head`.
+    /// Opens a pull request whose commit has this `ID` and these files, and returns its number.
+    /// `adjust` may set `head` to choose that commit's parent, which is otherwise the base branch's
+    /// tip.
     pub fn open_with(
         &self,
         id: &str,
@@ -147,7 +154,7 @@ impl World {
         self.change(number, "reopened", |pull| pull.closed = false)
     }
 
-    /// Squashes. Returns the new commit.
+    /// Merges a pull request by squashing it, and returns the new commit.
     pub fn merge(&self, number: u64) -> String {
         let Pull { head, base, .. } = self.pull(number);
         let commit = self.repo.commit_tree(
@@ -193,7 +200,7 @@ impl World {
         )
     }
 
-    /// Another CI reports on a commit.
+    /// Posts a status on a commit, as another CI system would.
     pub fn report(&self, sha: &str, login: &str, context: &str, state: &str) {
         let status = self.github.state().add_status(
             0,

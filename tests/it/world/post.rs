@@ -1,4 +1,4 @@
-//! A mail server that keeps what it is sent, and can be told to refuse.
+//! This mail server keeps what it is sent, and can be told to refuse.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -33,7 +33,7 @@ impl Mail {
         }
     }
 
-    /// The cells of the first line of a sheet that starts with this text.
+    /// Returns the cells of the first line of a workbook's sheet whose first cell is `first`.
     pub fn line(&self, sheet: &str, first: &str) -> Vec<Data> {
         let mut book = calamine::Xlsx::new(std::io::Cursor::new(&self.workbook)).unwrap();
         assert!(book.worksheet_formula(sheet).unwrap().is_empty());
@@ -49,7 +49,7 @@ impl Mail {
 #[derive(Default)]
 pub struct Mailbox {
     pub mails: Vec<Mail>,
-    /// Commands with this in them are refused.
+    /// SMTP commands that contain this text are refused.
     pub refuse: Option<&'static str>,
 }
 
@@ -98,6 +98,7 @@ impl Post {
 }
 
 impl World {
+    /// Has the server send its mail through this SMTP address, to two recipients.
     pub fn mail_to(&mut self, url: String) {
         self.env.extend([
             ("SMTP_URL", url),

@@ -1,4 +1,4 @@
-//! What people see on GitHub, and what the jobs have left behind.
+//! These methods read what people see on GitHub, and what the jobs have left behind.
 
 use serde_json::Value;
 
@@ -6,7 +6,7 @@ use super::World;
 use crate::github::BOT;
 
 impl World {
-    /// The App's comments that start with this marker.
+    /// Returns the App's comments of one kind, such as `performance`, on a pull request.
     pub fn comments(&self, number: u64, kind: &str) -> Vec<Value> {
         let marker = format!("<!-- benchwarden:{kind}");
         let own = |comment: &&Value| {
@@ -23,7 +23,7 @@ impl World {
             .collect()
     }
 
-    /// The only comment of its kind, or nothing.
+    /// Returns the text of the only comment of its kind, which is empty if there is none.
     pub fn comment(&self, number: u64, kind: &str) -> String {
         let comments = self.comments(number, kind);
         assert!(comments.len() <= 1, "{comments:#?}");
@@ -33,7 +33,7 @@ impl World {
             .unwrap_or_default()
     }
 
-    /// The line under the marker.
+    /// Returns a comment's verdict, which is the line under its marker.
     pub fn verdict(&self, number: u64, kind: &str) -> String {
         self.comment(number, kind)
             .lines()
@@ -42,6 +42,7 @@ impl World {
             .to_owned()
     }
 
+    /// Fails unless one row of a comment's tables has all these words.
     #[track_caller]
     pub fn expect_row(&self, number: u64, kind: &str, words: &[&str]) {
         let comment = self.comment(number, kind);
@@ -53,7 +54,7 @@ impl World {
         );
     }
 
-    /// The App's statuses for one context, oldest first, as `state: description`.
+    /// Returns the App's statuses for one context, oldest first, each as `state: description`.
     pub fn statuses(&self, sha: &str, context: &str) -> Vec<String> {
         let own = |status: &&Value| {
             status["sha"] == sha
@@ -76,13 +77,14 @@ impl World {
             .collect()
     }
 
-    /// The newest status of a stage on a pull request's head.
+    /// Returns the newest status of a stage on a pull request's head.
     pub fn status(&self, number: u64, stage: &str) -> String {
         self.statuses(&self.pull(number).head, &format!("benchwarden/{stage}"))
             .pop()
             .unwrap_or_default()
     }
 
+    /// Returns the App's newest check run on a commit, or null if there is none.
     pub fn check_on(&self, sha: &str) -> Value {
         self.github.state().repos[0]
             .checks
@@ -92,7 +94,7 @@ impl World {
             .unwrap_or_default()
     }
 
-    /// The check's title and summary.
+    /// Returns the title and summary of the check on a pull request's head.
     pub fn check_text(&self, number: u64) -> String {
         let output = &self.check_on(&self.pull(number).head)["output"];
         format!(
@@ -102,7 +104,8 @@ impl World {
         )
     }
 
-    /// The check's conclusion, or else its status.
+    /// Returns the check's conclusion, or its status if it has not ended, or `none` if there is no
+    /// check.
     pub fn gate(&self, number: u64) -> String {
         let check = self.check_on(&self.pull(number).head);
         check["conclusion"]
@@ -125,7 +128,7 @@ impl World {
         );
     }
 
-    /// Every conclusion that the check has had on the head.
+    /// Returns every conclusion that the check has had on a pull request's head.
     pub fn conclusions(&self, number: u64) -> Vec<String> {
         let head = self.pull(number).head;
         self.github.state().repos[0]
@@ -136,7 +139,7 @@ impl World {
             .collect()
     }
 
-    /// The stages that have run on the commit with this `ID`, once for each execution.
+    /// Returns the stages that have run on the commit with this `ID`, once for each execution.
     pub fn ran(&self, id: &str) -> Vec<String> {
         self.read("trace")
             .lines()
@@ -145,6 +148,7 @@ impl World {
             .collect()
     }
 
+    /// Tells whether the server holds data about a pull request.
     pub fn held(&self, number: u64) -> bool {
         let path = format!("/api/v1/repos/acme/kernels/pulls/{number}");
         self.as_admin("GET", &path).0 == 200
@@ -167,7 +171,7 @@ impl World {
         self.wait("the job's children are gone", || !pids.iter().any(alive));
     }
 
-    /// Whether any file in the server's folder has this name.
+    /// Tells whether any file in the world's folder has this name.
     pub fn has_file(&self, name: &str) -> bool {
         walkdir::WalkDir::new(self.path(""))
             .into_iter()

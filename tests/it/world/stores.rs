@@ -1,4 +1,4 @@
-//! The server's store, from outside.
+//! These methods reach into the server's store from outside, whether it is SQLite or Redis.
 
 use super::World;
 
@@ -64,6 +64,7 @@ impl World {
         serde_json::from_slice(&text).unwrap()
     }
 
+    /// Writes a record as it is given. A SQLite store must exist already.
     pub fn put_record(&self, key: &str, value: &str) {
         if self.redis.is_none() {
             self.sqlite()
@@ -85,7 +86,7 @@ impl World {
         }
     }
 
-    /// The keys of the stored records that hold this text.
+    /// Returns the keys of the stored records whose value holds this text.
     pub fn stored(&self, text: &str) -> Vec<String> {
         if self.redis.is_some() {
             let all: Vec<(String, String)> = self
@@ -109,7 +110,7 @@ impl World {
             .collect()
     }
 
-    /// Stops the server, and takes everything that it has stored.
+    /// Stops the server, and deletes everything that it has stored.
     pub fn lose_all_data(&mut self) {
         self.server = None;
         std::fs::remove_dir_all(self.path("data")).unwrap();
