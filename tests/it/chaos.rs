@@ -197,8 +197,9 @@ fn nothing_is_lost_or_doubled() {
     let pulls = setting("CHAOS_PULLS", 14);
     let mut world = empty();
     world.start_redis();
-    // Timing decides whether a request comes while Redis is cut off.
-    world.tolerate_error("a request failed: Redis");
+    // Timing decides whether a request comes while Redis is cut off, or a runner asks for a token
+    // while GitHub fails.
+    world.tolerate_error("a request failed");
 
     let base = world.seed(
         &format!("[defaults]\non = ['pull_request']\n{PERF}{ACCURACY}"),
