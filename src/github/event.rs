@@ -2,40 +2,43 @@
 
 use std::borrow::Cow;
 
-use hmac::{Hmac, KeyInit, Mac};
+use aws_lc_rs::hmac::{self, HMAC_SHA256};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
+use subtle::ConstantTimeEq;
 
 use super::types::{Comment, Identified};
 use crate::model::{RepoId, RepoName, Sha, Subject};
 
-/// A body's signature under each valid secret, taken as the body arrives.
-pub struct Signature(Vec<Hmac<Sha256>>);
+/// Computes a body's signature under each valid secret, as the body arrives.
+///
+/// This is the largest cost of a delivery on a processor without SHA instructions. AWS-LC has
+/// vector code for those, which the `sha2` crate lacks.
+pub struct Signature(Vec<hmac::Context>);
 
 impl Signature {
     pub fn new<'a>(secrets: impl Iterator<Item = &'a SecretString>) -> Self {
-        Self(
-            secrets
-                .filter_map(|secret| Hmac::new_from_slice(secret.expose_secret().as_bytes()).ok())
-                .collect(),
-        )
+        let keys =
+            secrets.map(|secret| hmac::Key::new(HMAC_SHA256, secret.expose_secret().as_bytes()));
+        Self(keys.map(|key| hmac::Context::with_key(&key)).collect())
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
-        self.0.iter_mut().for_each(|mac| mac.update(bytes));
+        for mac in &mut self.0 {
+            mac.update(bytes);
+        }
     }
 
-    /// Takes the `X-Hub-Signature-256` header. Each comparison takes constant time.
+    /// Checks the value of the `X-Hub-Signature-256` header. Each comparison takes constant time.
     pub fn matches(self, header: &str) -> bool {
         let Some(Ok(given)) = header.strip_prefix("sha256=").map(hex::decode) else {
             return false;
         };
         self.0
             .into_iter()
-            .any(|mac| mac.verify_slice(&given).is_ok())
+            .any(|mac| mac.sign().as_ref().ct_eq(&given).into())
     }
 }
 
