@@ -56,18 +56,19 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum EventKind {
-    /// With its head and, if this was a push, GitHub's time for that.
+    /// The pull request has changed. Its number is followed by its head and, if the change was a
+    /// push, by the time that GitHub gives for that.
     Pull(u64, Option<Sha>, Option<Timestamp>),
     Commented(u64, Comment),
     /// Somebody edited or deleted a bot's comment.
     Tampered(u64),
     Pushed(String, Sha),
     Queued(Sha, MergeGroup),
-    /// With whether it was merged.
+    /// The commit has left the merge queue. The flag says whether it was merged.
     Dequeued(Sha, bool),
     /// Another CI has reported on this commit.
     Reported(Sha),
-    /// The check's Re-run button, with the subject if the check run names it.
+    /// Somebody pressed the check's Re-run button. The check run may name its subject.
     Rerun {
         commit: Sha,
         subject: Option<Subject>,
@@ -141,51 +142,39 @@ struct CheckPart {
     app: Option<Identified>,
 }
 
-/// None for an event that calls for nothing.
+/// Reads a delivery of the event `name`. Returns `None` for an event that calls for nothing.
 pub fn read(name: &str, body: &[u8], app: u64) -> serde_json::Result<Option<Event>> {
     // The content type is not signed, so the body itself tells which encoding it has.
-    let field = || form_urlencoded::parse(body).find(|(key, _)| key == "payload");
-    let form = if body.trim_ascii_start().starts_with(b"{") {
-        None
-    } else {
-        field()
-    };
-    let json = form
+    let mut form_field = None;
+    if !body.trim_ascii_start().starts_with(b"{") {
+        form_field = form_urlencoded::parse(body).find(|(key, _)| key == "payload");
+    }
+    let json = form_field
         .as_ref()
         .map_or(body, |(_, payload)| payload.as_bytes());
 
-    if !matches!(
-        name,
-        "pull_request"
-            | "issue_comment"
-            | "push"
-            | "status"
-            | "check_run"
-            | "check_suite"
-            | "merge_group"
-    ) {
-        serde_json::from_slice::<IgnoredAny>(json)?;
-        return Ok(matches!(
-            name,
-            "installation" | "installation_repositories" | "repository"
-        )
-        .then_some(Event::Installations));
+    match name {
+        "pull_request" | "issue_comment" | "push" | "status" | "check_run" | "check_suite"
+        | "merge_group" => Ok(in_repository(name, serde_json::from_slice(json)?, app)),
+        "installation" | "installation_repositories" | "repository" => {
+            serde_json::from_slice::<IgnoredAny>(json)?;
+            Ok(Some(Event::Installations))
+        }
+        _ => {
+            serde_json::from_slice::<IgnoredAny>(json)?;
+            Ok(None)
+        }
     }
+}
 
-    let mut payload: Payload = serde_json::from_slice(json)?;
-    let event = || {
-        let repository = payload.repository.take()?;
-        let installation = payload.installation?.id;
-        let what = event_kind(name, payload, app)?;
-        Some(Event::In {
-            repo: repository.id,
-            name: repository.full_name.parse().ok()?,
-            installation,
-            what,
-        })
-    };
-
-    Ok(event())
+fn in_repository(name: &str, mut payload: Payload, app: u64) -> Option<Event> {
+    let repository = payload.repository.take()?;
+    Some(Event::In {
+        repo: repository.id,
+        name: repository.full_name.parse().ok()?,
+        installation: payload.installation?.id,
+        what: event_kind(name, payload, app)?,
+    })
 }
 
 fn event_kind(name: &str, payload: Payload, app: u64) -> Option<EventKind> {
@@ -206,15 +195,12 @@ fn event_kind(name: &str, payload: Payload, app: u64) -> Option<EventKind> {
         ) => None,
         ("pull_request", action) => {
             let pull = payload.pull_request?;
-            let pushed = pull
-                .updated_at
-                .filter(|_| action == "synchronize")
-                .and_then(|at| at.parse().ok());
-            Some(EventKind::Pull(
-                pull.number,
-                pull.head.and_then(|head| head.sha.parse().ok()),
-                pushed,
-            ))
+            let head = pull.head.and_then(|head| head.sha.parse().ok());
+            let pushed_at = match action {
+                "synchronize" => pull.updated_at.and_then(|at| at.parse().ok()),
+                _ => None,
+            };
+            Some(EventKind::Pull(pull.number, head, pushed_at))
         }
         ("issue_comment", action) => {
             let number = payload
@@ -239,15 +225,12 @@ fn event_kind(name: &str, payload: Payload, app: u64) -> Option<EventKind> {
             payload.reason.as_deref() == Some("merged"),
         )),
         ("push", _) => {
-            let commit = payload
+            // The commit of a deleted branch is all zeros.
+            let after = payload
                 .after
-                .filter(|after| after.bytes().any(|digit| digit != b'0'))?
-                .parse()
-                .ok()?;
-            Some(EventKind::Pushed(
-                payload.reference?.strip_prefix("refs/heads/")?.to_owned(),
-                commit,
-            ))
+                .filter(|after| after.bytes().any(|digit| digit != b'0'))?;
+            let branch = payload.reference?.strip_prefix("refs/heads/")?.to_owned();
+            Some(EventKind::Pushed(branch, after.parse().ok()?))
         }
         ("status", _) if !payload.context?.starts_with("benchwarden/") => {
             Some(EventKind::Reported(payload.sha?.parse().ok()?))
