@@ -16,10 +16,11 @@ use crate::state::subjects::SubjectState;
 use crate::state::{Stored, runs};
 use crate::verdict::DeviceTime;
 
-/// Goes on from the facts as they were last read.
+/// Goes on from the facts as they were last read, unless the subject's work has been stopped.
 pub async fn carry_on(cx: &Context<'_>, stored: Stored<SubjectState>) -> Result<(), Failure> {
     let subject = &stored.value;
-    if subject.gone_since.is_some() || subject.pipeline.is_stopped() {
+    let is_merged = subject.backup.is_some();
+    if is_merged || subject.gone_since.is_some() || subject.pipeline.is_stopped() {
         return Ok(());
     }
     advance(

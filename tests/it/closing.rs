@@ -163,3 +163,30 @@ fn a_later_push_does_not_cancel_a_tracked_branchs_run_and_other_branches_are_lef
         2
     );
 }
+
+#[test]
+fn a_merge_that_waits_for_its_backup_is_not_planned_or_backed_up_again() {
+    let world = serving(PERF, &[]);
+    let pr = finished(&world);
+    world.github.fail("acme/backup", 500, usize::MAX);
+    world.merge(pr);
+    let is_dealt_with = || {
+        world
+            .stored("\"subject\":\"101/pulls/1\"")
+            .iter()
+            .all(|key| !key.starts_with("inbox/"))
+    };
+    world.wait("the merge is dealt with", is_dealt_with);
+
+    world.report(&world.pull(pr).head, "jenkins", "build", "success");
+    world.wait("the status is dealt with", is_dealt_with);
+    world.label(pr, &["merged"]);
+    world.wait("the label is dealt with", is_dealt_with);
+
+    assert_eq!(world.stored("Back up pull request 1").len(), 1);
+    assert!(world.held(pr));
+
+    world.github.heal();
+    world.settle();
+    assert!(!world.held(pr) && backed_up(&world).contains("1001.256789"));
+}
