@@ -15,7 +15,7 @@ use crate::plan::{self, ConfigSource, Facts, Input, Purpose, Run};
 use crate::state::repos::RepoRecord;
 use crate::state::subjects::{Sent, SubjectState};
 use crate::state::{Database, State, service};
-use crate::store::Store;
+use crate::store::{Batch, Store};
 
 pub const REPO: RepoId = RepoId(1);
 const CONFIG: &str = "[[stage]]\nname = 'perf'\nrun = 'x'\nformat = 'csv'\n";
@@ -63,6 +63,13 @@ impl Fixture {
 
     pub async fn count(&self, prefix: &str) -> usize {
         self.store.keys(prefix).await.unwrap().len()
+    }
+
+    /// Puts something under a key that cannot be decoded as any record.
+    pub async fn damage(&self, key: &str) {
+        let mut batch = Batch::default();
+        batch.put(key, &"not a record");
+        assert!(self.store.commit(batch).await.unwrap());
     }
 
     /// Stores a subject with one stage, and queues that stage's job. The head is commit `head`, and

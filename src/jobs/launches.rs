@@ -132,6 +132,11 @@ impl Launches {
         launcher: &dyn Launcher,
     ) -> Result<()> {
         let job = &stored.value;
+        let key = queue::launch(&job.run);
+        let (version, None) = self.state.get_replaceable(&key).await? else {
+            return Ok(());
+        };
+
         let now = self.state.clock().now();
         let launch = Launch {
             name: format!("benchwarden-{}-{:06x}", job.run, fastrand::u32(..1 << 24)),
@@ -144,9 +149,7 @@ impl Launches {
         };
 
         let mut tx = self.state.begin();
-        let launch = tx
-            .unchanged(stored)
-            .swap(queue::launch(&job.run), None, launch);
+        let launch = tx.unchanged(stored).swap(key, version, launch);
         if !tx.try_commit().await? {
             return Ok(());
         }

@@ -72,6 +72,26 @@ impl<S> State<S> {
         self.database.value(key).await
     }
 
+    /// Returns a record's version and value, for a record that its owner can do without. One that
+    /// cannot be decoded has only a version, so that it can be replaced and blocks nothing for ever.
+    pub async fn get_replaceable<T: DeserializeOwned>(
+        &self,
+        key: &Key<T>,
+    ) -> Result<(Option<Version>, Option<T>)>
+    where
+        S: Owns<T>,
+    {
+        let Some(record) = self.database.store().get(&key.text).await? else {
+            return Ok((None, None));
+        };
+        let version = record.version;
+        let value = self
+            .database
+            .decode_or_skip(record)
+            .map(|stored| stored.value);
+        Ok((Some(version), value))
+    }
+
     pub async fn contains<T>(&self, key: &Key<T>) -> Result<bool>
     where
         S: Reads<T>,

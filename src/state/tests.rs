@@ -7,7 +7,6 @@ use super::*;
 use crate::error::{ErrorKind, Transient};
 use crate::model::{Subject, TaskId};
 use crate::plan::Purpose;
-use crate::store::Batch;
 use crate::testing::{Fixture, REPO};
 
 /// The lanes that have been woken since the last call.
@@ -17,12 +16,6 @@ fn woken(fixture: &Fixture) -> Vec<Lane> {
     lanes
         .filter(|lane| state.new_work(*lane).now_or_never().is_some())
         .collect()
-}
-
-async fn damage(fixture: &Fixture, key: &str) {
-    let mut batch = Batch::default();
-    batch.put(key, &"not a record");
-    assert!(fixture.store.commit(batch).await.unwrap());
 }
 
 #[tokio::test]
@@ -86,7 +79,7 @@ async fn a_listing_skips_a_damaged_record_and_counts_it_once() {
     let fixture = Fixture::new().await;
     let broken = fixture.queue(Purpose::PullRequest, 1).await;
     let whole = fixture.queue(Purpose::PullRequest, 2).await;
-    damage(&fixture, &queue::job(&broken.id).text).await;
+    fixture.damage(&queue::job(&broken.id).text).await;
 
     let state = fixture.state::<service::Jobs>();
     for _ in 0..2 {
@@ -109,7 +102,7 @@ async fn a_listing_skips_a_damaged_record_and_counts_it_once() {
 }
 
 #[tokio::test]
-async fn pages_skip_a_damaged_point_and_an_export_fails_on_it() {
+async fn pages_skip_a_damaged_point_but_a_backup_and_an_export_fail_on_it() {
     let fixture = Fixture::new().await;
     let installations = fixture.state::<service::Installations>();
     installations
@@ -131,11 +124,15 @@ async fn pages_skip_a_damaged_point_and_an_export_fails_on_it() {
     }
     tx.commit().await.unwrap();
     let newest = fixture.store.keys("history/").await.unwrap().pop().unwrap();
-    damage(&fixture, &newest).await;
+    fixture.damage(&newest).await;
 
     let query = fixture.state::<service::Query>();
     assert_eq!(query.tracks(REPO).await.unwrap().len(), 1);
     assert_eq!(query.all_points(REPO).take(10).await.unwrap().len(), 1);
+
+    let backup = fixture.state::<service::Backup>();
+    let marks = backup.unsaved(REPO, 10).await.unwrap();
+    assert!(backup.marked_point(REPO, &marks[1]).await.is_err());
 
     let export = transfer::export(&fixture.database, None, false, |_| Ok(())).await;
     assert!(export.unwrap_err().to_string().contains(&newest));

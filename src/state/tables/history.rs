@@ -129,7 +129,7 @@ pub(in crate::state) fn restore(changes: &mut Changes, repo: RepoId, point: Poin
 
 /// Hands the history that was imported under a name to the repository that turns out to have it.
 pub(super) async fn move_all(database: &Database, from: RepoId, to: RepoId) -> Result<()> {
-    let mut reader = Reader::all(database, from);
+    let mut reader = Reader::all(database, from).strict();
     while let Some(packed) = reader.next().await? {
         let mut changes = database.begin();
         add(&mut changes, to, packed.point());
@@ -262,7 +262,8 @@ impl<S: Reads<Unsaved>> State<S> {
 }
 
 impl<S: Reads<Unsaved> + Reads<StoredPoint>> State<S> {
-    /// Returns the point that a mark stands for.
+    /// Returns the point that a mark stands for. It fails on one that cannot be decoded, so that the
+    /// mark stays.
     pub async fn marked_point(
         &self,
         repo: RepoId,
@@ -270,6 +271,7 @@ impl<S: Reads<Unsaved> + Reads<StoredPoint>> State<S> {
     ) -> Result<Option<Packed>> {
         let key = points(repo).key(marks(repo).rest(&mark.key));
         Reader::new(&self.database, repo, Scan::prefix(&key.text))
+            .strict()
             .next()
             .await
     }

@@ -18,7 +18,6 @@ use crate::state::handle::{State, Transaction};
 use crate::state::key::{Key, Prefix};
 use crate::state::service::{Owns, Reads, Submits};
 use crate::state::signals::{INBOX, Lane};
-use crate::store::Version;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkItem {
@@ -188,19 +187,5 @@ impl<S: Owns<WorkItem> + Owns<Lease>> State<S> {
             Some((subject, lease.value))
         });
         Ok(with_subject.collect())
-    }
-
-    /// Returns the version of a subject's lease, and the lease. One that cannot be decoded has only
-    /// a version, so that it is replaced and does not shut its subject out for ever.
-    pub async fn lease(&self, subject: &Subject) -> Result<(Option<Version>, Option<Lease>)> {
-        let Some(record) = self.database.store().get(&lease(subject).text).await? else {
-            return Ok((None, None));
-        };
-        let version = record.version;
-        let lease = self
-            .database
-            .decode_or_skip(record)
-            .map(|stored| stored.value);
-        Ok((Some(version), lease))
     }
 }

@@ -93,7 +93,7 @@ impl Nightly {
         let mut faults = Vec::new();
         for (branch, subject) in branches {
             // A subject is stored before its work item is deleted, so in this order one is seen.
-            let is_in_inbox = !self.state.keys(&inbox::items(subject)).await?.is_empty();
+            let is_in_inbox = !self.state.list(&inbox::items(subject)).await?.is_empty();
             match self.state.value(&subjects::key(subject)).await? {
                 Some(stored) if stored.pipeline.gate().is_final() => ended.push(stored),
                 None if !is_in_inbox => faults.push(format!("The run on {branch} was dropped.")),
