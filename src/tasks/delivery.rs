@@ -16,6 +16,7 @@ use crate::state::inbox::Reason;
 use crate::state::outbox::{self, ArchivedFile, Commit, Destination, Mail, OutboxMessage};
 use crate::state::repos::RepoRecord;
 use crate::state::{State, Transaction, service};
+use crate::worker::Resource;
 
 /// A mail is given up at this age, since there are newer ones by then. A commit is never given up.
 const MAX_MAIL_AGE: SignedDuration = SignedDuration::from_hours(72);
@@ -53,11 +54,15 @@ impl Task for Delivery<'_> {
         tx.commit().await
     }
 
-    async fn commits_to(&self, repo: &RepoRecord) -> Option<RepoName> {
+    async fn resource(&self, repo: &RepoRecord) -> Option<Resource> {
         let key = outbox::message(repo.id, self.id);
         match self.outbox.state.value(&key).await.ok()?? {
-            OutboxMessage::Mail(_) => None,
-            OutboxMessage::Commit(commit) => self.outbox.resolve(repo, commit.destination).cloned(),
+            OutboxMessage::Mail(_) => Some(Resource::MailServer),
+            OutboxMessage::Commit(commit) => self
+                .outbox
+                .resolve(repo, commit.destination)
+                .cloned()
+                .map(Resource::Repository),
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::report::backup::file_name;
 use crate::state::history::{self, Repacked};
 use crate::state::repos::RepoRecord;
 use crate::state::{State, service};
+use crate::worker::Resource;
 
 /// These bound one commit.
 const MAX_FILES: usize = 100;
@@ -37,8 +38,11 @@ impl Task for &HistoryBackup {
         }
     }
 
-    async fn commits_to(&self, repo: &RepoRecord) -> Option<RepoName> {
-        self.settings.backup_repo(&repo.name).cloned()
+    async fn resource(&self, repo: &RepoRecord) -> Option<Resource> {
+        self.settings
+            .backup_repo(&repo.name)
+            .cloned()
+            .map(Resource::Repository)
     }
 }
 

@@ -16,9 +16,9 @@ use async_trait::async_trait;
 
 use crate::error::Result;
 use crate::installations::Installations;
-use crate::model::{RepoName, Subject, Target, TaskId};
+use crate::model::{Subject, Target, TaskId};
 use crate::state::repos::RepoRecord;
-use crate::worker::{Attempt, Handler};
+use crate::worker::{Attempt, Handler, Resource};
 pub use delivery::Outbox;
 pub use history_backup::HistoryBackup;
 pub use nightly::{NightSchedule, Nightly, Started};
@@ -29,8 +29,8 @@ trait Task: Send + Sync {
     /// This is called again after a failure or a crash, so it must be safe to repeat.
     async fn run(&self, repo: &RepoRecord) -> Result<()>;
 
-    /// The repository that it would commit to. See [`Handler::commits_to`].
-    async fn commits_to(&self, _repo: &RepoRecord) -> Option<RepoName> {
+    /// What it needs for itself alone. See [`Handler::commits_to`].
+    async fn resource(&self, _repo: &RepoRecord) -> Option<Resource> {
         None
     }
 }
@@ -89,10 +89,10 @@ impl Handler for Tasks {
             .await
     }
 
-    async fn commits_to(&self, subject: &Subject) -> Option<RepoName> {
+    async fn resource(&self, subject: &Subject) -> Option<Resource> {
         // If the store fails here, the attempt meets that failure too, and reports it.
         let (task, repo) = self.find(subject).await.ok()??;
-        task.commits_to(&repo).await
+        task.resource(&repo).await
     }
 }
 

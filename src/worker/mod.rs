@@ -1,7 +1,7 @@
 //! Gives each subject that has work items to one handler at a time, on any number of servers, and
 //! tries again after a failure. Each lane has one worker.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,16 +36,25 @@ pub struct Attempt {
     pub failures: u32,
 }
 
+/// Something that one subject at a time may use.
+#[derive(Clone, PartialEq)]
+pub enum Resource {
+    /// GitHub asks for the commits to a branch to be made one at a time.
+    Repository(RepoName),
+    /// A mail server that hangs must not take every place in the lane.
+    MailServer,
+}
+
 /// What a lane does with its subjects.
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
     /// This must be safe to repeat. The work items are deleted only once it has succeeded.
     async fn handle(&self, attempt: &Attempt) -> Result<()>;
 
-    /// The repository that handling the subject would commit to. GitHub asks for the commits to a
-    /// branch one at a time, so a worker does not start two such subjects together. The second
-    /// stays in the inbox, where it holds neither a lock nor a place in the lane.
-    async fn commits_to(&self, _subject: &Subject) -> Option<RepoName> {
+    /// What handling the subject needs for itself alone. A worker does not start two subjects with the
+    /// same resource together. The second stays in the inbox, where it holds neither a lock nor a place
+    /// in the lane.
+    async fn resource(&self, _subject: &Subject) -> Option<Resource> {
         None
     }
 }
@@ -64,7 +73,7 @@ pub struct Worker {
 
 struct Running {
     subject: Subject,
-    commits_to: Option<RepoName>,
+    resource: Option<Resource>,
 }
 
 /// What a reading of the inbox found.
@@ -99,6 +108,9 @@ impl Worker {
         let worker = Arc::new(self);
         let mut attempts = JoinSet::new();
         let mut running: HashMap<task::Id, Running> = HashMap::new();
+        // These subjects wait for a resource. Asking the handler for it again would read each of their
+        // messages after every commit.
+        let mut blocked: HashMap<Subject, Resource> = HashMap::new();
         let mut backlog = Backlog {
             ready: Vec::new(),
             wait: Duration::ZERO,
@@ -123,26 +135,28 @@ impl Worker {
                         wait: STORE_PAUSE,
                     }
                 });
+                let ready: HashSet<&Subject> = backlog.ready.iter().collect();
+                blocked.retain(|subject, _| ready.contains(subject));
             }
 
             while running.len() < worker.concurrency
                 && let Some(subject) = backlog.ready.pop()
             {
-                let commits_to = worker.handler.commits_to(&subject).await;
-                if commits_to.is_some() && running.values().any(|own| own.commits_to == commits_to)
+                let resource = match blocked.remove(&subject) {
+                    Some(known) => Some(known),
+                    None => worker.handler.resource(&subject).await,
+                };
+                if let Some(needed) = &resource
+                    && running.values().any(|own| own.resource == resource)
                 {
+                    blocked.insert(subject, needed.clone());
                     continue;
                 }
+
                 let id = attempts
                     .spawn(worker.clone().attend_to(subject.clone()))
                     .id();
-                running.insert(
-                    id,
-                    Running {
-                        subject,
-                        commits_to,
-                    },
-                );
+                running.insert(id, Running { subject, resource });
             }
 
             if rescan {
@@ -228,7 +242,7 @@ impl Worker {
 
     /// Takes the subject's lease, runs the handler, and stores how that ended.
     async fn attempt(&self, subject: Subject) -> Result<()> {
-        let (version, old) = self.state.lease(&subject).await?;
+        let (version, old) = self.state.get_replaceable(&inbox::lease(&subject)).await?;
         let items = self.state.list(&inbox::items(&subject)).await?;
         if items.is_empty() || self.time_until_due(old.as_ref(), &items).is_some() {
             return Ok(());

@@ -129,6 +129,21 @@ async fn another_servers_subject_is_taken_over_when_its_lease_ends() {
 }
 
 #[tokio::test]
+async fn a_damaged_lease_is_replaced() {
+    let fixture = Fixture::new().await;
+    let handler = failing(&[]);
+    request(&fixture, &pull()).await;
+    fixture.damage(&format!("turn/{}", pull())).await;
+
+    worker(&fixture, Lane::Reconcile, handler.clone())
+        .attempt(pull())
+        .await
+        .unwrap();
+    assert_eq!(*handler.calls.lock(), [0]);
+    assert_eq!(fixture.count("turn/").await, 0);
+}
+
+#[tokio::test]
 async fn each_lane_sees_only_its_own_subjects() {
     let fixture = Fixture::new().await;
     let night = Subject::task(REPO, TaskId::Night);
@@ -158,9 +173,9 @@ impl Handler for Gated {
         Ok(())
     }
 
-    async fn commits_to(&self, subject: &Subject) -> Option<RepoName> {
+    async fn resource(&self, subject: &Subject) -> Option<Resource> {
         let is_night = *subject == Subject::task(REPO, TaskId::Night);
-        (!is_night).then(|| "acme/backup".parse().unwrap())
+        (!is_night).then(|| Resource::Repository("acme/backup".parse().unwrap()))
     }
 }
 

@@ -459,3 +459,31 @@ fn a_night_survives_a_restart_and_each_of_its_outbox_messages_is_retried_by_itse
         )
     );
 }
+
+#[test]
+fn a_mail_server_that_hangs_holds_up_no_pull_request_night_or_backup() {
+    // It takes connections, and never says a word.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut world = empty();
+    world.mail_to(format!("smtp://{}", silent.local_addr().unwrap()));
+    world.seed(PERF, &[]);
+    world.serve(&[]);
+
+    // More mails wait than either lane has places.
+    for night in 1..=9 {
+        world.start_night();
+        world.wait("the night is over", || {
+            world.read("log").matches("the night is over").count() == night
+        });
+    }
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    world.merge(pr);
+    world.wait("the merge is backed up and cleaned up", || !world.held(pr));
+
+    assert_eq!(
+        world.metric("failed_looks"),
+        0.0,
+        "no mail has timed out yet"
+    );
+}
