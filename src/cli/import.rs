@@ -55,10 +55,16 @@ struct Import {
     importer: Importer,
     target: Target,
     from_backup: bool,
-    /// New, and there already.
-    runs: [usize; 2],
-    others: [usize; 2],
+    runs: Counts,
+    others: Counts,
     problems: usize,
+}
+
+#[derive(Default)]
+struct Counts {
+    new: usize,
+    /// This many were in the store already.
+    known: usize,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
@@ -101,8 +107,8 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         importer: Importer::new(database, args.from_backup),
         target,
         from_backup: args.from_backup,
-        runs: [0; 2],
-        others: [0; 2],
+        runs: Counts::default(),
+        others: Counts::default(),
         problems: 0,
     };
 
@@ -113,42 +119,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         import.path(path, Path::new("")).await?;
     }
 
-    let Import {
-        runs: [new, known],
-        others,
-        problems,
-        importer,
-        ..
-    } = import;
-    importer
-        .notes
-        .iter()
-        .take(MAX_PROBLEMS)
-        .for_each(|note| eprintln!("note: {}", text::one_line(note)));
-
-    if problems > MAX_PROBLEMS {
-        eprintln!(
-            "and {}",
-            text::count(problems - MAX_PROBLEMS, "more problem")
-        );
-    }
-
-    ensure!(
-        new + known + others[0] + others[1] > 0,
-        "nothing was found that could be imported"
-    );
-
-    let others = if others[0] > 0 {
-        format!(" and {}", text::count(others[0], "other record"))
-    } else {
-        String::new()
-    };
-    print(&format!(
-        "Imported {}{others}; {known} there already, {}.\n",
-        text::count(new, "run"),
-        text::count(problems, "problem")
-    ))?;
-    Ok(Verdict::of(problems == 0))
+    import.report()
 }
 
 /// The file with this name in a folder, in any letter case.
@@ -160,6 +131,33 @@ fn beside(folder: &Path, name: &str) -> Option<PathBuf> {
 }
 
 impl Import {
+    /// Prints the notes and the totals. It is an error if no record at all could be read.
+    fn report(&self) -> anyhow::Result<Verdict> {
+        for note in self.importer.notes.iter().take(MAX_PROBLEMS) {
+            eprintln!("note: {}", text::one_line(note));
+        }
+        if self.problems > MAX_PROBLEMS {
+            let unlisted = self.problems - MAX_PROBLEMS;
+            eprintln!("and {}", text::count(unlisted, "more problem"));
+        }
+
+        let found = self.runs.new + self.runs.known + self.others.new + self.others.known;
+        ensure!(found > 0, "nothing was found that could be imported");
+
+        let runs = text::count(self.runs.new, "run");
+        let others = if self.others.new > 0 {
+            format!(" and {}", text::count(self.others.new, "other record"))
+        } else {
+            String::new()
+        };
+        let known = self.runs.known;
+        let problems = text::count(self.problems, "problem");
+        print(&format!(
+            "Imported {runs}{others}; {known} there already, {problems}.\n"
+        ))?;
+        Ok(Verdict::of(self.problems == 0))
+    }
+
     /// With git, which takes one request where the API would take one for each run.
     async fn backups(&mut self, settings: &mut Settings) -> anyhow::Result<()> {
         let credentials = serve::credentials(settings)?;
@@ -334,7 +332,11 @@ impl Import {
             } else {
                 &mut self.others
             };
-            counts[usize::from(!self.importer.import(item).await?)] += 1;
+            if self.importer.import(item).await? {
+                counts.new += 1;
+            } else {
+                counts.known += 1;
+            }
         }
 
         self.importer.notes.extend(reading.notes);
