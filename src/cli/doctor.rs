@@ -59,17 +59,12 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let mut findings = Findings::default();
     let key = serve::credentials(&mut settings).and_then(|credentials| {
         let credentials = credentials.ok_or_else(|| anyhow::anyhow!("there are no credentials"))?;
-        Ok((
-            App::new(&settings.github.api, credentials, Clock::system())?,
-            "it signs".to_owned(),
-        ))
+        let app = App::new(&settings.github.api, credentials, Clock::system())?;
+        Ok((app, "it signs".to_owned()))
     });
-
-    if let Some(app) = findings.check(
-        "key",
-        key,
-        "Start `benchwarden serve` and open its link, or set the App's id, key and webhook secret.",
-    ) {
+    let mend =
+        "Start `benchwarden serve` and open its link, or set the App's id, key and webhook secret.";
+    if let Some(app) = findings.check("key", key, mend) {
         github(&app, &settings, &mut findings).await;
     }
 
@@ -100,90 +95,82 @@ async fn github(app: &App, settings: &Settings, findings: &mut Findings) {
         .await
         .map(|info| (info, format!("GitHub knows it as {}", info.slug)))
         .map_err(Into::into);
-    let Some(info) = findings.check(
-        "App",
-        known,
-        "Check GITHUB_API_URL, that the key is this App's, and this machine's clock.",
-    ) else {
+    let mend = "Check GITHUB_API_URL, that the key is this App's, and this machine's clock.";
+    let Some(info) = findings.check("App", known, mend) else {
         return;
     };
-    let missing = |granted: &BTreeMap<String, String>| -> Vec<String> {
-        let lacks = |(name, level): &(&str, &str)| {
-            granted
-                .get(*name)
-                .is_none_or(|granted| granted != level && granted != "write")
-        };
-        requirements::permissions(settings)
-            .into_iter()
-            .filter(lacks)
-            .map(|(name, level)| format!("{name}: {level}"))
-            .collect()
-    };
-    let mend = "Add them under Permissions & events in the App's settings.";
-    findings.lacking("permissions", &missing(&info.permissions), mend);
-    // GitHub sends the events of its own check runs to an App without being asked.
-    let unheard = requirements::EVENTS
-        .iter()
-        .filter(|event| **event != "check_suite" && !info.events.iter().any(|own| own == *event));
-    findings.lacking(
-        "events",
-        &unheard.map(ToString::to_string).collect::<Vec<_>>(),
-        mend,
-    );
 
-    let installed = app
-        .installations()
-        .await
-        .map_err(anyhow::Error::from)
-        .and_then(|all| {
-            anyhow::ensure!(!all.is_empty(), "there are none");
-            let words = text::count(all.len(), "installation");
-            Ok((all, words))
-        });
-    for installation in findings
-        .check(
-            "installations",
-            installed,
-            "Install the App from its page on GitHub.",
-        )
+    let mend = "Add them under Permissions & events in the App's settings.";
+    let missing = missing_permissions(settings, &info.permissions);
+    findings.lacking("permissions", &missing, mend);
+
+    // GitHub sends the events of its own check runs to an App without being asked.
+    let missing: Vec<String> = requirements::EVENTS
+        .iter()
+        .filter(|event| **event != "check_suite" && !info.events.iter().any(|own| own == *event))
+        .map(ToString::to_string)
+        .collect();
+    findings.lacking("events", &missing, mend);
+
+    check_installations(app, settings, findings).await;
+    check_repositories(app, settings, findings).await;
+}
+
+/// Lists the permissions that these settings need and that have not been granted. Permission to write includes permission to read.
+fn missing_permissions(settings: &Settings, granted: &BTreeMap<String, String>) -> Vec<String> {
+    let is_missing = |(name, level): &(&str, &str)| {
+        granted
+            .get(*name)
+            .is_none_or(|granted| granted != level && granted != "write")
+    };
+
+    requirements::permissions(settings)
         .into_iter()
-        .flatten()
-    {
-        let what = format!(
-            "permissions on {}",
-            installation.account.unwrap_or_default().login
-        );
-        findings.lacking(
-            &what,
-            &missing(&installation.permissions),
-            "An owner must accept the App's new permissions in the installation's settings.",
-        );
+        .filter(is_missing)
+        .map(|(name, level)| format!("{name}: {level}"))
+        .collect()
+}
+
+async fn check_installations(app: &App, settings: &Settings, findings: &mut Findings) {
+    let listed = async {
+        let all = app.installations().await?;
+        anyhow::ensure!(!all.is_empty(), "there are none");
+        let words = text::count(all.len(), "installation");
+        Ok((all, words))
+    };
+    let mend = "Install the App from its page on GitHub.";
+    let Some(installations) = findings.check("installations", listed.await, mend) else {
+        return;
+    };
+
+    let mend = "An owner must accept the App's new permissions in the installation's settings.";
+    for installation in installations {
+        let owner = installation.account.unwrap_or_default().login;
+        let missing = missing_permissions(settings, &installation.permissions);
+        findings.lacking(&format!("permissions on {owner}"), &missing, mend);
     }
+}
+
+/// Checks that the App can reach each repository that it is to commit to.
+async fn check_repositories(app: &App, settings: &Settings, findings: &mut Findings) {
     let backups = settings
         .backup_repos()
         .into_iter()
         .map(|name| ("backup repository", name));
-    for (what, name) in backups.chain(
-        settings
-            .reports_repos()
-            .into_iter()
-            .map(|name| ("reports repository", name)),
-    ) {
+    let reports = settings
+        .reports_repos()
+        .into_iter()
+        .map(|name| ("reports repository", name));
+
+    for (what, name) in backups.chain(reports) {
         let reached = async {
-            Ok((
-                (),
-                format!(
-                    "{name} is there, with the branch {}",
-                    app.find_repo(name).await?.info().await?.default_branch
-                ),
-            ))
+            let branch = app.find_repo(name).await?.info().await?.default_branch;
+            Ok(((), format!("{name} is there, with the branch {branch}")))
         };
-        findings.check(
-            what,
-            reached.await,
-            &format!("Create {name}, and install the App on it."),
-        );
+        let mend = format!("Create {name}, and install the App on it.");
+        findings.check(what, reached.await, &mend);
     }
+
     if settings.backup_repos().is_empty() {
         findings.say(
             "⚠️",
@@ -197,28 +184,18 @@ async fn store(settings: &Settings, findings: &mut Findings) {
     let tried = async {
         runner::private_folder(&settings.data_dir)?;
         let database = serve::open_database(settings).await?;
-        Ok((
-            database.diagnose().await?,
-            format!(
-                "{} can be read and written",
-                if database.is_shared() {
-                    "Redis"
-                } else {
-                    "SQLite"
-                }
-            ),
-        ))
+        let risks = database.diagnose().await?;
+        let backend = if database.is_shared() {
+            "Redis"
+        } else {
+            "SQLite"
+        };
+        Ok((risks, format!("{backend} can be read and written")))
     };
 
-    for risk in findings
-        .check(
-            "store",
-            tried.await,
-            "Check REDIS_URL, or that BENCHWARDEN_DATA_DIR is writable.",
-        )
-        .into_iter()
-        .flatten()
-    {
+    let mend = "Check REDIS_URL, or that BENCHWARDEN_DATA_DIR is writable.";
+    let risks = findings.check("store", tried.await, mend);
+    for risk in risks.unwrap_or_default() {
         findings.say("⚠️", "store", risk);
     }
 }

@@ -177,13 +177,8 @@ impl Import {
             let server = settings.github.web.clone();
             let fetch = async {
                 let installation = app.installation_of(name).await?;
-                let token = app
-                    .read_token(
-                        installation,
-                        vec![app.repo(installation, name).info().await?.id],
-                        false,
-                    )
-                    .await?;
+                let repo = app.repo(installation, name).info().await?;
+                let token = app.read_token(installation, vec![repo.id], false).await?;
 
                 let token = token.map(|token| token.expose_secret().to_owned());
                 let source = Source {
@@ -216,11 +211,11 @@ impl Import {
                 .await;
         }
 
-        for entry in WalkDir::new(path)
+        let entries = WalkDir::new(path)
             .sort_by_file_name()
             .into_iter()
-            .filter_entry(|entry| entry.file_name() != ".git")
-        {
+            .filter_entry(|entry| entry.file_name() != ".git");
+        for entry in entries {
             let entry = entry?;
             let file = entry.path();
             let name = entry.file_name().to_string_lossy().to_lowercase();
@@ -231,19 +226,22 @@ impl Import {
             let is_migraphx =
                 name == migraphx::RESULTS && (!named || beside(folder, migraphx::COMMIT).is_some());
 
-            if !(named || entry.file_type().is_file()) || (self.from_backup && !in_history) {
+            if !named && !entry.file_type().is_file() {
                 continue;
-            } else if is_migraphx {
+            }
+            if self.from_backup && !in_history {
+                continue;
+            }
+
+            if is_migraphx {
                 let reading = self
                     .migraphx(file, folder)
                     .unwrap_or_else(|error| unreadable(&error));
-                self.take(reading, |file| {
-                    folder
-                        .join(file.unwrap_or(migraphx::RESULTS))
-                        .display()
-                        .to_string()
-                })
-                .await?;
+                let locate = |file: Option<&str>| {
+                    let path = folder.join(file.unwrap_or(migraphx::RESULTS));
+                    path.display().to_string()
+                };
+                self.take(reading, locate).await?;
             } else if named || in_history || name == "data.js" {
                 let opened =
                     File::open(file).with_context(|| format!("cannot read {}", shown.display()))?;
@@ -267,25 +265,25 @@ impl Import {
     }
 
     fn migraphx(&self, results: &Path, folder: &Path) -> anyhow::Result<Reading> {
-        let commit = read_text(
-            &beside(folder, migraphx::COMMIT).context("there is no commit.txt beside it")?,
-        )?;
+        let commit =
+            beside(folder, migraphx::COMMIT).context("there is no commit.txt beside it")?;
+        let commit = read_text(&commit)?;
         let rocm = beside(folder, migraphx::ROCM)
             .map(|file| read_text(&file))
             .transpose()?
             .unwrap_or_default();
-        let folder = Path::new(".").join(folder).canonicalize()?;
 
+        let folder = Path::new(".").join(folder).canonicalize()?;
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
-        Ok(migraphx::read(
-            &migraphx::Folder {
-                name: &name,
-                results: &read_text(results)?,
-                commit: &commit,
-                rocm: &rocm,
-            },
-            &self.target,
-        ))
+        let results = read_text(results)?;
+
+        let files = migraphx::Folder {
+            name: &name,
+            results: &results,
+            commit: &commit,
+            rocm: &rocm,
+        };
+        Ok(migraphx::read(&files, &self.target))
     }
 
     async fn stream(&mut self, name: &str, mut input: impl BufRead) -> anyhow::Result<()> {
@@ -294,12 +292,12 @@ impl Import {
         for number in 1.. {
             bytes.clear();
             let mut limited = input.by_ref().take(MAX_BYTES + 1);
-            if (if by_line {
-                limited.read_until(b'\n', &mut bytes)
+            let length = if by_line {
+                limited.read_until(b'\n', &mut bytes)?
             } else {
-                limited.read_to_end(&mut bytes)
-            })? == 0
-            {
+                limited.read_to_end(&mut bytes)?
+            };
+            if length == 0 {
                 break;
             }
 
@@ -349,16 +347,9 @@ impl Import {
         for problem in reading.problems.into_iter().chain(conflicts) {
             self.problems += 1;
             if self.problems <= MAX_PROBLEMS {
-                eprintln!(
-                    "{}",
-                    text::one_line(
-                        &Problem {
-                            file: Some(file(problem.file.as_deref())),
-                            ..problem
-                        }
-                        .to_string()
-                    )
-                );
+                let file = Some(file(problem.file.as_deref()));
+                let located = Problem { file, ..problem };
+                eprintln!("{}", text::one_line(&located.to_string()));
             }
         }
 

@@ -83,10 +83,10 @@ impl Auth for Tokens {
         }
 
         let mut newest = self.newest.lock().await;
-        if newest
+        let needs_minting = newest
             .as_ref()
-            .is_none_or(|(_, minted)| self.app.clock().elapsed(*minted) > TOKEN_USE)
-        {
+            .is_none_or(|(_, minted)| self.app.clock().elapsed(*minted) > TOKEN_USE);
+        if needs_minting {
             let path = format!("/app/installations/{}/access_tokens", self.installation);
             let minted: Minted = self
                 .app
@@ -156,11 +156,9 @@ impl App {
     }
 
     pub async fn payload(&self, delivery: u64) -> Result<Value> {
-        Ok(self
-            .client
-            .get_once::<Value>(&format!("/app/hook/deliveries/{delivery}"))
-            .await?["request"]["payload"]
-            .take())
+        let path = format!("/app/hook/deliveries/{delivery}");
+        let mut details: Value = self.client.get_once(&path).await?;
+        Ok(details["request"]["payload"].take())
     }
 
     /// The requests that each installation has left this hour, as GitHub last said.
@@ -204,11 +202,9 @@ impl App {
     }
 
     pub async fn installation_of(&self, name: &RepoName) -> Result<u64> {
-        Ok(self
-            .client
-            .get::<Installation>(&format!("/repos/{name}/installation"))
-            .await?
-            .id)
+        let path = format!("/repos/{name}/installation");
+        let installation: Installation = self.client.get(&path).await?;
+        Ok(installation.id)
     }
 
     /// A token that reads the contents of these repositories and can do nothing else. With `renew`,
@@ -232,7 +228,9 @@ impl App {
                 .clone()
         };
 
-        tokens.newest.lock().await.take_if(|_| renew);
+        if renew {
+            *tokens.newest.lock().await = None;
+        }
         tokens.token().await
     }
 

@@ -187,18 +187,14 @@ impl Client {
         let page = |path: String| async move {
             let answer = self.send(Method::GET, &path, None, None).await?;
             let items: Vec<T> = json(&path, &answer.body)?;
-            let next = self
-                .next_page(&answer.headers)
-                .filter(|_| items.iter().all(wanted));
-            Ok((items, next))
+            if !items.iter().all(wanted) {
+                return Ok((items, None));
+            }
+            Ok((items, self.next_page(&answer.headers)))
         };
 
-        pages(
-            path,
-            |items: Vec<T>| items.into_iter().filter(wanted).collect(),
-            page,
-        )
-        .await
+        let keep_wanted = |items: Vec<T>| items.into_iter().filter(wanted).collect();
+        pages(path, keep_wanted, page).await
     }
 
     pub(super) async fn write<T: DeserializeOwned>(
@@ -224,29 +220,18 @@ impl Client {
             .filter(|cached| cached.value.is::<T>());
 
         let reuse = |cached: &Cached| {
-            Some((
-                cached.value.downcast_ref::<T>()?.clone(),
-                cached.next.clone(),
-            ))
+            let value = cached.value.downcast_ref::<T>()?.clone();
+            Some((value, cached.next.clone()))
         };
-        if let Some(known) = cached.as_ref().filter(|_| !revalidate).and_then(reuse) {
+        if !revalidate && let Some(known) = cached.as_ref().and_then(reuse) {
             return Ok(known);
         }
 
-        let answer = self
-            .send(
-                Method::GET,
-                path,
-                None,
-                cached.as_ref().and_then(|cached| cached.etag.clone()),
-            )
-            .await?;
-
+        let etag = cached.as_ref().and_then(|cached| cached.etag.clone());
+        let answer = self.send(Method::GET, path, None, etag).await?;
         let next = self.next_page(&answer.headers);
-        if let Some((value, known_next)) = cached
-            .as_ref()
-            .filter(|_| answer.status == StatusCode::NOT_MODIFIED)
-            .and_then(reuse)
+        if answer.status == StatusCode::NOT_MODIFIED
+            && let Some((value, known_next)) = cached.as_ref().and_then(reuse)
         {
             return Ok((value, next.or(known_next)));
         }
@@ -318,16 +303,17 @@ impl Client {
                     ))
                 })?;
 
-            match token {
-                Some(token)
-                    if answer.status == StatusCode::UNAUTHORIZED
-                        && self.auth.reject(&token).await
-                        && !renewed =>
-                {
-                    renewed = true
-                }
-                _ => break answer,
+            let Some(token) = token else {
+                break answer;
+            };
+            if answer.status != StatusCode::UNAUTHORIZED {
+                break answer;
             }
+            let can_renew = self.auth.reject(&token).await;
+            if !can_renew || renewed {
+                break answer;
+            }
+            renewed = true;
         };
 
         if let Some(remaining) = answer
@@ -342,44 +328,42 @@ impl Client {
             return Ok(answer);
         }
 
+        Err(self.handle_failure(request, &answer))
+    }
+
+    /// Returns the error for a response that is no success. If the response signals a rate limit, this also starts the pause.
+    fn handle_failure(&self, request: String, answer: &Answer) -> Error {
         #[derive(Default, Deserialize)]
         struct Body {
             message: String,
         }
 
-        let message = serde_json::from_slice::<Body>(&answer.body)
-            .unwrap_or_default()
-            .message;
-        let message = text::shorten(&text::one_line(&message), 300).into_owned();
-        if let Some(wait) = asked_pause(
-            answer.status,
-            &answer.headers,
-            &message,
-            self.clock().now().as_second(),
-        ) {
+        let body: Body = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let mut message = text::shorten(&text::one_line(&body.message), 300).into_owned();
+
+        let now = self.clock().now().as_second();
+        if let Some(wait) = asked_pause(answer.status, &answer.headers, &message, now) {
             self.pause_for(wait);
-            return Err(Error::Paused(wait));
+            return Error::Paused(wait);
         }
 
-        let needs = answer
-            .headers
-            .get("x-accepted-github-permissions")
-            .and_then(|needs| needs.to_str().ok())
-            .filter(|_| answer.status == 403);
+        let status = answer.status.as_u16();
+        if matches!(status, 401 | 408 | 500..) {
+            let message = format!("GitHub answered {request} with {status}: {message}");
+            return Error::Unavailable(message);
+        }
 
-        Err(match answer.status.as_u16() {
-            401 | 408 | 500.. => Error::Unavailable(format!(
-                "GitHub answered {request} with {}: {message}",
-                answer.status.as_u16()
-            )),
-            status => Error::Refused {
-                request,
-                status,
-                message: needs.map_or(message.clone(), |needs| {
-                    format!("{message} (it needs {needs})")
-                }),
-            },
-        })
+        if status == 403
+            && let Some(needs) = answer.headers.get("x-accepted-github-permissions")
+            && let Ok(needs) = needs.to_str()
+        {
+            message = format!("{message} (it needs {needs})");
+        }
+        Error::Refused {
+            request,
+            status,
+            message,
+        }
     }
 
     async fn exchange(
@@ -436,12 +420,10 @@ async fn pages<P, T, F>(
 where
     F: Future<Output = Result<(P, Option<String>)>>,
 {
-    let mut all = Vec::new();
-    let mut next = format!(
-        "{path}{}per_page=100",
-        if path.contains('?') { '&' } else { '?' }
-    );
+    let separator = if path.contains('?') { '&' } else { '?' };
+    let mut next = format!("{path}{separator}per_page=100");
 
+    let mut all = Vec::new();
     for _ in 0..MAX_PAGES {
         let (page, link) = page(next).await?;
         all.extend(items(page));
@@ -457,7 +439,8 @@ where
 }
 
 fn json<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
-    serde_json::from_slice(if body.is_empty() { b"null" } else { body }).map_err(|error| {
+    let body = if body.is_empty() { b"null" } else { body };
+    serde_json::from_slice(body).map_err(|error| {
         Error::Unavailable(format!(
             "GitHub's answer for {path} cannot be read: {error}"
         ))

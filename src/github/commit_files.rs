@@ -30,54 +30,35 @@ impl Repo {
         let mut entries = None;
         for _ in 0..RACES {
             let attempt = match self.tip(&branch).await? {
-                // An empty repository refuses every Git Data route, but takes a single file.
-                None => {
-                    let body = json!({"message": message, "content": BASE64_STANDARD.encode(first_content)});
-                    let path = format!("{}/contents/{}", self.root, path(first_name));
-                    self.client
-                        .write::<IgnoredAny>(Method::PUT, &path, &body)
-                        .await
-                        .map(|_| false)
-                }
+                // An empty repository refuses every Git Data route, but takes a single file. The next round adds the others.
+                None => self.put_file(first_name, first_content, message).await,
                 Some(tip) => {
                     if entries.is_none() {
                         entries = Some(self.entries(files).await?);
                     }
 
                     let parent = self.commit(&tip).await?;
-                    let tree = self
-                        .create("trees", json!({"base_tree": parent.tree, "tree": entries}))
-                        .await?;
+                    let body = json!({"base_tree": parent.tree, "tree": entries});
+                    let tree = self.create("trees", body).await?;
                     if tree.sha == parent.tree {
                         return Ok(());
                     }
 
-                    let commit = self
-                        .create(
-                            "commits",
-                            json!({"message": message, "tree": tree.sha, "parents": [tip]}),
-                        )
-                        .await?;
-                    let path = format!("{}/git/refs/heads/{}", self.root, path(&branch));
-
-                    self.client
-                        .write::<IgnoredAny>(
-                            Method::PATCH,
-                            &path,
-                            &json!({"sha": commit.sha, "force": false}),
-                        )
-                        .await
-                        .map(|_| true)
+                    let body = json!({"message": message, "tree": tree.sha, "parents": [tip]});
+                    let commit = self.create("commits", body).await?;
+                    let moved = self.fast_forward(&branch, &commit).await;
+                    if moved.is_ok() {
+                        return Ok(());
+                    }
+                    moved
                 }
             };
 
-            match attempt {
-                Ok(true) => return Ok(()),
-                Err(error) if !matches!(error.status(), Some(409 | 422)) => return Err(error),
-                Err(error) => {
-                    tracing::info!(%error, "the branch has moved, so the commit is made again")
+            if let Err(error) = attempt {
+                if !matches!(error.status(), Some(409 | 422)) {
+                    return Err(error);
                 }
-                Ok(false) => {}
+                tracing::info!(%error, "the branch has moved, so the commit is made again");
             }
         }
 
@@ -87,21 +68,39 @@ impl Repo {
         )))
     }
 
+    async fn put_file(&self, name: &str, content: &[u8], message: &str) -> Result<()> {
+        let body = json!({"message": message, "content": BASE64_STANDARD.encode(content)});
+        let path = format!("{}/contents/{}", self.root, path(name));
+        self.client
+            .write::<IgnoredAny>(Method::PUT, &path, &body)
+            .await
+            .map(drop)
+    }
+
+    async fn fast_forward(&self, branch: &str, commit: &Object) -> Result<()> {
+        let body = json!({"sha": commit.sha, "force": false});
+        let path = format!("{}/git/refs/heads/{}", self.root, path(branch));
+        self.client
+            .write::<IgnoredAny>(Method::PATCH, &path, &body)
+            .await
+            .map(drop)
+    }
+
+    /// Returns the tree entries for these files. Short text goes into its entry, and anything else is uploaded as a blob first.
     async fn entries(&self, files: &BTreeMap<String, Vec<u8>>) -> Result<Vec<Value>> {
         let mut entries = Vec::new();
         for (name, content) in files {
-            let (key, value) = match str::from_utf8(content) {
-                Ok(text) if text.len() < 512 << 10 => ("content", json!(text)),
-                _ => (
-                    "sha",
-                    json!(
-                        self.create("blobs", json!({"encoding": "base64", "content": BASE64_STANDARD.encode(content)}))
-                            .await?
-                            .sha
-                    ),
-                ),
-            };
-            entries.push(json!({"path": name, "mode": "100644", "type": "blob", key: value}));
+            let mut entry = json!({"path": name, "mode": "100644", "type": "blob"});
+            match str::from_utf8(content) {
+                Ok(text) if text.len() < 512 << 10 => entry["content"] = json!(text),
+                _ => {
+                    let encoded = BASE64_STANDARD.encode(content);
+                    let body = json!({"encoding": "base64", "content": encoded});
+                    let blob = self.create("blobs", body).await?;
+                    entry["sha"] = json!(blob.sha);
+                }
+            }
+            entries.push(entry);
         }
 
         Ok(entries)

@@ -78,11 +78,8 @@ impl Repo {
             object: Object,
         }
 
-        match self
-            .client
-            .get::<Reference>(&format!("{}/git/ref/heads/{}", self.root, path(branch)))
-            .await
-        {
+        let path = format!("{}/git/ref/heads/{}", self.root, path(branch));
+        match self.client.get::<Reference>(&path).await {
             Err(error) if error.status() == Some(409) => Ok(None),
             answer => Ok(optional(answer)?.map(|reference| reference.object.sha)),
         }
@@ -90,12 +87,9 @@ impl Repo {
 
     /// The commit that a branch, tag or id names, if any.
     pub async fn resolve(&self, name: &str) -> Result<Option<Sha>> {
-        Ok(refusal_as_none(
-            self.client
-                .get::<Object>(&format!("{}/commits/{}", self.root, path(name)))
-                .await,
-        )?
-        .map(|commit| commit.sha))
+        let path = format!("{}/commits/{}", self.root, path(name));
+        let commit = refusal_as_none(self.client.get::<Object>(&path).await)?;
+        Ok(commit.map(|commit| commit.sha))
     }
 
     pub async fn branches(&self) -> Result<Vec<(String, Sha)>> {
@@ -116,21 +110,18 @@ impl Repo {
     }
 
     pub async fn commit(&self, sha: &Sha) -> Result<Commit> {
-        Ok(self
-            .client
-            .get_fixed::<GitCommit>(&format!("{}/git/commits/{sha}", self.root))
-            .await?
-            .named(sha.clone()))
+        let path = format!("{}/git/commits/{sha}", self.root);
+        let commit: GitCommit = self.client.get_fixed(&path).await?;
+        Ok(commit.named(sha.clone()))
     }
 
     /// None if the commits share no history, or one of them is gone.
     pub async fn merge_base(&self, base: &Sha, head: &Sha) -> Result<Option<Commit>> {
-        Ok(self.compare(base, head).await?.map(
-            |Compared {
-                 merge_base_commit: base,
-                 ..
-             }| base.commit.named(base.sha),
-        ))
+        let Some(compared) = self.compare(base, head).await? else {
+            return Ok(None);
+        };
+        let MergeBase { sha, commit } = compared.merge_base_commit;
+        Ok(Some(commit.named(sha)))
     }
 
     /// Both names of a renamed file count. None where GitHub will not list them all.
@@ -140,26 +131,21 @@ impl Repo {
         head: &Sha,
         pull: Option<u64>,
     ) -> Result<Option<Vec<String>>> {
-        let compared = self
-            .compare(base, head)
-            .await?
-            .and_then(|compared| compared.files);
-        let files = match (
-            compared.filter(|files| files.len() < MAX_COMPARED_FILES),
-            pull,
-        ) {
-            (None, Some(number)) => {
-                let listed = self
-                    .client
-                    .list_once(
-                        &format!("{}/pulls/{number}/files", self.root),
-                        |page: Vec<ChangedFile>| page,
-                    )
-                    .await;
-                refusal_as_none(listed)?.filter(|files| files.len() < MAX_PULL_FILES)
-            }
-            (files, _) => files,
-        };
+        let compared = self.compare(base, head).await?;
+        let mut files = compared
+            .and_then(|compared| compared.files)
+            .filter(|files| files.len() < MAX_COMPARED_FILES);
+
+        if files.is_none()
+            && let Some(number) = pull
+        {
+            let path = format!("{}/pulls/{number}/files", self.root);
+            let listed = self
+                .client
+                .list_once(&path, |page: Vec<ChangedFile>| page)
+                .await;
+            files = refusal_as_none(listed)?.filter(|files| files.len() < MAX_PULL_FILES);
+        }
 
         Ok(files.map(|files| {
             files
@@ -171,11 +157,8 @@ impl Repo {
     }
 
     async fn compare(&self, base: &Sha, head: &Sha) -> Result<Option<Compared>> {
-        optional(
-            self.client
-                .get_fixed(&format!("{}/compare/{base}...{head}?per_page=1", self.root))
-                .await,
-        )
+        let path = format!("{}/compare/{base}...{head}?per_page=1", self.root);
+        optional(self.client.get_fixed(&path).await)
     }
 
     /// None if there is no such file. The inner error says why one cannot be had.
@@ -194,15 +177,8 @@ impl Repo {
             },
         }
 
-        let contents = optional(
-            self.client
-                .get_fixed(&format!(
-                    "{}/contents/{}?ref={commit}",
-                    self.root,
-                    path(file)
-                ))
-                .await,
-        )?;
+        let path = format!("{}/contents/{}?ref={commit}", self.root, path(file));
+        let contents = optional(self.client.get_fixed(&path).await)?;
 
         Ok(contents.map(|contents| match contents {
             Contents::File {
@@ -224,17 +200,14 @@ impl Repo {
             truncated: bool,
         }
 
-        let tree: Tree = self
-            .client
-            .get_once(&format!("{}/git/trees/{commit}?recursive=1", self.root))
-            .await?;
+        let path = format!("{}/git/trees/{commit}?recursive=1", self.root);
+        let tree: Tree = self.client.get_once(&path).await?;
+        if tree.truncated {
+            return Ok(None);
+        }
 
-        Ok((!tree.truncated).then(|| {
-            tree.tree
-                .into_iter()
-                .filter(|entry| entry.kind != "tree")
-                .collect()
-        }))
+        let files = tree.tree.into_iter().filter(|entry| entry.kind != "tree");
+        Ok(Some(files.collect()))
     }
 
     /// A refusal, as for a login that is no user, means no.
@@ -244,14 +217,8 @@ impl Repo {
             permission: String,
         }
 
-        let answer = self
-            .client
-            .get::<Permission>(&format!(
-                "{}/collaborators/{}/permission",
-                self.root,
-                segment(login)
-            ))
-            .await;
+        let path = format!("{}/collaborators/{}/permission", self.root, segment(login));
+        let answer = self.client.get::<Permission>(&path).await;
 
         Ok(refusal_as_none(answer)?.is_some_and(|granted| {
             matches!(granted.permission.as_str(), "admin" | "maintain" | "write")
@@ -260,12 +227,8 @@ impl Repo {
 
     /// Newest first. The combined status would be shorter, but does not say who wrote each.
     pub async fn statuses(&self, commit: &str) -> Result<Vec<CommitStatus>> {
-        self.client
-            .list(
-                &format!("{}/commits/{}/statuses", self.root, segment(commit)),
-                |page| page,
-            )
-            .await
+        let path = format!("{}/commits/{}/statuses", self.root, segment(commit));
+        self.client.list(&path, |page| page).await
     }
 
     /// All of them, since with the default filter an old pass hides a re-run that is under way.
@@ -275,16 +238,9 @@ impl Repo {
             check_runs: Vec<CheckRun>,
         }
 
-        self.client
-            .list(
-                &format!(
-                    "{}/commits/{}/check-runs?filter=all",
-                    self.root,
-                    segment(commit)
-                ),
-                |page: Page| page.check_runs,
-            )
-            .await
+        let commit = segment(commit);
+        let path = format!("{}/commits/{commit}/check-runs?filter=all", self.root);
+        self.client.list(&path, |page: Page| page.check_runs).await
     }
 
     pub fn passes(
@@ -329,11 +285,10 @@ impl Repo {
         });
 
         let checks = checks.iter().map(|check| {
-            let state = check
-                .conclusion
-                .as_deref()
-                .filter(|_| check.status == "completed")
-                .unwrap_or("pending");
+            let state = match &check.conclusion {
+                Some(conclusion) if check.status == "completed" => conclusion.as_str(),
+                _ => "pending",
+            };
             let login = check
                 .app
                 .as_ref()
@@ -354,12 +309,9 @@ impl Repo {
     }
 
     pub async fn post_status(&self, commit: &Sha, status: &Value) -> Result<()> {
+        let path = format!("{}/statuses/{commit}", self.root);
         self.client
-            .write::<IgnoredAny>(
-                Method::POST,
-                &format!("{}/statuses/{commit}", self.root),
-                status,
-            )
+            .write::<IgnoredAny>(Method::POST, &path, status)
             .await
             .map(drop)
     }

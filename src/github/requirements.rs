@@ -23,7 +23,7 @@ pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> 
     } else {
         "read"
     };
-    let always = [
+    let mut permissions = BTreeMap::from([
         ("checks", "write"),
         ("contents", contents),
         ("issues", "read"),
@@ -31,16 +31,14 @@ pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> 
         ("metadata", "read"),
         ("pull_requests", "write"),
         ("statuses", "write"),
-    ];
+    ]);
 
-    always
-        .into_iter()
-        .chain(
-            settings
-                .launchers
-                .iter()
-                .any(|launcher| launcher.actions.is_some())
-                .then_some(("actions", "write")),
-        )
-        .collect()
+    let uses_actions = settings
+        .launchers
+        .iter()
+        .any(|launcher| launcher.actions.is_some());
+    if uses_actions {
+        permissions.insert("actions", "write");
+    }
+    permissions
 }

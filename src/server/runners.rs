@@ -30,14 +30,15 @@ pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
     })?;
 
     // Calls that wait must not hold up a shutdown. The runner makes them again.
-    let answer = server
-        .stop
-        .run_until_cancelled(answer(&*server.services.runner_api, call))
-        .await;
+    let handled = dispatch(&*server.services.runner_api, call);
+    let Some(result) = server.stop.run_until_cancelled(handled).await else {
+        return Err(HttpError::user(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "The server is stopping.",
+        ));
+    };
 
-    match answer.ok_or_else(|| {
-        HttpError::user(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.")
-    })? {
+    match result {
         Ok(answer) => Ok(Json(answer)),
         Err(error @ JobApiError::Revoked) => {
             Err(HttpError::user(StatusCode::CONFLICT, error.to_string()))
@@ -47,16 +48,14 @@ pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
     }
 }
 
-async fn answer(api: &dyn JobApi, call: Call) -> Result<Value, JobApiError> {
+async fn dispatch(api: &dyn JobApi, call: Call) -> Result<Value, JobApiError> {
     Ok(match call {
         Call::Claim {
             capabilities,
             wait_ms,
         } => {
-            json!(
-                api.claim(&capabilities, Duration::from_millis(wait_ms).min(MAX_WAIT))
-                    .await?
-            )
+            let wait = Duration::from_millis(wait_ms).min(MAX_WAIT);
+            json!(api.claim(&capabilities, wait).await?)
         }
         Call::Heartbeat { claim } => json!(api.heartbeat(&claim).await?),
         Call::Source { claim, renew } => json!(api.source(&claim, renew).await?),

@@ -41,24 +41,17 @@ struct Saved {
 /// The credentials that the set-up page stored, if it has.
 pub fn load(data_dir: &Path) -> anyhow::Result<Option<Credentials>> {
     let path = data_dir.join(FILE);
-    let read = || anyhow::Ok(serde_json::from_slice::<Saved>(&std::fs::read(&path)?)?);
-    let saved = path
-        .exists()
-        .then(read)
-        .transpose()
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    if !path.exists() {
+        return Ok(None);
+    }
 
-    Ok(saved.map(
-        |Saved {
-             id,
-             pem,
-             webhook_secret,
-         }| Credentials {
-            id,
-            pem: pem.into(),
-            webhook_secret: webhook_secret.into(),
-        },
-    ))
+    let read = || anyhow::Ok(serde_json::from_slice::<Saved>(&std::fs::read(&path)?)?);
+    let saved = read().with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Some(Credentials {
+        id: saved.id,
+        pem: saved.pem.into(),
+        webhook_secret: saved.webhook_secret.into(),
+    }))
 }
 
 /// A temporary file is for its owner alone from the start, and the rename makes it all or nothing.
@@ -96,22 +89,21 @@ impl Setup {
 }
 
 fn open<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Result<&'a Setup> {
-    match &server.setup {
-        Some(setup)
-            if server.services.installations.try_app().is_none()
-                && same_secret(secret(setup), given) =>
-        {
-            Ok(setup)
-        }
-        Some(_) if server.services.installations.try_app().is_none() => Err(HttpError::user(
+    let already_done =
+        || HttpError::user(StatusCode::NOT_FOUND, "The App has been set up already.");
+    let Some(setup) = &server.setup else {
+        return Err(already_done());
+    };
+    if server.services.installations.try_app().is_some() {
+        return Err(already_done());
+    }
+    if !same_secret(secret(setup), given) {
+        return Err(HttpError::user(
             StatusCode::FORBIDDEN,
             "Open the link that the server printed when it last started.",
-        )),
-        _ => Err(HttpError::user(
-            StatusCode::NOT_FOUND,
-            "The App has been set up already.",
-        )),
+        ));
     }
+    Ok(setup)
 }
 
 fn manifest(services: &Services, owner: &str) -> Value {
@@ -193,10 +185,9 @@ pub async fn finish(
     State(server): Shared,
     Query(Finish { code, state }): Query<Finish>,
 ) -> Result<Markup> {
-    let _alone = open(&server, &state, |setup| &setup.state)?
-        .registering
-        .lock()
-        .await;
+    let setup = open(&server, &state, |setup| &setup.state)?;
+    let _guard = setup.registering.lock().await;
+    // Another request may have registered the App while this one waited for the lock.
     open(&server, &state, |setup| &setup.state)?;
 
     let registrar = server.clone();
@@ -242,9 +233,7 @@ async fn register(services: &Services, code: &str) -> anyhow::Result<String> {
 
     let page = registration
         .html_url
-        .filter(|url| url.starts_with(&format!("{}/", urls.web)));
-    Ok(
-        page.unwrap_or_else(|| format!("{}/apps/{}", urls.web, registration.slug))
-            + "/installations/new",
-    )
+        .filter(|url| url.starts_with(&format!("{}/", urls.web)))
+        .unwrap_or_else(|| format!("{}/apps/{}", urls.web, registration.slug));
+    Ok(format!("{page}/installations/new"))
 }

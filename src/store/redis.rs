@@ -157,12 +157,16 @@ impl Redis {
         let (again, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) = self
             .ask(async |connection| both.query_async(connection).await)
             .await?;
-        let found = again
-            .iter()
+        if again != keys {
+            return Ok(None);
+        }
+
+        let found = keys
+            .into_iter()
             .zip(versions)
             .zip(values)
-            .map(|((key, version), value)| Some((key.clone(), version?, value?)));
-        Ok(found.collect::<Option<_>>().filter(|_| again == keys))
+            .map(|((key, version), value)| Some((key, version?, value?)));
+        Ok(found.collect())
     }
 }
 
@@ -195,13 +199,9 @@ impl Backend for Redis {
         let found = match unscripted {
             Some(found) => found,
             None => {
-                self.run(
-                    SCAN.key(&KEYS)
-                        .arg(range)
-                        .arg(scan.limit)
-                        .arg(scan.keys_only),
-                )
-                .await?
+                let mut call = SCAN.key(&KEYS);
+                call.arg(range).arg(scan.limit).arg(scan.keys_only);
+                self.run(&call).await?
             }
         };
 
@@ -219,11 +219,8 @@ impl Backend for Redis {
         let mut call = COMMIT.key(&KEYS);
         call.arg(batch.version.0).arg(batch.checks.len());
         for (key, version) in &batch.checks {
-            call.arg(key).arg(
-                version
-                    .map(|version| version.0.to_string())
-                    .unwrap_or_default(),
-            );
+            let version = version.map(|version| version.0.to_string());
+            call.arg(key).arg(version.unwrap_or_default());
         }
 
         for (key, value) in &batch.writes {
@@ -250,14 +247,17 @@ impl Backend for Redis {
             info.lines()
                 .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
         };
-        let risks = [
-            field("maxmemory_policy")
-                .is_some_and(|policy| policy.starts_with("allkeys"))
-                .then_some("Redis may evict all data at once; set maxmemory-policy noeviction"),
-            (field("aof_enabled") == Some("0"))
-                .then_some("Redis loses its latest writes in a crash; set appendonly yes and appendfsync always"),
-        ];
 
-        Ok(risks.into_iter().flatten().collect())
+        let mut risks = Vec::new();
+        if field("maxmemory_policy").is_some_and(|policy| policy.starts_with("allkeys")) {
+            risks.push("Redis may evict all data at once; set maxmemory-policy noeviction");
+        }
+        if field("aof_enabled") == Some("0") {
+            risks.push(
+                "Redis loses its latest writes in a crash; \
+                 set appendonly yes and appendfsync always",
+            );
+        }
+        Ok(risks)
     }
 }

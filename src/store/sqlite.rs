@@ -46,27 +46,7 @@ impl Sqlite {
 
         std::thread::Builder::new()
             .name("store-write".into())
-            .spawn(move || {
-                while let Ok(first) = to_write.recv() {
-                    let group: Vec<Write> = [first]
-                        .into_iter()
-                        .chain(to_write.try_iter().take(MAX_BATCHES_AT_ONCE))
-                        .collect();
-                    let applied = write(&mut writer, &group);
-                    for (index, (_, reply)) in group.into_iter().enumerate() {
-                        drop(
-                            reply.send(
-                                applied
-                                    .as_ref()
-                                    .map(|applied| applied[index])
-                                    .map_err(|error| {
-                                        anyhow!("the store cannot be written: {error}")
-                                    }),
-                            ),
-                        );
-                    }
-                }
-            })?;
+            .spawn(move || write_in_groups(&mut writer, &to_write))?;
 
         Ok(Self { reads, writes })
     }
@@ -76,13 +56,30 @@ impl Sqlite {
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
         let (reply, answer) = oneshot::channel();
-        drop(self.reads.send(Box::new(move |connection| {
-            drop(reply.send(read(connection)))
-        })));
+        let request: Read = Box::new(move |connection| drop(reply.send(read(connection))));
+        drop(self.reads.send(request));
+
         answer
             .await
             .context("the store has stopped")?
             .context("the store cannot be read")
+    }
+}
+
+/// This is the writing thread. It takes the batches that are waiting as one group, and tells each sender the outcome once the group is on disk.
+fn write_in_groups(connection: &mut Connection, requests: &mpsc::Receiver<Write>) {
+    while let Ok(first) = requests.recv() {
+        let mut group = vec![first];
+        group.extend(requests.try_iter().take(MAX_BATCHES_AT_ONCE));
+        let written = write(connection, &group);
+
+        for (index, (_, reply)) in group.into_iter().enumerate() {
+            let outcome = match &written {
+                Ok(applied) => Ok(applied[index]),
+                Err(error) => Err(anyhow!("the store cannot be written: {error}")),
+            };
+            drop(reply.send(outcome));
+        }
     }
 }
 
@@ -99,11 +96,10 @@ fn write(connection: &mut Connection, group: &[Write]) -> rusqlite::Result<Vec<b
 fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
     for (key, expected) in &batch.checks {
         let mut select = connection.prepare_cached("SELECT version FROM records WHERE key = ?")?;
-        if select
+        let current = select
             .query_row([key], |row| row.get(0).map(Version))
-            .optional()?
-            != *expected
-        {
+            .optional()?;
+        if current != *expected {
             return Ok(false);
         }
     }
