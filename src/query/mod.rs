@@ -15,7 +15,7 @@ mod trends;
 pub use branch::{Benchmark, Branch, Order, Selection, Sort};
 pub use catalog::{Catalog, OpenPull, Repository};
 pub use metrics::MetricsReport;
-pub use queue::{Queue, QueueReport};
+pub use queue::{Job, Queue, QueueReport};
 pub use trend::{Run, Trend, benchmark_id};
 pub use trends::Trends;
 

@@ -145,29 +145,57 @@ pub async fn start(
     } else {
         format!("/organizations/{org}")
     };
+    let web = &services.settings.github.web;
+    let action = format!("{web}{owner}/settings/apps/new?state={}", setup.state);
+    let owner_name = if org.is_empty() {
+        "my personal account"
+    } else {
+        org
+    };
+
     let manifest = manifest(services, org);
+    let permissions = manifest["default_permissions"].as_object();
+    let public_url = &services.links.public_url;
+    let is_unreachable = url::Url::parse(public_url).is_ok_and(|url| is_loopback(&url));
+
     let content = html! {
-        @if url::Url::parse(&services.links.public_url).is_ok_and(|url| is_loopback(&url)) {
-            p { "⚠️ GitHub cannot send webhooks to " code { (services.links.public_url) } ". Set " code { "BENCHWARDEN_PUBLIC_URL" } " to an address that it can reach, and start the server again." }
+        @if is_unreachable {
+            p {
+                "⚠️ GitHub cannot send webhooks to " code { (public_url) } ". "
+                "Set " code { "BENCHWARDEN_PUBLIC_URL" } " to an address that it can reach, "
+                "and start the server again."
+            }
         }
+
         h2 { "1. Choose the owner" }
-        p { "The App can be installed on its owner's repositories. Leave this empty for your personal account." }
+        p {
+            "The App can be installed on its owner's repositories. "
+            "Leave this empty for your personal account."
+        }
         form method="get" action="setup" {
             input type="hidden" name="token" value=(token);
-            label { "Organisation " input name="org" value=(org); } " " button { "Use this owner" }
+            label { "Organisation " input name="org" value=(org); } " "
+            button { "Use this owner" }
         }
+
         h2 { "2. Register the App" }
         table {
-            @for (name, level) in manifest["default_permissions"].as_object().into_iter().flatten() {
-                tr { th { (name.replace('_', " ")) } td { (level.as_str().unwrap_or_default()) } }
+            @for (name, level) in permissions.into_iter().flatten() {
+                tr {
+                    th { (name.replace('_', " ")) }
+                    td { (level.as_str().unwrap_or_default()) }
+                }
             }
         }
         @if !services.settings.writes_contents() {
-            p.muted { "No backup or reports repository is set, so contents stay read-only. To add one later, raise that permission in the App's settings." }
+            p.muted {
+                "No backup or reports repository is set, so contents stay read-only. "
+                "To add one later, raise that permission in the App's settings."
+            }
         }
-        form method="post" action={ (services.settings.github.web) (owner) "/settings/apps/new?state=" (setup.state) } {
+        form method="post" action=(action) {
             input type="hidden" name="manifest" value=(manifest);
-            button { "Register for " (if org.is_empty() { "my personal account" } else { org }) " on GitHub" }
+            button { "Register for " (owner_name) " on GitHub" }
         }
     };
 
@@ -205,10 +233,17 @@ pub async fn finish(
     let content = html! {
         p { "The credentials are stored, and the server is running with them." }
         ol {
-            li { a href=(install) { "Install the App" } " on your repositories, and on the backup repository." }
-            li { "Run " code { "benchwarden init" } " in a repository, and commit the config that it writes." }
+            li {
+                a href=(install) { "Install the App" }
+                " on your repositories, and on the backup repository."
+            }
+            li {
+                "Run " code { "benchwarden init" }
+                " in a repository, and commit the config that it writes."
+            }
         }
     };
+
     Ok(Site::anonymous(&server).page("The App is registered", &content))
 }
 

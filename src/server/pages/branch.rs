@@ -44,12 +44,19 @@ pub async fn show(
     let content = html! {
         (nights(&about, &within))
         @if about.branches.is_empty() {
-            p { "There is no history yet. It grows with each push to a tracked branch and each night, and " code { "benchwarden import" } " brings in what you have." }
+            p {
+                "There is no history yet. "
+                "It grows with each push to a tracked branch and each night, and "
+                code { "benchwarden import" } " brings in what you have."
+            }
         } @else {
             (list.search(&about))
             (list.benchmarks())
         }
-        @if !pulls.is_empty() { h2 { "Open pull requests" } (open_pulls(&pulls, &within)) }
+        @if !pulls.is_empty() {
+            h2 { "Open pull requests" }
+            (open_pulls(&pulls, &within))
+        }
     };
 
     Ok(site.page(repo.name.as_str(), &content))
@@ -83,8 +90,12 @@ fn nights(about: &Repository, within: &Within) -> Markup {
         p {
             @if about.last_night.is_some() { "Last night: " }
             (home::last_night(about))
-            @if about.last_night.is_some() { " · " a href=(within.to("/workbook", &[])) { "Workbook" } }
-            @if let Some(at) = about.next_night { " " span.muted { "The next night is at " (moment(at)) "." } }
+            @if about.last_night.is_some() {
+                " · " a href=(within.to("/workbook", &[])) { "Workbook" }
+            }
+            @if let Some(at) = about.next_night {
+                " " span.muted { "The next night is at " (moment(at)) "." }
+            }
         }
     }
 }
@@ -118,26 +129,55 @@ impl List<'_> {
     fn search(&self, about: &Repository) -> Markup {
         html! {
             form.bar role="search" method="get" {
-                label { "Branch "
-                    select name="branch" { @for branch in &about.branches { option value=(branch) selected[*branch == self.branch.branch] { (branch) } } }
+                label {
+                    "Branch "
+                    select name="branch" {
+                        @for branch in &about.branches {
+                            @let is_shown = *branch == self.branch.branch;
+                            option value=(branch) selected[is_shown] { (branch) }
+                        }
+                    }
                 }
-                label.wide { "Search " input type="search" name="q" value=(self.selection.q) placeholder="name, parameter or stage"; }
+                label.wide {
+                    "Search "
+                    input type="search" name="q" value=(self.selection.q)
+                        placeholder="name, parameter or stage";
+                }
                 input type="hidden" name="sort" value=(word(self.selection.sort));
                 input type="hidden" name="order" value=(word(self.selection.order));
-                @if let Some(key) = &self.within.key { input type="hidden" name="key" value=(key); }
+                @if let Some(key) = &self.within.key {
+                    input type="hidden" name="key" value=(key);
+                }
                 button { "Show" }
             }
         }
     }
 
     fn heading(&self, name: &str, sort: Sort, class: &str) -> Markup {
-        let order = Some(self.selection.order).filter(|_| self.selection.sort == sort);
-        let ascending =
-            order.map(|order| matches!(sort, Sort::Name | Sort::Stage) == (order == Order::Usual));
+        let is_sorted = self.selection.sort == sort;
+        let is_usual = self.selection.order == Order::Usual;
+        let next_order = if is_sorted && is_usual {
+            Order::Reversed
+        } else {
+            Order::Usual
+        };
+
+        // Text usually ascends, and numbers usually descend.
+        let is_ascending = matches!(sort, Sort::Name | Sort::Stage) == is_usual;
+        let direction = if is_ascending {
+            "ascending"
+        } else {
+            "descending"
+        };
+        let arrow = if is_ascending { "▲" } else { "▼" };
+
         html! {
-            th scope="col" class=(class) aria-sort=[ascending.map(|up| if up { "ascending" } else { "descending" })] {
-                a href=(self.link(sort, if order == Some(Order::Usual) { Order::Reversed } else { Order::Usual }, 1)) {
-                    (name) @if let Some(up) = ascending { span aria-hidden="true" { (if up { "\u{a0}▲" } else { "\u{a0}▼" }) } }
+            th scope="col" class=(class) aria-sort=[is_sorted.then_some(direction)] {
+                a href=(self.link(sort, next_order, 1)) {
+                    (name)
+                    @if is_sorted {
+                        span aria-hidden="true" { "\u{a0}" (arrow) }
+                    }
                 }
             }
         }
@@ -152,48 +192,69 @@ impl List<'_> {
             branch,
         } = self.branch;
         let Selection { sort, order, .. } = self.selection;
+        let page_link = |page: usize| self.link(*sort, *order, page);
 
         let headings = html! {
-            (self.heading("Benchmark", Sort::Name, "")) (self.heading("Stage", Sort::Stage, "extra"))
+            (self.heading("Benchmark", Sort::Name, ""))
+            (self.heading("Stage", Sort::Stage, "extra"))
             th.plot scope="col" { "Recent runs" }
-            (self.heading("Latest", Sort::Value, "number")) (self.heading("Diff", Sort::Diff, "number extra"))
-            (self.heading("Noise", Sort::Noise, "number extra")) (self.heading("Lasting change", Sort::Change, ""))
+            (self.heading("Latest", Sort::Value, "number"))
+            (self.heading("Diff", Sort::Diff, "number extra"))
+            (self.heading("Noise", Sort::Noise, "number extra"))
+            (self.heading("Lasting change", Sort::Change, ""))
+        };
+        let rows = html! {
+            @for benchmark in benchmarks { (self.row(benchmark)) }
         };
 
         html! {
-            p.muted { (text::count(*total, "benchmark")) " on " (branch) @if !self.selection.q.is_empty() { " for this search" } "." }
-            @if *total > 0 { div.cards { (table("Benchmarks", headings, html! { @for one in benchmarks { (self.row(one)) } })) } }
+            p.muted {
+                (text::count(*total, "benchmark")) " on " (branch)
+                @if !self.selection.q.is_empty() { " for this search" }
+                "."
+            }
+            @if *total > 0 {
+                div.cards { (table("Benchmarks", headings, rows)) }
+            }
             @if *pages > 1 {
                 nav.bar aria-label="Pages" {
-                    @if *page > 1 { a rel="prev" href=(self.link(*sort, *order, page - 1)) { "Previous" } }
+                    @if *page > 1 { a rel="prev" href=(page_link(page - 1)) { "Previous" } }
                     span { "Page " (page) " of " (pages) }
-                    @if page < pages { a rel="next" href=(self.link(*sort, *order, page + 1)) { "Next" } }
+                    @if page < pages { a rel="next" href=(page_link(page + 1)) { "Next" } }
                 }
             }
         }
     }
 
-    fn row(&self, one: &Benchmark) -> Markup {
-        let label = &one.label;
+    fn row(&self, benchmark: &Benchmark) -> Markup {
+        let label = &benchmark.label;
+        let link = self
+            .within
+            .to(&format!("/benchmarks/{}", benchmark.id), &[]);
+        let is_stale = benchmark.values.last() == Some(&None);
+
         html! {
             tr {
                 th scope="row" {
-                    a href=(self.within.to(&format!("/benchmarks/{}", one.id), &[])) { (label.id.name) }
+                    a href=(link) { (label.id.name) }
                     " " span.muted { (label.id.params_text()) }
                 }
-                td.stage { (one.stage_key()) }
-                td.plot { (chart::sparkline(&one.values)) }
+                td.stage { (benchmark.stage_key()) }
+                td.plot { (chart::sparkline(&benchmark.values)) }
                 td.number {
-                    @if let Some(value) = one.value { (with_unit(value, &label.unit)) }
-                    @if one.values.last() == Some(&None) { " " span.tag { "not in the last run" } }
+                    @if let Some(value) = benchmark.value { (with_unit(value, &label.unit)) }
+                    @if is_stale { " " span.tag { "not in the last run" } }
                 }
-                td.number.extra { (figure(one.diff, words::diff)) }
-                td.number.extra { (figure(one.noise, words::noise)) }
+                td.number.extra { (figure(benchmark.diff, words::diff)) }
+                td.number.extra { (figure(benchmark.noise, words::noise)) }
                 td.verdict {
-                    @if let Some(change) = &one.change {
+                    @if let Some(change) = &benchmark.change {
                         (change.mark) " "
-                        @if change.kind == Cause::Environment { "another environment" } @else {
-                            strong { (words::diff(change.diff)) } " " a href=(change.compare_url) { (change.verdict) }
+                        @if change.kind == Cause::Environment {
+                            "another environment"
+                        } @else {
+                            strong { (words::diff(change.diff)) } " "
+                            a href=(change.compare_url) { (change.verdict) }
                         }
                     }
                 }
@@ -214,9 +275,12 @@ fn open_pulls(pulls: &[OpenPull], within: &Within) -> Markup {
 
     let rows = html! {
         @for pull in pulls {
+            @let link = within.to(&format!("/pulls/{}", pull.number), &[]);
             tr {
-                th scope="row" { a href=(within.to(&format!("/pulls/{}", pull.number), &[])) { "#" (pull.number) } }
-                td { (pull.branch) } td { code { (pull.head.short()) } } td { (state(pull.gate)) }
+                th scope="row" { a href=(link) { "#" (pull.number) } }
+                td { (pull.branch) }
+                td { code { (pull.head.short()) } }
+                td { (state(pull.gate)) }
             }
         }
     };

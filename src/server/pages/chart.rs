@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use super::layout::with_unit;
 use crate::model::stats;
-use crate::query::Trend;
+use crate::query::{Run, Trend};
 use crate::report::{shifts, words};
 use crate::trend::Cause;
 
@@ -59,14 +59,12 @@ impl Scale {
             let value = ((self.low / step).ceil() + f64::from(at)) * step + 0.0;
             let decimals = |power: f64| (power - step.log10().floor()).max(0.0) as usize;
             let plain = (1e-3..1e7).contains(&size);
-            (
-                value,
-                if plain {
-                    format!("{value:.*}", decimals(0.0))
-                } else {
-                    format!("{value:.*e}", decimals(size.log10().floor()))
-                },
-            )
+            let text = if plain {
+                format!("{value:.*}", decimals(0.0))
+            } else {
+                format!("{value:.*e}", decimals(size.log10().floor()))
+            };
+            (value, text)
         };
 
         (0..7)
@@ -93,7 +91,11 @@ fn points(points: impl Iterator<Item = (f64, f64)>) -> String {
 }
 
 fn stretched(content: Markup) -> Markup {
-    html! { svg viewBox="0 0 100 100" preserveAspectRatio="none" width="100%" height="100%" { (content) } }
+    html! {
+        svg viewBox="0 0 100 100" preserveAspectRatio="none" width="100%" height="100%" {
+            (content)
+        }
+    }
 }
 
 pub fn sparkline(values: &[Option<f64>]) -> Markup {
@@ -115,7 +117,9 @@ pub fn sparkline(values: &[Option<f64>]) -> Markup {
     html! {
         svg.spark role="img" aria-label=[said] {
             (stretched(html! { polyline.line points=(points(placed())) {} }))
-            @if let Some((x, y)) = placed().next_back() { circle.dot cx=(percent(x)) cy=(percent(y)) r="2.5" {} }
+            @if let Some((x, y)) = placed().next_back() {
+                circle.dot cx=(percent(x)) cy=(percent(y)) r="2.5" {}
+            }
         }
     }
 }
@@ -132,10 +136,13 @@ pub fn samples(base: &[f64], head: &[f64]) -> Markup {
         }
     };
 
+    let said = format!("{} of the base and {} of the head", base.len(), head.len());
     html! {
-        svg.spark role="img" aria-label={ (base.len()) " of the base and " (head.len()) " of the head" } {
+        svg.spark role="img" aria-label=(said) {
             @for (values, class, y) in [(base, "ring", "28%"), (head, "dot", "72%")] {
-                @for value in spread(values) { circle class=(class) cx=(percent(scale.share(value))) cy=(y) r="2.5" {} }
+                @for value in spread(values) {
+                    circle class=(class) cx=(percent(scale.share(value))) cy=(y) r="2.5" {}
+                }
             }
         }
     }
@@ -145,7 +152,7 @@ pub fn trend(trend: &Trend) -> Markup {
     let runs = trend.runs.len();
     let unit = &trend.label.unit;
     let band = |side: f64| {
-        let edge = move |(at, run): (usize, &crate::query::Run)| {
+        let edge = move |(at, run): (usize, &Run)| {
             Some((at, run.level? * (side * 2.0 * run.noise?).exp()))
         };
         trend.runs.iter().enumerate().filter_map(edge)
@@ -171,48 +178,96 @@ pub fn trend(trend: &Trend) -> Markup {
         "{} over {runs} runs. The tables below have its figures.",
         shifts::name(&trend.label)
     );
-    let dates = if runs > 4 {
-        vec![(0, "start"), (runs / 2, "middle"), (runs - 1, "end")]
-    } else {
-        vec![(0, "start")]
+    let outline = band(1.0).chain(band(-1.0).rev()).map(place);
+    let lines = html! {
+        polygon.band points=(points(outline)) {}
+        polyline.line points=(points(values().map(place))) {}
     };
 
     html! {
         figure.chart {
             svg role="img" aria-label=(said) {
-                @for (value, text) in scale.ticks() {
-                    @let y = percent(scale.y(value));
-                    line.grid x1="0" x2="100%" y1=(y) y2=(y) {}
-                    text x="-8" y=(y) dy="4" text-anchor="end" { (text) }
-                }
-                @for (at, anchor) in dates {
-                    text x=(percent(x(at as f64, runs))) y="100%" dy="18" text-anchor=(anchor) { (trend.runs[at].measured_at.strftime("%F")) }
-                }
-                @for (number, change) in (1..).zip(&trend.changes) {
-                    @let (from, to) = (x(change.runs.0 as f64, runs), x(change.runs.1 as f64, runs));
-                    @let middle = percent(from.midpoint(to));
-                    g.change.moved[change.kind == Cause::Environment] {
-                        @if change.kind == Cause::Drift { rect x=(percent(from)) width=(percent(to - from)) height="100%" {} }
-                        @else { line x1=(middle) x2=(middle) y1="0" y2="100%" {} }
-                        circle cx=(middle) cy="0" r="9" {}
-                        text x=(middle) y="4" text-anchor="middle" { (number) }
-                    }
-                }
-                (stretched(html! {
-                    polygon.band points=(points(band(1.0).chain(band(-1.0).rev()).map(place))) {}
-                    polyline.line points=(points(values().map(place))) {}
-                }))
+                (value_axis(&scale))
+                (date_axis(&trend.runs))
+                (change_marks(trend))
+                (stretched(lines))
                 @for (at, value) in values() {
-                    @let ((x, y), run) = (place((at, value)), &trend.runs[at]);
-                    g.run.dense[runs > MAX_DOTS] {
-                        rect x=(percent(x - 50.0 / runs as f64)) width=(percent(100.0 / runs as f64)) height="100%" {}
-                        circle.dot cx=(percent(x)) cy=(percent(y)) r="2" {}
-                        text x="-56" y="-38" { (run.commit.short()) " · " (with_unit(value, unit)) }
-                        text x="-56" y="-20" { (run.measured_at.strftime("%F %R")) " · " (run.environment) }
-                    }
+                    (run_mark(trend, at, value, &scale))
                 }
-                text.hint x="-56" y="-29" { (unit) @if !unit.is_empty() { ", " } (shifts::direction(trend.label.better)) }
+                text.hint x="-56" y="-29" {
+                    (unit)
+                    @if !unit.is_empty() { ", " }
+                    (shifts::direction(trend.label.better))
+                }
             }
+        }
+    }
+}
+
+fn value_axis(scale: &Scale) -> Markup {
+    html! {
+        @for (value, text) in scale.ticks() {
+            @let y = percent(scale.y(value));
+            line.grid x1="0" x2="100%" y1=(y) y2=(y) {}
+            text x="-8" y=(y) dy="4" text-anchor="end" { (text) }
+        }
+    }
+}
+
+fn date_axis(runs: &[Run]) -> Markup {
+    let count = runs.len();
+    let dates = if count > 4 {
+        vec![(0, "start"), (count / 2, "middle"), (count - 1, "end")]
+    } else {
+        vec![(0, "start")]
+    };
+
+    html! {
+        @for (at, anchor) in dates {
+            text x=(percent(x(at as f64, count))) y="100%" dy="18" text-anchor=(anchor) {
+                (runs[at].measured_at.strftime("%F"))
+            }
+        }
+    }
+}
+
+/// Marks each lasting change, with the number that it has in the table below the chart.
+fn change_marks(trend: &Trend) -> Markup {
+    let runs = trend.runs.len();
+
+    html! {
+        @for (number, change) in (1..).zip(&trend.changes) {
+            @let from = x(change.runs.0 as f64, runs);
+            @let to = x(change.runs.1 as f64, runs);
+            @let middle = percent(from.midpoint(to));
+            g.change.moved[change.kind == Cause::Environment] {
+                @if change.kind == Cause::Drift {
+                    rect x=(percent(from)) width=(percent(to - from)) height="100%" {}
+                } @else {
+                    line x1=(middle) x2=(middle) y1="0" y2="100%" {}
+                }
+                circle cx=(middle) cy="0" r="9" {}
+                text x=(middle) y="4" text-anchor="middle" { (number) }
+            }
+        }
+    }
+}
+
+/// Draws the dot of the run with the index `at`, and the caption that appears when the reader points at its column.
+fn run_mark(trend: &Trend, at: usize, value: f64, scale: &Scale) -> Markup {
+    let runs = trend.runs.len();
+    let run = &trend.runs[at];
+    let middle = x(at as f64, runs);
+    let left = middle - 50.0 / runs as f64;
+    let width = 100.0 / runs as f64;
+    let shown_value = with_unit(value, &trend.label.unit);
+
+    html! {
+        g.run.dense[runs > MAX_DOTS] {
+            rect x=(percent(left)) width=(percent(width)) height="100%" {}
+            circle.dot cx=(percent(middle)) cy=(percent(scale.y(value))) r="2" {}
+            text x="-56" y="-38" { (run.commit.short()) " · " (shown_value) }
+            text x="-56" y="-20" { (run.measured_at.strftime("%F %R")) " · " (run.environment) }
         }
     }
 }

@@ -17,6 +17,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
         .catalog
         .repositories(|repo| viewer.sees(repo))
         .await?;
+
     let rows = html! {
         @for repo in &repos {
             tr {
@@ -31,17 +32,24 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
         }
     };
 
+    let columns = ["Repository", "Last night", "Last run", "Branches"];
     let content = html! {
         @if server.services.installations.try_app().is_none() {
-            p { "The App has not been set up. Open the link that the server printed when it started." }
+            p {
+                "The App has not been set up. "
+                "Open the link that the server printed when it started."
+            }
         }
         @if !repos.is_empty() {
-            (table("Repositories", headings(&["Repository", "Last night", "Last run", "Branches"]), rows))
+            (table("Repositories", headings(&columns), rows))
         } @else if viewer.admin {
             p { "A repository appears here with its first pull request, push, night or import." }
         }
         @if !viewer.admin {
-            p.muted { "For a private repository, " a href=(site.to("/login")) { "sign in" } ", or follow the link in a comment or a nightly mail." }
+            p.muted {
+                "For a private repository, " a href=(site.to("/login")) { "sign in" }
+                ", or follow the link in a comment or a nightly mail."
+            }
         }
     };
 
@@ -51,7 +59,8 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
 pub fn last_night(repo: &Repository) -> Markup {
     html! {
         @if let Some(night) = &repo.last_night {
-            @if night.failed { "❌ " } (night.verdict) " " span.muted { "(" (moment(night.at)) ")" }
+            @if night.failed { "❌ " }
+            (night.verdict) " " span.muted { "(" (moment(night.at)) ")" }
         }
         @if repo.night_under_way { " " span.tag { "a night is under way" } }
     }

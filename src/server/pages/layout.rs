@@ -32,11 +32,8 @@ impl Within {
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(pairs.filter(|(_, value)| !value.is_empty()))
             .finish();
-        format!(
-            "{}{path}{}{query}",
-            self.base,
-            if query.is_empty() { "" } else { "?" }
-        )
+        let separator = if query.is_empty() { "" } else { "?" };
+        format!("{}{path}{separator}{query}", self.base)
     }
 }
 
@@ -95,7 +92,9 @@ impl Site {
                             a.brand href=(self.to("/")) { "benchwarden" }
                             a href=(self.to("/queue")) { "Queue" }
                             @if self.admin {
-                                form method="post" action=(self.to("/logout")) { button.quiet { "Sign out" } }
+                                form method="post" action=(self.to("/logout")) {
+                                    button.quiet { "Sign out" }
+                                }
                             } @else {
                                 a href=(self.to("/login")) { "Sign in" }
                             }
@@ -114,12 +113,23 @@ impl Site {
 
 /// A table that scrolls sideways by itself where it must, also by keyboard.
 pub fn table(name: &str, headings: Markup, rows: Markup) -> Markup {
-    html! { div.scroll role="region" aria-label=(name) tabindex="0" { table { thead { tr { (headings) } } tbody { (rows) } } } }
+    html! {
+        div.scroll role="region" aria-label=(name) tabindex="0" {
+            table {
+                thead { tr { (headings) } }
+                tbody { (rows) }
+            }
+        }
+    }
 }
 
 /// Headings that end in `#` are of numbers.
 pub fn headings(names: &[&str]) -> Markup {
-    html! { @for name in names { th.number[name.ends_with('#')] scope="col" { (name.trim_end_matches('#')) } } }
+    html! {
+        @for name in names {
+            th.number[name.ends_with('#')] scope="col" { (name.trim_end_matches('#')) }
+        }
+    }
 }
 
 pub fn moment(at: Timestamp) -> Markup {

@@ -42,7 +42,8 @@ async fn find(
 }
 
 pub async fn whole(State(server): Shared, path: RunPath, viewer: Viewer) -> Result<String> {
-    Ok(text::as_shown(&find(&server, path, &viewer).await?.2))
+    let (_, _, log) = find(&server, path, &viewer).await?;
+    Ok(text::as_shown(&log))
 }
 
 #[derive(Default, Deserialize)]
@@ -66,26 +67,27 @@ pub async fn live(
         .find(|stage_run| stage_run.run() == Some(&run))
         .map(|stage_run| stage_run.stage_key().to_string());
 
+    let live_link = view.run_link(&run, "live");
     let content = html! {
         p {
-            @if !active { "It has ended. " }
-            @else if paused { "Paused. " a href=(view.run_link(&run, "live")) { "Follow it again" } " · " }
-            @else { "⏳ This page follows the log. " a href={ (view.run_link(&run, "live")) "&paused=true" } { "Pause" } " · " }
+            @if !active {
+                "It has ended. "
+            } @else if paused {
+                "Paused. " a href=(live_link) { "Follow it again" } " · "
+            } @else {
+                "⏳ This page follows the log. "
+                a href={ (live_link) "&paused=true" } { "Pause" } " · "
+            }
             a href=(view.log_link(&run)) { "The whole log" }
         }
         (tail(&log, LIVE_LINES))
     };
 
     let trail = html! { a href=(view.link) { (view.title()) } };
-    let page = Site::new(&server, &viewer).page_below(
-        &trail,
-        &format!("Log of {}", stage.as_deref().unwrap_or("an earlier run")),
-        &content,
-    );
-    Ok((
-        AppendHeaders((active && !paused).then_some((header::REFRESH, "2"))),
-        page,
-    ))
+    let title = format!("Log of {}", stage.as_deref().unwrap_or("an earlier run"));
+    let page = Site::new(&server, &viewer).page_below(&trail, &title, &content);
+    let refresh = (active && !paused).then_some((header::REFRESH, "2"));
+    Ok((AppendHeaders(refresh), page))
 }
 
 /// It opens scrolled to its end.
@@ -95,5 +97,13 @@ pub fn tail(log: &str, lines: usize) -> Markup {
         .rmatch_indices('\n')
         .nth(lines - 1)
         .map_or(0, |(at, _)| at + 1);
-    html! { div.log role="log" tabindex="0" { pre { @if log.is_empty() { "No output yet." } (text::as_shown(&log[start..])) } } }
+
+    html! {
+        div.log role="log" tabindex="0" {
+            pre {
+                @if log.is_empty() { "No output yet." }
+                (text::as_shown(&log[start..]))
+            }
+        }
+    }
 }

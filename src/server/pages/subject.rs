@@ -7,11 +7,10 @@ use maud::{Markup, html};
 
 use super::layout::{Within, headings, table};
 use super::{Site, SubjectPath, chart, log};
-
 use crate::model::{Kind, Side, StageKey, text};
 use crate::query::benchmark_id;
-use crate::report::status;
 use crate::report::words::{self, Cells};
+use crate::report::{Section, status};
 use crate::server::Shared;
 use crate::server::access::Viewer;
 use crate::server::error::{HttpError, Result};
@@ -42,20 +41,14 @@ pub async fn show(
     let source = services.links.to_source(&view.repo);
 
     let mut tails = Vec::new();
-    for (stage_run, run) in pipeline
-        .stage_runs
-        .iter()
-        .filter(|stage_run| stage_run.state.is_under_way())
-        .filter_map(|stage_run| Some((stage_run, stage_run.run()?)))
-    {
-        tails.extend(
-            services
-                .views
-                .log(&subject, run)
-                .await?
-                .filter(|log| !log.is_empty())
-                .map(|log| (stage_run.stage_key(), run, log)),
-        );
+    for stage_run in &pipeline.stage_runs {
+        if stage_run.state.is_under_way()
+            && let Some(run) = stage_run.run()
+            && let Some(log) = services.views.log(&subject, run).await?
+            && !log.is_empty()
+        {
+            tails.push((stage_run.stage_key(), run, log));
+        }
     }
 
     let facts = &pipeline.facts;
@@ -64,11 +57,16 @@ pub async fn show(
         within: &within,
         tracked: about.stage_keys(&facts.base_branch).collect(),
     };
+
     let content = html! {
         p {
-            @if facts.purpose().posts_check() { strong { (view.check().title) } " · " }
+            @if facts.purpose().posts_check() {
+                strong { (view.check().title) } " · "
+            }
             a href={ (source) "/commit/" (facts.head.sha) } { code { (facts.head.sha.short()) } }
-            @if let Some(number) = subject.number() { " · " a href={ (source) "/pull/" (number) } { "On GitHub" } }
+            @if let Some(number) = subject.number() {
+                " · " a href={ (source) "/pull/" (number) } { "On GitHub" }
+            }
         }
         (stages(&view))
         @for (title, run, output) in &tails {
@@ -87,13 +85,17 @@ fn stages(view: &View) -> Markup {
     let pipeline = &view.pipeline;
     let rows = html! {
         @for stage_run in &pipeline.stage_runs {
+            @let mark = pass_mark(pipeline.passed(stage_run));
             tr {
                 th scope="row" { (stage_run.stage_key()) }
-                td { (match pipeline.passed(stage_run) { Some(true) => "✅ ", Some(false) => "🔴 ", None => "⏳ " }) (status::describe(pipeline, stage_run, &view.delays)) }
+                td { (mark) " " (status::describe(pipeline, stage_run, &view.delays)) }
                 td {
                     @if let Some(run) = stage_run.run() {
-                        @if stage_run.state.is_under_way() { a href=(view.run_link(run, "live")) { "live log" } }
-                        @else { a href=(view.log_link(run)) { "log" } }
+                        @if stage_run.state.is_under_way() {
+                            a href=(view.run_link(run, "live")) { "live log" }
+                        } @else {
+                            a href=(view.log_link(run)) { "log" }
+                        }
                     }
                 }
             }
@@ -101,6 +103,14 @@ fn stages(view: &View) -> Markup {
     };
 
     table("Stages", headings(&["Stage", "State", "Output"]), rows)
+}
+
+fn pass_mark(passed: Option<bool>) -> &'static str {
+    match passed {
+        Some(true) => "✅",
+        Some(false) => "🔴",
+        None => "⏳",
+    }
 }
 
 struct Page<'a> {
@@ -113,21 +123,54 @@ struct Page<'a> {
 impl Page<'_> {
     fn results(&self, kind: Kind) -> Markup {
         let report = self.view.report();
+        if !report.has(kind) {
+            return html! {};
+        }
+
+        let title = if kind == Kind::Performance {
+            "Performance"
+        } else {
+            "Accuracy"
+        };
         html! {
-            @if report.has(kind) {
-                h2 { (if kind == Kind::Performance { "Performance" } else { "Accuracy" }) }
-                @if self.view.pipeline.facts.purpose().has_base() { p { (report.headline(kind).replace('`', "")) } }
-                @for section in &report.sections {
-                    @let lines = report.lines(section, kind);
-                    @if let Some(outcome) = self.view.outcome(&section.stage).filter(|_| !lines.is_empty()) {
-                        h3 { (section.stage) }
-                        p.muted { (section.caption(str::to_owned).replace('`', "")) ". " (words::effort(lines.iter(), section.time)) }
-                        (self.table(outcome, &lines))
-                        @for problem in &section.comparison.problems { p { code { (problem) } } }
-                        @for excerpt in section.comparison.excerpts.iter().filter(|excerpt| excerpt.kind == kind) {
-                            details { summary { "Last lines of " (excerpt.id) } pre { (excerpt.text) } }
-                        }
-                    }
+            h2 { (title) }
+            @if self.view.pipeline.facts.purpose().has_base() {
+                p { (report.headline(kind).replace('`', "")) }
+            }
+            @for section in &report.sections {
+                (self.section(section, &report.lines(section, kind), kind))
+            }
+        }
+    }
+
+    /// Renders one stage's results of this kind, or nothing if it has none.
+    fn section(&self, section: &Section, lines: &[Line], kind: Kind) -> Markup {
+        let Some(outcome) = self.view.outcome(&section.stage) else {
+            return html! {};
+        };
+        if lines.is_empty() {
+            return html! {};
+        }
+
+        let caption = section.caption(str::to_owned).replace('`', "");
+        let effort = words::effort(lines.iter(), section.time);
+        let comparison = &section.comparison;
+        let excerpts = comparison
+            .excerpts
+            .iter()
+            .filter(|excerpt| excerpt.kind == kind);
+
+        html! {
+            h3 { (section.stage) }
+            p.muted { (caption) ". " (effort) }
+            (self.table(outcome, lines))
+            @for problem in &comparison.problems {
+                p { code { (problem) } }
+            }
+            @for excerpt in excerpts {
+                details {
+                    summary { "Last lines of " (excerpt.id) }
+                    pre { (excerpt.text) }
                 }
             }
         }
@@ -135,12 +178,20 @@ impl Page<'_> {
 
     fn table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
         let facts = &self.view.pipeline.facts;
+        let has_base = facts.purpose().has_base();
         let has_figures = lines.iter().any(|line| line.figures.is_some());
         let tracked = self.tracked.contains(&outcome.stage_key());
         let samples = outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]);
-        let trend = |line: &Line| {
-            let is_known = tracked && (line.finding != Finding::New || !facts.purpose().has_base());
-            let metric = &line.figures.as_ref().filter(|_| is_known)?.metric;
+
+        let trend_link = |line: &Line| {
+            if !tracked {
+                return None;
+            }
+            if line.finding == Finding::New && has_base {
+                return None;
+            }
+
+            let metric = &line.figures.as_ref()?.metric;
             let id = benchmark_id(
                 &facts.base_branch,
                 &outcome.stage,
@@ -155,14 +206,34 @@ impl Page<'_> {
             @for (at, line) in lines.iter().enumerate() {
                 @let Cells { name, params, new, old, unit, diff, noise, note } = Cells::of(line);
                 tr {
-                    th scope="row" { @if let Some(link) = trend(line) { a href=(link) { (name) } } @else { (name) } " " span.muted { (params) } }
+                    th scope="row" {
+                        @if let Some(link) = trend_link(line) {
+                            a href=(link) { (name) }
+                        } @else {
+                            (name)
+                        }
+                        " " span.muted { (params) }
+                    }
                     td.verdict {
-                        @if line.finding == Finding::New && !facts.purpose().has_base() { "measured" }
-                        @else { (words::mark(line.finding)) "\u{a0}" (words::finding(line.finding)) }
+                        @if line.finding == Finding::New && !has_base {
+                            "measured"
+                        } @else {
+                            (words::mark(line.finding)) "\u{a0}" (words::finding(line.finding))
+                        }
                     }
                     @if has_figures {
-                        td.number { (diff) } td.number { (new) } td.number { (old) } td { (unit) } td.number { (noise) }
-                        td { @if let Some([base, head]) = samples.get(at).filter(|_| line.figures.is_some()) { (sample_list(base, head)) } }
+                        td.number { (diff) }
+                        td.number { (new) }
+                        td.number { (old) }
+                        td { (unit) }
+                        td.number { (noise) }
+                        td {
+                            @if line.figures.is_some() {
+                                @if let Some([base, head]) = samples.get(at) {
+                                    (sample_list(base, head))
+                                }
+                            }
+                        }
                     }
                     td { (note) }
                 }
@@ -194,13 +265,29 @@ fn sample_list(base: &[f64], head: &[f64]) -> Markup {
     html! {
         details.samples {
             summary { (chart::samples(base, head)) }
-            @for (side, values) in [(Side::Base, base), (Side::Head, head)].into_iter().filter(|(_, values)| !values.is_empty()) {
-                p {
-                    strong { (side.as_str()) ": " }
-                    (values.iter().take(LISTED_SAMPLES).map(|value| words::number(*value)).collect::<Vec<_>>().join(", "))
-                    @if values.len() > LISTED_SAMPLES { ", and " (text::count(values.len() - LISTED_SAMPLES, "more sample")) }
-                }
-            }
+            (side_samples(Side::Base, base))
+            (side_samples(Side::Head, head))
+        }
+    }
+}
+
+fn side_samples(side: Side, values: &[f64]) -> Markup {
+    if values.is_empty() {
+        return html! {};
+    }
+
+    let listed: Vec<String> = values
+        .iter()
+        .take(LISTED_SAMPLES)
+        .map(|value| words::number(*value))
+        .collect();
+    let unlisted = values.len() - listed.len();
+
+    html! {
+        p {
+            strong { (side.as_str()) ": " }
+            (listed.join(", "))
+            @if unlisted > 0 { ", and " (text::count(unlisted, "more sample")) }
         }
     }
 }

@@ -3,10 +3,9 @@
 use axum::extract::{Path, Query, State};
 use maud::{Markup, html};
 
-use super::layout::{figure, headings, moment, table, tile, with_unit};
+use super::layout::{Within, figure, headings, moment, table, tile, with_unit};
 use super::{Length, Site, chart};
 use crate::model::StageKey;
-
 use crate::model::point::Provenance;
 use crate::query::Trend;
 use crate::report::{shifts, words};
@@ -33,45 +32,72 @@ pub async fn show(
         .await?
         .ok_or(HttpError::user(axum::http::StatusCode::NOT_FOUND, missing))?;
 
-    let link = |id: &str, runs: usize| {
-        within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
-    };
     let label = &trend.label;
     let latest = trend.runs.iter().rev().find_map(|run| run.value);
+    let latest = latest.map(|value| with_unit(value, &label.unit));
+    let source = server.services.links.to_source(&repo);
+
     let content = html! {
         dl.tiles {
-            (tile("Latest", &latest.map(|value| with_unit(value, &label.unit)).unwrap_or_default()))
+            (tile("Latest", &latest.unwrap_or_default()))
             (tile("Noise", &figure(trend.noise, words::noise)))
             (tile("Runs shown", &trend.runs.len().to_string()))
         }
-        div.bar {
-            @if trend.has_earlier_runs || trend.runs.len() > LENGTHS[0] {
-                nav.choice aria-label="Runs shown" {
-                    @for length in LENGTHS { a href=(link(&id, length)) aria-current=[(length == runs).then_some("true")] { "Last " (length) } }
-                }
-            }
-            @if trend.metrics.len() > 1 {
-                nav.choice aria-label="Metric" {
-                    @for other in &trend.metrics { a href=(link(&other.id, runs)) aria-current=[(other.id == id).then_some("true")] { (other.metric) } }
-                }
-            }
-        }
+        (choices(&trend, &id, runs, &within))
         (chart::trend(&trend))
-        p.muted { "The band is twice the noise on each side of the level. A solid line is a step, a shaded span a drift, and a dashed line a change of environment. Point at a run for its commit." }
+        p.muted {
+            "The band is twice the noise on each side of the level. "
+            "A solid line is a step, a shaded span a drift, and a dashed line a change of "
+            "environment. Point at a run for its commit."
+        }
+
         h2 { "Lasting changes" }
-        @if trend.changes.is_empty() { p { "There are none in these runs." } } @else { (changes(&trend)) }
-        details { summary { "Every run" } (all_runs(&trend, &server.services.links.to_source(&repo))) }
+        @if trend.changes.is_empty() {
+            p { "There are none in these runs." }
+        } @else {
+            (changes(&trend))
+        }
+        details {
+            summary { "Every run" }
+            (all_runs(&trend, &source))
+        }
     };
 
     let trail = html! {
         a href=(within.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
         " · " (StageKey::new(&trend.stage, trend.testbed.as_ref()))
     };
-    Ok(site.page_below(
-        &trail,
-        format!("{} {}", shifts::name(label), label.id.params_text()).trim_end(),
-        &content,
-    ))
+    let title = format!("{} {}", shifts::name(label), label.id.params_text());
+    Ok(site.page_below(&trail, title.trim_end(), &content))
+}
+
+/// Renders the links that show another number of runs, or another metric of the same row.
+fn choices(trend: &Trend, id: &str, runs: usize, within: &Within) -> Markup {
+    let link = |id: &str, runs: usize| {
+        within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
+    };
+    let is_long = trend.has_earlier_runs || trend.runs.len() > LENGTHS[0];
+
+    html! {
+        div.bar {
+            @if is_long {
+                nav.choice aria-label="Runs shown" {
+                    @for length in LENGTHS {
+                        @let current = (length == runs).then_some("true");
+                        a href=(link(id, length)) aria-current=[current] { "Last " (length) }
+                    }
+                }
+            }
+            @if trend.metrics.len() > 1 {
+                nav.choice aria-label="Metric" {
+                    @for other in &trend.metrics {
+                        @let current = (other.id == id).then_some("true");
+                        a href=(link(&other.id, runs)) aria-current=[current] { (other.metric) }
+                    }
+                }
+            }
+        }
+    }
 }
 
 fn changes(trend: &Trend) -> Markup {
@@ -82,7 +108,8 @@ fn changes(trend: &Trend) -> Markup {
                 td { (change.mark) " " (change.verdict) }
                 td.number { strong { (words::diff(change.diff)) } }
                 td { a href=(change.compare_url) { code { (change.commits) } } }
-                td.number { (words::number(change.before)) } td.number { (words::number(change.after)) }
+                td.number { (words::number(change.before)) }
+                td.number { (words::number(change.after)) }
                 td { (moment(change.at)) }
             }
         }
@@ -97,14 +124,24 @@ fn changes(trend: &Trend) -> Markup {
     )
 }
 
+fn origin_name(origin: &Provenance) -> &'static str {
+    match origin {
+        Provenance::Push => "push",
+        Provenance::Nightly => "night",
+        Provenance::Import => "import",
+    }
+}
+
 fn all_runs(trend: &Trend, source: &str) -> Markup {
     let rows = html! {
         @for run in trend.runs.iter().rev() {
             tr {
-                th scope="row" { a href={ (source) "/commit/" (run.commit) } { code { (run.commit.short()) } } }
+                th scope="row" {
+                    a href={ (source) "/commit/" (run.commit) } { code { (run.commit.short()) } }
+                }
                 td.number { (figure(run.value, words::number)) }
                 td { (moment(run.measured_at)) }
-                td { (match run.origin { Provenance::Push => "push", Provenance::Nightly => "night", Provenance::Import => "import" }) }
+                td { (origin_name(&run.origin)) }
                 td { (run.environment) }
             }
         }
