@@ -26,31 +26,31 @@ struct Findings {
 }
 
 impl Findings {
-    fn say(&mut self, mark: &str, what: &str, words: &str) {
-        self.text += &format!("{mark} {what}: {}\n", text::one_line(words));
+    fn add(&mut self, mark: &str, what: &str, message: &str) {
+        self.text += &format!("{mark} {what}: {}\n", text::one_line(message));
     }
 
     fn check<T>(
         &mut self,
         what: &str,
         found: anyhow::Result<(T, String)>,
-        mend: &str,
+        remedy: &str,
     ) -> Option<T> {
         match &found {
-            Ok((_, words)) => self.say("✅", what, words),
-            Err(error) => self.say("❌", what, &format!("{error:#}. {mend}")),
+            Ok((_, message)) => self.add("✅", what, message),
+            Err(error) => self.add("❌", what, &format!("{error:#}. {remedy}")),
         }
         self.failed |= found.is_err();
         found.ok().map(|(value, _)| value)
     }
 
-    fn lacking(&mut self, what: &str, missing: &[String], mend: &str) {
+    fn check_none_missing(&mut self, what: &str, missing: &[String], remedy: &str) {
         let found = if missing.is_empty() {
             Ok(((), "all that is needed".to_owned()))
         } else {
             Err(anyhow::anyhow!("missing {}", missing.join(", ")))
         };
-        self.check(what, found, mend);
+        self.check(what, found, remedy);
     }
 }
 
@@ -62,13 +62,13 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         let app = App::new(&settings.github.api, credentials, Clock::system())?;
         Ok((app, "it signs".to_owned()))
     });
-    let mend =
+    let remedy =
         "Start `benchwarden serve` and open its link, or set the App's id, key and webhook secret.";
-    if let Some(app) = findings.check("key", key, mend) {
-        github(&app, &settings, &mut findings).await;
+    if let Some(app) = findings.check("key", key, remedy) {
+        check_github(&app, &settings, &mut findings).await;
     }
 
-    store(&settings, &mut findings).await;
+    check_store(&settings, &mut findings).await;
     let git = Git::within(Path::new("/"))
         .text(&["--version"])
         .await
@@ -77,32 +77,32 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 
     let machine = runner::survey(&settings.runner)
         .await
-        .map(|words| ((), words));
+        .map(|message| ((), message));
     findings.check(
         "devices",
         machine,
         "Check the vendor's tool, the container engine, and the [runner] table.",
     );
 
-    mail(&settings, &mut findings).await;
+    check_mail(&settings, &mut findings).await;
     print(&findings.text)?;
     Ok(Verdict::of(!findings.failed))
 }
 
-async fn github(app: &App, settings: &Settings, findings: &mut Findings) {
+async fn check_github(app: &App, settings: &Settings, findings: &mut Findings) {
     let known = app
         .info()
         .await
         .map(|info| (info, format!("GitHub knows it as {}", info.slug)))
         .map_err(Into::into);
-    let mend = "Check GITHUB_API_URL, that the key is this App's, and this machine's clock.";
-    let Some(info) = findings.check("App", known, mend) else {
+    let remedy = "Check GITHUB_API_URL, that the key is this App's, and this machine's clock.";
+    let Some(info) = findings.check("App", known, remedy) else {
         return;
     };
 
-    let mend = "Add them under Permissions & events in the App's settings.";
+    let remedy = "Add them under Permissions & events in the App's settings.";
     let missing = missing_permissions(settings, &info.permissions);
-    findings.lacking("permissions", &missing, mend);
+    findings.check_none_missing("permissions", &missing, remedy);
 
     // GitHub sends the events of its own check runs to an App without being asked.
     let missing: Vec<String> = requirements::EVENTS
@@ -110,7 +110,7 @@ async fn github(app: &App, settings: &Settings, findings: &mut Findings) {
         .filter(|event| **event != "check_suite" && !info.events.iter().any(|own| own == *event))
         .map(ToString::to_string)
         .collect();
-    findings.lacking("events", &missing, mend);
+    findings.check_none_missing("events", &missing, remedy);
 
     check_installations(app, settings, findings).await;
     check_repositories(app, settings, findings).await;
@@ -135,19 +135,19 @@ async fn check_installations(app: &App, settings: &Settings, findings: &mut Find
     let listed = async {
         let all = app.installations().await?;
         anyhow::ensure!(!all.is_empty(), "there are none");
-        let words = text::count(all.len(), "installation");
-        Ok((all, words))
+        let message = text::count(all.len(), "installation");
+        Ok((all, message))
     };
-    let mend = "Install the App from its page on GitHub.";
-    let Some(installations) = findings.check("installations", listed.await, mend) else {
+    let remedy = "Install the App from its page on GitHub.";
+    let Some(installations) = findings.check("installations", listed.await, remedy) else {
         return;
     };
 
-    let mend = "An owner must accept the App's new permissions in the installation's settings.";
+    let remedy = "An owner must accept the App's new permissions in the installation's settings.";
     for installation in installations {
         let owner = installation.account.unwrap_or_default().login;
         let missing = missing_permissions(settings, &installation.permissions);
-        findings.lacking(&format!("permissions on {owner}"), &missing, mend);
+        findings.check_none_missing(&format!("permissions on {owner}"), &missing, remedy);
     }
 }
 
@@ -167,12 +167,12 @@ async fn check_repositories(app: &App, settings: &Settings, findings: &mut Findi
             let branch = app.find_repo(name).await?.info().await?.default_branch;
             Ok(((), format!("{name} is there, with the branch {branch}")))
         };
-        let mend = format!("Create {name}, and install the App on it.");
-        findings.check(what, reached.await, &mend);
+        let remedy = format!("Create {name}, and install the App on it.");
+        findings.check(what, reached.await, &remedy);
     }
 
     if settings.backup_repos().is_empty() {
-        findings.say(
+        findings.add(
             "⚠️",
             "backup repository",
             "none is set, so merged results stay in the store. Set BENCHWARDEN_BACKUP_REPO.",
@@ -180,7 +180,7 @@ async fn check_repositories(app: &App, settings: &Settings, findings: &mut Findi
     }
 }
 
-async fn store(settings: &Settings, findings: &mut Findings) {
+async fn check_store(settings: &Settings, findings: &mut Findings) {
     let tried = async {
         runner::private_folder(&settings.data_dir)?;
         let database = serve::open_database(settings).await?;
@@ -193,16 +193,16 @@ async fn store(settings: &Settings, findings: &mut Findings) {
         Ok((risks, format!("{backend} can be read and written")))
     };
 
-    let mend = "Check REDIS_URL, or that BENCHWARDEN_DATA_DIR is writable.";
-    let risks = findings.check("store", tried.await, mend);
+    let remedy = "Check REDIS_URL, or that BENCHWARDEN_DATA_DIR is writable.";
+    let risks = findings.check("store", tried.await, remedy);
     for risk in risks.unwrap_or_default() {
-        findings.say("⚠️", "store", risk);
+        findings.add("⚠️", "store", risk);
     }
 }
 
-async fn mail(settings: &Settings, findings: &mut Findings) {
+async fn check_mail(settings: &Settings, findings: &mut Findings) {
     let Some(mailer) = Mailer::new(settings).transpose() else {
-        return findings.say(
+        return findings.add(
             "⏭️",
             "mail",
             "SMTP_URL is not set, so nights are not mailed",

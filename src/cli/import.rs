@@ -113,17 +113,17 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     };
 
     if args.from_backup {
-        import.backups(&mut settings).await?;
+        import.import_backups(&mut settings).await?;
     }
     for path in &args.paths {
-        import.path(path, Path::new("")).await?;
+        import.import_path(path, Path::new("")).await?;
     }
 
     import.report()
 }
 
 /// The file with this name in a folder, in any letter case.
-fn beside(folder: &Path, name: &str) -> Option<PathBuf> {
+fn find_in(folder: &Path, name: &str) -> Option<PathBuf> {
     let mut entries = Path::new(".").join(folder).read_dir().ok()?.flatten();
     entries
         .find(|entry| entry.file_name().eq_ignore_ascii_case(name))
@@ -159,12 +159,12 @@ impl Import {
     }
 
     /// With git, which takes one request where the API would take one for each run.
-    async fn backups(&mut self, settings: &mut Settings) -> anyhow::Result<()> {
+    async fn import_backups(&mut self, settings: &mut Settings) -> anyhow::Result<()> {
         let credentials = serve::credentials(settings)?;
-        let hint = "the App's credentials are not set; set them, or clone the backup repository and import that folder";
+        let no_credentials = "the App's credentials are not set; set them, or clone the backup repository and import that folder";
         let app = App::new(
             &settings.github.api,
-            credentials.context(hint)?,
+            credentials.context(no_credentials)?,
             Clock::system(),
         )?;
         ensure!(
@@ -196,7 +196,7 @@ impl Import {
             fetch
                 .await
                 .with_context(|| format!("cannot fetch {name}"))?;
-            self.path(&scratch.path().join(name.as_str()), scratch.path())
+            self.import_path(&scratch.path().join(name.as_str()), scratch.path())
                 .await?;
         }
 
@@ -204,10 +204,10 @@ impl Import {
     }
 
     /// Messages leave out `hidden` from the start of a path.
-    async fn path(&mut self, path: &Path, hidden: &Path) -> anyhow::Result<()> {
+    async fn import_path(&mut self, path: &Path, hidden: &Path) -> anyhow::Result<()> {
         if path == Path::new("-") {
             return self
-                .stream("standard input", BufReader::new(std::io::stdin()))
+                .import_stream("standard input", BufReader::new(std::io::stdin()))
                 .await;
         }
 
@@ -223,8 +223,8 @@ impl Import {
             let named = entry.depth() == 0 && !file.is_dir();
             let in_history = name.ends_with(".jsonl") && file.iter().any(|part| part == "history");
             let folder = file.parent().unwrap_or(file);
-            let is_migraphx =
-                name == migraphx::RESULTS && (!named || beside(folder, migraphx::COMMIT).is_some());
+            let is_migraphx = name == migraphx::RESULTS
+                && (!named || find_in(folder, migraphx::COMMIT).is_some());
 
             if !named && !entry.file_type().is_file() {
                 continue;
@@ -235,19 +235,19 @@ impl Import {
 
             if is_migraphx {
                 let reading = self
-                    .migraphx(file, folder)
+                    .read_migraphx(file, folder)
                     .unwrap_or_else(|error| unreadable(&error));
                 let locate = |file: Option<&str>| {
                     let path = folder.join(file.unwrap_or(migraphx::RESULTS));
                     path.display().to_string()
                 };
-                self.take(reading, locate).await?;
+                self.import_reading(reading, locate).await?;
             } else if named || in_history || name == "data.js" {
                 let opened =
                     File::open(file).with_context(|| format!("cannot read {}", shown.display()))?;
-                self.stream(&shown.display().to_string(), BufReader::new(opened))
+                self.import_stream(&shown.display().to_string(), BufReader::new(opened))
                     .await?;
-            } else if name == migraphx::COMMIT && beside(folder, migraphx::RESULTS).is_none() {
+            } else if name == migraphx::COMMIT && find_in(folder, migraphx::RESULTS).is_none() {
                 self.importer.notes.insert(format!(
                     "{} has no {}",
                     folder.display(),
@@ -264,11 +264,11 @@ impl Import {
         Ok(())
     }
 
-    fn migraphx(&self, results: &Path, folder: &Path) -> anyhow::Result<Reading> {
+    fn read_migraphx(&self, results: &Path, folder: &Path) -> anyhow::Result<Reading> {
         let commit =
-            beside(folder, migraphx::COMMIT).context("there is no commit.txt beside it")?;
+            find_in(folder, migraphx::COMMIT).context("there is no commit.txt beside it")?;
         let commit = read_text(&commit)?;
-        let rocm = beside(folder, migraphx::ROCM)
+        let rocm = find_in(folder, migraphx::ROCM)
             .map(|file| read_text(&file))
             .transpose()?
             .unwrap_or_default();
@@ -286,7 +286,7 @@ impl Import {
         Ok(migraphx::read(&files, &self.target))
     }
 
-    async fn stream(&mut self, name: &str, mut input: impl BufRead) -> anyhow::Result<()> {
+    async fn import_stream(&mut self, name: &str, mut input: impl BufRead) -> anyhow::Result<()> {
         let mut bytes = Vec::new();
         let by_line = input.fill_buf()?.starts_with(b"{\"format\"");
         for number in 1.. {
@@ -313,13 +313,13 @@ impl Import {
                 reading = exchange::read(&text::decode(&bytes), &self.target);
             }
 
-            self.take(reading, |_| name.to_owned()).await?;
+            self.import_reading(reading, |_| name.to_owned()).await?;
         }
 
         Ok(())
     }
 
-    async fn take(
+    async fn import_reading(
         &mut self,
         reading: Reading,
         file: impl Fn(Option<&str>) -> String,

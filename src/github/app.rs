@@ -30,7 +30,7 @@ pub struct Credentials {
 }
 
 /// An installation, and some of its repositories.
-type Readable = (u64, Vec<RepoId>);
+type ReadScope = (u64, Vec<RepoId>);
 
 pub struct App {
     pub id: u64,
@@ -38,7 +38,7 @@ pub struct App {
     client: Client,
     info: OnceCell<AppInfo>,
     installations: Mutex<HashMap<u64, Client>>,
-    readers: Mutex<HashMap<Readable, Arc<Tokens>>>,
+    read_tokens: Mutex<HashMap<ReadScope, Arc<Tokens>>>,
 }
 
 struct Signer {
@@ -130,19 +130,19 @@ impl App {
             client: Client::new(api_url, None, clock)?.acting_as(0, Arc::new(signer)),
             info: OnceCell::new(),
             installations: Mutex::default(),
-            readers: Mutex::default(),
+            read_tokens: Mutex::default(),
         })
     }
 
     pub async fn info(&self) -> Result<&AppInfo> {
         self.info
-            .get_or_try_init(|| self.client.get_once("/app"))
+            .get_or_try_init(|| self.client.get_uncached("/app"))
             .await
     }
 
     pub async fn installations(&self) -> Result<Vec<Installation>> {
         self.client
-            .list_once("/app/installations", |page| page)
+            .list_uncached("/app/installations", |page| page)
             .await
     }
 
@@ -157,7 +157,7 @@ impl App {
 
     pub async fn payload(&self, delivery: u64) -> Result<Value> {
         let path = format!("/app/hook/deliveries/{delivery}");
-        let mut details: Value = self.client.get_once(&path).await?;
+        let mut details: Value = self.client.get_uncached(&path).await?;
         Ok(details["request"]["payload"].take())
     }
 
@@ -221,7 +221,7 @@ impl App {
 
         let scope = json!({"repository_ids": repos, "permissions": {"contents": "read"}});
         let tokens = {
-            let mut known = self.readers.lock();
+            let mut known = self.read_tokens.lock();
             known
                 .entry((installation, repos))
                 .or_insert_with(|| self.tokens(installation, scope))

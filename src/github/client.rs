@@ -22,9 +22,9 @@ use super::{Error, Result};
 use crate::clock::Clock;
 use crate::model::text;
 
-const DEADLINE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 64 << 20;
-const CACHED_ANSWERS: usize = 4096;
+const MAX_CACHED_RESPONSES: usize = 4096;
 const MAX_PAGES: usize = 1000;
 
 #[async_trait]
@@ -87,7 +87,7 @@ impl Client {
             octocrab,
             base: api_url.to_owned(),
             clock,
-            cache: Mutex::new(LruCache::new(CACHED_ANSWERS)),
+            cache: Mutex::new(LruCache::new(MAX_CACHED_RESPONSES)),
         };
 
         Ok(Self {
@@ -138,7 +138,7 @@ impl Client {
     }
 
     /// For what is named by a commit's id, and so cannot change.
-    pub(super) async fn get_fixed<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    pub(super) async fn get_immutable<T: DeserializeOwned + Clone + Send + Sync + 'static>(
         &self,
         path: &str,
     ) -> Result<T> {
@@ -146,7 +146,7 @@ impl Client {
     }
 
     /// For answers that are too large to keep.
-    pub(super) async fn get_once<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub(super) async fn get_uncached<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         json(path, &self.send(Method::GET, path, None, None).await?.body)
     }
 
@@ -165,14 +165,17 @@ impl Client {
 
     /// For lists that grow at their end. A full last page keeps its tag when a further one
     /// appears, so the cache would hide what is new.
-    pub(super) async fn list_once<P: DeserializeOwned, T>(
+    pub(super) async fn list_uncached<P: DeserializeOwned, T>(
         &self,
         path: &str,
         items: impl Fn(P) -> Vec<T>,
     ) -> Result<Vec<T>> {
         let page = |path: String| async move {
-            let answer = self.send(Method::GET, &path, None, None).await?;
-            Ok((json(&path, &answer.body)?, self.next_page(&answer.headers)))
+            let response = self.send(Method::GET, &path, None, None).await?;
+            Ok((
+                json(&path, &response.body)?,
+                self.next_page(&response.headers),
+            ))
         };
         pages(path, items, page).await
     }
@@ -185,12 +188,12 @@ impl Client {
     ) -> Result<Vec<T>> {
         let wanted = &wanted;
         let page = |path: String| async move {
-            let answer = self.send(Method::GET, &path, None, None).await?;
-            let items: Vec<T> = json(&path, &answer.body)?;
+            let response = self.send(Method::GET, &path, None, None).await?;
+            let items: Vec<T> = json(&path, &response.body)?;
             if !items.iter().all(wanted) {
                 return Ok((items, None));
             }
-            Ok((items, self.next_page(&answer.headers)))
+            Ok((items, self.next_page(&response.headers)))
         };
 
         let keep_wanted = |items: Vec<T>| items.into_iter().filter(wanted).collect();
@@ -228,17 +231,17 @@ impl Client {
         }
 
         let etag = cached.as_ref().and_then(|cached| cached.etag.clone());
-        let answer = self.send(Method::GET, path, None, etag).await?;
-        let next = self.next_page(&answer.headers);
-        if answer.status == StatusCode::NOT_MODIFIED
+        let response = self.send(Method::GET, path, None, etag).await?;
+        let next = self.next_page(&response.headers);
+        if response.status == StatusCode::NOT_MODIFIED
             && let Some((value, known_next)) = cached.as_ref().and_then(reuse)
         {
             return Ok((value, next.or(known_next)));
         }
 
-        let value: T = json(path, &answer.body)?;
+        let value: T = json(path, &response.body)?;
         let fresh = Cached {
-            etag: answer.headers.get(ETAG).cloned(),
+            etag: response.headers.get(ETAG).cloned(),
             next: next.clone(),
             value: Arc::new(value.clone()),
         };
@@ -281,18 +284,18 @@ impl Client {
         let request = format!("{method} {shown}");
         let mut renewed = false;
 
-        let answer = loop {
+        let response = loop {
             if let Some(wait) = self.pause() {
                 return Err(Error::Paused(wait));
             }
 
             let token = self.auth.token().await?;
             let exchange = tokio::time::timeout(
-                DEADLINE,
+                REQUEST_TIMEOUT,
                 self.exchange(&method, path, body, etag.clone(), token.as_ref()),
             )
             .await;
-            let answer = exchange
+            let response = exchange
                 .map_err(|_| {
                     Error::Unavailable(format!("GitHub did not answer {request} in time"))
                 })?
@@ -304,19 +307,19 @@ impl Client {
                 })?;
 
             let Some(token) = token else {
-                break answer;
+                break response;
             };
-            if answer.status != StatusCode::UNAUTHORIZED {
-                break answer;
+            if response.status != StatusCode::UNAUTHORIZED {
+                break response;
             }
             let can_renew = self.auth.reject(&token).await;
             if !can_renew || renewed {
-                break answer;
+                break response;
             }
             renewed = true;
         };
 
-        if let Some(remaining) = answer
+        if let Some(remaining) = response
             .headers
             .get("x-ratelimit-remaining")
             .and_then(|left| left.to_str().ok()?.parse().ok())
@@ -324,37 +327,37 @@ impl Client {
             *self.remaining.lock() = Some(remaining);
         }
 
-        if answer.status.is_success() || answer.status == StatusCode::NOT_MODIFIED {
-            return Ok(answer);
+        if response.status.is_success() || response.status == StatusCode::NOT_MODIFIED {
+            return Ok(response);
         }
 
-        Err(self.handle_failure(request, &answer))
+        Err(self.handle_failure(request, &response))
     }
 
     /// Returns the error for a response that is no success. If the response signals a rate limit, this also starts the pause.
-    fn handle_failure(&self, request: String, answer: &Answer) -> Error {
+    fn handle_failure(&self, request: String, response: &Answer) -> Error {
         #[derive(Default, Deserialize)]
         struct Body {
             message: String,
         }
 
-        let body: Body = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let body: Body = serde_json::from_slice(&response.body).unwrap_or_default();
         let mut message = text::shorten(&text::one_line(&body.message), 300).into_owned();
 
         let now = self.clock().now().as_second();
-        if let Some(wait) = asked_pause(answer.status, &answer.headers, &message, now) {
+        if let Some(wait) = rate_limit_pause(response.status, &response.headers, &message, now) {
             self.pause_for(wait);
             return Error::Paused(wait);
         }
 
-        let status = answer.status.as_u16();
+        let status = response.status.as_u16();
         if matches!(status, 401 | 408 | 500..) {
             let message = format!("GitHub answered {request} with {status}: {message}");
             return Error::Unavailable(message);
         }
 
         if status == 403
-            && let Some(needs) = answer.headers.get("x-accepted-github-permissions")
+            && let Some(needs) = response.headers.get("x-accepted-github-permissions")
             && let Ok(needs) = needs.to_str()
         {
             message = format!("{message} (it needs {needs})");
@@ -448,7 +451,7 @@ fn json<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
 }
 
 /// The signs of a rate limit, in the order in which GitHub says to test them.
-fn asked_pause(
+fn rate_limit_pause(
     status: StatusCode,
     headers: &HeaderMap,
     message: &str,
@@ -484,7 +487,7 @@ mod tests {
             .map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap()))
             .collect();
 
-        asked_pause(
+        rate_limit_pause(
             StatusCode::from_u16(status).unwrap(),
             &headers,
             message,

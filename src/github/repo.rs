@@ -81,7 +81,7 @@ impl Repo {
         let path = format!("{}/git/ref/heads/{}", self.root, path(branch));
         match self.client.get::<Reference>(&path).await {
             Err(error) if error.status() == Some(409) => Ok(None),
-            answer => Ok(optional(answer)?.map(|reference| reference.object.sha)),
+            response => Ok(optional(response)?.map(|reference| reference.object.sha)),
         }
     }
 
@@ -111,7 +111,7 @@ impl Repo {
 
     pub async fn commit(&self, sha: &Sha) -> Result<Commit> {
         let path = format!("{}/git/commits/{sha}", self.root);
-        let commit: GitCommit = self.client.get_fixed(&path).await?;
+        let commit: GitCommit = self.client.get_immutable(&path).await?;
         Ok(commit.named(sha.clone()))
     }
 
@@ -142,7 +142,7 @@ impl Repo {
             let path = format!("{}/pulls/{number}/files", self.root);
             let listed = self
                 .client
-                .list_once(&path, |page: Vec<ChangedFile>| page)
+                .list_uncached(&path, |page: Vec<ChangedFile>| page)
                 .await;
             files = refusal_as_none(listed)?.filter(|files| files.len() < MAX_PULL_FILES);
         }
@@ -158,7 +158,7 @@ impl Repo {
 
     async fn compare(&self, base: &Sha, head: &Sha) -> Result<Option<Compared>> {
         let path = format!("{}/compare/{base}...{head}?per_page=1", self.root);
-        optional(self.client.get_fixed(&path).await)
+        optional(self.client.get_immutable(&path).await)
     }
 
     /// None if there is no such file. The inner error says why one cannot be had.
@@ -178,7 +178,7 @@ impl Repo {
         }
 
         let path = format!("{}/contents/{}?ref={commit}", self.root, path(file));
-        let contents = optional(self.client.get_fixed(&path).await)?;
+        let contents = optional(self.client.get_immutable(&path).await)?;
 
         Ok(contents.map(|contents| match contents {
             Contents::File {
@@ -201,7 +201,7 @@ impl Repo {
         }
 
         let path = format!("{}/git/trees/{commit}?recursive=1", self.root);
-        let tree: Tree = self.client.get_once(&path).await?;
+        let tree: Tree = self.client.get_uncached(&path).await?;
         if tree.truncated {
             return Ok(None);
         }
@@ -218,9 +218,9 @@ impl Repo {
         }
 
         let path = format!("{}/collaborators/{}/permission", self.root, segment(login));
-        let answer = self.client.get::<Permission>(&path).await;
+        let response = self.client.get::<Permission>(&path).await;
 
-        Ok(refusal_as_none(answer)?.is_some_and(|granted| {
+        Ok(refusal_as_none(response)?.is_some_and(|granted| {
             matches!(granted.permission.as_str(), "admin" | "maintain" | "write")
         }))
     }
@@ -339,7 +339,7 @@ impl Repo {
         };
         let path = format!("{}/issues/{number}/comments", self.root);
         self.client
-            .list_once(&path, |page: Vec<Comment>| {
+            .list_uncached(&path, |page: Vec<Comment>| {
                 page.into_iter().filter(own).collect()
             })
             .await

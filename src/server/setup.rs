@@ -32,7 +32,7 @@ pub struct Setup {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct StoredCredentials {
     id: u64,
     pem: String,
     webhook_secret: String,
@@ -45,7 +45,11 @@ pub fn load(data_dir: &Path) -> anyhow::Result<Option<Credentials>> {
         return Ok(None);
     }
 
-    let read = || anyhow::Ok(serde_json::from_slice::<Saved>(&std::fs::read(&path)?)?);
+    let read = || {
+        anyhow::Ok(serde_json::from_slice::<StoredCredentials>(
+            &std::fs::read(&path)?,
+        )?)
+    };
     let saved = read().with_context(|| format!("cannot read {}", path.display()))?;
     Ok(Some(Credentials {
         id: saved.id,
@@ -61,7 +65,7 @@ fn save(data_dir: &Path, credentials: &Credentials) -> anyhow::Result<()> {
         pem,
         webhook_secret,
     } = credentials;
-    let saved = Saved {
+    let saved = StoredCredentials {
         id: *id,
         pem: pem.expose_secret().to_owned(),
         webhook_secret: webhook_secret.expose_secret().to_owned(),
@@ -88,7 +92,7 @@ impl Setup {
     }
 }
 
-fn open<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Result<&'a Setup> {
+fn authorize<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Result<&'a Setup> {
     let already_done =
         || HttpError::user(StatusCode::NOT_FOUND, "The App has been set up already.");
     let Some(setup) = &server.setup else {
@@ -121,16 +125,16 @@ fn manifest(services: &Services, owner: &str) -> Value {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Start {
+pub struct StartQuery {
     token: String,
     org: String,
 }
 
 pub async fn start(
     State(server): Shared,
-    Query(Start { token, org }): Query<Start>,
+    Query(StartQuery { token, org }): Query<StartQuery>,
 ) -> Result<Markup> {
-    let setup = open(&server, &token, |setup| &setup.token)?;
+    let setup = authorize(&server, &token, |setup| &setup.token)?;
     let services = &server.services;
     let org = org.trim();
     if !org.is_empty() && format!("{org}/app").parse::<RepoName>().is_err() {
@@ -204,19 +208,19 @@ pub async fn start(
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Finish {
+pub struct FinishQuery {
     code: String,
     state: String,
 }
 
 pub async fn finish(
     State(server): Shared,
-    Query(Finish { code, state }): Query<Finish>,
+    Query(FinishQuery { code, state }): Query<FinishQuery>,
 ) -> Result<Markup> {
-    let setup = open(&server, &state, |setup| &setup.state)?;
+    let setup = authorize(&server, &state, |setup| &setup.state)?;
     let _guard = setup.registering.lock().await;
     // Another request may have registered the App while this one waited for the lock.
-    open(&server, &state, |setup| &setup.state)?;
+    authorize(&server, &state, |setup| &setup.state)?;
 
     let registrar = server.clone();
     // GitHub hands the key over once, so this must finish even if the browser goes away.

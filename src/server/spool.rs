@@ -8,11 +8,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Nearly every real delivery is smaller.
-const IN_MEMORY: usize = 128 << 10;
+const MAX_IN_MEMORY_BYTES: usize = 128 << 10;
 
 /// glibc gives a block back to the system only if it is over 32 MiB. A smaller one would stay with
 /// each thread that had read a body. Pages that are never written cost nothing.
-const ROOM: usize = 33 << 20;
+const READ_BUFFER_BYTES: usize = 33 << 20;
 
 /// One large body is in memory at a time.
 static READING: Semaphore = Semaphore::const_new(1);
@@ -28,7 +28,7 @@ impl Spool {
     /// The file has no name, so it is gone with the spool, and after a crash.
     pub async fn push(&mut self, bytes: &[u8], folder: &Path) -> std::io::Result<()> {
         self.length += bytes.len();
-        if self.length > IN_MEMORY && self.file.is_none() {
+        if self.length > MAX_IN_MEMORY_BYTES && self.file.is_none() {
             let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(folder)?);
             file.write_all(&std::mem::take(&mut self.memory)).await?;
             self.file = Some(file);
@@ -50,7 +50,7 @@ impl Spool {
         file.flush().await?;
         let permit = READING.acquire().await?;
         let mut file = file.into_std().await;
-        let mut bytes = Vec::with_capacity(ROOM);
+        let mut bytes = Vec::with_capacity(READ_BUFFER_BYTES);
         tokio::task::block_in_place(|| file.rewind().and_then(|()| file.read_to_end(&mut bytes)))?;
         Ok((bytes, Some(permit)))
     }

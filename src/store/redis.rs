@@ -27,7 +27,7 @@ const KEYS: [&str; 3] = [
     "{benchwarden}:order",
 ];
 /// For connecting and answering together. GitHub waits 10 s for a delivery's answer.
-const TIMEOUT: Duration = Duration::from_secs(4);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 static GET: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
@@ -92,41 +92,41 @@ impl Redis {
 
     /// After any failure the connection is made anew. A stalled socket, or one to a server that
     /// has become a read-only replica, would otherwise be kept for ever.
-    async fn ask<T>(
+    async fn request<T>(
         &self,
-        ask: impl AsyncFnOnce(&mut MultiplexedConnection) -> ::redis::RedisResult<T>,
+        request: impl AsyncFnOnce(&mut MultiplexedConnection) -> ::redis::RedisResult<T>,
     ) -> anyhow::Result<T> {
         let shared = self.connection.lock().clone();
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None);
 
-        let asked = async {
+        let attempt = async {
             let connection = shared
                 .get_or_try_init(|| {
                     self.client
                         .get_multiplexed_async_connection_with_config(&config)
                 })
                 .await?;
-            ask(&mut connection.clone()).await
+            request(&mut connection.clone()).await
         };
 
-        let answer = tokio::time::timeout(TIMEOUT, asked)
+        let result = tokio::time::timeout(REQUEST_TIMEOUT, attempt)
             .await
             .context("Redis did not answer in time")
-            .and_then(|answer| answer.context("Redis failed"));
+            .and_then(|result| result.context("Redis failed"));
         let mut current = self.connection.lock();
 
-        if answer.is_err() && Arc::ptr_eq(&current, &shared) {
+        if result.is_err() && Arc::ptr_eq(&current, &shared) {
             *current = Connection::default();
             *self.failed_at.lock() = Some(self.clock.instant());
         }
 
-        answer
+        result
     }
 
     async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> anyhow::Result<T> {
-        self.ask(async |connection| call.invoke_async(connection).await)
+        self.request(async |connection| call.invoke_async(connection).await)
             .await
     }
 
@@ -139,25 +139,26 @@ impl Redis {
         let mut range = ::redis::cmd(command);
         range.arg((KEYS[2], first, last, "LIMIT", 0, limit));
         let keys: Vec<String> = self
-            .ask(async |connection| range.query_async(connection).await)
+            .request(async |connection| range.query_async(connection).await)
             .await?;
         if keys.is_empty() {
             return Ok(Some(Vec::new()));
         }
 
-        let mut both = ::redis::pipe();
-        both.atomic().add_command(range);
-        both.cmd("HMGET")
+        let mut transaction = ::redis::pipe();
+        transaction.atomic().add_command(range);
+        transaction
+            .cmd("HMGET")
             .arg(KEYS[1])
             .arg(&keys)
             .cmd("HMGET")
             .arg(KEYS[0])
             .arg(&keys);
 
-        let (again, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) = self
-            .ask(async |connection| both.query_async(connection).await)
+        let (keys_now, versions, values): (Vec<String>, Fields<i64>, Fields<Vec<u8>>) = self
+            .request(async |connection| transaction.query_async(connection).await)
             .await?;
-        if again != keys {
+        if keys_now != keys {
             return Ok(None);
         }
 
@@ -241,7 +242,7 @@ impl Backend for Redis {
     /// Hosted services refuse `CONFIG`, but answer `INFO`.
     async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
         let info: String = self
-            .ask(async |connection| ::redis::cmd("INFO").query_async(connection).await)
+            .request(async |connection| ::redis::cmd("INFO").query_async(connection).await)
             .await?;
         let field = |name: &str| {
             info.lines()

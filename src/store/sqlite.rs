@@ -16,12 +16,12 @@ use super::{Backend, Batch, Record, Scan, Version};
 
 const MAX_BATCHES_AT_ONCE: usize = 512;
 
-type Read = Box<dyn FnOnce(&Connection) + Send>;
-type Write = (Batch, oneshot::Sender<anyhow::Result<bool>>);
+type ReadRequest = Box<dyn FnOnce(&Connection) + Send>;
+type WriteRequest = (Batch, oneshot::Sender<anyhow::Result<bool>>);
 
 pub struct Sqlite {
-    reads: mpsc::Sender<Read>,
-    writes: mpsc::Sender<Write>,
+    reads: mpsc::Sender<ReadRequest>,
+    writes: mpsc::Sender<WriteRequest>,
 }
 
 impl Sqlite {
@@ -38,8 +38,8 @@ impl Sqlite {
         let mut writer = connect()?;
         writer.execute_batch("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, version INTEGER NOT NULL, value BLOB NOT NULL) STRICT")?;
         let reader = connect()?;
-        let (reads, to_read) = mpsc::channel::<Read>();
-        let (writes, to_write) = mpsc::channel::<Write>();
+        let (reads, to_read) = mpsc::channel::<ReadRequest>();
+        let (writes, to_write) = mpsc::channel::<WriteRequest>();
         std::thread::Builder::new()
             .name("store-read".into())
             .spawn(move || to_read.iter().for_each(|read| read(&reader)))?;
@@ -55,11 +55,11 @@ impl Sqlite {
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let request: Read = Box::new(move |connection| drop(reply.send(read(connection))));
+        let (reply, receiver) = oneshot::channel();
+        let request: ReadRequest = Box::new(move |connection| drop(reply.send(read(connection))));
         drop(self.reads.send(request));
 
-        answer
+        receiver
             .await
             .context("the store has stopped")?
             .context("the store cannot be read")
@@ -67,7 +67,7 @@ impl Sqlite {
 }
 
 /// This is the writing thread. It takes the batches that are waiting as one group, and tells each sender the outcome once the group is on disk.
-fn write_in_groups(connection: &mut Connection, requests: &mpsc::Receiver<Write>) {
+fn write_in_groups(connection: &mut Connection, requests: &mpsc::Receiver<WriteRequest>) {
     while let Ok(first) = requests.recv() {
         let mut group = vec![first];
         group.extend(requests.try_iter().take(MAX_BATCHES_AT_ONCE));
@@ -83,7 +83,7 @@ fn write_in_groups(connection: &mut Connection, requests: &mpsc::Receiver<Write>
     }
 }
 
-fn write(connection: &mut Connection, group: &[Write]) -> rusqlite::Result<Vec<bool>> {
+fn write(connection: &mut Connection, group: &[WriteRequest]) -> rusqlite::Result<Vec<bool>> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let applied = group
         .iter()
@@ -156,8 +156,8 @@ impl Backend for Sqlite {
     }
 
     async fn commit(&self, batch: Batch) -> anyhow::Result<bool> {
-        let (reply, answer) = oneshot::channel();
+        let (reply, receiver) = oneshot::channel();
         drop(self.writes.send((batch, reply)));
-        answer.await.context("the store has stopped")?
+        receiver.await.context("the store has stopped")?
     }
 }

@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::layout::{Within, figure, headings, moment, table, with_unit};
+use super::layout::{RepoLinks, figure, headings, moment, table, with_unit};
 use super::{Site, chart, home};
 use crate::model::text;
 use crate::plan::Gate;
@@ -28,7 +28,7 @@ pub async fn show(
     let site = Site::new(&server, &viewer);
     let repo = server.history_of(&owner, &name, &viewer).await?;
     let about = services.catalog.repository(&repo).await?;
-    let within = site.within(&server, &repo).await?;
+    let repo_links = site.repo_links(&server, &repo).await?;
     let branch = services.trends.branch(&repo, &about, &selection).await?;
     let pulls = if viewer.sees(&repo) {
         services.catalog.open_pulls(&repo).await?
@@ -36,13 +36,13 @@ pub async fn show(
         Vec::new()
     };
 
-    let list = List {
-        within: &within,
+    let list = BenchmarkList {
+        repo_links: &repo_links,
         selection: &selection,
         branch: &branch,
     };
     let content = html! {
-        (nights(&about, &within))
+        (nights(&about, &repo_links))
         @if about.branches.is_empty() {
             p {
                 "There is no history yet. "
@@ -55,7 +55,7 @@ pub async fn show(
         }
         @if !pulls.is_empty() {
             h2 { "Open pull requests" }
-            (open_pulls(&pulls, &within))
+            (open_pulls(&pulls, &repo_links))
         }
     };
 
@@ -85,13 +85,13 @@ pub async fn workbook(
     Ok((headers, bytes))
 }
 
-fn nights(about: &Repository, within: &Within) -> Markup {
+fn nights(about: &Repository, repo_links: &RepoLinks) -> Markup {
     html! {
         p {
             @if about.last_night.is_some() { "Last night: " }
             (home::last_night(about))
             @if about.last_night.is_some() {
-                " · " a href=(within.to("/workbook", &[])) { "Workbook" }
+                " · " a href=(repo_links.to("/workbook", &[])) { "Workbook" }
             }
             @if let Some(at) = about.next_night {
                 " " span.muted { "The next night is at " (moment(at)) "." }
@@ -100,20 +100,20 @@ fn nights(about: &Repository, within: &Within) -> Markup {
     }
 }
 
-struct List<'a> {
-    within: &'a Within,
+struct BenchmarkList<'a> {
+    repo_links: &'a RepoLinks,
     selection: &'a Selection,
     branch: &'a Branch,
 }
 
-fn word(value: impl serde::Serialize) -> String {
+fn query_value(value: impl serde::Serialize) -> String {
     json!(value).as_str().unwrap_or_default().to_owned()
 }
 
-impl List<'_> {
+impl BenchmarkList<'_> {
     fn link(&self, sort: Sort, order: Order, page: usize) -> String {
-        let sort = word(sort);
-        let order = word(order);
+        let sort = query_value(sort);
+        let order = query_value(order);
         let page = page.to_string();
         let query = [
             ("branch", self.branch.branch.as_str()),
@@ -123,7 +123,7 @@ impl List<'_> {
             ("page", &page),
         ];
 
-        self.within.to("", &query)
+        self.repo_links.to("", &query)
     }
 
     fn search(&self, about: &Repository) -> Markup {
@@ -143,9 +143,9 @@ impl List<'_> {
                     input type="search" name="q" value=(self.selection.q)
                         placeholder="name, parameter or stage";
                 }
-                input type="hidden" name="sort" value=(word(self.selection.sort));
-                input type="hidden" name="order" value=(word(self.selection.order));
-                @if let Some(key) = &self.within.key {
+                input type="hidden" name="sort" value=(query_value(self.selection.sort));
+                input type="hidden" name="order" value=(query_value(self.selection.order));
+                @if let Some(key) = &self.repo_links.key {
                     input type="hidden" name="key" value=(key);
                 }
                 button { "Show" }
@@ -229,7 +229,7 @@ impl List<'_> {
     fn row(&self, benchmark: &Benchmark) -> Markup {
         let label = &benchmark.label;
         let link = self
-            .within
+            .repo_links
             .to(&format!("/benchmarks/{}", benchmark.id), &[]);
         let is_stale = benchmark.values.last() == Some(&None);
 
@@ -263,7 +263,7 @@ impl List<'_> {
     }
 }
 
-fn open_pulls(pulls: &[OpenPull], within: &Within) -> Markup {
+fn open_pulls(pulls: &[OpenPull], repo_links: &RepoLinks) -> Markup {
     let state = |gate| match gate {
         Gate::Waiting => "⏳ waiting",
         Gate::Running => "⏳ running",
@@ -275,7 +275,7 @@ fn open_pulls(pulls: &[OpenPull], within: &Within) -> Markup {
 
     let rows = html! {
         @for pull in pulls {
-            @let link = within.to(&format!("/pulls/{}", pull.number), &[]);
+            @let link = repo_links.to(&format!("/pulls/{}", pull.number), &[]);
             tr {
                 th scope="row" { a href=(link) { "#" (pull.number) } }
                 td { (pull.branch) }

@@ -22,13 +22,13 @@ struct Scale {
 }
 
 impl Scale {
-    /// It spans at least `least` of the values' size, so that noise does not look like a mountain.
-    fn of(values: impl Iterator<Item = f64>, least: f64) -> Self {
+    /// It spans at least `min_span` of the values' size, so that noise does not look like a mountain.
+    fn of(values: impl Iterator<Item = f64>, min_span: f64) -> Self {
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| {
             (low.min(value), high.max(value))
         });
         let middle = low.midpoint(high);
-        let half = ((high / 2.0 - low / 2.0) * 1.15).max(middle.abs() * least / 2.0);
+        let half = ((high / 2.0 - low / 2.0) * 1.15).max(middle.abs() * min_span / 2.0);
         let half = if half > 0.0 { half } else { 1.0 };
         Self {
             low: middle - half,
@@ -112,10 +112,10 @@ pub fn sparkline(values: &[Option<f64>]) -> Markup {
         .next()
         .zip(values.iter().flatten().last());
 
-    let said = ends
+    let description = ends
         .map(|(first, last)| format!("From {} to {}", words::number(*first), words::number(*last)));
     html! {
-        svg.spark role="img" aria-label=[said] {
+        svg.spark role="img" aria-label=[description] {
             (stretched(html! { polyline.line points=(points(placed())) {} }))
             @if let Some((x, y)) = placed().next_back() {
                 circle.dot cx=(percent(x)) cy=(percent(y)) r="2.5" {}
@@ -136,9 +136,9 @@ pub fn samples(base: &[f64], head: &[f64]) -> Markup {
         }
     };
 
-    let said = format!("{} of the base and {} of the head", base.len(), head.len());
+    let description = format!("{} of the base and {} of the head", base.len(), head.len());
     html! {
-        svg.spark role="img" aria-label=(said) {
+        svg.spark role="img" aria-label=(description) {
             @for (values, class, y) in [(base, "ring", "28%"), (head, "dot", "72%")] {
                 @for value in spread(values) {
                     circle class=(class) cx=(percent(scale.share(value))) cy=(y) r="2.5" {}
@@ -174,7 +174,7 @@ pub fn trend(trend: &Trend) -> Markup {
     );
 
     let place = |(at, value): (usize, f64)| (x(at as f64, runs), scale.y(value));
-    let said = format!(
+    let description = format!(
         "{} over {runs} runs. The tables below have its figures.",
         shifts::name(&trend.label)
     );
@@ -186,7 +186,7 @@ pub fn trend(trend: &Trend) -> Markup {
 
     html! {
         figure.chart {
-            svg role="img" aria-label=(said) {
+            svg role="img" aria-label=(description) {
                 (value_axis(&scale))
                 (date_axis(&trend.runs))
                 (change_marks(trend))

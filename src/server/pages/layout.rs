@@ -17,13 +17,13 @@ pub struct Site {
 }
 
 /// Makes the links into one repository's history.
-pub struct Within {
+pub struct RepoLinks {
     base: String,
     /// For a viewer who came by a signed link.
     pub key: Option<String>,
 }
 
-impl Within {
+impl RepoLinks {
     pub fn to(&self, path: &str, query: &[(&str, &str)]) -> String {
         let pairs = query
             .iter()
@@ -58,13 +58,13 @@ impl Site {
     }
 
     /// Only for a viewer who has been let in to some page of this repository.
-    pub async fn within(&self, server: &Server, repo: &RepoRecord) -> Result<Within> {
+    pub async fn repo_links(&self, server: &Server, repo: &RepoRecord) -> Result<RepoLinks> {
         let key = if repo.private && !self.admin {
             Some(server.services.links.sign(Scope::History(repo.id)).await?)
         } else {
             None
         };
-        Ok(Within {
+        Ok(RepoLinks {
             base: self.to(&format!("/repos/{}", repo.name)),
             key,
         })

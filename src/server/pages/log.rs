@@ -48,14 +48,14 @@ pub async fn whole(State(server): Shared, path: RunPath, viewer: Viewer) -> Resu
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Following {
+pub struct LiveQuery {
     paused: bool,
 }
 
 pub async fn live(
     State(server): Shared,
     path: RunPath,
-    Query(Following { paused }): Query<Following>,
+    Query(LiveQuery { paused }): Query<LiveQuery>,
     viewer: Viewer,
 ) -> Result<impl IntoResponse> {
     let (view, run, log) = find(&server, path, &viewer).await?;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use axum::extract::{Path, State};
 use maud::{Markup, html};
 
-use super::layout::{Within, headings, table};
+use super::layout::{RepoLinks, headings, table};
 use super::{Site, SubjectPath, chart, log};
 use crate::model::{Kind, Side, StageKey, text};
 use crate::query::benchmark_id;
@@ -19,8 +19,8 @@ use crate::view::View;
 
 const TAIL_LINES: usize = 15;
 /// The rows of a table that show their samples, and the samples of a side that are listed.
-const SAMPLED_ROWS: usize = 500;
-const LISTED_SAMPLES: usize = 100;
+const MAX_SAMPLED_ROWS: usize = 500;
+const MAX_LISTED_SAMPLES: usize = 100;
 
 pub async fn show(
     State(server): Shared,
@@ -30,7 +30,7 @@ pub async fn show(
     let services = &server.services;
     let site = Site::new(&server, &viewer);
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
-    let within = site.within(&server, &repo).await?;
+    let repo_links = site.repo_links(&server, &repo).await?;
     let about = services.catalog.repository(&repo).await?;
     let view = services
         .views
@@ -54,7 +54,7 @@ pub async fn show(
     let facts = &pipeline.facts;
     let page = Page {
         view: &view,
-        within: &within,
+        repo_links: &repo_links,
         tracked: about.stage_keys(&facts.base_branch).collect(),
     };
 
@@ -77,7 +77,7 @@ pub async fn show(
         @for kind in Kind::ALL { (page.results(kind)) }
     };
 
-    let trail = html! { a href=(within.to("", &[])) { "Trends of " (view.repo.name) } };
+    let trail = html! { a href=(repo_links.to("", &[])) { "Trends of " (view.repo.name) } };
     Ok(site.page_below(&trail, &view.title(), &content))
 }
 
@@ -115,7 +115,7 @@ fn pass_mark(passed: Option<bool>) -> &'static str {
 
 struct Page<'a> {
     view: &'a View,
-    within: &'a Within,
+    repo_links: &'a RepoLinks,
     /// The stages that have a history on the base branch.
     tracked: HashSet<StageKey>,
 }
@@ -181,7 +181,7 @@ impl Page<'_> {
         let has_base = facts.purpose().has_base();
         let has_figures = lines.iter().any(|line| line.figures.is_some());
         let tracked = self.tracked.contains(&outcome.stage_key());
-        let samples = outcome.samples(&lines[..lines.len().min(SAMPLED_ROWS)]);
+        let samples = outcome.samples(&lines[..lines.len().min(MAX_SAMPLED_ROWS)]);
 
         let trend_link = |line: &Line| {
             if !tracked {
@@ -199,7 +199,7 @@ impl Page<'_> {
                 &line.id,
                 metric,
             );
-            Some(self.within.to(&format!("/benchmarks/{id}"), &[]))
+            Some(self.repo_links.to(&format!("/benchmarks/{id}"), &[]))
         };
 
         let rows = html! {
@@ -278,7 +278,7 @@ fn side_samples(side: Side, values: &[f64]) -> Markup {
 
     let listed: Vec<String> = values
         .iter()
-        .take(LISTED_SAMPLES)
+        .take(MAX_LISTED_SAMPLES)
         .map(|value| words::number(*value))
         .collect();
     let unlisted = values.len() - listed.len();

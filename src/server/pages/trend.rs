@@ -3,7 +3,7 @@
 use axum::extract::{Path, Query, State};
 use maud::{Markup, html};
 
-use super::layout::{Within, figure, headings, moment, table, tile, with_unit};
+use super::layout::{RepoLinks, figure, headings, moment, table, tile, with_unit};
 use super::{Length, Site, chart};
 use crate::model::StageKey;
 use crate::model::point::Provenance;
@@ -23,7 +23,7 @@ pub async fn show(
 ) -> Result<Markup> {
     let site = Site::new(&server, &viewer);
     let repo = server.history_of(&owner, &name, &viewer).await?;
-    let within = site.within(&server, &repo).await?;
+    let repo_links = site.repo_links(&server, &repo).await?;
     let missing = format!("This benchmark is not in the last {runs} runs of its branch.");
     let trend = server
         .services
@@ -43,7 +43,7 @@ pub async fn show(
             (tile("Noise", &figure(trend.noise, words::noise)))
             (tile("Runs shown", &trend.runs.len().to_string()))
         }
-        (choices(&trend, &id, runs, &within))
+        (choices(&trend, &id, runs, &repo_links))
         (chart::trend(&trend))
         p.muted {
             "The band is twice the noise on each side of the level. "
@@ -64,7 +64,7 @@ pub async fn show(
     };
 
     let trail = html! {
-        a href=(within.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
+        a href=(repo_links.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
         " · " (StageKey::new(&trend.stage, trend.testbed.as_ref()))
     };
     let title = format!("{} {}", shifts::name(label), label.id.params_text());
@@ -72,9 +72,9 @@ pub async fn show(
 }
 
 /// Renders the links that show another number of runs, or another metric of the same row.
-fn choices(trend: &Trend, id: &str, runs: usize, within: &Within) -> Markup {
+fn choices(trend: &Trend, id: &str, runs: usize, repo_links: &RepoLinks) -> Markup {
     let link = |id: &str, runs: usize| {
-        within.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
+        repo_links.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
     };
     let is_long = trend.has_earlier_runs || trend.runs.len() > LENGTHS[0];
 
