@@ -69,6 +69,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     }
 
     check_store(&settings, &mut findings).await;
+
     let git = Git::within(Path::new("/"))
         .text(&["--version"])
         .await

@@ -11,7 +11,6 @@ use walkdir::WalkDir;
 use super::{Verdict, print, read_text, serve};
 use crate::clock::Clock;
 use crate::config::settings::Settings;
-
 use crate::exchange::{self, Item, Reading, Target, lines, migraphx};
 use crate::github::App;
 use crate::model::{Problem, RepoName, Testbed, text};
@@ -161,7 +160,8 @@ impl Import {
     /// With git, which takes one request where the API would take one for each run.
     async fn import_backups(&mut self, settings: &mut Settings) -> anyhow::Result<()> {
         let credentials = serve::credentials(settings)?;
-        let no_credentials = "the App's credentials are not set; set them, or clone the backup repository and import that folder";
+        let no_credentials = "the App's credentials are not set; set them, \
+            or clone the backup repository and import that folder";
         let app = App::new(
             &settings.github.api,
             credentials.context(no_credentials)?,

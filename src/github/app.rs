@@ -175,6 +175,7 @@ impl App {
         struct Page {
             repositories: Vec<Repository>,
         }
+
         self.installation(installation)
             .list("/installation/repositories", |page: Page| page.repositories)
             .await
@@ -182,7 +183,6 @@ impl App {
 
     pub fn installation(&self, installation: u64) -> Client {
         let mut known = self.installations.lock();
-
         known
             .entry(installation)
             .or_insert_with(|| {

@@ -72,6 +72,7 @@ impl MetricsReport {
             own.deliveries,
         );
         registry.register("sweeps", "Sweeps that were completed", own.sweeps);
+
         registry.register(
             "failed_looks",
             "Reconciliations and tasks that failed and will be repeated",
@@ -82,6 +83,7 @@ impl MetricsReport {
             "Stored records that were skipped because they cannot be decoded",
             own.unreadable_records,
         );
+
         registry.register(
             "device_seconds",
             "Device time on first measurements, on re-runs, and saved",

@@ -84,7 +84,12 @@ pub async fn advance(
 
     for run in &plan.start {
         let spec = &run.spec;
-        tracing::info!(stage = spec.recipe.stage, commit = spec.head.sha.short(), run = %run.id, "queued");
+        tracing::info!(
+            stage = spec.recipe.stage,
+            commit = spec.head.sha.short(),
+            run = %run.id,
+            "queued"
+        );
         tx.enqueue(run, &cx.repo.name);
     }
     commands::write_receipts(cx, &mut tx, &requests, &plan.answers, &facts.head.sha);

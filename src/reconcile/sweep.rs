@@ -73,6 +73,7 @@ impl Sweeper {
                     self.wait_after(&error, failures)
                 }
             };
+
             is_urgent = tokio::time::timeout(wait, self.intake.installations_changed())
                 .await
                 .is_ok();

@@ -47,6 +47,7 @@ impl Spool {
         let Some(mut file) = self.file else {
             return Ok((self.memory, None));
         };
+
         file.flush().await?;
         let permit = READING.acquire().await?;
         let mut file = file.into_std().await;

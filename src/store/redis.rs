@@ -39,8 +39,10 @@ static GET: LazyLock<Script> = LazyLock::new(|| {
 static SCAN: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local found = {}
-        for at, key in ipairs(redis.call(ARGV[1], KEYS[3], ARGV[2], ARGV[3], 'LIMIT', 0, ARGV[4])) do
-          found[at] = {key, redis.call('HGET', KEYS[2], key), ARGV[5] == '1' and '' or redis.call('HGET', KEYS[1], key)}
+        for at, key in ipairs(redis.call(ARGV[1], KEYS[3], ARGV[2], ARGV[3], 'LIMIT', 0, \
+            ARGV[4])) do
+          found[at] = {key, redis.call('HGET', KEYS[2], key), \
+            ARGV[5] == '1' and '' or redis.call('HGET', KEYS[1], key)}
         end
         return found",
     )
@@ -57,9 +59,11 @@ static COMMIT: LazyLock<Script> = LazyLock::new(|| {
         for at = writes, #ARGV, 2 do
           local key, value = ARGV[at], ARGV[at + 1]
           if value == '' then
-            redis.call('HDEL', KEYS[1], key) redis.call('HDEL', KEYS[2], key) redis.call('ZREM', KEYS[3], key)
+            redis.call('HDEL', KEYS[1], key) redis.call('HDEL', KEYS[2], key) \
+            redis.call('ZREM', KEYS[3], key)
           else
-            redis.call('HSET', KEYS[1], key, value) redis.call('HSET', KEYS[2], key, ARGV[1]) redis.call('ZADD', KEYS[3], 0, key)
+            redis.call('HSET', KEYS[1], key, value) redis.call('HSET', KEYS[2], key, ARGV[1]) \
+            redis.call('ZADD', KEYS[3], 0, key)
           end
         end
         return 1",
@@ -115,8 +119,8 @@ impl Redis {
             .await
             .context("Redis did not answer in time")
             .and_then(|result| result.context("Redis failed"));
-        let mut current = self.connection.lock();
 
+        let mut current = self.connection.lock();
         if result.is_err() && Arc::ptr_eq(&current, &shared) {
             *current = Connection::default();
             *self.failed_at.lock() = Some(self.clock.instant());

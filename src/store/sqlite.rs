@@ -30,20 +30,25 @@ impl Sqlite {
             let connection = Connection::open(path)?;
             connection.busy_timeout(Duration::from_secs(5))?;
             connection.execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216",
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+                 PRAGMA journal_size_limit = 16777216",
             )?;
             anyhow::Ok(connection)
         };
 
         let mut writer = connect()?;
-        writer.execute_batch("CREATE TABLE IF NOT EXISTS records (key TEXT PRIMARY KEY, version INTEGER NOT NULL, value BLOB NOT NULL) STRICT")?;
+        writer.execute_batch(
+            "CREATE TABLE IF NOT EXISTS records \
+             (key TEXT PRIMARY KEY, version INTEGER NOT NULL, value BLOB NOT NULL) STRICT",
+        )?;
         let reader = connect()?;
+
         let (reads, to_read) = mpsc::channel::<ReadRequest>();
-        let (writes, to_write) = mpsc::channel::<WriteRequest>();
         std::thread::Builder::new()
             .name("store-read".into())
             .spawn(move || to_read.iter().for_each(|read| read(&reader)))?;
 
+        let (writes, to_write) = mpsc::channel::<WriteRequest>();
         std::thread::Builder::new()
             .name("store-write".into())
             .spawn(move || write_in_groups(&mut writer, &to_write))?;
@@ -108,10 +113,13 @@ fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
         match value {
             Some(value) => connection
                 .prepare_cached(
-                    "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET version = ?2, value = ?3",
+                    "INSERT INTO records VALUES (?1, ?2, ?3) \
+                     ON CONFLICT (key) DO UPDATE SET version = ?2, value = ?3",
                 )?
                 .execute(params![key, batch.version.0, value])?,
-            None => connection.prepare_cached("DELETE FROM records WHERE key = ?")?.execute([key])?,
+            None => connection
+                .prepare_cached("DELETE FROM records WHERE key = ?")?
+                .execute([key])?,
         };
     }
 
@@ -143,7 +151,8 @@ impl Backend for Sqlite {
         let value = if scan.keys_only { "x''" } else { "value" };
         let order = if scan.backwards { "DESC" } else { "ASC" };
         let sql = format!(
-            "SELECT key, version, {value} FROM records WHERE key >= ? AND key < ? ORDER BY key {order} LIMIT ?"
+            "SELECT key, version, {value} FROM records WHERE key >= ? AND key < ? \
+             ORDER BY key {order} LIMIT ?"
         );
 
         self.read(move |connection| {

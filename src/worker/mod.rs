@@ -216,6 +216,7 @@ impl Worker {
         if may_cut_short {
             return None;
         }
+
         lease
             .until
             .duration_since(self.state.clock().now())

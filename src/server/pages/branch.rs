@@ -29,6 +29,7 @@ pub async fn show(
     let repo = server.history_of(&owner, &name, &viewer).await?;
     let about = services.catalog.repository(&repo).await?;
     let repo_links = site.repo_links(&server, &repo).await?;
+
     let branch = services.trends.branch(&repo, &about, &selection).await?;
     let pulls = if viewer.sees(&repo) {
         services.catalog.open_pulls(&repo).await?
@@ -74,6 +75,7 @@ pub async fn workbook(
         .last_workbook(repo.id)
         .await?
         .ok_or_else(HttpError::not_found)?;
+
     let headers = [
         (header::CONTENT_TYPE, WORKBOOK_TYPE.to_owned()),
         (

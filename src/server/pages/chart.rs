@@ -27,6 +27,7 @@ impl Scale {
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| {
             (low.min(value), high.max(value))
         });
+
         let middle = low.midpoint(high);
         let half = ((high / 2.0 - low / 2.0) * 1.15).max(middle.abs() * min_span / 2.0);
         let half = if half > 0.0 { half } else { 1.0 };

@@ -24,6 +24,7 @@ pub async fn show(
     let site = Site::new(&server, &viewer);
     let repo = server.history_of(&owner, &name, &viewer).await?;
     let repo_links = site.repo_links(&server, &repo).await?;
+
     let missing = format!("This benchmark is not in the last {runs} runs of its branch.");
     let trend = server
         .services
@@ -63,8 +64,9 @@ pub async fn show(
         }
     };
 
+    let branch_link = repo_links.to("", &[("branch", &trend.branch)]);
     let trail = html! {
-        a href=(repo_links.to("", &[("branch", &trend.branch)])) { (repo.name) " · " (trend.branch) }
+        a href=(branch_link) { (repo.name) " · " (trend.branch) }
         " · " (StageKey::new(&trend.stage, trend.testbed.as_ref()))
     };
     let title = format!("{} {}", shifts::name(label), label.id.params_text());

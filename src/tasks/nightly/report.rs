@@ -175,6 +175,7 @@ fn backup_files(folder: &str, branches: &[View]) -> BTreeMap<String, Bytes> {
                 "branch": branch,
                 "run": backup::without_output(outcome),
             });
+
             let path = format!(
                 "{folder}/{}/{}.json",
                 file_name(branch),
