@@ -30,6 +30,8 @@ impl Findings {
         self.text += &format!("{mark} {what}: {}\n", text::one_line(message));
     }
 
+    /// Notes the outcome of one check, with the remedy if it failed. Returns the value that it
+    /// found.
     fn check<T>(
         &mut self,
         what: &str,
@@ -117,7 +119,8 @@ async fn check_github(app: &App, settings: &Settings, findings: &mut Findings) {
     check_repositories(app, settings, findings).await;
 }
 
-/// Lists the permissions that these settings need and that have not been granted. Permission to write includes permission to read.
+/// Lists the permissions that these settings need and that have not been granted. Permission to
+/// write includes permission to read.
 fn missing_permissions(settings: &Settings, granted: &BTreeMap<String, String>) -> Vec<String> {
     let is_missing = |(name, level): &(&str, &str)| {
         granted

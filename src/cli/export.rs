@@ -1,4 +1,4 @@
-//! `benchwarden export`.
+//! `benchwarden export` writes the history to standard output.
 
 use std::io::{BufWriter, ErrorKind, Write};
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! `benchwarden import`.
+//! `benchwarden import` brings history into the store from an export, another tool's results, or
+//! the backup.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -18,7 +19,7 @@ use crate::protocol::Source;
 use crate::runner::git::Git;
 use crate::state::transfer::{self, Importer};
 
-/// Of a file that is read whole, and of one line of an export, which is read line by line.
+/// This limits a file that is read whole, and one line of an export, which is read line by line.
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_PROBLEMS: usize = 100;
 
@@ -121,7 +122,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     import.report()
 }
 
-/// The file with this name in a folder, in any letter case.
+/// Finds the file with this name in a folder, in any letter case.
 fn find_in(folder: &Path, name: &str) -> Option<PathBuf> {
     let mut entries = Path::new(".").join(folder).read_dir().ok()?.flatten();
     entries
@@ -157,7 +158,8 @@ impl Import {
         Ok(Verdict::of(self.problems == 0))
     }
 
-    /// With git, which takes one request where the API would take one for each run.
+    /// Imports the history in each backup repository. It clones with git, which takes one request
+    /// where the API would take one for each run.
     async fn import_backups(&mut self, settings: &mut Settings) -> anyhow::Result<()> {
         let credentials = serve::credentials(settings)?;
         let no_credentials = "the App's credentials are not set; set them, \
@@ -203,7 +205,8 @@ impl Import {
         Ok(())
     }
 
-    /// Messages leave out `hidden` from the start of a path.
+    /// Imports a file, standard input, or what is recognised below a folder. Messages leave out
+    /// `hidden` from the start of a path.
     async fn import_path(&mut self, path: &Path, hidden: &Path) -> anyhow::Result<()> {
         if path == Path::new("-") {
             return self
@@ -286,6 +289,7 @@ impl Import {
         Ok(migraphx::read(&files, &self.target))
     }
 
+    /// Imports an export line by line, and any other input whole.
     async fn import_stream(&mut self, name: &str, mut input: impl BufRead) -> anyhow::Result<()> {
         let mut bytes = Vec::new();
         let by_line = input.fill_buf()?.starts_with(b"{\"format\"");
@@ -319,6 +323,8 @@ impl Import {
         Ok(())
     }
 
+    /// Stores what was read, counts it, and prints its problems. `file` turns the file that a
+    /// problem names into the path to show.
     async fn import_reading(
         &mut self,
         reading: Reading,

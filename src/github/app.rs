@@ -1,4 +1,4 @@
-//! The App's identity, and the tokens of its installations.
+//! Authenticates as the App, and mints the tokens of its installations.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ use super::{Client, Error, Repo, Result};
 use crate::clock::Clock;
 use crate::model::{RepoId, RepoName};
 
-/// A token lasts an hour. It is counted on our own clock, so GitHub's need not agree.
+/// A token lasts an hour, and is replaced once it is older than this. Its age is counted on our own
+/// clock, so GitHub's need not agree.
 const TOKEN_USE: Duration = Duration::from_secs(45 * 60);
 
 pub struct Credentials {
@@ -29,7 +30,7 @@ pub struct Credentials {
     pub webhook_secret: SecretString,
 }
 
-/// An installation, and some of its repositories.
+/// A read-only token is for one installation and these of its repositories.
 type ReadScope = (u64, Vec<RepoId>);
 
 pub struct App {
@@ -69,7 +70,8 @@ impl Auth for Signer {
 struct Tokens {
     app: Client,
     installation: u64,
-    /// What the tokens are narrowed to.
+    /// This is the body of the request for a token, which can narrow it to some repositories and
+    /// permissions.
     scope: Value,
     newest: tokio::sync::Mutex<Option<(SecretString, Instant)>>,
 }
@@ -112,7 +114,7 @@ impl Auth for Tokens {
 }
 
 impl App {
-    /// Needs no answer from GitHub, but signs once, since only that shows whether the key is one.
+    /// Makes no request to GitHub. It signs once, since only that shows whether the key is usable.
     pub fn new(api_url: &str, credentials: Credentials, clock: Clock) -> anyhow::Result<Self> {
         let unusable = "the App's private key is not an RSA key in PEM form";
         let key = EncodingKey::from_rsa_pem(credentials.pem.expose_secret().as_bytes())
@@ -146,7 +148,7 @@ impl App {
             .await
     }
 
-    /// Newest first.
+    /// Lists the App's webhook deliveries from this time on, newest first.
     pub async fn deliveries_since(&self, since: jiff::Timestamp) -> Result<Vec<Delivery>> {
         self.client
             .list_while("/app/hook/deliveries", |delivery: &Delivery| {
@@ -161,7 +163,7 @@ impl App {
         Ok(details["request"]["payload"].take())
     }
 
-    /// The requests that each installation has left this hour, as GitHub last said.
+    /// Returns how many requests each installation has left this hour, as GitHub last reported.
     pub fn quotas(&self) -> Vec<(u64, i64)> {
         self.installations
             .lock()
@@ -181,6 +183,7 @@ impl App {
             .await
     }
 
+    /// Returns the installation's client. All callers share its token and its rate limit.
     pub fn installation(&self, installation: u64) -> Client {
         let mut known = self.installations.lock();
         known
@@ -196,7 +199,8 @@ impl App {
         Repo::new(self.installation(installation), name)
     }
 
-    /// A repository that may belong to another installation, as a backup repository can.
+    /// Looks up the repository's installation first, because a backup repository may belong to
+    /// another one.
     pub async fn find_repo(&self, name: &RepoName) -> Result<Repo> {
         Ok(self.repo(self.installation_of(name).await?, name))
     }
@@ -207,8 +211,8 @@ impl App {
         Ok(installation.id)
     }
 
-    /// A token that reads the contents of these repositories and can do nothing else. With `renew`,
-    /// the last one is not handed out again.
+    /// Returns a token that reads the contents of these repositories and can do nothing else. With
+    /// `renew`, the last one is not handed out again.
     pub async fn read_token(
         &self,
         installation: u64,
@@ -244,7 +248,7 @@ impl App {
     }
 }
 
-/// The last step of the manifest flow: trades its code for the new App's credentials.
+/// Trades the manifest flow's code for the new App's credentials, which is that flow's last step.
 pub async fn register(api_url: &str, code: &str, clock: Clock) -> anyhow::Result<Registration> {
     let path = format!("/app-manifests/{}/conversions", super::repo::segment(code));
     Ok(Client::new(api_url, None, clock)?

@@ -1,4 +1,4 @@
-//! Requests, pages, rate limits and the cache of answers.
+//! Sends requests to GitHub. It follows pages, obeys rate limits, and caches responses.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -30,7 +30,8 @@ const MAX_PAGES: usize = 1000;
 #[async_trait]
 pub(super) trait Auth: Send + Sync {
     async fn token(&self) -> Result<Option<SecretString>>;
-    /// After a 401. Returns whether another token can be had.
+    /// Is called when GitHub has answered this token with 401. Returns whether another token can be
+    /// had.
     async fn reject(&self, _token: &SecretString) -> bool {
         false
     }
@@ -43,7 +44,7 @@ impl Auth for Option<SecretString> {
     }
 }
 
-/// What was made of an answer, which is far smaller than its JSON.
+/// The cache keeps the decoded value of a response, which is far smaller than its JSON.
 #[derive(Clone)]
 struct Cached {
     etag: Option<HeaderValue>,
@@ -64,11 +65,12 @@ struct Answer {
     body: Bytes,
 }
 
-/// One identity's way to GitHub. A rate limit pauses all of its requests, and nobody else's.
+/// A client makes requests as one identity. A rate limit pauses all of its requests, and nobody
+/// else's.
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<Transport>,
-    /// Keeps one installation's cached answers from another.
+    /// This is part of each cache key, so that one installation never sees another's responses.
     identity: u64,
     auth: Arc<dyn Auth>,
     paused_until: Arc<Mutex<Option<Instant>>>,
@@ -113,7 +115,7 @@ impl Client {
         &self.transport.clock
     }
 
-    /// How much longer GitHub wants to be left alone.
+    /// Returns how much longer requests must wait because of a rate limit, if they must.
     pub fn pause(&self) -> Option<Duration> {
         self.paused_until
             .lock()
@@ -129,7 +131,8 @@ impl Client {
         *until = (*until).max(Some(self.clock().instant() + wait));
     }
 
-    /// Asks whether the cached answer still holds, which costs no quota.
+    /// Reads a resource. If it is cached, GitHub is only asked whether it has changed, which costs
+    /// no quota.
     pub(super) async fn get<T: DeserializeOwned + Clone + Send + Sync + 'static>(
         &self,
         path: &str,
@@ -137,7 +140,8 @@ impl Client {
         Ok(self.fetch(path, true).await?.0)
     }
 
-    /// For what is named by a commit's id, and so cannot change.
+    /// Reads a resource that is named by a commit's id. It cannot change, so a cached copy is used
+    /// without a request.
     pub(super) async fn get_immutable<T: DeserializeOwned + Clone + Send + Sync + 'static>(
         &self,
         path: &str,
@@ -145,12 +149,12 @@ impl Client {
         Ok(self.fetch(path, false).await?.0)
     }
 
-    /// For answers that are too large to keep.
+    /// Reads a resource without the cache, for responses that are too large to keep.
     pub(super) async fn get_uncached<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         json(path, &self.send(Method::GET, path, None, None).await?.body)
     }
 
-    /// Every page. `items` takes a page's items out of it.
+    /// Reads every page of a list. `items` takes a page's items out of it.
     pub(super) async fn list<P, T>(&self, path: &str, items: impl Fn(P) -> Vec<T>) -> Result<Vec<T>>
     where
         P: DeserializeOwned + Clone + Send + Sync + 'static,
@@ -163,8 +167,8 @@ impl Client {
         .await
     }
 
-    /// For lists that grow at their end. A full last page keeps its tag when a further one
-    /// appears, so the cache would hide what is new.
+    /// Reads every page without the cache, for lists that grow at their end. A full last page keeps
+    /// its ETag when a further one appears, so the cache would hide what is new.
     pub(super) async fn list_uncached<P: DeserializeOwned, T>(
         &self,
         path: &str,
@@ -180,7 +184,7 @@ impl Client {
         pages(path, items, page).await
     }
 
-    /// Reads no page beyond the first item that is not `wanted`.
+    /// Returns the items that are `wanted`, and reads no page beyond the first item that is not.
     pub(super) async fn list_while<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -209,6 +213,8 @@ impl Client {
         json(path, &self.send(method, path, Some(body), None).await?.body)
     }
 
+    /// Reads one page through the cache, and returns it with the path of the next. With
+    /// `revalidate`, a cached page is used only if GitHub confirms its ETag.
     async fn fetch<T: DeserializeOwned + Clone + Send + Sync + 'static>(
         &self,
         path: &str,
@@ -249,7 +255,8 @@ impl Client {
         Ok((value, next))
     }
 
-    /// As a path below the API's base, so that the token goes to no other host.
+    /// Returns the next page as a path below the API's base, so that the token goes to no other
+    /// host.
     fn next_page(&self, headers: &HeaderMap) -> Option<String> {
         let link = headers
             .get(LINK)?
@@ -268,6 +275,9 @@ impl Client {
         Some(path.strip_prefix(&prefix).unwrap_or(path).to_owned())
     }
 
+    /// Makes one request, unless a rate limit has paused this client. After a 401 the token is
+    /// given up, and the request is repeated once with a new one. Any status other than a success
+    /// or 304 becomes an error.
     async fn send(
         &self,
         method: Method,
@@ -334,7 +344,8 @@ impl Client {
         Err(self.handle_failure(request, &response))
     }
 
-    /// Returns the error for a response that is no success. If the response signals a rate limit, this also starts the pause.
+    /// Returns the error for a response that is no success. If the response signals a rate limit,
+    /// this also starts the pause.
     fn handle_failure(&self, request: String, response: &Answer) -> Error {
         #[derive(Default, Deserialize)]
         struct Body {
@@ -450,7 +461,8 @@ fn json<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
     })
 }
 
-/// The signs of a rate limit, in the order in which GitHub says to test them.
+/// Returns how long to pause if the response signals a rate limit. The signs are tested in the
+/// order that GitHub documents.
 fn rate_limit_pause(
     status: StatusCode,
     headers: &HeaderMap,

@@ -30,7 +30,8 @@ impl Repo {
         let mut entries = None;
         for _ in 0..RACES {
             let attempt = match self.tip(&branch).await? {
-                // An empty repository refuses every Git Data route, but takes a single file. The next round adds the others.
+                // An empty repository refuses every Git Data route, but takes a single file. The
+                // next round adds the others.
                 None => self.put_file(first_name, first_content, message).await,
                 Some(tip) => {
                     if entries.is_none() {
@@ -86,7 +87,8 @@ impl Repo {
             .map(drop)
     }
 
-    /// Returns the tree entries for these files. Short text goes into its entry, and anything else is uploaded as a blob first.
+    /// Returns the tree entries for these files. Short text goes into its entry, and anything else
+    /// is uploaded as a blob first.
     async fn entries(&self, files: &BTreeMap<String, Vec<u8>>) -> Result<Vec<Value>> {
         let mut entries = Vec::new();
         for (name, content) in files {

@@ -1,8 +1,8 @@
-//! The only module that talks to GitHub. octocrab carries the requests, but the types are our
-//! own and hold only the fields that are used, because GitHub's payloads outgrow strict ones.
+//! This is the only module that talks to GitHub. octocrab carries the requests, but the types are
+//! our own and hold only the fields that are used, because GitHub's payloads outgrow strict ones.
 //!
 //! Nothing here retries, except once with a new token after a 401. The worker retries from the
-//! store, where it can first look whether a write has already happened.
+//! store, where it can first check whether a write has already happened.
 
 mod app;
 mod client;
@@ -67,7 +67,7 @@ impl From<Error> for error::Error {
     }
 }
 
-/// Turns "not found" into None.
+/// Turns the error "not found" into `None`.
 pub fn optional<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_not_found() => Ok(None),

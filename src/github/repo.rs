@@ -1,4 +1,4 @@
-//! The routes below one repository.
+//! Calls the routes of GitHub's API that lie below one repository.
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
@@ -71,7 +71,8 @@ impl Repo {
             .await
     }
 
-    /// None if there is no such branch, or the repository is empty.
+    /// Returns the branch's newest commit, or `None` if there is no such branch or the repository
+    /// is empty.
     pub async fn tip(&self, branch: &str) -> Result<Option<Sha>> {
         #[derive(Clone, Deserialize)]
         struct Reference {
@@ -85,7 +86,7 @@ impl Repo {
         }
     }
 
-    /// The commit that a branch, tag or id names, if any.
+    /// Returns the commit that a branch, tag or id names, if there is one.
     pub async fn resolve(&self, name: &str) -> Result<Option<Sha>> {
         let path = format!("{}/commits/{}", self.root, path(name));
         let commit = refusal_as_none(self.client.get::<Object>(&path).await)?;
@@ -115,7 +116,7 @@ impl Repo {
         Ok(commit.named(sha.clone()))
     }
 
-    /// None if the commits share no history, or one of them is gone.
+    /// Returns `None` if the commits share no history, or if one of them is gone.
     pub async fn merge_base(&self, base: &Sha, head: &Sha) -> Result<Option<Commit>> {
         let Some(compared) = self.compare(base, head).await? else {
             return Ok(None);
@@ -124,7 +125,9 @@ impl Repo {
         Ok(Some(commit.named(sha)))
     }
 
-    /// Both names of a renamed file count. None where GitHub will not list them all.
+    /// Lists the paths that changed, with both names of a renamed file. If the comparison has too
+    /// many, the pull request's longer list is tried. Returns `None` where GitHub will not list
+    /// them all.
     pub async fn changed_files(
         &self,
         base: &Sha,
@@ -161,7 +164,8 @@ impl Repo {
         optional(self.client.get_immutable(&path).await)
     }
 
-    /// None if there is no such file. The inner error says why one cannot be had.
+    /// Reads a file at a commit, and returns `None` if there is no such file. The inner error says
+    /// why a path that exists cannot be read.
     pub async fn file(
         &self,
         commit: &Sha,
@@ -192,7 +196,7 @@ impl Repo {
         }))
     }
 
-    /// Every file of a commit. None if there are too many for GitHub to list.
+    /// Lists every file of a commit. Returns `None` if there are too many for GitHub to list.
     pub async fn files(&self, commit: &Sha) -> Result<Option<Vec<TreeEntry>>> {
         #[derive(Deserialize)]
         struct Tree {
@@ -210,7 +214,8 @@ impl Repo {
         Ok(Some(files.collect()))
     }
 
-    /// A refusal, as for a login that is no user, means no.
+    /// Returns whether this user may write to the repository. If GitHub refuses to say, as it does
+    /// for a login that is no user, the user may not.
     pub async fn may_write(&self, login: &str) -> Result<bool> {
         #[derive(Clone, Deserialize)]
         struct Permission {
@@ -225,13 +230,15 @@ impl Repo {
         }))
     }
 
-    /// Newest first. The combined status would be shorter, but does not say who wrote each.
+    /// Lists a commit's statuses, newest first. The combined status would be shorter, but does not
+    /// say who wrote each.
     pub async fn statuses(&self, commit: &str) -> Result<Vec<CommitStatus>> {
         let path = format!("{}/commits/{}/statuses", self.root, segment(commit));
         self.client.list(&path, |page| page).await
     }
 
-    /// All of them, since with the default filter an old pass hides a re-run that is under way.
+    /// Lists all of a commit's check runs, because with GitHub's default filter an old pass hides a
+    /// re-run that is under way.
     pub async fn check_runs(&self, commit: &str) -> Result<Vec<CheckRun>> {
         #[derive(Clone, Deserialize)]
         struct Page {
@@ -243,6 +250,8 @@ impl Repo {
         self.client.list(&path, |page: Page| page.check_runs).await
     }
 
+    /// Puts a commit's statuses and check runs into the one form that the planner reads. Those
+    /// written by `own_login` are marked as this App's.
     pub fn passes(
         statuses: &[CommitStatus],
         checks: &[CheckRun],
@@ -329,7 +338,7 @@ impl Repo {
             .id)
     }
 
-    /// The comments that `login` wrote, oldest first.
+    /// Lists the comments that `login` wrote, oldest first.
     pub async fn comments_by(&self, number: u64, login: &str) -> Result<Vec<Comment>> {
         let own = |comment: &Comment| {
             comment
@@ -379,7 +388,8 @@ impl Repo {
             .map(drop)
     }
 
-    /// Those of today and yesterday, newest first. GitHub drops a job that has waited for a day.
+    /// Lists the workflow's dispatched runs of today and yesterday, newest first. GitHub drops a
+    /// job that has waited for a day.
     pub async fn dispatched_runs(&self, workflow: &str) -> Result<Vec<WorkflowRun>> {
         #[derive(Clone, Deserialize)]
         struct Page {

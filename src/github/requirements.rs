@@ -1,5 +1,5 @@
-//! What the App must be allowed, and must hear of. The set-up page asks for it, and `doctor` checks
-//! it.
+//! Lists the permissions and events that the App needs. The set-up page asks for them, and `doctor`
+//! checks them.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub const EVENTS: [&str; 8] = [
     "status",
 ];
 
-/// The least that these settings need.
+/// Returns the smallest set of permissions that these settings need.
 pub fn permissions(settings: &Settings) -> BTreeMap<&'static str, &'static str> {
     let contents = if settings.writes_contents() {
         "write"

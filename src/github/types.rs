@@ -1,5 +1,5 @@
-//! The fields of GitHub's objects that benchwarden uses. Whatever has been seen to be null or
-//! absent is optional.
+//! These types hold the fields of GitHub's objects that benchwarden uses. Whatever has been seen to
+//! be null or absent is optional.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ pub struct AppInfo {
 }
 
 impl AppInfo {
-    /// The author of the App's comments and statuses.
+    /// Returns the login under which the App's comments and statuses appear.
     pub fn login(&self) -> String {
         format!("{}[bot]", self.slug)
     }
@@ -74,7 +74,7 @@ pub struct Pull {
     #[serde(default)]
     labels: Vec<Label>,
     pub updated_at: Timestamp,
-    /// Lists have this but not `merged`.
+    /// GitHub's lists of pull requests have this field, but lack `merged`.
     pub merged_at: Option<Timestamp>,
     pub merged: Option<bool>,
     pub merge_commit_sha: Option<String>,
@@ -102,11 +102,11 @@ pub struct Head {
     #[serde(rename = "ref")]
     pub branch: String,
     pub sha: Sha,
-    /// None for a fork that has been deleted.
+    /// This is `None` if the fork has been deleted.
     pub repo: Option<Identified>,
 }
 
-/// Its `sha` is left out, because that is neither the branch's tip nor the merge base.
+/// The base's `sha` is left out, because it is neither the branch's tip nor the merge base.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Base {
     #[serde(rename = "ref")]
@@ -136,7 +136,8 @@ struct Signature {
 }
 
 impl GitCommit {
-    /// A commit's date is whatever its author's clock said, and may be none at all.
+    /// Makes a [`Commit`] with this id. Its date is whatever its author's clock said, so one that
+    /// is missing or before 1970 becomes the Unix epoch.
     pub fn named(self, sha: Sha) -> Commit {
         let date = self
             .committer
@@ -213,11 +214,11 @@ pub struct WorkflowRun {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Delivery {
     pub id: u64,
-    /// The same for every attempt.
+    /// This is the same for every attempt to deliver one event.
     pub guid: String,
     pub event: String,
     pub action: Option<String>,
-    /// 0 where no answer came.
+    /// This is 0 if the server did not answer.
     pub status_code: u16,
     pub delivered_at: Timestamp,
 }

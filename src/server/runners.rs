@@ -1,5 +1,5 @@
-//! The route that remote runners call. It hands each call to the same code that the built-in runner
-//! calls.
+//! Serves the route that remote runners call. It hands each call to the same code that the built-in
+//! runner calls.
 
 use std::time::Duration;
 

@@ -24,9 +24,10 @@ use crate::token::{random_token, same_secret};
 const FILE: &str = "app.json";
 
 pub struct Setup {
-    /// In the printed link.
+    /// This secret is in the link that the server prints when it starts.
     token: String,
-    /// Goes to GitHub and back, and ties the answer to a form that this server gave out.
+    /// This secret goes to GitHub and back, and ties the answer to a form that this server gave
+    /// out.
     state: String,
     registering: tokio::sync::Mutex<()>,
 }
@@ -38,7 +39,7 @@ struct StoredCredentials {
     webhook_secret: String,
 }
 
-/// The credentials that the set-up page stored, if it has.
+/// Returns the credentials that the set-up page stored, if it has stored any.
 pub fn load(data_dir: &Path) -> anyhow::Result<Option<Credentials>> {
     let path = data_dir.join(FILE);
     if !path.exists() {
@@ -58,7 +59,8 @@ pub fn load(data_dir: &Path) -> anyhow::Result<Option<Credentials>> {
     }))
 }
 
-/// A temporary file is for its owner alone from the start, and the rename makes it all or nothing.
+/// Stores the credentials through a temporary file. Only its owner can read that from the start,
+/// and the rename makes the write all or nothing.
 fn save(data_dir: &Path, credentials: &Credentials) -> anyhow::Result<()> {
     let Credentials {
         id,
@@ -92,6 +94,8 @@ impl Setup {
     }
 }
 
+/// Lets a request in only if the App has yet to be set up and `given` is the secret that `secret`
+/// picks.
 fn authorize<'a>(server: &'a Server, given: &str, secret: fn(&Setup) -> &str) -> Result<&'a Setup> {
     let already_done =
         || HttpError::user(StatusCode::NOT_FOUND, "The App has been set up already.");
@@ -251,7 +255,8 @@ pub async fn finish(
     Ok(Site::anonymous(&server).page("The App is registered", &content))
 }
 
-/// Returns the page that installs the App.
+/// Fetches the new App's credentials, stores them, and starts to use them. Returns the address of
+/// the page that installs the App.
 async fn register(services: &Services, code: &str) -> anyhow::Result<String> {
     let urls = &services.settings.github;
     let registration = github::register(&urls.api, code, services.clock.clone()).await?;

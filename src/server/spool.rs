@@ -7,14 +7,15 @@ use std::path::Path;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Nearly every real delivery is smaller.
+/// A larger body goes to a file. Nearly every real delivery is smaller.
 const MAX_IN_MEMORY_BYTES: usize = 128 << 10;
 
-/// glibc gives a block back to the system only if it is over 32 MiB. A smaller one would stay with
-/// each thread that had read a body. Pages that are never written cost nothing.
+/// A body is read back into a buffer of this size, because glibc gives a block back to the system
+/// only if it is over 32 MiB. A smaller one would stay with each thread that had read a body. Pages
+/// that are never written cost nothing.
 const READ_BUFFER_BYTES: usize = 33 << 20;
 
-/// One large body is in memory at a time.
+/// This lets only one large body be in memory at a time.
 static READING: Semaphore = Semaphore::const_new(1);
 
 #[derive(Default)]
@@ -25,7 +26,8 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// The file has no name, so it is gone with the spool, and after a crash.
+    /// Appends to the body, and moves it to a file in `folder` once it is large. The file has no
+    /// name, so it is gone with the spool, and after a crash.
     pub async fn push(&mut self, bytes: &[u8], folder: &Path) -> std::io::Result<()> {
         self.length += bytes.len();
         if self.length > MAX_IN_MEMORY_BYTES && self.file.is_none() {
@@ -42,7 +44,8 @@ impl Spool {
         Ok(())
     }
 
-    /// Keep the permit for as long as the bytes.
+    /// Returns the whole body. A large one comes with a permit, which the caller must keep for as
+    /// long as the bytes.
     pub async fn into_bytes(self) -> anyhow::Result<(Vec<u8>, Option<SemaphorePermit<'static>>)> {
         let Some(mut file) = self.file else {
             return Ok((self.memory, None));

@@ -1,4 +1,4 @@
-//! The store in Redis, which several servers can share.
+//! Keeps the store in Redis, which several servers can share.
 //!
 //! Three keys hold everything: the values, their versions, and the sorted set that orders them.
 //! Each operation is one script or transaction, and so atomic. It needs one endpoint: no Sentinel,
@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 use super::{Backend, Batch, Record, Scan, Version};
 use crate::clock::Clock;
 
-/// The command that lists keys in order, and its two bounds.
+/// A range is the command that lists keys in order, and its two bounds.
 type Range = (&'static str, String, String);
-/// What `HMGET` answers.
+/// `HMGET` answers with one value for each field, which is `None` if the field is absent.
 type Fields<T> = Vec<Option<T>>;
 
 const KEYS: [&str; 3] = [
@@ -26,7 +26,7 @@ const KEYS: [&str; 3] = [
     "{benchwarden}:versions",
     "{benchwarden}:order",
 ];
-/// For connecting and answering together. GitHub waits 10 s for a delivery's answer.
+/// This limits connecting and answering together. GitHub waits 10 s for a delivery's answer.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 static GET: LazyLock<Script> = LazyLock::new(|| {
@@ -35,7 +35,7 @@ static GET: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Takes the command, its two bounds, the limit, and whether to leave the values out.
+/// This script takes the command, its two bounds, the limit, and whether to leave the values out.
 static SCAN: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local found = {}
@@ -48,8 +48,8 @@ static SCAN: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Takes the new version and the number of checks, then pairs of key and version, then pairs of
-/// key and value. An empty version or value stands for no record.
+/// This script takes the new version and the number of checks, then pairs of key and version, then
+/// pairs of key and value. An empty version or value stands for no record.
 static COMMIT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local writes = 3 + 2 * ARGV[2]
@@ -70,7 +70,7 @@ static COMMIT: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-/// Those who need it at the same time share one attempt to connect.
+/// Callers that need a connection at the same time share one attempt to connect.
 type Connection = Arc<tokio::sync::OnceCell<MultiplexedConnection>>;
 
 pub struct Redis {
@@ -81,7 +81,7 @@ pub struct Redis {
 }
 
 impl Redis {
-    /// Does not connect yet. No error shows the URL, which may hold a password.
+    /// Checks the URL, but does not connect yet. No error shows the URL, which may hold a password.
     pub fn new(url: &str, clock: Clock) -> anyhow::Result<Self> {
         let client = Client::open(url)
             .ok()
@@ -94,8 +94,9 @@ impl Redis {
         })
     }
 
-    /// After any failure the connection is made anew. A stalled socket, or one to a server that
-    /// has become a read-only replica, would otherwise be kept for ever.
+    /// Makes a request on the shared connection, which is replaced after any failure. A stalled
+    /// socket, or one to a server that has become a read-only replica, would otherwise be kept for
+    /// ever.
     async fn request<T>(
         &self,
         request: impl AsyncFnOnce(&mut MultiplexedConnection) -> ::redis::RedisResult<T>,
@@ -134,7 +135,8 @@ impl Redis {
             .await
     }
 
-    /// A script copies each value twice. None if the range changed between the two requests.
+    /// Scans with two plain requests, because a script copies each value twice. Returns `None` if
+    /// the range changed between them.
     async fn scan_unscripted(
         &self,
         (command, first, last): &Range,
@@ -243,7 +245,7 @@ impl Backend for Redis {
         *self.failed_at.lock()
     }
 
-    /// Hosted services refuse `CONFIG`, but answer `INFO`.
+    /// Reads the server's settings from `INFO`, because hosted services refuse `CONFIG`.
     async fn risks(&self) -> anyhow::Result<Vec<&'static str>> {
         let info: String = self
             .request(async |connection| ::redis::cmd("INFO").query_async(connection).await)

@@ -1,4 +1,4 @@
-//! The store in one SQLite file.
+//! Keeps the store in one SQLite file.
 //!
 //! One thread writes. It puts all the batches that are waiting into one transaction, so that many
 //! deliveries share one flush to disk. Another thread reads, and never waits for a flush.
@@ -71,7 +71,8 @@ impl Sqlite {
     }
 }
 
-/// This is the writing thread. It takes the batches that are waiting as one group, and tells each sender the outcome once the group is on disk.
+/// This is the writing thread. It takes the batches that are waiting as one group, and tells each
+/// sender the outcome once the group is on disk.
 fn write_in_groups(connection: &mut Connection, requests: &mpsc::Receiver<WriteRequest>) {
     while let Ok(first) = requests.recv() {
         let mut group = vec![first];
@@ -98,6 +99,7 @@ fn write(connection: &mut Connection, group: &[WriteRequest]) -> rusqlite::Resul
     Ok(applied)
 }
 
+/// Writes the batch if every version that it checks is as expected. Returns whether it did.
 fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
     for (key, expected) in &batch.checks {
         let mut select = connection.prepare_cached("SELECT version FROM records WHERE key = ?")?;

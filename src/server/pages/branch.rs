@@ -1,4 +1,4 @@
-//! A repository: one branch's benchmarks, its nights, and its open pull requests.
+//! A repository's page shows one branch's benchmarks, its nights, and its open pull requests.
 
 use axum::extract::{Path, Query, State};
 use axum::http::header;
@@ -108,6 +108,7 @@ struct BenchmarkList<'a> {
     branch: &'a Branch,
 }
 
+/// Returns a sort key or an order as the query string spells it.
 fn query_value(value: impl serde::Serialize) -> String {
     json!(value).as_str().unwrap_or_default().to_owned()
 }
@@ -155,6 +156,8 @@ impl BenchmarkList<'_> {
         }
     }
 
+    /// Renders a column's heading as a link that sorts by it, or that reverses the order if the
+    /// list is sorted by it already.
     fn heading(&self, name: &str, sort: Sort, class: &str) -> Markup {
         let is_sorted = self.selection.sort == sort;
         let is_usual = self.selection.order == Order::Usual;

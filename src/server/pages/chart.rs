@@ -1,4 +1,4 @@
-//! Charts as inline SVG. Lines are stretched to any width, while text and marks are placed by
+//! Draws charts as inline SVG. Lines are stretched to any width, while text and marks are placed by
 //! per cent and keep their size, so one drawing serves a phone and a wide screen.
 
 use std::fmt::Write;
@@ -15,14 +15,15 @@ use crate::trend::Cause;
 const MAX_DOTS: usize = 250;
 const MAX_SAMPLES: usize = 40;
 
-/// Takes values to per cent from the low end.
+/// A scale maps a value to its distance from the low end, in per cent.
 struct Scale {
     low: f64,
     high: f64,
 }
 
 impl Scale {
-    /// It spans at least `min_span` of the values' size, so that noise does not look like a mountain.
+    /// Fits a scale to these values. It spans at least the fraction `min_span` of their size, so
+    /// that noise does not look like a mountain.
     fn of(values: impl Iterator<Item = f64>, min_span: f64) -> Self {
         let (low, high) = values.fold((f64::MAX, f64::MIN), |(low, high), value| {
             (low.min(value), high.max(value))
@@ -45,7 +46,7 @@ impl Scale {
         100.0 - self.share(value)
     }
 
-    /// Round values, with their text.
+    /// Returns the round values to mark on the axis, each with its text.
     fn ticks(&self) -> Vec<(f64, String)> {
         let rough = (self.high - self.low) / 6.0;
         let power = rough.log10().floor();
@@ -75,7 +76,7 @@ impl Scale {
     }
 }
 
-/// The middle of a run's column.
+/// Returns the middle of a run's column, in per cent of the width.
 fn x(run: f64, runs: usize) -> f64 {
     100.0 * (run + 0.5) / runs as f64
 }
@@ -125,7 +126,7 @@ pub fn sparkline(values: &[Option<f64>]) -> Markup {
     }
 }
 
-/// The base's samples as rings above, and the head's as dots below.
+/// Draws the base's samples as rings above, and the head's as dots below.
 pub fn samples(base: &[f64], head: &[f64]) -> Markup {
     let scale = Scale::of(base.iter().chain(head).copied(), 0.02);
     let spread = |values: &[f64]| -> Vec<f64> {
@@ -149,6 +150,7 @@ pub fn samples(base: &[f64], head: &[f64]) -> Markup {
     }
 }
 
+/// Draws a benchmark's values, with a band of twice the noise on each side of the level.
 pub fn trend(trend: &Trend) -> Markup {
     let runs = trend.runs.len();
     let unit = &trend.label.unit;
@@ -254,7 +256,8 @@ fn change_marks(trend: &Trend) -> Markup {
     }
 }
 
-/// Draws the dot of the run with the index `at`, and the caption that appears when the reader points at its column.
+/// Draws the dot of the run with the index `at`, and the caption that appears when the reader
+/// points at its column.
 fn run_mark(trend: &Trend, at: usize, value: f64, scale: &Scale) -> Markup {
     let runs = trend.runs.len();
     let run = &trend.runs[at];

@@ -1,4 +1,4 @@
-//! The repositories.
+//! The home page lists the repositories that the viewer may see.
 
 use axum::extract::State;
 use maud::{Markup, html};

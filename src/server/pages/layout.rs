@@ -1,4 +1,4 @@
-//! The frame of every page, the links between pages, and the parts that they share.
+//! Renders the frame of every page, the links between pages, and the parts that they share.
 
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -11,7 +11,8 @@ use crate::server::access::Viewer;
 use crate::state::repos::RepoRecord;
 
 pub struct Site {
-    /// The public URL's path, for a server behind a proxy.
+    /// Every link starts with this path from the public URL, since the server may be behind a
+    /// proxy.
     root: String,
     admin: bool,
 }
@@ -19,7 +20,7 @@ pub struct Site {
 /// Makes the links into one repository's history.
 pub struct RepoLinks {
     base: String,
-    /// For a viewer who came by a signed link.
+    /// This signature is added to each link, for a viewer who came by a signed link.
     pub key: Option<String>,
 }
 
@@ -57,7 +58,8 @@ impl Site {
         format!("{}{path}", self.root)
     }
 
-    /// Only for a viewer who has been let in to some page of this repository.
+    /// Returns the links into a repository's history, which are signed if the viewer needs that.
+    /// Call it only for a viewer who has been let in to some page of this repository.
     pub async fn repo_links(&self, server: &Server, repo: &RepoRecord) -> Result<RepoLinks> {
         let key = if repo.private && !self.admin {
             Some(server.services.links.sign(Scope::History(repo.id)).await?)
@@ -74,7 +76,7 @@ impl Site {
         self.page_below(&html! {}, title, content)
     }
 
-    /// `trail` says where the page is.
+    /// Renders a whole page, with `trail` above the title to say where the page is.
     pub fn page_below(&self, trail: &Markup, title: &str, content: &Markup) -> Markup {
         html! {
             (DOCTYPE)
@@ -111,7 +113,7 @@ impl Site {
     }
 }
 
-/// A table that scrolls sideways by itself where it must, also by keyboard.
+/// Renders a table that scrolls sideways by itself where it must, also by keyboard.
 pub fn table(name: &str, headings: Markup, rows: Markup) -> Markup {
     html! {
         div.scroll role="region" aria-label=(name) tabindex="0" {
@@ -123,7 +125,7 @@ pub fn table(name: &str, headings: Markup, rows: Markup) -> Markup {
     }
 }
 
-/// Headings that end in `#` are of numbers.
+/// Renders a table's headings. A name that ends in `#` heads a column of numbers.
 pub fn headings(names: &[&str]) -> Markup {
     html! {
         @for name in names {

@@ -1,4 +1,4 @@
-//! A run's log: whole as text, or as a page that follows its end.
+//! Serves a run's log, either whole as text or as a page that follows its end.
 
 use axum::extract::{Path, Query, State};
 use axum::http::header;
@@ -25,7 +25,7 @@ async fn find(
     let (repo, subject) = server.subject_of(&(owner, name, kind, id), viewer).await?;
     let run = run.parse().map_err(|_| HttpError::not_found())?;
 
-    // In this order, a run that is seen to have ended has all of its log.
+    // The view is read before the log, so a run that is seen to have ended has all of its log.
     let view = server
         .services
         .views
@@ -90,7 +90,7 @@ pub async fn live(
     Ok((AppendHeaders(refresh), page))
 }
 
-/// It opens scrolled to its end.
+/// Renders the last lines of a log, in a box that opens scrolled to its end.
 pub fn tail(log: &str, lines: usize) -> Markup {
     let start = log
         .trim_end()

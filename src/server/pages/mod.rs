@@ -1,4 +1,5 @@
-//! The dashboard. It needs no script and no outside asset, and says nothing by colour alone.
+//! These are the dashboard's pages. They need no script and no outside asset, and say nothing by
+//! colour alone.
 
 pub mod branch;
 mod chart;
@@ -14,7 +15,7 @@ use serde::Deserialize;
 
 pub use layout::Site;
 
-/// The owner, the repository, and the two parts of a subject's target.
+/// A subject's path holds the owner, the repository, and the two parts of the subject's target.
 pub type SubjectPath = Path<(String, String, String, String)>;
 
 #[derive(Deserialize)]

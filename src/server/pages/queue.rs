@@ -1,4 +1,4 @@
-//! The queue, its runners, and the device time.
+//! This page shows the queue, its runners, and the device time that was spent.
 
 use axum::extract::State;
 use jiff::Timestamp;

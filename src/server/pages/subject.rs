@@ -1,4 +1,5 @@
-//! The page that comments and statuses link to: the whole report of a pull request, push or night.
+//! Comments and statuses link to this page, which has the whole report of a pull request, push or
+//! night.
 
 use std::collections::HashSet;
 
@@ -18,8 +19,9 @@ use crate::verdict::{Finding, Line, Outcome};
 use crate::view::View;
 
 const TAIL_LINES: usize = 15;
-/// The rows of a table that show their samples, and the samples of a side that are listed.
+/// Only this many rows of a table show their samples.
 const MAX_SAMPLED_ROWS: usize = 500;
+/// No more than this many of a side's samples are listed.
 const MAX_LISTED_SAMPLES: usize = 100;
 
 pub async fn show(
@@ -116,7 +118,7 @@ fn pass_mark(passed: Option<bool>) -> &'static str {
 struct Page<'a> {
     view: &'a View,
     repo_links: &'a RepoLinks,
-    /// The stages that have a history on the base branch.
+    /// These stages have a history on the base branch, so their rows can link to a trend.
     tracked: HashSet<StageKey>,
 }
 

@@ -1,4 +1,4 @@
-//! One benchmark's trend.
+//! This page shows one benchmark's trend.
 
 use axum::extract::{Path, Query, State};
 use maud::{Markup, html};
