@@ -1,6 +1,6 @@
 //! `benchwarden export` writes the history to standard output.
 
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use std::path::PathBuf;
 
 use super::{Verdict, serve};
@@ -27,34 +27,66 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let database = serve::existing_database(&serve::settings(args.config.as_deref())?).await?;
     transfer::repositories(&database, args.repo.as_ref()).await?;
-    let mut out = BufWriter::new(std::io::stdout());
+
+    let mut output = Output {
+        stdout: BufWriter::new(io::stdout()),
+        reader_has_left: false,
+    };
     let as_table = args.format.eq_ignore_ascii_case("csv");
     if as_table {
-        writeln!(out, "{}", table::COLUMNS.join(","))?;
+        writeln!(output.stdout, "{}", table::COLUMNS.join(","))?;
     }
 
-    let write = |item: Item| match item {
-        _ if !as_table => Ok(out.write_all(lines::write(&item).as_bytes())?),
-        Item::Run(home, point) => {
-            let mut writer = csv::Writer::from_writer(Vec::new());
-            table::lines(&home, &point).try_for_each(|cells| writer.write_record(cells))?;
-            Ok(out.write_all(&writer.into_inner()?)?)
+    let emit = |item: Item| {
+        if as_table {
+            output.write(&csv_lines(&item)?)
+        } else {
+            output.write(lines::write(&item).as_bytes())
         }
-        Item::Archived { .. } | Item::Record { .. } => Ok(()),
+    };
+    let exported = transfer::export(&database, args.repo.as_ref(), args.all, emit)
+        .await
+        .and_then(|()| output.flush());
+
+    // A reader that has left, as `head` does, is no error.
+    if !output.reader_has_left {
+        exported?;
+    }
+    Ok(Verdict::Fine)
+}
+
+/// Returns a line for each of a run's values. Other items have no place in the table.
+fn csv_lines(item: &Item) -> anyhow::Result<Vec<u8>> {
+    let Item::Run(home, point) = item else {
+        return Ok(Vec::new());
     };
 
-    let written = transfer::export(&database, args.repo.as_ref(), args.all, write)
-        .await
-        .and_then(|()| Ok(out.flush()?));
-    match written {
-        // A reader that has left, as `head` does, is no error.
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe) =>
-        {
-            Err(error)
-        }
-        _ => Ok(Verdict::Fine),
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    table::lines(home, point).try_for_each(|cells| writer.write_record(cells))?;
+    Ok(writer.into_inner()?)
+}
+
+struct Output {
+    stdout: BufWriter<Stdout>,
+    /// Whether a write has failed because the pipe was closed at its other end.
+    reader_has_left: bool,
+}
+
+impl Output {
+    fn write(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
+        self.stdout
+            .write_all(bytes)
+            .map_err(|error| self.note_failure(error))
+    }
+
+    fn flush(&mut self) -> anyhow::Result<()> {
+        self.stdout
+            .flush()
+            .map_err(|error| self.note_failure(error))
+    }
+
+    fn note_failure(&mut self, error: io::Error) -> anyhow::Error {
+        self.reader_has_left = error.kind() == ErrorKind::BrokenPipe;
+        error.into()
     }
 }
