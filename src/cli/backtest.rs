@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
-use super::{Verdict, print, serve};
+use super::{ExitStatus, print, serve};
 use crate::config::{Percent, Policy, Tuning};
 use crate::formats::wide;
 use crate::model::{Better, Problem, RepoName, StageKey, text};
@@ -39,7 +39,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let histories = match (&args.file, &args.repo) {
         (Some(file), _) => vec![(
             file.display().to_string(),
@@ -101,7 +101,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
             .try_for_each(|(title, result)| print(&words::render(title, result, &policy, table)))?;
     }
 
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }
 
 fn from_file(file: &std::path::Path, better: Option<&str>) -> anyhow::Result<Vec<Series>> {

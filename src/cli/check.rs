@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 
-use super::{Verdict, checkout_root, print, read_text};
+use super::{ExitStatus, checkout_root, print, read_text};
 use crate::clock::Clock;
 use crate::config::{self, Config, ConfigError, Stage};
 use crate::formats;
@@ -16,7 +16,7 @@ pub struct Args {
     file: Option<PathBuf>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
     let root = checkout_root()?;
     let path = args.file.clone().unwrap_or_else(|| root.join(config::PATH));
     let name = args
@@ -77,7 +77,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         config.skip_label,
         night.unwrap_or_default()
     ))?;
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }
 
 /// Reads the rows of a stage's `baseline` file from a checkout.

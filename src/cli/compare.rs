@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 use walkdir::WalkDir;
 
-use super::{Verdict, parse, print, print_report};
+use super::{ExitStatus, parse, print, print_report};
 use crate::config::{Percent, Policy, Rule, Tuning};
 use crate::formats;
 use crate::model::{CaseEvidence, Kind, Measurement, Problem, StageKey, text};
@@ -47,7 +47,7 @@ pub struct Args {
     columns: Vec<String>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
     ensure!(
         args.base.is_dir() == args.head.is_dir() || !args.base.exists() || !args.head.exists(),
         "compare takes two files or two folders"
@@ -106,7 +106,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         print_report(&report(args, &comparison))?;
     }
 
-    Ok(Verdict::of(comparison.passes()))
+    Ok(ExitStatus::of(comparison.passes()))
 }
 
 /// Reads one side's file, or the files in its folder that are not hidden. A file in a folder that

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Verdict, print, serve};
+use super::{ExitStatus, print, serve};
 use crate::clock::Clock;
 use crate::config::settings::Settings;
 use crate::github::{App, requirements};
@@ -56,7 +56,7 @@ impl Findings {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let mut settings = serve::settings(args.config.as_deref())?;
     let mut findings = Findings::default();
     let key = serve::credentials(&mut settings).and_then(|credentials| {
@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .map(|version| ((), version));
     findings.check("git", git, "Install git.");
 
-    let machine = runner::survey(&settings.runner)
+    let machine = runner::describe_machine(&settings.runner)
         .await
         .map(|message| ((), message));
     findings.check(
@@ -89,7 +89,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 
     check_mail(&settings, &mut findings).await;
     print(&findings.text)?;
-    Ok(Verdict::of(!findings.failed))
+    Ok(ExitStatus::of(!findings.failed))
 }
 
 async fn check_github(app: &App, settings: &Settings, findings: &mut Findings) {

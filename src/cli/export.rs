@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, ErrorKind, Stdout, Write};
 use std::path::PathBuf;
 
-use super::{Verdict, serve};
+use super::{ExitStatus, serve};
 use crate::exchange::{Item, lines, table};
 use crate::model::RepoName;
 use crate::state::transfer;
@@ -24,7 +24,7 @@ pub struct Args {
     config: Option<PathBuf>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let database = serve::existing_database(&serve::settings(args.config.as_deref())?).await?;
     transfer::repositories(&database, args.repo.as_ref()).await?;
 
@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     if !output.reader_has_left {
         exported?;
     }
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }
 
 /// Returns a line for each of a run's values. Other items have no place in the table.

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use secrecy::ExposeSecret;
 use walkdir::WalkDir;
 
-use super::{Verdict, print, read_text, serve};
+use super::{ExitStatus, print, read_text, serve};
 use crate::clock::Clock;
 use crate::config::settings::Settings;
 use crate::exchange::{self, Item, Reading, Target, lines, migraphx};
@@ -67,7 +67,7 @@ struct Counts {
     known: usize,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let mut settings = serve::settings(args.config.as_deref())?;
     if let Some(missing) = args
         .paths
@@ -132,7 +132,7 @@ fn find_in(folder: &Path, name: &str) -> Option<PathBuf> {
 
 impl Import {
     /// Prints the notes and the totals. It is an error if no record at all could be read.
-    fn report(&self) -> anyhow::Result<Verdict> {
+    fn report(&self) -> anyhow::Result<ExitStatus> {
         for note in self.importer.notes.iter().take(MAX_PROBLEMS) {
             eprintln!("note: {}", text::one_line(note));
         }
@@ -155,7 +155,7 @@ impl Import {
         print(&format!(
             "Imported {runs}{others}; {known} there already, {problems}.\n"
         ))?;
-        Ok(Verdict::of(self.problems == 0))
+        Ok(ExitStatus::of(self.problems == 0))
     }
 
     /// Imports the history in each backup repository. It clones with git, which takes one request

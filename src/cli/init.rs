@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Verdict, checkout_root, print};
+use super::{ExitStatus, checkout_root, print};
 use crate::config::{self, starter};
 use crate::model::text;
 
@@ -35,7 +35,7 @@ pub struct Args {
     force: bool,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
     let root = checkout_root()?;
     let path = root.join(config::PATH);
     anyhow::ensure!(
@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         ),
     })?;
 
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }
 
 /// Reads the files that can change the choice of a starter. It leaves out what the project has

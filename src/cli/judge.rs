@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Verdict;
+use super::ExitStatus;
 use crate::config::Policy;
 use crate::model::Better;
 use crate::verdict::rules::{self, RuleInput, Ruling};
@@ -28,7 +28,7 @@ struct Row {
     reruns_left: u32,
 }
 
-pub fn run() -> anyhow::Result<Verdict> {
+pub fn run() -> anyhow::Result<ExitStatus> {
     let policy = Policy::default();
     let mut output = BufWriter::new(std::io::stdout().lock());
     for (number, line) in (1..).zip(std::io::stdin().lock().lines()) {
@@ -56,7 +56,7 @@ pub fn run() -> anyhow::Result<Verdict> {
         output.flush()?;
     }
 
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }
 
 fn verdict(row: &Row, policy: &Policy, rows: usize) -> &'static str {

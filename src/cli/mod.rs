@@ -76,15 +76,19 @@ enum Command {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
-    Fine,
+enum ExitStatus {
+    Success,
     /// There was a regression, or a check failed.
-    Failed,
+    Failure,
 }
 
-impl Verdict {
-    fn of(fine: bool) -> Self {
-        if fine { Self::Fine } else { Self::Failed }
+impl ExitStatus {
+    fn of(success: bool) -> Self {
+        if success {
+            Self::Success
+        } else {
+            Self::Failure
+        }
     }
 }
 
@@ -133,8 +137,8 @@ pub fn main() -> ExitCode {
     };
 
     match ended {
-        Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::Failed) => ExitCode::from(1),
+        Ok(ExitStatus::Success) => ExitCode::SUCCESS,
+        Ok(ExitStatus::Failure) => ExitCode::from(1),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::from(2)
@@ -142,7 +146,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<Verdict>>) -> anyhow::Result<Verdict> {
+fn block_on(work: impl Future<Output = anyhow::Result<ExitStatus>>) -> anyhow::Result<ExitStatus> {
     // With two providers compiled in by some dependency, rustls would otherwise panic on first use.
     drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
     let runtime = tokio::runtime::Runtime::new()?;

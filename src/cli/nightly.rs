@@ -8,7 +8,7 @@ use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::{Verdict, print, serve};
+use super::{ExitStatus, print, serve};
 use crate::config::settings::base_url;
 use crate::model::{RepoName, text};
 
@@ -28,7 +28,7 @@ pub struct Args {
     config: Option<PathBuf>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let settings = serve::settings(args.config.as_deref())?;
     let token = settings
         .admin_token
@@ -100,5 +100,5 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         print(&format!("{repo}: {state}\n"))?;
     }
 
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }

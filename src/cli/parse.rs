@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::{Value, json};
 
-use super::{Verdict, print};
+use super::{ExitStatus, print};
 use crate::formats::{self, Columns, Mapping, Pattern, Reading};
 use crate::model::{Metric, Problem, Row, text};
 use crate::report::{markdown, terminal, words};
@@ -22,7 +22,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Verdict> {
+pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
     let name = args
         .file
         .file_stem()
@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> anyhow::Result<Verdict> {
         "no row could be read from {}",
         args.file.display()
     );
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }
 
 /// How to read result files. These are the config's keys of the same names.

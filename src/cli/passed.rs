@@ -1,6 +1,6 @@
 //! `benchwarden passed` prints the contexts that have passed on a commit.
 
-use super::{Verdict, print};
+use super::{ExitStatus, print};
 use crate::clock::Clock;
 use crate::config::settings::GitHubUrls;
 use crate::github::{Client, Repo};
@@ -24,7 +24,7 @@ fn commit(text: &str) -> Result<String, &'static str> {
         .ok_or("a commit's id has 7 or more hexadecimal digits")
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let env = |name: &str| {
         std::env::var(name)
             .ok()
@@ -61,5 +61,5 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .map(|context| text::one_line(context) + "\n")
         .collect();
     print(&lines)?;
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::{Verdict, serve, stop_on_signal, with_file};
+use super::{ExitStatus, serve, stop_on_signal, with_file};
 use crate::config::runner::{Forks, RunnerSettings};
 use crate::config::settings::base_url;
 use crate::model::{RunId, Testbed};
-use crate::runner::{self, Remote, Runner, Shift};
+use crate::runner::{self, Remote, RunMode, Runner};
 
 #[derive(clap::Args)]
 #[command(after_help = "It reads BENCHWARDEN_RUNNER_TOKEN.")]
@@ -40,7 +40,7 @@ pub struct Args {
     allow_http: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     serve::hide_from_jobs();
     let stop = stop_on_signal()?;
 
@@ -67,11 +67,11 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     .await?;
     tracing::info!("{}", runner.describe());
     let mode = if args.once {
-        Shift::One(args.job)
+        RunMode::Once(args.job)
     } else {
-        Shift::Forever
+        RunMode::Forever
     };
     runner.serve(mode, &stop).await?;
 
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }

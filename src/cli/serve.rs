@@ -10,14 +10,14 @@ use secrecy::ExposeSecret;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-use super::{Verdict, read_text, stop_on_signal};
+use super::{ExitStatus, read_text, stop_on_signal};
 use crate::app::{self, Parts, Services};
 use crate::clock::Clock;
 use crate::config::settings::{Key, Settings};
 use crate::github::{App, Credentials};
 use crate::mail::Mailer;
 use crate::metrics::Metrics;
-use crate::runner::{self, Runner, Shift};
+use crate::runner::{self, RunMode, Runner};
 use crate::server::Server;
 use crate::server::setup::{self, Setup};
 use crate::state::Database;
@@ -44,7 +44,7 @@ pub struct Args {
     data_dir: Option<PathBuf>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     hide_from_jobs();
     let stop = stop_on_signal()?;
 
@@ -66,7 +66,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
         .clone()
         .unwrap_or_else(|| format!("http://{address}"));
 
-    let data_dir = runner::occupy(&settings.data_dir)?;
+    let data_dir = runner::lock_folder(&settings.data_dir)?;
     let database = open_database(&settings).await?;
     // Replicas may have been copied from one disk, so the folder's id cannot name them.
     let node = if database.is_shared() {
@@ -107,7 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     let http = serve_http(Arc::new(server), listener).await?;
     let jobs = async {
         match &runner {
-            Some(runner) => runner.serve(Shift::Forever, &stop).await,
+            Some(runner) => runner.serve(RunMode::Forever, &stop).await,
             None => Ok(()),
         }
     };
@@ -115,7 +115,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
 
     tokio::time::timeout(DRAIN_TIMEOUT, http).await.ok();
     tracing::info!("stopped");
-    Ok(Verdict::Fine)
+    Ok(ExitStatus::Success)
 }
 
 async fn bind(address: &str) -> anyhow::Result<TcpListener> {
@@ -126,7 +126,7 @@ async fn bind(address: &str) -> anyhow::Result<TcpListener> {
 
 async fn built_in_runner(services: &Services) -> anyhow::Result<Runner> {
     let settings = &services.settings;
-    let folder = runner::occupy(&settings.data_dir.join("runner"))?;
+    let folder = runner::lock_folder(&settings.data_dir.join("runner"))?;
     let runner = Runner::open(folder, settings.runner.clone(), services.runner_api.clone()).await?;
     tracing::info!("{}", runner.describe());
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 
 use super::local::LocalApi;
-use super::{Verdict, checkout_root, print, print_report, stop_on_signal, with_file, worktree};
+use super::{ExitStatus, checkout_root, print, print_report, stop_on_signal, with_file, worktree};
 use crate::clock::Clock;
 use crate::config;
 use crate::config::runner::RunnerSettings;
@@ -49,7 +49,7 @@ pub struct Args {
 
 /// Plans the pipeline, runs the stages that it starts, and plans again until nothing more starts. A
 /// stage that is not chosen counts as passed, so that the stages which need it still run.
-pub async fn run(args: Args) -> anyhow::Result<Verdict> {
+pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let root = checkout_root()?;
     let stop = stop_on_signal()?;
     anyhow::ensure!(root.join(".git").exists(), "this is not a git checkout");
@@ -153,7 +153,7 @@ pub async fn run(args: Args) -> anyhow::Result<Verdict> {
     };
 
     show(&args, &pipeline, &outcomes)?;
-    Ok(Verdict::of(
+    Ok(ExitStatus::of(
         outcomes.iter().all(|outcome| outcome.comparison.passes()),
     ))
 }

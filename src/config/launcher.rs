@@ -27,8 +27,8 @@ pub struct LauncherSettings {
     #[serde(default = "default_start_timeout")]
     pub start_timeout: Span,
     /// No more than this many launches are under way at one time.
-    #[serde(default = "default_most")]
-    pub most: usize,
+    #[serde(rename = "most", default = "default_max_launches")]
+    pub max_launches: usize,
     pub slurm: Option<SlurmSettings>,
     pub actions: Option<ActionsSettings>,
 }
@@ -52,7 +52,7 @@ fn default_start_timeout() -> Span {
     Span::seconds(6 * 3600)
 }
 
-fn default_most() -> usize {
+fn default_max_launches() -> usize {
     16
 }
 

@@ -22,7 +22,7 @@ use crate::model::{RepoId, RepoName};
 
 /// A token lasts an hour, and is replaced once it is older than this. Its age is counted on our own
 /// clock, so GitHub's need not agree.
-const TOKEN_USE: Duration = Duration::from_secs(45 * 60);
+const MAX_TOKEN_AGE: Duration = Duration::from_secs(45 * 60);
 
 pub struct Credentials {
     pub id: u64,
@@ -87,7 +87,7 @@ impl Auth for Tokens {
         let mut newest = self.newest.lock().await;
         let needs_minting = newest
             .as_ref()
-            .is_none_or(|(_, minted)| self.app.clock().elapsed(*minted) > TOKEN_USE);
+            .is_none_or(|(_, minted)| self.app.clock().elapsed(*minted) > MAX_TOKEN_AGE);
         if needs_minting {
             let path = format!("/app/installations/{}/access_tokens", self.installation);
             let minted: Minted = self

@@ -59,7 +59,7 @@ struct Transport {
     cache: Mutex<LruCache<(u64, String), Cached>>,
 }
 
-struct Answer {
+struct Response {
     status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
@@ -284,7 +284,7 @@ impl Client {
         path: &str,
         body: Option<&Value>,
         etag: Option<HeaderValue>,
-    ) -> Result<Answer> {
+    ) -> Result<Response> {
         // The code in a manifest's conversion is a secret until it has been used.
         let shown = if path.starts_with("/app-manifests/") {
             "/app-manifests"
@@ -346,7 +346,7 @@ impl Client {
 
     /// Returns the error for a response that is no success. If the response signals a rate limit,
     /// this also starts the pause.
-    fn handle_failure(&self, request: String, response: &Answer) -> Error {
+    fn handle_failure(&self, request: String, response: &Response) -> Error {
         #[derive(Default, Deserialize)]
         struct Body {
             message: String,
@@ -387,7 +387,7 @@ impl Client {
         body: Option<&Value>,
         etag: Option<HeaderValue>,
         token: Option<&SecretString>,
-    ) -> anyhow::Result<Answer> {
+    ) -> anyhow::Result<Response> {
         let mut request = http::Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.transport.base))
@@ -418,7 +418,7 @@ impl Client {
             .map_err(anyhow::Error::from_boxed)?
             .to_bytes();
 
-        Ok(Answer {
+        Ok(Response {
             status: parts.status,
             headers: parts.headers,
             body,

@@ -12,7 +12,7 @@ use super::repo::path;
 use super::types::Object;
 use super::{Error, Repo, Result};
 
-const RACES: usize = 5;
+const COMMIT_RETRIES: usize = 5;
 
 impl Repo {
     /// Adds or replaces these files in one commit and keeps all others. It never forces, and it
@@ -28,7 +28,7 @@ impl Repo {
 
         let branch = self.info().await?.default_branch;
         let mut entries = None;
-        for _ in 0..RACES {
+        for _ in 0..COMMIT_RETRIES {
             let attempt = match self.tip(&branch).await? {
                 // An empty repository refuses every Git Data route, but takes a single file. The
                 // next round adds the others.
@@ -64,7 +64,7 @@ impl Repo {
         }
 
         Err(Error::Unavailable(format!(
-            "{} did not take a commit in {RACES} tries; is its branch protected?",
+            "{} did not take a commit in {COMMIT_RETRIES} tries; is its branch protected?",
             self.root
         )))
     }

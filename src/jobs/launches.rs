@@ -112,7 +112,7 @@ impl Launches {
                 continue;
             }
             let free = pools.iter().zip(&in_use).position(|(pool, in_use)| {
-                *in_use < pool.settings.most
+                *in_use < pool.settings.max_launches
                     && Capabilities::from(pool.settings).meets(&job.value.requirements)
             });
             if let Some(index) = free {

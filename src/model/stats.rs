@@ -3,7 +3,7 @@
 use statrs::statistics::Statistics;
 
 /// The least relative noise that is assumed, since no timing is steadier than this from run to run.
-pub const QUIETEST: f64 = 0.002;
+pub const MIN_NOISE: f64 = 0.002;
 
 pub fn median(values: &[f64]) -> f64 {
     quantile(values, 0.5)

@@ -12,7 +12,7 @@ use super::trend::{self, Trend};
 use crate::error::{Error, Result};
 use crate::links::Links;
 use crate::state::repos::RepoRecord;
-use crate::trend::Sieve;
+use crate::trend::SeriesFilter;
 
 /// These pages read a lot of history, and anybody may ask for those of a public repository.
 const MAX_READERS: usize = 2;
@@ -71,18 +71,18 @@ impl Trends {
 
         let _permit = self.readers.acquire().await.map_err(Error::internal)?;
         let mut reader = self.state.points_backwards(repo.id, &track, "");
-        let mut sieve = Sieve::new(series);
+        let mut filter = SeriesFilter::new(series);
         let mut runs = Vec::new();
         while runs.len() < limit
             && let Some(packed) = reader.next().await?
         {
-            runs.push(sieve.pass(packed));
+            runs.push(filter.apply(packed));
         }
         let has_earlier_runs = reader.next().await?.is_some();
 
         let source = self.links.to_source(repo);
         Ok(block_in_place(|| {
-            Trend::of(&runs, &sieve.metrics, has_earlier_runs, &source)
+            Trend::of(&runs, &filter.metrics, has_earlier_runs, &source)
         }))
     }
 }

@@ -17,7 +17,7 @@ const MAX_DESCRIPTION_CHARS: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Light {
+pub enum StatusState {
     Pending,
     Success,
     Failure,
@@ -27,12 +27,12 @@ pub enum Light {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Status {
-    pub state: Light,
+    pub state: StatusState,
     pub description: String,
 }
 
 impl Status {
-    pub fn new(state: Light, words: &str) -> Self {
+    pub fn new(state: StatusState, words: &str) -> Self {
         // GitHub refuses characters outside the Basic Multilingual Plane here.
         let words: String = text::one_line(words)
             .chars()
@@ -183,18 +183,22 @@ pub fn changes(
         let words = describe(pipeline, stage_run, delays);
         let state = match &stage_run.state {
             StageState::PassedBefore | StageState::FailedBefore => continue,
-            StageState::Active(_) | StageState::Waiting(_) => Light::Pending,
-            StageState::Blocked(_) | StageState::Lost(_) => Light::Error,
-            StageState::Done(_) if pipeline.passed(stage_run) == Some(false) => Light::Failure,
-            StageState::Done(_) | StageState::PassedElsewhere(_) => Light::Success,
+            StageState::Active(_) | StageState::Waiting(_) => StatusState::Pending,
+            StageState::Blocked(_) | StageState::Lost(_) => StatusState::Error,
+            StageState::Done(_) if pipeline.passed(stage_run) == Some(false) => {
+                StatusState::Failure
+            }
+            StageState::Done(_) | StageState::PassedElsewhere(_) => StatusState::Success,
             StageState::NotNeeded(_) => match before {
-                Some(Light::Pending | Light::Failure | Light::Error) => Light::Success,
-                Some(Light::Success) | None => continue,
+                Some(StatusState::Pending | StatusState::Failure | StatusState::Error) => {
+                    StatusState::Success
+                }
+                Some(StatusState::Success) | None => continue,
             },
-            StageState::Held if before != Some(Light::Pending) => continue,
+            StageState::Held if before != Some(StatusState::Pending) => continue,
             StageState::Held => match pipeline.hold {
-                Some(Hold::Draft | Hold::Approval) => Light::Pending,
-                _ => Light::Error,
+                Some(Hold::Draft | Hold::Approval) => StatusState::Pending,
+                _ => StatusState::Error,
             },
         };
 
@@ -208,20 +212,20 @@ pub fn changes(
 
     for (context, status) in leftover
         .into_iter()
-        .filter(|(_, status)| status.state != Light::Success)
+        .filter(|(_, status)| status.state != StatusState::Success)
     {
         if pipeline.hold != Some(Hold::BrokenConfig) {
             wanted.insert(
                 context,
                 Status::new(
-                    Light::Success,
+                    StatusState::Success,
                     &format!("{NOT_RUN} it is no longer in the config"),
                 ),
             );
-        } else if status.state == Light::Pending {
+        } else if status.state == StatusState::Pending {
             wanted.insert(
                 context,
-                Status::new(Light::Error, "Stopped by a broken config"),
+                Status::new(StatusState::Error, "Stopped by a broken config"),
             );
         }
     }
@@ -229,16 +233,16 @@ pub fn changes(
     if has_skip_label {
         // Nothing turns green under the skip label, and nothing stays pending.
         wanted.retain(|context, status| {
-            status.state != Light::Success
+            status.state != StatusState::Success
                 || sent
                     .get(context)
-                    .is_some_and(|sent| sent.state == Light::Pending)
+                    .is_some_and(|sent| sent.state == StatusState::Pending)
         });
         for status in wanted
             .values_mut()
-            .filter(|status| status.state == Light::Success)
+            .filter(|status| status.state == StatusState::Success)
         {
-            *status = Status::new(Light::Error, "Stopped by the skip label");
+            *status = Status::new(StatusState::Error, "Stopped by the skip label");
         }
     }
 

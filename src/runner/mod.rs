@@ -32,7 +32,7 @@ use devices::Devices;
 pub use log::NOTE;
 pub use remote::Remote;
 use workspace::Workspace;
-pub use workspace::{LockedFolder, lock_free_folder, occupy, private_folder};
+pub use workspace::{LockedFolder, lock_folder, lock_free_folder, private_folder};
 
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(25);
 /// A runner that takes only one job waits this long for any job, or for the job that it was
@@ -49,10 +49,10 @@ pub struct Runner {
 }
 
 /// Says how many jobs a runner takes before it returns.
-pub enum Shift {
+pub enum RunMode {
     Forever,
     /// The runner takes one job, which must be of the given run if there is one.
-    One(Option<RunId>),
+    Once(Option<RunId>),
 }
 
 impl Runner {
@@ -108,15 +108,15 @@ impl Runner {
 
     /// Claims and runs jobs, and deletes the builds that the server says are no longer needed. On
     /// `stop`, the job at hand is ended and handed back.
-    pub async fn serve(&self, mode: Shift, stop: &CancellationToken) -> anyhow::Result<()> {
+    pub async fn serve(&self, mode: RunMode, stop: &CancellationToken) -> anyhow::Result<()> {
         let only = match &mode {
-            Shift::Forever => None,
-            Shift::One(only) => only.clone(),
+            RunMode::Forever => None,
+            RunMode::Once(only) => only.clone(),
         };
         let mut remaining = match &mode {
-            Shift::Forever => Duration::MAX,
-            Shift::One(Some(_)) => OWN_JOB_TIMEOUT,
-            Shift::One(None) => ANY_JOB_TIMEOUT,
+            RunMode::Forever => Duration::MAX,
+            RunMode::Once(Some(_)) => OWN_JOB_TIMEOUT,
+            RunMode::Once(None) => ANY_JOB_TIMEOUT,
         };
 
         // Subjects whose builds cannot be deleted are not reported again, so that they do not keep
@@ -142,7 +142,7 @@ impl Runner {
                 None => break,
                 Some(Assignment::Run(job)) => {
                     self.run(&job, stop).await;
-                    if matches!(mode, Shift::One(_)) {
+                    if matches!(mode, RunMode::Once(_)) {
                         break;
                     }
                 }
@@ -172,7 +172,7 @@ impl Runner {
 }
 
 /// Describes what a runner with these settings would find on this machine.
-pub async fn survey(settings: &RunnerSettings) -> anyhow::Result<String> {
+pub async fn describe_machine(settings: &RunnerSettings) -> anyhow::Result<String> {
     let (engine, devices) = tokio::try_join!(
         container::ContainerEngine::find(settings, "survey"),
         Devices::find(settings)

@@ -100,7 +100,7 @@ pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
 }
 
 /// Locks a folder for this process, and fails if another process has it.
-pub fn occupy(folder: &Path) -> anyhow::Result<LockedFolder> {
+pub fn lock_folder(folder: &Path) -> anyhow::Result<LockedFolder> {
     try_lock_folder(folder)?
         .ok_or(TryLockError::WouldBlock)
         .with_context(|| in_use(folder))

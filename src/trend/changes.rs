@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::model::stats::{self, QUIETEST, median};
+use crate::model::stats::{self, MIN_NOISE, median};
 
 /// A level must hold for this many runs. Anything shorter is a spike.
 const MIN_LEVEL_RUNS: usize = 3;
@@ -83,7 +83,7 @@ fn weights(costs: &[f64]) -> Vec<f64> {
     let block = costs.len().div_ceil((costs.len() / NEARBY_RUNS).max(1));
     let weight = |start: usize| {
         stats::noise(&costs[start.min(costs.len() - block)..][..block])
-            .max(QUIETEST)
+            .max(MIN_NOISE)
             .powi(-2)
     };
     (0..costs.len())
@@ -140,7 +140,7 @@ impl CostSeries<'_> {
         let around = self.around(at);
         stats::noise(&self.costs[around.start..at])
             .max(stats::noise(&self.costs[at..around.end]))
-            .max(QUIETEST)
+            .max(MIN_NOISE)
     }
 
     /// Returns whether the edge between two segments is a step: one run made most of the

@@ -11,7 +11,7 @@ pub mod review;
 mod track;
 
 pub use analysis::{Analysis, Cause, Shift};
-pub use track::{Packed, Series, Sieve, Track};
+pub use track::{Packed, Series, SeriesFilter, Track};
 
 #[cfg(test)]
 mod tests;

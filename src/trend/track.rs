@@ -162,7 +162,7 @@ fn settings(runs: &[RunMeta]) -> Vec<usize> {
 
 /// Cuts runs down to one series as they are read, so that a long history of many takes little
 /// memory.
-pub struct Sieve {
+pub struct SeriesFilter {
     series: Digest,
     found: Option<Label>,
     /// This caches the last list of labels, the index of the series in it, and a list of that label
@@ -186,7 +186,7 @@ fn nth_word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
     text.split(|byte| *byte == b' ').nth(at)
 }
 
-impl Sieve {
+impl SeriesFilter {
     pub fn new(series: Digest) -> Self {
         Self {
             series,
@@ -196,7 +196,7 @@ impl Sieve {
         }
     }
 
-    pub fn pass(&mut self, packed: Packed) -> Packed {
+    pub fn apply(&mut self, packed: Packed) -> Packed {
         let Packed {
             meta,
             labels,

@@ -11,7 +11,7 @@ use crate::model::{Digest, Sha};
 use crate::plan::Gate;
 use crate::reconcile::context::Context;
 use crate::report::check::{self, Check};
-use crate::report::status::{Light, Status};
+use crate::report::status::{Status, StatusState};
 use crate::state::subjects::{SentCheck, SentCommit};
 use crate::view::View;
 
@@ -200,8 +200,8 @@ impl CommitPublisher<'_> {
         let changes = sent
             .statuses
             .iter()
-            .filter(|(_, status)| status.state == Light::Pending)
-            .map(|(context, _)| (context.clone(), Status::new(Light::Error, &why)))
+            .filter(|(_, status)| status.state == StatusState::Pending)
+            .map(|(context, _)| (context.clone(), Status::new(StatusState::Error, &why)))
             .collect();
 
         let mut problems = Problems::default();

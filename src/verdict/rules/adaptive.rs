@@ -6,7 +6,7 @@
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::{RuleInput, RuleOutput, Ruling};
-use crate::model::stats::{self, QUIETEST, median, quantile};
+use crate::model::stats::{self, MIN_NOISE, median, quantile};
 
 /// This many recent runs give a row's level. With fewer, the row counts as having no history.
 const LEVEL_RUNS: usize = 8;
@@ -408,7 +408,7 @@ impl Estimate {
 
         Self {
             mean: stats::mean(kept),
-            error: sigma.unwrap_or(0.0).max(QUIETEST) / (kept.len() as f64).sqrt(),
+            error: sigma.unwrap_or(0.0).max(MIN_NOISE) / (kept.len() as f64).sqrt(),
             sigma,
             kept: kept.len(),
         }
