@@ -255,3 +255,51 @@ pub async fn register(api_url: &str, code: &str, clock: Clock) -> anyhow::Result
         .write(Method::POST, &path, &json!({}))
         .await?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use axum::routing::post;
+    use axum::{Json, Router};
+
+    use super::*;
+    use crate::clock::TestClock;
+
+    /// Starts a server that mints `token-1`, `token-2` and so on, and returns its address.
+    async fn start_github() -> String {
+        let minted = Arc::new(AtomicUsize::new(0));
+        let mint = move |_body: String| {
+            let number = minted.fetch_add(1, Ordering::SeqCst) + 1;
+            async move { Json(json!({"token": format!("token-{number}")})) }
+        };
+        let router = Router::new().route("/app/installations/7/access_tokens", post(mint));
+
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move { axum::serve(listener, router).await.unwrap() });
+        url
+    }
+
+    #[tokio::test]
+    async fn a_token_is_reused_for_45_minutes_and_then_minted_anew() {
+        let time = TestClock::new();
+        let tokens = Tokens {
+            app: Client::new(&start_github().await, None, time.clock()).unwrap(),
+            installation: 7,
+            scope: json!({}),
+            newest: tokio::sync::Mutex::default(),
+        };
+        let token = async || tokens.token().await.unwrap().unwrap();
+        assert_eq!(token().await.expose_secret(), "token-1");
+
+        time.advance("44 minutes");
+        assert_eq!(token().await.expose_secret(), "token-1");
+
+        time.advance("61 seconds");
+        assert_eq!(token().await.expose_secret(), "token-2");
+
+        time.advance("44 minutes");
+        assert_eq!(token().await.expose_secret(), "token-2");
+    }
+}
