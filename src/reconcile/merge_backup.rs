@@ -16,18 +16,19 @@ use crate::state::subjects::{PostedBackup, SubjectState};
 use crate::view::View;
 
 /// Returns true once the backup has been made. Until then it sees to it that the backup is in the
-/// outbox, with the results as they now are.
+/// outbox.
 pub async fn ensure(cx: &Context<'_>, pull: &Pull, stored: &Stored<SubjectState>) -> Result<bool> {
     let view = cx.views.gather(&cx.repo, &stored.value).await?;
     let files = files(&view, pull)?;
     if files.is_empty() {
         return Ok(true);
     }
-    let content = Digest::of(&files);
+    // A stopped run's results do not change, but a search of the comments can still add files.
+    let paths = Digest::of(&Vec::from_iter(files.keys()));
 
     let mut tx = cx.state.begin();
     if let Some(posted) = &stored.value.backup
-        && posted.content == content
+        && posted.paths == paths
     {
         if !cx
             .state
@@ -51,7 +52,7 @@ pub async fn ensure(cx: &Context<'_>, pull: &Pull, stored: &Stored<SubjectState>
     };
     let message = tx.post(cx.repo.id, &OutboxMessage::Commit(commit));
     let waiting = SubjectState {
-        backup: Some(PostedBackup { message, content }),
+        backup: Some(PostedBackup { message, paths }),
         ..stored.value.clone()
     };
     tx.commit_subject(Some(stored), waiting).await?;

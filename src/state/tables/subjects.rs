@@ -44,8 +44,8 @@ impl SubjectState {
 pub struct PostedBackup {
     /// The backup is complete once this message has left the outbox.
     pub message: RunId,
-    /// The digest of its files.
-    pub content: Digest,
+    /// The digest of its files' paths.
+    pub paths: Digest,
 }
 
 /// What GitHub has been told. Publishing sends the difference from this.
