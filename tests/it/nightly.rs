@@ -477,7 +477,7 @@ fn a_mail_server_that_hangs_holds_up_no_pull_request_night_or_backup() {
         });
     }
     let pr = world.open("head", &[]);
-    world.expect_gate(pr, "success");
+    world.wait("the check passes", || world.gate(pr) == "success");
     world.merge(pr);
     world.wait("the merge is backed up and cleaned up", || !world.held(pr));
 
