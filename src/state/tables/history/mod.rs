@@ -4,16 +4,14 @@
 //! under its digest. Until a point has been backed up it has a mark, so that a point which is older
 //! than the backup repository gets there too.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+mod reader;
 
-use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::point::{self, Label, Point, PointRow, Provenance, RunMeta};
-use crate::model::{Better, Commit, Digest, Environment, Params, RepoId, RowId, Testbed};
+use crate::model::{Better, Commit, Digest, Environment, Params, RepoId, Testbed};
 use crate::plan::Run;
 use crate::state::database::{Changes, Database};
 use crate::state::handle::{State, Transaction};
@@ -21,13 +19,13 @@ use crate::state::key::{Key, Prefix, Stored};
 use crate::state::service::{Reads, Submits};
 use crate::store::{Record, Scan};
 use crate::trend::Packed;
+pub use reader::Reader;
 
 const POINTS: &str = "history/";
 const LABELS: &str = "labels/";
 const UNSAVED: &str = "unsaved/";
 /// What the keys of the history's records start with.
 pub(in crate::state) const PREFIXES: [&str; 3] = [POINTS, LABELS, UNSAVED];
-const PAGE: usize = 32;
 
 /// The run's id is not in the record, since it is the end of its key.
 #[derive(Serialize, Deserialize)]
@@ -154,16 +152,6 @@ fn store_label(label: Label) -> StoredLabel {
     (id.name, id.params, metric, unit, better, secondary)
 }
 
-fn load_label((name, params, metric, unit, better, secondary): StoredLabel) -> Label {
-    Label {
-        id: RowId::new(name, params),
-        metric,
-        unit,
-        better,
-        secondary,
-    }
-}
-
 impl<S: Reads<StoredPoint>> State<S> {
     /// Reads a repository's points track by track, each track oldest first.
     pub fn all_points(&self, repo: RepoId) -> Reader<'_> {
@@ -197,7 +185,7 @@ impl<S: Reads<StoredPoint>> State<S> {
         };
         let mut tracks = Vec::new();
         while let Some(newest) = self.database.store().scan(scan.clone()).await?.pop() {
-            match decode(&newest) {
+            match reader::decode(&newest) {
                 Ok((meta, _)) => {
                     scan.to = track_prefix(repo, &meta.track());
                     tracks.push(meta);
@@ -262,8 +250,8 @@ impl<S: Reads<Unsaved>> State<S> {
 }
 
 impl<S: Reads<Unsaved> + Reads<StoredPoint>> State<S> {
-    /// Returns the point that a mark stands for. It fails on one that cannot be decoded, so that the
-    /// mark stays.
+    /// Returns the point that a mark stands for. It fails on one that cannot be decoded, so that
+    /// the mark stays.
     pub async fn marked_point(
         &self,
         repo: RepoId,
@@ -288,154 +276,4 @@ pub(in crate::state) async fn find(
         .strict()
         .next()
         .await
-}
-
-enum Values {
-    /// The digest of the labels, and the values as text.
-    Packed(Digest, String),
-    Format1(Vec<PointRow>),
-}
-
-fn decode(record: &Record) -> Result<(RunMeta, Values)> {
-    let stored: StoredPoint = record.decode()?;
-    let run = record.key.rsplit('-').next().unwrap_or_default();
-
-    let meta = RunMeta {
-        run: run
-            .parse()
-            .map_err(|why: String| Error::internal(anyhow!(why)))?,
-        branch: stored.branch,
-        stage: stored.stage,
-        testbed: stored.testbed,
-        commit: stored.commit,
-        measured_at: stored.measured_at,
-        origin: stored.origin,
-        environment: stored.environment,
-        method: stored.method,
-    };
-    let values = match stored.labels {
-        Some(digest) => Values::Packed(digest, stored.values),
-        None => Values::Format1(stored.rows),
-    };
-    Ok((meta, values))
-}
-
-/// Reads points a page at a time, so that a caller who has enough can stop.
-pub struct Reader<'a> {
-    database: &'a Database,
-    repo: RepoId,
-    next_page: Option<Scan>,
-    page: std::vec::IntoIter<Record>,
-    labels: HashMap<Digest, Arc<[Label]>>,
-    is_strict: bool,
-    was_format_1: bool,
-}
-
-impl<'a> Reader<'a> {
-    fn new(database: &'a Database, repo: RepoId, scan: Scan) -> Self {
-        Self {
-            database,
-            repo,
-            next_page: Some(Scan {
-                limit: PAGE,
-                bulky: true,
-                ..scan
-            }),
-            page: Vec::new().into_iter(),
-            labels: HashMap::new(),
-            is_strict: false,
-            was_format_1: false,
-        }
-    }
-
-    pub(in crate::state) fn all(database: &'a Database, repo: RepoId) -> Self {
-        Self::new(database, repo, Scan::prefix(&points(repo).text))
-    }
-
-    /// Makes it fail on a point that cannot be decoded, which it would otherwise skip.
-    pub(in crate::state) fn strict(self) -> Self {
-        Self {
-            is_strict: true,
-            ..self
-        }
-    }
-
-    pub async fn next(&mut self) -> Result<Option<Packed>> {
-        while let Some(record) = self.next_record().await? {
-            match self.unpack(&record).await {
-                Err(error) if error.is_internal() && !self.is_strict => {
-                    self.database.report_unreadable(record.key, &error);
-                }
-                unpacked => return unpacked.map(Some),
-            }
-        }
-        Ok(None)
-    }
-
-    /// Returns up to `limit` further points.
-    pub async fn take(&mut self, limit: usize) -> Result<Vec<Packed>> {
-        let mut points = Vec::new();
-        while points.len() < limit
-            && let Some(point) = self.next().await?
-        {
-            points.push(point);
-        }
-        Ok(points)
-    }
-
-    /// Whether the point that was read last is stored in format 1.
-    pub fn was_format_1(&self) -> bool {
-        self.was_format_1
-    }
-
-    async fn next_record(&mut self) -> Result<Option<Record>> {
-        if self.page.len() == 0
-            && let Some(scan) = self.next_page.take()
-        {
-            let page = self.database.store().scan(scan.clone()).await?;
-            self.next_page = scan.after(&page);
-            self.page = page.into_iter();
-        }
-        Ok(self.page.next())
-    }
-
-    async fn unpack(&mut self, record: &Record) -> Result<Packed> {
-        let (meta, values) = decode(record)?;
-        self.was_format_1 = matches!(values, Values::Format1(_));
-
-        Ok(match values {
-            Values::Packed(digest, values) => Packed {
-                meta,
-                labels: self.labels(digest).await?,
-                values,
-            },
-            Values::Format1(rows) => Packed::of(Point {
-                meta,
-                rows: with_headlines(rows),
-            }),
-        })
-    }
-
-    async fn labels(&mut self, digest: Digest) -> Result<Arc<[Label]>> {
-        if let Some(known) = self.labels.get(&digest) {
-            return Ok(known.clone());
-        }
-
-        let key = label_lists(self.repo).key(&digest);
-        let Some(stored) = self.database.value(&key).await? else {
-            return Err(Error::internal(anyhow!("{} is missing", key.text)));
-        };
-
-        let labels: Arc<[Label]> = stored.into_iter().map(load_label).collect();
-        self.labels.insert(digest, labels.clone());
-        Ok(labels)
-    }
-}
-
-/// Format 1 says which metric is a row's headline only by putting it first.
-fn with_headlines(mut rows: Vec<PointRow>) -> Vec<PointRow> {
-    for at in 1..rows.len() {
-        rows[at].label.secondary = rows[at].label.id == rows[at - 1].label.id;
-    }
-    rows
 }

@@ -1,0 +1,176 @@
+//! Turns stored points back into runs, in the present format and in format 1.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+
+use super::{StoredLabel, StoredPoint, label_lists, points};
+use crate::error::{Error, Result};
+use crate::model::point::{Label, Point, PointRow, RunMeta};
+use crate::model::{Digest, RepoId, RowId};
+use crate::state::database::Database;
+use crate::store::{Record, Scan};
+use crate::trend::Packed;
+
+const PAGE: usize = 32;
+
+pub(super) enum Values {
+    /// The digest of the labels, and the values as text.
+    Packed(Digest, String),
+    Format1(Vec<PointRow>),
+}
+
+pub(super) fn decode(record: &Record) -> Result<(RunMeta, Values)> {
+    let stored: StoredPoint = record.decode()?;
+    let run = record.key.rsplit('-').next().unwrap_or_default();
+
+    let meta = RunMeta {
+        run: run
+            .parse()
+            .map_err(|why: String| Error::internal(anyhow!(why)))?,
+        branch: stored.branch,
+        stage: stored.stage,
+        testbed: stored.testbed,
+        commit: stored.commit,
+        measured_at: stored.measured_at,
+        origin: stored.origin,
+        environment: stored.environment,
+        method: stored.method,
+    };
+    let values = match stored.labels {
+        Some(digest) => Values::Packed(digest, stored.values),
+        None => Values::Format1(stored.rows),
+    };
+    Ok((meta, values))
+}
+
+/// Reads points a page at a time, so that a caller who has enough can stop.
+pub struct Reader<'a> {
+    database: &'a Database,
+    repo: RepoId,
+    next_page: Option<Scan>,
+    page: std::vec::IntoIter<Record>,
+    labels: HashMap<Digest, Arc<[Label]>>,
+    is_strict: bool,
+    was_format_1: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(database: &'a Database, repo: RepoId, scan: Scan) -> Self {
+        Self {
+            database,
+            repo,
+            next_page: Some(Scan {
+                limit: PAGE,
+                bulky: true,
+                ..scan
+            }),
+            page: Vec::new().into_iter(),
+            labels: HashMap::new(),
+            is_strict: false,
+            was_format_1: false,
+        }
+    }
+
+    pub(in crate::state) fn all(database: &'a Database, repo: RepoId) -> Self {
+        Self::new(database, repo, Scan::prefix(&points(repo).text))
+    }
+
+    /// Makes it fail on a point that cannot be decoded, which it would otherwise skip.
+    pub(in crate::state) fn strict(self) -> Self {
+        Self {
+            is_strict: true,
+            ..self
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Packed>> {
+        while let Some(record) = self.next_record().await? {
+            match self.unpack(&record).await {
+                Err(error) if error.is_internal() && !self.is_strict => {
+                    self.database.report_unreadable(record.key, &error);
+                }
+                unpacked => return unpacked.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns up to `limit` further points.
+    pub async fn take(&mut self, limit: usize) -> Result<Vec<Packed>> {
+        let mut points = Vec::new();
+        while points.len() < limit
+            && let Some(point) = self.next().await?
+        {
+            points.push(point);
+        }
+        Ok(points)
+    }
+
+    /// Whether the point that was read last is stored in format 1.
+    pub fn was_format_1(&self) -> bool {
+        self.was_format_1
+    }
+
+    async fn next_record(&mut self) -> Result<Option<Record>> {
+        if self.page.len() == 0
+            && let Some(scan) = self.next_page.take()
+        {
+            let page = self.database.store().scan(scan.clone()).await?;
+            self.next_page = scan.after(&page);
+            self.page = page.into_iter();
+        }
+        Ok(self.page.next())
+    }
+
+    async fn unpack(&mut self, record: &Record) -> Result<Packed> {
+        let (meta, values) = decode(record)?;
+        self.was_format_1 = matches!(values, Values::Format1(_));
+
+        Ok(match values {
+            Values::Packed(digest, values) => Packed {
+                meta,
+                labels: self.labels(digest).await?,
+                values,
+            },
+            Values::Format1(rows) => Packed::of(Point {
+                meta,
+                rows: with_headlines(rows),
+            }),
+        })
+    }
+
+    async fn labels(&mut self, digest: Digest) -> Result<Arc<[Label]>> {
+        if let Some(known) = self.labels.get(&digest) {
+            return Ok(known.clone());
+        }
+
+        let key = label_lists(self.repo).key(&digest);
+        let Some(stored) = self.database.value(&key).await? else {
+            return Err(Error::internal(anyhow!("{} is missing", key.text)));
+        };
+
+        let labels: Arc<[Label]> = stored.into_iter().map(load_label).collect();
+        self.labels.insert(digest, labels.clone());
+        Ok(labels)
+    }
+}
+
+/// Format 1 says which metric is a row's headline only by putting it first.
+fn with_headlines(mut rows: Vec<PointRow>) -> Vec<PointRow> {
+    for at in 1..rows.len() {
+        rows[at].label.secondary = rows[at].label.id == rows[at - 1].label.id;
+    }
+    rows
+}
+
+fn load_label((name, params, metric, unit, better, secondary): StoredLabel) -> Label {
+    Label {
+        id: RowId::new(name, params),
+        metric,
+        unit,
+        better,
+        secondary,
+    }
+}
