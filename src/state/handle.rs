@@ -73,7 +73,8 @@ impl<S> State<S> {
     }
 
     /// Returns a record's version and value, for a record that its owner can do without. One that
-    /// cannot be decoded has only a version, so that it can be replaced and blocks nothing for ever.
+    /// cannot be decoded has only a version, so that it can be replaced and blocks nothing for
+    /// ever.
     pub async fn get_replaceable<T: DeserializeOwned>(
         &self,
         key: &Key<T>,

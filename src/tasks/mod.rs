@@ -29,7 +29,7 @@ trait Task: Send + Sync {
     /// This is called again after a failure or a crash, so it must be safe to repeat.
     async fn run(&self, repo: &RepoRecord) -> Result<()>;
 
-    /// What it needs for itself alone. See [`Handler::commits_to`].
+    /// Returns what no other task may use while this one runs. See [`Handler::resource`].
     async fn resource(&self, _repo: &RepoRecord) -> Option<Resource> {
         None
     }

@@ -2,7 +2,7 @@
 //! workers give it.
 //!
 //! An item is keyed by its subject and the kind of its reason. A burst of events therefore leaves
-//! one item, and an event that comes during a reconciliation earns another reconciliation.
+//! one item, and an event that comes during a reconciliation causes one more.
 
 use std::collections::BTreeSet;
 
