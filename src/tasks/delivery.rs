@@ -101,6 +101,10 @@ impl Outbox {
         repo: &RepoRecord,
         commit: Commit,
     ) -> Result<()> {
+        if let Some(subject) = &commit.awaited_by {
+            tracing::Span::current().record("pull_request", subject.number());
+        }
+
         let files = commit
             .files
             .into_iter()

@@ -51,9 +51,9 @@ pub trait Handler: Send + Sync + 'static {
     /// This must be safe to repeat. The work items are deleted only once it has succeeded.
     async fn handle(&self, attempt: &Attempt) -> Result<()>;
 
-    /// What handling the subject needs for itself alone. A worker does not start two subjects with the
-    /// same resource together. The second stays in the inbox, where it holds neither a lock nor a place
-    /// in the lane.
+    /// What handling the subject needs for itself alone. A worker does not start two subjects with
+    /// the same resource together. The second stays in the inbox, where it holds neither a lock nor
+    /// a place in the lane.
     async fn resource(&self, _subject: &Subject) -> Option<Resource> {
         None
     }
@@ -108,8 +108,8 @@ impl Worker {
         let worker = Arc::new(self);
         let mut attempts = JoinSet::new();
         let mut running: HashMap<task::Id, Running> = HashMap::new();
-        // These subjects wait for a resource. Asking the handler for it again would read each of their
-        // messages after every commit.
+        // These subjects wait for a resource. Asking the handler for it again would read each of
+        // their messages after every commit.
         let mut blocked: HashMap<Subject, Resource> = HashMap::new();
         let mut backlog = Backlog {
             ready: Vec::new(),
@@ -229,7 +229,9 @@ impl Worker {
             Lane::Reconcile => tracing::info_span!(
                 "reconcile", %subject, repository = Empty, pull_request = Empty, delivery = Empty
             ),
-            Lane::Tasks => tracing::info_span!("task", %subject, repository = Empty),
+            Lane::Tasks => {
+                tracing::info_span!("task", %subject, repository = Empty, pull_request = Empty)
+            }
         };
 
         let attempt = async {

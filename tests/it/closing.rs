@@ -90,6 +90,10 @@ fn data_stays_until_the_backup_has_succeeded() {
     });
     assert!(world.held(pr));
 
+    let log = world.read("log");
+    let failure = log.lines().find(|line| line.contains("the backup failed"));
+    assert!(failure.unwrap().contains("pull_request=1"), "{log}");
+
     world.github.heal();
     world.settle();
     assert!(!world.held(pr) && backed_up(&world).contains("1001.256789"));
