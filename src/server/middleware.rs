@@ -6,6 +6,7 @@ use axum::http::{HeaderName, HeaderValue, header};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::trace::TraceLayer;
+use tracing::Level;
 
 use super::error::answer_panic;
 
@@ -28,6 +29,12 @@ pub fn protect<S: Clone + Send + Sync + 'static>(routes: Router<S>) -> Router<S>
 
 /// Answers a panic with status 500, and logs each request at the debug level of `tower_http`.
 pub fn guard(routes: Router) -> Router {
+    let catch_panic = CatchPanicLayer::custom(answer_panic);
+    // Tracing costs a delivery some time even while it logs nothing.
+    if !tracing::enabled!(target: "tower_http", Level::DEBUG) {
+        return routes.layer(catch_panic);
+    }
+
     // The query may hold a link's key or the set-up token, so only the path is logged.
     let span = |request: &Request| {
         let path = request.uri().path();
@@ -37,7 +44,7 @@ pub fn guard(routes: Router) -> Router {
     let trace = TraceLayer::new_for_http()
         .make_span_with(span)
         .on_failure(());
-    routes.layer((trace, CatchPanicLayer::custom(answer_panic)))
+    routes.layer((trace, catch_panic))
 }
 
 #[cfg(test)]
