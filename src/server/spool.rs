@@ -4,6 +4,7 @@
 use std::io::{Read, Seek};
 use std::path::Path;
 
+use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -21,14 +22,14 @@ static READING: Semaphore = Semaphore::const_new(1);
 #[derive(Default)]
 pub struct Spool {
     pub length: usize,
-    memory: Vec<u8>,
+    memory: Bytes,
     file: Option<tokio::fs::File>,
 }
 
 impl Spool {
     /// Appends to the body, and moves it to a file in `folder` once it is large. The file has no
     /// name, so it is gone with the spool, and after a crash.
-    pub async fn push(&mut self, bytes: &[u8], folder: &Path) -> std::io::Result<()> {
+    pub async fn push(&mut self, bytes: Bytes, folder: &Path) -> std::io::Result<()> {
         self.length += bytes.len();
         if self.length > MAX_IN_MEMORY_BYTES && self.file.is_none() {
             let mut file = tokio::fs::File::from_std(tempfile::tempfile_in(folder)?);
@@ -37,8 +38,14 @@ impl Spool {
         }
 
         match &mut self.file {
-            Some(file) => file.write_all(bytes).await?,
-            None => self.memory.extend_from_slice(bytes),
+            Some(file) => file.write_all(&bytes).await?,
+            // A body that arrives in one piece is never copied.
+            None if self.memory.is_empty() => self.memory = bytes,
+            None => {
+                let mut joined = BytesMut::from(std::mem::take(&mut self.memory));
+                joined.extend_from_slice(&bytes);
+                self.memory = joined.freeze();
+            }
         }
 
         Ok(())
@@ -46,7 +53,7 @@ impl Spool {
 
     /// Returns the whole body. A large one comes with a permit, which the caller must keep for as
     /// long as the bytes.
-    pub async fn into_bytes(self) -> anyhow::Result<(Vec<u8>, Option<SemaphorePermit<'static>>)> {
+    pub async fn into_bytes(self) -> anyhow::Result<(Bytes, Option<SemaphorePermit<'static>>)> {
         let Some(mut file) = self.file else {
             return Ok((self.memory, None));
         };
@@ -56,6 +63,30 @@ impl Spool {
         let mut file = file.into_std().await;
         let mut bytes = Vec::with_capacity(READ_BUFFER_BYTES);
         tokio::task::block_in_place(|| file.rewind().and_then(|()| file.read_to_end(&mut bytes)))?;
-        Ok((bytes, Some(permit)))
+        Ok((bytes.into(), Some(permit)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_body_comes_back_whole_however_it_was_cut() {
+        let folder = tempfile::tempdir().unwrap();
+        for length in [0, 1_000, MAX_IN_MEMORY_BYTES, MAX_IN_MEMORY_BYTES + 1] {
+            let body: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
+            for piece_length in [7, 999, 2 * MAX_IN_MEMORY_BYTES] {
+                let mut spool = Spool::default();
+                for piece in body.chunks(piece_length) {
+                    let piece = Bytes::copy_from_slice(piece);
+                    spool.push(piece, folder.path()).await.unwrap();
+                }
+
+                let (bytes, permit) = spool.into_bytes().await.unwrap();
+                assert!(bytes == body, "{length} bytes in pieces of {piece_length}");
+                assert_eq!(permit.is_some(), length > MAX_IN_MEMORY_BYTES);
+            }
+        }
     }
 }

@@ -88,7 +88,7 @@ async fn read_body(mut body: Body, signature: &mut Signature, folder: &Path) -> 
             return Err(too_large());
         }
         signature.update(&bytes);
-        spool.push(&bytes, folder).await.map_err(Error::internal)?;
+        spool.push(bytes, folder).await.map_err(Error::internal)?;
     }
     Ok(spool)
 }
