@@ -17,7 +17,7 @@ use crate::state::inbox::{self, Lease, Reason, WorkItem};
 use crate::state::{Lane, State, Stored, service};
 
 /// The pause between two readings of the inbox, so that a burst of deliveries is read in one go.
-const SCAN_PAUSE: Duration = Duration::from_millis(10);
+const SCAN_PAUSE: Duration = Duration::from_millis(25);
 /// How long an idle worker waits if no other server can add to its inbox.
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a worker waits after the store has failed it.
