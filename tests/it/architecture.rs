@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -21,6 +22,13 @@ const USERS: [(&str, &[&str]); 7] = [
     ("crate::store", &["state", "cli"]),
     ("crate::app", &["server", "cli"]),
 ];
+
+static USE_ITEM: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\buse ([\w:{},*\s]+);").unwrap());
+static ALIAS_OR_SPACE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" as \w+|\s").unwrap());
+static INNERMOST_BRACES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"([\w:]*)\{([^{}]*)\}").unwrap());
+static INLINE_PATH: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b(crate|super)(::\w+)+").unwrap());
 
 /// A module's path, such as `["jobs", "cache"]`.
 type Module = Vec<String>;
@@ -61,14 +69,10 @@ fn rank(name: &str) -> usize {
 
 /// Every path in the code's `use` items, with their braces multiplied out.
 fn imports(code: &str) -> Vec<Module> {
-    let item = Regex::new(r"\buse ([\w:{},*\s]+);").unwrap();
-    let noise = Regex::new(r" as \w+|\s").unwrap();
-    let innermost = Regex::new(r"([\w:]*)\{([^{}]*)\}").unwrap();
-
     let mut paths = Vec::new();
-    for found in item.captures_iter(code) {
-        let mut list = noise.replace_all(&found[1], "").into_owned();
-        while let Some(group) = innermost.captures(&list) {
+    for found in USE_ITEM.captures_iter(code) {
+        let mut list = ALIAS_OR_SPACE.replace_all(&found[1], "").into_owned();
+        while let Some(group) = INNERMOST_BRACES.captures(&list) {
             let members = group[2]
                 .split_terminator(',')
                 .map(|name| format!("{}{name}", &group[1]));
@@ -81,11 +85,10 @@ fn imports(code: &str) -> Vec<Module> {
 
 /// The modules that a file uses. An item that a folder re-exports counts as its own file's.
 fn used_by(user: &Module, sources: &BTreeMap<Module, String>) -> BTreeSet<Module> {
-    let inline = Regex::new(r"\b(crate|super)(::\w+)+").unwrap();
     let code = &sources[user];
     let mut paths = imports(code);
     paths.extend(
-        inline
+        INLINE_PATH
             .find_iter(code)
             .map(|found| module(found.as_str(), "::")),
     );
