@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use aws_lc_rs::hmac::{self, HMAC_SHA256};
+use hex::FromHex;
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
@@ -33,7 +34,7 @@ impl Signature {
 
     /// Checks the value of the `X-Hub-Signature-256` header. Each comparison takes constant time.
     pub fn matches(self, header: &str) -> bool {
-        let Some(Ok(given)) = header.strip_prefix("sha256=").map(hex::decode) else {
+        let Some(Ok(given)) = header.strip_prefix("sha256=").map(<[u8; 32]>::from_hex) else {
             return false;
         };
         self.0
