@@ -15,6 +15,9 @@ const CONTENT_POLICY: &str =
 
 /// Adds the headers that keep a browser from running or leaking anything. Links carry keys, and
 /// logs are other people's text.
+///
+/// It also does the work of [`catch_panics`], because each further call of `Router::layer` would
+/// cost every delivery some allocations.
 pub fn protect<S: Clone + Send + Sync + 'static>(routes: Router<S>) -> Router<S> {
     let set = |name: HeaderName, value: &'static str| {
         SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value))
@@ -24,15 +27,20 @@ pub fn protect<S: Clone + Send + Sync + 'static>(routes: Router<S>) -> Router<S>
         set(header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         set(header::REFERRER_POLICY, "no-referrer"),
         set(header::CACHE_CONTROL, "no-store"),
+        CatchPanicLayer::custom(answer_panic),
     ))
 }
 
-/// Answers a panic with status 500, and logs each request at the debug level of `tower_http`.
-pub fn guard(routes: Router) -> Router {
-    let catch_panic = CatchPanicLayer::custom(answer_panic);
+/// Answers a panic with status 500.
+pub fn catch_panics<S: Clone + Send + Sync + 'static>(routes: Router<S>) -> Router<S> {
+    routes.layer(CatchPanicLayer::custom(answer_panic))
+}
+
+/// Logs each request at the debug level of `tower_http`.
+pub fn trace(routes: Router) -> Router {
     // Tracing costs a delivery some time even while it logs nothing.
     if !tracing::enabled!(target: "tower_http", Level::DEBUG) {
-        return routes.layer(catch_panic);
+        return routes;
     }
 
     // The query may hold a link's key or the set-up token, so only the path is logged.
@@ -44,7 +52,7 @@ pub fn guard(routes: Router) -> Router {
     let trace = TraceLayer::new_for_http()
         .make_span_with(span)
         .on_failure(());
-    routes.layer((trace, catch_panic))
+    routes.layer(trace)
 }
 
 #[cfg(test)]
@@ -84,7 +92,7 @@ mod tests {
             );
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(axum::serve(listener, guard(routes)).into_future());
+        tokio::spawn(axum::serve(listener, protect(routes)).into_future());
 
         let internal = "An internal error occurred. The server's log has the details.\n";
         let client = reqwest::Client::builder().no_proxy().build().unwrap();

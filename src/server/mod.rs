@@ -39,7 +39,7 @@ type Shared = State<Arc<Server>>;
 impl Server {
     /// The router for an address that serves only `/metrics`.
     pub fn metrics_router(self: Arc<Self>) -> Router {
-        middleware::guard(metrics_route().with_state(self))
+        middleware::trace(metrics_route().with_state(self))
     }
 
     pub fn router(self: Arc<Self>) -> Router {
@@ -47,12 +47,12 @@ impl Server {
         if self.services.settings.metrics_listen.is_none() {
             routes = routes.merge(metrics_route());
         }
-        middleware::guard(routes.with_state(self))
+        middleware::trace(routes.with_state(self))
     }
 }
 
 fn metrics_route() -> Router<Arc<Server>> {
-    Router::new().route("/metrics", get(metrics))
+    middleware::catch_panics(Router::new().route("/metrics", get(metrics)))
 }
 
 fn routes() -> Router<Arc<Server>> {
