@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use async_trait::async_trait;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
 use super::{Backend, Batch, Record, Scan, Version};
@@ -91,41 +91,58 @@ fn write_in_groups(connection: &mut Connection, requests: &mpsc::Receiver<WriteR
 
 fn write(connection: &mut Connection, group: &[WriteRequest]) -> rusqlite::Result<Vec<bool>> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let applied = group
-        .iter()
-        .map(|(batch, _)| apply(&transaction, batch))
-        .collect::<Result<_, _>>()?;
+    let applied = {
+        let mut statements = Statements::prepare(&transaction)?;
+        group
+            .iter()
+            .map(|(batch, _)| statements.apply(batch))
+            .collect::<Result<_, _>>()?
+    };
     transaction.commit()?;
     Ok(applied)
 }
 
-/// Writes the batch if every version that it checks is as expected. Returns whether it did.
-fn apply(connection: &Connection, batch: &Batch) -> rusqlite::Result<bool> {
-    for (key, expected) in &batch.checks {
-        let mut select = connection.prepare_cached("SELECT version FROM records WHERE key = ?")?;
-        let current = select
-            .query_row([key], |row| row.get(0).map(Version))
-            .optional()?;
-        if current != *expected {
-            return Ok(false);
+/// The statements that write batches. They are looked up once for a whole group.
+struct Statements<'a> {
+    select_version: CachedStatement<'a>,
+    put: CachedStatement<'a>,
+    delete: CachedStatement<'a>,
+}
+
+impl<'a> Statements<'a> {
+    fn prepare(connection: &'a Connection) -> rusqlite::Result<Self> {
+        Ok(Self {
+            select_version: connection
+                .prepare_cached("SELECT version FROM records WHERE key = ?")?,
+            put: connection.prepare_cached(
+                "INSERT INTO records VALUES (?1, ?2, ?3) \
+                 ON CONFLICT (key) DO UPDATE SET version = ?2, value = ?3",
+            )?,
+            delete: connection.prepare_cached("DELETE FROM records WHERE key = ?")?,
+        })
+    }
+
+    /// Writes the batch if every version that it checks is as expected. Returns whether it did.
+    fn apply(&mut self, batch: &Batch) -> rusqlite::Result<bool> {
+        for (key, expected) in &batch.checks {
+            let current = self
+                .select_version
+                .query_row([key], |row| row.get(0).map(Version))
+                .optional()?;
+            if current != *expected {
+                return Ok(false);
+            }
         }
-    }
 
-    for (key, value) in &batch.writes {
-        match value {
-            Some(value) => connection
-                .prepare_cached(
-                    "INSERT INTO records VALUES (?1, ?2, ?3) \
-                     ON CONFLICT (key) DO UPDATE SET version = ?2, value = ?3",
-                )?
-                .execute(params![key, batch.version.0, value])?,
-            None => connection
-                .prepare_cached("DELETE FROM records WHERE key = ?")?
-                .execute([key])?,
-        };
-    }
+        for (key, value) in &batch.writes {
+            match value {
+                Some(value) => self.put.execute(params![key, batch.version.0, value])?,
+                None => self.delete.execute([key])?,
+            };
+        }
 
-    Ok(true)
+        Ok(true)
+    }
 }
 
 fn record(row: &rusqlite::Row) -> rusqlite::Result<Record> {
