@@ -99,11 +99,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
         services.installations.set_app(github_app);
     }
 
-    let server = Server {
-        services,
-        setup,
-        stop: stop.clone(),
-    };
+    let server = Server::new(services, setup, stop.clone());
     let http = serve_http(Arc::new(server), listener).await?;
     let jobs = async {
         match &runner {

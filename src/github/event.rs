@@ -17,6 +17,7 @@ use crate::model::{RepoId, RepoName, Sha, Subject};
 ///
 /// This is the largest cost of a delivery on a processor without SHA instructions. AWS-LC has
 /// vector code for those, which the `sha2` crate lacks.
+#[derive(Clone)]
 pub struct Signature(Vec<hmac::Context>);
 
 impl Signature {

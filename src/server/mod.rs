@@ -12,7 +12,7 @@ pub mod setup;
 mod spool;
 mod webhook;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::extract::State;
@@ -22,6 +22,7 @@ use axum::routing::{get, post};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::Services;
+use crate::github::event::Signature;
 use error::Result;
 use setup::Setup;
 
@@ -32,11 +33,22 @@ pub struct Server {
     /// This is `None` if there were credentials at the start.
     pub setup: Option<Setup>,
     pub stop: CancellationToken,
+    /// The signature of no bytes. Each delivery starts from a copy, so the keys are derived once.
+    blank_signature: OnceLock<Signature>,
 }
 
 type Shared = State<Arc<Server>>;
 
 impl Server {
+    pub fn new(services: Services, setup: Option<Setup>, stop: CancellationToken) -> Self {
+        Self {
+            services,
+            setup,
+            stop,
+            blank_signature: OnceLock::new(),
+        }
+    }
+
     /// The router for an address that serves only `/metrics`.
     pub fn metrics_router(self: Arc<Self>) -> Router {
         middleware::trace(metrics_route().with_state(self))

@@ -43,7 +43,10 @@ pub async fn receive(State(server): Shared, headers: HeaderMap, body: Body) -> R
 
     let secrets =
         std::iter::once(&app.webhook_secret).chain(&services.settings.previous_webhook_secret);
-    let mut signature = Signature::new(secrets);
+    let blank_signature = server
+        .blank_signature
+        .get_or_init(|| Signature::new(secrets));
+    let mut signature = blank_signature.clone();
     let reading = read_body(body, &mut signature, &services.settings.data_dir);
     let spool = tokio::time::timeout(BODY_TIMEOUT, reading)
         .await
