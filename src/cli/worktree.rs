@@ -8,9 +8,9 @@ use jiff::Timestamp;
 
 use super::{check, read_text};
 use crate::config::settings::GitHubUrls;
-use crate::config::{self, Checkout, Config};
+use crate::config::{self, Checkout, Config, Patterns};
 use crate::model::{Commit, Digest, RepoId, Subject};
-use crate::plan::{ConfigSource, Facts, Purpose};
+use crate::plan::{ConfigSource, Contents, Facts, Purpose};
 use crate::protocol::{Extras, Harness, Pinned, Source};
 use crate::runner::git::Git;
 
@@ -96,6 +96,17 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         }
     }
 
+    let mut contents = BTreeMap::new();
+    for stage in &config.stages {
+        if !stage.ignore.is_empty() {
+            let own = Contents {
+                head: content(root, &head, &stage.ignore).await?,
+                base: Some(content(root, &base, &stage.ignore).await?),
+            };
+            contents.insert(stage.name().to_owned(), own);
+        }
+    }
+
     let harness = harness(root, &config, &tip, &head).await?;
 
     let mut checkouts = Vec::new();
@@ -116,6 +127,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
         branch: git().text(&["branch", "--show-current"]).await?,
         base: Some(base),
         untouched: Facts::untouched_stages(&config, Some(&changed)),
+        contents,
         harness,
         references,
         ..Facts::bare(
@@ -127,6 +139,16 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
             ConfigSource::new(config_text),
         )
     })
+}
+
+async fn content(root: &Path, commit: &Commit, ignore: &Patterns) -> anyhow::Result<Digest> {
+    let files = Git::within(root).files(commit.sha.as_str()).await?;
+    let paths: Vec<_> = files
+        .iter()
+        .map(|(_, path)| String::from_utf8_lossy(path))
+        .collect();
+    let versions = paths.iter().map(AsRef::as_ref).zip(&files);
+    Ok(Contents::digest(versions, ignore))
 }
 
 /// Finds the harness at the base branch's tip. Until the harness has been merged, this checkout's

@@ -104,6 +104,8 @@ pub struct Stage {
     pub if_label: Option<String>,
     pub needs: Vec<String>,
     pub paths: Patterns,
+    /// These files cannot change a measurement.
+    pub ignore: Patterns,
     pub skip_if_passed: Vec<OtherCheck>,
     /// The testbeds that the stage runs on. A single `None` means any runner.
     pub testbeds: Vec<Option<Testbed>>,
@@ -133,12 +135,18 @@ impl Stage {
     /// Returns a digest of everything that can change this stage's verdict. The keys that only say
     /// when the stage runs are left out.
     pub fn definition(&self, testbed: Option<&Testbed>) -> Digest {
-        Digest::of(&(
+        let definition = Digest::of(&(
             &self.recipe,
             self.cases(testbed),
             &self.limits,
             &self.policy,
-        ))
+        ));
+
+        // Statuses on GitHub carry digests that were made before there was `ignore`.
+        if self.ignore.is_empty() {
+            return definition;
+        }
+        Digest::of(&(definition, &self.ignore))
     }
 }
 

@@ -114,6 +114,7 @@ fn stage(written: &StageTable, file: &File, at: &KeyPath) -> Result<Stage, Inval
         if_label: table.if_label,
         needs: table.needs.unwrap_or_default(),
         paths: table.paths.unwrap_or_default(),
+        ignore: table.ignore.unwrap_or_else(|| file.ignore.clone()),
         skip_if_passed: table.skip_if_passed.unwrap_or_default(),
         limits: Limits {
             timeout: table.timeout.unwrap_or(Span::seconds(30 * 60)),

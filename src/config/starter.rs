@@ -11,6 +11,9 @@ const HEADER: &str = "\
 # benchwarden reads this file from the tip of a pull request's base branch.
 # `benchwarden check` validates it, and `benchwarden try` runs it on your checkout.
 
+# A change to these files alone measures nothing.
+ignore = [\"*.md\", \"**/README.md\", \"docs\"]
+
 ";
 
 macro_rules! template {

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{JobState, Transaction};
 use crate::error::Result;
-use crate::model::{Digest, Environment, Failure, Measurement, Sha, Side, Subject};
+use crate::model::{Digest, Environment, Failure, Measurement, Side, Subject};
 use crate::plan::Run;
 use crate::state::Key;
 use crate::state::measurements::{self, CachedMeasurement, CachedPairs, OwnedMeasurement};
@@ -14,25 +14,25 @@ const MIN_CRASHES: u32 = 2;
 /// How long a broken base is left alone before it is tried again.
 const MAX_CRASH_AGE: SignedDuration = SignedDuration::from_hours(24);
 
-/// Names a measurement by all that can change it: the tree, the stage's recipe with its name, the
+/// Names a measurement by all that can change it: the files, the stage's recipe with its name, the
 /// harness, the testbed, the environment and the case.
 pub struct MeasurementKey<'a> {
     run: &'a Run,
     pub side: Side,
-    tree: &'a Sha,
+    source: &'a str,
     digest: Digest,
 }
 
 impl<'a> MeasurementKey<'a> {
     /// Returns `None` if the run has no such case or side.
     pub fn of(run: &'a Run, environment: &Environment, case: usize, side: Side) -> Option<Self> {
-        let tree = &run.spec.commit(side)?.tree;
+        let source = run.source(side)?;
         let params = &run.spec.cases.get(case)?.params;
-        let digest = Digest::of(&(tree, run.spec.method(), environment, params));
+        let digest = Digest::of(&(source, run.spec.method(), environment, params));
         Some(Self {
             run,
             side,
-            tree,
+            source,
             digest,
         })
     }
@@ -107,7 +107,7 @@ impl<'a> MeasurementKey<'a> {
         {
             tx.put(
                 measurements::owned(owner, &self.digest),
-                &OwnedMeasurement(self.tree.clone()),
+                &OwnedMeasurement(self.source.to_owned()),
             );
         }
 

@@ -3,14 +3,16 @@
 //!
 //! Nothing here knows of runners or claims, so results may come from anywhere.
 
+use jiff::Timestamp;
+
 use super::cache::{self, MeasurementKey};
 use super::{JobState, Transaction, learning};
 use crate::error::Result;
-use crate::model::point::Point;
-use crate::model::{Environment, Measurement, Side, TaskId};
+use crate::model::point::{Point, RunMeta};
+use crate::model::{Digest, Environment, Measurement, Side, TaskId};
 use crate::plan::{Ending, Run};
 use crate::state::inbox::Reason;
-use crate::state::measurements::{CachedMeasurement, CachedPairs};
+use crate::state::measurements::{self, CachedMeasurement, CachedPairs, LastMeasured};
 use crate::state::queue::{self, QueuedJob};
 use crate::state::runs::{self, StepResult};
 use crate::state::usage::{self, StageCost};
@@ -34,8 +36,10 @@ pub struct Completion<'a> {
     /// The steps are part of the outcome now, so their own records go.
     steps: Vec<Key<StepResult>>,
     corrections: Vec<Correction<'a>>,
-    /// The run's own point and its merge base's corrected one, where there are such.
-    points: Vec<Point>,
+    /// The run's own point, if it joins the history.
+    point: Option<Point>,
+    /// The merge base's point, if re-runs have corrected it.
+    corrected_point: Option<Point>,
 }
 
 /// What a side's re-runs have settled on, which replaces its first measurement in the cache.
@@ -62,14 +66,9 @@ impl<'a> Completion<'a> {
             .map(|correction| &correction.settled)
             .collect();
 
-        let mut points = Vec::new();
-        points.extend(learning::corrected_point(state, run, environment, &settled_bases).await?);
-        if let Some(meta) = state.locate(run, environment, now).await? {
-            let rows = evidence.session.point_rows();
-            if !rows.is_empty() {
-                points.push(Point { meta, rows });
-            }
-        }
+        let corrected_point =
+            learning::corrected_point(state, run, environment, &settled_bases).await?;
+        let point = own_point(state, run, &evidence, now).await?;
 
         let outcome = run.spec.outcome(
             environment,
@@ -87,7 +86,8 @@ impl<'a> Completion<'a> {
             outcome,
             steps,
             corrections,
-            points,
+            point,
+            corrected_point,
         })
     }
 
@@ -142,9 +142,15 @@ impl<'a> Completion<'a> {
 
     fn write_history(&self, tx: &mut Transaction) {
         let repo = self.run.spec.subject.repo;
-        for point in &self.points {
+        for point in self.corrected_point.iter().chain(&self.point) {
             tx.add_point(repo, point.clone());
             tx.request_task(repo, TaskId::HistoryBackup);
+        }
+
+        if let Some(Point { meta, .. }) = &self.point
+            && let Some(measured) = measured(self.run, meta)
+        {
+            tx.put(measurements::last_measured(repo, &meta.track()), &measured);
         }
     }
 
@@ -171,6 +177,40 @@ pub fn end_job(tx: &mut Transaction, job: &QueuedJob, ending: &Ending) {
     tx.delete(queue::job(&job.run));
     tx.put(runs::keys(&job.subject, &job.run).ending(), ending);
     tx.request(&job.subject, Reason::Progress);
+}
+
+/// Returns the point that the run adds to its branch's history.
+///
+/// A push that changes only ignored files adds none. Its values are those of the point before, and
+/// repeating them would make the rows look steadier than they are.
+async fn own_point(
+    state: &JobState,
+    run: &Run,
+    evidence: &Evidence<'_>,
+    now: Timestamp,
+) -> Result<Option<Point>> {
+    let Some(meta) = state.locate(run, evidence.environment, now).await? else {
+        return Ok(None);
+    };
+
+    if let Some(measured) = measured(run, &meta)
+        && evidence.results.iter().all(|result| result.reused)
+    {
+        let key = measurements::last_measured(run.spec.subject.repo, &meta.track());
+        if state.value(&key).await? == Some(measured) {
+            return Ok(None);
+        }
+    }
+
+    let rows = evidence.session.point_rows();
+    Ok((!rows.is_empty()).then_some(Point { meta, rows }))
+}
+
+/// Names what the head's measurements depend on. Returns `None` if the stage ignores no files.
+fn measured(run: &Run, meta: &RunMeta) -> Option<LastMeasured> {
+    let content = &run.contents.as_ref()?.head;
+    let digest = Digest::of(&(content, run.spec.method(), &meta.environment));
+    Some(LastMeasured(digest))
 }
 
 /// Returns a correction for both sides of each case that this run has itself run again.

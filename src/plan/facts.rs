@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Purpose, StoredPurpose};
+use super::{Contents, Purpose, StoredPurpose};
 use crate::config::{Config, ConfigError};
-use crate::model::{Commit, RepoId, Row, Sha, StageKey, Subject};
+use crate::model::{Commit, RepoId, Row, Sha, StageKey, Subject, is_default};
 use crate::protocol::{Extras, Harness};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,10 @@ pub struct Facts {
     pub proposed_fault: Option<ConfigError>,
     /// These stages have `paths`, and the change touches none of them.
     pub untouched: BTreeSet<String>,
+    /// These are the contents of each stage that has `ignore`, by the stage's name. A stage is
+    /// missing if GitHub would not list every file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub contents: BTreeMap<String, Contents>,
     pub harness: Option<Harness>,
     #[serde(default)]
     pub extras: Extras,
@@ -86,6 +90,7 @@ impl Facts {
             config_fault: config.fault,
             proposed_fault: None,
             untouched: BTreeSet::new(),
+            contents: BTreeMap::new(),
             harness: None,
             extras: Extras::default(),
             references: BTreeMap::new(),
@@ -117,6 +122,24 @@ impl Facts {
     /// Returns the context of a stage's commit status, such as `benchwarden/perf`.
     pub fn context(&self, stage: &StageKey) -> String {
         format!("{}{stage}", self.purpose().context_prefix())
+    }
+
+    /// Returns whether the head differs from the base, but only in files that a stage ignores.
+    pub fn changes_only_ignored(&self, stage: &str) -> bool {
+        let differs = self
+            .base
+            .as_ref()
+            .is_some_and(|base| base.tree != self.head.tree);
+        differs && self.contents.get(stage).is_some_and(Contents::are_equal)
+    }
+
+    /// Returns every name under which the head's measurements are stored. See `Run::source`.
+    pub fn head_sources(&self) -> Vec<String> {
+        let contents = self.contents.values();
+        contents
+            .map(|contents| contents.head.to_string())
+            .chain([self.head.tree.to_string()])
+            .collect()
     }
 
     /// Returns the stages with `paths` that match no changed file. `changed` is `None` where GitHub

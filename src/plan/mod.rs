@@ -4,6 +4,7 @@
 //! late, twice or out of order.
 
 pub mod command;
+mod contents;
 mod facts;
 mod passes;
 mod pipeline;
@@ -14,6 +15,7 @@ mod selection;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use contents::Contents;
 pub use facts::{ConfigSource, Facts, is_trusted};
 pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
 pub use pipeline::{

@@ -140,6 +140,8 @@ pub enum SkipReason {
     Trigger,
     Label(String),
     Paths,
+    /// Only files that the stage ignores have changed.
+    Ignored,
 }
 
 /// How a run ended, in brief.

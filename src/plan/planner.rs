@@ -324,6 +324,12 @@ impl Planner<'_> {
             self.input.now,
             (self.input.serial << 8) | self.start.len() as u32,
         );
+        // With equal contents, one measurement would serve both sides and nothing would be compared.
+        let contents = facts
+            .contents
+            .get(stage.name())
+            .filter(|contents| !contents.are_equal());
+
         self.pipeline.orders.forced.remove(&stage_run.stage_key());
         self.start.push(Run {
             id: id.clone(),
@@ -343,6 +349,7 @@ impl Planner<'_> {
                 batch: self.pipeline.batch.clone(),
             },
             purpose: facts.purpose,
+            contents: contents.cloned(),
             policy: stage.policy.clone(),
             reference: stage
                 .policy

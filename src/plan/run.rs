@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Purpose, StoredPurpose};
+use super::{Contents, Purpose, StoredPurpose};
 use crate::config::Policy;
 use crate::model::point::RunMeta;
-use crate::model::{Environment, Row, RunId};
+use crate::model::{Environment, Row, RunId, Side, is_default};
 use crate::protocol::Spec;
 use crate::verdict::session::Baseline;
 
@@ -17,6 +17,9 @@ pub struct Run {
     pub spec: Spec,
     #[serde(rename = "trigger")]
     pub purpose: StoredPurpose,
+    /// This is `None` unless the stage ignores some files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub contents: Option<Contents>,
     pub policy: Policy,
     /// These are the rows of the `baseline` file.
     pub reference: Vec<Row>,
@@ -28,6 +31,15 @@ pub struct Run {
 impl Run {
     pub fn purpose(&self) -> Purpose {
         self.purpose.of(&self.spec.subject)
+    }
+
+    /// Names the files from which a side is measured. That is the digest of those that the stage
+    /// does not ignore or, if it ignores none, the commit's tree.
+    pub fn source(&self, side: Side) -> Option<&str> {
+        match &self.contents {
+            Some(contents) => Some(contents.of(side)?.as_str()),
+            None => Some(self.spec.commit(side)?.tree.as_str()),
+        }
     }
 
     /// Returns what the run's point in a branch's history says about it, or `None` if it joins no

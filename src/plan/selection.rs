@@ -20,6 +20,8 @@ pub(super) fn not_needed(stage: &Stage, facts: &Facts) -> Option<SkipReason> {
         Some(SkipReason::Label(label.clone()))
     } else if facts.untouched.contains(stage.name()) {
         Some(SkipReason::Paths)
+    } else if facts.changes_only_ignored(stage.name()) {
+        Some(SkipReason::Ignored)
     } else {
         None
     }

@@ -8,7 +8,6 @@ use super::publish::{publish, remind_siblings};
 use super::{ReconcileState, merge_backup};
 use crate::error::Result;
 use crate::github::types::Pull;
-use crate::model::Sha;
 use crate::plan::Hold;
 use crate::state::Stored;
 use crate::state::subjects::SubjectState;
@@ -40,8 +39,7 @@ pub async fn pull_request(
         return Ok(());
     }
 
-    let merged_tree = pull.is_merged().then_some(&saved.value.facts().head.tree);
-    delete(cx.state, &saved, merged_tree).await?;
+    delete(cx.state, &saved, pull.is_merged()).await?;
     Ok(remind_siblings(cx, &pull.head.sha, |_| true).await?)
 }
 
@@ -54,8 +52,7 @@ pub async fn merge_group(
     let stopped = stop(cx.state, &stored, Hold::Closed).await?;
     let saved = publish(cx, &stopped, None).await?.into_result()?;
 
-    let merged_tree = merged.then_some(&saved.value.facts().head.tree);
-    Ok(delete(cx.state, &saved, merged_tree).await?)
+    Ok(delete(cx.state, &saved, merged).await?)
 }
 
 /// The repository was deleted, or the App was taken off it. That may be undone, so the work stops
@@ -78,7 +75,7 @@ pub async fn mark_unreachable(
         return Ok(());
     };
     if state.clock().age(since) > MAX_UNREACHABLE_AGE {
-        delete(state, &stopped, None).await?;
+        delete(state, &stopped, false).await?;
     }
     Ok(())
 }
@@ -101,9 +98,9 @@ pub async fn stop(
 pub async fn delete(
     state: &ReconcileState,
     stopped: &Stored<SubjectState>,
-    merged_tree: Option<&Sha>,
+    merged: bool,
 ) -> Result<()> {
-    state.delete_subject(stopped, merged_tree).await?;
+    state.delete_subject(stopped, merged).await?;
     tracing::info!("cleaned up");
     Ok(())
 }

@@ -13,12 +13,13 @@ use crate::github::event::MergeGroup;
 use crate::github::types::Pull;
 use crate::github::{self, Repo, Result};
 use crate::installations::Installations;
-use crate::model::{Digest, RepoId, Sha, Subject, Target, text};
-use crate::plan::{self, ConfigSource, Facts, Purpose};
+use crate::model::{Commit, Digest, RepoId, Sha, Subject, Target, text};
+use crate::plan::{self, ConfigSource, Contents, Facts, Purpose};
 use crate::protocol::{Harness, Pinned};
 use crate::state::repos::RepoRecord;
 
 const CACHED_HARNESSES: usize = 256;
+const CACHED_CONTENTS: usize = 4096;
 
 /// Returns the config at a commit, if there is one.
 pub async fn config_at(api: &Repo, commit: &Sha) -> Result<Option<ConfigSource>> {
@@ -69,6 +70,9 @@ pub struct Observer {
     settings: Arc<Settings>,
     /// The digest of a harness's files, by the digest of its commit and patterns.
     harnesses: Mutex<LruCache<Digest, Digest>>,
+    /// The digest of the files that are not ignored, by the digest of their tree and the patterns.
+    /// It is `None` for a tree that GitHub will not list.
+    contents: Mutex<LruCache<Digest, Option<Digest>>>,
 }
 
 impl Observer {
@@ -77,6 +81,7 @@ impl Observer {
             installations,
             settings,
             harnesses: Mutex::new(LruCache::new(CACHED_HARNESSES)),
+            contents: Mutex::new(LruCache::new(CACHED_CONTENTS)),
         }
     }
 
@@ -230,8 +235,8 @@ impl Observer {
         Ok(Some(facts))
     }
 
-    /// Adds the facts that only the config can ask for: untouched stages, the harness, further
-    /// checkouts and baseline files. `changed` is `None` if the changed files are not known.
+    /// Adds the facts that only the config can ask for: untouched stages, contents, the harness,
+    /// further checkouts and baseline files. `changed` is `None` if the changed files are not known.
     pub async fn complete(
         &self,
         api: &Repo,
@@ -245,6 +250,12 @@ impl Observer {
         facts.untouched = Facts::untouched_stages(&config, changed);
         facts.extras.submodules = config.submodules;
         facts.extras.lfs = config.lfs;
+
+        for stage in &config.stages {
+            if let Some(contents) = self.contents(api, facts, &stage.ignore).await? {
+                facts.contents.insert(stage.name().to_owned(), contents);
+            }
+        }
 
         if !config.harness.is_empty() {
             let content = self
@@ -316,6 +327,49 @@ impl Observer {
             commit,
             path: checkout.path.clone(),
         }))
+    }
+
+    /// Returns `None` if nothing is ignored, or if GitHub will not list every file of a side. All
+    /// files then count.
+    async fn contents(
+        &self,
+        api: &Repo,
+        facts: &Facts,
+        ignore: &Patterns,
+    ) -> Result<Option<Contents>> {
+        if ignore.is_empty() {
+            return Ok(None);
+        }
+        let Some(head) = self.content(api, &facts.head, ignore).await? else {
+            return Ok(None);
+        };
+        let Some(base) = &facts.base else {
+            return Ok(Some(Contents { head, base: None }));
+        };
+
+        let base = self.content(api, base, ignore).await?;
+        Ok(base.is_some().then_some(Contents { head, base }))
+    }
+
+    async fn content(
+        &self,
+        api: &Repo,
+        commit: &Commit,
+        ignore: &Patterns,
+    ) -> Result<Option<Digest>> {
+        let key = Digest::of(&(&commit.tree, ignore));
+        if let Some(known) = self.contents.lock().get(&key) {
+            return Ok(known.clone());
+        }
+
+        let content = api.files(&commit.sha).await?.map(|files| {
+            let versions = files
+                .iter()
+                .map(|file| (file.path.as_str(), (&file.mode, &file.sha)));
+            Contents::digest(versions, ignore)
+        });
+        self.contents.lock().insert(key, content.clone());
+        Ok(content)
     }
 
     /// Returns a digest of the harness's files alone, so that other commits to the branch do not

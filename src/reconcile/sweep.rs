@@ -281,7 +281,7 @@ pub(super) async fn sweep_stored(state: &ReconcileState, open: &BTreeSet<Subject
         {
             if state.clock().age(stored.value.opened_at) > MAX_PUSH_AGE {
                 let stopped = close::stop(state, &stored, Hold::Closed).await?;
-                close::delete(state, &stopped, None).await?;
+                close::delete(state, &stopped, false).await?;
                 continue;
             }
             if stored.value.pipeline.gate().is_final() {

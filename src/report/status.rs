@@ -100,6 +100,9 @@ pub fn describe(pipeline: &Pipeline, stage_run: &StageRun, delays: &Delays) -> S
             format!("{NOT_RUN} it needs the label '{label}'")
         }
         StageState::NotNeeded(SkipReason::Paths) => format!("{NOT_RUN} none of its paths changed"),
+        StageState::NotNeeded(SkipReason::Ignored) => {
+            format!("{NOT_RUN} only ignored files changed")
+        }
         StageState::Held => match &pipeline.hold {
             Some(Hold::Label(label)) => format!("Stopped by the label '{label}'"),
             Some(Hold::Cancelled(by)) => format!("Cancelled by {by}"),

@@ -4,7 +4,7 @@ use super::service::*;
 use super::tables::history::{Repacked, StoredPoint, Unsaved};
 use super::tables::inbox::{Lease, WorkItem};
 use super::tables::links::LinkKey;
-use super::tables::measurements::{CachedMeasurement, CachedPairs, OwnedMeasurement};
+use super::tables::measurements::{CachedMeasurement, CachedPairs, LastMeasured, OwnedMeasurement};
 use super::tables::nights::{LastNight, LastWorkbook, Night, Schedule};
 use super::tables::outbox::{ArchivedFile, OutboxMessage};
 use super::tables::queue::{Launch, Presence, QueuedJob};
@@ -49,7 +49,7 @@ access! {
     Jobs {
         owns: [
             QueuedJob, Presence, Launch, StepResult, LogChunk, Ending, Outcome,
-            CachedMeasurement, OwnedMeasurement, CachedPairs, StageCost,
+            CachedMeasurement, OwnedMeasurement, CachedPairs, LastMeasured, StageCost,
         ],
         reads: [Run, SubjectState, RepoRecord, StoredPoint],
         submits: [WorkItem, StoredPoint, UsageEntry],

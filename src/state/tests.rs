@@ -70,7 +70,7 @@ async fn runners_hear_of_a_new_job_and_a_deleted_subject_but_not_of_a_heartbeat(
         .await
         .unwrap()
         .unwrap();
-    reconcile.delete_subject(&subject, None).await.unwrap();
+    reconcile.delete_subject(&subject, false).await.unwrap();
     assert!(changes.has_changed().unwrap());
 }
 

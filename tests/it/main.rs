@@ -19,6 +19,7 @@ mod faults;
 mod fleet;
 mod getting_started;
 mod history;
+mod ignoring;
 mod launchers;
 mod logged_errors;
 mod mailing;

@@ -8,7 +8,7 @@ use super::measurements::{self, CachedMeasurement};
 use super::runs;
 use super::subjects::{self, SubjectState};
 use crate::error::{Error, Result};
-use crate::model::{Digest, RunId, Sha, Subject};
+use crate::model::{Digest, RunId, Subject};
 use crate::state::database::Changes;
 use crate::state::handle::State;
 use crate::state::key::{Prefix, Stored};
@@ -28,17 +28,18 @@ impl<S: Owns<SubjectState>> State<S> {
         changes.commit().await
     }
 
-    /// Deletes a subject that has no active run, with all its data. Its measurements of
-    /// `merged_tree` pass to the repository, where they serve the commit that the merge made.
-    pub async fn delete_subject(
-        &self,
-        stored: &Stored<SubjectState>,
-        merged_tree: Option<&Sha>,
-    ) -> Result<()> {
+    /// Deletes a subject that has no active run, with all its data. If it was merged, the
+    /// measurements of its head pass to the repository, where they serve the commit that the merge made.
+    pub async fn delete_subject(&self, stored: &Stored<SubjectState>, merged: bool) -> Result<()> {
         let facts = stored.value.facts();
+        let kept = if merged {
+            facts.head_sources()
+        } else {
+            Vec::new()
+        };
 
         let mut changes = self.database.begin();
-        release_measurements(&mut changes, &facts.subject, merged_tree).await?;
+        release_measurements(&mut changes, &facts.subject, &kept).await?;
         changes
             .delete_all(&subjects::data_prefix(&facts.subject))
             .await?;
@@ -50,11 +51,12 @@ impl<S: Owns<SubjectState>> State<S> {
     }
 }
 
-/// Deletes the shared measurements that only this subject has a use for, except those of one tree.
+/// Deletes the shared measurements that only this subject has a use for, except those of the
+/// `kept` sources.
 async fn release_measurements(
     changes: &mut Changes,
     subject: &Subject,
-    kept_tree: Option<&Sha>,
+    kept: &[String],
 ) -> Result<()> {
     let database = changes.database.clone();
     let prefix = measurements::all_owned(subject);
@@ -75,7 +77,7 @@ async fn release_measurements(
         }
 
         changes.unchanged(&cached);
-        if Some(&owned.value.0) == kept_tree {
+        if kept.contains(&owned.value.0) {
             changes.put(
                 cached.key,
                 &CachedMeasurement {

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::subjects::data_prefix;
-use crate::model::{Digest, Measurement, Pair, RepoId, Sha, Subject};
+use crate::model::{Digest, Measurement, Pair, RepoId, Subject};
 use crate::state::key::{Key, Prefix};
 
 /// An older measurement is taken again.
@@ -21,13 +21,22 @@ pub struct CachedMeasurement {
     pub crashes: u32,
 }
 
-/// Notes that a subject made a shared measurement. It holds the tree that was measured.
+/// Notes that a subject made a shared measurement. It names the files that were measured, as
+/// `Run::source` does.
 #[derive(Serialize, Deserialize)]
-pub struct OwnedMeasurement(pub Sha);
+pub struct OwnedMeasurement(pub String);
 
 /// The re-runs that settled one case, for one head and one base.
 #[derive(Default, Serialize, Deserialize)]
 pub struct CachedPairs(pub Vec<Pair>);
+
+/// The digest of the files, method and environment from which a track last got a point.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct LastMeasured(pub Digest);
+
+pub fn last_measured(repo: RepoId, track: &Digest) -> Key<LastMeasured> {
+    Key::new(format!("last-measured/{repo}/{track}"))
+}
 
 pub fn all_shared() -> Prefix<CachedMeasurement> {
     Prefix::new("measured/")
