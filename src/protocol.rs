@@ -18,7 +18,7 @@ use crate::model::{
     CaseEvidence, Commit, Digest, Environment, Measurement, RepoId, RepoName, RunId, Sha, Side,
     Subject, Testbed, is_default,
 };
-pub use crate::verdict::session::Step;
+pub use crate::verdict::session::{Step, StepRequest};
 use crate::verdict::{Comparison, DeviceTime, Outcome};
 use jiff::Timestamp;
 
@@ -322,7 +322,7 @@ pub trait JobApi: Send + Sync {
         &self,
         claim: &Claim,
         environment: &Environment,
-    ) -> Result<Vec<Step>, JobApiError>;
+    ) -> Result<Vec<StepRequest>, JobApiError>;
     /// Hands the job back. With a `fault`, which is the machine's and not the code's, the attempt
     /// counts.
     async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError>;

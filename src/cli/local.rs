@@ -13,7 +13,9 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::clock::Clock;
 use crate::model::{Environment, Measurement, text};
 use crate::plan::Run;
-use crate::protocol::{Assignment, Capabilities, Claim, JobApi, JobApiError, Source, Step};
+use crate::protocol::{
+    Assignment, Capabilities, Claim, JobApi, JobApiError, Source, Step, StepRequest,
+};
 use crate::runner::NOTE;
 use crate::verdict::session::{Next, Session};
 use crate::verdict::{DeviceTime, History, Outcome};
@@ -128,7 +130,11 @@ impl JobApi for LocalApi {
         Ok(())
     }
 
-    async fn next(&self, _: &Claim, environment: &Environment) -> Result<Vec<Step>, JobApiError> {
+    async fn next(
+        &self,
+        _: &Claim,
+        environment: &Environment,
+    ) -> Result<Vec<StepRequest>, JobApiError> {
         let mut job = self.job();
         let Job {
             run,

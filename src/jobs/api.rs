@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::installations::Installations;
 use crate::model::{Environment, Measurement, Subject};
 use crate::protocol::{
-    Assignment, Capabilities, Claim, JobApi, JobApiError, MAX_LOG_BYTES, Source, Step,
+    Assignment, Capabilities, Claim, JobApi, JobApiError, MAX_LOG_BYTES, Source, Step, StepRequest,
 };
 use crate::state::queue::POLL_INTERVAL;
 use crate::state::runs::{self, LogChunk};
@@ -153,7 +153,7 @@ impl JobApi for RunnerApi {
         &self,
         claim: &Claim,
         environment: &Environment,
-    ) -> Result<Vec<Step>, JobApiError> {
+    ) -> Result<Vec<StepRequest>, JobApiError> {
         steps::next(&self.state, &self.dispatcher, claim, environment).await
     }
 

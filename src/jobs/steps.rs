@@ -8,7 +8,7 @@ use super::learning;
 use crate::error::Result;
 use crate::model::{Environment, Measurement, Pair, Side};
 use crate::plan::Run;
-use crate::protocol::{Claim, JobApiError, Step};
+use crate::protocol::{Claim, JobApiError, Step, StepRequest};
 use crate::state::runs::{self, StepResult};
 use crate::verdict::session::{Next, Session};
 
@@ -56,7 +56,7 @@ pub async fn next(
     dispatcher: &Dispatcher,
     claim: &Claim,
     environment: &Environment,
-) -> Result<Vec<Step>, JobApiError> {
+) -> Result<Vec<StepRequest>, JobApiError> {
     let run = dispatcher.claimed_run(claim).await?;
     let keys = runs::keys(&run.spec.subject, &run.id);
 
@@ -80,7 +80,7 @@ pub async fn next(
         }
         let cached = cached_steps(state, &run, environment, &missing, &results).await?;
         if cached.is_empty() {
-            return Ok(missing);
+            return Ok(missing.into_iter().map(Into::into).collect());
         }
 
         dispatcher

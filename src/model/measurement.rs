@@ -1,5 +1,6 @@
 //! The result of running one case on one commit, and the environment in which it ran.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -166,6 +167,10 @@ pub struct Measurement {
     /// disturbed measurement is never reused.
     #[serde(skip_serializing_if = "is_default")]
     pub disturbed: Option<String>,
+    /// The names of the rows that a re-run asked for. It is empty if all were wanted. The command
+    /// may have measured others as well.
+    #[serde(skip_serializing_if = "is_default")]
+    pub asked: Vec<String>,
 }
 
 impl Measurement {
@@ -175,6 +180,14 @@ impl Measurement {
             tail,
             ..Self::default()
         }
+    }
+
+    /// Returns the name of each row that was not skipped. Rows may share a name.
+    pub fn names_that_ran(&self) -> impl Iterator<Item = &str> {
+        self.rows
+            .iter()
+            .filter(|row| row.status != Status::Skip)
+            .map(|row| row.id.name.as_str())
     }
 
     pub fn has_failed_rows(&self) -> bool {
@@ -204,6 +217,32 @@ pub struct Pair {
     pub head: Measurement,
 }
 
+impl Pair {
+    /// Returns the order in which the sides of a pair run, counting pairs from 1. It alternates, so
+    /// that a machine which warms up, or is slow on every second run, favours neither side.
+    pub fn order(round: u32) -> [Side; 2] {
+        if round % 2 == 1 {
+            [Side::Base, Side::Head]
+        } else {
+            [Side::Head, Side::Base]
+        }
+    }
+
+    pub fn of(&self, side: Side) -> &Measurement {
+        match side {
+            Side::Head => &self.head,
+            Side::Base => &self.base,
+        }
+    }
+}
+
+/// The first half of a pair, whose second half has not been taken.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HalfPair {
+    pub side: Side,
+    pub measurement: Measurement,
+}
+
 /// All that is known about one case of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -216,20 +255,50 @@ pub struct CaseEvidence {
     pub base: Option<Measurement>,
     #[serde(skip_serializing_if = "is_default")]
     pub pairs: Vec<Pair>,
+    /// The re-run after the last pair. It stays alone if it leaves no row in doubt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub half: Option<HalfPair>,
 }
 
 impl CaseEvidence {
+    pub fn first(&self, side: Side) -> Option<&Measurement> {
+        match side {
+            Side::Head => self.head.as_ref(),
+            Side::Base => self.base.as_ref(),
+        }
+    }
+
+    /// Returns the re-runs in the order in which they were taken, each with its round and side.
+    pub fn reruns(&self) -> impl Iterator<Item = (u32, Side, &Measurement)> {
+        let paired = (1..)
+            .zip(&self.pairs)
+            .flat_map(|(round, pair)| Pair::order(round).map(|side| (round, side, pair.of(side))));
+        let open_round = self.pairs.len() as u32 + 1;
+        let half = self.half.iter();
+        paired.chain(half.map(move |half| (open_round, half.side, &half.measurement)))
+    }
+
     /// Returns the first measurement of a side, followed by its re-runs.
     pub fn measurements(&self, side: Side) -> impl Iterator<Item = &Measurement> {
-        let first = match side {
-            Side::Head => &self.head,
-            Side::Base => &self.base,
-        };
-        let reruns = self.pairs.iter().map(move |pair| match side {
-            Side::Head => &pair.head,
-            Side::Base => &pair.base,
-        });
+        let reruns = self
+            .reruns()
+            .filter(move |(_, own, _)| *own == side)
+            .map(|(.., measurement)| measurement);
+        self.first(side).into_iter().chain(reruns)
+    }
 
-        first.iter().chain(reruns)
+    /// Returns whether a re-run left out rows that it was not asked for. Rows may measure
+    /// differently without their neighbours, so its values are not comparable with a whole run's.
+    pub fn is_filtered(&self, side: Side, rerun: &Measurement) -> bool {
+        if rerun.asked.is_empty() {
+            return false;
+        }
+
+        let given: HashSet<&str> = rerun.names_that_ran().collect();
+        let asked: HashSet<&str> = rerun.asked.iter().map(String::as_str).collect();
+        self.first(side)
+            .into_iter()
+            .flat_map(Measurement::names_that_ran)
+            .any(|name| !given.contains(name) && !asked.contains(name))
     }
 }

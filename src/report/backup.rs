@@ -44,7 +44,9 @@ pub fn without_output(outcome: &Outcome) -> Outcome {
             .pairs
             .iter_mut()
             .flat_map(|pair| [&mut pair.base, &mut pair.head]);
-        for measurement in case.head.iter_mut().chain(&mut case.base).chain(reruns) {
+        let half = case.half.iter_mut().map(|half| &mut half.measurement);
+        let firsts = case.head.iter_mut().chain(&mut case.base);
+        for measurement in firsts.chain(reruns).chain(half) {
             measurement.tail.clear();
         }
     }

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use globset::GlobBuilder;
 use walkdir::WalkDir;
 
+use super::filter::LIST_FILE;
 use super::process::Exit;
 use crate::config::{Output, Recipe};
 use crate::formats::{self, Reading};
@@ -62,7 +63,7 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, FileStamp> {
     let entries = WalkDir::new(root.join(&fixed))
         .max_depth(depth)
         .into_iter()
-        .filter_entry(|entry| entry.file_name() != ".git");
+        .filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != LIST_FILE);
 
     let found = |entry: walkdir::DirEntry| {
         let name = entry

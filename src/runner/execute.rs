@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::container::{self, Container};
 use super::devices::Gpu;
+use super::filter::{LIST_FILE, RowFilter};
 use super::job::{Halt, JobContext};
 use super::process::{Exit, Script};
 use super::workspace::Build;
@@ -26,6 +27,8 @@ pub struct Invocation<'a> {
     pub side: Side,
     pub build: &'a Build,
     pub case: &'a Params,
+    /// The rows that are wanted, unless all are. Their list must be in `out`.
+    pub filter: Option<&'a RowFilter<'a>>,
     pub out: &'a Path,
     /// The devices that the command is limited to. It is `None` for a build, which holds no device
     /// but may look at what there is.
@@ -147,6 +150,13 @@ impl JobContext<'_> {
         }
         for (name, value) in own {
             variables.insert(format!("BENCHWARDEN_{name}").into(), value);
+        }
+        if let Some(filter) = invocation.filter {
+            variables.insert("BENCHWARDEN_ROWS".into(), out.join(LIST_FILE).into());
+            // Google Benchmark reads the second of these by itself.
+            for name in ["BENCHWARDEN_FILTER", "BENCHMARK_FILTER"] {
+                variables.insert(name.into(), filter.pattern.as_str().into());
+            }
         }
         if let Some(gpus) = invocation.gpus {
             for (name, value) in self.runner.devices.variables(gpus, in_container) {

@@ -11,7 +11,7 @@ use super::log::Log;
 use super::workspace::Build;
 use super::{Runner, host, retry_while_unavailable};
 use crate::model::{Environment, Measurement, Side};
-use crate::protocol::{Claim, Job, JobApi, JobApiError, Step};
+use crate::protocol::{Claim, Job, JobApi, JobApiError, StepRequest};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -53,6 +53,8 @@ pub struct JobContext<'a> {
     /// The devices that the job may use. Once it has held some, it keeps to those.
     pub candidates: Vec<Gpu>,
     pub held: Option<HeldDevices>,
+    /// For each case that has been given a filter, this says whether the wanted rows came.
+    pub filter_works: BTreeMap<usize, bool>,
 }
 
 /// Runs a job to its end. If the runner is stopping or cannot run the job, the job is handed back
@@ -89,6 +91,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         sides: BTreeMap::new(),
         candidates: Vec::new(),
         held: None,
+        filter_works: BTreeMap::new(),
     };
     let whole = async {
         let ended = context.drive().await;
@@ -147,13 +150,20 @@ impl JobContext<'_> {
     }
 
     /// Builds the sides that a round needs, runs its steps, and sends each measurement.
-    async fn round(&mut self, environment: &Environment, steps: Vec<Step>) -> Result<(), Halt> {
+    async fn round(
+        &mut self,
+        environment: &Environment,
+        requests: Vec<StepRequest>,
+    ) -> Result<(), Halt> {
         let api = &*self.runner.api;
         let claim = &self.job.claim;
 
         // Both builds come first, so that no build falls between the two halves of a pair.
-        for side in steps.iter().map(|step| step.side) {
-            if !self.sides.contains_key(&side) {
+        for side in [Side::Head, Side::Base] {
+            let is_needed = requests
+                .iter()
+                .any(|request| request.step.side == side || request.step.round > 0);
+            if is_needed && !self.sides.contains_key(&side) {
                 let prepared = self.prepare(side).await?;
                 self.sides.insert(side, prepared);
             }
@@ -161,8 +171,8 @@ impl JobContext<'_> {
 
         // While the server is away the round goes on, and its measurements wait here.
         let mut unsent = VecDeque::new();
-        for step in steps {
-            unsent.push_back((step, self.run_step(step).await?));
+        for request in &requests {
+            unsent.push_back((request.step, self.run_step(request).await?));
             while let Some((step, measurement)) = unsent.front() {
                 let record = api.record(claim, environment, *step, measurement);
                 match self.unless_cancelled(record).await? {

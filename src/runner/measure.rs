@@ -7,12 +7,13 @@ use anyhow::Context;
 
 use super::collect::Collector;
 use super::execute::Invocation;
+use super::filter::{LIST_FILE, RowFilter};
 use super::job::{Halt, JobContext};
 use super::process::Exit;
 use super::workspace::Build;
 use crate::config::Case;
-use crate::model::{Failure, Kind, Measurement, RowId, RowSet, Side, Status, Telemetry};
-use crate::protocol::Step;
+use crate::model::{Failure, Kind, Measurement, RowId, RowSet, Side, Status, Telemetry, text};
+use crate::protocol::{Step, StepRequest};
 
 /// How long a device that was too hot gets to cool, before each further try.
 const COOLING_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
@@ -20,13 +21,17 @@ const COOLING_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_se
 impl JobContext<'_> {
     /// Measures one step. If the base's first measurement is not clean, it is taken once more, and
     /// the less severe of the two counts.
-    pub async fn run_step(&mut self, step: Step) -> Result<Measurement, Halt> {
+    pub async fn run_step(&mut self, request: &StepRequest) -> Result<Measurement, Halt> {
+        let step = request.step;
         if let Some(Err(failed)) = self.sides.get(&step.side) {
             return Ok(failed.clone());
         }
 
         self.hold().await?;
-        let first = self.measure_undisturbed(step).await?;
+        if let Some(filter) = RowFilter::new(&request.rows) {
+            return self.measure_rows(step, &filter).await;
+        }
+        let first = self.measure_undisturbed(step, None).await?;
 
         // A failure on the base excuses the head, and is stored, so it must not be a fluke. A
         // timeout costs too much to try again.
@@ -38,7 +43,7 @@ impl JobContext<'_> {
             return Ok(first);
         }
 
-        let second = self.measure_undisturbed(step).await?;
+        let second = self.measure_undisturbed(step, None).await?;
         let seconds = first.seconds + second.seconds;
         let severity = |one: &Measurement| {
             let failed = one.rows.iter().filter(|row| row.status == Status::Fail);
@@ -48,6 +53,35 @@ impl JobContext<'_> {
         Ok(Measurement {
             seconds,
             ..std::cmp::min_by_key(first, second, severity)
+        })
+    }
+
+    /// Measures a step of which only some rows are wanted. If a case's first filter makes it lose a
+    /// wanted row, the filter is to blame and not the code. The case then runs without one.
+    async fn measure_rows(
+        &mut self,
+        step: Step,
+        filter: &RowFilter<'_>,
+    ) -> Result<Measurement, Halt> {
+        let asked = filter.names.to_vec();
+        let mut wasted = 0.0;
+
+        if self.filter_works.get(&step.case) != Some(&false) {
+            let filtered = self.measure_undisturbed(step, Some(filter)).await?;
+            let works = self.filter_works.entry(step.case);
+            if *works.or_insert_with(|| !filter.missed(&filtered)) {
+                return Ok(Measurement { asked, ..filtered });
+            }
+            self.log
+                .note("the filter did not give the wanted rows, so all rows are measured");
+            wasted = filtered.seconds;
+        }
+
+        let whole = self.measure_undisturbed(step, None).await?;
+        Ok(Measurement {
+            asked,
+            seconds: whole.seconds + wasted,
+            ..whole
         })
     }
 
@@ -93,14 +127,18 @@ impl JobContext<'_> {
     /// Measures a step while watching the devices. If a device slowed down during a timed
     /// measurement, the step is measured again after each of `COOLING_DELAYS`. A slowdown that
     /// lasts, or another program on the device, marks the result as disturbed.
-    async fn measure_undisturbed(&self, step: Step) -> Result<Measurement, Halt> {
+    async fn measure_undisturbed(
+        &self,
+        step: Step,
+        filter: Option<&RowFilter<'_>>,
+    ) -> Result<Measurement, Halt> {
         let mut pauses = COOLING_DELAYS.iter();
         let mut wasted = 0.0;
         loop {
             let (measurement, devices) = self
                 .runner
                 .devices
-                .watch(&self.candidates, self.measure(step))
+                .watch(&self.candidates, self.measure(step, filter))
                 .await;
             let measurement = measurement?;
             let timed = measurement
@@ -136,7 +174,11 @@ impl JobContext<'_> {
     }
 
     /// Runs a case's warm-ups and repeats, and merges their rows. It stops at the first failure.
-    async fn measure(&self, step: Step) -> Result<Measurement, Halt> {
+    async fn measure(
+        &self,
+        step: Step,
+        filter: Option<&RowFilter<'_>>,
+    ) -> Result<Measurement, Halt> {
         let spec = &self.job.spec;
         let build = self
             .sides
@@ -153,8 +195,11 @@ impl JobContext<'_> {
         } else {
             String::new()
         };
+        let wanted = filter
+            .map(|filter| format!(", for {}", text::count(filter.names.len(), "row")))
+            .unwrap_or_default();
         self.log.note(&format!(
-            "{}{again}: {}",
+            "{}{again}: {}{wanted}",
             step.side.as_str(),
             RowId::new(&spec.recipe.stage, case.params.clone())
         ));
@@ -162,7 +207,7 @@ impl JobContext<'_> {
         let mut whole = Measurement::default();
         let mut rows = RowSet::default();
         for execution in 0..spec.recipe.warmup + spec.recipe.repeat {
-            let one = self.run_case(step.side, build, case).await?;
+            let one = self.run_case(step.side, build, case, filter).await?;
             whole.seconds += one.seconds;
 
             // A warm-up counts only if it fails, since then there will be nothing else.
@@ -197,9 +242,20 @@ impl JobContext<'_> {
         })
     }
 
-    async fn run_case(&self, side: Side, build: &Build, case: &Case) -> Result<Measurement, Halt> {
+    async fn run_case(
+        &self,
+        side: Side,
+        build: &Build,
+        case: &Case,
+        filter: Option<&RowFilter<'_>>,
+    ) -> Result<Measurement, Halt> {
         let spec = &self.job.spec;
         let out = self.runner.workspace.scratch()?;
+        if let Some(filter) = filter {
+            std::fs::write(out.path().join(LIST_FILE), filter.list())
+                .context("cannot write the list of wanted rows")?;
+        }
+
         let collector = Collector::before(&spec.recipe, out.path(), &build.checkout()).await?;
         let text = &spec.recipe.run;
         let timeout = spec.limits.timeout.0;
@@ -211,6 +267,7 @@ impl JobContext<'_> {
                 side,
                 build,
                 case: &case.params,
+                filter,
                 out: out.path(),
                 gpus: Some(&self.candidates),
                 timeout,

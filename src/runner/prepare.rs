@@ -220,6 +220,7 @@ impl JobContext<'_> {
             build,
             case: &Params::new(),
             out: out.path(),
+            filter: None,
             gpus: None,
             timeout: spec.limits.build_timeout.0,
             keep_output: false,

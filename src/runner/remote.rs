@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::error::{Error, Transient};
 use crate::model::{Environment, Measurement, text};
 use crate::protocol::{
-    Assignment, Call, Capabilities, Claim, JobApi, JobApiError, ROUTE, Source, Step,
+    Assignment, Call, Capabilities, Claim, JobApi, JobApiError, ROUTE, Source, Step, StepRequest,
 };
 
 /// This is longer than the server holds any call open.
@@ -147,7 +147,7 @@ impl JobApi for Remote {
         &self,
         claim: &Claim,
         environment: &Environment,
-    ) -> Result<Vec<Step>, JobApiError> {
+    ) -> Result<Vec<StepRequest>, JobApiError> {
         self.call(Call::Next {
             claim: claim.clone(),
             environment: environment.clone(),

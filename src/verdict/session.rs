@@ -7,7 +7,7 @@ use super::{CompareInput, Comparison, History, compare};
 use crate::config::{Case, Policy, Recipe};
 use crate::formats;
 use crate::model::point::{Label, PointRow};
-use crate::model::{CaseEvidence, Failure, Measurement, Pair, Side, Status, stats};
+use crate::model::{CaseEvidence, Failure, Measurement, Pair, Side, Status, is_default, stats};
 
 /// One measurement to take. Round 0 is the first, and each later round is one pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,8 +17,27 @@ pub struct Step {
     pub side: Side,
 }
 
+/// A step that a runner is to take.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepRequest {
+    #[serde(flatten)]
+    pub step: Step,
+    /// The names of the rows that are wanted. It is empty if all are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rows: Vec<String>,
+}
+
+impl From<Step> for StepRequest {
+    fn from(step: Step) -> Self {
+        Self {
+            step,
+            rows: Vec::new(),
+        }
+    }
+}
+
 pub enum Next {
-    Measure(Vec<Step>),
+    Measure(Vec<StepRequest>),
     Done(Comparison),
 }
 
@@ -142,7 +161,7 @@ impl<'a> Session<'a> {
     pub fn next(&self, history: &History) -> Next {
         let missing = self.missing();
         if !missing.is_empty() {
-            return Next::Measure(missing);
+            return Next::Measure(missing.into_iter().map(Into::into).collect());
         }
 
         let pairs = || self.cases.iter().flat_map(|case| &case.pairs);
@@ -189,7 +208,13 @@ impl<'a> Session<'a> {
             sides.map(|side| Step { round, case, side })
         };
 
-        Next::Measure(doubtful.into_iter().flat_map(pair).collect())
+        Next::Measure(
+            doubtful
+                .into_iter()
+                .flat_map(pair)
+                .map(Into::into)
+                .collect(),
+        )
     }
 
     /// Returns the head's values for a branch's history. A disturbed measurement is left out.
