@@ -91,6 +91,46 @@ pub fn family(unit: &str) -> &'static str {
     }
 }
 
+/// Returns a unit in which a value is easy to read, such as `ms` for 7505164 `ns`, and the factor
+/// that converts to it. A value from 0.1 to 9,999 keeps its unit.
+pub fn readable(value: f64, unit: &str) -> (f64, String) {
+    let size = value.abs();
+    if size == 0.0 || (0.1..10_000.0).contains(&size) {
+        return (1.0, unit.to_owned());
+    }
+
+    let (top, rest) = unit.split_at(unit.find('/').unwrap_or(unit.len()));
+    let parsed = parse(top);
+    // Memory is counted in powers of two, unless the tool counts in powers of ten.
+    let is_binary = parsed.scale % 1000.0 != 0.0 && (parsed.scale > 1.0 || family(unit) == "size");
+    let ladder: &[&str] = match parsed.what {
+        _ if !parsed.per.is_empty() => &[],
+        Quantity::Time => &["ps", "ns", "us", "ms", "s"],
+        Quantity::Size if is_binary => &["B", "KiB", "MiB", "GiB", "TiB"],
+        Quantity::Size => &["B", "kB", "MB", "GB", "TB"],
+        Quantity::Count(_) => &[],
+    };
+
+    let mut steps = ladder
+        .iter()
+        .filter_map(|step| Some((factor(top, step)?, format!("{step}{rest}"))));
+    let smallest = steps.clone().next();
+    let fitting = steps.rfind(|(factor, _)| size * factor >= 1.0).or(smallest);
+    fitting.unwrap_or_else(|| with_prefix(size, unit))
+}
+
+/// Counts a large rate of things in millions or more, as in `G items/s`.
+fn with_prefix(size: f64, unit: &str) -> (f64, String) {
+    let is_plain_rate = family(unit) == "rate" && parse(unit).scale == 1.0;
+    [(1e12, "T"), (1e9, "G"), (1e6, "M")]
+        .into_iter()
+        .find(|(scale, _)| is_plain_rate && size >= *scale)
+        .map_or_else(
+            || (1.0, unit.to_owned()),
+            |(scale, prefix)| (scale.recip(), format!("{prefix} {unit}")),
+        )
+}
+
 fn parse(unit: &str) -> Unit {
     let unit = unit.trim().replace(" per ", "/");
     let mut parts = unit.split('/').map(str::trim);
@@ -215,6 +255,28 @@ mod tests {
                 (found / expected - 1.0).abs() < 1e-12,
                 "{from} to {to}: {found}"
             );
+        }
+    }
+
+    #[test]
+    fn a_very_large_or_small_value_gets_a_unit_that_suits_it() {
+        for (value, unit, expected) in [
+            (7_505_164.0, "ns", "7.505 ms"),
+            (0.000_032, "s", "32.000 us"),
+            (25_000.0, "ns/op", "25.000 us/op"),
+            (1500.0, "us", "1500.000 us"),
+            (86_400.0, "s", "86400.000 s"),
+            (8_589_934_592.0, "bytes", "8.000 GiB"),
+            (20_480.0, "MiB", "20.000 GiB"),
+            (20_000.0, "MB", "20.000 GB"),
+            (7.1e11, "B/s", "710.000 GB/s"),
+            (3.5e9, "items/s", "3.500 G items/s"),
+            (52_000.0, "images/s", "52000.000 images/s"),
+            (2e7, "GFlops", "20000000.000 GFlops"),
+            (0.002, "", "0.002 "),
+        ] {
+            let (factor, shown) = readable(value, unit);
+            assert_eq!(format!("{:.3} {shown}", value * factor), expected);
         }
     }
 
