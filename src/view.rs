@@ -9,7 +9,7 @@ use crate::model::{RunId, StageKey, Subject};
 use crate::plan::{Finished, Hold, Pipeline, StageRun};
 use crate::report::check::Check;
 use crate::report::comment::Report;
-use crate::report::status::{self, Delays};
+use crate::report::status::{self, RunNotes};
 use crate::report::{Carried, Section, Standing};
 use crate::state::queue::QueueReader;
 use crate::state::repos::RepoRecord;
@@ -67,7 +67,7 @@ impl Views {
             repo: repo.clone(),
             pipeline: pipeline.clone(),
             outcomes,
-            delays: self.delays(pipeline).await?,
+            notes: self.notes(pipeline).await?,
             link: self.links.to_subject(repo, subject).await?,
             carried: stored.sent.carried.clone(),
             skipped_seconds,
@@ -84,26 +84,37 @@ impl Views {
         Ok(Some(chunks.into_iter().map(|chunk| chunk.0).collect()))
     }
 
-    /// Names the jobs that no known runner can take, and those that wait after a fault.
-    async fn delays(&self, pipeline: &Pipeline) -> Result<Delays> {
+    /// Says how far each running job has come, and names the jobs that no known runner can take and
+    /// those that wait after a fault.
+    async fn notes(&self, pipeline: &Pipeline) -> Result<RunNotes> {
         let now = self.state.clock().now();
-        let mut waiting = self.state.jobs_of(pipeline).await?;
-        waiting.retain(|job| job.live_holder(now).is_none());
+        let (running, waiting): (Vec<_>, Vec<_>) = (self.state.jobs_of(pipeline).await?)
+            .into_iter()
+            .partition(|job| job.live_holder(now).is_some());
 
-        let mut delays = Delays::new();
+        let mut notes = RunNotes::new();
+        for job in running {
+            let key = runs::keys(&job.subject, &job.run).shown_progress();
+            if let Some(shown) = self.state.value(&key).await?
+                && shown.attempt == job.attempt
+            {
+                let has_base = pipeline.facts.purpose().has_base();
+                notes.insert(job.run, status::progress(shown.progress, has_base));
+            }
+        }
         if waiting.is_empty() {
-            return Ok(delays);
+            return Ok(notes);
         }
 
         let fleet = self.queue.fleet().await?;
         for job in waiting {
             if !fleet.can_take(&job) {
-                delays.insert(job.run, status::stranded(&job.requirements));
+                notes.insert(job.run, status::stranded(&job.requirements));
             } else if let Some(fault) = &job.fault {
-                delays.insert(job.run, status::retrying(fault));
+                notes.insert(job.run, status::retrying(fault));
             }
         }
-        Ok(delays)
+        Ok(notes)
     }
 }
 
@@ -112,7 +123,7 @@ pub struct View {
     pub pipeline: Pipeline,
     /// The outcome of the newest run of each stage.
     pub outcomes: BTreeMap<RunId, Outcome>,
-    pub delays: Delays,
+    pub notes: RunNotes,
     /// The signed link to the subject's page.
     pub link: String,
     carried: Vec<Carried>,
@@ -187,7 +198,7 @@ impl View {
             .filter(|(.., standing)| *standing == Standing::Current)
             .map(|(_, outcome, _)| outcome)
             .collect();
-        Check::of(&self.pipeline, &self.delays, &current, &self.report())
+        Check::of(&self.pipeline, &self.notes, &current, &self.report())
     }
 
     fn stage_run(&self, stage: &StageKey) -> Option<&StageRun> {

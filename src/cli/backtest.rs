@@ -2,17 +2,16 @@
 //! alarm.
 
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
-use super::{ExitStatus, print, serve};
+use super::{ExitStatus, print, serve, table_style};
 use crate::config::{Percent, Policy, Tuning};
 use crate::formats::wide;
 use crate::model::{Better, Problem, RepoName, StageKey, text};
-use crate::report::{backtest as words, markdown, terminal};
+use crate::report::backtest as words;
 use crate::state::{State, service, transfer};
 use crate::trend::Track;
 use crate::verdict::backtest::{self, Backtest, PLANTED, Series, WARM_UP};
@@ -91,11 +90,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
             .collect();
         print(&format!("{:#}\n", json!({"histories": histories})))?;
     } else {
-        let table = if std::io::stdout().is_terminal() {
-            terminal::table
-        } else {
-            markdown::text_table
-        };
+        let table = table_style();
         results
             .iter()
             .try_for_each(|(title, result)| print(&words::render(title, result, &policy, table)))?;

@@ -12,8 +12,8 @@ use crate::formats;
 use crate::model::{CaseEvidence, Kind, Measurement, Problem, StageKey, text};
 use crate::report::comment::Report;
 use crate::report::sheet::{self, Column};
-use crate::report::{Section, Standing, markdown, words};
-use crate::verdict::{self, CompareInput, Comparison, DeviceTime, History, Line};
+use crate::report::{Section, Standing, json, markdown};
+use crate::verdict::{self, CompareInput, Comparison, DeviceTime, History, Reruns};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("output").args(["json", "csv", "tsv"]))]
@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
         threshold: Some(threshold),
         ..Tuning::default()
     });
-    let (comparison, _) = verdict::compare(&CompareInput {
+    let comparison = verdict::compare(&CompareInput {
         stage: &name,
         kind: Some(Kind::Performance),
         cases: &[CaseEvidence {
@@ -78,11 +78,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
         },
         history: &History::default(),
         has_base: true,
-        may_rerun: false,
+        reruns: Reruns::Impossible,
     });
 
     if args.json {
-        let rows: Vec<_> = comparison.lines.iter().map(row).collect();
+        let rows: Vec<_> = comparison.lines.iter().map(json::row).collect();
         print(&format!(
             "{:#}\n",
             json!({"passed": comparison.passes(), "rows": rows, "problems": comparison.problems})
@@ -166,25 +166,6 @@ fn side(path: &Path, reader: &parse::Reader, name: &str) -> anyhow::Result<Measu
         rows,
         problems,
         ..Measurement::default()
-    })
-}
-
-fn row(line: &Line) -> serde_json::Value {
-    let figures = line.figures.as_ref();
-    json!({
-        "name": line.id.name,
-        "params": line.id.params,
-        "kind": line.kind,
-        "verdict": line.finding,
-        "mark": words::mark(line.finding),
-        "metric": figures.map(|figures| &figures.metric),
-        "new": figures.and_then(|figures| figures.new),
-        "old": figures.and_then(|figures| figures.old),
-        "unit": figures.map(|figures| &figures.unit),
-        "better": figures.map(|figures| figures.better),
-        "diff": figures.and_then(|figures| Some(figures.diff()? * 100.0)),
-        "noise": figures.and_then(|figures| Some(figures.noise? * 100.0)),
-        "note": line.note,
     })
 }
 

@@ -1,7 +1,6 @@
-//! Stands in for the server during `try`. It leads the runner through one job in memory, and shows
-//! progress.
+//! Stands in for the server during `try` and `calibrate`. It leads the runner through one job in
+//! memory, and shows progress.
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -17,8 +16,8 @@ use crate::protocol::{
     Assignment, Capabilities, Claim, JobApi, JobApiError, Source, Step, StepRequest,
 };
 use crate::runner::NOTE;
-use crate::verdict::session::{Next, Session};
-use crate::verdict::{DeviceTime, History, Outcome};
+use crate::verdict::session::{Next, Origin, Session};
+use crate::verdict::{History, Outcome};
 
 pub struct LocalApi {
     /// The checkout to fetch from.
@@ -30,8 +29,41 @@ pub struct LocalApi {
 
 struct Job {
     run: Run,
-    measurements: BTreeMap<Step, Measurement>,
+    session: Session,
+    history: History,
+    /// These re-runs are taken after the first measurements, whatever the rules want.
+    extra_steps: Vec<Step>,
     ended: Option<Result<Outcome, String>>,
+}
+
+impl Job {
+    /// Returns the steps to take next. If there are none, the job has ended.
+    fn next(&mut self, environment: &Environment) -> Vec<StepRequest> {
+        if self.session.missing().is_empty() {
+            let cases = &self.session.cases;
+            let has_worked = |step: &Step| {
+                let head = cases[step.case].head.as_ref();
+                head.is_some_and(|head| head.crash().is_none())
+            };
+            let extra_steps = self.extra_steps.drain(..).filter(has_worked);
+            let requests: Vec<StepRequest> = extra_steps.map(Into::into).collect();
+            if !requests.is_empty() {
+                return requests;
+            }
+        }
+
+        match self.session.next(&self.history) {
+            Next::Measure(requests) => requests,
+            Next::Done(comparison) => {
+                let now = Clock::system().now();
+                let time = self.session.time();
+                let cases = std::mem::take(&mut self.session.cases);
+                let spec = &self.run.spec;
+                self.ended = Some(Ok(spec.outcome(environment, now, time, comparison, cases)));
+                Vec::new()
+            }
+        }
+    }
 }
 
 impl LocalApi {
@@ -58,13 +90,17 @@ impl LocalApi {
         self.job.lock()
     }
 
-    pub fn begin(&self, run: Run) {
+    pub fn begin(&self, run: Run, extra_steps: Vec<Step>) {
         self.progress.reset();
         self.progress.set_length(0);
         self.progress.set_prefix(run.spec.recipe.stage.clone());
+
+        let spec = &run.spec;
         *self.job() = Some(Job {
+            session: Session::new(&spec.recipe, &run.policy, &spec.cases, run.baseline()),
+            history: History::new([], &run.reference),
             run,
-            measurements: BTreeMap::new(),
+            extra_steps,
             ended: None,
         });
     }
@@ -124,8 +160,8 @@ impl JobApi for LocalApi {
         self.job()
             .as_mut()
             .ok_or(JobApiError::Revoked)?
-            .measurements
-            .insert(step, measurement.clone());
+            .session
+            .record(step, measurement.clone(), Origin::ThisRun);
         self.progress.inc(1);
         Ok(())
     }
@@ -136,37 +172,9 @@ impl JobApi for LocalApi {
         environment: &Environment,
     ) -> Result<Vec<StepRequest>, JobApiError> {
         let mut job = self.job();
-        let Job {
-            run,
-            measurements,
-            ended,
-        } = job.as_mut().ok_or(JobApiError::Revoked)?;
-        let mut session = Session::new(
-            &run.spec.recipe,
-            &run.policy,
-            &run.spec.cases,
-            run.baseline(),
-        );
-        session.record(measurements.clone());
-
-        match session.next(&History::new([], &run.reference)) {
-            Next::Measure(steps) => {
-                self.progress.inc_length(steps.len() as u64);
-                Ok(steps)
-            }
-            Next::Done(comparison) => {
-                let mut time = DeviceTime::default();
-                measurements
-                    .iter()
-                    .for_each(|(step, measurement)| time.count(*step, measurement, false));
-                let now = Clock::system().now();
-                let outcome = run
-                    .spec
-                    .outcome(environment, now, time, comparison, session.cases);
-                *ended = Some(Ok(outcome));
-                Ok(Vec::new())
-            }
-        }
+        let requests = job.as_mut().ok_or(JobApiError::Revoked)?.next(environment);
+        self.progress.inc_length(requests.len() as u64);
+        Ok(requests)
     }
 
     async fn release(&self, _: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {

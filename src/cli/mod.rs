@@ -30,7 +30,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::model::{Kind, text};
 use crate::report::comment::Report;
-use crate::report::terminal;
+use crate::report::{Table, markdown, terminal};
 
 /// Benchmarks each pull request on your own GPUs, and tells the reviewer what it changed.
 #[derive(Parser)]
@@ -200,6 +200,15 @@ fn print(text: &str) -> anyhow::Result<()> {
             Err(error).context("cannot write the output")
         }
         _ => Ok(()),
+    }
+}
+
+/// Returns the kind of table that suits standard output, which is Markdown unless it is a terminal.
+fn table_style() -> Table {
+    if std::io::stdout().is_terminal() {
+        terminal::table
+    } else {
+        markdown::text_table
     }
 }
 

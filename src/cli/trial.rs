@@ -138,7 +138,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
                     },
                     spec: run.spec.clone(),
                 };
-                local.begin(run.clone());
+                local.begin(run.clone(), Vec::new());
                 runner.run(&job, &stop).await;
                 let outcome = local.end()?;
                 ending = Ending::of(&outcome);
@@ -190,7 +190,7 @@ fn show(args: &Args, pipeline: &Pipeline, outcomes: &[Outcome]) -> anyhow::Resul
             _ => "⏭️",
         };
 
-        let description = status::describe(pipeline, stage_run, &status::Delays::new());
+        let description = status::describe(pipeline, stage_run, &status::RunNotes::new());
         let description = text::one_line(&description);
         others += &format!("{mark} {}: {description}\n\n", stage_run.stage_key());
 

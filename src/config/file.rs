@@ -160,6 +160,7 @@ pub struct VerdictTable {
     pub threshold: Option<Percent>,
     pub sigmas: Option<f64>,
     pub min_change: Option<Percent>,
+    pub detect: Option<Percent>,
     pub gate: Option<bool>,
     pub history: Option<usize>,
     pub baseline: Option<String>,

@@ -25,7 +25,7 @@ use crate::formats::Mapping;
 use crate::model::{Better, Digest, Kind, Params, RepoName, Testbed, is_default};
 pub use error::ConfigError;
 pub use paths::Patterns;
-pub use policy::{Policy, Rule, Rules, Tuning};
+pub use policy::{Policy, RowPattern, Rule, Rules, Tuning};
 pub use values::{Image, Percent, Span};
 
 pub const PATH: &str = ".github/benchwarden.toml";

@@ -48,6 +48,8 @@ pub struct Tuning {
     #[serde(skip_serializing_if = "is_default")]
     pub min_change: Option<Percent>,
     #[serde(skip_serializing_if = "is_default")]
+    pub detect: Option<Percent>,
+    #[serde(skip_serializing_if = "is_default")]
     pub gate: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub better: Option<Better>,
@@ -71,6 +73,13 @@ impl Tuning {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct RowPattern(GlobMatcher);
+
+impl RowPattern {
+    /// Returns the glob that matches just this row.
+    pub fn exact(row: &RowId) -> String {
+        globset::escape(&row.to_string().replace('\\', r"\\"))
+    }
+}
 
 impl PartialEq for RowPattern {
     fn eq(&self, other: &Self) -> bool {
@@ -132,6 +141,8 @@ pub struct Rules {
     pub threshold: f64,
     pub sigmas: f64,
     pub min_change: f64,
+    /// Re-runs go on until a slowdown of this size would show. It is never under `min_change`.
+    pub detect: Option<f64>,
     pub gate: bool,
     pub better: Option<Better>,
 }
@@ -171,6 +182,7 @@ fn merge_layers<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
         threshold: 0.03,
         sigmas: 3.0,
         min_change: 0.01,
+        detect: None,
         gate: true,
         better: None,
     };
@@ -190,19 +202,22 @@ fn merge_layers<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
         rules.rule = layer.rule.unwrap_or(implied);
         rules.threshold = layer.threshold.map_or(rules.threshold, Percent::fraction);
         rules.sigmas = layer.sigmas.unwrap_or(rules.sigmas);
+        rules.detect = layer.detect.map(Percent::fraction).or(rules.detect);
         rules.gate = layer.gate.unwrap_or(rules.gate);
         rules.better = layer.better.or(rules.better);
         min_change = layer.min_change.or(min_change);
     }
 
-    // The default floor gives way to a threshold that was set below it.
+    // The default floor gives way to a threshold, or to a size to detect, that was set below it.
     let floor = if rules.rule.takes_threshold() {
         rules.min_change.min(rules.threshold)
     } else {
-        rules.min_change
+        rules.min_change.min(rules.detect.unwrap_or(f64::INFINITY))
     };
+    let min_change = min_change.map_or(floor, Percent::fraction);
     Rules {
-        min_change: min_change.map_or(floor, Percent::fraction),
+        min_change,
+        detect: rules.detect.map(|detect| detect.max(min_change)),
         ..rules
     }
 }

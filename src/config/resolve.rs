@@ -7,8 +7,8 @@ use std::path::{Component, Path};
 use super::error::{InvalidValue, KeyPath};
 use super::file::{File, StageTable, VerdictTable};
 use super::{
-    Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Policy, Recipe, Rule, Span, Stage,
-    Trigger, Tuning, cases,
+    Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Percent, Policy, Recipe, Rule, Span,
+    Stage, Trigger, Tuning, cases,
 };
 use crate::formats::{self, Mapping};
 
@@ -16,6 +16,8 @@ use crate::formats::{self, Mapping};
 /// comment.
 const MAX_RUNS: usize = 64;
 const NO_FORMAT: &str = "none";
+/// No timing is steady enough to show a smaller change.
+const MIN_DETECT: Percent = Percent(0.1);
 
 pub fn config(file: File) -> Result<Config, InvalidValue> {
     let root = KeyPath::default();
@@ -292,6 +294,7 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, InvalidValue> 
             threshold: table.threshold,
             sigmas: table.sigmas,
             min_change: table.min_change,
+            detect: table.detect,
             gate: table.gate,
             ..Tuning::default()
         };
@@ -335,6 +338,7 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, InvalidValue> 
 
 fn check_tuning(tuning: &Tuning, at: &KeyPath) -> Result<(), InvalidValue> {
     in_range(tuning.sigmas, 0.1..=100.0, at.key("sigmas"))?;
+    check_detect(tuning, at)?;
     let implied = tuning.sigmas.map(|_| Rule::ZScore);
     match tuning.rule.or(implied) {
         Some(rule) if tuning.threshold.is_some() && !rule.takes_threshold() => {
@@ -346,6 +350,29 @@ fn check_tuning(tuning: &Tuning, at: &KeyPath) -> Result<(), InvalidValue> {
         Some(rule) if tuning.sigmas.is_some() && rule != Rule::ZScore => Err(at
             .key("sigmas")
             .invalid(format!("the rule {} takes no sigmas", rule.as_str()))),
+        _ => Ok(()),
+    }
+}
+
+fn check_detect(tuning: &Tuning, at: &KeyPath) -> Result<(), InvalidValue> {
+    let Some(detect) = tuning.detect else {
+        return Ok(());
+    };
+    let at = at.key("detect");
+    let has_other_rule = tuning.threshold.is_some()
+        || tuning.sigmas.is_some()
+        || tuning.rule.is_some_and(|rule| rule != Rule::Adaptive);
+
+    if has_other_rule {
+        return Err(at.invalid("only the rule adaptive takes detect"));
+    }
+    if detect.0 < MIN_DETECT.0 {
+        return Err(at.invalid(format!("{detect} is under the limit of {MIN_DETECT}")));
+    }
+    match tuning.min_change {
+        Some(floor) if floor.0 > detect.0 => Err(at.invalid(format!(
+            "a change of {detect} does not count, because min_change is {floor}"
+        ))),
         _ => Ok(()),
     }
 }

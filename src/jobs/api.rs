@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use tokio::time::{Instant, timeout};
 
 use super::dispatch::{self, Dispatcher};
-use super::{JobState, sources, steps};
+use super::sessions::Sessions;
+use super::{JobState, progress, sources, steps};
 use crate::config::settings::Settings;
 use crate::error::Result;
 use crate::installations::Installations;
@@ -29,6 +30,7 @@ pub struct RunnerApi {
     dispatcher: Arc<Dispatcher>,
     installations: Arc<Installations>,
     settings: Arc<Settings>,
+    sessions: Sessions,
 }
 
 impl RunnerApi {
@@ -43,12 +45,30 @@ impl RunnerApi {
             dispatcher,
             installations,
             settings,
+            sessions: Sessions::default(),
         }
     }
 
     /// Notes that a runner is there, before it first asks for work.
     pub async fn register_runner(&self, runner: &Capabilities) -> Result<()> {
         self.dispatcher.register_runner(runner).await
+    }
+
+    /// Renews a lease, and keeps the job's status up to date until the next heartbeat is due.
+    async fn hold_open(&self, claim: &Claim) -> Result<(), JobApiError> {
+        let next = Instant::now() + (self.settings.lease / 4).min(MAX_HEARTBEAT_INTERVAL);
+        let mut changes = self.state.watch_queue();
+        self.dispatcher.renew(claim).await?;
+
+        // The call stays open until the next one is due, so that a cancelled job stops at once.
+        while let Some(left) = next.checked_duration_since(Instant::now()) {
+            timeout(left.min(POLL_INTERVAL), changes.changed())
+                .await
+                .ok();
+            let job = self.dispatcher.held(claim).await?;
+            progress::show_if_due(&self.state, &self.dispatcher, claim, &job.value).await?;
+        }
+        Ok(())
     }
 
     /// Returns those of the subjects that have been cleaned up.
@@ -98,18 +118,11 @@ impl JobApi for RunnerApi {
     }
 
     async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
-        let next = Instant::now() + (self.settings.lease / 4).min(MAX_HEARTBEAT_INTERVAL);
-        let mut changes = self.state.watch_queue();
-        self.dispatcher.renew(claim).await?;
-
-        // The call stays open until the next one is due, so that a cancelled job stops at once.
-        while let Some(left) = next.checked_duration_since(Instant::now()) {
-            timeout(left.min(POLL_INTERVAL), changes.changed())
-                .await
-                .ok();
-            self.dispatcher.held(claim).await?;
+        let held = self.hold_open(claim).await;
+        if matches!(held, Err(JobApiError::Revoked)) {
+            self.sessions.forget(claim);
         }
-        Ok(())
+        held
     }
 
     async fn source(&self, claim: &Claim, renew: bool) -> Result<Source, JobApiError> {
@@ -154,10 +167,18 @@ impl JobApi for RunnerApi {
         claim: &Claim,
         environment: &Environment,
     ) -> Result<Vec<StepRequest>, JobApiError> {
-        steps::next(&self.state, &self.dispatcher, claim, environment).await
+        steps::next(
+            &self.state,
+            &self.dispatcher,
+            &self.sessions,
+            claim,
+            environment,
+        )
+        .await
     }
 
     async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
+        self.sessions.forget(claim);
         self.dispatcher
             .commit_for(claim, |tx, job| dispatch::hand_back(tx, job, fault))
             .await

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::model::{Digest, Environment, Failure, Measurement, Side, Subject};
 use crate::plan::Run;
 use crate::state::Key;
-use crate::state::measurements::{self, CachedMeasurement, CachedPairs, OwnedMeasurement};
+use crate::state::measurements::{self, CachedCase, CachedMeasurement, OwnedMeasurement};
 
 /// A base that has crashed in this many runs is taken to be broken.
 const MIN_CRASHES: u32 = 2;
@@ -158,11 +158,11 @@ impl<'a> MeasurementKey<'a> {
     }
 }
 
-/// The key of a case's re-runs. Returns `None` for a run without a base.
-pub fn pairs_key(run: &Run, environment: &Environment, case: usize) -> Option<Key<CachedPairs>> {
+/// The key of a case that had to run again. Returns `None` for a run without a base.
+pub fn case_key(run: &Run, environment: &Environment, case: usize) -> Option<Key<CachedCase>> {
     let head = MeasurementKey::of(run, environment, case, Side::Head)?;
     let base = MeasurementKey::of(run, environment, case, Side::Base)?;
-    Some(measurements::pairs(
+    Some(measurements::case(
         &run.spec.subject,
         &head.digest,
         &base.digest,

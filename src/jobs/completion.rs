@@ -3,6 +3,8 @@
 //!
 //! Nothing here knows of runners or claims, so results may come from anywhere.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::cache::{self, MeasurementKey};
@@ -12,20 +14,20 @@ use crate::model::point::{Point, RunMeta};
 use crate::model::{Digest, Environment, Measurement, Side, TaskId};
 use crate::plan::{Ending, Run};
 use crate::state::inbox::Reason;
-use crate::state::measurements::{self, CachedMeasurement, CachedPairs, LastMeasured};
+use crate::state::measurements::{self, CachedCase, CachedMeasurement, LastMeasured, LearntNoise};
 use crate::state::queue::{self, QueuedJob};
 use crate::state::runs::{self, StepResult};
 use crate::state::usage::{self, StageCost};
 use crate::state::{Key, Stored};
-use crate::verdict::session::{self, Session};
-use crate::verdict::{Comparison, DeviceTime, Outcome};
+use crate::verdict::session::Session;
+use crate::verdict::{Comparison, History, Lessons, Outcome, lessons, settled};
 
 /// The measurements of a run, and the verdict on them.
 pub struct Evidence<'a> {
     pub environment: &'a Environment,
-    pub session: Session<'a>,
+    pub session: Session,
+    pub history: &'a History,
     pub comparison: Comparison,
-    pub results: &'a [StepResult],
 }
 
 /// All that completing a run writes. It can be committed again after a conflict.
@@ -40,6 +42,8 @@ pub struct Completion<'a> {
     point: Option<Point>,
     /// The merge base's point, if re-runs have corrected it.
     corrected_point: Option<Point>,
+    /// What is known of the noise after this run, if the run has taught anything.
+    lessons: Option<Lessons>,
 }
 
 /// What a side's re-runs have settled on, which replaces its first measurement in the cache.
@@ -54,11 +58,6 @@ impl<'a> Completion<'a> {
         let environment = evidence.environment;
         let now = state.clock().now();
 
-        let mut time = DeviceTime::default();
-        for result in evidence.results {
-            time.count(result.step, &result.measurement, result.reused);
-        }
-
         let corrections = corrections(state, run, &evidence).await?;
         let settled_bases: Vec<&Measurement> = corrections
             .iter()
@@ -69,11 +68,12 @@ impl<'a> Completion<'a> {
         let corrected_point =
             learning::corrected_point(state, run, environment, &settled_bases).await?;
         let point = own_point(state, run, &evidence, now).await?;
+        let lessons = lessons(run, &evidence);
 
         let outcome = run.spec.outcome(
             environment,
             now,
-            time,
+            evidence.session.time(),
             evidence.comparison,
             evidence.session.cases,
         );
@@ -88,6 +88,7 @@ impl<'a> Completion<'a> {
             corrections,
             point,
             corrected_point,
+            lessons,
         })
     }
 
@@ -100,6 +101,7 @@ impl<'a> Completion<'a> {
         self.write_outcome(&mut tx);
         self.write_cache(&mut tx);
         self.write_history(&mut tx);
+        self.write_lessons(&mut tx);
         self.write_usage(&mut tx);
         if !tx.try_commit().await? {
             return Ok(false);
@@ -129,11 +131,11 @@ impl<'a> Completion<'a> {
         }
 
         for (index, case) in self.outcome.cases.iter().enumerate() {
-            let Some(key) = cache::pairs_key(self.run, &self.outcome.environment, index) else {
+            let Some(key) = cache::case_key(self.run, &self.outcome.environment, index) else {
                 continue;
             };
-            if !case.pairs.is_empty() && self.outcome.comparison.complete {
-                tx.put(key, &CachedPairs(case.pairs.clone()));
+            if case.reruns().next().is_some() && self.outcome.comparison.complete {
+                tx.put(key, &CachedCase(case.clone()));
             } else if self.run.forced {
                 tx.delete(key);
             }
@@ -152,6 +154,24 @@ impl<'a> Completion<'a> {
         {
             tx.put(measurements::last_measured(repo, &meta.track()), &measured);
         }
+    }
+
+    fn write_lessons(&self, tx: &mut Transaction) {
+        let Some(lessons) = &self.lessons else {
+            return;
+        };
+
+        let spec = &self.run.spec;
+        let key = measurements::noise(
+            spec.subject.repo,
+            &spec.lineage(),
+            &self.outcome.environment,
+        );
+        let learnt = LearntNoise {
+            lessons: lessons.clone(),
+            at: self.outcome.finished_at,
+        };
+        tx.put(key, &learnt);
     }
 
     fn write_usage(&self, tx: &mut Transaction) {
@@ -194,7 +214,7 @@ async fn own_point(
     };
 
     if let Some(measured) = measured(run, &meta)
-        && evidence.results.iter().all(|result| result.reused)
+        && evidence.session.own_steps().next().is_none()
     {
         let key = measurements::last_measured(run.spec.subject.repo, &meta.track());
         if state.value(&key).await? == Some(measured) {
@@ -213,29 +233,38 @@ fn measured(run: &Run, meta: &RunMeta) -> Option<LastMeasured> {
     Some(LastMeasured(digest))
 }
 
-/// Returns a correction for both sides of each case that this run has itself run again.
+/// Returns `None` unless the run has measured its head itself, without trouble, and some row still
+/// lacks history. An untrusted job could make the noise whatever suits it, so it teaches nothing.
+fn lessons(run: &Run, evidence: &Evidence) -> Option<Lessons> {
+    let session = &evidence.session;
+    let is_fresh = (session.own_steps()).any(|step| step.round == 0 && step.side == Side::Head);
+    if !is_fresh || !run.spec.trusted || !evidence.comparison.complete {
+        return None;
+    }
+
+    let lessons = lessons::after(&session.cases, &evidence.comparison, evidence.history);
+    (!lessons.is_empty()).then_some(lessons)
+}
+
+/// Returns a correction for each side of a case that this run has itself run again.
 async fn corrections<'a>(
     state: &JobState,
     run: &'a Run,
     evidence: &Evidence<'_>,
 ) -> Result<Vec<Correction<'a>>> {
-    let mut corrections = Vec::new();
-    for (index, case) in evidence.session.cases.iter().enumerate() {
-        let was_rerun = evidence
-            .results
-            .iter()
-            .any(|result| result.step.case == index && result.step.round > 0 && !result.reused);
-        if !was_rerun {
-            continue;
-        }
+    let session = &evidence.session;
+    let rerun: BTreeSet<(usize, Side)> = (session.own_steps())
+        .filter(|step| step.round > 0)
+        .map(|step| (step.case, step.side))
+        .collect();
 
-        for side in [Side::Base, Side::Head] {
-            if let Some(settled) = session::settled(case, side)
-                && let Some(key) = MeasurementKey::of(run, evidence.environment, index, side)
-            {
-                let old = key.load(state).await?;
-                corrections.push(Correction { key, old, settled });
-            }
+    let mut corrections = Vec::new();
+    for (index, side) in rerun {
+        if let Some(settled) = settled::of(&session.cases[index], side)
+            && let Some(key) = MeasurementKey::of(run, evidence.environment, index, side)
+        {
+            let old = key.load(state).await?;
+            corrections.push(Correction { key, old, settled });
         }
     }
     Ok(corrections)

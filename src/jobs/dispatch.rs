@@ -140,6 +140,7 @@ impl Dispatcher {
             attempt: claim.attempt,
             faults,
             holder: Some(without_checkouts(runner)),
+            claimed_at: Some(self.state.clock().now()),
             until: self.state.clock().now() + self.settings.lease,
             ..old.clone()
         };

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::model::point::{self, Point, Provenance};
 use crate::model::{Commit, Environment, Measurement, Metric};
 use crate::plan::Run;
-use crate::state::repos;
+use crate::state::{measurements, repos};
 use crate::trend::Packed;
 use crate::verdict::History;
 
@@ -47,6 +47,11 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
     let mut history = History::new(rows, &run.reference);
     if earlier.len() < wanted {
         add_imported(state, run, &mut history).await?;
+    }
+
+    let noise = measurements::noise(spec.subject.repo, &spec.lineage(), environment);
+    if let Some(learnt) = state.value(&noise).await? {
+        history.lessons = learnt.lessons;
     }
     Ok(history)
 }

@@ -10,6 +10,8 @@ mod completion;
 mod dispatch;
 mod launches;
 mod learning;
+mod progress;
+mod sessions;
 mod sources;
 mod steps;
 

@@ -1,16 +1,17 @@
 //! Leads a runner through its job: it takes in each measurement, and says what to measure next.
 
-use super::JobState;
 use super::cache::{self, MeasurementKey};
 use super::completion::{Completion, Evidence};
 use super::dispatch::Dispatcher;
-use super::learning;
+use super::sessions::{Live, Sessions};
+use super::{JobState, learning, progress};
 use crate::error::Result;
-use crate::model::{Environment, Measurement, Pair, Side};
+use crate::model::{CaseEvidence, Environment, Measurement, Side};
 use crate::plan::Run;
 use crate::protocol::{Claim, JobApiError, Step, StepRequest};
 use crate::state::runs::{self, StepResult};
-use crate::verdict::session::{Next, Session};
+use crate::verdict::session::{Next, Origin, Session};
+use crate::verdict::{Comparison, History};
 
 /// Stores one measurement. A first measurement goes to the cache at once, so that a run which is
 /// cancelled later has not measured its baseline in vain.
@@ -27,14 +28,21 @@ pub async fn record(
         return Err(JobApiError::Revoked);
     };
 
-    let key = runs::keys(&run.spec.subject, &run.id).step(environment, step);
+    let keys = runs::keys(&run.spec.subject, &run.id);
+    let key = keys.step(environment, step);
     let is_first = step.round == 0 && !state.contains(&key).await?;
-    let old = cache_key.load(state).await?;
+    let mut old = None;
+    let mut progress = None;
+    if is_first {
+        old = cache_key.load(state).await?;
+        progress = state.value(&keys.progress()).await?;
+    }
 
     let result = StepResult {
         step,
         measurement: measurement.clone(),
         reused: false,
+        attempt: claim.attempt,
     };
     dispatcher
         .commit_for(claim, |tx, _| {
@@ -42,135 +50,179 @@ pub async fn record(
             if is_first {
                 cache_key.save(tx, measurement, old.as_ref());
             }
+            if let Some(progress) = progress {
+                tx.put(keys.progress(), &progress::after_a_case(progress));
+            }
         })
         .await
 }
 
 /// Returns the steps that the runner is to take next, or none once the run has been completed.
 ///
-/// First measurements that are missing are filled in from the cache where that is possible. Each
-/// one that is filled in can make another needed, as the head does the base, hence the loop. Once
-/// none is missing, the rules either ask for re-runs or give the verdict.
+/// A step that the session asks for may be in the store already, because the runner has just
+/// recorded it, or in the cache. Each one that is found can make another needed, hence the loop.
 pub async fn next(
     state: &JobState,
     dispatcher: &Dispatcher,
+    sessions: &Sessions,
     claim: &Claim,
     environment: &Environment,
 ) -> Result<Vec<StepRequest>, JobApiError> {
     let run = dispatcher.claimed_run(claim).await?;
     let keys = runs::keys(&run.spec.subject, &run.id);
+    let mut live = sessions.take(state, &run, claim, environment).await?;
 
-    let (session, results) = loop {
-        let results = state.values(&keys.steps(environment)).await?;
-        let mut session = Session::new(
-            &run.spec.recipe,
-            &run.policy,
-            &run.spec.cases,
-            run.baseline(),
-        );
-        session.record(
-            results
-                .iter()
-                .map(|result| (result.step, result.measurement.clone())),
-        );
+    let requests = loop {
+        let requests = match ask(state, &run, environment, &mut live).await? {
+            Next::Measure(requests) => requests,
+            Next::Done(comparison) => {
+                complete(
+                    state,
+                    dispatcher,
+                    claim,
+                    environment,
+                    &run,
+                    live,
+                    comparison,
+                )
+                .await?;
+                return Ok(Vec::new());
+            }
+        };
 
-        let missing = session.missing();
-        if missing.is_empty() {
-            break (session, results);
+        let mut found = recorded_steps(state, &run, environment, &requests, &live).await?;
+        if found.is_empty() {
+            found = cached_steps(state, &run, claim, environment, &requests, &live.session).await?;
+            if found.is_empty() {
+                break requests;
+            }
+            dispatcher
+                .commit_for(claim, |tx, _| {
+                    for result in &found {
+                        tx.put(keys.step(environment, result.step), result);
+                    }
+                })
+                .await?;
         }
-        let cached = cached_steps(state, &run, environment, &missing, &results).await?;
-        if cached.is_empty() {
-            return Ok(missing.into_iter().map(Into::into).collect());
-        }
+        found.into_iter().for_each(|result| live.record(result));
+    };
 
+    if let Some(progress) = progress::before(&live.session, &requests) {
         dispatcher
             .commit_for(claim, |tx, _| {
-                for result in &cached {
-                    tx.put(keys.step(environment, result.step), result);
-                }
+                tx.put(keys.progress(), &progress);
             })
             .await?;
-    };
+    }
+    sessions.keep(&run.id, live);
+    Ok(requests)
+}
 
-    let history = learning::history(state, &run, environment).await?;
-    let comparison = match tokio::task::block_in_place(|| session.next(&history)) {
-        Next::Measure(steps) => return Ok(steps),
-        Next::Done(comparison) => comparison,
-    };
+/// Asks the session what comes next. The history is read only when the rules first need it.
+async fn ask(
+    state: &JobState,
+    run: &Run,
+    environment: &Environment,
+    live: &mut Live,
+) -> Result<Next> {
+    if live.history.is_none() && live.session.missing().is_empty() {
+        live.history = Some(learning::history(state, run, environment).await?);
+    }
 
+    let unread = History::default();
+    let history = live.history.as_ref().unwrap_or(&unread);
+    Ok(tokio::task::block_in_place(|| live.session.next(history)))
+}
+
+async fn complete(
+    state: &JobState,
+    dispatcher: &Dispatcher,
+    claim: &Claim,
+    environment: &Environment,
+    run: &Run,
+    live: Live,
+    comparison: Comparison,
+) -> Result<(), JobApiError> {
     let evidence = Evidence {
         environment,
-        session,
+        session: live.session,
+        history: &live.history.unwrap_or_default(),
         comparison,
-        results: &results,
     };
-    let completion = Completion::prepare(state, &run, evidence).await?;
+    let completion = Completion::prepare(state, run, evidence).await?;
+
     // A heartbeat may change the job's record in between, and then the commit is made again.
     while !completion
         .commit(state, &dispatcher.held(claim).await?)
         .await?
     {}
-    Ok(Vec::new())
+    Ok(())
 }
 
-/// Returns those of the missing steps that were measured before. A case whose head and base are
-/// both reused gets its re-runs back too.
-async fn cached_steps(
+/// Returns those of the requested steps that this run has in the store.
+async fn recorded_steps(
     state: &JobState,
     run: &Run,
     environment: &Environment,
-    missing: &[Step],
-    results: &[StepResult],
+    requests: &[StepRequest],
+    live: &Live,
 ) -> Result<Vec<StepResult>> {
-    let reused = |step, measurement| StepResult {
-        step,
-        measurement,
-        reused: true,
-    };
+    let keys = runs::keys(&run.spec.subject, &run.id);
+    let mut recorded = Vec::new();
+    for request in requests {
+        let result = state.value(&keys.step(environment, request.step)).await?;
+        recorded.extend(result.filter(|result| !live.is_from_earlier_attempt(result)));
+    }
+    Ok(recorded)
+}
 
+/// Returns those of the requested first measurements that an earlier run has taken. A case whose
+/// head and base are both reused gets back all that settled it then, and so keeps its verdict.
+async fn cached_steps(
+    state: &JobState,
+    run: &Run,
+    claim: &Claim,
+    environment: &Environment,
+    requests: &[StepRequest],
+    session: &Session,
+) -> Result<Vec<StepResult>> {
     let mut cached = Vec::new();
-    for &step in missing {
+    for step in requests.iter().map(|request| request.step) {
+        if step.round > 0 {
+            continue;
+        }
         let Some(key) = MeasurementKey::of(run, environment, step.case, step.side) else {
             continue;
         };
         let Some(measurement) = key.reuse(state).await? else {
             continue;
         };
-        cached.push(reused(step, measurement));
 
         let head_step = Step {
             side: Side::Head,
             ..step
         };
-        if !results
-            .iter()
-            .any(|result| result.reused && result.step == head_step)
+        if session.origin(head_step) == Some(Origin::EarlierRun)
+            && let Some(case_key) = cache::case_key(run, environment, step.case)
+            && let Some(settled) = state.value(&case_key).await?
         {
-            continue;
-        }
-        let Some(pairs_key) = cache::pairs_key(run, environment, step.case) else {
-            continue;
-        };
-
-        let pairs = state.value(&pairs_key).await?.unwrap_or_default();
-        for (round, Pair { base, head }) in (1..).zip(pairs.0) {
-            cached.push(reused(
-                Step {
-                    round,
-                    side: Side::Base,
-                    ..step
-                },
-                base,
-            ));
-            cached.push(reused(
-                Step {
-                    round,
-                    side: Side::Head,
-                    ..step
-                },
-                head,
-            ));
+            cached.extend(steps_of(step.case, &settled.0));
+        } else {
+            cached.push((step, measurement));
         }
     }
-    Ok(cached)
+
+    let reused = |(step, measurement)| StepResult {
+        step,
+        measurement,
+        reused: true,
+        attempt: claim.attempt,
+    };
+    Ok(cached.into_iter().map(reused).collect())
+}
+
+fn steps_of(case: usize, evidence: &CaseEvidence) -> impl Iterator<Item = (Step, Measurement)> {
+    evidence
+        .all()
+        .map(move |(round, side, measurement)| (Step { round, case, side }, measurement.clone()))
 }

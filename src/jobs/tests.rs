@@ -8,13 +8,13 @@ use super::dispatch::{Dispatcher, hand_back};
 use super::*;
 use crate::model::{Better, Environment, Failure, Measurement, Metric, Params, Row, RowId, Side};
 use crate::plan::{Ending, Purpose, Run};
-use crate::protocol::{Capabilities, Claim, JobApiError, Step};
+use crate::protocol::{Capabilities, Claim, JobApiError};
 use crate::state::queue::{self, QueueReader};
-use crate::state::runs::{self, StepResult};
+use crate::state::runs::{self};
 use crate::state::service;
 use crate::testing::Fixture;
 use crate::verdict::History;
-use crate::verdict::session::{Next, Session};
+use crate::verdict::session::{Next, Origin, Session};
 
 fn dispatcher(fixture: &Fixture) -> Dispatcher {
     let queue = Arc::new(QueueReader::new(&fixture.database, &[]));
@@ -208,42 +208,27 @@ async fn a_base_that_crashed_twice_is_left_alone_for_a_day() {
 
 /// Completes a run with results that no runner has recorded.
 async fn completion<'a>(state: &JobState, run: &'a Run) -> Completion<'a> {
-    let mut results = Vec::new();
-    for side in [Side::Head, Side::Base] {
-        if run.spec.commit(side).is_some() {
-            let step = Step {
-                round: 0,
-                case: 0,
-                side,
-            };
-            results.push(StepResult {
-                step,
-                measurement: measured(),
-                reused: false,
-            });
-        }
-    }
-
     let mut session = Session::new(
         &run.spec.recipe,
         &run.policy,
         &run.spec.cases,
         run.baseline(),
     );
-    session.record(
-        results
-            .iter()
-            .map(|result| (result.step, result.measurement.clone())),
-    );
-    let Next::Done(comparison) = session.next(&History::new([], &[])) else {
-        panic!("equal measurements need no re-run");
+    let history = History::default();
+    let comparison = loop {
+        match session.next(&history) {
+            Next::Measure(requests) => {
+                session.record(requests[0].step, measured(), Origin::ThisRun);
+            }
+            Next::Done(comparison) => break comparison,
+        }
     };
 
     let evidence = Evidence {
         environment: &Environment::default(),
         session,
+        history: &history,
         comparison,
-        results: &results,
     };
     Completion::prepare(state, run, evidence).await.unwrap()
 }

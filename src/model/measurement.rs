@@ -21,6 +21,13 @@ impl Side {
             Self::Base => "base",
         }
     }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::Head => Self::Base,
+            Self::Base => Self::Head,
+        }
+    }
 }
 
 /// Everything about a machine that can change a measurement. Only equal environments are compared.
@@ -171,6 +178,10 @@ pub struct Measurement {
     /// may have measured others as well.
     #[serde(skip_serializing_if = "is_default")]
     pub asked: Vec<String>,
+    /// The command left out rows that it was not asked for. Rows may measure differently without
+    /// their neighbours, so the values are not comparable with those of a whole run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub filtered: bool,
 }
 
 impl Measurement {
@@ -278,6 +289,14 @@ impl CaseEvidence {
         paired.chain(half.map(move |half| (open_round, half.side, &half.measurement)))
     }
 
+    /// Returns the first measurements, as round 0, and then the re-runs.
+    pub fn all(&self) -> impl Iterator<Item = (u32, Side, &Measurement)> {
+        let firsts = [Side::Head, Side::Base]
+            .into_iter()
+            .filter_map(|side| Some((0, side, self.first(side)?)));
+        firsts.chain(self.reruns())
+    }
+
     /// Returns the first measurement of a side, followed by its re-runs.
     pub fn measurements(&self, side: Side) -> impl Iterator<Item = &Measurement> {
         let reruns = self
@@ -287,18 +306,62 @@ impl CaseEvidence {
         self.first(side).into_iter().chain(reruns)
     }
 
-    /// Returns whether a re-run left out rows that it was not asked for. Rows may measure
-    /// differently without their neighbours, so its values are not comparable with a whole run's.
-    pub fn is_filtered(&self, side: Side, rerun: &Measurement) -> bool {
+    /// Adds one half of the next pair. A half of the side that has one already replaces that.
+    pub fn add_rerun(&mut self, side: Side, mut measurement: Measurement) {
+        measurement.filtered = self.leaves_out_rows(side, &measurement);
+        let Some(other) = self.half.take().filter(|half| half.side != side) else {
+            self.half = Some(HalfPair { side, measurement });
+            return;
+        };
+
+        let (base, head) = match side {
+            Side::Base => (measurement, other.measurement),
+            Side::Head => (other.measurement, measurement),
+        };
+        self.pairs.push(Pair { base, head });
+    }
+
+    fn leaves_out_rows(&self, side: Side, rerun: &Measurement) -> bool {
         if rerun.asked.is_empty() {
             return false;
         }
 
-        let given: HashSet<&str> = rerun.names_that_ran().collect();
-        let asked: HashSet<&str> = rerun.asked.iter().map(String::as_str).collect();
+        let asked = rerun.asked.iter().map(String::as_str);
+        let covered: HashSet<&str> = rerun.names_that_ran().chain(asked).collect();
         self.first(side)
             .into_iter()
             .flat_map(Measurement::names_that_ran)
-            .any(|name| !given.contains(name) && !asked.contains(name))
+            .any(|name| !covered.contains(name))
+    }
+
+    /// Returns a copy with only the rows of these names. Failed rows stay too, since they explain an
+    /// exit status.
+    pub fn narrowed(&self, names: &HashSet<&str>) -> Self {
+        let is_kept = |row: &&Row| names.contains(&*row.id.name) || row.status == Status::Fail;
+        let narrow = |measurement: &Measurement| Measurement {
+            rows: measurement.rows.iter().filter(is_kept).cloned().collect(),
+            failure: measurement.failure.clone(),
+            disturbed: measurement.disturbed.clone(),
+            asked: measurement.asked.clone(),
+            filtered: measurement.filtered,
+            ..Measurement::default()
+        };
+        let narrow_pair = |pair: &Pair| Pair {
+            base: narrow(&pair.base),
+            head: narrow(&pair.head),
+        };
+        let narrow_half = |half: &HalfPair| HalfPair {
+            side: half.side,
+            measurement: narrow(&half.measurement),
+        };
+
+        Self {
+            params: self.params.clone(),
+            skipped: self.skipped.clone(),
+            head: self.head.as_ref().map(narrow),
+            base: self.base.as_ref().map(narrow),
+            pairs: self.pairs.iter().map(narrow_pair).collect(),
+            half: self.half.as_ref().map(narrow_half),
+        }
     }
 }

@@ -11,9 +11,7 @@ pub mod text;
 pub mod unit;
 
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
-pub use measurement::{
-    CaseEvidence, Environment, Failure, HalfPair, Measurement, Pair, Side, Telemetry,
-};
+pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
 pub use row::{Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
 pub use stage_key::StageKey;
 pub use subject::{Subject, Target, TaskId};

@@ -39,10 +39,15 @@ pub fn deviation(values: &[f64]) -> f64 {
 /// Estimates the standard deviation from run to run. The estimate comes from a quantile of the
 /// steps between consecutive runs, so a shift or a spike is only one or two steps among many.
 pub fn noise(runs: &[f64]) -> f64 {
-    let steps: Vec<f64> = runs
-        .windows(2)
-        .map(|pair| (pair[1] - pair[0]).abs())
-        .collect();
+    noise_of_steps(&Vec::from_iter(steps(runs)))
+}
+
+/// Returns the size of each step from one run to the next.
+pub fn steps(runs: &[f64]) -> impl Iterator<Item = f64> {
+    runs.windows(2).map(|pair| (pair[1] - pair[0]).abs())
+}
+
+pub fn noise_of_steps(steps: &[f64]) -> f64 {
     // Two thirds of the steps of normal noise are under 1.368 standard deviations.
-    quantile(&steps, 2.0 / 3.0) / 1.368
+    quantile(steps, 2.0 / 3.0) / 1.368
 }

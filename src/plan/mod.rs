@@ -23,7 +23,7 @@ pub use pipeline::{
 };
 pub use planner::{Input, plan};
 pub use purpose::{Purpose, StoredPurpose};
-pub use run::Run;
+pub use run::{Progress, Run};
 
 /// A sweep starts no work on a pull request that nobody has touched for a week.
 pub fn is_idle(updated_at: Timestamp, now: Timestamp) -> bool {

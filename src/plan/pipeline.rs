@@ -166,7 +166,7 @@ impl Ending {
         let mut tally = Tally::default();
         let mut crash = None;
         if outcome.gives_results {
-            tally = comparison.tally(None);
+            tally = Tally::of(comparison, None);
         } else if let Some(line) = comparison.lines.iter().find(|line| line.finding.is_bad()) {
             let mut words = line.note.clone().unwrap_or_default();
             let case = line.id.params_text();

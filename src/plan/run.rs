@@ -68,3 +68,17 @@ impl Run {
         }
     }
 }
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    /// `done` of the `cases` that a side has to run have been measured.
+    Measuring {
+        side: Side,
+        done: usize,
+        cases: usize,
+    },
+    /// This many rows are in doubt, and `done` re-runs have been taken.
+    Rerunning { rows: usize, done: usize },
+}

@@ -67,7 +67,7 @@ impl<'a> RunSummary<'a> {
             testbed: stage_run.testbed.as_ref(),
             context: pipeline.facts.context(&stage_run.stage_key()),
             state,
-            description: status::describe(pipeline, stage_run, &view.delays),
+            description: status::describe(pipeline, stage_run, &view.notes),
             log: stage_run.run().map(|run| view.log_link(run)),
             result: pipeline
                 .shown(stage_run)

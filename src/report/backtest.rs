@@ -1,13 +1,9 @@
 //! Writes the tables that the `backtest` command prints.
 
-use super::{markdown, words};
+use super::{Table, markdown, words};
 use crate::config::{Policy, Rule};
 use crate::model::text;
 use crate::verdict::backtest::{Backtest, PLANTED, RowScore, RuleScore};
-
-/// A function that renders a table. It takes the headings, those of them that are numeric, and rows
-/// of plain text.
-pub type Table = fn(&[&str], &[&str], &[Vec<String>]) -> String;
 
 pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> String {
     let percent = |fraction: f64| format!("{:.1}%", fraction * 100.0);
@@ -58,7 +54,7 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
             row.name.clone(),
             row.runs.to_string(),
             known(row.noise.map(words::noise)),
-            known(row.detectable.map(percent)),
+            known(row.noise.map(|_| words::shown_change(row.detectable))),
             row.alarms.to_string(),
         ]
     };
@@ -72,7 +68,7 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
 
     format!(
         "{}: {} of {}, each judged against the run before it\n\n{}\n\n\
-         The next three runs stand in for re-runs. \
+         The runs that follow stand in for re-runs of both sides. \
          \"Finds\" is the share of planted slowdowns that were called slower.\n\n\
          By the adaptive rule, noisiest first:\n\n{}\n\n",
         markdown::code_within(title, 300),

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::comment::Report;
 use super::markdown::{self, code_within, plain};
-use super::status::{self, Delays};
+use super::status::{self, RunNotes};
 use crate::config;
 use crate::model::{Kind, text};
 use crate::plan::command::PREFIX;
@@ -52,12 +52,12 @@ impl Check {
     /// Makes the check for a pipeline. `outcomes` are those of the head commit.
     pub fn of(
         pipeline: &Pipeline,
-        delays: &Delays,
+        notes: &RunNotes,
         outcomes: &[&Outcome],
         report: &Report,
     ) -> Self {
         let gate = pipeline.gate();
-        let (title, mut summary) = headline(pipeline, gate, delays);
+        let (title, mut summary) = headline(pipeline, gate, notes);
         summary.push('\n');
 
         // While all goes well the stages' own statuses show progress, and an edit here would be one
@@ -68,7 +68,7 @@ impl Check {
                 .iter()
                 .any(|stage_run| pipeline.passed(stage_run) == Some(false))
         {
-            summary += &stages(pipeline, delays);
+            summary += &stages(pipeline, notes);
         }
 
         for outcome in outcomes.iter().filter(|outcome| !outcome.gives_results) {
@@ -105,7 +105,7 @@ impl Check {
 
 /// Returns the check's title, and the advice that opens its summary. The skip label and a broken
 /// config come before whatever the gate says.
-fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String) {
+fn headline(pipeline: &Pipeline, gate: Gate, notes: &RunNotes) -> (String, String) {
     let facts = &pipeline.facts;
     let fault = |error: &config::ConfigError| markdown::block(&error.in_file(config::PATH), 2000);
 
@@ -124,7 +124,7 @@ fn headline(pipeline: &Pipeline, gate: Gate, delays: &Delays) -> (String, String
                 format!(
                     "{}: {}",
                     stage_run.stage_key(),
-                    status::describe(pipeline, stage_run, delays)
+                    status::describe(pipeline, stage_run, notes)
                 )
             })
             .collect::<Vec<_>>()
@@ -255,7 +255,7 @@ fn success(pipeline: &Pipeline) -> (String, String) {
     }
 }
 
-fn stages(pipeline: &Pipeline, delays: &Delays) -> String {
+fn stages(pipeline: &Pipeline, notes: &RunNotes) -> String {
     let row = |stage_run: &StageRun| {
         let doubt = pipeline.ending(stage_run).is_some_and(|ending| {
             ending.failure.is_some()
@@ -282,7 +282,7 @@ fn stages(pipeline: &Pipeline, delays: &Delays) -> String {
         format!(
             "| {mark} | {} | {} |\n",
             plain(&stage_run.stage_key().to_string()),
-            plain(&status::describe(pipeline, stage_run, delays))
+            plain(&status::describe(pipeline, stage_run, notes))
         )
     };
 

@@ -14,6 +14,10 @@ use crate::verdict::{DeviceTime, Finding, Line, Tally};
 pub const MAX_BYTES: usize = 65_000;
 /// No row is shorter than this, which bounds how many rows can fit within a limit.
 const MIN_ROW_BYTES: usize = 12;
+/// A command that ignores the filter is worth a remark once it has measured this many rows
+/// needlessly, or has spent this long on them.
+const MUCH_WASTED_ROWS: usize = 30;
+const MUCH_WASTED_SECONDS: f64 = 60.0;
 
 pub fn marker(kind: Kind) -> String {
     format!("<!-- benchwarden:{} -->", kind.as_str())
@@ -130,8 +134,7 @@ impl Report<'_> {
         for line in lines.iter_mut().filter(|line| {
             line.finding == Finding::Faster && inaccurate.contains(line.id.name.as_str())
         }) {
-            line.finding = Finding::Inconclusive;
-            line.note = Some("faster, but its accuracy now fails".to_owned());
+            line.cast_doubt("faster, but its accuracy now fails".to_owned());
         }
 
         lines.sort_by(Line::worst_first);
@@ -142,12 +145,12 @@ impl Report<'_> {
         let part = |section| {
             let items = Section::items(section, kind, self.lines(section, kind));
             let mut tally = Tally {
-                blocks: section.comparison.tally(Some(kind)).blocks,
+                blocks: Tally::of(section.comparison, Some(kind)).blocks,
                 ..Tally::default()
             };
             for item in &items {
                 if let Item::Row(line) = item {
-                    *tally.findings.entry(line.finding).or_default() += 1;
+                    tally.count(line);
                 }
             }
             Part {
@@ -235,6 +238,11 @@ impl Report<'_> {
         }
 
         let mut verdict = self.judgement(kind, &tally);
+        if !tally.worst().is_some_and(Finding::is_bad)
+            && let Some(ruled_out) = words::ruled_out(&tally)
+        {
+            verdict += &format!(" {ruled_out}");
+        }
         if !self.running.is_empty() {
             verdict += &format!(
                 " Still to come: {}.",
@@ -315,7 +323,7 @@ impl Report<'_> {
             let mut dropped = Tally::default();
             for (part, item) in &order[kept..] {
                 if let Item::Row(line) = &parts[*part].items[*item] {
-                    *dropped.findings.entry(line.finding).or_default() += 1;
+                    dropped.count(line);
                 }
             }
             let what = match dropped.findings.values().sum() {
@@ -328,7 +336,37 @@ impl Report<'_> {
             );
         }
 
+        if let Some(advice) = self.filter_advice(kind) {
+            out += &format!("{advice}\n\n");
+        }
         out + &self.footer(kind, parts)
+    }
+
+    /// Says how to make re-runs cheaper, if commands that ignore the filter have wasted much. A
+    /// stage's advice is in the comment of its first kind only.
+    pub fn filter_advice(&self, kind: Kind) -> Option<String> {
+        let mut stages = Vec::new();
+        let mut seconds = 0.0;
+        for section in &self.sections {
+            let waste = section.comparison.waste;
+            let is_much = waste.rows >= MUCH_WASTED_ROWS || waste.seconds >= MUCH_WASTED_SECONDS;
+            let is_current = section.standing == Standing::Current;
+            if is_much && is_current && section.first_kind() == Some(kind) {
+                stages.push(code_within(&section.stage.to_string(), 200));
+                seconds += waste.seconds;
+            }
+        }
+        if stages.is_empty() {
+            return None;
+        }
+
+        Some(format!(
+            "Re-runs of {} spent about {} on rows that were not in doubt. To save that, have the \
+             command run only the benchmarks that match `$BENCHWARDEN_FILTER`, or that the file \
+             `$BENCHWARDEN_ROWS` lists, whenever these are set.",
+            stages.join(" and "),
+            text::duration(seconds)
+        ))
     }
 
     fn link_to_whole(&self) -> String {

@@ -6,6 +6,7 @@ pub mod backtest;
 pub mod backup;
 pub mod check;
 pub mod comment;
+pub mod json;
 pub mod markdown;
 pub mod night;
 pub mod reply;
@@ -17,3 +18,7 @@ pub mod terminal;
 pub mod words;
 
 pub use section::{Carried, Section, Standing};
+
+/// A function that renders a table. It takes the headings, those of them that are numeric, and rows
+/// of plain text.
+pub type Table = fn(&[&str], &[&str], &[Vec<String>]) -> String;

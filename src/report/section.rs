@@ -92,7 +92,7 @@ impl Item {
             Self::Row(line) if line.finding.is_bad() => 0,
             Self::Excerpt(_) => 1,
             Self::Problem(_) => 2,
-            Self::Row(line) if !line.finding.is_quiet() => 3,
+            Self::Row(line) if !line.finding.is_quiet() && !line.noisy => 3,
             Self::Row(_) => 4,
         }
     }
@@ -132,6 +132,18 @@ impl<'a> Section<'a> {
         }
     }
 
+    pub(super) fn first_kind(&self) -> Option<Kind> {
+        self.comparison.lines.iter().map(|line| line.kind).min()
+    }
+
+    /// Returns the sentence about the geometric mean, which only the performance comment has.
+    pub fn overall(&self, kind: Kind) -> Option<String> {
+        match kind {
+            Kind::Performance => self.comparison.overall.map(words::overall),
+            Kind::Accuracy => None,
+        }
+    }
+
     pub(super) fn items(&self, kind: Kind, lines: Vec<Line>) -> Vec<Item> {
         let mut items: Vec<Item> = lines
             .into_iter()
@@ -139,8 +151,7 @@ impl<'a> Section<'a> {
             .collect();
 
         // A stage with rows of both kinds lists its problems once.
-        let first_kind = self.comparison.lines.iter().map(|line| line.kind).min();
-        if first_kind == Some(kind) {
+        if self.first_kind() == Some(kind) {
             for problem in &self.comparison.problems {
                 let problem = markdown::code_within(&problem.to_string(), 400);
                 items.push(Item::Problem(format!("- {problem}\n")));
@@ -176,11 +187,14 @@ impl<'a> Section<'a> {
             out += &format!("This stage {}.\n\n", plain(failure));
         }
 
-        let (quiet, notable): (Vec<&Line>, Vec<&Line>) = items
-            .iter()
-            .filter_map(|item| item.row())
-            .partition(|line| line.finding.is_quiet());
+        let rows = items.iter().filter_map(|item| item.row());
+        let (noisy, judged): (Vec<&Line>, Vec<&Line>) = rows.partition(|line| line.noisy);
+        let (quiet, notable): (Vec<&Line>, Vec<&Line>) =
+            judged.into_iter().partition(|line| line.finding.is_quiet());
         out += &table(kind, &notable);
+        if let Some(overall) = self.overall(kind) {
+            out += &format!("{overall}\n\n");
+        }
 
         let problems: String = items
             .iter()
@@ -207,10 +221,10 @@ impl<'a> Section<'a> {
                 quiet.len(),
                 &format!("{} row", words::finding(first.finding)),
             );
-            out += &format!(
-                "<details><summary>{summary}</summary>\n\n{}</details>\n\n",
-                table(kind, &quiet)
-            );
+            out += &folded(&summary, &table(kind, &quiet));
+        }
+        if !noisy.is_empty() {
+            out += &folded(&words::too_noisy(noisy.len()), &table(kind, &noisy));
         }
 
         match &self.head {
@@ -225,6 +239,10 @@ impl<'a> Section<'a> {
             None => out,
         }
     }
+}
+
+fn folded(summary: &str, content: &str) -> String {
+    format!("<details><summary>{summary}</summary>\n\n{content}</details>\n\n")
 }
 
 fn table(kind: Kind, lines: &[&Line]) -> String {

@@ -8,7 +8,7 @@ use super::words;
 
 use crate::model::{RunId, Sha, Subject, text};
 use crate::plan::{
-    Ending, Hold, NOT_RUN, Passes, Pipeline, Purpose, SkipReason, StageRun, StageState,
+    Ending, Hold, NOT_RUN, Passes, Pipeline, Progress, Purpose, SkipReason, StageRun, StageState,
 };
 use crate::protocol::Requirements;
 
@@ -45,8 +45,8 @@ impl Status {
     }
 }
 
-/// For each queued run that is not moving, the reason why.
-pub type Delays = BTreeMap<RunId, String>;
+/// What there is to say of the active runs: how far one has come, or why it is not moving.
+pub type RunNotes = BTreeMap<RunId, String>;
 
 /// Says that no connected runner meets a job's requirements, and which those are.
 pub fn stranded(requirements: &Requirements) -> String {
@@ -86,12 +86,29 @@ pub fn subject(subject: &Subject, purpose: Purpose, branch: &str, head: &Sha) ->
     }
 }
 
+pub fn progress(progress: Progress, has_base: bool) -> String {
+    match progress {
+        Progress::Measuring { side, done, cases } => {
+            let what = if has_base { side.as_str() } else { "commit" };
+            let cases = text::count(cases, "case");
+            format!("Measuring the {what}: {done} of {cases} done")
+        }
+        Progress::Rerunning { rows, done } => {
+            let rows = text::count(rows, "row");
+            format!(
+                "Re-running {rows} in doubt: {} done",
+                text::count(done, "re-run")
+            )
+        }
+    }
+}
+
 pub fn retrying(fault: &str) -> String {
     format!("Will try again: {fault}")
 }
 
 /// Says in one line where a stage stands.
-pub fn describe(pipeline: &Pipeline, stage_run: &StageRun, delays: &Delays) -> String {
+pub fn describe(pipeline: &Pipeline, stage_run: &StageRun, notes: &RunNotes) -> String {
     match &stage_run.state {
         StageState::NotNeeded(SkipReason::Trigger) => {
             format!("{NOT_RUN} it is not set to run on this event")
@@ -114,7 +131,7 @@ pub fn describe(pipeline: &Pipeline, stage_run: &StageRun, delays: &Delays) -> S
         },
         StageState::Waiting(need) => format!("Waiting for {need}"),
         StageState::Blocked(need) => format!("{NOT_RUN} it needs {need}, which failed"),
-        StageState::Active(run) => delays
+        StageState::Active(run) => notes
             .get(run)
             .cloned()
             .unwrap_or_else(|| "In progress".to_owned()),
@@ -174,7 +191,7 @@ fn ended(pipeline: &Pipeline, ending: &Ending) -> String {
 /// would repeat the one already sent is left out.
 pub fn changes(
     pipeline: &Pipeline,
-    delays: &Delays,
+    notes: &RunNotes,
     sent: &BTreeMap<String, Status>,
 ) -> BTreeMap<String, Status> {
     let has_skip_label = matches!(pipeline.hold, Some(Hold::Label(_)));
@@ -183,7 +200,7 @@ pub fn changes(
     for stage_run in &pipeline.stage_runs {
         let context = pipeline.facts.context(&stage_run.stage_key());
         let before = leftover.remove(&context).map(|status| status.state);
-        let words = describe(pipeline, stage_run, delays);
+        let words = describe(pipeline, stage_run, notes);
         let state = match &stage_run.state {
             StageState::PassedBefore | StageState::FailedBefore => continue,
             StageState::Active(_) | StageState::Waiting(_) => StatusState::Pending,

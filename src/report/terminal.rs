@@ -59,6 +59,13 @@ pub fn report(report: &Report, kind: Kind) -> String {
         }
 
         out += &rows(&lines);
+        if let Some(overall) = section.overall(kind) {
+            out += &format!("{overall}\n");
+        }
+        let noisy = lines.iter().filter(|line| line.noisy).count();
+        if noisy > 0 {
+            out += &format!("{}\n", words::too_noisy(noisy));
+        }
         for problem in &section.comparison.problems {
             out += &format!("  {}\n", text::one_line(&problem.to_string()));
         }
@@ -82,6 +89,9 @@ pub fn report(report: &Report, kind: Kind) -> String {
         all.extend(lines);
     }
 
+    if let Some(advice) = report.filter_advice(kind) {
+        out += &format!("\n{}\n", advice.replace('`', ""));
+    }
     if time.spent > 0.0 {
         out += &format!("\n{dim}{}{dim:#}\n", words::effort(all.iter(), time));
     }

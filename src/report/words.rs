@@ -1,7 +1,11 @@
 //! Writes marks, numbers and counts in the same way for every kind of report.
 
-use crate::model::{Kind, text};
-use crate::verdict::{DeviceTime, Figures, Finding, Line, Recheck, Tally};
+use crate::model::{Kind, text, unit};
+use crate::verdict::{DeviceTime, Figures, Finding, Line, Overall, Recheck, Tally};
+
+const GREW: &str = "grew";
+const SHRANK: &str = "shrank";
+const TOO_NOISY: &str = "too noisy to judge";
 
 pub fn mark(finding: Finding) -> &'static str {
     match finding {
@@ -32,12 +36,40 @@ pub fn finding(finding: Finding) -> &'static str {
     }
 }
 
+/// Returns the words for what was found of one line.
+pub fn line_finding(line: &Line) -> &'static str {
+    match line.finding {
+        _ if line.noisy => TOO_NOISY,
+        Finding::Slower if line.is_size() => GREW,
+        Finding::Faster if line.is_size() => SHRANK,
+        other => finding(other),
+    }
+}
+
 /// Lists the counts of a tally, such as `1 slower, 2 faster, 31 unchanged`.
 pub fn counts(tally: &Tally) -> String {
-    let counts: Vec<String> = tally
-        .findings
+    let mut counts = Vec::new();
+    for (&found, &count) in &tally.findings {
+        match found {
+            Finding::Slower => {
+                counts.extend([(count - tally.grew, finding(found)), (tally.grew, GREW)]);
+            }
+            Finding::Faster => {
+                counts.extend([
+                    (count - tally.shrank, finding(found)),
+                    (tally.shrank, SHRANK),
+                ]);
+            }
+            Finding::Inconclusive => counts.push((count - tally.noisy, finding(found))),
+            _ => counts.push((count, finding(found))),
+        }
+    }
+    counts.push((tally.noisy, TOO_NOISY));
+
+    let counts: Vec<String> = counts
         .iter()
-        .map(|(found, count)| format!("{count} {}", finding(*found)))
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, words)| format!("{count} {words}"))
         .collect();
     counts.join(", ")
 }
@@ -46,26 +78,79 @@ pub fn counts(tally: &Tally) -> String {
 pub fn verdict(kind: Kind, tally: &Tally) -> (&'static str, &'static str) {
     let performance = kind == Kind::Performance;
     let worst = tally.worst().unwrap_or(Finding::Skipped);
-    let compared = tally
-        .findings
-        .keys()
-        .any(|found| !found.is_doubt() && !matches!(found, Finding::New | Finding::Skipped));
+    let compared = tally.compared() + tally.with(Finding::Passes) + tally.with(Finding::Fixed);
+
     let words = match worst {
         Finding::Crashed => "Benchmarks broke",
         Finding::Fails => "Accuracy regressed",
+        Finding::Slower if tally.grew == tally.with(worst) => "Memory or size grew",
         Finding::Slower => "Performance regressed",
         _ if tally.blocks => return ("❌", "A stage gave no results"),
-        _ if !compared => "Nothing could be compared",
+        _ if compared == 0 => "Nothing could be compared",
+        _ if compared == tally.noisy => "No regression found, but noise could hide one",
         _ if worst.is_doubt() && performance => {
             "No regression found, but some benchmarks could not be judged"
         }
         _ if worst.is_doubt() => "No new accuracy failure",
+        Finding::Faster if tally.shrank == tally.with(worst) => "Smaller, with no regression",
         Finding::Faster => "Faster, with no regression",
         _ if performance => return ("✅", "No performance regression"),
         _ => return ("✅", "Accuracy holds"),
     };
 
     (mark(worst), words)
+}
+
+/// Says which slowdown has been ruled out, and in how many rows.
+pub fn ruled_out(tally: &Tally) -> Option<String> {
+    let most = tally.most_rule_out()?;
+    Some(format!(
+        "No slowdown above {}% in {} of {}.",
+        most.percent, most.rows, most.of
+    ))
+}
+
+/// Describes a stage's geometric mean, and whether it stands out from the noise.
+pub fn overall(overall: Overall) -> String {
+    let words = match (overall.change > 0.0, overall.of_sizes) {
+        (true, false) => "slower",
+        (false, false) => "faster",
+        (true, true) => "larger",
+        (false, true) => "smaller",
+    };
+    let size = format!("{:.1}%", overall.change.abs() * 100.0);
+    let change = if size == "0.0%" {
+        size
+    } else {
+        format!("{size} {words}")
+    };
+
+    let rows = text::count(overall.rows, "row");
+    format!(
+        "Geometric mean of {rows}: {change} ({}).",
+        noise(overall.margin)
+    )
+}
+
+/// Sums up the rows that are too noisy, with what would help.
+pub fn too_noisy(rows: usize) -> String {
+    format!(
+        "{} {TOO_NOISY}. A higher repeat, a quieter machine or the key detect would help.",
+        text::count(rows, "row")
+    )
+}
+
+/// Writes the smallest change that a row can show, given as a fraction.
+pub fn shown_change(size: Option<f64>) -> String {
+    match size {
+        Some(size) => format!("{:.0}%", size * 100.0),
+        None => "over 100%".to_owned(),
+    }
+}
+
+/// Returns the unit to show a line's figures in, and the factor that converts them to it.
+pub fn shown_unit(figures: &Figures) -> (f64, String) {
+    unit::readable(figures.old.or(figures.new).unwrap_or(0.0), &figures.unit)
 }
 
 /// Writes a value with two decimals, or with four significant digits where that is more.
@@ -113,6 +198,7 @@ impl Cells {
         });
         let notes = [
             (line.finding == Finding::Fixed).then_some("fixed"),
+            Some(line_finding(line)).filter(|words| [GREW, SHRANK].contains(words)),
             line.note.as_deref(),
             recheck,
             (line.finding.is_bad() && !line.gates).then_some("does not fail the check"),
@@ -131,15 +217,17 @@ impl Cells {
     }
 
     fn with(self, figures: &Figures) -> Self {
+        let (factor, unit) = shown_unit(figures);
+        let scaled = |value: f64| number(value * factor);
         Self {
             name: if figures.secondary {
                 format!("{} ({})", self.name, figures.metric)
             } else {
                 self.name
             },
-            new: figures.new.map(number).unwrap_or_default(),
-            old: figures.old.map(number).unwrap_or_default(),
-            unit: figures.unit.clone(),
+            new: figures.new.map(scaled).unwrap_or_default(),
+            old: figures.old.map(scaled).unwrap_or_default(),
+            unit,
             diff: figures.diff().map(diff).unwrap_or_default(),
             noise: figures.noise.map(noise).unwrap_or_default(),
             ..self

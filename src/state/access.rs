@@ -4,17 +4,19 @@ use super::service::*;
 use super::tables::history::{Repacked, StoredPoint, Unsaved};
 use super::tables::inbox::{Lease, WorkItem};
 use super::tables::links::LinkKey;
-use super::tables::measurements::{CachedMeasurement, CachedPairs, LastMeasured, OwnedMeasurement};
+use super::tables::measurements::{
+    CachedCase, CachedMeasurement, LastMeasured, LearntNoise, OwnedMeasurement,
+};
 use super::tables::nights::{LastNight, LastWorkbook, Night, Schedule};
 use super::tables::outbox::{ArchivedFile, OutboxMessage};
 use super::tables::queue::{Launch, Presence, QueuedJob};
 use super::tables::receipts::{CommandReceipt, Receipt};
 use super::tables::repos::{RateLimit, RepoRecord};
-use super::tables::runs::{LogChunk, StepResult};
+use super::tables::runs::{LogChunk, ShownProgress, StepResult};
 use super::tables::subjects::SubjectState;
 use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep};
 use super::tables::usage::{StageCost, UsageEntry};
-use crate::plan::{Ending, Run};
+use crate::plan::{Ending, Progress, Run};
 use crate::trend::review::Memory;
 use crate::verdict::Outcome;
 
@@ -49,7 +51,8 @@ access! {
     Jobs {
         owns: [
             QueuedJob, Presence, Launch, StepResult, LogChunk, Ending, Outcome,
-            CachedMeasurement, OwnedMeasurement, CachedPairs, LastMeasured, StageCost,
+            CachedMeasurement, OwnedMeasurement, CachedCase, LastMeasured, LearntNoise, StageCost,
+            Progress, ShownProgress,
         ],
         reads: [Run, SubjectState, RepoRecord, StoredPoint],
         submits: [WorkItem, StoredPoint, UsageEntry],
@@ -69,7 +72,7 @@ access! {
         submits: [WorkItem],
     }
     Retention {
-        owns: [CachedMeasurement, Receipt, Presence, UsageEntry],
+        owns: [CachedMeasurement, LearntNoise, Receipt, Presence, UsageEntry],
     }
     Links {
         owns: [LinkKey],
@@ -78,6 +81,7 @@ access! {
         reads: [
             RepoRecord, SubjectState, WorkItem, QueuedJob, Presence, Run, Outcome, LogChunk,
             StageCost, UsageEntry, StoredPoint, Schedule, Night, LastNight, LastWorkbook,
+            ShownProgress,
         ],
     }
 }

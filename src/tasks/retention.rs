@@ -40,6 +40,9 @@ impl Retention {
             .delete_older_than(&measurements::all_shared(), measurements::MAX_AGE)
             .await?;
         state
+            .delete_older_than(&measurements::all_noise(), measurements::MAX_AGE)
+            .await?;
+        state
             .delete_older_than(&receipts::all(), MAX_RECEIPT_AGE)
             .await?;
         state

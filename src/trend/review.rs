@@ -372,14 +372,12 @@ impl Evidence<'_> {
 
         let rules = self.policy.rules(&label.id, &label.metric);
         let rows = self.lines.len();
-        let base = [old];
-        let head = [new];
-        let input = RuleInput::unpaired(rules, label.better, &history, &base, &head, 0, rows);
+        let input = RuleInput::measured_once(rules, label.better, &history, old, new, rows);
         match rules::judge(&input).ruling {
             Ruling::Slower => State::LooksWorse,
             Ruling::Faster => State::LooksBetter,
             Ruling::Unchanged => State::Unchanged,
-            Ruling::Inconclusive | Ruling::Rerun => State::Unsure,
+            Ruling::Inconclusive | Ruling::TooNoisy | Ruling::Rerun => State::Unsure,
         }
     }
 

@@ -1,15 +1,19 @@
-//! Replays a history as if each run had been a pull request against the run before it.
+//! Replays a history as if each run had been the first measurement of a pull request that changed
+//! nothing, against the run before it.
 //!
-//! The runs that follow stand in for re-runs. A change that lasted therefore raises an alarm, as
-//! it should, and the alarms that did not last are counted apart.
+//! The history serves as a tape: each re-run, of whichever side, takes the row's next value. A
+//! lasting change therefore reaches both sides, as a change of the machine would.
 
-use super::rules::{self, RuleInput, RuleOutput, Ruling};
+use std::collections::BTreeMap;
+
+use super::replay::{self, Replayed};
+use super::rules::{Budget, MIN_PAIRS, Ruling, Sides, noise};
+use super::sensitivity::Simulator;
 use crate::config::{Policy, Rule, Rules};
-use crate::model::{Better, stats};
+use crate::model::{Better, Side, stats};
 
 /// This many runs at the start only serve as history, and are not judged.
 pub const WARM_UP: usize = 10;
-const RERUNS: usize = 3;
 /// This many runs on each side of a change tell whether it lasted.
 const LASTING_RUNS: usize = 8;
 /// Slowdowns of these sizes, as fractions, are planted to see whether a rule finds them.
@@ -58,16 +62,21 @@ pub struct Backtest {
 }
 
 /// A series without its gaps. `runs` holds the index that each value had in the whole series.
-struct Replay<'a> {
-    series: &'a Series,
+struct Tape {
+    better: Better,
     runs: Vec<usize>,
     values: Vec<f64>,
-    history: usize,
-    rows: usize,
 }
 
-impl<'a> Replay<'a> {
-    fn new(series: &'a Series, history: usize, rows: usize) -> Self {
+/// One row of a pull request. `at` is the position of its first measurement on its tape.
+#[derive(Clone, Copy)]
+struct Position {
+    row: usize,
+    at: usize,
+}
+
+impl Tape {
+    fn new(series: &Series) -> Self {
         let (runs, values) = series
             .values
             .iter()
@@ -76,42 +85,30 @@ impl<'a> Replay<'a> {
             .unzip();
 
         Self {
-            series,
+            better: series.better,
             runs,
             values,
-            history,
-            rows,
         }
     }
 
-    /// Judges the value at `at`, made worse by `planted`. Also returns the re-runs that this took.
-    fn judge(&self, rules: Rules, at: usize, reruns: usize, planted: f64) -> (RuleOutput, usize) {
-        let factor = (1.0 + planted).powf(self.series.better.sign());
-        let head: Vec<f64> = self.values[at..]
-            .iter()
-            .take(1 + reruns)
-            .map(|value| value * factor)
-            .collect();
-        let history = &self.values[at.saturating_sub(self.history)..at - 1];
-        let base = &self.values[at - 1..at];
+    /// Returns the value at `at` as a side would measure it, if the head is worse by `planted`.
+    fn measure(&self, at: usize, side: Side, planted: f64) -> Option<f64> {
+        let value = self.values.get(at)?;
+        Some(match side {
+            Side::Base => *value,
+            Side::Head => value * (1.0 + planted).powf(self.better.sign()),
+        })
+    }
 
-        let mut taken = 1;
-        loop {
-            let left = (head.len() - taken) as u32;
-            let input = RuleInput::unpaired(
-                rules,
-                self.series.better,
-                history,
-                base,
-                &head[..taken],
-                left,
-                self.rows,
-            );
-            let output = rules::judge(&input);
-            if output.ruling != Ruling::Rerun {
-                return (output, taken - 1);
-            }
-            taken += 1;
+    /// Returns the row as it is after its first measurement, which is the value at `at`.
+    fn begin(&self, at: usize, planted: f64, trial: &Trial) -> Replayed<'_> {
+        Replayed {
+            rules: trial.rules,
+            better: self.better,
+            history: &self.values[at.saturating_sub(trial.history)..at - 1],
+            base: vec![self.values[at - 1]],
+            head: Vec::from_iter(self.measure(at, Side::Head, planted)),
+            budget: trial.budget,
         }
     }
 
@@ -120,109 +117,157 @@ impl<'a> Replay<'a> {
     fn lasted(&self, at: usize) -> bool {
         let before = stats::median(&self.values[at.saturating_sub(LASTING_RUNS)..at]);
         let after = stats::median(&self.values[at..self.values.len().min(at + LASTING_RUNS)]);
-        let worse = |value: f64| self.series.better.sign() * (value / before).ln();
+        let worse = |value: f64| self.better.sign() * (value / before).ln();
         worse(after) > (worse(self.values[at]) / 2.0).max(0.005)
+    }
+}
+
+/// One rule with one budget.
+struct Trial {
+    rules: Rules,
+    budget: Budget,
+    history: usize,
+}
+
+/// What a trial has counted so far.
+#[derive(Default)]
+struct Counts {
+    judged: usize,
+    reruns: usize,
+    alarms: usize,
+    passing_alarms: usize,
+    alarms_by_row: BTreeMap<usize, usize>,
+    planted: usize,
+    found: [usize; 2],
+}
+
+impl Trial {
+    /// Judges one pull request as it is, and then with each of its rows made worse in turn.
+    fn play(&self, tapes: &[Tape], pull: &[Position], counts: &mut Counts) {
+        let mut rows: Vec<Replayed> = (pull.iter())
+            .map(|&Position { row, at }| tapes[row].begin(at, 0.0, self))
+            .collect();
+        let suite = replay::suite(&rows);
+        let outputs = replay::together(&mut rows, |index, replayed, suite| {
+            let Position { row, at } = pull[index];
+            replayed.settle(suite, |taken, side| {
+                tapes[row].measure(at + 1 + taken, side, 0.0)
+            })
+        });
+
+        let alarms: Vec<&Position> = (pull.iter().zip(outputs))
+            .filter(|(_, output)| output.ruling == Ruling::Slower)
+            .map(|(position, _)| position)
+            .collect();
+        counts.judged += rows.len();
+        counts.reruns += rows.iter().map(Replayed::rerun_count).sum::<usize>();
+        counts.alarms += usize::from(!alarms.is_empty());
+        counts.passing_alarms += usize::from(
+            alarms
+                .iter()
+                .any(|alarm| !tapes[alarm.row].lasted(alarm.at)),
+        );
+        for alarm in alarms {
+            *counts.alarms_by_row.entry(alarm.row).or_default() += 1;
+        }
+
+        for &Position { row, at } in pull {
+            // Near the end of the tape, no rule has the re-runs to confirm anything.
+            let tape = &tapes[row];
+            if at + 2 * MIN_PAIRS >= tape.values.len() {
+                continue;
+            }
+
+            counts.planted += 1;
+            for (found, planted) in counts.found.iter_mut().zip(PLANTED) {
+                let measure = |taken: usize, side| tape.measure(at + 1 + taken, side, planted);
+                let output = tape.begin(at, planted, self).settle(suite, measure);
+                *found += usize::from(output.ruling == Ruling::Slower);
+            }
+        }
+    }
+}
+
+impl Counts {
+    fn score(&self, trial: &Trial) -> RuleScore {
+        RuleScore {
+            rule: trial.rules.rule,
+            reruns: trial.budget != Budget::NONE,
+            alarms: self.alarms,
+            passing_alarms: self.passing_alarms,
+            found: (self.found).map(|found| found as f64 / self.planted.max(1) as f64),
+            extra_runs: self.reruns as f64 / self.judged.max(1) as f64,
+        }
     }
 }
 
 /// Scores each rule, with re-runs and without, by its alarms on the history as it is and by the
 /// planted slowdowns that it finds. Also says how noisy each row is.
 pub fn backtest(all: &[Series], policy: &Policy) -> Backtest {
-    let replays: Vec<Replay> = all
-        .iter()
-        .map(|series| Replay::new(series, policy.history, all.len()))
-        .collect();
-    let judged = || {
-        replays.iter().enumerate().flat_map(|(row, replay)| {
-            (WARM_UP..replay.values.len()).map(move |at| (row, replay, at))
-        })
-    };
+    let tapes: Vec<Tape> = all.iter().map(Tape::new).collect();
+    let mut pulls: BTreeMap<usize, Vec<Position>> = BTreeMap::new();
+    for (row, tape) in tapes.iter().enumerate() {
+        for (at, run) in tape.runs.iter().enumerate().skip(WARM_UP) {
+            pulls.entry(*run).or_default().push(Position { row, at });
+        }
+    }
 
-    let total = judged().count().max(1) as f64;
-    let mut row_alarms = vec![0; all.len()];
+    let with_reruns = Budget {
+        sides: Sides::Both,
+        pairs: policy.reruns,
+        is_spent: false,
+    };
     let mut scores = Vec::new();
-    for (rule, reruns) in [Rule::Adaptive, Rule::Percent, Rule::Best, Rule::ZScore]
-        .into_iter()
-        .flat_map(|rule| [(rule, RERUNS), (rule, 0)])
-    {
-        let rules = Rules {
-            rule,
-            ..policy.general()
-        };
+    let mut alarms_by_row = BTreeMap::new();
+    for rule in [Rule::Adaptive, Rule::Percent, Rule::Best, Rule::ZScore] {
+        for budget in [with_reruns, Budget::NONE] {
+            let trial = Trial {
+                rules: Rules {
+                    rule,
+                    ..policy.general()
+                },
+                budget,
+                history: policy.history,
+            };
 
-        // For each run with an alarm, this records whether any of its alarms did not last.
-        let mut alarms = std::collections::BTreeMap::<usize, bool>::new();
-        let mut found = [0.0; 2];
-        let mut extra = 0;
-        for (row, replay, at) in judged() {
-            let (output, taken) = replay.judge(rules, at, reruns, 0.0);
-            extra += taken;
-            if output.ruling == Ruling::Slower {
-                *alarms.entry(replay.runs[at]).or_default() |= !replay.lasted(at);
-                row_alarms[row] += usize::from(scores.is_empty());
+            let mut counts = Counts::default();
+            for pull in pulls.values() {
+                trial.play(&tapes, pull, &mut counts);
             }
-
-            for (found, planted) in found.iter_mut().zip(PLANTED) {
-                let (output, _) = replay.judge(rules, at, reruns, planted);
-                *found += f64::from(output.ruling == Ruling::Slower) / total;
+            scores.push(counts.score(&trial));
+            if rule == Rule::Adaptive && budget == with_reruns {
+                alarms_by_row = counts.alarms_by_row;
             }
         }
-
-        let passing_alarms = alarms.values().filter(|passing| **passing).count();
-        scores.push(RuleScore {
-            rule,
-            reruns: reruns > 0,
-            alarms: alarms.len(),
-            passing_alarms,
-            found,
-            extra_runs: extra as f64 / total,
-        });
     }
 
-    let row = |(replay, alarms): (&Replay, usize)| {
-        // The noise and the detectable change come from judging one more run that is just like the
-        // last.
-        let recent = &replay.values[replay.values.len().saturating_sub(replay.history)..];
-        let (history, last) = recent.split_at(recent.len().saturating_sub(1));
-
-        let rules = Rules {
-            rule: Rule::Adaptive,
-            ..policy.general()
-        };
-        let output = (!last.is_empty()).then(|| {
-            rules::judge(&RuleInput::unpaired(
-                rules,
-                replay.series.better,
-                history,
-                last,
-                last,
-                0,
-                replay.rows,
-            ))
-        });
-
-        let (noise, detectable) = output
-            .and_then(|output| output.noise.zip(output.detectable))
-            .unzip();
-        RowScore {
-            name: replay.series.name.clone(),
-            runs: replay.values.len(),
-            noise,
-            detectable,
-            alarms,
-        }
-    };
-
-    let mut rows: Vec<RowScore> = replays.iter().zip(row_alarms).map(row).collect();
-    rows.sort_by(|a, b| b.noise.unwrap_or(-1.0).total_cmp(&a.noise.unwrap_or(-1.0)));
-
-    let runs = judged()
-        .map(|(_, replay, at)| replay.runs[at])
-        .collect::<std::collections::BTreeSet<_>>()
-        .len();
     Backtest {
-        runs,
+        runs: pulls.len(),
         rules: scores,
-        rows,
+        rows: row_scores(all, &tapes, &alarms_by_row, policy),
     }
+}
+
+fn row_scores(
+    all: &[Series],
+    tapes: &[Tape],
+    alarms: &BTreeMap<usize, usize>,
+    policy: &Policy,
+) -> Vec<RowScore> {
+    let mut simulator = Simulator::new(all.len(), policy);
+    let mut rows = Vec::new();
+    for (row, (series, tape)) in all.iter().zip(tapes).enumerate() {
+        let recent = &tape.values[tape.values.len().saturating_sub(policy.history)..];
+        let noise = (recent.len() > noise::KNOWN_STEPS).then(|| noise::of_runs(recent));
+        rows.push(RowScore {
+            name: series.name.clone(),
+            runs: tape.values.len(),
+            noise,
+            detectable: noise.and_then(|noise| simulator.shows(noise, policy.general().min_change)),
+            alarms: alarms.get(&row).copied().unwrap_or(0),
+        });
+    }
+
+    rows.sort_by(|a, b| b.noise.unwrap_or(-1.0).total_cmp(&a.noise.unwrap_or(-1.0)));
+    rows
 }

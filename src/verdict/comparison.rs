@@ -1,10 +1,8 @@
 //! Describes the result of one stage on one testbed, ready to be shown or stored.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Better, Kind, Problem, RowId, is_default};
+use crate::model::{Better, Kind, Problem, RowId, is_default, unit};
 
 /// What a comparison found for one line. The variants are ordered worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,6 +63,9 @@ pub struct Figures {
     pub old: Option<f64>,
     /// This is the standard deviation of one measurement, as a fraction.
     pub noise: Option<f64>,
+    /// Where no change was found, a slowdown of more than this fraction would have shown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ruled_out: Option<f64>,
 }
 
 impl Figures {
@@ -79,6 +80,17 @@ impl Figures {
         let diff = new / old - 1.0;
         (diff.is_finite() && old > 0.0).then_some(diff)
     }
+
+    /// Returns the change as a logarithm that is above zero if the new value is worse.
+    pub fn slowdown(&self) -> Option<f64> {
+        let slowdown = self.better.sign() * self.diff()?.ln_1p();
+        slowdown.is_finite().then_some(slowdown)
+    }
+
+    /// Returns whether the metric is an amount of bytes, which grows and does not slow down.
+    pub fn is_size(&self) -> bool {
+        unit::family(&self.unit) == "size" && self.better == Better::Lower
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +101,10 @@ pub struct Line {
     pub finding: Finding,
     /// If this is true, a bad finding fails the check.
     pub gates: bool,
+    /// The line is inconclusive only because its noise could hide a large change. Nothing points to
+    /// one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub noisy: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub figures: Option<Figures>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -102,8 +118,20 @@ impl Line {
         self.gates && self.finding.is_bad()
     }
 
+    /// Makes the line inconclusive, whatever its values say.
+    pub fn cast_doubt(&mut self, why: String) {
+        self.finding = Finding::Inconclusive;
+        self.noisy = false;
+        self.note = Some(why);
+        self.recheck = None;
+    }
+
+    pub fn is_size(&self) -> bool {
+        self.figures.as_ref().is_some_and(Figures::is_size)
+    }
+
     /// Orders the lines that fail the check first, then by finding, and then by the size of the
-    /// change.
+    /// change. Noisy lines come last.
     pub fn worst_first(&self, other: &Self) -> std::cmp::Ordering {
         let size = |line: &Self| {
             if line.finding.is_quiet() {
@@ -114,6 +142,7 @@ impl Line {
         };
 
         (other.blocks().cmp(&self.blocks()))
+            .then(self.noisy.cmp(&other.noisy))
             .then(self.finding.cmp(&other.finding))
             .then_with(|| size(other).total_cmp(&size(self)))
     }
@@ -127,6 +156,27 @@ pub struct Excerpt {
     pub text: String,
 }
 
+/// The geometric mean of the changes in a stage's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overall {
+    pub rows: usize,
+    /// The head costs this fraction more than the base. It is below zero for a gain.
+    pub change: f64,
+    /// Noise alone seldom moves the mean by more than this fraction.
+    pub margin: f64,
+    /// The rows are sizes, since the stage has no others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub of_sizes: bool,
+}
+
+/// What re-runs spent on rows that were not in doubt, because the command ignored its filter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Waste {
+    /// This counts a row once for each re-run that measured it needlessly.
+    pub rows: usize,
+    pub seconds: f64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Comparison {
@@ -136,49 +186,19 @@ pub struct Comparison {
     pub excerpts: Vec<Excerpt>,
     /// This says why the stage fails as a whole, whatever its rows say.
     pub failure: Option<String>,
-    /// This is false if a row lacked a baseline, or the machine was disturbed. Such a pass is not
-    /// reused.
+    /// This is false if a row lacked a baseline, if a side failed in its re-runs, or if the machine
+    /// was disturbed. Such a pass is not reused.
     pub complete: bool,
     /// With `gate = false`, a failure of the whole stage is only reported.
     pub gates: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub overall: Option<Overall>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub waste: Waste,
 }
 
 impl Comparison {
     pub fn passes(&self) -> bool {
         (!self.gates || self.failure.is_none()) && !self.lines.iter().any(Line::blocks)
-    }
-
-    /// Counts the lines of one kind by their finding, or all lines if `kind` is `None`.
-    pub fn tally(&self, kind: Option<Kind>) -> Tally {
-        let mut tally = Tally::default();
-        for line in self
-            .lines
-            .iter()
-            .filter(|line| kind.is_none_or(|kind| kind == line.kind))
-        {
-            *tally.findings.entry(line.finding).or_default() += 1;
-            tally.blocks |= line.blocks() || (self.gates && self.failure.is_some());
-        }
-
-        tally
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
-    pub findings: BTreeMap<Finding, usize>,
-    pub blocks: bool,
-}
-
-impl Tally {
-    pub fn add(&mut self, other: &Self) {
-        for (finding, count) in &other.findings {
-            *self.findings.entry(*finding).or_default() += count;
-        }
-        self.blocks |= other.blocks;
-    }
-
-    pub fn worst(&self) -> Option<Finding> {
-        self.findings.keys().next().copied()
     }
 }

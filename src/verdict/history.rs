@@ -1,9 +1,11 @@
 //! Holds what earlier runs measured, and the means and sigmas of a `baseline` file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use crate::model::point::{Label, PointRow};
-use crate::model::{Metric, Row, RowId, stats, unit};
+use serde::{Deserialize, Serialize};
+
+use crate::model::point::{self, Label, PointRow};
+use crate::model::{Digest, Metric, Row, RowId, stats, unit};
 
 /// The level at which an imported series ends is the median of this many of its last runs.
 const LEVEL_RUNS: usize = 5;
@@ -12,6 +14,30 @@ const LEVEL_RUNS: usize = 5;
 struct Series {
     label: Label,
     values: Vec<f64>,
+}
+
+/// The steps between runs that pull requests have seen, oldest first, by the id of their series.
+/// See [`stats::steps`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lessons(BTreeMap<Digest, Vec<f64>>);
+
+impl Lessons {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn insert(&mut self, id: &RowId, metric: &str, steps: Vec<f64>) {
+        self.0.insert(point::series(id, metric), steps);
+    }
+
+    pub fn steps(&self, id: &RowId, metric: &str) -> &[f64] {
+        if self.is_empty() {
+            return &[];
+        }
+        self.0
+            .get(&point::series(id, metric))
+            .map_or(&[], Vec::as_slice)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -23,6 +49,7 @@ pub struct History {
     reference: HashMap<RowId, Row>,
     /// Imported values fill a row's own history up to this length.
     max_values: usize,
+    pub lessons: Lessons,
 }
 
 /// Groups the positive values of the runs by row and metric, converting them to the unit that came
@@ -104,6 +131,11 @@ impl History {
             .map(|value| start * (value / level).powf(power))
             .chain(own.iter().copied())
             .collect()
+    }
+
+    /// Returns the steps between runs that earlier pull requests have seen of a metric.
+    pub fn learnt_steps(&self, id: &RowId, metric: &str) -> &[f64] {
+        self.lessons.steps(id, metric)
     }
 
     /// Finds the imported series that stands for a metric.

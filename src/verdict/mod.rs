@@ -1,21 +1,31 @@
-//! Decides what a change did. Pull requests, `try` and `compare` all come through [`compare`].
+//! Decides what a change did. Pull requests, `try` and `compare` all come through `stage`.
 //!
-//! `rows` follows each row through the measurements of both sides, a rule in `rules` judges its
-//! numbers, and `session` turns what is still in doubt into the next measurements to take.
+//! `case` follows each row through the measurements of both sides, a rule in `rules` judges its
+//! numbers, and `session` turns what is still in doubt into the next measurement to take.
 
 pub mod backtest;
+mod case;
 mod comparison;
 mod history;
+pub mod lessons;
+mod metric;
+mod observation;
 mod outcome;
-mod rows;
+mod overall;
+pub mod replay;
 pub mod rules;
+pub mod sensitivity;
 pub mod session;
+pub mod settled;
+mod stage;
+mod tally;
 mod values;
 
-pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Recheck, Tally};
-pub use history::History;
+pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Overall, Recheck, Waste};
+pub use history::{History, Lessons};
 pub use outcome::{DeviceTime, Outcome};
-pub use rows::{CompareInput, compare};
+pub use stage::{CompareInput, Reruns, compare};
+pub use tally::Tally;
 
 #[cfg(test)]
 mod tests;

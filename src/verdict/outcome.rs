@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::session::Step;
 use super::{Comparison, Line};
 
-use crate::model::{CaseEvidence, Commit, Environment, Measurement, Side, StageKey, Testbed, unit};
+use crate::model::{CaseEvidence, Commit, Environment, Side, StageKey, Testbed, unit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -73,19 +72,6 @@ pub struct DeviceTime {
 }
 
 impl DeviceTime {
-    pub fn count(&mut self, step: Step, measurement: &Measurement, reused: bool) {
-        let seconds = measurement.seconds;
-        if reused {
-            self.saved += seconds;
-            return;
-        }
-
-        self.spent += seconds;
-        if step.round > 0 {
-            self.reruns += seconds;
-        }
-    }
-
     pub fn add(&mut self, other: Self) {
         self.spent += other.spent;
         self.reruns += other.reruns;

@@ -4,11 +4,12 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::config::{self, Policy};
 use crate::formats;
-use crate::model::{CaseEvidence, Failure, Kind, Measurement, Pair};
+use crate::model::point::{Label, PointRow};
+use crate::model::{Better, CaseEvidence, Failure, Kind, Measurement, Pair, Row};
 
 /// Makes a measurement from rows written as `name,value,unit,status`. A `!` adds a crash after
 /// them.
-fn measured(text: &str) -> Measurement {
+pub(super) fn measured(text: &str) -> Measurement {
     let table = format!(
         "name,value,unit,status\n{}",
         text.replace(' ', "\n").replace('!', "")
@@ -21,7 +22,7 @@ fn measured(text: &str) -> Measurement {
     }
 }
 
-fn policy(verdict: &str) -> Policy {
+pub(super) fn policy(verdict: &str) -> Policy {
     config::Config::parse(&format!(
         "[[stage]]\nname = 's'\nrun = 'x'\n[verdict]\n{verdict}"
     ))
@@ -57,10 +58,14 @@ fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Co
         policy,
         history: &History::default(),
         has_base: true,
-        may_rerun,
+        reruns: if may_rerun {
+            Reruns::Possible
+        } else {
+            Reruns::Impossible
+        },
     };
 
-    let (comparison, reruns) = compare(&input);
+    let (comparison, reruns) = stage::compare_with(&input, stage::Survey::of(&input));
     (comparison, !reruns.is_empty())
 }
 
@@ -134,6 +139,68 @@ fn under_a_fixed_rule_the_re_runs_vote_until_two_more_agree_than_not() {
             "{head:?}"
         );
     }
+}
+
+#[test]
+fn under_a_fixed_rule_one_pair_confirms_nothing() {
+    let policy = policy("rule = 'percent'\nreruns = 1");
+    let (comparison, _) = judged(&policy, &["a,100,ms"; 2], &["a,150,ms"; 2], true);
+    let line = &comparison.lines[0];
+    assert_eq!((line.finding, line.recheck), (Finding::Inconclusive, None));
+    assert!(line.note.as_ref().unwrap().contains("budget"));
+}
+
+#[test]
+fn without_re_runs_the_first_measurement_stands_and_is_not_called_confirmed() {
+    for rule in ["adaptive", "percent"] {
+        let policy = policy(&format!("rule = '{rule}'\nreruns = 0"));
+        let (comparison, wants_more) = judged(&policy, &["a,100,ms"], &["a,150,ms"], true);
+        let line = &comparison.lines[0];
+        assert_eq!(
+            (line.finding, line.recheck, wants_more),
+            (Finding::Slower, None, false)
+        );
+    }
+}
+
+#[test]
+fn the_geometric_mean_takes_rates_and_times_alike_and_leaves_out_sizes() {
+    let base = "time,100,ms rate,100,ops/s same,5,ms heap,1,MB";
+    let head = "time,200,ms rate,25,ops/s same,5,ms heap,9,MB";
+    let overall = judged(&Policy::default(), &[base], &[head], false)
+        .0
+        .overall
+        .unwrap();
+    assert_eq!(overall.rows, 3);
+    assert!((overall.change - 1.0).abs() < 1e-9, "{overall:?}");
+}
+
+#[test]
+fn rows_that_move_together_in_the_history_widen_the_geometric_means_margin() {
+    let margin = |second: [u32; 2]| {
+        let run = |run: usize| {
+            let text = format!("a,{},ms b,{},ms", [100, 110][run % 2], second[run % 2]);
+            let row = |row: Row| PointRow {
+                value: row.metrics[0].value,
+                label: Label {
+                    id: row.id,
+                    metric: row.metrics[0].name.clone(),
+                    unit: "ms".to_owned(),
+                    better: Better::Lower,
+                    secondary: false,
+                },
+            };
+            measured(&text).rows.into_iter().map(row).collect()
+        };
+        let history = History::new((0..20).map(run), &[]);
+
+        let rows = ["a,100,ms b,100,ms"];
+        let lines = judged(&Policy::default(), &rows, &rows, false).0.lines;
+        overall::of(&lines, &history).unwrap().margin
+    };
+
+    assert!((margin([100, 110]) - 0.1).abs() < 1e-9);
+    assert!(margin([110, 100]) < 0.003);
 }
 
 proptest! {

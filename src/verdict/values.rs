@@ -12,6 +12,7 @@ pub fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {
         new,
         old,
         noise: None,
+        ruled_out: None,
     }
 }
 

@@ -239,8 +239,10 @@ fn errors_are_not_told_apart_by_downcasting() {
 
 #[test]
 fn the_pure_modules_do_no_io_and_read_no_clock() {
-    let impure =
-        Regex::new(r"std::(fs|env|process|net)\b|tokio::|::now\(\)|fastrand|println!").unwrap();
+    let impure = Regex::new(
+        r"std::(fs|env|process|net)\b|tokio::|::now\(\)|fastrand::[a-z]|Rng::new|println!",
+    )
+    .unwrap();
     for (module, code) in sources() {
         if rank(&module[0]) <= rank(LAST_PURE) {
             assert_eq!(

@@ -158,7 +158,7 @@ fn only_files_that_this_execution_wrote_inside_its_folders_are_results() {
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "accuracy", &["l2", "🔴"]);
     assert!(
-        world.verdict(pr, "performance").ends_with(" 1 unchanged."),
+        world.verdict(pr, "performance").contains("** 1 unchanged."),
         "{}",
         world.comment(pr, "performance")
     );

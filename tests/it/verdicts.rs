@@ -260,21 +260,12 @@ fn history_teaches_the_noise_and_backtest_replays_it() {
 }
 
 #[test]
-fn re_runs_end_with_their_budget() {
-    let swing = "echo >> $T/n; set -- $(($(wc -l < $T/n) % 3)).csv";
-    for (budget, pairs) in [("reruns = 4", 4), ("rerun_time = '1ns'", 1)] {
-        let world = serving(
-            &format!("{PERF}[verdict]\n{budget}"),
-            &[
-                ("hook.sh", swing),
-                ("0.csv", &rates(1000.0)),
-                ("1.csv", &rates(1080.0)),
-                ("2.csv", &rates(950.0)),
-            ],
-        );
-        let pr = world.open("head", &[]);
+fn a_budget_that_ends_after_one_pair_confirms_nothing() {
+    for budget in ["reruns = 1", "rerun_time = '1ns'"] {
+        let world = serving(&format!("{PERF}[verdict]\n{budget}"), &[]);
+        let pr = world.open("head", &[("perf.csv", &rates(500.0))]);
         world.expect_gate(pr, "success");
-        world.expect_row(pr, "performance", &["resnet", "⚠️"]);
-        assert_eq!(world.ran("head").len(), 1 + pairs);
+        world.expect_row(pr, "performance", &["resnet", "⚠️", "budget"]);
+        assert_eq!(world.ran("head").len(), 2);
     }
 }

@@ -117,7 +117,7 @@ async fn publish_head(
     let purpose = view.pipeline.facts.purpose();
 
     if purpose.posts_statuses() {
-        let changes = status::changes(&view.pipeline, &view.delays, &sent.statuses);
+        let changes = status::changes(&view.pipeline, &view.notes, &sent.statuses);
         publisher.send_statuses(head, changes, sent, problems).await;
     }
 

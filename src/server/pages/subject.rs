@@ -90,7 +90,7 @@ fn stages(view: &View) -> Markup {
             @let mark = pass_mark(pipeline.passed(stage_run));
             tr {
                 th scope="row" { (stage_run.stage_key()) }
-                td { (mark) " " (status::describe(pipeline, stage_run, &view.delays)) }
+                td { (mark) " " (status::describe(pipeline, stage_run, &view.notes)) }
                 td {
                     @if let Some(run) = stage_run.run() {
                         @if stage_run.state.is_under_way() {
@@ -165,6 +165,9 @@ impl Page<'_> {
         html! {
             h3 { (section.stage) }
             p.muted { (caption) ". " (effort) }
+            @if let Some(overall) = section.overall(kind) {
+                p { (overall) }
+            }
             (self.table(outcome, lines))
             @for problem in &comparison.problems {
                 p { code { (problem) } }
@@ -220,7 +223,7 @@ impl Page<'_> {
                         @if line.finding == Finding::New && !has_base {
                             "measured"
                         } @else {
-                            (words::mark(line.finding)) "\u{a0}" (words::finding(line.finding))
+                            (words::mark(line.finding)) "\u{a0}" (words::line_finding(line))
                         }
                     }
                     @if has_figures {
@@ -230,9 +233,9 @@ impl Page<'_> {
                         td { (unit) }
                         td.number { (noise) }
                         td {
-                            @if line.figures.is_some() {
+                            @if let Some(figures) = &line.figures {
                                 @if let Some([base, head]) = samples.get(at) {
-                                    (sample_list(base, head))
+                                    (sample_list(base, head, words::shown_unit(figures).0))
                                 }
                             }
                         }
@@ -263,17 +266,18 @@ impl Page<'_> {
     }
 }
 
-fn sample_list(base: &[f64], head: &[f64]) -> Markup {
+/// Shows the samples of both sides. `factor` converts them to the unit that their row is shown in.
+fn sample_list(base: &[f64], head: &[f64], factor: f64) -> Markup {
     html! {
         details.samples {
             summary { (chart::samples(base, head)) }
-            (side_samples(Side::Base, base))
-            (side_samples(Side::Head, head))
+            (side_samples(Side::Base, base, factor))
+            (side_samples(Side::Head, head, factor))
         }
     }
 }
 
-fn side_samples(side: Side, values: &[f64]) -> Markup {
+fn side_samples(side: Side, values: &[f64], factor: f64) -> Markup {
     if values.is_empty() {
         return html! {};
     }
@@ -281,7 +285,7 @@ fn side_samples(side: Side, values: &[f64]) -> Markup {
     let listed: Vec<String> = values
         .iter()
         .take(MAX_LISTED_SAMPLES)
-        .map(|value| words::number(*value))
+        .map(|value| words::number(value * factor))
         .collect();
     let unlisted = values.len() - listed.len();
 

@@ -4,8 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::subjects::data_prefix;
-use crate::model::{Digest, Measurement, Pair, RepoId, Subject};
+use crate::model::{CaseEvidence, Digest, Environment, Measurement, RepoId, Subject};
 use crate::state::key::{Key, Prefix};
+use crate::verdict::Lessons;
 
 /// An older measurement is taken again.
 pub const MAX_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -26,9 +27,16 @@ pub struct CachedMeasurement {
 #[derive(Serialize, Deserialize)]
 pub struct OwnedMeasurement(pub String);
 
-/// The re-runs that settled one case, for one head and one base.
-#[derive(Default, Serialize, Deserialize)]
-pub struct CachedPairs(pub Vec<Pair>);
+/// All the measurements that settled a case which had to run again, for one head and one base.
+#[derive(Serialize, Deserialize)]
+pub struct CachedCase(pub CaseEvidence);
+
+/// What pull requests have taught of the noise of one stage, in one environment.
+#[derive(Serialize, Deserialize)]
+pub struct LearntNoise {
+    pub lessons: Lessons,
+    pub at: Timestamp,
+}
 
 /// The digest of the files, method and environment from which a track last got a point.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -60,6 +68,17 @@ pub fn owned(subject: &Subject, digest: &Digest) -> Key<OwnedMeasurement> {
     all_owned(subject).key(digest)
 }
 
-pub fn pairs(subject: &Subject, head: &Digest, base: &Digest) -> Key<CachedPairs> {
-    Key::new(format!("{}pairs/{head}-{base}", data_prefix(subject)))
+pub fn case(subject: &Subject, head: &Digest, base: &Digest) -> Key<CachedCase> {
+    Key::new(format!("{}cases/{head}-{base}", data_prefix(subject)))
+}
+
+pub fn all_noise() -> Prefix<LearntNoise> {
+    Prefix::new("noise/")
+}
+
+pub fn noise(repo: RepoId, lineage: &Digest, environment: &Environment) -> Key<LearntNoise> {
+    all_noise().key(format_args!(
+        "{repo}/{}",
+        Digest::of(&(lineage, environment))
+    ))
 }

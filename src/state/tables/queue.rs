@@ -48,6 +48,9 @@ pub struct QueuedJob {
     pub nightly: bool,
     /// The runner that has claimed it.
     pub holder: Option<Capabilities>,
+    /// When the last attempt began.
+    #[serde(default)]
+    pub claimed_at: Option<Timestamp>,
     /// The end of the lease or, if there is no holder, of the wait before a retry.
     pub until: Timestamp,
 }
@@ -131,6 +134,7 @@ impl<S: Submits<QueuedJob>> Transaction<S> {
             fault: None,
             nightly: run.purpose().is_part_of_night(),
             holder: None,
+            claimed_at: None,
             until: self.clock().now(),
         };
 

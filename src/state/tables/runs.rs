@@ -1,10 +1,11 @@
 //! The records of one run: what to run, the steps so far, the log, and how it ended.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::subjects::data_prefix;
 use crate::model::{Digest, Environment, Measurement, RunId, Subject};
-use crate::plan::{Ending, Run};
+use crate::plan::{Ending, Progress, Run};
 use crate::protocol::Step;
 use crate::state::key::{Key, Prefix};
 use crate::verdict::Outcome;
@@ -16,6 +17,17 @@ pub struct StepResult {
     pub measurement: Measurement,
     /// It was taken by an earlier run, and is copied here so that it cannot change between rounds.
     pub reused: bool,
+    /// The attempt at the job that stored it.
+    #[serde(default)]
+    pub attempt: u32,
+}
+
+/// The progress that a run's status shows, which lags so that GitHub is not told of every step.
+#[derive(Serialize, Deserialize)]
+pub struct ShownProgress {
+    pub progress: Progress,
+    pub attempt: u32,
+    pub at: Timestamp,
 }
 
 /// A piece of a job's output.
@@ -44,6 +56,14 @@ impl RunKeys {
 
     pub fn outcome(&self) -> Key<Outcome> {
         Key::new(format!("{}outcome", self.prefix))
+    }
+
+    pub fn progress(&self) -> Key<Progress> {
+        Key::new(format!("{}progress", self.prefix))
+    }
+
+    pub fn shown_progress(&self) -> Key<ShownProgress> {
+        Key::new(format!("{}shown-progress", self.prefix))
     }
 
     /// The chunks of all attempts, in the order in which they were printed.

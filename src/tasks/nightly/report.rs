@@ -113,7 +113,7 @@ fn stage(view: &View, stage_run: &StageRun, review: Review) -> Stage {
         title: stage_run.stage_key().to_string(),
         commit: pipeline.facts.head.clone(),
         environment: outcome.map(|outcome| outcome.environment.clone()),
-        ending: status::describe(pipeline, stage_run, &view.delays),
+        ending: status::describe(pipeline, stage_run, &view.notes),
         failed: has_crashed || pipeline.passed(stage_run) != Some(true),
         log: stage_run.run().map(|run| view.log_link(run)),
         excerpt: outcome

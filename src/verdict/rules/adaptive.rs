@@ -1,423 +1,338 @@
-//! This is the default rule. History says which first measurements are suspicious, and re-runs
-//! decide. `docs/verdicts.md` explains it, with what each constant buys.
-//!
-//! It works on cost: the logarithm of the value, signed so that more is worse.
+//! This is the default rule. After each measurement it works out the chance that the metric has
+//! changed, and asks for another only if that could still prove a change. `docs/verdicts.md`
+//! explains it.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use indexmap::IndexMap;
 
-use super::{RuleInput, RuleOutput, Ruling};
-use crate::model::stats::{self, MIN_NOISE, median, quantile};
+use super::evidence::{Evidence, Prior};
+use super::forecast::{self, RECENT_RUNS, Series};
+use super::noise::NoisePrior;
+use super::{MIN_PAIRS, RuleInput, RuleOutput, Ruling};
+use crate::model::{Side, stats};
 
-/// This many recent runs give a row's level. With fewer, the row counts as having no history.
-const LEVEL_RUNS: usize = 8;
-/// This many recent runs show whether a row has lately become noisier.
-const RECENT_RUNS: usize = 12;
-/// This many measurements of the head settle a row whose base cannot be run again.
-const UNPAIRED_RUNS: usize = 4;
-/// This is the chance, at each round of re-runs, that some row of a stage is wrongly found changed.
-const FALSE_ALARM_RISK: f64 = 0.002;
-/// A change this large is reported whenever it repeats. A row that could hide one is inconclusive.
-const OBVIOUS_CHANGE: f64 = 0.1;
-/// This tolerance keeps a change of exactly a limit from falling short by rounding.
-const ROUNDING: f64 = 1e-9;
+/// A pull request is expected to slow down this many rows, which its rows share evenly.
+const EXPECTED_SLOWDOWNS: f64 = 0.5;
+/// No single row is suspected more than this beforehand, however few rows there are.
+const MAX_PRIOR: f64 = 0.04;
+/// In deciding what to measure, no row is suspected less than this, however many there are.
+const MIN_PRIOR: f64 = 0.001;
+/// A gain is taken to be this share as common as a slowdown.
+const GAIN_SHARE: f64 = 0.1;
+/// Changes come in groups. Each confirmed row makes this many more expected where a change is to be
+/// proven, and the second number where it is only to be looked for.
+const PROVEN_PER_CONFIRMED: f64 = 1.0;
+const SOUGHT_PER_CONFIRMED: f64 = 6.0;
+/// However many rows are confirmed, a change in one direction is never likelier than this.
+const MAX_GROUP_PRIOR: f64 = 0.45;
 
-/// Screens the first measurement, and asks for re-runs if it is suspicious. It is then decided by
-/// the best evidence there is: fresh pairs, or else the history, or else the one run's samples.
+/// A change is reported once its chance is above this.
+const PROVEN: f64 = 0.95;
+/// The bar is higher where the noise is only guessed, since the guess may be wrong.
+const PROVEN_BY_GUESS: f64 = 0.985;
+/// A first re-run is taken if the chance of a provable slowdown is above this.
+const WORTH_A_RUN: f64 = 0.011;
+/// Each re-run raises that bar by this share of it, since a row that stays unclear is a poor bet.
+const WORTH_PER_RUN: f64 = 0.15;
+/// A gain blocks no merge, so it needs this many times the chance.
+const WORTH_OF_A_GAIN: f64 = 10.0;
+/// It needs less where the noise is only guessed, since a re-run then also teaches the noise.
+const WORTH_OF_A_GAIN_BY_GUESS: f64 = 3.0;
+/// A gain is plain if it is this large, and this many times the noise.
+const PLAIN_GAIN: f64 = 0.03;
+const PLAIN_GAIN_NOISES: f64 = 3.0;
+/// With n pairs, a change can be proven if it is this many times the noise over the root of n.
+const PROVABLE: f64 = 5.8;
+/// A row that is not followed up is inconclusive if the chance of a slowdown is above this.
+const LEANING: f64 = 0.5;
+
+/// A slowdown is ruled out if the measurements are this many times likelier without it. For normal
+/// noise, that is wrong at most once in twenty times.
+const RULED_OUT_ODDS: f64 = 5.0;
+/// `detect` looks after every run, so it needs higher odds for the same assurance.
+const DETECT_ODDS: f64 = 20.0;
+/// With n pairs, `detect` can be met if it is this many times the noise over the root of n.
+const DETECTABLE: f64 = 2.5;
+/// A baseline is unlike the runs before it if it is this many times the noise from their level.
+const UNLIKE: f64 = 6.0;
+
+/// Reports a proven change, or asks for a re-run that is worth its time, or else says how large a
+/// slowdown has been ruled out.
 pub fn judge(input: &RuleInput) -> RuleOutput {
-    let metric = MetricJudge::new(input);
-    let old = input.base[0];
-    let new = input.head[0];
-    let suspicion = metric.suspicion(metric.head[0], metric.margin(UNPAIRED_RUNS));
-    let first = RuleOutput {
+    let judge = MetricJudge::new(input);
+    let evidence = judge.weigh();
+    let is_suspect = judge.is_worth_a_run(&evidence);
+    let was_suspect = if input.reruns.is_empty() {
+        is_suspect
+    } else {
+        judge.was_suspect_at_first()
+    };
+
+    let (old, new) = shown_values(input, was_suspect);
+    let shown = input.cost(new) - input.cost(old);
+    let output = RuleOutput {
         ruling: Ruling::Unchanged,
         old,
         new,
-        noise: metric.noise.or(input.spread),
-        detectable: None,
-        suspected: suspicion.is_some(),
+        noise: judge.shown_noise(),
+        ruled_out: None,
+        suspected: was_suspect,
         note: None,
     };
 
-    let paired = input.base.len() == input.head.len() && input.head.len() > 1;
-    match suspicion {
-        // The case ran again for another row's sake, and that is evidence too.
-        None if paired => match metric.by_pairs(first.clone(), 0) {
-            output @ RuleOutput {
-                ruling: Ruling::Slower | Ruling::Faster,
-                ..
-            } => RuleOutput {
-                suspected: true,
-                ..output
-            },
-            _ => metric.unsuspected(first),
-        },
-        None => metric.unsuspected(first),
-        Some(_) if input.head.len() == 1 && input.reruns_left > 0 => RuleOutput {
-            ruling: Ruling::Rerun,
-            ..first
-        },
-        Some(direction) if metric.noise.is_some() && !paired => metric.by_history(first, direction),
-        Some(_) if input.head.len() == 1 => metric.by_one_run(first),
-        Some(_) => metric.by_pairs(first, input.reruns_left),
+    if judge.is_proven(&evidence, shown) {
+        return output.ruled(Ruling::of(shown));
     }
+    if is_suspect {
+        return output.in_doubt(input.budget);
+    }
+    judge.without_suspicion(&evidence, shown, output)
 }
 
 struct MetricJudge<'a> {
     input: &'a RuleInput<'a>,
-    /// These are the costs of the history, followed by that of the baseline.
+    /// The runs of the pull request continue these costs, of which the last is the baseline's.
     past: Vec<f64>,
-    head: Vec<f64>,
-    /// This is the standard deviation from run to run, if there is history to learn it from.
-    noise: Option<f64>,
-    /// By chance alone, the largest deviation among this many rows is about this many standard
-    /// deviations.
-    expected_max_z: f64,
+    noise: NoisePrior,
 }
 
 impl<'a> MetricJudge<'a> {
     fn new(input: &'a RuleInput<'a>) -> Self {
-        let costs = |values: &[f64]| -> Vec<f64> {
-            values
-                .iter()
-                .map(|value| input.better.sign() * value.ln())
-                .collect()
-        };
-        let past = costs(&[input.history, &input.base[..1]].concat());
-
-        let learnt = || {
-            let recent = &past[past.len().saturating_sub(RECENT_RUNS + 1)..];
-            stats::noise(&past)
-                .max(stats::noise(recent))
-                .max(input.spread.unwrap_or(0.0))
-        };
-        let noise = (past.len() >= LEVEL_RUNS).then(learnt);
-
-        Self {
-            input,
-            head: costs(input.head),
-            past,
-            noise,
-            expected_max_z: (2.0 * (input.rows as f64 + 1.0).ln()).sqrt(),
+        let mut past = input.past();
+        // Where commits share a measurement, the newest run of the history can be the baseline.
+        if input.history.last() == Some(&input.baseline) && past.len() > 2 {
+            past.pop();
         }
-    }
 
-    /// Converts a difference in cost to what the reader sees, which is the size of `new / old - 1`.
-    fn size(&self, difference: f64) -> f64 {
-        (self.input.better.sign() * difference).exp_m1().abs() + ROUNDING
-    }
-
-    /// Returns whether a difference in cost is as large as the configured `min_change`.
-    fn counts(&self, difference: f64) -> bool {
-        difference != 0.0 && self.size(difference) >= self.input.rules.min_change
-    }
-
-    fn obvious_change(&self) -> f64 {
-        OBVIOUS_CHANGE.max(2.0 * self.input.rules.min_change)
-    }
-
-    /// Returns how far past the level each of this many measurements must be. Without history, only
-    /// the samples within the run tell of noise, and they must not hide an obvious change.
-    fn margin(&self, measurements: usize) -> f64 {
-        match self.noise {
-            Some(noise) => 2.0 / measurements as f64 * self.expected_max_z * noise,
-            None => {
-                (self.expected_max_z * self.input.spread.unwrap_or(0.0)).min(OBVIOUS_CHANGE / 4.0)
-            }
-        }
-    }
-
-    /// Returns how far a cost is past the level in one direction, which is 1 for slower and -1 for
-    /// faster. The level is the baseline, or the outer third of recent runs where that is further
-    /// out. So a lucky baseline raises no alarm, and neither does one that has just stepped up.
-    fn excess(&self, cost: f64, direction: f64) -> f64 {
-        let baseline = direction * self.past[self.past.len() - 1];
-        let recent: Vec<f64> = self
-            .past
-            .iter()
-            .rev()
-            .take(LEVEL_RUNS)
-            .map(|cost| direction * cost)
-            .collect();
-
-        let level = if self.noise.is_some() {
-            baseline.max(quantile(&recent, 2.0 / 3.0))
+        let noise = NoisePrior::of(input, &past);
+        let kept = if may_undo_a_recent_change(input, &past, noise) {
+            1
         } else {
-            baseline
+            RECENT_RUNS
         };
-        direction * cost - level
+        past.drain(..past.len().saturating_sub(kept));
+        Self { input, past, noise }
     }
 
-    /// Returns the direction in which a cost is suspicious, if there is one.
-    fn suspicion(&self, cost: f64, margin: f64) -> Option<f64> {
-        let beyond = |excess: f64, direction: f64, margin: f64| {
-            excess > margin && self.counts(direction * excess)
+    /// Weighs one series of whole runs, which continues the past, and one for each filter.
+    fn weigh(&self) -> Evidence {
+        let input = self.input;
+        let whole = Series {
+            past: self.past.clone(),
+            runs: vec![(Side::Head, input.cost(input.first))],
         };
 
-        // A change that undoes last week's gain stays within the range of recent runs. Where pairs
-        // can decide, being far from the baseline is therefore enough to ask for them.
-        let far_from_baseline = |direction: f64| {
-            let excess = direction * (cost - self.past[self.past.len() - 1]);
-            self.input.reruns_base
-                && beyond(
-                    excess,
-                    direction,
-                    self.margin(1)
-                        .min(self.obvious_change().ln_1p() - 2.0 * ROUNDING),
-                )
-        };
-
-        [1.0, -1.0].into_iter().find(|direction| {
-            beyond(self.excess(cost, *direction), *direction, margin)
-                || far_from_baseline(*direction)
-        })
+        let mut by_filter = IndexMap::from([(None, whole)]);
+        for rerun in input.reruns {
+            let series = by_filter.entry(rerun.filter).or_default();
+            series.runs.push((rerun.side, input.cost(rerun.value)));
+        }
+        Evidence::weigh(&Vec::from_iter(by_filter.into_values()), self.noise)
     }
 
-    fn unsuspected(&self, first: RuleOutput) -> RuleOutput {
-        match self.noise {
-            // Past the margin by two standard deviations, nine changes in ten are found.
-            Some(noise) => self.within(first, self.margin(UNPAIRED_RUNS) + 2.0 * noise),
-            None => self.within(
-                first,
-                self.expected_max_z * self.input.spread.unwrap_or(0.0),
-            ),
+    fn was_suspect_at_first(&self) -> bool {
+        let input = RuleInput {
+            reruns: &[],
+            ..*self.input
+        };
+        let at_first = MetricJudge {
+            input: &input,
+            past: self.past.clone(),
+            noise: self.noise,
+        };
+        at_first.is_worth_a_run(&at_first.weigh())
+    }
+
+    /// Returns the chances of a change before any measurement. `least` is their floor.
+    fn prior(&self, least: f64, per_confirmed: f64) -> Prior {
+        let suite = self.input.suite;
+        let rows = suite.rows.max(1) as f64;
+        let alone = (EXPECTED_SLOWDOWNS / rows).clamp(least, MAX_PRIOR);
+        let with = |alone: f64, confirmed: usize| {
+            (alone + per_confirmed * confirmed as f64 / rows).min(MAX_GROUP_PRIOR)
+        };
+
+        Prior {
+            slower: with(alone, suite.confirmed.slower),
+            faster: with(GAIN_SHARE * alone, suite.confirmed.faster),
         }
     }
 
-    /// Rules on a row in which nothing was found, although a change in cost of less than `hidden`
-    /// would have been missed. The row is inconclusive if that could be an obvious change.
-    fn within(&self, output: RuleOutput, hidden: f64) -> RuleOutput {
-        let hidden = hidden.exp_m1();
-        let ruling = if hidden > self.obvious_change() {
-            Ruling::Inconclusive
+    /// Returns the chance of a change in one direction. Half of `min_change` is enough here, or a
+    /// change of just that size could never be proven.
+    fn chance(&self, evidence: &Evidence, direction: f64) -> f64 {
+        let prior = self.prior(0.0, PROVEN_PER_CONFIRMED);
+        evidence.chance(prior, direction, |_| self.input.rules.min_change / 2.0)
+    }
+
+    /// Returns whether the difference in cost that is shown has been proven.
+    fn is_proven(&self, evidence: &Evidence, shown: f64) -> bool {
+        let bar = if self.noise.is_known {
+            PROVEN
         } else {
-            Ruling::Unchanged
+            PROVEN_BY_GUESS
         };
-        let note = (hidden > self.obvious_change() / 2.0).then(|| {
-            format!(
-                "too noisy to show a change under {:.0}%",
-                (100.0 * hidden).ceil().min(1e6)
-            )
-        });
-
-        RuleOutput {
-            ruling,
-            note,
-            detectable: Some(hidden.max(self.input.rules.min_change)),
-            ..output
-        }
+        self.input.counts(shown)
+            && self.input.pairs().len() >= MIN_PAIRS
+            && self.chance(evidence, shown.signum()) > bar
     }
 
-    /// Rules by the history, where only the head can run again or nothing can. Every measurement
-    /// must be past the margin.
-    fn by_history(&self, first: RuleOutput, direction: f64) -> RuleOutput {
-        let all_past = |margin: f64| {
-            self.head
-                .iter()
-                .map(|cost| self.excess(*cost, direction))
-                .all(|excess| excess > margin && self.counts(direction * excess))
-        };
-        let output = RuleOutput {
-            new: median(&self.input.head[usize::from(self.head.len() > 1)..]),
-            ..first
-        };
+    /// Returns whether there may be a change that counts, and that the budget could prove.
+    fn is_worth_a_run(&self, evidence: &Evidence) -> bool {
+        let input = self.input;
+        if self.is_too_small_to_matter(evidence) {
+            return false;
+        }
 
-        let runs = self.head.len().min(UNPAIRED_RUNS);
-        if self.head.len() > 1 && !all_past(self.margin(UNPAIRED_RUNS)) {
-            self.unsuspected(output)
-        } else if runs < UNPAIRED_RUNS && self.input.reruns_left > 0 {
-            RuleOutput {
-                ruling: Ruling::Rerun,
-                ..output
-            }
-        } else if all_past(self.margin(runs)) {
-            RuleOutput {
-                ruling: ruling(direction),
-                ..output
+        let prior = self.prior(MIN_PRIOR, SOUGHT_PER_CONFIRMED);
+        let per_noise = PROVABLE / f64::from(input.budget.pairs).sqrt();
+        let provable = |noise: f64| input.rules.min_change.max(per_noise * noise);
+        let bar = WORTH_A_RUN * (1.0 + WORTH_PER_RUN * input.reruns.len() as f64);
+        if evidence.chance(prior, 1.0, provable) > bar {
+            return true;
+        }
+
+        // A plain gain is looked for as readily as a slowdown, however many rows there are.
+        let gain = input.size(evidence.measured);
+        let stands_out = evidence.measured.abs() > PLAIN_GAIN_NOISES * self.noise.likeliest;
+        let prior = if gain >= input.obvious_change() || (gain >= PLAIN_GAIN && stands_out) {
+            Prior {
+                faster: prior.faster.max(prior.slower),
+                ..prior
             }
         } else {
-            RuleOutput {
-                ruling: Ruling::Inconclusive,
-                note: Some("too small to tell from noise without more runs".to_owned()),
-                ..output
-            }
-        }
+            prior
+        };
+        let bar = if self.noise.is_known {
+            WORTH_OF_A_GAIN * bar
+        } else {
+            WORTH_OF_A_GAIN_BY_GUESS * bar
+        };
+        evidence.chance(prior, -1.0, provable) > bar
     }
 
-    /// Rules where there is neither history nor a re-run, and at most the samples within each run.
-    fn by_one_run(&self, first: RuleOutput) -> RuleOutput {
-        let difference = self.head[0] - self.past[self.past.len() - 1];
-        let stands = match self.input.spread {
-            Some(spread) => {
-                difference.abs() > 2.0 * self.expected_max_z * std::f64::consts::SQRT_2 * spread
-            }
-            None => self.size(difference) >= OBVIOUS_CHANGE,
-        };
-        if stands {
-            return RuleOutput {
-                ruling: ruling(difference),
-                ..first
-            };
-        }
-
-        RuleOutput {
-            ruling: Ruling::Inconclusive,
-            note: Some("too small to tell from noise without more runs".to_owned()),
-            ..first
-        }
+    /// Returns whether the measured change is under `min_change`, and cannot be far over it. More
+    /// runs could then only tell on which side of that limit it falls.
+    fn is_too_small_to_matter(&self, evidence: &Evidence) -> bool {
+        let input = self.input;
+        let min_change = input.rules.min_change;
+        let is_close = || evidence.ruled_out(RULED_OUT_ODDS, min_change) < 2.0 * min_change;
+        !input.counts(evidence.measured) && (input.reruns.is_empty() || is_close())
     }
 
-    /// Rules by a t-test on the pairs of re-runs alone. The first measurements were picked for
-    /// being odd, and the stored baseline may be from a better day.
-    ///
-    /// A change is reported if the test proves it, or if the re-runs are used up and every pair
-    /// shows an obvious change. Otherwise more pairs are asked for, until they show that nothing is
-    /// there or none is left.
-    fn by_pairs(&self, first: RuleOutput, reruns_left: u32) -> RuleOutput {
-        let (base, head): (Vec<f64>, Vec<f64>) = self.input.pairs().unzip();
-        let difference = |base: f64, head: f64| self.input.better.sign() * (head / base).ln();
-        let differences: Vec<f64> = base
-            .iter()
-            .zip(&head)
-            .map(|(base, head)| difference(*base, *head))
-            .collect();
+    /// Rules on a metric of which no suspicion is worth following up. It runs again only to rule
+    /// out more than it has.
+    fn without_suspicion(&self, evidence: &Evidence, shown: f64, output: RuleOutput) -> RuleOutput {
+        let input = self.input;
+        let hidden = |odds: f64| input.size(evidence.ruled_out(odds, input.rules.min_change));
+        // A row never claims to have ruled out the slowdown that it shows.
+        let ruled_out = hidden(RULED_OUT_ODDS).max(input.size(shown.max(0.0)));
 
-        let mut estimate = Estimate::of(&differences);
-
-        // Other load only ever slows a sample, so the best samples are often far steadier than the
-        // median. They decide if they agree with the medians. If they do not, the change is in the
-        // slow samples, and the medians decide.
-        if self.input.best_pairs.len() == differences.len() {
-            let best_differences: Vec<f64> = self
-                .input
-                .best_pairs
-                .iter()
-                .map(|(base, head)| difference(*base, *head))
-                .collect();
-            let best = Estimate::of(&best_differences);
-            if best.error < estimate.error
-                && (best.mean - estimate.mean).abs() < estimate.bound(0.05)
-            {
-                estimate = best;
+        if let Some(detect) = input.rules.detect
+            && hidden(DETECT_ODDS).max(ruled_out) > detect
+        {
+            let could_be_met = self.could_detect(detect);
+            if could_be_met && !input.budget.is_spent {
+                return output.ruled(Ruling::Rerun);
+            }
+            if ruled_out > detect && could_be_met {
+                return output.in_doubt(input.budget);
+            }
+            if ruled_out > detect {
+                return RuleOutput {
+                    ruling: Ruling::TooNoisy,
+                    note: Some("the budget for re-runs is too small for detect".to_owned()),
+                    ..output.within(ruled_out, input)
+                };
             }
         }
 
-        if self.input.base.len() == 1 {
-            // The baseline was measured once, and its error does not average out.
-            estimate.error *= (differences.len() as f64 + 1.0).sqrt();
+        // One odd value is no reason to call a row noisy whose noise is not known.
+        let is_unexplored = !self.noise.is_known && input.pairs().len() < MIN_PAIRS;
+        let could_hide_much = output.suspected && ruled_out > input.obvious_change();
+        if is_unexplored && could_hide_much && !input.budget.is_spent {
+            return output.ruled(Ruling::Rerun);
         }
 
-        let noise = self
-            .noise
-            .or(estimate.sigma.map(|sigma| sigma / std::f64::consts::SQRT_2));
-        let output = RuleOutput {
-            old: median(&base),
-            new: median(&head),
-            noise,
-            ..first
+        if shown > 0.0 && input.counts(shown) && self.chance(evidence, 1.0) > LEANING {
+            return output.inconclusive("it leans this way, but is too small to prove");
+        }
+        if shown < 0.0 && input.size(shown) >= input.obvious_change() {
+            let note = Some("the gain is within the row's noise".to_owned());
+            let output = output.within(ruled_out, input);
+            return RuleOutput { note, ..output };
+        }
+        output.within(ruled_out, input)
+    }
+
+    /// Returns whether the budget could rule out a slowdown of this size, if all went well.
+    fn could_detect(&self, detect: f64) -> bool {
+        let Some(noise) = self.measured_noise() else {
+            return true;
         };
-        let shown = difference(output.old, output.new);
-        let direction = estimate.mean.signum();
+        DETECTABLE * noise / f64::from(self.input.budget.pairs).sqrt() <= detect
+    }
 
-        // With history, about one unchanged row in ten gets this far. Without, any may.
-        let suspects = if self.noise.is_some() && output.suspected {
-            1.0 + self.input.rows as f64 / 10.0
-        } else {
-            self.input.rows.max(1) as f64
-        };
-        let bound = estimate.bound(FALSE_ALARM_RISK / suspects);
-        let proven = estimate.mean.abs() - bound > self.input.rules.min_change / 2.0
-            && (differences.len() >= 3 || reruns_left == 0);
+    /// Returns the noise if enough runs have shown it. The re-runs show today's, so they come first.
+    fn measured_noise(&self) -> Option<f64> {
+        let steps = self.input.rerun_steps();
+        if steps.len() >= super::noise::KNOWN_STEPS {
+            return Some(stats::noise_of_steps(&steps));
+        }
+        self.noise.is_known.then_some(self.noise.likeliest)
+    }
 
-        let is_obvious = |difference: &f64| {
-            direction * difference > 0.0 && self.size(*difference) >= OBVIOUS_CHANGE
-        };
-        let repeats = reruns_left == 0 && output.suspected && differences.iter().all(is_obvious);
-        if (proven || repeats) && direction * shown > 0.0 && self.counts(shown) {
-            return RuleOutput {
-                ruling: ruling(direction),
-                ..output
-            };
+    fn shown_noise(&self) -> Option<f64> {
+        if self.noise.is_known {
+            return Some(self.noise.likeliest);
         }
 
-        let at_most = estimate.mean.abs() + estimate.bound(0.1);
-        let nothing_there = !self.counts(estimate.mean) || estimate.mean.abs() < estimate.error;
-        // More pairs would be wasted once they show nothing, and could not be hiding much.
-        let may_hide = if differences.len() < 4 {
-            self.obvious_change() / 2.0
-        } else {
-            self.obvious_change()
-        };
-        if nothing_there && at_most < may_hide {
-            return self.within(output, at_most);
+        let steps = self.input.rerun_steps();
+        if steps.is_empty() {
+            return self.input.spread;
         }
-        if reruns_left > 0 {
-            return RuleOutput {
-                ruling: Ruling::Rerun,
-                ..output
-            };
-        }
-
-        let one_pair = differences.len() == 1;
-        if one_pair && !self.counts(shown) {
-            return output;
-        }
-
-        let leans = estimate.mean.abs() > estimate.bound(0.01) && self.counts(shown);
-        if leans || one_pair {
-            return RuleOutput {
-                ruling: Ruling::Inconclusive,
-                note: Some("the re-runs lean this way, but do not prove it".to_owned()),
-                ..output
-            };
-        }
-
-        self.within(output, at_most)
+        Some(stats::noise_of_steps(&steps))
     }
 }
 
-fn ruling(direction: f64) -> Ruling {
-    if direction > 0.0 {
-        Ruling::Slower
-    } else {
-        Ruling::Faster
-    }
+/// Returns whether the baseline is unlike the runs before it, and the head is like them again.
+///
+/// The baseline is then an outlier, or else the head undoes a change that has just been merged. The
+/// history would always speak for the first, so only a re-run of the base can tell.
+fn may_undo_a_recent_change(input: &RuleInput, past: &[f64], noise: NoisePrior) -> bool {
+    let first = input.cost(input.first);
+    let difference = first - input.cost(input.baseline);
+    let matters = difference > 0.0 || input.size(difference) >= input.obvious_change();
+
+    matters
+        && input.counts(difference)
+        && difference.abs() > UNLIKE * noise.likeliest
+        && (first - forecast::level(past)).abs() < difference.abs() / 2.0
 }
 
-/// A trimmed mean, which leaves out the outer fifth on each side so that a burst of other load
-/// spoils only its own pairs. Its error is Yuen's, from the values with those outer ones pulled in.
-struct Estimate {
-    mean: f64,
-    error: f64,
-    sigma: Option<f64>,
-    kept: usize,
-}
-
-impl Estimate {
-    fn of(values: &[f64]) -> Self {
-        let mut sorted = values.to_vec();
-        sorted.sort_unstable_by(f64::total_cmp);
-        let kept = &sorted[values.len() / 5..values.len() - values.len() / 5];
-        let pulled_in: Vec<f64> = values
-            .iter()
-            .map(|value| value.clamp(kept[0], kept[kept.len() - 1]))
-            .collect();
-        let sigma = (values.len() > 1).then(|| {
-            stats::deviation(&pulled_in)
-                * ((values.len() - 1) as f64 / (kept.len() - 1) as f64).sqrt()
-        });
-
-        Self {
-            mean: stats::mean(kept),
-            error: sigma.unwrap_or(0.0).max(MIN_NOISE) / (kept.len() as f64).sqrt(),
-            sigma,
-            kept: kept.len(),
+/// Returns the base's and the head's value to show. They are the medians of the re-runs, since a
+/// first value that was suspect was picked for being odd.
+fn shown_values(input: &RuleInput, was_suspect: bool) -> (f64, f64) {
+    if input.reruns.iter().any(|rerun| rerun.filter.is_some()) {
+        let (base, head): (Vec<f64>, Vec<f64>) = input.pairs().into_iter().unzip();
+        if base.is_empty() {
+            return (input.baseline, input.first);
         }
+        return (stats::median(&base), stats::median(&head));
     }
 
-    /// Returns the one-sided confidence bound: the mean is off by more than this with no more than
-    /// the given chance.
-    fn bound(&self, chance: f64) -> f64 {
-        StudentsT::new(0.0, 1.0, self.kept as f64 - 1.0)
-            .map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - chance) * self.error)
+    if !was_suspect && input.pairs().len() < MIN_PAIRS {
+        return (input.baseline, input.first);
     }
+    let median = |side: Side, first: f64| {
+        let mut values: Vec<f64> = input.reruns_of(side).map(|rerun| rerun.value).collect();
+        // The first value breaks a tie, so that one spike among two re-runs does not show.
+        if values.len().is_multiple_of(2) {
+            values.push(first);
+        }
+        stats::median(&values)
+    };
+    (
+        median(Side::Base, input.baseline),
+        median(Side::Head, input.first),
+    )
 }

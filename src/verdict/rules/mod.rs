@@ -1,44 +1,47 @@
 //! Judges the numbers of one metric. To add a rule, write its file and list it in [`judge`].
+//!
+//! The default rule is `adaptive`, which rests on `evidence`, `forecast` and `noise`. Where the base
+//! cannot run again, `unpaired` takes its place.
 
 mod adaptive;
+mod evidence;
 mod fixed;
+mod forecast;
+mod input;
+pub mod noise;
+mod unpaired;
 
-use crate::config::{Rule, Rules};
-use crate::model::Better;
+use crate::config::Rule;
+pub use input::{Budget, Confirmed, Rerun, RuleInput, Sides, Suite};
 
-/// What a rule judges one metric by. Every value is finite, above zero, and in one unit.
-#[derive(Clone, Copy, Debug)]
-pub struct RuleInput<'a> {
-    pub rules: Rules,
-    pub better: Better,
-    /// These are the earlier runs in this environment, oldest first, without the baseline.
-    pub history: &'a [f64],
-    /// The baseline comes first, and then its re-runs.
-    pub base: &'a [f64],
-    /// The head's first measurement comes first, and then its re-runs.
-    pub head: &'a [f64],
-    /// These are the pairs of re-runs again, as (base, head), with each side given by the best
-    /// quartile of its samples. A pair with too few samples is left out.
-    pub best_pairs: &'a [(f64, f64)],
-    /// This is the standard error that the samples within a run show, as a fraction.
-    pub spread: Option<f64>,
-    /// These are the mean and sigma from a baseline file.
-    pub reference: Option<(f64, f64)>,
-    pub reruns_left: u32,
-    /// If this is true, a re-run measures the base too.
-    pub reruns_base: bool,
-    /// This many metrics are judged together. The more there are, the likelier is a fluke.
-    pub rows: usize,
-}
+/// No change is confirmed by fewer pairs than this. Their order is base, head, head, base, so no
+/// slow spell of the machine can cover all the values of one side and none of the other's.
+pub const MIN_PAIRS: usize = 2;
+
+const BUDGET_ENDED: &str = "the budget for re-runs ended before this was settled";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
     Unchanged,
     Faster,
     Slower,
+    /// The metric may have changed.
     Inconclusive,
-    /// More measurements are needed. A rule says this only while `reruns_left` is above zero.
+    /// Nothing points to a change, but the noise could hide a large one.
+    TooNoisy,
+    /// More measurements are needed. A rule says this only while the budget is not spent.
     Rerun,
+}
+
+impl Ruling {
+    /// Returns the ruling on a proven difference in cost.
+    fn of(difference: f64) -> Self {
+        if difference > 0.0 {
+            Self::Slower
+        } else {
+            Self::Faster
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,64 +52,64 @@ pub struct RuleOutput {
     pub new: f64,
     /// This is the standard deviation of one measurement, as a fraction.
     pub noise: Option<f64>,
-    /// Where no change was found, this is the smallest that would have been, as a fraction.
-    pub detectable: Option<f64>,
+    /// Where no change was found, a slowdown of more than this fraction would have shown.
+    pub ruled_out: Option<f64>,
     /// This is true if the first measurement called for re-runs.
     pub suspected: bool,
     pub note: Option<String>,
 }
 
-pub fn judge(input: &RuleInput) -> RuleOutput {
-    match input.rules.rule {
-        Rule::Adaptive => adaptive::judge(input),
-        Rule::Percent => fixed::percent(input),
-        Rule::Best => fixed::best(input),
-        Rule::ZScore => fixed::z_score(input),
+impl RuleOutput {
+    fn ruled(self, ruling: Ruling) -> Self {
+        Self { ruling, ..self }
+    }
+
+    fn inconclusive(self, note: &str) -> Self {
+        Self {
+            ruling: Ruling::Inconclusive,
+            note: Some(note.to_owned()),
+            ..self
+        }
+    }
+
+    /// Asks for another re-run, or says that the budget has ended.
+    fn in_doubt(self, budget: Budget) -> Self {
+        if budget.is_spent {
+            self.inconclusive(BUDGET_ENDED)
+        } else {
+            self.ruled(Ruling::Rerun)
+        }
+    }
+
+    /// Rules on a metric in which nothing was found, although a slowdown of less than the fraction
+    /// `hidden` would have been missed.
+    fn within(self, hidden: f64, input: &RuleInput) -> Self {
+        let obvious = input.obvious_change();
+        let ruling = if hidden > obvious {
+            Ruling::TooNoisy
+        } else {
+            Ruling::Unchanged
+        };
+        let percent = (100.0 * hidden).ceil().min(1e6);
+        let note = (hidden > obvious / 2.0)
+            .then(|| format!("noise could hide a regression of up to {percent:.0}%"));
+
+        Self {
+            ruling,
+            note,
+            ruled_out: Some(hidden.max(input.rules.min_change)),
+            ..self
+        }
     }
 }
 
-impl<'a> RuleInput<'a> {
-    /// Makes the input for a recorded history, in which later runs stand in for re-runs of the
-    /// head.
-    pub fn unpaired(
-        rules: Rules,
-        better: Better,
-        history: &'a [f64],
-        base: &'a [f64],
-        head: &'a [f64],
-        reruns_left: u32,
-        rows: usize,
-    ) -> Self {
-        Self {
-            rules,
-            better,
-            history,
-            base,
-            head,
-            best_pairs: &[],
-            spread: None,
-            reference: None,
-            reruns_left,
-            reruns_base: false,
-            rows,
-        }
-    }
-
-    /// Returns the re-runs as (base, head). Where only the head was run again, the baseline stands
-    /// in.
-    fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
-        let paired = self.base.len() == self.head.len();
-        (1..self.head.len())
-            .map(move |index| (self.base[if paired { index } else { 0 }], self.head[index]))
-    }
-
-    /// Returns whether a change, given as a fraction of the old value, is slower or faster.
-    fn direction(&self, change: f64) -> Ruling {
-        if change * self.better.sign() > 0.0 {
-            Ruling::Slower
-        } else {
-            Ruling::Faster
-        }
+pub fn judge(input: &RuleInput) -> RuleOutput {
+    match input.rules.rule {
+        Rule::Adaptive if input.budget.sides == Sides::Both => adaptive::judge(input),
+        Rule::Adaptive => unpaired::judge(input),
+        Rule::Percent => fixed::percent(input),
+        Rule::Best => fixed::best(input),
+        Rule::ZScore => fixed::z_score(input),
     }
 }
 

@@ -1,0 +1,173 @@
+//! Hands the values of one metric to its rule, and turns the ruling into a line.
+
+use super::observation::{CaseIndex, Observation};
+use super::rules::{self, Budget, MIN_PAIRS, Rerun, RuleInput, RuleOutput, Ruling, Sides, Suite};
+use super::values::{figures, spread};
+use super::{Figures, Finding, History, Line, Recheck};
+use crate::config::Rules;
+use crate::model::{Metric, Side, Status};
+
+/// A metric whose values are all above zero, so that a rule can judge it.
+pub struct Measured<'a> {
+    pub metric: &'a Metric,
+    pub rules: Rules,
+    /// These are the first values of the two sides.
+    pub baseline: f64,
+    pub first: f64,
+    /// This is the same metric as the base first gave it, for its samples.
+    pub base_metric: Option<&'a Metric>,
+    pub reference: Option<(f64, f64)>,
+    pub index: &'a CaseIndex<'a>,
+    pub history: &'a History,
+    pub budget: Budget,
+    pub suite: Suite,
+}
+
+pub struct Judged {
+    pub line: Line,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Settled,
+    InDoubt,
+    /// The metric is in doubt, but the re-runs of one side give no value for it.
+    Unconfirmable,
+}
+
+/// Returns a metric's value in one observation. A row that failed has none.
+pub fn value(seen: Observation, metric: &Metric) -> Option<f64> {
+    seen.row()
+        .filter(|row| row.status != Status::Fail)?
+        .value_of(metric)
+}
+
+impl Measured<'_> {
+    /// Fills in a line that has its id, its kind and its gate.
+    pub fn judge(&self, line: Line) -> Judged {
+        let id = &line.id;
+        let (reruns, failure) = self.reruns(&line);
+        let largest_spread = [Some(self.metric), self.base_metric]
+            .into_iter()
+            .flatten()
+            .filter_map(spread)
+            .reduce(f64::max);
+
+        let output = rules::judge(&RuleInput {
+            rules: self.rules,
+            better: self.metric.better,
+            history: &self.history.values(id, self.metric, self.baseline),
+            learnt_steps: self.history.learnt_steps(id, &self.metric.name),
+            baseline: self.baseline,
+            first: self.first,
+            reruns: &reruns,
+            spread: largest_spread,
+            reference: self.reference,
+            // With a side that fails, it is that failure which leaves a doubt, and not the budget.
+            budget: Budget {
+                is_spent: self.budget.is_spent && failure.is_none(),
+                ..self.budget
+            },
+            suite: self.suite,
+        });
+
+        let state = match (output.ruling, &failure) {
+            (Ruling::Rerun, None) => State::InDoubt,
+            (Ruling::Rerun, Some(_)) => State::Unconfirmable,
+            _ => State::Settled,
+        };
+        let mut line = self.fill(line, output, !reruns.is_empty());
+        if state == State::Unconfirmable {
+            line.note = failure;
+        }
+        Judged { line, state }
+    }
+
+    /// Returns the values that re-runs have given. If a side's re-runs fail more often than they
+    /// work, it also returns a note that says so.
+    fn reruns(&self, line: &Line) -> (Vec<Rerun>, Option<String>) {
+        let mut reruns = Vec::new();
+        let mut failures = Vec::new();
+        for one in self.index.reruns() {
+            if one.side == Side::Base && self.budget.sides == Sides::Head {
+                continue;
+            }
+            let Some(seen) = one.observe(&line.id) else {
+                continue;
+            };
+
+            match value(seen, self.metric) {
+                Some(value) => reruns.push(Rerun {
+                    round: one.round,
+                    side: one.side,
+                    value,
+                    filter: one.filter,
+                }),
+                None => failures.push((one, seen)),
+            }
+        }
+
+        let keeps_failing = |side: Side| {
+            let failed = failures.iter().filter(|(one, _)| one.side == side).count();
+            let worked = reruns.iter().filter(|rerun| rerun.side == side).count();
+            failed >= MIN_PAIRS && failed > worked
+        };
+        let note = failures
+            .iter()
+            .find(|(one, _)| one.never_ran() || keeps_failing(one.side))
+            .map(|(one, seen)| {
+                let side = one.side.as_str();
+                format!(
+                    "unproven: the {side}'s re-runs gave no value ({})",
+                    seen.failure_note()
+                )
+            });
+        (reruns, note)
+    }
+
+    fn fill(&self, line: Line, output: RuleOutput, was_rerun: bool) -> Line {
+        let finding = match output.ruling {
+            Ruling::Unchanged => Finding::Unchanged,
+            Ruling::Faster => Finding::Faster,
+            Ruling::Slower => Finding::Slower,
+            Ruling::Inconclusive | Ruling::TooNoisy | Ruling::Rerun => Finding::Inconclusive,
+        };
+        let has_changed = matches!(finding, Finding::Slower | Finding::Faster);
+
+        let recheck = if has_changed && self.budget.sides == Sides::Both {
+            Some(Recheck::Confirmed)
+        } else if finding == Finding::Unchanged && output.suspected && was_rerun {
+            Some(Recheck::Cleared)
+        } else {
+            None
+        };
+        let note = if has_changed && self.metric.guessed && self.rules.better.is_none() {
+            Some(guess_note(self.metric))
+        } else {
+            output.note
+        };
+
+        Line {
+            finding,
+            noisy: output.ruling == Ruling::TooNoisy,
+            figures: Some(Figures {
+                noise: output.noise,
+                ruled_out: output.ruled_out,
+                ..figures(self.metric, Some(output.new), Some(output.old))
+            }),
+            note,
+            recheck,
+            ..line
+        }
+    }
+}
+
+fn guess_note(metric: &Metric) -> String {
+    let word = if metric.better.sign() > 0.0 {
+        "lower"
+    } else {
+        "higher"
+    };
+    format!("{word} is better by a guess; the config key better decides")
+}

@@ -1,0 +1,391 @@
+//! Says what to measure next, until the verdict is clear. The server and `try` both drive a
+//! runner with this, so a runner holds no judgement of its own.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::case::Doubt;
+use super::rules::Confirmed;
+use super::stage::{self, Survey};
+use super::{CompareInput, Comparison, DeviceTime, Finding, History, Line, Recheck, Reruns};
+use crate::config::{Case, Policy, Recipe};
+use crate::formats;
+use crate::model::point::{Label, PointRow};
+use crate::model::{CaseEvidence, Failure, Measurement, Pair, RowId, Side, Status, is_default};
+
+/// One measurement to take. Round 0 is the first, and each later round is one pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Step {
+    pub round: u32,
+    pub case: usize,
+    pub side: Side,
+}
+
+/// A step that a runner is to take.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepRequest {
+    #[serde(flatten)]
+    pub step: Step,
+    /// The names of the rows that are wanted. It is empty if all are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rows: Vec<String>,
+}
+
+impl From<Step> for StepRequest {
+    fn from(step: Step) -> Self {
+        Self {
+            step,
+            rows: Vec::new(),
+        }
+    }
+}
+
+pub enum Next {
+    Measure(Vec<StepRequest>),
+    Done(Comparison),
+}
+
+/// Where a recorded measurement came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    ThisRun,
+    EarlierRun,
+}
+
+pub struct Session {
+    recipe: Recipe,
+    policy: Policy,
+    baseline: Baseline,
+    pub cases: Vec<CaseEvidence>,
+    /// This has the origin and the seconds of each step that has been recorded.
+    taken: BTreeMap<Step, (Origin, f64)>,
+    /// These cases were in doubt when they were last judged, by their index.
+    doubts: BTreeMap<usize, Doubt>,
+    /// These cases have been measured since they were last judged.
+    unjudged: HashSet<usize>,
+    survey: Option<Survey>,
+    /// These rows have been confirmed as slower, and as faster.
+    slower: HashSet<RowId>,
+    faster: HashSet<RowId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Baseline {
+    /// A tracked branch is only measured.
+    NotWanted,
+    /// The pull request has no merge base.
+    Missing,
+    Present,
+}
+
+impl Session {
+    pub fn new(recipe: &Recipe, policy: &Policy, cases: &[Case], baseline: Baseline) -> Self {
+        let evidence = |case: &Case| CaseEvidence {
+            params: case.params.clone(),
+            skipped: case.skipped.clone(),
+            ..CaseEvidence::default()
+        };
+        let baseline = if recipe.gives_results() {
+            baseline
+        } else {
+            Baseline::NotWanted
+        };
+
+        Self {
+            recipe: recipe.clone(),
+            policy: policy.clone(),
+            baseline,
+            cases: cases.iter().map(evidence).collect(),
+            taken: BTreeMap::new(),
+            doubts: BTreeMap::new(),
+            unjudged: HashSet::new(),
+            survey: None,
+            slower: HashSet::new(),
+            faster: HashSet::new(),
+        }
+    }
+
+    /// Takes in a measurement. A case's re-runs must come pair by pair, and others are left out.
+    pub fn record(&mut self, step: Step, measurement: Measurement, origin: Origin) {
+        let Some(case) = self.cases.get_mut(step.case) else {
+            return;
+        };
+
+        let seconds = measurement.seconds;
+        match (step.round, step.side) {
+            (0, Side::Head) => case.head = Some(measurement),
+            (0, Side::Base) => case.base = Some(measurement),
+            (round, side) if round == open_round(case) => case.add_rerun(side, measurement),
+            _ => return,
+        }
+        self.taken.insert(step, (origin, seconds));
+        self.unjudged.insert(step.case);
+    }
+
+    /// Forgets the half of a pair, if this step gave one that is still alone.
+    pub fn forget_half(&mut self, step: Step) {
+        if let Some(case) = self.cases.get_mut(step.case)
+            && step.round == open_round(case)
+            && case.half.take_if(|half| half.side == step.side).is_some()
+        {
+            self.taken.remove(&step);
+        }
+    }
+
+    /// Returns the steps that this run has measured itself.
+    pub fn own_steps(&self) -> impl Iterator<Item = Step> {
+        let own = (self.taken.iter()).filter(|(_, (origin, _))| *origin == Origin::ThisRun);
+        own.map(|(step, _)| *step)
+    }
+
+    pub fn origin(&self, step: Step) -> Option<Origin> {
+        self.taken.get(&step).map(|(origin, _)| *origin)
+    }
+
+    pub fn time(&self) -> DeviceTime {
+        let mut time = DeviceTime::default();
+        for (step, (origin, seconds)) in &self.taken {
+            match origin {
+                Origin::EarlierRun => time.saved += seconds,
+                Origin::ThisRun => time.spent += seconds,
+            }
+            if *origin == Origin::ThisRun && step.round > 0 {
+                time.reruns += seconds;
+            }
+        }
+        time
+    }
+
+    pub fn rows_in_doubt(&self) -> usize {
+        let doubts = self.doubts.values();
+        doubts.map(|doubt| doubt.rows.len().max(1)).sum()
+    }
+
+    /// Returns the first measurements that are still missing. The head comes first: if it does not
+    /// build, or a push replaces it, no baseline is needed, and meanwhile another run may supply
+    /// one.
+    pub fn missing(&self) -> Vec<Step> {
+        let lacking = |side: Side| -> Vec<Step> {
+            let lacks = |case: &CaseEvidence| {
+                case.skipped.is_none() && case.measurements(side).next().is_none()
+            };
+            let cases = self
+                .cases
+                .iter()
+                .enumerate()
+                .filter(|(_, case)| lacks(case));
+            cases
+                .map(|(case, _)| Step {
+                    round: 0,
+                    case,
+                    side,
+                })
+                .collect()
+        };
+
+        let head_steps = lacking(Side::Head);
+        if !head_steps.is_empty() {
+            return head_steps;
+        }
+        if self.baseline != Baseline::Present {
+            return Vec::new();
+        }
+
+        let mut head_failures = self
+            .cases
+            .iter()
+            .filter_map(|case| case.head.as_ref()?.failure.as_ref());
+        if head_failures.any(Failure::before_the_case) {
+            return Vec::new();
+        }
+
+        lacking(Side::Base)
+    }
+
+    /// Returns the measurements to take next, or the comparison once none is needed. After the first
+    /// measurements, each call asks for one re-run, since that one may settle its case.
+    ///
+    /// Between re-runs only the rows in doubt are judged again. The whole stage is judged once no
+    /// doubt is left, and that may raise new ones.
+    pub fn next(&mut self, history: &History) -> Next {
+        let missing = self.missing();
+        if !missing.is_empty() {
+            return Next::Measure(missing.into_iter().map(Into::into).collect());
+        }
+
+        self.review_doubts(history);
+        loop {
+            if let Some(request) = self.next_rerun() {
+                return Next::Measure(vec![request]);
+            }
+
+            let survey = self.survey(history);
+            let (comparison, doubts) = stage::compare_with(&self.input(history), survey);
+            self.note_confirmed(&comparison.lines);
+            self.doubts = doubts;
+            if self.doubts.is_empty() && self.confirmed() == survey.suite.confirmed {
+                return Next::Done(comparison);
+            }
+        }
+    }
+
+    /// Judges the rows in doubt of each case that has been measured again, and drops the doubts that
+    /// are settled or that no time is left for.
+    fn review_doubts(&mut self, history: &History) {
+        for index in std::mem::take(&mut self.unjudged) {
+            let Some(doubt) = self.doubts.remove(&index) else {
+                continue;
+            };
+
+            let survey = self.survey(history);
+            let input = self.input(history);
+            let case = &self.cases[index];
+            let verdict = if doubt.needs_whole_run {
+                stage::judge_case(&input, survey, case)
+            } else {
+                let names = doubt.rows.iter().map(String::as_str).collect();
+                stage::judge_case(&input, survey, &case.narrowed(&names))
+            };
+
+            self.note_confirmed(&verdict.lines);
+            self.doubts
+                .extend(verdict.doubt.map(|doubt| (index, doubt)));
+        }
+
+        if self.reruns() == Reruns::OutOfTime {
+            (self.doubts).retain(|index, _| self.cases[*index].half.is_some());
+        }
+    }
+
+    /// Chooses the next re-run. A pair that has begun is finished first, so that its halves stay
+    /// together. Then the largest slowdown is followed up, in case the time does not last for all.
+    fn next_rerun(&self) -> Option<StepRequest> {
+        // A filtered half says nothing until the other side has run under the same filter.
+        let mut halves = (self.cases.iter().enumerate())
+            .filter_map(|(index, case)| Some((index, case.half.as_ref()?)));
+        let unfinished = halves
+            .find(|(index, half)| half.measurement.filtered || self.doubts.contains_key(index));
+        if let Some((index, half)) = unfinished {
+            let step = Step {
+                round: open_round(&self.cases[index]),
+                case: index,
+                side: half.side.other(),
+            };
+            let rows = half.measurement.asked.clone();
+            return Some(StepRequest { step, rows });
+        }
+
+        let (&index, doubt) = (self.doubts.iter())
+            .min_by(|(_, one), (_, other)| other.urgency.total_cmp(&one.urgency))?;
+        let case = &self.cases[index];
+        let round = open_round(case);
+        let step = Step {
+            round,
+            case: index,
+            side: Pair::order(round)[0],
+        };
+        let rows = wanted_rows(case, doubt);
+        Some(StepRequest { step, rows })
+    }
+
+    fn input<'a>(&'a self, history: &'a History) -> CompareInput<'a> {
+        let kinds = (self.recipe.outputs.iter())
+            .map(|output| output.kind.unwrap_or(formats::kind_of(&output.format)));
+        CompareInput {
+            stage: &self.recipe.stage,
+            kind: kinds.min(),
+            cases: &self.cases,
+            policy: &self.policy,
+            history,
+            has_base: self.baseline != Baseline::NotWanted,
+            reruns: self.reruns(),
+        }
+    }
+
+    fn reruns(&self) -> Reruns {
+        let spent: f64 = (self.taken.iter())
+            .filter(|(step, _)| step.round > 0)
+            .map(|(_, (_, seconds))| seconds)
+            .sum();
+        match self.policy.rerun_time {
+            Some(limit) if spent >= limit.0.as_secs_f64() => Reruns::OutOfTime,
+            _ => Reruns::Possible,
+        }
+    }
+
+    fn survey(&mut self, history: &History) -> Survey {
+        let mut survey = (self.survey).unwrap_or_else(|| Survey::of(&self.input(history)));
+        survey.suite.confirmed = self.confirmed();
+        *self.survey.insert(survey)
+    }
+
+    fn confirmed(&self) -> Confirmed {
+        Confirmed {
+            slower: self.slower.len(),
+            faster: self.faster.len(),
+        }
+    }
+
+    fn note_confirmed(&mut self, lines: &[Line]) {
+        for line in lines {
+            let rows = match (line.finding, line.recheck) {
+                (Finding::Slower, Some(Recheck::Confirmed)) => &mut self.slower,
+                (Finding::Faster, Some(Recheck::Confirmed)) => &mut self.faster,
+                _ => continue,
+            };
+            rows.insert(line.id.clone());
+        }
+    }
+
+    /// Returns the head's values for a branch's history. A disturbed measurement is left out.
+    pub fn point_rows(&self) -> Vec<PointRow> {
+        let rows = self
+            .cases
+            .iter()
+            .filter_map(|case| case.head.as_ref())
+            .filter(|head| head.disturbed.is_none())
+            .flat_map(|head| &head.rows);
+
+        let mut points = Vec::new();
+        for row in rows.filter(|row| row.status == Status::Ok) {
+            for (index, metric) in row.metrics.iter().enumerate() {
+                let rules = self.policy.rules(&row.id, &metric.name);
+                let label = Label {
+                    id: row.id.clone(),
+                    metric: metric.name.clone(),
+                    unit: metric.unit.clone(),
+                    better: rules.better.unwrap_or(metric.better),
+                    secondary: !self.policy.judges(&row.id, index, metric),
+                };
+                points.push(PointRow {
+                    label,
+                    value: metric.value,
+                });
+            }
+        }
+
+        points
+    }
+}
+
+/// Returns the round of the pair that a case has begun, or would begin next.
+fn open_round(case: &CaseEvidence) -> u32 {
+    case.pairs.len() as u32 + 1
+}
+
+/// Returns the names to give a case's next pair as its filter, or none if it is to run whole.
+fn wanted_rows(case: &CaseEvidence, doubt: &Doubt) -> Vec<String> {
+    let mut names = case.head.iter().flat_map(Measurement::names_that_ran);
+    let wants_all = names.all(|name| doubt.rows.contains(name));
+    // A pull request may be the very one that teaches its command to obey the filter.
+    let sides_differ = (case.pairs.iter()).any(|pair| pair.base.filtered != pair.head.filtered);
+
+    if doubt.needs_whole_run || wants_all || sides_differ {
+        return Vec::new();
+    }
+    doubt.rows.iter().cloned().collect()
+}
+
+#[cfg(test)]
+mod tests;
