@@ -10,6 +10,7 @@ mod import;
 mod init;
 mod judge;
 mod local;
+mod machine;
 mod nightly;
 mod parse;
 mod passed;

@@ -1,4 +1,4 @@
-//! Describes the checkout at hand as a pull request, for `try`.
+//! Describes the checkout at hand as a pull request, for `try` and `calibrate`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -61,21 +61,87 @@ async fn pin(root: &Path, checkout: &Checkout, source: &Source) -> anyhow::Resul
     })
 }
 
-pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::Result<Facts> {
+/// The commits that are compared.
+pub struct Revisions {
+    branch: String,
+    head: Commit,
+    base_branch: String,
+    /// The harness is taken from this commit.
+    tip: Commit,
+    base: Commit,
+}
+
+impl Revisions {
+    /// Compares `head`, or else the working tree, with its merge base on the branch `base`. If
+    /// `exact` is true, it is compared with that branch's tip.
+    pub async fn of_a_change(
+        root: &Path,
+        base: Option<&str>,
+        head: Option<&str>,
+        exact: bool,
+    ) -> anyhow::Result<Self> {
+        let (base_branch, tip) = base_tip(root, base).await?;
+        let (branch, head_commit) = match head {
+            Some(name) => match commit(root, name).await {
+                Ok(commit) => (name.to_owned(), commit),
+                Err(_) => bail!("--head {name} names no commit in this checkout"),
+            },
+            None => (current_branch(root).await?, snapshot(root).await?),
+        };
+
+        let mut base = tip.clone();
+        if !exact {
+            let name = head.unwrap_or("HEAD");
+            let merge_base = Git::within(root)
+                .text(&["merge-base", tip.sha.as_str(), head_commit.sha.as_str()])
+                .await
+                .with_context(|| format!("{name} and {base_branch} share no commit"))?;
+            base = commit(root, &merge_base).await?;
+        }
+
+        Ok(Self {
+            branch,
+            head: head_commit,
+            base_branch,
+            tip,
+            base,
+        })
+    }
+
+    /// Compares the working tree with itself.
+    pub async fn unchanged(root: &Path) -> anyhow::Result<Self> {
+        let branch = current_branch(root).await?;
+        let head = snapshot(root)
+            .await
+            .context("the checkout needs a commit")?;
+        Ok(Self {
+            base_branch: branch.clone(),
+            branch,
+            tip: head.clone(),
+            base: head.clone(),
+            head,
+        })
+    }
+}
+
+async fn current_branch(root: &Path) -> anyhow::Result<String> {
+    Git::within(root).text(&["branch", "--show-current"]).await
+}
+
+/// The config is always the working tree's, so commits from before it can be measured too.
+pub async fn facts(root: &Path, revisions: Revisions, source: &Source) -> anyhow::Result<Facts> {
     let config_text = read_text(&root.join(config::PATH))?;
     let config =
         Config::parse(&config_text).map_err(|error| anyhow!(error.in_file(config::PATH)))?;
+    let Revisions {
+        branch,
+        head,
+        base_branch,
+        tip,
+        base,
+    } = revisions;
 
-    let git = || Git::within(root);
-    let (base_branch, tip) = base_tip(root, base).await?;
-    let merge_base = git()
-        .text(&["merge-base", tip.sha.as_str(), "HEAD"])
-        .await
-        .with_context(|| format!("HEAD and {base_branch} share no commit"))?;
-
-    let head = snapshot(root).await?;
-    let base = commit(root, &merge_base).await?;
-    let changed = git()
+    let changed = Git::within(root)
         .text(&[
             "diff",
             "--name-only",
@@ -124,7 +190,7 @@ pub async fn facts(root: &Path, base: Option<&str>, source: &Source) -> anyhow::
             lfs: config.lfs,
             checkouts,
         },
-        branch: git().text(&["branch", "--show-current"]).await?,
+        branch,
         base: Some(base),
         untouched: Facts::untouched_stages(&config, Some(&changed)),
         contents,
