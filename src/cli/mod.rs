@@ -2,6 +2,7 @@
 //! standard output, and logs and progress go to standard error.
 
 mod backtest;
+mod calibrate;
 mod check;
 mod compare;
 mod doctor;
@@ -52,6 +53,8 @@ enum Command {
     Runner(runner::Args),
     /// Run the stages on this checkout against its merge base, without GitHub
     Try(trial::Args),
+    /// Run this checkout against itself: how noisy is each row, and what would detect cost?
+    Calibrate(calibrate::Args),
     /// Write a first config, for a Cargo, pytest, Go, CMake or other project
     Init(init::Args),
     /// Validate a repository's config
@@ -125,6 +128,7 @@ pub fn main() -> ExitCode {
         Command::Runner(args) => block_on(runner::run(args)),
         Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Try(args) => block_on(trial::run(args)),
+        Command::Calibrate(args) => block_on(calibrate::run(args)),
         Command::Passed(args) => block_on(passed::run(args)),
         Command::Backtest(args) => block_on(backtest::run(args)),
         Command::Nightly(args) => block_on(nightly::run(args)),

@@ -4,6 +4,7 @@
 
 pub mod backtest;
 pub mod backup;
+pub mod calibration;
 pub mod check;
 pub mod comment;
 pub mod json;

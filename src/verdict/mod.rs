@@ -4,6 +4,7 @@
 //! numbers, and `session` turns what is still in doubt into the next measurement to take.
 
 pub mod backtest;
+pub mod calibration;
 mod case;
 mod comparison;
 mod history;
