@@ -228,3 +228,128 @@ fn init_starts_a_cmake_project() {
         &["napping"],
     );
 }
+
+/// Runs the config that `init` writes, on a head whose benchmark `slow` naps for longer. Each
+/// benchmark appends its name to the file `$SEEN` whenever it runs.
+fn reruns_only_the_slow_row(files: &[(&str, &str)], slow_row: &str) {
+    let mut world = project(&[files, &[("nap", "0.01")]].concat());
+    run(&world, "work", &["init"]);
+    let path = format!("work/{CONFIG}");
+    world.write(&path, world.read(&path) + COARSE);
+    world.write("work/nap", "0.5");
+    world
+        .env
+        .insert("SEEN", world.path("seen").display().to_string());
+
+    let (status, report, errors) = run(&world, "work", &["try", "--pass-env", "SEEN"]);
+    let is_red = |line: &str| line.contains("| 🔴") && line.contains(slow_row);
+    assert!(
+        status == 1 && report.lines().any(is_red),
+        "{report}{errors}"
+    );
+
+    // The first measurements of the two sides come before the four re-runs.
+    let seen = world.read("seen");
+    let mut names: Vec<&str> = seen.lines().collect();
+    names.dedup();
+    assert_eq!(
+        names,
+        ["slow", "other", "slow", "other", "slow"],
+        "{errors}"
+    );
+    assert!(
+        errors.contains("re-run 2") && !errors.contains("the filter did not"),
+        "{errors}"
+    );
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn the_go_starter_re_runs_only_the_sub_benchmark_in_doubt() {
+    let bench = r#"package k
+import ("os"; "strconv"; "testing"; "time")
+func nap(name string, seconds float64) func(*testing.B) {
+    return func(b *testing.B) {
+        seen, _ := os.OpenFile(os.Getenv("SEEN"), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o644)
+        seen.WriteString(name + "\n")
+        seen.Close()
+        time.Sleep(time.Duration(float64(b.N) * seconds * 1e9))
+    }
+}
+func BenchmarkNap(b *testing.B) {
+    text, _ := os.ReadFile("nap")
+    seconds, _ := strconv.ParseFloat(string(text), 64)
+    b.Run("size=(1)", nap("slow", seconds))
+    b.Run("size=(1)0", nap("other", 0.5))
+}
+"#;
+    let files = [
+        ("go.mod", "module example.com/k\n\ngo 1.19\n"),
+        ("k_test.go", bench),
+    ];
+    reruns_only_the_slow_row(&files, "BenchmarkNap/size=(1)`");
+}
+
+#[test]
+#[ignore = "needs pytest-benchmark"]
+fn the_pytest_starter_re_runs_only_the_test_in_doubt() {
+    let tests = r#"import os, time, pytest
+@pytest.mark.parametrize("name", ["slow", "other"], ids=["a b*", "a b"])
+def test_nap(benchmark, name):
+    with open(os.environ["SEEN"], "a") as seen:
+        print(name, file=seen)
+    seconds = float(open("nap").read()) if name == "slow" else 0.05
+    benchmark.pedantic(time.sleep, (seconds,), rounds=3)
+"#;
+    reruns_only_the_slow_row(&[("speed/test_k.py", tests)], "test_nap[a b*]");
+}
+
+#[test]
+#[ignore = "needs CMake, Google Benchmark and g++"]
+fn the_google_benchmark_starter_re_runs_only_the_benchmark_in_doubt() {
+    let lists = "cmake_minimum_required(VERSION 3.21)\nproject(k CXX)\n\
+        find_package(benchmark REQUIRED)\nadd_executable(speed s.cc)\n\
+        target_link_libraries(speed benchmark::benchmark)\n";
+    let source = r#"#include <benchmark/benchmark.h>
+#include <fstream>
+#include <unistd.h>
+template <class T> static void nap(benchmark::State& state) {
+    double seconds = 0.05;
+    if (state.range(0) == 8) std::ifstream("nap") >> seconds;
+    std::ofstream(getenv("SEEN"), std::ios::app) << (state.range(0) == 8 ? "slow\n" : "other\n");
+    for (auto _ : state) usleep(seconds * 1e6);
+}
+BENCHMARK_TEMPLATE(nap, int[2])->Arg(8)->Arg(80)->Iterations(2);
+BENCHMARK_MAIN();
+"#;
+    reruns_only_the_slow_row(
+        &[("CMakeLists.txt", lists), ("s.cc", source)],
+        "nap<int[2]>/8/",
+    );
+}
+
+/// NVBench needs a GPU, so a script that takes the same flags stands in for its program.
+#[test]
+#[ignore = "needs CMake"]
+fn the_nvbench_starter_names_only_the_benchmark_in_doubt() {
+    let lists = "cmake_minimum_required(VERSION 3.21)\nproject(k NONE)\n\
+        file(COPY speed DESTINATION . FILE_PERMISSIONS OWNER_READ OWNER_EXECUTE)\n\
+        if(FALSE)\nadd_executable(speed s.cu)\ntarget_link_libraries(speed nvbench::main)\nendif()\n";
+    let program = r#"#!/bin/sh
+case "$1 $2 $3" in
+  "--benchmark slow scan --json") names=slow; out=$4 ;;
+  "--json "*) names="slow other"; out=$2 ;;
+  *) exit 1 ;;
+esac
+echo 'Benchmark,Device,Device Name,Skipped,Samples,CPU Time (sec),GPU Time (sec)' > "$out"
+for name in $names; do
+  echo $name >> "$SEEN"
+  [ $name = slow ] && seconds=$(cat nap) || seconds=0.05
+  echo "$name scan,0,H100,No,10,$seconds,$seconds" >> "$out"
+done
+"#;
+    reruns_only_the_slow_row(
+        &[("CMakeLists.txt", lists), ("speed", program)],
+        "slow scan",
+    );
+}
