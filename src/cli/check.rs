@@ -57,7 +57,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
             )
         };
 
-        stage.testbeds.iter().map(cases).collect::<String>()
+        let mut lines: String = stage.testbeds.iter().map(cases).collect();
+        lines.extend(warning(stage).map(|warning| format!("    Warning: {warning}.\n")));
+        lines
     };
 
     let stages: String = config.stages.iter().map(stage).collect();
@@ -78,6 +80,20 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
         night.unwrap_or_default()
     ))?;
     Ok(ExitStatus::Success)
+}
+
+/// Says why a valid stage will not do what its config seems to ask for.
+fn warning(stage: &Stage) -> Option<&'static str> {
+    if !stage.recipe.gives_results() {
+        return None;
+    }
+
+    let has_detect = (stage.policy.layers.iter()).any(|layer| layer.detect.is_some());
+    match stage.policy.reruns {
+        0 if has_detect => Some("detect does nothing with reruns = 0"),
+        1 => Some("one pair confirms nothing, so with reruns = 1 no slowdown fails the check"),
+        _ => None,
+    }
 }
 
 /// Reads the rows of a stage's `baseline` file from a checkout.

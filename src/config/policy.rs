@@ -197,6 +197,9 @@ fn merge_layers<'a>(layers: impl Iterator<Item = &'a Tuning>) -> Rules {
             Tuning {
                 sigmas: Some(_), ..
             } => Rule::ZScore,
+            Tuning {
+                detect: Some(_), ..
+            } => Rule::Adaptive,
             _ => rules.rule,
         };
         rules.rule = layer.rule.unwrap_or(implied);

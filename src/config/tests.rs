@@ -156,6 +156,38 @@ fn overrides_beat_the_stage_which_beats_the_file() {
     );
 }
 
+#[test]
+fn detect_chooses_the_adaptive_rule_and_lowers_the_default_floor() {
+    let text = format!(
+        "[verdict]\nthreshold = '2%'\n[[verdict.override]]\nmatch = 'bert'\ndetect = '0,5 %'\n{STAGE}"
+    );
+    let policy = Config::parse(&text).unwrap().stages.remove(0).policy;
+    let rules = policy.rules(&RowId::named("bert"), "rate");
+    assert_eq!(
+        (rules.rule, rules.detect, rules.min_change),
+        (Rule::Adaptive, Some(0.005), 0.005)
+    );
+    assert_eq!(policy.general().detect, None);
+}
+
+#[test]
+fn a_detect_that_cannot_work_is_refused() {
+    for (keys, expected) in [
+        ("detect = 0.03", "not a percentage with its sign"),
+        ("detect = '0%'", "under the limit of 0.1%"),
+        ("detect = '3%'\nthreshold = '5%'", "only the rule adaptive"),
+        ("detect = '3%'\nrule = 'best'", "only the rule adaptive"),
+        ("detect = '3%'\nmin_change = '5%'", "min_change is 5%"),
+    ] {
+        let error = Config::parse(&format!("[verdict]\n{keys}\n{STAGE}")).unwrap_err();
+        let message = error.in_file("config");
+        assert!(
+            message.contains("detect") && message.contains(expected),
+            "{message}"
+        );
+    }
+}
+
 /// Statuses on GitHub carry this digest, so a release that changes it runs every open pull request
 /// again.
 #[test]
