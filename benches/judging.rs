@@ -1,41 +1,64 @@
-//! Measures how long the default rule takes for many rows, each with 50 runs of history. The time
-//! includes starting the binary and reading the JSON.
+//! Measures how long the server judges a pull request with many rows, each with 50 runs of history.
+//! The time is that of all rounds together, and includes reading the history from the store.
 
-use std::time::Instant;
+use crate::world::World;
 
-use serde_json::json;
+const HISTORY_RUNS: usize = 50;
+
+/// Prints `$rows` rows with 1 % of noise and an occasional spike, or those that are asked for if
+/// the file `OBEYS` exists. With the file `SLOWER`, ten rows take a tenth longer.
+const BENCHMARK: &str = r#"
+[ -e OBEYS ] && list=$BENCHWARDEN_ROWS
+awk -v rows="$rows" -v seed="$(wc -l < $T/trace)" -v list="$list" -v slower="$(ls | grep -c SLOWER)" '
+BEGIN {
+  srand(seed)
+  while (list != "" && (getline name < list) > 0) wanted[name]
+  print "name,value,unit"
+  for (row = 0; row < rows; row++) {
+    if (list != "" && !(("op" row) in wanted)) continue
+    value = 97 + 2 * (rand() + rand() + rand()) + (rand() < 0.01) * 20 * rand()
+    print "op" row "," value * (slower && row < 10 ? 1.1 : 1) ",ms"
+  }
+}' > rows.csv
+"#;
+
+fn pull_request(world: &World, what: &str, files: &[(&str, &str)]) {
+    let judging = || world.metric("judging_seconds_total");
+    let executions = || world.read("trace").lines().count();
+    let seconds_before = judging();
+    let executions_before = executions();
+
+    let pr = world.open(&what.replace([' ', ','], "-"), files);
+    world.settle();
+    println!(
+        "  {what}: {:.2} s, {} executions. {}",
+        judging() - seconds_before,
+        executions() - executions_before,
+        world.verdict(pr, "performance")
+    );
+}
 
 pub fn run() {
-    let world = crate::empty();
-    let mut random = fastrand::Rng::with_seed(1);
     for rows in [5_000, 50_000] {
-        let mut value = || 100.0 + random.f64() + random.f64();
-        let row = |row| {
-            let history: Vec<f64> = (0..50).map(|_| value()).collect();
-            json!({
-                "name": format!("row {row}"),
-                "better": "lower",
-                "history": history,
-                "head": [value()],
-                "reruns_left": 3,
-            })
-        };
-        let input = json!({"rows": (0..rows).map(row).collect::<Vec<_>>()});
-        world.write("rows", format!("{input}\n"));
+        let config = format!(
+            "[[stage]]\nname = 'perf'\nrun = 'sh job.sh rows.csv'\nformat = 'csv'\n\
+             env = {{ rows = {rows} }}"
+        );
+        let mut world = crate::empty();
+        world.seed(&config, &[("hook.sh", BENCHMARK)]);
+        world.serve(&[]);
+        for run in 0..HISTORY_RUNS {
+            world.push_branch("main", &format!("past{run}"), &[]);
+            world.settle();
+        }
 
-        let once = |_| {
-            let start = Instant::now();
-            let output = world
-                .command(&["judge"])
-                .stdin(std::fs::File::open(world.path("rows")).unwrap())
-                .output()
-                .unwrap();
-            let answer = String::from_utf8_lossy(&output.stdout);
-            assert_eq!(answer.matches("verdict").count(), rows);
-            start.elapsed().as_secs_f64()
-        };
+        println!("{rows} rows");
+        pull_request(&world, "unchanged, ignoring the filter", &[]);
+        pull_request(&world, "ten slower, ignoring the filter", &[("SLOWER", "")]);
 
-        let seconds = crate::median((0..5).map(once).collect());
-        println!("{rows} rows: {seconds:.3} s");
+        world.push_branch("main", "obeying", &[("OBEYS", "")]);
+        world.settle();
+        pull_request(&world, "unchanged, obeying the filter", &[]);
+        pull_request(&world, "ten slower, obeying the filter", &[("SLOWER", "")]);
     }
 }

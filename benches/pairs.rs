@@ -44,7 +44,7 @@ impl Count {
     }
 }
 
-/// Runs `try` once, counts what both rules say, and returns how many pairs were measured again.
+/// Runs `try` once, counts what both rules say, and returns how many re-runs it took.
 fn try_once(
     world: &World,
     seed: usize,
@@ -84,7 +84,7 @@ fn try_once(
     let mut compare = world.command(&["compare", "seen/base0", "seen/head0", "--threshold", "3%"]);
     percent.add(&compare.output().unwrap().stdout);
 
-    std::fs::read_dir(world.path("seen")).unwrap().count() / 2 - 1
+    std::fs::read_dir(world.path("seen")).unwrap().count() - 2
 }
 
 pub fn run() {
@@ -123,17 +123,17 @@ pub fn run() {
         );
 
         let mut counts = <[Count; 2]>::default();
-        let mut pairs = 0;
+        let mut reruns = 0;
         for run in 0..RUNS {
             // This makes another tree, so that the head is built anew.
             world.write("work/run", format!("{run} {loaded}"));
-            pairs += try_once(&world, run + wasted * RUNS, loaded, &mut counts);
+            reruns += try_once(&world, run + wasted * RUNS, loaded, &mut counts);
         }
 
         println!(
-            "{RUNS} runs with {wasted} % more work, {}: {:.1} pairs each",
+            "{RUNS} runs with {wasted} % more work, {}: {:.1} re-runs each",
             if loaded { "under load" } else { "quiet" },
-            pairs as f64 / RUNS as f64
+            reruns as f64 / RUNS as f64
         );
 
         for (rule, count) in ["adaptive", "percent"].iter().zip(counts) {

@@ -17,6 +17,7 @@ pub struct Metrics {
     /// Reconciliations and tasks that failed and will be tried again.
     pub failed_attempts: Counter,
     pub unreadable_records: Counter,
+    pub judging_seconds: Counter<f64, AtomicU64>,
     pub device_seconds: Family<Labels, Counter<f64, AtomicU64>>,
 }
 

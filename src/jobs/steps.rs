@@ -125,13 +125,18 @@ async fn ask(
     environment: &Environment,
     live: &mut Live,
 ) -> Result<Next> {
+    let started = state.clock().instant();
     if live.history.is_none() && live.session.missing().is_empty() {
         live.history = Some(learning::history(state, run, environment).await?);
     }
 
     let unread = History::default();
     let history = live.history.as_ref().unwrap_or(&unread);
-    Ok(tokio::task::block_in_place(|| live.session.next(history)))
+    let next = tokio::task::block_in_place(|| live.session.next(history));
+
+    let seconds = state.clock().elapsed(started).as_secs_f64();
+    state.metrics().judging_seconds.inc_by(seconds);
+    Ok(next)
 }
 
 async fn complete(

@@ -89,6 +89,11 @@ impl MetricsReport {
             "Device time on first measurements, on re-runs, and saved",
             own.device_seconds,
         );
+        registry.register(
+            "judging_seconds",
+            "Time spent on reading histories and on judging rows",
+            own.judging_seconds,
+        );
     }
 
     async fn register_queue(&self, registry: &mut Registry) -> Result<()> {
