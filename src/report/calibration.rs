@@ -40,7 +40,7 @@ fn row_table(calibration: &Calibration, table: Table) -> String {
         if price.is_met {
             format!("{:.1}", price.mean_reruns())
         } else {
-            "–".to_owned()
+            "-".to_owned()
         }
     };
     let cells = |row: &CalibratedRow| {

@@ -135,7 +135,7 @@ pub fn overall(overall: Overall) -> String {
 /// Sums up the rows that are too noisy, with what would help.
 pub fn too_noisy(rows: usize) -> String {
     format!(
-        "{} {TOO_NOISY}. A higher repeat, a quieter machine or the key detect would help.",
+        "{} {TOO_NOISY}. It helps to raise repeat, to pin the clocks, or to buy re-runs with the key detect.",
         text::count(rows, "row")
     )
 }

@@ -27,6 +27,7 @@ mod nightly;
 mod operations;
 mod planning;
 mod replicas;
+mod rerunning;
 mod running;
 mod serving;
 mod tools;

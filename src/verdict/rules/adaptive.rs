@@ -46,7 +46,7 @@ const PROVABLE: f64 = 5.8;
 const LEANING: f64 = 0.5;
 
 /// A slowdown is ruled out if the measurements are this many times likelier without it. For normal
-/// noise, that is wrong at most once in twenty times.
+/// noise, that is wrong at most once in 25 times.
 const RULED_OUT_ODDS: f64 = 5.0;
 /// `detect` looks after every run, so it needs higher odds for the same assurance.
 const DETECT_ODDS: f64 = 20.0;
