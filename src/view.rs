@@ -88,7 +88,10 @@ impl Views {
     /// those that wait after a fault.
     async fn notes(&self, pipeline: &Pipeline) -> Result<RunNotes> {
         let now = self.state.clock().now();
-        let (running, waiting): (Vec<_>, Vec<_>) = (self.state.jobs_of(pipeline).await?)
+        let (running, waiting): (Vec<_>, Vec<_>) = self
+            .state
+            .jobs_of(pipeline)
+            .await?
             .into_iter()
             .partition(|job| job.live_holder(now).is_some());
 

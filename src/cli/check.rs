@@ -88,7 +88,11 @@ fn warning(stage: &Stage) -> Option<&'static str> {
         return None;
     }
 
-    let has_detect = (stage.policy.layers.iter()).any(|layer| layer.detect.is_some());
+    let has_detect = stage
+        .policy
+        .layers
+        .iter()
+        .any(|layer| layer.detect.is_some());
     match stage.policy.reruns {
         0 if has_detect => Some("detect does nothing with reruns = 0"),
         1 => Some("one pair confirms nothing, so with reruns = 1 no slowdown fails the check"),

@@ -74,7 +74,9 @@ pub fn run() -> anyhow::Result<ExitStatus> {
 fn answer(rows: &[Row]) -> Answer<'_> {
     let policy = Policy::default();
     let histories: Vec<Vec<f64>> = rows.iter().map(Row::history).collect();
-    let (positions, mut replayed): (Vec<usize>, Vec<Replayed>) = (rows.iter().zip(&histories))
+    let (positions, mut replayed): (Vec<usize>, Vec<Replayed>) = rows
+        .iter()
+        .zip(&histories)
         .enumerate()
         .filter_map(|(at, (row, history))| Some((at, row.replayed(history, &policy)?)))
         .unzip();

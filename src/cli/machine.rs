@@ -161,7 +161,10 @@ impl<'a> Machine<'a> {
                 let id = run.id.clone();
                 let spec = &run.spec;
                 let mut ending = None;
-                if (self.args).chooses(&plan.pipeline, &spec.recipe.stage, spec.testbed.as_ref()) {
+                if self
+                    .args
+                    .chooses(&plan.pipeline, &spec.recipe.stage, spec.testbed.as_ref())
+                {
                     ending = run_stage(run).await?;
                 }
 

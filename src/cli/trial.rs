@@ -52,8 +52,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     };
     let pipeline = machine.play(&facts, run_stage).await?;
 
-    let chosen: Vec<Tried> = (pipeline.stage_runs.iter())
-        .filter(|own| (args.machine).chooses(&pipeline, &own.stage, own.testbed.as_ref()))
+    let chosen: Vec<Tried> = pipeline
+        .stage_runs
+        .iter()
+        .filter(|own| {
+            args.machine
+                .chooses(&pipeline, &own.stage, own.testbed.as_ref())
+        })
         .map(|stage_run| Tried::of(&pipeline, stage_run, &outcomes))
         .collect();
     ensure!(!chosen.is_empty(), "no stage runs on that testbed");

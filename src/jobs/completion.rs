@@ -237,7 +237,9 @@ fn measured(run: &Run, meta: &RunMeta) -> Option<LastMeasured> {
 /// lacks history. An untrusted job could make the noise whatever suits it, so it teaches nothing.
 fn lessons(run: &Run, evidence: &Evidence) -> Option<Lessons> {
     let session = &evidence.session;
-    let is_fresh = (session.own_steps()).any(|step| step.round == 0 && step.side == Side::Head);
+    let is_fresh = session
+        .own_steps()
+        .any(|step| step.round == 0 && step.side == Side::Head);
     if !is_fresh || !run.spec.trusted || !evidence.comparison.complete {
         return None;
     }
@@ -253,7 +255,8 @@ async fn corrections<'a>(
     evidence: &Evidence<'_>,
 ) -> Result<Vec<Correction<'a>>> {
     let session = &evidence.session;
-    let rerun: BTreeSet<(usize, Side)> = (session.own_steps())
+    let rerun: BTreeSet<(usize, Side)> = session
+        .own_steps()
         .filter(|step| step.round > 0)
         .map(|step| (step.case, step.side))
         .collect();

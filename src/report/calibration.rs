@@ -63,7 +63,9 @@ fn row_table(calibration: &Calibration, table: Table) -> String {
         cells
     };
 
-    let sizes: Vec<String> = (calibration.offers.iter())
+    let sizes: Vec<String> = calibration
+        .offers
+        .iter()
         .map(|offer| format!("detect {}", percent(offer.size)))
         .collect();
     let mut numeric = vec!["Noise", "Shows"];

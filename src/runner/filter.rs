@@ -86,7 +86,9 @@ mod tests {
         let all = [WANTED, OTHERS].concat();
 
         let regex = regex::Regex::new(&pattern).unwrap();
-        let matched: Vec<&str> = (all.iter().copied())
+        let matched: Vec<&str> = all
+            .iter()
+            .copied()
             .filter(|name| regex.is_match(name))
             .collect();
         assert_eq!(matched, WANTED);

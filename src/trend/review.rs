@@ -142,7 +142,9 @@ impl Evidence<'_> {
         } = self;
         let previous = values(self.previous.as_ref());
         let last_week = values(self.last_week.as_ref());
-        let analysed: HashMap<_, _> = (track.series.iter())
+        let analysed: HashMap<_, _> = track
+            .series
+            .iter()
             .map(|series| {
                 (
                     (&series.label.id, series.label.metric.as_str()),

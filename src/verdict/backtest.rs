@@ -144,7 +144,8 @@ struct Counts {
 impl Trial {
     /// Judges one pull request as it is, and then with each of its rows made worse in turn.
     fn play(&self, tapes: &[Tape], pull: &[Position], counts: &mut Counts) {
-        let mut rows: Vec<Replayed> = (pull.iter())
+        let mut rows: Vec<Replayed> = pull
+            .iter()
             .map(|&Position { row, at }| tapes[row].begin(at, 0.0, self))
             .collect();
         let suite = replay::suite(&rows);
@@ -155,7 +156,9 @@ impl Trial {
             })
         });
 
-        let alarms: Vec<&Position> = (pull.iter().zip(outputs))
+        let alarms: Vec<&Position> = pull
+            .iter()
+            .zip(outputs)
             .filter(|(_, output)| output.ruling == Ruling::Slower)
             .map(|(position, _)| position)
             .collect();
@@ -195,7 +198,9 @@ impl Counts {
             reruns: trial.budget != Budget::NONE,
             alarms: self.alarms,
             passing_alarms: self.passing_alarms,
-            found: (self.found).map(|found| found as f64 / self.planted.max(1) as f64),
+            found: self
+                .found
+                .map(|found| found as f64 / self.planted.max(1) as f64),
             extra_runs: self.reruns as f64 / self.judged.max(1) as f64,
         }
     }

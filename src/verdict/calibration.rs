@@ -65,7 +65,10 @@ pub struct Offer {
 
 impl Calibration {
     pub fn of(outcome: &Outcome, policy: &Policy) -> Self {
-        let mut rows: Vec<CalibratedRow> = (outcome.cases.iter().enumerate())
+        let mut rows: Vec<CalibratedRow> = outcome
+            .cases
+            .iter()
+            .enumerate()
             .flat_map(|(index, case)| measured_rows(index, case, policy))
             .collect();
         rows.sort_by(|a, b| b.noise.total_cmp(&a.noise));
@@ -79,7 +82,10 @@ impl Calibration {
         for row in &mut rows {
             let min_change = policy.rules(&row.id, &row.figures.metric).min_change;
             row.shows = simulator.shows(row.noise, min_change);
-            row.prices = (sizes.iter().map(|size| simulator.price(row.noise, *size))).collect();
+            row.prices = sizes
+                .iter()
+                .map(|size| simulator.price(row.noise, *size))
+                .collect();
         }
 
         let proposal = propose(&rows, &sizes, policy.general().min_change);
@@ -97,16 +103,21 @@ impl Calibration {
         let offer = |(at, size): (usize, &f64)| offer(&rows, &seconds, at, *size);
         Self {
             stage: outcome.stage_key(),
-            runs: (outcome.cases.iter().map(|case| case.all().count()).max()).unwrap_or(0),
+            runs: outcome
+                .cases
+                .iter()
+                .map(|case| case.all().count())
+                .max()
+                .unwrap_or(0),
             seconds: seconds.iter().sum(),
             offers: sizes.iter().enumerate().map(offer).collect(),
             proposal,
             is_adaptive: policy.general().rule == Rule::Adaptive,
-            troubles: (outcome
+            troubles: outcome
                 .cases
                 .iter()
-                .filter_map(|case| trouble(outcome, case)))
-            .collect(),
+                .filter_map(|case| trouble(outcome, case))
+                .collect(),
             rows,
         }
     }
@@ -182,7 +193,9 @@ fn offer(rows: &[CalibratedRow], seconds: &[f64], at: usize, size: f64) -> Offer
 
         // Rows of one noise share their trials, so each row starts at another one.
         for trial in 0..trials {
-            let reruns = (prices.iter().enumerate())
+            let reruns = prices
+                .iter()
+                .enumerate()
                 .map(|(row, price)| price.reruns[(trial + row) % trials]);
             let whole = reruns.clone().max().unwrap_or(0) as f64;
             // Under a filter, both halves of a pair always run.

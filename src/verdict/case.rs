@@ -461,7 +461,10 @@ impl<'a> CaseJudge<'a> {
         let is_unmeasured = self.stage.has_base
             && self.case.skipped.is_none()
             && self.index.side(Side::Base).all(|one| one.crash.is_some());
-        let lacks_baseline = (self.lines.iter()).any(|line| line.finding == Finding::NoBaseline);
+        let lacks_baseline = self
+            .lines
+            .iter()
+            .any(|line| line.finding == Finding::NoBaseline);
 
         CaseVerdict {
             complete: self.complete && !is_unmeasured && !lacks_baseline,

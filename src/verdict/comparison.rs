@@ -141,7 +141,9 @@ impl Line {
             diff.map_or(0.0, |diff| diff.ln_1p().abs())
         };
 
-        (other.blocks().cmp(&self.blocks()))
+        other
+            .blocks()
+            .cmp(&self.blocks())
             .then(self.noisy.cmp(&other.noisy))
             .then(self.finding.cmp(&other.finding))
             .then_with(|| size(other).total_cmp(&size(self)))

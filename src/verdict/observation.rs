@@ -110,7 +110,9 @@ impl<'a> CaseIndex<'a> {
             side,
             measurement,
             crash: measurement.crash(),
-            filter: (measurement.filtered).then(|| filters.insert_full(&measurement.asked).0),
+            filter: measurement
+                .filtered
+                .then(|| filters.insert_full(&measurement.asked).0),
             asked: measurement.asked.iter().map(String::as_str).collect(),
             rows: measurement.rows.iter().map(|row| (id(row), row)).collect(),
         };
@@ -120,7 +122,10 @@ impl<'a> CaseIndex<'a> {
     /// Returns a side's measurements. A base that never ran says nothing, and is left out.
     pub fn side(&self, side: Side) -> impl Iterator<Item = &Indexed<'a>> {
         let counts = move |one: &&Indexed| side == Side::Head || !one.never_ran();
-        (self.0.iter().filter(move |one| one.side == side)).filter(counts)
+        self.0
+            .iter()
+            .filter(move |one| one.side == side)
+            .filter(counts)
     }
 
     pub fn reruns(&self) -> impl Iterator<Item = &Indexed<'a>> {
@@ -129,7 +134,8 @@ impl<'a> CaseIndex<'a> {
 
     /// Returns the id of every row that a whole run has given, with the head's first.
     pub fn ids(&self) -> IndexSet<&'a RowId> {
-        (self.side(Side::Head).chain(self.side(Side::Base)))
+        self.side(Side::Head)
+            .chain(self.side(Side::Base))
             .filter(|one| one.filter.is_none())
             .flat_map(|one| one.rows.keys().copied())
             .collect()

@@ -32,7 +32,9 @@ impl Outcome {
     /// Returns the samples of the base and of the head for each line. They include the re-runs, and
     /// are in the line's unit.
     pub fn samples(&self, lines: &[Line]) -> Vec<[Vec<f64>; 2]> {
-        let positions: HashMap<_, _> = (lines.iter().enumerate())
+        let positions: HashMap<_, _> = lines
+            .iter()
+            .enumerate()
             .filter_map(|(at, line)| {
                 line.figures
                     .as_ref()

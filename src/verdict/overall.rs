@@ -26,7 +26,8 @@ pub fn of(lines: &[Line], history: &History) -> Option<Overall> {
         return None;
     }
 
-    let slowdowns: Vec<f64> = (rows.iter())
+    let slowdowns: Vec<f64> = rows
+        .iter()
         .filter_map(|(_, figures)| figures.slowdown())
         .collect();
     let margin =

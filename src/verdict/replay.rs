@@ -110,7 +110,9 @@ pub fn together(
 ) -> Vec<RuleOutput> {
     let mut suite = suite(rows);
     loop {
-        let outputs: Vec<RuleOutput> = (rows.iter_mut().enumerate())
+        let outputs: Vec<RuleOutput> = rows
+            .iter_mut()
+            .enumerate()
             .map(|(index, row)| judge(index, row, suite))
             .collect();
 

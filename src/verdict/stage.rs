@@ -65,7 +65,11 @@ impl Survey {
                 typical_noise: noise::typical(&differences),
                 confirmed: Confirmed::default(),
             },
-            kind: (kinds.first().copied().or(input.kind)).unwrap_or(Kind::Performance),
+            kind: kinds
+                .first()
+                .copied()
+                .or(input.kind)
+                .unwrap_or(Kind::Performance),
         }
     }
 }
@@ -96,7 +100,10 @@ pub fn compare_with(input: &CompareInput, survey: Survey) -> (Comparison, BTreeM
         let problems = case.head.iter().flat_map(|head| &head.problems);
         comparison.problems.extend(problems.take(room).cloned());
         if let Some(excerpt) = verdict.excerpt
-            && !(comparison.excerpts.iter()).any(|known| known.text == excerpt.text)
+            && !comparison
+                .excerpts
+                .iter()
+                .any(|known| known.text == excerpt.text)
         {
             comparison.excerpts.push(excerpt);
         }
@@ -130,7 +137,12 @@ pub fn judge_case(input: &CompareInput, survey: Survey, case: &CaseEvidence) -> 
 
 /// Returns why the stage fails as a whole, if it does.
 fn failure(input: &CompareInput) -> Option<String> {
-    let heads = || (input.cases.iter()).flat_map(|case| case.measurements(Side::Head));
+    let heads = || {
+        input
+            .cases
+            .iter()
+            .flat_map(|case| case.measurements(Side::Head))
+    };
     let stopped = heads()
         .filter_map(|head| head.failure.as_ref())
         .find(|failure| failure.before_the_case());

@@ -134,10 +134,13 @@ impl Evidence {
     /// A single spike fits a slowdown of exactly its own size. Such a narrow peak further out is
     /// not looked at here, since [`Self::chance`] gives it the little weight that it has.
     pub fn ruled_out(&self, odds: f64, harmless: f64) -> f64 {
-        let slowdowns = (self.sizes.iter())
+        let slowdowns = self
+            .sizes
+            .iter()
             .filter(|size| size.change > 0.0)
             .map(|size| (size.change, size.likelihood.iter().sum::<f64>()));
-        let without = (slowdowns.clone())
+        let without = slowdowns
+            .clone()
             .take_while(|(change, _)| *change < harmless)
             .fold(self.unchanged, |best, (_, likelihood)| best.max(likelihood));
         let limit = without / odds;

@@ -318,7 +318,10 @@ fn values_under_a_filter_are_held_only_against_the_base_under_the_same_filter() 
     let history = Machine::new(0.002).runs(49, 100.0);
     let ruling = |values: &[(f64, usize)]| {
         let sides = [Side::Base, Side::Head, Side::Head, Side::Base];
-        let reruns: Vec<Rerun> = (values.iter().zip(sides).zip([1, 1, 2, 2]))
+        let reruns: Vec<Rerun> = values
+            .iter()
+            .zip(sides)
+            .zip([1, 1, 2, 2])
             .map(|((&(value, filter), side), round)| Rerun {
                 round,
                 side,

@@ -97,7 +97,11 @@ impl<'a> MetricJudge<'a> {
     /// The level is the baseline, or the outer third of recent runs where that is further out. So a
     /// lucky baseline raises no alarm, and neither does one that has just stepped up.
     fn is_past(&self, cost: f64, direction: f64, margin: f64) -> bool {
-        let recent: Vec<f64> = (self.past.iter().rev().take(LEVEL_RUNS))
+        let recent: Vec<f64> = self
+            .past
+            .iter()
+            .rev()
+            .take(LEVEL_RUNS)
             .map(|cost| direction * cost)
             .collect();
         let level = if self.noise.is_some() {
@@ -129,7 +133,9 @@ impl<'a> MetricJudge<'a> {
         let shown = input.cost(output.new) - input.cost(output.old);
         if self.noise.is_some() && shown.abs() > hidden && input.counts(shown) {
             output.note = Some("the baseline is unlike the runs before it".to_owned());
-            output.ruled_out = (output.ruled_out).map(|size| size.max(input.size(shown.max(0.0))));
+            output.ruled_out = output
+                .ruled_out
+                .map(|size| size.max(input.size(shown.max(0.0))));
         }
         output
     }

@@ -135,7 +135,10 @@ impl Session {
 
     /// Returns the steps that this run has measured itself.
     pub fn own_steps(&self) -> impl Iterator<Item = Step> {
-        let own = (self.taken.iter()).filter(|(_, (origin, _))| *origin == Origin::ThisRun);
+        let own = self
+            .taken
+            .iter()
+            .filter(|(_, (origin, _))| *origin == Origin::ThisRun);
         own.map(|(step, _)| *step)
     }
 
@@ -254,7 +257,8 @@ impl Session {
         }
 
         if self.reruns() == Reruns::OutOfTime {
-            (self.doubts).retain(|index, _| self.cases[*index].half.is_some());
+            self.doubts
+                .retain(|index, _| self.cases[*index].half.is_some());
         }
     }
 
@@ -262,7 +266,10 @@ impl Session {
     /// together. Then the largest slowdown is followed up, in case the time does not last for all.
     fn next_rerun(&self) -> Option<StepRequest> {
         // A filtered half says nothing until the other side has run under the same filter.
-        let mut halves = (self.cases.iter().enumerate())
+        let mut halves = self
+            .cases
+            .iter()
+            .enumerate()
             .filter_map(|(index, case)| Some((index, case.half.as_ref()?)));
         let unfinished = halves
             .find(|(index, half)| half.measurement.filtered || self.doubts.contains_key(index));
@@ -276,7 +283,9 @@ impl Session {
             return Some(StepRequest { step, rows });
         }
 
-        let (&index, doubt) = (self.doubts.iter())
+        let (&index, doubt) = self
+            .doubts
+            .iter()
             .min_by(|(_, one), (_, other)| other.urgency.total_cmp(&one.urgency))?;
         let case = &self.cases[index];
         let round = open_round(case);
@@ -290,7 +299,10 @@ impl Session {
     }
 
     fn input<'a>(&'a self, history: &'a History) -> CompareInput<'a> {
-        let kinds = (self.recipe.outputs.iter())
+        let kinds = self
+            .recipe
+            .outputs
+            .iter()
             .map(|output| output.kind.unwrap_or(formats::kind_of(&output.format)));
         CompareInput {
             stage: &self.recipe.stage,
@@ -304,7 +316,9 @@ impl Session {
     }
 
     fn reruns(&self) -> Reruns {
-        let spent: f64 = (self.taken.iter())
+        let spent: f64 = self
+            .taken
+            .iter()
             .filter(|(step, _)| step.round > 0)
             .map(|(_, (_, seconds))| seconds)
             .sum();
@@ -315,7 +329,9 @@ impl Session {
     }
 
     fn survey(&mut self, history: &History) -> Survey {
-        let mut survey = (self.survey).unwrap_or_else(|| Survey::of(&self.input(history)));
+        let mut survey = self
+            .survey
+            .unwrap_or_else(|| Survey::of(&self.input(history)));
         survey.suite.confirmed = self.confirmed();
         *self.survey.insert(survey)
     }
@@ -379,7 +395,10 @@ fn wanted_rows(case: &CaseEvidence, doubt: &Doubt) -> Vec<String> {
     let mut names = case.head.iter().flat_map(Measurement::names_that_ran);
     let wants_all = names.all(|name| doubt.rows.contains(name));
     // A pull request may be the very one that teaches its command to obey the filter.
-    let sides_differ = (case.pairs.iter()).any(|pair| pair.base.filtered != pair.head.filtered);
+    let sides_differ = case
+        .pairs
+        .iter()
+        .any(|pair| pair.base.filtered != pair.head.filtered);
 
     if doubt.needs_whole_run || wants_all || sides_differ {
         return Vec::new();
