@@ -12,6 +12,9 @@ use crate::report::comment::Report;
 use crate::report::{Section, Standing, json as to_json, markdown, status};
 use crate::verdict::Outcome;
 
+const AGAINST_ITSELF: &str = "The head is its own merge base, so it was compared with itself. \
+    With --exact it is compared with the base.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The branch that the change is for [default: origin's default branch, main or master]
@@ -127,7 +130,10 @@ fn report<'a>(args: &Args, outcomes: &'a [Outcome]) -> Report<'a> {
         }
     };
 
+    let is_itself = |outcome: &Outcome| outcome.base.as_ref() == Some(&outcome.head);
+    let needs_exact = args.head.is_some() && !args.exact && outcomes.iter().any(is_itself);
     Report {
+        caveat: needs_exact.then_some(AGAINST_ITSELF),
         sections: outcomes
             .iter()
             .filter(|outcome| outcome.gives_results)

@@ -3,7 +3,7 @@
 use super::{Table, markdown, words};
 use crate::config::{Policy, Rule};
 use crate::model::text;
-use crate::verdict::backtest::{Backtest, PLANTED, RowScore, RuleScore};
+use crate::verdict::backtest::{Backtest, PLANTED, RowScore, RuleScore, WARM_UP};
 
 pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> String {
     let percent = |fraction: f64| format!("{:.1}%", fraction * 100.0);
@@ -68,7 +68,8 @@ pub fn render(title: &str, result: &Backtest, policy: &Policy, table: Table) -> 
 
     format!(
         "{}: {} of {}, each judged against the run before it\n\n{}\n\n\
-         The runs that follow stand in for re-runs of both sides. \
+         The first {WARM_UP} runs only serve as history. \
+         The runs that follow one stand in for re-runs of both sides. \
          \"Finds\" is the share of planted slowdowns that were called slower.\n\n\
          By the adaptive rule, noisiest first:\n\n{}\n\n",
         markdown::code_within(title, 300),

@@ -27,7 +27,8 @@ pub fn render(calibration: &Calibration, table: Table) -> String {
          changes nothing. A dash means that the budget is too small.\n\n\
          For the whole stage, those re-runs take:\n\n{}\n\n\
          These figures are simulated from the measured noise, for a branch that has a history. To \
-         buy the sensitivity that most rows can afford, put this at the end of the stage:\n\n\
+         buy the sensitivity that most rows can afford, put this at the end of the stage, or \
+         merge it into the [stage.verdict] that is there:\n\n\
          ```toml\n{}```\n\n",
         row_table(calibration, table).trim_end(),
         offer_table(calibration, table).trim_end(),
@@ -102,6 +103,9 @@ fn settings(calibration: &Calibration) -> String {
     let mut toml = "[stage.verdict]\n".to_owned();
     if !calibration.is_adaptive {
         toml += "rule = \"adaptive\"\n";
+    }
+    if let Some(reruns) = calibration.reruns {
+        toml += &format!("reruns = {reruns}\n");
     }
     toml += &format!("detect = \"{}\"\n", percent(calibration.proposal));
 

@@ -363,7 +363,8 @@ impl Report<'_> {
         Some(format!(
             "Re-runs of {} spent about {} on rows that were not in doubt. To save that, have the \
              command run only the benchmarks that match `$BENCHWARDEN_FILTER`, or that the file \
-             `$BENCHWARDEN_ROWS` lists, whenever these are set.",
+             `$BENCHWARDEN_ROWS` lists, whenever these are set. If it does so already, its filter \
+             knows the benchmarks by other names than the report does.",
             stages.join(" and "),
             text::duration(seconds)
         ))

@@ -50,19 +50,16 @@ pub fn line_finding(line: &Line) -> &'static str {
 pub fn counts(tally: &Tally) -> String {
     let mut counts = Vec::new();
     for (&found, &count) in &tally.findings {
-        match found {
-            Finding::Slower => {
-                counts.extend([(count - tally.grew, finding(found)), (tally.grew, GREW)]);
-            }
-            Finding::Faster => {
-                counts.extend([
-                    (count - tally.shrank, finding(found)),
-                    (tally.shrank, SHRANK),
-                ]);
-            }
-            Finding::Inconclusive => counts.push((count - tally.noisy, finding(found))),
-            _ => counts.push((count, finding(found))),
-        }
+        let (apart, words) = match found {
+            Finding::Slower => (tally.grew, Some(GREW)),
+            Finding::Faster => (tally.shrank, Some(SHRANK)),
+            // Noisy rows are counted last.
+            Finding::Inconclusive => (tally.noisy, None),
+            _ => (0, None),
+        };
+        // A tally that was read back from an edited comment need not add up.
+        counts.push((count.saturating_sub(apart), finding(found)));
+        counts.extend(words.map(|words| (apart, words)));
     }
     counts.push((tally.noisy, TOO_NOISY));
 

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::Figures;
 use super::Outcome;
-use super::rules::noise;
+use super::rules::{MIN_PAIRS, noise};
 use super::sensitivity::{Price, Simulator};
 use super::values::figures;
 use crate::config::{Policy, Rule};
@@ -34,6 +34,8 @@ pub struct Calibration {
     pub offers: Vec<Offer>,
     /// This is the size that is proposed for `detect`.
     pub proposal: f64,
+    /// This is the budget that the figures assume, if the stage's own could confirm nothing.
+    pub reruns: Option<u32>,
     /// This is false if the stage has another rule than the one that takes `detect`.
     pub is_adaptive: bool,
     /// These cases crashed, or ran on a disturbed device, so some of their runs do not count.
@@ -65,6 +67,13 @@ pub struct Offer {
 
 impl Calibration {
     pub fn of(outcome: &Outcome, policy: &Policy) -> Self {
+        let needs_reruns = (policy.reruns as usize) < MIN_PAIRS;
+        let reruns = needs_reruns.then_some(Policy::default().reruns);
+        let policy = &Policy {
+            reruns: reruns.unwrap_or(policy.reruns),
+            ..policy.clone()
+        };
+
         let mut rows: Vec<CalibratedRow> = outcome
             .cases
             .iter()
@@ -75,6 +84,10 @@ impl Calibration {
 
         let mut sizes = Vec::from(SIZES);
         sizes.extend(policy.general().detect);
+        let min_change = policy.general().min_change;
+        sizes
+            .iter_mut()
+            .for_each(|size| *size = size.max(min_change));
         sizes.sort_by(f64::total_cmp);
         sizes.dedup();
 
@@ -88,7 +101,7 @@ impl Calibration {
                 .collect();
         }
 
-        let proposal = propose(&rows, &sizes, policy.general().min_change);
+        let proposal = propose(&rows, &sizes);
         for row in &mut rows {
             let larger = sizes
                 .iter()
@@ -112,6 +125,7 @@ impl Calibration {
             seconds: seconds.iter().sum(),
             offers: sizes.iter().enumerate().map(offer).collect(),
             proposal,
+            reruns,
             is_adaptive: policy.general().rule == Rule::Adaptive,
             troubles: outcome
                 .cases
@@ -162,14 +176,14 @@ fn is_affordable(price: &Price) -> bool {
     price.is_met && price.mean_reruns() <= AFFORDABLE_RERUNS
 }
 
-/// Returns the smallest size that counts and that most rows can afford, or else the largest.
-fn propose(rows: &[CalibratedRow], sizes: &[f64], min_change: f64) -> f64 {
+/// Returns the smallest size that most rows can afford, or else the largest.
+fn propose(rows: &[CalibratedRow], sizes: &[f64]) -> f64 {
     let suits_most = |at: usize| {
         let affording = rows.iter().filter(|row| is_affordable(&row.prices[at]));
         affording.count() as f64 >= MOST * rows.len() as f64
     };
-    let at = (0..sizes.len()).find(|at| sizes[*at] >= min_change && suits_most(*at));
-    sizes[at.unwrap_or(sizes.len() - 1)].max(min_change)
+    let at = (0..sizes.len()).find(|at| suits_most(*at));
+    sizes[at.unwrap_or(sizes.len() - 1)]
 }
 
 /// Prices the size at position `at`. A row's own time is not known, so a case's rows are taken to

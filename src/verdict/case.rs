@@ -379,7 +379,7 @@ impl<'a> CaseJudge<'a> {
         let Judged { line, state } = measured.judge(line);
         match state {
             State::Settled => {}
-            State::InDoubt => self.doubt_a_value(&line, rules.rule),
+            State::InDoubt { needs_whole_run } => self.doubt_a_value(&line, needs_whole_run),
             State::Unconfirmable => self.complete = false,
         }
         line
@@ -392,11 +392,10 @@ impl<'a> CaseJudge<'a> {
         doubt.urgency = f64::INFINITY;
     }
 
-    fn doubt_a_value(&mut self, line: &Line, rule: Rule) {
+    fn doubt_a_value(&mut self, line: &Line, needs_whole_run: bool) {
         let doubt = self.doubt.get_or_insert_default();
         doubt.rows.insert(line.id.name.clone());
-        // These two rules hold a value against the history, which is of whole runs.
-        doubt.needs_whole_run |= matches!(rule, Rule::Best | Rule::ZScore);
+        doubt.needs_whole_run |= needs_whole_run;
 
         let slowdown = line.figures.as_ref().and_then(Figures::slowdown);
         doubt.urgency = doubt.urgency.max(slowdown.unwrap_or(0.0));

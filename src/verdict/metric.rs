@@ -4,8 +4,13 @@ use super::observation::{CaseIndex, Observation};
 use super::rules::{self, Budget, MIN_PAIRS, Rerun, RuleInput, RuleOutput, Ruling, Sides, Suite};
 use super::values::{figures, spread};
 use super::{Figures, Finding, History, Line, Recheck};
-use crate::config::Rules;
+use crate::config::{Rule, Rules};
 use crate::model::{Metric, Side, Status};
+
+/// A first value that costs more than this many times the baseline is not cleared by filtered re-runs.
+const HUGE_SLOWDOWN: f64 = 1.5;
+/// A row's note says that it ran under a filter if that moves the base's value by this fraction.
+const NOTABLE_SHIFT: f64 = 0.05;
 
 /// A metric whose values are all above zero, so that a rule can judge it.
 pub struct Measured<'a> {
@@ -31,7 +36,9 @@ pub struct Judged {
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Settled,
-    InDoubt,
+    InDoubt {
+        needs_whole_run: bool,
+    },
     /// The metric is in doubt, but the re-runs of one side give no value for it.
     Unconfirmable,
 }
@@ -54,7 +61,7 @@ impl Measured<'_> {
             .filter_map(spread)
             .reduce(f64::max);
 
-        let output = rules::judge(&RuleInput {
+        let input = RuleInput {
             rules: self.rules,
             better: self.metric.better,
             history: &self.history.values(id, self.metric, self.baseline),
@@ -70,10 +77,11 @@ impl Measured<'_> {
                 ..self.budget
             },
             suite: self.suite,
-        });
+        };
+        let (output, needs_whole_run) = rule_on(&input);
 
         let state = match (output.ruling, &failure) {
-            (Ruling::Rerun, None) => State::InDoubt,
+            (Ruling::Rerun, None) => State::InDoubt { needs_whole_run },
             (Ruling::Rerun, Some(_)) => State::Unconfirmable,
             _ => State::Settled,
         };
@@ -161,6 +169,43 @@ impl Measured<'_> {
             ..line
         }
     }
+}
+
+/// Applies the rule, and also returns whether further re-runs must be whole.
+///
+/// A row may be slower only after the rows before it, as when one of those leaks memory. Filtered
+/// re-runs cannot show that, so where they would clear a huge slowdown, the whole runs decide.
+fn rule_on(input: &RuleInput) -> (RuleOutput, bool) {
+    let mut output = rules::judge(input);
+    if input.reruns.iter().all(|rerun| rerun.filter.is_none()) {
+        // These two rules hold a value against the history, which is of whole runs.
+        return (
+            output,
+            matches!(input.rules.rule, Rule::Best | Rule::ZScore),
+        );
+    }
+
+    let is_huge = (input.first / input.baseline).powf(input.better.sign()) > HUGE_SLOWDOWN;
+    let has_whole_runs = input
+        .reruns
+        .last()
+        .is_some_and(|last| last.filter.is_none());
+    let is_cleared = !matches!(output.ruling, Ruling::Slower | Ruling::Rerun);
+    if is_huge && (is_cleared || has_whole_runs) {
+        let mut whole = input.reruns.to_vec();
+        whole.retain(|rerun| rerun.filter.is_none());
+        let output = rules::judge(&RuleInput {
+            reruns: &whole,
+            ..*input
+        });
+        return (output, true);
+    }
+
+    if (output.old / input.baseline - 1.0).abs() > NOTABLE_SHIFT {
+        let note = "measured without the other rows".to_owned();
+        output.note.get_or_insert(note);
+    }
+    (output, false)
 }
 
 fn guess_note(metric: &Metric) -> String {

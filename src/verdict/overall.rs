@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 
 use super::rules::noise;
-use super::{Figures, History, Line, Overall};
+use super::{Figures, Finding, History, Line, Overall};
 use crate::model::{Kind, Metric, stats};
 
 /// The margin covers this share of what noise does to the mean.
@@ -30,8 +30,7 @@ pub fn of(lines: &[Line], history: &History) -> Option<Overall> {
         .iter()
         .filter_map(|(_, figures)| figures.slowdown())
         .collect();
-    let margin =
-        margin_from_history(&rows, history).unwrap_or_else(|| margin_from_rows(&rows, &slowdowns));
+    let margin = margin_from_history(&rows, history).unwrap_or_else(|| margin_from_rows(&rows));
 
     Some(Overall {
         rows: rows.len(),
@@ -68,17 +67,29 @@ fn margin_from_history(rows: &[(&Line, &Figures)], history: &History) -> Option<
     (steps.len() >= noise::KNOWN_STEPS).then(|| stats::quantile(&steps, COVERAGE))
 }
 
-/// Returns a cautious margin for a stage without history, by taking its rows to move together. Only
-/// where nothing tells of their noise does all their scatter count as noise.
-fn margin_from_rows(rows: &[(&Line, &Figures)], slowdowns: &[f64]) -> f64 {
+/// Returns a cautious margin for a stage without history, by taking its rows to move together.
+///
+/// The noise comes from how the rows that have not changed scatter. If those are few, it comes from
+/// the rows whose noise is known.
+fn margin_from_rows(rows: &[(&Line, &Figures)]) -> f64 {
+    let unchanged: Vec<f64> = rows
+        .iter()
+        .filter(|(line, _)| !matches!(line.finding, Finding::Slower | Finding::Faster))
+        .filter_map(|(_, figures)| figures.slowdown())
+        .collect();
     let noises: Vec<f64> = rows
         .iter()
         .filter_map(|(_, figures)| figures.noise)
         .collect();
-    let step = match noise::typical(slowdowns) {
-        Some(typical) => SQRT_2 * typical,
-        None if noises.is_empty() => stats::deviation(slowdowns),
-        None => SQRT_2 * stats::mean(&noises),
+
+    let noise = match noise::typical(&unchanged) {
+        Some(typical) => typical,
+        None if !noises.is_empty() => stats::mean(&noises),
+        None if !unchanged.is_empty() => {
+            let steps: Vec<f64> = unchanged.iter().map(|slowdown| slowdown.abs()).collect();
+            stats::noise_of_steps(&steps)
+        }
+        None => noise::USUAL_NOISE,
     };
-    DEVIATIONS * step
+    DEVIATIONS * SQRT_2 * noise
 }

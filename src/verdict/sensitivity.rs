@@ -46,15 +46,13 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// Makes a simulator for a stage of this many rows, whose history is full.
+    /// Makes a simulator for a stage of this many rows, whose history is full. The policy must allow
+    /// re-runs.
     pub fn new(rows: usize, policy: &Policy) -> Self {
-        let budget = match policy.reruns {
-            0 => Budget::NONE,
-            pairs => Budget {
-                sides: Sides::Both,
-                pairs,
-                is_spent: false,
-            },
+        let budget = Budget {
+            sides: Sides::Both,
+            pairs: policy.reruns,
+            is_spent: false,
         };
 
         Self {
@@ -115,7 +113,7 @@ impl Simulator {
             .filter(|ruling| **ruling == Ruling::Unchanged);
         let price = Price {
             reruns,
-            is_met: self.budget != Budget::NONE && met.count() >= MIN_FOUND,
+            is_met: met.count() >= MIN_FOUND,
         };
         self.prices.entry(key).or_insert(price).clone()
     }

@@ -173,6 +173,7 @@ fn the_geometric_mean_takes_rates_and_times_alike_and_leaves_out_sizes() {
         .unwrap();
     assert_eq!(overall.rows, 3);
     assert!((overall.change - 1.0).abs() < 1e-9, "{overall:?}");
+    assert!(overall.margin < 0.01, "a change is no noise: {overall:?}");
 }
 
 #[test]

@@ -207,7 +207,9 @@ fn a_status_shows_how_far_a_long_job_has_come() {
         ("base17", "Re-running 3 rows in doubt: 0 re-runs done"),
     ] {
         world.wait(words, || {
-            world.status(pr, "perf") == format!("pending: {words}")
+            let mut statuses =
+                world.statuses_with_progress(&world.pull(pr).head, "benchwarden/perf");
+            statuses.pop() == Some(format!("pending: {words}"))
         });
         world.write(step, "");
     }

@@ -190,6 +190,9 @@ fn try_compares_any_two_commits_and_prints_json() {
         100.0
     );
 
+    let report = run(&world, "work", &["try", "--base", &new, "--head", &old]).1;
+    assert!(report.contains("With --exact"), "{report}");
+
     let (status, _, errors) = run(&world, "work", &["try", "--head", "v9"]);
     assert!(
         status == 2 && errors.contains("--head v9 names no commit"),

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::evidence::{Evidence, Prior};
 use super::forecast::{self, RECENT_RUNS, Series};
-use super::noise::NoisePrior;
+use super::noise::{KNOWN_STEPS, NoisePrior};
 use super::{MIN_PAIRS, RuleInput, RuleOutput, Ruling};
 use crate::model::{Side, stats};
 
@@ -227,11 +227,19 @@ impl<'a> MetricJudge<'a> {
         // A row never claims to have ruled out the slowdown that it shows.
         let ruled_out = hidden(RULED_OUT_ODDS).max(input.size(shown.max(0.0)));
 
-        if let Some(detect) = input.rules.detect
-            && hidden(DETECT_ODDS).max(ruled_out) > detect
-        {
+        // While the noise is not known, one lucky value meets no `detect`, and one odd value is no
+        // reason to call the row noisy.
+        let is_unexplored = !self.noise.is_known && input.pairs().len() < MIN_PAIRS;
+        let could_hide_much = output.suspected && ruled_out > input.obvious_change();
+        let needs_noise = input.rules.detect.is_some() || could_hide_much;
+        if is_unexplored && needs_noise && !input.budget.is_spent {
+            return output.ruled(Ruling::Rerun);
+        }
+
+        if let Some(detect) = input.rules.detect {
             let could_be_met = self.could_detect(detect);
-            if could_be_met && !input.budget.is_spent {
+            let is_met = hidden(DETECT_ODDS).max(ruled_out) <= detect;
+            if !is_met && could_be_met && !input.budget.is_spent {
                 return output.ruled(Ruling::Rerun);
             }
             if ruled_out > detect && could_be_met {
@@ -244,13 +252,6 @@ impl<'a> MetricJudge<'a> {
                     ..output.within(ruled_out, input)
                 };
             }
-        }
-
-        // One odd value is no reason to call a row noisy whose noise is not known.
-        let is_unexplored = !self.noise.is_known && input.pairs().len() < MIN_PAIRS;
-        let could_hide_much = output.suspected && ruled_out > input.obvious_change();
-        if is_unexplored && could_hide_much && !input.budget.is_spent {
-            return output.ruled(Ruling::Rerun);
         }
 
         if shown > 0.0 && input.counts(shown) && self.chance(evidence, 1.0) > LEANING {
@@ -275,7 +276,7 @@ impl<'a> MetricJudge<'a> {
     /// Returns the noise if enough runs have shown it. The re-runs show today's, so they come first.
     fn measured_noise(&self) -> Option<f64> {
         let steps = self.input.rerun_steps();
-        if steps.len() >= super::noise::KNOWN_STEPS {
+        if steps.len() >= KNOWN_STEPS {
             return Some(stats::noise_of_steps(&steps));
         }
         self.noise.is_known.then_some(self.noise.likeliest)

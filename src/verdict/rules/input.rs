@@ -1,5 +1,7 @@
 //! Describes all that a rule may know of one metric.
 
+use std::f64::consts::SQRT_2;
+
 use crate::config::Rules;
 use crate::model::{Better, Side, stats};
 
@@ -174,7 +176,8 @@ impl<'a> RuleInput<'a> {
             .collect()
     }
 
-    /// Returns the steps between each side's consecutive re-runs under one filter.
+    /// Returns the steps between each side's consecutive re-runs under one filter. Where every pair
+    /// had another filter, the pairs' differences give the steps instead.
     pub(super) fn rerun_steps(&self) -> Vec<f64> {
         let mut steps = Vec::new();
         for side in [Side::Base, Side::Head] {
@@ -184,6 +187,13 @@ impl<'a> RuleInput<'a> {
                 steps.extend(stats::steps(&costs));
             }
         }
-        steps
+        if !steps.is_empty() {
+            return steps;
+        }
+
+        // A difference of two values has √2 times the noise of one.
+        let difference = |(base, head): (f64, f64)| (self.cost(head) - self.cost(base)) / SQRT_2;
+        let differences: Vec<f64> = self.pairs().into_iter().map(difference).collect();
+        stats::steps(&differences).collect()
     }
 }

@@ -12,7 +12,7 @@ const RECENT_STEPS: usize = 12;
 /// With fewer rows than this, the scatter of a stage's rows may well be the change itself.
 const MIN_PEERS: usize = 5;
 /// This is the noise that is assumed of a row of which nothing is known.
-const USUAL_NOISE: f64 = 0.015;
+pub const USUAL_NOISE: f64 = 0.015;
 /// A noise that was learnt earlier is today's only to within this standard deviation of its
 /// logarithm, which is about a factor of two.
 const LEARNT_DOUBT: f64 = 0.75;
@@ -53,8 +53,11 @@ impl NoisePrior {
         };
         let seen = stats::noise_of_steps(&steps).max(least);
         let own = steps.len() as f64 / (steps.len() + 2) as f64;
+        let guess = guess.max(least).powf(1.0 - own) * seen.powf(own);
+
+        // A noisy row among quiet ones shows that in its re-runs.
         Self {
-            likeliest: guess.max(least).powf(1.0 - own) * seen.powf(own),
+            likeliest: guess.max(stats::noise_of_steps(&input.rerun_steps())),
             doubt: GUESSED_DOUBT * (1.0 - own) + LEARNT_DOUBT * own,
             is_known: false,
         }

@@ -18,6 +18,7 @@ struct Machine {
     rules: Rules,
     budget: Budget,
     rows: usize,
+    typical_noise: Option<f64>,
 }
 
 impl Machine {
@@ -28,6 +29,7 @@ impl Machine {
             rules: Policy::default().general(),
             budget: BUDGET,
             rows: 10,
+            typical_noise: None,
         }
     }
 
@@ -57,6 +59,7 @@ impl Machine {
         };
         let suite = Suite {
             rows: self.rows,
+            typical_noise: self.typical_noise,
             ..Suite::default()
         };
         let output = row.settle(suite, |taken, side| Some(self.measure(level(taken, side))));
@@ -113,6 +116,16 @@ fn with_and_without_history_a_change_is_found_and_no_change_is_cheap() {
         let (found, reruns) = machine.share(history_runs, 110.0, Ruling::Slower);
         assert!(found >= 92 && reruns < 8.0, "{found} in {reruns}");
     }
+}
+
+#[test]
+fn a_noisy_row_among_quiet_ones_is_seldom_accused_on_day_one() {
+    let mut machine = Machine::new(0.1);
+    machine.typical_noise = Some(0.002);
+    let false_alarms: usize = (0..5)
+        .map(|_| machine.share(0, 100.0, Ruling::Slower).0)
+        .sum();
+    assert!(false_alarms <= 2, "{false_alarms} of 500");
 }
 
 #[test]
@@ -256,6 +269,14 @@ fn detect_finds_what_a_first_measurement_would_miss() {
 
     let (unchanged, reruns) = machine.share(49, 100.0, Ruling::Unchanged);
     assert!(unchanged >= 95 && reruns < 8.0, "{unchanged} in {reruns}");
+}
+
+#[test]
+fn detect_is_not_met_by_one_lucky_value_of_a_row_whose_noise_is_not_known() {
+    let mut machine = Machine::new(0.005);
+    machine.rules.detect = Some(0.03);
+    let (output, _) = machine.settle(&[], (100.0, 100.0), levels(100.0, 105.0));
+    assert_eq!(output.ruling, Ruling::Slower);
 }
 
 #[test]

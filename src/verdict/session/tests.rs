@@ -105,6 +105,55 @@ fn the_filter_narrows_as_rows_are_cleared_and_the_rest_have_not_vanished() {
 }
 
 #[test]
+fn a_huge_slowdown_that_needs_the_other_rows_is_not_cleared_without_them() {
+    for rule in ["adaptive", "percent"] {
+        for lasts in [true, false] {
+            let played = play(&format!("verdict.rule = '{rule}'"), |request| {
+                let is_slow = request.rows.is_empty() && (lasts || request.step.round == 0);
+                rows(request, true, |name| {
+                    if name == "h" && is_head(request) && is_slow {
+                        200.0
+                    } else {
+                        100.0
+                    }
+                })
+            });
+
+            let expected = if lasts {
+                Finding::Slower
+            } else {
+                Finding::Unchanged
+            };
+            assert_eq!(
+                played.line("h").finding,
+                expected,
+                "{rule}: {:?}",
+                played.reruns
+            );
+        }
+    }
+}
+
+#[test]
+fn a_row_says_that_its_values_are_of_filtered_runs_if_that_changes_them() {
+    let played = play("", |request| {
+        let alone = if request.rows.is_empty() { 1.0 } else { 0.5 };
+        rows(request, true, |name| {
+            alone
+                * if name == "a" && is_head(request) {
+                    120.0
+                } else {
+                    100.0
+                }
+        })
+    });
+    assert_eq!(
+        played.line("a").note.as_deref(),
+        Some("measured without the other rows")
+    );
+}
+
+#[test]
 fn filtered_values_never_replace_a_stored_measurement() {
     for obeys in [true, false] {
         let played = play("", |request| {
