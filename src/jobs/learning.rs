@@ -43,7 +43,7 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
     let wanted = run.policy.history - 1;
     let earlier: Vec<&Packed> = points.iter().skip(start).take(wanted).collect();
 
-    let rows = earlier.iter().rev().map(|packed| packed.point().rows);
+    let rows = earlier.iter().rev().map(|packed| packed.past_run());
     let mut history = History::new(rows, &run.reference);
     if earlier.len() < wanted {
         add_imported(state, run, &mut history).await?;
@@ -112,11 +112,7 @@ async fn add_imported(state: &JobState, run: &Run, history: &mut History) -> Res
             .take(2 * wanted)
             .await?;
         points.retain(|packed| packed.meta.origin == Provenance::Import);
-        let rows = points
-            .iter()
-            .take(wanted)
-            .rev()
-            .map(|packed| packed.point().rows);
+        let rows = points.iter().take(wanted).rev().map(Packed::past_run);
         history.import(rows, wanted);
     }
     Ok(())

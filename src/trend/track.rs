@@ -8,6 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::{Digest, RowId, unit};
+use crate::verdict::PastRun;
 
 type Labels = Arc<[Label]>;
 
@@ -34,6 +35,17 @@ impl Packed {
             meta,
             values,
             labels: rows.into_iter().map(|row| row.label).collect(),
+        }
+    }
+
+    /// Returns the values as the rules learn from them. One that cannot be read is NaN.
+    pub fn past_run(&self) -> PastRun<'_> {
+        let values = self.values.split(' ');
+        PastRun {
+            labels: &self.labels,
+            values: values
+                .map(|value| value.parse().unwrap_or(f64::NAN))
+                .collect(),
         }
     }
 

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::point::{self, Label, PointRow};
+use crate::model::point::{self, Label};
 use crate::model::{Digest, Metric, Row, RowId, stats, unit};
 
 /// The level at which an imported series ends is the median of this many of its last runs.
@@ -42,7 +43,7 @@ impl Lessons {
 
 #[derive(Debug, Default)]
 pub struct History {
-    series: HashMap<RowId, Vec<Series>>,
+    series: IndexMap<RowId, Vec<Series>>,
     /// These series were imported from another tool, and are keyed by the row's name.
     imported: HashMap<String, Vec<Series>>,
     /// These are the rows of the `baseline` file.
@@ -52,31 +53,65 @@ pub struct History {
     pub lessons: Lessons,
 }
 
+/// One earlier run, with a value for each of its labels.
+pub struct PastRun<'a> {
+    pub labels: &'a [Label],
+    pub values: Vec<f64>,
+}
+
 /// Groups the positive values of the runs by row and metric, converting them to the unit that came
 /// first. A unit that cannot be converted starts another series.
-fn gather(runs: impl IntoIterator<Item = Vec<PointRow>>) -> HashMap<RowId, Vec<Series>> {
-    let mut series: HashMap<RowId, Vec<Series>> = HashMap::new();
-    for PointRow { label, value } in runs.into_iter().flatten().filter(|row| row.value > 0.0) {
-        let known = series.entry(label.id.clone()).or_default();
-        let convertible = known
-            .iter_mut()
-            .filter(|series| series.label.metric == label.metric)
-            .find_map(|series| Some((unit::factor(&label.unit, &series.label.unit)?, series)));
-        match convertible {
-            Some((factor, series)) => series.values.push(value * factor),
-            None => known.push(Series {
-                label,
-                values: vec![value],
-            }),
+fn gather<'a>(runs: impl IntoIterator<Item = PastRun<'a>>) -> IndexMap<RowId, Vec<Series>> {
+    let mut series: IndexMap<RowId, Vec<Series>> = IndexMap::new();
+    let mut labels: &[Label] = &[];
+    let mut places = Vec::new();
+    for run in runs {
+        // Runs mostly share one list of labels, which is then looked up only once.
+        if !std::ptr::eq(run.labels, labels) {
+            labels = run.labels;
+            places = labels
+                .iter()
+                .map(|label| place(&mut series, label))
+                .collect();
+        }
+
+        for (&(row, metric, factor), value) in places.iter().zip(run.values) {
+            if value > 0.0 {
+                series[row][metric].values.push(value * factor);
+            }
         }
     }
 
+    for metrics in series.values_mut() {
+        metrics.retain(|series| !series.values.is_empty());
+    }
     series
+}
+
+/// Finds or adds the series of a label. Returns the positions of its row and of itself, and the
+/// factor that converts to its unit.
+fn place(series: &mut IndexMap<RowId, Vec<Series>>, label: &Label) -> (usize, usize, f64) {
+    let entry = series.entry(label.id.clone());
+    let row = entry.index();
+    let known = entry.or_default();
+
+    let convertible = known
+        .iter()
+        .enumerate()
+        .filter(|(_, series)| series.label.metric == label.metric)
+        .find_map(|(at, series)| Some((row, at, unit::factor(&label.unit, &series.label.unit)?)));
+    convertible.unwrap_or_else(|| {
+        known.push(Series {
+            label: label.clone(),
+            values: Vec::new(),
+        });
+        (row, known.len() - 1, 1.0)
+    })
 }
 
 impl History {
     /// Takes the runs oldest first.
-    pub fn new(runs: impl IntoIterator<Item = Vec<PointRow>>, reference: &[Row]) -> Self {
+    pub fn new<'a>(runs: impl IntoIterator<Item = PastRun<'a>>, reference: &[Row]) -> Self {
         let reference = reference
             .iter()
             .map(|row| (row.id.clone(), row.clone()))
@@ -90,7 +125,7 @@ impl History {
 
     /// Adds one imported track, whose runs come oldest first. It fills a row's own history up to
     /// `max_values` values.
-    pub fn import(&mut self, runs: impl IntoIterator<Item = Vec<PointRow>>, max_values: usize) {
+    pub fn import<'a>(&mut self, runs: impl IntoIterator<Item = PastRun<'a>>, max_values: usize) {
         self.max_values = max_values;
         let mut all: Vec<_> = gather(runs).into_iter().collect();
         all.sort_by(|a, b| a.0.cmp(&b.0));

@@ -36,7 +36,7 @@ pub fn after(cases: &[CaseEvidence], comparison: &Comparison, history: &History)
         return lessons;
     }
     for index in cases.iter().map(CaseIndex::new) {
-        for (line, metric) in index.ids().iter().filter_map(|id| wanted.get(id)).flatten() {
+        for (line, metric) in index.ids().filter_map(|id| wanted.get(id)).flatten() {
             let mut steps = history.learnt_steps(&line.id, &metric.name).to_vec();
             steps.extend(steps_seen(&index, line, metric));
             steps.drain(..steps.len().saturating_sub(MAX_STEPS));
@@ -51,9 +51,9 @@ pub fn after(cases: &[CaseEvidence], comparison: &Comparison, history: &History)
 fn steps_seen(index: &CaseIndex, line: &Line, metric: &Metric) -> Vec<f64> {
     let [base, head] = [Side::Base, Side::Head].map(|side| -> Vec<f64> {
         index
-            .side(side)
-            .filter(|one| one.filter.is_none())
-            .filter_map(|one| metric::value(one.observe(&line.id)?, metric))
+            .trace(&line.id)
+            .filter(|(one, _)| one.side == side && one.filter.is_none())
+            .filter_map(|(_, seen)| metric::value(seen, metric))
             .map(f64::ln)
             .collect()
     });

@@ -1,16 +1,14 @@
 //! Hands the values of one metric to its rule, and turns the ruling into a line.
 
-use super::observation::{CaseIndex, Observation};
-use super::rules::{self, Budget, MIN_PAIRS, Rerun, RuleInput, RuleOutput, Ruling, Sides, Suite};
+use super::observation::{CaseIndex, Indexed, Observation};
+use super::rules::{Budget, MIN_PAIRS, Rerun, RuleInput, RuleOutput, Ruling, Sides, Suite};
 use super::values::{figures, spread};
-use super::{Figures, Finding, History, Line, Recheck};
-use crate::config::{Rule, Rules};
-use crate::model::{Metric, Side, Status};
+use super::{Figures, Finding, History, Line, Recheck, ruling};
+use crate::config::Rules;
+use crate::model::{Metric, Side, Status, stats};
 
-/// A first value that costs more than this many times the baseline is not cleared by filtered re-runs.
-const HUGE_SLOWDOWN: f64 = 1.5;
-/// A row's note says that it ran under a filter if that moves the base's value by this fraction.
-const NOTABLE_SHIFT: f64 = 0.05;
+/// With fewer samples than this, a run has no best quarter.
+const MIN_SAMPLES: usize = 5;
 
 /// A metric whose values are all above zero, so that a rule can judge it.
 pub struct Measured<'a> {
@@ -78,7 +76,12 @@ impl Measured<'_> {
             },
             suite: self.suite,
         };
-        let (output, needs_whole_run) = rule_on(&input);
+        let (mut output, needs_whole_run) = ruling::mind_the_filter(&input);
+        if ruling::wants_best_samples(&input, &output)
+            && let Some((baseline, first, reruns)) = self.best_quartiles(&line)
+        {
+            output = ruling::with_best_samples(&input, output, baseline, first, &reruns);
+        }
 
         let state = match (output.ruling, &failure) {
             (Ruling::Rerun, None) => State::InDoubt { needs_whole_run },
@@ -97,21 +100,14 @@ impl Measured<'_> {
     fn reruns(&self, line: &Line) -> (Vec<Rerun>, Option<String>) {
         let mut reruns = Vec::new();
         let mut failures = Vec::new();
-        for one in self.index.reruns() {
-            if one.side == Side::Base && self.budget.sides == Sides::Head {
+        for (one, seen) in self.index.trace(&line.id) {
+            let stands_in = one.side == Side::Base && self.budget.sides == Sides::Head;
+            if one.round == 0 || stands_in {
                 continue;
             }
-            let Some(seen) = one.observe(&line.id) else {
-                continue;
-            };
 
             match value(seen, self.metric) {
-                Some(value) => reruns.push(Rerun {
-                    round: one.round,
-                    side: one.side,
-                    value,
-                    filter: one.filter,
-                }),
+                Some(value) => reruns.push(rerun(one, value)),
                 None => failures.push((one, seen)),
             }
         }
@@ -132,6 +128,33 @@ impl Measured<'_> {
                 )
             });
         (reruns, note)
+    }
+
+    /// Returns the baseline, the first value and the re-runs, each as the best quartile of its
+    /// samples. Returns `None` if any run has too few.
+    fn best_quartiles(&self, line: &Line) -> Option<(f64, f64, Vec<Rerun>)> {
+        let share = 0.5 - 0.25 * self.metric.better.sign();
+        let quartile = |seen: Observation| {
+            let mut metrics = seen.row()?.metrics.iter();
+            let (scale, own) = metrics.find_map(|own| Some((self.metric.scale_of(own)?, own)))?;
+            if own.samples.len() < MIN_SAMPLES {
+                return None;
+            }
+            Some(scale * stats::quantile(&own.samples, share)).filter(|value| *value > 0.0)
+        };
+
+        let mut baseline = None;
+        let mut first = None;
+        let mut reruns = Vec::new();
+        for (one, seen) in self.index.trace(&line.id) {
+            let value = quartile(seen)?;
+            match (one.round, one.side) {
+                (0, Side::Base) => baseline = Some(value),
+                (0, Side::Head) => first = Some(value),
+                _ => reruns.push(rerun(one, value)),
+            }
+        }
+        Some((baseline?, first?, reruns))
     }
 
     fn fill(&self, line: Line, output: RuleOutput, was_rerun: bool) -> Line {
@@ -171,41 +194,13 @@ impl Measured<'_> {
     }
 }
 
-/// Applies the rule, and also returns whether further re-runs must be whole.
-///
-/// A row may be slower only after the rows before it, as when one of those leaks memory. Filtered
-/// re-runs cannot show that, so where they would clear a huge slowdown, the whole runs decide.
-fn rule_on(input: &RuleInput) -> (RuleOutput, bool) {
-    let mut output = rules::judge(input);
-    if input.reruns.iter().all(|rerun| rerun.filter.is_none()) {
-        // These two rules hold a value against the history, which is of whole runs.
-        return (
-            output,
-            matches!(input.rules.rule, Rule::Best | Rule::ZScore),
-        );
+fn rerun(one: &Indexed, value: f64) -> Rerun {
+    Rerun {
+        round: one.round,
+        side: one.side,
+        value,
+        filter: one.filter,
     }
-
-    let is_huge = (input.first / input.baseline).powf(input.better.sign()) > HUGE_SLOWDOWN;
-    let has_whole_runs = input
-        .reruns
-        .last()
-        .is_some_and(|last| last.filter.is_none());
-    let is_cleared = !matches!(output.ruling, Ruling::Slower | Ruling::Rerun);
-    if is_huge && (is_cleared || has_whole_runs) {
-        let mut whole = input.reruns.to_vec();
-        whole.retain(|rerun| rerun.filter.is_none());
-        let output = rules::judge(&RuleInput {
-            reruns: &whole,
-            ..*input
-        });
-        return (output, true);
-    }
-
-    if (output.old / input.baseline - 1.0).abs() > NOTABLE_SHIFT {
-        let note = "measured without the other rows".to_owned();
-        output.note.get_or_insert(note);
-    }
-    (output, false)
 }
 
 fn guess_note(metric: &Metric) -> String {

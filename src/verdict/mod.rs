@@ -15,6 +15,7 @@ mod outcome;
 mod overall;
 pub mod replay;
 pub mod rules;
+mod ruling;
 pub mod sensitivity;
 pub mod session;
 pub mod settled;
@@ -23,7 +24,7 @@ mod tally;
 mod values;
 
 pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Overall, Recheck, Waste};
-pub use history::{History, Lessons};
+pub use history::{History, Lessons, PastRun};
 pub use outcome::{DeviceTime, Outcome};
 pub use stage::{CompareInput, Reruns, compare};
 pub use tally::Tally;

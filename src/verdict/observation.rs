@@ -46,7 +46,7 @@ impl<'a> Observation<'a> {
     }
 }
 
-/// One measurement of a case, with its rows by their ids.
+/// One measurement of a case.
 pub struct Indexed<'a> {
     /// This is 0 for a first measurement.
     pub round: u32,
@@ -56,13 +56,12 @@ pub struct Indexed<'a> {
     /// Filtered re-runs have the same number here if they were asked for the same rows.
     pub filter: Option<usize>,
     asked: HashSet<&'a str>,
-    rows: IndexMap<&'a RowId, &'a Row>,
 }
 
 impl<'a> Indexed<'a> {
-    /// Returns `None` for a row that a filter has left out, which has not vanished.
-    pub fn observe(&self, id: &RowId) -> Option<Observation<'a>> {
-        let row = self.rows.get(id).copied();
+    /// Takes what the measurement has under an id. Returns `None` for a row that a filter has left
+    /// out, which has not vanished.
+    fn observe(&self, id: &RowId, row: Option<&'a Row>) -> Option<Observation<'a>> {
         let has_run = row.is_some_and(|row| row.status != Status::Skip);
         if self.filter.is_some() && !has_run && !self.asked.contains(&*id.name) {
             return None;
@@ -75,14 +74,24 @@ impl<'a> Indexed<'a> {
         })
     }
 
+    /// Returns whether this is a measurement of a side that says something. A base that never ran
+    /// does not.
+    pub fn speaks_for(&self, side: Side) -> bool {
+        self.side == side && (side == Side::Head || !self.never_ran())
+    }
+
     /// Returns whether the checkout or the build failed, so that the case did not start.
     pub fn never_ran(&self) -> bool {
         self.crash.is_some_and(Failure::before_the_case)
     }
 }
 
-/// All measurements of a case. The first ones come first, and then the re-runs in their order.
-pub struct CaseIndex<'a>(Vec<Indexed<'a>>);
+pub struct CaseIndex<'a> {
+    /// The first measurements come first, and then the re-runs in their order.
+    measurements: Vec<Indexed<'a>>,
+    /// For each id that a whole run has given, this has the row of each measurement.
+    rows: IndexMap<&'a RowId, Vec<Option<&'a Row>>>,
+}
 
 impl<'a> CaseIndex<'a> {
     pub fn new(case: &'a CaseEvidence) -> Self {
@@ -104,6 +113,22 @@ impl<'a> CaseIndex<'a> {
             }
         };
 
+        let mut rows: IndexMap<&RowId, Vec<Option<&Row>>> = IndexMap::new();
+        for (at, (.., measurement)) in all.iter().enumerate() {
+            for (position, row) in measurement.rows.iter().enumerate() {
+                // Most tools print their rows in the same order each time, which saves the hashing.
+                let id = id(row);
+                let slots = match rows.get_index_mut(position) {
+                    Some((known, slots)) if *known == id => Some(slots),
+                    _ if measurement.filtered => rows.get_mut(id),
+                    _ => Some(rows.entry(id).or_insert_with(|| vec![None; all.len()])),
+                };
+                if let Some(slots) = slots {
+                    slots[at] = Some(row);
+                }
+            }
+        }
+
         let mut filters = IndexSet::new();
         let index = |(round, side, measurement): (u32, Side, &'a Measurement)| Indexed {
             round,
@@ -114,36 +139,35 @@ impl<'a> CaseIndex<'a> {
                 .filtered
                 .then(|| filters.insert_full(&measurement.asked).0),
             asked: measurement.asked.iter().map(String::as_str).collect(),
-            rows: measurement.rows.iter().map(|row| (id(row), row)).collect(),
         };
-        Self(all.into_iter().map(index).collect())
+        Self {
+            measurements: all.into_iter().map(index).collect(),
+            rows,
+        }
     }
 
-    /// Returns a side's measurements. A base that never ran says nothing, and is left out.
     pub fn side(&self, side: Side) -> impl Iterator<Item = &Indexed<'a>> {
-        let counts = move |one: &&Indexed| side == Side::Head || !one.never_ran();
-        self.0
+        self.measurements
             .iter()
-            .filter(move |one| one.side == side)
-            .filter(counts)
-    }
-
-    pub fn reruns(&self) -> impl Iterator<Item = &Indexed<'a>> {
-        self.0.iter().filter(|one| one.round > 0)
+            .filter(move |one| one.speaks_for(side))
     }
 
     /// Returns the id of every row that a whole run has given, with the head's first.
-    pub fn ids(&self) -> IndexSet<&'a RowId> {
-        self.side(Side::Head)
-            .chain(self.side(Side::Base))
-            .filter(|one| one.filter.is_none())
-            .flat_map(|one| one.rows.keys().copied())
-            .collect()
+    pub fn ids(&self) -> impl Iterator<Item = &'a RowId> {
+        self.rows.keys().copied()
+    }
+
+    /// Returns what each measurement saw of a row, in their order.
+    pub fn trace(&self, id: &RowId) -> impl Iterator<Item = (&Indexed<'a>, Observation<'a>)> {
+        let rows = self.rows.get(id).into_iter().flatten();
+        let both = self.measurements.iter().zip(rows);
+        both.filter_map(|(one, row)| Some((one, one.observe(id, *row)?)))
     }
 
     /// Returns what each measurement of a side saw of a row.
     pub fn observe(&self, side: Side, id: &RowId) -> Vec<Observation<'a>> {
-        self.side(side).filter_map(|one| one.observe(id)).collect()
+        let own = self.trace(id).filter(|(one, _)| one.speaks_for(side));
+        own.map(|(_, seen)| seen).collect()
     }
 
     /// Returns how each measurement of a side ended, as observations of the case as a whole.

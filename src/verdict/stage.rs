@@ -85,7 +85,6 @@ pub fn compare_with(input: &CompareInput, survey: Survey) -> (Comparison, BTreeM
         complete: true,
         gates: input.policy.general().gate,
         failure: failure(input),
-        waste: waste(input.cases),
         ..Comparison::default()
     };
 
@@ -110,6 +109,7 @@ pub fn compare_with(input: &CompareInput, survey: Survey) -> (Comparison, BTreeM
     }
 
     if doubts.is_empty() {
+        comparison.waste = waste(input.cases);
         comparison.overall = overall::of(&comparison.lines, input.history);
         comparison.lines.sort_by(Line::worst_first);
     }

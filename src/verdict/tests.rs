@@ -4,7 +4,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::*;
 use crate::config::{self, Policy};
 use crate::formats;
-use crate::model::point::{Label, PointRow};
+use crate::model::point::Label;
 use crate::model::{Better, CaseEvidence, Failure, Kind, Measurement, Pair, Row};
 
 /// Makes a measurement from rows written as `name,value,unit,status`. A `!` adds a crash after
@@ -178,20 +178,23 @@ fn the_geometric_mean_takes_rates_and_times_alike_and_leaves_out_sizes() {
 
 #[test]
 fn rows_that_move_together_in_the_history_widen_the_geometric_means_margin() {
-    let margin = |second: [u32; 2]| {
-        let run = |run: usize| {
-            let text = format!("a,{},ms b,{},ms", [100, 110][run % 2], second[run % 2]);
-            let row = |row: Row| PointRow {
-                value: row.metrics[0].value,
-                label: Label {
-                    id: row.id,
-                    metric: row.metrics[0].name.clone(),
-                    unit: "ms".to_owned(),
-                    better: Better::Lower,
-                    secondary: false,
-                },
-            };
-            measured(&text).rows.into_iter().map(row).collect()
+    let label = |row: Row| Label {
+        metric: row.metrics[0].name.clone(),
+        id: row.id,
+        unit: "ms".to_owned(),
+        better: Better::Lower,
+        secondary: false,
+    };
+    let labels: Vec<Label> = measured("a,1,ms b,1,ms")
+        .rows
+        .into_iter()
+        .map(label)
+        .collect();
+
+    let margin = |second: [f64; 2]| {
+        let run = |run: usize| PastRun {
+            labels: &labels,
+            values: vec![[100.0, 110.0][run % 2], second[run % 2]],
         };
         let history = History::new((0..20).map(run), &[]);
 
@@ -200,8 +203,8 @@ fn rows_that_move_together_in_the_history_widen_the_geometric_means_margin() {
         overall::of(&lines, &history).unwrap().margin
     };
 
-    assert!((margin([100, 110]) - 0.1).abs() < 1e-9);
-    assert!(margin([110, 100]) < 0.003);
+    assert!((margin([100.0, 110.0]) - 0.1).abs() < 1e-9);
+    assert!(margin([110.0, 100.0]) < 0.003);
 }
 
 proptest! {

@@ -154,6 +154,33 @@ fn a_row_says_that_its_values_are_of_filtered_runs_if_that_changes_them() {
 }
 
 #[test]
+fn the_best_samples_find_a_slowdown_that_load_hides_but_clear_none_in_the_slow_samples() {
+    let samples = |best: f64, median: f64| {
+        let values = [best, best, median, median, median];
+        values.map(|value| format!("a,{value},ms")).join(" ")
+    };
+
+    let under_load = |has_samples: bool| {
+        let mut loads = [1.0, 1.1, 1.0, 1.3, 1.0, 1.2, 1.1].into_iter().cycle();
+        let played = play("", |request| {
+            let best = if is_head(request) { 110.0 } else { 100.0 };
+            let median = best * loads.next().unwrap();
+            samples(if has_samples { best } else { median }, median)
+        });
+        played.line("a").finding
+    };
+    assert_eq!(
+        [under_load(true), under_load(false)],
+        [Finding::Slower, Finding::Unchanged]
+    );
+
+    let in_the_tail = play("", |request| {
+        samples(100.0, if is_head(request) { 120.0 } else { 100.0 })
+    });
+    assert_eq!(in_the_tail.line("a").finding, Finding::Slower);
+}
+
+#[test]
 fn filtered_values_never_replace_a_stored_measurement() {
     for obeys in [true, false] {
         let played = play("", |request| {
