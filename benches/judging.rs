@@ -39,7 +39,7 @@ fn pull_request(world: &World, what: &str, files: &[(&str, &str)]) {
 }
 
 pub fn run() {
-    for rows in [5_000, 50_000] {
+    for rows in [50_000, 5_000] {
         let config = format!(
             "[[stage]]\nname = 'perf'\nrun = 'sh job.sh rows.csv'\nformat = 'csv'\n\
              env = {{ rows = {rows} }}"

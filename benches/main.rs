@@ -1,4 +1,5 @@
 //! `cargo bench -- NAME...` measures the figures in the docs on the release binary.
+//! `BENCHWARDEN_BIN` names another binary, to measure two side by side.
 
 #[expect(dead_code, reason = "the benchmarks use a part of what the tests do")]
 #[path = "../tests/it/github/mod.rs"]
@@ -30,7 +31,8 @@ const BENCHMARKS: &[(&str, fn())] = &[
 ];
 
 fn empty() -> world::World {
-    world::World::empty(env!("CARGO_BIN_EXE_benchwarden"))
+    let own = env!("CARGO_BIN_EXE_benchwarden");
+    world::World::empty(std::env::var_os("BENCHWARDEN_BIN").unwrap_or_else(|| own.into()))
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

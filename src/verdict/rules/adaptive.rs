@@ -4,7 +4,7 @@
 
 use indexmap::IndexMap;
 
-use super::evidence::{Evidence, Prior};
+use super::evidence::{self, Evidence, Prior, Reach};
 use super::forecast::{self, RECENT_RUNS, Series};
 use super::noise::{KNOWN_STEPS, NoisePrior};
 use super::{MIN_PAIRS, RuleInput, RuleOutput, Ruling};
@@ -58,15 +58,44 @@ const UNLIKE: f64 = 6.0;
 /// Reports a proven change, or asks for a re-run that is worth its time, or else says how large a
 /// slowdown has been ruled out.
 pub fn judge(input: &RuleInput) -> RuleOutput {
-    let judge = MetricJudge::new(input);
-    let evidence = judge.weigh();
-    let is_suspect = judge.is_worth_a_run(&evidence);
-    let was_suspect = if input.reruns.is_empty() {
-        is_suspect
-    } else {
-        judge.was_suspect_at_first()
+    let without_reruns = RuleInput {
+        reruns: &[],
+        ..*input
     };
+    let at_first = MetricJudge::new(&without_reruns);
+    let evidence = at_first.weigh();
+    let was_suspect = at_first.is_worth_a_run(&evidence);
+    let first = rule(&at_first, &evidence, was_suspect, was_suspect);
+    if input.reruns.is_empty() {
+        return first;
+    }
 
+    // A command that ignores the filter also measures the rows that are not in doubt. Weighing all
+    // that for a large suite takes long, so it is done only where the values point to something.
+    let judge = MetricJudge::new(input);
+    if first.ruling == Ruling::Unchanged && judge.reruns_agree() {
+        return RuleOutput {
+            noise: judge.shown_noise(),
+            ..first
+        };
+    }
+
+    let evidence = judge.weigh();
+    rule(
+        &judge,
+        &evidence,
+        was_suspect,
+        judge.is_worth_a_run(&evidence),
+    )
+}
+
+fn rule(
+    judge: &MetricJudge,
+    evidence: &Evidence,
+    was_suspect: bool,
+    is_suspect: bool,
+) -> RuleOutput {
+    let input = judge.input;
     let (old, new) = shown_values(input, was_suspect);
     let shown = input.cost(new) - input.cost(old);
     let output = RuleOutput {
@@ -79,13 +108,13 @@ pub fn judge(input: &RuleInput) -> RuleOutput {
         note: None,
     };
 
-    if judge.is_proven(&evidence, shown) {
+    if judge.is_proven(evidence, shown) {
         return output.ruled(Ruling::of(shown));
     }
     if is_suspect {
         return output.in_doubt(input.budget);
     }
-    judge.without_suspicion(&evidence, shown, output)
+    judge.without_suspicion(evidence, shown, output)
 }
 
 struct MetricJudge<'a> {
@@ -126,20 +155,37 @@ impl<'a> MetricJudge<'a> {
             let series = by_filter.entry(rerun.filter).or_default();
             series.runs.push((rerun.side, input.cost(rerun.value)));
         }
-        Evidence::weigh(&Vec::from_iter(by_filter.into_values()), self.noise)
+        let all = Vec::from_iter(by_filter.into_values());
+
+        // A first value that does not count raises no suspicion, so only its bound is wanted.
+        let measured = evidence::measured_change(&all);
+        let reach = if input.reruns.is_empty() && !input.counts(measured) {
+            Reach::Bound
+        } else {
+            Reach::Everything
+        };
+        Evidence::weigh(&all, self.noise, measured, reach)
     }
 
-    fn was_suspect_at_first(&self) -> bool {
-        let input = RuleInput {
-            reruns: &[],
-            ..*self.input
-        };
-        let at_first = MetricJudge {
-            input: &input,
-            past: self.past.clone(),
-            noise: self.noise,
-        };
-        at_first.is_worth_a_run(&at_first.weigh())
+    /// Returns whether the two sides' re-runs differ by no more than noise would make some row of
+    /// the stage differ. With `detect` every re-run counts, so they never agree.
+    fn reruns_agree(&self) -> bool {
+        let input = self.input;
+        if input.rules.detect.is_some() {
+            return false;
+        }
+        let differences: Vec<f64> = input
+            .pairs()
+            .iter()
+            .map(|(base, head)| input.better.sign() * (head / base).ln())
+            .collect();
+        if differences.is_empty() {
+            return true;
+        }
+
+        let difference = stats::median(&differences);
+        let error = self.noise.likeliest * (2.0 / differences.len() as f64).sqrt();
+        !input.counts(difference) || difference.abs() < input.suite.expected_max_z() * error
     }
 
     /// Returns the chances of a change before any measurement. `least` is their floor.

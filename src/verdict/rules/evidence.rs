@@ -14,6 +14,8 @@ const TYPICAL_CHANGE: f64 = 0.12;
 const GAP_GROWTH: f64 = 0.45;
 /// Sizes are tried outwards until they are this many times less likely than the best.
 const NEGLIGIBLE: f64 = 1e3;
+/// For a bound alone, this is enough.
+const NEGLIGIBLE_FOR_A_BOUND: f64 = 30.0;
 /// No size is tried that is further than this from the measured change.
 const MAX_DISTANCE: f64 = 5.0;
 
@@ -34,6 +36,14 @@ impl Prior {
     }
 }
 
+/// Which sizes of change are tried.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    Everything,
+    /// Only those that [`Evidence::ruled_out`] needs for a single value.
+    Bound,
+}
+
 /// One size of change, which stands for a range of this width around it.
 struct Size {
     change: f64,
@@ -52,13 +62,18 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// The first series must have a past and a value of the head.
-    pub fn weigh(all: &[Series], noise: NoisePrior) -> Self {
+    /// The first series must have a past and a value of the head. `measured` is their
+    /// [`measured_change`].
+    pub fn weigh(all: &[Series], noise: NoisePrior, measured: f64, reach: Reach) -> Self {
         let forecast = Forecast::new(noise);
-        let measured = measured_change(all);
         let scatter = scatter(all, measured);
         let runs: usize = all.iter().map(|series| series.runs.len()).sum();
         let finest = noise.likeliest * (-noise.doubt).exp() / (runs as f64).sqrt();
+
+        let ln_negligible = match reach {
+            Reach::Everything => NEGLIGIBLE.ln(),
+            Reach::Bound => NEGLIGIBLE_FOR_A_BOUND.ln(),
+        };
 
         let mut tried = vec![(measured, forecast.likelihood(all, measured))];
         let mut best = tried[0].1.ln_scale;
@@ -66,9 +81,12 @@ impl Evidence {
             for count in 1_u32.. {
                 let distance = finest * (GAP_GROWTH * f64::from(count)).sinh();
                 let change = measured + direction * distance;
+                if reach == Reach::Bound && direction < 0.0 && change <= 0.0 {
+                    break;
+                }
                 let likelihood = forecast.likelihood(all, change);
                 best = best.max(likelihood.ln_scale);
-                let is_negligible = likelihood.ln_scale < best - NEGLIGIBLE.ln();
+                let is_negligible = likelihood.ln_scale < best - ln_negligible;
                 tried.push((change, likelihood));
 
                 // Values that disagree give the likelihood several peaks, all within their scatter.
@@ -161,7 +179,7 @@ impl Evidence {
 
 /// Returns the median by which the head's values exceed the base's in their own series. Until the
 /// base has run again, the level of the past stands in for it.
-fn measured_change(all: &[Series]) -> f64 {
+pub fn measured_change(all: &[Series]) -> f64 {
     let mut differences = Vec::new();
     for series in all {
         let costs = |side: Side| {

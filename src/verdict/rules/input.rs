@@ -82,6 +82,13 @@ pub struct Suite {
     pub confirmed: Confirmed,
 }
 
+impl Suite {
+    /// By chance alone, the largest deviation among the rows is about this many standard deviations.
+    pub(super) fn expected_max_z(self) -> f64 {
+        (2.0 * (self.rows as f64 + 1.0).ln()).sqrt()
+    }
+}
+
 /// The numbers of rows that re-runs have proven to be slower and faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Confirmed {

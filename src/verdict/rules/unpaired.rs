@@ -53,8 +53,6 @@ struct MetricJudge<'a> {
     head: Vec<f64>,
     /// This is the standard deviation from run to run, if there is history to learn it from.
     noise: Option<f64>,
-    /// By chance alone, the largest deviation among this many rows is about this many standard
-    /// deviations.
     expected_max_z: f64,
 }
 
@@ -76,7 +74,7 @@ impl<'a> MetricJudge<'a> {
             head: head.map(|value| input.cost(value)).collect(),
             past,
             noise,
-            expected_max_z: (2.0 * (input.suite.rows as f64 + 1.0).ln()).sqrt(),
+            expected_max_z: input.suite.expected_max_z(),
         }
     }
 
