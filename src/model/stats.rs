@@ -15,12 +15,14 @@ pub fn quantile(values: &[f64], share: f64) -> f64 {
         return f64::NAN;
     }
 
-    let mut sorted = values.to_vec();
-    sorted.sort_unstable_by(f64::total_cmp);
+    let mut copy = values.to_vec();
+    let position = share * (values.len() - 1) as f64;
+    let (_, &mut low, above) = copy.select_nth_unstable_by(position as usize, f64::total_cmp);
+    let high = match above.iter().copied().min_by(f64::total_cmp) {
+        Some(next) if position.fract() > 0.0 => next,
+        _ => low,
+    };
 
-    let position = share * (sorted.len() - 1) as f64;
-    let low = sorted[position.floor() as usize];
-    let high = sorted[position.ceil() as usize];
     if low == high {
         low
     } else {

@@ -72,7 +72,7 @@ pub fn judge(input: &RuleInput) -> RuleOutput {
 
     // A command that ignores the filter also measures the rows that are not in doubt. Weighing all
     // that for a large suite takes long, so it is done only where the values point to something.
-    let judge = MetricJudge::new(input);
+    let judge = at_first.with_reruns(input);
     if first.ruling == Ruling::Unchanged && judge.reruns_agree() {
         return RuleOutput {
             noise: judge.shown_noise(),
@@ -140,6 +140,16 @@ impl<'a> MetricJudge<'a> {
         };
         past.drain(..past.len().saturating_sub(kept));
         Self { input, past, noise }
+    }
+
+    /// Returns the judge of the same metric with its re-runs. They change a noise only if it is
+    /// guessed.
+    fn with_reruns(self, input: &'a RuleInput<'a>) -> Self {
+        if self.noise.is_known {
+            Self { input, ..self }
+        } else {
+            Self::new(input)
+        }
     }
 
     /// Weighs one series of whole runs, which continues the past, and one for each filter.
@@ -319,7 +329,8 @@ impl<'a> MetricJudge<'a> {
         DETECTABLE * noise / f64::from(self.input.budget.pairs).sqrt() <= detect
     }
 
-    /// Returns the noise if enough runs have shown it. The re-runs show today's, so they come first.
+    /// Returns the noise if enough runs have shown it. The re-runs show today's, so they come
+    /// first.
     fn measured_noise(&self) -> Option<f64> {
         let steps = self.input.rerun_steps();
         if steps.len() >= KNOWN_STEPS {
