@@ -9,7 +9,8 @@ const HISTORY_RUNS: usize = 50;
 /// the file `OBEYS` exists. With the file `SLOWER`, ten rows take a tenth longer.
 const BENCHMARK: &str = r#"
 [ -e OBEYS ] && list=$BENCHWARDEN_ROWS
-awk -v rows="$rows" -v seed="$(wc -l < $T/trace)" -v list="$list" -v slower="$(ls | grep -c SLOWER)" '
+slower=$(ls | grep -c SLOWER || true)
+awk -v rows="$rows" -v seed="$(wc -l < $T/trace)" -v list="$list" -v slower="$slower" '
 BEGIN {
   srand(seed)
   while (list != "" && (getline name < list) > 0) wanted[name]

@@ -16,7 +16,8 @@ use crate::verdict::calibration::Calibration;
 #[derive(clap::Args)]
 pub struct Args {
     /// How often to measure each case
-    #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u32).range(3..=200))]
+    #[arg(long, value_name = "N", default_value_t = 12)]
+    #[arg(value_parser = clap::value_parser!(u32).range(3..=200))]
     runs: u32,
     /// Print JSON
     #[arg(long)]

@@ -24,7 +24,8 @@ use crate::verdict::Outcome;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Run only this stage and those it needs, even if its `on`, `if_label`, `paths` or `ignore` say no
+    /// Run only this stage and those it needs, even if its `on`, `if_label`, `paths` or `ignore`
+    /// say no
     #[arg(long, value_name = "NAME")]
     stage: Vec<String>,
     /// Which of a stage's testbeds this machine stands for [default: the first]
@@ -118,9 +119,9 @@ impl<'a> Machine<'a> {
         self.api.end()
     }
 
-    /// Plans the pipeline, hands each chosen run that it starts to `run_stage`, and plans again until
-    /// nothing more starts. A stage that is not chosen, or for which `run_stage` returns `None`,
-    /// counts as passed, so that the stages which need it still run.
+    /// Plans the pipeline, hands each chosen run that it starts to `run_stage`, and plans again
+    /// until nothing more starts. A stage that is not chosen, or for which `run_stage` returns
+    /// `None`, counts as passed, so that the stages which need it still run.
     pub async fn play(
         &self,
         facts: &Facts,

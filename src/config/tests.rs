@@ -159,7 +159,8 @@ fn overrides_beat_the_stage_which_beats_the_file() {
 #[test]
 fn detect_chooses_the_adaptive_rule_and_lowers_the_default_floor() {
     let text = format!(
-        "[verdict]\nthreshold = '2%'\n[[verdict.override]]\nmatch = 'bert'\ndetect = '0,5 %'\n{STAGE}"
+        "[verdict]\nthreshold = '2%'\n[[verdict.override]]\nmatch = 'bert'\n\
+         detect = '0,5 %'\n{STAGE}"
     );
     let policy = Config::parse(&text).unwrap().stages.remove(0).policy;
     let rules = policy.rules(&RowId::named("bert"), "rate");

@@ -334,8 +334,8 @@ impl CaseEvidence {
             .any(|name| !covered.contains(name))
     }
 
-    /// Returns a copy with only the rows of these names. Failed rows stay too, since they explain an
-    /// exit status.
+    /// Returns a copy with only the rows of these names. Failed rows stay too, since they explain
+    /// an exit status.
     pub fn narrowed(&self, names: &HashSet<&str>) -> Self {
         let is_kept = |row: &&Row| names.contains(&*row.id.name) || row.status == Status::Fail;
         let narrow = |measurement: &Measurement| Measurement {

@@ -324,7 +324,8 @@ impl Planner<'_> {
             self.input.now,
             (self.input.serial << 8) | self.start.len() as u32,
         );
-        // With equal contents, one measurement would serve both sides and nothing would be compared.
+        // With equal contents, one measurement would serve both sides and nothing would be
+        // compared.
         let contents = facts
             .contents
             .get(stage.name())

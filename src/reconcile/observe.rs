@@ -236,7 +236,8 @@ impl Observer {
     }
 
     /// Adds the facts that only the config can ask for: untouched stages, contents, the harness,
-    /// further checkouts and baseline files. `changed` is `None` if the changed files are not known.
+    /// further checkouts and baseline files. `changed` is `None` if the changed files are not
+    /// known.
     pub async fn complete(
         &self,
         api: &Repo,

@@ -5,7 +5,8 @@ use super::rules::noise::KNOWN_STEPS;
 use super::rules::{self, Rerun, RuleInput, RuleOutput, Ruling, Sides};
 use crate::config::Rule;
 
-/// A first value that costs more than this many times the baseline is not cleared by filtered re-runs.
+/// A first value that costs more than this many times the baseline is not cleared by filtered
+/// re-runs.
 const HUGE_SLOWDOWN: f64 = 1.5;
 /// A row's note says that it ran under a filter if that moves the base's value by this fraction.
 const NOTABLE_SHIFT: f64 = 0.05;

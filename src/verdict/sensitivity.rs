@@ -46,8 +46,8 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    /// Makes a simulator for a stage of this many rows, whose history is full. The policy must allow
-    /// re-runs.
+    /// Makes a simulator for a stage of this many rows, whose history is full. The policy must
+    /// allow re-runs.
     pub fn new(rows: usize, policy: &Policy) -> Self {
         let budget = Budget {
             sides: Sides::Both,

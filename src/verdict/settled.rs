@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use crate::model::{CaseEvidence, Measurement, Side, stats};
 
 /// Returns the measurement of a side to keep for later runs, or `None` unless it has run again
-/// with all its rows, and no such run failed or was disturbed. The median of those runs replaces the
-/// first values, so that the next pull request does not pay for the same outlier.
+/// with all its rows, and no such run failed or was disturbed. The median of those runs replaces
+/// the first values, so that the next pull request does not pay for the same outlier.
 pub fn of(case: &CaseEvidence, side: Side) -> Option<Measurement> {
     let reruns: Vec<&Measurement> = case
         .measurements(side)

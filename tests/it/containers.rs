@@ -153,7 +153,8 @@ fn a_dockerfile_gives_both_sides_one_image_which_goes_when_the_pull_request_clos
 #[ignore = "needs podman"]
 fn a_re_run_in_a_container_can_read_its_list_of_rows() {
     let job = r#"head -n 1 $1
-        if [ -n "$BENCHWARDEN_ROWS" ]; then grep -f "$BENCHWARDEN_ROWS" $1; else tail -n +2 $1; fi"#;
+        if [ -n "$BENCHWARDEN_ROWS" ]; then grep -f "$BENCHWARDEN_ROWS" $1
+        else tail -n +2 $1; fi"#;
     let mut world = without_runner(&format!("{PERF}image = '{IMAGE}'"), &[("job.sh", job)]);
     let _runner = runner(&mut world, "");
 

@@ -334,7 +334,8 @@ BENCHMARK_MAIN();
 fn the_nvbench_starter_names_only_the_benchmark_in_doubt() {
     let lists = "cmake_minimum_required(VERSION 3.21)\nproject(k NONE)\n\
         file(COPY speed DESTINATION . FILE_PERMISSIONS OWNER_READ OWNER_EXECUTE)\n\
-        if(FALSE)\nadd_executable(speed s.cu)\ntarget_link_libraries(speed nvbench::main)\nendif()\n";
+        if(FALSE)\nadd_executable(speed s.cu)\ntarget_link_libraries(speed nvbench::main)\n\
+        endif()\n";
     let program = r#"#!/bin/sh
 case "$1 $2 $3" in
   "--benchmark slow scan --json") names=slow; out=$4 ;;

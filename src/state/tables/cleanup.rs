@@ -29,7 +29,8 @@ impl<S: Owns<SubjectState>> State<S> {
     }
 
     /// Deletes a subject that has no active run, with all its data. If it was merged, the
-    /// measurements of its head pass to the repository, where they serve the commit that the merge made.
+    /// measurements of its head pass to the repository, where they serve the commit that the merge
+    /// made.
     pub async fn delete_subject(&self, stored: &Stored<SubjectState>, merged: bool) -> Result<()> {
         let facts = stored.value.facts();
         let kept = if merged {

@@ -146,8 +146,8 @@ impl Evidence {
         support
     }
 
-    /// Returns the first slowdown with which the measurements are `odds` times less likely than they
-    /// are without one. A slowdown of up to `harmless` counts as none.
+    /// Returns the first slowdown with which the measurements are `odds` times less likely than
+    /// they are without one. A slowdown of up to `harmless` counts as none.
     ///
     /// A single spike fits a slowdown of exactly its own size. Such a narrow peak further out is
     /// not looked at here, since [`Self::chance`] gives it the little weight that it has.

@@ -23,7 +23,8 @@ const NEAR_RECENT: f64 = 0.35;
 const ANYWHERE: f64 = 0.04;
 /// "Near" means within about this share of the noise.
 const NEARNESS: f64 = 0.55;
-/// Half of the values that land anywhere are further from the level than this, plus twice the noise.
+/// Half of the values that land anywhere are further from the level than this, plus twice the
+/// noise.
 const SPIKE: f64 = 0.02;
 
 /// The noise is not known exactly, so this many noises are tried side by side.

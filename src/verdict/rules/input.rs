@@ -83,7 +83,8 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// By chance alone, the largest deviation among the rows is about this many standard deviations.
+    /// By chance alone, the largest deviation among the rows is about this many standard
+    /// deviations.
     pub(super) fn expected_max_z(self) -> f64 {
         (2.0 * (self.rows as f64 + 1.0).ln()).sqrt()
     }

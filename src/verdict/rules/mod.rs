@@ -1,7 +1,7 @@
 //! Judges the numbers of one metric. To add a rule, write its file and list it in [`judge`].
 //!
-//! The default rule is `adaptive`, which rests on `evidence`, `forecast` and `noise`. Where the base
-//! cannot run again, `unpaired` takes its place.
+//! The default rule is `adaptive`, which rests on `evidence`, `forecast` and `noise`. Where the
+//! base cannot run again, `unpaired` takes its place.
 
 mod adaptive;
 mod evidence;

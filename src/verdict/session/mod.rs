@@ -206,8 +206,8 @@ impl Session {
         lacking(Side::Base)
     }
 
-    /// Returns the measurements to take next, or the comparison once none is needed. After the first
-    /// measurements, each call asks for one re-run, since that one may settle its case.
+    /// Returns the measurements to take next, or the comparison once none is needed. After the
+    /// first measurements, each call asks for one re-run, since that one may settle its case.
     ///
     /// Between re-runs only the rows in doubt are judged again. The whole stage is judged once no
     /// doubt is left, and that may raise new ones.
@@ -233,8 +233,8 @@ impl Session {
         }
     }
 
-    /// Judges the rows in doubt of each case that has been measured again, and drops the doubts that
-    /// are settled or that no time is left for.
+    /// Judges the rows in doubt of each case that has been measured again, and drops the doubts
+    /// that are settled or that no time is left for.
     fn review_doubts(&mut self, history: &History) {
         for index in std::mem::take(&mut self.unjudged) {
             let Some(doubt) = self.doubts.remove(&index) else {

@@ -54,8 +54,9 @@ impl World {
         );
     }
 
-    /// Returns the App's statuses for one context, oldest first, each as `state: description`. Those
-    /// that tell of progress are left out, since it depends on the machine whether there are any.
+    /// Returns the App's statuses for one context, oldest first, each as `state: description`.
+    /// Those that tell of progress are left out, since it depends on the machine whether there are
+    /// any.
     pub fn statuses(&self, sha: &str, context: &str) -> Vec<String> {
         let progress = ["pending: Measuring the ", "pending: Re-running "];
         let mut statuses = self.statuses_with_progress(sha, context);
