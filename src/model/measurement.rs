@@ -336,7 +336,11 @@ impl CaseEvidence {
 
     /// Returns a copy with only the rows of these names. Failed rows stay too, since they explain
     /// an exit status.
-    pub fn narrowed(&self, names: &HashSet<&str>) -> Self {
+    ///
+    /// `earlier` is empty, or is such a copy that has at least these names and may lack the newest
+    /// re-runs. What it has is taken from it, so that each large measurement is not searched anew
+    /// after every re-run.
+    pub fn narrowed(&self, names: &HashSet<&str>, earlier: &Self) -> Self {
         let is_kept = |row: &&Row| names.contains(&*row.id.name) || row.status == Status::Fail;
         let narrow = |measurement: &Measurement| Measurement {
             rows: measurement.rows.iter().filter(is_kept).cloned().collect(),
@@ -354,13 +358,16 @@ impl CaseEvidence {
             side: half.side,
             measurement: narrow(&half.measurement),
         };
+        let first = |side: Side| earlier.first(side).or(self.first(side)).map(narrow);
+        let new_pairs = self.pairs.iter().skip(earlier.pairs.len());
+        let pairs = earlier.pairs.iter().chain(new_pairs);
 
         Self {
             params: self.params.clone(),
             skipped: self.skipped.clone(),
-            head: self.head.as_ref().map(narrow),
-            base: self.base.as_ref().map(narrow),
-            pairs: self.pairs.iter().map(narrow_pair).collect(),
+            head: first(Side::Head),
+            base: first(Side::Base),
+            pairs: pairs.map(narrow_pair).collect(),
             half: self.half.as_ref().map(narrow_half),
         }
     }

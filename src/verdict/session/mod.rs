@@ -1,7 +1,7 @@
 //! Says what to measure next, until the verdict is clear. The server and `try` both drive a
 //! runner with this, so a runner holds no judgement of its own.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +62,8 @@ pub struct Session {
     taken: BTreeMap<Step, (Origin, f64)>,
     /// These cases were in doubt when they were last judged, by their index.
     doubts: BTreeMap<usize, Doubt>,
+    /// These are the cases in doubt as they were last judged, with only their rows in doubt.
+    narrowed: HashMap<usize, CaseEvidence>,
     /// These cases have been measured since they were last judged.
     unjudged: HashSet<usize>,
     survey: Option<Survey>,
@@ -99,6 +101,7 @@ impl Session {
             cases: cases.iter().map(evidence).collect(),
             taken: BTreeMap::new(),
             doubts: BTreeMap::new(),
+            narrowed: HashMap::new(),
             unjudged: HashSet::new(),
             survey: None,
             slower: HashSet::new(),
@@ -227,6 +230,7 @@ impl Session {
             let (comparison, doubts) = stage::compare_with(&self.input(history), survey);
             self.note_confirmed(&comparison.lines);
             self.doubts = doubts;
+            self.narrowed.clear();
             if self.doubts.is_empty() && self.confirmed() == survey.suite.confirmed {
                 return Next::Done(comparison);
             }
@@ -241,15 +245,16 @@ impl Session {
                 continue;
             };
 
-            let survey = self.survey(history);
-            let input = self.input(history);
-            let case = &self.cases[index];
-            let verdict = if doubt.needs_whole_run {
-                stage::judge_case(&input, survey, case)
-            } else {
+            let earlier = self.narrowed.remove(&index).unwrap_or_default();
+            if !doubt.needs_whole_run {
                 let names = doubt.rows.iter().map(String::as_str).collect();
-                stage::judge_case(&input, survey, &case.narrowed(&names))
-            };
+                let narrowed = self.cases[index].narrowed(&names, &earlier);
+                self.narrowed.insert(index, narrowed);
+            }
+
+            let survey = self.survey(history);
+            let case = self.narrowed.get(&index).unwrap_or(&self.cases[index]);
+            let verdict = stage::judge_case(&self.input(history), survey, case);
 
             self.note_confirmed(&verdict.lines);
             self.doubts
