@@ -74,10 +74,7 @@ pub fn judge(input: &RuleInput) -> RuleOutput {
     // that for a large suite takes long, so it is done only where the values point to something.
     let judge = at_first.with_reruns(input);
     if first.ruling == Ruling::Unchanged && judge.reruns_agree() {
-        return RuleOutput {
-            noise: judge.shown_noise(),
-            ..first
-        };
+        return judge.with_noise(first);
     }
 
     let evidence = judge.weigh();
@@ -102,19 +99,20 @@ fn rule(
         ruling: Ruling::Unchanged,
         old,
         new,
-        noise: judge.shown_noise(),
+        noise: None,
         ruled_out: None,
         suspected: was_suspect,
         note: None,
     };
 
-    if judge.is_proven(evidence, shown) {
-        return output.ruled(Ruling::of(shown));
-    }
-    if is_suspect {
-        return output.in_doubt(input.budget);
-    }
-    judge.without_suspicion(evidence, shown, output)
+    let output = if judge.is_proven(evidence, shown) {
+        output.ruled(Ruling::of(shown))
+    } else if is_suspect {
+        output.in_doubt(input.budget)
+    } else {
+        judge.without_suspicion(evidence, shown, output)
+    };
+    judge.with_noise(output)
 }
 
 struct MetricJudge<'a> {
@@ -339,7 +337,20 @@ impl<'a> MetricJudge<'a> {
         self.noise.is_known.then_some(self.noise.likeliest)
     }
 
-    fn shown_noise(&self) -> Option<f64> {
+    /// Adds the noise to show. One run's samples, or a few re-runs, can be far steadier than the
+    /// rule dares to assume. That figure would contradict a note that blames the noise, so such a
+    /// row shows none.
+    fn with_noise(&self, output: RuleOutput) -> RuleOutput {
+        let blames_noise = output.ruled_out.is_some() && output.note.is_some();
+        let contradicts = |noise: f64| blames_noise && noise < self.noise.likeliest / 2.0;
+        RuleOutput {
+            noise: self.seen_noise().filter(|noise| !contradicts(*noise)),
+            ..output
+        }
+    }
+
+    /// Returns the noise as the history shows it, or else the re-runs, or else the samples.
+    fn seen_noise(&self) -> Option<f64> {
         if self.noise.is_known {
             return Some(self.noise.likeliest);
         }

@@ -230,6 +230,29 @@ fn a_row_too_noisy_to_settle_costs_little_and_says_what_it_could_hide() {
 }
 
 #[test]
+fn steady_samples_are_not_shown_as_the_noise_beside_a_note_that_blames_noise() {
+    let shown = |history: &[f64], first: f64, typical_noise: f64| {
+        let once = measured_once(history, 100.0, first, 10);
+        let output = judge(&RuleInput {
+            spread: Some(0.002),
+            budget: BUDGET,
+            suite: Suite {
+                typical_noise: Some(typical_noise),
+                ..once.suite
+            },
+            ..once
+        });
+        (output.noise, output.note.is_some())
+    };
+
+    assert_eq!(shown(&[], 99.8, 0.005), (Some(0.002), false));
+    assert_eq!(shown(&[], 96.0, 0.08), (None, true));
+
+    let (noise, has_note) = shown(&Machine::new(0.08).runs(49, 100.0), 96.0, 0.005);
+    assert!(noise.unwrap() > 0.05 && has_note, "{noise:?}");
+}
+
+#[test]
 fn what_a_row_rules_out_is_seldom_there_and_never_less_than_it_shows() {
     let mut machine = Machine::new(0.02);
     let mut wrong = 0;
