@@ -65,7 +65,7 @@ impl Evidence {
     /// The first series must have a past and a value of the head. `measured` is their
     /// [`measured_change`].
     pub fn weigh(all: &[Series], noise: NoisePrior, measured: f64, reach: Reach) -> Self {
-        let forecast = Forecast::new(noise);
+        let mut forecast = Forecast::new(noise);
         let scatter = scatter(all, measured);
         let runs: usize = all.iter().map(|series| series.runs.len()).sum();
         let finest = noise.likeliest * (-noise.doubt).exp() / (runs as f64).sqrt();

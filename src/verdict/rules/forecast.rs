@@ -7,6 +7,8 @@
 
 use std::f64::consts::PI;
 
+use wide::f32x8;
+
 use super::noise::{self, NoisePrior};
 use crate::model::Side;
 
@@ -55,7 +57,9 @@ pub struct Forecast {
     /// This is the prior weight of each noise.
     weights: ByNoise,
     /// This is one over the distance that counts as near, for each noise.
-    sharpness: [f32; NOISES],
+    sharpness: f32x8,
+    /// This holds the costs before the one that is forecast. It is kept only to save allocations.
+    earlier: Vec<f64>,
 }
 
 impl Forecast {
@@ -68,18 +72,18 @@ impl Forecast {
         Self {
             noises,
             weights: deviations.map(|z| (-z * z / 2.0).exp()),
-            sharpness: noises.map(|noise| (NEARNESS * noise).recip() as f32),
+            sharpness: f32x8::from_array(noises.map(|noise| (NEARNESS * noise).recip() as f32)),
+            earlier: Vec::with_capacity(2 * RECENT_RUNS),
         }
     }
 
     /// Returns the likelihood of all series, if the head costs `change` more than the base.
-    pub fn likelihood(&self, all: &[Series], change: f64) -> Likelihood {
+    pub fn likelihood(&mut self, all: &[Series], change: f64) -> Likelihood {
         let mut by_noise = self.weights;
         let mut ln_scale = 0.0;
-        let mut earlier = Vec::new();
 
         for series in all {
-            earlier.clone_from(&series.past);
+            self.earlier.clone_from(&series.past);
             for &(side, cost) in &series.runs {
                 let cost = match side {
                     Side::Head => cost - change,
@@ -87,15 +91,15 @@ impl Forecast {
                 };
 
                 // The first value under a filter has nothing to be held against.
-                if !earlier.is_empty() {
-                    let density = self.density(cost, &earlier);
+                if !self.earlier.is_empty() {
+                    let density = self.density(cost, &self.earlier);
                     by_noise = std::array::from_fn(|at| by_noise[at] * density[at]);
                     let sum: f64 = by_noise.iter().sum();
                     let scale = sum.recip();
                     by_noise = by_noise.map(|share| share * scale);
                     ln_scale += sum.ln();
                 }
-                earlier.push(cost);
+                self.earlier.push(cost);
             }
         }
 
@@ -106,12 +110,10 @@ impl Forecast {
     fn density(&self, cost: f64, earlier: &[f64]) -> ByNoise {
         let off_level = cost - level(earlier);
 
-        // Most of the time of judging goes here, and single precision halves it.
-        let mut near = [0.0_f32; NOISES];
+        // Most of the time of judging goes here, so all noises are worked out in one vector.
+        let mut near = f32x8::ZERO;
         let mut add_near = |chance: f64, distance: f64| {
-            for (near, sharpness) in near.iter_mut().zip(&self.sharpness) {
-                *near += chance as f32 * sharpness * student_5(distance as f32 * sharpness);
-            }
+            near += chance as f32 * self.sharpness * student_5(distance as f32 * self.sharpness);
         };
 
         // A level that rests on few values is itself uncertain.
@@ -124,6 +126,7 @@ impl Forecast {
             add_near(NEAR_RECENT / recent.len() as f64, cost - other);
         }
 
+        let near = near.to_array();
         std::array::from_fn(|at| {
             f64::from(near[at]) + ANYWHERE * cauchy(off_level, SPIKE + 2.0 * self.noises[at])
         })
@@ -142,7 +145,7 @@ pub fn level(costs: &[f64]) -> f64 {
 
 /// Returns the density of Student's t with five degrees of freedom, which is a bell with heavy
 /// tails. This closed form needs no exponential, and a large suite evaluates it millions of times.
-fn student_5(z: f32) -> f32 {
+fn student_5(z: f32x8) -> f32x8 {
     const PEAK: f32 = 0.3796;
     let base = 1.0 + 0.2 * z * z;
     PEAK / (base * base * base)
