@@ -9,6 +9,7 @@ mod sqlite;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, anyhow};
@@ -21,9 +22,11 @@ use crate::clock::Clock;
 use crate::error::{Error, ErrorKind, Result, Transient};
 
 /// The version of all keys and records together. `docs/storage.md` describes them.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 pub const FORMAT_KEY: &str = "format";
 const PAGE: usize = 1000;
+/// A page ends with the record that brings its values to this size.
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// A version is drawn at random for each batch, so a record that is deleted and written again
 /// never gets an old version back.
@@ -77,7 +80,9 @@ impl Batch {
     }
 
     pub fn put(&mut self, key: impl Into<String>, value: &impl Serialize) -> &mut Self {
-        let json = serde_json::to_vec(value).expect("stored types have string keys");
+        let mut json = serde_json::to_vec(value).expect("stored types have string keys");
+        // A buffer grows by doubling, and a batch may hold many megabytes.
+        json.shrink_to_fit();
         self.writes.push((key.into(), Some(json)));
         self
     }
@@ -104,8 +109,6 @@ pub struct Scan {
     pub limit: usize,
     /// The values are left empty.
     pub keys_only: bool,
-    /// The values are large, so that copying them costs more than a second request.
-    pub bulky: bool,
 }
 
 impl Scan {
@@ -116,27 +119,51 @@ impl Scan {
             backwards: false,
             limit: PAGE,
             keys_only: false,
-            bulky: false,
         }
     }
 
     /// The scan that continues after `page`, or `None` if that page was the last.
-    pub fn after(mut self, page: &[Record]) -> Option<Self> {
-        let last = &page.get(self.limit - 1)?.key;
+    pub fn after(self, page: &[Record]) -> Option<Self> {
+        let bytes: usize = page.iter().map(|record| record.json.len()).sum();
+        if page.len() < self.limit && bytes < MAX_PAGE_BYTES {
+            return None;
+        }
+        Some(self.beyond(&page.last()?.key))
+    }
+
+    fn beyond(mut self, last: &str) -> Self {
         if self.backwards {
-            self.to = last.clone();
+            self.to = last.to_owned();
         } else {
             self.from = format!("{last}\u{1}");
         }
-        Some(self)
+        self
     }
 }
 
 /// Any error of a back end means that the store is down.
 #[async_trait]
 trait Backend: Send + Sync {
+    /// Rearranges what an earlier release has stored. It is called before the first use, and may be
+    /// called again, also by several servers at once.
+    async fn migrate(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     async fn get(&self, key: String) -> anyhow::Result<Option<Record>>;
 
+    /// Returns the keys of a scan's records, up to its limit.
+    async fn keys(&self, scan: Scan) -> anyhow::Result<Vec<String>> {
+        let keys_only = Scan {
+            keys_only: true,
+            ..scan
+        };
+        let records = self.scan(keys_only).await?;
+        Ok(records.into_iter().map(|record| record.key).collect())
+    }
+
+    /// Returns records up to the scan's limit, or up to [`MAX_PAGE_BYTES`]. Each is whole, but they
+    /// need not all be read at one instant.
     async fn scan(&self, scan: Scan) -> anyhow::Result<Vec<Record>>;
 
     /// Writes all or nothing, and returns once that is on disk. It returns false if a check failed.
@@ -164,6 +191,7 @@ pub struct Store {
     backend: Arc<dyn Backend>,
     /// This is set once the stored format is known to be this release's.
     format_checked: Arc<OnceCell<()>>,
+    failed_commits: Arc<AtomicU64>,
 }
 
 impl Store {
@@ -171,6 +199,7 @@ impl Store {
         Self {
             backend: Arc::new(backend),
             format_checked: Arc::default(),
+            failed_commits: Arc::default(),
         }
     }
 
@@ -197,6 +226,7 @@ impl Store {
     async fn backend(&self) -> Result<&dyn Backend> {
         if !self.format_checked.initialized() {
             // This is not done inside the cell, where callers would queue up for one timeout each.
+            self.backend.migrate().await.map_err(store_down)?;
             self.upgrade_format().await?;
             self.format_checked.get_or_init(async || {}).await;
         }
@@ -242,6 +272,11 @@ impl Store {
         self.backend.failed_at()
     }
 
+    /// The number of batches that the back end has failed to write. A conflict is no failure.
+    pub fn failed_commits(&self) -> u64 {
+        self.failed_commits.load(Ordering::Relaxed)
+    }
+
     /// The ways in which the back end's own settings could lose data, each with its remedy.
     pub async fn risks(&self) -> Result<Vec<&'static str>> {
         self.backend.risks().await.map_err(store_down)
@@ -259,10 +294,10 @@ impl Store {
         let scan = Scan {
             to: format!("{key}\u{1}"),
             limit: 1,
-            keys_only: true,
             ..Scan::prefix(key)
         };
-        Ok(!self.scan(scan).await?.is_empty())
+        let keys = self.backend().await?.keys(scan).await;
+        Ok(!keys.map_err(store_down)?.is_empty())
     }
 
     /// Returns one page of records. [`Scan::after`] gives the scan for the next.
@@ -272,15 +307,13 @@ impl Store {
 
     /// Returns all keys that start with `prefix`, in order.
     pub async fn keys(&self, prefix: &str) -> Result<Vec<String>> {
+        let backend = self.backend().await?;
         let mut keys = Vec::new();
-        let mut next = Some(Scan {
-            keys_only: true,
-            ..Scan::prefix(prefix)
-        });
+        let mut next = Some(Scan::prefix(prefix));
         while let Some(scan) = next {
-            let page = self.scan(scan.clone()).await?;
-            next = scan.after(&page);
-            keys.extend(page.into_iter().map(|record| record.key));
+            let page = backend.keys(scan.clone()).await.map_err(store_down)?;
+            next = page.get(scan.limit - 1).map(|last| scan.beyond(last));
+            keys.extend(page);
         }
         Ok(keys)
     }
@@ -290,11 +323,12 @@ impl Store {
         if batch.writes.is_empty() {
             return Ok(true);
         }
-        self.backend()
-            .await?
-            .commit(batch)
-            .await
-            .map_err(store_down)
+
+        let committed = self.backend().await?.commit(batch).await;
+        if committed.is_err() {
+            self.failed_commits.fetch_add(1, Ordering::Relaxed);
+        }
+        committed.map_err(store_down)
     }
 }
 

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
-use super::{Backend, Batch, Record, Scan, Version};
+use super::{Backend, Batch, MAX_PAGE_BYTES, Record, Scan, Version};
 
 const MAX_BATCHES_AT_ONCE: usize = 512;
 
@@ -175,10 +175,19 @@ impl Backend for Sqlite {
         );
 
         self.read(move |connection| {
-            connection
-                .prepare_cached(&sql)?
-                .query_map(params![scan.from, scan.to, scan.limit as i64], record)?
-                .collect()
+            let mut statement = connection.prepare_cached(&sql)?;
+            let mut rows = statement.query(params![scan.from, scan.to, scan.limit as i64])?;
+
+            let mut page = Vec::new();
+            let mut bytes = 0;
+            while bytes < MAX_PAGE_BYTES
+                && let Some(row) = rows.next()?
+            {
+                let record = record(row)?;
+                bytes += record.json.len();
+                page.push(record);
+            }
+            Ok(page)
         })
         .await
     }

@@ -2,17 +2,17 @@
 
 use super::*;
 
-async fn value<T: DeserializeOwned>(store: &Store, key: &str) -> T {
+pub async fn value<T: DeserializeOwned>(store: &Store, key: &str) -> T {
     store.get(key).await.unwrap().unwrap().decode().unwrap()
 }
 
-async fn write(store: &Store, key: &str, value: impl Serialize) {
+pub async fn write(store: &Store, key: &str, value: impl Serialize) {
     let mut batch = Batch::default();
     batch.put(key, &value);
     assert!(store.commit(batch).await.unwrap());
 }
 
-async fn contract(store: Store) {
+pub async fn contract(store: Store) {
     let put = |key: &str, value: u32, version| {
         let mut batch = Batch::default();
         batch
@@ -62,86 +62,76 @@ async fn contract(store: Store) {
     assert_eq!(store.keys("list/").await.unwrap().len(), 2501);
     assert_eq!(listed, (0..=2500).collect::<Vec<_>>());
     let version = store.get("list").await.unwrap().unwrap().version;
-    for bulky in [false, true] {
-        let found = async |scan| {
-            let found = store
-                .scan(Scan {
-                    limit: 2,
-                    bulky,
-                    ..scan
-                })
-                .await
-                .unwrap();
-            assert!(
-                found
-                    .iter()
-                    .all(|stored| stored.version == version && stored.key.starts_with("list/"))
-            );
+    let found = async |scan| {
+        let found = store.scan(Scan { limit: 2, ..scan }).await.unwrap();
+        assert!(
             found
                 .iter()
-                .map(|stored| stored.decode::<u32>().unwrap())
-                .collect::<Vec<_>>()
-        };
-
-        assert_eq!(found(Scan::prefix("list/")).await, [0, 1]);
-        assert_eq!(
-            found(Scan {
-                to: "list/0007".into(),
-                backwards: true,
-                ..Scan::prefix("list/")
-            })
-            .await,
-            [6, 5]
+                .all(|stored| stored.version == version && stored.key.starts_with("list/"))
         );
+        found
+            .iter()
+            .map(|stored| stored.decode::<u32>().unwrap())
+            .collect::<Vec<_>>()
+    };
 
-        assert!(found(Scan::prefix("none/")).await.is_empty());
-    }
+    assert_eq!(found(Scan::prefix("list/")).await, [0, 1]);
+    assert_eq!(
+        found(Scan {
+            to: "list/0007".into(),
+            backwards: true,
+            ..Scan::prefix("list/")
+        })
+        .await,
+        [6, 5]
+    );
+
+    assert!(found(Scan::prefix("none/")).await.is_empty());
+
     assert!(!store.contains("lis").await.unwrap());
 
     write(&store, "exact", 0.1 + 0.2).await;
     assert_eq!(value::<f64>(&store, "exact").await, 0.1 + 0.2);
+
+    large_values_come_in_pages_of_a_bounded_size(&store).await;
+}
+
+/// Returns text of about this size, in which no two parts are alike.
+pub fn text_of(bytes: usize) -> String {
+    (0..bytes / 10).map(|n| format!("{n:09} ")).collect()
+}
+
+async fn large_values_come_in_pages_of_a_bounded_size(store: &Store) {
+    let sizes = [100_000, 3 << 20, 10, 12 << 20, 10, 10, 5 << 20];
+    let values = sizes.map(text_of);
+    let mut batch = Batch::default();
+    for (n, value) in values.iter().enumerate() {
+        batch.put(format!("large/{n}"), value);
+    }
+    assert!(store.commit(batch).await.unwrap());
+
+    let mut lengths = Vec::new();
+    let mut read: Vec<String> = Vec::new();
+    let mut next = Some(Scan::prefix("large/"));
+    while let Some(scan) = next {
+        let page = store.scan(scan.clone()).await.unwrap();
+        lengths.push(page.len());
+        read.extend(page.iter().map(|record| record.decode().unwrap()));
+        next = scan.after(&page);
+    }
+    assert_eq!(lengths, [4, 3, 0]);
+    assert!(read == values);
+
+    write(store, "large/3", "small").await;
+    assert_eq!(value::<String>(store, "large/3").await, "small");
+    write(store, "large/2", &values[1]).await;
+    assert!(value::<String>(store, "large/2").await == values[1]);
 }
 
 #[tokio::test]
 async fn sqlite_keeps_the_contract() {
     let folder = tempfile::tempdir().unwrap();
     contract(Store::sqlite(&folder.path().join("store")).await.unwrap()).await;
-}
-
-#[tokio::test]
-#[ignore = "needs Redis"]
-async fn redis_keeps_the_contract() {
-    let folder = tempfile::tempdir().unwrap();
-    let socket = folder.path().join("socket");
-    let mut command = tokio::process::Command::new("redis-server");
-    command
-        .args([
-            "--port",
-            "0",
-            "--save",
-            "",
-            "--loglevel",
-            "warning",
-            "--unixsocket",
-        ])
-        .arg(&socket);
-
-    let _redis = command
-        .stdout(std::process::Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    let store = Store::redis(&format!("unix://{}", socket.display()), Clock::system())
-        .await
-        .unwrap();
-
-    for _ in 0..500 {
-        if store.contains("format").await.is_err() {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        }
-    }
-
-    contract(store).await;
 }
 
 #[tokio::test]

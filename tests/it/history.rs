@@ -287,10 +287,12 @@ fn a_store_of_format_1_opens_whole_and_its_history_is_backed_up() {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
-    assert_eq!(run(&world, "", &["doctor"]).0, 0);
+    if world.redis.is_none() {
+        assert_eq!(run(&world, "", &["doctor"]).0, 0);
+    }
 
     for record in &records {
-        world.put_record(
+        world.put_old_record(
             record["key"].as_str().unwrap(),
             &record["value"].to_string(),
         );
@@ -298,7 +300,7 @@ fn a_store_of_format_1_opens_whole_and_its_history_is_backed_up() {
 
     let before = export(&world, &[]);
     assert!(
-        before.lines().count() == 2 && before.contains("1001.25") && world.record("format") == 2
+        before.lines().count() == 2 && before.contains("1001.25") && world.record("format") == 3
     );
 
     world.serve(&[]);

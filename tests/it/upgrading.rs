@@ -129,12 +129,14 @@ fn upgraded() -> Upgraded {
     let age = SignedDuration::from_secs(Timestamp::now().as_second() - recorded_at.as_second());
     restore_github(&world, age);
 
-    // This creates the store.
-    run(&world, "", &["doctor"]);
+    // This creates SQLite's file. Redis must be left as empty as the release found it.
+    if world.redis.is_none() {
+        run(&world, "", &["doctor"]);
+    }
     let mut records = BTreeMap::new();
     for mut record in read_shifted(RECORDS, age) {
         let key = record["key"].as_str().unwrap().to_owned();
-        world.put_record(&key, &record["value"].to_string());
+        world.put_old_record(&key, &record["value"].to_string());
         records.insert(key, record["value"].take());
     }
 
@@ -260,7 +262,7 @@ fn its_history_is_exported_as_the_release_did() {
     let Upgraded { world, history, .. } = upgraded();
     assert_eq!(history.len(), 2);
     assert_keeps(&history.into(), &export(&world), "export");
-    assert_eq!(world.record("format"), 2);
+    assert_eq!(world.record("format"), 3);
 }
 
 #[test]

@@ -1,6 +1,14 @@
 //! These methods reach into the server's store from outside, whether it is SQLite or Redis.
 
+use std::collections::HashMap;
+
 use super::World;
+
+const REDIS_INDEX: &str = "{benchwarden}:index";
+
+fn redis_key(key: &str) -> String {
+    format!("{{benchwarden}}:record:{key}")
+}
 
 impl World {
     /// Starts Redis for the server, or starts it again on the same files.
@@ -44,15 +52,25 @@ impl World {
         command.query(&mut client.get_connection()?)
     }
 
+    /// Returns a record's value, whether it is in one field or in chunks.
+    fn value_in_redis(&self, key: &str) -> Vec<u8> {
+        let mut fields: HashMap<String, Vec<u8>> = self
+            .ask_redis(redis::cmd("HGETALL").arg(redis_key(key)))
+            .unwrap();
+
+        fields.remove("value").unwrap_or_else(|| {
+            let chunks = (0..).map_while(|number: usize| fields.remove(&number.to_string()));
+            chunks.flatten().collect()
+        })
+    }
+
     fn sqlite(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.path("data/benchwarden.sqlite")).unwrap()
     }
 
     pub fn record(&self, key: &str) -> serde_json::Value {
         let text: Vec<u8> = match self.redis {
-            Some(_) => self
-                .ask_redis(redis::cmd("HGET").arg("{benchwarden}:values").arg(key))
-                .unwrap(),
+            Some(_) => self.value_in_redis(key),
             None => self
                 .sqlite()
                 .query_row("SELECT value FROM records WHERE key = ?", [key], |row| {
@@ -76,6 +94,20 @@ impl World {
             return;
         }
 
+        let mut put = redis::cmd("HSET");
+        put.arg(redis_key(key));
+        put.arg(("version", 1, "size", value.len(), "value", value));
+        self.ask_redis::<()>(&put).unwrap();
+        self.ask_redis::<()>(redis::cmd("ZADD").arg((REDIS_INDEX, 0, key)))
+            .unwrap();
+    }
+
+    /// Writes a record where formats 1 and 2 had it.
+    pub fn put_old_record(&self, key: &str, value: &str) {
+        if self.redis.is_none() {
+            return self.put_record(key, value);
+        }
+
         for words in [
             ["HSET", "{benchwarden}:values", key, value],
             ["HSET", "{benchwarden}:versions", key, "1"],
@@ -89,14 +121,11 @@ impl World {
     /// Returns the keys of the stored records whose value holds this text.
     pub fn stored(&self, text: &str) -> Vec<String> {
         if self.redis.is_some() {
-            let all: Vec<(String, String)> = self
-                .ask_redis(redis::cmd("HGETALL").arg("{benchwarden}:values"))
+            let mut keys: Vec<String> = self
+                .ask_redis(redis::cmd("ZRANGE").arg((REDIS_INDEX, 0, -1)))
                 .unwrap();
-            return all
-                .into_iter()
-                .filter(|(_, value)| value.contains(text))
-                .map(|(key, _)| key)
-                .collect();
+            keys.retain(|key| String::from_utf8_lossy(&self.value_in_redis(key)).contains(text));
+            return keys;
         }
 
         let store = self.sqlite();

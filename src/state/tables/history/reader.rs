@@ -63,7 +63,6 @@ impl<'a> Reader<'a> {
             repo,
             next_page: Some(Scan {
                 limit: PAGE,
-                bulky: true,
                 ..scan
             }),
             page: Vec::new().into_iter(),
