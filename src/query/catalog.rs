@@ -68,9 +68,9 @@ impl Catalog {
         Self { state }
     }
 
-    /// Whether the store answers.
+    /// Whether a delivery could be stored.
     pub async fn is_ready(&self) -> bool {
-        self.state.is_reachable().await
+        self.state.is_writable().await
     }
 
     pub async fn find(&self, name: &RepoName) -> Result<Option<RepoRecord>> {

@@ -118,7 +118,10 @@ async fn ready(State(server): Shared) -> (StatusCode, &'static str) {
     if server.services.catalog.is_ready().await {
         (StatusCode::OK, "ok\n")
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "the store is down\n")
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the store cannot be written\n",
+        )
     }
 }
 

@@ -11,11 +11,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::key::{Key, Prefix, Stored};
+use super::readiness::Readiness;
 use super::signals::{Signal, Signals};
 use crate::clock::Clock;
 use crate::error::{Error, Result, Transient};
 use crate::metrics::Metrics;
-use crate::store::{Batch, FORMAT_KEY, Record, Scan, Store, Version};
+use crate::store::{Batch, Record, Scan, Store, Version};
 
 #[derive(Clone)]
 pub struct Database(Arc<Shared>);
@@ -25,6 +26,7 @@ struct Shared {
     clock: Clock,
     metrics: Metrics,
     signals: Signals,
+    readiness: Readiness,
     /// The keys of the records that could not be decoded, so that each is reported once.
     unreadable: Mutex<HashSet<String>>,
 }
@@ -36,6 +38,7 @@ impl Database {
             clock,
             metrics,
             signals: Signals::default(),
+            readiness: Readiness::default(),
             unreadable: Mutex::default(),
         }))
     }
@@ -74,8 +77,8 @@ impl Database {
         self.store().failed_at()
     }
 
-    pub(super) async fn is_reachable(&self) -> bool {
-        self.store().contains(FORMAT_KEY).await.is_ok()
+    pub(super) async fn is_writable(&self) -> bool {
+        self.0.readiness.check(self.store(), self.clock()).await
     }
 
     pub(super) async fn get<T: DeserializeOwned>(&self, key: &Key<T>) -> Result<Option<Stored<T>>> {

@@ -53,8 +53,9 @@ impl<S> State<S> {
         self.database.failed_at()
     }
 
-    pub async fn is_reachable(&self) -> bool {
-        self.database.is_reachable().await
+    /// Whether the store takes writes. The answer is at most a second old.
+    pub async fn is_writable(&self) -> bool {
+        self.database.is_writable().await
     }
 
     /// Returns a record with its version. It fails if the record cannot be decoded.

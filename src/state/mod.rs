@@ -10,6 +10,7 @@ mod access;
 mod database;
 mod handle;
 mod key;
+mod readiness;
 pub mod service;
 mod signals;
 mod tables;

@@ -137,3 +137,20 @@ async fn pages_skip_a_damaged_point_but_a_backup_and_an_export_fail_on_it() {
     let export = transfer::export(&fixture.database, None, false, |_| Ok(())).await;
     assert!(export.unwrap_err().to_string().contains(&newest));
 }
+
+#[tokio::test]
+async fn many_probes_of_readiness_cost_one_write_a_second() {
+    let fixture = Fixture::new().await;
+    let state = fixture.state::<service::Query>();
+    let version_after_a_probe = async || {
+        assert!(state.is_writable().await);
+        let record = fixture.store.get(readiness::PROBE_KEY).await.unwrap();
+        record.unwrap().version
+    };
+
+    let first = version_after_a_probe().await;
+    assert_eq!(version_after_a_probe().await, first);
+
+    fixture.time.advance("1s");
+    assert_ne!(version_after_a_probe().await, first);
+}

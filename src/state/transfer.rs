@@ -11,6 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::database::Database;
 use super::key::Key;
+use super::readiness::PROBE_KEY;
 use super::tables::history::{self, Reader};
 use super::tables::links;
 use super::tables::outbox::{self, ArchivedFile};
@@ -34,7 +35,7 @@ fn is_copied(key: &str) -> bool {
     let archive = outbox::archive("").text;
     let mut others = history::PREFIXES
         .into_iter()
-        .chain([FORMAT_KEY, MOVED, &archive]);
+        .chain([FORMAT_KEY, PROBE_KEY, MOVED, &archive]);
     !others.any(|prefix| key.starts_with(prefix))
 }
 

@@ -129,3 +129,33 @@ fn redis_is_reached_over_tls_and_its_certificate_is_checked() {
         "{report}"
     );
 }
+
+#[test]
+#[ignore = "needs Redis"]
+fn a_server_is_not_ready_while_redis_answers_but_takes_no_writes() {
+    let mut world = on_redis(UNIT);
+    world.serve(&[]);
+    let tell_redis = |command: &str| {
+        let words: Vec<&str> = command.split(' ').collect();
+        let sent = world.ask_redis::<()>(redis::cmd(words[0]).arg(&words[1..]));
+        sent.unwrap();
+    };
+
+    let faults = [
+        ["CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"],
+        [
+            "CONFIG SET min-replicas-to-write 1",
+            "CONFIG SET min-replicas-to-write 0",
+        ],
+        [
+            &format!("REPLICAOF 127.0.0.1 {}", free_port()),
+            "REPLICAOF NO ONE",
+        ],
+    ];
+    for [fault, remedy] in faults {
+        tell_redis(fault);
+        world.wait(fault, || world.get("/readyz").0 == 503);
+        tell_redis(remedy);
+        world.wait(remedy, || world.get("/readyz").0 == 200);
+    }
+}
