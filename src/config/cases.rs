@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexMap;
+
 use super::error::{InvalidValue, KeyPath};
 use super::file::{StageTable, Values};
+use super::values::Scalar;
 use crate::model::{Params, Testbed};
 
-const MAX_CASES: usize = 1000;
+pub const MAX_CASES: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Skip {
@@ -17,15 +20,17 @@ pub struct Skip {
 
 impl Skip {
     pub fn covers(&self, case: &Params, testbed: Option<&Testbed>) -> bool {
-        let on_testbed = self
-            .testbed
-            .as_deref()
-            .is_none_or(|own| Some(own) == testbed.map(Testbed::as_str));
-        let has_values = self
-            .values
-            .iter()
-            .all(|(key, value)| case.get(key) == Some(value));
-        on_testbed && has_values
+        self.covers_testbed(testbed) && self.covers_case(case)
+    }
+
+    fn covers_testbed(&self, testbed: Option<&Testbed>) -> bool {
+        let own = self.testbed.as_deref();
+        own.is_none() || own == testbed.map(Testbed::as_str)
+    }
+
+    fn covers_case(&self, case: &Params) -> bool {
+        let mut values = self.values.iter();
+        values.all(|(key, value)| case.get(key) == Some(value))
     }
 }
 
@@ -72,26 +77,8 @@ pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, InvalidVa
     let cases: Vec<Params> = match (&stage.matrix, &stage.cases) {
         (Some(_), Some(_)) => return Err(at.invalid("a stage takes matrix or cases, not both")),
         (None, Some(cases)) => cases.iter().map(params).collect(),
-        (matrix, None) => {
-            let mut cases = vec![Params::new()];
-            for (key, values) in matrix.iter().flatten() {
-                if cases.len() * values.len() > MAX_CASES {
-                    return Err(too_many());
-                }
-
-                let with = |case: &Params, value: &str| {
-                    case.clone()
-                        .into_iter()
-                        .chain([(key.clone(), value.to_owned())])
-                        .collect()
-                };
-                cases = cases
-                    .iter()
-                    .flat_map(|case| values.iter().map(|value| with(case, &value.0)))
-                    .collect();
-            }
-            cases
-        }
+        (Some(matrix), None) => combinations(matrix).ok_or_else(too_many)?,
+        (None, None) => vec![Params::new()],
     };
 
     if cases.is_empty() {
@@ -116,6 +103,25 @@ pub fn expand(stage: &StageTable, at: &KeyPath) -> Result<Vec<Params>, InvalidVa
     Ok(cases)
 }
 
+/// Returns every combination of a matrix's values, with the last key changing fastest. Returns
+/// `None` if there are too many.
+fn combinations(matrix: &IndexMap<String, Vec<Scalar>>) -> Option<Vec<Params>> {
+    let count = matrix.values().map(Vec::len).fold(1, usize::saturating_mul);
+    if count > MAX_CASES {
+        return None;
+    }
+
+    let combination = |mut number: usize| {
+        let mut case = Params::new();
+        for (key, values) in matrix.iter().rev() {
+            case.insert(key.clone(), values[number % values.len()].0.clone());
+            number /= values.len();
+        }
+        case
+    };
+    Some((0..count).map(combination).collect())
+}
+
 /// Reads a stage's `skip` entries. An entry that covers no case is taken for a typing error, unless
 /// it is `inherited` from `[defaults]` and so may be meant for another stage.
 pub fn skips(
@@ -136,13 +142,13 @@ pub fn skips(
             reason,
         };
 
-        let used = cases.iter().any(|case| {
-            testbeds
-                .iter()
-                .any(|testbed| skip.covers(case, testbed.as_ref()))
-        });
+        let is_used = || {
+            let mut testbeds = testbeds.iter();
+            testbeds.any(|testbed| skip.covers_testbed(testbed.as_ref()))
+                && cases.iter().any(|case| skip.covers_case(case))
+        };
 
-        if used || inherited {
+        if inherited || is_used() {
             Ok(skip)
         } else {
             Err(at

@@ -1,8 +1,10 @@
 //! Reads the repository's config, `.github/benchwarden.toml`, and the operator's settings.
 //!
-//! `file` is the config as it is written, and `resolve` checks it and fills in the defaults.
-//! The rest of the program sees only the result, which is valid by construction.
+//! `budget` refuses a config that would cost too much to load. `file` is the config as it is
+//! written, and `resolve` checks it and fills in the defaults. The rest of the program sees only
+//! the result, which is valid by construction.
 
+mod budget;
 mod cases;
 mod destinations;
 mod error;
@@ -66,7 +68,10 @@ impl Config {
                 MAX_BYTES >> 10
             )));
         }
-        resolve::config(error::read(text)?).map_err(|invalid| invalid.locate(text))
+
+        let locate = |invalid: error::InvalidValue| invalid.locate(text);
+        budget::check(&error::read(text)?).map_err(locate)?;
+        resolve::config(error::read(text)?).map_err(locate)
     }
 
     /// Returns the skip label even if the rest of the config is invalid, so that a fix can be

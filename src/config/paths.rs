@@ -1,9 +1,25 @@
 //! Matches paths and names against lists of globs, as in `paths = ["src/**", "!**/*.md"]`.
 
+use std::sync::Arc;
+
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::model::RepoName;
+
+const MAX_GLOB_BYTES: usize = 4096;
+/// Braces nest, and the library follows them by recursion.
+const MAX_BRACES: usize = 32;
+
+/// Refuses a glob that the library could not compile, or only at a great cost.
+pub fn check_size(glob: &str) -> Result<(), String> {
+    if glob.len() > MAX_GLOB_BYTES || glob.matches('{').count() > MAX_BRACES {
+        return Err(format!(
+            "a glob is over the limit of {MAX_GLOB_BYTES} bytes, or of {MAX_BRACES} pairs of braces"
+        ));
+    }
+    Ok(())
+}
 
 /// A list of globs. The last pattern that matches decides, and `!` excludes. `*` stops at a slash
 /// and `**` does not. A folder's name covers all that is in it.
@@ -12,7 +28,7 @@ use crate::model::RepoName;
 pub struct Patterns {
     written: Vec<String>,
     /// Each written pattern has two globs here: one for itself, and one for what is below it.
-    globs: GlobSet,
+    globs: Arc<GlobSet>,
 }
 
 impl Patterns {
@@ -41,6 +57,7 @@ impl TryFrom<Vec<String>> for Patterns {
     fn try_from(written: Vec<String>) -> Result<Self, String> {
         let mut globs = GlobSetBuilder::new();
         for pattern in &written {
+            check_size(pattern)?;
             let path = pattern
                 .trim_start_matches('!')
                 .trim_start_matches("./")
@@ -60,7 +77,7 @@ impl TryFrom<Vec<String>> for Patterns {
         }
 
         Ok(Self {
-            globs: globs.build().map_err(|error| error.to_string())?,
+            globs: Arc::new(globs.build().map_err(|error| error.to_string())?),
             written,
         })
     }

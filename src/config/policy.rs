@@ -1,9 +1,11 @@
 //! Holds the `[verdict]` tables, which say how a stage's rows are judged.
 
-use globset::{GlobBuilder, GlobMatcher};
+use std::sync::{Arc, OnceLock};
+
+use globset::{Glob, GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
-use super::{Percent, Span};
+use super::{Percent, Span, paths};
 use crate::model::{Better, Metric, RowId, is_default};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,9 +59,8 @@ pub struct Tuning {
 
 impl Tuning {
     fn covers(&self, row: &RowId) -> bool {
-        self.pattern.as_ref().is_none_or(|pattern| {
-            pattern.0.is_match(&row.name) || pattern.0.is_match(row.to_string())
-        })
+        let pattern = self.pattern.as_ref();
+        pattern.is_none_or(|pattern| pattern.matches(row))
     }
 
     fn names_metric(&self, metric: &str) -> bool {
@@ -72,9 +73,22 @@ impl Tuning {
 /// A glob for a row's name, or for its name and parameters: `bert* batch=64`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct RowPattern(GlobMatcher);
+pub struct RowPattern(Arc<LazyGlob>);
+
+/// A glob is compiled only once a row is judged, so that it costs little to validate a config.
+#[derive(Debug)]
+struct LazyGlob {
+    glob: Glob,
+    matcher: OnceLock<GlobMatcher>,
+}
 
 impl RowPattern {
+    fn matches(&self, row: &RowId) -> bool {
+        let LazyGlob { glob, matcher } = &*self.0;
+        let matcher = matcher.get_or_init(|| glob.compile_matcher());
+        matcher.is_match(&row.name) || matcher.is_match(row.to_string())
+    }
+
     /// Returns the glob that matches just this row.
     pub fn exact(row: &RowId) -> String {
         globset::escape(&row.to_string().replace('\\', r"\\"))
@@ -83,26 +97,27 @@ impl RowPattern {
 
 impl PartialEq for RowPattern {
     fn eq(&self, other: &Self) -> bool {
-        self.0.glob() == other.0.glob()
+        self.0.glob == other.0.glob
     }
 }
 
 impl TryFrom<String> for RowPattern {
-    type Error = globset::Error;
+    type Error = String;
 
-    fn try_from(pattern: String) -> Result<Self, globset::Error> {
-        Ok(Self(
-            GlobBuilder::new(&pattern)
-                .case_insensitive(true)
-                .build()?
-                .compile_matcher(),
-        ))
+    fn try_from(pattern: String) -> Result<Self, String> {
+        paths::check_size(&pattern)?;
+        let glob = GlobBuilder::new(&pattern).case_insensitive(true).build();
+
+        Ok(Self(Arc::new(LazyGlob {
+            glob: glob.map_err(|error| error.to_string())?,
+            matcher: OnceLock::new(),
+        })))
     }
 }
 
 impl From<RowPattern> for String {
     fn from(pattern: RowPattern) -> Self {
-        pattern.0.glob().glob().to_owned()
+        pattern.0.glob.glob().to_owned()
     }
 }
 

@@ -14,7 +14,7 @@ use crate::formats::{self, Mapping};
 
 /// Limits the stages, counted once for each testbed, since each has a status and a section in a
 /// comment.
-const MAX_RUNS: usize = 64;
+pub const MAX_RUNS: usize = 64;
 const NO_FORMAT: &str = "none";
 /// No timing is steady enough to show a smaller change.
 const MIN_DETECT: Percent = Percent(0.1);

@@ -18,6 +18,8 @@ pub const PATTERN: &str = "pattern";
 pub const COLUMNS: &str = "columns";
 /// The most memory that a compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 4 << 20;
+/// That limit holds only after parsing, in which each `\w` takes kilobytes.
+const MAX_PATTERN_TEXT_BYTES: usize = 8 << 10;
 /// Repeated rows are samples, so a pattern may match more often than there are rows.
 const MAX_MATCHES: usize = 40 * MAX_ROWS;
 
@@ -34,25 +36,28 @@ pub struct Mapping {
     pub unit: Option<String>,
 }
 
-/// A regular expression with named groups.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A regular expression with named groups. Only its text is kept, since a compiled one may take
+/// megabytes and the server never runs it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct Pattern(Regex);
+pub struct Pattern(String);
 
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
+fn compile(pattern: &str) -> Result<Regex, ::regex::Error> {
+    RegexBuilder::new(pattern)
+        .multi_line(true)
+        .size_limit(MAX_PATTERN_BYTES)
+        .build()
 }
 
 impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let built = RegexBuilder::new(&text.replace("\r\n", "\n"))
-            .multi_line(true)
-            .size_limit(MAX_PATTERN_BYTES)
-            .build();
+        let text = text.replace("\r\n", "\n");
+        if text.len() > MAX_PATTERN_TEXT_BYTES {
+            let limit = MAX_PATTERN_TEXT_BYTES >> 10;
+            return Err(format!("it is longer than the limit of {limit} KiB"));
+        }
 
         // The library's message draws the pattern over several lines, and ends with the cause.
         let why = |error: ::regex::Error| {
@@ -65,8 +70,8 @@ impl TryFrom<String> for Pattern {
                 .to_owned()
         };
 
-        let pattern =
-            built.map_err(|error| format!("it is not a regular expression: {}", why(error)))?;
+        let pattern = compile(&text)
+            .map_err(|error| format!("it is not a regular expression: {}", why(error)))?;
         let has_result = pattern
             .capture_names()
             .flatten()
@@ -77,13 +82,13 @@ impl TryFrom<String> for Pattern {
             return Err(why.to_owned());
         }
 
-        Ok(Self(pattern))
+        Ok(Self(text))
     }
 }
 
 impl From<Pattern> for String {
     fn from(pattern: Pattern) -> Self {
-        pattern.0.as_str().to_owned()
+        pattern.0
     }
 }
 
@@ -91,8 +96,8 @@ impl Pattern {
     /// Reads a row from each match. Groups that are named like the columns of the format `csv` fill
     /// those parts, and every other named group is a parameter.
     pub(super) fn read(&self, text: &str, sink: &mut Sink) {
-        let groups: Vec<(usize, &str)> = self
-            .0
+        let pattern = compile(&self.0).expect("it was compiled when it was read");
+        let groups: Vec<(usize, &str)> = pattern
             .capture_names()
             .enumerate()
             .filter_map(|(at, name)| Some((at, name?)))
@@ -106,8 +111,7 @@ impl Pattern {
 
         let mut lines = LineCounter::of(text);
         let mut found = Vec::new();
-        let matches = self
-            .0
+        let matches = pattern
             .captures_iter(text)
             .filter(|captures| !captures.get_match().is_empty());
         for captures in matches.take(MAX_MATCHES + 1) {
