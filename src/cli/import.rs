@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -122,6 +123,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     import.report()
 }
 
+/// Opens standard input as a file, which has a size if a file was redirected to it.
+fn standard_input() -> std::io::Result<File> {
+    Ok(std::io::stdin().as_fd().try_clone_to_owned()?.into())
+}
+
 /// Finds the file with this name in a folder, in any letter case.
 fn find_in(folder: &Path, name: &str) -> Option<PathBuf> {
     let mut entries = Path::new(".").join(folder).read_dir().ok()?.flatten();
@@ -209,9 +215,7 @@ impl Import {
     /// `hidden` from the start of a path.
     async fn import_path(&mut self, path: &Path, hidden: &Path) -> anyhow::Result<()> {
         if path == Path::new("-") {
-            return self
-                .import_stream("standard input", BufReader::new(std::io::stdin()))
-                .await;
+            return self.import_file("standard input", standard_input()?).await;
         }
 
         let entries = WalkDir::new(path)
@@ -248,7 +252,7 @@ impl Import {
             } else if named || in_history || name == "data.js" {
                 let opened =
                     File::open(file).with_context(|| format!("cannot read {}", shown.display()))?;
-                self.import_stream(&shown.display().to_string(), BufReader::new(opened))
+                self.import_file(&shown.display().to_string(), opened)
                     .await?;
             } else if name == migraphx::COMMIT && find_in(folder, migraphx::RESULTS).is_none() {
                 self.importer.notes.insert(format!(
@@ -290,25 +294,28 @@ impl Import {
     }
 
     /// Imports an export line by line, and any other input whole.
-    async fn import_stream(&mut self, name: &str, mut input: impl BufRead) -> anyhow::Result<()> {
-        let mut bytes = Vec::new();
+    async fn import_file(&mut self, name: &str, file: File) -> anyhow::Result<()> {
+        let too_large =
+            || format!("{name} is larger than the limit of 1 GiB; split it, or use JSON lines");
+        let size = file.metadata()?.len();
+        let mut input = BufReader::new(file);
         let by_line = input.fill_buf()?.starts_with(b"{\"format\"");
+        ensure!(by_line || size <= MAX_BYTES, too_large());
+
+        let mut bytes = Vec::new();
         for number in 1.. {
+            // A pipe has no size, and neither has a line until it has been read.
             bytes.clear();
             let mut limited = input.by_ref().take(MAX_BYTES + 1);
             let length = if by_line {
-                limited.read_until(b'\n', &mut bytes)?
+                limited.read_until(b'\n', &mut bytes)
             } else {
-                limited.read_to_end(&mut bytes)?
+                limited.read_to_end(&mut bytes)
             };
-            if length == 0 {
+            if length.with_context(|| format!("cannot read {name}"))? == 0 {
                 break;
             }
-
-            ensure!(
-                bytes.len() as u64 <= MAX_BYTES,
-                "{name} is larger than the limit of 1 GiB; split it, or use JSON lines"
-            );
+            ensure!(bytes.len() as u64 <= MAX_BYTES, too_large());
 
             let mut reading = Reading::default();
             if by_line {

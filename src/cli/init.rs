@@ -89,7 +89,7 @@ fn project_files(root: &Path) -> Vec<(String, String)> {
             .filter(|path| starter::is_relevant(path))?;
         Some((
             path.to_owned(),
-            text::decode(&std::fs::read(entry.path()).ok()?).into_owned(),
+            text::decode(&crate::runner::read_file(entry.path()).ok()?).into_owned(),
         ))
     };
 
