@@ -11,7 +11,6 @@ use http::header::{ACCEPT, AUTHORIZATION, ETAG, HeaderName, IF_NONE_MATCH, LINK,
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use octocrab::Octocrab;
-use octocrab::service::middleware::retry::RetryConfig;
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -22,6 +21,7 @@ use super::{Error, Result};
 use crate::clock::Clock;
 use crate::model::text;
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 64 << 20;
 const MAX_CACHED_RESPONSES: usize = 4096;
@@ -79,12 +79,16 @@ pub struct Client {
 
 impl Client {
     pub fn new(api_url: &str, token: Option<SecretString>, clock: Clock) -> anyhow::Result<Self> {
+        // Unlike octocrab's own client, reqwest obeys `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+        // Redirects are left to octocrab.
+        let http = reqwest::Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none())
+            .build()?;
         let octocrab = Octocrab::builder()
             .base_uri(api_url)?
-            // Its own retries repeat a POST blindly.
-            .add_retry_config(RetryConfig::None)
-            .set_connect_timeout(Some(Duration::from_secs(10)))
-            .build()?;
+            .build_with_reqwest(http)?;
+
         let transport = Transport {
             octocrab,
             base: api_url.to_owned(),

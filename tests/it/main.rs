@@ -26,6 +26,7 @@ mod mailing;
 mod nightly;
 mod operations;
 mod planning;
+mod proxies;
 mod replicas;
 mod rerunning;
 mod running;
