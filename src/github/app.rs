@@ -64,6 +64,11 @@ impl Auth for Signer {
             .map(|jwt| Some(jwt.into()))
             .map_err(|error| Error::Unavailable(format!("the App's key cannot sign: {error}")))
     }
+
+    /// The token may have been dated by a wrong clock, which the refusal itself has set right.
+    async fn reject(&self, _token: &SecretString) -> bool {
+        true
+    }
 }
 
 /// Mints an installation's tokens, one at a time, and keeps the newest.

@@ -7,9 +7,13 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use bytes::Bytes;
 use hashlink::LruCache;
-use http::header::{ACCEPT, AUTHORIZATION, ETAG, HeaderName, IF_NONE_MATCH, LINK, RETRY_AFTER};
+use http::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_TYPE, DATE, ETAG, HeaderName, IF_NONE_MATCH, LINK, RETRY_AFTER,
+};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use octocrab::Octocrab;
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
@@ -26,6 +30,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 64 << 20;
 const MAX_CACHED_RESPONSES: usize = 4096;
 const MAX_PAGES: usize = 1000;
+/// No rate limit pauses a client for longer than this.
+pub const MAX_PAUSE: Duration = Duration::from_secs(2 * 3600);
 
 #[async_trait]
 pub(super) trait Auth: Send + Sync {
@@ -416,6 +422,10 @@ impl Client {
             .execute(octocrab.build_request(request, body)?)
             .await?
             .into_parts();
+        if let Some(time) = date_of(&parts.headers) {
+            self.clock().synchronize(time);
+        }
+
         let body = Limited::new(body, MAX_BYTES)
             .collect()
             .await
@@ -456,6 +466,20 @@ where
     )))
 }
 
+/// Returns the time at which a response was made. Only GitHub's own responses count, and not the
+/// error page of a proxy in between.
+fn date_of(headers: &HeaderMap) -> Option<Timestamp> {
+    let is_json = headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+    if !is_json && !headers.contains_key(ETAG) {
+        return None;
+    }
+    DateTimeParser::new()
+        .parse_timestamp(headers.get(DATE)?)
+        .ok()
+}
+
 fn json<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
     let body = if body.is_empty() { b"null" } else { body };
     serde_json::from_slice(body).map_err(|error| {
@@ -488,9 +512,7 @@ fn rate_limit_pause(
         None => return None,
     };
 
-    Some(Duration::from_secs(
-        seconds.clamp(1, 2 * 3600).unsigned_abs(),
-    ))
+    Some(Duration::from_secs(seconds.max(1).unsigned_abs()).min(MAX_PAUSE))
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use crate::error::{self, Permanent, Transient};
 pub use app::{App, Credentials, register};
-pub use client::Client;
+pub use client::{Client, MAX_PAUSE};
 pub use repo::Repo;
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::state::{State, measurements, queue, receipts, service, usage};
 
 const INTERVAL: Duration = Duration::from_secs(6 * 3600);
+const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(600);
 /// This is twice the seven days within which GitHub can deliver an event again.
 const MAX_RECEIPT_AGE: SignedDuration = SignedDuration::from_hours(14 * 24);
@@ -22,8 +23,13 @@ impl Retention {
         Self { state }
     }
 
-    /// Deletes old records now, and then at intervals.
+    /// Deletes old records as soon as the time is known for sure, and then at intervals.
     pub async fn run(&self) {
+        // A clock that is ahead would make every record look old.
+        while !self.state.clock().is_synchronized() {
+            tokio::time::sleep(CLOCK_INTERVAL).await;
+        }
+
         loop {
             let mut wait = INTERVAL;
             if let Err(error) = self.delete_old().await {

@@ -8,6 +8,7 @@ mod architecture;
 mod chaos;
 mod checkouts;
 mod cli;
+mod clocks;
 mod closing;
 mod commands;
 mod comments;

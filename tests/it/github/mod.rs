@@ -13,7 +13,7 @@ use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::KeyPair;
 use axum::body::Bytes;
 use axum::extract::DefaultBodyLimit;
-use axum::http::header::RETRY_AFTER;
+use axum::http::header::{DATE, RETRY_AFTER};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
@@ -120,6 +120,8 @@ pub struct State {
     /// The failed deliveries are kept oldest first, each with its payload.
     pub deliveries: Vec<Value>,
     pub uninstalled: bool,
+    /// GitHub's clock is ahead of this machine's by this much.
+    pub clock_offset: jiff::SignedDuration,
     pub workflow_runs: Vec<Value>,
     /// The files in Git LFS are keyed by their SHA-256.
     pub large_files: HashMap<String, String>,
@@ -263,6 +265,10 @@ impl State {
         self.last_id
     }
 
+    fn time(&self) -> jiff::Timestamp {
+        jiff::Timestamp::now() + self.clock_offset
+    }
+
     pub fn add_repo(&mut self, name: &str) -> Git {
         let id = self.next_id();
         let git = Git::bare(self.folder.join(format!("{name}.git")));
@@ -338,6 +344,9 @@ impl State {
             }
         }
 
+        let date = self.time().strftime("%a, %d %b %Y %T GMT").to_string();
+        response.headers_mut().insert(DATE, date.parse().unwrap());
+
         self.calls.push(Call {
             line,
             status: response.status().as_u16(),
@@ -364,16 +373,18 @@ impl Request {
         }
     }
 
-    fn is_from_the_app(&self) -> bool {
+    fn is_from_the_app(&self, now: jiff::Timestamp) -> bool {
         let mut rules = jsonwebtoken::Validation::new(jsonwebtoken::Algorithm::RS256);
         rules.set_issuer(&[APP_ID]);
+        rules.validate_exp = false;
         let token = jsonwebtoken::decode::<Value>(
             self.credential(),
             &jsonwebtoken::DecodingKey::from_rsa_der(&KEY.1),
             &rules,
         );
         token.is_ok_and(|token| {
-            token.claims["exp"].as_i64().unwrap() <= jiff::Timestamp::now().as_second() + 600
+            let left = token.claims["exp"].as_i64().unwrap() - now.as_second();
+            (1..=600).contains(&left)
         })
     }
 }

@@ -101,7 +101,11 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
             Ok(json!({"id": APP_ID, "slug": "warden", "pem": KEY.0, "webhook_secret": SECRET}))
         }
         (method, route @ (["app", ..] | ["repos", _, _, "installation"])) => {
-            require(request.is_from_the_app(), 401, "Bad credentials")?;
+            require(
+                request.is_from_the_app(state.time()),
+                401,
+                "Bad credentials",
+            )?;
             app(state, method, route, &body)
         }
         (method, route) => {
