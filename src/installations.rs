@@ -149,11 +149,7 @@ impl Installations {
 
     /// Takes on a pause that GitHub asked of another server, or of this one before a restart.
     pub async fn load_rate_limit(&self, installation: u64) -> Result<()> {
-        let Some(RateLimit(until)) = self.state.value(&repos::rate_limit(installation)).await?
-        else {
-            return Ok(());
-        };
-        if let Ok(wait) = Duration::try_from(until.duration_since(self.state.clock().now())) {
+        if let Some(wait) = self.stored_pause(installation).await? {
             self.app().await.installation(installation).pause_for(wait);
         }
         Ok(())
@@ -164,14 +160,20 @@ impl Installations {
         let Some(wait) = self.app().await.installation(installation).pause() else {
             return Ok(());
         };
-        let until = self.state.clock().now() + wait;
-
-        let key = repos::rate_limit(installation);
-        if let Some(RateLimit(known)) = self.state.value(&key).await?
-            && until.duration_since(known).as_secs() < 1
+        if let Some(known) = self.stored_pause(installation).await?
+            && wait < known + Duration::from_secs(1)
         {
             return Ok(());
         }
-        self.state.put(key, &RateLimit(until)).await
+
+        let until = self.state.clock().now() + wait;
+        self.state
+            .put(repos::rate_limit(installation), &RateLimit(until))
+            .await
+    }
+
+    async fn stored_pause(&self, installation: u64) -> Result<Option<Duration>> {
+        let stored = self.state.value(&repos::rate_limit(installation)).await?;
+        Ok(stored.and_then(|RateLimit(until)| self.state.clock().until(until, github::MAX_PAUSE)))
     }
 }

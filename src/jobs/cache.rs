@@ -145,7 +145,8 @@ impl<'a> MeasurementKey<'a> {
             return false;
         }
 
-        let age = now.duration_since(cached.at);
+        // One that a wrong clock has dated far ahead must not last all the longer.
+        let age = now.duration_since(cached.at).abs();
         let timeout = self.run.spec.limits.timeout.0.as_secs_f64();
         match cached.measurement.crash() {
             None => age < measurements::MAX_AGE,

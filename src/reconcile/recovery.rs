@@ -20,9 +20,11 @@ const OVERLAP: SignedDuration = SignedDuration::from_mins(10);
 
 pub async fn recover_deliveries(state: &ReconcileState, intake: &Intake, app: &App) -> Result<()> {
     let now = state.clock().now();
+    let oldest = now - MAX_DELIVERY_AGE;
     let since = match state.value(&sweeps::last_recovery()).await? {
-        Some(LastRecovery(last)) => last - OVERLAP,
-        None => now - MAX_DELIVERY_AGE,
+        Some(LastRecovery(last)) if last < now + OVERLAP => (last - OVERLAP).max(oldest),
+        // A search that is dated in the future may have been made at any time.
+        _ => oldest,
     };
 
     for delivery in missed(&app.deliveries_since(since).await?) {

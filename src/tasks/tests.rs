@@ -95,6 +95,46 @@ async fn a_slot_opens_one_night_and_the_next_waits_until_that_has_ended() {
     assert!(night_after("1 minute").await.is_none());
 }
 
+/// Takes these steps from noon under a schedule for 02:00, and returns whether each opens a night.
+/// A step is a jump of the machine's clock in hours, and a span that then passes.
+async fn nights_after(steps: &[(i64, &str)]) -> Vec<bool> {
+    let fixture = Fixture::new().await;
+    fixture.database.clock().synchronize(fixture.now());
+    let config = "[nightly]\ncron = '0 2 * * *'\n[[stage]]\nname = 'perf'\nrun = 'x'";
+    let nightly = Config::parse(config).unwrap().nightly;
+    let state = fixture.state::<service::Nightly>();
+    let reconcile = fixture.state::<service::Reconcile>();
+    reconcile
+        .update_schedule(REPO, nightly.as_ref())
+        .await
+        .unwrap();
+
+    let mut opened = Vec::new();
+    for (hours, span) in steps {
+        fixture.time.jump(*hours);
+        fixture.time.advance(span);
+        state.open_due_nights().await.unwrap();
+        opened.push(fixture.count("night/").await == 1);
+
+        let mut tx = state.begin();
+        tx.delete(nights::night(REPO));
+        tx.commit().await.unwrap();
+    }
+    opened
+}
+
+#[tokio::test]
+async fn a_clock_that_was_wrong_neither_stops_the_nights_nor_repeats_one() {
+    let year_ahead = [(8760, "1s"), (0, "1s"), (-8760, "1s"), (0, "15h")];
+    assert_eq!(nights_after(&year_ahead).await, [true, false, false, true]);
+
+    let hours_ahead = [(15, "1s"), (-15, "1s"), (0, "15h"), (0, "24h")];
+    assert_eq!(nights_after(&hours_ahead).await, [true, false, false, true]);
+
+    let year_behind = [(-8760, "1s"), (0, "15h"), (8760, "1s"), (0, "24h")];
+    assert_eq!(nights_after(&year_behind).await, [false, true, false, true]);
+}
+
 #[tokio::test]
 async fn a_mail_is_tried_for_three_days() {
     // This mail server hangs up on everybody.

@@ -12,6 +12,7 @@ use tracing::Instrument;
 use tracing::field::Empty;
 
 use crate::error::{Error, ErrorKind, Result, Transient};
+use crate::github::MAX_PAUSE;
 use crate::model::{Digest, RepoName, Subject};
 use crate::state::inbox::{self, Lease, Reason, WorkItem};
 use crate::state::{Lane, State, Stored, service};
@@ -217,11 +218,12 @@ impl Worker {
             return None;
         }
 
-        lease
-            .until
-            .duration_since(self.state.clock().now())
-            .try_into()
-            .ok()
+        let longest = match (&lease.holder, &lease.tried) {
+            (Some(_), _) => self.lease,
+            (None, Some(_)) => MAX_BACKOFF,
+            (None, None) => MAX_PAUSE,
+        };
+        self.state.clock().until(lease.until, longest)
     }
 
     async fn attend_to(self: Arc<Self>, subject: Subject) {

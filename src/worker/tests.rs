@@ -129,6 +129,23 @@ async fn another_servers_subject_is_taken_over_when_its_lease_ends() {
 }
 
 #[tokio::test]
+async fn a_back_off_that_a_wrong_clock_has_set_holds_nothing_up() {
+    let pause = Transient::RateLimited(Duration::from_secs(60));
+    for error in [Transient::GitHubDown, pause] {
+        let fixture = Fixture::new().await;
+        let worker = worker(&fixture, Lane::Reconcile, failing(&[error]));
+        request(&fixture, &pull()).await;
+
+        fixture.time.jump(3);
+        worker.attempt(pull()).await.unwrap();
+        assert_eq!(worker.backlog(&[]).await.unwrap().ready, []);
+
+        fixture.time.jump(-3);
+        assert_eq!(worker.backlog(&[]).await.unwrap().ready, [pull()]);
+    }
+}
+
+#[tokio::test]
 async fn a_damaged_lease_is_replaced() {
     let fixture = Fixture::new().await;
     let handler = failing(&[]);

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::empty;
+use crate::github::INSTALLATION;
 use crate::world::PERF;
 
 #[test]
@@ -39,4 +40,32 @@ fn a_server_whose_clock_is_a_year_off_works_by_githubs_time_and_deletes_nothing_
                 .any(|key| key.contains("/pushes/"))
         );
     }
+}
+
+#[test]
+fn times_that_a_wrong_clock_has_stored_strand_nothing() {
+    let mut world = crate::serving(PERF, &[]);
+    world.server = None;
+    let next_year = format!(
+        "\"{}\"",
+        Timestamp::now() + SignedDuration::from_hours(8760)
+    );
+    for key in [&format!("pause/{INSTALLATION}"), "swept", "recovered"] {
+        world.put_record(key, &next_year);
+    }
+    let repo = world.github.state().repos[0].id;
+    world.put_record(
+        &format!("turn/{repo}/pulls/1"),
+        &format!(r#"{{"holder": "another server", "until": {next_year}, "failures": 1}}"#),
+    );
+
+    let pull = world.open("head", &[]);
+    world.say(pull, "writer", "/benchwarden help");
+    world.serve(&[]);
+    world.expect_gate(pull, "success");
+    assert_eq!(
+        world.comments(pull, "reply").len(),
+        1,
+        "the command is recovered"
+    );
 }

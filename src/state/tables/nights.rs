@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inbox::WorkItem;
 use super::outbox::Bytes;
+use crate::clock::TOLERANCE;
 use crate::config::nightly::{Nightly, Zone};
 use crate::error::Result;
 use crate::model::{Digest, RepoId, RunId, Subject, TaskId};
@@ -22,6 +23,10 @@ pub struct Schedule {
     pub nightly: Nightly,
     /// The slots up to this time have had their night, or came before the schedule was seen.
     pub until: Timestamp,
+    /// A slot that had its night early, because a clock was ahead. It gets no second one, or a
+    /// server whose clock stays ahead would open it again and again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used_early: Option<Timestamp>,
 }
 
 /// A night that is under way. A repository has one at a time.
@@ -106,6 +111,7 @@ impl<S: Submits<Schedule> + Submits<WorkItem>> State<S> {
                     repo,
                     nightly,
                     until: self.clock().now(),
+                    used_early: None,
                 },
             ),
             None => changes.delete(key),
@@ -135,10 +141,28 @@ async fn open_due<S: Submits<WorkItem>>(state: &State<S>) -> Result<()> {
             repo,
             nightly,
             until,
+            used_early,
         } = &stored.value;
-        let Some(slot) = nightly.due(*until, state.clock().now()) else {
+        let now = state.clock().latest();
+
+        if *until > now + TOLERANCE {
+            let rewound = Schedule {
+                until: now,
+                used_early: Some(*until),
+                ..stored.value.clone()
+            };
+            let mut changes = state.database.begin();
+            changes.unchanged(&stored).put(stored.key.clone(), &rewound);
+            changes.try_commit().await?;
+            continue;
+        }
+
+        let Some(slot) = nightly.due(*until, now) else {
             continue;
         };
+        if Some(slot) == *used_early {
+            continue;
+        }
 
         let mut tx = state.begin();
         let used = Schedule {
