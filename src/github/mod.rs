@@ -4,6 +4,7 @@
 //! Nothing here retries, except once with a new token after a 401. The worker retries from the
 //! store, where it can first check whether a write has already happened.
 
+mod ancestry;
 mod app;
 mod client;
 mod commit_files;
@@ -17,7 +18,7 @@ use std::time::Duration;
 use crate::error::{self, Permanent, Transient};
 pub use app::{App, Credentials, register};
 pub use client::{Client, MAX_PAUSE};
-pub use repo::Repo;
+pub use repo::{Comparison, Repo};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -35,6 +35,14 @@ pub struct Repo {
     pub(super) root: String,
 }
 
+pub struct Comparison {
+    /// This is `None` if the commits share no history, or if one of them is gone.
+    pub merge_base: Option<Commit>,
+    /// The paths that changed, with both names of a renamed file. This is `None` where GitHub will
+    /// not list them all.
+    pub changed: Option<Vec<String>>,
+}
+
 #[derive(Clone, Deserialize)]
 struct Compared {
     merge_base_commit: MergeBase,
@@ -116,52 +124,64 @@ impl Repo {
         Ok(commit.named(sha.clone()))
     }
 
-    /// Returns `None` if the commits share no history, or if one of them is gone.
-    pub async fn merge_base(&self, base: &Sha, head: &Sha) -> Result<Option<Commit>> {
-        let Some(compared) = self.compare(base, head).await? else {
-            return Ok(None);
-        };
-        let MergeBase { sha, commit } = compared.merge_base_commit;
-        Ok(Some(commit.named(sha)))
-    }
+    /// Compares a commit, or the pull request whose head it is, with its base.
+    ///
+    /// GitHub gives up on a large diff with 422, 500 or no answer. The merge base is then found
+    /// from the lists of commits. If the comparison lacks files, the pull request's list is tried.
+    pub async fn compare(&self, base: &Sha, head: &Sha, pull: Option<u64>) -> Result<Comparison> {
+        let path = format!("{}/compare/{base}...{head}?per_page=1", self.root);
+        let answer = self.client.get_immutable::<Compared>(&path).await;
 
-    /// Lists the paths that changed, with both names of a renamed file. If the comparison has too
-    /// many, the pull request's longer list is tried. Returns `None` where GitHub will not list
-    /// them all.
-    pub async fn changed_files(
-        &self,
-        base: &Sha,
-        head: &Sha,
-        pull: Option<u64>,
-    ) -> Result<Option<Vec<String>>> {
-        let compared = self.compare(base, head).await?;
-        let mut files = compared
-            .and_then(|compared| compared.files)
-            .filter(|files| files.len() < MAX_COMPARED_FILES);
+        let (merge_base, mut files) = match optional(answer) {
+            Ok(Some(compared)) => {
+                let MergeBase { sha, commit } = compared.merge_base_commit;
+                let files = compared
+                    .files
+                    .filter(|files| files.len() < MAX_COMPARED_FILES);
+                (Some(commit.named(sha)), files)
+            }
+            Ok(None) => (None, None),
+            Err(error @ (Error::Unavailable(_) | Error::Refused { status: 422, .. })) => {
+                tracing::info!("the merge base is looked for among the commits: {error}");
+                match self.search_merge_base(base, head).await? {
+                    Some(sha) => (Some(self.commit(&sha).await?), None),
+                    None => (None, None),
+                }
+            }
+            Err(error) => return Err(error),
+        };
 
         if files.is_none()
             && let Some(number) = pull
         {
-            let path = format!("{}/pulls/{number}/files", self.root);
-            let listed = self
-                .client
-                .list_uncached(&path, |page: Vec<ChangedFile>| page)
-                .await;
-            files = refusal_as_none(listed)?.filter(|files| files.len() < MAX_PULL_FILES);
+            files = self.pull_files(number).await?;
         }
 
-        Ok(files.map(|files| {
+        let changed = files.map(|files| {
             files
                 .into_iter()
                 .flat_map(|file| [Some(file.filename), file.previous_filename])
                 .flatten()
                 .collect()
-        }))
+        });
+        Ok(Comparison {
+            merge_base,
+            changed,
+        })
     }
 
-    async fn compare(&self, base: &Sha, head: &Sha) -> Result<Option<Compared>> {
-        let path = format!("{}/compare/{base}...{head}?per_page=1", self.root);
-        optional(self.client.get_immutable(&path).await)
+    /// Returns `None` if GitHub does not list them all, which it may also fail at for a large diff.
+    async fn pull_files(&self, number: u64) -> Result<Option<Vec<ChangedFile>>> {
+        let path = format!("{}/pulls/{number}/files", self.root);
+        match self
+            .client
+            .list_uncached(&path, |page: Vec<ChangedFile>| page)
+            .await
+        {
+            Ok(files) => Ok((files.len() < MAX_PULL_FILES).then_some(files)),
+            Err(Error::Refused { .. } | Error::Unavailable(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     /// Reads a file at a commit, and returns `None` if there is no such file. The inner error says

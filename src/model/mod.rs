@@ -1,5 +1,6 @@
 //! The types that every other module shares. Nothing here does I/O or reads a clock.
 
+mod graph;
 mod ids;
 mod measurement;
 pub mod point;
@@ -10,6 +11,7 @@ mod subject;
 pub mod text;
 pub mod unit;
 
+pub use graph::CommitGraph;
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
 pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
 pub use row::{Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};

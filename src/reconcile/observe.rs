@@ -11,7 +11,7 @@ use crate::config::{self, Checkout, Config, ConfigError, Patterns};
 use crate::formats;
 use crate::github::event::MergeGroup;
 use crate::github::types::Pull;
-use crate::github::{self, Repo, Result};
+use crate::github::{self, Comparison, Repo, Result};
 use crate::installations::Installations;
 use crate::model::{Commit, Digest, RepoId, Sha, Subject, Target, text};
 use crate::plan::{self, ConfigSource, Contents, Facts, Purpose};
@@ -114,10 +114,14 @@ impl Observer {
             false
         };
 
+        let Comparison {
+            merge_base,
+            changed,
+        } = api.compare(&tip, &head.sha, Some(pull.number)).await?;
         let subject = Subject::pull(repo.id, pull.number);
         let mut facts = Facts {
             branch: pull.head.branch.clone(),
-            base: api.merge_base(&tip, &head.sha).await?,
+            base: merge_base,
             labels: pull.labels(),
             draft: pull.draft,
             trusted: plan::is_trusted(repo.id, head_repo, may_write),
@@ -131,9 +135,6 @@ impl Observer {
             )
         };
 
-        let changed = api
-            .changed_files(&facts.tip, &facts.head.sha, Some(pull.number))
-            .await?;
         facts.proposed_fault = proposed_fault(api, &facts, changed.as_deref()).await?;
         self.complete(api, repo, &mut facts, changed.as_deref())
             .await?;
@@ -213,7 +214,10 @@ impl Observer {
             repo: repo.id,
             target: Target::Queue(commit.clone()),
         };
-        let merge_base = api.merge_base(&base, commit).await?;
+        let Comparison {
+            merge_base,
+            changed,
+        } = api.compare(&base, commit, None).await?;
         let head = api.commit(commit).await?;
         let mut facts = Facts {
             branch: group.head_ref.trim_start_matches("refs/heads/").to_owned(),
@@ -229,7 +233,6 @@ impl Observer {
             )
         };
 
-        let changed = api.changed_files(&base, commit, None).await?;
         self.complete(api, repo, &mut facts, changed.as_deref())
             .await?;
         Ok(Some(facts))

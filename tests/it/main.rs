@@ -28,6 +28,7 @@ mod nightly;
 mod operations;
 mod planning;
 mod proxies;
+mod quota;
 mod replicas;
 mod rerunning;
 mod running;

@@ -134,6 +134,7 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
                         .position(|repo| repo.name == format!("{owner}/{name}") && visible(repo))
                         .ok_or(NOT_FOUND)?;
                     match route {
+                        ["commits"] => commits(&state.repos[index].git, &request.query["sha"]),
                         ["git" | "contents" | "compare" | "branches", ..] => {
                             git_data(state, index, request, route, &body)
                         }
@@ -375,10 +376,29 @@ fn changed(git: &Git, base: &str, head: &str, max: usize) -> Value {
 
 fn commit(git: &Git, sha: &str) -> Reply {
     let shown = git
-        .text(&["log", "-1", "--format=%T %cI", sha])
+        .text(&["log", "-1", "--format=%T %cI %P", sha])
         .ok_or(NOT_FOUND)?;
-    let (tree, date) = shown.split_once(' ').unwrap();
-    Ok(json!({"sha": sha, "tree": {"sha": tree}, "committer": {"date": date}}))
+    let words: Vec<&str> = shown.split(' ').collect();
+    Ok(json!({
+        "sha": sha,
+        "tree": {"sha": words[0]},
+        "committer": {"date": words[1]},
+        "parents": objects(&words[2..]),
+    }))
+}
+
+/// Lists a commit and its ancestors in the order of their dates, as `git log` does.
+fn commits(git: &Git, tip: &str) -> Reply {
+    let lines = git.text(&["rev-list", "--parents", tip]).ok_or(NOT_FOUND)?;
+    let listed = |line: &str| {
+        let words: Vec<&str> = line.split(' ').collect();
+        json!({"sha": words[0], "parents": objects(&words[1..])})
+    };
+    Ok(lines.lines().map(listed).collect())
+}
+
+fn objects(ids: &[&str]) -> Value {
+    ids.iter().map(|id| json!({"sha": id})).collect()
 }
 
 fn git_data(

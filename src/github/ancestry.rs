@@ -1,0 +1,81 @@
+//! Reads which commits descend from which, a page at a time.
+
+use serde::Deserialize;
+
+use super::types::Object;
+use super::{Repo, Result};
+use crate::model::{CommitGraph, Sha};
+
+const PAGE_SIZE: usize = 100;
+/// A merge base is looked for in this many pages of each side.
+const MAX_MERGE_BASE_PAGES: usize = 50;
+
+#[derive(Clone, Deserialize)]
+struct Listed {
+    sha: Sha,
+    parents: Vec<Object>,
+}
+
+/// The part of a commit's ancestry that has been read so far.
+pub struct Ancestors<'a> {
+    repo: &'a Repo,
+    tip: &'a Sha,
+    pages: usize,
+    is_complete: bool,
+    pub graph: CommitGraph,
+}
+
+impl Ancestors<'_> {
+    /// Reads the next page, and returns false if there was none left.
+    pub async fn read_more(&mut self) -> Result<bool> {
+        if self.is_complete {
+            return Ok(false);
+        }
+
+        self.pages += 1;
+        let path = format!(
+            "{}/commits?sha={}&per_page={PAGE_SIZE}&page={}",
+            self.repo.root, self.tip, self.pages
+        );
+        let page: Vec<Listed> = self.repo.client.get_immutable(&path).await?;
+
+        self.is_complete = page.len() < PAGE_SIZE;
+        for Listed { sha, parents } in page {
+            let parents = parents.into_iter().map(|parent| parent.sha);
+            self.graph.insert(sha, parents.collect());
+        }
+        Ok(true)
+    }
+}
+
+impl Repo {
+    /// Makes no request yet. A commit counts among its own ancestors.
+    pub fn ancestors<'a>(&'a self, tip: &'a Sha) -> Ancestors<'a> {
+        Ancestors {
+            repo: self,
+            tip,
+            pages: 0,
+            is_complete: false,
+            graph: CommitGraph::default(),
+        }
+    }
+
+    /// Finds the merge base from the lists of both sides' commits, which need no diff. Returns
+    /// `None` if they share no history, or none within reach.
+    pub(super) async fn search_merge_base(&self, base: &Sha, head: &Sha) -> Result<Option<Sha>> {
+        let mut of_base = self.ancestors(base);
+        let mut of_head = self.ancestors(head);
+
+        for _ in 0..MAX_MERGE_BASE_PAGES {
+            let base_has_grown = of_base.read_more().await?;
+            let head_has_grown = of_head.read_more().await?;
+            if !base_has_grown && !head_has_grown {
+                break;
+            }
+            if let Some(found) = of_base.graph.merge_base(base, &of_head.graph, head) {
+                return Ok(Some(found.clone()));
+            }
+        }
+        Ok(None)
+    }
+}
