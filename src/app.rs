@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::clock::Clock;
 use crate::config::settings::Settings;
 use crate::installations::Installations;
-use crate::jobs::{Dispatcher, Launches, RunnerApi};
+use crate::jobs::{Dispatcher, Launches, QueueMonitor, RunnerApi};
 use crate::links::Links;
 use crate::mail::Mailer;
 use crate::query::{Catalog, MetricsReport, QueueReport, Trends};
@@ -58,6 +58,7 @@ pub struct Loops {
     workers: [Worker; 2],
     sweeper: Sweeper,
     launches: Launches,
+    monitor: QueueMonitor,
     night_schedule: Arc<NightSchedule>,
     retention: Retention,
 }
@@ -91,7 +92,6 @@ pub fn build(parts: Parts) -> (Services, Loops) {
     let night_schedule = Arc::new(NightSchedule::new(
         State::new(db),
         installations.clone(),
-        dispatcher.clone(),
         settings.clone(),
     ));
 
@@ -140,7 +140,6 @@ pub fn build(parts: Parts) -> (Services, Loops) {
             State::new(db),
             installations.clone(),
             intake.clone(),
-            dispatcher.clone(),
             settings.clone(),
         ),
         launches: Launches::new(
@@ -149,6 +148,7 @@ pub fn build(parts: Parts) -> (Services, Loops) {
             settings.clone(),
             public_url,
         ),
+        monitor: QueueMonitor::new(State::new(db), queue.clone(), settings.clone()),
         night_schedule: night_schedule.clone(),
         retention: Retention::new(State::new(db)),
     };
@@ -162,8 +162,8 @@ pub fn build(parts: Parts) -> (Services, Loops) {
         )),
         catalog: Catalog::new(State::new(db)),
         trends: Trends::new(State::new(db), links.clone()),
-        queue: QueueReport::new(State::new(db), queue),
-        metrics: MetricsReport::new(State::new(db), installations.clone()),
+        queue: QueueReport::new(State::new(db), queue.clone()),
+        metrics: MetricsReport::new(State::new(db), installations.clone(), queue),
         clock: database.clock().clone(),
         settings,
         installations,
@@ -184,6 +184,7 @@ impl Loops {
             workers,
             sweeper,
             launches,
+            monitor,
             night_schedule,
             retention,
         } = self;
@@ -197,6 +198,7 @@ impl Loops {
             }
             loops.spawn(async move { sweeper.run().await });
             loops.spawn(async move { launches.run(installations.app().await).await });
+            loops.spawn(monitor.run());
             loops.spawn(async move { night_schedule.run().await });
             loops.spawn(async move { retention.run().await });
 

@@ -25,6 +25,8 @@ use jiff::Timestamp;
 /// Remote runners post a [`Call`] to this route. Within one version, fields are only ever added.
 pub const ROUTE: &str = "/runner/v1";
 
+pub const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(10);
+
 /// This much of a job's output is kept. A failed row's last lines are kept beside it.
 pub const MAX_LOG_BYTES: u64 = 2 << 20;
 
@@ -150,6 +152,28 @@ pub struct Capabilities {
     pub only: Option<RunId>,
     /// The runner keeps checkouts of these pull requests.
     pub holding: Vec<Subject>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stood_down: Option<StandDown>,
+    /// The runner calls [`JobApi::announce`] for as long as it lives, so its silence means that it
+    /// is gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub announces: bool,
+}
+
+/// Why a runner takes no jobs until its machine is well again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StandDown {
+    pub reason: String,
+    /// Only the GPUs have failed, so the runner still takes stages with `devices = 0`.
+    #[serde(default)]
+    pub gpus_only: bool,
+}
+
+impl StandDown {
+    /// Returns whether it keeps the runner from a stage with this value of `devices`.
+    pub fn rules_out(&self, devices: Option<usize>) -> bool {
+        !self.gpus_only || devices != Some(0)
+    }
 }
 
 /// What a job asks of a runner.
@@ -183,7 +207,30 @@ impl Capabilities {
         has_image || !self.processes || (!trusted && self.forks != Forks::Process)
     }
 
+    pub fn can_take(&self, run: &RunId, requirements: &Requirements) -> bool {
+        match &self.only {
+            None => self.meets(requirements),
+            Some(only) if only != run => false,
+            // A runner that was launched on a broken machine takes its job only to hand it back,
+            // so that the job learns why it has to wait.
+            Some(_) if self.stood_down.is_some() => self.suits(requirements),
+            Some(_) => self.meets(requirements),
+        }
+    }
+
     pub fn meets(&self, requirements: &Requirements) -> bool {
+        let is_well = !self
+            .stood_down
+            .as_ref()
+            .is_some_and(|stand_down| stand_down.rules_out(requirements.devices));
+        // A stage that does not name `devices` also runs on a machine that has no GPU at all.
+        let has_devices = requirements.devices.unwrap_or(0) <= self.devices;
+
+        is_well && has_devices && self.suits(requirements)
+    }
+
+    /// Returns whether the runner is meant for the job, whatever the state of its machine.
+    pub fn suits(&self, requirements: &Requirements) -> bool {
         let has_label = requirements
             .testbed
             .as_ref()
@@ -199,10 +246,7 @@ impl Capabilities {
         let has_container = self.containers && (requirements.image || self.image);
         let can_execute = !needs_container || has_container;
 
-        // A machine without a GPU can stand in for one, but not for several.
-        let has_devices = requirements.devices.unwrap_or(1) <= self.devices.max(1);
-
-        has_label && takes_repo && takes_code && can_execute && has_devices
+        has_label && takes_repo && takes_code && can_execute
     }
 }
 
@@ -266,6 +310,13 @@ pub enum Call {
         capabilities: Capabilities,
         wait_ms: u64,
     },
+    Announce {
+        #[serde(rename = "offer")]
+        capabilities: Capabilities,
+    },
+    Leave {
+        runner: String,
+    },
     Heartbeat {
         claim: Claim,
     },
@@ -303,6 +354,11 @@ pub trait JobApi: Send + Sync {
         capabilities: &Capabilities,
         wait: Duration,
     ) -> Result<Assignment, JobApiError>;
+    /// Says that the runner is there, whether it waits, works or tidies up. It is called once
+    /// in every [`ANNOUNCE_INTERVAL`].
+    async fn announce(&self, capabilities: &Capabilities) -> Result<(), JobApiError>;
+    /// Says that the runner with this name has stopped.
+    async fn leave(&self, runner: &str) -> Result<(), JobApiError>;
     /// Renews the lease, and returns when it is time to do so again or the job is revoked.
     async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError>;
     /// Returns where to fetch the code from. A runner asks whenever it needs a checkout, since a

@@ -84,8 +84,7 @@ impl Views {
         Ok(Some(chunks.into_iter().map(|chunk| chunk.0).collect()))
     }
 
-    /// Says how far each running job has come, and names the jobs that no known runner can take and
-    /// those that wait after a fault.
+    /// Says how far each running job has come, and why any other is not moving.
     async fn notes(&self, pipeline: &Pipeline) -> Result<RunNotes> {
         let now = self.state.clock().now();
         let (running, waiting): (Vec<_>, Vec<_>) = self
@@ -111,10 +110,8 @@ impl Views {
 
         let fleet = self.queue.fleet().await?;
         for job in waiting {
-            if !fleet.can_take(&job) {
-                notes.insert(job.run, status::stranded(&job.requirements));
-            } else if let Some(fault) = &job.fault {
-                notes.insert(job.run, status::retrying(fault));
+            if let Some(delay) = job.delay(&fleet, now) {
+                notes.insert(job.run, delay);
             }
         }
         Ok(notes)

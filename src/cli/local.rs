@@ -121,6 +121,14 @@ impl JobApi for LocalApi {
         Ok(Assignment::Nothing)
     }
 
+    async fn announce(&self, _: &Capabilities) -> Result<(), JobApiError> {
+        Ok(())
+    }
+
+    async fn leave(&self, _: &str) -> Result<(), JobApiError> {
+        Ok(())
+    }
+
     async fn heartbeat(&self, _: &Claim) -> Result<(), JobApiError> {
         std::future::pending().await
     }

@@ -17,7 +17,7 @@ use crate::model::{Environment, Measurement, Subject};
 use crate::protocol::{
     Assignment, Capabilities, Claim, JobApi, JobApiError, MAX_LOG_BYTES, Source, Step, StepRequest,
 };
-use crate::state::queue::POLL_INTERVAL;
+use crate::state::queue::{self, POLL_INTERVAL};
 use crate::state::runs::{self, LogChunk};
 use crate::state::subjects;
 
@@ -115,6 +115,16 @@ impl JobApi for RunnerApi {
             // Another server's changes wake nobody here, so they are looked for every five seconds.
             may_have_closed = was_woken || (self.state.is_shared() && left.as_secs() % 5 == 0);
         }
+    }
+
+    async fn announce(&self, runner: &Capabilities) -> Result<(), JobApiError> {
+        Ok(self.dispatcher.register_runner(runner).await?)
+    }
+
+    async fn leave(&self, runner: &str) -> Result<(), JobApiError> {
+        let mut tx = self.state.begin();
+        tx.delete(queue::runner(runner));
+        Ok(tx.commit().await?)
     }
 
     async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::completion::end_job;
 use super::{JobState, Transaction};
@@ -13,7 +14,7 @@ use crate::model::text;
 use crate::plan::{Ending, Run};
 use crate::protocol::{Capabilities, Claim, Job, JobApiError};
 use crate::state::inbox::Reason;
-use crate::state::queue::{self, PRESENCE_INTERVAL, Presence, QueueReader, QueuedJob};
+use crate::state::queue::{self, Presence, QueueReader, QueuedJob};
 use crate::state::{Stored, runs};
 
 /// How long a job waits after each fault of a machine. After one more fault it is given up.
@@ -26,77 +27,88 @@ const RETRY_WAITS: [Duration; 4] = [
 /// The longest time that runners get to renew their leases after this server or its store was down.
 const MAX_GRACE: Duration = Duration::from_secs(5);
 const MAX_FAULT_CHARS: usize = 300;
+/// The clock has been set if it gains or loses this much on the time that has really passed.
+const MIN_CLOCK_JUMP: Duration = Duration::from_secs(2);
 
 pub struct Dispatcher {
     state: JobState,
     queue: Arc<QueueReader>,
     settings: Arc<Settings>,
     started: Instant,
+    last_reading: Mutex<ClockReading>,
+}
+
+/// The date at one instant, by which a later jump of the clock shows.
+struct ClockReading {
+    date: Timestamp,
+    instant: Instant,
+    jumped_at: Option<Instant>,
 }
 
 impl Dispatcher {
     pub fn new(state: JobState, queue: Arc<QueueReader>, settings: Arc<Settings>) -> Self {
+        let started = state.clock().instant();
+        let last_reading = Mutex::new(ClockReading {
+            date: state.clock().now(),
+            instant: started,
+            jumped_at: None,
+        });
         Self {
-            started: state.clock().instant(),
             state,
             queue,
             settings,
+            started,
+            last_reading,
         }
     }
 
     /// Notes that a runner is there, so that a job that it could take does not say otherwise.
     pub async fn register_runner(&self, runner: &Capabilities) -> Result<()> {
         let key = queue::runner(&runner.runner);
+        let now = self.state.clock().now();
         let presence = Presence {
             capabilities: without_checkouts(runner),
-            at: self.state.clock().now(),
+            at: now,
         };
 
-        if let Some(known) = self.state.value(&key).await?
+        if let (_, Some(known)) = self.state.get_replaceable(&key).await?
             && known.capabilities == presence.capabilities
-            && presence.at.duration_since(known.at) < PRESENCE_INTERVAL
+            && known.age(now) < presence.lifetime() / 4
         {
             return Ok(());
         }
         self.state.put(key, &presence).await
     }
 
-    /// Ends the jobs that have waited too long while no runner that could take them was there.
-    pub async fn give_up_stranded(&self) -> Result<()> {
-        let clock = self.state.clock();
-        let now = clock.now();
-        let fleet = self.queue.fleet().await?;
-
-        for stored in self.state.list(&queue::jobs()).await? {
-            let job = &stored.value;
-            let mut timeout = self.settings.queue_timeout;
-            if job.nightly {
-                timeout = timeout.min(self.settings.nightly_wait);
-            }
-
-            // Runners have had no chance to come while this server was down.
-            let has_listened = clock.elapsed(self.started) > timeout.min(self.settings.lease);
-            if !has_listened || now <= job.until + timeout || fleet.can_take(job) {
-                continue;
-            }
-
-            let waited = text::duration(timeout.as_secs_f64());
-            let why = format!("no runner that could take it came within {waited}");
-            let mut tx = self.state.begin();
-            end_job(tx.unchanged(&stored), job, &Ending::lost(why));
-            tx.try_commit().await?;
-        }
-        Ok(())
-    }
-
     /// Whether a lease that has run out counts against its runner. No lease could be renewed while
-    /// this server or its store was down, so the runners first get a moment to do that.
+    /// this server or its store was down, so the runners first get a moment to do that. A jump of
+    /// the clock ends all leases at once, and then each runner gets the time for a heartbeat.
     pub(super) fn enforces_leases(&self) -> bool {
+        let clock = self.state.clock();
+        let lease = self.settings.lease;
+        if self.last_jump().is_some_and(|at| clock.elapsed(at) < lease) {
+            return false;
+        }
+
         let up_since = self
             .state
             .failed_at()
             .map_or(self.started, |failed| failed.max(self.started));
-        self.state.clock().elapsed(up_since) > (self.settings.lease / 2).min(MAX_GRACE)
+        clock.elapsed(up_since) > (lease / 2).min(MAX_GRACE)
+    }
+
+    /// Returns when the clock was last seen to have been set.
+    fn last_jump(&self) -> Option<Instant> {
+        let clock = self.state.clock();
+        let mut last = self.last_reading.lock();
+        let expected = last.date + clock.elapsed(last.instant);
+
+        last.date = clock.now();
+        last.instant = clock.instant();
+        if last.date.duration_since(expected).unsigned_abs() > MIN_CLOCK_JUMP {
+            last.jumped_at = Some(last.instant);
+        }
+        last.jumped_at
     }
 
     /// Leases the most urgent job that the runner can take, if there is one.
@@ -106,12 +118,23 @@ impl Dispatcher {
 
         for stored in self.queue.jobs().await?.iter() {
             if may_take(runner, &stored.value, now, enforces_leases)
+                && !self.is_left_to_another(runner, &stored.value).await?
                 && let Some(job) = self.lease_to(runner, stored).await?
             {
                 return Ok(Some(job));
             }
         }
         Ok(None)
+    }
+
+    /// A job does not return to a runner that has failed it while there is any other for it.
+    async fn is_left_to_another(&self, runner: &Capabilities, job: &QueuedJob) -> Result<bool> {
+        if runner.only.is_some() || !job.failed_on.contains(&runner.runner) {
+            return Ok(false);
+        }
+
+        let fleet = self.queue.fleet().await?;
+        Ok(fleet.has_other(&job.failed_on, &job.run, &job.requirements))
     }
 
     /// Returns `None` if another runner was quicker, or if the job has had too many faults. Taking
@@ -132,6 +155,22 @@ impl Dispatcher {
             return Ok(None);
         }
 
+        let run = match self
+            .state
+            .value(&runs::keys(&old.subject, &old.run).spec())
+            .await
+        {
+            Ok(Some(run)) => run,
+            Err(error) if !error.is_internal() => return Err(error),
+            // A job that has just been cancelled has no run either, and then the commit fails.
+            Ok(None) | Err(_) => {
+                let why = "its record in the store cannot be read".to_owned();
+                end_job(tx.unchanged(stored), old, &Ending::lost(why));
+                tx.try_commit().await?;
+                return Ok(None);
+            }
+        };
+
         let claim = Claim {
             run: old.run.clone(),
             attempt: old.attempt + 1,
@@ -151,8 +190,7 @@ impl Dispatcher {
             return Ok(None);
         }
 
-        let run = self.run_of(old).await.ok();
-        Ok(run.map(|run| Job {
+        Ok(Some(Job {
             claim,
             spec: run.spec,
         }))
@@ -167,10 +205,7 @@ impl Dispatcher {
 
     /// Returns what is to be run, if the claim still holds.
     pub(super) async fn claimed_run(&self, claim: &Claim) -> Result<Run, JobApiError> {
-        self.run_of(&self.held(claim).await?.value).await
-    }
-
-    async fn run_of(&self, job: &QueuedJob) -> Result<Run, JobApiError> {
+        let job = self.held(claim).await?.value;
         let key = runs::keys(&job.subject, &job.run).spec();
         self.state.value(&key).await?.ok_or(JobApiError::Revoked)
     }
@@ -196,11 +231,24 @@ impl Dispatcher {
         loop {
             let job = self.held(claim).await?;
             let until = self.state.clock().now() + self.settings.lease;
-            if self.state.extend_lease(&job, until).await? {
-                return Ok(());
+            if !self.state.extend_lease(&job, until).await? {
+                continue;
             }
+
+            // A runner of an earlier release shows only by its heartbeats that it is still there.
+            if let Some(holder) = &job.value.holder
+                && !holder.announces
+            {
+                self.register_runner(holder).await?;
+            }
+            return Ok(());
         }
     }
+}
+
+/// Returns how long a job waits after this many faults, or `None` if it is to be given up.
+pub(super) fn retry_wait(faults: usize) -> Option<Duration> {
+    RETRY_WAITS.get(faults.checked_sub(1)?).copied()
 }
 
 /// Puts a job back in the queue or, after too many faults, gives it up. Without a fault the
@@ -215,12 +263,15 @@ pub(super) fn hand_back(tx: &mut Transaction, job: &QueuedJob, fault: Option<&st
 
     if let Some(fault) = fault {
         let fault = text::shorten(fault, MAX_FAULT_CHARS).into_owned();
-        let Some(wait) = RETRY_WAITS.get(job.faults) else {
+        let Some(wait) = retry_wait(job.faults + 1) else {
             return end_job(tx, job, &Ending::lost(fault));
         };
         waiting.faults += 1;
         waiting.fault = Some(fault);
-        waiting.until += *wait;
+        waiting.until += wait;
+        waiting
+            .failed_on
+            .extend(job.holder.as_ref().map(|holder| holder.runner.clone()));
     }
 
     tx.put(queue::job(&job.run), &waiting);
@@ -228,13 +279,13 @@ pub(super) fn hand_back(tx: &mut Transaction, job: &QueuedJob, fault: Option<&st
 }
 
 fn may_take(runner: &Capabilities, job: &QueuedJob, now: Timestamp, enforces_leases: bool) -> bool {
-    if runner.only.as_ref().is_some_and(|only| *only != job.run) || !runner.meets(&job.requirements)
-    {
+    if !runner.can_take(&job.run, &job.requirements) {
         return false;
     }
     match &job.holder {
         // A runner that asks for work has none, whatever the record says.
         Some(holder) => holder.runner == runner.runner || (enforces_leases && job.until < now),
+        None if job.fault.is_none() => true,
         // A runner that was launched for this very job need not wait out the pause after a fault.
         None => job.until <= now || runner.only.is_some(),
     }

@@ -2,7 +2,7 @@
 //!
 //! Runners call [`RunnerApi`]. Behind it, `dispatch` leases jobs to them, `steps` leads a runner
 //! through its job, and `completion` stores the verdict. Completing a run needs no runner.
-//! `launches` asks schedulers for runners.
+//! `launches` asks schedulers for runners, and `monitor` watches over the jobs that wait.
 
 mod api;
 mod cache;
@@ -10,6 +10,7 @@ mod completion;
 mod dispatch;
 mod launches;
 mod learning;
+mod monitor;
 mod progress;
 mod sessions;
 mod sources;
@@ -18,6 +19,7 @@ mod steps;
 pub use api::RunnerApi;
 pub use dispatch::Dispatcher;
 pub use launches::Launches;
+pub use monitor::QueueMonitor;
 
 /// The records that this service may reach.
 type JobState = crate::state::State<crate::state::service::Jobs>;

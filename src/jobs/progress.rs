@@ -90,7 +90,7 @@ pub async fn show_if_due(
 fn is_due(claimed_at: Timestamp, shown_at: Option<Timestamp>, now: Timestamp) -> bool {
     let last = shown_at.unwrap_or(claimed_at);
     let interval = MIN_INTERVAL.max(last.duration_since(claimed_at) / AGE_SHARE);
-    now.duration_since(last) >= interval
+    now.duration_since(last).abs() >= interval
 }
 
 #[cfg(test)]

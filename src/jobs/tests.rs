@@ -7,9 +7,9 @@ use super::completion::{Completion, Evidence};
 use super::dispatch::{Dispatcher, hand_back};
 use super::*;
 use crate::model::{Better, Environment, Failure, Measurement, Metric, Params, Row, RowId, Side};
-use crate::plan::{Ending, Purpose, Run};
+use crate::plan::{Ending, Fleet, Purpose, Run};
 use crate::protocol::{Capabilities, Claim, JobApiError};
-use crate::state::queue::{self, QueueReader};
+use crate::state::queue::{self, QueueReader, QueuedJob};
 use crate::state::runs::{self};
 use crate::state::service;
 use crate::testing::Fixture;
@@ -112,21 +112,42 @@ async fn a_job_waits_longer_after_each_fault_and_is_given_up_at_the_fifth() {
     );
 }
 
+fn monitor(fixture: &Fixture) -> QueueMonitor {
+    let queue = Arc::new(QueueReader::new(&fixture.database, &[]));
+    QueueMonitor::new(fixture.state(), queue, fixture.settings.clone())
+}
+
+async fn queued(fixture: &Fixture, run: &Run) -> QueuedJob {
+    let state: JobState = fixture.state();
+    state.value(&queue::job(&run.id)).await.unwrap().unwrap()
+}
+
+async fn fleet(fixture: &Fixture) -> Fleet {
+    let queue = QueueReader::new(&fixture.database, &[]);
+    queue.fleet().await.unwrap()
+}
+
+async fn delay(fixture: &Fixture, run: &Run) -> Option<String> {
+    let job = queued(fixture, run).await;
+    job.delay(&fleet(fixture).await, fixture.now())
+}
+
 #[tokio::test]
 async fn without_a_runner_a_night_is_given_up_after_minutes_and_a_pull_request_after_a_day() {
     let fixture = Fixture::new().await;
-    let dispatcher = dispatcher(&fixture);
+    let mut monitor = monitor(&fixture);
     let pull = fixture.queue(Purpose::PullRequest, 1).await;
     let night = fixture.queue(Purpose::Night, 2).await;
-    let ended_after = async |span| {
+    let mut ended_after = async |span| {
         fixture.time.advance(span);
-        dispatcher.give_up_stranded().await.unwrap();
+        monitor.tick().await.unwrap();
         (
             ending(&fixture, &night).await.is_some(),
             ending(&fixture, &pull).await.is_some(),
         )
     };
 
+    assert_eq!(ended_after("0 seconds").await, (false, false));
     assert_eq!(ended_after("5 minutes").await, (false, false));
     assert_eq!(ended_after("1 second").await, (true, false));
     assert_eq!(ended_after("23 hours 54 minutes").await, (true, false));
@@ -134,20 +155,119 @@ async fn without_a_runner_a_night_is_given_up_after_minutes_and_a_pull_request_a
 }
 
 #[tokio::test]
-async fn a_runner_that_was_seen_keeps_a_job_waiting_for_three_minutes() {
+async fn a_night_that_has_long_waited_its_turn_outlasts_a_restart_of_its_runner() {
+    let fixture = Fixture::new().await;
+    let dispatcher = dispatcher(&fixture);
+    let mut monitor = monitor(&fixture);
+    let night = fixture.queue(Purpose::Night, 1).await;
+
+    for _ in 0..3 {
+        fixture.time.advance("1 hour");
+        monitor.tick().await.unwrap();
+        fixture.time.advance("4 minutes");
+        monitor.tick().await.unwrap();
+        dispatcher.register_runner(&runner("a")).await.unwrap();
+        monitor.tick().await.unwrap();
+    }
+    assert_eq!(ending(&fixture, &night).await, None);
+}
+
+#[tokio::test]
+async fn a_runner_that_only_sends_heartbeats_is_still_there_after_a_long_job() {
+    let fixture = Fixture::new().await;
+    let dispatcher = dispatcher(&fixture);
+    fixture.queue(Purpose::PullRequest, 1).await;
+    let claim = take(&dispatcher, "a").await.unwrap();
+
+    fixture.time.advance("1 hour");
+    dispatcher.renew(&claim).await.unwrap();
+    let release = dispatcher.commit_for(&claim, |tx, job| hand_back(tx, job, None));
+    release.await.unwrap();
+
+    fixture.time.advance("179 seconds");
+    assert_eq!(fleet(&fixture).await.runners, [runner("a")]);
+    fixture.time.advance("1 second");
+    assert_eq!(fleet(&fixture).await.runners, []);
+}
+
+#[tokio::test]
+async fn a_job_says_that_its_runner_is_silent_as_soon_as_the_lease_ends() {
     let fixture = Fixture::new().await;
     let dispatcher = dispatcher(&fixture);
     let run = fixture.queue(Purpose::PullRequest, 1).await;
-    fixture.time.advance("2 days");
     dispatcher.register_runner(&runner("a")).await.unwrap();
+    take(&dispatcher, "a").await.unwrap();
+    assert_eq!(delay(&fixture, &run).await, None);
 
-    fixture.time.advance("179 seconds");
-    dispatcher.give_up_stranded().await.unwrap();
-    assert_eq!(ending(&fixture, &run).await, None);
+    fixture.time.advance("61 seconds");
+    assert_eq!(
+        delay(&fixture, &run).await.unwrap(),
+        "Will try again when a runner is ready: its runner went silent"
+    );
+}
 
-    fixture.time.advance("1 second");
-    dispatcher.give_up_stranded().await.unwrap();
-    assert!(ending(&fixture, &run).await.unwrap().lost.is_some());
+#[tokio::test]
+async fn after_a_fault_a_job_goes_to_another_runner_if_there_is_one() {
+    let fixture = Fixture::new().await;
+    let dispatcher = dispatcher(&fixture);
+    fixture.queue(Purpose::PullRequest, 1).await;
+    let fail_on = async |name| {
+        let claim = take(&dispatcher, name).await.unwrap();
+        let commit = dispatcher.commit_for(&claim, |tx, job| hand_back(tx, job, Some("no disk")));
+        commit.await.unwrap();
+        fixture.time.advance("10 seconds");
+    };
+    for name in ["a", "b"] {
+        dispatcher.register_runner(&runner(name)).await.unwrap();
+    }
+
+    fail_on("a").await;
+    assert_eq!(take(&dispatcher, "a").await, None);
+    fail_on("b").await;
+    assert!(take(&dispatcher, "a").await.is_some());
+}
+
+#[tokio::test]
+async fn times_that_a_clock_wrote_a_year_ahead_hold_no_job_up() {
+    let fixture = Fixture::new().await;
+    let dispatcher = dispatcher(&fixture);
+    let state: JobState = fixture.state();
+    let run = fixture.queue(Purpose::PullRequest, 1).await;
+    let next_year = fixture.now() + std::time::Duration::from_secs(365 * 86_400);
+
+    for holder in [None, Some(runner("dead"))] {
+        let ahead = QueuedJob {
+            holder,
+            faults: 1,
+            fault: Some("no disk".to_owned()),
+            until: next_year,
+            rank: next_year,
+            ..queued(&fixture, &run).await
+        };
+        state.put(queue::job(&run.id), &ahead).await.unwrap();
+        dispatcher.register_runner(&runner("a")).await.unwrap();
+        let mut monitor = monitor(&fixture);
+        for _ in 0..2 {
+            monitor.tick().await.unwrap();
+        }
+
+        fixture.time.advance("121 seconds");
+        assert!(take(&dispatcher, "a").await.is_some());
+        assert!(queued(&fixture, &run).await.rank < next_year);
+    }
+}
+
+#[tokio::test]
+async fn a_job_whose_run_cannot_be_read_ends_and_the_next_one_is_taken() {
+    let fixture = Fixture::new().await;
+    let damaged = fixture.queue(Purpose::PullRequest, 1).await;
+    let sound = fixture.queue(Purpose::PullRequest, 2).await;
+    let key = format!("data/{}/runs/{}/spec", damaged.spec.subject, damaged.id);
+    fixture.damage(&key).await;
+
+    let claim = take(&dispatcher(&fixture), "a").await.unwrap();
+    assert_eq!(claim.run, sound.id);
+    assert!(ending(&fixture, &damaged).await.unwrap().lost.is_some());
 }
 
 #[tokio::test]

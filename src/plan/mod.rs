@@ -6,6 +6,7 @@
 pub mod command;
 mod contents;
 mod facts;
+mod fleet;
 mod passes;
 mod pipeline;
 mod planner;
@@ -17,6 +18,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use contents::Contents;
 pub use facts::{ConfigSource, Facts, is_trusted};
+pub use fleet::Fleet;
 pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
 pub use pipeline::{
     Acceptance, Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState,

@@ -12,20 +12,26 @@ use crate::error::{Error, Result};
 use crate::github::App;
 use crate::installations::Installations;
 use crate::metrics::Labels;
-use crate::state::queue;
+use crate::state::queue::{self, QueueReader};
 
 type Gauges = Family<Labels, Gauge>;
 
 pub struct MetricsReport {
     state: QueryState,
     installations: Arc<Installations>,
+    queue: Arc<QueueReader>,
 }
 
 impl MetricsReport {
-    pub fn new(state: QueryState, installations: Arc<Installations>) -> Self {
+    pub fn new(
+        state: QueryState,
+        installations: Arc<Installations>,
+        queue: Arc<QueueReader>,
+    ) -> Self {
         Self {
             state,
             installations,
+            queue,
         }
     }
 
@@ -34,6 +40,7 @@ impl MetricsReport {
         let mut registry = Registry::with_prefix("benchwarden");
         self.register_counters(&mut registry);
         self.register_queue(&mut registry).await?;
+        self.register_runners(&mut registry).await?;
 
         let inbox = Gauge::<i64>::default();
         inbox.set(self.state.inbox_size().await? as i64);
@@ -94,6 +101,25 @@ impl MetricsReport {
             "Time spent on reading histories and on judging rows",
             own.judging_seconds,
         );
+    }
+
+    async fn register_runners(&self, registry: &mut Registry) -> Result<()> {
+        let runners = Gauge::<i64>::default();
+        let stood_down = Gauge::<i64>::default();
+        for runner in self.queue.fleet().await?.runners {
+            runners.inc();
+            if runner.stood_down.is_some() {
+                stood_down.inc();
+            }
+        }
+
+        registry.register("runners", "Runners that are connected", runners);
+        registry.register(
+            "runners_stood_down",
+            "Connected runners that wait for their machine to be well again",
+            stood_down,
+        );
+        Ok(())
     }
 
     async fn register_queue(&self, registry: &mut Registry) -> Result<()> {

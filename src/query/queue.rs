@@ -1,6 +1,6 @@
 //! The jobs that run and wait, the runners that there are for them, and the device time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -9,8 +9,9 @@ use serde::Serialize;
 use super::QueryState;
 use crate::error::Result;
 use crate::model::{RepoId, RepoName, Testbed};
+use crate::plan::Fleet;
 use crate::report::status;
-use crate::state::queue::{Fleet, QueueReader, QueuedJob};
+use crate::state::queue::{QueueReader, QueuedJob};
 use crate::state::repos::RepoRecord;
 use crate::state::{runs, usage};
 use crate::verdict::DeviceTime;
@@ -24,6 +25,8 @@ pub struct Queue {
     pub waiting: usize,
     /// The jobs that run, and then the first of the others in the order in which they will run.
     pub jobs: Vec<Job>,
+    /// The number of runners that have stood down.
+    pub stood_down: usize,
     /// Only the admin sees the runners.
     pub runners: Option<Vec<Runner>>,
     pub device_seconds: Usage,
@@ -59,6 +62,8 @@ pub struct Runner {
     pub device: Option<String>,
     pub containers: bool,
     pub busy: bool,
+    /// Why the runner takes no jobs, or none that use a GPU, until its machine is well again.
+    pub stood_down: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -104,16 +109,16 @@ impl QueueReport {
             });
         }
 
-        let runners = if is_admin {
-            Some(self.runners(&running).await?)
-        } else {
-            None
-        };
+        let stood_down = fleet
+            .runners
+            .iter()
+            .filter(|seen| seen.stood_down.is_some());
         Ok(Queue {
             running: running.len(),
             waiting: waiting.len(),
             jobs,
-            runners,
+            stood_down: stood_down.count(),
+            runners: is_admin.then(|| runners(&fleet, &running)),
             device_seconds: self.usage().await?,
         })
     }
@@ -137,11 +142,8 @@ impl QueueReport {
         let spec = &run.spec;
 
         let mut runner = None;
-        let mut delay = None;
-        match job.live_holder(now) {
-            Some(holder) if is_admin => runner = Some(holder.runner.clone()),
-            None if !fleet.can_take(job) => delay = Some(status::stranded(&job.requirements)),
-            _ => {}
+        if is_admin && let Some(holder) = job.live_holder(now) {
+            runner = Some(holder.runner.clone());
         }
 
         Ok(Some(About {
@@ -151,26 +153,8 @@ impl QueueReport {
             stage: spec.recipe.stage.clone(),
             testbed: spec.testbed.clone(),
             runner,
-            delay,
+            delay: job.delay(fleet, now),
         }))
-    }
-
-    /// Returns each runner once, sorted by name.
-    async fn runners(&self, running: &[&QueuedJob]) -> Result<Vec<Runner>> {
-        let mut by_name = BTreeMap::new();
-        for seen in self.queue.runners().await? {
-            let mut holders = running.iter().filter_map(|job| job.holder.as_ref());
-            let runner = Runner {
-                busy: holders.any(|holder| holder.runner == seen.runner),
-                name: seen.runner,
-                labels: seen.labels,
-                devices: seen.devices,
-                device: seen.device,
-                containers: seen.containers,
-            };
-            by_name.insert(runner.name.clone(), runner);
-        }
-        Ok(by_name.into_values().collect())
     }
 
     async fn usage(&self) -> Result<Usage> {
@@ -186,4 +170,21 @@ impl QueueReport {
         }
         Ok(sums)
     }
+}
+
+fn runners(fleet: &Fleet, running: &[&QueuedJob]) -> Vec<Runner> {
+    let mut runners = Vec::new();
+    for seen in fleet.runners.iter().cloned() {
+        let mut holders = running.iter().filter_map(|job| job.holder.as_ref());
+        runners.push(Runner {
+            busy: holders.any(|holder| holder.runner == seen.runner),
+            name: seen.runner,
+            labels: seen.labels,
+            devices: seen.devices,
+            device: seen.device,
+            containers: seen.containers,
+            stood_down: seen.stood_down.map(|stand_down| stand_down.reason),
+        });
+    }
+    runners
 }

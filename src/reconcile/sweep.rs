@@ -15,7 +15,6 @@ use crate::error::{Error, Result};
 use crate::github::Repo;
 use crate::github::types::{Pull, Repository};
 use crate::installations::Installations;
-use crate::jobs::Dispatcher;
 use crate::model::{RepoId, Sha, Subject, TaskId};
 use crate::plan::{self, ConfigSource, Hold};
 use crate::state::history;
@@ -35,7 +34,6 @@ pub struct Sweeper {
     state: ReconcileState,
     installations: Arc<Installations>,
     intake: Arc<Intake>,
-    dispatcher: Arc<Dispatcher>,
     settings: Arc<Settings>,
 }
 
@@ -44,14 +42,12 @@ impl Sweeper {
         state: ReconcileState,
         installations: Arc<Installations>,
         intake: Arc<Intake>,
-        dispatcher: Arc<Dispatcher>,
         settings: Arc<Settings>,
     ) -> Self {
         Self {
             state,
             installations,
             intake,
-            dispatcher,
             settings,
         }
     }
@@ -99,10 +95,9 @@ impl Sweeper {
         // Commands come first, so that they meet the commit that they were meant for.
         let app = self.installations.app().await;
         let recovered = recovery::recover_deliveries(&self.state, &self.intake, app).await;
-        let given_up = self.dispatcher.give_up_stranded().await;
         let reminded = self.remind_nights().await;
         let swept = self.sweep_installations().await;
-        given_up.and(reminded).and(swept).and(recovered)
+        reminded.and(swept).and(recovered)
     }
 
     /// Of several servers, whichever comes first makes the regular sweep.

@@ -58,9 +58,9 @@ pub fn stranded(requirements: &Requirements) -> String {
 
     let mut needs = Vec::new();
     if let Some(count) = requirements.devices
-        && count > 1
+        && count > 0
     {
-        needs.push(format!("has {count} GPUs"));
+        needs.push(format!("has {}", text::count(count, "GPU")));
     }
     if !requirements.trusted {
         needs.push("takes code from forks".to_owned());
@@ -105,6 +105,14 @@ pub fn progress(progress: Progress, has_base: bool) -> String {
 
 pub fn retrying(fault: &str) -> String {
     format!("Will try again: {fault}")
+}
+
+pub fn retrying_when_ready(fault: &str) -> String {
+    format!("Will try again when a runner is ready: {fault}")
+}
+
+pub fn stood_down(reason: &str) -> String {
+    format!("Waiting for a runner that has stood down: {reason}")
 }
 
 /// Says in one line where a stage stands.

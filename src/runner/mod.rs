@@ -99,6 +99,8 @@ impl Runner {
             device: self.devices.gpus.first().map(|gpu| gpu.model.clone()),
             only: None,
             holding: Vec::new(),
+            stood_down: None,
+            announces: false,
         }
     }
 

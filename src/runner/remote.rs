@@ -103,6 +103,20 @@ impl JobApi for Remote {
         .await
     }
 
+    async fn announce(&self, capabilities: &Capabilities) -> Result<(), JobApiError> {
+        self.call(Call::Announce {
+            capabilities: capabilities.clone(),
+        })
+        .await
+    }
+
+    async fn leave(&self, runner: &str) -> Result<(), JobApiError> {
+        self.call(Call::Leave {
+            runner: runner.to_owned(),
+        })
+        .await
+    }
+
     async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
         self.call(Call::Heartbeat {
             claim: claim.clone(),

@@ -57,6 +57,8 @@ async fn dispatch(api: &dyn JobApi, call: Call) -> Result<Value, JobApiError> {
             let wait = Duration::from_millis(wait_ms).min(MAX_WAIT);
             json!(api.claim(&capabilities, wait).await?)
         }
+        Call::Announce { capabilities } => json!(api.announce(&capabilities).await?),
+        Call::Leave { runner } => json!(api.leave(&runner).await?),
         Call::Heartbeat { claim } => json!(api.heartbeat(&claim).await?),
         Call::Source { claim, renew } => json!(api.source(&claim, renew).await?),
         Call::Log {

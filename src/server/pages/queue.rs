@@ -26,6 +26,9 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
             @if let Some(runners) = &queue.runners {
                 (tile("Runners", &runners.len().to_string()))
             }
+            @if queue.stood_down > 0 {
+                (tile("Stood down", &queue.stood_down.to_string()))
+            }
         }
 
         h2 { "Jobs" }
@@ -100,14 +103,22 @@ fn runners(queue: &Queue, site: &Site) -> Markup {
         return html! { p { a href=(site.to("/login")) { "Sign in" } " to see them." } };
     };
     if runners.is_empty() {
-        return html! { p { "⚠️ None has been seen in the last three minutes." } };
+        return html! { p { "⚠️ None is connected." } };
     }
 
     let rows = html! {
         @for runner in runners {
             tr {
                 th scope="row" { (runner.name) }
-                td { (if runner.busy { "busy" } else { "idle" }) }
+                td {
+                    @if let Some(reason) = &runner.stood_down {
+                        "⚠️ stood down: " (reason)
+                    } @else if runner.busy {
+                        "busy"
+                    } @else {
+                        "idle"
+                    }
+                }
                 td {
                     @for label in &runner.labels { span.tag { (label) } " " }
                 }

@@ -3,10 +3,11 @@
 //! Whatever a runner writes is committed only if the queued job still names its attempt. Deleting
 //! the queued job therefore cancels it, and nothing late can come after.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -14,16 +15,17 @@ use super::runs;
 use crate::config::launcher::LauncherSettings;
 use crate::error::Result;
 use crate::model::{Digest, RepoName, RunId, Subject};
-use crate::plan::{Pipeline, Run};
-use crate::protocol::{Capabilities, Requirements};
+use crate::plan::{Fleet, Pipeline, Run};
+use crate::protocol::{ANNOUNCE_INTERVAL, Capabilities, Requirements};
+use crate::report::status;
 use crate::state::database::Database;
 use crate::state::handle::{State, Transaction};
 use crate::state::key::{Key, Prefix, Stored};
 use crate::state::service::{Owns, Reads, Submits};
 use crate::state::signals::QUEUE;
 
-/// How often a waiting runner's presence is written down. It counts for three times as long.
-pub const PRESENCE_INTERVAL: SignedDuration = SignedDuration::from_secs(60);
+/// How long a runner counts as present if it makes no announcements.
+const UNANNOUNCED_LIFETIME: Duration = Duration::from_secs(180);
 /// Leases end, retries fall due and other servers commit without a signal, so the queue is read
 /// again after this long.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,6 +45,9 @@ pub struct QueuedJob {
     /// What the last of those faults was.
     #[serde(default)]
     pub fault: Option<String>,
+    /// The runners and launchers on which those faults happened. Any other goes before them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_on: Vec<String>,
     /// It is part of a night, whose report must not wait long for a runner that is not there.
     #[serde(default)]
     pub nightly: bool,
@@ -63,14 +68,51 @@ impl QueuedJob {
         }
         self.holder.as_ref()
     }
+
+    /// Says why the job is not moving, unless it runs or merely waits for its turn.
+    pub fn delay(&self, fleet: &Fleet, now: Timestamp) -> Option<String> {
+        if self.live_holder(now).is_some() {
+            return None;
+        }
+
+        let fault = match self.holder {
+            Some(_) => Some("its runner went silent"),
+            None => self.fault.as_deref(),
+        };
+        if fleet.can_take(&self.run, &self.requirements) {
+            return fault.map(status::retrying);
+        }
+
+        Some(match (fault, fleet.stand_down_reason(&self.requirements)) {
+            (Some(fault), _) => status::retrying_when_ready(fault),
+            (None, Some(reason)) => status::stood_down(reason),
+            (None, None) => status::stranded(&self.requirements),
+        })
+    }
 }
 
-/// When a runner last asked for work.
+/// When a runner was last heard from.
 #[derive(Serialize, Deserialize)]
 pub struct Presence {
     #[serde(rename = "offer")]
     pub capabilities: Capabilities,
     pub at: Timestamp,
+}
+
+impl Presence {
+    /// Returns how long after `at` the runner counts as present.
+    pub fn lifetime(&self) -> Duration {
+        if self.capabilities.announces {
+            ANNOUNCE_INTERVAL * 3
+        } else {
+            UNANNOUNCED_LIFETIME
+        }
+    }
+
+    /// A time in the future stems from a wrong clock, and counts as old too.
+    pub fn age(&self, now: Timestamp) -> Duration {
+        now.duration_since(self.at).unsigned_abs()
+    }
 }
 
 /// A request to a scheduler, such as Slurm, for a runner for one job.
@@ -132,6 +174,7 @@ impl<S: Submits<QueuedJob>> Transaction<S> {
             attempt: 0,
             faults: 0,
             fault: None,
+            failed_on: Vec::new(),
             nightly: run.purpose().is_part_of_night(),
             holder: None,
             claimed_at: None,
@@ -230,34 +273,40 @@ impl QueueReader {
         Ok(jobs)
     }
 
-    /// Returns the runners that are waiting or working. One that works may be listed twice.
-    pub async fn runners(&self) -> Result<Vec<Capabilities>> {
+    /// Returns the runners that are waiting or working, sorted by name, and the launchers.
+    pub async fn fleet(&self) -> Result<Fleet> {
         let seen = self.database.list(&runners()).await?;
         let jobs = self.jobs().await?;
         let now = self.database.clock().now();
 
-        let waiting = seen
+        let mut present: BTreeMap<String, Presence> = seen
             .into_iter()
-            .filter(|runner| now.duration_since(runner.value.at) < PRESENCE_INTERVAL * 3)
-            .map(|runner| runner.value.capabilities);
-        let working = jobs
-            .iter()
-            .filter_map(|job| job.value.live_holder(now).cloned());
-        Ok(waiting.chain(working).collect())
-    }
+            .map(|stored| stored.value)
+            .filter(|presence| presence.age(now) < presence.lifetime())
+            .map(|presence| (presence.capabilities.runner.clone(), presence))
+            .collect();
 
-    /// Returns all that could take a job: the runners, and those that a launcher would start.
-    pub async fn fleet(&self) -> Result<Fleet> {
-        let mut all = self.runners().await?;
-        all.extend(self.launchers.iter().cloned());
-        Ok(Fleet(all))
-    }
-}
+        for job in jobs.iter().map(|stored| &stored.value) {
+            let Some(holder) = &job.holder else {
+                continue;
+            };
+            let name = &holder.runner;
+            if job.live_holder(now).is_some() {
+                let working = || Presence {
+                    capabilities: holder.clone(),
+                    at: now,
+                };
+                present.entry(name.clone()).or_insert_with(working);
+            } else if present.get(name).is_some_and(|seen| seen.at <= job.until) {
+                // The runner has not been heard from since it let its lease run out.
+                present.remove(name);
+            }
+        }
 
-pub struct Fleet(Vec<Capabilities>);
-
-impl Fleet {
-    pub fn can_take(&self, job: &QueuedJob) -> bool {
-        self.0.iter().any(|runner| runner.meets(&job.requirements))
+        let runners = present.into_values().map(|seen| seen.capabilities);
+        Ok(Fleet {
+            runners: runners.collect(),
+            launchers: self.launchers.clone(),
+        })
     }
 }

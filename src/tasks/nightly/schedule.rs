@@ -7,7 +7,6 @@ use super::NightState;
 use crate::config::settings::Settings;
 use crate::error::Result;
 use crate::installations::Installations;
-use crate::jobs::Dispatcher;
 use crate::model::RepoName;
 
 const MAX_TICK: Duration = Duration::from_secs(10);
@@ -15,7 +14,6 @@ const MAX_TICK: Duration = Duration::from_secs(10);
 pub struct NightSchedule {
     state: NightState,
     installations: Arc<Installations>,
-    dispatcher: Arc<Dispatcher>,
     settings: Arc<Settings>,
 }
 
@@ -31,13 +29,11 @@ impl NightSchedule {
     pub fn new(
         state: NightState,
         installations: Arc<Installations>,
-        dispatcher: Arc<Dispatcher>,
         settings: Arc<Settings>,
     ) -> Self {
         Self {
             state,
             installations,
-            dispatcher,
             settings,
         }
     }
@@ -45,7 +41,7 @@ impl NightSchedule {
     /// Keeps an eye on the schedules, for ever.
     pub async fn run(&self) {
         loop {
-            if let Err(error) = self.tick().await {
+            if let Err(error) = self.state.open_due_nights().await {
                 error.log("nights were not seen to");
             }
             tokio::time::sleep((self.settings.lease / 4).min(MAX_TICK)).await;
@@ -63,15 +59,5 @@ impl NightSchedule {
         } else {
             Started::Before
         })
-    }
-
-    async fn tick(&self) -> Result<()> {
-        self.state.open_due_nights().await?;
-
-        // A night's wait for a runner may be shorter than the time between two sweeps.
-        if !self.state.repos_with_a_night().await?.is_empty() {
-            self.dispatcher.give_up_stranded().await?;
-        }
-        Ok(())
     }
 }
