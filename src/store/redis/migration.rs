@@ -8,9 +8,9 @@ use std::sync::LazyLock;
 
 use redis::Script;
 
+use super::super::{FORMAT, FORMAT_KEY};
 use super::connection::Connection;
 use super::layout::{self, CHUNK_BYTES, INDEX, MAX_INLINE_BYTES, MAX_REQUEST_BYTES};
-use crate::store::{FORMAT, FORMAT_KEY};
 
 pub const OLD_VALUES: &str = "{benchwarden}:values";
 pub const OLD_VERSIONS: &str = "{benchwarden}:versions";

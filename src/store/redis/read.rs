@@ -2,9 +2,9 @@
 
 use futures_util::future::try_join_all;
 
+use super::super::{MAX_PAGE_BYTES, Record, Scan, Version};
 use super::connection::Connection;
 use super::layout::{self, CHUNK_BYTES, INDEX, MAX_INLINE_BYTES, MAX_REQUEST_BYTES};
-use crate::store::{MAX_PAGE_BYTES, Record, Scan, Version};
 
 /// The heads of this many records fit in one reply, whatever their values are.
 const HEADS_PER_REQUEST: usize = MAX_REQUEST_BYTES / MAX_INLINE_BYTES;

@@ -7,11 +7,11 @@ use futures_util::future::join_all;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
+use super::super::tests::{contract, text_of, value, write};
+use super::super::{Batch, FORMAT, FORMAT_KEY, Scan, Store, Version};
 use super::connection::Connection;
 use super::migration::{self, OLD_ORDER, OLD_VALUES, OLD_VERSIONS};
 use crate::clock::Clock;
-use crate::store::tests::{contract, text_of, value, write};
-use crate::store::{Batch, FORMAT, FORMAT_KEY, Scan, Store, Version};
 
 const MAX_REQUEST: &str = "10000000";
 

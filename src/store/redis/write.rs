@@ -8,11 +8,11 @@ use std::sync::LazyLock;
 
 use redis::Script;
 
+use super::super::{Batch, Version};
 use super::connection::Connection;
 use super::layout::{
     self, CHUNK_BYTES, INDEX, MAX_INLINE_BYTES, MAX_REQUEST_BYTES, RECORD_PREFIX, STAGED_PREFIX,
 };
-use crate::store::{Batch, Version};
 
 /// An upload that is not committed is deleted after this many seconds.
 const UPLOAD_SECONDS: u32 = 600;
