@@ -1,6 +1,6 @@
 //! Turns `matrix`, `cases` and `skip` into the list of cases.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -34,7 +34,7 @@ impl Skip {
     }
 }
 
-pub fn params(values: &Values) -> Params {
+pub fn params<Map: FromIterator<(String, String)>>(values: &Values) -> Map {
     values
         .iter()
         .map(|(key, value)| (key.clone(), value.0.clone()))
@@ -112,12 +112,12 @@ fn combinations(matrix: &IndexMap<String, Vec<Scalar>>) -> Option<Vec<Params>> {
     }
 
     let combination = |mut number: usize| {
-        let mut case = Params::new();
+        let mut case = BTreeMap::new();
         for (key, values) in matrix.iter().rev() {
             case.insert(key.clone(), values[number % values.len()].0.clone());
             number /= values.len();
         }
-        case
+        Params::from(case)
     };
     Some((0..count).map(combination).collect())
 }
@@ -132,13 +132,13 @@ pub fn skips(
     at: &KeyPath,
 ) -> Result<Vec<Skip>, InvalidValue> {
     let skip = |(index, entry): (usize, &Values)| {
-        let mut values = params(entry);
+        let mut values: BTreeMap<String, String> = params(entry);
         let reason = values
             .remove("reason")
             .unwrap_or_else(|| "skipped in the config".to_owned());
         let skip = Skip {
             testbed: values.remove("testbed"),
-            values,
+            values: values.into(),
             reason,
         };
 

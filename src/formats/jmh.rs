@@ -122,10 +122,8 @@ fn read_csv(text: &str, sink: &mut Sink) {
 /// Builds a row's id. A benchmark may have parameters of its own called `mode` and `threads`, and
 /// those are kept.
 fn id(name: &str, mut params: Params, mode: &str, threads: &str) -> RowId {
-    if !matches!(threads, "" | "1") {
-        params
-            .entry("threads".to_owned())
-            .or_insert(threads.to_owned());
+    if !matches!(threads, "" | "1") && !params.contains_key("threads") {
+        params.insert("threads".to_owned(), threads.to_owned());
     }
 
     let key = if params.contains_key("mode") {

@@ -3,6 +3,7 @@
 mod graph;
 mod ids;
 mod measurement;
+mod params;
 pub mod point;
 mod row;
 mod stage_key;
@@ -14,7 +15,8 @@ pub mod unit;
 pub use graph::CommitGraph;
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
 pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
-pub use row::{Kind, MAX_METRICS, Metric, Params, Problem, Row, RowId, RowSet, Status};
+pub use params::Params;
+pub use row::{Kind, MAX_METRICS, Metric, Problem, Row, RowId, RowSet, Status};
 pub use stage_key::StageKey;
 pub use subject::{Subject, Target, TaskId};
 pub use unit::Better;

@@ -1,18 +1,15 @@
 //! A row is one benchmark or check with its metrics. Every format is read into rows.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::unit::{self, Better};
-use super::{is_default, stats};
+use super::{Params, is_default, stats};
 
 /// The most metrics that one row can have. Further ones are dropped.
 pub const MAX_METRICS: usize = 64;
-
-pub type Params = BTreeMap<String, String>;
 
 /// The name and parameters that identify a row from run to run, within one stage and testbed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
