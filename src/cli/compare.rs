@@ -68,8 +68,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
         stage: &name,
         kind: Some(Kind::Performance),
         cases: &[CaseEvidence {
-            base: Some(base),
-            head: Some(head),
+            base: Some(base.into()),
+            head: Some(head.into()),
             ..CaseEvidence::default()
         }],
         policy: &Policy {

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{JobState, Transaction};
 use crate::error::Result;
-use crate::model::{Digest, Environment, Failure, Measurement, Side, Subject};
+use crate::model::{Digest, Environment, Failure, Measurement, PackedMeasurement, Side, Subject};
 use crate::plan::Run;
 use crate::state::Key;
 use crate::state::measurements::{self, CachedCase, CachedMeasurement, OwnedMeasurement};
@@ -51,7 +51,7 @@ impl<'a> MeasurementKey<'a> {
             && let Some(own) = self.load(state).await?
             && self.is_usable(&own, now)
         {
-            return Ok(Some(own.measurement));
+            return Ok(Some(own.measurement.unpack()));
         }
 
         let Some(shared) = state.get(&self.shared_key()).await? else {
@@ -72,16 +72,17 @@ impl<'a> MeasurementKey<'a> {
             );
             tx.try_commit().await?;
         }
-        Ok(Some(shared.value.measurement))
+        Ok(Some(shared.value.measurement.unpack()))
     }
 
     /// Stores a measurement in place of `old`, if it is worth reusing.
     pub fn save(
         &self,
         tx: &mut Transaction,
-        measurement: &Measurement,
+        measurement: impl Into<PackedMeasurement>,
         old: Option<&CachedMeasurement>,
     ) {
+        let measurement = measurement.into();
         let now = tx.clock().now();
         if measurement.disturbed.is_some() {
             return;
@@ -112,7 +113,7 @@ impl<'a> MeasurementKey<'a> {
         }
 
         let cached = CachedMeasurement {
-            measurement: measurement.clone(),
+            measurement,
             at: now,
             owner: owner.cloned(),
             crashes,

@@ -11,7 +11,9 @@ use super::cache::{self, MeasurementKey};
 use super::{JobState, Transaction, learning};
 use crate::error::Result;
 use crate::model::point::{Point, RunMeta};
-use crate::model::{Digest, Environment, Measurement, Side, TaskId};
+use crate::model::{
+    CaseEvidence, Digest, Environment, PackedCase, PackedMeasurement, Side, TaskId,
+};
 use crate::plan::{Ending, Run};
 use crate::state::inbox::Reason;
 use crate::state::measurements::{self, CachedCase, CachedMeasurement, LastMeasured, LearntNoise};
@@ -33,9 +35,11 @@ pub struct Evidence<'a> {
 /// All that completing a run writes. It can be committed again after a conflict.
 pub struct Completion<'a> {
     run: &'a Run,
+    /// The outcome has no cases, since each of those is a record of its own.
     outcome: Outcome,
+    cases: Vec<CaseEvidence>,
     ending: Ending,
-    /// The steps are part of the outcome now, so their own records go.
+    /// The steps are part of the cases now, so their own records go.
     steps: Vec<Key<StepResult>>,
     corrections: Vec<Correction<'a>>,
     /// The run's own point, if it joins the history.
@@ -50,7 +54,7 @@ pub struct Completion<'a> {
 struct Correction<'a> {
     key: MeasurementKey<'a>,
     old: Option<CachedMeasurement>,
-    settled: Measurement,
+    settled: PackedMeasurement,
 }
 
 impl<'a> Completion<'a> {
@@ -59,7 +63,7 @@ impl<'a> Completion<'a> {
         let now = state.clock().now();
 
         let corrections = corrections(state, run, &evidence).await?;
-        let settled_bases: Vec<&Measurement> = corrections
+        let settled_bases: Vec<&PackedMeasurement> = corrections
             .iter()
             .filter(|correction| correction.key.side == Side::Base)
             .map(|correction| &correction.settled)
@@ -75,7 +79,7 @@ impl<'a> Completion<'a> {
             now,
             evidence.session.time(),
             evidence.comparison,
-            evidence.session.cases,
+            Vec::new(),
         );
         let steps = state
             .keys(&runs::keys(&run.spec.subject, &run.id).all_steps())
@@ -84,6 +88,7 @@ impl<'a> Completion<'a> {
             run,
             ending: Ending::of(&outcome),
             outcome,
+            cases: evidence.session.cases,
             steps,
             corrections,
             point,
@@ -120,6 +125,9 @@ impl<'a> Completion<'a> {
     fn write_outcome(&self, tx: &mut Transaction) {
         let keys = runs::keys(&self.run.spec.subject, &self.run.id);
         tx.put(keys.outcome(), &self.outcome);
+        for (index, case) in self.cases.iter().enumerate() {
+            tx.put(keys.case(index), &PackedCase(case.clone()));
+        }
         for step in &self.steps {
             tx.delete(step.clone());
         }
@@ -127,15 +135,15 @@ impl<'a> Completion<'a> {
 
     fn write_cache(&self, tx: &mut Transaction) {
         for Correction { key, old, settled } in &self.corrections {
-            key.save(tx, settled, old.as_ref());
+            key.save(tx, settled.clone(), old.as_ref());
         }
 
-        for (index, case) in self.outcome.cases.iter().enumerate() {
+        for (index, case) in self.cases.iter().enumerate() {
             let Some(key) = cache::case_key(self.run, &self.outcome.environment, index) else {
                 continue;
             };
             if case.reruns().next().is_some() && self.outcome.comparison.complete {
-                tx.put(key, &CachedCase(case.clone()));
+                tx.put(key, &CachedCase::Packed(PackedCase(case.clone())));
             } else if self.run.forced {
                 tx.delete(key);
             }
@@ -178,11 +186,7 @@ impl<'a> Completion<'a> {
         tx.count_usage(&self.run.id, self.outcome.time);
 
         if self.ending.passed && self.run.spec.trusted {
-            let heads = self
-                .outcome
-                .cases
-                .iter()
-                .filter_map(|case| case.head.as_ref());
+            let heads = self.cases.iter().filter_map(|case| case.head.as_ref());
             let cost = StageCost(heads.map(|head| head.seconds).sum());
             tx.put(
                 usage::cost(self.run.spec.subject.repo, &self.outcome.stage_key()),

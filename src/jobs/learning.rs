@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::JobState;
 use crate::error::Result;
 use crate::model::point::{self, Point, Provenance};
-use crate::model::{Commit, Environment, Measurement, Metric};
+use crate::model::{Commit, Environment, Metric, PackedMeasurement};
 use crate::plan::Run;
 use crate::state::{measurements, repos};
 use crate::trend::Packed;
@@ -81,6 +81,9 @@ async fn comparable_points(
         let Some(packed) = reader.next().await? else {
             break;
         };
+        if points.len() >= packed.max_runs() {
+            break;
+        }
         if packed.meta.environment == *environment && packed.meta.method == method {
             points.push(packed);
         }
@@ -124,7 +127,7 @@ pub async fn corrected_point(
     state: &JobState,
     run: &Run,
     environment: &Environment,
-    settled: &[&Measurement],
+    settled: &[&PackedMeasurement],
 ) -> Result<Option<Point>> {
     let spec = &run.spec;
     let Some(base) = &spec.base else {
@@ -147,11 +150,11 @@ pub async fn corrected_point(
     Ok(None)
 }
 
-fn with_values_of(measurements: &[&Measurement], mut point: Point) -> Point {
+fn with_values_of(measurements: &[&PackedMeasurement], mut point: Point) -> Point {
     let rows: HashMap<_, _> = measurements
         .iter()
-        .flat_map(|measurement| &measurement.rows)
-        .map(|row| (&row.id, row))
+        .flat_map(|measurement| measurement.rows.iter())
+        .map(|row| (row.id, row))
         .collect();
 
     for old in &mut point.rows {

@@ -75,7 +75,11 @@ impl Sessions {
 
         let steps = runs::keys(&spec.subject, &run.id).steps(environment);
         let mut earlier = Vec::new();
-        for result in state.values(&steps).await? {
+        // Steps share their rows once they are in the session, so they are read one at a time.
+        for key in state.keys(&steps).await? {
+            let (_, Some(result)) = state.get_replaceable(&key).await? else {
+                continue;
+            };
             if live.is_from_earlier_attempt(&result) {
                 earlier.push(result.step);
             }

@@ -6,7 +6,7 @@ use super::dispatch::Dispatcher;
 use super::sessions::{Live, Sessions};
 use super::{JobState, learning, progress};
 use crate::error::Result;
-use crate::model::{CaseEvidence, Environment, Measurement, Side};
+use crate::model::{CaseEvidence, Environment, Measurement, PackedMeasurement, Side};
 use crate::plan::Run;
 use crate::protocol::{Claim, JobApiError, Step, StepRequest};
 use crate::state::runs::{self, StepResult};
@@ -40,7 +40,7 @@ pub async fn record(
 
     let result = StepResult {
         step,
-        measurement: measurement.clone(),
+        measurement: measurement.into(),
         reused: false,
         attempt: claim.attempt,
     };
@@ -48,7 +48,7 @@ pub async fn record(
         .commit_for(claim, |tx, _| {
             tx.put(key.clone(), &result);
             if is_first {
-                cache_key.save(tx, measurement, old.as_ref());
+                cache_key.save(tx, result.measurement.clone(), old.as_ref());
             }
             if let Some(progress) = progress {
                 tx.put(keys.progress(), &progress::after_a_case(progress));
@@ -211,9 +211,9 @@ async fn cached_steps(
             && let Some(case_key) = cache::case_key(run, environment, step.case)
             && let Some(settled) = state.value(&case_key).await?
         {
-            cached.extend(steps_of(step.case, &settled.0));
+            cached.extend(steps_of(step.case, settled.evidence()));
         } else {
-            cached.push((step, measurement));
+            cached.push((step, measurement.into()));
         }
     }
 
@@ -226,7 +226,10 @@ async fn cached_steps(
     Ok(cached.into_iter().map(reused).collect())
 }
 
-fn steps_of(case: usize, evidence: &CaseEvidence) -> impl Iterator<Item = (Step, Measurement)> {
+fn steps_of(
+    case: usize,
+    evidence: &CaseEvidence,
+) -> impl Iterator<Item = (Step, PackedMeasurement)> {
     evidence
         .all()
         .map(move |(round, side, measurement)| (Step { round, case, side }, measurement.clone()))

@@ -1,11 +1,11 @@
 //! The result of running one case on one commit, and the environment in which it ran.
 
-use std::collections::HashSet;
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Params, Problem, Row, Status, is_default, text};
+use super::rows::Table;
+use super::{Problem, Row, RowRef, Rows, Status, is_default, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -156,9 +156,9 @@ impl fmt::Display for Failure {
 
 /// The result of one case on one commit, with its repeats merged into samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Measurement {
-    pub rows: Vec<Row>,
+#[serde(default, bound(deserialize = "R: Default + Deserialize<'de>"))]
+pub struct Measurement<R = Vec<Row>> {
+    pub rows: R,
     #[serde(skip_serializing_if = "is_default")]
     pub problems: Vec<Problem>,
     #[serde(skip_serializing_if = "is_default")]
@@ -192,17 +192,56 @@ impl Measurement {
             ..Self::default()
         }
     }
+}
 
+impl<R> Measurement<R> {
+    /// Returns a copy that has other rows.
+    pub fn with_rows<Other>(&self, rows: Other) -> Measurement<Other> {
+        Measurement {
+            rows,
+            problems: self.problems.clone(),
+            failure: self.failure.clone(),
+            tail: self.tail.clone(),
+            seconds: self.seconds,
+            devices: self.devices.clone(),
+            disturbed: self.disturbed.clone(),
+            asked: self.asked.clone(),
+            filtered: self.filtered,
+        }
+    }
+}
+
+/// A measurement's rows, whether or not they are packed.
+pub trait RowList {
+    /// Returns each row's name and status.
+    fn statuses(&self) -> impl Iterator<Item = (&str, Status)>;
+}
+
+impl RowList for Vec<Row> {
+    fn statuses(&self) -> impl Iterator<Item = (&str, Status)> {
+        self.iter().map(|row| (row.id.name.as_str(), row.status))
+    }
+}
+
+impl RowList for Rows {
+    fn statuses(&self) -> impl Iterator<Item = (&str, Status)> {
+        self.iter().map(|row| (row.id.name.as_str(), row.status))
+    }
+}
+
+impl<R: RowList> Measurement<R> {
     /// Returns the name of each row that was not skipped. Rows may share a name.
     pub fn names_that_ran(&self) -> impl Iterator<Item = &str> {
         self.rows
-            .iter()
-            .filter(|row| row.status != Status::Skip)
-            .map(|row| row.id.name.as_str())
+            .statuses()
+            .filter(|(_, status)| *status != Status::Skip)
+            .map(|(name, _)| name)
     }
 
     pub fn has_failed_rows(&self) -> bool {
-        self.rows.iter().any(|row| row.status == Status::Fail)
+        self.rows
+            .statuses()
+            .any(|(_, status)| status == Status::Fail)
     }
 
     /// Returns the failure, unless it is only the exit status with which a test tool reports failed
@@ -221,154 +260,30 @@ impl Measurement {
     }
 }
 
-/// A re-run of both sides, one straight after the other on the same device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pair {
-    pub base: Measurement,
-    pub head: Measurement,
-}
+/// A measurement as it is judged and stored.
+pub type PackedMeasurement = Measurement<Rows>;
 
-impl Pair {
-    /// Returns the order in which the sides of a pair run, counting pairs from 1. It alternates, so
-    /// that a machine which warms up, or is slow on every second run, favours neither side.
-    pub fn order(round: u32) -> [Side; 2] {
-        if round % 2 == 1 {
-            [Side::Base, Side::Head]
-        } else {
-            [Side::Head, Side::Base]
-        }
-    }
-
-    pub fn of(&self, side: Side) -> &Measurement {
-        match side {
-            Side::Head => &self.head,
-            Side::Base => &self.base,
-        }
+impl From<&Measurement> for PackedMeasurement {
+    fn from(measurement: &Measurement) -> Self {
+        measurement.with_rows(measurement.rows.iter().cloned().collect())
     }
 }
 
-/// The first half of a pair, whose second half has not been taken.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HalfPair {
-    pub side: Side,
-    pub measurement: Measurement,
+impl From<Measurement> for PackedMeasurement {
+    fn from(mut measurement: Measurement) -> Self {
+        let rows = std::mem::take(&mut measurement.rows);
+        measurement.with_rows(rows.into_iter().collect())
+    }
 }
 
-/// All that is known about one case of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct CaseEvidence {
-    pub params: Params,
-    /// The config's reason for not running the case.
-    #[serde(skip_serializing_if = "is_default")]
-    pub skipped: Option<String>,
-    pub head: Option<Measurement>,
-    pub base: Option<Measurement>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub pairs: Vec<Pair>,
-    /// The re-run after the last pair. It stays alone if it leaves no row in doubt.
-    #[serde(skip_serializing_if = "is_default")]
-    pub half: Option<HalfPair>,
-}
-
-impl CaseEvidence {
-    pub fn first(&self, side: Side) -> Option<&Measurement> {
-        match side {
-            Side::Head => self.head.as_ref(),
-            Side::Base => self.base.as_ref(),
-        }
+impl PackedMeasurement {
+    pub fn unpack(&self) -> Measurement {
+        self.with_rows(self.rows.iter().map(RowRef::to_row).collect())
     }
 
-    /// Returns the re-runs in the order in which they were taken, each with its round and side.
-    pub fn reruns(&self) -> impl Iterator<Item = (u32, Side, &Measurement)> {
-        let paired = (1..)
-            .zip(&self.pairs)
-            .flat_map(|(round, pair)| Pair::order(round).map(|side| (round, side, pair.of(side))));
-        let open_round = self.pairs.len() as u32 + 1;
-        let half = self.half.iter();
-        paired.chain(half.map(move |half| (open_round, half.side, &half.measurement)))
-    }
-
-    /// Returns the first measurements, as round 0, and then the re-runs.
-    pub fn all(&self) -> impl Iterator<Item = (u32, Side, &Measurement)> {
-        let firsts = [Side::Head, Side::Base]
-            .into_iter()
-            .filter_map(|side| Some((0, side, self.first(side)?)));
-        firsts.chain(self.reruns())
-    }
-
-    /// Returns the first measurement of a side, followed by its re-runs.
-    pub fn measurements(&self, side: Side) -> impl Iterator<Item = &Measurement> {
-        let reruns = self
-            .reruns()
-            .filter(move |(_, own, _)| *own == side)
-            .map(|(.., measurement)| measurement);
-        self.first(side).into_iter().chain(reruns)
-    }
-
-    /// Adds one half of the next pair. A half of the side that has one already replaces that.
-    pub fn add_rerun(&mut self, side: Side, mut measurement: Measurement) {
-        measurement.filtered = self.leaves_out_rows(side, &measurement);
-        let Some(other) = self.half.take().filter(|half| half.side != side) else {
-            self.half = Some(HalfPair { side, measurement });
-            return;
-        };
-
-        let (base, head) = match side {
-            Side::Base => (measurement, other.measurement),
-            Side::Head => (other.measurement, measurement),
-        };
-        self.pairs.push(Pair { base, head });
-    }
-
-    fn leaves_out_rows(&self, side: Side, rerun: &Measurement) -> bool {
-        if rerun.asked.is_empty() {
-            return false;
-        }
-
-        let asked = rerun.asked.iter().map(String::as_str);
-        let covered: HashSet<&str> = rerun.names_that_ran().chain(asked).collect();
-        self.first(side)
-            .into_iter()
-            .flat_map(Measurement::names_that_ran)
-            .any(|name| !covered.contains(name))
-    }
-
-    /// Returns a copy with only the rows of these names. Failed rows stay too, since they explain
-    /// an exit status.
-    ///
-    /// `earlier` is empty, or is such a copy that has at least these names and may lack the newest
-    /// re-runs. What it has is taken from it, so that each large measurement is not searched anew
-    /// after every re-run.
-    pub fn narrowed(&self, names: &HashSet<&str>, earlier: &Self) -> Self {
-        let is_kept = |row: &&Row| names.contains(&*row.id.name) || row.status == Status::Fail;
-        let narrow = |measurement: &Measurement| Measurement {
-            rows: measurement.rows.iter().filter(is_kept).cloned().collect(),
-            failure: measurement.failure.clone(),
-            disturbed: measurement.disturbed.clone(),
-            asked: measurement.asked.clone(),
-            filtered: measurement.filtered,
-            ..Measurement::default()
-        };
-        let narrow_pair = |pair: &Pair| Pair {
-            base: narrow(&pair.base),
-            head: narrow(&pair.head),
-        };
-        let narrow_half = |half: &HalfPair| HalfPair {
-            side: half.side,
-            measurement: narrow(&half.measurement),
-        };
-        let first = |side: Side| earlier.first(side).or(self.first(side)).map(narrow);
-        let new_pairs = self.pairs.iter().skip(earlier.pairs.len());
-        let pairs = earlier.pairs.iter().chain(new_pairs);
-
-        Self {
-            params: self.params.clone(),
-            skipped: self.skipped.clone(),
-            head: first(Side::Head),
-            base: first(Side::Base),
-            pairs: pairs.map(narrow_pair).collect(),
-            half: self.half.as_ref().map(narrow_half),
-        }
+    /// Writes the rows as a table, for a record of the store. Reading needs nothing special.
+    pub fn serialize_packed<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let table = Table::of([&self.rows]);
+        self.with_rows(table).serialize(serializer)
     }
 }

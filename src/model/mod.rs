@@ -1,22 +1,26 @@
 //! The types that every other module shares. Nothing here does I/O or reads a clock.
 
+mod evidence;
 mod graph;
 mod ids;
 mod measurement;
 mod params;
 pub mod point;
 mod row;
+mod rows;
 mod stage_key;
 pub mod stats;
 mod subject;
 pub mod text;
 pub mod unit;
 
+pub use evidence::{CaseEvidence, PackedCase, Pair};
 pub use graph::CommitGraph;
 pub use ids::{Commit, Digest, RepoId, RepoName, RunId, Sha, Testbed};
-pub use measurement::{CaseEvidence, Environment, Failure, Measurement, Pair, Side, Telemetry};
+pub use measurement::{Environment, Failure, Measurement, PackedMeasurement, Side, Telemetry};
 pub use params::Params;
 pub use row::{Kind, MAX_METRICS, Metric, Problem, Row, RowId, RowSet, Status};
+pub use rows::{Form, MetricRef, RowRef, Rows};
 pub use stage_key::StageKey;
 pub use subject::{Subject, Target, TaskId};
 pub use unit::Better;

@@ -63,7 +63,7 @@ pub fn position_at(second: i64) -> String {
 }
 
 /// Says which row and metric a value belongs to, and how to interpret it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Label {
     #[serde(flatten)]
     pub id: RowId,

@@ -58,6 +58,14 @@ impl RowId {
 
         self
     }
+
+    pub(super) fn in_file(&self, file: Option<&str>) -> Self {
+        let mut params = Params::new();
+        if let Some(file) = file {
+            params.insert("file".to_owned(), file.to_owned());
+        }
+        self.clone().within(&params)
+    }
 }
 
 impl fmt::Display for RowId {
@@ -70,7 +78,7 @@ impl fmt::Display for RowId {
 }
 
 /// How a row ended. When a row is repeated, the status that is listed later here wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Skip,
@@ -81,7 +89,7 @@ pub enum Status {
 }
 
 /// Which of the two pull request comments a row belongs in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Performance,
@@ -203,11 +211,7 @@ impl Row {
     /// Returns the row's id with its file as a parameter, for when another file has a row with the
     /// same id.
     pub fn id_in_file(&self) -> RowId {
-        let mut params = Params::new();
-        if let Some(file) = &self.file {
-            params.insert("file".to_owned(), file.clone());
-        }
-        self.id.clone().within(&params)
+        self.id.in_file(self.file.as_deref())
     }
 
     /// Returns this row's value for another row's metric, converted to that metric's unit.

@@ -14,8 +14,9 @@ use crate::links::Links;
 use crate::state::repos::RepoRecord;
 use crate::trend::SeriesFilter;
 
-/// These pages read a lot of history, and anybody may ask for those of a public repository.
-const MAX_READERS: usize = 2;
+/// These pages read a lot of history, and anybody may ask for those of a public repository. With
+/// the most rows that a case may have, one takes a quarter of a small server's memory.
+const MAX_READERS: usize = 1;
 /// The number of runs that a sparkline shows, and that its lasting changes are looked for in.
 const SPARKLINE_RUNS: usize = 60;
 const MAX_TREND_RUNS: usize = 10_000;

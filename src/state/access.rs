@@ -16,6 +16,7 @@ use super::tables::runs::{LogChunk, ShownProgress, StepResult};
 use super::tables::subjects::SubjectState;
 use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep};
 use super::tables::usage::{StageCost, UsageEntry};
+use crate::model::PackedCase;
 use crate::plan::{Ending, Progress, Run};
 use crate::trend::review::Memory;
 use crate::verdict::Outcome;
@@ -45,21 +46,21 @@ access! {
     }
     Reconcile {
         owns: [SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery],
-        reads: [QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked],
+        reads: [QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase],
         submits: [WorkItem, QueuedJob, OutboxMessage, Schedule, UsageEntry],
     }
     Jobs {
         owns: [
             QueuedJob, Presence, Launch, StepResult, LogChunk, Ending, Outcome,
             CachedMeasurement, OwnedMeasurement, CachedCase, LastMeasured, LearntNoise, StageCost,
-            Progress, ShownProgress,
+            Progress, ShownProgress, PackedCase,
         ],
         reads: [Run, SubjectState, RepoRecord, StoredPoint],
         submits: [WorkItem, StoredPoint, UsageEntry],
     }
     Nightly {
         owns: [Schedule, Night, LastNight, LastWorkbook, Memory],
-        reads: [SubjectState, WorkItem, Run, StoredPoint],
+        reads: [SubjectState, WorkItem, Run, StoredPoint, PackedCase],
         submits: [WorkItem, OutboxMessage],
     }
     Backup {
@@ -81,7 +82,7 @@ access! {
         reads: [
             RepoRecord, SubjectState, WorkItem, QueuedJob, Presence, Run, Outcome, LogChunk,
             StageCost, UsageEntry, StoredPoint, Schedule, Night, LastNight, LastWorkbook,
-            ShownProgress,
+            ShownProgress, PackedCase,
         ],
     }
 }

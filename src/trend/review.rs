@@ -146,10 +146,11 @@ impl Evidence<'_> {
             .series
             .iter()
             .map(|series| {
-                (
-                    (&series.label.id, series.label.metric.as_str()),
-                    (series, Analysis::of(track, series)),
-                )
+                // An analysis has a band for each run, which is too much to keep for every series.
+                let analysis = Analysis::of(track, series);
+                let noise = analysis.noise(series);
+                let key = (&series.label.id, series.label.metric.as_str());
+                (key, (series, analysis.shifts, noise))
             })
             .collect();
 
@@ -171,7 +172,7 @@ impl Evidence<'_> {
                 .rules(&series.label.id, &series.label.metric)
                 .min_change;
 
-            for shift in &analysed[&(&label.id, label.metric.as_str())].1.shifts {
+            for shift in &analysed[&(&label.id, label.metric.as_str())].1 {
                 if shift.cause != Cause::Environment
                     && shift.diff().abs() >= floor
                     && memory.announced.insert(track, series, shift)
@@ -230,10 +231,10 @@ impl Evidence<'_> {
                 };
 
                 let known = analysed.get(&(&line.id, shown.metric.as_str()));
-                let noise = known.and_then(|(series, analysis)| analysis.noise(series));
+                let noise = known.and_then(|(.., noise)| *noise);
                 let min_change = policy.rules(&line.id, &shown.metric).min_change;
                 let recent = match known {
-                    Some((series, _)) => {
+                    Some((series, ..)) => {
                         series.values[track.runs.len() - review.recent.len()..].to_vec()
                     }
                     None => Vec::new(),
@@ -249,7 +250,7 @@ impl Evidence<'_> {
                 };
 
                 if state == State::Passes {
-                    let series = known.map(|(series, _)| *series);
+                    let series = known.map(|(series, ..)| *series);
                     row.state = match self.judge(&figures, series, &comparable, moved) {
                         State::LooksWorse if lasting.contains(&(&line.id, &shown.metric, true)) => {
                             State::Worse

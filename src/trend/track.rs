@@ -1,7 +1,6 @@
 //! Lines up the runs of one stage on one testbed and branch, with each benchmark's values side by
 //! side.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
@@ -10,7 +9,15 @@ use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::{Digest, RowId, unit};
 use crate::verdict::PastRun;
 
-type Labels = Arc<[Label]>;
+/// Runs with the same rows share one list, and lists that differ share the labels that they have in
+/// common.
+type Labels = Arc<[Arc<Label>]>;
+
+/// No more values than this are read of a track at once, which takes about 100 MB. That is 60 runs
+/// of the most rows that a case may have.
+const MAX_VALUES: usize = 3_000_000;
+/// This many runs are read however large they are, since fewer tell nothing of the noise.
+const MIN_RUNS: usize = 10;
 
 /// A point as it is stored. Runs share their labels, and a value is parsed only if it is wanted.
 #[derive(Clone, Debug)]
@@ -34,8 +41,13 @@ impl Packed {
         Self {
             meta,
             values,
-            labels: rows.into_iter().map(|row| row.label).collect(),
+            labels: rows.into_iter().map(|row| row.label.into()).collect(),
         }
+    }
+
+    /// Returns how many runs of this size may be held in memory together.
+    pub fn max_runs(&self) -> usize {
+        (MAX_VALUES / self.labels.len().max(1)).max(MIN_RUNS)
     }
 
     /// Returns the values as the rules learn from them. One that cannot be read is NaN.
@@ -50,9 +62,9 @@ impl Packed {
     }
 
     pub fn point(&self) -> Point {
-        let row = |(label, value): (&Label, &str)| {
+        let row = |(label, value): (&Arc<Label>, &str)| {
             Some(PointRow {
-                label: label.clone(),
+                label: Label::clone(label),
                 value: value.parse().ok()?,
             })
         };
@@ -91,39 +103,35 @@ pub struct Track {
 type LabelMapping = (usize, usize, f64);
 
 impl Track {
-    /// Takes the runs newest first, and keeps the series that are wanted. Runs share their lists of
-    /// labels, so each list is mapped to the series only once, and is recognised by its address.
+    /// Takes the runs newest first, and keeps the series that are wanted. Runs mostly share their
+    /// list of labels, which is then mapped to the series only once.
     pub fn of(packed: &[Packed], wanted: impl Fn(&Label) -> bool) -> Self {
         let mut series: IndexMap<(&RowId, &str), Series> = IndexMap::new();
-        let mut mappings: HashMap<*const Label, Vec<LabelMapping>> = HashMap::new();
+        let mut mapped: &[Arc<Label>] = &[];
+        let mut mappings: Vec<LabelMapping> = Vec::new();
         for (run, one) in packed.iter().rev().enumerate().rev() {
-            let mappings = mappings.entry(one.labels.as_ptr()).or_insert_with(|| {
-                let mut mappings = Vec::new();
-                for (at, label) in one.labels.iter().enumerate() {
+            if !std::ptr::eq(mapped, &*one.labels) {
+                mapped = &one.labels;
+                mappings.clear();
+
+                for (at, label) in mapped.iter().enumerate() {
                     let key = (&label.id, label.metric.as_str());
                     if !series.contains_key(&key) && wanted(label) {
-                        series.insert(
-                            key,
-                            Series {
-                                label: label.clone(),
-                                values: vec![None; packed.len()],
-                            },
-                        );
+                        let label = Label::clone(label);
+                        let values = vec![None; packed.len()];
+                        series.insert(key, Series { label, values });
                     }
-                    let Some((index, _, known)) = series.get_full(&key) else {
-                        continue;
-                    };
-                    if let Some(factor) = unit::factor(&label.unit, &known.label.unit) {
+                    if let Some((index, _, known)) = series.get_full(&key)
+                        && let Some(factor) = unit::factor(&label.unit, &known.label.unit)
+                    {
                         mappings.push((at, index, factor));
                     }
                 }
-
-                mappings
-            });
+            }
 
             let mut values = one.values.as_bytes().split(|byte| *byte == b' ');
             let mut next = 0;
-            for &(at, index, factor) in &*mappings {
+            for &(at, index, factor) in &mappings {
                 let value = values
                     .nth(at - next)
                     .and_then(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
@@ -176,7 +184,7 @@ fn settings(runs: &[RunMeta]) -> Vec<usize> {
 /// memory.
 pub struct SeriesFilter {
     series: Digest,
-    found: Option<Label>,
+    found: Option<Arc<Label>>,
     /// This caches the last list of labels, the index of the series in it, and a list of that label
     /// alone.
     last: Option<(Labels, Option<usize>, Labels)>,

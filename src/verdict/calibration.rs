@@ -141,15 +141,15 @@ impl Calibration {
 fn measured_rows(index: usize, case: &CaseEvidence, policy: &Policy) -> Vec<CalibratedRow> {
     let mut series: IndexMap<(&RowId, &str), (Metric, bool, Vec<f64>)> = IndexMap::new();
     let undisturbed = case.all().filter(|(.., one)| one.disturbed.is_none());
-    let rows = undisturbed.flat_map(|(.., measurement)| &measurement.rows);
+    let rows = undisturbed.flat_map(|(.., measurement)| measurement.rows.iter());
     for row in rows.filter(|row| row.status == Status::Ok) {
-        for (position, metric) in row.metrics.iter().enumerate() {
-            if !policy.judges(&row.id, position, metric) || metric.value <= 0.0 {
+        for (position, metric) in row.metrics().enumerate() {
+            if !policy.judges(row.id, position, &metric.to_metric()) || metric.value <= 0.0 {
                 continue;
             }
             let (first, _, values) = series
-                .entry((&row.id, &metric.name))
-                .or_insert_with(|| (metric.clone(), position > 0, Vec::new()));
+                .entry((row.id, metric.name))
+                .or_insert_with(|| (metric.to_metric(), position > 0, Vec::new()));
             values.extend(row.value_of(first));
         }
     }

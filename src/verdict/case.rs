@@ -8,7 +8,7 @@ use super::rules::{Budget, Sides, Suite};
 use super::values::{figures, incomparable, not_positive};
 use super::{Excerpt, Figures, Finding, History, Line, Recheck};
 use crate::config::{Policy, Rule};
-use crate::model::{CaseEvidence, Failure, Kind, Metric, Row, RowId, Side, Status};
+use crate::model::{CaseEvidence, Failure, Kind, Metric, MetricRef, RowId, RowRef, Side, Status};
 
 /// What all cases of a stage are judged by.
 pub struct StageContext<'a> {
@@ -78,7 +78,7 @@ pub fn judge(stage: &StageContext, case: &CaseEvidence, budget: Budget) -> CaseV
     judge.finish()
 }
 
-pub fn kind_of(row: &Row) -> Option<Kind> {
+pub fn kind_of(row: RowRef) -> Option<Kind> {
     row.kind.or(match row.status {
         Status::Ok => Some(Kind::Performance),
         Status::Pass | Status::Fail => Some(Kind::Accuracy),
@@ -241,10 +241,10 @@ impl<'a> CaseJudge<'a> {
         let old = base.iter().find_map(|seen| {
             seen.row()
                 .filter(|row| row.status == Status::Ok)?
-                .metrics
-                .first()
+                .metrics()
+                .next()
         });
-        line.figures = old.map(|old| figures(old, None, Some(old.value)));
+        line.figures = old.map(|old| figures(&old.to_metric(), None, Some(old.value)));
         self.lines.push(line);
     }
 
@@ -279,17 +279,17 @@ impl<'a> CaseJudge<'a> {
     fn judge_measured(
         &mut self,
         id: &RowId,
-        row: &Row,
+        row: RowRef,
         kind: Kind,
         head: &[Observation<'a>],
         base: &[Observation<'a>],
     ) {
-        for (index, metric) in row.metrics.iter().enumerate() {
-            if !self.stage.policy.judges(id, index, metric) {
+        for (index, metric) in row.metrics().map(MetricRef::to_metric).enumerate() {
+            if !self.stage.policy.judges(id, index, &metric) {
                 continue;
             }
 
-            let mut line = self.judge_metric(id, kind, metric, head, base);
+            let mut line = self.judge_metric(id, kind, &metric, head, base);
             if let Some(figures) = &mut line.figures {
                 figures.secondary = index > 0 && !metric.coequal;
             }
@@ -348,11 +348,12 @@ impl<'a> CaseJudge<'a> {
         let mut base_metrics = base
             .iter()
             .filter_map(|seen| seen.row())
-            .flat_map(|row| &row.metrics);
+            .flat_map(RowRef::metrics)
+            .map(MetricRef::to_metric);
         if old.is_empty() {
             (line.finding, line.note) = self
                 .missing_baseline(base)
-                .unwrap_or_else(|| incomparable(metric, base_metrics.next()));
+                .unwrap_or_else(|| incomparable(metric, base_metrics.next().as_ref()));
             return line;
         }
         if new.iter().chain(&old).any(|value| *value <= 0.0) {
@@ -364,12 +365,13 @@ impl<'a> CaseJudge<'a> {
             return line;
         }
 
+        let base_metric = base_metrics.find(|own| metric.scale_of(own).is_some());
         let measured = Measured {
             metric,
             rules,
             baseline: old[0],
             first: new[0],
-            base_metric: base_metrics.find(|own| metric.scale_of(own).is_some()),
+            base_metric: base_metric.as_ref(),
             reference,
             index: self.index,
             history: self.stage.history,

@@ -1,6 +1,7 @@
 //! Holds what earlier runs measured, and the means and sigmas of a `baseline` file.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -55,7 +56,7 @@ pub struct History {
 
 /// One earlier run, with a value for each of its labels.
 pub struct PastRun<'a> {
-    pub labels: &'a [Label],
+    pub labels: &'a [Arc<Label>],
     pub values: Vec<f64>,
 }
 
@@ -63,7 +64,7 @@ pub struct PastRun<'a> {
 /// first. A unit that cannot be converted starts another series.
 fn gather<'a>(runs: impl IntoIterator<Item = PastRun<'a>>) -> IndexMap<RowId, Vec<Series>> {
     let mut series: IndexMap<RowId, Vec<Series>> = IndexMap::new();
-    let mut labels: &[Label] = &[];
+    let mut labels: &[Arc<Label>] = &[];
     let mut places = Vec::new();
     for run in runs {
         // Runs mostly share one list of labels, which is then looked up only once.
@@ -93,7 +94,7 @@ fn gather<'a>(runs: impl IntoIterator<Item = PastRun<'a>>) -> IndexMap<RowId, Ve
 fn place(series: &mut IndexMap<RowId, Vec<Series>>, label: &Label) -> (usize, usize, f64) {
     let entry = series.entry(label.id.clone());
     let row = entry.index();
-    let known = entry.or_default();
+    let known = entry.or_insert_with(|| Vec::with_capacity(1));
 
     let convertible = known
         .iter()

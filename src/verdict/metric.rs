@@ -135,12 +135,11 @@ impl Measured<'_> {
     fn best_quartiles(&self, line: &Line) -> Option<(f64, f64, Vec<Rerun>)> {
         let share = 0.5 - 0.25 * self.metric.better.sign();
         let quartile = |seen: Observation| {
-            let mut metrics = seen.row()?.metrics.iter();
-            let (scale, own) = metrics.find_map(|own| Some((self.metric.scale_of(own)?, own)))?;
+            let (scale, own) = seen.row()?.find(&self.metric.name, &self.metric.unit)?;
             if own.samples.len() < MIN_SAMPLES {
                 return None;
             }
-            Some(scale * stats::quantile(&own.samples, share)).filter(|value| *value > 0.0)
+            Some(scale * stats::quantile(own.samples, share)).filter(|value| *value > 0.0)
         };
 
         let mut baseline = None;

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::model::{CaseEvidence, Failure, Measurement, Row, RowId, Side, Status};
+use crate::model::{CaseEvidence, Failure, PackedMeasurement, RowId, RowRef, Side, Status};
 
 /// What one measurement says of one row.
 #[derive(Clone, Copy)]
 pub enum Observation<'a> {
-    Row(&'a Row),
+    Row(RowRef<'a>),
     /// The case ran to a good end. For the row that stands for a whole case, this is a pass.
     Finished,
     Missing,
@@ -17,7 +17,7 @@ pub enum Observation<'a> {
 }
 
 impl<'a> Observation<'a> {
-    pub fn row(self) -> Option<&'a Row> {
+    pub fn row(self) -> Option<RowRef<'a>> {
         if let Self::Row(row) = self {
             Some(row)
         } else {
@@ -51,7 +51,7 @@ pub struct Indexed<'a> {
     /// This is 0 for a first measurement.
     pub round: u32,
     pub side: Side,
-    pub measurement: &'a Measurement,
+    pub measurement: &'a PackedMeasurement,
     pub crash: Option<&'a Failure>,
     /// Filtered re-runs have the same number here if they were asked for the same rows.
     pub filter: Option<usize>,
@@ -59,9 +59,10 @@ pub struct Indexed<'a> {
 }
 
 impl<'a> Indexed<'a> {
-    /// Takes what the measurement has under an id. Returns `None` for a row that a filter has left
-    /// out, which has not vanished.
-    fn observe(&self, id: &RowId, row: Option<&'a Row>) -> Option<Observation<'a>> {
+    /// Takes the position at which the measurement has an id. Returns `None` for a row that a
+    /// filter has left out, which has not vanished.
+    fn observe(&self, id: &RowId, position: Option<u32>) -> Option<Observation<'a>> {
+        let row = position.map(|position| self.measurement.rows.at(position as usize));
         let has_run = row.is_some_and(|row| row.status != Status::Skip);
         if self.filter.is_some() && !has_run && !self.asked.contains(&*id.name) {
             return None;
@@ -89,8 +90,17 @@ impl<'a> Indexed<'a> {
 pub struct CaseIndex<'a> {
     /// The first measurements come first, and then the re-runs in their order.
     measurements: Vec<Indexed<'a>>,
-    /// For each id that a whole run has given, this has the row of each measurement.
-    rows: IndexMap<&'a RowId, Vec<Option<&'a Row>>>,
+    /// For each id that a whole run has given, this has its position in each measurement.
+    rows: IndexMap<&'a RowId, Vec<Option<u32>>>,
+    /// These ids have a file among their parameters.
+    in_files: HashSet<&'a RowId>,
+}
+
+fn id_of<'a>(row: RowRef<'a>, in_files: &HashSet<&'a RowId>) -> &'a RowId {
+    if in_files.is_empty() {
+        return row.id;
+    }
+    in_files.get(&row.id_in_file()).copied().unwrap_or(row.id)
 }
 
 impl<'a> CaseIndex<'a> {
@@ -99,38 +109,31 @@ impl<'a> CaseIndex<'a> {
 
         // A row carries its file only where a second file has it too, which may be so on one side
         // alone.
-        let in_files: HashSet<&RowId> = all
+        let in_files: HashSet<&'a RowId> = all
             .iter()
-            .flat_map(|(.., measurement)| &measurement.rows)
-            .map(|row| &row.id)
+            .flat_map(|(.., measurement)| measurement.rows.iter())
+            .map(|row| row.id)
             .filter(|id| id.params.contains_key("file"))
             .collect();
-        let id = |row: &'a Row| {
-            if in_files.is_empty() {
-                &row.id
-            } else {
-                in_files.get(&row.id_in_file()).copied().unwrap_or(&row.id)
-            }
-        };
 
-        let mut rows: IndexMap<&RowId, Vec<Option<&Row>>> = IndexMap::new();
+        let mut rows: IndexMap<&RowId, Vec<Option<u32>>> = IndexMap::new();
         for (at, (.., measurement)) in all.iter().enumerate() {
             for (position, row) in measurement.rows.iter().enumerate() {
                 // Most tools print their rows in the same order each time, which saves the hashing.
-                let id = id(row);
+                let id = id_of(row, &in_files);
                 let slots = match rows.get_index_mut(position) {
                     Some((known, slots)) if *known == id => Some(slots),
                     _ if measurement.filtered => rows.get_mut(id),
                     _ => Some(rows.entry(id).or_insert_with(|| vec![None; all.len()])),
                 };
                 if let Some(slots) = slots {
-                    slots[at] = Some(row);
+                    slots[at] = Some(position as u32);
                 }
             }
         }
 
         let mut filters = IndexSet::new();
-        let index = |(round, side, measurement): (u32, Side, &'a Measurement)| Indexed {
+        let index = |(round, side, measurement): (u32, Side, &'a PackedMeasurement)| Indexed {
             round,
             side,
             measurement,
@@ -143,7 +146,13 @@ impl<'a> CaseIndex<'a> {
         Self {
             measurements: all.into_iter().map(index).collect(),
             rows,
+            in_files,
         }
+    }
+
+    /// Returns the id under which a row of this case is indexed.
+    pub fn id_of(&self, row: RowRef<'a>) -> &'a RowId {
+        id_of(row, &self.in_files)
     }
 
     pub fn side(&self, side: Side) -> impl Iterator<Item = &Indexed<'a>> {
@@ -161,7 +170,7 @@ impl<'a> CaseIndex<'a> {
     pub fn trace(&self, id: &RowId) -> impl Iterator<Item = (&Indexed<'a>, Observation<'a>)> {
         let rows = self.rows.get(id).into_iter().flatten();
         let both = self.measurements.iter().zip(rows);
-        both.filter_map(|(one, row)| Some((one, one.observe(id, *row)?)))
+        both.filter_map(|(one, position)| Some((one, one.observe(id, *position)?)))
     }
 
     /// Returns what each measurement of a side saw of a row.

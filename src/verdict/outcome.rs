@@ -21,6 +21,8 @@ pub struct Outcome {
     pub finished_at: Timestamp,
     pub time: DeviceTime,
     pub comparison: Comparison,
+    /// The store keeps these in records of their own, since a comment has no use for them. They are
+    /// therefore empty in an outcome from the store, until they have been loaded too.
     pub cases: Vec<CaseEvidence>,
 }
 
@@ -38,19 +40,19 @@ impl Outcome {
             .filter_map(|(at, line)| {
                 line.figures
                     .as_ref()
-                    .map(|figures| ((&line.id, &figures.metric), (at, &figures.unit)))
+                    .map(|figures| ((&line.id, figures.metric.as_str()), (at, &figures.unit)))
             })
             .collect();
 
         let mut samples = vec![[Vec::new(), Vec::new()]; lines.len()];
         for (index, side) in [Side::Base, Side::Head].into_iter().enumerate() {
             let measurements = self.cases.iter().flat_map(|case| case.measurements(side));
-            for row in measurements.flat_map(|measurement| &measurement.rows) {
-                for metric in &row.metrics {
-                    let Some((at, wanted)) = positions.get(&(&row.id, &metric.name)) else {
+            for row in measurements.flat_map(|measurement| measurement.rows.iter()) {
+                for metric in row.metrics() {
+                    let Some((at, wanted)) = positions.get(&(row.id, metric.name)) else {
                         continue;
                     };
-                    let Some(factor) = unit::factor(&metric.unit, wanted) else {
+                    let Some(factor) = unit::factor(metric.unit, wanted) else {
                         continue;
                     };
                     samples[*at][index].extend(metric.samples.iter().map(|sample| sample * factor));

@@ -1,14 +1,13 @@
 //! Turns a side's re-runs into the one measurement that is kept for later runs.
 
-use std::collections::HashMap;
-
-use crate::model::{CaseEvidence, Measurement, Side, stats};
+use super::observation::CaseIndex;
+use crate::model::{CaseEvidence, PackedMeasurement, RowRef, Rows, Side, stats};
 
 /// Returns the measurement of a side to keep for later runs, or `None` unless it has run again
 /// with all its rows, and no such run failed or was disturbed. The median of those runs replaces
 /// the first values, so that the next pull request does not pay for the same outlier.
-pub fn of(case: &CaseEvidence, side: Side) -> Option<Measurement> {
-    let reruns: Vec<&Measurement> = case
+pub fn of(case: &CaseEvidence, side: Side) -> Option<PackedMeasurement> {
+    let reruns: Vec<&PackedMeasurement> = case
         .measurements(side)
         .skip(1)
         .filter(|rerun| !rerun.filtered)
@@ -20,31 +19,33 @@ pub fn of(case: &CaseEvidence, side: Side) -> Option<Measurement> {
         return None;
     }
 
-    let mut kept = Measurement {
-        asked: Vec::new(),
-        ..(*reruns.last()?).clone()
-    };
-    let indexed: Vec<HashMap<_, _>> = reruns
-        .iter()
-        .map(|rerun| rerun.rows.iter().map(|row| (&row.id, row)).collect())
-        .collect();
+    let last = *reruns.last()?;
+    let index = CaseIndex::new(case);
+    let settle = |last_row: RowRef| {
+        let seen: Vec<RowRef> = index
+            .trace(index.id_of(last_row))
+            .filter(|(one, _)| one.side == side && one.round > 0 && one.filter.is_none())
+            .filter_map(|(_, seen)| seen.row())
+            .collect();
 
-    for row in &mut kept.rows {
+        let mut row = last_row.to_row();
         for metric in &mut row.metrics {
-            let values: Vec<f64> = indexed
-                .iter()
-                .filter_map(|rows| rows.get(&row.id)?.value_of(metric))
-                .collect();
-            let scale = stats::median(&values) / metric.value;
+            let values: Vec<f64> = seen.iter().filter_map(|row| row.value_of(metric)).collect();
+            let median = stats::median(&values);
+            let scale = median / metric.value;
             if scale.is_finite() {
-                metric.value = stats::median(&values);
+                metric.value = median;
                 metric
                     .samples
                     .iter_mut()
                     .for_each(|sample| *sample *= scale);
             }
         }
-    }
+        row
+    };
 
+    let mut kept = last.with_rows(last.rows.iter().map(settle).collect::<Rows>());
+    kept.rows.share_with(&[&last.rows]);
+    kept.asked.clear();
     Some(kept)
 }

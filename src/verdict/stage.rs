@@ -6,7 +6,7 @@ use super::case::{self, CaseVerdict, Doubt, StageContext, kind_of};
 use super::rules::{Budget, Confirmed, Suite, noise};
 use super::{Comparison, History, Line, Waste, overall};
 use crate::config::Policy;
-use crate::model::{CaseEvidence, Failure, Kind, Row, RowId, Side, Status};
+use crate::model::{CaseEvidence, Failure, Kind, RowId, RowRef, Side, Status};
 
 const MAX_PROBLEMS: usize = 100;
 
@@ -45,16 +45,17 @@ impl Survey {
     pub fn of(input: &CompareInput) -> Self {
         let firsts = |side: Side| {
             let measurements = input.cases.iter().filter_map(move |case| case.first(side));
-            measurements.flat_map(|measurement| &measurement.rows)
+            measurements.flat_map(|measurement| measurement.rows.iter())
         };
         let all = firsts(Side::Head).chain(firsts(Side::Base));
         let kinds: BTreeSet<Kind> = all.filter_map(kind_of).collect();
 
-        let is_measured = |row: &&Row| row.status == Status::Ok;
-        let base: HashMap<&RowId, &Row> = firsts(Side::Base).map(|row| (&row.id, row)).collect();
-        let difference = |row: &Row| {
-            let headline = row.metrics.first()?;
-            let ratio = headline.value / base.get(&row.id)?.value_of(headline)?;
+        let is_measured = |row: &RowRef| row.status == Status::Ok;
+        let base: HashMap<&RowId, RowRef> = firsts(Side::Base).map(|row| (row.id, row)).collect();
+        let difference = |row: RowRef| {
+            let headline = row.metrics().next()?;
+            let (scale, old) = base.get(row.id)?.find(headline.name, headline.unit)?;
+            let ratio = headline.value / (scale * old.value);
             Some(headline.better.sign() * ratio.ln()).filter(|cost| cost.is_finite())
         };
         let differences: Vec<f64> = firsts(Side::Head).filter_map(difference).collect();

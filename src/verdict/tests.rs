@@ -40,14 +40,14 @@ fn judged(policy: &Policy, base: &[&str], head: &[&str], may_rerun: bool) -> (Co
         .zip(head)
         .skip(1)
         .map(|(base, head)| Pair {
-            base: measured(base),
-            head: measured(head),
+            base: measured(base).into(),
+            head: measured(head).into(),
         })
         .collect();
 
     let case = CaseEvidence {
-        base: Some(measured(base[0])),
-        head: Some(measured(head[0])),
+        base: Some(measured(base[0]).into()),
+        head: Some(measured(head[0]).into()),
         pairs,
         ..CaseEvidence::default()
     };
@@ -185,10 +185,10 @@ fn rows_that_move_together_in_the_history_widen_the_geometric_means_margin() {
         better: Better::Lower,
         secondary: false,
     };
-    let labels: Vec<Label> = measured("a,1,ms b,1,ms")
+    let labels: Vec<std::sync::Arc<Label>> = measured("a,1,ms b,1,ms")
         .rows
         .into_iter()
-        .map(label)
+        .map(|row| label(row).into())
         .collect();
 
     let margin = |second: [f64; 2]| {

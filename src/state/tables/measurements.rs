@@ -4,7 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::subjects::data_prefix;
-use crate::model::{CaseEvidence, Digest, Environment, Measurement, RepoId, Subject};
+use crate::model::{
+    CaseEvidence, Digest, Environment, PackedCase, PackedMeasurement, RepoId, Subject,
+};
 use crate::state::key::{Key, Prefix};
 use crate::verdict::Lessons;
 
@@ -13,7 +15,8 @@ pub const MAX_AGE: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CachedMeasurement {
-    pub measurement: Measurement,
+    #[serde(serialize_with = "PackedMeasurement::serialize_packed")]
+    pub measurement: PackedMeasurement,
     pub at: Timestamp,
     /// The pull request whose head was measured. The measurement is deleted with it, unless
     /// another subject has come to rely on it.
@@ -29,7 +32,19 @@ pub struct OwnedMeasurement(pub String);
 
 /// All the measurements that settled a case which had to run again, for one head and one base.
 #[derive(Serialize, Deserialize)]
-pub struct CachedCase(pub CaseEvidence);
+#[serde(untagged)]
+pub enum CachedCase {
+    Packed(PackedCase),
+    Format2(CaseEvidence),
+}
+
+impl CachedCase {
+    pub fn evidence(&self) -> &CaseEvidence {
+        match self {
+            Self::Packed(PackedCase(evidence)) | Self::Format2(evidence) => evidence,
+        }
+    }
+}
 
 /// What pull requests have taught of the noise of one stage, in one environment.
 #[derive(Serialize, Deserialize)]

@@ -7,14 +7,19 @@
 use std::collections::BTreeMap;
 
 use base64::Engine as _;
+use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::inbox::WorkItem;
 use crate::model::{RepoId, RunId, Subject, TaskId};
 use crate::state::handle::Transaction;
 use crate::state::key::{Key, Prefix};
 use crate::state::service::Submits;
+
+/// A message is held in memory several times over while it is delivered. No commit has more bytes
+/// than this, unless it has a single file.
+const MAX_COMMIT_BYTES: usize = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,13 +62,13 @@ pub enum Destination {
 }
 
 /// The content of a file, which is stored as base64.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Bytes(pub Vec<u8>);
 
-impl From<Bytes> for String {
-    fn from(bytes: Bytes) -> Self {
-        BASE64_STANDARD.encode(bytes.0)
+impl Serialize for Bytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&Base64Display::new(&self.0, &BASE64_STANDARD))
     }
 }
 
@@ -98,5 +103,38 @@ impl<S: Submits<OutboxMessage> + Submits<WorkItem>> Transaction<S> {
         self.changes.put(message(repo, &id), content);
         self.request_task(repo, TaskId::Delivery(id.clone()));
         id
+    }
+
+    /// Puts files in the outbox, as few commits to the backup. Returns the ids of those messages.
+    pub fn post_backup(
+        &mut self,
+        repo: RepoId,
+        files: Vec<(String, String)>,
+        message: &str,
+        awaited_by: Option<&Subject>,
+    ) -> Vec<RunId> {
+        let mut groups: Vec<BTreeMap<String, Bytes>> = Vec::new();
+        let mut room = 0;
+        for (path, content) in files {
+            if groups.is_empty() || content.len() > room {
+                groups.push(BTreeMap::new());
+                room = MAX_COMMIT_BYTES;
+            }
+            room = room.saturating_sub(content.len());
+
+            let last = groups.len() - 1;
+            groups[last].insert(path, Bytes(content.into_bytes()));
+        }
+
+        let post = |files| {
+            let commit = Commit {
+                destination: Destination::Backup,
+                files,
+                message: message.to_owned(),
+                awaited_by: awaited_by.cloned(),
+            };
+            self.post(repo, &OutboxMessage::Commit(commit))
+        };
+        groups.into_iter().map(post).collect()
     }
 }

@@ -4,17 +4,21 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::subjects::data_prefix;
-use crate::model::{Digest, Environment, Measurement, RunId, Subject};
+use crate::error::Result;
+use crate::model::{Digest, Environment, PackedCase, PackedMeasurement, RunId, Subject};
 use crate::plan::{Ending, Progress, Run};
 use crate::protocol::Step;
+use crate::state::handle::State;
 use crate::state::key::{Key, Prefix};
+use crate::state::service::Reads;
 use crate::verdict::Outcome;
 
 /// One measurement of a run that is under way.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StepResult {
     pub step: Step,
-    pub measurement: Measurement,
+    #[serde(serialize_with = "PackedMeasurement::serialize_packed")]
+    pub measurement: PackedMeasurement,
     /// It was taken by an earlier run, and is copied here so that it cannot change between rounds.
     pub reused: bool,
     /// The attempt at the job that stored it.
@@ -58,6 +62,15 @@ impl RunKeys {
         Key::new(format!("{}outcome", self.prefix))
     }
 
+    fn cases(&self) -> Prefix<PackedCase> {
+        Prefix::new(format!("{}cases/", self.prefix))
+    }
+
+    /// The measurements behind the outcome, for one of its cases.
+    pub fn case(&self, index: usize) -> Key<PackedCase> {
+        self.cases().key(format_args!("{index:04}"))
+    }
+
     pub fn progress(&self) -> Key<Progress> {
         Key::new(format!("{}progress", self.prefix))
     }
@@ -92,5 +105,21 @@ impl RunKeys {
         let Step { round, case, side } = step;
         self.steps(environment)
             .key(format_args!("{round:04}-{case:04}-{}", side.as_str()))
+    }
+}
+
+impl<S: Reads<PackedCase>> State<S> {
+    /// Adds its measurements to an outcome from the store. One of format 2 has them already.
+    pub async fn load_cases(
+        &self,
+        subject: &Subject,
+        run: &RunId,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        if outcome.cases.is_empty() {
+            let cases = self.values(&keys(subject, run).cases()).await?;
+            outcome.cases = cases.into_iter().map(|case| case.0).collect();
+        }
+        Ok(())
     }
 }

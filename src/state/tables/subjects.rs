@@ -42,9 +42,12 @@ impl SubjectState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PostedBackup {
-    /// The backup is complete once this message has left the outbox.
+    /// The backup is complete once this message, and each of the `others`, has left the outbox.
     pub message: RunId,
-    /// The digest of its files' paths.
+    /// Only a large backup has more than one message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<RunId>,
+    /// The digest of the names of the stages and sections that it has files for.
     pub paths: Digest,
 }
 

@@ -9,7 +9,7 @@ use crate::config;
 use crate::error::{Error, Result};
 use crate::links::Links;
 use crate::plan::{StageRun, StageState};
-use crate::report::backup::{self, file_name};
+use crate::report::backup::{self, File, file_name};
 use crate::report::night::{NightReport, Stage};
 use crate::report::status;
 use crate::state::nights::{self, LastNight, LastWorkbook, Night};
@@ -55,7 +55,7 @@ pub async fn close(
         repo.name,
         at.strftime("%Y-%m/%FT%H%M%S%.3fZ")
     );
-    for message in messages(&report, &workbook, &folder, branches) {
+    for message in messages(&report, &workbook, &folder) {
         tx.post(repo.id, &message);
     }
 
@@ -65,6 +65,13 @@ pub async fn close(
         failed: report.failed(),
         workbook_name: report.workbook_name(),
     };
+
+    // The report has every row, so it makes room before the backup's files are written.
+    let message = commit_message(&report);
+    drop(report);
+    let files = backup_files(state, &folder, branches).await?;
+    tx.post_backup(repo.id, files, &message, None);
+
     tx.put(nights::last_night(repo.id), &last);
     tx.put(nights::last_workbook(repo.id), &LastWorkbook(workbook));
     tx.remove(night);
@@ -123,13 +130,12 @@ fn stage(view: &View, stage_run: &StageRun, review: Review) -> Stage {
     }
 }
 
-/// Returns the night's mail, its commit to the reports repository, and its commit to the backup.
-fn messages(
-    report: &NightReport,
-    workbook: &Bytes,
-    folder: &str,
-    branches: &[View],
-) -> [OutboxMessage; 3] {
+fn commit_message(report: &NightReport) -> String {
+    format!("Add the night of {} of {}", report.date, report.repo)
+}
+
+/// Returns the night's mail, and its commit to the reports repository.
+fn messages(report: &NightReport, workbook: &Bytes, folder: &str) -> [OutboxMessage; 2] {
     let (text, html) = report.mail();
     let mail = Mail {
         subject: report.subject(),
@@ -147,42 +153,34 @@ fn messages(
             Bytes(report.summary().into()),
         ),
     ]);
-    let commit = |destination, files| {
-        OutboxMessage::Commit(Commit {
-            destination,
-            files,
-            message: format!("Add the night of {} of {}", report.date, report.repo),
-            awaited_by: None,
-        })
+    let commit = Commit {
+        destination: Destination::Reports,
+        files: reports,
+        message: commit_message(report),
+        awaited_by: None,
     };
 
-    [
-        OutboxMessage::Mail(mail),
-        commit(Destination::Reports, reports),
-        commit(Destination::Backup, backup_files(folder, branches)),
-    ]
+    [OutboxMessage::Mail(mail), OutboxMessage::Commit(commit)]
 }
 
-fn backup_files(folder: &str, branches: &[View]) -> BTreeMap<String, Bytes> {
-    let mut files = BTreeMap::new();
+async fn backup_files(state: &NightState, folder: &str, branches: &[View]) -> Result<Vec<File>> {
+    let mut files = Vec::new();
     for view in branches {
-        let branch = &view.pipeline.facts.branch;
-        for outcome in view.outcomes.values() {
-            let file = json!({
-                "format": backup::FORMAT,
-                "repository": view.repo.name,
-                "repository_id": view.repo.id,
-                "branch": branch,
-                "run": backup::without_output(outcome),
-            });
+        let facts = &view.pipeline.facts;
+        let about = json!({
+            "repository": view.repo.name,
+            "repository_id": view.repo.id,
+            "branch": facts.branch,
+        });
 
-            let path = format!(
-                "{folder}/{}/{}.json",
-                file_name(branch),
-                file_name(&outcome.stage_key())
-            );
-            files.insert(path, Bytes(format!("{file:#}\n").into()));
+        for (run, outcome) in &view.outcomes {
+            let branch = file_name(&facts.branch);
+            let stem = format!("{folder}/{branch}/{}", file_name(&outcome.stage_key()));
+
+            let mut outcome = outcome.clone();
+            state.load_cases(&facts.subject, run, &mut outcome).await?;
+            files.extend(backup::run_files(&stem, &about, outcome));
         }
     }
-    files
+    Ok(files)
 }

@@ -12,7 +12,7 @@ use crate::trend::review::{Evidence, Review};
 use crate::trend::{Packed, Track};
 use crate::view::View;
 
-/// The number of runs in which steps and drift are looked for.
+/// The number of runs in which steps and drift are looked for, unless the runs are very large.
 const WINDOW: usize = 200;
 /// The number of runs that are searched for the earlier nights to compare with.
 const MAX_SEARCHED: usize = 2000;
@@ -107,7 +107,7 @@ impl Past {
                 past.last_week = Some(packed.clone());
             }
 
-            if past.window.len() < WINDOW {
+            if past.window.len() < WINDOW.min(packed.max_runs()) {
                 past.window.push(packed);
             } else if past.previous.is_some() && age >= WEEK * 2 {
                 break;

@@ -12,7 +12,9 @@ use super::{CompareInput, Comparison, DeviceTime, Finding, History, Line, Rechec
 use crate::config::{Case, Policy, Recipe};
 use crate::formats;
 use crate::model::point::{Label, PointRow};
-use crate::model::{CaseEvidence, Failure, Measurement, Pair, RowId, Side, Status, is_default};
+use crate::model::{
+    CaseEvidence, Failure, MetricRef, PackedMeasurement, Pair, RowId, Side, Status, is_default,
+};
 
 /// One measurement to take. Round 0 is the first, and each later round is one pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -110,15 +112,20 @@ impl Session {
     }
 
     /// Takes in a measurement. A case's re-runs must come pair by pair, and others are left out.
-    pub fn record(&mut self, step: Step, measurement: Measurement, origin: Origin) {
+    pub fn record(
+        &mut self,
+        step: Step,
+        measurement: impl Into<PackedMeasurement>,
+        origin: Origin,
+    ) {
         let Some(case) = self.cases.get_mut(step.case) else {
             return;
         };
 
+        let measurement = measurement.into();
         let seconds = measurement.seconds;
         match (step.round, step.side) {
-            (0, Side::Head) => case.head = Some(measurement),
-            (0, Side::Base) => case.base = Some(measurement),
+            (0, side) => case.set_first(side, measurement),
             (round, side) if round == open_round(case) => case.add_rerun(side, measurement),
             _ => return,
         }
@@ -366,18 +373,18 @@ impl Session {
             .iter()
             .filter_map(|case| case.head.as_ref())
             .filter(|head| head.disturbed.is_none())
-            .flat_map(|head| &head.rows);
+            .flat_map(|head| head.rows.iter());
 
         let mut points = Vec::new();
         for row in rows.filter(|row| row.status == Status::Ok) {
-            for (index, metric) in row.metrics.iter().enumerate() {
-                let rules = self.policy.rules(&row.id, &metric.name);
+            for (index, metric) in row.metrics().map(MetricRef::to_metric).enumerate() {
+                let rules = self.policy.rules(row.id, &metric.name);
                 let label = Label {
                     id: row.id.clone(),
                     metric: metric.name.clone(),
                     unit: metric.unit.clone(),
                     better: rules.better.unwrap_or(metric.better),
-                    secondary: !self.policy.judges(&row.id, index, metric),
+                    secondary: !self.policy.judges(row.id, index, &metric),
                 };
                 points.push(PointRow {
                     label,
@@ -397,7 +404,7 @@ fn open_round(case: &CaseEvidence) -> u32 {
 
 /// Returns the names to give a case's next pair as its filter, or none if it is to run whole.
 fn wanted_rows(case: &CaseEvidence, doubt: &Doubt) -> Vec<String> {
-    let mut names = case.head.iter().flat_map(Measurement::names_that_ran);
+    let mut names = case.head.iter().flat_map(PackedMeasurement::names_that_ran);
     let wants_all = names.all(|name| doubt.rows.contains(name));
     // A pull request may be the very one that teaches its command to obey the filter.
     let sides_differ = case

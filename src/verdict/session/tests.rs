@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::config::Config;
+use crate::model::Measurement;
 use crate::verdict::replay::{self, Replayed};
 use crate::verdict::rules::{Budget, Ruling, Sides};
 use crate::verdict::sensitivity::normal;

@@ -104,7 +104,7 @@ pub(in crate::state) fn restore(changes: &mut Changes, repo: RepoId, point: Poin
         values,
     } = Packed::of(point);
 
-    let labels: Vec<StoredLabel> = labels.iter().cloned().map(store_label).collect();
+    let labels: Vec<StoredLabel> = labels.iter().map(|label| store_label(label)).collect();
     let digest = Digest::of(&labels);
     changes.put(label_lists(repo).key(&digest), &labels);
 
@@ -141,14 +141,14 @@ pub(super) async fn move_all(database: &Database, from: RepoId, to: RepoId) -> R
     changes.commit().await
 }
 
-fn store_label(label: Label) -> StoredLabel {
+fn store_label(label: &Label) -> StoredLabel {
     let Label {
         id,
         metric,
         unit,
         better,
         secondary,
-    } = label;
+    } = label.clone();
     (id.name, id.params, metric, unit, better, secondary)
 }
 

@@ -1,9 +1,10 @@
 //! Turns stored points back into runs, in the present format and in format 1.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use hashlink::LruCache;
 
 use super::{StoredLabel, StoredPoint, label_lists, points};
 use crate::error::{Error, Result};
@@ -14,6 +15,10 @@ use crate::store::{Record, Scan};
 use crate::trend::Packed;
 
 const PAGE: usize = 32;
+/// A reader remembers this many lists of labels, and this many labels. Rows whose names change with
+/// each run would otherwise fill the memory.
+const MAX_LISTS: usize = 16;
+const MAX_LABELS: usize = 250_000;
 
 pub(super) enum Values {
     /// The digest of the labels, and the values as text.
@@ -51,7 +56,9 @@ pub struct Reader<'a> {
     repo: RepoId,
     next_page: Option<Scan>,
     page: std::vec::IntoIter<Record>,
-    labels: HashMap<Digest, Arc<[Label]>>,
+    lists: LruCache<Digest, Arc<[Arc<Label>]>>,
+    /// One row that fails now and then makes many lists, which share these.
+    labels: HashSet<Arc<Label>>,
     is_strict: bool,
     was_format_1: bool,
 }
@@ -66,7 +73,8 @@ impl<'a> Reader<'a> {
                 ..scan
             }),
             page: Vec::new().into_iter(),
-            labels: HashMap::new(),
+            lists: LruCache::new(MAX_LISTS),
+            labels: HashSet::new(),
             is_strict: false,
             was_format_1: false,
         }
@@ -96,12 +104,13 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    /// Returns up to `limit` further points.
-    pub async fn take(&mut self, limit: usize) -> Result<Vec<Packed>> {
+    /// Returns up to `limit` further points, or fewer if they are too large for that many.
+    pub async fn take(&mut self, mut limit: usize) -> Result<Vec<Packed>> {
         let mut points = Vec::new();
         while points.len() < limit
             && let Some(point) = self.next().await?
         {
+            limit = limit.min(point.max_runs());
             points.push(point);
         }
         Ok(points)
@@ -140,8 +149,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    async fn labels(&mut self, digest: Digest) -> Result<Arc<[Label]>> {
-        if let Some(known) = self.labels.get(&digest) {
+    async fn labels(&mut self, digest: Digest) -> Result<Arc<[Arc<Label>]>> {
+        if let Some(known) = self.lists.get(&digest) {
             return Ok(known.clone());
         }
 
@@ -150,9 +159,21 @@ impl<'a> Reader<'a> {
             return Err(Error::internal(anyhow!("{} is missing", key.text)));
         };
 
-        let labels: Arc<[Label]> = stored.into_iter().map(load_label).collect();
-        self.labels.insert(digest, labels.clone());
-        Ok(labels)
+        if self.labels.len() > MAX_LABELS {
+            self.labels.clear();
+        }
+        let loaded = stored.into_iter().map(load_label);
+        let list: Arc<[Arc<Label>]> = loaded.map(|label| self.share(label)).collect();
+        self.lists.insert(digest, list.clone());
+        Ok(list)
+    }
+
+    fn share(&mut self, label: Label) -> Arc<Label> {
+        self.labels.get(&label).cloned().unwrap_or_else(|| {
+            let new = Arc::new(label);
+            self.labels.insert(new.clone());
+            new
+        })
     }
 }
 
