@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::QueryState;
 use crate::error::Result;
@@ -10,6 +11,7 @@ use crate::model::{RepoId, RepoName, Sha, StageKey, Subject};
 use crate::plan::Gate;
 use crate::state::repos::RepoRecord;
 use crate::state::{nights, subjects};
+use crate::view::View;
 
 const MAX_PULLS: usize = 50;
 
@@ -61,11 +63,30 @@ pub struct OpenPull {
 
 pub struct Catalog {
     state: QueryState,
+    reporting: Mutex<()>,
 }
 
 impl Catalog {
     pub fn new(state: QueryState) -> Self {
-        Self { state }
+        Self {
+            state,
+            reporting: Mutex::default(),
+        }
+    }
+
+    /// Waits until no other whole report is being made. One may take a fifth of a small server's
+    /// memory, and anybody with its link may ask for it.
+    pub async fn turn_to_report(&self) -> MutexGuard<'_, ()> {
+        self.reporting.lock().await
+    }
+
+    /// Adds the measurements to a view's outcomes.
+    pub async fn add_measurements(&self, view: &mut View) -> Result<()> {
+        let subject = &view.pipeline.facts.subject;
+        for (run, outcome) in &mut view.outcomes {
+            self.state.load_cases(subject, run, outcome).await?;
+        }
+        Ok(())
     }
 
     /// Whether a delivery could be stored.

@@ -3,12 +3,13 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::access::{self, Viewer};
 use super::error::{HttpError, Result};
 use super::pages::{Length, SubjectPath};
-use super::{Server, Shared};
+use super::{Server, Shared, stream};
 use crate::query::subject::SubjectSummary;
 use crate::query::{Queue, Selection, Trend};
 use crate::state::repos::RepoRecord;
@@ -88,19 +89,21 @@ pub async fn subject(
     State(server): Shared,
     Path(path): SubjectPath,
     viewer: Viewer,
-) -> Result<Json<Value>> {
+) -> Result<Response> {
     if !viewer.admin {
         return Err(HttpError::unauthorized());
     }
 
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
-    let view = server
-        .services
-        .views
-        .load(&repo, &subject)
-        .await?
-        .ok_or_else(HttpError::not_found)?;
-    Ok(Json(json!(SubjectSummary::of(&view))))
+    let services = &server.services;
+    let _turn = services.catalog.turn_to_report().await;
+    let view = services.views.load(&repo, &subject).await?;
+    let mut view = view.ok_or_else(HttpError::not_found)?;
+    services.catalog.add_measurements(&mut view).await?;
+
+    Ok(stream::json(move |body| {
+        serde_json::to_writer(body, &SubjectSummary::of(&view))
+    }))
 }
 
 pub async fn nightly(

@@ -10,6 +10,7 @@ mod runners;
 mod session;
 pub mod setup;
 mod spool;
+mod stream;
 mod webhook;
 
 use std::sync::{Arc, OnceLock};

@@ -22,6 +22,7 @@ mod getting_started;
 mod history;
 mod ignoring;
 mod launchers;
+mod limits;
 mod logged_errors;
 mod mailing;
 mod nightly;

@@ -3,8 +3,9 @@
 
 use std::collections::HashSet;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use maud::{Markup, html};
+use serde::Deserialize;
 
 use super::layout::{RepoLinks, headings, table};
 use super::{Site, SubjectPath, chart, log};
@@ -19,14 +20,24 @@ use crate::verdict::{Finding, Line, Outcome};
 use crate::view::View;
 
 const TAIL_LINES: usize = 15;
+/// A longer table goes on over further pages.
+const PAGE_ROWS: usize = 2000;
 /// Only this many rows of a table show their samples.
 const MAX_SAMPLED_ROWS: usize = 500;
 /// No more than this many of a side's samples are listed.
 const MAX_LISTED_SAMPLES: usize = 100;
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Paging {
+    /// Pages are counted from 1.
+    page: usize,
+}
+
 pub async fn show(
     State(server): Shared,
     Path(path): SubjectPath,
+    Query(paging): Query<Paging>,
     viewer: Viewer,
 ) -> Result<Markup> {
     let services = &server.services;
@@ -34,11 +45,14 @@ pub async fn show(
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
     let repo_links = site.repo_links(&server, &repo).await?;
     let about = services.catalog.repository(&repo).await?;
-    let view = services
+
+    let _turn = services.catalog.turn_to_report().await;
+    let mut view = services
         .views
         .load(&repo, &subject)
         .await?
         .ok_or_else(HttpError::not_found)?;
+    services.catalog.add_measurements(&mut view).await?;
     let pipeline = &view.pipeline;
     let source = services.links.to_source(&view.repo);
 
@@ -56,6 +70,7 @@ pub async fn show(
     let facts = &pipeline.facts;
     let page = Page {
         view: &view,
+        number: paging.page,
         repo_links: &repo_links,
         tracked: about.stage_keys(&facts.base_branch).collect(),
     };
@@ -117,6 +132,8 @@ fn pass_mark(passed: Option<bool>) -> &'static str {
 
 struct Page<'a> {
     view: &'a View,
+    /// The page that was asked for. A table with fewer shows its last.
+    number: usize,
     repo_links: &'a RepoLinks,
     /// These stages have a history on the base branch, so their rows can link to a trend.
     tracked: HashSet<StageKey>,
@@ -168,7 +185,7 @@ impl Page<'_> {
             @if let Some(overall) = section.overall(kind) {
                 p { (overall) }
             }
-            (self.table(outcome, lines))
+            (self.paged_table(outcome, lines))
             @for problem in &comparison.problems {
                 p { code { (problem) } }
             }
@@ -176,6 +193,23 @@ impl Page<'_> {
                 details {
                     summary { "Last lines of " (excerpt.id) }
                     pre { (excerpt.text) }
+                }
+            }
+        }
+    }
+
+    fn paged_table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
+        let pages: Vec<&[Line]> = lines.chunks(PAGE_ROWS).collect();
+        let number = self.number.clamp(1, pages.len());
+        let link = |number: usize| format!("{}&page={number}", self.view.link);
+
+        html! {
+            (self.table(outcome, pages[number - 1]))
+            @if pages.len() > 1 {
+                nav.bar aria-label={ "Pages of " (outcome.stage_key()) } {
+                    @if number > 1 { a rel="prev" href=(link(number - 1)) { "Previous" } }
+                    span { "Page " (number) " of " (pages.len()) }
+                    @if number < pages.len() { a rel="next" href=(link(number + 1)) { "Next" } }
                 }
             }
         }
