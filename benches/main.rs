@@ -18,11 +18,13 @@ mod judging;
 mod pages;
 mod pairs;
 mod reading;
+mod rows;
 mod service;
 
 const BENCHMARKS: &[(&str, fn())] = &[
     ("dispatch", dispatch::run),
     ("judging", judging::run),
+    ("rows", rows::run),
     ("pairs", pairs::run),
     ("flood", flood::run),
     ("service", service::run),
