@@ -33,6 +33,7 @@ use tracing_subscriber::EnvFilter;
 use crate::model::{Kind, text};
 use crate::report::comment::Report;
 use crate::report::{Table, markdown, terminal};
+use crate::runner::supervisor;
 
 /// Benchmarks each pull request on your own GPUs, and tells the reviewer what it changed.
 #[derive(Parser)]
@@ -69,6 +70,9 @@ enum Command {
     Backtest(backtest::Args),
     #[command(hide = true)]
     Judge,
+    /// Run one command for a runner
+    #[command(name = supervisor::SUBCOMMAND, hide = true)]
+    Supervise,
     /// Print the contexts that have passed on a commit, one a line
     Passed(passed::Args),
     /// Ask the server to start a nightly run now
@@ -135,6 +139,7 @@ pub fn main() -> ExitCode {
         Command::Import(args) => block_on(import::run(args)),
         Command::Export(args) => block_on(export::run(args)),
         Command::Judge => judge::run(),
+        Command::Supervise => supervisor::supervise().map(|()| ExitStatus::Success),
         Command::Init(args) => init::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Parse(args) => parse::run(&args),

@@ -70,6 +70,7 @@ impl JobContext<'_> {
                 container: None,
                 timeout: invocation.timeout,
                 keep_output: invocation.keep_output,
+                ends_daemons: true,
             }
             .run(&mark, self.log, self.cancel)
             .await;
@@ -98,6 +99,7 @@ impl JobContext<'_> {
             container: Some((engine, &name)),
             timeout: invocation.timeout,
             keep_output: invocation.keep_output,
+            ends_daemons: false,
         };
 
         match script.run(&mark, self.log, self.cancel).await? {
@@ -195,6 +197,7 @@ impl JobContext<'_> {
             container: None,
             timeout: HOOK_TIMEOUT,
             keep_output: false,
+            ends_daemons: false,
         }
         .run(&self.mark(), self.log, cancel)
         .await?;

@@ -125,7 +125,7 @@ impl Git {
 
         // If this call is cancelled or times out, the watchdog is dropped and kills git and its
         // helpers.
-        let mut watchdog = Watchdog::start(&[])?;
+        let mut watchdog = Watchdog::start()?;
         let mut child = self
             .command
             .spawn()

@@ -16,6 +16,7 @@ mod mirror;
 mod prepare;
 mod process;
 mod remote;
+pub mod supervisor;
 mod tree;
 mod workspace;
 

@@ -124,6 +124,7 @@ impl JobContext<'_> {
             container: None,
             timeout: spec.limits.build_timeout.0,
             keep_output: false,
+            ends_daemons: false,
         };
         let exit = script.run(&self.mark(), self.log, self.cancel).await;
 

@@ -1,24 +1,23 @@
 //! Runs one shell command to its end, its timeout or its cancellation, and leaves none of its
 //! processes running.
 
-use std::os::unix::process::ExitStatusExt;
+use std::os::fd::OwnedFd;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Context;
-use rustix::process::Signal;
-use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::Command;
+use anyhow::{Context, bail};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
 use super::container::ContainerEngine;
 use super::log::Log;
-use super::tree::{self, ProcessTree};
+use super::supervisor::{self, Report, Request};
+use super::tree;
 use crate::formats;
 use crate::model::{Failure, text};
 
-/// How long a command has between SIGTERM and SIGKILL.
-const TERM_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to wait for output once everything that could be found has been killed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_TAIL_LINES: usize = 20;
@@ -26,11 +25,16 @@ const MAX_TAIL_BYTES: usize = 4000;
 const MAX_LINE_BYTES: usize = 64 << 10;
 
 pub struct Script<'a> {
+    /// The command gets only the variables that have been set on it.
     pub command: Command,
     /// The container that the command starts, which killing it would not end.
     pub container: Option<(&'a ContainerEngine, &'a str)>,
     pub timeout: Duration,
+    /// Standard output is read for results, so it needs a pipe of its own.
     pub keep_output: bool,
+    /// This is false for an operator's hook and a container engine, which may start daemons of their
+    /// own on purpose.
+    pub ends_daemons: bool,
 }
 
 #[derive(Default)]
@@ -49,7 +53,7 @@ impl Script<'_> {
     /// However the command ends, every process that it started is killed. Output is then awaited
     /// only for `DRAIN_TIMEOUT`, since a process that was not found may keep the pipes open.
     pub async fn run(
-        mut self,
+        self,
         mark: &str,
         log: &Log,
         cancel: &CancellationToken,
@@ -58,56 +62,30 @@ impl Script<'_> {
             return Ok(None);
         }
 
-        let command = &mut self.command;
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0);
-
-        let removal = self
-            .container
-            .map(|(engine, name)| engine.removal(name))
-            .unwrap_or_default();
-        let mut watchdog = tree::Watchdog::start(&removal)?;
-        let started = Instant::now();
-        let mut child = command.spawn().context("the command cannot be started")?;
-        let mut tree = ProcessTree::new(child.id(), mark.to_owned());
-        watchdog.watch(child.id()).await;
-
-        let stdout = child.stdout.take();
-        let stderr = child.stderr.take();
+        let (mut supervisor, mut socket) = start_supervisor()?;
+        let request = serde_json::to_string(&self.request(mark))? + "\n";
+        let stdout = supervisor.stdout.take();
+        let stderr = supervisor.stderr.take();
         let mut stdout_tail = String::new();
         let mut stderr_tail = String::new();
         let mut output = Vec::new();
         let ended = CancellationToken::new();
 
         let wait = async {
-            let status = cancel
-                .run_until_cancelled(tokio::time::timeout(self.timeout, child.wait()))
-                .await;
-            let seconds = started.elapsed().as_secs_f64();
-
-            let stopped = !matches!(status, Some(Ok(_)));
-            if stopped && let Some((engine, name)) = self.container {
-                engine.remove(name).await;
-            }
-            if stopped {
-                tree.signal(Signal::TERM);
-                drop(tokio::time::timeout(TERM_TIMEOUT, child.wait()).await);
+            drop(socket.write_all(request.as_bytes()).await);
+            if cancel
+                .run_until_cancelled(supervisor.wait())
+                .await
+                .is_none()
+            {
+                drop(socket.shutdown().await);
+                drop(supervisor.wait().await);
             }
 
-            // This happens after a good end too, because what the command left running would
-            // disturb the next measurement.
-            tree.kill().await;
-
-            // The container is removed once more, in case it was still being created a moment ago.
-            if stopped && let Some((engine, name)) = self.container {
-                engine.remove(name).await;
-            }
-
+            let mut report = Vec::new();
+            drop(socket.read_to_end(&mut report).await);
             ended.cancel();
-            (status, seconds)
+            serde_json::from_slice::<Report>(&report).ok()
         };
 
         let read = async {
@@ -128,31 +106,75 @@ impl Script<'_> {
             }
         };
 
-        let ((status, seconds), ()) = tokio::join!(wait, read);
-        watchdog.dismiss().await;
-
-        let failure = match status {
-            None => return Ok(None),
-            Some(Err(_)) => Some(Failure::Timeout(self.timeout.as_secs_f64())),
-            Some(Ok(status)) => {
-                let status = status.context("the command cannot be waited for")?;
-                status
-                    .signal()
-                    .map(Failure::Signal)
-                    .or(status.code().filter(|code| *code != 0).map(Failure::Exit))
+        let (report, ()) = tokio::join!(wait, read);
+        match report {
+            Some(Report::Ended { failure, seconds }) => Ok(Some(Exit {
+                failure,
+                output,
+                tail: last_lines(&stdout_tail, &stderr_tail),
+                seconds,
+            })),
+            Some(Report::Stopped) => Ok(None),
+            Some(Report::NotStarted(why)) => bail!("the command cannot be started: {why}"),
+            None => {
+                self.end_unsupervised(mark).await;
+                if cancel.is_cancelled() {
+                    return Ok(None);
+                }
+                bail!("the process that supervised the command was killed")
             }
-        };
+        }
+    }
 
-        Ok(Some(Exit {
-            failure,
-            output,
-            tail: last_lines(&stdout_tail, &stderr_tail),
-            seconds,
-        }))
+    fn request(&self, mark: &str) -> Request {
+        let command = self.command.as_std();
+        let env = command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+        let removal = self.container.map(|(engine, name)| engine.removal(name));
+
+        Request {
+            program: command.get_program().to_owned(),
+            arguments: command.get_args().map(ToOwned::to_owned).collect(),
+            env: env.collect(),
+            folder: command.get_current_dir().map(Into::into),
+            mark: mark.to_owned(),
+            timeout: self.timeout,
+            merges_streams: !self.keep_output,
+            ends_daemons: self.ends_daemons,
+            removal: removal.unwrap_or_default(),
+        }
+    }
+
+    /// Ends what can still be found of a command whose supervisor has died.
+    async fn end_unsupervised(&self, mark: &str) {
+        tokio::task::block_in_place(|| tree::kill_marked(mark));
+        if let Some((engine, name)) = self.container {
+            engine.remove(name).await;
+        }
     }
 }
 
-/// Returns the last lines of standard output, followed by those of standard error. The two streams
+/// Starts this program again as a supervisor, and returns it together with the socket to it.
+fn start_supervisor() -> anyhow::Result<(Child, UnixStream)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+
+    // This path still leads to the running program after an upgrade has replaced its file.
+    let supervisor = Command::new("/proc/self/exe")
+        .arg0("benchwarden")
+        .arg(supervisor::SUBCOMMAND)
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()
+        .context("the command's supervisor cannot be started")?;
+    Ok((supervisor, UnixStream::from_std(ours)?))
+}
+
+/// Returns the last lines of standard output, followed by those of standard error. Two pipes
 /// arrive in no certain order, so each has its share and neither can crowd out the other.
 fn last_lines(output: &str, errors: &str) -> String {
     let output = text::as_shown(output);

@@ -1,8 +1,9 @@
 //! Finds and ends everything that a command started.
 //!
 //! A process group alone does not hold a command: `setsid`, `timeout` and MPI launchers all leave
-//! it. So on Linux a process also belongs to the tree if it carries the command's mark in its
-//! environment, or descends from one that belongs. This is tidiness, not isolation.
+//! it. So a process also belongs to the tree if it is a child of the command's supervisor, carries
+//! the command's mark in its environment, or descends from one that belongs.
+//! This is tidiness, not isolation.
 
 use std::collections::HashSet;
 use std::process::Stdio;
@@ -21,7 +22,12 @@ pub fn new_mark(runner: &str) -> String {
 
 /// Kills the processes that the jobs of a killed runner left behind.
 pub fn kill_left_by(runner: &str) {
-    ProcessTree::new(None, format!("{runner}-")).signal(Signal::KILL);
+    kill_marked(&format!("{runner}-"));
+}
+
+/// Kills the processes whose mark starts like this, with their descendants.
+pub fn kill_marked(mark: &str) {
+    ProcessTree::marked(mark).kill();
 }
 
 struct Process {
@@ -64,6 +70,8 @@ fn processes() -> Vec<Process> {
 
 pub struct ProcessTree {
     group: Option<Pid>,
+    /// The process whose children all belong to the tree.
+    supervisor: Option<i32>,
     /// A process belongs to the tree if an entry of its environment starts with this text, which
     /// sets [`MARK_VARIABLE`].
     entry: String,
@@ -73,11 +81,21 @@ pub struct ProcessTree {
 }
 
 impl ProcessTree {
-    pub fn new(leader: Option<u32>, mark: String) -> Self {
+    fn marked(mark: &str) -> Self {
         Self {
-            group: leader.and_then(|id| Pid::from_raw(id.cast_signed())),
+            group: None,
+            supervisor: None,
             entry: format!("{MARK_VARIABLE}={mark}"),
             known: HashSet::new(),
+        }
+    }
+
+    /// The tree of the command that this process supervises, whose group `leader` leads.
+    pub fn below_this_process(leader: Pid, mark: &str) -> Self {
+        Self {
+            group: Some(leader),
+            supervisor: Some(rustix::process::getpid().as_raw_pid()),
+            ..Self::marked(mark)
         }
     }
 
@@ -97,6 +115,7 @@ impl ProcessTree {
         };
         let belongs = |process: &&Process| {
             in_group(process)
+                || self.supervisor == Some(process.parent)
                 || self.known.contains(&(process.id, process.started))
                 || self.is_marked(process.id)
         };
@@ -132,31 +151,28 @@ impl ProcessTree {
     }
 
     /// Kills the tree, and returns when its processes are gone or are plainly stuck in a driver.
-    pub async fn kill(&mut self) {
+    pub fn kill(&mut self) {
         for _ in 0..100 {
-            if !tokio::task::block_in_place(|| self.signal(Signal::KILL)) {
+            if !self.signal(Signal::KILL) {
                 break;
             }
-            tokio::time::sleep(Duration::from_millis(20)).await;
+            std::thread::sleep(Duration::from_millis(20));
         }
     }
 }
 
-/// A shell that outlives the runner only to kill a command's process group. It then runs the
-/// command line `then`, which removes the command's container. It notices the runner's death, even
-/// by SIGKILL, as the end of its standard input.
+/// A shell that outlives the runner only to kill git's process group. It notices the runner's
+/// death, even by SIGKILL, as the end of its standard input.
 pub struct Watchdog(Child);
 
 impl Watchdog {
-    pub fn start(then: &[String]) -> anyhow::Result<Self> {
+    pub fn start() -> anyhow::Result<Self> {
         let mut command = crate::tool::command("/bin/sh");
         command
             .args([
                 "-c",
-                r#"read -r group || exit; read -r _; kill -s KILL -- "-$group"; "$@""#,
-                "guard",
+                r#"read -r group || exit; read -r _; kill -s KILL -- "-$group""#,
             ])
-            .args(then)
             .process_group(0);
 
         command

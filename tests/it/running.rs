@@ -59,6 +59,28 @@ fn a_timeout_ends_the_whole_process_tree_and_the_other_cases_go_on() {
 }
 
 #[test]
+fn a_daemon_without_an_environment_or_a_session_ends_with_its_command() {
+    let hook = "(env -i setsid sleep 300 > /dev/null 2>&1 & echo $! >> $T/daemons); sleep 0.2";
+    let world = serving(PERF, &[("hook.sh", hook)]);
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+
+    let daemons = world.read("daemons");
+    assert_eq!(daemons.lines().count(), 2);
+    for daemon in daemons.lines() {
+        assert!(!std::fs::exists(format!("/proc/{daemon}/cwd")).unwrap());
+    }
+}
+
+#[test]
+fn a_script_sees_the_end_of_a_daemon_that_it_waits_for() {
+    let hook = "(sleep 0.1 & echo $! > pid); while kill -0 $(cat pid); do sleep 0.02; done";
+    let world = serving(&format!("{PERF}timeout = '60s'"), &[]);
+    let pr = world.open("head", &[("hook.sh", hook)]);
+    world.expect_gate(pr, "success");
+}
+
+#[test]
 fn a_case_that_is_broken_on_the_base_too_passes_but_a_stage_with_no_results_fails() {
     let world = serving(MODELS, &[RESULTS[0], RESULTS[1]]);
     let pr = world.open("same", &[]);
