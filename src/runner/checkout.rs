@@ -121,7 +121,11 @@ async fn overlay(folder: &Path, commit: &Sha, harness: &Harness) -> anyhow::Resu
         if !paths.is_empty() {
             let from_input = ["--pathspec-from-file=-", "--pathspec-file-nul"];
             let arguments = [&action[..], &from_input].concat();
-            Git::within(folder).run(&arguments, &paths.join(&0)).await?;
+            // This is not set for every call, since git-lfs finds its files by a magic pathspec.
+            Git::within(folder)
+                .env("GIT_LITERAL_PATHSPECS", "1")
+                .run(&arguments, &paths.join(&0))
+                .await?;
         }
     }
 

@@ -48,7 +48,6 @@ impl Git {
         );
         command
             .env("GIT_TERMINAL_PROMPT", "0")
-            .env("GIT_LITERAL_PATHSPECS", "1")
             .env("GIT_LFS_SKIP_SMUDGE", "1")
             .env("LC_ALL", "C");
 
