@@ -13,10 +13,21 @@ use crate::protocol::{Harness, Source, Spec};
 
 /// Returns whether a fetch failed because the git server answered that it has no such commit.
 pub fn is_missing(error: &anyhow::Error) -> bool {
-    ["not our ref", "remote ref", "unadvertised object"]
-        .iter()
-        .any(|words| format!("{error:#}").contains(words))
+    [
+        "not our ref",
+        "remote ref",
+        "unadvertised object",
+        "RPC failed; HTTP 404",
+    ]
+    .iter()
+    .any(|words| format!("{error:#}").contains(words))
 }
+
+/// Marks a failure that came after the commit itself had been checked out, which the commit may
+/// have caused.
+#[derive(Debug, thiserror::Error)]
+#[error("a submodule, a large file or another repository is missing")]
+pub struct ExtrasFailed;
 
 pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result<()> {
     let mirror = build.mirror();
@@ -29,14 +40,22 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
         mirror::copy(source, &source.url, &mirror, &folder, commit).await?;
     }
 
-    let git = || Git::within(&folder).reading(source);
-    git()
+    Git::within(&folder)
+        .reading(source)
         .text(&["checkout", "-q", "--detach", build.commit.as_str()])
         .await?;
 
     if let Some(harness) = harness {
         overlay(&folder, &build.commit, harness).await?;
     }
+
+    add_extras(source, build, spec).await.context(ExtrasFailed)
+}
+
+async fn add_extras(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result<()> {
+    let mirror = build.mirror();
+    let folder = build.checkout();
+    let git = || Git::within(&folder).reading(source);
 
     if spec.extras.submodules || spec.extras.lfs {
         // Git finds both relative submodules and large files through the remote `origin`.
@@ -66,7 +85,10 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
             .await
             .context("lfs = true needs git-lfs on the runner")?;
         git()
-            .config("lfs.storage", &mirror.join("lfs").to_string_lossy())
+            .config(
+                "lfs.storage",
+                &mirror.join(mirror::LARGE_FILES).to_string_lossy(),
+            )
             .text(&["lfs", "pull"])
             .await?;
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use tokio::io::AsyncWriteExt;
@@ -17,14 +17,20 @@ use crate::model::text;
 use crate::protocol::Source;
 
 const TIMEOUT: Duration = Duration::from_secs(3600);
+/// An older git ignores `GIT_CONFIG_COUNT`, and so would get no token.
+const MIN_VERSION: [u32; 2] = [2, 31];
 /// Git inherits only these variables, which it needs to reach a server. All others are withheld,
 /// and with them the server's secrets.
-const INHERITED: [&str; 11] = [
+const INHERITED: [&str; 15] = [
     "PATH",
     "HOME",
     "XDG_CONFIG_HOME",
     "HTTPS_PROXY",
     "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "ALL_PROXY",
+    "all_proxy",
     "NO_PROXY",
     "no_proxy",
     "SSL_CERT_FILE",
@@ -32,6 +38,24 @@ const INHERITED: [&str; 11] = [
     "GIT_SSL_CAINFO",
     "GIT_EXEC_PATH",
 ];
+
+/// Returns what git says of its version, and fails if it is missing or too old.
+pub async fn version() -> anyhow::Result<String> {
+    let version = Git::within(Path::new("/")).text(&["--version"]).await?;
+    let [major, minor] = MIN_VERSION;
+    ensure!(
+        is_new_enough(&version),
+        "{version} is too old, and {major}.{minor} or later is needed"
+    );
+    Ok(version)
+}
+
+fn is_new_enough(version: &str) -> bool {
+    let numbers = version
+        .split([' ', '.'])
+        .filter_map(|part| part.parse::<u32>().ok());
+    numbers.take(2).ge(MIN_VERSION)
+}
 
 pub struct Git {
     command: Command,
@@ -171,5 +195,21 @@ impl Git {
         };
 
         Ok(listing.split(|byte| *byte == 0).filter_map(entry).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn git_must_be_2_31_or_later() {
+        for (version, expected) in [
+            ("git version 2.25.1", false),
+            ("git version 2.9.5", false),
+            ("git version 2.31.0", true),
+            ("git version 2.47.3.windows.1", true),
+            ("git version 3.0.0", true),
+        ] {
+            assert_eq!(super::is_new_enough(version), expected, "{version}");
+        }
     }
 }

@@ -4,9 +4,13 @@ use std::path::Path;
 
 use anyhow::Context;
 
+use super::files;
 use super::git::Git;
 use crate::model::Sha;
 use crate::protocol::Source;
+
+/// The folder in a mirror in which git-lfs keeps its files.
+pub const LARGE_FILES: &str = "lfs";
 
 fn reference(commit: &Sha) -> String {
     format!("refs/benchwarden/{commit}")
@@ -39,8 +43,6 @@ pub async fn copy(
     if !is_mirrored {
         std::fs::create_dir_all(mirror)?;
         Git::within(mirror).text(&["init", "-q", "--bare"]).await?;
-        // Only this runner uses the mirror, so a lock in it was left by a git that was killed.
-        drop(std::fs::remove_file(mirror.join("shallow.lock")));
 
         // The commit is fetched by its id, because a pull request's ref can lag behind its head.
         let refspec = format!("+{commit}:{}", reference(commit));
@@ -56,6 +58,17 @@ pub async fn copy(
         .text(&[&fetch[..], &[mirror, &reference(commit)]].concat())
         .await
         .map(drop)
+}
+
+/// Empties a mirror that may be damaged, such as by a power cut or by a git that was killed and left
+/// its lock. The large files stay, because git-lfs checks them itself.
+pub fn reset(mirror: &Path) -> anyhow::Result<()> {
+    for entry in files::entries(mirror) {
+        if !entry.ends_with(LARGE_FILES) {
+            files::remove(&entry)?;
+        }
+    }
+    Ok(())
 }
 
 /// Deletes a mirror's refs to all commits but these. Git's own maintenance then deletes their

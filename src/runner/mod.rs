@@ -6,6 +6,7 @@ mod collect;
 mod container;
 mod devices;
 mod execute;
+mod files;
 mod filter;
 pub mod git;
 mod host;

@@ -10,7 +10,7 @@ use super::execute::Invocation;
 use super::job::{Halt, JobContext};
 use super::process::Script;
 use super::workspace::Build;
-use super::{checkout, host, retry_while_unavailable};
+use super::{checkout, host, mirror, retry_while_unavailable};
 use crate::model::{Environment, Failure, Measurement, Params, Side};
 
 /// The pauses between tries to check out a commit.
@@ -194,12 +194,7 @@ impl JobContext<'_> {
 
         match self.unless_cancelled(self.check_out(build)).await? {
             Ok(()) => {}
-            // An outage is waited out by later attempts. A base that stays away is no baseline.
-            Err(error)
-                if side == Side::Base
-                    && (checkout::is_missing(&error)
-                        || self.job.claim.attempt > MAX_BASE_ATTEMPTS) =>
-            {
+            Err(error) if side == Side::Base && self.is_gone_for_good(&error) => {
                 self.log.note(&format!("{error:#}"));
                 return Ok(Some(Measurement::failed(
                     Failure::Checkout(format!("{error:#}")),
@@ -233,6 +228,14 @@ impl JobContext<'_> {
             .map(|failure| Measurement::failed(Failure::Build(Box::new(failure)), exit.tail)))
     }
 
+    /// Returns whether a base that could not be checked out is no baseline. That is so if the server
+    /// says that it lacks a commit, or if something that the commit refers to stays away through
+    /// several attempts. Any other failure is the network's or the machine's.
+    fn is_gone_for_good(&self, error: &anyhow::Error) -> bool {
+        let has_waited = self.job.claim.attempt > MAX_BASE_ATTEMPTS;
+        checkout::is_missing(error) || (has_waited && error.is::<checkout::ExtrasFailed>())
+    }
+
     /// Fills a build's checkout, and asks for a renewed source before each retry.
     async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
         let mut pauses = CHECKOUT_RETRY_DELAYS.iter();
@@ -244,6 +247,8 @@ impl JobContext<'_> {
             let Err(error) = checkout::fill(&source, build, &self.job.spec).await else {
                 return Ok(());
             };
+            // Damage to the mirror shows in many ways, and fetching one commit again costs little.
+            tokio::task::block_in_place(|| mirror::reset(&build.mirror()))?;
             let Some(pause) = pauses.next() else {
                 return Err(error);
             };

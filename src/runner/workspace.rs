@@ -8,7 +8,6 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,9 +15,9 @@ use anyhow::{Context, bail};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
-use walkdir::WalkDir;
 
 use super::container::ContainerEngine;
+use super::files::{self, entries};
 use super::mirror;
 use crate::model::{Digest, Measurement, RunId, Sha, Side, Subject};
 use crate::protocol::Spec;
@@ -143,7 +142,7 @@ impl Workspace {
         keep_builds: usize,
         engine: Option<ContainerEngine>,
     ) -> anyhow::Result<Self> {
-        remove_tree(&work_dir.folder.join("scratch"))?;
+        files::remove(&work_dir.folder.join("scratch"))?;
         fs::create_dir_all(work_dir.folder.join("scratch"))?;
 
         let workspace = Self {
@@ -155,7 +154,7 @@ impl Workspace {
         for scope in workspace.scopes() {
             for build in entries(&scope.join("builds")) {
                 if state(&build).is_none() {
-                    remove_tree(&build)?;
+                    files::remove(&build)?;
                 }
             }
         }
@@ -386,20 +385,14 @@ impl Workspace {
                 .filter(|(_, (build, _))| build.starts_with(&scope))
                 .map(|(_, (_, state))| &state.commit)
                 .collect();
-            mirror::keep_only(&scope.join("mirror.git"), &commits).await?;
+            let mirror = scope.join("mirror.git");
+            if mirror::keep_only(&mirror, &commits).await.is_err() {
+                mirror::reset(&mirror)?;
+            }
         }
 
         Ok(())
     }
-}
-
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect()
 }
 
 fn state(build: &Path) -> Option<State> {
@@ -415,25 +408,5 @@ fn write_state(build: &Path, state: &State) -> anyhow::Result<()> {
 async fn remove_build(folder: &Path) -> anyhow::Result<()> {
     drop(fs::remove_file(folder.join(STATE)));
     let folder = folder.to_owned();
-    tokio::task::spawn_blocking(move || remove_tree(&folder)).await?
-}
-
-fn remove_tree(folder: &Path) -> anyhow::Result<()> {
-    if !folder.exists() || fs::remove_dir_all(folder).is_ok() {
-        return Ok(());
-    }
-
-    // Go and Bazel leave folders that are read-only.
-    for entry in WalkDir::new(folder)
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.file_type().is_dir())
-    {
-        drop(fs::set_permissions(
-            entry.path(),
-            fs::Permissions::from_mode(0o700),
-        ));
-    }
-
-    fs::remove_dir_all(folder).with_context(|| format!("cannot delete {}", folder.display()))
+    tokio::task::spawn_blocking(move || files::remove(&folder)).await?
 }

@@ -142,3 +142,35 @@ fn large_files_are_fetched_once() {
         (content.repeat(2), 1)
     );
 }
+
+#[test]
+fn a_damaged_mirror_is_fetched_again_and_costs_no_attempt_and_no_baseline() {
+    let damages = [
+        "find objects -type f -exec truncate -s 0 {} +",
+        "touch shallow.lock config.lock packed-refs.lock HEAD.lock",
+        "echo [broken > config",
+        "rm -r objects/*",
+    ];
+    for damage in damages {
+        let world = crate::serving(PERF, &[]);
+        let first = world.open("first", &[]);
+        world.expect_gate(first, "success");
+
+        // Without its build, the base has to come from the mirror for the re-runs.
+        let script = format!(
+            "cd data/runner/scopes/*; rm -r builds; cd mirror.git; chmod -R u+w .; {damage}"
+        );
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-ec", &script]).current_dir(world.path(""));
+        assert!(shell.status().unwrap().success());
+
+        let slower = crate::world::perf(&[("resnet", 500.0), ("bert", 200.0)]);
+        let pr = world.open("slower", &[("perf.csv", &slower)]);
+        world.expect_gate(pr, "failure");
+        world.expect_row(pr, "performance", &["resnet", "🔴", "confirmed"]);
+        assert!(
+            !world.read("log").contains("handing the job back"),
+            "{damage}"
+        );
+    }
+}
