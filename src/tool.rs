@@ -1,6 +1,7 @@
 //! Calls a helper program, such as a vendor's tool, a container engine or a scheduler, for its
 //! output.
 
+use std::io::ErrorKind;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -12,10 +13,11 @@ use crate::model::text;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
-    /// The system could not start the program or wait for it. Usually it is not installed.
+    #[error("{0} is not installed, or is not on the PATH")]
+    NotInstalled(String),
     #[error(transparent)]
-    NotRun(anyhow::Error),
-    /// The program ran, but it failed, timed out, or printed something that cannot be read.
+    TimedOut(anyhow::Error),
+    /// The program could not be run, or it ran and failed.
     #[error(transparent)]
     Failed(anyhow::Error),
 }
@@ -57,10 +59,14 @@ pub async fn run(
         .stderr(Stdio::piped())
         .kill_on_drop(true);
 
-    let mut child = command
-        .spawn()
-        .with_context(|| format!("{program} cannot be started"))
-        .map_err(ToolError::NotRun)?;
+    let mut child = match command.spawn() {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Err(ToolError::NotInstalled(program));
+        }
+        spawned => spawned
+            .with_context(|| format!("{program} cannot be started"))
+            .map_err(ToolError::Failed)?,
+    };
 
     let finished = async {
         if let Some(mut stdin) = child.stdin.take() {
@@ -68,11 +74,12 @@ pub async fn run(
         }
         child.wait_with_output().await
     };
-    let output = tokio::time::timeout(timeout, finished)
-        .await
-        .with_context(|| format!("{program} did not answer in time"))
-        .map_err(ToolError::Failed)?
-        .map_err(|error| ToolError::NotRun(error.into()))?;
+    let Ok(output) = tokio::time::timeout(timeout, finished).await else {
+        let waited = text::duration(timeout.as_secs_f64());
+        let error = anyhow!("{program} did not answer within {waited}");
+        return Err(ToolError::TimedOut(error));
+    };
+    let output = output.map_err(|error| ToolError::Failed(error.into()))?;
 
     if !output.status.success() {
         let printed = if output.stderr.is_empty() {
@@ -83,8 +90,18 @@ pub async fn run(
         let printed = String::from_utf8_lossy(printed);
         let reason = text::one_line(printed.trim());
         let reason = text::shorten(&reason, 400);
-        let action = command.as_std().get_args().next().unwrap_or_default();
-        let error = anyhow!("{program} {} failed: {reason}", action.display());
+        // A subcommand says what failed, whereas an option would only crowd out the reason.
+        let error = match command
+            .as_std()
+            .get_args()
+            .next()
+            .and_then(|word| word.to_str())
+        {
+            Some(action) if !action.starts_with('-') => {
+                anyhow!("{program} {action} failed: {reason}")
+            }
+            _ => anyhow!("{program} failed: {reason}"),
+        };
         return Err(ToolError::Failed(error));
     }
 

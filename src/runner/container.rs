@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::process::Command;
 
-use super::devices::{Gpu, VendorTool};
+use super::devices::{Gpu, Vendor};
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::tool;
 
@@ -51,7 +51,7 @@ pub struct Container<'a> {
     /// the command line.
     pub passed: &'a [String],
     pub gpus: &'a [Gpu],
-    pub vendor: Option<VendorTool>,
+    pub vendor: Option<Vendor>,
     pub trusted: bool,
 }
 
@@ -270,7 +270,7 @@ impl ContainerEngine {
             .collect()
     }
 
-    fn device_arguments(&self, vendor: Option<VendorTool>, gpus: &[Gpu]) -> Vec<String> {
+    fn device_arguments(&self, vendor: Option<Vendor>, gpus: &[Gpu]) -> Vec<String> {
         let names: Vec<&str> = gpus
             .iter()
             .map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.index))
@@ -278,16 +278,16 @@ impl ContainerEngine {
 
         match vendor {
             // CUDA images ask for all devices, and get them where NVIDIA's runtime is the default.
-            Some(VendorTool::Nvidia) if gpus.is_empty() => {
+            Some(Vendor::Nvidia) if gpus.is_empty() => {
                 vec!["--env=NVIDIA_VISIBLE_DEVICES=void".to_owned()]
             }
-            Some(VendorTool::Nvidia) if self.is_podman => names
+            Some(Vendor::Nvidia) if self.is_podman => names
                 .iter()
                 .map(|name| format!("--device=nvidia.com/gpu={name}"))
                 .collect(),
             // Docker reads this as CSV, so a list needs quotes of its own.
-            Some(VendorTool::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
-            Some(VendorTool::Amd | VendorTool::Rocm) if !gpus.is_empty() => {
+            Some(Vendor::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
+            Some(Vendor::Amd) if !gpus.is_empty() => {
                 // The groups are given by number, since an image need not know the names `video`
                 // and `render`.
                 let nodes = std::fs::read_dir("/dev/dri")
@@ -341,11 +341,11 @@ mod tests {
         };
 
         assert_eq!(
-            asked(false, VendorTool::Nvidia, &gpus),
+            asked(false, Vendor::Nvidia, &gpus),
             ["--gpus=\"device=GPU-a,GPU-b\""]
         );
         assert_eq!(
-            asked(true, VendorTool::Nvidia, &gpus),
+            asked(true, Vendor::Nvidia, &gpus),
             [
                 "--device=nvidia.com/gpu=GPU-a",
                 "--device=nvidia.com/gpu=GPU-b"
@@ -353,9 +353,9 @@ mod tests {
         );
 
         assert_eq!(
-            asked(false, VendorTool::Amd, &gpus)[..2],
+            asked(false, Vendor::Amd, &gpus)[..2],
             ["--device=/dev/kfd", "--device=/dev/dri"]
         );
-        assert!(asked(false, VendorTool::Amd, &[]).is_empty());
+        assert!(asked(false, Vendor::Amd, &[]).is_empty());
     }
 }

@@ -30,9 +30,9 @@ pub struct Invocation<'a> {
     /// The rows that are wanted, unless all are. Their list must be in `out`.
     pub filter: Option<&'a RowFilter<'a>>,
     pub out: &'a Path,
-    /// The devices that the command is limited to. It is `None` for a build, which holds no device
-    /// but may look at what there is.
-    pub gpus: Option<&'a [Gpu]>,
+    /// The devices that the command is limited to. A build does not hold them, but may look at
+    /// them to learn what to compile for.
+    pub gpus: &'a [Gpu],
     pub timeout: Duration,
     pub keep_output: bool,
 }
@@ -88,8 +88,8 @@ impl JobContext<'_> {
                 true,
             ),
             passed: &passed,
-            gpus: invocation.gpus.unwrap_or_default(),
-            vendor: runner.devices.tool,
+            gpus: invocation.gpus,
+            vendor: self.devices.vendor(),
             trusted,
         };
 
@@ -160,10 +160,8 @@ impl JobContext<'_> {
                 variables.insert(name.into(), filter.pattern.as_str().into());
             }
         }
-        if let Some(gpus) = invocation.gpus {
-            for (name, value) in self.runner.devices.variables(gpus, in_container) {
-                variables.insert(name.into(), value.into());
-            }
+        for (name, value) in self.devices.variables(invocation.gpus, in_container) {
+            variables.insert(name.into(), value.into());
         }
 
         variables
@@ -190,7 +188,8 @@ impl JobContext<'_> {
         command
             .arg("-c")
             .arg(text)
-            .envs(self.runner.devices.variables(&self.candidates, false));
+            .env("PATH", host::search_path())
+            .envs(self.devices.variables(&self.candidates, false));
 
         let exit = Script {
             command,

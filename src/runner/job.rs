@@ -1,19 +1,24 @@
 //! Runs one job from its claim to its end. It measures round by round, and sends heartbeats and
 //! logs alongside.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-use super::devices::{Gpu, HeldDevices};
+use super::blame::{self, DiskFull};
+use super::devices::{Devices, Gpu, HeldDevices, Monitor};
 use super::log::Log;
 use super::workspace::Build;
 use super::{Runner, host, retry_while_unavailable};
-use crate::model::{Environment, Measurement, Side};
-use crate::protocol::{Claim, Job, JobApi, JobApiError, StepRequest};
+use crate::model::{Environment, Measurement, Side, text};
+use crate::protocol::{Capabilities, Claim, Job, JobApi, JobApiError, StepRequest};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const LOG_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The reason that a job stops before its end.
 pub enum Halt {
@@ -45,6 +50,9 @@ pub struct JobContext<'a> {
     pub job: &'a Job,
     pub log: &'a Log,
     pub cancel: &'a CancellationToken,
+    /// The machine's devices, as they were found when the job began.
+    pub devices: Devices,
+    pub monitor: Monitor,
     /// The id of the image that its commands run in, if they run in containers.
     pub image: Option<String>,
     /// Each side's build. If a side could not be built, this holds the failed measurement that each
@@ -55,68 +63,106 @@ pub struct JobContext<'a> {
     pub held: Option<HeldDevices>,
     /// For each case that has been given a filter, this says whether the wanted rows came.
     pub filter_works: BTreeMap<usize, bool>,
+    /// The sides on which a case has failed.
+    pub failed_sides: BTreeSet<Side>,
 }
 
 /// Runs a job to its end. If the runner is stopping or cannot run the job, the job is handed back
-/// to the server. A heartbeat that is refused cancels the job.
+/// to the server.
 pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     let api = &*runner.api;
     let claim = &job.claim;
-    let cancel = &stop.child_token();
-    let log = &Log::new(host::secrets(&runner.settings));
+    let cancel = stop.child_token();
+    let log = Arc::new(Log::new(host::secrets(&runner.settings)));
     tracing::info!(commit = job.spec.head.sha.short(), "started");
 
-    let heartbeats = async {
-        while retry_while_unavailable(|| api.heartbeat(claim))
-            .await
-            .is_ok()
-        {}
-        cancel.cancel();
-        std::future::pending().await
-    };
+    // Each has a task of its own, so that neither waits while the job reads a large result.
+    let heartbeats = send_heartbeats(runner.api.clone(), claim.clone(), cancel.clone());
+    let logs = send_logs(runner.api.clone(), claim.clone(), log.clone());
+    let background = [
+        AbortOnDropHandle::new(tokio::spawn(heartbeats.in_current_span())),
+        AbortOnDropHandle::new(tokio::spawn(logs.in_current_span())),
+    ];
 
-    let logs = async {
-        loop {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            drop(log.flush(api, claim).await);
-        }
+    let offered = runner.capabilities();
+    let Some(devices) = cancel.run_until_cancelled(runner.check_health()).await else {
+        return hand_back(api, claim, &log, None).await;
     };
+    let capabilities = runner.capabilities();
+    if let Some(reason) = unfit(&capabilities, job.spec.recipe.devices) {
+        // A machine that has failed while its runner was waiting costs the job no attempt.
+        let is_news = unfit(&offered, job.spec.recipe.devices).is_none();
+        let is_counted = !is_news || capabilities.only.is_some();
+        log.note(&format!("the runner cannot take the job: {reason}"));
+        return hand_back(api, claim, &log, is_counted.then_some(&reason)).await;
+    }
 
     let mut context = JobContext {
         runner,
         job,
-        log,
-        cancel,
+        log: &log,
+        cancel: &cancel,
+        monitor: Monitor::new(&devices, log.clone()),
+        devices,
         image: None,
         sides: BTreeMap::new(),
         candidates: Vec::new(),
         held: None,
         filter_works: BTreeMap::new(),
+        failed_sides: BTreeSet::new(),
     };
-    let whole = async {
-        let ended = context.drive().await;
-        context.release_devices().await;
-        ended
-    };
-    let ended = tokio::select! {
-        ended = whole => ended,
-        never = heartbeats => never,
-        never = logs => never,
-    };
+    let ended = context.drive().await;
+    context.release_devices().await;
 
-    match ended {
+    match &ended {
         Ok(()) => {}
-        Err(Halt::Cancelled) if stop.is_cancelled() => hand_back(api, claim, log, None).await,
+        Err(Halt::Cancelled) if stop.is_cancelled() => hand_back(api, claim, &log, None).await,
         Err(Halt::Cancelled) => tracing::info!("cancelled"),
         Err(Halt::Fault(error)) => {
             tracing::warn!("handing the job back: {error:#}");
             log.note(&format!("the runner gave up: {error:#}"));
-            hand_back(api, claim, log, Some(&format!("{error:#}"))).await;
+            hand_back(api, claim, &log, Some(&format!("{error:#}"))).await;
         }
     }
+    drop(background);
 
-    if let Err(error) = runner.workspace.prune().await {
-        tracing::warn!("old builds stay for now: {error:#}");
+    if let Err(error) = context.tidy_up(&ended).await {
+        tracing::warn!("the work folder could not be tidied: {error:#}");
+    }
+    if matches!(ended, Err(Halt::Fault(_))) {
+        stop.run_until_cancelled(runner.check_health()).await;
+    }
+}
+
+/// Says why a runner cannot run a stage with this value of `devices`, if it cannot.
+fn unfit(runner: &Capabilities, devices: Option<usize>) -> Option<String> {
+    if let Some(stand_down) = &runner.stood_down
+        && stand_down.rules_out(devices)
+    {
+        return Some(stand_down.reason.clone());
+    }
+
+    let needed = devices.filter(|needed| *needed > runner.devices)?;
+    let needed = text::count(needed, "GPU");
+    Some(format!(
+        "the stage needs {needed}, and this machine has {}",
+        runner.devices
+    ))
+}
+
+/// Renews the job's lease until a heartbeat is refused, which cancels the job.
+async fn send_heartbeats(api: Arc<dyn JobApi>, claim: Claim, cancel: CancellationToken) {
+    while retry_while_unavailable(|| api.heartbeat(&claim))
+        .await
+        .is_ok()
+    {}
+    cancel.cancel();
+}
+
+async fn send_logs(api: Arc<dyn JobApi>, claim: Claim, log: Arc<Log>) {
+    loop {
+        tokio::time::sleep(LOG_INTERVAL).await;
+        drop(log.flush(&*api, &claim).await);
     }
 }
 
@@ -172,7 +218,12 @@ impl JobContext<'_> {
         // While the server is away the round goes on, and its measurements wait here.
         let mut unsent = VecDeque::new();
         for request in &requests {
-            unsent.push_back((request.step, self.run_step(request).await?));
+            let measurement = self.run_step(request).await?;
+            if !measurement.is_clean() {
+                self.failed_sides.insert(request.step.side);
+            }
+
+            unsent.push_back((request.step, measurement));
             while let Some((step, measurement)) = unsent.front() {
                 let record = api.record(claim, environment, *step, measurement);
                 match self.unless_cancelled(record).await? {
@@ -192,6 +243,36 @@ impl JobContext<'_> {
         }
 
         Ok(())
+    }
+
+    /// Returns the builds that the job has ready.
+    pub fn builds(&self) -> Vec<&Build> {
+        self.sides.values().flatten().collect()
+    }
+
+    /// Deletes the builds that are too many, or all idle ones if the disk was full.
+    async fn tidy_up(&self, ended: &Result<(), Halt>) -> anyhow::Result<()> {
+        let workspace = &self.runner.workspace;
+        match ended {
+            // A command may delete files of its build. If it has worked, they are no loss.
+            Ok(()) => {
+                for (side, build) in &self.sides {
+                    if let Ok(build) = build
+                        && !self.failed_sides.contains(side)
+                    {
+                        workspace.keep(build)?;
+                    }
+                }
+            }
+            Err(Halt::Fault(error))
+                if error.is::<DiskFull>() || blame::mentions_full_disk(&format!("{error:#}")) =>
+            {
+                workspace.make_room(u64::MAX, &self.builds()).await?;
+            }
+            Err(_) => {}
+        }
+
+        workspace.prune().await
     }
 
     async fn call_server<T, F: Future<Output = Result<T, JobApiError>>>(

@@ -3,9 +3,11 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 
+use super::blame::{self, DiskFull};
 use super::collect::Collector;
+use super::devices::Trouble;
 use super::execute::Invocation;
 use super::filter::{LIST_FILE, RowFilter};
 use super::job::{Halt, JobContext};
@@ -19,8 +21,7 @@ use crate::protocol::{Step, StepRequest};
 const COOLING_DELAYS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
 
 impl JobContext<'_> {
-    /// Measures one step. If the base's first measurement is not clean, it is taken once more, and
-    /// the less severe of the two counts.
+    /// Measures one step. A failure that the machine has caused is a fault, and no measurement.
     pub async fn run_step(&mut self, request: &StepRequest) -> Result<Measurement, Halt> {
         let step = request.step;
         if let Some(Err(failed)) = self.sides.get(&step.side) {
@@ -28,6 +29,26 @@ impl JobContext<'_> {
         }
 
         self.hold().await?;
+        let measurement = self.measure_step(request).await?;
+
+        let will_be_rerun = self.job.spec.recipe.gives_results();
+        if let Some(failure) = &measurement.failure
+            && blame::was_killed(&measurement)
+            && blame::is_kill_a_fault(step.side, self.job.claim.attempt, will_be_rerun)
+        {
+            let side = step.side.as_str();
+            let case = self.case_name(step)?;
+            return Err(
+                anyhow!("on the {side}, {case} {failure}, perhaps for lack of memory").into(),
+            );
+        }
+        Ok(measurement)
+    }
+
+    /// If the base's first measurement is not clean, it is taken once more, and the less severe of
+    /// the two counts.
+    async fn measure_step(&mut self, request: &StepRequest) -> Result<Measurement, Halt> {
+        let step = request.step;
         if let Some(filter) = RowFilter::new(&request.rows) {
             return self.measure_rows(step, &filter).await;
         }
@@ -47,7 +68,11 @@ impl JobContext<'_> {
         let seconds = first.seconds + second.seconds;
         let severity = |one: &Measurement| {
             let failed = one.rows.iter().filter(|row| row.status == Status::Fail);
-            (one.crash().is_some(), failed.count())
+            (
+                blame::was_killed(one),
+                one.crash().is_some(),
+                failed.count(),
+            )
         };
 
         Ok(Measurement {
@@ -94,9 +119,10 @@ impl JobContext<'_> {
         let runner = self.runner;
         let timed = self.job.spec.recipe.gives_results();
         let note = |words: &str| self.log.note(words);
+        let count = self.device_count();
         let holding = runner
-            .devices
-            .hold(&self.candidates, self.device_count(), timed, note);
+            .locks
+            .hold(&self.monitor, &self.candidates, count, timed, note);
         let held = self.unless_cancelled(holding).await??;
 
         self.candidates = held.gpus.clone();
@@ -135,18 +161,13 @@ impl JobContext<'_> {
         let mut pauses = COOLING_DELAYS.iter();
         let mut wasted = 0.0;
         loop {
-            let (measurement, devices) = self
-                .runner
-                .devices
-                .watch(&self.candidates, self.measure(step, filter))
-                .await;
-            let measurement = measurement?;
+            let measurement = self.measure_watched(step, filter).await?;
             let timed = measurement
                 .rows
                 .iter()
                 .any(|row| row.status == Status::Ok && row.kind != Some(Kind::Accuracy));
 
-            let slowdown = devices.iter().find_map(Telemetry::slowdown);
+            let slowdown = measurement.devices.iter().find_map(Telemetry::slowdown);
             if timed
                 && let Some(why) = &slowdown
                 && let Some(pause) = pauses.next()
@@ -166,11 +187,61 @@ impl JobContext<'_> {
 
             return Ok(Measurement {
                 seconds: measurement.seconds + wasted,
-                devices,
                 disturbed,
                 ..measurement
             });
         }
+    }
+
+    /// Measures a step, and adds what the devices said meanwhile. A device that is lost spoils even
+    /// a run that has worked, because many programs fall back on the processor. Any other trouble
+    /// with the devices is blamed only for a failure.
+    async fn measure_watched(
+        &self,
+        step: Step,
+        filter: Option<&RowFilter<'_>>,
+    ) -> Result<Measurement, Halt> {
+        let gpus = &self.candidates;
+        let measuring = self.measure(step, filter);
+        let (measured, watched) = self.monitor.watch(gpus, self.cancel, measuring).await;
+
+        let has_failed = measured
+            .as_ref()
+            .is_ok_and(|measurement| !measurement.is_clean());
+        match watched.trouble {
+            Some(trouble) if watched.is_lost || has_failed => {
+                return Err(Halt::Fault(trouble.into()));
+            }
+            Some(trouble @ Trouble::Lost(_)) => {
+                self.log.note(&format!("warning: for a moment, {trouble}"));
+            }
+            Some(Trouble::Hung(_)) | None => {}
+        }
+
+        if has_failed
+            && let Some(held) = self
+                .runner
+                .locks
+                .memory_held_by_others(&self.monitor, gpus)
+                .await
+        {
+            return Err(anyhow!(held).into());
+        }
+
+        Ok(Measurement {
+            devices: watched.telemetry,
+            ..measured?
+        })
+    }
+
+    fn case(&self, step: Step) -> anyhow::Result<&Case> {
+        let case = self.job.spec.cases.get(step.case);
+        case.context("the server asked for a case that the job lacks")
+    }
+
+    fn case_name(&self, step: Step) -> anyhow::Result<RowId> {
+        let params = self.case(step)?.params.clone();
+        Ok(RowId::new(&self.job.spec.recipe.stage, params))
     }
 
     /// Runs a case's warm-ups and repeats, and merges their rows. It stops at the first failure.
@@ -185,10 +256,7 @@ impl JobContext<'_> {
             .get(&step.side)
             .and_then(|side| side.as_ref().ok())
             .context("that side has not been built")?;
-        let case = spec
-            .cases
-            .get(step.case)
-            .context("the server asked for a case that the job lacks")?;
+        let case = self.case(step)?;
 
         let again = if step.round > 0 {
             format!(", re-run {}", step.round)
@@ -201,7 +269,7 @@ impl JobContext<'_> {
         self.log.note(&format!(
             "{}{again}: {}{wanted}",
             step.side.as_str(),
-            RowId::new(&spec.recipe.stage, case.params.clone())
+            self.case_name(step)?
         ));
 
         let mut whole = Measurement::default();
@@ -269,19 +337,30 @@ impl JobContext<'_> {
                 case: &case.params,
                 filter,
                 out: out.path(),
-                gpus: Some(&self.candidates),
+                gpus: &self.candidates,
                 timeout,
                 keep_output,
             })
             .await?;
+
+        // This is asked before the results are deleted, which would make room.
+        let is_disk_full = self.runner.workspace.is_disk_full();
 
         // Results are collected after a cancellation too, so that what the command wrote does not
         // stay in the checkout.
         let measurement = tokio::task::block_in_place(|| {
             collector.after(exit.as_ref().unwrap_or(&Exit::default()), &case.params)
         });
-        if exit.is_none() {
-            return Err(Halt::Cancelled);
+        let exit = exit.ok_or(Halt::Cancelled)?;
+
+        // A full disk can cut results short without a failure. A test on the head may well print
+        // such a message on its way, so there only its last lines count.
+        let blames_disk = match side {
+            Side::Head => blame::mentions_full_disk(&exit.tail),
+            Side::Base => exit.mentions_full_disk,
+        };
+        if is_disk_full || (blames_disk && !measurement.is_clean()) {
+            return Err(Halt::Fault(DiskFull.into()));
         }
 
         Ok(measurement)

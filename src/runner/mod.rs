@@ -1,6 +1,7 @@
 //! Takes jobs, one at a time, and measures what it is told to. It knows neither the store nor the
 //! App's key: all it has is a [`JobApi`].
 
+mod blame;
 mod checkout;
 mod collect;
 mod container;
@@ -9,7 +10,9 @@ mod execute;
 mod files;
 mod filter;
 pub mod git;
+mod health;
 mod host;
+mod inventory;
 mod job;
 mod log;
 mod measure;
@@ -19,25 +22,31 @@ mod process;
 mod remote;
 pub mod supervisor;
 mod tree;
+mod work_dir;
 mod workspace;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::model::{RunId, text};
-use crate::protocol::{Assignment, Capabilities, Job, JobApi, JobApiError};
+use crate::protocol::{ANNOUNCE_INTERVAL, Assignment, Capabilities, Job, JobApi, JobApiError};
 pub use collect::read_file;
-use devices::Devices;
+use devices::{DeviceLocks, Devices, NoSuchDevice};
 pub use log::NOTE;
 pub use remote::Remote;
+pub use work_dir::{LockedFolder, lock_folder, lock_free_folder, private_folder};
 use workspace::Workspace;
-pub use workspace::{LockedFolder, lock_folder, lock_free_folder, private_folder};
 
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(25);
+/// A runner that has stood down checks its machine again after this long.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A runner that takes only one job waits this long for any job, or for the job that it was
 /// launched for.
 const ANY_JOB_TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,7 +56,9 @@ pub struct Runner {
     settings: RunnerSettings,
     api: Arc<dyn JobApi>,
     workspace: Workspace,
-    devices: Devices,
+    locks: DeviceLocks,
+    /// What the runner can take, as of the last check of its health.
+    capabilities: watch::Sender<Capabilities>,
     engine: Option<container::ContainerEngine>,
 }
 
@@ -67,58 +78,98 @@ impl Runner {
         api: Arc<dyn JobApi>,
     ) -> anyhow::Result<Self> {
         tree::kill_left_by(&work_dir.id);
-        let (engine, devices) = tokio::try_join!(
+        let (engine, devices) = tokio::join!(
             container::ContainerEngine::find(&settings, &work_dir.id),
             Devices::find(&settings)
-        )?;
+        );
+        let engine = engine?;
+        let devices = match devices {
+            // This is a mistake in the settings, which waiting would not mend.
+            Err(error) if error.is::<NoSuchDevice>() => return Err(error),
+            devices => devices,
+        };
 
-        Ok(Self {
-            workspace: Workspace::open(work_dir, settings.keep_builds, engine.clone())?,
-            settings,
-            api,
-            devices,
-            engine,
-        })
-    }
-
-    pub fn capabilities(&self) -> Capabilities {
-        let settings = &self.settings;
-        Capabilities {
+        let host = rustix::system::uname();
+        let capabilities = Capabilities {
             // The host's name is included because machines that were cloned from one disk have the
             // same folder id.
-            runner: format!(
-                "{}/{}",
-                rustix::system::uname().nodename().to_string_lossy(),
-                self.workspace.id()
-            ),
+            runner: format!("{}/{}", host.nodename().to_string_lossy(), work_dir.id),
             labels: settings.labels.clone(),
             forks: settings.forks,
             repos: settings.repos.clone(),
             processes: settings.executor != Some(Executor::Container),
-            containers: self.engine.is_some(),
+            containers: engine.is_some(),
             image: settings.image.is_some(),
-            devices: self.devices.max_per_job(),
-            device: self.devices.gpus.first().map(|gpu| gpu.model.clone()),
-            only: None,
-            holding: Vec::new(),
-            stood_down: None,
-            announces: false,
+            announces: true,
+            ..Capabilities::default()
+        };
+
+        let runner = Self {
+            workspace: Workspace::open(work_dir, settings.keep_builds, engine.clone())?,
+            locks: DeviceLocks::open(&settings)?,
+            capabilities: watch::Sender::new(capabilities),
+            settings,
+            api,
+            engine,
+        };
+        runner.update_health(devices).await;
+        if let Some(warning) = runner.missing_tool() {
+            tracing::warn!("{warning}");
         }
+        Ok(runner)
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities.borrow().clone()
     }
 
     /// Describes the devices and the container engine that the runner has found.
     pub fn describe(&self) -> String {
-        describe(&self.devices, self.engine.as_ref())
+        let Capabilities {
+            devices, device, ..
+        } = self.capabilities();
+        let gpus = text::count(devices, "GPU");
+        let model = device
+            .map(|model| format!(" ({model})"))
+            .unwrap_or_default();
+        let engine = self.engine.as_ref();
+        let engine = engine.map_or("no container engine", |engine| &engine.program);
+        format!("the runner has {gpus}{model} and {engine}")
     }
 
-    /// Claims and runs jobs, and deletes the builds that the server says are no longer needed. On
-    /// `stop`, the job at hand is ended and handed back.
+    /// Says so if the kernel knows of a GPU that the runner cannot find for lack of a tool.
+    pub fn missing_tool(&self) -> Option<&'static str> {
+        let capabilities = self.capabilities();
+        let found_none = capabilities.devices == 0 && capabilities.stood_down.is_none();
+        let wants_some = self.settings.devices.is_none() && !devices::are_hidden();
+        (found_none && wants_some && devices::has_driver()).then_some(
+            "the kernel has a GPU driver, but none of nvidia-smi, amd-smi and rocm-smi is \
+             installed, so jobs get no GPU of their own",
+        )
+    }
+
+    /// Claims and runs jobs, and tells the server throughout that the runner is there. On `stop`,
+    /// the job at hand is ended and handed back.
     pub async fn serve(&self, mode: RunMode, stop: &CancellationToken) -> anyhow::Result<()> {
-        let only = match &mode {
-            RunMode::Forever => None,
-            RunMode::Once(only) => only.clone(),
-        };
-        let mut remaining = match &mode {
+        if let RunMode::Once(only) = &mode {
+            self.capabilities
+                .send_modify(|capabilities| capabilities.only = only.clone());
+        }
+
+        let announcements = announce(self.api.clone(), self.capabilities.subscribe());
+        let announcements = AbortOnDropHandle::new(tokio::spawn(announcements));
+        let served = self.take_jobs(&mode, stop).await;
+        drop(announcements);
+
+        // A server that does not hear of it misses the announcements instead.
+        let name = self.capabilities().runner;
+        drop(tokio::time::timeout(LEAVE_TIMEOUT, self.api.leave(&name)).await);
+        served
+    }
+
+    /// Takes jobs, and deletes the builds that the server says are no longer needed.
+    async fn take_jobs(&self, mode: &RunMode, stop: &CancellationToken) -> anyhow::Result<()> {
+        let mut remaining = match mode {
             RunMode::Forever => Duration::MAX,
             RunMode::Once(Some(_)) => OWN_JOB_TIMEOUT,
             RunMode::Once(None) => ANY_JOB_TIMEOUT,
@@ -128,19 +179,16 @@ impl Runner {
         // the runner from working.
         let mut stuck = Vec::new();
         while !remaining.is_zero() {
-            let holding = self
-                .workspace
-                .holding()
-                .into_iter()
-                .filter(|subject| !stuck.contains(subject))
-                .collect();
-            let capabilities = Capabilities {
-                only: only.clone(),
-                holding,
-                ..self.capabilities()
-            };
+            let mut capabilities = self.capabilities();
+            capabilities.holding = self.workspace.holding();
+            capabilities
+                .holding
+                .retain(|subject| !stuck.contains(subject));
 
-            let wait = remaining.min(CLAIM_TIMEOUT);
+            let wait = remaining.min(match capabilities.stood_down {
+                Some(_) => RECHECK_INTERVAL,
+                None => CLAIM_TIMEOUT,
+            });
             let asked = Instant::now();
             let claim = retry_while_unavailable(|| self.api.claim(&capabilities, wait));
             match stop.run_until_cancelled(claim).await.transpose()? {
@@ -157,8 +205,11 @@ impl Runner {
                         stuck.extend(subjects);
                     }
                 }
-                // Time in which the server was away does not count.
-                Some(Assignment::Nothing) => remaining -= wait.min(asked.elapsed()),
+                Some(Assignment::Nothing) => {
+                    // Time in which the server was away does not count.
+                    remaining -= wait.min(asked.elapsed());
+                    stop.run_until_cancelled(self.check_health()).await;
+                }
             }
         }
 
@@ -178,24 +229,26 @@ impl Runner {
 
 /// Describes what a runner with these settings would find on this machine.
 pub async fn describe_machine(settings: &RunnerSettings) -> anyhow::Result<String> {
-    let (engine, devices) = tokio::try_join!(
-        container::ContainerEngine::find(settings, "survey"),
-        Devices::find(settings)
-    )?;
-    Ok(describe(&devices, engine.as_ref()))
+    let devices = Devices::find(settings).await?;
+    Ok(format!(
+        "the runner has {}",
+        text::count(devices.gpus.len(), "GPU")
+    ))
 }
 
-fn describe(devices: &Devices, engine: Option<&container::ContainerEngine>) -> String {
-    let model = devices
-        .gpus
-        .first()
-        .map(|gpu| format!(" ({})", gpu.model))
-        .unwrap_or_default();
-    format!(
-        "the runner has {}{model} and {}",
-        text::count(devices.gpus.len(), "GPU"),
-        engine.map_or("no container engine", |engine| &engine.program)
-    )
+/// Tells the server at intervals that the runner is there. It returns if the server is of a release
+/// that does not know this call.
+async fn announce(api: Arc<dyn JobApi>, capabilities: watch::Receiver<Capabilities>) {
+    loop {
+        tokio::time::sleep(ANNOUNCE_INTERVAL).await;
+        let announced = retry_while_unavailable(|| async {
+            let current = capabilities.borrow().clone();
+            api.announce(&current).await
+        });
+        if announced.await.is_err() {
+            return;
+        }
+    }
 }
 
 /// Repeats a call until the server answers, however long it is away.

@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 
+use super::blame::{self, DiskFull};
 use super::container::ContainerEngine;
+use super::devices::Gpu;
 use super::execute::Invocation;
 use super::job::{Halt, JobContext};
-use super::process::Script;
+use super::process::{Exit, Script};
 use super::workspace::Build;
 use super::{checkout, host, mirror, retry_while_unavailable};
 use crate::model::{Environment, Failure, Measurement, Params, Side};
@@ -42,9 +44,8 @@ impl JobContext<'_> {
             .into());
         }
 
-        self.candidates = runner.devices.candidates(self.device_count());
-        let now = runner.devices.read(&self.candidates).await?;
-        let gpu = now.first().or(self.candidates.first());
+        self.candidates = self.devices.candidates(self.device_count());
+        let gpu = self.candidates.first();
         let device = gpu.map_or_else(host::processor, |gpu| match self.device_count() {
             1 => gpu.model.clone(),
             count => format!("{count} x {}", gpu.model),
@@ -64,7 +65,16 @@ impl JobContext<'_> {
             .recipe
             .devices
             .unwrap_or(1)
-            .min(self.runner.devices.max_per_job())
+            .min(self.devices.max_per_job())
+    }
+
+    /// Returns the devices that a build sees. A stage without devices may share its build with one
+    /// that has them, so its build sees one too.
+    fn build_devices(&self) -> Vec<Gpu> {
+        let count = self.device_count().max(1);
+        let mut gpus = self.devices.candidates(count);
+        gpus.truncate(count);
+        gpus
     }
 
     /// Finds, pulls or builds the job's image, and returns its id. A Dockerfile that fails to build
@@ -115,7 +125,7 @@ impl JobContext<'_> {
             .context("the commit could not be checked out")?;
 
         let _machine = self
-            .unless_cancelled(self.runner.devices.share_machine())
+            .unless_cancelled(self.runner.locks.share_machine())
             .await??;
 
         let command = engine.build(&build.checkout(), dockerfile, &spec.recipe.build_args, &tag);
@@ -133,8 +143,7 @@ impl JobContext<'_> {
         workspace.keep(&build)?;
 
         let exit = exit?.ok_or(Halt::Cancelled)?;
-        if let Some(failure) = exit.failure {
-            let failed = Measurement::failed(Failure::Build(Box::new(failure)), exit.tail);
+        if let Some(failed) = self.judge_build(side, exit)? {
             workspace.record_failure(&build, &failed);
             return Ok(Err(failed));
         }
@@ -150,8 +159,10 @@ impl JobContext<'_> {
     pub async fn prepare(&mut self, side: Side) -> Result<Result<Build, Measurement>, Halt> {
         let spec = &self.job.spec;
         let workspace = &self.runner.workspace;
+        let gpus = self.build_devices();
+        let model = gpus.first().map(|gpu| gpu.model.as_str());
         let build = workspace
-            .build(spec, side, self.image.as_deref())
+            .build(spec, side, self.image.as_deref(), model)
             .context("the server asked for a base that the job lacks")?;
         if let Some(failed) = workspace.failure_of(&build) {
             return Ok(Err(failed));
@@ -161,6 +172,7 @@ impl JobContext<'_> {
         }
 
         self.release_devices().await;
+        workspace.make_room_for(spec, &self.builds()).await?;
         let made = self.check_out_and_build(side, &build).await;
         match &made {
             Ok(None) => workspace.keep(&build)?,
@@ -184,7 +196,7 @@ impl JobContext<'_> {
     ) -> Result<Option<Measurement>, Halt> {
         let spec = &self.job.spec;
         let _machine = self
-            .unless_cancelled(self.runner.devices.share_machine())
+            .unless_cancelled(self.runner.locks.share_machine())
             .await??;
         self.log.note(&format!(
             "{}: checking out {}",
@@ -217,23 +229,50 @@ impl JobContext<'_> {
             case: &Params::new(),
             out: out.path(),
             filter: None,
-            gpus: None,
+            gpus: &self.build_devices(),
             timeout: spec.limits.build_timeout.0,
             keep_output: false,
         };
 
         let exit = self.execute(&invocation).await?.ok_or(Halt::Cancelled)?;
-        Ok(exit
-            .failure
-            .map(|failure| Measurement::failed(Failure::Build(Box::new(failure)), exit.tail)))
+        let failed = self.judge_build(side, exit)?;
+        if failed.is_some() {
+            // A build that looks for the GPU fails without one.
+            let read = self.monitor.read(invocation.gpus).await;
+            read.map_err(anyhow::Error::from)?;
+        }
+        Ok(failed)
+    }
+
+    /// Returns the measurement to report for a build that has failed, unless the machine is to blame.
+    fn judge_build(&self, side: Side, exit: Exit) -> anyhow::Result<Option<Measurement>> {
+        let is_disk_full = self.runner.workspace.is_disk_full();
+        let blames_disk = exit.failure.is_some() && exit.mentions_full_disk;
+        ensure!(!is_disk_full && !blames_disk, DiskFull);
+
+        let Some(failure) = exit.failure else {
+            return Ok(None);
+        };
+        let failed = Measurement::failed(Failure::Build(Box::new(failure)), exit.tail);
+        if blame::was_killed(&failed) && blame::is_kill_a_fault(side, self.job.claim.attempt, false)
+        {
+            bail!(
+                "the build of the {} was killed, perhaps for lack of memory",
+                side.as_str()
+            );
+        }
+        Ok(Some(failed))
     }
 
     /// Returns whether a base that could not be checked out is no baseline. That is so if the server
     /// says that it lacks a commit, or if something that the commit refers to stays away through
     /// several attempts. Any other failure is the network's or the machine's.
     fn is_gone_for_good(&self, error: &anyhow::Error) -> bool {
+        let words = format!("{error:#}");
+        let is_machines = blame::mentions_outage(&words) || blame::mentions_full_disk(&words);
         let has_waited = self.job.claim.attempt > MAX_BASE_ATTEMPTS;
-        checkout::is_missing(error) || (has_waited && error.is::<checkout::ExtrasFailed>())
+        checkout::is_missing(error)
+            || (has_waited && !is_machines && error.is::<checkout::ExtrasFailed>())
     }
 
     /// Fills a build's checkout, and asks for a renewed source before each retry.

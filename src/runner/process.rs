@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::container::ContainerEngine;
 use super::log::Log;
 use super::supervisor::{self, Report, Request};
-use super::tree;
+use super::{blame, tree};
 use crate::formats;
 use crate::model::{Failure, text};
 
@@ -44,7 +44,17 @@ pub struct Exit {
     pub output: Vec<u8>,
     /// The last lines of both streams.
     pub tail: String,
+    /// Some line of the output, however early, said that a disk is full.
+    pub mentions_full_disk: bool,
     pub seconds: f64,
+}
+
+/// What is remembered of one stream.
+#[derive(Default)]
+struct Seen {
+    /// Its end, with secrets masked.
+    tail: String,
+    mentions_full_disk: bool,
 }
 
 impl Script<'_> {
@@ -66,8 +76,8 @@ impl Script<'_> {
         let request = serde_json::to_string(&self.request(mark))? + "\n";
         let stdout = supervisor.stdout.take();
         let stderr = supervisor.stderr.take();
-        let mut stdout_tail = String::new();
-        let mut stderr_tail = String::new();
+        let mut stdout_seen = Seen::default();
+        let mut stderr_seen = Seen::default();
         let mut output = Vec::new();
         let ended = CancellationToken::new();
 
@@ -92,8 +102,8 @@ impl Script<'_> {
             let kept = self.keep_output.then_some(&mut output);
             let both = async {
                 tokio::join!(
-                    pump(stdout, log, &mut stdout_tail, kept),
-                    pump(stderr, log, &mut stderr_tail, None)
+                    pump(stdout, log, &mut stdout_seen, kept),
+                    pump(stderr, log, &mut stderr_seen, None)
                 )
             };
             let drained = async {
@@ -111,7 +121,9 @@ impl Script<'_> {
             Some(Report::Ended { failure, seconds }) => Ok(Some(Exit {
                 failure,
                 output,
-                tail: last_lines(&stdout_tail, &stderr_tail),
+                tail: last_lines(&stdout_seen.tail, &stderr_seen.tail),
+                mentions_full_disk: stdout_seen.mentions_full_disk
+                    || stderr_seen.mentions_full_disk,
                 seconds,
             })),
             Some(Report::Stopped) => Ok(None),
@@ -195,12 +207,12 @@ fn last_lines(output: &str, errors: &str) -> String {
     .join("\n")
 }
 
-/// Copies a pipe to the log in whole lines, and keeps the masked end of it in `tail`. If `output`
+/// Copies a pipe to the log in whole lines, and notes what is needed of it in `seen`. If `output`
 /// is given, it also gets the raw bytes.
 async fn pump(
     pipe: Option<impl AsyncRead + Unpin>,
     log: &Log,
-    tail: &mut String,
+    seen: &mut Seen,
     mut output: Option<&mut Vec<u8>>,
 ) {
     let Some(mut pipe) = pipe else { return };
@@ -228,6 +240,8 @@ async fn pump(
         };
 
         let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
+        seen.mentions_full_disk |= blame::mentions_full_disk(&shown);
+        let tail = &mut seen.tail;
         tail.push_str(&shown);
         let start = tail.ceil_char_boundary(tail.len().saturating_sub(MAX_TAIL_BYTES));
         tail.drain(..start);

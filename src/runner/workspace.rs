@@ -3,26 +3,30 @@
 //! ```text
 //! scopes/REPO/                     trusted code of one repository
 //! scopes/REPO-pulls-N/             one pull request's untrusted code, which shares nothing
-//!     mirror.git/  cache/  builds/KEY/{checkout/, state.json}
+//!     mirror.git/  cache/  builds/KEY/{checkout/, inventory, state.json}
 //! ```
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
+use tokio::task::block_in_place;
 
+use super::blame::DiskFull;
 use super::container::ContainerEngine;
 use super::files::{self, entries};
-use super::mirror;
+use super::work_dir::LockedFolder;
+use super::{inventory, mirror};
 use crate::model::{Digest, Measurement, RunId, Sha, Side, Subject};
 use crate::protocol::Spec;
 
 const STATE: &str = "state.json";
+const INVENTORY: &str = "inventory";
 
 pub struct Workspace {
     work_dir: LockedFolder,
@@ -53,11 +57,20 @@ struct State {
     /// The tag of the image that is removed together with the build.
     #[serde(default)]
     tag: Option<String>,
+    /// The room that the checkout takes on the disk.
+    #[serde(default)]
+    bytes: u64,
 }
 
 impl Build {
     pub fn checkout(&self) -> PathBuf {
         self.folder.join("checkout")
+    }
+
+    /// Returns whether the checkout still has all the files that it had when it was last kept.
+    fn is_complete(&self) -> bool {
+        let entries = fs::read(self.folder.join(INVENTORY)).unwrap_or_default();
+        block_in_place(|| inventory::is_complete(&self.checkout(), &entries))
     }
 
     pub fn mirror(&self) -> PathBuf {
@@ -69,73 +82,6 @@ impl Build {
     }
 }
 
-/// A folder that this process has to itself.
-pub struct LockedFolder {
-    folder: PathBuf,
-    /// A random id that is kept in the folder, so that whoever locks the folder has the same id
-    /// after a restart.
-    pub id: String,
-    _lock: File,
-}
-
-/// Locks the first numbered folder below `root` that no other runner is in.
-pub fn lock_free_folder(root: &Path) -> anyhow::Result<LockedFolder> {
-    for number in 0..1024 {
-        if let Some(work_dir) = try_lock_folder(&root.join(number.to_string()))? {
-            return Ok(work_dir);
-        }
-    }
-
-    bail!("the work folder has no free seat")
-}
-
-pub fn private_folder(folder: &Path) -> anyhow::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder
-        .recursive(true)
-        .create(folder)
-        .with_context(|| format!("cannot create {}", folder.display()))
-}
-
-/// Locks a folder for this process, and fails if another process has it.
-pub fn lock_folder(folder: &Path) -> anyhow::Result<LockedFolder> {
-    try_lock_folder(folder)?
-        .ok_or(TryLockError::WouldBlock)
-        .with_context(|| in_use(folder))
-}
-
-fn in_use(folder: &Path) -> String {
-    format!("{} is in use by another benchwarden", folder.display())
-}
-
-/// Locks a folder for this process, or returns `None` if another process has it.
-fn try_lock_folder(folder: &Path) -> anyhow::Result<Option<LockedFolder>> {
-    private_folder(folder)?;
-    let path = folder.join("id");
-    let lock = File::options()
-        .create(true)
-        .append(true)
-        .open(&path)
-        .with_context(|| format!("cannot write in {}", folder.display()))?;
-
-    match lock.try_lock() {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => return Ok(None),
-        Err(error) => return Err(error).with_context(|| in_use(folder)),
-    }
-
-    if lock.metadata()?.len() == 0 {
-        fs::write(&path, format!("{:016x}", fastrand::u64(..)))?;
-    }
-
-    Ok(Some(LockedFolder {
-        folder: folder.canonicalize()?,
-        id: fs::read_to_string(&path)?.trim().to_owned(),
-        _lock: lock,
-    }))
-}
-
 impl Workspace {
     pub fn open(
         work_dir: LockedFolder,
@@ -143,7 +89,6 @@ impl Workspace {
         engine: Option<ContainerEngine>,
     ) -> anyhow::Result<Self> {
         files::remove(&work_dir.folder.join("scratch"))?;
-        fs::create_dir_all(work_dir.folder.join("scratch"))?;
 
         let workspace = Self {
             work_dir,
@@ -167,8 +112,10 @@ impl Workspace {
 
     /// Creates an empty folder, which is deleted when it is dropped.
     pub fn scratch(&self) -> anyhow::Result<TempDir> {
-        TempDir::new_in(self.work_dir.folder.join("scratch"))
-            .context("cannot create an output folder")
+        let scratch = self.work_dir.folder.join("scratch");
+        fs::create_dir_all(&scratch)
+            .and_then(|()| TempDir::new_in(&scratch))
+            .context("cannot write to the work folder")
     }
 
     fn scope(&self, subject: &Subject, trusted: bool) -> PathBuf {
@@ -185,9 +132,19 @@ impl Workspace {
     }
 
     /// Names the build of one side, which may not exist yet. `image` is the id of the image that it
-    /// is built in.
-    pub fn build(&self, spec: &Spec, side: Side, image: Option<&str>) -> Option<Build> {
-        self.keyed_by(spec, side, &(image, &spec.recipe.build, &spec.recipe.env))
+    /// is built in, and `gpu` is the model that it sees, and may be compiled for.
+    pub fn build(
+        &self,
+        spec: &Spec,
+        side: Side,
+        image: Option<&str>,
+        gpu: Option<&str>,
+    ) -> Option<Build> {
+        self.keyed_by(
+            spec,
+            side,
+            &(image, gpu, &spec.recipe.build, &spec.recipe.env),
+        )
     }
 
     /// Returns where a stage's Dockerfile is built, and the image's tag, which is this runner's
@@ -234,12 +191,13 @@ impl Workspace {
         })
     }
 
-    /// Marks a finished build as just used. Returns false if the build has yet to be made.
+    /// Marks a finished build as just used. Returns false if the build has yet to be made, or
+    /// has lost files.
     pub fn reuse(&self, build: &Build) -> anyhow::Result<bool> {
         let Some(known) = state(&build.folder) else {
             return Ok(false);
         };
-        if !build.checkout().is_dir() {
+        if !build.is_complete() {
             return Ok(false);
         }
 
@@ -264,15 +222,20 @@ impl Workspace {
             .context("cannot create a checkout")
     }
 
+    /// Marks a build as finished, with the files that it has now.
     pub fn keep(&self, build: &Build) -> anyhow::Result<()> {
-        write_state(
-            &build.folder,
-            &State {
-                commit: build.commit.clone(),
-                owner: build.owner.clone(),
-                tag: build.tag.clone(),
-            },
-        )
+        let inventory = block_in_place(|| inventory::take(&build.checkout()));
+        fs::write(build.folder.join(INVENTORY), inventory.entries)
+            .context("cannot write to the work folder")?;
+
+        let known = state(&build.folder).unwrap_or_else(|| State {
+            commit: build.commit.clone(),
+            owner: build.owner.clone(),
+            tag: build.tag.clone(),
+            bytes: 0,
+        });
+        let bytes = inventory.bytes;
+        write_state(&build.folder, &State { bytes, ..known })
     }
 
     pub async fn remove(&self, build: &Build) -> anyhow::Result<()> {
@@ -354,6 +317,55 @@ impl Workspace {
     pub async fn prune(&self) -> anyhow::Result<()> {
         self.remove_where(|newer, _, _| newer >= self.keep_builds)
             .await
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        files::is_disk_full(&self.work_dir.folder)
+    }
+
+    /// Fails unless a job could write here, after all has been deleted that can be made again.
+    pub async fn check_disk(&self) -> anyhow::Result<()> {
+        if self.is_disk_full() {
+            self.make_room(u64::MAX, &[]).await?;
+        }
+        ensure!(!self.is_disk_full(), DiskFull);
+        self.scratch().map(drop)
+    }
+
+    /// Makes room for a build that is a quarter larger than the largest of its repository so far.
+    pub async fn make_room_for(&self, spec: &Spec, in_use: &[&Build]) -> anyhow::Result<()> {
+        let repo = spec.subject.repo.to_string();
+        let is_of_repo = |build: &Path| {
+            let scope = build.ancestors().nth(2).and_then(Path::file_name);
+            let scope = scope.unwrap_or_default().to_string_lossy();
+            scope.split('-').next() == Some(&repo)
+        };
+
+        let builds = self.builds().into_iter();
+        let of_repo = builds.filter(|(build, _)| is_of_repo(build));
+        let largest = of_repo.map(|(_, state)| state.bytes).max().unwrap_or(0);
+        self.make_room(largest + largest / 4, in_use).await
+    }
+
+    /// Deletes idle builds, the least recently used first, and then the mirrors, until this many
+    /// bytes are free or there is nothing more to delete.
+    pub async fn make_room(&self, bytes: u64, in_use: &[&Build]) -> anyhow::Result<()> {
+        let has_room = || files::free_bytes(&self.work_dir.folder) >= bytes;
+        let mut idle = self.builds();
+        idle.retain(|(folder, _)| in_use.iter().all(|build| build.folder != *folder));
+
+        while !has_room()
+            && let Some((oldest, _)) = idle.pop()
+        {
+            tracing::info!("deleting an idle build to make room");
+            self.remove_where(|_, build, _| build == oldest).await?;
+        }
+        for scope in self.scopes() {
+            if !has_room() {
+                block_in_place(|| files::remove(&scope.join("mirror.git")))?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes the builds that `should_remove` selects, with their images and their commits in the

@@ -1,391 +1,180 @@
-//! Reads the vendors' tools: `nvidia-smi`, `amd-smi`, and the older `rocm-smi`.
+//! Calls the vendors' tools: `nvidia-smi`, `amd-smi`, and the older `rocm-smi`.
 
+use std::path::Path;
 use std::time::Duration;
 
-use serde_json::Value;
+use anyhow::anyhow;
 
-use crate::model::Telemetry;
+use super::gpu::{Gpu, Reading};
+use super::{amd, kfd, nvidia};
+use crate::runner::host;
 use crate::tool::{self, ToolError};
 
-const TIMEOUT: Duration = Duration::from_secs(20);
-/// New drivers call the last field `clocks_event_reasons`, but take this name too.
-const NVIDIA_FIELDS: &str = "--query-gpu=index,uuid,name,driver_version,clocks.sm,clocks.mem,\
-    temperature.gpu,utilization.gpu,clocks_throttle_reasons.active";
-/// These bits of NVML's mask lower the clocks. Idling and clocks that were set do not count as
-/// throttling.
-const NVIDIA_REASONS: [(u64, &str); 5] = [
-    (0x4, "power cap"),
-    (0x8, "hardware slowdown"),
-    (0x20, "software thermal slowdown"),
-    (0x40, "hardware thermal slowdown"),
-    (0x80, "power brake"),
+/// The first call can be slow, because it may have to load the driver on every card.
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The metrics to ask `amd-smi` for, of which the first set that it takes is used. It knows
+/// `--throttle` since ROCm 6.3, and has neither clocks nor temperatures in some virtual machines.
+/// Asked for everything, it spends a second on each card's PCIe traffic.
+const AMD_METRICS: [&[&str]; 3] = [
+    &[
+        "--usage",
+        "--mem-usage",
+        "--clock",
+        "--temperature",
+        "--throttle",
+    ],
+    &["--usage", "--mem-usage", "--clock", "--temperature"],
+    &["--usage", "--mem-usage"],
 ];
-const AMD_REASONS: [(&str, &str); 5] = [
-    ("ppt", "power cap"),
-    ("prochot", "processor thermal slowdown"),
-    ("socket_thermal", "socket thermal slowdown"),
-    ("vr_thermal", "regulator thermal slowdown"),
-    ("hbm_thermal", "memory thermal slowdown"),
+const ROCM_QUERY: [&str; 10] = [
+    "--showproductname",
+    "--showdriverversion",
+    "--showuniqueid",
+    "--showbus",
+    "--showtemp",
+    "--showclocks",
+    "--showuse",
+    "--showmeminfo",
+    "vram",
+    "--json",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum VendorTool {
+pub enum Vendor {
     Nvidia,
     Amd,
-    Rocm,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Gpu {
-    pub index: String,
-    /// The device's UUID, in the form that the vendor's visible-devices variable takes.
-    pub uuid: Option<String>,
-    pub model: String,
-    pub driver: Option<String>,
-    /// How busy the device is, in per cent.
-    pub utilization: Option<f64>,
-    pub telemetry: Telemetry,
+#[derive(Clone, Copy, Debug)]
+pub enum VendorTool {
+    NvidiaSmi,
+    /// This holds the metrics that the installed release knows.
+    AmdSmi(&'static [&'static str]),
+    RocmSmi,
+}
+
+/// Returns the first tool that lists any devices, together with those devices, or `None` if no tool
+/// is installed. One that is installed and lists none stands for a GPU or a driver that has failed,
+/// which is an error.
+pub async fn detect() -> anyhow::Result<Option<(VendorTool, Vec<Gpu>)>> {
+    let mut failure = None;
+    for mut tool in [
+        VendorTool::NvidiaSmi,
+        VendorTool::AmdSmi(&[]),
+        VendorTool::RocmSmi,
+    ] {
+        let error = match tool.list().await {
+            Ok(gpus) if !gpus.is_empty() => return Ok(Some((tool, gpus))),
+            Ok(_) => anyhow!("{} lists no GPU that works", tool.program()),
+            Err(ToolError::NotInstalled(_)) => continue,
+            Err(error) => error.into(),
+        };
+        failure.get_or_insert(error);
+    }
+
+    failure.map_or(Ok(None), Err)
+}
+
+/// Returns whether the kernel has a driver for a GPU, whether or not its tool is installed.
+pub fn has_driver() -> bool {
+    Path::new("/dev/nvidiactl").exists() || !kfd::nodes(Path::new("/")).is_empty()
 }
 
 impl VendorTool {
-    pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Rocm];
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::NvidiaSmi => "nvidia-smi",
+            Self::AmdSmi(_) => "amd-smi",
+            Self::RocmSmi => "rocm-smi",
+        }
+    }
 
-    /// Reads every device as it is now.
-    pub async fn read(self) -> Result<Vec<Gpu>, ToolError> {
-        let json = async |program: &str, arguments: &[&str]| {
-            let text = tool::output(program, arguments, TIMEOUT).await?;
-            // Both of AMD's tools print warnings above their JSON.
-            let start = text
-                .match_indices(['{', '['])
-                .find(|(at, _)| *at == 0 || text[..*at].ends_with('\n'))
-                .map_or(0, |(at, _)| at);
-            serde_json::from_str::<Value>(&text[start..])
-                .map_err(|error| ToolError::Failed(error.into()))
+    pub fn vendor(self) -> Vendor {
+        match self {
+            Self::NvidiaSmi => Vendor::Nvidia,
+            Self::AmdSmi(_) | Self::RocmSmi => Vendor::Amd,
+        }
+    }
+
+    async fn call(self, arguments: &[&str], timeout: Duration) -> Result<String, ToolError> {
+        let mut command = tool::command(self.program());
+        command.args(arguments).env("PATH", host::search_path());
+        tool::run(&mut command, "", timeout).await
+    }
+
+    /// Lists the devices that work. `amd-smi` also learns here which metrics it can be asked for.
+    async fn list(&mut self) -> Result<Vec<Gpu>, ToolError> {
+        let cards = match self {
+            Self::NvidiaSmi => {
+                let table = self.call(&nvidia::QUERY, LIST_TIMEOUT).await?;
+                let working = nvidia::cards(&table)
+                    .into_iter()
+                    .filter(|(_, reading)| reading.error.is_none())
+                    .map(|(gpu, _)| gpu);
+                let listing = self.call(&["-L"], LIST_TIMEOUT).await?;
+                return Ok(nvidia::with_slices(working.collect(), &listing));
+            }
+            Self::AmdSmi(_) => {
+                let about = ["static", "--asic", "--driver", "--json"];
+                let about = self.call(&about, LIST_TIMEOUT).await?;
+                let list = match self.call(&["list", "-e", "--json"], LIST_TIMEOUT).await {
+                    Err(ToolError::Failed(_)) => self.call(&["list", "--json"], LIST_TIMEOUT).await,
+                    list => list,
+                };
+                *self = Self::with_known_metrics().await?;
+                amd::amd_smi_cards(&about, &list?)
+            }
+            Self::RocmSmi => {
+                let cards = amd::rocm_smi_cards(&self.call(&ROCM_QUERY, LIST_TIMEOUT).await?);
+                cards.into_iter().map(|(card, _)| card).collect()
+            }
         };
 
-        Ok(match self {
-            Self::Nvidia => {
-                let arguments = [NVIDIA_FIELDS, "--format=csv,noheader,nounits"];
-                nvidia(&tool::output("nvidia-smi", &arguments, TIMEOUT).await?)
+        Ok(kfd::identify(cards, &kfd::nodes(Path::new("/"))))
+    }
+
+    async fn with_known_metrics() -> Result<Self, ToolError> {
+        let [newer @ .., oldest] = AMD_METRICS.map(Self::AmdSmi);
+        for tool in newer {
+            match tool.read().await {
+                Ok(readings) if !readings.is_empty() => return Ok(tool),
+                Ok(_) | Err(ToolError::Failed(_)) => {}
+                Err(error) => return Err(error),
             }
-            Self::Amd => amd(
-                &json("amd-smi", &["static", "--asic", "--driver", "--json"]).await?,
-                &json("amd-smi", &["metric", "--json"]).await?,
-            ),
-            Self::Rocm => {
-                let shown = [
-                    "--showproductname",
-                    "--showdriverversion",
-                    "--showuniqueid",
-                    "--showtemp",
-                    "--showclocks",
-                    "--showuse",
-                    "--json",
-                ];
-                rocm(&json("rocm-smi", &shown).await?)
+        }
+
+        oldest.read().await?;
+        Ok(oldest)
+    }
+
+    /// Reads every card as it is now.
+    pub async fn read(self) -> Result<Vec<Reading>, ToolError> {
+        Ok(match self {
+            Self::NvidiaSmi => {
+                let cards = nvidia::cards(&self.call(&nvidia::QUERY, READ_TIMEOUT).await?);
+                cards.into_iter().map(|(_, reading)| reading).collect()
+            }
+            Self::AmdSmi(metrics) => {
+                let arguments = [&["metric"], metrics, &["--json"]].concat();
+                amd::amd_smi_readings(&self.call(&arguments, READ_TIMEOUT).await?)
+            }
+            Self::RocmSmi => {
+                let cards = amd::rocm_smi_cards(&self.call(&ROCM_QUERY, READ_TIMEOUT).await?);
+                cards.into_iter().map(|(_, reading)| reading).collect()
             }
         })
     }
 
-    /// Returns the UUIDs of the devices on which some process computes. Only NVIDIA's tool is
-    /// asked.
-    pub async fn occupied(self) -> Vec<String> {
-        if self != Self::Nvidia {
-            return Vec::new();
+    /// Returns the UUIDs of the cards on which some process computes. Only NVIDIA's tool is asked.
+    pub async fn occupied(self) -> Result<Vec<String>, ToolError> {
+        if self.vendor() != Vendor::Nvidia {
+            return Ok(Vec::new());
         }
 
         let arguments = ["--query-compute-apps=gpu_uuid", "--format=csv,noheader"];
-        let listed = tool::output("nvidia-smi", &arguments, TIMEOUT)
-            .await
-            .unwrap_or_default();
-        listed.lines().map(|line| line.trim().to_owned()).collect()
-    }
-}
-
-fn nvidia(table: &str) -> Vec<Gpu> {
-    let gpu = |line: &str| {
-        let [
-            index,
-            uuid,
-            model,
-            driver,
-            core,
-            memory,
-            temperature,
-            utilization,
-            reasons,
-        ] = line
-            .split(',')
-            .map(str::trim)
-            .collect::<Vec<_>>()
-            .try_into()
-            .ok()?;
-        index.parse::<u32>().ok()?;
-
-        // What a card lacks reads `[N/A]` or `[Not Supported]`.
-        let mask = u64::from_str_radix(reasons.trim_start_matches("0x"), 16).unwrap_or(0);
-        let throttled = NVIDIA_REASONS
-            .iter()
-            .filter(|(bit, _)| mask & bit != 0)
-            .map(|(_, reason)| (*reason).to_owned())
-            .collect();
-
-        Some(Gpu {
-            index: index.to_owned(),
-            uuid: Some(uuid.to_owned()).filter(|uuid| uuid.starts_with("GPU-")),
-            model: model.to_owned(),
-            driver: Some(driver.to_owned()),
-            utilization: utilization.parse().ok(),
-            telemetry: Telemetry {
-                device: index.to_owned(),
-                core_mhz: core.parse().ok(),
-                memory_mhz: memory.parse().ok(),
-                celsius: temperature.parse().ok(),
-                throttled,
-            },
-        })
-    };
-
-    table.lines().filter_map(gpu).collect()
-}
-
-/// Reads a plain number, an object such as `{"value": 38, "unit": "%"}`, or text such as
-/// `(800Mhz)`. `N/A` gives `None`.
-fn number(value: &Value) -> Option<f64> {
-    match value {
-        Value::Object(_) => number(&value["value"]),
-        Value::String(text) => text
-            .trim_matches(|c: char| !c.is_ascii_digit())
-            .parse()
-            .ok(),
-        other => other.as_f64(),
-    }
-}
-
-fn text(value: &Value) -> Option<String> {
-    value
-        .as_str()
-        .map(str::trim)
-        .filter(|text| !text.is_empty() && *text != "N/A")
-        .map(str::to_owned)
-}
-
-/// Makes a UUID of a device's serial. ROCm numbers devices in an order of its own, but knows each
-/// by its serial.
-fn amd_uuid(serial: &Value) -> Option<String> {
-    let serial = u64::from_str_radix(serial.as_str()?.strip_prefix("0x")?, 16)
-        .ok()
-        .filter(|serial| *serial != 0)?;
-    Some(format!("GPU-{serial:016x}"))
-}
-
-fn amd(about: &Value, metrics: &Value) -> Vec<Gpu> {
-    // ROCm 7 wraps the list.
-    let list = |value: &Value| {
-        value
-            .get("gpu_data")
-            .unwrap_or(value)
-            .as_array()
-            .cloned()
-            .unwrap_or_default()
-    };
-    let metrics = list(metrics);
-
-    let gpu = |about: &Value| {
-        let index = about["gpu"].as_u64()?.to_string();
-        let now = metrics
-            .iter()
-            .find(|metrics| metrics["gpu"] == about["gpu"])
-            .unwrap_or(&Value::Null);
-        let active = |(key, _): &&(&str, &str)| {
-            let status = &now["throttle"][format!("{key}_violation_status")];
-            status == "ACTIVE" || status == true
-        };
-
-        let telemetry = Telemetry {
-            device: index.clone(),
-            core_mhz: number(&now["clock"]["gfx_0"]["clk"]),
-            memory_mhz: number(&now["clock"]["mem_0"]["clk"]),
-            celsius: number(&now["temperature"]["hotspot"]).or(number(&now["temperature"]["edge"])),
-            throttled: AMD_REASONS
-                .iter()
-                .filter(active)
-                .map(|(_, reason)| (*reason).to_owned())
-                .collect(),
-        };
-
-        let asic = &about["asic"];
-        let utilization = number(&now["usage"]["gfx_activity"]);
-        let model = [
-            text(&asic["market_name"]),
-            text(&asic["target_graphics_version"]),
-        ]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(" ");
-
-        Some(Gpu {
-            index,
-            uuid: amd_uuid(&asic["asic_serial"]),
-            model,
-            driver: text(&about["driver"]["version"]),
-            utilization,
-            telemetry,
-        })
-    };
-
-    list(about).iter().filter_map(gpu).collect()
-}
-
-/// Reads the output of `rocm-smi`, which does not say why a device is throttled.
-fn rocm(cards: &Value) -> Vec<Gpu> {
-    let gpu = |(name, card): (&String, &Value)| {
-        let index = name.strip_prefix("card")?.to_owned();
-        // The keys' letter case changes between releases.
-        let field = |wanted: &str| {
-            card.as_object()
-                .and_then(|card| {
-                    card.iter()
-                        .find(|(key, _)| key.eq_ignore_ascii_case(wanted))
-                })
-                .map_or(&Value::Null, |(_, value)| value)
-        };
-
-        let telemetry = Telemetry {
-            device: index.clone(),
-            core_mhz: number(field("sclk clock speed:")),
-            memory_mhz: number(field("mclk clock speed:")),
-            celsius: number(field("Temperature (Sensor junction) (C)"))
-                .or(number(field("Temperature (Sensor edge) (C)"))),
-            throttled: Vec::new(),
-        };
-
-        let model = [
-            text(field("Card Series")).or(text(field("Card Model"))),
-            text(field("GFX Version")),
-        ]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(" ");
-
-        let driver = text(&cards["system"]["Driver version"]);
-        Some(Gpu {
-            index,
-            uuid: amd_uuid(field("Unique ID")),
-            model,
-            driver,
-            utilization: number(field("GPU use (%)")),
-            telemetry,
-        })
-    };
-
-    cards
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(gpu)
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn nvidia_smi_is_read_with_what_a_card_lacks() {
-        let gpus = nvidia(
-            "0, GPU-aa, NVIDIA H100, 580.1, 1980, 2619, 88, 100, 0x0000000000000045\n\
-             1, GPU-bb, Tesla T4, 580.1, [N/A], [N/A], 40, [Not Supported], [N/A]\n\
-             No devices were found",
-        );
-        assert_eq!(
-            gpus[0].telemetry.throttled,
-            ["power cap", "hardware thermal slowdown"]
-        );
-
-        assert_eq!(
-            (
-                gpus.len(),
-                gpus[0].telemetry.core_mhz,
-                gpus[1].telemetry.core_mhz,
-                gpus[1].utilization
-            ),
-            (2, Some(1980.0), None, None)
-        );
-    }
-
-    #[test]
-    fn amd_smi_is_read_with_and_without_its_wrapper() {
-        let about = json!([{
-            "gpu": 3,
-            "asic": {
-                "market_name": "AMD Instinct MI300X",
-                "asic_serial": "0xAB12",
-                "target_graphics_version": "gfx942",
-            },
-            "driver": {"version": "6.16"},
-        }]);
-        let metrics = json!({"gpu_data": [{
-            "gpu": 3,
-            "usage": {"gfx_activity": {"value": 38, "unit": "%"}},
-            "clock": {"gfx_0": {"clk": {"value": 2100, "unit": "MHz"}}, "mem_0": {"clk": "N/A"}},
-            "temperature": {"edge": "N/A", "hotspot": {"value": 67, "unit": "C"}},
-            "throttle": {
-                "ppt_violation_status": "NOT ACTIVE",
-                "hbm_thermal_violation_status": "ACTIVE",
-            },
-        }]});
-
-        let telemetry = Telemetry {
-            device: "3".into(),
-            core_mhz: Some(2100.0),
-            memory_mhz: None,
-            celsius: Some(67.0),
-            throttled: vec!["memory thermal slowdown".into()],
-        };
-        let uuid = Some("GPU-000000000000ab12".into());
-        let model = "AMD Instinct MI300X gfx942".into();
-        assert_eq!(
-            amd(&about, &metrics),
-            [Gpu {
-                index: "3".into(),
-                uuid,
-                model,
-                driver: Some("6.16".into()),
-                utilization: Some(38.0),
-                telemetry
-            }]
-        );
-    }
-
-    #[test]
-    fn rocm_smi_is_read() {
-        let card = json!({
-            "Card series": "Instinct MI210",
-            "Unique ID": "N/A",
-            "sclk clock speed:": "(800Mhz)",
-            "GPU use (%)": "7",
-            "Temperature (Sensor edge) (C)": "39.0",
-        });
-        let [gpu] = rocm(&json!({"card1": card, "system": {"Driver version": "6.8.5"}}))
-            .try_into()
-            .unwrap();
-        assert_eq!(
-            (gpu.index.as_str(), gpu.model.as_str(), gpu.uuid, gpu.driver),
-            ("1", "Instinct MI210", None, Some("6.8.5".into()))
-        );
-
-        assert_eq!(
-            (
-                gpu.telemetry.core_mhz,
-                gpu.telemetry.celsius,
-                gpu.utilization
-            ),
-            (Some(800.0), Some(39.0), Some(7.0))
-        );
+        let listed = self.call(&arguments, READ_TIMEOUT).await?;
+        Ok(listed.lines().map(|line| line.trim().to_owned()).collect())
     }
 }
