@@ -140,6 +140,7 @@ pub fn build(parts: Parts) -> (Services, Loops) {
             State::new(db),
             installations.clone(),
             intake.clone(),
+            links.clone(),
             settings.clone(),
         ),
         launches: Launches::new(

@@ -2,8 +2,8 @@
 //! page and logs, and from there its repository's history, but no other pull request's page.
 
 use hmac::{Hmac, KeyInit, Mac};
+use parking_lot::Mutex;
 use sha2::Sha256;
-use tokio::sync::OnceCell;
 
 use crate::error::{Error, Result};
 use crate::model::{RepoId, Subject};
@@ -27,8 +27,8 @@ pub struct Links {
     pub public_url: String,
     /// The base of the repositories' addresses on GitHub.
     github_url: String,
-    /// This is read from the store when it is first needed.
-    secret: OnceCell<LinkKey>,
+    /// The secret as it was last read, which is put back if the store loses it.
+    last_secret: Mutex<Option<LinkKey>>,
 }
 
 impl Links {
@@ -37,7 +37,7 @@ impl Links {
             state,
             public_url,
             github_url,
-            secret: OnceCell::new(),
+            last_secret: Mutex::default(),
         }
     }
 
@@ -74,10 +74,7 @@ impl Links {
     }
 
     async fn mac(&self, scope: Scope<'_>) -> Result<Hmac<Sha256>> {
-        let LinkKey(secret) = self
-            .secret
-            .get_or_try_init(|| self.load_or_create_secret())
-            .await?;
+        let LinkKey(secret) = self.secret().await?;
         let mac = Hmac::new_from_slice(secret.as_bytes()).map_err(Error::internal)?;
 
         Ok(mac.chain_update(match scope {
@@ -86,19 +83,72 @@ impl Links {
         }))
     }
 
-    /// Of two servers that race, both get the first one's secret.
-    async fn load_or_create_secret(&self) -> Result<LinkKey> {
+    /// Puts the secret back if the store has lost it, so that links outlast the next restart.
+    pub async fn restore_secret(&self) -> Result<()> {
+        if self.last_secret.lock().is_none() && !self.state.contains(&links::key()).await? {
+            return Ok(());
+        }
+        self.secret().await.map(drop)
+    }
+
+    /// The store is asked each time, so that all servers agree on one secret also after it has lost
+    /// its data. Of two servers that race, both get the first one's.
+    async fn secret(&self) -> Result<LinkKey> {
         loop {
             if let Some(secret) = self.state.value(&links::key()).await? {
+                *self.last_secret.lock() = Some(secret.clone());
                 return Ok(secret);
             }
 
-            let secret = LinkKey(random_token().map_err(Error::internal)?);
+            let known = self.last_secret.lock().clone();
+            let secret = match known {
+                Some(known) => known,
+                None => LinkKey(random_token().map_err(Error::internal)?),
+            };
             let mut tx = self.state.begin();
-            let created = tx.swap(links::key(), None, secret);
-            if tx.try_commit().await? {
-                return Ok(created.value);
-            }
+            tx.swap(links::key(), None, secret);
+            tx.try_commit().await?;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Fixture, REPO};
+
+    const SCOPE: Scope = Scope::History(REPO);
+
+    fn server(fixture: &Fixture) -> Links {
+        Links::new(fixture.state(), String::new(), String::new())
+    }
+
+    async fn lose_secret(fixture: &Fixture) {
+        let mut tx = fixture.state::<service::Links>().begin();
+        tx.delete(links::key());
+        tx.commit().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn an_old_link_outlasts_a_loss_of_data_and_the_restart_after_it() {
+        let fixture = Fixture::new().await;
+        let key = server(&fixture).sign(SCOPE).await.unwrap();
+        let idle = server(&fixture);
+        idle.restore_secret().await.unwrap();
+
+        lose_secret(&fixture).await;
+        idle.restore_secret().await.unwrap();
+        assert!(server(&fixture).verify(&key, SCOPE).await.unwrap());
+    }
+
+    #[tokio::test]
+    async fn all_servers_take_the_secret_that_was_first_stored_after_a_loss() {
+        let fixture = Fixture::new().await;
+        let old = server(&fixture);
+        old.sign(SCOPE).await.unwrap();
+
+        lose_secret(&fixture).await;
+        let key = server(&fixture).sign(SCOPE).await.unwrap();
+        assert_eq!(old.sign(SCOPE).await.unwrap(), key);
     }
 }

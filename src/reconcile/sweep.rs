@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::github::Repo;
 use crate::github::types::{Pull, Repository};
 use crate::installations::Installations;
+use crate::links::Links;
 use crate::model::{RepoId, Sha, Subject, TaskId};
 use crate::plan::{self, ConfigSource, Hold};
 use crate::state::history;
@@ -34,6 +35,7 @@ pub struct Sweeper {
     state: ReconcileState,
     installations: Arc<Installations>,
     intake: Arc<Intake>,
+    links: Arc<Links>,
     settings: Arc<Settings>,
 }
 
@@ -42,12 +44,14 @@ impl Sweeper {
         state: ReconcileState,
         installations: Arc<Installations>,
         intake: Arc<Intake>,
+        links: Arc<Links>,
         settings: Arc<Settings>,
     ) -> Self {
         Self {
             state,
             installations,
             intake,
+            links,
             settings,
         }
     }
@@ -88,6 +92,9 @@ impl Sweeper {
 
     /// Every part is tried, whichever fails, and the first error is returned.
     async fn sweep_if_due(&self, is_urgent: bool) -> Result<()> {
+        // Any server may be the only one that still has the key.
+        self.links.restore_secret().await?;
+
         if !self.claim_regular_sweep().await? && !is_urgent {
             return Ok(());
         }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::state::key::Key;
 
 /// It has no `Debug`, so that it cannot reach a log.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LinkKey(pub String);
 
 pub fn key() -> Key<LinkKey> {
