@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Contents, Purpose, StoredPurpose};
 use crate::config::{Config, ConfigError};
-use crate::model::{Commit, RepoId, Row, Sha, StageKey, Subject, is_default};
+use crate::model::{Commit, Digest, RepoId, Row, Sha, StageKey, Subject, Testbed, is_default};
 use crate::protocol::{Extras, Harness};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,6 +140,36 @@ impl Facts {
             .map(|contents| contents.head.to_string())
             .chain([self.head.tree.to_string()])
             .collect()
+    }
+
+    /// Goes back to the harness of the `known` facts, if it is all that has changed for the stages.
+    /// They would otherwise all be measured again.
+    pub fn keep_harness_of(&mut self, known: &Self) {
+        let (Some(new), Some(old)) = (&self.harness, &known.harness) else {
+            return;
+        };
+        if new.paths != old.paths || self.head != known.head || self.base != known.base {
+            return;
+        }
+
+        // A stage that is new or has changed may need the new harness.
+        if let Some(wanted) = self.definitions()
+            && let Some(measured) = known.definitions()
+            && wanted.is_subset(&measured)
+        {
+            self.harness = known.harness.clone();
+        }
+    }
+
+    /// Returns the definition of each stage on each testbed, unless the config is broken.
+    fn definitions(&self) -> Option<BTreeSet<(Option<Testbed>, Digest)>> {
+        let mut definitions = BTreeSet::new();
+        for stage in &self.config().ok()?.stages {
+            for testbed in &stage.testbeds {
+                definitions.insert((testbed.clone(), stage.definition(testbed.as_ref())));
+            }
+        }
+        Some(definitions)
     }
 
     /// Returns the stages with `paths` that match no changed file. `changed` is `None` where GitHub

@@ -217,11 +217,15 @@ impl Reconciler {
         }
 
         let known = stored.as_ref().map(|stored| stored.value.facts());
-        if let Some(facts) = self
+        if let Some(mut facts) = self
             .observer
             .pull_request(&cx.api, &cx.repo, pull, known)
             .await?
         {
+            // A new harness reaches a pull request when somebody next works on it.
+            if is_unprompted && let Some(known) = known {
+                facts.keep_harness_of(known);
+            }
             return advance(cx, facts, Some(pull.updated_at), stored).await;
         }
 

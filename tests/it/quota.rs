@@ -1,7 +1,28 @@
 //! GitHub's limits: on the size of a diff, on requests, and on writes.
 
-use crate::serving;
-use crate::world::{PERF, perf};
+use crate::world::{CONFIG, PERF, World, perf};
+use crate::{empty, serving};
+
+const WRITES: &str = "^(POST|PATCH|PUT) /repos/";
+
+fn sweeping(config: &str, files: &[(&str, &str)]) -> World {
+    let mut world = empty();
+    world.seed(config, files);
+    world
+        .env
+        .insert("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into());
+    world.serve(&[]);
+    world
+}
+
+/// Waits until a whole sweep has passed, and all that it has asked for is done.
+fn sweep(world: &World) {
+    let sweeps = world.metric("sweeps_total");
+    world.wait("a sweep has passed", || {
+        world.metric("sweeps_total") >= sweeps + 2.0
+    });
+    world.settle();
+}
 
 #[test]
 fn a_diff_that_is_too_large_for_github_is_still_held_against_its_merge_base() {
@@ -27,4 +48,32 @@ fn a_diff_that_is_too_large_for_github_is_still_held_against_its_merge_base() {
         world.expect_gate(pull, "failure");
         assert!(!world.ran("base").is_empty() && world.ran("later").is_empty());
     }
+}
+
+#[test]
+fn a_new_harness_reaches_a_pull_request_only_with_an_event_or_a_changed_stage() {
+    let config = format!("harness = ['hook.sh']\n{PERF}on = ['pull_request']\n");
+    let world = sweeping(&config, &[]);
+    let pulls = ["touched", "idle"].map(|id| world.open(id, &[]));
+    world.expect_gate(pulls[1], "success");
+    let writes = world.github.calls(WRITES).len();
+
+    let commented = format!("# A remark.\n{config}");
+    world
+        .repo
+        .commit_to("main", &[("hook.sh", "true"), (CONFIG, &commented)]);
+    sweep(&world);
+    assert_eq!(world.github.calls(WRITES).len(), writes);
+
+    world.label(pulls[0], &[]);
+    sweep(&world);
+    assert_eq!(
+        [world.ran("touched").len(), world.ran("idle").len()],
+        [2, 1]
+    );
+
+    let stricter = format!("{config}[verdict]\nthreshold = '1%'");
+    world.repo.commit_to("main", &[(CONFIG, &stricter)]);
+    sweep(&world);
+    assert_eq!(world.ran("idle").len(), 2);
 }
