@@ -34,6 +34,8 @@ pub enum Transient {
     GitHubDown,
     /// GitHub wants no request for this long.
     RateLimited(Duration),
+    /// A write has to wait this long for room under GitHub's limits. Nothing has gone wrong.
+    Deferred(Duration),
     /// Another program failed, such as the mail server or, for a runner, benchwarden's server.
     PeerDown,
 }

@@ -10,8 +10,8 @@ use crate::config::settings::Settings;
 use crate::error::{Error, Result};
 use crate::github::types::Repository;
 use crate::github::{self, App, Repo};
-use crate::model::{RepoId, RepoName};
-use crate::state::repos::{self, RateLimit, RepoRecord};
+use crate::model::{RepoId, RepoName, RunId};
+use crate::state::repos::{self, RateLimit, RecentWrites, RepoRecord};
 use crate::state::{State, service};
 
 pub struct Installations {
@@ -19,11 +19,14 @@ pub struct Installations {
     settings: Arc<Settings>,
     /// This is set at the start, or later by the set-up page.
     app: SetOnce<App>,
+    /// This names the process in the record of its writes.
+    server: RunId,
 }
 
 impl Installations {
     pub fn new(state: State<service::Installations>, settings: Arc<Settings>) -> Self {
         Self {
+            server: state.clock().new_id(),
             state,
             settings,
             app: SetOnce::new(),
@@ -42,7 +45,7 @@ impl Installations {
 
     /// The first App stays, if there is one already.
     pub fn set_app(&self, app: App) {
-        self.app.set(app).ok();
+        self.app.set(app.paced(self.settings.write_limits)).ok();
     }
 
     /// Returns a client for a repository's routes on GitHub.
@@ -122,29 +125,69 @@ impl Installations {
         }
 
         let commit = async {
-            let repo = self.app().await.find_repo(name).await?;
-            repo.commit_files(files, message).await
+            let app = self.app().await;
+            let installation = app.installation_of(name).await?;
+            let repo = app.repo(installation, name);
+            let work = async { Ok(repo.commit_files(files, message).await?) };
+            self.rate_limited(installation, work).await
         };
         commit
             .await
-            .map_err(|error| Error::from(error).context(format!("cannot commit to {name}")))?;
+            .map_err(|error: Error| error.context(format!("cannot commit to {name}")))?;
 
         tracing::info!(to = %name, files = files.len(), "committed");
         Ok(())
     }
 
-    /// Does work for an installation within GitHub's rate limit, which all servers share.
+    /// Does work for an installation within GitHub's rate limits, which all servers share.
     pub async fn rate_limited(
         &self,
         installation: u64,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         self.load_rate_limit(installation).await?;
+        self.load_writes(installation).await?;
+
         let result = work.await;
         if result.is_err() {
             self.save_rate_limit(installation).await?;
         }
+        // The work must not be repeated only because its writes could not be noted.
+        if let Err(error) = self.save_writes(installation).await {
+            error.log("other servers do not learn of the last writes");
+        }
         result
+    }
+
+    async fn load_writes(&self, installation: u64) -> Result<()> {
+        let all = self.state.values(&repos::writes(installation)).await?;
+        let others = all
+            .into_iter()
+            .filter(|recent| recent.server != self.server);
+        let writes = others.flat_map(|recent| recent.writes).collect();
+
+        self.app()
+            .await
+            .installation(installation)
+            .pacer()
+            .set_others(writes);
+        Ok(())
+    }
+
+    async fn save_writes(&self, installation: u64) -> Result<()> {
+        let client = self.app().await.installation(installation);
+        let Some(writes) = client.pacer().take_unshared() else {
+            return Ok(());
+        };
+
+        let recent = RecentWrites {
+            server: self.server.clone(),
+            at: self.state.clock().now(),
+            writes,
+        };
+        self.state
+            .put(repos::writes_of(installation, &self.server), &recent)
+            .await
     }
 
     /// Takes on a pause that GitHub asked of another server, or of this one before a restart.

@@ -38,6 +38,7 @@ pub struct Settings {
     /// How long a job waits while no runner that could take it is connected.
     pub queue_timeout: Duration,
     pub github: GitHubUrls,
+    pub write_limits: WriteLimits,
     /// The App's credentials. If this is `None`, the set-up page is to supply them.
     pub app: Option<AppSettings>,
     pub admin_token: Option<SecretString>,
@@ -63,6 +64,21 @@ pub struct Settings {
 pub struct GitHubUrls {
     pub api: String,
     pub web: String,
+}
+
+/// How many writes each installation may send to GitHub. Zero means that there is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct WriteLimits {
+    pub per_minute: usize,
+    pub per_hour: usize,
+}
+
+impl WriteLimits {
+    /// The secondary limits of github.com on requests that create content.
+    pub const GITHUB: Self = Self {
+        per_minute: 80,
+        per_hour: 500,
+    };
 }
 
 #[derive(Debug)]
@@ -114,6 +130,8 @@ struct GitHubTable {
     previous_webhook_secret: Option<String>,
     api_url: Option<String>,
     server_url: Option<String>,
+    writes_per_minute: Option<usize>,
+    writes_per_hour: Option<usize>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -213,6 +231,14 @@ impl Settings {
                 env("GITHUB_API_URL").or(file.github.api_url.clone()),
                 env("GITHUB_SERVER_URL").or(file.github.server_url.clone()),
             )?,
+            write_limits: WriteLimits {
+                per_minute: parsed(env, "BENCHWARDEN_WRITES_PER_MINUTE")?
+                    .or(file.github.writes_per_minute)
+                    .unwrap_or(WriteLimits::GITHUB.per_minute),
+                per_hour: parsed(env, "BENCHWARDEN_WRITES_PER_HOUR")?
+                    .or(file.github.writes_per_hour)
+                    .unwrap_or(WriteLimits::GITHUB.per_hour),
+            },
             metrics_listen: env("BENCHWARDEN_METRICS_LISTEN").or(file.metrics_listen),
             redis_url: env("REDIS_URL").or(file.redis_url).and_then(token),
             previous_webhook_secret: env("GITHUB_WEBHOOK_SECRET_PREVIOUS")

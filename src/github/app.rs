@@ -18,6 +18,7 @@ use super::client::Auth;
 use super::types::{AppInfo, Delivery, Installation, Registration, Repository};
 use super::{Client, Error, Repo, Result};
 use crate::clock::Clock;
+use crate::config::settings::WriteLimits;
 use crate::model::{RepoId, RepoName};
 
 /// A token lasts an hour, and is replaced once it is older than this. Its age is counted on our own
@@ -37,6 +38,7 @@ pub struct App {
     pub id: u64,
     pub webhook_secret: SecretString,
     client: Client,
+    write_limits: WriteLimits,
     info: OnceCell<AppInfo>,
     installations: Mutex<HashMap<u64, Client>>,
     read_tokens: Mutex<HashMap<ReadScope, Arc<Tokens>>>,
@@ -135,10 +137,19 @@ impl App {
             id: credentials.id,
             webhook_secret: credentials.webhook_secret,
             client: Client::new(api_url, None, clock)?.acting_as(0, Arc::new(signer)),
+            write_limits: WriteLimits::default(),
             info: OnceCell::new(),
             installations: Mutex::default(),
             read_tokens: Mutex::default(),
         })
+    }
+
+    /// Paces each installation's writes to these limits.
+    pub fn paced(self, write_limits: WriteLimits) -> Self {
+        Self {
+            write_limits,
+            ..self
+        }
     }
 
     pub async fn info(&self) -> Result<&AppInfo> {
@@ -194,8 +205,10 @@ impl App {
         known
             .entry(installation)
             .or_insert_with(|| {
-                self.client
-                    .acting_as(installation, self.tokens(installation, json!({})))
+                let tokens = self.tokens(installation, json!({}));
+                let client = self.client.acting_as(installation, tokens);
+                client.pacer().set_limits(self.write_limits);
+                client
             })
             .clone()
     }

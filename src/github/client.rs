@@ -21,6 +21,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::pacing::{Pacer, Priority};
 use super::{Error, Result};
 use crate::clock::Clock;
 use crate::model::text;
@@ -81,6 +82,7 @@ pub struct Client {
     auth: Arc<dyn Auth>,
     paused_until: Arc<Mutex<Option<Instant>>>,
     remaining: Arc<Mutex<Option<i64>>>,
+    pacer: Arc<Pacer>,
 }
 
 impl Client {
@@ -108,6 +110,7 @@ impl Client {
             auth: Arc::new(token),
             paused_until: Arc::default(),
             remaining: Arc::default(),
+            pacer: Arc::default(),
         })
     }
 
@@ -118,6 +121,7 @@ impl Client {
             auth,
             paused_until: Arc::default(),
             remaining: Arc::default(),
+            pacer: Arc::default(),
         }
     }
 
@@ -134,6 +138,10 @@ impl Client {
 
     pub fn remaining(&self) -> Option<i64> {
         *self.remaining.lock()
+    }
+
+    pub fn pacer(&self) -> &Pacer {
+        &self.pacer
     }
 
     pub fn pause_for(&self, wait: Duration) {
@@ -221,6 +229,23 @@ impl Client {
         body: &Value,
     ) -> Result<T> {
         json(path, &self.send(method, path, Some(body), None).await?.body)
+    }
+
+    /// Makes a write that counts towards GitHub's limits on creating content, unless it has to wait.
+    pub(super) async fn write_paced<T: DeserializeOwned>(
+        &self,
+        priority: Priority,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<T> {
+        if let Some(wait) = self.pause() {
+            return Err(Error::Paused(wait));
+        }
+        self.pacer
+            .admit(priority, self.clock().now())
+            .map_err(Error::Deferred)?;
+        self.write(method, path, body).await
     }
 
     /// Reads one page through the cache, and returns it with the path of the next. With

@@ -9,6 +9,7 @@ mod app;
 mod client;
 mod commit_files;
 pub mod event;
+pub mod pacing;
 mod repo;
 pub mod requirements;
 pub mod types;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use crate::error::{self, Permanent, Transient};
 pub use app::{App, Credentials, register};
 pub use client::{Client, MAX_PAUSE};
+pub use pacing::Priority;
 pub use repo::{Comparison, Repo};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -26,6 +28,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("GitHub asks for a pause of {} s", .0.as_secs())]
     Paused(Duration),
+    /// The write was not sent, to keep room for more important ones. See [`pacing`].
+    #[error("a write waits {} s for room under GitHub's limits", .0.as_secs())]
+    Deferred(Duration),
     /// GitHub understood and said no. The same request would get the same answer.
     #[error("GitHub refused {request} with {status}: {message}")]
     Refused {
@@ -59,6 +64,7 @@ impl From<Error> for error::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::Paused(wait) => Self::transient(Transient::RateLimited(wait), error),
+            Error::Deferred(wait) => Self::transient(Transient::Deferred(wait), error),
             Error::Unavailable(_) => Self::transient(Transient::GitHubDown, error),
             Error::Refused { .. } if !error.is_not_found() => {
                 Self::permanent(Permanent::Refused, error)

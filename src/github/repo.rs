@@ -12,7 +12,7 @@ use super::types::{
     ChangedFile, CheckRun, Comment, CommitStatus, GitCommit, Identified, Object, Pull, Repository,
     TreeEntry, WorkflowRun,
 };
-use super::{Client, Error, Result, optional};
+use super::{Client, Error, Priority, Result, optional};
 use crate::model::{Commit, RepoName, Sha};
 use crate::plan::{Entry, Passes, Reported, Writer};
 
@@ -337,23 +337,33 @@ impl Repo {
         Passes::new(statuses.collect(), checks.collect())
     }
 
-    pub async fn post_status(&self, commit: &Sha, status: &Value) -> Result<()> {
+    pub async fn post_status(
+        &self,
+        commit: &Sha,
+        status: &Value,
+        priority: Priority,
+    ) -> Result<()> {
         let path = format!("{}/statuses/{commit}", self.root);
         self.client
-            .write::<IgnoredAny>(Method::POST, &path, status)
+            .write_paced::<IgnoredAny>(priority, Method::POST, &path, status)
             .await
             .map(drop)
     }
 
     /// Creates a check run, or edits the one with this id. Returns its id.
-    pub async fn write_check(&self, id: Option<u64>, check: &Value) -> Result<u64> {
+    pub async fn write_check(
+        &self,
+        id: Option<u64>,
+        check: &Value,
+        priority: Priority,
+    ) -> Result<u64> {
         let (method, path) = match id {
             Some(id) => (Method::PATCH, format!("{}/check-runs/{id}", self.root)),
             None => (Method::POST, format!("{}/check-runs", self.root)),
         };
         Ok(self
             .client
-            .write::<Identified>(method, &path, check)
+            .write_paced::<Identified>(priority, method, &path, check)
             .await?
             .id)
     }
@@ -374,19 +384,19 @@ impl Repo {
             .await
     }
 
-    pub async fn post_comment(&self, number: u64, body: &str) -> Result<u64> {
+    pub async fn post_comment(&self, number: u64, body: &str, priority: Priority) -> Result<u64> {
         let path = format!("{}/issues/{number}/comments", self.root);
         Ok(self
             .client
-            .write::<Identified>(Method::POST, &path, &json!({"body": body}))
+            .write_paced::<Identified>(priority, Method::POST, &path, &json!({"body": body}))
             .await?
             .id)
     }
 
-    pub async fn edit_comment(&self, id: u64, body: &str) -> Result<()> {
+    pub async fn edit_comment(&self, id: u64, body: &str, priority: Priority) -> Result<()> {
         let path = format!("{}/issues/comments/{id}", self.root);
         self.client
-            .write::<IgnoredAny>(Method::PATCH, &path, &json!({"body": body}))
+            .write_paced::<IgnoredAny>(priority, Method::PATCH, &path, &json!({"body": body}))
             .await
             .map(drop)
     }
@@ -441,7 +451,12 @@ impl Repo {
     pub async fn react(&self, comment: u64, content: &str) -> Result<()> {
         let path = format!("{}/issues/comments/{comment}/reactions", self.root);
         self.client
-            .write::<IgnoredAny>(Method::POST, &path, &json!({"content": content}))
+            .write_paced::<IgnoredAny>(
+                Priority::Report,
+                Method::POST,
+                &path,
+                &json!({"content": content}),
+            )
             .await
             .map(drop)
     }

@@ -115,7 +115,17 @@ pub async fn advance(
     // Commands are answered even if publishing fails.
     let published = publish(cx, &saved, listed).await;
     commands::answer(cx).await?;
-    published?.into_result()?;
+    let published = published?;
+
+    // A subject may have to come back many times for its writes. With this reason in place of the
+    // present ones, it is not read from GitHub each time.
+    let is_waiting = cx.failures == 0 && cx.reasons().all(|reason| *reason == Reason::Progress);
+    if published.is_deferred() && !is_waiting {
+        let mut tx = cx.state.begin();
+        tx.request(cx.subject, Reason::Progress);
+        return Ok(tx.commit().await?);
+    }
+    published.into_result()?;
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use super::Transaction;
 use super::context::Context;
 use crate::error::Result;
-use crate::github;
+use crate::github::{self, Priority};
 use crate::model::Sha;
 use crate::plan::Facts;
 use crate::plan::command::{Command, Order, Refusal};
@@ -164,7 +164,7 @@ async fn post_reply(cx: &Context<'_>, number: u64, comment: u64, text: &str) -> 
     }
 
     cx.api
-        .post_comment(number, &format!("{marker}\n{text}"))
+        .post_comment(number, &format!("{marker}\n{text}"), Priority::Report)
         .await?;
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What every step of one reconciliation needs to know.
 
 use super::ReconcileState;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind, Transient};
 use crate::github::{self, App, Repo};
 use crate::model::Subject;
 use crate::state::inbox::{Reason, WorkItem};
@@ -40,12 +40,15 @@ pub enum Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Stalled(error)
+        match error.kind() {
+            ErrorKind::Transient(Transient::Deferred(_)) => Self::Unpublished(error),
+            _ => Self::Stalled(error),
+        }
     }
 }
 
 impl From<github::Error> for Failure {
     fn from(error: github::Error) -> Self {
-        Self::Stalled(error.into())
+        Error::from(error).into()
     }
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::publish::newest_check;
 use super::{ReconcileState, observe};
 use crate::error::{Error, Result};
+use crate::github::Priority;
 use crate::installations::Installations;
 use crate::model::Sha;
 use crate::report::check::{self, Check};
@@ -55,7 +56,8 @@ pub async fn explain(
     if own.is_none() {
         body["head_sha"] = json!(head);
     }
-    api.write_check(own.map(|run| run.id), &body).await?;
+    api.write_check(own.map(|run| run.id), &body, Priority::Progress)
+        .await?;
     Ok(())
 }
 

@@ -82,7 +82,9 @@ fn explain(error: &Error) -> (StatusCode, String) {
             StatusCode::SERVICE_UNAVAILABLE,
             "It did not work this time. Try again.".to_owned(),
         ),
-        ErrorKind::Transient(Transient::GitHubDown | Transient::RateLimited(_))
+        ErrorKind::Transient(
+            Transient::GitHubDown | Transient::RateLimited(_) | Transient::Deferred(_),
+        )
         | ErrorKind::Permanent(Permanent::Gone | Permanent::Refused) => {
             (StatusCode::BAD_GATEWAY, error.to_string())
         }

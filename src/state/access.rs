@@ -11,7 +11,7 @@ use super::tables::nights::{LastNight, LastWorkbook, Night, Schedule};
 use super::tables::outbox::{ArchivedFile, OutboxMessage};
 use super::tables::queue::{Launch, Presence, QueuedJob};
 use super::tables::receipts::{CommandReceipt, Receipt};
-use super::tables::repos::{RateLimit, RepoRecord};
+use super::tables::repos::{RateLimit, RecentWrites, RepoRecord};
 use super::tables::runs::{LogChunk, ShownProgress, StepResult};
 use super::tables::subjects::SubjectState;
 use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep};
@@ -42,7 +42,7 @@ access! {
         owns: [WorkItem, Lease],
     }
     Installations {
-        owns: [RepoRecord, RateLimit],
+        owns: [RepoRecord, RateLimit, RecentWrites],
     }
     Reconcile {
         owns: [SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery],
@@ -73,7 +73,7 @@ access! {
         submits: [WorkItem],
     }
     Retention {
-        owns: [CachedMeasurement, LearntNoise, Receipt, Presence, UsageEntry],
+        owns: [CachedMeasurement, LearntNoise, Receipt, Presence, RecentWrites, UsageEntry],
     }
     Links {
         owns: [LinkKey],

@@ -5,13 +5,15 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use crate::error::Result;
-use crate::state::{State, measurements, queue, receipts, service, usage};
+use crate::state::{State, measurements, queue, receipts, repos, service, usage};
 
 const INTERVAL: Duration = Duration::from_secs(6 * 3600);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(600);
 /// This is twice the seven days within which GitHub can deliver an event again.
 const MAX_RECEIPT_AGE: SignedDuration = SignedDuration::from_hours(14 * 24);
+/// GitHub's limits look back for one hour.
+const MAX_WRITES_AGE: SignedDuration = SignedDuration::from_hours(2);
 const MAX_PRESENCE_AGE: SignedDuration = SignedDuration::from_hours(24);
 
 pub struct Retention {
@@ -53,6 +55,9 @@ impl Retention {
             .await?;
         state
             .delete_older_than(&queue::runners(), MAX_PRESENCE_AGE)
+            .await?;
+        state
+            .delete_older_than(&repos::all_writes(), MAX_WRITES_AGE)
             .await?;
         state
             .delete_older_than(&usage::entries(), usage::MAX_AGE)

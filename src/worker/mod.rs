@@ -25,6 +25,7 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 const STORE_PAUSE: Duration = Duration::from_secs(1);
 const MIN_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
+const MAX_DEFERRAL_JITTER: Duration = Duration::from_secs(2);
 /// How often an attempt is repeated at once after a conflict, a restart or a panic.
 const IMMEDIATE_RETRIES: u32 = 3;
 
@@ -283,7 +284,12 @@ impl Worker {
 
         match result {
             Ok(()) => self.finish(&lease, &items).await,
-            Err(error) => self.back_off(&lease, &items, &error, failures).await,
+            Err(error) => match error.kind() {
+                ErrorKind::Transient(Transient::Deferred(wait)) => {
+                    self.defer(&lease, &items, wait).await
+                }
+                _ => self.back_off(&lease, &items, &error, failures).await,
+            },
         }
     }
 
@@ -318,6 +324,33 @@ impl Worker {
         tx.remove(lease);
         tx.try_commit().await?;
         Ok(())
+    }
+
+    /// The attempt had to leave some writes for later. It does not count as a failure, and a new
+    /// item cuts the wait short, since that may call for a more important write.
+    async fn defer(
+        &self,
+        lease: &Stored<Lease>,
+        items: &[Stored<WorkItem>],
+        wait: Duration,
+    ) -> Result<()> {
+        // The jitter keeps all that wait from coming back at once.
+        let wait = (wait + MAX_DEFERRAL_JITTER.mul_f64(fastrand::f64())).min(MAX_BACKOFF);
+        tracing::info!(
+            "writes wait {} s for room under GitHub's limits",
+            wait.as_secs()
+        );
+
+        let waiting = Lease {
+            holder: None,
+            until: self.state.clock().now() + wait,
+            failures: lease.value.failures - 1,
+            tried: Some(digest(items)),
+            error: None,
+        };
+        let mut tx = self.state.begin();
+        tx.update(lease, waiting);
+        tx.commit().await
     }
 
     /// A permanent failure is tried again too, since a person may mend its cause, and the work must

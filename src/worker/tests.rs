@@ -97,6 +97,24 @@ async fn no_event_cuts_a_rate_limit_short() {
 }
 
 #[tokio::test]
+async fn a_deferral_is_no_failure_and_ends_with_its_time_or_a_new_event() {
+    let fixture = Fixture::new().await;
+    let handler = failing(&[Transient::Deferred(Duration::from_secs(60)); 2]);
+    let worker = worker(&fixture, Lane::Reconcile, handler.clone());
+    request(&fixture, &pull()).await;
+    worker.attempt(pull()).await.unwrap();
+
+    fixture.time.advance("59 seconds");
+    assert_eq!(worker.backlog(&[]).await.unwrap().ready, []);
+    fixture.time.advance("4 seconds");
+    worker.attempt(pull()).await.unwrap();
+
+    request(&fixture, &pull()).await;
+    worker.attempt(pull()).await.unwrap();
+    assert_eq!(*handler.calls.lock(), [0, 0, 0]);
+}
+
+#[tokio::test]
 async fn another_servers_subject_is_taken_over_when_its_lease_ends() {
     let fixture = Fixture::new().await;
     let handler = failing(&[]);

@@ -77,3 +77,43 @@ fn a_new_harness_reaches_a_pull_request_only_with_an_event_or_a_changed_stage() 
     sweep(&world);
     assert_eq!(world.ran("idle").len(), 2);
 }
+
+#[test]
+fn sixty_four_stages_stay_within_the_limit_and_still_end_their_check() {
+    let mut world = empty();
+    let stages: String = (0..64)
+        .map(|n| format!("[[stage]]\nname = 's{n}'\nrun = 'true'\n"))
+        .collect();
+    world.seed(&stages, &[]);
+    // With the limit on the hour, it does not matter how long the jobs take.
+    world.env.insert("BENCHWARDEN_WRITES_PER_HOUR", "80".into());
+    world.serve(&[]);
+
+    let pull = world.open("head", &[]);
+    world.wait("the check ends", || world.gate(pull) == "success");
+    assert_eq!(world.github.calls(WRITES).len(), 73);
+
+    // The next server knows what has been spent, and keeps the rest for verdicts.
+    world.server = None;
+    world.serve(&[]);
+    let skipped = world.open_with("skipped", &[], |pull| {
+        pull.labels = vec!["skip bot checks".into()]
+    });
+    world.wait("the check ends", || world.gate(skipped) == "skipped");
+    assert_eq!(world.github.calls(WRITES).len(), 74);
+
+    world.server = None;
+    world
+        .env
+        .insert("BENCHWARDEN_WRITES_PER_HOUR", "500".into());
+    world.serve(&[]);
+    world.label(pull, &[]);
+    world.settle();
+    for stage in 0..64 {
+        assert!(
+            world
+                .status(pull, &format!("s{stage}"))
+                .starts_with("success")
+        );
+    }
+}

@@ -1,7 +1,8 @@
 //! Keeps one comment of each kind on a pull request.
 
-use crate::github::{self, Repo, Result};
+use crate::github::{self, Priority, Repo, Result};
 use crate::model::{Digest, Kind};
+use crate::plan::Gate;
 use crate::report::{Carried, comment};
 use crate::state::subjects::{Sent, SentComment};
 use crate::view::View;
@@ -51,12 +52,17 @@ pub async fn send(api: &Repo, number: u64, kind: Kind, view: &View, sent: &mut S
         return Ok(());
     }
 
+    let priority = if view.pipeline.gate() == Gate::Running {
+        Priority::Progress
+    } else {
+        Priority::Report
+    };
     let id = if let Some(known) = known
-        && github::optional(api.edit_comment(known.id, &body).await)?.is_some()
+        && github::optional(api.edit_comment(known.id, &body, priority).await)?.is_some()
     {
         known.id
     } else {
-        api.post_comment(number, &body).await?
+        api.post_comment(number, &body, priority).await?
     };
     sent.comments.insert(kind, SentComment { id, content });
     Ok(())

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::problems::Problems;
 use crate::github::types::{CheckRun, CommitStatus};
-use crate::github::{self, App, Repo, Result};
+use crate::github::{self, App, Priority, Repo, Result};
 use crate::model::{Digest, Sha};
 use crate::plan::Gate;
 use crate::reconcile::context::Context;
@@ -123,6 +123,10 @@ impl CommitPublisher<'_> {
         problems: &mut Problems,
     ) {
         for (context, status) in changes {
+            let priority = self.priority_on(
+                commit,
+                status_priority(&status, sent.statuses.get(&context)),
+            );
             let body = json!({
                 "context": context,
                 "state": status.state,
@@ -130,7 +134,7 @@ impl CommitPublisher<'_> {
                 "target_url": self.view.link,
             });
             if problems
-                .note(self.cx.api.post_status(commit, &body).await)
+                .note(self.cx.api.post_status(commit, &body, priority).await)
                 .is_some()
             {
                 sent.statuses.insert(context, status);
@@ -169,17 +173,20 @@ impl CommitPublisher<'_> {
             }
         }
 
+        let priority = self.priority_on(commit, check_priority(check.gate, sent.check.as_ref()));
+
         // A check run that has completed cannot be opened again.
         let completed = check.gate.is_final();
         let api = &self.cx.api;
         let id = if let Some(known) = &sent.check
             && (completed || !known.completed)
-            && let Some(id) = github::optional(api.write_check(Some(known.id), &body).await)?
+            && let Some(id) =
+                github::optional(api.write_check(Some(known.id), &body, priority).await)?
         {
             id
         } else {
             body["head_sha"] = json!(commit);
-            api.write_check(None, &body).await?
+            api.write_check(None, &body, priority).await?
         };
 
         sent.check = Some(SentCheck {
@@ -211,6 +218,39 @@ impl CommitPublisher<'_> {
             let check = Check::ended(Gate::Cancelled, &why);
             problems.note(self.send_check(commit, &check, sent).await);
         }
-        problems.retry.map_or(Ok(()), Err)
+        problems.unsent().map_or(Ok(()), Err)
+    }
+
+    /// Nobody is waiting for what an earlier head shows.
+    fn priority_on(&self, commit: &Sha, on_head: Priority) -> Priority {
+        if *commit == self.view.pipeline.facts.head.sha {
+            on_head
+        } else {
+            Priority::Background
+        }
+    }
+}
+
+/// A pending status matters where it takes back a result that no longer holds.
+fn status_priority(status: &Status, before: Option<&Status>) -> Priority {
+    let is_pending = |status: &Status| status.state == StatusState::Pending;
+    if is_pending(status) && before.is_none_or(is_pending) {
+        Priority::Progress
+    } else {
+        Priority::Report
+    }
+}
+
+fn check_priority(gate: Gate, before: Option<&SentCheck>) -> Priority {
+    if gate.is_final() || before.is_some_and(|before| before.completed) {
+        Priority::Verdict
+    } else if gate == Gate::Waiting {
+        // It tells people what they have to do.
+        Priority::Report
+    } else if before.is_none() {
+        // The check appears even if there is no room for every stage's status.
+        Priority::Background
+    } else {
+        Priority::Progress
     }
 }

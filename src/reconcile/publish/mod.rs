@@ -31,6 +31,11 @@ pub struct Published {
 }
 
 impl Published {
+    /// Whether all that is left to send is waiting for room under GitHub's limits.
+    pub fn is_deferred(&self) -> bool {
+        matches!(self.unsent, Some(github::Error::Deferred(_)))
+    }
+
     pub fn into_result(self) -> Result<Stored<SubjectState>, Failure> {
         match self.unsent {
             None => Ok(self.saved),
@@ -103,7 +108,7 @@ pub async fn publish(
         .await?;
     Ok(Published {
         saved,
-        unsent: problems.retry,
+        unsent: problems.unsent(),
     })
 }
 

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::history;
 use crate::error::Result;
 use crate::exchange::Home;
-use crate::model::{RepoId, RepoName};
+use crate::github::pacing::Write;
+use crate::model::{RepoId, RepoName, RunId};
 use crate::state::database::Database;
 use crate::state::handle::State;
 use crate::state::key::{Key, Prefix};
@@ -42,6 +43,14 @@ impl RepoRecord {
 #[derive(Serialize, Deserialize)]
 pub struct RateLimit(pub Timestamp);
 
+/// The writes that one server has sent for an installation in the last hour.
+#[derive(Serialize, Deserialize)]
+pub struct RecentWrites {
+    pub server: RunId,
+    pub at: Timestamp,
+    pub writes: Vec<Write>,
+}
+
 pub(in crate::state) fn prefix() -> Prefix<RepoRecord> {
     Prefix::new("repo/")
 }
@@ -56,6 +65,18 @@ fn name_key(name: &RepoName) -> Key<RepoId> {
 
 pub fn rate_limit(installation: u64) -> Key<RateLimit> {
     Key::new(format!("pause/{installation}"))
+}
+
+pub fn all_writes() -> Prefix<RecentWrites> {
+    Prefix::new("writes/")
+}
+
+pub fn writes(installation: u64) -> Prefix<RecentWrites> {
+    Prefix::new(format!("{}{installation}/", all_writes().text))
+}
+
+pub fn writes_of(installation: u64, server: &RunId) -> Key<RecentWrites> {
+    writes(installation).key(server)
 }
 
 impl<S: Reads<RepoRecord>> State<S> {

@@ -140,6 +140,9 @@ impl World {
             // This keeps the tests from taking a real GPU.
             ("CUDA_VISIBLE_DEVICES", String::new()),
             ("BENCHWARDEN_BACKUP_REPO", "acme/backup".to_owned()),
+            // A test does in seconds what takes a team hours.
+            ("BENCHWARDEN_WRITES_PER_MINUTE", "0".to_owned()),
+            ("BENCHWARDEN_WRITES_PER_HOUR", "0".to_owned()),
         ];
 
         Self {
