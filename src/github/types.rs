@@ -218,6 +218,7 @@ pub struct Delivery {
     pub guid: String,
     pub event: String,
     pub action: Option<String>,
+    pub repository_id: Option<RepoId>,
     /// This is 0 if the server did not answer.
     pub status_code: u16,
     pub delivered_at: Timestamp,

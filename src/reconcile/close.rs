@@ -4,10 +4,12 @@ use jiff::SignedDuration;
 
 use super::advance::{commit, endings};
 use super::context::{Context, Failure};
+use super::orphans::{self, Orphans};
 use super::publish::{publish, remind_siblings};
 use super::{ReconcileState, merge_backup};
 use crate::error::Result;
 use crate::github::types::Pull;
+use crate::model::Sha;
 use crate::plan::Hold;
 use crate::state::Stored;
 use crate::state::subjects::SubjectState;
@@ -41,6 +43,18 @@ pub async fn pull_request(
 
     delete(cx.state, &saved, pull.is_merged()).await?;
     Ok(remind_siblings(cx, &pull.head.sha, |_| true).await?)
+}
+
+/// The subject has ended, and nothing is stored of it. Usually that is because it has been cleaned
+/// up or never ran, but the store may also have lost it.
+pub async fn unknown(cx: &Context<'_>, head: &Sha) -> Result<(), Failure> {
+    let orphans = Orphans {
+        state: cx.state,
+        app: cx.app,
+        api: &cx.api,
+        repo: cx.repo.id,
+    };
+    orphans::unless_refused(orphans.on_closed(head).await).map_err(Failure::Unpublished)
 }
 
 /// If the group was merged, its measurements serve the push that follows.

@@ -13,6 +13,7 @@ mod context;
 mod intake;
 mod merge_backup;
 pub mod observe;
+mod orphans;
 mod publish;
 mod reconciler;
 mod recovery;

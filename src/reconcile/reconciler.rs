@@ -123,9 +123,13 @@ impl Reconciler {
             self.state
                 .put(receipts::dequeued(&attempt.subject), &receipt)
                 .await?;
-            return match stored.zip(known) {
-                Some((stored, repo)) => close::merge_group(&context(repo), stored, *merged).await,
-                None => Ok(()),
+            let Some(repo) = known else {
+                return Ok(());
+            };
+            return match (stored, &attempt.subject.target) {
+                (Some(stored), _) => close::merge_group(&context(repo), stored, *merged).await,
+                (None, Target::Queue(commit)) => close::unknown(&context(repo), commit).await,
+                (None, _) => Ok(()),
             };
         }
 
@@ -202,7 +206,7 @@ impl Reconciler {
             commands::refuse_all(cx, &pull.head.sha).await?;
             return match stored {
                 Some(stored) => close::pull_request(cx, pull, stored).await,
-                None => Ok(()),
+                None => close::unknown(cx, &pull.head.sha).await,
             };
         }
 

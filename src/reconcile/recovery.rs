@@ -14,7 +14,7 @@ use crate::state::receipts::{self, Receipt};
 use crate::state::sweeps::{self, LastRecovery};
 
 /// GitHub keeps deliveries for three days.
-const MAX_DELIVERY_AGE: SignedDuration = SignedDuration::from_hours(72);
+pub const MAX_DELIVERY_AGE: SignedDuration = SignedDuration::from_hours(72);
 /// A delivery may be listed some time after it was made, so two searches overlap by this much.
 const OVERLAP: SignedDuration = SignedDuration::from_mins(10);
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::intake::Intake;
+use super::orphans::{self, Orphans};
 use super::{ReconcileState, close, observe, recovery};
 use crate::config::Config;
 use crate::config::settings::Settings;
@@ -234,25 +235,43 @@ impl Sweeper {
         config: &Config,
         default_tip: &Sha,
     ) -> Result<()> {
-        let BranchTips(known) = self
-            .state
-            .value(&sweeps::tips(repo.id))
-            .await?
-            .unwrap_or_default();
+        let stored = self.state.get(&sweeps::tips(repo.id)).await?;
+        let version = stored.as_ref().map(|stored| stored.version);
+        let BranchTips(known) = stored.map(|stored| stored.value).unwrap_or_default();
         let tips = observe::tracked_tips(api, repo, config, default_tip).await?;
-        if tips == known {
+        if version.is_some() && tips == known {
             return Ok(());
+        }
+
+        let orphans = Orphans {
+            state: &self.state,
+            app: self.installations.app().await,
+            api,
+            repo: repo.id,
+        };
+        if version.is_none() {
+            orphans::unless_refused(orphans.in_merge_queues().await)?;
         }
 
         let mut tx = self.state.begin();
         for (branch, tip) in &tips {
-            if known.get(branch).is_some_and(|known| known != tip) {
-                let subject = Subject::push(repo.id, tip.clone(), branch);
+            let seen = known.get(branch);
+            if seen == Some(tip) {
+                continue;
+            }
+
+            // Either of these can mean that the store has lost its data, or the newest of it.
+            let subject = Subject::push(repo.id, tip.clone(), branch);
+            if seen.is_none() || !self.state.contains(&subjects::key(&subject)).await? {
+                orphans::unless_refused(orphans.on_branch(branch, tip, seen).await)?;
+            }
+            if seen.is_some() {
                 tx.request(&subject, Reason::Push(branch.clone()));
             }
         }
-        tx.put(sweeps::tips(repo.id), &BranchTips(tips));
-        tx.commit().await
+        tx.swap(sweeps::tips(repo.id), version, BranchTips(tips));
+        tx.try_commit().await?;
+        Ok(())
     }
 
     /// An import cannot wake a server, and neither can an upgrade or a new backup repository.

@@ -14,6 +14,7 @@ mod commands;
 mod comments;
 mod containers;
 mod dashboard;
+mod data_loss;
 mod devices;
 mod examples;
 mod faults;

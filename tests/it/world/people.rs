@@ -63,6 +63,7 @@ impl World {
                 "guid": delivery.id,
                 "event": event,
                 "action": payload["action"],
+                "repository_id": payload["repository"]["id"],
                 "status_code": 0,
                 "delivered_at": github::now(),
                 "request": {"payload": payload},
