@@ -24,7 +24,7 @@ use serde_json::Value;
 use super::pacing::{Pacer, Priority};
 use super::{Error, Result};
 use crate::clock::Clock;
-use crate::model::text;
+use crate::model::{Digest, text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -55,6 +55,8 @@ impl Auth for Option<SecretString> {
 #[derive(Clone)]
 struct Cached {
     etag: Option<HeaderValue>,
+    /// The digest of the token that it was read with. An ETag holds only for that token.
+    token: Option<Digest>,
     next: Option<String>,
     value: Arc<dyn Any + Send + Sync>,
 }
@@ -70,6 +72,8 @@ struct Response {
     status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
+    /// The digest of the token that the request had.
+    token: Option<Digest>,
 }
 
 /// A client makes requests as one identity. A rate limit pauses all of its requests, and nobody
@@ -185,6 +189,14 @@ impl Client {
         .await
     }
 
+    /// Whether the cache has the first page of a list, with an ETag of the present token.
+    pub(super) async fn can_revalidate(&self, list: &str) -> Result<bool> {
+        let token = self.auth.token().await?.as_ref().map(digest);
+        let key = (self.identity, first_page(list));
+        let cache = self.transport.cache.lock();
+        Ok(cache.peek(&key).is_some_and(|cached| cached.token == token))
+    }
+
     /// Reads every page without the cache, for lists that grow at their end. A full last page keeps
     /// its ETag when a further one appears, so the cache would hide what is new.
     pub(super) async fn list_uncached<P: DeserializeOwned, T>(
@@ -283,6 +295,7 @@ impl Client {
         let value: T = json(path, &response.body)?;
         let fresh = Cached {
             etag: response.headers.get(ETAG).cloned(),
+            token: response.token,
             next: next.clone(),
             value: Arc::new(value.clone()),
         };
@@ -461,6 +474,7 @@ impl Client {
             status: parts.status,
             headers: parts.headers,
             body,
+            token: token.map(digest),
         })
     }
 }
@@ -473,9 +487,7 @@ async fn pages<P, T, F>(
 where
     F: Future<Output = Result<(P, Option<String>)>>,
 {
-    let separator = if path.contains('?') { '&' } else { '?' };
-    let mut next = format!("{path}{separator}per_page=100");
-
+    let mut next = first_page(path);
     let mut all = Vec::new();
     for _ in 0..MAX_PAGES {
         let (page, link) = page(next).await?;
@@ -489,6 +501,15 @@ where
     Err(Error::Unavailable(format!(
         "{path} has more than {MAX_PAGES} pages"
     )))
+}
+
+fn first_page(list: &str) -> String {
+    let separator = if list.contains('?') { '&' } else { '?' };
+    format!("{list}{separator}per_page=100")
+}
+
+fn digest(token: &SecretString) -> Digest {
+    Digest::of(&token.expose_secret())
 }
 
 /// Returns the time at which a response was made. Only GitHub's own responses count, and not the

@@ -74,9 +74,16 @@ impl Repo {
     }
 
     pub async fn open_pulls(&self) -> Result<Vec<Pull>> {
-        self.client
-            .list(&format!("{}/pulls?state=open", self.root), |page| page)
-            .await
+        self.client.list(&self.open_pulls_path(), |page| page).await
+    }
+
+    /// Whether [`Self::open_pulls`] would cost no quota if nothing has changed.
+    pub async fn can_revalidate_pulls(&self) -> Result<bool> {
+        self.client.can_revalidate(&self.open_pulls_path()).await
+    }
+
+    fn open_pulls_path(&self) -> String {
+        format!("{}/pulls?state=open", self.root)
     }
 
     /// Returns the branch's newest commit, or `None` if there is no such branch or the repository

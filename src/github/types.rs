@@ -62,6 +62,10 @@ pub struct Repository {
     pub default_branch: String,
     #[serde(default)]
     pub archived: bool,
+    /// When any of its branches was last pushed to.
+    pub pushed_at: Option<String>,
+    /// This counts the open pull requests too.
+    pub open_issues_count: Option<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

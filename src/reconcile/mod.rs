@@ -9,6 +9,7 @@
 mod advance;
 mod close;
 mod commands;
+mod configs;
 mod context;
 mod intake;
 mod merge_backup;

@@ -1,12 +1,13 @@
 //! Makes up for webhooks that never came. At the start and at intervals, a sweep compares what
 //! GitHub lists with what is stored, and leaves a work item wherever they differ.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
 
+use super::configs::ConfigSearch;
 use super::intake::Intake;
 use super::orphans::{self, Orphans};
 use super::{ReconcileState, close, observe, recovery};
@@ -178,6 +179,12 @@ impl Sweeper {
             .remember(repository, installation)
             .await?;
         let api = self.installations.api(&repo).await;
+        let search = ConfigSearch::new(&self.state, &api, repository).await?;
+        if search.is_needless().await? {
+            self.remind_history_backup(&repo).await?;
+            return Ok(Vec::new());
+        }
+
         let pulls = api.open_pulls().await?;
         let now = self.state.clock().now();
 
@@ -188,12 +195,7 @@ impl Sweeper {
             .map(|pull| &pull.base.branch)
             .chain([&repo.default_branch])
             .collect();
-        let mut configs = BTreeMap::new();
-        for branch in branches {
-            if let Some(config) = observe::config_on(&api, branch).await? {
-                configs.insert(branch, config);
-            }
-        }
+        let configs = search.find(branches).await?;
 
         let mut tx = self.state.begin();
         let mut open = Vec::new();

@@ -14,7 +14,7 @@ use super::tables::receipts::{CommandReceipt, Receipt};
 use super::tables::repos::{RateLimit, RecentWrites, RepoRecord};
 use super::tables::runs::{LogChunk, ShownProgress, StepResult};
 use super::tables::subjects::SubjectState;
-use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep};
+use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep, Unconfigured};
 use super::tables::usage::{StageCost, UsageEntry};
 use crate::model::PackedCase;
 use crate::plan::{Ending, Progress, Run};
@@ -45,7 +45,10 @@ access! {
         owns: [RepoRecord, RateLimit, RecentWrites],
     }
     Reconcile {
-        owns: [SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery],
+        owns: [
+            SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery,
+            Unconfigured,
+        ],
         reads: [QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase],
         submits: [WorkItem, QueuedJob, OutboxMessage, Schedule, UsageEntry],
     }

@@ -117,3 +117,34 @@ fn sixty_four_stages_stay_within_the_limit_and_still_end_their_check() {
         );
     }
 }
+
+#[test]
+fn a_repository_without_a_config_costs_no_quota_with_any_token_until_it_gets_one() {
+    let mut world = empty();
+    world
+        .repo
+        .commit_to("main", &[("README.md", "No benchmarks.")]);
+    world
+        .env
+        .insert("BENCHWARDEN_SWEEP_INTERVAL", "200ms".into());
+    world.delivering = false;
+    let pull = world.open("head", &[]);
+    world.serve(&[]);
+
+    // The backup repository is empty.
+    let counted = |world: &World| {
+        let calls = world.github.calls(" /repos/");
+        calls.iter().filter(|call| call.status != 304).count()
+    };
+    let first_sweep = counted(&world);
+    sweep(&world);
+    assert_eq!(counted(&world), first_sweep);
+
+    world.server = None;
+    world.serve(&[]);
+    sweep(&world);
+    assert_eq!(counted(&world), first_sweep, "a new server has a new token");
+
+    world.seed(PERF, &[]);
+    world.wait("the pull request is found", || world.gate(pull) != "none");
+}

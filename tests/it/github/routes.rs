@@ -75,7 +75,11 @@ pub fn rest(state: &mut State, request: &Request, path: &str, grant: Option<&Gra
         *items = items.drain(..).skip(size * (page - 1)).take(size).collect();
     }
 
-    let digest = hex::encode(sha2::Sha256::digest(value.to_string()));
+    // An ETag belongs to one token.
+    let digest = hex::encode(sha2::Sha256::digest(format!(
+        "{value}{}",
+        request.credential()
+    )));
     let etag = format!("\"{digest}\"");
     if request.header("if-none-match") == etag {
         return StatusCode::NOT_MODIFIED.into_response();
@@ -124,7 +128,7 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
 
             match route {
                 ["installation", "repositories"] => {
-                    let repos: Vec<Value> = state.repos.iter().map(super::Repo::json).collect();
+                    let repos: Vec<Value> = state.repos.iter().map(listed).collect();
                     Ok(json!({"repositories": repos}))
                 }
                 ["repos", owner, name, route @ ..] => {
@@ -145,6 +149,14 @@ fn route(state: &mut State, request: &Request, path: &str, grant: Option<&Grant>
             }
         }
     }
+}
+
+/// A digest of the branches stands in for the time of the last push.
+fn listed(repo: &super::Repo) -> Value {
+    let branches = repo.git.text(&["for-each-ref", "refs/heads"]).unwrap();
+    let mut listed = repo.json();
+    listed["pushed_at"] = json!(hex::encode(sha2::Sha256::digest(branches)));
+    listed
 }
 
 fn app(state: &mut State, method: &str, route: &[&str], body: &Value) -> Reply {
