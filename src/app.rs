@@ -17,7 +17,7 @@ use crate::reconcile::observe::Observer;
 use crate::reconcile::{Intake, Reconciler, Sweeper};
 use crate::state::queue::QueueReader;
 use crate::state::{Database, Lane, State};
-use crate::tasks::{HistoryBackup, NightSchedule, Nightly, Outbox, Retention, Tasks};
+use crate::tasks::{HistoryBackup, HistoryOrder, NightSchedule, Nightly, Outbox, Retention, Tasks};
 use crate::view::Views;
 use crate::worker::{Handler, Worker};
 
@@ -112,6 +112,7 @@ pub fn build(parts: Parts) -> (Services, Loops) {
             settings.clone(),
         ),
         HistoryBackup::new(State::new(db), installations.clone(), settings.clone()),
+        HistoryOrder::new(State::new(db), installations.clone()),
         Outbox::new(
             State::new(db),
             installations.clone(),

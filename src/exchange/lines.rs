@@ -146,6 +146,8 @@ fn item(number: usize, text: &str, target: &Target, reading: &mut Reading) -> Re
         origin: meta.origin,
         environment: meta.environment,
         method: Some(meta.method),
+        sorts_at: meta.sorts_at,
+        dropped: meta.dropped,
         folder: None,
     };
     draft.complete(target, rows)

@@ -91,6 +91,8 @@ struct Draft {
     origin: Provenance,
     environment: Environment,
     method: Option<Digest>,
+    sorts_at: Option<Timestamp>,
+    dropped: bool,
     /// The name of the run's folder, which tells apart runs that have only their commit's date.
     folder: Option<String>,
 }
@@ -135,7 +137,7 @@ impl Draft {
             .ok_or("it has no date")?;
 
         let date = self.committed_at.unwrap_or(measured_at);
-        let earlier = date.min(measured_at);
+        let earlier = date.min(measured_at).min(self.sorts_at.unwrap_or(date));
         let later = date.max(measured_at);
         if earlier < Timestamp::UNIX_EPOCH {
             return Err(format!("{earlier} is before 1970"));
@@ -167,6 +169,8 @@ impl Draft {
             },
             environment: self.environment,
             method: self.method.unwrap_or_else(|| Digest::of(&"imported")),
+            sorts_at: self.sorts_at,
+            dropped: self.dropped,
         };
 
         let id = if self.repo.as_ref().is_some_and(same) {

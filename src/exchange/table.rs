@@ -15,7 +15,7 @@ use crate::model::point::{Label, Point, PointRow};
 use crate::model::text::{from_cell, to_cell};
 use crate::model::{Environment, Params, RepoId, RowId};
 
-pub const COLUMNS: [&str; 23] = [
+pub const COLUMNS: [&str; 25] = [
     "repository",
     "branch",
     "stage",
@@ -39,6 +39,8 @@ pub const COLUMNS: [&str; 23] = [
     "method",
     "tree",
     "repository_id",
+    "sorts_at",
+    "dropped",
 ];
 /// Other headings that people use for some of the columns.
 const ALIASES: [(&str, &[&str]); 4] = [
@@ -98,6 +100,8 @@ pub fn lines<'a>(
             format!("{ID_MARK}{}", meta.method),
             meta.commit.tree.to_string(),
             home.id.map(|id| id.to_string()).unwrap_or_default(),
+            word(json!(meta.sorts_at)),
+            if meta.dropped { "yes" } else { "" }.to_owned(),
         ]
     })
 }
@@ -115,6 +119,11 @@ impl Columns<'_> {
             "" => None,
             text => Some(text.to_owned()),
         }
+    }
+
+    fn is_set(&self, record: &TableRecord, name: &str) -> bool {
+        let text = self.text(record, name).unwrap_or_default();
+        ["yes", "true", "1"].contains(&text.to_lowercase().as_str())
     }
 
     fn read<T>(
@@ -172,6 +181,8 @@ impl Columns<'_> {
                 label: text("environment"),
             },
             method,
+            sorts_at: self.read(record, "sorts_at", date)?,
+            dropped: self.is_set(record, "dropped"),
             folder: None,
         })
     }
@@ -194,7 +205,7 @@ impl Columns<'_> {
             .map_err(|why| format!("{id}: {why}"))?;
         let PointRow { label, value } =
             super::row(id, value, &text("unit"), table::better(&text("better"))?)?;
-        let secondary = ["yes", "true", "1"].contains(&text("secondary").to_lowercase().as_str());
+        let secondary = self.is_set(record, "secondary");
 
         Ok(PointRow {
             label: Label {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::types::Object;
+use super::types::{GitCommit, Object};
 use super::{Repo, Result};
 use crate::model::{CommitGraph, Sha};
 
@@ -49,6 +49,16 @@ impl Ancestors<'_> {
 }
 
 impl Repo {
+    pub async fn parents(&self, sha: &Sha) -> Result<Vec<Sha>> {
+        let path = format!("{}/git/commits/{sha}", self.root);
+        let commit: GitCommit = self.client.get_immutable(&path).await?;
+        Ok(commit
+            .parents
+            .into_iter()
+            .map(|parent| parent.sha)
+            .collect())
+    }
+
     /// Makes no request yet. A commit counts among its own ancestors.
     pub fn ancestors<'a>(&'a self, tip: &'a Sha) -> Ancestors<'a> {
         Ancestors {

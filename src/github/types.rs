@@ -131,6 +131,8 @@ pub struct Object {
 #[derive(Clone, Debug, Deserialize)]
 pub struct GitCommit {
     pub tree: Object,
+    #[serde(default)]
+    pub parents: Vec<Object>,
     committer: Option<Signature>,
 }
 

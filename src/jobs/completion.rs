@@ -5,8 +5,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-
 use super::cache::{self, MeasurementKey};
 use super::{JobState, Transaction, learning};
 use crate::error::Result;
@@ -15,6 +13,7 @@ use crate::model::{
     CaseEvidence, Digest, Environment, PackedCase, PackedMeasurement, Side, TaskId,
 };
 use crate::plan::{Ending, Run};
+use crate::state::history::Placement;
 use crate::state::inbox::Reason;
 use crate::state::measurements::{self, CachedCase, CachedMeasurement, LastMeasured, LearntNoise};
 use crate::state::queue::{self, QueuedJob};
@@ -44,6 +43,8 @@ pub struct Completion<'a> {
     corrections: Vec<Correction<'a>>,
     /// The run's own point, if it joins the history.
     point: Option<Point>,
+    /// The place of that point is a guess, which a task has to check.
+    needs_ordering: bool,
     /// The merge base's point, if re-runs have corrected it.
     corrected_point: Option<Point>,
     /// What is known of the noise after this run, if the run has taught anything.
@@ -71,7 +72,12 @@ impl<'a> Completion<'a> {
 
         let corrected_point =
             learning::corrected_point(state, run, environment, &settled_bases).await?;
-        let point = own_point(state, run, &evidence, now).await?;
+        let placement = state.locate(run, environment, now).await?;
+        let needs_ordering = placement.as_ref().is_some_and(|placed| !placed.is_certain);
+        let point = match placement {
+            Some(placement) => own_point(state, run, &evidence, placement).await?,
+            None => None,
+        };
         let lessons = lessons(run, &evidence);
 
         let outcome = run.spec.outcome(
@@ -92,6 +98,7 @@ impl<'a> Completion<'a> {
             steps,
             corrections,
             point,
+            needs_ordering,
             corrected_point,
             lessons,
         })
@@ -156,6 +163,9 @@ impl<'a> Completion<'a> {
             tx.add_point(repo, point.clone());
             tx.request_task(repo, TaskId::HistoryBackup);
         }
+        if self.needs_ordering {
+            tx.request_task(repo, TaskId::HistoryOrder);
+        }
 
         if let Some(Point { meta, .. }) = &self.point
             && let Some(measured) = measured(self.run, meta)
@@ -211,13 +221,11 @@ async fn own_point(
     state: &JobState,
     run: &Run,
     evidence: &Evidence<'_>,
-    now: Timestamp,
+    placement: Placement,
 ) -> Result<Option<Point>> {
-    let Some(meta) = state.locate(run, evidence.environment, now).await? else {
-        return Ok(None);
-    };
-
+    let meta = placement.meta;
     if let Some(measured) = measured(run, &meta)
+        && placement.continues_branch
         && evidence.session.own_steps().next().is_none()
     {
         let key = measurements::last_measured(run.spec.subject.repo, &meta.track());

@@ -35,7 +35,7 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
         points = comparable_points(state, run, environment, &repo.default_branch, base).await?;
     }
 
-    // The merge base's newest run is the baseline, and commits of the same second may follow it.
+    // The merge base's newest run is the baseline.
     let baseline = points
         .iter()
         .position(|packed| packed.meta.commit.sha == base.sha);
@@ -56,7 +56,7 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
     Ok(history)
 }
 
-/// Returns a branch's points up to the merge base's date that were measured as this run is,
+/// Returns a branch's points up to the merge base that were measured as this run is,
 /// newest first.
 async fn comparable_points(
     state: &JobState,
@@ -70,8 +70,9 @@ async fn comparable_points(
     let method = spec.lineage();
 
     let track = point::track(branch, &spec.recipe.stage, spec.testbed.as_ref());
-    let latest = point::position_at(base.date.as_second());
-    let mut reader = state.points_backwards(spec.subject.repo, &track, &latest);
+    let mut reader = state
+        .points_until(spec.subject.repo, branch, &track, base)
+        .await?;
 
     let mut points = Vec::new();
     for _ in 0..wanted * MAX_PASSED_OVER {
@@ -139,8 +140,13 @@ pub async fn corrected_point(
 
     let method = spec.lineage();
     let track = point::track(&spec.base_branch, &spec.recipe.stage, spec.testbed.as_ref());
-    let mut reader = state.points_at(spec.subject.repo, &track, base.date);
-    while let Some(packed) = reader.next().await? {
+    let mut reader = state
+        .points_until(spec.subject.repo, &spec.base_branch, &track, base)
+        .await?;
+    // If the branch's order is not known, other commits of the same second may come first.
+    while let Some(packed) = reader.next().await?
+        && packed.meta.commit.date == base.date
+    {
         let meta = &packed.meta;
         if meta.commit.sha == base.sha && meta.environment == *environment && meta.method == method
         {

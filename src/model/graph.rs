@@ -16,6 +16,10 @@ impl CommitGraph {
         self.parents.insert(commit, parents);
     }
 
+    pub fn count(&self) -> usize {
+        self.parents.len()
+    }
+
     pub fn contains(&self, commit: &Sha) -> bool {
         self.parents.contains_key(commit)
     }

@@ -166,7 +166,7 @@ impl fmt::Display for RepoId {
 pub struct Commit {
     pub sha: Sha,
     pub tree: Sha,
-    /// The committer's date, which orders history.
+    /// The committer's date, which is whatever the committer's clock said.
     pub date: jiff::Timestamp,
 }
 

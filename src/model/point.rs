@@ -29,6 +29,14 @@ pub struct RunMeta {
     pub environment: Environment,
     /// The digest of the recipe and harness. Values under another digest measure something else.
     pub method: Digest,
+    /// The time by which the run is sorted within its track. It is chosen to give the branch's
+    /// order. Without one, as for imported runs, the commit's date serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sorts_at: Option<Timestamp>,
+    /// A force-push has taken the commit off the branch. The run is kept, but not shown or learnt
+    /// from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: bool,
 }
 
 impl RunMeta {
@@ -40,10 +48,19 @@ impl RunMeta {
         track(&self.branch, &self.stage, self.testbed.as_ref())
     }
 
-    /// Returns a key that sorts the run within its track: by the commit's date, and then by the
-    /// run's.
+    /// Returns the time by which the run is sorted. Of a commit's date, only the second counts.
+    pub fn sort_time(&self) -> Timestamp {
+        let date = Timestamp::constant(self.commit.date.as_second(), 0);
+        self.sorts_at.unwrap_or(date)
+    }
+
+    /// Returns a key that sorts the run within its track: by its sort time, and then by its id.
     pub fn position(&self) -> String {
-        format!("{}-{}", position_at(self.commit.date.as_second()), self.run)
+        let second = self.sort_time().as_second();
+        match self.sorts_at {
+            Some(time) => format!("{second:012}.{:09}-{}", time.subsec_nanosecond(), self.run),
+            None => format!("{second:012}-{}", self.run),
+        }
     }
 }
 
@@ -55,11 +72,6 @@ pub fn track(branch: &str, stage: &str, testbed: Option<&Testbed>) -> Digest {
 /// Returns the id of a series, which is one metric of one row within a track.
 pub fn series(row: &RowId, metric: &str) -> Digest {
     Digest::of(&(row, metric))
-}
-
-/// Returns the prefix that the positions of all commits from this second share.
-pub fn position_at(second: i64) -> String {
-    format!("{second:012}")
 }
 
 /// Says which row and metric a value belongs to, and how to interpret it.

@@ -33,6 +33,8 @@ pub enum TaskId {
     Night,
     /// Backs up the runs that have joined the history.
     HistoryBackup,
+    /// Brings the history into the order of its branches.
+    HistoryOrder,
     /// Delivers the outbox message with this id.
     Delivery(RunId),
 }
@@ -84,6 +86,7 @@ impl fmt::Display for Target {
             Self::Queue(sha) => write!(f, "queue/{sha}"),
             Self::Task(TaskId::Night) => f.write_str("chores/night"),
             Self::Task(TaskId::HistoryBackup) => f.write_str("chores/history"),
+            Self::Task(TaskId::HistoryOrder) => f.write_str("chores/order"),
             Self::Task(TaskId::Delivery(id)) => write!(f, "chores/{id}"),
         }
     }
@@ -98,6 +101,7 @@ impl FromStr for Target {
             ("queue", sha) => sha.parse().ok().map(Self::Queue),
             ("chores", "night") => Some(Self::Task(TaskId::Night)),
             ("chores", "history") => Some(Self::Task(TaskId::HistoryBackup)),
+            ("chores", "order") => Some(Self::Task(TaskId::HistoryOrder)),
             ("chores", id) => id.parse().ok().map(TaskId::Delivery).map(Self::Task),
             ("pushes", id) => {
                 let (sha, branch) = id.split_once('-')?;

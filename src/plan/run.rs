@@ -55,6 +55,8 @@ impl Run {
             origin: self.purpose().joins_history_as()?,
             environment: environment.clone(),
             method: self.spec.lineage(),
+            sorts_at: None,
+            dropped: false,
         })
     }
 

@@ -138,6 +138,12 @@ impl Reconciler {
             let is_as_stored = attempt.subject.number().is_none()
                 || reasons().all(|reason| *reason == Reason::Progress);
             if is_as_stored && let Some(stored) = stored {
+                // A commit is pushed again when its branch is reset to it.
+                if let Some(Reason::Push(branch)) =
+                    reasons().find(|reason| matches!(reason, Reason::Push(_)))
+                {
+                    self.installations.try_follow_branch(&repo, branch).await;
+                }
                 return carry_on(&context(repo), stored).await;
             }
             if let Some(Reason::Night(facts)) =
@@ -261,14 +267,16 @@ impl Reconciler {
                 .await?;
         }
 
-        match self
+        let Some(facts) = self
             .observer
             .push(&cx.api, &cx.repo, commit, branch, general.as_ref())
             .await?
-        {
-            Some(facts) => advance(cx, facts, None, None).await,
-            None => Ok(()),
-        }
+        else {
+            return Ok(());
+        };
+
+        self.installations.try_follow_branch(&cx.repo, branch).await;
+        advance(cx, facts, None, None).await
     }
 
     async fn start_merge_group(&self, cx: &Context<'_>, commit: &Sha) -> Result<(), Failure> {

@@ -1,7 +1,7 @@
 //! Makes up for webhooks that never came. At the start and at intervals, a sweep compares what
 //! GitHub lists with what is stored, and leaves a work item wherever they differ.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -181,7 +181,7 @@ impl Sweeper {
         let api = self.installations.api(&repo).await;
         let search = ConfigSearch::new(&self.state, &api, repository).await?;
         if search.is_needless().await? {
-            self.remind_history_backup(&repo).await?;
+            self.remind_history_tasks(&repo).await?;
             return Ok(Vec::new());
         }
 
@@ -224,7 +224,7 @@ impl Sweeper {
             self.sweep_branches(&api, &repo, &config, tip).await?;
         }
 
-        self.remind_history_backup(&repo).await?;
+        self.remind_history_tasks(&repo).await?;
         Ok(open)
     }
 
@@ -241,6 +241,7 @@ impl Sweeper {
         let version = stored.as_ref().map(|stored| stored.version);
         let BranchTips(known) = stored.map(|stored| stored.value).unwrap_or_default();
         let tips = observe::tracked_tips(api, repo, config, default_tip).await?;
+        self.follow_branches(repo, &tips).await?;
         if version.is_some() && tips == known {
             return Ok(());
         }
@@ -276,16 +277,32 @@ impl Sweeper {
         Ok(())
     }
 
+    /// A branch that was pushed to and then reset has the tip that the last sweep saw.
+    async fn follow_branches(&self, repo: &RepoRecord, tips: &BTreeMap<String, Sha>) -> Result<()> {
+        for (branch, tip) in tips {
+            let ancestry = self
+                .state
+                .value(&history::ancestry(repo.id, branch))
+                .await?;
+            if ancestry.is_some_and(|ancestry| ancestry.tip() != Some(tip)) {
+                self.installations.try_follow_branch(repo, branch).await;
+            }
+        }
+        Ok(())
+    }
+
     /// An import cannot wake a server, and neither can an upgrade or a new backup repository.
-    async fn remind_history_backup(&self, repo: &RepoRecord) -> Result<()> {
+    async fn remind_history_tasks(&self, repo: &RepoRecord) -> Result<()> {
         let has_backup_repo = self.settings.backup_repo(&repo.name).is_some();
         let has_unsaved = has_backup_repo && !self.state.unsaved(repo.id, 1).await?.is_empty();
-        if !has_unsaved && self.state.contains(&history::repacked(repo.id)).await? {
-            return Ok(());
-        }
 
         let mut tx = self.state.begin();
-        tx.request_task(repo.id, TaskId::HistoryBackup);
+        if has_unsaved || !self.state.contains(&history::repacked(repo.id)).await? {
+            tx.request_task(repo.id, TaskId::HistoryBackup);
+        }
+        if !self.state.contains(&history::ordered(repo.id)).await? {
+            tx.request_task(repo.id, TaskId::HistoryOrder);
+        }
         tx.commit().await
     }
 }

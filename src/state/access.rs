@@ -1,7 +1,7 @@
 //! Which service may reach which records. The compiler holds every service to this table.
 
 use super::service::*;
-use super::tables::history::{Repacked, StoredPoint, Unsaved};
+use super::tables::history::{Ordered, Repacked, StoredPoint, Unsaved};
 use super::tables::inbox::{Lease, WorkItem};
 use super::tables::links::LinkKey;
 use super::tables::measurements::{
@@ -18,6 +18,7 @@ use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep, Unconfigured};
 use super::tables::usage::{StageCost, UsageEntry};
 use crate::model::PackedCase;
 use crate::plan::{Ending, Progress, Run};
+use crate::trend::Ancestry;
 use crate::trend::review::Memory;
 use crate::verdict::Outcome;
 
@@ -42,14 +43,18 @@ access! {
         owns: [WorkItem, Lease],
     }
     Installations {
-        owns: [RepoRecord, RateLimit, RecentWrites],
+        owns: [RepoRecord, RateLimit, RecentWrites, Ancestry],
+        submits: [WorkItem],
     }
     Reconcile {
         owns: [
             SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery,
             Unconfigured,
         ],
-        reads: [QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase],
+        reads: [
+            QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase,
+            Ordered, Ancestry,
+        ],
         submits: [WorkItem, QueuedJob, OutboxMessage, Schedule, UsageEntry],
     }
     Jobs {
@@ -58,17 +63,22 @@ access! {
             CachedMeasurement, OwnedMeasurement, CachedCase, LastMeasured, LearntNoise, StageCost,
             Progress, ShownProgress, PackedCase,
         ],
-        reads: [Run, SubjectState, RepoRecord, StoredPoint],
+        reads: [Run, SubjectState, RepoRecord, StoredPoint, Ancestry],
         submits: [WorkItem, StoredPoint, UsageEntry],
     }
     Nightly {
         owns: [Schedule, Night, LastNight, LastWorkbook, Memory],
-        reads: [SubjectState, WorkItem, Run, StoredPoint, PackedCase],
+        reads: [SubjectState, WorkItem, Run, StoredPoint, Ancestry, PackedCase],
         submits: [WorkItem, OutboxMessage],
     }
     Backup {
         owns: [Unsaved, Repacked],
         reads: [StoredPoint],
+        submits: [WorkItem, StoredPoint],
+    }
+    Ordering {
+        owns: [Ordered],
+        reads: [StoredPoint, Ancestry],
         submits: [WorkItem, StoredPoint],
     }
     Delivery {

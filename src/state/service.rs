@@ -14,6 +14,8 @@ pub enum Jobs {}
 pub enum Nightly {}
 /// Backs up the history.
 pub enum Backup {}
+/// Keeps the history in the order of its branches.
+pub enum Ordering {}
 /// Delivers the outbox.
 pub enum Delivery {}
 /// Deletes what has grown too old.

@@ -3,6 +3,7 @@
 //! Nothing is skipped here: a record that cannot be decoded fails the export, which would
 //! otherwise look complete.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
@@ -12,7 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::database::Database;
 use super::key::Key;
 use super::readiness::PROBE_KEY;
-use super::tables::history::{self, Reader};
+use super::tables::history::{self, Reader, TrackIndex};
 use super::tables::links;
 use super::tables::outbox::{self, ArchivedFile};
 use super::tables::repos::{self, RepoRecord};
@@ -124,6 +125,8 @@ pub struct Importer {
     /// These records have been imported before, and the server may since have dealt with some of
     /// them, such as a mail to send.
     replaying: bool,
+    /// A file may be from before a run was moved within its track, so runs are found by their ids.
+    tracks: HashMap<(RepoId, Digest), TrackIndex>,
     /// The places where the store's own version stays, although the file has another.
     pub conflicts: Vec<String>,
     pub notes: BTreeSet<String>,
@@ -135,6 +138,7 @@ impl Importer {
             database,
             from_backup,
             replaying: false,
+            tracks: HashMap::new(),
             conflicts: Vec::new(),
             notes: BTreeSet::new(),
         }
@@ -166,6 +170,7 @@ impl Importer {
         };
 
         let mut changes = self.database.begin();
+        changes.delete(history::ordered(repo));
         if self.from_backup {
             history::restore(&mut changes, repo, point);
         } else {
@@ -220,7 +225,13 @@ impl Importer {
 
     /// Adds the rows of `point` to those of the stored run. Returns `None` if that has them all.
     async fn merge_with_stored(&mut self, repo: RepoId, point: Point) -> Result<Option<Point>> {
-        let Some(stored) = history::find(&self.database, repo, &point.meta).await? else {
+        let track = point.meta.track();
+        let index = match self.tracks.entry((repo, track.clone())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(TrackIndex::read(&self.database, repo, &track).await?),
+        };
+        let Some(stored) = index.find(&self.database, &point.meta.run).await? else {
+            index.insert(&point.meta);
             return Ok(Some(point));
         };
         let mut whole = stored.point();

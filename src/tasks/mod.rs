@@ -7,6 +7,7 @@
 
 mod delivery;
 mod history_backup;
+mod history_order;
 mod nightly;
 mod retention;
 
@@ -21,6 +22,7 @@ use crate::state::repos::RepoRecord;
 use crate::worker::{Attempt, Handler, Resource};
 pub use delivery::Outbox;
 pub use history_backup::HistoryBackup;
+pub use history_order::HistoryOrder;
 pub use nightly::{NightSchedule, Nightly, Started};
 pub use retention::Retention;
 
@@ -40,6 +42,7 @@ pub struct Tasks {
     installations: Arc<Installations>,
     nightly: Nightly,
     history_backup: HistoryBackup,
+    history_order: HistoryOrder,
     outbox: Outbox,
 }
 
@@ -48,12 +51,14 @@ impl Tasks {
         installations: Arc<Installations>,
         nightly: Nightly,
         history_backup: HistoryBackup,
+        history_order: HistoryOrder,
         outbox: Outbox,
     ) -> Self {
         Self {
             installations,
             nightly,
             history_backup,
+            history_order,
             outbox,
         }
     }
@@ -69,6 +74,7 @@ impl Tasks {
         let task: Box<dyn Task> = match id {
             TaskId::Night => Box::new(&self.nightly),
             TaskId::HistoryBackup => Box::new(&self.history_backup),
+            TaskId::HistoryOrder => Box::new(&self.history_order),
             TaskId::Delivery(message) => Box::new(self.outbox.delivery(message)),
         };
 

@@ -38,6 +38,10 @@ impl Announced {
         let size = shift.diff().ln_1p();
 
         let all = self.0.entry(series.label.series()).or_default();
+        // A shift that ends after the newest run was announced while the history was out of order.
+        let newest = position(track.runs.len());
+        all.retain(|known| known.to <= newest);
+
         let is_same = |known: &&mut Announcement| {
             // A small step may turn out to have been the start of a drift.
             let began_drift = (known.cause, shift.cause) == (Cause::Step, Cause::Drift)

@@ -5,12 +5,15 @@
 //! twice. `review` does all of that for one night.
 
 mod analysis;
+mod ancestry;
 mod announced;
 mod changes;
+pub mod order;
 pub mod review;
 mod track;
 
 pub use analysis::{Analysis, Cause, Shift};
+pub use ancestry::Ancestry;
 pub use track::{Packed, Series, SeriesFilter, Track};
 
 #[cfg(test)]

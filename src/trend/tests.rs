@@ -19,6 +19,8 @@ fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
             date: at,
         },
         measured_at: at,
+        sorts_at: None,
+        dropped: false,
         origin: Provenance::Push,
         environment: Environment {
             device: device.into(),

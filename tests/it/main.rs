@@ -28,6 +28,7 @@ mod logged_errors;
 mod mailing;
 mod nightly;
 mod operations;
+mod ordering;
 mod planning;
 mod proxies;
 mod quota;

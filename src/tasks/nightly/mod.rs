@@ -192,6 +192,8 @@ impl Nightly {
             let Some(source) = observe::config_at(&api, &tip).await? else {
                 continue;
             };
+            self.installations.try_follow_branch(&repo, &branch).await;
+
             let subject = Subject::night(repo.id, tip.clone(), &branch, &night.id);
             let head = api.commit(&tip).await?;
             let mut facts = Facts::bare(&subject, Purpose::Night, &branch, tip, head, source);

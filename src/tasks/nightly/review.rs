@@ -40,12 +40,15 @@ pub async fn of_stage(
     let Some(run) = state.value(&runs::keys(subject, id).spec()).await? else {
         return Ok(Review::default());
     };
-    let Some(tonight) = state
+    let Some(placement) = state
         .locate(&run, &outcome.environment, outcome.finished_at)
         .await?
     else {
         return Ok(Review::default());
     };
+    // A run without values has no point, and is reviewed from where that would be.
+    let stored = state.find_point(subject.repo, &placement.meta).await?;
+    let tonight = stored.map_or(placement.meta, |packed| packed.meta);
 
     let past = Past::read(state, subject.repo, &tonight).await?;
     let key = nights::memory(subject.repo, &tonight.track());
@@ -72,7 +75,7 @@ pub async fn of_stage(
 struct Past {
     /// The newest runs up to tonight's, newest first.
     window: Vec<Packed>,
-    /// The night that ran last before this one.
+    /// The night before this one, even if a force-push has dropped its commit.
     previous: Option<Packed>,
     /// The newest night of the week before last or, if there was none, the newest run of any kind
     /// that is a week old.
@@ -82,7 +85,9 @@ struct Past {
 impl Past {
     async fn read(state: &NightState, repo: RepoId, tonight: &RunMeta) -> Result<Self> {
         let mut past = Self::default();
-        let mut reader = state.points_backwards(repo, &tonight.track(), &tonight.position());
+        let mut reader = state
+            .points_backwards(repo, &tonight.track(), &tonight.position())
+            .with_dropped();
 
         for _ in 0..MAX_SEARCHED {
             let Some(packed) = reader.next().await? else {
@@ -91,12 +96,12 @@ impl Past {
             let run = &packed.meta;
             let age = tonight.measured_at.duration_since(run.measured_at);
 
-            let is_later = past
-                .previous
-                .as_ref()
-                .is_none_or(|known| known.meta.run < run.run);
-            if is_night(run) && run.run < tonight.run && is_later {
+            let is_tonight = run.run == tonight.run;
+            if past.previous.is_none() && is_night(run) && !is_tonight {
                 past.previous = Some(packed.clone());
+            }
+            if run.dropped && !is_tonight {
+                continue;
             }
 
             let is_better = past

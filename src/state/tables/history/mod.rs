@@ -4,21 +4,23 @@
 //! under its digest. Until a point has been backed up it has a mark, so that a point which is older
 //! than the backup repository gets there too.
 
+mod order;
 mod reader;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::model::point::{self, Label, Point, PointRow, Provenance, RunMeta};
-use crate::model::{Better, Commit, Digest, Environment, Params, RepoId, Testbed};
-use crate::plan::Run;
+use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
+use crate::model::{Better, Commit, Digest, Environment, Params, RepoId, Testbed, is_default};
 use crate::state::database::{Changes, Database};
 use crate::state::handle::{State, Transaction};
 use crate::state::key::{Key, Prefix, Stored};
 use crate::state::service::{Reads, Submits};
 use crate::store::{Record, Scan};
 use crate::trend::Packed;
+pub(in crate::state) use order::TrackIndex;
+pub use order::{Ordered, Placement, ancestry, ordered};
 pub use reader::Reader;
 
 const POINTS: &str = "history/";
@@ -39,6 +41,10 @@ pub struct StoredPoint {
     origin: Provenance,
     environment: Environment,
     method: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sorts_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    dropped: bool,
     labels: Option<Digest>,
     #[serde(default)]
     values: String,
@@ -118,6 +124,8 @@ pub(in crate::state) fn restore(changes: &mut Changes, repo: RepoId, point: Poin
         origin: meta.origin,
         environment: meta.environment,
         method: meta.method,
+        sorts_at: meta.sorts_at,
+        dropped: meta.dropped,
         labels: Some(digest),
         values,
         rows: Vec::new(),
@@ -137,6 +145,7 @@ pub(super) async fn move_all(database: &Database, from: RepoId, to: RepoId) -> R
     }
 
     let mut changes = database.begin();
+    changes.delete(ordered(to));
     changes.delete_all(&label_lists(from).text).await?;
     changes.commit().await
 }
@@ -159,7 +168,7 @@ impl<S: Reads<StoredPoint>> State<S> {
     }
 
     /// Reads one track newest first, from the last point whose position starts with `latest`. An
-    /// empty `latest` reads the whole track.
+    /// empty `latest` reads the whole track. The runs of dropped commits are left out.
     pub fn points_backwards(&self, repo: RepoId, track: &Digest, latest: &str) -> Reader<'_> {
         let from = track_prefix(repo, track);
         let scan = Scan {
@@ -167,13 +176,7 @@ impl<S: Reads<StoredPoint>> State<S> {
             from: from.clone(),
             ..Scan::prefix(&(from + latest))
         };
-        Reader::new(&self.database, repo, scan)
-    }
-
-    /// Reads the points of one track whose commits were made in this second.
-    pub fn points_at(&self, repo: RepoId, track: &Digest, date: Timestamp) -> Reader<'_> {
-        let prefix = track_prefix(repo, track) + &point::position_at(date.as_second());
-        Reader::new(&self.database, repo, Scan::prefix(&prefix))
+        Reader::new(&self.database, repo, scan).without_dropped()
     }
 
     /// Returns the newest run of each track, sorted by branch, stage and testbed.
@@ -199,35 +202,6 @@ impl<S: Reads<StoredPoint>> State<S> {
 
         tracks.sort_by_cached_key(|track| (track.branch.clone(), track.stage_key()));
         Ok(tracks)
-    }
-
-    /// Says where a run's point belongs in the history, or `None` if the run joins none.
-    ///
-    /// A night measures the tip, so it must follow every run that began before it, also after a
-    /// reset or where an import knew no commit's date. As in git's commit graph, the date of its
-    /// commit is raised for that.
-    pub async fn locate(
-        &self,
-        run: &Run,
-        environment: &Environment,
-        measured_at: Timestamp,
-    ) -> Result<Option<RunMeta>> {
-        let Some(mut own) = run.meta(environment, measured_at) else {
-            return Ok(None);
-        };
-        if own.origin != Provenance::Nightly {
-            return Ok(Some(own));
-        }
-
-        let mut reader = self.points_backwards(run.spec.subject.repo, &own.track(), "");
-        while let Some(Packed { meta: other, .. }) = reader.next().await?
-            && other.commit.date > own.commit.date
-        {
-            if other.run < own.run {
-                own.commit.date = other.commit.date;
-            }
-        }
-        Ok(Some(own))
     }
 }
 
@@ -265,15 +239,5 @@ impl<S: Reads<Unsaved> + Reads<StoredPoint>> State<S> {
     }
 }
 
-/// Returns the stored point of this run.
-pub(in crate::state) async fn find(
-    database: &Database,
-    repo: RepoId,
-    meta: &RunMeta,
-) -> Result<Option<Packed>> {
-    let key = points(repo).key(path(meta));
-    Reader::new(database, repo, Scan::prefix(&key.text))
-        .strict()
-        .next()
-        .await
-}
+#[cfg(test)]
+mod tests;

@@ -42,6 +42,8 @@ pub(super) fn decode(record: &Record) -> Result<(RunMeta, Values)> {
         origin: stored.origin,
         environment: stored.environment,
         method: stored.method,
+        sorts_at: stored.sorts_at,
+        dropped: stored.dropped,
     };
     let values = match stored.labels {
         Some(digest) => Values::Packed(digest, stored.values),
@@ -60,6 +62,7 @@ pub struct Reader<'a> {
     /// One row that fails now and then makes many lists, which share these.
     labels: HashSet<Arc<Label>>,
     is_strict: bool,
+    skips_dropped: bool,
     was_format_1: bool,
 }
 
@@ -76,6 +79,7 @@ impl<'a> Reader<'a> {
             lists: LruCache::new(MAX_LISTS),
             labels: HashSet::new(),
             is_strict: false,
+            skips_dropped: false,
             was_format_1: false,
         }
     }
@@ -92,12 +96,28 @@ impl<'a> Reader<'a> {
         }
     }
 
+    pub(super) fn without_dropped(self) -> Self {
+        Self {
+            skips_dropped: true,
+            ..self
+        }
+    }
+
+    /// Makes it read the runs of commits that a force-push has dropped too.
+    pub fn with_dropped(self) -> Self {
+        Self {
+            skips_dropped: false,
+            ..self
+        }
+    }
+
     pub async fn next(&mut self) -> Result<Option<Packed>> {
         while let Some(record) = self.next_record().await? {
             match self.unpack(&record).await {
                 Err(error) if error.is_internal() && !self.is_strict => {
                     self.database.report_unreadable(record.key, &error);
                 }
+                Ok(packed) if packed.meta.dropped && self.skips_dropped => {}
                 unpacked => return unpacked.map(Some),
             }
         }

@@ -1,5 +1,7 @@
 //! The GitHub App, the accounts that it serves, and what GitHub has said of their repositories.
 
+mod branches;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
