@@ -2,34 +2,47 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use crate::fleet::without_runner;
+use crate::fleet::{expect_status, log_of, without_runner};
 use crate::world::{HANG, PERF, UNIT, World, perf};
 
-/// Creates a world with two cards. While the file `hot` exists they are throttled, and while `busy`
-/// does they are in use.
-fn with_gpus(config: &str, files: &[(&str, &str)]) -> World {
-    let mut world = without_runner(config, files);
-    let script = format!(
-        "#!/bin/sh\ncd {}\ncase $1 in --query-compute*) exit;; esac\n\
-         mask=0x4; [ -e hot ] && mask=0x44; use=0; [ -e busy ] && use=97\n\
-         for n in 0 1; do echo \"$n, GPU-$n$n, NVIDIA Stand-in, $(cat driver), 1980, 2619, 61, \
-         $use, $mask\"; done",
-        world.path("").display()
-    );
-    world.write("bin/nvidia-smi", script);
-    world.write("driver", "580.1");
+/// This stands in for `nvidia-smi` with two cards. Files beside its folder say how they fare: `hot`,
+/// `busy`, `full` (of memory), `lost` and `hung`. The file `slices` is what `-L` prints.
+pub const NVIDIA_SMI: &str = r#"#!/bin/sh
+cd "$(dirname "$0")/.."
+[ -e hung ] && exec sleep 100
+[ -e lost ] && { echo Unable to determine the device handle for GPU0; exit 15; }
+case $1 in --query-compute*) exit;; -L) cat slices 2> /dev/null || echo GPU 0:; exit;; esac
+mask=0x4; [ -e hot ] && mask=0x44
+use=0; [ -e busy ] && use=97
+memory=4; [ -e full ] && memory=920
+for n in 0 1; do
+  echo "$n, GPU-$n$n, NVIDIA Stand-in, $(cat driver), 1980, 2619, 61, $use, $mask, $memory, 1000"
+done"#;
 
-    std::fs::set_permissions(
-        world.path("bin/nvidia-smi"),
-        std::fs::Permissions::from_mode(0o755),
-    )
-    .unwrap();
+/// Puts a script into the folder `bin`.
+pub fn write_program(world: &World, name: &str, script: &str) {
+    let name = format!("bin/{name}");
+    world.write(&name, script);
+    std::fs::set_permissions(world.path(&name), std::fs::Permissions::from_mode(0o755)).unwrap();
+}
+
+/// Puts the folder `bin` on the `PATH`, and lets runners take the GPUs that its programs list.
+pub fn use_programs(world: &mut World) {
     world.env.remove("CUDA_VISIBLE_DEVICES");
-    world.env.insert(
-        "PATH",
-        format!("{}:{}", world.path("bin").display(), world.env["PATH"]),
-    );
+    let path = format!("{}:{}", world.path("bin").display(), world.env["PATH"]);
+    world.env.insert("PATH", path);
+}
+
+pub fn with_gpus(config: &str, files: &[(&str, &str)]) -> World {
+    let mut world = without_runner(config, files);
+    write_program(&world, "nvidia-smi", NVIDIA_SMI);
+    world.write("driver", "580.1");
+    use_programs(&mut world);
     world
+}
+
+fn halved() -> String {
+    perf(&[("resnet", 500.0), ("bert", 200.0)])
 }
 
 #[test]
@@ -184,4 +197,142 @@ fn after_run_follows_before_run_even_when_the_job_is_cancelled() {
     world.wait("the clocks are reset", || {
         world.read("clocks") == "pin 0\nreset 0\n"
     });
+}
+
+#[test]
+fn a_gpu_that_is_lost_under_either_side_decides_nothing() {
+    // A program may fail without its GPU, fall back on the processor, or hang.
+    for (side, effect) in [("base", "exit 1"), ("head", "true"), ("head", "sleep 300")] {
+        let hook =
+            format!("if [ $(cat ID) = {side} ] && mkdir $T/once; then touch $T/lost; {effect}; fi");
+        let world = with_gpus(PERF, &[("hook.sh", &hook)]);
+        let _runner = world.runner(&[], "");
+        let pr = world.open("head", &[("perf.csv", &halved())]);
+
+        expect_status(
+            &world,
+            pr,
+            "perf",
+            "the GPU is lost: nvidia-smi failed: Unable",
+        );
+        assert_eq!(world.gate(pr), "in_progress");
+
+        std::fs::remove_file(world.path("lost")).unwrap();
+        world.expect_gate(pr, "failure");
+        world.expect_row(pr, "performance", &["resnet", "🔴", "confirmed"]);
+    }
+}
+
+#[test]
+fn a_runner_stands_down_while_its_gpus_are_lost_and_spends_no_attempt() {
+    for is_lost_at_start in [true, false] {
+        let world = with_gpus(&format!("{PERF}{UNIT}devices = 0"), &[]);
+        if is_lost_at_start {
+            world.write("lost", "");
+        }
+        let _runner = world.runner(&[], "");
+        world.wait("the runner is there", || world.metric("runners ") == 1.0);
+        world.write("lost", "");
+
+        let pr = world.open("head", &[]);
+        expect_status(&world, pr, "perf", "has stood down: nvidia-smi failed");
+        expect_status(&world, pr, "unit", "success");
+        assert_eq!(world.read("trace"), "head unit\n");
+        assert_eq!(world.metric("runners_stood_down"), 1.0);
+        let page = world.as_admin("GET", "/queue").1;
+        assert!(page.contains("⚠️ stood down: nvidia-smi failed"), "{page}");
+
+        std::fs::remove_file(world.path("lost")).unwrap();
+        world.expect_gate(pr, "success");
+        assert_eq!(world.metric("runners_stood_down"), 0.0);
+        let statuses = world.statuses(&world.pull(pr).head, "benchwarden/perf");
+        assert!(!statuses.concat().contains("try again"), "{statuses:?}");
+    }
+}
+
+#[test]
+fn a_failure_while_another_program_holds_the_memory_is_not_the_codes() {
+    let world = with_gpus(PERF, &[("hook.sh", "[ ! -e $T/full ] || exit 1")]);
+    world.write("full", "");
+    let _runner = world.runner(&[], "wait_for_idle = '100ms'");
+
+    let pr = world.open("head", &[]);
+    expect_status(
+        &world,
+        pr,
+        "perf",
+        "another program held 92 % of the memory of device 0",
+    );
+    assert!(log_of(&world, pr).contains("waiting for a device that is in use"));
+
+    std::fs::remove_file(world.path("full")).unwrap();
+    world.expect_gate(pr, "success");
+}
+
+#[test]
+fn a_tool_that_hangs_is_waited_for_once_and_the_log_says_so() {
+    let world = with_gpus(PERF, &[("hook.sh", "touch $T/hung")]);
+    let _runner = world.runner(&[], "");
+    let pr = world.open("head", &[("perf.csv", &halved())]);
+
+    world.expect_gate(pr, "failure");
+    let log = log_of(&world, pr);
+    let warnings = log.matches("warning: nvidia-smi did not answer within 10 s");
+    assert_eq!(warnings.count(), 1, "{log}");
+}
+
+#[test]
+fn slices_of_different_sizes_share_no_baseline() {
+    let world = with_gpus(
+        PERF,
+        &[("hook.sh", "echo $CUDA_VISIBLE_DEVICES >> $T/seen")],
+    );
+    world.write(
+        "slices",
+        "GPU 0: NVIDIA Stand-in (UUID: GPU-00)
+  MIG 3g.40gb Device 0: (UUID: MIG-large)
+  MIG 1g.10gb Device 1: (UUID: MIG-small)",
+    );
+
+    for (settings, model) in [
+        ("", "MIG 3g.40gb"),
+        ("devices = ['MIG-small']", "MIG 1g.10gb"),
+    ] {
+        let _runner = world.runner(&[], settings);
+        let pr = world.open(model, &[]);
+        world.expect_gate(pr, "success");
+        assert!(world.comment(pr, "performance").contains(model));
+    }
+    assert_eq!(
+        world.read("seen"),
+        "MIG-large\nMIG-large\nMIG-small\nMIG-small\n"
+    );
+}
+
+#[test]
+fn amd_smi_is_found_in_the_toolkit_and_a_job_gets_the_id_that_rocm_knows() {
+    let hook = "echo $ROCR_VISIBLE_DEVICES $BENCHWARDEN_DEVICES $(command -v amd-smi) > $T/seen";
+    let mut world = without_runner(UNIT, &[("hook.sh", hook)]);
+    // This release knows no `--throttle`.
+    let amd_smi = r#"#!/bin/sh
+case "$*" in
+  static*) echo '[{"gpu": 0, "asic": {"asic_serial": "0xA"}}, {"gpu": 1, "asic": {"asic_serial": "0xB"}}]';;
+  list*) echo '[{"gpu": 0, "hip_id": 1, "hip_uuid": "GPU-c"}, {"gpu": 1, "hip_id": 0, "hip_uuid": "GPU-d"}]';;
+  *--throttle*) exit 2;;
+  *--usage*) echo '[{"gpu": 0}, {"gpu": 1}]';;
+esac"#;
+    write_program(&world, "amd-smi", amd_smi);
+    world.env.extend([
+        ("ROCM_PATH", world.path("").display().to_string()),
+        ("HIP_VISIBLE_DEVICES", "0".to_owned()),
+    ]);
+
+    let _runner = world.runner(&[], "");
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    let program = world.path("bin/amd-smi");
+    assert_eq!(
+        world.read("seen"),
+        format!("GPU-d 1 {}\n", program.display())
+    );
 }

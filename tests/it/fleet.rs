@@ -24,6 +24,22 @@ pub fn call(world: &World, call: &Value) -> (u16, Value) {
     (status, serde_json::from_str(&body).unwrap_or_default())
 }
 
+/// Returns the log of a pull request's first stage, which is empty until it has one.
+pub fn log_of(world: &World, pr: u64) -> String {
+    let (_, json) = world.as_admin("GET", &format!("/api/v1/repos/acme/kernels/pulls/{pr}"));
+    let pull: Value = serde_json::from_str(&json).unwrap_or_default();
+    let link = pull["runs"][0]["log"].as_str();
+    link.map(|link| world.get(link).1).unwrap_or_default()
+}
+
+/// Waits until one of a stage's statuses has had these words.
+pub fn expect_status(world: &World, pr: u64, stage: &str, words: &str) {
+    world.wait(&format!("the status says {words:?}"), || {
+        let statuses = world.statuses(&world.pull(pr).head, &format!("benchwarden/{stage}"));
+        statuses.iter().any(|status| status.contains(words))
+    });
+}
+
 fn claim(world: &World, runner: &str) -> Value {
     call(
         world,
@@ -89,6 +105,23 @@ fn a_killed_runners_job_is_ended_and_moves_to_another() {
     let _second = world.runner(&[], "");
     world.expect_gate(pr, "success");
     world.wait_until_gone(&children);
+}
+
+#[test]
+fn a_killed_runner_shows_after_its_lease_and_a_stopped_one_is_gone_at_once() {
+    let world = without_runner(UNIT, &[("hook.sh", HANG)]);
+    let mut killed = world.runner(&[], "");
+    let pr = world.open("head", &[]);
+    world.hanging();
+    killed.end(Signal::KILL);
+    expect_status(&world, pr, "unit", "its runner went silent");
+
+    let mut stopped = world.runner(&[], "");
+    world.hanging();
+    assert_eq!(world.metric("runners "), 1.0);
+    stopped.end(Signal::TERM);
+    assert_eq!(world.metric("runners "), 0.0);
+    expect_status(&world, pr, "unit", "none is connected");
 }
 
 #[test]
@@ -214,7 +247,8 @@ fn a_runner_takes_only_what_it_can_run() {
     let world = without_runner(
         &format!(
             "{UNIT}[[stage]]\nname = 'boxed'\nrun = 'true'\nimage = 'some/image'\n[[stage]]\n\
-             name = 'wide'\nrun = 'true'\ndevices = 2"
+             name = 'wide'\nrun = 'true'\ndevices = 2\n[[stage]]\nname = 'one'\nrun = 'true'\n\
+             devices = 1"
         ),
         &[],
     );
@@ -232,6 +266,7 @@ fn a_runner_takes_only_what_it_can_run() {
     assert!(
         world.status(pr, "boxed").contains("that runs containers")
             && world.status(pr, "wide").contains("that has 2 GPUs")
+            && world.status(pr, "one").contains("that has 1 GPU")
     );
 }
 
@@ -323,4 +358,59 @@ fn a_merge_queues_commit_gets_the_check_and_a_late_event_does_not_revive_it() {
         ),
         ("", 404)
     );
+}
+
+/// A small file system, which is unmounted when this is dropped.
+struct SmallDisk(std::path::PathBuf);
+
+impl SmallDisk {
+    fn mount(folder: std::path::PathBuf, size: &str) -> Self {
+        std::fs::create_dir(&folder).unwrap();
+        let mut mount = std::process::Command::new("mount");
+        mount.args(["-t", "tmpfs", "-o", &format!("size={size}"), "tmpfs"]);
+        assert!(mount.arg(&folder).status().unwrap().success());
+        Self(folder)
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        drop(
+            std::process::Command::new("umount")
+                .arg("-l")
+                .arg(&self.0)
+                .status(),
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn idle_builds_make_room_and_a_runner_whose_disk_stays_full_stands_down() {
+    let build = "build = 'head -c 3000000 /dev/zero > object'";
+    let world = without_runner(&format!("{PERF}{build}"), &[]);
+    let _disk = SmallDisk::mount(world.path("runners"), "11m");
+    let _runner = world.runner(&[], "");
+    for id in ["one", "two", "three", "four"] {
+        let pr = world.open(id, &[]);
+        world.expect_gate(pr, "success");
+    }
+    assert!(!world.read("log").contains("handing the job back"));
+
+    // Something else takes all the room that there is, and all that the runner makes.
+    let hook = "if mkdir $T/once; then cat /dev/zero > $T/runners/filler; fi";
+    let pr = world.open("five", &[("hook.sh", hook)]);
+    expect_status(&world, pr, "perf", "the runner's disk is full");
+    world.wait("the runner stands down", || {
+        let mut filler = std::fs::File::options()
+            .append(true)
+            .open(world.path("runners/filler"))
+            .unwrap();
+        std::io::copy(&mut std::io::repeat(0), &mut filler).unwrap_err();
+        world.metric("runners_stood_down") == 1.0
+    });
+
+    std::fs::remove_file(world.path("runners/filler")).unwrap();
+    world.expect_gate(pr, "success");
+    world.expect_row(pr, "performance", &["resnet", "✅"]);
 }

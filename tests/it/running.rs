@@ -387,3 +387,62 @@ fn a_base_that_no_longer_exists_is_no_baseline() {
         &["resnet", "⚠️", "the base could not be checked out"],
     );
 }
+
+#[test]
+fn a_base_that_is_killed_or_finds_the_disk_full_excuses_no_slowdown() {
+    let faults = [
+        ("kill -9 $$", "on the base, perf", 2),
+        (
+            "echo write: No space left on device >&2; seq 99 >&2; exit 1",
+            "disk is full",
+            1,
+        ),
+    ];
+    for (effect, words, times) in faults {
+        let hook = format!(
+            "if [ $(cat ID) = base ] && [ $(grep -c base $T/trace) -le {times} ]; then {effect}; fi"
+        );
+        let world = serving(PERF, &[("hook.sh", &hook)]);
+        let slower = perf(&[("resnet", 500.0), ("bert", 200.0)]);
+        let pr = world.open("head", &[("perf.csv", &slower)]);
+
+        world.expect_gate(pr, "failure");
+        world.expect_row(pr, "performance", &["resnet", "🔴", "confirmed"]);
+        assert!(crate::fleet::log_of(&world, pr).contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_head_that_is_killed_fails_only_if_that_happens_again() {
+    let world = serving(crate::world::UNIT, &[]);
+    let once = world.open("once", &[("hook.sh", "! mkdir $T/once || kill -9 $$")]);
+    let always = world.open("always", &[("hook.sh", "kill -9 $$")]);
+
+    world.expect_gate(once, "success");
+    world.expect_gate(always, "failure");
+    assert!(world.status(always, "unit").starts_with("failure"));
+    assert_eq!(world.ran("always").len(), 2);
+}
+
+#[test]
+fn a_build_is_made_again_if_it_has_lost_files_that_no_command_of_its_own_deleted() {
+    let build = "build = 'touch scratch; echo code > object; echo >> $BENCHWARDEN_CACHE/builds'";
+    let hook = "rm -f scratch; test -s object || exit 1; cp $BENCHWARDEN_CACHE/builds $T";
+    let world = serving(
+        &format!("{}{build}", crate::world::UNIT),
+        &[("hook.sh", hook)],
+    );
+    let pr = world.open("head", &[]);
+    let builds_after_a_run = || {
+        world.settle();
+        world.say(pr, "writer", "/benchwarden run");
+        world.expect_gate(pr, "success");
+        world.read("builds").len()
+    };
+    assert_eq!(builds_after_a_run(), 1);
+
+    let files = walkdir::WalkDir::new(world.path("data")).into_iter();
+    let object = files.flatten().find(|file| file.file_name() == "object");
+    std::fs::write(object.unwrap().path(), "").unwrap();
+    assert_eq!(builds_after_a_run(), 2);
+}
