@@ -13,6 +13,7 @@ use anyhow::Context;
 use tokio::process::Command;
 
 use super::devices::{Gpu, Vendor};
+use super::host;
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::tool;
 
@@ -20,9 +21,16 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const PULL_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 /// This exit status means that the container engine itself failed, and the command never started.
 pub const ENGINE_FAILED: i32 = 125;
-/// This script turns a command's own status 125 into 1, so that it is not taken for
-/// `ENGINE_FAILED`.
-const WRAPPER: &str = r#"sh -c "$0"; status=$?; exit $((status == 125 ? 1 : status))"#;
+/// The wrapper makes this file in the output folder. An engine reports a container that could not
+/// start with the statuses that a shell has for a missing command, so only this tells them apart.
+pub const STARTED_FILE: &str = ".benchwarden-started";
+/// The engines' own 64 MB are too little for PyTorch's data loaders and for NCCL. Shared memory
+/// takes room only when it is used.
+const SHARED_MEMORY: &str = "16g";
+/// Podman's own limit of 2,048 counts threads too, and a parallel build exceeds it.
+const MAX_PROCESSES: u32 = 32_768;
+/// This file is on every Jetson, whose GPU reaches a container only through NVIDIA's runtime.
+const JETSON_FILE: &str = "/etc/nv_tegra_release";
 
 /// A container sees its folders at these paths. They are the same for base and head, and so are the
 /// paths that end up inside builds.
@@ -53,6 +61,9 @@ pub struct Container<'a> {
     pub gpus: &'a [Gpu],
     pub vendor: Option<Vendor>,
     pub trusted: bool,
+    /// Standard error joins standard output inside the container, since the engine would not keep
+    /// their order.
+    pub merges_streams: bool,
 }
 
 impl ContainerEngine {
@@ -157,10 +168,26 @@ impl ContainerEngine {
     }
 
     pub async fn pull(&self, image: &str) -> anyhow::Result<String> {
-        tool::output(&self.program, &["pull", "--quiet", image], PULL_TIMEOUT).await?;
+        let pull = async |name: &str| {
+            tool::output(&self.program, &["pull", "--quiet", name], PULL_TIMEOUT).await
+        };
+        match pull(image).await {
+            // To Docker a name without a registry means Docker Hub. Podman may refuse to guess.
+            Err(error) if format!("{error:#}").contains("short-name") => {
+                pull(&format!("docker.io/{image}")).await?
+            }
+            pulled => pulled?,
+        };
+
         self.image_id(image)
             .await
             .with_context(|| format!("the image {image} is not there after pulling it"))
+    }
+
+    /// Fails if the engine has stopped working, as when its daemon is down.
+    pub async fn check(&self) -> anyhow::Result<()> {
+        tool::output(&self.program, &["ps", "-q"], COMMAND_TIMEOUT).await?;
+        Ok(())
     }
 
     pub fn build(
@@ -171,6 +198,8 @@ impl ContainerEngine {
         tag: &str,
     ) -> Command {
         let mut command = tool::command(&self.program);
+        // An attestation has the time in it, which would give each cached build a new id.
+        command.env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1");
         command.current_dir(context).args([
             "build",
             "--force-rm",
@@ -203,7 +232,7 @@ impl ContainerEngine {
             "sh",
             container.image,
             "-c",
-            WRAPPER,
+            &wrapper(container.merges_streams),
             script,
         ]);
 
@@ -221,7 +250,9 @@ impl ContainerEngine {
             format!("--workdir={CHECKOUT}"),
             "--security-opt=no-new-privileges".to_owned(),
             "--env=HOME=/tmp".to_owned(),
+            format!("--env=USER={}", host::DEFAULT_USER),
         ]);
+        words.extend(self.limits(&settings.container_args));
 
         // What the container writes must belong to the runner, which has to delete it.
         let (user, group) = if self.is_rootless {
@@ -237,12 +268,13 @@ impl ContainerEngine {
         if !container.trusted {
             words.push("--cap-drop=ALL".to_owned());
         }
+        // With `z` the engine labels a folder for SELinux, where that is in use.
         words.extend(
             container
                 .folders
                 .iter()
                 .zip([CHECKOUT, OUT, CACHE])
-                .map(|(host, inside)| format!("--volume={}:{inside}", host.display())),
+                .map(|(host, inside)| format!("--volume={}:{inside}:z", host.display())),
         );
 
         words.extend(
@@ -270,10 +302,23 @@ impl ContainerEngine {
             .collect()
     }
 
+    /// Returns the limits that the operator's own options leave open.
+    fn limits(&self, own: &[String]) -> Vec<String> {
+        let is_set = |option: &str| own.iter().any(|word| word.starts_with(option));
+        let mut limits = Vec::new();
+        if !is_set("--shm-size") && !is_set("--ipc") {
+            limits.push(format!("--shm-size={SHARED_MEMORY}"));
+        }
+        if self.is_podman && !is_set("--pids-limit") {
+            limits.push(format!("--pids-limit={MAX_PROCESSES}"));
+        }
+        limits
+    }
+
     fn device_arguments(&self, vendor: Option<Vendor>, gpus: &[Gpu]) -> Vec<String> {
         let names: Vec<&str> = gpus
             .iter()
-            .map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.index))
+            .map(|gpu| gpu.uuid.as_deref().unwrap_or(&gpu.name))
             .collect();
 
         match vendor {
@@ -285,6 +330,10 @@ impl ContainerEngine {
                 .iter()
                 .map(|name| format!("--device=nvidia.com/gpu={name}"))
                 .collect(),
+            Some(Vendor::Nvidia) if Path::new(JETSON_FILE).exists() => vec![
+                "--runtime=nvidia".to_owned(),
+                "--env=NVIDIA_VISIBLE_DEVICES=all".to_owned(),
+            ],
             // Docker reads this as CSV, so a list needs quotes of its own.
             Some(Vendor::Nvidia) => vec![format!("--gpus=\"device={}\"", names.join(","))],
             Some(Vendor::Amd) if !gpus.is_empty() => {
@@ -320,9 +369,36 @@ impl ContainerEngine {
     }
 }
 
+/// Returns the script that runs a command in a container. It turns the command's own status 125 into
+/// 1, so that it is not taken for `ENGINE_FAILED`.
+fn wrapper(merges_streams: bool) -> String {
+    let redirection = if merges_streams { " 2>&1" } else { "" };
+    let steps = [
+        format!("true 2> /dev/null > {OUT}/{STARTED_FILE}"),
+        format!(r#"sh -c "$0"{redirection}"#),
+        "status=$?".to_owned(),
+        format!("exit $((status == {ENGINE_FAILED} ? 1 : status))"),
+    ];
+    steps.join("; ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_operators_own_limits_replace_the_defaults() {
+        let podman = ContainerEngine {
+            program: String::new(),
+            is_podman: true,
+            is_rootless: true,
+            label: String::new(),
+        };
+
+        assert_eq!(podman.limits(&[]), ["--shm-size=16g", "--pids-limit=32768"]);
+        let own = ["--ipc=host".to_owned(), "--pids-limit=100".to_owned()];
+        assert!(podman.limits(&own).is_empty());
+    }
 
     #[test]
     fn each_engine_is_asked_for_devices_in_its_own_way() {

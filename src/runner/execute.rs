@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
@@ -91,6 +91,7 @@ impl JobContext<'_> {
             gpus: invocation.gpus,
             vendor: self.devices.vendor(),
             trusted,
+            merges_streams: !invocation.keep_output,
         };
 
         let command = engine.run(&runner.settings, &container, invocation.text);
@@ -102,14 +103,18 @@ impl JobContext<'_> {
             ends_daemons: false,
         };
 
-        match script.run(&mark, self.log, self.cancel).await? {
-            Some(Exit {
-                failure: Some(Failure::Exit(container::ENGINE_FAILED)),
-                tail,
-                ..
-            }) => Err(anyhow!("{} failed: {tail}", engine.program)),
-            exit => Ok(exit),
+        let exit = script.run(&mark, self.log, self.cancel).await?;
+
+        let has_started =
+            std::fs::remove_file(invocation.out.join(container::STARTED_FILE)).is_ok();
+        if let Some(exit) = &exit
+            && let Some(Failure::Exit(status)) = exit.failure
+            && (status == container::ENGINE_FAILED
+                || (status > container::ENGINE_FAILED && !has_started))
+        {
+            bail!("{} failed: {}", engine.program, exit.tail);
         }
+        Ok(exit)
     }
 
     /// Returns the variables that a command gets. No text from GitHub reaches a command in any

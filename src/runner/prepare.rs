@@ -1,16 +1,14 @@
-//! Prepares what a job's cases run in: its image, its environment, and each side's checkout and
-//! build.
+//! Prepares what a job's cases run in: its environment, and each side's checkout and build.
 
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
 use super::blame::{self, DiskFull};
-use super::container::ContainerEngine;
 use super::devices::Gpu;
 use super::execute::Invocation;
 use super::job::{Halt, JobContext};
-use super::process::{Exit, Script};
+use super::process::Exit;
 use super::workspace::Build;
 use super::{checkout, host, mirror, retry_while_unavailable};
 use crate::model::{Environment, Failure, Measurement, Params, Side};
@@ -26,13 +24,17 @@ impl JobContext<'_> {
     pub async fn environment(&mut self) -> Result<Environment, Halt> {
         let runner = self.runner;
         let spec = &self.job.spec;
+        let mut image_name = None;
         if let Some(engine) = &runner.engine
             && runner
                 .capabilities()
                 .uses_container(spec.recipe.has_image(), spec.trusted)
         {
             match self.find_image(engine).await? {
-                Ok(image) => self.image = Some(image),
+                Ok(image) => {
+                    self.image = Some(image.id);
+                    image_name = Some(image.name);
+                }
                 Err(failed) => self
                     .sides
                     .extend([Side::Head, Side::Base].map(|side| (side, Err(failed.clone())))),
@@ -54,7 +56,7 @@ impl JobContext<'_> {
         Ok(Environment {
             device,
             driver: gpu.and_then(|gpu| gpu.driver.clone()),
-            image: self.image.clone(),
+            image: image_name,
             label: runner.settings.environment.clone(),
         })
     }
@@ -75,83 +77,6 @@ impl JobContext<'_> {
         let mut gpus = self.devices.candidates(count);
         gpus.truncate(count);
         gpus
-    }
-
-    /// Finds, pulls or builds the job's image, and returns its id. A Dockerfile that fails to build
-    /// gives the inner error, which is the measurement to report.
-    ///
-    /// One image serves both sides, or they would not be in the same environment.
-    async fn find_image(
-        &self,
-        engine: &ContainerEngine,
-    ) -> Result<Result<String, Measurement>, Halt> {
-        let spec = &self.job.spec;
-        let workspace = &self.runner.workspace;
-        let Some(dockerfile) = &spec.recipe.dockerfile else {
-            let image = spec
-                .recipe
-                .image
-                .as_ref()
-                .or(self.runner.settings.image.as_ref())
-                .context("there is no image to run in")?
-                .as_str();
-            if let Some(id) = engine.image_id(image).await {
-                return Ok(Ok(id));
-            }
-            self.log.note(&format!("pulling {image}"));
-            return Ok(Ok(self.unless_cancelled(engine.pull(image)).await??));
-        };
-
-        // The engine's build cache is shared by all, so untrusted code has no say in an image.
-        let side = if spec.trusted { Side::Head } else { Side::Base };
-        let (build, tag) = workspace
-            .image(spec, side)
-            .context("untrusted code runs in its merge base's image, and it has no merge base")?;
-        if let Some(failed) = workspace.failure_of(&build) {
-            return Ok(Err(failed));
-        }
-        if workspace.reuse(&build)?
-            && let Some(id) = engine.image_id(&tag).await
-        {
-            return Ok(Ok(id));
-        }
-
-        self.log.note(&format!(
-            "building the image from {dockerfile} at {}",
-            build.commit.short()
-        ));
-        self.unless_cancelled(self.check_out(&build))
-            .await?
-            .context("the commit could not be checked out")?;
-
-        let _machine = self
-            .unless_cancelled(self.runner.locks.share_machine())
-            .await??;
-
-        let command = engine.build(&build.checkout(), dockerfile, &spec.recipe.build_args, &tag);
-        let script = Script {
-            command,
-            container: None,
-            timeout: spec.limits.build_timeout.0,
-            keep_output: false,
-            ends_daemons: false,
-        };
-        let exit = script.run(&self.mark(), self.log, self.cancel).await;
-
-        // Only the image is needed from here on. The record of it stays, so that it is pruned.
-        workspace.clear(&build).await?;
-        workspace.keep(&build)?;
-
-        let exit = exit?.ok_or(Halt::Cancelled)?;
-        if let Some(failed) = self.judge_build(side, exit)? {
-            workspace.record_failure(&build, &failed);
-            return Ok(Err(failed));
-        }
-
-        Ok(Ok(engine
-            .image_id(&tag)
-            .await
-            .context("the image is not there after building it")?))
     }
 
     /// Checks out and builds one side, unless that build exists already. The inner error is the
@@ -245,7 +170,7 @@ impl JobContext<'_> {
     }
 
     /// Returns the measurement to report for a build that has failed, unless the machine is to blame.
-    fn judge_build(&self, side: Side, exit: Exit) -> anyhow::Result<Option<Measurement>> {
+    pub fn judge_build(&self, side: Side, exit: Exit) -> anyhow::Result<Option<Measurement>> {
         let is_disk_full = self.runner.workspace.is_disk_full();
         let blames_disk = exit.failure.is_some() && exit.mentions_full_disk;
         ensure!(!is_disk_full && !blames_disk, DiskFull);
@@ -276,7 +201,7 @@ impl JobContext<'_> {
     }
 
     /// Fills a build's checkout, and asks for a renewed source before each retry.
-    async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
+    pub async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
         let mut pauses = CHECKOUT_RETRY_DELAYS.iter();
         loop {
             let renew = pauses.len() < CHECKOUT_RETRY_DELAYS.len();

@@ -27,6 +27,7 @@ use crate::protocol::Spec;
 
 const STATE: &str = "state.json";
 const INVENTORY: &str = "inventory";
+const IMAGE_NAME: &str = "image-name";
 
 pub struct Workspace {
     work_dir: LockedFolder,
@@ -236,6 +237,16 @@ impl Workspace {
         });
         let bytes = inventory.bytes;
         write_state(&build.folder, &State { bytes, ..known })
+    }
+
+    /// Notes what stands for a built image in a job's environment.
+    pub fn name_image(&self, build: &Build, name: &str) -> anyhow::Result<()> {
+        fs::write(build.folder.join(IMAGE_NAME), name).context("cannot write to the work folder")
+    }
+
+    pub fn image_name(&self, build: &Build) -> Option<String> {
+        let name = fs::read_to_string(build.folder.join(IMAGE_NAME)).ok()?;
+        (!name.is_empty()).then_some(name)
     }
 
     pub async fn remove(&self, build: &Build) -> anyhow::Result<()> {

@@ -1,8 +1,10 @@
-//! These tests run jobs in real containers. `.ci/services` sets podman up, and makes the image.
+//! These tests run jobs in containers. `.ci/services` sets podman up and makes the image, and a
+//! script stands in for Docker.
 
 use rustix::process::Signal;
 
-use crate::fleet::without_runner;
+use crate::devices::{with_gpus, write_program};
+use crate::fleet::{expect_status, without_runner};
 use crate::world::{PERF, Process, World};
 
 const IMAGE: &str = "localhost/benchwarden-test";
@@ -163,4 +165,79 @@ fn a_re_run_in_a_container_can_read_its_list_of_rows() {
     world.expect_gate(pr, "failure");
     // Had `bert` run again too, its noise would be known.
     world.expect_row(pr, "performance", &["bert", "| – |"]);
+}
+
+#[test]
+#[ignore = "needs podman"]
+fn a_container_has_a_user_name_and_room_for_shared_memory_and_its_streams_keep_their_order() {
+    let run = "test -n \"$USER\" && grep /dev/shm /proc/mounts | grep -q size=16777216k || exit; \
+        for n in 1 2 3; do echo out $n; echo error $n >&2; done";
+    let stage = format!("[[stage]]\nname = 'unit'\nimage = '{IMAGE}'\nrun = '{run}'");
+    let mut world = without_runner(&stage, &[]);
+    let _runner = runner(&mut world, "");
+
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    let log = crate::fleet::log_of(&world, pr);
+    assert!(
+        log.contains("out 1\nerror 1\nout 2\nerror 2\nout 3\nerror 3\n"),
+        "{log}"
+    );
+}
+
+/// This stands in for Docker 29, which gives every build a new id. It notes its calls in the file
+/// `calls`. While the file `no-runtime` exists, a container fails to start.
+const DOCKER: &str = r#"#!/bin/sh
+T=$(dirname "$0")/..
+echo "$BUILDX_NO_DEFAULT_ATTESTATIONS" "$@" >> $T/calls
+case $1 in
+  build) echo $$ > $T/image-id;;
+  image) cat $T/image-id;;
+  run) [ -e $T/no-runtime ] && { echo OCI runtime create failed; exit 127; }
+       printf 'name,value,unit\nx,1,ms\n';;
+esac"#;
+
+#[test]
+fn a_built_image_is_one_environment_until_what_it_is_built_from_changes() {
+    let world = with_gpus(
+        &format!("{PERF}dockerfile = 'Dockerfile'\nbuild = 'make'"),
+        &[("Dockerfile", "FROM x\nCOPY pins.txt /"), ("pins.txt", "1")],
+    );
+    write_program(&world, "docker", DOCKER);
+    let _runner = world.runner(&[], "container_command = 'docker'");
+    let bases_after = |id: &str, files: &[(&str, &str)]| {
+        let pr = world.open(id, files);
+        world.expect_gate(pr, "success");
+        let calls = world.read("calls");
+        let measures_base = |call: &&str| call.contains("SIDE=base") && call.ends_with("perf.csv");
+        calls.lines().filter(measures_base).count()
+    };
+
+    assert_eq!(bases_after("first", &[]), 1);
+    assert_eq!(bases_after("second", &[]), 1);
+    assert_eq!(bases_after("repinned", &[("pins.txt", "2")]), 2);
+
+    let calls = world.read("calls");
+    let build = calls.lines().find(|call| call.ends_with(" make")).unwrap();
+    assert!(build.contains("--gpus=\"device=GPU-00\""), "{build}");
+    assert!(calls.contains("\n1 build "), "{calls}");
+}
+
+#[test]
+fn a_container_that_cannot_start_is_the_machines_fault() {
+    let world = with_gpus(&format!("{PERF}image = 'some/image'"), &[]);
+    write_program(&world, "docker", DOCKER);
+    world.write("image-id", "1");
+    world.write("no-runtime", "");
+    let _runner = world.runner(&[], "container_command = 'docker'");
+
+    let pr = world.open("head", &[]);
+    expect_status(
+        &world,
+        pr,
+        "perf",
+        "Will try again: docker failed: OCI runtime create failed",
+    );
+    std::fs::remove_file(world.path("no-runtime")).unwrap();
+    world.expect_gate(pr, "success");
 }
