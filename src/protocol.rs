@@ -2,7 +2,8 @@
 //!
 //! A runner claims a job, asks for the next steps, takes those measurements and records each.
 //! It repeats that until there are no more steps. Every call names the claim, and is refused once
-//! the job has been cancelled, finished or given to another runner. Every call is safe to repeat.
+//! the job has been cancelled, finished or given to another runner. Only the log and the device time
+//! are still taken then. Every call is safe to repeat.
 
 use std::time::Duration;
 
@@ -27,8 +28,19 @@ pub const ROUTE: &str = "/runner/v1";
 
 pub const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(10);
 
-/// This much of a job's output is kept. A failed row's last lines are kept beside it.
+/// This much of an attempt's output is kept. A failed row's last lines are kept beside it.
 pub const MAX_LOG_BYTES: u64 = 2 << 20;
+/// A runner starts a new chunk of its log before one grows past this.
+pub const MAX_LOG_CHUNK_BYTES: usize = 256 << 10;
+
+/// Returns whether the chunk at this offset is kept in a log of this length. Of a log that is over
+/// the limit, the start and the end each get up to half.
+pub fn is_log_chunk_kept(offset: u64, length: u64) -> bool {
+    let half = MAX_LOG_BYTES / 2;
+    let is_at_start = offset < half - MAX_LOG_CHUNK_BYTES as u64;
+    let is_at_end = length.saturating_sub(offset) <= half;
+    length <= MAX_LOG_BYTES || is_at_start || is_at_end
+}
 
 /// What a job runs, which is one stage on one testbed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -254,6 +266,9 @@ impl Capabilities {
 pub struct Claim {
     pub run: RunId,
     pub attempt: u32,
+    /// This lets the server file the last lines of a log after the job has left the queue.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subject: Option<Subject>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -319,6 +334,8 @@ pub enum Call {
     },
     Heartbeat {
         claim: Claim,
+        #[serde(default)]
+        unrecorded_seconds: f64,
     },
     Source {
         claim: Claim,
@@ -342,6 +359,8 @@ pub enum Call {
     Release {
         claim: Claim,
         fault: Option<String>,
+        #[serde(default)]
+        unrecorded_seconds: f64,
     },
 }
 
@@ -360,7 +379,8 @@ pub trait JobApi: Send + Sync {
     /// Says that the runner with this name has stopped.
     async fn leave(&self, runner: &str) -> Result<(), JobApiError>;
     /// Renews the lease, and returns when it is time to do so again or the job is revoked.
-    async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError>;
+    /// `unrecorded_seconds` is the device time that no recorded measurement accounts for.
+    async fn heartbeat(&self, claim: &Claim, unrecorded_seconds: f64) -> Result<(), JobApiError>;
     /// Returns where to fetch the code from. A runner asks whenever it needs a checkout, since a
     /// token lasts an hour and a build may take longer. `renew` says that the last token did not
     /// work.
@@ -380,6 +400,11 @@ pub trait JobApi: Send + Sync {
         environment: &Environment,
     ) -> Result<Vec<StepRequest>, JobApiError>;
     /// Hands the job back. With a `fault`, which is the machine's and not the code's, the attempt
-    /// counts.
-    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError>;
+    /// counts. `unrecorded_seconds` is added to the device time even if the job has been revoked.
+    async fn release(
+        &self,
+        claim: &Claim,
+        fault: Option<&str>,
+        unrecorded_seconds: f64,
+    ) -> Result<(), JobApiError>;
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::links::Links;
 use crate::model::{RunId, StageKey, Subject};
-use crate::plan::{Finished, Hold, Pipeline, StageRun};
+use crate::plan::{Finished, Hold, Pipeline, StageRun, StageState};
 use crate::report::check::Check;
 use crate::report::comment::Report;
 use crate::report::status::{self, RunNotes};
 use crate::report::{Carried, Section, Standing};
+use crate::state::logs::StoppedRun;
 use crate::state::queue::QueueReader;
 use crate::state::repos::RepoRecord;
 use crate::state::subjects::{self, SubjectState};
@@ -67,6 +68,7 @@ impl Views {
             repo: repo.clone(),
             pipeline: pipeline.clone(),
             outcomes,
+            stopped: self.state.stopped_runs(subject).await?,
             notes: self.notes(pipeline).await?,
             link: self.links.to_subject(repo, subject).await?,
             carried: stored.sent.carried.clone(),
@@ -76,12 +78,12 @@ impl Views {
 
     /// Returns the output of every attempt at a run, so far as it was kept.
     pub async fn log(&self, subject: &Subject, run: &RunId) -> Result<Option<String>> {
-        let keys = runs::keys(subject, run);
-        let chunks = self.state.values(&keys.log()).await?;
-        if !self.state.contains(&keys.spec()).await? {
-            return Ok(None);
-        }
-        Ok(Some(chunks.into_iter().map(|chunk| chunk.0).collect()))
+        let log = self.state.log(subject, run).await?;
+        let exists = self
+            .state
+            .contains(&runs::keys(subject, run).spec())
+            .await?;
+        Ok(exists.then_some(log))
     }
 
     /// Says how far each running job has come, and why any other is not moving.
@@ -123,6 +125,8 @@ pub struct View {
     pub pipeline: Pipeline,
     /// The outcome of the newest run of each stage.
     pub outcomes: BTreeMap<RunId, Outcome>,
+    /// The runs that ended without a verdict and have a log, oldest first.
+    pub stopped: Vec<StoppedRun>,
     pub notes: RunNotes,
     /// The signed link to the subject's page.
     pub link: String,
@@ -133,6 +137,20 @@ pub struct View {
 impl View {
     pub fn log_link(&self, run: &RunId) -> String {
         self.run_link(run, "log")
+    }
+
+    /// Returns the run whose log says how a stage run came to be as it is. For one that was
+    /// cancelled or given up, that is the last run that stopped on this commit.
+    pub fn logged_run<'a>(&'a self, stage_run: &'a StageRun) -> Option<&'a RunId> {
+        if !matches!(stage_run.state, StageState::Held | StageState::Lost(_)) {
+            return stage_run.run();
+        }
+
+        let head = &self.pipeline.facts.head.sha;
+        let stage = stage_run.stage_key();
+        let mut stopped = self.stopped.iter();
+        let last = stopped.rfind(|stopped| stopped.stage == stage && stopped.head == *head)?;
+        Some(&last.run)
     }
 
     pub fn run_link(&self, run: &RunId, page: &str) -> String {

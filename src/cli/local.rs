@@ -129,7 +129,7 @@ impl JobApi for LocalApi {
         Ok(())
     }
 
-    async fn heartbeat(&self, _: &Claim) -> Result<(), JobApiError> {
+    async fn heartbeat(&self, _: &Claim, _: f64) -> Result<(), JobApiError> {
         std::future::pending().await
     }
 
@@ -185,7 +185,7 @@ impl JobApi for LocalApi {
         Ok(requests)
     }
 
-    async fn release(&self, _: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
+    async fn release(&self, _: &Claim, fault: Option<&str>, _: f64) -> Result<(), JobApiError> {
         self.job().as_mut().ok_or(JobApiError::Revoked)?.ended =
             fault.map(|fault| Err(fault.to_owned()));
         Ok(())

@@ -111,6 +111,7 @@ impl<'a> Machine<'a> {
             claim: Claim {
                 run: run.id.clone(),
                 attempt: 1,
+                subject: None,
             },
             spec: run.spec.clone(),
         };

@@ -22,8 +22,6 @@ use crate::state::runs::{self, LogChunk};
 use crate::state::subjects;
 
 const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(15);
-/// A runner stops logging at the limit by itself, and then needs this much room to say so.
-const LOG_NOTICE_BYTES: u64 = 1024;
 
 pub struct RunnerApi {
     state: JobState,
@@ -55,10 +53,10 @@ impl RunnerApi {
     }
 
     /// Renews a lease, and keeps the job's status up to date until the next heartbeat is due.
-    async fn hold_open(&self, claim: &Claim) -> Result<(), JobApiError> {
+    async fn hold_open(&self, claim: &Claim, unrecorded_seconds: f64) -> Result<(), JobApiError> {
         let next = Instant::now() + (self.settings.lease / 4).min(MAX_HEARTBEAT_INTERVAL);
         let mut changes = self.state.watch_queue();
-        self.dispatcher.renew(claim).await?;
+        self.dispatcher.renew(claim, unrecorded_seconds).await?;
 
         // The call stays open until the next one is due, so that a cancelled job stops at once.
         while let Some(left) = next.checked_duration_since(Instant::now()) {
@@ -67,6 +65,40 @@ impl RunnerApi {
                 .ok();
             let job = self.dispatcher.held(claim).await?;
             progress::show_if_due(&self.state, &self.dispatcher, claim, &job.value).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores a chunk of a log, and deletes those that it pushes out. What a runner prints while it
+    /// stops may say why, so a chunk is taken for as long as its run has any data.
+    async fn append_log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), JobApiError> {
+        let subject = match &claim.subject {
+            Some(subject) => subject.clone(),
+            None => self.dispatcher.held(claim).await?.value.subject,
+        };
+        let keys = runs::keys(&subject, &claim.run);
+        let length = offset.saturating_add(text.len() as u64);
+        let dropped = self
+            .state
+            .dropped_log_chunks(&subject, &claim.run, claim.attempt, length)
+            .await?;
+        let run = self
+            .state
+            .get(&keys.spec())
+            .await?
+            .ok_or(JobApiError::Revoked)?;
+
+        let mut tx = self.state.begin();
+        tx.unchanged(&run);
+        tx.put(
+            keys.log_chunk(claim.attempt, offset),
+            &LogChunk(text.to_owned()),
+        );
+        for key in dropped {
+            tx.delete(key);
+        }
+        if !tx.try_commit().await? {
+            return Err(JobApiError::Revoked);
         }
         Ok(())
     }
@@ -127,8 +159,8 @@ impl JobApi for RunnerApi {
         Ok(tx.commit().await?)
     }
 
-    async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
-        let held = self.hold_open(claim).await;
+    async fn heartbeat(&self, claim: &Claim, unrecorded_seconds: f64) -> Result<(), JobApiError> {
+        let held = self.hold_open(claim, unrecorded_seconds).await;
         if matches!(held, Err(JobApiError::Revoked)) {
             self.sessions.forget(claim);
         }
@@ -141,17 +173,11 @@ impl JobApi for RunnerApi {
     }
 
     async fn log(&self, claim: &Claim, offset: u64, text: &str) -> Result<(), JobApiError> {
-        if offset.saturating_add(text.len() as u64) > MAX_LOG_BYTES + LOG_NOTICE_BYTES {
-            return Ok(());
+        if text.len() as u64 > MAX_LOG_BYTES {
+            let why = "a chunk is longer than a whole log may be";
+            return Err(JobApiError::Refused(why.to_owned()));
         }
-
-        let chunk = LogChunk(text.to_owned());
-        self.dispatcher
-            .commit_for(claim, |tx, job| {
-                let key = runs::keys(&job.subject, &job.run).log_chunk(claim.attempt, offset);
-                tx.put(key, &chunk);
-            })
-            .await
+        self.append_log(claim, offset, text).await
     }
 
     async fn record(
@@ -187,8 +213,16 @@ impl JobApi for RunnerApi {
         .await
     }
 
-    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
+    async fn release(
+        &self,
+        claim: &Claim,
+        fault: Option<&str>,
+        unrecorded_seconds: f64,
+    ) -> Result<(), JobApiError> {
         self.sessions.forget(claim);
+        self.state
+            .count_unrecorded(claim, unrecorded_seconds)
+            .await?;
         self.dispatcher
             .commit_for(claim, |tx, job| dispatch::hand_back(tx, job, fault))
             .await

@@ -147,6 +147,12 @@ impl Dispatcher {
         let old = &stored.value;
         let faults = old.faults + usize::from(old.holder.is_some());
 
+        if old.holder.is_some() {
+            self.state
+                .count_unrecorded(&old.claim(), old.unrecorded_seconds)
+                .await?;
+        }
+
         let mut tx = self.state.begin();
         if faults > RETRY_WAITS.len() {
             let why = format!("its runner went silent {faults} times");
@@ -171,18 +177,16 @@ impl Dispatcher {
             }
         };
 
-        let claim = Claim {
-            run: old.run.clone(),
-            attempt: old.attempt + 1,
-        };
         let leased = QueuedJob {
-            attempt: claim.attempt,
+            attempt: old.attempt + 1,
             faults,
+            unrecorded_seconds: 0.0,
             holder: Some(without_checkouts(runner)),
             claimed_at: Some(self.state.clock().now()),
             until: self.state.clock().now() + self.settings.lease,
             ..old.clone()
         };
+        let claim = leased.claim();
         tx.update(stored, leased);
         // The stage's status may still say that it waits for a runner.
         tx.request(&old.subject, Reason::Progress);
@@ -227,9 +231,14 @@ impl Dispatcher {
         }
     }
 
-    pub(super) async fn renew(&self, claim: &Claim) -> Result<(), JobApiError> {
+    pub(super) async fn renew(
+        &self,
+        claim: &Claim,
+        unrecorded_seconds: f64,
+    ) -> Result<(), JobApiError> {
         loop {
-            let job = self.held(claim).await?;
+            let mut job = self.held(claim).await?;
+            job.value.unrecorded_seconds = unrecorded_seconds;
             let until = self.state.clock().now() + self.settings.lease;
             if !self.state.extend_lease(&job, until).await? {
                 continue;

@@ -60,14 +60,14 @@ async fn a_silent_runner_loses_its_job_when_the_lease_ends() {
     let first = take(&dispatcher, "a").await.unwrap();
 
     fixture.time.advance("50 seconds");
-    dispatcher.renew(&first).await.unwrap();
+    dispatcher.renew(&first, 0.0).await.unwrap();
     fixture.time.advance("59 seconds");
     assert_eq!(take(&dispatcher, "b").await, None);
 
     fixture.time.advance("2 seconds");
     assert_eq!(take(&dispatcher, "b").await.unwrap().attempt, 2);
     assert!(matches!(
-        dispatcher.renew(&first).await,
+        dispatcher.renew(&first, 0.0).await,
         Err(JobApiError::Revoked)
     ));
 }
@@ -180,7 +180,7 @@ async fn a_runner_that_only_sends_heartbeats_is_still_there_after_a_long_job() {
     let claim = take(&dispatcher, "a").await.unwrap();
 
     fixture.time.advance("1 hour");
-    dispatcher.renew(&claim).await.unwrap();
+    dispatcher.renew(&claim, 0.0).await.unwrap();
     let release = dispatcher.commit_for(&claim, |tx, job| hand_back(tx, job, None));
     release.await.unwrap();
 

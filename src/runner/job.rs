@@ -1,24 +1,25 @@
-//! Runs one job from its claim to its end. It measures round by round, and sends heartbeats and
-//! logs alongside.
+//! Runs one job from its claim to its end. It measures round by round.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
 use super::blame::{self, DiskFull};
 use super::devices::{Devices, Gpu, HeldDevices, Monitor};
 use super::log::Log;
+use super::retry::retry_unless_permanent;
+use super::stopwatch::Stopwatch;
+use super::uplink::Uplink;
 use super::workspace::Build;
-use super::{Runner, host, retry_while_unavailable};
+use super::{Runner, host};
 use crate::model::{Environment, Measurement, Side, text};
-use crate::protocol::{Capabilities, Claim, Job, JobApi, JobApiError, StepRequest};
+use crate::protocol::{Capabilities, Job, JobApiError, StepRequest};
 
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
-const LOG_INTERVAL: Duration = Duration::from_millis(500);
+/// Devices are given back if the server takes longer than this to answer.
+const MAX_IDLE_HOLD: Duration = Duration::from_secs(30);
 
 /// The reason that a job stops before its end.
 pub enum Halt {
@@ -49,6 +50,7 @@ pub struct JobContext<'a> {
     pub runner: &'a Runner,
     pub job: &'a Job,
     pub log: &'a Log,
+    pub stopwatch: &'a Stopwatch,
     pub cancel: &'a CancellationToken,
     /// The machine's devices, as they were found when the job began.
     pub devices: Devices,
@@ -70,23 +72,21 @@ pub struct JobContext<'a> {
 /// Runs a job to its end. If the runner is stopping or cannot run the job, the job is handed back
 /// to the server.
 pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
-    let api = &*runner.api;
-    let claim = &job.claim;
     let cancel = stop.child_token();
-    let log = Arc::new(Log::new(host::secrets(&runner.settings)));
+    let uplink = Uplink {
+        api: runner.api.clone(),
+        claim: job.claim.clone(),
+        log: Arc::new(Log::new(host::secrets(&runner.settings))),
+        stopwatch: Arc::default(),
+        stop: stop.clone(),
+    };
+    let log = &uplink.log;
+    let background = uplink.start(cancel.clone());
     tracing::info!(commit = job.spec.head.sha.short(), "started");
-
-    // Each has a task of its own, so that neither waits while the job reads a large result.
-    let heartbeats = send_heartbeats(runner.api.clone(), claim.clone(), cancel.clone());
-    let logs = send_logs(runner.api.clone(), claim.clone(), log.clone());
-    let background = [
-        AbortOnDropHandle::new(tokio::spawn(heartbeats.in_current_span())),
-        AbortOnDropHandle::new(tokio::spawn(logs.in_current_span())),
-    ];
 
     let offered = runner.capabilities();
     let Some(devices) = cancel.run_until_cancelled(runner.check_health()).await else {
-        return hand_back(api, claim, &log, None).await;
+        return uplink.hand_back(None).await;
     };
     let capabilities = runner.capabilities();
     if let Some(reason) = unfit(&capabilities, job.spec.recipe.devices) {
@@ -94,13 +94,14 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
         let is_news = unfit(&offered, job.spec.recipe.devices).is_none();
         let is_counted = !is_news || capabilities.only.is_some();
         log.note(&format!("the runner cannot take the job: {reason}"));
-        return hand_back(api, claim, &log, is_counted.then_some(&reason)).await;
+        return uplink.hand_back(is_counted.then_some(&reason)).await;
     }
 
     let mut context = JobContext {
         runner,
         job,
-        log: &log,
+        log,
+        stopwatch: &uplink.stopwatch,
         cancel: &cancel,
         monitor: Monitor::new(&devices, log.clone()),
         devices,
@@ -115,13 +116,20 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     context.release_devices().await;
 
     match &ended {
-        Ok(()) => {}
-        Err(Halt::Cancelled) if stop.is_cancelled() => hand_back(api, claim, &log, None).await,
-        Err(Halt::Cancelled) => tracing::info!("cancelled"),
+        Ok(()) => uplink.flush().await,
+        Err(Halt::Cancelled) => {
+            tracing::info!("cancelled");
+            log.note(if stop.is_cancelled() {
+                "the runner was stopped"
+            } else {
+                "the job was cancelled"
+            });
+            uplink.hand_back(None).await;
+        }
         Err(Halt::Fault(error)) => {
             tracing::warn!("handing the job back: {error:#}");
             log.note(&format!("the runner gave up: {error:#}"));
-            hand_back(api, claim, &log, Some(&format!("{error:#}"))).await;
+            uplink.hand_back(Some(&format!("{error:#}"))).await;
         }
     }
     drop(background);
@@ -150,43 +158,18 @@ fn unfit(runner: &Capabilities, devices: Option<usize>) -> Option<String> {
     ))
 }
 
-/// Renews the job's lease until a heartbeat is refused, which cancels the job.
-async fn send_heartbeats(api: Arc<dyn JobApi>, claim: Claim, cancel: CancellationToken) {
-    while retry_while_unavailable(|| api.heartbeat(&claim))
-        .await
-        .is_ok()
-    {}
-    cancel.cancel();
-}
-
-async fn send_logs(api: Arc<dyn JobApi>, claim: Claim, log: Arc<Log>) {
-    loop {
-        tokio::time::sleep(LOG_INTERVAL).await;
-        drop(log.flush(&*api, &claim).await);
-    }
-}
-
-/// Returns an unfinished job to the server. If the server does not hear of it in time, the job's
-/// lease runs out instead.
-async fn hand_back(api: &dyn JobApi, claim: &Claim, log: &Log, fault: Option<&str>) {
-    let release = async {
-        drop(log.flush(api, claim).await);
-        retry_while_unavailable(|| api.release(claim, fault)).await
-    };
-    drop(tokio::time::timeout(RELEASE_TIMEOUT, release).await);
-}
-
 impl JobContext<'_> {
     /// Asks the server for rounds of steps, and runs them, until it has no more.
     async fn drive(&mut self) -> Result<(), Halt> {
         let api = &*self.runner.api;
         let claim = &self.job.claim;
+        let log = self.log;
         let environment = &self.environment().await?;
         self.log
             .note(&format!("attempt {} on {environment}", claim.attempt));
 
         loop {
-            self.call_server(|| self.log.flush(api, claim)).await?;
+            self.call_server(|| log.flush(api, claim)).await?;
             let steps = self.call_server(|| api.next(claim, environment)).await?;
             if steps.is_empty() {
                 return Ok(());
@@ -230,6 +213,7 @@ impl JobContext<'_> {
                     Err(JobApiError::Unavailable(_)) => break,
                     sent => sent?,
                 }
+                self.stopwatch.recorded(measurement.seconds);
                 unsent.pop_front();
             }
         }
@@ -240,6 +224,7 @@ impl JobContext<'_> {
         for (step, measurement) in &unsent {
             self.call_server(|| api.record(claim, environment, *step, measurement))
                 .await?;
+            self.stopwatch.recorded(measurement.seconds);
         }
 
         Ok(())
@@ -276,12 +261,17 @@ impl JobContext<'_> {
     }
 
     async fn call_server<T, F: Future<Output = Result<T, JobApiError>>>(
-        &self,
+        &mut self,
         call: impl Fn() -> F,
     ) -> Result<T, Halt> {
-        Ok(self
-            .unless_cancelled(retry_while_unavailable(call))
-            .await??)
+        let mut answer = pin!(retry_unless_permanent(call));
+        let prompt = tokio::time::timeout(MAX_IDLE_HOLD, &mut answer);
+        if let Ok(answer) = self.unless_cancelled(prompt).await? {
+            return Ok(answer?);
+        }
+
+        self.release_devices().await;
+        Ok(self.unless_cancelled(answer).await??)
     }
 
     pub async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {

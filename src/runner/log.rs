@@ -1,30 +1,76 @@
-//! Buffers a job's output up to the limit, and sends it to the server in chunks that carry their
-//! offset.
+//! Buffers a job's output, and sends it to the server in chunks that carry their offset. Of a long
+//! log only both ends are kept, so what falls out of the middle before it is sent is never sent.
+
+use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
 use crate::model::text;
-use crate::protocol::{Claim, JobApi, JobApiError, MAX_LOG_BYTES};
+use crate::protocol::{Claim, JobApi, JobApiError, MAX_LOG_CHUNK_BYTES, is_log_chunk_kept};
 
 /// This prefix starts the lines that the runner itself writes.
 pub const NOTE: &str = "==> ";
-const MAX_CHUNK_BYTES: usize = 256 << 10;
 
 pub struct Log {
     secrets: Vec<String>,
-    /// The whole log so far. Whatever is written past the limit is dropped.
-    text: Mutex<String>,
-    /// How many bytes the server has received. The lock is held while sending, so that chunks go in
-    /// order.
-    sent: tokio::sync::Mutex<usize>,
+    buffer: Mutex<Buffer>,
+    /// This is held while sending, so that chunks go in order.
+    sending: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    /// The length of all that has been written.
+    written: u64,
+    unsent: VecDeque<Chunk>,
+}
+
+#[derive(Clone)]
+struct Chunk {
+    offset: u64,
+    text: String,
+}
+
+impl Buffer {
+    fn push(&mut self, lines: &str) {
+        match self.unsent.back_mut() {
+            Some(last) if last.text.len() + lines.len() <= MAX_LOG_CHUNK_BYTES => {
+                last.text += lines
+            }
+            _ => self.unsent.push_back(Chunk {
+                offset: self.written,
+                text: lines.to_owned(),
+            }),
+        }
+
+        self.written += lines.len() as u64;
+        self.unsent
+            .retain(|chunk| is_log_chunk_kept(chunk.offset, self.written));
+    }
+
+    /// Forgets what the server has received. The chunk may have grown since it was sent.
+    fn acknowledge(&mut self, sent: &Chunk) {
+        let Some(first) = self.unsent.front_mut() else {
+            return;
+        };
+        if first.offset != sent.offset {
+            return;
+        }
+
+        first.text.drain(..sent.text.len());
+        first.offset += sent.text.len() as u64;
+        if first.text.is_empty() {
+            self.unsent.pop_front();
+        }
+    }
 }
 
 impl Log {
     pub fn new(secrets: Vec<String>) -> Self {
         Self {
             secrets,
-            text: Mutex::default(),
-            sent: tokio::sync::Mutex::default(),
+            buffer: Mutex::default(),
+            sending: tokio::sync::Mutex::default(),
         }
     }
 
@@ -38,33 +84,54 @@ impl Log {
         let lines = self.secrets.iter().fold(lines.to_owned(), |lines, secret| {
             lines.replace(secret, "***")
         });
-
-        let mut text = self.text.lock();
-        if let Some(room) = (MAX_LOG_BYTES as usize).checked_sub(text.len()) {
-            text.push_str(&lines[..lines.floor_char_boundary(room)]);
-            if lines.len() > room {
-                text.push_str(&format!(
-                    "\n{NOTE}the log has reached its limit of {} MiB, and ends here\n",
-                    MAX_LOG_BYTES >> 20
-                ));
-            }
+        if !lines.is_empty() {
+            self.buffer.lock().push(&lines);
         }
-
         lines
     }
 
+    /// Sends what has been written so far. It does not chase a command that floods the log.
     pub async fn flush(&self, api: &dyn JobApi, claim: &Claim) -> Result<(), JobApiError> {
-        let mut sent = self.sent.lock().await;
+        let _sending = self.sending.lock().await;
+        let end = self.buffer.lock().written;
         loop {
-            let chunk = {
-                let text = self.text.lock();
-                text[*sent..text.floor_char_boundary(*sent + MAX_CHUNK_BYTES)].to_owned()
-            };
-            if chunk.is_empty() {
+            let first = self.buffer.lock().unsent.front().cloned();
+            let Some(chunk) = first.filter(|chunk| chunk.offset < end) else {
                 return Ok(());
-            }
-            api.log(claim, *sent as u64, &chunk).await?;
-            *sent += chunk.len();
+            };
+            api.log(claim, chunk.offset, &chunk.text).await?;
+            self.buffer.lock().acknowledge(&chunk);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::MAX_LOG_BYTES;
+
+    #[test]
+    fn while_the_server_is_away_only_both_ends_of_a_flood_are_held() {
+        let mut buffer = Buffer::default();
+        for number in 0..200_000 {
+            buffer.push(&format!("{number:099}\n"));
+        }
+
+        let held: String = buffer.unsent.iter().map(|chunk| &*chunk.text).collect();
+        assert!(held.len() as u64 <= MAX_LOG_BYTES);
+        assert!(held.starts_with(&format!("{:099}\n", 0)));
+        assert!(held.ends_with("199999\n"));
+    }
+
+    #[test]
+    fn what_is_written_during_a_send_is_sent_next() {
+        let mut buffer = Buffer::default();
+        buffer.push("one\n");
+        let sent = buffer.unsent[0].clone();
+        buffer.push("two\n");
+        buffer.acknowledge(&sent);
+
+        let Chunk { offset, text } = &buffer.unsent[0];
+        assert_eq!((*offset, text.as_str()), (4, "two\n"));
     }
 }

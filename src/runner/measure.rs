@@ -329,6 +329,7 @@ impl JobContext<'_> {
         let timeout = spec.limits.timeout.0;
         let keep_output = collector.reads_output();
 
+        self.stopwatch.start();
         let exit = self
             .execute(&Invocation {
                 text,
@@ -341,7 +342,10 @@ impl JobContext<'_> {
                 timeout,
                 keep_output,
             })
-            .await?;
+            .await;
+        let ended = exit.as_ref().ok().and_then(Option::as_ref);
+        self.stopwatch.stop(ended.map(|exit| exit.seconds));
+        let exit = exit?;
 
         // This is asked before the results are deleted, which would make room.
         let is_disk_full = self.runner.workspace.is_disk_full();

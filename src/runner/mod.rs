@@ -22,8 +22,11 @@ mod mirror;
 mod prepare;
 mod process;
 mod remote;
+mod retry;
+mod stopwatch;
 pub mod supervisor;
 mod tree;
+mod uplink;
 mod work_dir;
 mod workspace;
 
@@ -37,11 +40,12 @@ use tracing::Instrument;
 
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::model::{RunId, text};
-use crate::protocol::{ANNOUNCE_INTERVAL, Assignment, Capabilities, Job, JobApi, JobApiError};
+use crate::protocol::{ANNOUNCE_INTERVAL, Assignment, Capabilities, Job, JobApi};
 pub use collect::read_file;
 use devices::{DeviceLocks, Devices, NoSuchDevice};
 pub use log::NOTE;
 pub use remote::Remote;
+use retry::retry_while_unavailable;
 pub use work_dir::{LockedFolder, lock_folder, lock_free_folder, private_folder};
 use workspace::Workspace;
 
@@ -249,25 +253,6 @@ async fn announce(api: Arc<dyn JobApi>, capabilities: watch::Receiver<Capabiliti
         });
         if announced.await.is_err() {
             return;
-        }
-    }
-}
-
-/// Repeats a call until the server answers, however long it is away.
-async fn retry_while_unavailable<T, F: Future<Output = Result<T, JobApiError>>>(
-    call: impl Fn() -> F,
-) -> Result<T, JobApiError> {
-    let mut failures = 0_u32;
-    loop {
-        match call().await {
-            Err(JobApiError::Unavailable(error)) => {
-                failures += 1;
-                if failures.is_power_of_two() {
-                    tracing::warn!("waiting for the server: {error:#}");
-                }
-                tokio::time::sleep(Duration::from_millis(250) * failures.min(4)).await;
-            }
-            answer => return answer,
         }
     }
 }

@@ -9,8 +9,9 @@ use super::devices::Gpu;
 use super::execute::Invocation;
 use super::job::{Halt, JobContext};
 use super::process::Exit;
+use super::retry::retry_unless_permanent;
 use super::workspace::Build;
-use super::{checkout, host, mirror, retry_while_unavailable};
+use super::{checkout, host, mirror};
 use crate::model::{Environment, Failure, Measurement, Params, Side};
 
 /// The pauses between tries to check out a commit.
@@ -206,7 +207,7 @@ impl JobContext<'_> {
         loop {
             let renew = pauses.len() < CHECKOUT_RETRY_DELAYS.len();
             let source =
-                retry_while_unavailable(|| self.runner.api.source(&self.job.claim, renew)).await?;
+                retry_unless_permanent(|| self.runner.api.source(&self.job.claim, renew)).await?;
             self.runner.workspace.clear(build).await?;
             let Err(error) = checkout::fill(&source, build, &self.job.spec).await else {
                 return Ok(());

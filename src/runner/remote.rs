@@ -75,6 +75,10 @@ impl Remote {
                 "{} redirects; give the server's final address",
                 self.url
             ))),
+            StatusCode::INTERNAL_SERVER_ERROR => {
+                let error = anyhow!("{} answers {status}: {}", self.url, excerpt());
+                Err(Error::internal(error).into())
+            }
             // A proxy says all sorts of things, 404 among them, while the server behind it is down.
             _ => Err(server_down(anyhow!(
                 "{} answers {status}: {}",
@@ -117,9 +121,10 @@ impl JobApi for Remote {
         .await
     }
 
-    async fn heartbeat(&self, claim: &Claim) -> Result<(), JobApiError> {
+    async fn heartbeat(&self, claim: &Claim, unrecorded_seconds: f64) -> Result<(), JobApiError> {
         self.call(Call::Heartbeat {
             claim: claim.clone(),
+            unrecorded_seconds,
         })
         .await
     }
@@ -169,10 +174,16 @@ impl JobApi for Remote {
         .await
     }
 
-    async fn release(&self, claim: &Claim, fault: Option<&str>) -> Result<(), JobApiError> {
+    async fn release(
+        &self,
+        claim: &Claim,
+        fault: Option<&str>,
+        unrecorded_seconds: f64,
+    ) -> Result<(), JobApiError> {
         self.call(Call::Release {
             claim: claim.clone(),
             fault: fault.map(str::to_owned),
+            unrecorded_seconds,
         })
         .await
     }

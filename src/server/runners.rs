@@ -29,6 +29,11 @@ pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
         )
     })?;
 
+    let is_for_a_job = !matches!(
+        call,
+        Call::Claim { .. } | Call::Announce { .. } | Call::Leave { .. }
+    );
+
     // Calls that wait must not hold up a shutdown. The runner makes them again.
     let handled = dispatch(&*server.services.runner_api, call);
     let Some(result) = server.stop.run_until_cancelled(handled).await else {
@@ -44,6 +49,12 @@ pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
             Err(HttpError::user(StatusCode::CONFLICT, error.to_string()))
         }
         Err(JobApiError::Refused(why)) => Err(HttpError::user(StatusCode::BAD_REQUEST, why)),
+        // After a status 500, a runner of an earlier release would hold its devices and ask for ever.
+        Err(JobApiError::Unavailable(error)) if is_for_a_job && error.is_internal() => {
+            error.log("a request failed");
+            let why = "An internal error occurred. The server's log has the details.";
+            Err(HttpError::user(StatusCode::BAD_REQUEST, why))
+        }
         Err(JobApiError::Unavailable(error)) => Err(error.into()),
     }
 }
@@ -59,7 +70,10 @@ async fn dispatch(api: &dyn JobApi, call: Call) -> Result<Value, JobApiError> {
         }
         Call::Announce { capabilities } => json!(api.announce(&capabilities).await?),
         Call::Leave { runner } => json!(api.leave(&runner).await?),
-        Call::Heartbeat { claim } => json!(api.heartbeat(&claim).await?),
+        Call::Heartbeat {
+            claim,
+            unrecorded_seconds,
+        } => json!(api.heartbeat(&claim, unrecorded_seconds).await?),
         Call::Source { claim, renew } => json!(api.source(&claim, renew).await?),
         Call::Log {
             claim,
@@ -75,6 +89,13 @@ async fn dispatch(api: &dyn JobApi, call: Call) -> Result<Value, JobApiError> {
             json!(api.record(&claim, &environment, step, &measurement).await?)
         }
         Call::Next { claim, environment } => json!(api.next(&claim, &environment).await?),
-        Call::Release { claim, fault } => json!(api.release(&claim, fault.as_deref()).await?),
+        Call::Release {
+            claim,
+            fault,
+            unrecorded_seconds,
+        } => json!(
+            api.release(&claim, fault.as_deref(), unrecorded_seconds)
+                .await?
+        ),
     })
 }

@@ -295,34 +295,55 @@ fn a_job_sees_its_variables_and_no_secret() {
 }
 
 #[test]
-fn a_log_ends_at_its_limit_and_the_results_are_still_read() {
+fn a_long_log_keeps_both_ends_and_the_results_are_still_read() {
+    // The pauses let the server get some of the middle, which it then has to drop.
+    let hook = "for n in 1 2 3; do seq -f \"part $n, line %g of many\" 50000 >&2; sleep 0.6; done";
     let world = serving(PERF, &[]);
-    let pr = world.open(
-        "head",
-        &[(
-            "hook.sh",
-            "yes this line is printed again and again | head -n 80000 >&2",
-        )],
-    );
-
+    let pr = world.open("head", &[("hook.sh", hook)]);
     world.expect_gate(pr, "success");
-    let comment = world.comment(pr, "performance");
-    let log = world
-        .get(
-            comment
-                .split_once("[log](")
-                .unwrap()
-                .1
-                .split_once(')')
-                .unwrap()
-                .0,
-        )
-        .1;
 
-    assert!(
-        log.len() < (2 << 20) + 200
-            && log.ends_with("the log has reached its limit of 2 MiB, and ends here\n")
+    let log = crate::fleet::log_of(&world, pr);
+    assert!(log.len() <= 2 << 20);
+    assert!(log.contains("part 1, line 1 of") && log.contains("part 3, line 50000 of"));
+    assert!(!log.contains("part 2, line 1 of"));
+    assert_eq!(log.matches("bytes are left out here").count(), 1);
+}
+
+#[test]
+fn a_failed_stage_without_results_shows_its_last_lines_in_the_order_of_their_writing() {
+    let hook = "for n in $(seq 300); do echo out $n; echo '<error>' $n >&2; done; exit 1";
+    let world = serving(crate::world::UNIT, &[]);
+    let pr = world.open("head", &[("hook.sh", hook)]);
+    world.expect_gate(pr, "failure");
+
+    let page = world.as_admin("GET", "/repos/acme/kernels/pulls/1").1;
+    let end = "out 299\n&lt;error&gt; 299\nout 300\n&lt;error&gt; 300";
+    assert!(page.contains(end), "{page}");
+}
+
+#[test]
+fn a_job_that_is_cancelled_or_superseded_keeps_its_log_and_counts_its_time() {
+    let hook = format!(
+        "sleep 1; [ $model = a ] || {{ trap 'echo last words of $(cat ID) >&2; exit' TERM; {HANG}; }}"
     );
+    let world = serving(MODELS, &[RESULTS[0], ("hook.sh", &hook)]);
+    let pr = world.open("first", &[]);
+    world.hanging();
+    world.push(pr, "second", &[]);
+    world.hanging();
+    world.say(pr, "writer", "/benchwarden cancel");
+    world.expect_gate(pr, "cancelled");
+
+    // Each of the two runs has measured one case, and was stopped in the next.
+    world.wait("all time is counted", || {
+        world.metric("device_seconds_total") >= 4.0
+    });
+    assert!(crate::fleet::log_of(&world, pr).contains("last words of second"));
+
+    let page = world.as_admin("GET", "/repos/acme/kernels/pulls/1").1;
+    let links = page.split('"').filter(|part| part.contains("/log?"));
+    let logs: String = links.map(|link| world.get(link).1).collect();
+    assert!(logs.contains("last words of first"), "{page}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::layout::{RepoLinks, headings, table};
 use super::{Site, SubjectPath, chart, log};
-use crate::model::{Kind, Side, StageKey, text};
+use crate::model::{Kind, RunId, Side, StageKey, text};
 use crate::query::benchmark_id;
 use crate::report::words::{self, Cells};
 use crate::report::{Section, status};
@@ -17,9 +17,10 @@ use crate::server::Shared;
 use crate::server::access::Viewer;
 use crate::server::error::{HttpError, Result};
 use crate::verdict::{Finding, Line, Outcome};
-use crate::view::View;
+use crate::view::{View, Views};
 
 const TAIL_LINES: usize = 15;
+const FAILURE_LINES: usize = 20;
 /// A longer table goes on over further pages.
 const PAGE_ROWS: usize = 2000;
 /// Only this many rows of a table show their samples.
@@ -67,6 +68,16 @@ pub async fn show(
         }
     }
 
+    let mut failures = Vec::new();
+    for stage_run in &pipeline.stage_runs {
+        if pipeline.passed(stage_run) == Some(false)
+            && let Some(run) = view.logged_run(stage_run)
+            && let Some(output) = last_output(&services.views, &view, run).await?
+        {
+            failures.push((stage_run.stage_key(), output));
+        }
+    }
+
     let facts = &pipeline.facts;
     let page = Page {
         view: &view,
@@ -91,11 +102,51 @@ pub async fn show(
             (log::tail(output, TAIL_LINES))
             p { a href=(view.run_link(run, "live")) { "Follow the log of " (title) } }
         }
+        @for (title, output) in &failures {
+            h2 { "Last lines of " (title) }
+            (log::tail(output, FAILURE_LINES))
+        }
         @for kind in Kind::ALL { (page.results(kind)) }
+        (stopped_runs(&view))
     };
 
     let trail = html! { a href=(repo_links.to("", &[])) { "Trends of " (view.repo.name) } };
     Ok(site.page_below(&trail, &view.title(), &content))
+}
+
+/// Returns what a failed run printed last, unless its results show that already.
+async fn last_output(views: &Views, view: &View, run: &RunId) -> Result<Option<String>> {
+    let Some(outcome) = view.outcomes.get(run) else {
+        return Ok(views.log(&view.pipeline.facts.subject, run).await?);
+    };
+    if outcome.gives_results {
+        return Ok(None);
+    }
+
+    // Other cases may have run after the one that failed, so the end of the log would not do.
+    let excerpt = outcome.comparison.excerpts.first();
+    Ok(excerpt.map(|excerpt| excerpt.text.clone()))
+}
+
+fn stopped_runs(view: &View) -> Markup {
+    if view.stopped.is_empty() {
+        return html! {};
+    }
+
+    let rows = html! {
+        @for stopped in view.stopped.iter().rev() {
+            tr {
+                th scope="row" { (stopped.stage) }
+                td { code { (stopped.head.short()) } }
+                td { a href=(view.log_link(&stopped.run)) { "log" } }
+            }
+        }
+    };
+    html! {
+        h2 { "Runs without a verdict" }
+        p.muted { "These were cancelled, replaced by a newer run, or given up." }
+        (table("Runs without a verdict", headings(&["Stage", "Commit", "Output"]), rows))
+    }
 }
 
 fn stages(view: &View) -> Markup {
@@ -107,7 +158,7 @@ fn stages(view: &View) -> Markup {
                 th scope="row" { (stage_run.stage_key()) }
                 td { (mark) " " (status::describe(pipeline, stage_run, &view.notes)) }
                 td {
-                    @if let Some(run) = stage_run.run() {
+                    @if let Some(run) = view.logged_run(stage_run) {
                         @if stage_run.state.is_under_way() {
                             a href=(view.run_link(run, "live")) { "live log" }
                         } @else {

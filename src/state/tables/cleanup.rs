@@ -4,28 +4,44 @@ use anyhow::anyhow;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
+use super::logs::{self, StoppedRun};
 use super::measurements::{self, CachedMeasurement};
-use super::runs;
+use super::runs::{self, StepResult};
 use super::subjects::{self, SubjectState};
+use super::usage;
 use crate::error::{Error, Result};
-use crate::model::{Digest, RunId, Subject};
-use crate::state::database::Changes;
+use crate::model::{Digest, RunId, StageKey, Subject};
+use crate::plan::Run;
+use crate::state::database::{Changes, Database};
 use crate::state::handle::State;
 use crate::state::key::{Prefix, Stored};
 use crate::state::service::Owns;
 use crate::store::Scan;
+use crate::verdict::DeviceTime;
 
+/// The logs of this many stopped runs of a stage are kept.
+const MAX_STOPPED_RUNS: usize = 3;
 /// Cached measurements can be large, so few are read at a time.
 const EXPIRY_PAGE: usize = 50;
 
 impl<S: Owns<SubjectState>> State<S> {
-    /// Deletes the data of runs that have left the queue, so that no runner can add to it.
+    /// Deletes the data of runs that have left the queue. A run that stopped without a verdict keeps
+    /// its log, and its device time is counted.
     pub async fn delete_runs(&self, subject: &Subject, runs: &[RunId]) -> Result<()> {
-        let mut changes = self.database.begin();
+        let database = &self.database;
         for run in runs {
-            changes.delete_all(&runs::keys(subject, run).prefix).await?;
+            let keys = runs::keys(subject, run);
+            if database.contains(&keys.outcome()).await? {
+                delete_for_good(database, &keys.prefix).await?;
+                continue;
+            }
+
+            count_steps(database, subject, run).await?;
+            if !keep_log(database, subject, run).await? {
+                delete_for_good(database, &keys.prefix).await?;
+            }
         }
-        changes.commit().await
+        Ok(())
     }
 
     /// Deletes a subject that has no active run, with all its data. If it was merged, the
@@ -48,8 +64,81 @@ impl<S: Owns<SubjectState>> State<S> {
             .unchanged(stored)
             .delete(stored.key.clone())
             .delete(subjects::index_key(facts));
-        changes.commit().await
+        changes.commit().await?;
+
+        // A runner may have added to a log meanwhile.
+        delete_for_good(&self.database, &subjects::data_prefix(&facts.subject)).await
     }
+}
+
+/// Deletes the records under a prefix. A runner can add to a log until its run's spec is gone, so
+/// this goes on until nothing is left.
+async fn delete_for_good(database: &Database, prefix: &str) -> Result<()> {
+    while !database.store().keys(prefix).await?.is_empty() {
+        let mut changes = database.begin();
+        changes.delete_all(prefix).await?;
+        changes.commit().await?;
+    }
+    Ok(())
+}
+
+/// Counts the device time of the measurements that a stopped run has taken. One that cannot be
+/// decoded is passed over.
+async fn count_steps(database: &Database, subject: &Subject, run: &RunId) -> Result<()> {
+    let mut time = DeviceTime::default();
+    for key in database.keys(&runs::keys(subject, run).all_steps()).await? {
+        let Some(record) = database.store().get(&key.text).await? else {
+            continue;
+        };
+        let Some(Stored { value: result, .. }) = database.decode_or_skip::<StepResult>(record)
+        else {
+            continue;
+        };
+        if result.reused {
+            continue;
+        }
+
+        time.spent += result.measurement.seconds;
+        if result.step.round > 0 {
+            time.reruns += result.measurement.seconds;
+        }
+    }
+
+    usage::count_once(database, usage::entries().key(run), time).await
+}
+
+/// Keeps only the log of a stopped run, in place of the oldest such log of its stage if there are
+/// too many. Returns false, and does nothing, if the run has printed nothing.
+async fn keep_log(database: &Database, subject: &Subject, run: &RunId) -> Result<bool> {
+    let keys = runs::keys(subject, run);
+    if database.keys(&keys.log()).await?.is_empty() {
+        return Ok(false);
+    }
+    let record = database.store().get(&keys.spec().text).await?;
+    let Some(stored) = record.and_then(|record| database.decode_or_skip::<Run>(record)) else {
+        return Ok(false);
+    };
+
+    let spec = stored.value.spec;
+    let stopped = StoppedRun {
+        run: run.clone(),
+        stage: StageKey::new(&spec.recipe.stage, spec.testbed.as_ref()),
+        head: spec.head.sha,
+    };
+    let mut earlier = database.list(&logs::stopped(subject)).await?;
+    earlier.retain(|other| other.value.stage == stopped.stage && other.value.run != *run);
+
+    let mut changes = database.begin();
+    changes.put(logs::stopped(subject).key(run), &stopped);
+    changes.delete_all(&keys.all_steps().text).await?;
+    for oldest in earlier.into_iter().rev().skip(MAX_STOPPED_RUNS - 1) {
+        changes
+            .delete_all(&runs::keys(subject, &oldest.value.run).prefix)
+            .await?;
+        changes.delete(oldest.key);
+    }
+    changes.commit().await?;
+    Ok(true)
 }
 
 /// Deletes the shared measurements that only this subject has a use for, except those of the

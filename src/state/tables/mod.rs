@@ -4,6 +4,7 @@ mod cleanup;
 pub mod history;
 pub mod inbox;
 pub mod links;
+pub mod logs;
 pub mod measurements;
 pub mod nights;
 pub mod outbox;

@@ -1,7 +1,7 @@
 //! The queue of jobs, the runners that are there for them, and what schedulers were asked for.
 //!
-//! Whatever a runner writes is committed only if the queued job still names its attempt. Deleting
-//! the queued job therefore cancels it, and nothing late can come after.
+//! A runner's results are committed only if the queued job still names its attempt. Deleting the
+//! queued job therefore cancels it, and no late result can come after.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::config::launcher::LauncherSettings;
 use crate::error::Result;
 use crate::model::{Digest, RepoName, RunId, Subject};
 use crate::plan::{Fleet, Pipeline, Run};
-use crate::protocol::{ANNOUNCE_INTERVAL, Capabilities, Requirements};
+use crate::protocol::{ANNOUNCE_INTERVAL, Capabilities, Claim, Requirements};
 use crate::report::status;
 use crate::state::database::Database;
 use crate::state::handle::{State, Transaction};
@@ -56,11 +56,24 @@ pub struct QueuedJob {
     /// When the last attempt began.
     #[serde(default)]
     pub claimed_at: Option<Timestamp>,
+    /// The device time that the holder had spent at its last heartbeat, beyond that of its recorded
+    /// measurements. It is counted if the holder goes silent.
+    #[serde(default)]
+    pub unrecorded_seconds: f64,
     /// The end of the lease or, if there is no holder, of the wait before a retry.
     pub until: Timestamp,
 }
 
 impl QueuedJob {
+    /// The claim of its last attempt.
+    pub fn claim(&self) -> Claim {
+        Claim {
+            run: self.run.clone(),
+            attempt: self.attempt,
+            subject: Some(self.subject.clone()),
+        }
+    }
+
     /// The runner that has claimed it, unless its lease has run out.
     pub fn live_holder(&self, now: Timestamp) -> Option<&Capabilities> {
         if self.until < now {
@@ -178,6 +191,7 @@ impl<S: Submits<QueuedJob>> Transaction<S> {
             nightly: run.purpose().is_part_of_night(),
             holder: None,
             claimed_at: None,
+            unrecorded_seconds: 0.0,
             until: self.clock().now(),
         };
 

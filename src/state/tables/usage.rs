@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::model::{Digest, RepoId, RunId, StageKey};
+use crate::protocol::Claim;
+use crate::state::database::Database;
 use crate::state::handle::{State, Transaction};
 use crate::state::key::{Key, Prefix};
 use crate::state::service::{Reads, Submits};
@@ -38,6 +40,37 @@ impl<S: Submits<UsageEntry>> Transaction<S> {
                 .put(entries().key(id), &UsageEntry { at, time });
         }
     }
+}
+
+impl<S: Submits<UsageEntry>> State<S> {
+    /// Counts the time of an attempt's executions that gave no measurement.
+    pub async fn count_unrecorded(&self, claim: &Claim, seconds: f64) -> Result<()> {
+        let key = entries().key(format_args!("{}-{}", claim.run, claim.attempt));
+        let time = DeviceTime {
+            spent: seconds,
+            ..DeviceTime::default()
+        };
+        count_once(&self.database, key, time).await
+    }
+}
+
+/// Counts time that belongs to no outcome, unless it has been counted under this key before.
+pub(super) async fn count_once(
+    database: &Database,
+    key: Key<UsageEntry>,
+    time: DeviceTime,
+) -> Result<()> {
+    if time.spent <= 0.0 {
+        return Ok(());
+    }
+
+    let at = database.clock().now();
+    let mut changes = database.begin();
+    changes.check(&key, None).put(key, &UsageEntry { at, time });
+    if changes.try_commit().await? {
+        database.metrics().count_device_time(time);
+    }
+    Ok(())
 }
 
 impl<S: Reads<StageCost>> State<S> {
