@@ -1,6 +1,8 @@
 //! Reads the server's `[[launcher]]` tables. Each names a scheduler that starts a runner for every
 //! queued job that the table is for.
 
+use std::num::NonZeroUsize;
+
 use anyhow::ensure;
 use serde::Deserialize;
 
@@ -64,10 +66,12 @@ pub struct SlurmSettings {
     /// gives the count.
     pub gres: Option<String>,
     pub time: Option<Span>,
+    /// The number of processors to ask for. `None` means a few for each GPU.
+    pub cpus: Option<NonZeroUsize>,
     /// These options are passed to `sbatch` after benchwarden's own.
     pub args: Vec<String>,
     /// The command that starts the runner on a node, with options such as `--config`. If it is
-    /// empty, `benchwarden runner` is used.
+    /// empty, `benchwarden runner` is used. Without `--work-dir`, it gets a folder on the node.
     pub command: Vec<String>,
 }
 

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use jiff::SignedDuration;
 
 use super::JobState;
@@ -13,10 +14,10 @@ use crate::config::settings::Settings;
 use crate::error::{Error, Result, Transient};
 use crate::github::App;
 use crate::launch::{self, Launcher, Progress, Request};
-use crate::model::{RunId, text};
+use crate::model::{Digest, RunId, text};
 use crate::protocol::Capabilities;
 use crate::state::Stored;
-use crate::state::queue::{self, Launch, QueuedJob};
+use crate::state::queue::{self, Launch, LauncherId, QueuedJob};
 
 /// The time between two rounds. It also gives a runner that is already waiting the first pick.
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,6 +39,54 @@ pub struct Launches {
 struct Pool<'a> {
     settings: &'a LauncherSettings,
     launcher: Box<dyn Launcher + 'a>,
+    id: LauncherId,
+}
+
+impl<'a> Pool<'a> {
+    fn new(settings: &'a LauncherSettings, launcher: Box<dyn Launcher + 'a>) -> Self {
+        let destination = launcher.destination();
+        let slurm = settings.slurm.as_ref();
+        let placement = slurm.map(|slurm| (&slurm.partition, &slurm.gres, &slurm.args));
+        let table = Digest::of(&(&destination, Capabilities::from(settings), placement));
+        Self {
+            settings,
+            launcher,
+            id: LauncherId { destination, table },
+        }
+    }
+
+    fn has_failed(&self, job: &QueuedJob) -> bool {
+        job.failed_on
+            .iter()
+            .any(|name| name == self.id.table.as_str())
+    }
+}
+
+/// Returns the index of the pool that is to follow a launch up, unless its scheduler has left the
+/// settings.
+fn owner(launch: &Launch, pools: &[Pool]) -> Option<usize> {
+    let Some(origin) = &launch.origin else {
+        return (launch.launcher < pools.len()).then_some(launch.launcher);
+    };
+
+    let same_table = pools.iter().position(|pool| pool.id == *origin);
+    same_table.or_else(|| {
+        pools
+            .iter()
+            .position(|pool| pool.id.destination == origin.destination)
+    })
+}
+
+/// Returns the index of the first pool that fits a job and has room. One that has failed the job
+/// comes after all others.
+fn choose(job: &QueuedJob, pools: &[Pool], in_use: &[usize]) -> Option<usize> {
+    let is_free = |(index, pool): &(usize, &Pool)| {
+        in_use[*index] < pool.settings.max_launches
+            && Capabilities::from(pool.settings).meets(&job.requirements)
+    };
+    let free = pools.iter().enumerate().filter(is_free);
+    let (index, _) = free.min_by_key(|(_, pool)| pool.has_failed(job))?;
+    Some(index)
 }
 
 impl Launches {
@@ -60,23 +109,26 @@ impl Launches {
         let mut pools = Vec::new();
         for settings in &self.settings.launchers {
             if let Some(launcher) = launch::of(settings, &self.settings, app) {
-                pools.push(Pool { settings, launcher });
+                pools.push(Pool::new(settings, launcher));
             }
-        }
-        if pools.is_empty() {
-            return;
         }
 
-        loop {
-            tokio::time::sleep(ROUND_INTERVAL).await;
-            if let Err(error) = self.round(&pools).await {
-                error.log("launches were not seen to");
+        // Each pool has a loop of its own, so that a scheduler which hangs holds up no other.
+        let pools = &pools;
+        let run_pool = async |own: usize| {
+            loop {
+                tokio::time::sleep(ROUND_INTERVAL).await;
+                if let Err(error) = self.round(pools, own).await {
+                    error.log("launches were not seen to");
+                }
             }
-        }
+        };
+        join_all((0..pools.len()).map(run_pool)).await;
     }
 
-    /// Follows up the launches that there are, and then starts one for each job that lacks one.
-    async fn round(&self, pools: &[Pool<'_>]) -> Result<()> {
+    /// Follows up the launches of the pool with the index `own`, and starts one for each job that
+    /// falls to it.
+    async fn round(&self, pools: &[Pool<'_>], own: usize) -> Result<()> {
         // Read in this order, a launch whose job is missing has really lost it.
         let launches = self.state.list(&queue::launches()).await?;
         let mut jobs = self.state.list(&queue::jobs()).await?;
@@ -87,50 +139,48 @@ impl Launches {
 
         let by_run: HashMap<&RunId, &Stored<QueuedJob>> =
             jobs.iter().map(|job| (&job.value.run, job)).collect();
+        let pool = &pools[own];
         let mut in_use = vec![0; pools.len()];
+        let mut follow_ups = Vec::new();
         for launch in &launches {
-            let Some(pool) = pools.get(launch.value.launcher) else {
+            let Some(index) = owner(&launch.value, pools) else {
                 self.end(launch).await?;
                 continue;
             };
-            in_use[launch.value.launcher] += 1;
-
-            let job = by_run.get(&launch.value.run).copied();
-            if let Err(error) = self.follow(launch, job, pool).await {
-                let scheduler = pool.launcher.scheduler();
-                tracing::warn!(
-                    launch = launch.value.name,
-                    "{scheduler} cannot be asked: {error}"
-                );
+            in_use[index] += 1;
+            if index == own {
+                let job = by_run.get(&launch.value.run).copied();
+                follow_ups.push(self.follow(launch, job, pool));
             }
         }
 
         let now = self.state.clock().now();
         let launched: HashSet<&RunId> = launches.iter().map(|launch| &launch.value.run).collect();
+        let mut starts = Vec::new();
         for job in &jobs {
             if now <= job.value.until + ROUND_INTERVAL / 2 || launched.contains(&job.value.run) {
                 continue;
             }
-            let free = pools.iter().zip(&in_use).position(|(pool, in_use)| {
-                *in_use < pool.settings.max_launches
-                    && Capabilities::from(pool.settings).meets(&job.value.requirements)
-            });
-            if let Some(index) = free {
-                in_use[index] += 1;
-                self.start(job, index, &*pools[index].launcher).await?;
+            let Some(index) = choose(&job.value, pools, &in_use) else {
+                continue;
+            };
+            in_use[index] += 1;
+            if index == own {
+                starts.push(self.start(job, index, pool));
             }
         }
-        Ok(())
+
+        let (followed, started) = tokio::join!(join_all(follow_ups), join_all(starts));
+        if let Some(error) = followed.into_iter().find_map(Result::err) {
+            tracing::warn!("{} cannot be asked: {error}", pool.launcher.scheduler());
+        }
+        started.into_iter().collect()
     }
 
     /// The record is written before the scheduler is asked, so that of several servers only one
     /// asks.
-    async fn start(
-        &self,
-        stored: &Stored<QueuedJob>,
-        pool: usize,
-        launcher: &dyn Launcher,
-    ) -> Result<()> {
+    async fn start(&self, stored: &Stored<QueuedJob>, index: usize, pool: &Pool<'_>) -> Result<()> {
+        let launcher = &pool.launcher;
         let job = &stored.value;
         let key = queue::launch(&job.run);
         let (version, None) = self.state.get_replaceable(&key).await? else {
@@ -142,7 +192,8 @@ impl Launches {
             name: format!("benchwarden-{}-{:06x}", job.run, fastrand::u32(..1 << 24)),
             run: job.run.clone(),
             subject: job.subject.clone(),
-            launcher: pool,
+            launcher: index,
+            origin: Some(pool.id.clone()),
             attempt: job.attempt,
             at: now,
             due: now + ROUND_INTERVAL,
@@ -165,7 +216,7 @@ impl Launches {
         };
         if let Err(error) = launcher.start(&request).await {
             let why = format!("{scheduler} refused the launch: {error:#}");
-            return self.fail(&launch, stored, &why).await;
+            return self.fail(&launch, stored, pool, &why).await;
         }
         Ok(())
     }
@@ -181,7 +232,9 @@ impl Launches {
         let now = self.state.clock().now();
         let holder = job.and_then(|job| job.value.live_holder(now));
         let own_runner_works = holder.is_some_and(|holder| holder.only.is_some());
-        if own_runner_works || now < stored.value.due {
+        // Only a clock that was wrong can have put the next question off for longer than this.
+        let is_early = now < stored.value.due && stored.value.due <= now + MAX_POLL_INTERVAL;
+        if own_runner_works || is_early {
             return Ok(());
         }
 
@@ -241,7 +294,7 @@ impl Launches {
             }
             Progress::Waiting | Progress::Running => return Ok(()),
         };
-        self.fail(&stored, job, &why).await
+        self.fail(&stored, job, pool, &why).await
     }
 
     async fn end(&self, launch: &Stored<Launch>) -> Result<()> {
@@ -255,12 +308,16 @@ impl Launches {
         &self,
         launch: &Stored<Launch>,
         job: &Stored<QueuedJob>,
+        pool: &Pool<'_>,
         why: &str,
     ) -> Result<()> {
         tracing::warn!(launch = launch.value.name, subject = %launch.value.subject, "{why}");
+        let mut failed = job.value.clone();
+        failed.failed_on.push(pool.id.table.to_string());
+
         let mut tx = self.state.begin();
         tx.remove(launch).unchanged(job);
-        dispatch::hand_back(&mut tx, &job.value, Some(why));
+        dispatch::hand_back(&mut tx, &failed, Some(why));
         tx.try_commit().await?;
         Ok(())
     }

@@ -32,6 +32,20 @@ impl Launcher for Actions<'_> {
         "GitHub Actions"
     }
 
+    fn destination(&self) -> String {
+        format!("actions:{}/{}", self.actions.repo, self.actions.workflow)
+    }
+
+    async fn check(&self) -> anyhow::Result<String> {
+        let ActionsSettings { repo, workflow, .. } = self.actions;
+        self.app
+            .find_repo(repo)
+            .await?
+            .dispatched_runs(workflow)
+            .await?;
+        Ok(format!("{repo} has the workflow {workflow}"))
+    }
+
     async fn start(&self, request: &Request) -> anyhow::Result<()> {
         let repo = self.app.find_repo(&self.actions.repo).await?;
         let branch = match &self.actions.branch {

@@ -37,6 +37,10 @@ pub enum Progress {
 pub trait Launcher: Send + Sync {
     /// Returns the scheduler's name, as messages show it.
     fn scheduler(&self) -> &'static str;
+    /// Names where launches go. Launchers with the same destination can find each other's launches.
+    fn destination(&self) -> String;
+    /// Tries whether a launch would be taken, without making one, and says what it has found.
+    async fn check(&self) -> anyhow::Result<String>;
     /// Asks for a runner. The launch must be findable by `request.name` afterwards.
     async fn start(&self, request: &Request) -> anyhow::Result<()>;
     async fn progress(&self, name: &str) -> anyhow::Result<Progress>;

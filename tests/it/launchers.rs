@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::devices::{use_programs, write_program};
 use crate::empty;
+use crate::fleet::expect_status;
 use crate::world::{HANG, UNIT, World};
 
 fn launching(config: &str, files: &[(&str, &str)], launcher: impl Fn(&World) -> String) -> World {
@@ -100,6 +102,45 @@ fn a_launch_that_fails_or_never_starts_is_reported_and_one_that_is_not_needed_is
     });
 }
 
+#[test]
+fn a_launch_stays_with_its_launcher_when_another_is_put_before_it_and_hangs() {
+    let mut world = launching(
+        &format!("{UNIT}testbeds = ['gfx942', 'h100']"),
+        &[],
+        |world| actions(world).replace("5s", "1h"),
+    );
+    let pr = world.open("head", &[]);
+    dispatched(&world, 0);
+
+    world.server = None;
+    write_program(&world, "sinfo", "#!/bin/sh\necho 64");
+    let sbatch = format!(
+        "#!/bin/sh\necho \"$@\" > {}; exec sleep 29",
+        world.path("sbatch").display()
+    );
+    write_program(&world, "sbatch", &sbatch);
+    use_programs(&mut world);
+    let slurm = "[[launcher]]\nlabels = ['h100']\n[launcher.slurm]\n";
+    world.write(
+        "settings.toml",
+        format!("{slurm}{}", world.read("settings.toml")),
+    );
+    world.serve(&["--no-runner", "--config", "settings.toml"]);
+    world.wait("Slurm hangs", || {
+        world.read("sbatch").contains("--cpus-per-task=4")
+    });
+
+    world.github.state().workflow_runs[0]["conclusion"] = json!("failure");
+    expect_status(
+        &world,
+        pr,
+        "unit (gfx942)",
+        "GitHub Actions ended its runner (failure)",
+    );
+    dispatched(&world, 1);
+    assert_eq!(world.status(pr, "unit (h100)").matches("Slurm").count(), 0);
+}
+
 fn slurm(world: &World, options: &str) -> String {
     let command = json!([
         env!("CARGO_BIN_EXE_benchwarden"),
@@ -156,4 +197,30 @@ fn a_launch_that_waits_in_slurm_is_cancelled_with_its_job() {
     world.wait("it waits in Slurm", || queued(&comment) == 1);
     world.close(pr);
     world.wait("Slurm's queue is empty", || queued(&comment) == 0);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_runner_that_fails_on_its_node_leaves_its_last_line_in_the_status() {
+    let world = launching(UNIT, &[], |world| {
+        slurm(world, "").replace("\"runner\",", "\"runner\",\"--config=missing.toml\",")
+    });
+    let pr = world.open("head", &[]);
+    expect_status(
+        &world,
+        pr,
+        "unit",
+        "Slurm ended its runner (FAILED: error: cannot read missing",
+    );
+    world.close(pr);
+    world.settle();
+
+    let doctor = || crate::run(&world, "", &["doctor", "--config", "settings.toml"]).1;
+    assert!(doctor().contains("✅ Slurm"));
+    let settings = world.read("settings.toml");
+    world.write(
+        "settings.toml",
+        settings.replace("partition = 'gpu'", "partition = 'none'"),
+    );
+    assert!(doctor().contains("❌ Slurm: sbatch failed"));
 }

@@ -135,13 +135,26 @@ pub struct Launch {
     pub name: String,
     pub run: RunId,
     pub subject: Subject,
-    /// The launcher's index among the `[[launcher]]` tables.
+    /// The launcher's index among the `[[launcher]]` tables. It counts only without `origin`.
     pub launcher: usize,
+    /// This is `None` in a launch of an earlier release.
+    #[serde(default)]
+    pub origin: Option<LauncherId>,
     /// The job's attempt at the time of the launch.
     pub attempt: u32,
     pub at: Timestamp,
     /// When to ask the scheduler about it next.
     pub due: Timestamp,
+}
+
+/// Names a launcher in a way that outlasts a change in the order of the tables.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LauncherId {
+    /// Where its launches go. If its table has been edited, any launcher with the same destination
+    /// can follow them up.
+    pub destination: String,
+    /// The digest of the destination, and of what tells tables with the same destination apart.
+    pub table: Digest,
 }
 
 pub fn jobs() -> Prefix<QueuedJob> {
