@@ -1,5 +1,5 @@
-//! Runs the stages of the checkout at hand on this machine, for `try` and `calibrate`. The same
-//! planner and runner deal with them as on a server.
+//! Runs the stages of the checkout at hand on this machine, for `try`, `calibrate` and `doctor`.
+//! The same planner and runner deal with them as on a server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -18,10 +18,10 @@ use crate::model::{Digest, Testbed};
 use crate::plan::command::{Command, Order, Refusal};
 use crate::plan::{self, Ending, Facts, Input, Pipeline, Run};
 use crate::protocol::{Claim, Job, Source, Step};
-use crate::runner::{self, Runner};
+use crate::runner::{self, LockedFolder, Runner};
 use crate::verdict::Outcome;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(skip)]
 pub struct Args {
     /// Run only this stage and those it needs, even if its `on`, `if_label`, `paths` or `ignore`
@@ -74,18 +74,16 @@ pub fn configured_checkout() -> anyhow::Result<PathBuf> {
 pub struct Machine<'a> {
     args: &'a Args,
     api: Arc<LocalApi>,
-    runner: Runner,
+    pub runner: Runner,
     stop: CancellationToken,
 }
 
 impl<'a> Machine<'a> {
     pub async fn open(args: &'a Args, root: &Path, source: Source) -> anyhow::Result<Self> {
-        let stop = stop_on_signal()?;
         let work_dir = args
             .work_dir
             .clone()
             .map_or_else(|| default_work_dir(root), Ok)?;
-        let api = Arc::new(LocalApi::new(source, args.verbose)?);
 
         let mut settings = with_file(args.runner_config.as_deref(), RunnerSettings::read)?;
         settings.pass_env.extend(args.pass_env.iter().cloned());
@@ -96,6 +94,17 @@ impl<'a> Machine<'a> {
         }
 
         let folder = runner::lock_free_folder(&work_dir)?;
+        Self::start(args, settings, folder, source).await
+    }
+
+    pub async fn start(
+        args: &'a Args,
+        settings: RunnerSettings,
+        folder: LockedFolder,
+        source: Source,
+    ) -> anyhow::Result<Self> {
+        let stop = stop_on_signal()?;
+        let api = Arc::new(LocalApi::new(source, args.verbose)?);
         let runner = Runner::open(folder, settings, api.clone()).await?;
         Ok(Self {
             args,

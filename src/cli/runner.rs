@@ -50,15 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     }
     settings.forks = args.forks.unwrap_or(settings.forks);
 
-    let token = std::env::var("BENCHWARDEN_RUNNER_TOKEN")
-        .ok()
-        .filter(|token| !token.trim().is_empty())
-        .context("BENCHWARDEN_RUNNER_TOKEN is not set")?;
-    let api = Remote::new(
-        &base_url("--server", &args.server, !args.allow_http)?,
-        token.trim().into(),
-    )?;
-
+    let api = connect(&args.server, args.allow_http)?;
     let runner = Runner::open(
         runner::lock_free_folder(&args.work_dir)?,
         settings,
@@ -74,4 +66,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     runner.serve(mode, &stop).await?;
 
     Ok(ExitStatus::Success)
+}
+
+pub(super) fn connect(server: &str, allow_http: bool) -> anyhow::Result<Remote> {
+    let token = std::env::var("BENCHWARDEN_RUNNER_TOKEN")
+        .ok()
+        .filter(|token| !token.trim().is_empty())
+        .context("BENCHWARDEN_RUNNER_TOKEN is not set")?;
+    Remote::new(
+        &base_url("--server", server, !allow_http)?,
+        token.trim().into(),
+    )
 }

@@ -41,7 +41,7 @@ pub const CACHE: &str = "/benchwarden/cache";
 #[derive(Clone)]
 pub struct ContainerEngine {
     pub program: String,
-    is_podman: bool,
+    pub is_podman: bool,
     /// If this is set, root in a container is the runner's user outside it.
     is_rootless: bool,
     /// The label that this runner's containers carry, as `KEY=VALUE`.

@@ -19,6 +19,7 @@ mod job;
 mod log;
 mod measure;
 mod mirror;
+mod podman;
 mod prepare;
 mod process;
 mod remote;
@@ -154,6 +155,15 @@ impl Runner {
         )
     }
 
+    /// Returns the ways in which this machine's set-up could keep containers from working.
+    pub async fn container_risks(&self) -> Vec<&'static str> {
+        let Some(engine) = self.engine.as_ref().filter(|engine| engine.is_podman) else {
+            return Vec::new();
+        };
+        let vendor = self.check_health().await.vendor();
+        podman::Setup::read(&engine.program).await.risks(vendor)
+    }
+
     /// Claims and runs jobs, and tells the server throughout that the runner is there. On `stop`,
     /// the job at hand is ended and handed back.
     pub async fn serve(&self, mode: RunMode, stop: &CancellationToken) -> anyhow::Result<()> {
@@ -231,15 +241,6 @@ impl Runner {
         );
         job::run(self, job, stop).instrument(span).await;
     }
-}
-
-/// Describes what a runner with these settings would find on this machine.
-pub async fn describe_machine(settings: &RunnerSettings) -> anyhow::Result<String> {
-    let devices = Devices::find(settings).await?;
-    Ok(format!(
-        "the runner has {}",
-        text::count(devices.gpus.len(), "GPU")
-    ))
 }
 
 /// Tells the server at intervals that the runner is there. It returns if the server is of a release

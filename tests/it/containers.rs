@@ -185,6 +185,29 @@ fn a_container_has_a_user_name_and_room_for_shared_memory_and_its_streams_keep_t
     );
 }
 
+#[test]
+#[ignore = "needs podman"]
+fn doctor_runs_a_job_in_a_container_with_the_runners_mounts() {
+    let mut world = crate::empty();
+    let conf = std::env::var("CONTAINERS_CONF");
+    world.env.extend(conf.map(|path| ("CONTAINERS_CONF", path)));
+    let models = world.path("models");
+    let settings = format!("container_command = 'podman'\nmounts = [{models:?}]");
+    world.write("runner.toml", settings);
+    let doctor = || {
+        crate::run(
+            &world,
+            "",
+            &["doctor", "--config", "runner.toml", "--image", IMAGE],
+        )
+        .1
+    };
+
+    assert!(doctor().contains("❌ job in a container"));
+    world.write("models/weights", "");
+    assert!(doctor().contains("✅ job in a container"));
+}
+
 /// This stands in for Docker 29, which gives every build a new id. It notes its calls in the file
 /// `calls`. While the file `no-runtime` exists, a container fails to start.
 const DOCKER: &str = r#"#!/bin/sh

@@ -336,3 +336,40 @@ esac"#;
         format!("GPU-d 1 {}\n", program.display())
     );
 }
+
+#[test]
+fn doctor_runs_a_job_with_a_runners_settings_and_fails_without_the_gpu() {
+    let mut world = with_gpus(UNIT, &[]);
+    let settings = "executor = 'process'\nlock_dir = 'locks'\nbefore_run = 'test ! -e no-sudo'";
+    world.write("runner.toml", settings);
+    let doctor = |world: &World, flags: &[&str]| {
+        let words = [&["doctor", "--config", "runner.toml"], flags].concat();
+        let (status, report, _) = crate::run(world, "", &words);
+        format!("{report}exit status {status}")
+    };
+
+    let report = doctor(&world, &["--server", &world.url]);
+    assert!(report.starts_with("✅ server"), "{report}");
+    let end =
+        "✅ job in a process: it built and ran on NVIDIA Stand-in, driver 580.1\nexit status 0";
+    assert!(report.ends_with(end), "{report}");
+
+    world.write("no-sudo", "");
+    let report = doctor(&world, &[]);
+    assert!(
+        report.contains("❌ job in a process: before_run exited"),
+        "{report}"
+    );
+
+    world.write("lost", "");
+    world
+        .env
+        .insert("BENCHWARDEN_RUNNER_TOKEN", "another".into());
+    let report = doctor(&world, &["--server", &world.url]);
+    assert!(report.contains("❌ server: the server refuses"), "{report}");
+    assert!(
+        report.contains("❌ devices: the runner would stand down"),
+        "{report}"
+    );
+    assert!(report.ends_with("exit status 1"), "{report}");
+}

@@ -170,6 +170,7 @@ fn masked(text: &str) -> String {
         (r"(?m)^benchwarden \d+\.\d+\.\d+$", "benchwarden VERSION"),
         (r"git version .*", "git version VERSION"),
         (r"and (docker|podman|no container engine)", "and ENGINE"),
+        (r"⏭️ job in a container: .*", ""),
         (r"knows it as \S+", "knows it as SLUG"),
     ];
     let mut text = text.to_owned();
@@ -179,7 +180,7 @@ fn masked(text: &str) -> String {
     }
 
     // The processor is this machine's, but the GPU is the stand-in and must be named.
-    let device = Regex::new(r"(COMMIT`? on )([^·\n]*)").unwrap();
+    let device = Regex::new(r"(COMMIT`? on |it built and ran on )([^·\n]*)").unwrap();
     let text = device.replace_all(&text, |found: &Captures| {
         if found[2].starts_with(GPU) {
             found[0].to_owned()

@@ -1,65 +1,18 @@
-//! `benchwarden doctor`: tries everything that the server depends on, and says how to mend what
-//! fails.
+//! Tries what the server depends on: GitHub, the store, the schedulers and the mail server.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
-use super::{ExitStatus, print, serve};
+use super::findings::Findings;
+use crate::cli::serve;
 use crate::clock::Clock;
 use crate::config::settings::Settings;
 use crate::github::{App, requirements};
 use crate::mail::Mailer;
 use crate::model::text;
-use crate::runner::{self, git::Git};
+use crate::{launch, runner};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The server's settings file
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
-
-#[derive(Default)]
-struct Findings {
-    text: String,
-    failed: bool,
-}
-
-impl Findings {
-    fn add(&mut self, mark: &str, what: &str, message: &str) {
-        self.text += &format!("{mark} {what}: {}\n", text::one_line(message));
-    }
-
-    /// Notes the outcome of one check, with the remedy if it failed. Returns the value that it
-    /// found.
-    fn check<T>(
-        &mut self,
-        what: &str,
-        found: anyhow::Result<(T, String)>,
-        remedy: &str,
-    ) -> Option<T> {
-        match &found {
-            Ok((_, message)) => self.add("✅", what, message),
-            Err(error) => self.add("❌", what, &format!("{error:#}. {remedy}")),
-        }
-        self.failed |= found.is_err();
-        found.ok().map(|(value, _)| value)
-    }
-
-    fn check_none_missing(&mut self, what: &str, missing: &[String], remedy: &str) {
-        let found = if missing.is_empty() {
-            Ok(((), "all that is needed".to_owned()))
-        } else {
-            Err(anyhow::anyhow!("missing {}", missing.join(", ")))
-        };
-        self.check(what, found, remedy);
-    }
-}
-
-pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
-    let mut settings = serve::settings(args.config.as_deref())?;
-    let mut findings = Findings::default();
-    let key = serve::credentials(&mut settings).and_then(|credentials| {
+pub async fn check(settings: &mut Settings, findings: &mut Findings) {
+    let key = serve::credentials(settings).and_then(|credentials| {
         let credentials = credentials.ok_or_else(|| anyhow::anyhow!("there are no credentials"))?;
         let app = App::new(&settings.github.api, credentials, Clock::system())?;
         Ok((app, "it signs".to_owned()))
@@ -67,29 +20,24 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let remedy =
         "Start `benchwarden serve` and open its link, or set the App's id, key and webhook secret.";
     if let Some(app) = findings.check("key", key, remedy) {
-        check_github(&app, &settings, &mut findings).await;
+        check_github(&app, settings, findings).await;
+        check_launchers(&app, settings, findings).await;
     }
 
-    check_store(&settings, &mut findings).await;
+    check_store(settings, findings).await;
+    check_mail(settings, findings).await;
+}
 
-    let git = Git::within(Path::new("/"))
-        .text(&["--version"])
-        .await
-        .map(|version| ((), version));
-    findings.check("git", git, "Install git.");
-
-    let machine = runner::describe_machine(&settings.runner)
-        .await
-        .map(|message| ((), message));
-    findings.check(
-        "devices",
-        machine,
-        "Check the vendor's tool, the container engine, and the [runner] table.",
-    );
-
-    check_mail(&settings, &mut findings).await;
-    print(&findings.text)?;
-    Ok(ExitStatus::of(!findings.failed))
+async fn check_launchers(app: &App, settings: &Settings, findings: &mut Findings) {
+    for table in &settings.launchers {
+        let Some(launcher) = launch::of(table, settings, app) else {
+            continue;
+        };
+        let checked = launcher.check().await.map(|message| ((), message));
+        let remedy =
+            "Check the [[launcher]] table, and that the server's user may start jobs there.";
+        findings.check(launcher.scheduler(), checked, remedy);
+    }
 }
 
 async fn check_github(app: &App, settings: &Settings, findings: &mut Findings) {
