@@ -4,6 +4,7 @@ use rustix::process::Signal;
 
 use crate::model::{Failure, Measurement, Side};
 
+pub const DISK_FULL: &str = "the runner's disk is full";
 const FULL_DISK_MESSAGES: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
 /// A compiler's driver says this when the kernel has killed the compiler for lack of memory.
 const KILLED_MESSAGES: [&str; 2] = [
@@ -23,11 +24,6 @@ const OUTAGE_MESSAGES: [&str; 10] = [
     "returned error: 5",
     "toomanyrequests",
 ];
-
-/// The fault after which a runner deletes its idle builds.
-#[derive(Debug, thiserror::Error)]
-#[error("the runner's disk is full")]
-pub struct DiskFull;
 
 pub fn mentions_full_disk(output: &str) -> bool {
     FULL_DISK_MESSAGES

@@ -11,25 +11,40 @@ use super::workspace::Build;
 use crate::model::Sha;
 use crate::protocol::{Harness, Source, Spec};
 
-/// Returns whether a fetch failed because the git server answered that it has no such commit.
-pub fn is_missing(error: &anyhow::Error) -> bool {
-    [
-        "not our ref",
-        "remote ref",
-        "unadvertised object",
-        "RPC failed; HTTP 404",
-    ]
-    .iter()
-    .any(|words| format!("{error:#}").contains(words))
+const MISSING_MESSAGES: [&str; 4] = [
+    "not our ref",
+    "remote ref",
+    "unadvertised object",
+    "RPC failed; HTTP 404",
+];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause:#}")]
+pub struct CheckoutError {
+    cause: anyhow::Error,
+    /// The commit itself had been checked out, so it may be the commit that refers to something
+    /// which does not exist.
+    pub is_in_extras: bool,
 }
 
-/// Marks a failure that came after the commit itself had been checked out, which the commit may
-/// have caused.
-#[derive(Debug, thiserror::Error)]
-#[error("a submodule, a large file or another repository is missing")]
-pub struct ExtrasFailed;
+impl From<anyhow::Error> for CheckoutError {
+    fn from(cause: anyhow::Error) -> Self {
+        Self {
+            cause,
+            is_in_extras: false,
+        }
+    }
+}
 
-pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result<()> {
+impl CheckoutError {
+    /// Returns whether the git server answered that it has no such commit.
+    pub fn is_missing(&self) -> bool {
+        let message = self.to_string();
+        MISSING_MESSAGES.iter().any(|words| message.contains(words))
+    }
+}
+
+pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> Result<(), CheckoutError> {
     let mirror = build.mirror();
     let folder = build.checkout();
     let harness = spec.harness.as_ref();
@@ -49,7 +64,12 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result
         overlay(&folder, &build.commit, harness).await?;
     }
 
-    add_extras(source, build, spec).await.context(ExtrasFailed)
+    add_extras(source, build, spec)
+        .await
+        .map_err(|cause| CheckoutError {
+            cause,
+            is_in_extras: true,
+        })
 }
 
 async fn add_extras(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 
 use anyhow::anyhow;
 
-use super::devices::Devices;
+use super::devices::{Devices, FindError};
 use super::{Runner, git};
 use crate::protocol::StandDown;
 
@@ -14,7 +14,9 @@ impl Runner {
             .await
     }
 
-    pub(super) async fn update_health(&self, mut found: anyhow::Result<Devices>) -> Devices {
+    pub(super) async fn update_health(&self, found: Result<Devices, FindError>) -> Devices {
+        let mut found = found.map_err(anyhow::Error::from);
+
         // An upgrade of the driver takes the vendor's tool away for a while. The machine must not
         // pass for one without GPUs meanwhile.
         let had_gpus = self.capabilities.borrow().devices > 0;

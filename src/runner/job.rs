@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::blame::{self, DiskFull};
+use super::blame::{self, DISK_FULL};
 use super::devices::{Devices, Gpu, HeldDevices, Monitor};
 use super::log::Log;
 use super::retry::retry_unless_permanent;
@@ -27,10 +27,15 @@ pub enum Halt {
     Cancelled,
     /// This machine cannot run the job, through no fault of the code that is being measured.
     Fault(anyhow::Error),
+    /// This is a fault after which the runner deletes its idle builds.
+    DiskFull,
 }
 
 impl From<anyhow::Error> for Halt {
     fn from(error: anyhow::Error) -> Self {
+        if blame::mentions_full_disk(&format!("{error:#}")) {
+            return Self::DiskFull;
+        }
         Self::Fault(error)
     }
 }
@@ -126,18 +131,15 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
             });
             uplink.hand_back(None).await;
         }
-        Err(Halt::Fault(error)) => {
-            tracing::warn!("handing the job back: {error:#}");
-            log.note(&format!("the runner gave up: {error:#}"));
-            uplink.hand_back(Some(&format!("{error:#}"))).await;
-        }
+        Err(Halt::Fault(error)) => uplink.give_up(&format!("{error:#}")).await,
+        Err(Halt::DiskFull) => uplink.give_up(DISK_FULL).await,
     }
     drop(background);
 
     if let Err(error) = context.tidy_up(&ended).await {
         tracing::warn!("the work folder could not be tidied: {error:#}");
     }
-    if matches!(ended, Err(Halt::Fault(_))) {
+    if matches!(ended, Err(Halt::Fault(_) | Halt::DiskFull)) {
         stop.run_until_cancelled(runner.check_health()).await;
     }
 }
@@ -249,11 +251,7 @@ impl JobContext<'_> {
                     }
                 }
             }
-            Err(Halt::Fault(error))
-                if error.is::<DiskFull>() || blame::mentions_full_disk(&format!("{error:#}")) =>
-            {
-                workspace.make_room(u64::MAX, &self.builds()).await?;
-            }
+            Err(Halt::DiskFull) => workspace.make_room(u64::MAX, &self.builds()).await?,
             Err(_) => {}
         }
 

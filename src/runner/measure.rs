@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 
-use super::blame::{self, DiskFull};
+use super::blame;
 use super::collect::Collector;
 use super::devices::Trouble;
 use super::execute::Invocation;
@@ -364,7 +364,7 @@ impl JobContext<'_> {
             Side::Base => exit.mentions_full_disk,
         };
         if is_disk_full || (blames_disk && !measurement.is_clean()) {
-            return Err(Halt::Fault(DiskFull.into()));
+            return Err(Halt::DiskFull);
         }
 
         Ok(measurement)

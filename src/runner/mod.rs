@@ -43,7 +43,7 @@ use crate::config::runner::{Executor, RunnerSettings};
 use crate::model::{RunId, text};
 use crate::protocol::{ANNOUNCE_INTERVAL, Assignment, Capabilities, Job, JobApi};
 pub use collect::read_file;
-use devices::{DeviceLocks, Devices, NoSuchDevice};
+use devices::{DeviceLocks, Devices, FindError};
 pub use log::NOTE;
 pub use remote::Remote;
 use retry::retry_while_unavailable;
@@ -92,7 +92,7 @@ impl Runner {
         let engine = engine?;
         let devices = match devices {
             // This is a mistake in the settings, which waiting would not mend.
-            Err(error) if error.is::<NoSuchDevice>() => return Err(error),
+            Err(error @ FindError::NoSuchDevice { .. }) => return Err(error.into()),
             devices => devices,
         };
 

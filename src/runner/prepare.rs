@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow};
 
-use super::blame::{self, DiskFull};
+use super::checkout::{self, CheckoutError};
 use super::devices::Gpu;
 use super::execute::Invocation;
 use super::job::{Halt, JobContext};
 use super::process::Exit;
 use super::retry::retry_unless_permanent;
 use super::workspace::Build;
-use super::{checkout, host, mirror};
+use super::{blame, host, mirror};
 use crate::model::{Environment, Failure, Measurement, Params, Side};
 
 /// The pauses between tries to check out a commit.
@@ -139,7 +139,9 @@ impl JobContext<'_> {
                     String::new(),
                 )));
             }
-            Err(error) => return Err(error.context("the commit could not be checked out").into()),
+            Err(error) => {
+                return Err(anyhow!("the commit could not be checked out: {error}").into());
+            }
         }
 
         let Some(text) = &spec.recipe.build else {
@@ -171,10 +173,12 @@ impl JobContext<'_> {
     }
 
     /// Returns the measurement to report for a build that has failed, unless the machine is to blame.
-    pub fn judge_build(&self, side: Side, exit: Exit) -> anyhow::Result<Option<Measurement>> {
+    pub fn judge_build(&self, side: Side, exit: Exit) -> Result<Option<Measurement>, Halt> {
         let is_disk_full = self.runner.workspace.is_disk_full();
         let blames_disk = exit.failure.is_some() && exit.mentions_full_disk;
-        ensure!(!is_disk_full && !blames_disk, DiskFull);
+        if is_disk_full || blames_disk {
+            return Err(Halt::DiskFull);
+        }
 
         let Some(failure) = exit.failure else {
             return Ok(None);
@@ -182,9 +186,9 @@ impl JobContext<'_> {
         let failed = Measurement::failed(Failure::Build(Box::new(failure)), exit.tail);
         if blame::was_killed(&failed) && blame::is_kill_a_fault(side, self.job.claim.attempt, false)
         {
-            bail!(
-                "the build of the {} was killed, perhaps for lack of memory",
-                side.as_str()
+            let side = side.as_str();
+            return Err(
+                anyhow!("the build of the {side} was killed, perhaps for lack of memory").into(),
             );
         }
         Ok(Some(failed))
@@ -193,21 +197,21 @@ impl JobContext<'_> {
     /// Returns whether a base that could not be checked out is no baseline. That is so if the server
     /// says that it lacks a commit, or if something that the commit refers to stays away through
     /// several attempts. Any other failure is the network's or the machine's.
-    fn is_gone_for_good(&self, error: &anyhow::Error) -> bool {
-        let words = format!("{error:#}");
+    fn is_gone_for_good(&self, error: &CheckoutError) -> bool {
+        let words = error.to_string();
         let is_machines = blame::mentions_outage(&words) || blame::mentions_full_disk(&words);
         let has_waited = self.job.claim.attempt > MAX_BASE_ATTEMPTS;
-        checkout::is_missing(error)
-            || (has_waited && !is_machines && error.is::<checkout::ExtrasFailed>())
+        error.is_missing() || (has_waited && error.is_in_extras && !is_machines)
     }
 
     /// Fills a build's checkout, and asks for a renewed source before each retry.
-    pub async fn check_out(&self, build: &Build) -> anyhow::Result<()> {
+    pub async fn check_out(&self, build: &Build) -> Result<(), CheckoutError> {
         let mut pauses = CHECKOUT_RETRY_DELAYS.iter();
         loop {
             let renew = pauses.len() < CHECKOUT_RETRY_DELAYS.len();
-            let source =
-                retry_unless_permanent(|| self.runner.api.source(&self.job.claim, renew)).await?;
+            let source = retry_unless_permanent(|| self.runner.api.source(&self.job.claim, renew))
+                .await
+                .map_err(anyhow::Error::from)?;
             self.runner.workspace.clear(build).await?;
             let Err(error) = checkout::fill(&source, build, &self.job.spec).await else {
                 return Ok(());

@@ -48,7 +48,7 @@ impl Uplink {
                 Err(JobApiError::Revoked) => break,
                 // The attempt has to count, or the job would be taken and refused for ever.
                 Err(error) => {
-                    self.hand_back(Some(&error.to_string())).await;
+                    self.give_up(&error.to_string()).await;
                     break;
                 }
             }
@@ -75,6 +75,13 @@ impl Uplink {
         let release = || self.api.release(&self.claim, fault, seconds);
         self.flush().await;
         self.within_timeout(retry_while_unavailable(release)).await;
+    }
+
+    /// Hands the job back with a fault of the machine.
+    pub async fn give_up(&self, fault: &str) {
+        tracing::warn!("handing the job back: {fault}");
+        self.log.note(&format!("the runner gave up: {fault}"));
+        self.hand_back(Some(fault)).await;
     }
 
     async fn within_timeout(&self, call: impl Future) {

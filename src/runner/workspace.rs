@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::task::block_in_place;
 
-use super::blame::DiskFull;
+use super::blame::DISK_FULL;
 use super::container::ContainerEngine;
 use super::files::{self, entries};
 use super::work_dir::LockedFolder;
@@ -339,7 +339,7 @@ impl Workspace {
         if self.is_disk_full() {
             self.make_room(u64::MAX, &[]).await?;
         }
-        ensure!(!self.is_disk_full(), DiskFull);
+        ensure!(!self.is_disk_full(), DISK_FULL);
         self.scratch().map(drop)
     }
 

@@ -14,7 +14,7 @@ mod watch;
 use crate::config::runner::RunnerSettings;
 pub use gpu::Gpu;
 pub use hold::{DeviceLocks, HeldDevices};
-pub use selection::NoSuchDevice;
+pub use selection::FindError;
 use selection::Visible;
 use vendor::VendorTool;
 pub use vendor::{Vendor, has_driver};
@@ -37,7 +37,7 @@ pub fn are_hidden() -> bool {
 impl Devices {
     /// Finds the devices that the settings name, or else those that a scheduler gave this process,
     /// or else all that the vendor's tool lists. It fails if that tool does.
-    pub async fn find(settings: &RunnerSettings) -> anyhow::Result<Self> {
+    pub async fn find(settings: &RunnerSettings) -> Result<Self, FindError> {
         let visible = Visible::from_env();
         let named: Option<Vec<String>> = settings
             .devices
@@ -49,7 +49,7 @@ impl Devices {
 
         let detected = match vendor::detect().await {
             Err(_) if named.is_none() && visible.hides_all() => None,
-            detected => detected?,
+            detected => detected.map_err(FindError::Failed)?,
         };
         let Some((tool, all)) = detected else {
             let names = named.as_deref().or(visible.any()).unwrap_or_default();

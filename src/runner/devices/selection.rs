@@ -1,7 +1,5 @@
 //! Decides which of the machine's GPUs a runner may use, and how a command is shown its own.
 
-use anyhow::bail;
-
 use super::gpu::Gpu;
 use super::vendor::Vendor;
 
@@ -41,7 +39,7 @@ impl Visible {
     }
 
     /// Returns those of the machine's devices that the vendor's runtime would let through.
-    pub fn filter(&self, vendor: Vendor, gpus: Vec<Gpu>) -> anyhow::Result<Vec<Gpu>> {
+    pub fn filter(&self, vendor: Vendor, gpus: Vec<Gpu>) -> Result<Vec<Gpu>, FindError> {
         if vendor == Vendor::Nvidia {
             return match &self.cuda {
                 Some(names) => named(&gpus, names, Gpu::is),
@@ -73,12 +71,14 @@ impl Visible {
     }
 }
 
-/// A device that the settings or a scheduler name, and that the vendor's tool does not list.
 #[derive(Debug, thiserror::Error)]
-#[error("there is no device {name}; the machine has {count}")]
-pub struct NoSuchDevice {
-    name: String,
-    count: usize,
+pub enum FindError {
+    /// The settings or a scheduler name a device that the vendor's tool does not list.
+    #[error("there is no device {name}; the machine has {count}")]
+    NoSuchDevice { name: String, count: usize },
+    /// The GPUs or their driver have failed.
+    #[error("{0:#}")]
+    Failed(anyhow::Error),
 }
 
 /// Returns the devices that the names mean, in the order of the names and each only once.
@@ -86,11 +86,11 @@ pub fn named(
     gpus: &[Gpu],
     names: &[String],
     is: fn(&Gpu, &str) -> bool,
-) -> anyhow::Result<Vec<Gpu>> {
+) -> Result<Vec<Gpu>, FindError> {
     let mut chosen = Vec::new();
     for name in names {
         if !gpus.iter().any(|gpu| is(gpu, name)) {
-            bail!(NoSuchDevice {
+            return Err(FindError::NoSuchDevice {
                 name: name.clone(),
                 count: gpus.len(),
             });

@@ -49,10 +49,10 @@ pub enum Vendor {
 
 #[derive(Clone, Copy, Debug)]
 pub enum VendorTool {
-    NvidiaSmi,
+    Nvidia,
     /// This holds the metrics that the installed release knows.
-    AmdSmi(&'static [&'static str]),
-    RocmSmi,
+    Amd(&'static [&'static str]),
+    Rocm,
 }
 
 /// Returns the first tool that lists any devices, together with those devices, or `None` if no tool
@@ -60,11 +60,7 @@ pub enum VendorTool {
 /// which is an error.
 pub async fn detect() -> anyhow::Result<Option<(VendorTool, Vec<Gpu>)>> {
     let mut failure = None;
-    for mut tool in [
-        VendorTool::NvidiaSmi,
-        VendorTool::AmdSmi(&[]),
-        VendorTool::RocmSmi,
-    ] {
+    for mut tool in [VendorTool::Nvidia, VendorTool::Amd(&[]), VendorTool::Rocm] {
         let error = match tool.list().await {
             Ok(gpus) if !gpus.is_empty() => return Ok(Some((tool, gpus))),
             Ok(_) => anyhow!("{} lists no GPU that works", tool.program()),
@@ -85,16 +81,16 @@ pub fn has_driver() -> bool {
 impl VendorTool {
     pub fn program(self) -> &'static str {
         match self {
-            Self::NvidiaSmi => "nvidia-smi",
-            Self::AmdSmi(_) => "amd-smi",
-            Self::RocmSmi => "rocm-smi",
+            Self::Nvidia => "nvidia-smi",
+            Self::Amd(_) => "amd-smi",
+            Self::Rocm => "rocm-smi",
         }
     }
 
     pub fn vendor(self) -> Vendor {
         match self {
-            Self::NvidiaSmi => Vendor::Nvidia,
-            Self::AmdSmi(_) | Self::RocmSmi => Vendor::Amd,
+            Self::Nvidia => Vendor::Nvidia,
+            Self::Amd(_) | Self::Rocm => Vendor::Amd,
         }
     }
 
@@ -107,7 +103,7 @@ impl VendorTool {
     /// Lists the devices that work. `amd-smi` also learns here which metrics it can be asked for.
     async fn list(&mut self) -> Result<Vec<Gpu>, ToolError> {
         let cards = match self {
-            Self::NvidiaSmi => {
+            Self::Nvidia => {
                 let table = self.call(&nvidia::QUERY, LIST_TIMEOUT).await?;
                 let working = nvidia::cards(&table)
                     .into_iter()
@@ -116,7 +112,7 @@ impl VendorTool {
                 let listing = self.call(&["-L"], LIST_TIMEOUT).await?;
                 return Ok(nvidia::with_slices(working.collect(), &listing));
             }
-            Self::AmdSmi(_) => {
+            Self::Amd(_) => {
                 let about = ["static", "--asic", "--driver", "--json"];
                 let about = self.call(&about, LIST_TIMEOUT).await?;
                 let list = match self.call(&["list", "-e", "--json"], LIST_TIMEOUT).await {
@@ -126,7 +122,7 @@ impl VendorTool {
                 *self = Self::with_known_metrics().await?;
                 amd::amd_smi_cards(&about, &list?)
             }
-            Self::RocmSmi => {
+            Self::Rocm => {
                 let cards = amd::rocm_smi_cards(&self.call(&ROCM_QUERY, LIST_TIMEOUT).await?);
                 cards.into_iter().map(|(card, _)| card).collect()
             }
@@ -136,7 +132,7 @@ impl VendorTool {
     }
 
     async fn with_known_metrics() -> Result<Self, ToolError> {
-        let [newer @ .., oldest] = AMD_METRICS.map(Self::AmdSmi);
+        let [newer @ .., oldest] = AMD_METRICS.map(Self::Amd);
         for tool in newer {
             match tool.read().await {
                 Ok(readings) if !readings.is_empty() => return Ok(tool),
@@ -152,15 +148,15 @@ impl VendorTool {
     /// Reads every card as it is now.
     pub async fn read(self) -> Result<Vec<Reading>, ToolError> {
         Ok(match self {
-            Self::NvidiaSmi => {
+            Self::Nvidia => {
                 let cards = nvidia::cards(&self.call(&nvidia::QUERY, READ_TIMEOUT).await?);
                 cards.into_iter().map(|(_, reading)| reading).collect()
             }
-            Self::AmdSmi(metrics) => {
+            Self::Amd(metrics) => {
                 let arguments = [&["metric"], metrics, &["--json"]].concat();
                 amd::amd_smi_readings(&self.call(&arguments, READ_TIMEOUT).await?)
             }
-            Self::RocmSmi => {
+            Self::Rocm => {
                 let cards = amd::rocm_smi_cards(&self.call(&ROCM_QUERY, READ_TIMEOUT).await?);
                 cards.into_iter().map(|(_, reading)| reading).collect()
             }
