@@ -52,3 +52,29 @@ async fn retry<T, F: Future<Output = Result<T, JobApiError>>>(
         tokio::time::sleep(Duration::from_millis(250) * failures.min(4)).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use anyhow::anyhow;
+
+    use super::*;
+    use crate::error::{Error, Transient};
+
+    #[tokio::test]
+    async fn only_permanent_errors_in_a_row_end_the_retries() {
+        let calls = Cell::new(0);
+        let call = || async {
+            calls.set(calls.get() + 1);
+            let error = match calls.get() {
+                2 => Error::transient(Transient::PeerDown, anyhow!("away")),
+                _ => Error::internal(anyhow!("broken")),
+            };
+            Err::<(), _>(error.into())
+        };
+
+        assert!(matches!(retry(call, 2).await, Err(JobApiError::Refused(_))));
+        assert_eq!(calls.get(), 4);
+    }
+}

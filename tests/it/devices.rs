@@ -200,6 +200,24 @@ fn after_run_follows_before_run_even_when_the_job_is_cancelled() {
 }
 
 #[test]
+fn an_error_of_the_server_that_will_not_pass_frees_the_devices() {
+    let wait = "touch $T/begun; while [ ! -e $T/go ]; do sleep 0.02; done";
+    let world = with_gpus(UNIT, &[("hook.sh", wait)]);
+    world.expect_error("cannot be read");
+    let _runner = world.runner(&[], "after_run = 'touch freed'");
+    let pr = world.open("head", &[]);
+    world.wait("the head runs", || world.path("begun").exists());
+
+    let keys = world.stored("sh job.sh ID");
+    let run = keys.iter().find(|key| key.ends_with("/spec")).unwrap();
+    world.put_record(run, "{}");
+    world.write("go", "");
+
+    expect_status(&world, pr, "unit", "error: Could not be run");
+    assert!(world.path("freed").exists());
+}
+
+#[test]
 fn a_gpu_that_is_lost_under_either_side_decides_nothing() {
     // A program may fail without its GPU, fall back on the processor, or hang.
     for (side, effect) in [("base", "exit 1"), ("head", "true"), ("head", "sleep 300")] {
