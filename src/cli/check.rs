@@ -8,7 +8,7 @@ use super::{ExitStatus, checkout_root, print, read_text};
 use crate::clock::Clock;
 use crate::config::{self, Config, ConfigError, Stage};
 use crate::formats;
-use crate::model::{Row, StageKey, text};
+use crate::model::{Rows, StageKey, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -105,9 +105,9 @@ pub(super) fn reference(
     root: &Path,
     config_text: &str,
     stage: &Stage,
-) -> Result<Vec<Row>, ConfigError> {
+) -> Result<Rows, ConfigError> {
     let Some(path) = &stage.policy.baseline else {
-        return Ok(Vec::new());
+        return Ok(Rows::default());
     };
     let rows = crate::runner::read_file(&root.join(path))
         .map_err(|error| error.to_string())

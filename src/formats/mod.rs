@@ -39,7 +39,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
 
-use crate::model::{Better, Kind, Problem, Row, RowId, text};
+use crate::model::{Better, Kind, Problem, Row, RowId, Rows, text};
 pub use custom::{COLUMNS, Columns, Mapping, PATTERN, Pattern};
 pub use sink::Sink;
 
@@ -315,12 +315,12 @@ pub fn join(readings: Vec<(String, Reading)>) -> (Vec<Row>, Vec<Problem>) {
 }
 
 /// Reads a `baseline` file, whose rows have means and sigmas.
-pub fn read_reference(bytes: &[u8]) -> Result<Vec<Row>, String> {
+pub fn read_reference(bytes: &[u8]) -> Result<Rows, String> {
     let reading = read(bytes, pytorch::FORMAT.id, "baseline").map_err(|error| error.to_string())?;
     if let Some(problem) = reading.problems.first() {
         return Err(problem.to_string());
     }
-    Ok(reading.rows)
+    Ok(reading.rows.into_iter().collect())
 }
 
 /// Returns a text's lines with their numbers, counted from 1.

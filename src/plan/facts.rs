@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Contents, Purpose, StoredPurpose};
 use crate::config::{Config, ConfigError};
-use crate::model::{Commit, Digest, RepoId, Row, Sha, StageKey, Subject, Testbed, is_default};
+use crate::model::{Commit, Digest, RepoId, Rows, Sha, StageKey, Subject, Testbed, is_default};
 use crate::protocol::{Extras, Harness};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct Facts {
     #[serde(default)]
     pub extras: Extras,
     /// These are the rows of each `baseline` file, by its path.
-    pub references: BTreeMap<String, Vec<Row>>,
+    pub references: BTreeMap<String, Rows>,
 }
 
 /// A config file as it was fetched.

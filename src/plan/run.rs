@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Contents, Purpose, StoredPurpose};
 use crate::config::Policy;
 use crate::model::point::RunMeta;
-use crate::model::{Environment, Row, RunId, Side, is_default};
+use crate::model::{Environment, Rows, RunId, Side, is_default};
 use crate::protocol::Spec;
 use crate::verdict::session::Baseline;
 
@@ -21,8 +21,9 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "is_default")]
     pub contents: Option<Contents>,
     pub policy: Policy,
-    /// These are the rows of the `baseline` file.
-    pub reference: Vec<Row>,
+    /// These are the rows of the `baseline` file. All runs that name the file share them.
+    #[serde(serialize_with = "Rows::serialize_packed")]
+    pub reference: Rows,
     /// The run was asked for by a command or is part of a night, so earlier measurements of the
     /// head are not reused.
     pub forced: bool,

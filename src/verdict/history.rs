@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::point::{self, Label};
-use crate::model::{Digest, Metric, Row, RowId, stats, unit};
+use crate::model::{Digest, Metric, Row, RowId, Rows, stats, unit};
 
 /// The level at which an imported series ends is the median of this many of its last runs.
 const LEVEL_RUNS: usize = 5;
@@ -112,10 +112,10 @@ fn place(series: &mut IndexMap<RowId, Vec<Series>>, label: &Label) -> (usize, us
 
 impl History {
     /// Takes the runs oldest first.
-    pub fn new<'a>(runs: impl IntoIterator<Item = PastRun<'a>>, reference: &[Row]) -> Self {
+    pub fn new<'a>(runs: impl IntoIterator<Item = PastRun<'a>>, reference: &Rows) -> Self {
         let reference = reference
             .iter()
-            .map(|row| (row.id.clone(), row.clone()))
+            .map(|row| (row.id.clone(), row.to_row()))
             .collect();
         Self {
             series: gather(runs),

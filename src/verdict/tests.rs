@@ -196,7 +196,7 @@ fn rows_that_move_together_in_the_history_widen_the_geometric_means_margin() {
             labels: &labels,
             values: vec![[100.0, 110.0][run % 2], second[run % 2]],
         };
-        let history = History::new((0..20).map(run), &[]);
+        let history = History::new((0..20).map(run), &Default::default());
 
         let rows = ["a,100,ms b,100,ms"];
         let lines = judged(&Policy::default(), &rows, &rows, false).0.lines;

@@ -77,6 +77,11 @@ impl Rows {
         kept.finish()
     }
 
+    /// Writes the rows as a table, for a record of the store. Reading needs nothing special.
+    pub fn serialize_packed<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Table::of([self]).serialize(serializer)
+    }
+
     /// Drops its own copy of all that one of the `others` has too.
     pub fn share_with(&mut self, others: &[&Self]) {
         // Most tools print the same rows in the same order each time.
