@@ -3,6 +3,7 @@
 
 use hashlink::LruCache;
 use parking_lot::Mutex;
+use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 
 use super::JobState;
 use crate::error::Result;
@@ -14,6 +15,11 @@ use crate::verdict::History;
 use crate::verdict::session::{Origin, Session};
 
 const MAX_SESSIONS: usize = 64;
+/// The sessions in memory have no more rows than this together, unless there is only one. With its
+/// history and its re-runs, a row takes about 2 KB.
+const MAX_ROWS: usize = 100_000;
+/// Judging takes as much memory again, so sessions of this size are judged one at a time.
+const LARGE_ROWS: usize = 10_000;
 
 /// One attempt at a job, in one environment.
 pub struct Live {
@@ -41,11 +47,20 @@ impl Live {
     }
 }
 
-pub struct Sessions(Mutex<LruCache<RunId, Live>>);
+pub struct Sessions {
+    kept: Mutex<LruCache<RunId, Live>>,
+    turn: AsyncMutex<()>,
+}
+
+/// While a large session holds this, no other is worked on.
+pub type Turn<'a> = Option<MutexGuard<'a, ()>>;
 
 impl Default for Sessions {
     fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MAX_SESSIONS)))
+        Self {
+            kept: Mutex::new(LruCache::new(MAX_SESSIONS)),
+            turn: AsyncMutex::default(),
+        }
     }
 }
 
@@ -57,8 +72,29 @@ impl Sessions {
         run: &Run,
         claim: &Claim,
         environment: &Environment,
+    ) -> Result<(Live, Turn<'_>)> {
+        // A session that is not in memory may turn out to be large, as all may after a restart.
+        let is_small = |live: &Live| live.session.rows() < LARGE_ROWS;
+        let mut turn = None;
+        if !self.kept.lock().peek(&run.id).is_some_and(is_small) {
+            turn = Some(self.turn.lock().await);
+        }
+
+        let live = self.find(state, run, claim, environment).await?;
+        if is_small(&live) {
+            turn = None;
+        }
+        Ok((live, turn))
+    }
+
+    async fn find(
+        &self,
+        state: &JobState,
+        run: &Run,
+        claim: &Claim,
+        environment: &Environment,
     ) -> Result<Live> {
-        if let Some(live) = self.0.lock().remove(&run.id)
+        if let Some(live) = self.kept.lock().remove(&run.id)
             && live.attempt == claim.attempt
             && live.environment == *environment
         {
@@ -92,15 +128,85 @@ impl Sessions {
     }
 
     pub fn keep(&self, run: &RunId, live: Live) {
-        self.0.lock().insert(run.clone(), live);
+        let mut kept = self.kept.lock();
+        kept.insert(run.clone(), live);
+
+        let mut rows: usize = kept.iter().map(|(_, live)| live.session.rows()).sum();
+        while rows > MAX_ROWS
+            && kept.len() > 1
+            && let Some((_, oldest)) = kept.remove_lru()
+        {
+            rows -= oldest.session.rows();
+        }
     }
 
     /// Frees the session of an attempt that is over.
     pub fn forget(&self, claim: &Claim) {
-        let mut sessions = self.0.lock();
+        let mut sessions = self.kept.lock();
         let is_its_own = |live: &Live| live.attempt == claim.attempt;
         if sessions.peek(&claim.run).is_some_and(is_its_own) {
             sessions.remove(&claim.run);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::model::{Measurement, Row, RowId, Side};
+    use crate::plan::Purpose;
+    use crate::protocol::Step;
+    use crate::testing::Fixture;
+
+    async fn take<'a>(sessions: &'a Sessions, fixture: &Fixture, run: &Run) -> (Live, Turn<'a>) {
+        let claim = Claim {
+            run: run.id.clone(),
+            attempt: 1,
+            subject: None,
+        };
+        let state = fixture.state();
+        let environment = Environment::default();
+        let taken = sessions.take(&state, run, &claim, &environment).await;
+        taken.unwrap()
+    }
+
+    /// Queues a run, and keeps a session for it whose head has this many rows.
+    async fn keep(sessions: &Sessions, fixture: &Fixture, number: u64, rows: usize) -> Run {
+        let run = fixture.queue(Purpose::PullRequest, number).await;
+        let (mut live, _) = take(sessions, fixture, &run).await;
+        let head = Measurement {
+            rows: vec![Row::measured(RowId::named("row"), Vec::new()); rows],
+            ..Measurement::default()
+        };
+        let step = Step {
+            round: 0,
+            case: 0,
+            side: Side::Head,
+        };
+
+        live.session.record(step, head, Origin::ThisRun);
+        sessions.keep(&run.id, live);
+        run
+    }
+
+    #[tokio::test]
+    async fn large_sessions_take_turns_and_the_oldest_makes_room() {
+        let fixture = Fixture::new().await;
+        let sessions = Sessions::default();
+        let oldest = keep(&sessions, &fixture, 1, MAX_ROWS - LARGE_ROWS).await;
+        let first = keep(&sessions, &fixture, 2, LARGE_ROWS).await;
+        let second = keep(&sessions, &fixture, 3, LARGE_ROWS).await;
+        let small = keep(&sessions, &fixture, 4, 10).await;
+        assert!(!sessions.kept.lock().contains_key(&oldest.id));
+
+        let is_taken_at_once = |run| take(&sessions, &fixture, run).now_or_never().is_some();
+        let judging = take(&sessions, &fixture, &first).await;
+        assert!(!is_taken_at_once(&second));
+        assert!(is_taken_at_once(&small));
+
+        drop(judging);
+        assert!(is_taken_at_once(&second));
     }
 }

@@ -70,7 +70,7 @@ pub async fn next(
 ) -> Result<Vec<StepRequest>, JobApiError> {
     let run = dispatcher.claimed_run(claim).await?;
     let keys = runs::keys(&run.spec.subject, &run.id);
-    let mut live = sessions.take(state, &run, claim, environment).await?;
+    let (mut live, _turn) = sessions.take(state, &run, claim, environment).await?;
 
     let requests = loop {
         let requests = match ask(state, &run, environment, &mut live).await? {

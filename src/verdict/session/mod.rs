@@ -170,6 +170,12 @@ impl Session {
         time
     }
 
+    /// Returns the number of rows that the head has given so far.
+    pub fn rows(&self) -> usize {
+        let heads = self.cases.iter().filter_map(|case| case.head.as_ref());
+        heads.map(|head| head.rows.len()).sum()
+    }
+
     pub fn rows_in_doubt(&self) -> usize {
         let doubts = self.doubts.values();
         doubts.map(|doubt| doubt.rows.len().max(1)).sum()
