@@ -1,6 +1,7 @@
 //! Reads the command line, and puts the modules below together for each command. Results go to
 //! standard output, and logs and progress go to standard error.
 
+mod allocator;
 mod backtest;
 mod calibrate;
 mod check;
@@ -128,7 +129,10 @@ pub fn main() -> ExitCode {
     }
 
     let ended = match command {
-        Command::Serve(args) => block_on(serve::run(args)),
+        Command::Serve(args) => {
+            allocator::restart_with_settings();
+            block_on(serve::run(args))
+        }
         Command::Runner(args) => block_on(runner::run(args)),
         Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Try(args) => block_on(trial::run(args)),
