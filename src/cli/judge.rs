@@ -4,13 +4,14 @@
 //! Each line is one stage of a pull request. If its rows have `base`, both sides can run again, as
 //! they can in a pull request. Otherwise only the head can.
 
-use std::io::{BufRead, BufWriter, Write};
+use std::io::{BufRead, BufWriter, Read, Write};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::ExitStatus;
 use crate::config::Policy;
+use crate::formats::MAX_BYTES;
 use crate::model::{Better, Side};
 use crate::verdict::replay::{self, Replayed};
 use crate::verdict::rules::{Budget, Ruling, Sides};
@@ -50,8 +51,18 @@ struct RowAnswer<'a> {
 
 pub fn run() -> anyhow::Result<ExitStatus> {
     let mut output = BufWriter::new(std::io::stdout().lock());
-    for (number, line) in (1..).zip(std::io::stdin().lock().lines()) {
-        let line = line?;
+    let mut input = std::io::stdin().lock();
+    for number in 1.. {
+        let mut line = String::new();
+        let mut limited = input.by_ref().take(MAX_BYTES as u64 + 1);
+        if limited.read_line(&mut line)? == 0 {
+            break;
+        }
+        ensure!(
+            line.len() <= MAX_BYTES,
+            "line {number} is longer than the limit of {} MiB",
+            MAX_BYTES >> 20
+        );
         if line.trim().is_empty() {
             continue;
         }

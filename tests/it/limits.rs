@@ -44,6 +44,10 @@ fn a_file_over_its_limit_is_refused_before_it_is_read() {
         assert!(errors.contains("limit"), "{arguments:?}: {errors}");
     }
 
+    let mut judge = world.command(&["judge"]);
+    let output = judge.stdin(File::open(&path).unwrap()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("limit"));
+
     // The command shares this handle's position, which therefore tells how much it has read.
     let mut input = File::open(&path).unwrap();
     let mut import = world.command(&["import", "-", "--repo", "acme/kernels"]);
@@ -55,8 +59,11 @@ fn a_file_over_its_limit_is_refused_before_it_is_read() {
 /// These rows are too many for one page, and their measurements too many for a backup of format 1.
 #[test]
 fn a_large_run_is_judged_shown_and_backed_up_with_every_value() {
-    const ROWS: usize = 4500;
-    let names: Vec<String> = (0..ROWS).map(|row| format!("kernel_{row}")).collect();
+    const ROWS: usize = 2100;
+    let padding = "_".repeat(300);
+    let names: Vec<String> = (0..ROWS)
+        .map(|row| format!("kernel_{row}{padding}"))
+        .collect();
     let mut rates: Vec<(&str, f64)> = names.iter().map(|name| (name.as_str(), 100.0)).collect();
     let world = serving(PERF, &[("perf.csv", &perf(&rates))]);
 
@@ -68,8 +75,8 @@ fn a_large_run_is_judged_shown_and_backed_up_with_every_value() {
 
     let page =
         |number| world.as_admin("GET", &format!("/repos/acme/kernels/pulls/1?page={number}"));
-    let pages: Vec<String> = (1..=3).map(|number| page(number).1).collect();
-    assert!(pages[0].contains("Page 1 of 3") && pages[0].contains("head: </strong>50.25"));
+    let pages: Vec<String> = (1..=2).map(|number| page(number).1).collect();
+    assert!(pages[0].contains("Page 1 of 2") && pages[0].contains("head: </strong>50.25"));
     assert_eq!(pages.concat().matches(">kernel_").count(), ROWS);
 
     let (_, answer) = world.as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1");
@@ -90,7 +97,7 @@ fn a_large_run_is_judged_shown_and_backed_up_with_every_value() {
     };
     let file: Value = serde_json::from_str(&read("perf.json")).unwrap();
     assert_eq!(file["format"], 2);
-    assert_eq!(file["run"]["comparison"]["lines"][0]["name"], "kernel_7");
+    assert_eq!(file["run"]["comparison"]["lines"][0]["name"], names[7]);
 
     let rows = read(file["row_files"][0].as_str().unwrap());
     assert_eq!(rows.lines().count(), ROWS);
@@ -102,4 +109,13 @@ fn a_large_run_is_judged_shown_and_backed_up_with_every_value() {
         slower["metrics"][0]["values"],
         Value::from_iter(columns.iter().map(value))
     );
+}
+
+#[test]
+fn jobs_do_not_inherit_the_settings_of_the_servers_allocator() {
+    let world = serving(PERF, &[("hook.sh", "env > $T/environment")]);
+    world.expect_gate(world.open("head", &[]), "success");
+
+    assert!(world.read("environment").contains("BENCHWARDEN_STAGE"));
+    assert!(!world.read("environment").contains("MALLOC_"));
 }
