@@ -17,7 +17,9 @@ use crate::reconcile::observe::Observer;
 use crate::reconcile::{Intake, Reconciler, Sweeper};
 use crate::state::queue::QueueReader;
 use crate::state::{Database, Lane, State};
-use crate::tasks::{HistoryBackup, HistoryOrder, NightSchedule, Nightly, Outbox, Retention, Tasks};
+use crate::tasks::{
+    HistoryBackup, HistoryOrder, NightSchedule, Nightly, Outbox, Repair, Retention, Tasks,
+};
 use crate::view::Views;
 use crate::worker::{Handler, Worker};
 
@@ -61,6 +63,7 @@ pub struct Loops {
     monitor: QueueMonitor,
     night_schedule: Arc<NightSchedule>,
     retention: Retention,
+    repair: Repair,
 }
 
 pub fn build(parts: Parts) -> (Services, Loops) {
@@ -153,6 +156,7 @@ pub fn build(parts: Parts) -> (Services, Loops) {
         monitor: QueueMonitor::new(State::new(db), queue.clone(), settings.clone()),
         night_schedule: night_schedule.clone(),
         retention: Retention::new(State::new(db)),
+        repair: Repair::new(State::new(db)),
     };
 
     let services = Services {
@@ -189,6 +193,7 @@ impl Loops {
             monitor,
             night_schedule,
             retention,
+            repair,
         } = self;
 
         let work = async {
@@ -203,6 +208,7 @@ impl Loops {
             loops.spawn(monitor.run());
             loops.spawn(async move { night_schedule.run().await });
             loops.spawn(async move { retention.run().await });
+            loops.spawn(async move { repair.run().await });
 
             while let Some(ended) = loops.join_next().await {
                 ended.context("a background loop has stopped")?;

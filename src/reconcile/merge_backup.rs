@@ -26,6 +26,7 @@ pub async fn ensure(cx: &Context<'_>, pull: &Pull, stored: &Stored<SubjectState>
     let paths = Digest::of(&(stages, sections));
     if let Some(posted) = &stored.value.backup
         && posted.paths == paths
+        && !is_damaged(cx, posted).await?
     {
         return is_delivered(cx, posted).await;
     }
@@ -55,9 +56,24 @@ pub async fn ensure(cx: &Context<'_>, pull: &Pull, stored: &Stored<SubjectState>
     Ok(false)
 }
 
+/// A damaged message has left the outbox without being delivered.
+async fn is_damaged(cx: &Context<'_>, posted: &PostedBackup) -> Result<bool> {
+    for id in messages(posted) {
+        let key = outbox::message(cx.repo.id, id);
+        if cx.state.was_set_aside(&key).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn messages(posted: &PostedBackup) -> impl Iterator<Item = &RunId> {
+    posted.others.iter().chain([&posted.message])
+}
+
 async fn is_delivered(cx: &Context<'_>, posted: &PostedBackup) -> Result<bool> {
     let mut waiting: Vec<&RunId> = Vec::new();
-    for id in posted.others.iter().chain([&posted.message]) {
+    for id in messages(posted) {
         if cx.state.contains(&outbox::message(cx.repo.id, id)).await? {
             waiting.push(id);
         }

@@ -88,6 +88,11 @@ access! {
     Retention {
         owns: [CachedMeasurement, LearntNoise, Receipt, Presence, RecentWrites, UsageEntry],
     }
+    Repair {
+        owns: [Ending],
+        reads: [SubjectState, QueuedJob, Run, RepoRecord, OutboxMessage, WorkItem],
+        submits: [WorkItem, QueuedJob],
+    }
     Links {
         owns: [LinkKey],
     }

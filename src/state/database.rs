@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::key::{Key, Prefix, Stored};
+use super::quarantine::{self, DamagedRecord};
 use super::readiness::Readiness;
 use super::signals::{Signal, Signals};
 use crate::clock::Clock;
@@ -81,8 +82,50 @@ impl Database {
         self.0.readiness.check(self.store(), self.clock()).await
     }
 
+    /// A record that cannot be decoded is set aside, and so is missing.
     pub(super) async fn get<T: DeserializeOwned>(&self, key: &Key<T>) -> Result<Option<Stored<T>>> {
-        self.store().get(&key.text).await?.map(decode).transpose()
+        while let Some(record) = self.store().get(&key.text).await? {
+            let error = match record.decode() {
+                Ok(value) => return Ok(Some(stored(record, value))),
+                Err(error) => error,
+            };
+            if self.set_aside(record, &error).await? {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Moves a record out of the way. Returns false if it has been changed since it was read.
+    async fn set_aside(&self, record: Record, error: &Error) -> Result<bool> {
+        let original: Key<()> = Key::new(&record.key);
+        let kept = DamagedRecord {
+            at: self.clock().now(),
+            error: error.to_string(),
+            content: String::from_utf8_lossy(&record.json).into_owned(),
+        };
+
+        let mut changes = self.begin();
+        changes.check(&original, Some(record.version));
+        changes.delete(original);
+        changes.put(quarantine::key(&record.key), &kept);
+        if !changes.try_commit().await? {
+            return Ok(false);
+        }
+
+        // A listing may have reported it before, when it was not yet missing.
+        self.signals().send(Signal::Damage);
+        self.report_unreadable(record.key, error);
+        Ok(true)
+    }
+
+    /// Fails on a record that cannot be decoded, and leaves it where it is.
+    pub(super) async fn value_or_fail<T: DeserializeOwned>(
+        &self,
+        key: &Key<T>,
+    ) -> Result<Option<T>> {
+        let record = self.store().get(&key.text).await?;
+        record.as_ref().map(Record::decode).transpose()
     }
 
     pub(super) async fn value<T: DeserializeOwned>(&self, key: &Key<T>) -> Result<Option<T>> {
@@ -133,6 +176,7 @@ impl Database {
         let is_new = self.0.unreadable.lock().insert(key);
         if is_new {
             self.metrics().unreadable_records.inc();
+            self.signals().send(Signal::Damage);
             error.log("a record is skipped");
         }
     }
@@ -143,11 +187,6 @@ impl Database {
             batch: Batch::default(),
         }
     }
-}
-
-fn decode<T: DeserializeOwned>(record: Record) -> Result<Stored<T>> {
-    let value = record.decode()?;
-    Ok(stored(record, value))
 }
 
 fn stored<T>(record: Record, value: T) -> Stored<T> {

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::database::{Changes, Database};
 use super::key::{Key, Prefix, Stored};
+use super::quarantine;
 use super::service::{Owns, Reads};
 use crate::clock::Clock;
 use crate::error::Result;
@@ -58,7 +59,8 @@ impl<S> State<S> {
         self.database.is_writable().await
     }
 
-    /// Returns a record with its version. It fails if the record cannot be decoded.
+    /// Returns a record with its version. One that cannot be decoded is set aside, logged and
+    /// counted, and is missing from then on.
     pub async fn get<T: DeserializeOwned>(&self, key: &Key<T>) -> Result<Option<Stored<T>>>
     where
         S: Reads<T>,
@@ -92,6 +94,19 @@ impl<S> State<S> {
             .decode_or_skip(record)
             .map(|stored| stored.value);
         Ok((Some(version), value))
+    }
+
+    /// Whether a record with this key was ever found damaged, and set aside.
+    pub async fn was_set_aside<T>(&self, key: &Key<T>) -> Result<bool>
+    where
+        S: Reads<T>,
+    {
+        self.database.contains(&quarantine::key(&key.text)).await
+    }
+
+    /// Returns once this server has met a damaged record.
+    pub async fn damage_found(&self) {
+        self.database.signals().damage.notified().await;
     }
 
     pub async fn contains<T>(&self, key: &Key<T>) -> Result<bool>

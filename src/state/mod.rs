@@ -10,6 +10,7 @@ mod access;
 mod database;
 mod handle;
 mod key;
+mod quarantine;
 mod readiness;
 pub mod service;
 mod signals;

@@ -20,6 +20,8 @@ pub enum Ordering {}
 pub enum Delivery {}
 /// Deletes what has grown too old.
 pub enum Retention {}
+/// Takes up the work that a damaged record has left undone.
+pub enum Repair {}
 /// Signs links.
 pub enum Links {}
 /// Reads for comments, pages and the API, and writes nothing.

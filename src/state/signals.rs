@@ -35,6 +35,8 @@ pub enum Signal {
     Work(Lane),
     /// Runners that wait for a job, or for theirs to be revoked, should look again.
     Queue,
+    /// A record cannot be decoded.
+    Damage,
 }
 
 impl Signal {
@@ -71,6 +73,7 @@ impl Signal {
 pub struct Signals {
     reconcile: Notify,
     tasks: Notify,
+    pub damage: Notify,
     /// This counts the changes to the queue.
     pub queue: watch::Sender<u64>,
 }
@@ -86,6 +89,7 @@ impl Signals {
     pub fn send(&self, signal: Signal) {
         match signal {
             Signal::Work(lane) => self.lane(lane).notify_one(),
+            Signal::Damage => self.damage.notify_one(),
             Signal::Queue => self.queue.send_modify(|changes| *changes += 1),
         }
     }

@@ -92,13 +92,23 @@ async fn a_listing_skips_a_damaged_record_and_counts_it_once() {
 
     assert_eq!(state.metrics().unreadable_records.get(), 1);
     assert_eq!(fixture.count("queue/").await, 2, "the record is kept");
-    assert!(
-        state
-            .get(&queue::job(&broken.id))
-            .await
-            .unwrap_err()
-            .is_internal()
-    );
+}
+
+#[tokio::test]
+async fn a_damaged_record_that_is_needed_is_set_aside_and_kept() {
+    let fixture = Fixture::new().await;
+    let state = fixture.state::<service::Jobs>();
+    let key = queue::job(&fixture.queue(Purpose::PullRequest, 1).await.id);
+    fixture.damage(&key.text).await;
+
+    assert!(state.get(&key).await.unwrap().is_none());
+    assert!(state.damage_found().now_or_never().is_some());
+    assert!(state.was_set_aside(&key).await.unwrap());
+    assert_eq!(fixture.count("queue/").await, 0);
+
+    let kept = fixture.store.get(&format!("damaged/{}", key.text)).await;
+    let kept: serde_json::Value = kept.unwrap().unwrap().decode().unwrap();
+    assert_eq!(kept["content"], r#""not a record""#);
 }
 
 #[tokio::test]

@@ -51,7 +51,7 @@ pub async fn repositories(database: &Database, only: Option<&RepoName>) -> Resul
 
     let mut all = Vec::new();
     for key in database.keys(&repos::prefix()).await? {
-        all.extend(database.value(&key).await?);
+        all.extend(database.value_or_fail(&key).await?);
     }
     repos::sort_by_name(&mut all);
     Ok(all)
@@ -79,7 +79,7 @@ pub async fn export(
         .keys(&outbox::archive(&folder.unwrap_or_default()))
         .await?
     {
-        if let Some(ArchivedFile(content)) = database.value(&key).await? {
+        if let Some(ArchivedFile(content)) = database.value_or_fail(&key).await? {
             let path = outbox::archive("").rest(&key).to_owned();
             emit(Item::Archived { path, content })?;
         }
@@ -107,7 +107,7 @@ async fn export_records(
 
     emit(mark(false)?)?;
     for key in &keys {
-        if let Some(value) = database.value(&raw_key(key)).await? {
+        if let Some(value) = database.value_or_fail(&raw_key(key)).await? {
             emit(Item::Record {
                 key: key.clone(),
                 value,

@@ -2,13 +2,14 @@
 //!
 //! A task is asked for with `Transaction::request_task`, in the commit that calls for it. It then
 //! gets a lease and retries as a pull request does, but in a lane of its own, so that a slow mail
-//! server or backup repository delays no pull request. `retention` belongs to no repository and
-//! needs no lease, so it is a plain loop.
+//! server or backup repository delays no pull request. `retention` and `repair` belong to no
+//! repository and need no lease, so they are plain loops.
 
 mod delivery;
 mod history_backup;
 mod history_order;
 mod nightly;
+mod repair;
 mod retention;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use delivery::Outbox;
 pub use history_backup::HistoryBackup;
 pub use history_order::HistoryOrder;
 pub use nightly::{NightSchedule, Nightly, Started};
+pub use repair::Repair;
 pub use retention::Retention;
 
 #[async_trait]

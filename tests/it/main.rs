@@ -13,6 +13,7 @@ mod closing;
 mod commands;
 mod comments;
 mod containers;
+mod damage;
 mod dashboard;
 mod data_loss;
 mod devices;

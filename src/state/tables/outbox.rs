@@ -12,10 +12,11 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::inbox::WorkItem;
+use crate::error::Result;
 use crate::model::{RepoId, RunId, Subject, TaskId};
-use crate::state::handle::Transaction;
+use crate::state::handle::{State, Transaction};
 use crate::state::key::{Key, Prefix};
-use crate::state::service::Submits;
+use crate::state::service::{Reads, Submits};
 
 /// A message is held in memory several times over while it is delivered. No commit has more bytes
 /// than this, unless it has a single file.
@@ -84,8 +85,12 @@ impl TryFrom<String> for Bytes {
 #[derive(Serialize, Deserialize)]
 pub struct ArchivedFile(pub String);
 
+fn messages() -> Prefix<OutboxMessage> {
+    Prefix::new("parcel/")
+}
+
 pub fn message(repo: RepoId, id: &RunId) -> Key<OutboxMessage> {
-    Key::new(format!("parcel/{repo}/{id}"))
+    messages().key(format_args!("{repo}/{id}"))
 }
 
 pub(in crate::state) fn archive(folder: &str) -> Prefix<ArchivedFile> {
@@ -94,6 +99,18 @@ pub(in crate::state) fn archive(folder: &str) -> Prefix<ArchivedFile> {
 
 pub fn archived(path: &str) -> Key<ArchivedFile> {
     archive("").key(path)
+}
+
+impl<S: Reads<OutboxMessage>> State<S> {
+    /// Returns the repository and the id of each message that waits.
+    pub async fn outbox(&self) -> Result<Vec<(RepoId, RunId)>> {
+        let prefix = messages();
+        let parse = |key| {
+            let (repo, id) = prefix.rest(key).split_once('/')?;
+            Some((RepoId(repo.parse().ok()?), id.parse().ok()?))
+        };
+        Ok(self.keys(&prefix).await?.iter().filter_map(parse).collect())
+    }
 }
 
 impl<S: Submits<OutboxMessage> + Submits<WorkItem>> Transaction<S> {

@@ -134,8 +134,9 @@ pub(in crate::state) fn restore(changes: &mut Changes, repo: RepoId, point: Poin
 }
 
 /// Hands the history that was imported under a name to the repository that turns out to have it.
+/// A damaged point stays behind, or the repository could never be stored.
 pub(super) async fn move_all(database: &Database, from: RepoId, to: RepoId) -> Result<()> {
-    let mut reader = Reader::all(database, from).strict();
+    let mut reader = Reader::all(database, from);
     while let Some(packed) = reader.next().await? {
         let mut changes = database.begin();
         add(&mut changes, to, packed.point());
