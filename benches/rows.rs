@@ -2,7 +2,6 @@
 //! server may allocate no more than `fly.toml`'s machine has. It needs `redis-server`.
 
 use std::io::Write;
-use std::time::Instant;
 
 use jiff::{SignedDuration, Timestamp};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -32,26 +31,26 @@ BEGIN {
 /// Imports earlier runs that are like the one which the history has. Each lacks another row.
 fn import_history(world: &World) {
     let export = world.command(&["export"]).output().unwrap().stdout;
-    let newest: Value = serde_json::from_slice(&export).unwrap();
-    let date: Timestamp = newest["commit"]["date"].as_str().unwrap().parse().unwrap();
+    let mut run: Value = serde_json::from_slice(&export).unwrap();
+    let date: Timestamp = run["commit"]["date"].as_str().unwrap().parse().unwrap();
 
     let mut file = std::fs::File::create(world.path("history")).unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     for age in 1..HISTORY_RUNS {
         let at = date - SignedDuration::from_hours(24 * age);
         let sha = format!("{age:040}");
-        let mut run = newest.clone();
         run["run"] = json!(format!("{:020}", HISTORY_RUNS - age));
         run["commit"] = json!({"sha": sha, "tree": sha, "date": at});
         run["measured_at"] = json!(at);
         run["origin"] = json!("nightly");
 
         let rows = run["rows"].as_array_mut().unwrap();
-        rows.remove(age as usize);
+        let lacking = rows.remove(age as usize);
         for row in rows {
             row["value"] = json!(97.0 + 2.0 * (random.f64() + random.f64() + random.f64()));
         }
         file.write_all(format!("{run}\n").as_bytes()).unwrap();
+        run["rows"].as_array_mut().unwrap().push(lacking);
     }
 
     let import = world.command(&["import", "history"]).output().unwrap();
@@ -62,20 +61,14 @@ fn server(world: &World) -> u32 {
     world.server.as_ref().unwrap().0.id()
 }
 
-/// Prints how long a step takes, the server's peak memory during it, and what the step returns.
+/// Prints the server's peak memory during a step, and what the step returns.
 fn step(world: &World, name: &str, work: impl FnOnce() -> String) {
     // This resets the peak to what the server holds now.
     std::fs::write(format!("/proc/{}/clear_refs", server(world)), "5").unwrap();
-    let start = Instant::now();
     let note = work();
 
-    let seconds = start.elapsed().as_secs_f64();
-    let memory = |field| crate::service::memory(world, field);
-    println!(
-        "  {name:22} {seconds:5.1} s, peak {:3.0} MB, {:3.0} MB still mapped. {note}",
-        memory("VmHWM"),
-        memory("VmData"),
-    );
+    let peak = crate::service::memory(world, "VmHWM");
+    println!("  {name:22} {peak:3.0} MB. {note}");
 }
 
 /// Describes the backup's files in a folder.
