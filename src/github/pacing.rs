@@ -17,6 +17,9 @@ pub const MINUTE: Duration = Duration::from_secs(63);
 const HOUR: Duration = Duration::from_secs(3610);
 /// Progress may take this percentage of a limit. Each pending status has to be ended by another.
 const PROGRESS_SHARE: usize = 40;
+/// Beyond this percentage of a limit, reports are spread evenly over the window. A burst would
+/// otherwise be followed by a whole window in which nobody gets any.
+const REPORT_BURST: usize = 80;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -111,6 +114,7 @@ impl Ledger {
             (HOUR, self.limits.per_hour),
         ];
         let writes = || self.own.iter().chain(&self.others);
+        let ages = || writes().map(|write| write.age(now));
 
         let mut wait = None;
         for (window, limit) in windows {
@@ -119,14 +123,20 @@ impl Ledger {
             }
             let share = |percent: usize| limit.saturating_mul(percent).div_ceil(100);
 
-            let ages = writes().map(|write| write.age(now));
-            wait = wait.max(until_fewer(ages, share(priority.ceiling()), window));
+            wait = wait.max(until_fewer(ages(), share(priority.ceiling()), window));
 
-            if priority == Priority::Progress {
-                let alike = writes().filter(|write| write.1 == priority);
-                let ages = alike.map(|write| write.age(now));
-                wait = wait.max(until_fewer(ages, share(PROGRESS_SHARE), window));
-            }
+            let alike = writes().filter(|write| write.1 == priority);
+            let own_ages = alike.map(|write| write.age(now));
+            wait = wait.max(match priority {
+                Priority::Progress => until_fewer(own_ages, share(PROGRESS_SHARE), window),
+                Priority::Report => {
+                    let spread = share(priority.ceiling()) - share(REPORT_BURST);
+                    let gap = window.div_f64(spread.max(1) as f64);
+                    let until_burst = until_fewer(ages(), share(REPORT_BURST), window);
+                    until_burst.min(until_fewer(own_ages, 1, gap))
+                }
+                Priority::Verdict | Priority::Background => None,
+            });
         }
         wait
     }
@@ -176,7 +186,7 @@ mod tests {
         ];
         assert_eq!(
             order.map(|priority| drain(&pacer, priority, 0)),
-            [32, 28, 12, 8]
+            [32, 28, 4, 16]
         );
 
         assert_eq!(
@@ -205,13 +215,24 @@ mod tests {
     }
 
     #[test]
+    fn after_a_burst_a_report_still_gets_through_every_eight_seconds() {
+        let pacer = pacer();
+        assert_eq!(drain(&pacer, Priority::Report, 0), 64);
+
+        let admitted: Vec<i64> = (1..63)
+            .filter(|second| drain(&pacer, Priority::Report, *second) > 0)
+            .collect();
+        assert_eq!(admitted, [8, 16, 24, 32, 40, 48, 56]);
+    }
+
+    #[test]
     fn the_writes_of_another_server_count_too() {
         let first = pacer();
         drain(&first, Priority::Report, 0);
 
         let second = pacer();
         second.set_others(first.take_unshared().unwrap());
-        assert_eq!(drain(&second, Priority::Verdict, 1), 8);
+        assert_eq!(drain(&second, Priority::Verdict, 1), 16);
         assert!(first.take_unshared().is_none());
     }
 }

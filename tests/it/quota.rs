@@ -91,7 +91,7 @@ fn sixty_four_stages_stay_within_the_limit_and_still_end_their_check() {
 
     let pull = world.open("head", &[]);
     world.wait("the check ends", || world.gate(pull) == "success");
-    assert_eq!(world.github.calls(WRITES).len(), 73);
+    assert_eq!(world.github.calls(WRITES).len(), 65);
 
     // The next server knows what has been spent, and keeps the rest for verdicts.
     world.server = None;
@@ -100,7 +100,7 @@ fn sixty_four_stages_stay_within_the_limit_and_still_end_their_check() {
         pull.labels = vec!["skip bot checks".into()]
     });
     world.wait("the check ends", || world.gate(skipped) == "skipped");
-    assert_eq!(world.github.calls(WRITES).len(), 74);
+    assert_eq!(world.github.calls(WRITES).len(), 66);
 
     world.server = None;
     world
