@@ -243,7 +243,7 @@ impl Client {
         json(path, &self.send(method, path, Some(body), None).await?.body)
     }
 
-    /// Makes a write that counts towards GitHub's limits on creating content, unless it has to wait.
+    /// Makes a write that counts towards GitHub's secondary limits, unless it has to wait.
     pub(super) async fn write_paced<T: DeserializeOwned>(
         &self,
         priority: Priority,
