@@ -7,7 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::{Value, json};
 
-use crate::world::World;
+use crate::github::RUNTIME;
+use crate::world::{ADMIN_TOKEN, World};
 
 const MAX_BYTES: u64 = 512 << 20;
 const HISTORY_RUNS: i64 = 60;
@@ -69,6 +70,17 @@ fn step(world: &World, name: &str, work: impl FnOnce() -> String) {
 
     let peak = crate::service::memory(world, "VmHWM");
     println!("  {name:22} {peak:3.0} MB. {note}");
+}
+
+/// Returns the size of a page. On a busy machine it takes longer than the tests' client waits.
+fn fetch(world: &World, path: &str) -> usize {
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let request = client.get(format!("{}{path}", world.url));
+    RUNTIME.block_on(async {
+        let response = request.bearer_auth(ADMIN_TOKEN).send().await.unwrap();
+        let body = response.error_for_status().unwrap().bytes().await;
+        body.unwrap().len()
+    })
 }
 
 /// Describes the backup's files in a folder.
@@ -138,9 +150,7 @@ fn measure(store: &str, rows: usize) {
         ("the branch's page", "/repos/acme/kernels"),
     ] {
         step(world, name, || {
-            let (status, body) = world.as_admin("GET", path);
-            assert_eq!(status, 200);
-            format!("{:.1} MB", body.len() as f64 / 1e6)
+            format!("{:.1} MB", fetch(world, path) as f64 / 1e6)
         });
     }
 
