@@ -45,6 +45,15 @@ impl Repair {
 
     /// Goes on past a failure, and returns the first.
     async fn repair(&self) -> Result<()> {
+        // Listings only skip a damaged work item or job, so it would count as waiting for ever.
+        // Reading it by its key sets it aside.
+        for key in self.state.keys(&inbox::all_items()).await? {
+            self.state.get(&key).await?;
+        }
+        for key in self.state.keys(&queue::jobs()).await? {
+            self.state.get(&key).await?;
+        }
+
         let mut result = Ok(());
         for subject in self.state.subjects().await? {
             result = result.and(self.repair_subject(&subject).await);
@@ -155,6 +164,17 @@ mod tests {
         let ending = fixture.state::<service::Jobs>().value(&key).await.unwrap();
         assert!(ending.unwrap().lost.is_some());
         assert_eq!(fixture.count("inbox/").await, 1);
+    }
+
+    #[tokio::test]
+    async fn damaged_records_of_no_known_subject_leave_the_inbox_and_the_queue() {
+        let fixture = Fixture::new().await;
+        let keys = ["inbox/9/pulls/7/event", "queue/unknown"].map(String::from);
+        repair_after_damage(&fixture, &keys).await;
+
+        assert_eq!(fixture.count("inbox/").await, 0);
+        assert_eq!(fixture.count("queue/").await, 0);
+        assert_eq!(fixture.count("damaged/").await, 2);
     }
 
     #[tokio::test]
