@@ -148,7 +148,7 @@ pub async fn endings(
     Ok(ended)
 }
 
-/// Commits a subject's new state, cancels the `discarded` runs, and deletes their data.
+/// Commits a subject's new state, cancels the `discarded` runs, and clears their data away.
 pub async fn commit(
     state: &ReconcileState,
     mut tx: Transaction,
@@ -161,9 +161,9 @@ pub async fn commit(
     }
     let saved = tx.commit_subject(old, new).await?;
 
-    // Only now can no runner add to them. If a crash comes first, they go with the subject.
+    // Only now can no runner add results. If a crash comes first, they go with the subject.
     state
-        .delete_runs(&saved.value.facts().subject, discarded)
+        .retire_runs(&saved.value.facts().subject, discarded)
         .await?;
     Ok(saved)
 }

@@ -64,7 +64,7 @@ pub async fn live(
         .pipeline
         .stage_runs
         .iter()
-        .find(|stage_run| stage_run.run() == Some(&run))
+        .find(|stage_run| view.logged_run(stage_run) == Some(&run))
         .map(|stage_run| stage_run.stage_key().to_string());
 
     let live_link = view.run_link(&run, "live");

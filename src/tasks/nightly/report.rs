@@ -122,7 +122,7 @@ fn stage(view: &View, stage_run: &StageRun, review: Review) -> Stage {
         environment: outcome.map(|outcome| outcome.environment.clone()),
         ending: status::describe(pipeline, stage_run, &view.notes),
         failed: has_crashed || pipeline.passed(stage_run) != Some(true),
-        log: stage_run.run().map(|run| view.log_link(run)),
+        log: view.logged_run(stage_run).map(|run| view.log_link(run)),
         excerpt: outcome
             .and_then(|outcome| Some(outcome.comparison.excerpts.first()?.text.clone())),
         problems: problems.map(ToString::to_string).collect(),
