@@ -161,20 +161,13 @@ impl Dispatcher {
             return Ok(None);
         }
 
-        let run = match self
-            .state
-            .value(&runs::keys(&old.subject, &old.run).spec())
-            .await
-        {
-            Ok(Some(run)) => run,
-            Err(error) if !error.is_internal() => return Err(error),
-            // A job that has just been cancelled has no run either, and then the commit fails.
-            Ok(None) | Err(_) => {
-                let why = "its record in the store cannot be read".to_owned();
-                end_job(tx.unchanged(stored), old, &Ending::lost(why));
-                tx.try_commit().await?;
-                return Ok(None);
-            }
+        // A job that has just been cancelled has no run either, and then the commit fails.
+        let key = runs::keys(&old.subject, &old.run).spec();
+        let Some(run) = self.state.value(&key).await? else {
+            let why = "its record in the store cannot be read".to_owned();
+            end_job(tx.unchanged(stored), old, &Ending::lost(why));
+            tx.try_commit().await?;
+            return Ok(None);
         };
 
         let leased = QueuedJob {

@@ -132,15 +132,12 @@ impl MetricsReport {
                 .as_ref()
                 .map_or("any", |testbed| testbed.as_str());
             let testbed = ("testbed", testbed.to_owned());
-            let state = if job.holder.is_some() {
-                "running"
-            } else {
-                "queued"
-            };
+            let is_running = job.live_holder(self.state.clock().now()).is_some();
+            let state = if is_running { "running" } else { "queued" };
             jobs.get_or_create(&vec![testbed.clone(), ("state", state.to_owned())])
                 .inc();
 
-            if job.holder.is_none() {
+            if !is_running {
                 let waited = self.state.clock().age(job.run.made_at()).as_secs();
                 let longest = waits.get_or_create(&vec![testbed]);
                 longest.set(waited.max(longest.get()));

@@ -200,7 +200,7 @@ fn after_run_follows_before_run_even_when_the_job_is_cancelled() {
 }
 
 #[test]
-fn an_error_of_the_server_that_will_not_pass_frees_the_devices() {
+fn a_job_whose_record_is_damaged_while_it_runs_frees_its_devices() {
     let wait = "touch $T/begun; while [ ! -e $T/go ]; do sleep 0.02; done";
     let world = with_gpus(UNIT, &[("hook.sh", wait)]);
     world.expect_error("cannot be read");
