@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
+use crate::devices::{NVIDIA_SMI, use_programs, write_program};
 use crate::empty;
 use crate::world::{ACCURACY, Delivery, PERF, Process, World, accuracy, free_port, perf};
 
@@ -19,6 +20,18 @@ const FAULTS: [&str; 7] = [
     "acme/backup",
     "access_tokens",
 ];
+
+/// A job fails while the GPUs are lost. A file that the test leaves is one blow for the next job on
+/// the base, which would excuse a regression if it were taken for the code's failure.
+const HOOK: &str = r#"nvidia-smi > /dev/null || exit 1
+if [ $BENCHWARDEN_SIDE = base ]; then
+  rm $T/kill-1 2> /dev/null && kill -9 $$
+  rm $T/kill-2 2> /dev/null && kill -9 $$
+  rm $T/no-space 2> /dev/null && { echo No space left on device >&2; exit 1; }
+fi
+true"#;
+/// The harms take turns, and a run of the default length has each of them.
+const HARMS: usize = 13;
 
 struct Chaos {
     world: World,
@@ -135,6 +148,28 @@ impl Chaos {
         }
     }
 
+    /// Kills both runners, and leaves the files of their mirrors and checkouts empty.
+    fn cut_the_power(&mut self) {
+        for runner in &mut self.runners {
+            runner.take().unwrap().end(Signal::KILL);
+        }
+
+        for entry in walkdir::WalkDir::new(self.world.path("runners"))
+            .into_iter()
+            .flatten()
+        {
+            let is_in = |folder: &str| entry.path().iter().any(|part| part == folder);
+            if entry.file_type().is_file() && (is_in("objects") || is_in("checkout")) {
+                drop(std::fs::remove_file(entry.path()));
+                drop(std::fs::write(entry.path(), ""));
+            }
+        }
+
+        for which in 0..2 {
+            self.start_runner(which);
+        }
+    }
+
     fn harm(&mut self, kind: usize) {
         let which = self.random.usize(..2);
         let pattern = FAULTS[self.random.usize(..FAULTS.len())];
@@ -154,6 +189,28 @@ impl Chaos {
                 std::thread::sleep(Duration::from_millis(self.random.u64(..600)));
                 self.world.start_redis();
                 "times Redis was cut off"
+            }
+            3 => {
+                self.world.write("lost", "");
+                std::thread::sleep(Duration::from_millis(self.random.u64(500..2000)));
+                std::fs::remove_file(self.world.path("lost")).unwrap();
+                "times the GPUs were lost"
+            }
+            4 => {
+                for blow in ["kill-1", "kill-2", "no-space"] {
+                    self.world.write(blow, "");
+                }
+                "times the base was killed and found the disk full"
+            }
+            5 => {
+                self.cut_the_power();
+                "power cuts"
+            }
+            6 => {
+                for key in ["inbox/999/pulls/7/event", "queue/damaged", "runner/damaged"] {
+                    self.world.put_record(key, "{}");
+                }
+                "times records were damaged"
             }
             _ if kind.is_multiple_of(2) => {
                 self.world.github.fail(pattern, 500, 2);
@@ -201,9 +258,14 @@ fn nothing_is_lost_or_doubled() {
     // while GitHub fails.
     world.tolerate_error("a request failed");
 
+    world.tolerate_error("a record is skipped");
+    write_program(&world, "nvidia-smi", NVIDIA_SMI);
+    world.write("driver", "580.1");
+    use_programs(&mut world);
+
     let base = world.seed(
         &format!("[defaults]\non = ['pull_request']\n{PERF}{ACCURACY}"),
-        &[],
+        &[("hook.sh", HOOK)],
     );
     world.delivering = false;
     world.env.extend([
@@ -244,7 +306,7 @@ fn nothing_is_lost_or_doubled() {
             chaos.act(&base, opening);
         }
         chaos.deliver_some();
-        chaos.harm(round % 12);
+        chaos.harm(round % HARMS);
         // Work must keep up, or pull requests would close before anything had run.
         chaos.talk_to(round % 2);
         chaos.world.wait("the queue is short", || {
