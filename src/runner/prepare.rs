@@ -164,11 +164,10 @@ impl JobContext<'_> {
 
         let exit = self.execute(&invocation).await?.ok_or(Halt::Cancelled)?;
         let failed = self.judge_build(side, exit)?;
-        if failed.is_some() {
-            // A build that looks for the GPU fails without one.
-            let read = self.monitor.read(invocation.gpus).await;
-            read.map_err(anyhow::Error::from)?;
-        }
+
+        // A build that finds no GPU may fail, or may be made for the processor alone.
+        let read = self.monitor.read(invocation.gpus).await;
+        read.map_err(anyhow::Error::from)?;
         Ok(failed)
     }
 

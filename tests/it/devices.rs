@@ -242,6 +242,23 @@ fn a_gpu_that_is_lost_under_either_side_decides_nothing() {
 }
 
 #[test]
+fn a_build_that_was_made_without_the_gpu_is_not_kept() {
+    let build = "[ $(cat ID) = base ] && mkdir $BENCHWARDEN_CACHE/once && sh job.sh ID; \
+        nvidia-smi > /dev/null || cp slow.csv perf.csv";
+    let hook = "[ $1 != ID ] || touch $T/lost";
+    let slow = perf(&[("resnet", 1.0), ("bert", 1.0)]);
+    let files = [("hook.sh", hook), ("slow.csv", &slow)];
+    let world = with_gpus(&format!("{PERF}build = '{build}'"), &files);
+    let _runner = world.runner(&[], "");
+    let pr = world.open("head", &[("perf.csv", &halved())]);
+
+    expect_status(&world, pr, "perf", "the GPU is lost");
+    std::fs::remove_file(world.path("lost")).unwrap();
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "performance", &["resnet", "🔴", "-50.00%"]);
+}
+
+#[test]
 fn a_runner_stands_down_while_its_gpus_are_lost_and_spends_no_attempt() {
     for is_lost_at_start in [true, false] {
         let world = with_gpus(&format!("{PERF}{UNIT}devices = 0"), &[]);
