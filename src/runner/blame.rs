@@ -1,16 +1,14 @@
 //! Tells the failures that a machine causes from those that the code causes.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use rustix::process::Signal;
 
 use crate::model::{Failure, Measurement, Side};
 
 pub const DISK_FULL: &str = "the runner's disk is full";
 const FULL_DISK_MESSAGES: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
-/// A compiler's driver says this when the kernel has killed the compiler for lack of memory.
-const KILLED_MESSAGES: [&str; 2] = [
-    "Killed signal terminated program",
-    "unable to execute command: Killed",
-];
 /// Git and the container engines say these, in any letter case, when the network or a server fails.
 const OUTAGE_MESSAGES: [&str; 10] = [
     "could not resolve",
@@ -24,6 +22,24 @@ const OUTAGE_MESSAGES: [&str; 10] = [
     "returned error: 5",
     "toomanyrequests",
 ];
+
+/// A program whose child was killed exits with a status of its own, and says one of these.
+static KILL_MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
+    let messages = [
+        // A shell, make, Clang, GCC and mpirun.
+        r"\bKilled(\r?$|  | signal|\))",
+        r"^g?make.*\*\*\*.* Terminated",
+        // Cargo, Python, nvcc, Go and CMake.
+        r"\bSIGKILL\b|signal:? 9\b|signal: killed|(Child|Subprocess) killed",
+        // A shell's status, as make, Ninja and the container engines pass it on.
+        r"(Error|code[=:]?|status) ?137\b",
+    ];
+    Regex::new(&format!("(?m){}", messages.join("|"))).unwrap()
+});
+
+pub fn mentions_kill(output: &str) -> bool {
+    KILL_MESSAGE.is_match(output)
+}
 
 pub fn mentions_full_disk(output: &str) -> bool {
     FULL_DISK_MESSAGES
@@ -51,11 +67,10 @@ pub fn was_killed(measurement: &Measurement) -> bool {
         _ => return false,
     };
 
-    let mut messages = KILLED_MESSAGES.iter();
     [Signal::KILL, Signal::TERM]
         .map(Signal::as_raw)
         .contains(&signal)
-        || messages.any(|message| measurement.tail.contains(message))
+        || mentions_kill(&measurement.tail)
 }
 
 /// Returns whether a command that was killed from outside counts as a fault of the machine.
@@ -80,6 +95,16 @@ mod tests {
             (Failure::Exit(137), "", true),
             (build(Failure::Exit(143)), "", true),
             (build(Failure::Exit(2)), compiler, true),
+            (Failure::Exit(2), "make: *** [mk:2: a] Killed\nmore", true),
+            (Failure::Exit(2), "make[1]: *** [all] Error 137", true),
+            (Failure::Exit(1), "FAILED: [code=137] gemm.o", true),
+            (Failure::Exit(1), "died with <Signals.SIGKILL: 9>.", true),
+            (Failure::Exit(101), "(signal: 9, SIGKILL: kill)", true),
+            (
+                Failure::Exit(1),
+                "test_Killed_units failed on line 137",
+                false,
+            ),
             (Failure::Signal(11), "", false),
             (Failure::Exit(9), "", false),
             (Failure::Timeout(5.0), "", false),

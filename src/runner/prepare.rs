@@ -183,8 +183,9 @@ impl JobContext<'_> {
             return Ok(None);
         };
         let failed = Measurement::failed(Failure::Build(Box::new(failure)), exit.tail);
-        if blame::was_killed(&failed) && blame::is_kill_a_fault(side, self.job.claim.attempt, false)
-        {
+        // The other jobs of a parallel build go on printing after one has been killed.
+        let was_killed = exit.mentions_kill || blame::was_killed(&failed);
+        if was_killed && blame::is_kill_a_fault(side, self.job.claim.attempt, false) {
             let side = side.as_str();
             return Err(
                 anyhow!("the build of the {side} was killed, perhaps for lack of memory").into(),

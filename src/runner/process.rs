@@ -46,6 +46,8 @@ pub struct Exit {
     pub tail: String,
     /// Some line of the output, however early, said that a disk is full.
     pub mentions_full_disk: bool,
+    /// Some line said that a process was killed.
+    pub mentions_kill: bool,
     pub seconds: f64,
 }
 
@@ -55,6 +57,7 @@ struct Seen {
     /// Its end, with secrets masked.
     tail: String,
     mentions_full_disk: bool,
+    mentions_kill: bool,
 }
 
 impl Script<'_> {
@@ -124,6 +127,7 @@ impl Script<'_> {
                 tail: last_lines(&stdout_seen.tail, &stderr_seen.tail),
                 mentions_full_disk: stdout_seen.mentions_full_disk
                     || stderr_seen.mentions_full_disk,
+                mentions_kill: stdout_seen.mentions_kill || stderr_seen.mentions_kill,
                 seconds,
             })),
             Some(Report::Stopped) => Ok(None),
@@ -241,6 +245,7 @@ async fn pump(
 
         let shown = log.write(&String::from_utf8_lossy(pending.drain(..whole).as_slice()));
         seen.mentions_full_disk |= blame::mentions_full_disk(&shown);
+        seen.mentions_kill |= blame::mentions_kill(&shown);
         let tail = &mut seen.tail;
         tail.push_str(&shown);
         let start = tail.ceil_char_boundary(tail.len().saturating_sub(MAX_TAIL_BYTES));

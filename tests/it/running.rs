@@ -414,6 +414,11 @@ fn a_base_that_is_killed_or_finds_the_disk_full_excuses_no_slowdown() {
     let faults = [
         ("kill -9 $$", "on the base, perf", 2),
         (
+            "echo 'make: *** [bench] Killed' >&2; exit 2",
+            "on the base, perf",
+            2,
+        ),
+        (
             "echo write: No space left on device >&2; seq 99 >&2; exit 1",
             "disk is full",
             1,
@@ -431,6 +436,18 @@ fn a_base_that_is_killed_or_finds_the_disk_full_excuses_no_slowdown() {
         world.expect_row(pr, "performance", &["resnet", "🔴", "confirmed"]);
         assert!(crate::fleet::log_of(&world, pr).contains(words), "{words}");
     }
+}
+
+#[test]
+fn a_build_whose_compiler_is_killed_on_the_base_is_made_again() {
+    let build = "[ $(cat ID) = base ] && mkdir $BENCHWARDEN_CACHE/once || exit 0; \
+        echo make: [gemm.o] Killed; seq 99; exit 2";
+    let world = serving(&format!("{PERF}build = '{build}'"), &[]);
+    let slower = perf(&[("resnet", 500.0), ("bert", 200.0)]);
+    let pr = world.open("head", &[("perf.csv", &slower)]);
+
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "performance", &["resnet", "🔴", "confirmed"]);
 }
 
 #[test]
