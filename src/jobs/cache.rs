@@ -84,7 +84,7 @@ impl<'a> MeasurementKey<'a> {
     ) {
         let measurement = measurement.into();
         let now = tx.clock().now();
-        if measurement.disturbed.is_some() {
+        if measurement.disturbed.is_some() || measurement.unwatched {
             return;
         }
 

@@ -174,6 +174,10 @@ pub struct Measurement<R = Vec<Row>> {
     /// disturbed measurement is never reused.
     #[serde(skip_serializing_if = "is_default")]
     pub disturbed: Option<String>,
+    /// The vendor's tool did not answer afterwards, so the case may have run without its GPU. Such
+    /// a measurement can raise a suspicion, but settles none and is never reused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unwatched: bool,
     /// The names of the rows that a re-run asked for. It is empty if all were wanted. The command
     /// may have measured others as well.
     #[serde(skip_serializing_if = "is_default")]
@@ -205,6 +209,7 @@ impl<R> Measurement<R> {
             seconds: self.seconds,
             devices: self.devices.clone(),
             disturbed: self.disturbed.clone(),
+            unwatched: self.unwatched,
             asked: self.asked.clone(),
             filtered: self.filtered,
         }

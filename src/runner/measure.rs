@@ -194,14 +194,21 @@ impl JobContext<'_> {
     }
 
     /// Measures a step, and adds what the devices said meanwhile. A device that is lost spoils even
-    /// a run that has worked, because many programs fall back on the processor. Any other trouble
-    /// with the devices is blamed only for a failure.
+    /// a run that has worked, because many programs fall back on the processor. While the
+    /// vendor's tool hangs that cannot be ruled out, so no re-run is taken, which would settle a
+    /// verdict. Any other trouble with the devices is blamed only for a failure.
     async fn measure_watched(
         &self,
         step: Step,
         filter: Option<&RowFilter<'_>>,
     ) -> Result<Measurement, Halt> {
         let gpus = &self.candidates;
+        let is_rerun = step.round > 0;
+        if is_rerun {
+            let asked = self.unless_cancelled(self.monitor.try_again(gpus)).await?;
+            asked.map_err(anyhow::Error::from)?;
+        }
+
         let measuring = self.measure(step, filter);
         let (measured, watched) = self.monitor.watch(gpus, self.cancel, measuring).await;
 
@@ -209,7 +216,7 @@ impl JobContext<'_> {
             .as_ref()
             .is_ok_and(|measurement| !measurement.is_clean());
         match watched.trouble {
-            Some(trouble) if watched.is_lost || has_failed => {
+            Some(trouble) if watched.is_lost || has_failed || (watched.has_hung && is_rerun) => {
                 return Err(Halt::Fault(trouble.into()));
             }
             Some(trouble @ Trouble::Lost(_)) => {
@@ -230,6 +237,7 @@ impl JobContext<'_> {
 
         Ok(Measurement {
             devices: watched.telemetry,
+            unwatched: watched.has_hung,
             ..measured?
         })
     }

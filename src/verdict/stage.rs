@@ -6,7 +6,7 @@ use super::case::{self, CaseVerdict, Doubt, StageContext, kind_of};
 use super::rules::{Budget, Confirmed, Suite, noise};
 use super::{Comparison, History, Line, Waste, overall};
 use crate::config::Policy;
-use crate::model::{CaseEvidence, Failure, Kind, RowId, RowRef, Side, Status};
+use crate::model::{CaseEvidence, Failure, Kind, Problem, RowId, RowRef, Side, Status};
 
 const MAX_PROBLEMS: usize = 100;
 
@@ -88,6 +88,17 @@ pub fn compare_with(input: &CompareInput, survey: Survey) -> (Comparison, BTreeM
         failure: failure(input),
         ..Comparison::default()
     };
+
+    if input
+        .cases
+        .iter()
+        .flat_map(CaseEvidence::all)
+        .any(|(.., one)| one.unwatched)
+    {
+        let why = "its vendor's tool did not answer, so nothing shows that the GPU was used";
+        comparison.problems.push(Problem::in_file("the GPU", why));
+        comparison.complete = false;
+    }
 
     let mut doubts = BTreeMap::new();
     for (index, case) in input.cases.iter().enumerate() {

@@ -305,15 +305,43 @@ fn a_failure_while_another_program_holds_the_memory_is_not_the_codes() {
 }
 
 #[test]
-fn a_tool_that_hangs_is_waited_for_once_and_the_log_says_so() {
-    let world = with_gpus(PERF, &[("hook.sh", "touch $T/hung")]);
+fn a_tool_that_hangs_is_waited_for_once_and_the_report_says_so() {
+    let world = with_gpus(PERF, &[]);
     let _runner = world.runner(&[], "");
-    let pr = world.open("head", &[("perf.csv", &halved())]);
+    let pr = world.open("head", &[("hook.sh", "touch $T/hung")]);
 
-    world.expect_gate(pr, "failure");
+    world.expect_gate(pr, "success");
     let log = log_of(&world, pr);
     let warnings = log.matches("warning: nvidia-smi did not answer within 10 s");
     assert_eq!(warnings.count(), 1, "{log}");
+    assert!(
+        world
+            .comment(pr, "performance")
+            .contains("nothing shows that the GPU was used")
+    );
+
+    std::fs::remove_file(world.path("hung")).unwrap();
+    let next = world.open("next", &[]);
+    world.expect_gate(next, "success");
+    assert_eq!(world.ran("base").len(), 2, "that baseline was not kept");
+}
+
+#[test]
+fn no_re_run_settles_a_verdict_while_the_tool_hangs() {
+    let hook = "[ $(cat ID) = base ] && mkdir $T/once && touch $T/hung; [ ! -e $T/hung ] || set -- slow.csv";
+    let slow = perf(&[("resnet", 10.0), ("bert", 200.0)]);
+    let world = with_gpus(PERF, &[("hook.sh", hook), ("slow.csv", &slow)]);
+    let _runner = world.runner(&[], "");
+    let pr = world.open("head", &[("perf.csv", &halved())]);
+
+    world.wait("the job is handed back", || {
+        world
+            .read("log")
+            .contains("handing the job back: nvidia-smi does not answer")
+    });
+    std::fs::remove_file(world.path("hung")).unwrap();
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "performance", &["resnet", "🔴", "confirmed"]);
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub enum Trouble {
 pub struct Monitor {
     tool: Option<VendorTool>,
     log: Arc<Log>,
-    /// A tool that has hung once is not waited for again.
+    /// A tool that has hung is not waited for again, until [`Self::try_again`].
     has_hung: AtomicBool,
 }
 
@@ -44,6 +44,8 @@ pub struct Watched {
     pub trouble: Option<Trouble>,
     /// The devices were lost when the measurement ended.
     pub is_lost: bool,
+    /// The vendor's tool did not answer then.
+    pub has_hung: bool,
 }
 
 impl Monitor {
@@ -70,7 +72,7 @@ impl Monitor {
             Ok(answer) => Ok(answer),
             Err(error @ ToolError::TimedOut(_)) => {
                 self.has_hung.store(true, Ordering::Relaxed);
-                let warning = format!("{error}, so the devices are no longer watched in this job");
+                let warning = format!("{error}, so the devices are not watched for now");
                 tracing::warn!("{warning}");
                 self.log.note(&format!("warning: {warning}"));
                 Err(Trouble::Hung(tool.program()))
@@ -97,6 +99,14 @@ impl Monitor {
             }
         };
         gpus.iter().map(reading).collect()
+    }
+
+    /// Asks the tool once more if it has hung, and fails if it still does.
+    pub async fn try_again(&self, gpus: &[Gpu]) -> Result<(), Trouble> {
+        if self.has_hung.swap(false, Ordering::Relaxed) {
+            self.read(gpus).await?;
+        }
+        Ok(())
     }
 
     /// Returns the UUIDs of the cards on which some process computes, so far as that is known.
@@ -129,6 +139,7 @@ impl Monitor {
             is_lost
         };
 
+        let had_hung = self.has_hung.load(Ordering::Relaxed);
         let mut failures = 0;
         let watching = async {
             while failures < MAX_FAILED_READINGS {
@@ -146,12 +157,15 @@ impl Monitor {
 
         let mut is_lost = failures == MAX_FAILED_READINGS;
         if !abort.is_cancelled() {
+            // A tool may be slow only while the device is working.
+            self.has_hung.store(had_hung, Ordering::Relaxed);
             is_lost = note(self.read(gpus).await, false);
         }
         let watched = Watched {
             telemetry: seen.into_values().collect(),
             trouble,
             is_lost,
+            has_hung: self.has_hung.load(Ordering::Relaxed),
         };
         (done, watched)
     }

@@ -372,13 +372,14 @@ impl Session {
         }
     }
 
-    /// Returns the head's values for a branch's history. A disturbed measurement is left out.
+    /// Returns the head's values for a branch's history. A measurement that was disturbed or
+    /// unwatched is left out.
     pub fn point_rows(&self) -> Vec<PointRow> {
         let rows = self
             .cases
             .iter()
             .filter_map(|case| case.head.as_ref())
-            .filter(|head| head.disturbed.is_none())
+            .filter(|head| head.disturbed.is_none() && !head.unwatched)
             .flat_map(|head| head.rows.iter());
 
         let mut points = Vec::new();
