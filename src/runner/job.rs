@@ -15,11 +15,13 @@ use super::stopwatch::Stopwatch;
 use super::uplink::Uplink;
 use super::workspace::Build;
 use super::{Runner, host};
+use crate::config::Recipe;
 use crate::model::{Environment, Measurement, Side, text};
 use crate::protocol::{Capabilities, Job, JobApiError, StepRequest};
 
 /// Devices are given back if the server takes longer than this to answer.
 const MAX_IDLE_HOLD: Duration = Duration::from_secs(30);
+const UNFIT_PAUSE: Duration = Duration::from_secs(2);
 
 /// The reason that a job stops before its end.
 pub enum Halt {
@@ -75,8 +77,8 @@ pub struct JobContext<'a> {
 }
 
 /// Runs a job to its end. If the runner is stopping or cannot run the job, the job is handed back
-/// to the server.
-pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
+/// to the server. `is_sole_job` says that the runner is there for this job alone.
+pub async fn run(runner: &Runner, job: &Job, is_sole_job: bool, stop: &CancellationToken) {
     let cancel = stop.child_token();
     let uplink = Uplink {
         api: runner.api.clone(),
@@ -89,17 +91,19 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     let background = uplink.start(cancel.clone());
     tracing::info!(commit = job.spec.head.sha.short(), "started");
 
-    let offered = runner.capabilities();
     let Some(devices) = cancel.run_until_cancelled(runner.check_health()).await else {
         return uplink.hand_back(None).await;
     };
-    let capabilities = runner.capabilities();
-    if let Some(reason) = unfit(&capabilities, job.spec.recipe.devices) {
-        // A machine that has failed while its runner was waiting costs the job no attempt.
-        let is_news = unfit(&offered, job.spec.recipe.devices).is_none();
-        let is_counted = !is_news || capabilities.only.is_some();
+    if let Some(reason) = unfit(&runner.capabilities(), &job.spec.recipe) {
+        // The job loses no attempt, unless it has no other way to learn why it is not run.
         log.note(&format!("the runner cannot take the job: {reason}"));
-        return uplink.hand_back(is_counted.then_some(&reason)).await;
+        uplink.hand_back(is_sole_job.then_some(&reason)).await;
+        if !is_sole_job {
+            // A server of an earlier release would offer the job again at once.
+            stop.run_until_cancelled(tokio::time::sleep(UNFIT_PAUSE))
+                .await;
+        }
+        return;
     }
 
     let mut context = JobContext {
@@ -127,7 +131,7 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
             log.note(if stop.is_cancelled() {
                 "the runner was stopped"
             } else {
-                "the job was cancelled"
+                "the server has ended the job"
             });
             uplink.hand_back(None).await;
         }
@@ -144,8 +148,9 @@ pub async fn run(runner: &Runner, job: &Job, stop: &CancellationToken) {
     }
 }
 
-/// Says why a runner cannot run a stage with this value of `devices`, if it cannot.
-fn unfit(runner: &Capabilities, devices: Option<usize>) -> Option<String> {
+/// Says why a runner cannot run a stage, if it cannot.
+fn unfit(runner: &Capabilities, recipe: &Recipe) -> Option<String> {
+    let devices = recipe.devices;
     if let Some(stand_down) = &runner.stood_down
         && stand_down.rules_out(devices)
     {
@@ -155,8 +160,8 @@ fn unfit(runner: &Capabilities, devices: Option<usize>) -> Option<String> {
     let needed = devices.filter(|needed| *needed > runner.devices)?;
     let needed = text::count(needed, "GPU");
     Some(format!(
-        "the stage needs {needed}, and this machine has {}",
-        runner.devices
+        "the stage {} needs {needed}, and this machine has {}",
+        recipe.stage, runner.devices
     ))
 }
 

@@ -210,7 +210,7 @@ impl Runner {
             match stop.run_until_cancelled(claim).await.transpose()? {
                 None => break,
                 Some(Assignment::Run(job)) => {
-                    self.run(&job, stop).await;
+                    self.run_job(&job, capabilities.only.is_some(), stop).await;
                     if matches!(mode, RunMode::Once(_)) {
                         break;
                     }
@@ -232,14 +232,21 @@ impl Runner {
         Ok(())
     }
 
+    /// Runs a job that was not claimed from a queue.
     pub async fn run(&self, job: &Job, stop: &CancellationToken) {
+        self.run_job(job, true, stop).await;
+    }
+
+    async fn run_job(&self, job: &Job, is_sole_job: bool, stop: &CancellationToken) {
         let span = tracing::info_span!(
             "job",
             subject = %job.spec.subject,
             stage = job.spec.recipe.stage,
             attempt = job.claim.attempt,
         );
-        job::run(self, job, stop).instrument(span).await;
+        job::run(self, job, is_sole_job, stop)
+            .instrument(span)
+            .await;
     }
 }
 
