@@ -15,7 +15,7 @@ use crate::plan::Run;
 use crate::protocol::{
     Assignment, Capabilities, Claim, JobApi, JobApiError, Source, Step, StepRequest,
 };
-use crate::runner::NOTE;
+use crate::runner::{NOTE, WARNING};
 use crate::verdict::session::{Next, Origin, Session};
 use crate::verdict::{History, Outcome};
 
@@ -25,6 +25,7 @@ pub struct LocalApi {
     verbose: bool,
     progress: ProgressBar,
     job: Mutex<Option<Job>>,
+    warnings: Mutex<Vec<String>>,
 }
 
 struct Job {
@@ -83,6 +84,7 @@ impl LocalApi {
             verbose,
             progress,
             job: Mutex::default(),
+            warnings: Mutex::default(),
         })
     }
 
@@ -103,6 +105,11 @@ impl LocalApi {
             extra_steps,
             ended: None,
         });
+    }
+
+    /// Returns what the runner has warned of since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
     }
 
     pub fn end(&self) -> anyhow::Result<Outcome> {
@@ -138,6 +145,11 @@ impl JobApi for LocalApi {
     }
 
     async fn log(&self, _: &Claim, _: u64, lines: &str) -> Result<(), JobApiError> {
+        let warnings = lines
+            .lines()
+            .filter_map(|line| line.strip_prefix(NOTE)?.strip_prefix(WARNING));
+        self.warnings.lock().extend(warnings.map(str::to_owned));
+
         if self.verbose {
             eprint!("{lines}");
             return Ok(());

@@ -129,6 +129,10 @@ impl<'a> Machine<'a> {
         self.api.end()
     }
 
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.api.take_warnings()
+    }
+
     /// Plans the pipeline, hands each chosen run that it starts to `run_stage`, and plans again
     /// until nothing more starts. A stage that is not chosen, or for which `run_stage` returns
     /// `None`, counts as passed, so that the stages which need it still run.

@@ -206,9 +206,14 @@ impl JobContext<'_> {
         .run(&self.mark(), self.log, cancel)
         .await?;
 
-        match exit.ok_or(Halt::Cancelled)?.failure {
-            Some(failure) => Err(anyhow!("{name} {failure}").into()),
-            None => Ok(()),
-        }
+        let exit = exit.ok_or(Halt::Cancelled)?;
+        let Some(failure) = exit.failure else {
+            return Ok(());
+        };
+        let error = match exit.tail.lines().last() {
+            Some(last_line) => anyhow!("{name} {failure}: {last_line}"),
+            None => anyhow!("{name} {failure}"),
+        };
+        Err(error.into())
     }
 }

@@ -10,6 +10,8 @@ use crate::protocol::{Claim, JobApi, JobApiError, MAX_LOG_CHUNK_BYTES, is_log_ch
 
 /// This prefix starts the lines that the runner itself writes.
 pub const NOTE: &str = "==> ";
+/// This follows it in a line about trouble that does not end the job.
+pub const WARNING: &str = "warning: ";
 
 pub struct Log {
     secrets: Vec<String>,
@@ -76,6 +78,11 @@ impl Log {
 
     pub fn note(&self, words: &str) {
         self.write(&format!("{NOTE}{}\n", text::one_line(words)));
+    }
+
+    pub fn warn(&self, words: &str) {
+        tracing::warn!("{words}");
+        self.note(&format!("{WARNING}{words}"));
     }
 
     /// Appends text with its secrets masked, and returns the masked text. The caller must pass

@@ -118,11 +118,10 @@ impl JobContext<'_> {
 
         let runner = self.runner;
         let timed = self.job.spec.recipe.gives_results();
-        let note = |words: &str| self.log.note(words);
         let count = self.device_count();
         let holding = runner
             .locks
-            .hold(&self.monitor, &self.candidates, count, timed, note);
+            .hold(&self.monitor, &self.candidates, count, timed, self.log);
         let held = self.unless_cancelled(holding).await??;
 
         self.candidates = held.gpus.clone();
@@ -145,7 +144,7 @@ impl JobContext<'_> {
         let never_cancelled = tokio_util::sync::CancellationToken::new();
         let after_run = self.runner.settings.after_run.as_deref();
         if let Err(Halt::Fault(error)) = self.hook("after_run", after_run, &never_cancelled).await {
-            tracing::warn!("{error:#}");
+            self.log.warn(&format!("{error:#}"));
         }
         self.held = None;
     }
@@ -220,7 +219,7 @@ impl JobContext<'_> {
                 return Err(Halt::Fault(trouble.into()));
             }
             Some(trouble @ Trouble::Lost(_)) => {
-                self.log.note(&format!("warning: for a moment, {trouble}"));
+                self.log.warn(&format!("for a moment, {trouble}"));
             }
             Some(Trouble::Hung(_)) | None => {}
         }

@@ -44,7 +44,7 @@ use crate::model::{RunId, text};
 use crate::protocol::{ANNOUNCE_INTERVAL, Assignment, Capabilities, Job, JobApi};
 pub use collect::read_file;
 use devices::{DeviceLocks, Devices, FindError};
-pub use log::NOTE;
+pub use log::{NOTE, WARNING};
 pub use remote::Remote;
 use retry::retry_while_unavailable;
 pub use work_dir::{LockedFolder, lock_folder, lock_free_folder, private_folder};

@@ -403,7 +403,8 @@ esac"#;
 #[test]
 fn doctor_runs_a_job_with_a_runners_settings_and_fails_without_the_gpu() {
     let mut world = with_gpus(UNIT, &[]);
-    let settings = "executor = 'process'\nlock_dir = 'locks'\nbefore_run = 'test ! -e no-sudo'";
+    let settings = "executor = 'process'\nlock_dir = 'locks'\nbefore_run = 'test ! -e no-sudo'\n\
+        after_run = 'test ! -e no-sudo || ! echo not allowed'";
     world.write("runner.toml", settings);
     let doctor = |world: &World, flags: &[&str]| {
         let words = [&["doctor", "--config", "runner.toml"], flags].concat();
@@ -423,6 +424,9 @@ fn doctor_runs_a_job_with_a_runners_settings_and_fails_without_the_gpu() {
         report.contains("❌ job in a process: before_run exited"),
         "{report}"
     );
+
+    let warning = "⚠️ job in a process: after_run exited with status 1: not allowed";
+    assert!(report.contains(warning), "{report}");
 
     world.write("lost", "");
     world

@@ -51,9 +51,21 @@ pub async fn check(
     }
 
     let parent = work_dir.map_or_else(std::env::temp_dir, Path::to_owned);
-    runner::private_folder(&parent)?;
-    let folder = tempfile::tempdir_in(&parent)
-        .with_context(|| format!("cannot write in {}", parent.display()))?;
+    let made = runner::private_folder(&parent).and_then(|()| {
+        tempfile::tempdir_in(&parent)
+            .with_context(|| format!("cannot write in {}", parent.display()))
+    });
+    let folder = match made {
+        Ok(folder) => folder,
+        Err(error) => {
+            findings.check::<()>(
+                "work folder",
+                Err(error),
+                "Give --work-dir a folder of this user's.",
+            );
+            return Ok(());
+        }
+    };
     let root = folder.path().join("repository");
     make_repository(&root).await?;
 
@@ -83,8 +95,11 @@ pub async fn check(
 
     let run_stage = async |run: Run| {
         let what = format!("job in a {}", run.spec.recipe.stage);
-        let remedy = "docs/troubleshooting.md has the usual causes.";
+        let remedy = "Mend that, or the runner's jobs will fail in the same way.";
         findings.check(&what, run_job(&machine, run).await, remedy);
+        for warning in machine.take_warnings() {
+            findings.add("⚠️", &what, &warning);
+        }
         Ok(None)
     };
     machine.play(&facts, run_stage).await?;

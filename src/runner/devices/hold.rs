@@ -7,6 +7,7 @@ use super::gpu::{Gpu, Reading};
 use super::lock::{self, Locks};
 use super::watch::{Monitor, Trouble};
 use crate::config::runner::{Exclusive, RunnerSettings};
+use crate::runner::log::Log;
 
 /// A device is busy from this utilization on. A desktop or a monitoring agent stays under it.
 const BUSY_PERCENT: f64 = 10.0;
@@ -104,7 +105,7 @@ impl DeviceLocks {
         candidates: &[Gpu],
         count: usize,
         timed: bool,
-        note: impl Fn(&str),
+        log: &Log,
     ) -> anyhow::Result<HeldDevices> {
         let mut busy_since = None::<Instant>;
         let mut is_announced = false;
@@ -121,7 +122,7 @@ impl DeviceLocks {
                     return Ok(held(free, machine));
                 };
                 if busy_since.get_or_insert_with(Instant::now).elapsed() >= self.wait_for_idle {
-                    note(&format!(
+                    log.warn(&format!(
                         "the wait for an idle device is over, and {in_use}"
                     ));
                     return Ok(held(free, machine));
@@ -133,7 +134,7 @@ impl DeviceLocks {
             drop(machine);
             if !is_announced {
                 is_announced = true;
-                note("waiting for a device that is in use");
+                log.note("waiting for a device that is in use");
             }
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
         }

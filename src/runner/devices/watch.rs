@@ -72,9 +72,8 @@ impl Monitor {
             Ok(answer) => Ok(answer),
             Err(error @ ToolError::TimedOut(_)) => {
                 self.has_hung.store(true, Ordering::Relaxed);
-                let warning = format!("{error}, so the devices are not watched for now");
-                tracing::warn!("{warning}");
-                self.log.note(&format!("warning: {warning}"));
+                self.log
+                    .warn(&format!("{error}, so the devices are not watched for now"));
                 Err(Trouble::Hung(tool.program()))
             }
             Err(error) => Err(Trouble::Lost(format!("{error:#}"))),
