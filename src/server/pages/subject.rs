@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::layout::{RepoLinks, headings, table};
 use super::{Site, SubjectPath, chart, log};
 use crate::model::{Kind, RunId, Side, StageKey, text};
+use crate::plan::{Pipeline, StageRun, StageState};
 use crate::query::benchmark_id;
 use crate::report::words::{self, Cells};
 use crate::report::{Section, status};
@@ -98,7 +99,7 @@ pub async fn show(
         }
         (stages(&view))
         @for (title, run, output) in &tails {
-            h2 { (title) " is running" }
+            h2 { "Output of " (title) " so far" }
             (log::tail(output, TAIL_LINES))
             p { a href=(view.run_link(run, "live")) { "Follow the log of " (title) } }
         }
@@ -153,7 +154,7 @@ fn stages(view: &View) -> Markup {
     let pipeline = &view.pipeline;
     let rows = html! {
         @for stage_run in &pipeline.stage_runs {
-            @let mark = pass_mark(pipeline.passed(stage_run));
+            @let mark = mark(pipeline, stage_run);
             tr {
                 th scope="row" { (stage_run.stage_key()) }
                 td { (mark) " " (status::describe(pipeline, stage_run, &view.notes)) }
@@ -173,8 +174,11 @@ fn stages(view: &View) -> Markup {
     table("Stages", headings(&["Stage", "State", "Output"]), rows)
 }
 
-fn pass_mark(passed: Option<bool>) -> &'static str {
-    match passed {
+/// Red is for the code's failures, so a stage that the machines could not run has another mark.
+fn mark(pipeline: &Pipeline, stage_run: &StageRun) -> &'static str {
+    match pipeline.passed(stage_run) {
+        _ if matches!(stage_run.state, StageState::Lost(_)) => "⚠️",
+        _ if stage_run.state == StageState::Held => "⏸️",
         Some(true) => "✅",
         Some(false) => "🔴",
         None => "⏳",
