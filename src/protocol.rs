@@ -2,8 +2,8 @@
 //!
 //! A runner claims a job, asks for the next steps, takes those measurements and records each.
 //! It repeats that until there are no more steps. Every call names the claim, and is refused once
-//! the job has been cancelled, finished or given to another runner. Only the log and the device time
-//! are still taken then. Every call is safe to repeat.
+//! the job has been cancelled, finished or given to another runner. Only the log and the device
+//! time are still taken then. Every call is safe to repeat.
 
 use std::time::Duration;
 

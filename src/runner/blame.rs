@@ -76,8 +76,8 @@ pub fn was_killed(measurement: &Measurement) -> bool {
 /// Returns whether a command that was killed from outside counts as a fault of the machine.
 ///
 /// On the base it always does, because a failure there would excuse the head. The head may itself
-/// use too much memory, so its failure stands if it comes again. `will_be_rerun` says that the rules
-/// will try the command again by themselves.
+/// use too much memory, so its failure stands if it comes again. `will_be_rerun` says that the
+/// rules will try the command again by themselves.
 pub fn is_kill_a_fault(side: Side, attempt: u32, will_be_rerun: bool) -> bool {
     side == Side::Base || (attempt == 1 && !will_be_rerun)
 }

@@ -369,8 +369,8 @@ impl ContainerEngine {
     }
 }
 
-/// Returns the script that runs a command in a container. It turns the command's own status 125 into
-/// 1, so that it is not taken for `ENGINE_FAILED`.
+/// Returns the script that runs a command in a container. It turns the command's own status 125
+/// into 1, so that it is not taken for `ENGINE_FAILED`.
 fn wrapper(merges_streams: bool) -> String {
     let redirection = if merges_streams { " 2>&1" } else { "" };
     let steps = [

@@ -8,7 +8,8 @@ use super::collect::read_file;
 use super::git::Git;
 use crate::model::Digest;
 
-/// Returns the digest of a Dockerfile, its arguments, and the files that it takes from the checkout.
+/// Returns the digest of a Dockerfile, its arguments, and the files that it takes from the
+/// checkout.
 pub async fn digest(
     checkout: &Path,
     dockerfile: &str,

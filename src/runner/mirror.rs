@@ -60,8 +60,8 @@ pub async fn copy(
         .map(drop)
 }
 
-/// Empties a mirror that may be damaged, such as by a power cut or by a git that was killed and left
-/// its lock. The large files stay, because git-lfs checks them itself.
+/// Empties a mirror that may be damaged, such as by a power cut or by a git that was killed and
+/// left its lock. The large files stay, because git-lfs checks them itself.
 pub fn reset(mirror: &Path) -> anyhow::Result<()> {
     for entry in files::entries(mirror) {
         if !entry.ends_with(LARGE_FILES) {

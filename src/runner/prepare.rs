@@ -171,7 +171,8 @@ impl JobContext<'_> {
         Ok(failed)
     }
 
-    /// Returns the measurement to report for a build that has failed, unless the machine is to blame.
+    /// Returns the measurement to report for a build that has failed, unless the machine is to
+    /// blame.
     pub fn judge_build(&self, side: Side, exit: Exit) -> Result<Option<Measurement>, Halt> {
         let is_disk_full = self.runner.workspace.is_disk_full();
         let blames_disk = exit.failure.is_some() && exit.mentions_full_disk;
@@ -194,9 +195,9 @@ impl JobContext<'_> {
         Ok(Some(failed))
     }
 
-    /// Returns whether a base that could not be checked out is no baseline. That is so if the server
-    /// says that it lacks a commit, or if something that the commit refers to stays away through
-    /// several attempts. Any other failure is the network's or the machine's.
+    /// Returns whether a base that could not be checked out is no baseline. That is so if the
+    /// server says that it lacks a commit, or if something that the commit refers to stays away
+    /// through several attempts. Any other failure is the network's or the machine's.
     fn is_gone_for_good(&self, error: &CheckoutError) -> bool {
         let words = error.to_string();
         let is_machines = blame::mentions_outage(&words) || blame::mentions_full_disk(&words);

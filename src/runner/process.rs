@@ -32,8 +32,8 @@ pub struct Script<'a> {
     pub timeout: Duration,
     /// Standard output is read for results, so it needs a pipe of its own.
     pub keep_output: bool,
-    /// This is false for an operator's hook and a container engine, which may start daemons of their
-    /// own on purpose.
+    /// This is false for an operator's hook and a container engine, which may start daemons of
+    /// their own on purpose.
     pub ends_daemons: bool,
 }
 

@@ -1,9 +1,10 @@
-//! A process of its own that runs one command for the runner, and ends all that the command started.
+//! A process of its own that runs one command for the runner, and ends all that the command
+//! started.
 //!
-//! It adopts the command's orphans, so that even a daemon which has cleared its environment and left
-//! its session stays among its descendants. Its standard input is a socket to the runner. It reads
-//! one [`Request`] from that, and answers with one [`Report`]. When the socket is closed, because the
-//! job was cancelled or the runner was killed, it stops the command.
+//! It adopts the command's orphans, so that even a daemon which has cleared its environment and
+//! left its session stays among its descendants. Its standard input is a socket to the runner. It
+//! reads one [`Request`] from that, and answers with one [`Report`]. When the socket is closed,
+//! because the job was cancelled or the runner was killed, it stops the command.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, Read};
@@ -124,8 +125,8 @@ fn run(request: &Request) -> io::Result<Report> {
     })
 }
 
-/// Collects every child that ends, until there is none, and reports the end of the leader. An orphan
-/// that was not collected would look alive to a script that waits for it.
+/// Collects every child that ends, until there is none, and reports the end of the leader. An
+/// orphan that was not collected would look alive to a script that waits for it.
 fn reap(leader: Pid, events: &Sender<Event>) {
     while let Ok(Some((id, status))) =
         rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))

@@ -29,8 +29,8 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    /// Sends heartbeats and the log until the result is dropped. Each has a task of its own, so that
-    /// neither waits while the job reads a large result. A refused heartbeat cancels `job`.
+    /// Sends heartbeats and the log until the result is dropped. Each has a task of its own, so
+    /// that neither waits while the job reads a large result. A refused heartbeat cancels `job`.
     pub fn start(&self, job: CancellationToken) -> [AbortOnDropHandle<()>; 2] {
         let heartbeats = self.clone().send_heartbeats(job).in_current_span();
         let logs = self.clone().send_logs().in_current_span();

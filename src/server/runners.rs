@@ -49,7 +49,8 @@ pub async fn call(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
             Err(HttpError::user(StatusCode::CONFLICT, error.to_string()))
         }
         Err(JobApiError::Refused(why)) => Err(HttpError::user(StatusCode::BAD_REQUEST, why)),
-        // After a status 500, a runner of an earlier release would hold its devices and ask for ever.
+        // After a status 500, a runner of an earlier release would hold its devices and ask for
+        // ever.
         Err(JobApiError::Unavailable(error)) if is_for_a_job && error.is_internal() => {
             error.log("a request failed");
             let why = "An internal error occurred. The server's log has the details.";

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use crate::fleet::{expect_status, log_of, without_runner};
 use crate::world::{HANG, PERF, UNIT, World, perf};
 
-/// This stands in for `nvidia-smi` with two cards. Files beside its folder say how they fare: `hot`,
-/// `busy`, `full` (of memory), `lost` and `hung`. The file `slices` is what `-L` prints.
+/// This stands in for `nvidia-smi` with two cards. Files beside its folder say how they fare:
+/// `hot`, `busy`, `full` (of memory), `lost` and `hung`. The file `slices` is what `-L` prints.
 pub const NVIDIA_SMI: &str = r#"#!/bin/sh
 cd "$(dirname "$0")/.."
 [ -e hung ] && exec sleep 100
@@ -379,8 +379,10 @@ fn amd_smi_is_found_in_the_toolkit_and_a_job_gets_the_id_that_rocm_knows() {
     // This release knows no `--throttle`.
     let amd_smi = r#"#!/bin/sh
 case "$*" in
-  static*) echo '[{"gpu": 0, "asic": {"asic_serial": "0xA"}}, {"gpu": 1, "asic": {"asic_serial": "0xB"}}]';;
-  list*) echo '[{"gpu": 0, "hip_id": 1, "hip_uuid": "GPU-c"}, {"gpu": 1, "hip_id": 0, "hip_uuid": "GPU-d"}]';;
+  static*) echo '[{"gpu": 0, "asic": {"asic_serial": "0xA"}},
+                  {"gpu": 1, "asic": {"asic_serial": "0xB"}}]';;
+  list*) echo '[{"gpu": 0, "hip_id": 1, "hip_uuid": "GPU-c"},
+                {"gpu": 1, "hip_id": 0, "hip_uuid": "GPU-d"}]';;
   *--throttle*) exit 2;;
   *--usage*) echo '[{"gpu": 0}, {"gpu": 1}]';;
 esac"#;

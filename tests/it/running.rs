@@ -324,7 +324,8 @@ fn a_failed_stage_without_results_shows_its_last_lines_in_the_order_of_their_wri
 #[test]
 fn a_job_that_is_cancelled_or_superseded_keeps_its_log_and_counts_its_time() {
     let hook = format!(
-        "sleep 1; [ $model = a ] || {{ trap 'echo last words of $(cat ID) >&2; exit' TERM; {HANG}; }}"
+        "sleep 1; [ $model = a ] || \
+         {{ trap 'echo last words of $(cat ID) >&2; exit' TERM; {HANG}; }}"
     );
     let world = serving(MODELS, &[RESULTS[0], ("hook.sh", &hook)]);
     let pr = world.open("first", &[]);

@@ -1,5 +1,5 @@
-//! `benchwarden doctor`: tries everything that a server or a runner depends on, and says how to mend
-//! what fails.
+//! `benchwarden doctor`: tries everything that a server or a runner depends on, and says how to
+//! mend what fails.
 
 mod findings;
 mod machine;

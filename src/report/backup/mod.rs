@@ -123,7 +123,8 @@ fn pretty_within(file: &RunFile, max_bytes: usize) -> Option<String> {
     Some(format!("{}\n", str::from_utf8(&buffer[..length]).ok()?))
 }
 
-/// Returns a file as it is or, if GitHub might refuse it, cut into `PATH.001`, `PATH.002` and so on.
+/// Returns a file as it is or, if GitHub might refuse it, cut into `PATH.001`, `PATH.002` and so
+/// on.
 pub fn pieces(path: String, mut text: String) -> Vec<File> {
     if text.len() <= MAX_FILE_BYTES {
         text.shrink_to_fit();

@@ -1,8 +1,8 @@
 //! Finds out how ROCm knows each AMD GPU, from the topology that the kernel's KFD driver shows.
 //!
-//! ROCm numbers the devices that it can open in the order of their nodes, and matches a UUID against
-//! a node's `unique_id`. AMD's tools have another order, and on the MI300 and later another id, so
-//! only the PCI address links the two.
+//! ROCm numbers the devices that it can open in the order of their nodes, and matches a UUID
+//! against a node's `unique_id`. AMD's tools have another order, and on the MI300 and later another
+//! id, so only the PCI address links the two.
 
 use std::fs;
 use std::path::Path;

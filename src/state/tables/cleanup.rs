@@ -25,8 +25,8 @@ const MAX_STOPPED_RUNS: usize = 3;
 const EXPIRY_PAGE: usize = 50;
 
 impl<S: Owns<SubjectState>> State<S> {
-    /// Deletes the data of runs that have left the queue. A run that stopped without a verdict keeps
-    /// its log, and its device time is counted.
+    /// Deletes the data of runs that have left the queue. A run that stopped without a verdict
+    /// keeps its log, and its device time is counted.
     pub async fn retire_runs(&self, subject: &Subject, runs: &[RunId]) -> Result<()> {
         let database = &self.database;
         for run in runs {

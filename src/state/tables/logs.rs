@@ -1,5 +1,5 @@
-//! A run's log, of which both ends are kept, and the runs that stopped without a verdict, whose logs
-//! say why.
+//! A run's log, of which both ends are kept, and the runs that stopped without a verdict, whose
+//! logs say why.
 
 use serde::{Deserialize, Serialize};
 
