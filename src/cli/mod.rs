@@ -71,9 +71,6 @@ enum Command {
     Backtest(backtest::Args),
     #[command(hide = true)]
     Judge,
-    /// Run one command for a runner
-    #[command(name = supervisor::SUBCOMMAND, hide = true)]
-    Supervise,
     /// Print the contexts that have passed on a commit, one a line
     Passed(passed::Args),
     /// Ask the server to start a nightly run now
@@ -103,6 +100,10 @@ impl ExitStatus {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    if supervisor::is_this_process() {
+        return supervisor::supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+
     let command = Cli::parse().command;
     let level = if matches!(command, Command::Serve(_) | Command::Runner(_)) {
         "benchwarden=info"
@@ -143,7 +144,6 @@ pub fn main() -> ExitCode {
         Command::Import(args) => block_on(import::run(args)),
         Command::Export(args) => block_on(export::run(args)),
         Command::Judge => judge::run(),
-        Command::Supervise => supervisor::supervise().map(|()| ExitStatus::Success),
         Command::Init(args) => init::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Parse(args) => parse::run(&args),

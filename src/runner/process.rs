@@ -176,10 +176,11 @@ fn start_supervisor() -> anyhow::Result<(Child, UnixStream)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
 
-    // This path still leads to the running program after an upgrade has replaced its file.
+    // This path still leads to the running program after an upgrade has replaced its file. The
+    // arguments stay, so that a program which embeds this library reaches its `main` again.
     let supervisor = Command::new("/proc/self/exe")
-        .arg0("benchwarden")
-        .arg(supervisor::SUBCOMMAND)
+        .arg0(supervisor::NAME)
+        .args(std::env::args_os().skip(1))
         .env_clear()
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::piped())

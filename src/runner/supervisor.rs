@@ -22,8 +22,8 @@ use serde::{Deserialize, Serialize};
 use super::tree::ProcessTree;
 use crate::model::Failure;
 
-/// The hidden subcommand that calls [`supervise`].
-pub const SUBCOMMAND: &str = "supervise";
+/// This program is a supervisor if it is started under this name.
+pub const NAME: &str = "benchwarden-supervisor";
 /// How long a command has between SIGTERM and SIGKILL.
 const TERM_TIMEOUT: Duration = Duration::from_secs(2);
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -59,6 +59,10 @@ pub enum Report {
 enum Event {
     Exited(Option<Failure>),
     HungUp,
+}
+
+pub fn is_this_process() -> bool {
+    std::env::args_os().next().is_some_and(|name| name == NAME)
 }
 
 pub fn supervise() -> anyhow::Result<()> {
