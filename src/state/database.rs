@@ -128,6 +128,16 @@ impl Database {
         record.as_ref().map(Record::decode).transpose()
     }
 
+    /// Takes a record that cannot be decoded for a missing one, and leaves it where it is.
+    pub(super) async fn value_or_skip<T: DeserializeOwned>(
+        &self,
+        key: &Key<T>,
+    ) -> Result<Option<T>> {
+        let record = self.store().get(&key.text).await?;
+        let stored = record.and_then(|record| self.decode_or_skip(record));
+        Ok(stored.map(|stored| stored.value))
+    }
+
     pub(super) async fn value<T: DeserializeOwned>(&self, key: &Key<T>) -> Result<Option<T>> {
         Ok(self.get(key).await?.map(|stored| stored.value))
     }

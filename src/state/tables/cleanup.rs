@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::logs::{self, StoppedRun};
 use super::measurements::{self, CachedMeasurement};
-use super::runs::{self, StepResult};
+use super::runs;
 use super::subjects::{self, SubjectState};
 use super::usage;
 use crate::error::{Error, Result};
@@ -87,11 +87,7 @@ async fn delete_for_good(database: &Database, prefix: &str) -> Result<()> {
 async fn count_steps(database: &Database, subject: &Subject, run: &RunId) -> Result<()> {
     let mut time = DeviceTime::default();
     for key in database.keys(&runs::keys(subject, run).all_steps()).await? {
-        let Some(record) = database.store().get(&key.text).await? else {
-            continue;
-        };
-        let Some(Stored { value: result, .. }) = database.decode_or_skip::<StepResult>(record)
-        else {
+        let Some(result) = database.value_or_skip(&key).await? else {
             continue;
         };
         if result.reused {
@@ -114,12 +110,10 @@ async fn keep_log(database: &Database, subject: &Subject, run: &RunId) -> Result
     if database.keys(&keys.log()).await?.is_empty() {
         return Ok(false);
     }
-    let record = database.store().get(&keys.spec().text).await?;
-    let Some(stored) = record.and_then(|record| database.decode_or_skip::<Run>(record)) else {
+    let Some(Run { spec, .. }) = database.value_or_skip(&keys.spec()).await? else {
         return Ok(false);
     };
 
-    let spec = stored.value.spec;
     let stopped = StoppedRun {
         run: run.clone(),
         stage: StageKey::new(&spec.recipe.stage, spec.testbed.as_ref()),
