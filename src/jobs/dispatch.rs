@@ -164,8 +164,7 @@ impl Dispatcher {
         // A job that has just been cancelled has no run either, and then the commit fails.
         let key = runs::keys(&old.subject, &old.run).spec();
         let Some(run) = self.state.value(&key).await? else {
-            let why = "its record in the store cannot be read".to_owned();
-            end_job(tx.unchanged(stored), old, &Ending::lost(why));
+            end_job(tx.unchanged(stored), old, &Ending::unreadable());
             tx.try_commit().await?;
             return Ok(None);
         };

@@ -192,6 +192,11 @@ impl Ending {
         }
     }
 
+    /// The ending of a run that cannot be started, because the store has lost or damaged it.
+    pub fn unreadable() -> Self {
+        Self::lost("its record in the store cannot be read".to_owned())
+    }
+
     /// Returns whether the result may be reused for the same commit and fingerprint. An incomplete
     /// pass may not.
     pub fn stands(&self) -> bool {

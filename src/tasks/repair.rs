@@ -89,8 +89,7 @@ impl Repair {
         if let Some(run) = self.state.value(&keys.spec()).await? {
             tx.enqueue(&run, &self.repo(subject.repo).await?.name);
         } else {
-            let why = "its record in the store cannot be read".to_owned();
-            tx.put(keys.ending(), &Ending::lost(why));
+            tx.put(keys.ending(), &Ending::unreadable());
         }
         tx.request(subject, Reason::Progress);
         tx.commit().await?;
