@@ -7,7 +7,10 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::values::Scalar;
-use super::{Checkout, Image, OtherCheck, Patterns, Percent, Rule, Span, Trigger, Tuning};
+use super::{
+    AcceptBy, Checkout, Commenting, Image, OtherCheck, Patterns, Percent, Removed, Rule, Shell,
+    Span, Trigger, Tuning,
+};
 use crate::formats::{Columns, Pattern};
 use crate::model::{Better, Kind, Testbed};
 
@@ -19,6 +22,8 @@ pub struct File {
     pub skip_label: Option<String>,
     pub branches: Patterns,
     pub drafts: bool,
+    pub comment: Commenting,
+    pub accept_by: AcceptBy,
     pub harness: Patterns,
     pub ignore: Patterns,
     pub submodules: bool,
@@ -36,6 +41,8 @@ pub struct StageTable {
     pub name: Option<String>,
     pub run: Option<String>,
     pub build: Option<String>,
+    pub shell: Option<Shell>,
+    pub changed_paths: Option<bool>,
     pub build_timeout: Option<Span>,
     pub image: Option<Image>,
     pub dockerfile: Option<String>,
@@ -111,6 +118,8 @@ impl StageTable {
             name: self.name,
             run: self.run.or(defaults.run),
             build: self.build.or(defaults.build),
+            shell: self.shell.or(defaults.shell),
+            changed_paths: self.changed_paths.or(defaults.changed_paths),
             build_timeout: self.build_timeout.or(defaults.build_timeout),
             build_args,
             image,
@@ -162,6 +171,7 @@ pub struct VerdictTable {
     pub min_change: Option<Percent>,
     pub detect: Option<Percent>,
     pub gate: Option<bool>,
+    pub removed: Option<Removed>,
     pub history: Option<usize>,
     pub baseline: Option<String>,
     pub reruns: Option<u32>,

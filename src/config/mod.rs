@@ -4,6 +4,7 @@
 //! written, and `resolve` checks it and fills in the defaults. The rest of the program sees only
 //! the result, which is valid by construction.
 
+mod amount;
 mod budget;
 mod cases;
 mod destinations;
@@ -25,14 +26,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::formats::Mapping;
 use crate::model::{Better, Digest, Kind, Params, RepoName, Testbed, is_default};
+pub use amount::Amount;
 pub use error::ConfigError;
 pub use paths::Patterns;
-pub use policy::{Policy, RowPattern, Rule, Rules, Tuning};
+pub use policy::{Policy, Removed, RowPattern, Rule, Rules, Tuning};
 pub use values::{Image, Percent, Span};
 
 pub const PATH: &str = ".github/benchwarden.toml";
 pub const DEFAULT_SKIP_LABEL: &str = "skip bot checks";
 pub const MAX_BYTES: usize = 256 << 10;
+/// This variable names the file that lists a pull request's changed paths.
+pub const CHANGED_PATHS_VARIABLE: &str = "BENCHWARDEN_CHANGED_PATHS";
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -40,6 +44,8 @@ pub struct Config {
     /// The branches that are tracked. If the list is empty, only the default branch is.
     pub branches: Patterns,
     pub drafts: bool,
+    pub comment: Commenting,
+    pub accept_by: AcceptBy,
     pub harness: Patterns,
     pub submodules: bool,
     pub lfs: bool,
@@ -47,6 +53,27 @@ pub struct Config {
     pub nightly: Option<nightly::Nightly>,
     /// The stages are ordered so that each comes after those it needs.
     pub stages: Vec<Stage>,
+}
+
+/// When a pull request gets its comments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Commenting {
+    #[default]
+    Always,
+    /// A comment is first posted when a row is red, faster or broken.
+    Changes,
+    Never,
+}
+
+/// Who may let a pull request past its red rows. Either way it takes write access.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AcceptBy {
+    #[default]
+    Writers,
+    /// The pull request's author may not.
+    Others,
 }
 
 /// Another repository that is checked out too, at the same commit for base and head.
@@ -171,6 +198,11 @@ pub struct Recipe {
     #[serde(skip_serializing_if = "is_default")]
     pub build: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
+    pub shell: Shell,
+    /// The command is told which paths a pull request changes, and may choose its work by them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changed_paths: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub warmup: u32,
@@ -188,6 +220,16 @@ pub struct Recipe {
     /// status.
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Vec<Output>,
+}
+
+/// The shell that runs a stage's `build` and `run`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shell {
+    #[default]
+    Sh,
+    /// It stops at the first command that fails, also inside a pipe.
+    Bash,
 }
 
 impl Recipe {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use globset::{Glob, GlobBuilder, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
-use super::{Percent, Span, paths};
+use super::{Amount, Percent, Span, paths};
 use crate::model::{Better, Metric, RowId, is_default};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,12 @@ pub struct Tuning {
     pub gate: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     pub better: Option<Better>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub at_most: Option<Amount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub at_least: Option<Amount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tolerance: Option<Amount>,
 }
 
 impl Tuning {
@@ -83,7 +89,11 @@ struct LazyGlob {
 }
 
 impl RowPattern {
-    fn matches(&self, row: &RowId) -> bool {
+    pub fn as_str(&self) -> &str {
+        self.0.glob.glob()
+    }
+
+    pub fn matches(&self, row: &RowId) -> bool {
         let LazyGlob { glob, matcher } = &*self.0;
         let matcher = matcher.get_or_init(|| glob.compile_matcher());
         matcher.is_match(&row.name) || matcher.is_match(row.to_string())
@@ -117,8 +127,17 @@ impl TryFrom<String> for RowPattern {
 
 impl From<RowPattern> for String {
     fn from(pattern: RowPattern) -> Self {
-        pattern.0.glob.glob().to_owned()
+        pattern.as_str().to_owned()
     }
+}
+
+/// What it does to the check that a pull request removes a benchmark.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Removed {
+    #[default]
+    Fail,
+    Allow,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,6 +154,8 @@ pub struct Policy {
     pub reruns: u32,
     /// No further pairs start once the re-runs of a stage have taken this long.
     pub rerun_time: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub removed: Removed,
 }
 
 impl Default for Policy {
@@ -145,6 +166,7 @@ impl Default for Policy {
             baseline: None,
             reruns: 15,
             rerun_time: None,
+            removed: Removed::Fail,
         }
     }
 }

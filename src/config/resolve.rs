@@ -7,8 +7,8 @@ use std::path::{Component, Path};
 use super::error::{InvalidValue, KeyPath};
 use super::file::{File, StageTable, VerdictTable};
 use super::{
-    Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Percent, Policy, Recipe, Rule, Span,
-    Stage, Trigger, Tuning, cases,
+    CHANGED_PATHS_VARIABLE, Config, DEFAULT_SKIP_LABEL, Limits, Output, Patterns, Percent, Policy,
+    Recipe, Rule, Span, Stage, Trigger, Tuning, cases,
 };
 use crate::formats::{self, Mapping};
 
@@ -81,6 +81,8 @@ pub fn config(file: File) -> Result<Config, InvalidValue> {
             .unwrap_or_else(|| DEFAULT_SKIP_LABEL.to_owned()),
         branches: file.branches,
         drafts: file.drafts,
+        comment: file.comment,
+        accept_by: file.accept_by,
         harness: file.harness,
         stages: sort_by_needs(stages)?,
     })
@@ -160,11 +162,16 @@ fn recipe(table: &StageTable, at: &KeyPath) -> Result<Recipe, InvalidValue> {
     // A file saved on Windows has CRLF inside a multi-line string, and the shell takes CR for a
     // letter.
     let command = |text: &Option<String>| non_blank(text).map(|text| text.replace("\r\n", "\n"));
+    let run = command(&table.run)
+        .ok_or_else(|| at.key("run").invalid("a stage needs a command to run"))?;
+    let names_changed_paths = run.contains(CHANGED_PATHS_VARIABLE);
+
     Ok(Recipe {
         stage: name,
-        run: command(&table.run)
-            .ok_or_else(|| at.key("run").invalid("a stage needs a command to run"))?,
+        run,
         build: command(&table.build),
+        shell: table.shell.unwrap_or_default(),
+        changed_paths: table.changed_paths.unwrap_or(names_changed_paths),
         env: cases::params(&table.env),
         warmup: in_range(table.warmup, 0..=1000, at.key("warmup"))?.unwrap_or(0),
         repeat: in_range(table.repeat, 1..=1000, at.key("repeat"))?.unwrap_or(1),
@@ -329,6 +336,7 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, InvalidValue> 
         policy.history =
             in_range(table.history, 1..=1000, at.key("history"))?.unwrap_or(policy.history);
         policy.reruns = in_range(table.reruns, 0..=100, at.key("reruns"))?.unwrap_or(policy.reruns);
+        policy.removed = table.removed.unwrap_or(policy.removed);
         policy.rerun_time = table.rerun_time.or(policy.rerun_time);
     }
 
@@ -339,6 +347,7 @@ fn policy(tables: &[(&VerdictTable, &KeyPath)]) -> Result<Policy, InvalidValue> 
 fn check_tuning(tuning: &Tuning, at: &KeyPath) -> Result<(), InvalidValue> {
     in_range(tuning.sigmas, 0.1..=100.0, at.key("sigmas"))?;
     check_detect(tuning, at)?;
+    check_amounts(tuning, at)?;
     let implied = tuning.sigmas.map(|_| Rule::ZScore);
     match tuning.rule.or(implied) {
         Some(rule) if tuning.threshold.is_some() && !rule.takes_threshold() => {
@@ -351,6 +360,30 @@ fn check_tuning(tuning: &Tuning, at: &KeyPath) -> Result<(), InvalidValue> {
             .key("sigmas")
             .invalid(format!("the rule {} takes no sigmas", rule.as_str()))),
         _ => Ok(()),
+    }
+}
+
+fn check_amounts(tuning: &Tuning, at: &KeyPath) -> Result<(), InvalidValue> {
+    if let Some(tolerance) = &tuning.tolerance
+        && tolerance.value < 0.0
+    {
+        return Err(at.key("tolerance").invalid(format!(
+            "{tolerance} is below zero; a tolerance is the size of a change in either direction"
+        )));
+    }
+
+    let (Some(least), Some(most)) = (&tuning.at_least, &tuning.at_most) else {
+        return Ok(());
+    };
+    // A bare number is in the row's unit, which is not known yet.
+    if least.unit.is_empty() != most.unit.is_empty() {
+        return Ok(());
+    }
+    match least.in_unit(&most.unit) {
+        Some(value) if value <= most.value => Ok(()),
+        _ => Err(at
+            .key("at_least")
+            .invalid(format!("no value is at least {least} and at most {most}"))),
     }
 }
 
