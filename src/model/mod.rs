@@ -6,6 +6,7 @@ mod ids;
 mod measurement;
 mod params;
 pub mod point;
+pub mod rename;
 mod row;
 mod rows;
 mod stage_key;

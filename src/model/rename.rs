@@ -1,0 +1,144 @@
+//! Tells a row that was renamed from one that was removed and another that was added.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{RowId, unit};
+
+/// A row that has also moved is renamed only if its two names share this much of their letter pairs.
+const MIN_SIMILARITY: f64 = 0.5;
+
+/// A row as a run lists it.
+#[derive(Clone, Copy, Debug)]
+pub struct Listed<'a> {
+    pub id: &'a RowId,
+    /// The name and the unit of its first metric, if it has one.
+    pub headline: Option<(&'a str, &'a str)>,
+}
+
+impl Listed<'_> {
+    fn measures_the_same_as(self, other: Self) -> bool {
+        match (self.headline, other.headline) {
+            (Some((name, unit)), Some((other_name, other_unit))) => {
+                name == other_name && unit::factor(unit, other_unit).is_some()
+            }
+            (own, other) => own == other,
+        }
+    }
+}
+
+/// The positions of the rows that only the old run has, and of those that only the new one has.
+type Candidates = [Vec<usize>; 2];
+
+/// Returns the positions, as (old, new), of each renamed row. Both runs list their rows in the
+/// order in which they were printed.
+///
+/// A rename is one row gone and one new in its place, which is after the same surviving row. Both
+/// must measure the same thing and have the same parameter values, since other values mean other
+/// work. Where several rows would fit, none is taken.
+pub fn find(old: &[Listed], new: &[Listed]) -> Vec<(usize, usize)> {
+    let runs = [old, new];
+    let ids = runs.map(|run| run.iter().map(|row| row.id).collect::<HashSet<_>>());
+
+    let mut by_place: HashMap<(Option<&RowId>, Vec<&String>), Candidates> = HashMap::new();
+    let mut by_values: HashMap<Vec<&String>, Candidates> = HashMap::new();
+    for (run, rows) in runs.into_iter().enumerate() {
+        let mut survivor = None;
+        for (position, row) in rows.iter().enumerate() {
+            if ids[1 - run].contains(row.id) {
+                survivor = Some(row.id);
+                continue;
+            }
+
+            let mut values: Vec<&String> = row.id.params.values().collect();
+            values.sort();
+            by_place.entry((survivor, values.clone())).or_default()[run].push(position);
+            by_values.entry(values).or_default()[run].push(position);
+        }
+    }
+
+    // A tool that sorts its rows moves the one that is renamed.
+    let moved = by_values
+        .values()
+        .filter_map(only_pair)
+        .filter(|&(from, to)| {
+            strsim::sorensen_dice(&old[from].id.name, &new[to].id.name) >= MIN_SIMILARITY
+        });
+    let mut renames: Vec<(usize, usize)> = by_place
+        .values()
+        .filter_map(only_pair)
+        .chain(moved)
+        .filter(|&(from, to)| old[from].measures_the_same_as(new[to]))
+        .collect();
+    renames.sort_unstable();
+    renames.dedup();
+    renames
+}
+
+fn only_pair([gone, added]: &Candidates) -> Option<(usize, usize)> {
+    match (gone.as_slice(), added.as_slice()) {
+        ([from], [to]) => Some((*from, *to)),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A row is written as `name`, with `,key=value` for a parameter and `:unit` for its unit.
+    fn renames(old: &str, new: &str) -> String {
+        let parse = |run: &str| -> Vec<(RowId, String)> {
+            let row = |word: &str| {
+                let (id, unit) = word.split_once(':').unwrap_or((word, "ms"));
+                let mut parts = id.split(',');
+                let name = parts.next().unwrap();
+                let pairs = parts.filter_map(|part| part.split_once('='));
+                let params = pairs.map(|(key, value)| (key.to_owned(), value.to_owned()));
+                (RowId::new(name, params.collect()), unit.to_owned())
+            };
+            run.split(' ').map(row).collect()
+        };
+        let runs = [parse(old), parse(new)];
+        let [old, new] = runs.each_ref().map(|run| -> Vec<Listed> {
+            let rows = run.iter().map(|(id, unit)| Listed {
+                id,
+                headline: Some(("value", unit)),
+            });
+            rows.collect()
+        });
+
+        let found = find(&old, &new).into_iter();
+        let found = found.map(|(from, to)| format!("{} > {}", old[from].id, new[to].id));
+        found.collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn one_row_gone_and_one_new_in_its_place_is_a_rename() {
+        for (old, new, expected) in [
+            ("a b c", "a x c", "b > x"),
+            ("a", "x:us", "a > x"),
+            ("a b c", "x b y", "a > x, c > y"),
+            ("a,n=1 a,n=2", "x,n=1 x,n=2", "a n=1 > x n=1, a n=2 > x n=2"),
+            ("a,bs=8", "a,batch=8", "a bs=8 > a batch=8"),
+            ("gemm norm", "norm tiled_gemm_v2", ""),
+            ("gemm norm", "norm sgemm", "gemm > sgemm"),
+        ] {
+            assert_eq!(renames(old, new), expected, "{old} to {new}");
+        }
+    }
+
+    #[test]
+    fn other_work_or_more_than_one_fit_is_no_rename() {
+        for (old, new) in [
+            ("a b", "a b c"),
+            ("a b", "a"),
+            ("conv norm", "norm softmax"),
+            ("a b c", "x y c"),
+            ("a c", "x y c"),
+            ("a,n=1", "a,n=2"),
+            ("a", "x:MiB"),
+        ] {
+            assert_eq!(renames(old, new), "", "{old} to {new}");
+        }
+    }
+}
