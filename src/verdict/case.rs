@@ -450,6 +450,7 @@ impl<'a> CaseJudge<'a> {
             id,
             kind,
             finding,
+            cause: None,
             gates,
             noisy: false,
             figures: None,

@@ -42,6 +42,19 @@ impl Finding {
     }
 }
 
+/// Why a line has its finding, where the finding's usual words would mislead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    PastBound,
+    /// The head ran to a good end without the row.
+    Removed,
+    /// The value has changed, and it is only a guess which way is better.
+    UnknownDirection,
+    /// The row would have been red, or have been run again.
+    Muted,
+}
+
 /// What became of a suspicion when its case was run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,6 +79,9 @@ pub struct Figures {
     /// Where no change was found, a slowdown of more than this fraction would have shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ruled_out: Option<f64>,
+    /// This is the bound that the new value is past.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bound: Option<f64>,
 }
 
 impl Figures {
@@ -99,6 +115,8 @@ pub struct Line {
     pub id: RowId,
     pub kind: Kind,
     pub finding: Finding,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cause: Option<Cause>,
     /// If this is true, a bad finding fails the check.
     pub gates: bool,
     /// The line is inconclusive only because its noise could hide a large change. Nothing points to

@@ -13,6 +13,7 @@ mod metric;
 mod observation;
 mod outcome;
 mod overall;
+mod red;
 pub mod replay;
 pub mod rules;
 mod ruling;
@@ -23,9 +24,10 @@ mod stage;
 mod tally;
 mod values;
 
-pub use comparison::{Comparison, Excerpt, Figures, Finding, Line, Overall, Recheck, Waste};
+pub use comparison::{Cause, Comparison, Excerpt, Figures, Finding, Line, Overall, Recheck, Waste};
 pub use history::{History, Lessons, PastRun};
 pub use outcome::{DeviceTime, Outcome};
+pub use red::RedRow;
 pub use stage::{CompareInput, Reruns, compare};
 pub use tally::Tally;
 

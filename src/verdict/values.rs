@@ -13,6 +13,7 @@ pub fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {
         old,
         noise: None,
         ruled_out: None,
+        bound: None,
     }
 }
 
