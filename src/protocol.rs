@@ -52,6 +52,12 @@ pub struct Spec {
     pub head: Commit,
     pub base: Option<Commit>,
     pub harness: Option<Harness>,
+    /// If this is set, the base takes it in place of `harness`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base_harness: Option<Harness>,
+    /// If this is set, the image is built with it, because `harness` is untrusted code.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_harness: Option<Harness>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub extras: Extras,
     pub recipe: Recipe,
@@ -112,7 +118,8 @@ impl Spec {
     }
 }
 
-/// Files that both sides take from the base branch's tip.
+/// Files that a side takes from another commit. That is the base branch's tip, unless a pull
+/// request's own version of them is being tried.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Harness {
     pub commit: Sha,

@@ -123,6 +123,7 @@ pub(super) fn apply(
             orders.accepted = Some(Acceptance {
                 by: order.by.clone(),
                 reason: reason.clone(),
+                rows: Default::default(),
             })
         }
         Command::Cancel => {

@@ -3,10 +3,12 @@
 //! [`plan`] reads how things are, never the event that led to the reconcile, so events may come
 //! late, twice or out of order.
 
+mod acceptance;
 pub mod command;
 mod contents;
 mod facts;
 mod fleet;
+mod mutes;
 mod passes;
 mod pipeline;
 mod planner;
@@ -16,13 +18,13 @@ mod selection;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use acceptance::Acceptance;
 pub use contents::Contents;
 pub use facts::{ConfigSource, Facts, is_trusted};
 pub use fleet::Fleet;
+pub use mutes::{MAX_MUTES, MUTE_DAYS, Mute, Mutes};
 pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
-pub use pipeline::{
-    Acceptance, Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState,
-};
+pub use pipeline::{Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState};
 pub use planner::{Input, plan};
 pub use purpose::{Purpose, StoredPurpose};
 pub use run::{Progress, Run};

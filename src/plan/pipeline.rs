@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Facts;
-
-use crate::model::{Digest, RunId, Sha, StageKey, Testbed};
+use super::{Acceptance, Facts};
+use crate::model::{Digest, RunId, Sha, StageKey, Testbed, is_default};
 use crate::verdict::{Outcome, Tally};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +19,9 @@ pub struct Pipeline {
     pub stage_runs: Vec<StageRun>,
     /// The finished runs come oldest first, and include those of earlier commits.
     pub finished: Vec<Finished>,
+    /// These outlive a push. The oldest comes first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub acceptances: Vec<Acceptance>,
 }
 
 /// What people have commanded for the head commit. A push clears it.
@@ -35,12 +37,6 @@ pub struct Orders {
     pub fresh: BTreeSet<StageKey>,
     /// These are the members of `fresh` whose run has yet to be started.
     pub forced: BTreeSet<StageKey>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Acceptance {
-    pub by: String,
-    pub reason: String,
 }
 
 /// The reason why nothing runs.

@@ -67,6 +67,7 @@ pub fn plan(input: &Input) -> Plan {
             .previous
             .map(|previous| previous.finished.clone())
             .unwrap_or_default(),
+        acceptances: Vec::new(),
     };
 
     let mut earlier = Vec::new();
@@ -341,6 +342,8 @@ impl Planner<'_> {
                 head: facts.head.clone(),
                 base: facts.base.clone(),
                 harness: facts.harness.clone(),
+                base_harness: None,
+                image_harness: None,
                 extras: facts.extras.clone(),
                 recipe: stage.recipe.clone(),
                 cases: stage.cases(stage_run.testbed.as_ref()),

@@ -270,7 +270,7 @@ impl Report<'_> {
             });
 
         if tally.blocks
-            && let Some(Acceptance { by, reason }) = self.accepted
+            && let Some(Acceptance { by, reason, .. }) = self.accepted
         {
             let by = code_within(by, 60);
             let reason = code_within(reason, 300);

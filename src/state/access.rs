@@ -17,7 +17,7 @@ use super::tables::subjects::SubjectState;
 use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep, Unconfigured};
 use super::tables::usage::{StageCost, UsageEntry};
 use crate::model::PackedCase;
-use crate::plan::{Ending, Progress, Run};
+use crate::plan::{Ending, Mutes, Progress, Run};
 use crate::trend::Ancestry;
 use crate::trend::review::Memory;
 use crate::verdict::Outcome;
@@ -49,7 +49,7 @@ access! {
     Reconcile {
         owns: [
             SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery,
-            Unconfigured,
+            Unconfigured, Mutes,
         ],
         reads: [
             QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase,
@@ -63,7 +63,7 @@ access! {
             CachedMeasurement, OwnedMeasurement, CachedCase, LastMeasured, LearntNoise, StageCost,
             Progress, ShownProgress, PackedCase,
         ],
-        reads: [Run, SubjectState, RepoRecord, StoredPoint, Ancestry],
+        reads: [Run, SubjectState, RepoRecord, StoredPoint, Ancestry, Mutes],
         submits: [WorkItem, StoredPoint, UsageEntry],
     }
     Nightly {
@@ -100,7 +100,7 @@ access! {
         reads: [
             RepoRecord, SubjectState, WorkItem, QueuedJob, Presence, Run, Outcome, LogChunk,
             StageCost, UsageEntry, StoredPoint, Schedule, Night, LastNight, LastWorkbook,
-            ShownProgress, PackedCase,
+            ShownProgress, PackedCase, Mutes,
         ],
     }
 }

@@ -6,6 +6,7 @@ pub mod inbox;
 pub mod links;
 pub mod logs;
 pub mod measurements;
+pub mod mutes;
 pub mod nights;
 pub mod outbox;
 pub mod queue;
