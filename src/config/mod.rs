@@ -5,6 +5,7 @@
 //! the result, which is valid by construction.
 
 mod amount;
+mod amounts;
 mod budget;
 mod cases;
 mod destinations;
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 use crate::formats::Mapping;
 use crate::model::{Better, Digest, Kind, Params, RepoName, Testbed, is_default};
 pub use amount::Amount;
+pub use amounts::Amounts;
 pub use error::ConfigError;
 pub use paths::Patterns;
 pub use policy::{Policy, Removed, RowPattern, Rule, Rules, Tuning};

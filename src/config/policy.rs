@@ -64,12 +64,12 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    fn covers(&self, row: &RowId) -> bool {
+    pub fn covers(&self, row: &RowId) -> bool {
         let pattern = self.pattern.as_ref();
         pattern.is_none_or(|pattern| pattern.matches(row))
     }
 
-    fn names_metric(&self, metric: &str) -> bool {
+    pub fn names_metric(&self, metric: &str) -> bool {
         self.metric
             .as_ref()
             .is_some_and(|own| own.eq_ignore_ascii_case(metric))
@@ -156,6 +156,10 @@ pub struct Policy {
     pub rerun_time: Option<Span>,
     #[serde(skip_serializing_if = "is_default")]
     pub removed: Removed,
+    /// These are the repository's mutes. They are added when a run is judged, and are no part of a
+    /// stage's definition.
+    #[serde(skip)]
+    pub muted: Vec<RowPattern>,
 }
 
 impl Default for Policy {
@@ -167,6 +171,7 @@ impl Default for Policy {
             reruns: 15,
             rerun_time: None,
             removed: Removed::Fail,
+            muted: Vec::new(),
         }
     }
 }
