@@ -217,10 +217,13 @@ impl<'a> Section<'a> {
         }
 
         if let Some(first) = quiet.first() {
-            let summary = text::count(
-                quiet.len(),
-                &format!("{} row", words::finding(first.finding)),
-            );
+            let is_alike = quiet.iter().all(|line| line.finding == first.finding);
+            let found = if is_alike {
+                words::finding(first.finding)
+            } else {
+                "unchanged or passing"
+            };
+            let summary = text::count(quiet.len(), &format!("{found} row"));
             out += &folded(&summary, &table(kind, &quiet));
         }
         if !noisy.is_empty() {

@@ -1,7 +1,7 @@
 //! Writes marks, numbers and counts in the same way for every kind of report.
 
 use crate::model::{Kind, text, unit};
-use crate::verdict::{DeviceTime, Figures, Finding, Line, Overall, Recheck, Tally};
+use crate::verdict::{Cause, DeviceTime, Figures, Finding, Line, Overall, Recheck, Tally};
 
 const GREW: &str = "grew";
 const SHRANK: &str = "shrank";
@@ -36,8 +36,23 @@ pub fn finding(finding: Finding) -> &'static str {
     }
 }
 
+/// Returns the words for a finding that has a cause.
+fn caused(finding: Finding, cause: Cause) -> &'static str {
+    match cause {
+        Cause::PastBound if finding.is_bad() => "past a bound",
+        Cause::PastBound => "past a bound on the base too",
+        Cause::Removed => "removed",
+        Cause::UnknownDirection => "changed in an unknown direction",
+        Cause::Muted => "muted",
+    }
+}
+
 /// Returns the words for what was found of one line.
 pub fn line_finding(line: &Line) -> &'static str {
+    if let Some(cause) = line.cause {
+        return caused(line.finding, cause);
+    }
+
     match line.finding {
         _ if line.noisy => TOO_NOISY,
         Finding::Slower if line.is_size() => GREW,
@@ -57,9 +72,13 @@ pub fn counts(tally: &Tally) -> String {
             Finding::Inconclusive => (tally.noisy, None),
             _ => (0, None),
         };
+        let causes = tally.causes.get(&found).into_iter().flatten();
+        let with_cause: usize = causes.clone().map(|(_, count)| count).sum();
+
         // A tally that was read back from an edited comment need not add up.
-        counts.push((count.saturating_sub(apart), finding(found)));
+        counts.push((count.saturating_sub(apart + with_cause), finding(found)));
         counts.extend(words.map(|words| (apart, words)));
+        counts.extend(causes.map(|(cause, count)| (*count, caused(found, *cause))));
     }
     counts.push((tally.noisy, TOO_NOISY));
 
@@ -76,13 +95,19 @@ pub fn verdict(kind: Kind, tally: &Tally) -> (&'static str, &'static str) {
     let performance = kind == Kind::Performance;
     let worst = tally.worst().unwrap_or(Finding::Skipped);
     let compared = tally.compared() + tally.with(Finding::Passes) + tally.with(Finding::Fixed);
+    let cause = tally.only_cause(worst);
 
     let words = match worst {
+        Finding::Crashed if cause == Some(Cause::Removed) => "Benchmarks were removed",
+        Finding::Fails if cause == Some(Cause::Removed) => "Checks were removed",
+        Finding::Slower if cause == Some(Cause::PastBound) => "A bound is not kept",
         Finding::Crashed => "Benchmarks broke",
         Finding::Fails => "Accuracy regressed",
         Finding::Slower if tally.grew == tally.with(worst) => "Memory or size grew",
         Finding::Slower => "Performance regressed",
         _ if tally.blocks => return ("❌", "A stage gave no results"),
+        _ if cause == Some(Cause::PastBound) => "Past a bound, as the base is",
+        _ if cause == Some(Cause::UnknownDirection) => "Values changed, for better or worse",
         _ if compared == 0 => "Nothing could be compared",
         _ if compared == tally.noisy => "No regression found, but noise could hide one",
         _ if worst.is_doubt() && performance => {
@@ -193,11 +218,17 @@ impl Cells {
             Recheck::Confirmed => "confirmed",
             Recheck::Cleared => "cleared by re-runs",
         });
+        let renamed = line.renamed_from.as_ref();
+        let renamed = renamed.map(|old| format!("renamed from {old}"));
+        let accepted = line.accepted_by.as_ref();
+        let accepted = accepted.map(|by| format!("accepted by {by}"));
         let notes = [
+            renamed.as_deref(),
             (line.finding == Finding::Fixed).then_some("fixed"),
             Some(line_finding(line)).filter(|words| [GREW, SHRANK].contains(words)),
             line.note.as_deref(),
             recheck,
+            accepted.as_deref(),
             (line.finding.is_bad() && !line.gates).then_some("does not fail the check"),
         ];
 

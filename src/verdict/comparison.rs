@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Removed;
 use crate::model::{Better, Kind, Problem, RowId, is_default, unit};
 
 /// What a comparison found for one line. The variants are ordered worst first.
@@ -25,6 +26,14 @@ pub enum Finding {
 }
 
 impl Finding {
+    /// Returns the finding of a row of this kind that fails.
+    pub fn failure(kind: Kind) -> Self {
+        match kind {
+            Kind::Performance => Self::Crashed,
+            Kind::Accuracy => Self::Fails,
+        }
+    }
+
     pub fn is_bad(self) -> bool {
         self <= Self::Slower
     }
@@ -117,6 +126,12 @@ pub struct Line {
     pub finding: Finding,
     #[serde(default, skip_serializing_if = "is_default")]
     pub cause: Option<Cause>,
+    /// The base has the row under this id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub renamed_from: Option<RowId>,
+    /// This user has accepted the row. It is known only once a view has been gathered.
+    #[serde(skip)]
+    pub accepted_by: Option<String>,
     /// If this is true, a bad finding fails the check.
     pub gates: bool,
     /// The line is inconclusive only because its noise could hide a large change. Nothing points to
@@ -139,9 +154,39 @@ impl Line {
     /// Makes the line inconclusive, whatever its values say.
     pub fn cast_doubt(&mut self, why: String) {
         self.finding = Finding::Inconclusive;
+        self.cause = None;
         self.noisy = false;
         self.note = Some(why);
         self.recheck = None;
+    }
+
+    /// Keeps the line from accusing or praising. A line that does neither stays as it is.
+    pub fn mute(&mut self) {
+        let is_open = self.finding == Finding::Inconclusive && self.cause.is_none() && !self.noisy;
+        if !self.finding.is_bad() && self.finding != Finding::Faster && !is_open {
+            return;
+        }
+
+        self.cast_doubt(match &self.note {
+            Some(note) => format!("muted; {note}"),
+            None => "muted".to_owned(),
+        });
+        self.cause = Some(Cause::Muted);
+    }
+
+    /// Makes this the line of a row that the pull request has removed.
+    pub fn mark_removed(&mut self, removed: Removed) {
+        self.cause = Some(Cause::Removed);
+        if removed == Removed::Allow {
+            self.finding = Finding::Skipped;
+            self.note = Some("removed".to_owned());
+            self.recheck = None;
+        }
+    }
+
+    /// Returns whether the row failed as such, so that its value says nothing of its speed.
+    pub fn is_broken(&self) -> bool {
+        matches!(self.finding, Finding::Crashed | Finding::BrokenBefore) && self.cause.is_none()
     }
 
     pub fn is_size(&self) -> bool {

@@ -31,6 +31,15 @@ pub struct Judged {
     pub state: State,
 }
 
+impl Judged {
+    pub fn settled(line: Line) -> Self {
+        Self {
+            line,
+            state: State::Settled,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Settled,
@@ -51,7 +60,7 @@ pub fn value(seen: Observation, metric: &Metric) -> Option<f64> {
 impl Measured<'_> {
     /// Fills in a line that has its id, its kind and its gate.
     pub fn judge(&self, line: Line) -> Judged {
-        let id = &line.id;
+        let id = self.index.id_on_base(&line.id);
         let (reruns, failure) = self.reruns(&line);
         let largest_spread = [Some(self.metric), self.base_metric]
             .into_iter()
@@ -172,11 +181,6 @@ impl Measured<'_> {
         } else {
             None
         };
-        let note = if has_changed && self.metric.guessed && self.rules.better.is_none() {
-            Some(guess_note(self.metric))
-        } else {
-            output.note
-        };
 
         Line {
             finding,
@@ -186,7 +190,7 @@ impl Measured<'_> {
                 ruled_out: output.ruled_out,
                 ..figures(self.metric, Some(output.new), Some(output.old))
             }),
-            note,
+            note: output.note,
             recheck,
             ..line
         }
@@ -200,13 +204,4 @@ fn rerun(one: &Indexed, value: f64) -> Rerun {
         value,
         filter: one.filter,
     }
-}
-
-fn guess_note(metric: &Metric) -> String {
-    let word = if metric.better.sign() > 0.0 {
-        "lower"
-    } else {
-        "higher"
-    };
-    format!("{word} is better by a guess; the config key better decides")
 }

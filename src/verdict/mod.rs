@@ -3,6 +3,7 @@
 //! `case` follows each row through the measurements of both sides, a rule in `rules` judges its
 //! numbers, and `session` turns what is still in doubt into the next measurement to take.
 
+mod amounts;
 pub mod backtest;
 pub mod calibration;
 mod case;

@@ -1,9 +1,10 @@
 //! Indexes the measurements of one case, to say what each of them saw of a row.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 
+use crate::model::rename::{self, Listed};
 use crate::model::{CaseEvidence, Failure, PackedMeasurement, RowId, RowRef, Side, Status};
 
 /// What one measurement says of one row.
@@ -94,6 +95,10 @@ pub struct CaseIndex<'a> {
     rows: IndexMap<&'a RowId, Vec<Option<u32>>>,
     /// These ids have a file among their parameters.
     in_files: HashSet<&'a RowId>,
+    /// This has the base's id of each renamed row, by the head's.
+    renamed_from: HashMap<&'a RowId, &'a RowId>,
+    /// These are the base's ids of the renamed rows.
+    former_ids: HashSet<&'a RowId>,
 }
 
 fn id_of<'a>(row: RowRef<'a>, in_files: &HashSet<&'a RowId>) -> &'a RowId {
@@ -143,11 +148,67 @@ impl<'a> CaseIndex<'a> {
                 .then(|| filters.insert_full(&measurement.asked).0),
             asked: measurement.asked.iter().map(String::as_str).collect(),
         };
-        Self {
+        let mut index = Self {
             measurements: all.into_iter().map(index).collect(),
             rows,
             in_files,
+            renamed_from: HashMap::new(),
+            former_ids: HashSet::new(),
+        };
+        for (old, new) in index.renames(case) {
+            index.join(old, new);
         }
+        index
+    }
+
+    /// Returns the ids, as (old, new), of the rows that the head has renamed. After a crash, or
+    /// with results that could not be read, a row that is missing need not be gone.
+    fn renames(&self, case: &'a CaseEvidence) -> Vec<(&'a RowId, &'a RowId)> {
+        let (Some(base), Some(head)) = (&case.base, &case.head) else {
+            return Vec::new();
+        };
+        let is_whole = |one: &PackedMeasurement| one.crash().is_none() && one.problems.is_empty();
+        let lacks_a_row = |at: usize| self.rows.values().any(|slots| slots[at].is_none());
+        if !is_whole(base) || !is_whole(head) || !lacks_a_row(0) || !lacks_a_row(1) {
+            return Vec::new();
+        }
+
+        let [old, new] = [base, head].map(|measurement| -> Vec<Listed<'a>> {
+            let listed = |row: RowRef<'a>| Listed {
+                id: self.id_of(row),
+                headline: row.metrics().next().map(|own| (own.name, own.unit)),
+            };
+            measurement.rows.iter().map(listed).collect()
+        });
+
+        // A row that failed on the base must not excuse a new one that fails in its place.
+        rename::find(&old, &new)
+            .into_iter()
+            .filter(|&(from, _)| Observation::Row(base.rows.at(from)).is_good())
+            .filter(|&(_, to)| head.rows.at(to).status != Status::Skip)
+            .map(|(from, to)| (old[from].id, new[to].id))
+            .collect()
+    }
+
+    /// Files what the base has measured under a row's old id under its new one too.
+    fn join(&mut self, old: &'a RowId, new: &'a RowId) {
+        for (at, one) in self.measurements.iter().enumerate() {
+            if one.side == Side::Base {
+                self.rows[new][at] = self.rows[old][at];
+            }
+        }
+        self.renamed_from.insert(new, old);
+        self.former_ids.insert(old);
+    }
+
+    pub fn renamed_from(&self, id: &RowId) -> Option<&'a RowId> {
+        self.renamed_from.get(id).copied()
+    }
+
+    /// Returns the id by which the base's config and history know a row. A rename therefore does
+    /// not take a row out of its overrides.
+    pub fn id_on_base<'b>(&'b self, id: &'b RowId) -> &'b RowId {
+        self.renamed_from(id).unwrap_or(id)
     }
 
     /// Returns the id under which a row of this case is indexed.
@@ -161,9 +222,11 @@ impl<'a> CaseIndex<'a> {
             .filter(move |one| one.speaks_for(side))
     }
 
-    /// Returns the id of every row that a whole run has given, with the head's first.
+    /// Returns the id of every row that a whole run has given, with the head's first. A renamed
+    /// row has only its new id here.
     pub fn ids(&self) -> impl Iterator<Item = &'a RowId> {
-        self.rows.keys().copied()
+        let all = self.rows.keys().copied();
+        all.filter(|id| !self.former_ids.contains(id))
     }
 
     /// Returns what each measurement saw of a row, in their order.

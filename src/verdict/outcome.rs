@@ -34,15 +34,15 @@ impl Outcome {
     /// Returns the samples of the base and of the head for each line. They include the re-runs, and
     /// are in the line's unit.
     pub fn samples(&self, lines: &[Line]) -> Vec<[Vec<f64>; 2]> {
-        let positions: HashMap<_, _> = lines
-            .iter()
-            .enumerate()
-            .filter_map(|(at, line)| {
-                line.figures
-                    .as_ref()
-                    .map(|figures| ((&line.id, figures.metric.as_str()), (at, &figures.unit)))
-            })
-            .collect();
+        let mut positions = HashMap::new();
+        for (at, line) in lines.iter().enumerate() {
+            let Some(figures) = &line.figures else {
+                continue;
+            };
+            for id in line.renamed_from.iter().chain([&line.id]) {
+                positions.insert((id, figures.metric.as_str()), (at, &figures.unit));
+            }
+        }
 
         let mut samples = vec![[Vec::new(), Vec::new()]; lines.len()];
         for (index, side) in [Side::Base, Side::Head].into_iter().enumerate() {

@@ -3,7 +3,7 @@
 use std::f64::consts::SQRT_2;
 
 use super::rules::noise;
-use super::{Figures, Finding, History, Line, Overall};
+use super::{Cause, Figures, Finding, History, Line, Overall};
 use crate::model::{Kind, Metric, stats};
 
 /// The margin covers this share of what noise does to the mean.
@@ -17,6 +17,7 @@ pub fn of(lines: &[Line], history: &History) -> Option<Overall> {
     let (sizes, speeds): (Vec<_>, Vec<_>) = lines
         .iter()
         .filter(|line| line.kind == Kind::Performance && !line.noisy)
+        .filter(|line| !line.is_broken() && line.cause != Some(Cause::UnknownDirection))
         .filter_map(|line| Some((line, line.figures.as_ref()?)))
         .filter(|(_, figures)| !figures.secondary && figures.slowdown().is_some())
         .partition(|(_, figures)| figures.is_size());

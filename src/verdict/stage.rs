@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::case::{self, CaseVerdict, Doubt, StageContext, kind_of};
 use super::rules::{Budget, Confirmed, Suite, noise};
-use super::{Comparison, History, Line, Waste, overall};
+use super::{Comparison, History, Line, Waste, amounts, overall};
 use crate::config::Policy;
 use crate::model::{CaseEvidence, Failure, Kind, Problem, RowId, RowRef, Side, Status};
 
@@ -121,6 +121,7 @@ pub fn compare_with(input: &CompareInput, survey: Survey) -> (Comparison, BTreeM
     }
 
     if doubts.is_empty() {
+        amounts::mark_unfit(&mut comparison.lines, input.cases, input.policy);
         comparison.waste = waste(input.cases);
         comparison.overall = overall::of(&comparison.lines, input.history);
         comparison.lines.sort_by(Line::worst_first);

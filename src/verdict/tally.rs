@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Comparison, Finding, Line};
+use super::{Cause, Comparison, Finding, Line};
 use crate::model::{Kind, is_default};
 
 /// The size that a headline names has been ruled out in at least this share of the judged rows.
@@ -24,6 +24,9 @@ pub struct Tally {
     /// This many of the faster lines are sizes.
     #[serde(skip_serializing_if = "is_default")]
     pub shrank: usize,
+    /// This counts, for each finding, the lines that have a cause.
+    #[serde(skip_serializing_if = "is_default")]
+    pub causes: BTreeMap<Finding, BTreeMap<Cause, usize>>,
     /// This counts the unchanged lines by the slowdown that they rule out, in whole per cent.
     #[serde(skip_serializing_if = "is_default")]
     pub ruled_out: BTreeMap<u32, usize>,
@@ -56,6 +59,11 @@ impl Tally {
         self.blocks |= line.blocks();
         self.noisy += usize::from(line.noisy);
 
+        if let Some(cause) = line.cause {
+            self.add_cause(line.finding, cause, 1);
+            return;
+        }
+
         let ruled_out = line.figures.as_ref().and_then(|figures| figures.ruled_out);
         match (line.finding, ruled_out) {
             (Finding::Slower, _) if line.is_size() => self.grew += 1,
@@ -69,7 +77,17 @@ impl Tally {
         }
     }
 
+    fn add_cause(&mut self, finding: Finding, cause: Cause, count: usize) {
+        let causes = self.causes.entry(finding).or_default();
+        *causes.entry(cause).or_default() += count;
+    }
+
     pub fn add(&mut self, other: &Self) {
+        for (finding, causes) in &other.causes {
+            for (cause, count) in causes {
+                self.add_cause(*finding, *cause, *count);
+            }
+        }
         for (finding, count) in &other.findings {
             *self.findings.entry(*finding).or_default() += count;
         }
@@ -84,6 +102,12 @@ impl Tally {
 
     pub fn with(&self, finding: Finding) -> usize {
         self.findings.get(&finding).copied().unwrap_or(0)
+    }
+
+    /// Returns the cause that all lines with this finding share, if there is one.
+    pub fn only_cause(&self, finding: Finding) -> Option<Cause> {
+        let (cause, count) = self.causes.get(&finding)?.first_key_value()?;
+        (*count == self.with(finding)).then_some(*cause)
     }
 
     /// Returns the worst finding. Noisy lines count only if no other line was judged.

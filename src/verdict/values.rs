@@ -1,7 +1,14 @@
 //! Judges what a metric's own numbers show before any rule is applied.
 
 use super::{Figures, Finding};
-use crate::model::{Metric, stats, unit};
+use crate::model::{Better, Metric, stats, unit};
+
+/// A value that is bad already must get worse by this share of itself for that to be news.
+const CLEAR_CHANGE: f64 = 0.1;
+
+pub fn is_clearly_worse(better: Better, old: f64, new: f64) -> bool {
+    better.sign() * (new - old) > CLEAR_CHANGE * old.abs()
+}
 
 pub fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {
     Figures {

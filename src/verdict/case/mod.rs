@@ -1,14 +1,17 @@
 //! Follows each row of a case through every measurement, on both sides, to one finding.
+//!
+//! `measured` judges a row that has worked on the head, and `broken` one that never has.
+
+mod broken;
+mod measured;
 
 use std::collections::BTreeSet;
 
-use super::metric::{self, Judged, Measured, State};
 use super::observation::{CaseIndex, Observation};
 use super::rules::{Budget, Sides, Suite};
-use super::values::{figures, incomparable, not_positive};
-use super::{Excerpt, Figures, Finding, History, Line, Recheck};
-use crate::config::{Policy, Rule};
-use crate::model::{CaseEvidence, Failure, Kind, Metric, MetricRef, RowId, RowRef, Side, Status};
+use super::{Cause, Excerpt, Figures, Finding, History, Line};
+use crate::config::Policy;
+use crate::model::{CaseEvidence, Failure, Kind, RowId, RowRef, Side, Status};
 
 /// What all cases of a stage are judged by.
 pub struct StageContext<'a> {
@@ -124,7 +127,7 @@ impl<'a> CaseJudge<'a> {
             let head = self.index.observe(Side::Head, id);
             let base = self.index.observe(Side::Base, id);
             let before = self.lines.len();
-            self.judge_row(id.clone(), &head, &base);
+            self.judge_unless_muted(id.clone(), &head, &base);
             crash_is_shown |= self.lines.len() > before
                 && head
                     .iter()
@@ -136,8 +139,30 @@ impl<'a> CaseJudge<'a> {
         if !self.stage.gives_rows || (has_crashed && !crash_is_shown) {
             let head = self.index.endings(Side::Head);
             let base = self.index.endings(Side::Base);
-            self.judge_row(self.id(), &head, &base);
+            self.judge_unless_muted(self.id(), &head, &base);
         }
+    }
+
+    /// A muted row is judged on what has been measured anyway, and raises no doubt.
+    fn judge_unless_muted(
+        &mut self,
+        id: RowId,
+        head: &[Observation<'a>],
+        base: &[Observation<'a>],
+    ) {
+        let mut mutes = self.stage.policy.muted.iter();
+        if !self.stage.gives_rows || !mutes.any(|pattern| pattern.matches(&id)) {
+            self.judge_row(id, head, base);
+            return;
+        }
+
+        let first = self.lines.len();
+        let doubt = self.doubt.take();
+        let budget = std::mem::replace(&mut self.budget, Budget::NONE);
+        self.judge_row(id, head, base);
+        self.doubt = doubt;
+        self.budget = budget;
+        self.lines[first..].iter_mut().for_each(Line::mute);
     }
 
     /// Adds the lines of one row, given what each measurement of the head and of the base saw of
@@ -160,23 +185,10 @@ impl<'a> CaseJudge<'a> {
         }
 
         let first = self.lines.len();
-        let with_value = head
-            .iter()
-            .filter_map(|seen| seen.row())
-            .find(|row| row.status == Status::Ok);
-        match with_value {
+        let with = |status: Status| head.iter().find(|seen| seen.is(status))?.row();
+        match with(Status::Ok) {
             Some(row) => self.judge_measured(&id, row, kind, head, base),
-            None if base.iter().any(|seen| seen.is(Status::Fail)) => {
-                self.lines.push(self.line(id, kind, Finding::Fixed, None));
-            }
-            None => {
-                let (finding, note) = match self.missing_baseline(base) {
-                    Some((Finding::NoBaseline, note)) => (Finding::Passes, note),
-                    Some(other) => other,
-                    None => (Finding::Passes, None),
-                };
-                self.lines.push(self.line(id, kind, finding, note));
-            }
+            None => self.judge_passed(&id, with(Status::Pass), kind, head, base),
         }
 
         if let Some(bad) = head.iter().find(|seen| !seen.is_good()) {
@@ -192,60 +204,6 @@ impl<'a> CaseJudge<'a> {
                 ));
             }
         }
-    }
-
-    /// Judges a row to which the head never gave a value or a pass. If the newest measurement of
-    /// the base fails too, the change is not to blame. Otherwise one re-run is asked for to confirm
-    /// it.
-    fn judge_broken(
-        &mut self,
-        id: RowId,
-        kind: Kind,
-        head: &[Observation<'a>],
-        base: &[Observation<'a>],
-    ) {
-        let worked = base.iter().any(|seen| seen.is_good());
-        if !worked && !head.iter().any(|seen| seen.is_broken()) {
-            // It was failing or skipped on the base, and has been taken out.
-            return;
-        }
-
-        let failure_note = head[0].failure_note();
-        let newest_base_failed = base
-            .last()
-            .is_some_and(|seen| seen.is_broken() || (worked && !seen.is_good()));
-
-        let mut line = if newest_base_failed {
-            self.line(
-                id,
-                kind,
-                Finding::BrokenBefore,
-                Some(format!("{failure_note}; broken on the base too")),
-            )
-        } else {
-            let finding = if kind == Kind::Accuracy {
-                Finding::Fails
-            } else {
-                Finding::Crashed
-            };
-            if self.case.pairs.is_empty() {
-                self.doubt_a_failure();
-            }
-            let recheck = (!self.case.pairs.is_empty()).then_some(Recheck::Confirmed);
-            Line {
-                recheck,
-                ..self.line(id, kind, finding, Some(failure_note))
-            }
-        };
-
-        let old = base.iter().find_map(|seen| {
-            seen.row()
-                .filter(|row| row.status == Status::Ok)?
-                .metrics()
-                .next()
-        });
-        line.figures = old.map(|old| figures(&old.to_metric(), None, Some(old.value)));
-        self.lines.push(line);
     }
 
     /// Returns the finding and note for a row that the base has nothing to compare with. Returns
@@ -275,118 +233,6 @@ impl<'a> CaseJudge<'a> {
         }
     }
 
-    /// Adds a line for each of the row's metrics that the policy judges.
-    fn judge_measured(
-        &mut self,
-        id: &RowId,
-        row: RowRef,
-        kind: Kind,
-        head: &[Observation<'a>],
-        base: &[Observation<'a>],
-    ) {
-        for (index, metric) in row.metrics().map(MetricRef::to_metric).enumerate() {
-            if !self.stage.policy.judges(id, index, &metric) {
-                continue;
-            }
-
-            let mut line = self.judge_metric(id, kind, &metric, head, base);
-            if let Some(figures) = &mut line.figures {
-                figures.secondary = index > 0 && !metric.coequal;
-            }
-            if kind == Kind::Accuracy {
-                line.finding = match line.finding {
-                    Finding::Slower | Finding::Crashed => Finding::Fails,
-                    Finding::Faster => Finding::Fixed,
-                    Finding::Unchanged => Finding::Passes,
-                    other => other,
-                };
-            }
-            self.lines.push(line);
-        }
-    }
-
-    /// Makes the line of one metric. A missing baseline and values that are not above zero are
-    /// settled here, since a rule takes only positive numbers. All else goes to the configured
-    /// rule.
-    fn judge_metric(
-        &mut self,
-        id: &RowId,
-        kind: Kind,
-        metric: &Metric,
-        head: &[Observation],
-        base: &[Observation],
-    ) -> Line {
-        let rules = self.stage.policy.rules(id, &metric.name);
-        let metric = &Metric {
-            better: rules.better.unwrap_or(metric.better),
-            ..metric.clone()
-        };
-
-        let values = |side: &[Observation]| -> Vec<f64> {
-            let value = |seen: &Observation| metric::value(*seen, metric);
-            side.iter().filter_map(value).collect()
-        };
-
-        let new = values(head);
-        let mut old = values(base);
-        let reference = if rules.rule == Rule::ZScore {
-            self.stage.history.reference(id, metric)
-        } else {
-            None
-        };
-        let mut budget = self.budget;
-        if old.is_empty() && self.stage.has_base {
-            budget.sides = budget.sides.min(Sides::Head);
-            old.extend(reference.map(|(mean, _)| mean));
-        }
-
-        let mut line = Line {
-            gates: rules.gate,
-            figures: Some(figures(metric, new.first().copied(), old.first().copied())),
-            ..self.line(id.clone(), kind, Finding::Unchanged, None)
-        };
-        let mut base_metrics = base
-            .iter()
-            .filter_map(|seen| seen.row())
-            .flat_map(RowRef::metrics)
-            .map(MetricRef::to_metric);
-        if old.is_empty() {
-            (line.finding, line.note) = self
-                .missing_baseline(base)
-                .unwrap_or_else(|| incomparable(metric, base_metrics.next().as_ref()));
-            return line;
-        }
-        if new.iter().chain(&old).any(|value| *value <= 0.0) {
-            (line.finding, line.note) = not_positive(metric, &new, &old);
-            let has_changed = line.finding.is_bad() || line.finding == Finding::Faster;
-            if has_changed && self.case.pairs.is_empty() {
-                self.doubt_a_failure();
-            }
-            return line;
-        }
-
-        let base_metric = base_metrics.find(|own| metric.scale_of(own).is_some());
-        let measured = Measured {
-            metric,
-            rules,
-            baseline: old[0],
-            first: new[0],
-            base_metric: base_metric.as_ref(),
-            reference,
-            index: self.index,
-            history: self.stage.history,
-            budget,
-            suite: self.stage.suite,
-        };
-        let Judged { line, state } = measured.judge(line);
-        match state {
-            State::Settled => {}
-            State::InDoubt { needs_whole_run } => self.doubt_a_value(&line, needs_whole_run),
-            State::Unconfirmable => self.complete = false,
-        }
-        line
-    }
-
     /// Asks for a whole run, since a failure may depend on the rows that ran before it.
     fn doubt_a_failure(&mut self) {
         let doubt = self.doubt.get_or_insert_default();
@@ -397,7 +243,8 @@ impl<'a> CaseJudge<'a> {
     fn doubt_a_value(&mut self, line: &Line, needs_whole_run: bool) {
         let doubt = self.doubt.get_or_insert_default();
         doubt.rows.insert(line.id.name.clone());
-        doubt.needs_whole_run |= needs_whole_run;
+        // A filter names the head's row, which the base does not know under that name.
+        doubt.needs_whole_run |= needs_whole_run || line.renamed_from.is_some();
 
         let slowdown = line.figures.as_ref().and_then(Figures::slowdown);
         doubt.urgency = doubt.urgency.max(slowdown.unwrap_or(0.0));
@@ -426,6 +273,7 @@ impl<'a> CaseJudge<'a> {
             .filter(|line| line.kind == Kind::Performance)
         {
             let spoilt = match line.finding {
+                _ if line.cause == Some(Cause::Muted) => false,
                 Finding::Slower | Finding::Faster | Finding::Inconclusive => true,
                 Finding::Unchanged => from_the_start || line.recheck.is_some(),
                 finding => finding == Finding::Crashed && timed_out,
@@ -444,9 +292,11 @@ impl<'a> CaseJudge<'a> {
 
     fn line(&self, id: RowId, kind: Kind, finding: Finding, note: Option<String>) -> Line {
         // On a tracked branch there is no base to show that a row's failure is new.
-        let gates = self.stage.policy.rules(&id, "").gate
-            && (self.stage.has_base || !self.stage.gives_rows);
+        let rules = self.stage.policy.rules(self.index.id_on_base(&id), "");
+        let gates = rules.gate && (self.stage.has_base || !self.stage.gives_rows);
         Line {
+            renamed_from: self.index.renamed_from(&id).cloned(),
+            accepted_by: None,
             id,
             kind,
             finding,
@@ -482,10 +332,11 @@ impl<'a> CaseJudge<'a> {
 
     fn excerpt(&self) -> Option<Excerpt> {
         let failed = self.lines.iter().find(|line| {
-            matches!(
+            let is_failure = matches!(
                 line.finding,
                 Finding::Crashed | Finding::Fails | Finding::BrokenBefore
-            )
+            );
+            is_failure && line.cause != Some(Cause::PastBound)
         })?;
         let mut tails = self.index.side(Side::Head).map(|one| &one.measurement.tail);
 

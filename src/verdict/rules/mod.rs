@@ -18,7 +18,7 @@ pub use input::{Budget, Confirmed, Rerun, RuleInput, Sides, Suite};
 /// slow spell of the machine can cover all the values of one side and none of the other's.
 pub const MIN_PAIRS: usize = 2;
 
-const BUDGET_ENDED: &str = "the budget for re-runs ended before this was settled";
+pub const BUDGET_ENDED: &str = "the budget for re-runs ended before this was settled";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::case::Doubt;
+use super::case::{self, Doubt};
 use super::rules::Confirmed;
 use super::stage::{self, Survey};
 use super::{CompareInput, Comparison, DeviceTime, Finding, History, Line, Recheck, Reruns};
@@ -13,7 +13,8 @@ use crate::config::{Case, Policy, Recipe};
 use crate::formats;
 use crate::model::point::{Label, PointRow};
 use crate::model::{
-    CaseEvidence, Failure, MetricRef, PackedMeasurement, Pair, RowId, Side, Status, is_default,
+    CaseEvidence, Failure, Kind, Metric, MetricRef, PackedMeasurement, Pair, RowId, RowRef, Side,
+    Status, is_default,
 };
 
 /// One measurement to take. Round 0 is the first, and each later round is one pair.
@@ -382,16 +383,27 @@ impl Session {
             .filter(|head| head.disturbed.is_none() && !head.unwatched)
             .flat_map(|head| head.rows.iter());
 
+        // The value of a check that fails is still its error, but a benchmark's is no timing.
+        let has_value = |row: &RowRef| match row.status {
+            Status::Ok | Status::Pass => true,
+            Status::Fail => case::kind_of(*row) == Some(Kind::Accuracy),
+            Status::Skip => false,
+        };
+
         let mut points = Vec::new();
-        for row in rows.filter(|row| row.status == Status::Ok) {
-            for (index, metric) in row.metrics().map(MetricRef::to_metric).enumerate() {
-                let rules = self.policy.rules(row.id, &metric.name);
+        for row in rows.filter(has_value) {
+            let metrics: Vec<Metric> = row.metrics().map(MetricRef::to_metric).collect();
+            for (index, metric) in metrics.iter().enumerate() {
+                let amounts = self.policy.amounts(row.id, &metrics, index);
                 let label = Label {
                     id: row.id.clone(),
                     metric: metric.name.clone(),
                     unit: metric.unit.clone(),
-                    better: rules.better.unwrap_or(metric.better),
-                    secondary: !self.policy.judges(row.id, index, &metric),
+                    better: self
+                        .policy
+                        .direction(row.id, metric, amounts)
+                        .unwrap_or(metric.better),
+                    secondary: amounts.is_empty() && !self.policy.judges(row.id, index, metric),
                 };
                 points.push(PointRow {
                     label,
