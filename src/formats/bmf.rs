@@ -1,6 +1,7 @@
 //! Reads Bencher Metric Format, which lists the measures of each benchmark. Each measure becomes a
 //! row.
 
+use super::names::Name;
 use super::{Format, Sink, json, regex};
 use crate::model::{Better, Metric, RowId};
 
@@ -27,11 +28,12 @@ fn read(text: &str, sink: &mut Sink) {
                 _ => ("", None),
             };
 
+            let names = [measure, name].map(Name::Figure);
             let mut metric = |value| match better {
                 Some(better) => Metric::new(measure, value, unit, better),
                 None => Metric {
                     name: measure.clone(),
-                    ..sink.infer_metric(value, unit, measure, Better::Lower)
+                    ..sink.infer_metric(value, unit, &names, Better::Lower)
                 },
             };
             let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);

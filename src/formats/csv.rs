@@ -1,6 +1,7 @@
 //! Reads the project's own table, which has the columns `name`, `value` and `unit`, and optionally
 //! `better`, `status` and `comment`. Every other column is a parameter.
 
+use super::names::Name;
 use super::number::Notation;
 use super::table::{self, Shape};
 use super::{Format, Sink, direction};
@@ -19,12 +20,16 @@ const SHAPE: Shape = Shape {
     wanted: "the columns name, value and unit",
 };
 pub const OWN_COLUMNS: [&str; 6] = ["name", "value", "unit", "better", "status", "comment"];
+/// A parameter with one of these keys says what its row measures, as `metric=top1` does.
+const METRIC_KEYS: [&str; 4] = ["metric", "metric_name", "measure", "quantity"];
 
 /// The cells that describe one row's result. A cell that the row lacks is empty.
 pub struct Cells<'a> {
     pub value: &'a str,
-    /// The heading of the value's column.
+    /// The heading of the value's column, or the words before the value in a log.
     pub heading: &'a str,
+    /// Whether the row has a name of its own, and not that of its file or stage.
+    pub is_named: bool,
     pub unit: &'a str,
     pub better: &'a str,
     pub status: &'a str,
@@ -63,6 +68,7 @@ fn read(text: &str, sink: &mut Sink) {
         let cells = Cells {
             value,
             heading: "",
+            is_named: true,
             unit,
             better,
             status,
@@ -96,7 +102,8 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
     let mut row = Row::unmeasured(id, status, cells.comment);
     match notation.read(cells.value) {
         Ok(value) if value.is_finite() || status == Status::Ok => {
-            let mut metric = sink.infer_metric(value, cells.unit, cells.heading, Better::Lower);
+            let names = names(&row.id, cells);
+            let mut metric = sink.infer_metric(value, cells.unit, &names, Better::Lower);
             metric.coequal = true;
             if let Some(better) = table::better(cells.better).map_err(named)? {
                 metric.better = better;
@@ -109,4 +116,19 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
     }
 
     Ok(row)
+}
+
+/// Returns the names that may say what a row's value measures, the most telling first.
+fn names<'a>(id: &'a RowId, cells: &Cells<'a>) -> [Name<'a>; 3] {
+    let metric = METRIC_KEYS.iter().find_map(|key| id.params.get(key));
+    let row = if cells.is_named {
+        Name::Figure(&id.name)
+    } else {
+        Name::File(&id.name)
+    };
+    [
+        Name::Figure(metric.map_or("", String::as_str)),
+        Name::Figure(cells.heading),
+        row,
+    ]
 }

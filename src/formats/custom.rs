@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use ::regex::{Regex, RegexBuilder};
+use ::regex::{Captures, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::csv::{self, Cells};
@@ -125,7 +125,8 @@ impl Pattern {
 
             let line = lines.at(captures.get_match().as_str());
             let cells = own.map(|at| at.map_or("", group));
-            found.push((line, cells, params));
+            let label = own[1].and_then(|value| label(text, &captures, value, &groups));
+            found.push((line, cells, params, label.unwrap_or_default()));
         }
 
         if found.is_empty() {
@@ -135,10 +136,10 @@ impl Pattern {
             return sink.refuse(super::Unreadable::TooManyRows);
         }
 
-        let numbers = found.iter().map(|(_, cells, _)| with_unit(cells[1], "").0);
+        let numbers = found.iter().map(|(_, cells, ..)| with_unit(cells[1], "").0);
         let notation = Notation::of(numbers, b',');
 
-        for (line, [name, value, unit, better, status, comment], params) in found {
+        for (line, [name, value, unit, better, status, comment], params, heading) in found {
             let name = match name {
                 "" if own[0].is_some() => String::new(),
                 "" if params.is_empty() => sink.next_unnamed_id().name,
@@ -149,7 +150,8 @@ impl Pattern {
 
             let cells = Cells {
                 value,
-                heading: "",
+                heading,
+                is_named: own[0].is_some(),
                 unit,
                 better,
                 status,
@@ -158,6 +160,23 @@ impl Pattern {
             csv::add(line, RowId::new(name, params), &cells, notation, sink);
         }
     }
+}
+
+/// Returns the words of a match that lead up to its group `value`, such as `max error: `. They
+/// start after the named group or the comma before them.
+fn label<'a>(
+    text: &'a str,
+    captures: &Captures,
+    value: usize,
+    groups: &[(usize, &str)],
+) -> Option<&'a str> {
+    let end = captures.get(value)?.start();
+    let group_ends = groups
+        .iter()
+        .filter_map(|(at, _)| Some(captures.get(*at)?.end()));
+    let start = group_ends.filter(|group_end| *group_end <= end).max();
+    let start = start.unwrap_or(captures.get_match().start());
+    text[start..end].trim_end().rsplit([',', ';', '\n']).next()
 }
 
 /// Splits a cell such as `12.5 ms` into its number and its unit. A cell with no unit of its own
@@ -339,6 +358,7 @@ impl Columns {
             let cells = Cells {
                 value,
                 heading,
+                is_named: name_column.is_some(),
                 unit,
                 better,
                 status,

@@ -1,27 +1,45 @@
 //! Works out which way is better, and in which unit a value is, where a file does not say.
 
+use super::names::{self, Meaning, Name};
 use super::regex;
 use crate::model::{Better, Metric, unit};
 
-/// Makes a metric whose unit decides its direction. If the unit implies none, the direction is
-/// guessed from `name`, or else is `usual`.
-pub fn metric(metric: &str, value: f64, unit: &str, name: &str, usual: Better) -> Metric {
-    let known = unit::direction(unit);
-    let better = known.or_else(|| by_name(name)).unwrap_or(usual);
-    Metric {
-        guessed: known.is_none(),
-        ..Metric::new(metric, value, unit, better)
+/// Returns the direction that a unit settles, whatever the names say: a kernel called `topk` that
+/// is timed in ms is better when lower.
+pub fn by_unit(unit: &str) -> Option<Better> {
+    match unit::direction(unit)? {
+        Better::Higher if names::is_error_rate(unit) => Some(Better::Lower),
+        better => Some(better),
+    }
+}
+
+/// Returns the direction that names settle. One that spells it out comes first. After that, the
+/// first name with a well-known word decides, and the unit counts as a name, as in `0.76 F1`.
+pub fn by_names(unit: &str, names: &[Name]) -> Option<Better> {
+    let mut all = std::iter::once(Name::Figure(unit)).chain(names.iter().copied());
+    if let Some(better) = all.clone().find_map(Name::stated) {
+        return Some(better);
+    }
+
+    match all.find_map(Name::meaning)? {
+        Meaning::Known(better) => Some(better),
+        Meaning::Unclear => None,
     }
 }
 
 /// Makes a metric of a counter, which is an extra figure that a benchmark has named itself.
 pub fn counter(name: &str, value: f64, unit: &str) -> Metric {
-    metric(name, value, unit, name, Better::Lower)
+    let known = by_unit(unit).or_else(|| by_names(unit, &[Name::Figure(name)]));
+    let better = known.or_else(|| guess(name)).unwrap_or(Better::Lower);
+    Metric {
+        guessed: known.is_none(),
+        ..Metric::new(name, value, unit, better)
+    }
 }
 
-/// Guesses the direction from the words in a name. Words such as "accuracy" and "score" are
-/// ignored, since a file of errors may well have them in its name.
-pub fn by_name(name: &str) -> Option<Better> {
+/// Guesses a direction from any part of a name. Words such as "accuracy" and "score" are ignored,
+/// since a file of errors may well have them in its name.
+pub fn guess(name: &str) -> Option<Better> {
     let decide = |higher: bool, lower: bool| match (higher, lower) {
         (true, false) => Some(Better::Higher),
         (false, true) => Some(Better::Lower),
@@ -55,9 +73,7 @@ pub fn unit_in(label: &str) -> Option<String> {
 
     // `time_s` is in seconds, but `tokens_s` is not.
     let is_plain = |word: &&str| match word.to_lowercase().as_str() {
-        "s" | "sec" | "second" => {
-            label.len() == word.len() || by_name(label) == Some(Better::Lower)
-        }
+        "s" | "sec" | "second" => label.len() == word.len() || guess(label) == Some(Better::Lower),
         other => other.len() > 1 && other != "min",
     };
     let last = if rate.is_none() {

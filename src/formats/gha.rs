@@ -1,5 +1,6 @@
 //! Reads the custom JSON of github-action-benchmark, which is a list of names, values and units.
 
+use super::names::Name;
 use super::{Format, Sink, json, regex};
 use crate::model::{Better, RowId};
 
@@ -21,10 +22,11 @@ fn read(text: &str, sink: &mut Sink) {
             return;
         }
 
+        let name = json::text(&entry["name"]);
         let metrics = json::number(&entry["value"]).map(|value| {
             let unit = json::text(&entry["unit"]);
-            vec![sink.infer_metric(value, &unit, "", Better::Lower)]
+            vec![sink.infer_metric(value, &unit, &[Name::Figure(&name)], Better::Lower)]
         });
-        sink.measured(line, RowId::named(json::text(&entry["name"])), metrics);
+        sink.measured(line, RowId::named(name), metrics);
     });
 }

@@ -22,6 +22,7 @@ mod libtest;
 mod llama;
 mod migraphx;
 mod mlperf;
+mod names;
 pub mod number;
 mod nvbench;
 mod pytest;

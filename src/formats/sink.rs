@@ -4,6 +4,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use super::names::Name;
 use super::{
     MAX_HEADING_BYTES, MAX_NAME_BYTES, MAX_ROWS, Reading, Unreadable, direction, identity, numbered,
 };
@@ -29,9 +30,13 @@ pub struct Sink {
     /// The reason why the file is refused, once it is. The iterators from [`Sink::lines`] share it,
     /// so that they can stop.
     refusal: Rc<OnceCell<Unreadable>>,
-    /// The unit and heading of the last call to [`Sink::infer_metric`], with the metric that they
-    /// gave. Most files have one unit throughout, so this saves working it out again.
-    last_inferred: Option<([String; 2], Metric)>,
+    /// The direction that the file's name spells out, as `customBiggerIsBetter` does.
+    stated: Option<Better>,
+    /// The direction that the file's name only hints at.
+    hinted: Option<Better>,
+    /// The unit of the last call to [`Sink::infer_metric`], with the metric that it gave. Most
+    /// files have one unit throughout, so this saves working it out again.
+    last_inferred: Option<(String, Metric)>,
 }
 
 impl Sink {
@@ -44,6 +49,8 @@ impl Sink {
         let unit = unit.to_owned();
         let rows = RowSet::default();
         Self {
+            stated: Name::File(&name).stated(),
+            hinted: direction::guess(&name),
             name,
             unit,
             rows,
@@ -96,30 +103,40 @@ impl Sink {
     }
 
     /// Makes a metric of a value whose file does not say which way is better. The unit decides if
-    /// it can. Otherwise the direction is guessed from the column's `heading`, then from the file's
-    /// name, and last of all it is `usual`.
-    pub fn infer_metric(&mut self, value: f64, unit: &str, heading: &str, usual: Better) -> Metric {
+    /// it can, and then the `names`, of which the most telling comes first. Otherwise the direction
+    /// is a guess, from the file's name or else `usual`.
+    pub fn infer_metric(
+        &mut self,
+        value: f64,
+        unit: &str,
+        names: &[Name],
+        usual: Better,
+    ) -> Metric {
         let unit = if unit.is_empty() { &self.unit } else { unit };
-        if let Some(([last_unit, last_heading], _)) = &self.last_inferred
-            && (last_unit != unit || last_heading != heading)
-        {
-            self.last_inferred = None;
-        }
+        self.last_inferred.take_if(|(last, _)| last != unit);
 
-        let template = || {
-            let usual = direction::by_name(&self.name).unwrap_or(usual);
-            let metric = direction::metric(unit::family(unit), 0.0, unit, heading, usual);
-            ([unit, heading].map(str::to_owned), metric)
-        };
-        let (_, template) = self.last_inferred.get_or_insert_with(template);
-
-        Metric {
+        let (_, template) = self.last_inferred.get_or_insert_with(|| {
+            let known = direction::by_unit(unit);
+            let metric = Metric {
+                guessed: known.is_none(),
+                ..Metric::new(unit::family(unit), 0.0, unit, known.unwrap_or(usual))
+            };
+            (unit.to_owned(), metric)
+        });
+        let mut metric = Metric {
             value,
             samples: vec![value],
             name: template.name.clone(),
             unit: template.unit.clone(),
             ..*template
+        };
+
+        if metric.guessed {
+            let known = self.stated.or_else(|| direction::by_names(unit, names));
+            metric.better = known.or(self.hinted).unwrap_or(usual);
+            metric.guessed = known.is_none();
         }
+        metric
     }
 
     /// Checks a row and adds it. A row with no name, garbled text or an unusable headline becomes a
@@ -285,6 +302,6 @@ impl Sink {
 
 /// Returns whether a value is usable. The largest numbers stand for "none" in some tools, and would
 /// overflow when units are converted.
-fn is_measurement(value: f64) -> bool {
+pub fn is_measurement(value: f64) -> bool {
     value.abs() < 1e100
 }

@@ -256,6 +256,10 @@ fn the_unit_gives_a_direction_then_the_files_name_guesses_and_the_config_decides
     );
     assert_eq!(
         direction("points", "customBiggerIsBetter", None),
+        (Better::Higher, false)
+    );
+    assert_eq!(
+        direction("points", "throughput", None),
         (Better::Higher, true)
     );
 
@@ -264,6 +268,86 @@ fn the_unit_gives_a_direction_then_the_files_name_guesses_and_the_config_decides
         direction("ms", "latency", Some(Better::Higher)),
         (Better::Higher, false)
     );
+}
+
+/// Returns the direction of the first row's headline, or `None` if it is a guess.
+fn known_direction(mapping: &str, file: &str, text: &str) -> Option<Better> {
+    let mapping = toml::from_str(mapping).unwrap();
+    let reading = read_mapped(text.as_bytes(), AUTO, &mapping, file).unwrap();
+    let metric = &reading.rows[0].metrics[0];
+    (!metric.guessed).then_some(metric.better)
+}
+
+#[test]
+fn a_well_known_name_is_no_guess_in_any_general_format_but_the_unit_comes_first() {
+    for (name, unit, expected) in [
+        ("top1_accuracy", "%", Some(Better::Higher)),
+        ("maxAbsError", "", Some(Better::Lower)),
+        ("topk", "ms", Some(Better::Lower)),
+        ("mse_loss", "GB/s", Some(Better::Higher)),
+        ("cosine_similarity", "cycles", Some(Better::Lower)),
+        ("decode", "errors/s", Some(Better::Lower)),
+        ("bert", "F1", Some(Better::Higher)),
+        ("up", "zorps", None),
+        ("resnet", "%", None),
+    ] {
+        let given = format!("unit = '{unit}'\n");
+        let entry = format!(r#"[{{"name": "{name}", "value": 1, "unit": "{unit}"}}]"#);
+        for (mapping, text) in [
+            ("", format!("name,value,unit\n{name},1,{unit}\n")),
+            ("", format!("name,metric,value,unit\na,{name},1,{unit}\n")),
+            ("", entry),
+            ("", format!(r#"{{"a": {{"{name}": {{"value": 1}}}}}}"#)),
+            ("", format!(r#"{{"{name}": {{"mean": {{"value": 1}}}}}}"#)),
+            ("columns.name = 'Test'", format!("Test,Value\n{name},1\n")),
+            (
+                &format!("columns.value = '{name}'"),
+                format!("name,{name}\na,1\n"),
+            ),
+            (
+                "pattern = '(?<name>.+): (?<value>.+)'",
+                format!("{name}: 1\n"),
+            ),
+            (
+                "pattern = '.+: (?<value>.+)'",
+                format!("loss 2, {name}: 1\n"),
+            ),
+        ] {
+            let found = known_direction(&format!("{given}{mapping}"), "accuracy", &text);
+            assert_eq!(found, expected, "{unit} {text}");
+        }
+    }
+}
+
+#[test]
+fn a_files_name_settles_the_direction_only_for_a_row_that_is_named_after_it() {
+    let bare = "pattern = '(?<value>.+)'";
+    assert_eq!(
+        known_direction(bare, "perplexity", "5"),
+        Some(Better::Lower)
+    );
+    assert_eq!(known_direction(bare, "accuracy", "5"), None);
+    assert_eq!(known_direction("", "perplexity", "name,value\na,5\n"), None);
+}
+
+#[test]
+fn a_triton_table_without_units_is_a_guess_unless_its_names_tell() {
+    for (file, provider, expected) in [
+        ("softmax-performance", "Triton", None),
+        ("cross-entropy-loss", "Triton", None),
+        ("accuracy", "torch.topk", None),
+        ("memory-efficient-attention", "Triton", None),
+        ("softmax-latency", "Triton", Some(Better::Lower)),
+        ("matmul-tflops", "Triton", Some(Better::Higher)),
+        ("results", "Triton (time)", Some(Better::Lower)),
+        ("results", "Triton (max error)", Some(Better::Lower)),
+    ] {
+        let text = format!("N,{provider}\n64.0,1.5\n");
+        assert_eq!(known_direction("", file, &text), expected, "{file} {text}");
+    }
+
+    let printed = "norm-time:\n      N  Triton\n0  64.0     1.5\n";
+    assert_eq!(known_direction("", "perf", printed), Some(Better::Lower));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::names::Name;
 use super::number::Notation;
 use super::table::{self, SEPARATORS, Table};
 use super::{Format, MAX_HEADING_BYTES, Sink, direction, numbered, regex};
@@ -348,6 +349,8 @@ impl Grid {
             .iter()
             .map(|heading| (heading, with_unit(heading)))
             .collect();
+        // Triton names a saved table after its plot.
+        let file = sink.name().to_owned();
 
         for (line, cells) in &self.rows {
             let x = |(heading, cell): (&String, &String)| {
@@ -381,8 +384,9 @@ impl Grid {
                 }
 
                 let metrics = notation.read(cell).map(|value| {
-                    let label = format!("{heading} {}", self.plot.as_deref().unwrap_or_default());
-                    vec![sink.infer_metric(value, unit, &label, Better::Higher)]
+                    let plot = Name::Plot(self.plot.as_deref().unwrap_or_default());
+                    let names = [Name::Kernel(heading), plot, Name::Plot(&file)];
+                    vec![sink.infer_metric(value, unit, &names, Better::Higher)]
                 });
                 sink.measured(*line, RowId::new(*provider, params.clone()), metrics);
             }
