@@ -8,8 +8,11 @@ use crate::model::{Better, Metric, RowId};
 pub const FORMAT: Format = Format::new("bmf", &["\"value\""], detect, read);
 
 fn detect(text: &str) -> bool {
-    regex!(r#"(?m)^[ \t]*\{\s*"([^"\\\n]|\\.)+"\s*:\s*\{\s*"[^"\n]+"\s*:\s*\{[^{}]*"value"\s*:"#)
-        .is_match(text)
+    regex!(concat!(
+        r#"(?m)^[ \t]*\{\s*"([^"\\\n]|\\.)+"\s*:\s*\{\s*("status"\s*:\s*"\w*"\s*,\s*)?"#,
+        r#""[^"\n]+"\s*:\s*\{[^{}]*"value"\s*:"#
+    ))
+    .is_match(text)
 }
 
 fn read(text: &str, sink: &mut Sink) {
@@ -17,6 +20,9 @@ fn read(text: &str, sink: &mut Sink) {
         for (measure, figures) in json::fields(measures) {
             if sink.is_refused() {
                 return;
+            }
+            if measure == "status" && figures.is_string() {
+                continue;
             }
 
             // The file has no units. These are those of Bencher's own measures.
@@ -29,17 +35,18 @@ fn read(text: &str, sink: &mut Sink) {
             };
 
             let names = [measure, name].map(Name::Figure);
-            let mut metric = |value| match better {
+            let to_metric = |value| match better {
                 Some(better) => Metric::new(measure, value, unit, better),
                 None => Metric {
                     name: measure.clone(),
                     ..sink.infer_metric(value, unit, &names, Better::Lower)
                 },
             };
-            let metrics = json::number(&figures["value"]).map(|value| vec![metric(value)]);
+            let metric = json::number(&figures["value"]).map(to_metric);
+            let status = json::status(figures).or_else(|| json::status(measures));
 
             let id = RowId::new(name, [("measure".to_owned(), measure.clone())].into());
-            sink.measured(line, id, metrics);
+            sink.reported(line, id, status, metric);
         }
     });
 }

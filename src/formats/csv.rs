@@ -3,7 +3,8 @@
 
 use super::names::Name;
 use super::number::Notation;
-use super::table::{self, Shape};
+use super::sink::is_measurement;
+use super::table::{self, Shape, Table, TableRecord};
 use super::{Format, Sink, direction};
 use crate::model::{Better, Row, RowId, Status};
 
@@ -45,8 +46,9 @@ fn read(text: &str, sink: &mut Sink) {
     let own = OWN_COLUMNS.map(|name| table.column(&[name]));
     let notation = table.notation(&records, &own[1..2]);
 
-    let is_figure = |heading: &&String| own[1].is_none() && direction::unit_in(heading).is_some();
-    if let Some(heading) = table.headings.iter().find(is_figure) {
+    if own[1].is_none()
+        && let Some(heading) = figure_heading(&table, &records)
+    {
         sink.problem(
             None,
             format!("{heading:?} is read as a parameter; if it is the value, say so with columns"),
@@ -78,6 +80,22 @@ fn read(text: &str, sink: &mut Sink) {
     }
 }
 
+/// Finds a column that seems to hold a figure. Its heading has a unit, or else it is a well-known
+/// name over fractions, which `precision` over `fp16` and `top_k` over `5` are not.
+fn figure_heading<'a>(table: &'a Table, records: &[TableRecord]) -> Option<&'a String> {
+    let has_fraction = |column: usize| {
+        let mut cells = records.iter().map(|record| record.get(Some(column)));
+        cells.any(|cell| cell.parse().is_ok_and(|number: f64| number.fract() != 0.0))
+    };
+    let is_figure = |(column, heading): &(usize, &String)| {
+        direction::unit_in(heading).is_some()
+            || (Name::Figure(heading).meaning().is_some() && has_fraction(*column))
+    };
+
+    let (_, heading) = table.headings.iter().enumerate().find(is_figure)?;
+    Some(heading)
+}
+
 pub fn add(line: usize, id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) {
     match row(id, cells, notation, sink) {
         Ok(row) => sink.row(line, row),
@@ -86,7 +104,7 @@ pub fn add(line: usize, id: RowId, cells: &Cells, notation: Notation, sink: &mut
 }
 
 /// Builds a row from its cells. A row whose status says ok and that has no value is a passed check.
-/// A row with any other status needs no value.
+/// A row with any other status needs no value, but keeps the one that it has.
 pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Result<Row, String> {
     if id.name.is_empty() {
         return Err("the name is missing".to_owned());
@@ -101,7 +119,7 @@ pub fn row(id: RowId, cells: &Cells, notation: Notation, sink: &mut Sink) -> Res
 
     let mut row = Row::unmeasured(id, status, cells.comment);
     match notation.read(cells.value) {
-        Ok(value) if value.is_finite() || status == Status::Ok => {
+        Ok(value) if is_measurement(value) || status == Status::Ok => {
             let names = names(&row.id, cells);
             let mut metric = sink.infer_metric(value, cells.unit, &names, Better::Lower);
             metric.coequal = true;

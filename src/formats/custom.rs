@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::csv::{self, Cells};
 use super::json::LineCounter;
 use super::number::Notation;
+use super::sink::is_measurement;
 use super::table::{self, Table, TableRecord};
 use super::{MAX_ROWS, Sink, direction, regex};
-use crate::model::{Params, RowId, is_default, unit};
+use crate::model::{Params, RowId, Status, is_default, unit};
 
 pub const PATTERN: &str = "pattern";
 pub const COLUMNS: &str = "columns";
@@ -374,8 +375,13 @@ impl Columns {
 
             match csv::row(id, &cells, notation, sink) {
                 Ok(mut row) => {
-                    if !row.metrics.is_empty() {
-                        row.metrics.extend(further);
+                    // A further metric must not take the place of a value that is missing.
+                    if !row.metrics.is_empty() || value_column.is_none() {
+                        row.metrics
+                            .extend(further.filter(|metric| is_measurement(metric.value)));
+                    }
+                    if !row.metrics.is_empty() && table::status(status) == Ok(Status::Ok) {
+                        row.status = Status::Ok;
                     }
                     sink.row(record.line, row);
                 }

@@ -23,10 +23,10 @@ fn read(text: &str, sink: &mut Sink) {
         }
 
         let name = json::text(&entry["name"]);
-        let metrics = json::number(&entry["value"]).map(|value| {
+        let metric = json::number(&entry["value"]).map(|value| {
             let unit = json::text(&entry["unit"]);
-            vec![sink.infer_metric(value, &unit, &[Name::Figure(&name)], Better::Lower)]
+            sink.infer_metric(value, &unit, &[Name::Figure(&name)], Better::Lower)
         });
-        sink.measured(line, RowId::named(name), metrics);
+        sink.reported(line, RowId::named(name), json::status(entry), metric);
     });
 }

@@ -6,8 +6,8 @@ use std::borrow::Cow;
 use ::regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::{Sink, Unreadable, number, regex};
-use crate::model::Params;
+use super::{Sink, Unreadable, number, regex, table};
+use crate::model::{Params, Status};
 
 /// Finds the line on which a slice of a text starts. If the slices are asked for in order, it reads
 /// the text only once.
@@ -60,6 +60,16 @@ pub fn number(value: &Value) -> Result<f64, String> {
             .as_f64()
             .ok_or_else(|| format!("{other} is not a number")),
     }
+}
+
+/// Reads an object's key `status`. A script may use that key for other things, so a word that is
+/// not a status is ignored.
+pub fn status(object: &Value) -> Option<Status> {
+    let word = object["status"].as_str()?.trim();
+    if word.is_empty() {
+        return None;
+    }
+    table::status(word).ok()
 }
 
 /// Puts quotes around NaN and infinity. Python and C++ write them bare, which JSON does not allow.

@@ -207,6 +207,29 @@ impl Sink {
         }
     }
 
+    /// Adds a row to which a script may have given a status beside its value. The row keeps both,
+    /// and with a status it needs no value.
+    pub fn reported(
+        &mut self,
+        line: usize,
+        id: RowId,
+        status: Option<Status>,
+        metric: Result<Metric, String>,
+    ) {
+        let status = match status {
+            Some(Status::Ok) if metric.is_err() => Status::Pass,
+            None | Some(Status::Ok) => {
+                return self.measured(line, id, metric.map(|metric| vec![metric]));
+            }
+            Some(status) => status,
+        };
+
+        let mut row = Row::unmeasured(id, status, "");
+        row.metrics.extend(metric);
+        row.metrics.retain(|metric| is_measurement(metric.value));
+        self.row(line, row);
+    }
+
     /// Adds a row as [`Sink::measured`] does, for a tool in which one name may stand for two
     /// benchmarks, as in two of Cargo's targets. It reports a problem if a repeated row's value
     /// differs by more than a factor of two.

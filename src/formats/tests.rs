@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use crate::model::Status;
 
 fn samples() -> Vec<(PathBuf, Vec<u8>)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats");
@@ -516,6 +517,56 @@ fn read_own(mapping: &str, text: &str) -> String {
         )
         .unwrap(),
     )
+}
+
+#[test]
+fn a_row_keeps_both_its_value_and_its_status_in_every_general_format() {
+    for (word, value, status, kept) in [
+        ("pass", "0.5", Status::Pass, Some(0.5)),
+        ("FAILED", "0.5", Status::Fail, Some(0.5)),
+        ("ok", "0.5", Status::Ok, Some(0.5)),
+        ("fail", "NaN", Status::Fail, None),
+        ("fail", "1.7e308", Status::Fail, None),
+    ] {
+        let table = format!("name,value,status\na,{value},{word}\n");
+        let renamed = table.replace("value", "err");
+        let figure = format!(r#""value": {value}"#);
+        let said = format!(r#""status": "{word}""#);
+        for (mapping, text) in [
+            ("", &table),
+            ("columns.value = 'err'", &renamed),
+            (
+                "columns = { status = 'status', metrics = ['err'] }",
+                &renamed,
+            ),
+            ("pattern = '^(?<name>a),(?<value>.+),(?<status>.+)'", &table),
+            ("", &format!(r#"[{{"name": "a", {figure}, {said}}}]"#)),
+            ("", &format!(r#"{{"a": {{"err": {{{figure}, {said}}}}}}}"#)),
+            ("", &format!(r#"{{"a": {{{said}, "err": {{{figure}}}}}}}"#)),
+        ] {
+            let mapping = toml::from_str(mapping).unwrap();
+            let reading = read_mapped(text.as_bytes(), AUTO, &mapping, "file").unwrap();
+            let found = |row: &Row| (row.status, row.metrics.first().map(|metric| metric.value));
+            let rows: Vec<_> = reading.rows.iter().map(found).collect();
+            assert_eq!(rows, [(status, kept)], "{mapping:?} {text}");
+            assert_eq!(reading.problems, [], "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_json_status_that_is_no_verdict_is_ignored() {
+    assert_eq!(
+        read_text(r#"[{"name": "a", "value": 2, "unit": "s", "status": "stable"}]"#),
+        "Ok a | time 2 s Lower x1\n"
+    );
+}
+
+#[test]
+fn a_figure_beside_a_status_is_not_taken_for_a_parameter_in_silence() {
+    let warned = |text| read_text(text).contains("is read as a parameter");
+    assert!(warned("name,max_error,status\na,1e-7,pass\n"));
+    assert!(!warned("name,precision,top_k,status\na,fp16,5,pass\n"));
 }
 
 #[test]

@@ -82,6 +82,7 @@ impl fmt::Display for RowId {
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Skip,
+    /// The script says that its check passed. Like a failed row, the row may have a value too.
     Pass,
     /// The row was measured.
     Ok,

@@ -45,6 +45,25 @@ fn parse_prints_rows_and_problems() {
 }
 
 #[test]
+fn parse_shows_a_value_beside_its_status_and_says_which_direction_is_a_guess() {
+    let world = empty();
+    world.write(
+        "r.csv",
+        "name,value,unit,status\ntop1_accuracy,76.1,%,pass\nup,3,zorps,fail\n",
+    );
+
+    let table = run(&world, "", &["parse", "r.csv"]).1.replace(' ', "");
+    assert!(
+        table.contains("|top1_accuracy|pass|76.10|%|higher|"),
+        "{table}"
+    );
+    assert!(
+        table.contains("|up|fail|3.000|zorps|lower(aguess)|"),
+        "{table}"
+    );
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_an_error_that_says_why() {
     let world = empty();
     world.write("prose.txt", "nothing to see\n");
