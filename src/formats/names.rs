@@ -88,7 +88,9 @@ impl<'a> Name<'a> {
         }
 
         let words = words(self.text());
-        if regex!(r"(?-u)^neg(ative)? |\b(steps|epochs|iterations|tokens) to ").is_match(&words) {
+        let reversed =
+            regex!(r"(?-u)^(neg|negative|inverse) |\b(steps|epochs|iterations|tokens) to ");
+        if reversed.is_match(&words) {
             return Some(Meaning::Unclear);
         }
 
@@ -157,8 +159,8 @@ fn is_derived(before: &str, after: &str) -> bool {
     );
     let follows = regex!(
         r"(?x-u)\b(available|change|decrease|degradation|delta|drop|free|gain|gap|headroom
-        |improvement|increase|reduction|remaining|saved|savings?|std|stddev|util|utili[sz]ation
-        |variance)\b"
+        |improvement|increase|left|margin|reduction|remaining|saved|savings?|std|stddev|util
+        |utili[sz]ation|variance)\b"
     );
     leads.is_match(before) || follows.is_match(after)
 }
@@ -175,6 +177,7 @@ fn terms(words: &str) -> impl Iterator<Item = Term<'_>> {
         | (?:mem|memory)\s(?:bound|copy|efficiency|efficient|pool)
         | time\s(?:factor|ratio|series|steps?) | (?:latency|runtime)\sratio
         | loss\s(?:fn|func|function|scale|scaling|weight) | error\s(?:correction|handling)
+        | (?:model|total)\s[kmgt]?flops | [kmgt]?flops?\scount
         | (?<error>
             (?:cost|drops|errors?|failures?|faults|misses|mismatches)\sper\s[a-z]+
           | (?:fail|failure|miss)\srate
@@ -182,7 +185,8 @@ fn terms(words: &str) -> impl Iterator<Item = Term<'_>> {
               |losses|lpips|mae|mape|mismatch|mismatched|mismatches|mse|nll|nmse|nrmse|perplexity
               |ppl|regret|rmse|stderr|ulps?|wer))
         | (?<speed>
-            (?:\w+\s)?per\s(?:cycle|hour|min|minute|ms|s|sec|second) | speed\sup
+            (?:[kmg]i\sb\s|\w+\s)?per\s(?:cycle|hour|min|minute|ms|s|sec|second)
+          | speed\sup | (?:mem|memory)\sspeed | bw
           | \d*(?:bandwidth|[kmgt]?bps|[kmgtp]?flops?|fps|goodput|iops|qps|rps|speedup|throughput
               |tps))
         | (?<cost>
@@ -269,6 +273,7 @@ mod tests {
             resnet50/top1, accuracy_onnx_runtime, accuracy_8_bit, accuracy_en_us, drop_f1,
             text_to_image_accuracy, accuracy_with_focal_loss, error_correction_accuracy,
             tokens_per_second, tokensPerSec, img/s, GB/s, GBps, MiB/s, TFLOPs, GFlops, speedup,
+            mem_bw, memory_speed,
             memory_bandwidth, throughput_4KB, loss_forward_throughput, throughput_at_10ms_latency",
             Some(Meaning::Known(Better::Higher)),
         );
@@ -292,7 +297,7 @@ mod tests {
         assert_all(
             "up, down, score, terror, lossless, accumulate, timeout, diffusion, gemm_f16, stop1,
             hash_map, map_insert, half_precision, loss_fn, loss_scale, time_series, copy_4KB,
-            ms_marco, memory_efficient_attention, batch_size, 精度",
+            ms_marco, memory_efficient_attention, batch_size, model_flops, flop_count, 精度",
             None,
         );
     }
@@ -302,7 +307,7 @@ mod tests {
         assert_all(
             "latency_reduction, latency_drop, memory_saved, free_memory, memory_utilization,
             delta_accuracy, diff_accuracy, accuracy_std, accuracy_focal_loss, steps_to_accuracy,
-            neg_mean_squared_error, error_free",
+            neg_mean_squared_error, error_free, inverse_perplexity, time_left",
             Some(Meaning::Unclear),
         );
     }

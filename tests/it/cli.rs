@@ -54,7 +54,7 @@ fn parse_shows_a_value_beside_its_status_and_says_which_direction_is_a_guess() {
 
     let table = run(&world, "", &["parse", "r.csv"]).1.replace(' ', "");
     assert!(
-        table.contains("|top1_accuracy|pass|76.10|%|higher|"),
+        table.contains("|`top1_accuracy`|pass|76.10|%|higher|"),
         "{table}"
     );
     assert!(
