@@ -173,6 +173,38 @@ fn init_starts_a_pytest_project() {
 }
 
 #[test]
+#[ignore = "needs pytest-benchmark"]
+fn init_collects_benchmarks_whose_names_pytest_would_pass_over() {
+    let named_bench = format!("import pytest\n{}", PYTEST.replace("test_", "bench_"));
+    let files = [
+        ("benchmarking/bench_core.py", PYTEST),
+        ("benchmarking/bench_plot.py", "raise SystemExit('a script')"),
+        ("benchmarking/io_bench.py", &*named_bench),
+        ("benchmarking/test_speed.py", PYTEST),
+        ("nap", "0.001"),
+    ];
+    let rows = [
+        "bench_core.py::test_napping",
+        "io_bench.py::bench_napping",
+        "test_speed.py::test_napping",
+    ];
+    starts("a pytest project with benchmarks", &files, &rows);
+}
+
+#[test]
+fn init_leaves_the_command_of_a_makefile_project_to_its_owner() {
+    let world = project(&[
+        ("Makefile", "k: k.c\n\t$(CC) -o k k.c\n"),
+        ("tests/test_cli.py", "def test_cli(): ..."),
+    ]);
+    let said = run(&world, "work", &["init"]).1;
+    assert!(
+        said.contains("Put your benchmark's command in it"),
+        "{said}"
+    );
+}
+
+#[test]
 #[ignore = "needs Go"]
 fn init_starts_a_go_module() {
     let module = ("go.mod", "module example.com/k\n\ngo 1.19\n");
@@ -301,7 +333,9 @@ def test_nap(benchmark, name):
     seconds = float(open("nap").read()) if name == "slow" else 0.05
     benchmark.pedantic(time.sleep, (seconds,), rounds=3)
 "#;
-    reruns_only_the_slow_row(&[("speed/test_k.py", tests)], "test_nap[a b*]");
+    for path in ["speed/test_k.py", "benchmarking/bench_core.py"] {
+        reruns_only_the_slow_row(&[(path, tests)], "test_nap[a b*]");
+    }
 }
 
 #[test]

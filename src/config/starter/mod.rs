@@ -1,6 +1,8 @@
 //! Chooses a first config from a project's files. Benchmarks of any kind come before tests, and
 //! what is not known to print figures is timed, so that the config runs as it is written.
 
+mod pytest;
+
 use std::collections::{BTreeSet, HashMap};
 
 use ::regex::Regex;
@@ -18,7 +20,7 @@ ignore = [\"*.md\", \"**/README.md\", \"docs\"]
 
 macro_rules! template {
     ($name:literal) => {
-        include_str!(concat!("../../config/starters/", $name, ".toml")).to_owned()
+        include_str!(concat!("../../../config/starters/", $name, ".toml")).to_owned()
     };
 }
 
@@ -31,8 +33,9 @@ pub struct Starter {
 /// Returns whether a file's text can change the choice, so that the caller reads no others.
 pub fn is_relevant(path: &str) -> bool {
     regex!(
-        r"(?x)(^|/)(Cargo\.toml | benches/.+\.rs | go\.mod | [^/]+_test\.(go|py) | CMakeLists\.txt
-        | test_[^/]+\.py | conftest\.py | pytest\.ini | pyproject\.toml | setup\.cfg | tox\.ini)$"
+        r"(?x)(^|/)(Cargo\.toml | benches/.+\.rs | go\.mod | [^/]+_test\.go | CMakeLists\.txt
+        | (GNUm|M|m)akefile | meson\.build | [^/]+\.py | pytest\.ini | pyproject\.toml
+        | setup\.cfg | tox\.ini | requirements[^/]*\.txt)$"
     )
     .is_match(path)
 }
@@ -77,11 +80,14 @@ pub fn choose(files: &[(String, String)]) -> Starter {
         ("a Cargo project with benchmarks", template!("cargo-bench"))
     } else if go && mentions(".go", regex!(r"(?m)^func Benchmark")) {
         ("a Go module with benchmarks", template!("go-bench"))
-    } else if let Some(paths) = pytest_paths(files) {
-        (
-            "a pytest project with benchmarks",
-            template!("pytest-bench").replace(" tests ", &format!(" {paths} ")),
-        )
+    } else if let Some(collection) = pytest::benchmarks(files) {
+        let config = template!("pytest-bench")
+            .replace(" tests ", &format!(" {} ", collection.paths))
+            .replace(
+                "pytest \"$@\"",
+                &format!("pytest \"$@\"{}", collection.options),
+            );
+        ("a pytest project with benchmarks", config)
     } else if cargo
         && (texts(".rs").next().is_some() || mentions("Cargo.toml", regex!(r"(?m)^\[\[bench\]\]")))
     {
@@ -95,10 +101,7 @@ pub fn choose(files: &[(String, String)]) -> Starter {
         ("a Go module", template!("go-test"))
     } else if regex!(r"(?i)\b(add_test|\w+_discover_tests)\s*\(").is_match(&lists) {
         ("a CMake project with tests", template!("cmake-test"))
-    } else if texts(".py").next().is_some()
-        || at_root("pytest.ini")
-        || mentions("", regex!(r"(?m)^\[(tool[.:])?pytest"))
-    {
+    } else if pytest::is_project(files) {
         ("a pytest project", template!("pytest-test"))
     } else if cmake {
         ("a CMake project", template!("cmake-build"))
@@ -113,26 +116,6 @@ pub fn choose(files: &[(String, String)]) -> Starter {
         found: Some(found),
         config: HEADER.to_owned() + &config,
     }
-}
-
-/// Returns the paths in which the fixture `benchmark` is used, which are often outside the
-/// project's `testpaths`.
-fn pytest_paths(files: &[(String, String)]) -> Option<String> {
-    let uses = |(path, text): &&(String, String)| {
-        regex!(r"^\w[\w./-]*\.py$").is_match(path)
-            && regex!(r"\bdef \w+\([^)]*\bbenchmark\b").is_match(text)
-    };
-    let paths = files
-        .iter()
-        .filter(uses)
-        .map(|(path, _)| match path.rsplit_once('/') {
-            Some((folder, _)) => folder,
-            None if path == "conftest.py" => ".",
-            None => path,
-        });
-
-    let paths = Vec::from_iter(paths.collect::<BTreeSet<_>>());
-    (!paths.is_empty()).then(|| paths.join(" "))
 }
 
 /// Fills a CMake template with the programs that link `library`, and with the options that turn
@@ -228,6 +211,11 @@ mod tests {
                 &[("pyproject.toml", "[tool.pytest.ini_options]")],
                 Some("a pytest project"),
             ),
+            (
+                &[("benchmarking/bench_core.py", fixture.1)],
+                Some("a pytest project with benchmarks"),
+            ),
+            (&[("Makefile", ""), ("tests/test_cli.py", "")], None),
             (
                 &[("CMakeLists.txt", "# add_test(NAME a)")],
                 Some("a CMake project"),
