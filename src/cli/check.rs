@@ -6,7 +6,7 @@ use anyhow::anyhow;
 
 use super::{ExitStatus, checkout_root, print, read_text};
 use crate::clock::Clock;
-use crate::config::{self, Config, ConfigError, Stage};
+use crate::config::{self, Config, ConfigError, Stage, warnings};
 use crate::formats;
 use crate::model::{Rows, StageKey, text};
 
@@ -38,6 +38,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
     });
     let config = checked.map_err(|error| anyhow!(error.in_file(&name)))?;
 
+    let warnings = warnings::find(&config, &text);
+    let warnings_for = |stage: Option<&str>, indent: &str| {
+        let own = warnings.iter().filter(|own| own.stage.as_deref() == stage);
+        let lines = own.map(|warning| format!("{indent}Warning: {}.\n", warning.message));
+        lines.collect::<String>()
+    };
+
     let stage = |stage: &Stage| {
         let judged = if stage.recipe.gives_results() {
             format!("the rule {}", stage.policy.general().rule.as_str())
@@ -57,12 +64,12 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
             )
         };
 
-        let mut lines: String = stage.testbeds.iter().map(cases).collect();
-        lines.extend(warning(stage).map(|warning| format!("    Warning: {warning}.\n")));
-        lines
+        let lines: String = stage.testbeds.iter().map(cases).collect();
+        lines + &warnings_for(Some(stage.name()), "    ")
     };
 
     let stages: String = config.stages.iter().map(stage).collect();
+    let shared = warnings_for(None, "");
 
     let night = config.nightly.as_ref().and_then(|nightly| {
         let next = nightly
@@ -75,29 +82,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitStatus> {
     });
 
     print(&format!(
-        "{name} is valid.\n{stages}The skip label is {:?}.\n{}",
+        "{name} is valid.\n{stages}{shared}The skip label is {:?}.\n{}",
         config.skip_label,
         night.unwrap_or_default()
     ))?;
     Ok(ExitStatus::Success)
-}
-
-/// Says why a valid stage will not do what its config seems to ask for.
-fn warning(stage: &Stage) -> Option<&'static str> {
-    if !stage.recipe.gives_results() {
-        return None;
-    }
-
-    let has_detect = stage
-        .policy
-        .layers
-        .iter()
-        .any(|layer| layer.detect.is_some());
-    match stage.policy.reruns {
-        0 if has_detect => Some("detect does nothing with reruns = 0"),
-        1 => Some("one pair confirms nothing, so with reruns = 1 no slowdown fails the check"),
-        _ => None,
-    }
 }
 
 /// Reads the rows of a stage's `baseline` file from a checkout.

@@ -20,6 +20,7 @@ pub mod runner;
 pub mod settings;
 pub mod starter;
 mod values;
+pub mod warnings;
 
 use std::collections::BTreeMap;
 

@@ -94,6 +94,12 @@ impl From<Pattern> for String {
 }
 
 impl Pattern {
+    pub(super) fn has_group(&self, name: &str) -> bool {
+        let pattern = compile(&self.0).expect("it was compiled when it was read");
+        let mut groups = pattern.capture_names().flatten();
+        groups.any(|group| group.eq_ignore_ascii_case(name))
+    }
+
     /// Reads a row from each match. Groups that are named like the columns of the format `csv` fill
     /// those parts, and every other named group is a parameter.
     pub(super) fn read(&self, text: &str, sink: &mut Sink) {

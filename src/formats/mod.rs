@@ -25,6 +25,7 @@ mod mlperf;
 mod names;
 pub mod number;
 mod nvbench;
+pub mod outline;
 mod pytest;
 mod pytorch;
 mod sink;

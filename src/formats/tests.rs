@@ -555,6 +555,26 @@ fn a_row_keeps_both_its_value_and_its_status_in_every_general_format() {
 }
 
 #[test]
+fn no_sample_has_a_metric_that_its_formats_outline_lacks() {
+    let mapping = Mapping::default();
+    let mut checked = 0;
+    for (path, bytes) in samples() {
+        let Ok(reading) = read(&bytes, AUTO, "file") else {
+            continue;
+        };
+        let Some(names) = outline::metric_names(reading.format, &mapping) else {
+            continue;
+        };
+
+        for metric in reading.rows.iter().flat_map(|row| &row.metrics) {
+            assert!(names.contains(&&*metric.name), "{path:?}: {}", metric.name);
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
+
+#[test]
 fn a_json_status_that_is_no_verdict_is_ignored() {
     assert_eq!(
         read_text(r#"[{"name": "a", "value": 2, "unit": "s", "status": "stable"}]"#),

@@ -1,4 +1,4 @@
-//! These tests cover the commands `parse`, `compare` and `passed`.
+//! These tests cover the commands `parse`, `check`, `compare` and `passed`.
 
 use serde_json::{Value, json};
 
@@ -94,6 +94,28 @@ fn a_file_that_cannot_be_read_is_an_error_that_says_why() {
         let (status, _, errors) = run(&world, "", &[&["parse"], arguments].concat());
         assert!(status == 2 && errors.contains(expected), "{errors}");
     }
+}
+
+#[test]
+fn check_warns_of_a_pipe_and_of_an_override_that_matches_nothing_and_still_succeeds() {
+    let world = empty();
+    world.write(
+        "c.toml",
+        "[[stage]]\nname = 'perf'\nrun = './bench | tee log'\nformat = 'time'\n\
+         [[verdict.override]]\nmatch = 'pref'\nat_most = '2 s'\n",
+    );
+
+    let expected = "c.toml is valid.\n  \
+        perf: 1 case, judged by the rule adaptive\n    \
+        Warning: run has a pipe, which hides a failure of any command but the last; \
+        set shell = \"bash\".\n\
+        Warning: the override with match = \"pref\" matches nothing: \
+        the stage's rows are named after it, such as \"perf\".\n\
+        The skip label is \"skip bot checks\".\n";
+    assert_eq!(
+        run(&world, "", &["check", "c.toml"]),
+        (0, expected.to_owned(), String::new())
+    );
 }
 
 #[test]

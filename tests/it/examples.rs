@@ -54,12 +54,9 @@ fn every_toml_example_is_a_valid_config_or_settings_file() {
     for (path, text) in examples {
         world.write("example.toml", &text);
         if text.contains("[[stage]]") {
-            assert_eq!(
-                run(&world, "", &["check", "example.toml"]).2,
-                "",
-                "{}",
-                path.display()
-            );
+            let (_, said, errors) = run(&world, "", &["check", "example.toml"]);
+            assert_eq!(errors, "", "{}", path.display());
+            assert!(!said.contains("Warning"), "{}: {said}", path.display());
         } else if path.ends_with("runner.toml") {
             let errors = run(
                 &world,
