@@ -179,6 +179,7 @@ impl Columns<'_> {
                 driver: text("driver"),
                 image: text("image"),
                 label: text("environment"),
+                ..Environment::default()
             },
             method,
             sorts_at: self.read(record, "sorts_at", date)?,

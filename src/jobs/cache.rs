@@ -15,7 +15,8 @@ const MIN_CRASHES: u32 = 2;
 const MAX_CRASH_AGE: SignedDuration = SignedDuration::from_hours(24);
 
 /// Names a measurement by all that can change it: the files, the stage's recipe with its name, the
-/// harness, the testbed, the environment and the case.
+/// harness, the testbed, the environment and the case. If the command is told the changed paths,
+/// the trees of both sides are part of the name too.
 pub struct MeasurementKey<'a> {
     run: &'a Run,
     pub side: Side,
@@ -26,9 +27,15 @@ pub struct MeasurementKey<'a> {
 impl<'a> MeasurementKey<'a> {
     /// Returns `None` if the run has no such case or side.
     pub fn of(run: &'a Run, environment: &Environment, case: usize, side: Side) -> Option<Self> {
+        let spec = &run.spec;
         let source = run.source(side)?;
-        let params = &run.spec.cases.get(case)?.params;
-        let digest = Digest::of(&(source, run.spec.method(), environment, params));
+        let params = &spec.cases.get(case)?.params;
+
+        let inputs = (source, spec.method_of(side), environment.of(side), params);
+        let digest = match spec.changed_paths_base() {
+            Some(base) => Digest::of(&(inputs, &base.tree, &spec.head.tree)),
+            None => Digest::of(&inputs),
+        };
         Some(Self {
             run,
             side,
@@ -46,8 +53,8 @@ impl<'a> MeasurementKey<'a> {
     /// and this run would outlast that, the repository takes it over.
     pub async fn reuse(&self, state: &JobState) -> Result<Option<Measurement>> {
         let now = state.clock().now();
-        let trusted = self.run.spec.trusted;
-        if !trusted
+        let is_shared = self.run.spec.shares_measurements();
+        if !is_shared
             && let Some(own) = self.load(state).await?
             && self.is_usable(&own, now)
         {
@@ -61,7 +68,7 @@ impl<'a> MeasurementKey<'a> {
             return Ok(None);
         }
 
-        if trusted && shared.value.owner.is_some() && self.owner().is_none() {
+        if is_shared && shared.value.owner.is_some() && self.owner().is_none() {
             let mut tx = state.begin();
             tx.update(
                 &shared,
@@ -104,7 +111,7 @@ impl<'a> MeasurementKey<'a> {
         let is_taken_over = old.is_some_and(|old| old.owner.is_none());
         let owner = if is_taken_over { None } else { self.owner() };
         if let Some(owner) = owner
-            && self.run.spec.trusted
+            && self.run.spec.shares_measurements()
         {
             tx.put(
                 measurements::owned(owner, &self.digest),
@@ -125,10 +132,8 @@ impl<'a> MeasurementKey<'a> {
         measurements::shared(self.run.spec.subject.repo, &self.digest)
     }
 
-    /// Untrusted code could have tampered with either side, so nothing that its job measures is
-    /// shared.
     fn own_key(&self) -> Key<CachedMeasurement> {
-        if self.run.spec.trusted {
+        if self.run.spec.shares_measurements() {
             self.shared_key()
         } else {
             measurements::private(&self.run.spec.subject, &self.digest)

@@ -195,7 +195,7 @@ impl<'a> Completion<'a> {
     fn write_usage(&self, tx: &mut Transaction) {
         tx.count_usage(&self.run.id, self.outcome.time);
 
-        if self.ending.passed && self.run.spec.trusted {
+        if self.ending.passed && self.run.spec.shares_measurements() {
             let heads = self.cases.iter().filter_map(|case| case.head.as_ref());
             let cost = StageCost(heads.map(|head| head.seconds).sum());
             tx.put(
@@ -252,7 +252,8 @@ fn lessons(run: &Run, evidence: &Evidence) -> Option<Lessons> {
     let is_fresh = session
         .own_steps()
         .any(|step| step.round == 0 && step.side == Side::Head);
-    if !is_fresh || !run.spec.trusted || !evidence.comparison.complete {
+    let may_teach = learning::may_teach(run, evidence.environment);
+    if !is_fresh || !may_teach || !evidence.comparison.complete {
         return None;
     }
 

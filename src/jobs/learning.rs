@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::JobState;
 use crate::error::Result;
 use crate::model::point::{self, Point, Provenance};
-use crate::model::{Commit, Environment, Metric, PackedMeasurement};
+use crate::model::{Commit, Environment, Metric, PackedMeasurement, Side};
 use crate::plan::Run;
 use crate::state::{measurements, repos};
 use crate::trend::Packed;
@@ -15,7 +15,7 @@ use crate::verdict::History;
 /// Runs in other environments are passed over, but no more than this many for each that is wanted.
 const MAX_PASSED_OVER: usize = 10;
 
-/// Returns the base branch's runs before the merge base, in this environment and by this method.
+/// Returns the base branch's runs before the merge base, with the base's environment and method.
 /// What the branch did later is not the pull request's doing. A branch that is not tracked borrows
 /// the default branch's runs, and imported runs make up for too few of our own.
 pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> Result<History> {
@@ -27,6 +27,7 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
         return Ok(History::new([], &run.reference));
     }
 
+    let environment = &environment.of(Side::Base);
     let mut points = comparable_points(state, run, environment, &spec.base_branch, base).await?;
     if points.is_empty()
         && let Some(repo) = state.value(&repos::key(spec.subject.repo)).await?
@@ -49,7 +50,8 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
         add_imported(state, run, &mut history).await?;
     }
 
-    let noise = measurements::noise(spec.subject.repo, &spec.lineage(), environment);
+    let lineage = spec.lineage_of(Side::Base);
+    let noise = measurements::noise(spec.subject.repo, &lineage, environment);
     if let Some(learnt) = state.value(&noise).await? {
         history.lessons = learnt.lessons;
     }
@@ -67,7 +69,7 @@ async fn comparable_points(
 ) -> Result<Vec<Packed>> {
     let spec = &run.spec;
     let wanted = run.policy.history;
-    let method = spec.lineage();
+    let method = spec.lineage_of(Side::Base);
 
     let track = point::track(branch, &spec.recipe.stage, spec.testbed.as_ref());
     let mut reader = state
@@ -122,8 +124,17 @@ async fn add_imported(state: &JobState, run: &Run, history: &mut History) -> Res
     Ok(())
 }
 
+/// Returns whether a run may add to the noise that is learnt. Its sides must have been measured
+/// alike, since the steps of both count, and the step between them too.
+pub fn may_teach(run: &Run, environment: &Environment) -> bool {
+    let spec = &run.spec;
+    let has_one_harness = spec.lineage_of(Side::Base) == spec.lineage_of(Side::Head);
+    let has_one_image = environment.base_image.is_none();
+    spec.shares_measurements() && has_one_harness && has_one_image
+}
+
 /// Returns the merge base's point in the history, with the values that its re-runs have settled
-/// on. An untrusted job corrects nothing.
+/// on. A job that shares no measurements corrects nothing.
 pub async fn corrected_point(
     state: &JobState,
     run: &Run,
@@ -134,11 +145,12 @@ pub async fn corrected_point(
     let Some(base) = &spec.base else {
         return Ok(None);
     };
-    if !spec.trusted || settled.is_empty() {
+    if !spec.shares_measurements() || settled.is_empty() {
         return Ok(None);
     }
 
-    let method = spec.lineage();
+    let environment = environment.of(Side::Base);
+    let method = spec.lineage_of(Side::Base);
     let track = point::track(&spec.base_branch, &spec.recipe.stage, spec.testbed.as_ref());
     let mut reader = state
         .points_until(spec.subject.repo, &spec.base_branch, &track, base)
@@ -148,8 +160,7 @@ pub async fn corrected_point(
         && packed.meta.commit.date == base.date
     {
         let meta = &packed.meta;
-        if meta.commit.sha == base.sha && meta.environment == *environment && meta.method == method
-        {
+        if meta.commit.sha == base.sha && meta.environment == environment && meta.method == method {
             return Ok(Some(with_values_of(settled, packed.point())));
         }
     }

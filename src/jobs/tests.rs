@@ -6,9 +6,11 @@ use super::cache::MeasurementKey;
 use super::completion::{Completion, Evidence};
 use super::dispatch::{Dispatcher, hand_back};
 use super::*;
-use crate::model::{Better, Environment, Failure, Measurement, Metric, Params, Row, RowId, Side};
+use crate::model::{
+    Better, Digest, Environment, Failure, Measurement, Metric, Params, Row, RowId, Side,
+};
 use crate::plan::{Ending, Fleet, Purpose, Run};
-use crate::protocol::{Capabilities, Claim, JobApiError};
+use crate::protocol::{Capabilities, Claim, Harness, JobApiError};
 use crate::state::queue::{self, QueueReader, QueuedJob};
 use crate::state::runs::{self};
 use crate::state::service;
@@ -324,6 +326,95 @@ async fn a_base_that_crashed_twice_is_left_alone_for_a_day() {
 
     fixture.time.advance("1 hour");
     assert_eq!(key.reuse(&state).await.unwrap(), None);
+}
+
+/// Returns the run with these harnesses. That named `own` comes from its head, and any other from
+/// its base.
+fn with_harnesses(run: &Run, both: &str, base: Option<&str>) -> Run {
+    let harness = |name: &str| {
+        let side = if name == "own" {
+            Side::Head
+        } else {
+            Side::Base
+        };
+        Harness {
+            commit: run.spec.commit(side).unwrap().sha.clone(),
+            paths: Default::default(),
+            content: Digest::of(&name),
+        }
+    };
+
+    let mut run = run.clone();
+    run.spec.harness = Some(harness(both));
+    run.spec.base_harness = base.map(harness);
+    run
+}
+
+fn key_of(run: &Run, side: Side) -> MeasurementKey<'_> {
+    MeasurementKey::of(run, &Environment::default(), 0, side).unwrap()
+}
+
+async fn is_cached(state: &JobState, run: &Run, side: Side) -> bool {
+    key_of(run, side).reuse(state).await.unwrap().is_some()
+}
+
+#[tokio::test]
+async fn each_side_is_found_by_its_own_harness() {
+    let fixture = Fixture::new().await;
+    let state = fixture.state();
+    let run = fixture.queue(Purpose::PullRequest, 1).await;
+    let tips = with_harnesses(&run, "tip", None);
+    let own = with_harnesses(&run, "own", None);
+    let each = with_harnesses(&run, "own", Some("tip"));
+
+    save(&state, &key_of(&tips, Side::Head), &measured()).await;
+    save(&state, &key_of(&own, Side::Base), &measured()).await;
+    assert!(!is_cached(&state, &each, Side::Head).await);
+    assert!(!is_cached(&state, &each, Side::Base).await);
+
+    save(&state, &key_of(&tips, Side::Base), &measured()).await;
+    save(&state, &key_of(&own, Side::Head), &measured()).await;
+    assert!(is_cached(&state, &each, Side::Head).await);
+    assert!(is_cached(&state, &each, Side::Base).await);
+    assert_eq!(each.spec.lineage_of(Side::Base), tips.spec.lineage());
+}
+
+#[tokio::test]
+async fn a_base_that_ran_with_a_forks_harness_serves_only_that_fork() {
+    let fixture = Fixture::new().await;
+    let state = fixture.state();
+    let mut fork = with_harnesses(&fixture.queue(Purpose::PullRequest, 1).await, "own", None);
+    fork.spec.trusted = false;
+    let other = with_harnesses(&fixture.queue(Purpose::PullRequest, 2).await, "own", None);
+
+    save(&state, &key_of(&fork, Side::Base), &measured()).await;
+    assert!(is_cached(&state, &fork, Side::Base).await);
+    assert!(!is_cached(&state, &other, Side::Base).await);
+}
+
+#[tokio::test]
+async fn noise_is_learnt_only_from_shared_runs_whose_sides_were_measured_alike() {
+    let fixture = Fixture::new().await;
+    let state: JobState = fixture.state();
+    let teaches = async |run: &Run| {
+        let job = state.get(&queue::job(&run.id)).await.unwrap().unwrap();
+        let completion = completion(&state, run).await;
+        assert!(completion.commit(&state, &job).await.unwrap());
+        fixture.count("noise/").await > 0
+    };
+
+    let mut fork = fixture.queue(Purpose::PullRequest, 1).await;
+    fork.spec.trusted = false;
+    assert!(!teaches(&fork).await);
+
+    let mut choosing = fixture.queue(Purpose::PullRequest, 2).await;
+    choosing.spec.recipe.changed_paths = true;
+    assert!(!teaches(&choosing).await);
+
+    let editing = fixture.queue(Purpose::PullRequest, 3).await;
+    assert!(!teaches(&with_harnesses(&editing, "own", Some("tip"))).await);
+
+    assert!(teaches(&fixture.queue(Purpose::PullRequest, 4).await).await);
 }
 
 /// Completes a run with results that no runner has recorded.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::rows::Table;
-use super::{Problem, Row, RowRef, Rows, Status, is_default, text};
+use super::{Digest, Problem, Row, RowRef, Rows, Status, is_default, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,7 +30,8 @@ impl Side {
     }
 }
 
-/// Everything about a machine that can change a measurement. Only equal environments are compared.
+/// Everything about a machine that can change a measurement. Only equal environments are compared,
+/// except that the sides of a job may each have an image of their own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Environment {
@@ -41,9 +42,42 @@ pub struct Environment {
     /// The container image's digest.
     #[serde(skip_serializing_if = "is_default")]
     pub image: Option<String>,
+    /// The digest of the base's image, if that is not `image`. The sides then differ in their
+    /// Dockerfile, in what it copies, or in both.
+    #[serde(skip_serializing_if = "is_default")]
+    pub base_image: Option<String>,
+    /// Untrusted code has changed what its image is built from, and has run in the base's image all
+    /// the same. This is only for the report, and is part of no key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image_edit_ignored: bool,
     /// The runner's `environment` setting.
     #[serde(skip_serializing_if = "is_default")]
     pub label: Option<String>,
+}
+
+impl Environment {
+    /// Returns the environment of one side, as a job that measured only that side would have it.
+    /// Whatever outlives a job is stored under this.
+    pub fn of(&self, side: Side) -> Self {
+        let image = match side {
+            Side::Head => self.image.as_ref(),
+            Side::Base => self.base_image.as_ref().or(self.image.as_ref()),
+        };
+        Self {
+            image: image.cloned(),
+            base_image: None,
+            image_edit_ignored: false,
+            ..self.clone()
+        }
+    }
+
+    /// Returns the digest of all that can change the measurements of either side.
+    pub fn digest(&self) -> Digest {
+        Digest::of(&Self {
+            image_edit_ignored: false,
+            ..self.clone()
+        })
+    }
 }
 
 impl fmt::Display for Environment {
@@ -290,5 +324,32 @@ impl PackedMeasurement {
     pub fn serialize_packed<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let table = Table::of([&self.rows]);
         self.with_rows(table).serialize(serializer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_the_other_sides_image_nor_an_ignored_edit_enters_a_key() {
+        let only = |image: &str| Environment {
+            image: Some(image.to_owned()),
+            ..Environment::default()
+        };
+        let both = Environment {
+            base_image: Some("old".to_owned()),
+            ..only("new")
+        };
+        let fork = Environment {
+            image_edit_ignored: true,
+            ..only("old")
+        };
+
+        assert_eq!(both.of(Side::Head), only("new"));
+        assert_eq!(both.of(Side::Base), only("old"));
+        assert_ne!(both.digest(), only("new").digest());
+        assert_eq!(fork.of(Side::Head), only("old"));
+        assert_eq!(fork.digest(), Digest::of(&only("old")));
     }
 }

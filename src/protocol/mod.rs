@@ -79,6 +79,22 @@ impl Spec {
         }
     }
 
+    /// Returns the commit against which the changed paths are listed, or `None` if the job's cases
+    /// get no such list.
+    pub fn changed_paths_base(&self) -> Option<&Commit> {
+        if !self.recipe.changed_paths {
+            return None;
+        }
+        self.base.as_ref()
+    }
+
+    /// Returns whether other subjects may use or learn from what the job measures. Untrusted code
+    /// could have tampered with either side, and a command that is told the changed paths may have
+    /// chosen its work by them.
+    pub fn shares_measurements(&self) -> bool {
+        self.trusted && self.changed_paths_base().is_none()
+    }
+
     pub fn outcome(
         &self,
         environment: &Environment,
@@ -101,20 +117,54 @@ impl Spec {
         }
     }
 
-    /// Returns the digest of all that can change a measurement, except the tree, the case and the
-    /// environment.
-    pub fn method(&self) -> Digest {
-        Digest::of(&(self.lineage(), &self.extras))
+    /// Returns the harness that is laid over a side's checkout.
+    pub fn harness_of(&self, side: Side) -> Option<&Harness> {
+        match side {
+            Side::Head => self.harness.as_ref(),
+            Side::Base => self.base_harness.as_ref().or(self.harness.as_ref()),
+        }
     }
 
-    /// Returns a digest like [`Self::method`], but without the extras, since the commits of further
-    /// repositories move on as the tree does. Runs with one lineage form a history.
+    /// Returns the harness that is laid over a side's commit before its Dockerfile is read. An
+    /// untrusted job runs in the base's image, which never has the head's harness in it.
+    pub fn image_harness_of(&self, side: Side) -> Option<&Harness> {
+        if self.trusted || side == Side::Head {
+            return self.harness_of(side);
+        }
+
+        [&self.image_harness, &self.base_harness, &self.harness]
+            .into_iter()
+            .flatten()
+            .find(|harness| !self.is_heads_own(harness))
+    }
+
+    /// Returns whether a harness is taken from the head, and so is the pull request's code.
+    pub fn is_heads_own(&self, harness: &Harness) -> bool {
+        harness.commit == self.head.sha
+    }
+
+    /// Returns the head's method. See [`Self::method_of`].
+    pub fn method(&self) -> Digest {
+        self.method_of(Side::Head)
+    }
+
+    /// Returns the digest of all that can change a side's measurement, except the tree, the case
+    /// and the environment.
+    pub fn method_of(&self, side: Side) -> Digest {
+        Digest::of(&(self.lineage_of(side), &self.extras))
+    }
+
+    /// Returns the head's lineage, under which a branch's run joins the history.
     pub fn lineage(&self) -> Digest {
-        Digest::of(&(
-            &self.recipe,
-            &self.testbed,
-            self.harness.as_ref().map(|harness| &harness.content),
-        ))
+        self.lineage_of(Side::Head)
+    }
+
+    /// Returns a digest like [`Self::method_of`], but without the extras, since the commits of
+    /// further repositories move on as the tree does. Runs with one lineage form a history, and a
+    /// pull request is judged by the history that has its base's lineage.
+    pub fn lineage_of(&self, side: Side) -> Digest {
+        let harness = self.harness_of(side).map(|harness| &harness.content);
+        Digest::of(&(&self.recipe, &self.testbed, harness))
     }
 }
 

@@ -59,6 +59,7 @@ impl JobContext<'_> {
             driver: gpu.and_then(|gpu| gpu.driver.clone()),
             image: image_name,
             label: runner.settings.environment.clone(),
+            ..Environment::default()
         })
     }
 

@@ -65,12 +65,12 @@ pub fn all_shared() -> Prefix<CachedMeasurement> {
     Prefix::new("measured/")
 }
 
-/// A measurement that a trusted job took, which serves the whole repository.
+/// A measurement that serves the whole repository.
 pub fn shared(repo: RepoId, digest: &Digest) -> Key<CachedMeasurement> {
     all_shared().key(format_args!("{repo}/{digest}"))
 }
 
-/// A measurement that an untrusted job took, which serves only its own subject.
+/// A measurement that serves only its own subject. See `Spec::shares_measurements`.
 pub fn private(subject: &Subject, digest: &Digest) -> Key<CachedMeasurement> {
     Key::new(format!("{}measured/{digest}", data_prefix(subject)))
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::subjects::data_prefix;
 use crate::error::Result;
-use crate::model::{Digest, Environment, PackedCase, PackedMeasurement, RunId, Subject};
+use crate::model::{Environment, PackedCase, PackedMeasurement, RunId, Subject};
 use crate::plan::{Ending, Progress, Run};
 use crate::protocol::Step;
 use crate::state::handle::State;
@@ -97,7 +97,7 @@ impl RunKeys {
         Prefix::new(format!(
             "{}{}/",
             self.all_steps().text,
-            Digest::of(environment)
+            environment.digest()
         ))
     }
 
