@@ -229,20 +229,29 @@ async fn harness(
         return Ok(None);
     }
 
-    let mut harness = None;
-    for from in [tip, head] {
-        let mut files = Git::within(root).files(from.sha.as_str()).await?;
-        files.retain(|(_, path)| config.harness.matches(&String::from_utf8_lossy(path)));
-        if harness.is_none() && !files.is_empty() {
-            harness = Some(Harness {
-                commit: from.sha.clone(),
-                paths: config.harness.clone(),
-                content: Digest::of(&(&config.harness, &files)),
-            });
-        }
+    match harness_at(root, &config.harness, tip).await? {
+        Some(harness) => Ok(Some(harness)),
+        None => harness_at(root, &config.harness, head).await,
+    }
+}
+
+/// Returns one commit's version of the harness, or `None` if it has none of those files.
+async fn harness_at(
+    root: &Path,
+    paths: &Patterns,
+    commit: &Commit,
+) -> anyhow::Result<Option<Harness>> {
+    let mut files = Git::within(root).files(commit.sha.as_str()).await?;
+    files.retain(|(_, path)| paths.matches(&String::from_utf8_lossy(path)));
+    if files.is_empty() {
+        return Ok(None);
     }
 
-    Ok(harness)
+    Ok(Some(Harness {
+        commit: commit.sha.clone(),
+        paths: paths.clone(),
+        content: Digest::of(&(paths, &files)),
+    }))
 }
 
 async fn base_tip(root: &Path, given: Option<&str>) -> anyhow::Result<(String, Commit)> {
