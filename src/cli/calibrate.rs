@@ -40,6 +40,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
             return Ok(None);
         }
 
+        // An empty list of changed paths could make the command measure nothing.
+        run.spec.recipe.changed_paths = false;
         // The rules are to ask for nothing, so that every case is measured equally often.
         let policy = run.policy.clone();
         run.policy.reruns = 0;

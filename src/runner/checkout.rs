@@ -9,7 +9,7 @@ use super::git::Git;
 use super::mirror;
 use super::workspace::Build;
 use crate::model::Sha;
-use crate::protocol::{Harness, Source, Spec};
+use crate::protocol::{Extras, Harness, Source};
 
 const MISSING_MESSAGES: [&str; 4] = [
     "not our ref",
@@ -44,10 +44,10 @@ impl CheckoutError {
     }
 }
 
-pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> Result<(), CheckoutError> {
+pub async fn fill(source: &Source, build: &Build, extras: &Extras) -> Result<(), CheckoutError> {
     let mirror = build.mirror();
     let folder = build.checkout();
-    let harness = spec.harness.as_ref();
+    let harness = build.harness.as_ref();
     for commit in [&build.commit]
         .into_iter()
         .chain(harness.map(|harness| &harness.commit))
@@ -64,7 +64,7 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> Result<(), Che
         overlay(&folder, &build.commit, harness).await?;
     }
 
-    add_extras(source, build, spec)
+    add_extras(source, build, extras)
         .await
         .map_err(|cause| CheckoutError {
             cause,
@@ -72,12 +72,12 @@ pub async fn fill(source: &Source, build: &Build, spec: &Spec) -> Result<(), Che
         })
 }
 
-async fn add_extras(source: &Source, build: &Build, spec: &Spec) -> anyhow::Result<()> {
+async fn add_extras(source: &Source, build: &Build, extras: &Extras) -> anyhow::Result<()> {
     let mirror = build.mirror();
     let folder = build.checkout();
     let git = || Git::within(&folder).reading(source);
 
-    if spec.extras.submodules || spec.extras.lfs {
+    if extras.submodules || extras.lfs {
         // Git finds both relative submodules and large files through the remote `origin`.
         let origin = source.origin.as_ref().unwrap_or(&source.url);
         git()
@@ -85,7 +85,7 @@ async fn add_extras(source: &Source, build: &Build, spec: &Spec) -> anyhow::Resu
             .await?;
     }
 
-    if spec.extras.submodules {
+    if extras.submodules {
         git()
             .text(&[
                 "submodule",
@@ -99,7 +99,7 @@ async fn add_extras(source: &Source, build: &Build, spec: &Spec) -> anyhow::Resu
             .await?;
     }
 
-    if spec.extras.lfs {
+    if extras.lfs {
         git()
             .text(&["lfs", "install", "--local", "--skip-repo", "--skip-smudge"])
             .await
@@ -113,7 +113,7 @@ async fn add_extras(source: &Source, build: &Build, spec: &Spec) -> anyhow::Resu
             .await?;
     }
 
-    for other in &spec.extras.checkouts {
+    for other in &extras.checkouts {
         let target = folder.join(&other.path);
         // The commit may hold a symbolic link on the way to the target, through which the other
         // repository could be written anywhere.
@@ -172,4 +172,105 @@ async fn overlay(folder: &Path, commit: &Sha, harness: &Harness) -> anyhow::Resu
     }
 
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::model::{Digest, Side};
+    use crate::plan::Purpose;
+    use crate::protocol::Spec;
+    use crate::runner::workspace::Workspace;
+    use crate::runner::{files, lock_free_folder};
+    use crate::testing::Fixture;
+
+    /// Commits a harness whose only file has this name.
+    async fn commit_harness(repo: &Path, name: &str) -> Harness {
+        files::remove(&repo.join("bench")).unwrap();
+        fs::create_dir(repo.join("bench")).unwrap();
+        fs::write(repo.join("bench").join(name), "").unwrap();
+
+        let git = || {
+            Git::within(repo)
+                .config("user.name", "test")
+                .config("user.email", "test")
+                .config("commit.gpgSign", "false")
+        };
+        git().text(&["init", "-q"]).await.unwrap();
+        git().text(&["add", "--all"]).await.unwrap();
+        git().text(&["commit", "-qm", name]).await.unwrap();
+
+        let commit = git().text(&["rev-parse", "HEAD"]).await.unwrap();
+        Harness {
+            commit: commit.parse().unwrap(),
+            paths: vec!["bench".to_owned()].try_into().unwrap(),
+            content: Digest::of(&name),
+        }
+    }
+
+    /// Lists the harness of the head's build, the base's build and the base's image. Each is
+    /// checked out only if the workspace does not have it yet.
+    async fn harnesses(workspace: &Workspace, source: &Source, spec: &Spec) -> Vec<String> {
+        let builds = [
+            workspace.build(spec, Side::Head, None, None).unwrap(),
+            workspace.build(spec, Side::Base, None, None).unwrap(),
+            workspace.image(spec, Side::Base).unwrap().0,
+        ];
+
+        let mut names = Vec::new();
+        for build in builds {
+            if !workspace.reuse(&build).unwrap() {
+                workspace.clear(&build).await.unwrap();
+                fill(source, &build, &spec.extras).await.unwrap();
+                workspace.keep(&build).unwrap();
+            }
+            for file in files::entries(&build.checkout().join("bench")) {
+                names.push(file.file_name().unwrap().to_str().unwrap().to_owned());
+            }
+        }
+        names
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn each_checkout_has_only_its_own_harness_and_a_forks_image_never_the_forks() {
+        let repo = TempDir::new().unwrap();
+        let old = commit_harness(repo.path(), "old").await;
+        let tip = commit_harness(repo.path(), "tip").await;
+        let own = commit_harness(repo.path(), "own").await;
+        let source = Source {
+            url: repo.path().display().to_string(),
+            server: String::new(),
+            origin: None,
+            token: None,
+        };
+
+        let work_dir = TempDir::new().unwrap();
+        let locked = lock_free_folder(work_dir.path()).unwrap();
+        let workspace = Workspace::open(locked, 8, None).unwrap();
+        let seen = async |spec: &Spec| harnesses(&workspace, &source, spec).await;
+
+        let fixture = Fixture::new().await;
+        let mut spec = fixture.queue(Purpose::PullRequest, 1).await.spec;
+        spec.head.sha = own.commit.clone();
+        spec.base.as_mut().unwrap().sha = old.commit;
+        spec.trusted = false;
+
+        spec.harness = Some(tip.clone());
+        assert_eq!(seen(&spec).await, ["tip", "tip", "tip"]);
+        spec.harness = Some(own);
+        assert_eq!(seen(&spec).await, ["own", "own", "old"]);
+        spec.image_harness = Some(tip.clone());
+        assert_eq!(seen(&spec).await, ["own", "own", "tip"]);
+        spec.base_harness = Some(tip);
+        assert_eq!(seen(&spec).await, ["own", "tip", "tip"]);
+
+        // All that the fork has touched goes with its pull request.
+        workspace.discard(&[spec.subject]).await.unwrap();
+        let scopes = fs::read_dir(work_dir.path().join("0/scopes")).unwrap();
+        assert_eq!(scopes.count(), 0);
+    }
 }

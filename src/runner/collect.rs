@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use globset::GlobBuilder;
 use walkdir::WalkDir;
 
+use super::changed_paths;
 use super::filter::LIST_FILE;
 use super::process::Exit;
 use crate::config::{Output, Recipe};
@@ -23,6 +24,8 @@ const MAX_SAMPLES: usize = 1001;
 /// A file system's clock ticks at least this often.
 const TICK: Duration = Duration::from_millis(20);
 const STANDARD_OUTPUT: &str = "standard output";
+/// Nothing by these names is a result, whatever a glob matches.
+const NOT_RESULTS: [&str; 3] = [".git", LIST_FILE, changed_paths::FILE];
 
 /// A file's stamp changes whenever the file is written, even with the same content.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +66,7 @@ fn matching(root: &Path, pattern: &str) -> BTreeMap<String, FileStamp> {
     let entries = WalkDir::new(root.join(&fixed))
         .max_depth(depth)
         .into_iter()
-        .filter_entry(|entry| entry.file_name() != ".git" && entry.file_name() != LIST_FILE);
+        .filter_entry(|entry| NOT_RESULTS.iter().all(|name| entry.file_name() != *name));
 
     let found = |entry: walkdir::DirEntry| {
         let name = entry

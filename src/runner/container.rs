@@ -13,7 +13,8 @@ use anyhow::Context;
 use tokio::process::Command;
 
 use super::devices::{Gpu, Vendor};
-use super::host;
+use super::{host, shell};
+use crate::config::Shell;
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::tool;
 
@@ -52,6 +53,7 @@ pub struct ContainerEngine {
 pub struct Container<'a> {
     pub name: &'a str,
     pub image: &'a str,
+    pub shell: Shell,
     /// The paths on the host of the checkout, the output folder and the cache.
     pub folders: [&'a Path; 3],
     pub env: &'a BTreeMap<OsString, OsString>,
@@ -232,7 +234,7 @@ impl ContainerEngine {
             "sh",
             container.image,
             "-c",
-            &wrapper(container.merges_streams),
+            &wrapper(container.shell, container.merges_streams),
             script,
         ]);
 
@@ -371,11 +373,11 @@ impl ContainerEngine {
 
 /// Returns the script that runs a command in a container. It turns the command's own status 125
 /// into 1, so that it is not taken for `ENGINE_FAILED`.
-fn wrapper(merges_streams: bool) -> String {
+fn wrapper(shell: Shell, merges_streams: bool) -> String {
     let redirection = if merges_streams { " 2>&1" } else { "" };
     let steps = [
         format!("true 2> /dev/null > {OUT}/{STARTED_FILE}"),
-        format!(r#"sh -c "$0"{redirection}"#),
+        format!("{}{redirection}", shell::in_container(shell)),
         "status=$?".to_owned(),
         format!("exit $((status == {ENGINE_FAILED} ? 1 : status))"),
     ];

@@ -8,6 +8,16 @@ use super::collect::read_file;
 use super::git::Git;
 use crate::model::Digest;
 
+/// Returns whether a checkout has the Dockerfile. A link that leads out of it does not count, since
+/// untrusted code could point one at any of the runner's files.
+pub fn is_in(checkout: &Path, dockerfile: &str) -> bool {
+    let Ok(checkout) = checkout.canonicalize() else {
+        return false;
+    };
+    let real = checkout.join(dockerfile).canonicalize();
+    real.is_ok_and(|real| real.starts_with(&checkout) && real.is_file())
+}
+
 /// Returns the digest of a Dockerfile, its arguments, and the files that it takes from the
 /// checkout.
 pub async fn digest(
@@ -91,6 +101,21 @@ fn pathspec(source: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_link_counts_only_if_it_stays_in_the_checkout() {
+        let folder = tempfile::tempdir().unwrap();
+        let checkout = folder.path().join("checkout");
+        std::fs::create_dir(&checkout).unwrap();
+        for (link, target) in [("inside", "file"), ("outside", "../file")] {
+            std::fs::write(checkout.join(target), "FROM base").unwrap();
+            std::os::unix::fs::symlink(target, checkout.join(link)).unwrap();
+        }
+
+        assert!(super::is_in(&checkout, "inside"));
+        assert!(!super::is_in(&checkout, "outside"));
+        assert!(!super::is_in(&checkout, "missing"));
+    }
+
     #[test]
     fn only_what_comes_from_the_context_is_a_source() {
         let dockerfile = r#"

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use super::container::{self, Container};
@@ -15,7 +14,8 @@ use super::filter::{LIST_FILE, RowFilter};
 use super::job::{Halt, JobContext};
 use super::process::{Exit, Script};
 use super::workspace::Build;
-use super::{host, tree};
+use super::{changed_paths, host, shell, tree};
+use crate::config::CHANGED_PATHS_VARIABLE;
 use crate::model::{Failure, Params, Side};
 use crate::tool;
 
@@ -29,6 +29,8 @@ pub struct Invocation<'a> {
     pub case: &'a Params,
     /// The rows that are wanted, unless all are. Their list must be in `out`.
     pub filter: Option<&'a RowFilter<'a>>,
+    /// The list of changed paths is in `out`.
+    pub has_changed_paths: bool,
     pub out: &'a Path,
     /// The devices that the command is limited to. A build does not hold them, but may look at
     /// them to learn what to compile for.
@@ -48,16 +50,16 @@ impl JobContext<'_> {
     pub async fn execute(&self, invocation: &Invocation<'_>) -> anyhow::Result<Option<Exit>> {
         let runner = self.runner;
         let trusted = self.job.spec.trusted;
+        let shell = self.job.spec.recipe.shell;
         let mark = self.mark();
         let checkout = invocation.build.checkout();
         let cache = invocation.build.cache();
         let passed = host::passed(&runner.settings, trusted);
 
-        let Some((engine, image)) = runner.engine.as_ref().zip(self.image.as_ref()) else {
-            let mut command = Command::new("/bin/sh");
+        let image = self.image_of(invocation.side);
+        let Some((engine, image)) = runner.engine.as_ref().zip(image) else {
+            let mut command = shell::command(shell, invocation.text)?;
             command
-                .arg("-c")
-                .arg(invocation.text)
                 .current_dir(checkout)
                 .env_clear()
                 .envs(host::variables(&passed));
@@ -80,6 +82,7 @@ impl JobContext<'_> {
         let container = Container {
             name: &name,
             image,
+            shell,
             folders: [&checkout, invocation.out, &cache],
             env: &self.variables(
                 invocation,
@@ -164,6 +167,10 @@ impl JobContext<'_> {
             for name in ["BENCHWARDEN_FILTER", "BENCHMARK_FILTER"] {
                 variables.insert(name.into(), filter.pattern.as_str().into());
             }
+        }
+        if invocation.has_changed_paths {
+            let list = out.join(changed_paths::FILE);
+            variables.insert(CHANGED_PATHS_VARIABLE.into(), list.into());
         }
         for (name, value) in self.devices.variables(invocation.gpus, in_container) {
             variables.insert(name.into(), value.into());

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::blame::{self, DISK_FULL};
+use super::checkout::CheckoutError;
 use super::devices::{Devices, Gpu, HeldDevices, Monitor};
 use super::log::Log;
 use super::retry::retry_unless_permanent;
@@ -42,6 +43,12 @@ impl From<anyhow::Error> for Halt {
     }
 }
 
+impl From<CheckoutError> for Halt {
+    fn from(error: CheckoutError) -> Self {
+        anyhow::anyhow!("the commit could not be checked out: {error}").into()
+    }
+}
+
 impl From<JobApiError> for Halt {
     fn from(error: JobApiError) -> Self {
         match error {
@@ -64,6 +71,10 @@ pub struct JobContext<'a> {
     pub monitor: Monitor,
     /// The id of the image that its commands run in, if they run in containers.
     pub image: Option<String>,
+    /// The id of the base's own image, if it needs one and that has been built.
+    pub base_image: Option<String>,
+    /// The list of changed paths, if the job's cases get one.
+    pub changed_paths: Option<Vec<u8>>,
     /// Each side's build. If a side could not be built, this holds the failed measurement that each
     /// of its cases gives.
     pub sides: BTreeMap<Side, Result<Build, Measurement>>,
@@ -115,6 +126,8 @@ pub async fn run(runner: &Runner, job: &Job, is_sole_job: bool, stop: &Cancellat
         monitor: Monitor::new(&devices, log.clone()),
         devices,
         image: None,
+        base_image: None,
+        changed_paths: None,
         sides: BTreeMap::new(),
         candidates: Vec::new(),
         held: None,
@@ -174,6 +187,7 @@ impl JobContext<'_> {
         let environment = &self.environment().await?;
         self.log
             .note(&format!("attempt {} on {environment}", claim.attempt));
+        self.changed_paths = self.list_changed_paths().await?;
 
         loop {
             self.call_server(|| log.flush(api, claim)).await?;
@@ -200,7 +214,7 @@ impl JobContext<'_> {
                 .iter()
                 .any(|request| request.step.side == side || request.step.round > 0);
             if is_needed && !self.sides.contains_key(&side) {
-                let prepared = self.prepare(side).await?;
+                let prepared = self.prepare(side, environment).await?;
                 self.sides.insert(side, prepared);
             }
         }
@@ -235,6 +249,14 @@ impl JobContext<'_> {
         }
 
         Ok(())
+    }
+
+    /// Returns the id of the image that a side's commands run in.
+    pub fn image_of(&self, side: Side) -> Option<&str> {
+        match side {
+            Side::Head => self.image.as_deref(),
+            Side::Base => self.base_image.as_deref().or(self.image.as_deref()),
+        }
     }
 
     /// Returns the builds that the job has ready.

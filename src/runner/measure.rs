@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 
-use super::blame;
 use super::collect::Collector;
 use super::devices::Trouble;
 use super::execute::Invocation;
@@ -13,6 +12,7 @@ use super::filter::{LIST_FILE, RowFilter};
 use super::job::{Halt, JobContext};
 use super::process::Exit;
 use super::workspace::Build;
+use super::{blame, changed_paths};
 use crate::config::Case;
 use crate::model::{Failure, Kind, Measurement, RowId, RowSet, Side, Status, Telemetry, text};
 use crate::protocol::{Step, StepRequest};
@@ -330,6 +330,10 @@ impl JobContext<'_> {
             std::fs::write(out.path().join(LIST_FILE), filter.list())
                 .context("cannot write the list of wanted rows")?;
         }
+        if let Some(list) = &self.changed_paths {
+            std::fs::write(out.path().join(changed_paths::FILE), list)
+                .context("cannot write the list of changed paths")?;
+        }
 
         let collector = Collector::before(&spec.recipe, out.path(), &build.checkout()).await?;
         let text = &spec.recipe.run;
@@ -344,6 +348,7 @@ impl JobContext<'_> {
                 build,
                 case: &case.params,
                 filter,
+                has_changed_paths: self.changed_paths.is_some(),
                 out: out.path(),
                 gpus: &self.candidates,
                 timeout,

@@ -11,13 +11,43 @@ use crate::protocol::Source;
 
 /// The folder in a mirror in which git-lfs keeps its files.
 pub const LARGE_FILES: &str = "lfs";
+const FETCH: [&str; 7] = [
+    "fetch",
+    "-q",
+    "--depth=1",
+    "--no-tags",
+    "--no-write-fetch-head",
+    "--no-recurse-submodules",
+    "--",
+];
 
 fn reference(commit: &Sha) -> String {
     format!("refs/benchwarden/{commit}")
 }
 
-/// Brings one commit, without its history, into the mirror and from there into `folder`. The two
-/// share no file, so a job cannot harm the mirror through its checkout.
+/// Brings one commit, without its history, into the mirror, unless it is there already.
+pub async fn fetch(source: &Source, url: &str, mirror: &Path, commit: &Sha) -> anyhow::Result<()> {
+    let is_mirrored = Git::within(mirror.parent().unwrap_or(mirror))
+        .env("GIT_DIR", mirror)
+        .text(&["rev-parse", "-q", "--verify", &reference(commit)])
+        .await
+        .is_ok();
+    if is_mirrored {
+        return Ok(());
+    }
+
+    std::fs::create_dir_all(mirror)?;
+    Git::within(mirror).text(&["init", "-q", "--bare"]).await?;
+
+    // The commit is fetched by its id, because a pull request's ref can lag behind its head.
+    let refspec = format!("+{commit}:{}", reference(commit));
+    let arguments = [&FETCH[..], &[url, &refspec]].concat();
+    Git::within(mirror).reading(source).text(&arguments).await?;
+    Ok(())
+}
+
+/// Brings one commit into the mirror and from there into `folder`. The two share no file, so a job
+/// cannot harm the mirror through its checkout.
 pub async fn copy(
     source: &Source,
     url: &str,
@@ -25,37 +55,14 @@ pub async fn copy(
     folder: &Path,
     commit: &Sha,
 ) -> anyhow::Result<()> {
-    let fetch = [
-        "fetch",
-        "-q",
-        "--depth=1",
-        "--no-tags",
-        "--no-write-fetch-head",
-        "--no-recurse-submodules",
-        "--",
-    ];
-
-    let is_mirrored = Git::within(mirror.parent().unwrap_or(mirror))
-        .env("GIT_DIR", mirror)
-        .text(&["rev-parse", "-q", "--verify", &reference(commit)])
-        .await
-        .is_ok();
-    if !is_mirrored {
-        std::fs::create_dir_all(mirror)?;
-        Git::within(mirror).text(&["init", "-q", "--bare"]).await?;
-
-        // The commit is fetched by its id, because a pull request's ref can lag behind its head.
-        let refspec = format!("+{commit}:{}", reference(commit));
-        let arguments = [&fetch[..], &[url, &refspec]].concat();
-        Git::within(mirror).reading(source).text(&arguments).await?;
-    }
+    fetch(source, url, mirror, commit).await?;
 
     Git::within(folder).text(&["init", "-q"]).await?;
     let mirror = mirror
         .to_str()
         .context("the work folder's path is not UTF-8")?;
     Git::within(folder)
-        .text(&[&fetch[..], &[mirror, &reference(commit)]].concat())
+        .text(&[&FETCH[..], &[mirror, &reference(commit)]].concat())
         .await
         .map(drop)
 }

@@ -2,6 +2,7 @@
 //! App's key: all it has is a [`JobApi`].
 
 mod blame;
+mod changed_paths;
 mod checkout;
 mod collect;
 mod container;
@@ -24,6 +25,7 @@ mod prepare;
 mod process;
 mod remote;
 mod retry;
+mod shell;
 mod stopwatch;
 pub mod supervisor;
 mod tree;

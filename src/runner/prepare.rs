@@ -1,5 +1,6 @@
 //! Prepares what a job's cases run in: its environment, and each side's checkout and build.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -11,41 +12,21 @@ use super::job::{Halt, JobContext};
 use super::process::Exit;
 use super::retry::retry_unless_permanent;
 use super::workspace::Build;
-use super::{blame, host, mirror};
+use super::{blame, changed_paths, host, mirror};
 use crate::model::{Environment, Failure, Measurement, Params, Side};
+use crate::protocol::{Extras, Source};
 
 /// The pauses between tries to check out a commit.
 const CHECKOUT_RETRY_DELAYS: [Duration; 2] =
     [Duration::from_millis(500), Duration::from_millis(1500)];
+/// What a base needs from elsewhere counts as gone once it has stayed away for this many attempts.
 const MAX_BASE_ATTEMPTS: u32 = 3;
 
 impl JobContext<'_> {
     /// Finds the job's image and the devices that it may use, and describes the environment that
-    /// they make. If the image fails to build, that failure becomes the result of both sides.
+    /// they make.
     pub async fn environment(&mut self) -> Result<Environment, Halt> {
-        let runner = self.runner;
-        let spec = &self.job.spec;
-        let mut image_name = None;
-        if let Some(engine) = &runner.engine
-            && runner
-                .capabilities()
-                .uses_container(spec.recipe.has_image(), spec.trusted)
-        {
-            match self.find_image(engine).await? {
-                Ok(image) => {
-                    self.image = Some(image.id);
-                    image_name = Some(image.name);
-                }
-                Err(failed) => self
-                    .sides
-                    .extend([Side::Head, Side::Base].map(|side| (side, Err(failed.clone())))),
-            }
-        } else if spec.recipe.has_image() {
-            return Err(anyhow::anyhow!(
-                "the stage has an image, and neither docker nor podman works here"
-            )
-            .into());
-        }
+        let images = self.prepare_image().await?;
 
         self.candidates = self.devices.candidates(self.device_count());
         let gpu = self.candidates.first();
@@ -57,9 +38,8 @@ impl JobContext<'_> {
         Ok(Environment {
             device,
             driver: gpu.and_then(|gpu| gpu.driver.clone()),
-            image: image_name,
-            label: runner.settings.environment.clone(),
-            ..Environment::default()
+            label: self.runner.settings.environment.clone(),
+            ..images
         })
     }
 
@@ -83,13 +63,24 @@ impl JobContext<'_> {
 
     /// Checks out and builds one side, unless that build exists already. The inner error is the
     /// measurement to report for a side that cannot be built.
-    pub async fn prepare(&mut self, side: Side) -> Result<Result<Build, Measurement>, Halt> {
+    pub async fn prepare(
+        &mut self,
+        side: Side,
+        environment: &Environment,
+    ) -> Result<Result<Build, Measurement>, Halt> {
+        if side == Side::Base && environment.base_image.is_some() {
+            match self.dockerfile_image(side).await? {
+                Ok(image) => self.base_image = Some(image.id),
+                Err(failed) => return Ok(Err(failed)),
+            }
+        }
+
         let spec = &self.job.spec;
         let workspace = &self.runner.workspace;
         let gpus = self.build_devices();
         let model = gpus.first().map(|gpu| gpu.model.as_str());
         let build = workspace
-            .build(spec, side, self.image.as_deref(), model)
+            .build(spec, side, self.image_of(side), model)
             .context("the server asked for a base that the job lacks")?;
         if let Some(failed) = workspace.failure_of(&build) {
             return Ok(Err(failed));
@@ -131,18 +122,8 @@ impl JobContext<'_> {
             build.commit.short()
         ));
 
-        match self.unless_cancelled(self.check_out(build)).await? {
-            Ok(()) => {}
-            Err(error) if side == Side::Base && self.is_gone_for_good(&error) => {
-                self.log.note(&format!("{error:#}"));
-                return Ok(Some(Measurement::failed(
-                    Failure::Checkout(format!("{error:#}")),
-                    String::new(),
-                )));
-            }
-            Err(error) => {
-                return Err(anyhow!("the commit could not be checked out: {error}").into());
-            }
+        if let Some(failed) = self.check_out_side(side, build).await? {
+            return Ok(Some(failed));
         }
 
         let Some(text) = &spec.recipe.build else {
@@ -158,6 +139,8 @@ impl JobContext<'_> {
             case: &Params::new(),
             out: out.path(),
             filter: None,
+            // A build serves other pull requests too.
+            has_changed_paths: false,
             gpus: &self.build_devices(),
             timeout: spec.limits.build_timeout.0,
             keep_output: false,
@@ -196,30 +179,93 @@ impl JobContext<'_> {
         Ok(Some(failed))
     }
 
+    /// Checks out all that a side has. Returns the measurement to report for a base that is gone.
+    pub async fn check_out_side(
+        &self,
+        side: Side,
+        build: &Build,
+    ) -> Result<Option<Measurement>, Halt> {
+        let filling = self.check_out(build, &self.job.spec.extras);
+        let Err(error) = self.unless_cancelled(filling).await? else {
+            return Ok(None);
+        };
+        if side == Side::Head || !self.is_gone_for_good(&error) {
+            return Err(error.into());
+        }
+
+        self.log.note(&error.to_string());
+        let failure = Failure::Checkout(error.to_string());
+        Ok(Some(Measurement::failed(failure, String::new())))
+    }
+
+    /// Returns whether the job has had enough attempts to give up on what its base refers to.
+    pub fn has_waited_for_base(&self) -> bool {
+        self.job.claim.attempt > MAX_BASE_ATTEMPTS
+    }
+
     /// Returns whether a base that could not be checked out is no baseline. That is so if the
     /// server says that it lacks a commit, or if something that the commit refers to stays away
     /// through several attempts. Any other failure is the network's or the machine's.
-    fn is_gone_for_good(&self, error: &CheckoutError) -> bool {
+    pub fn is_gone_for_good(&self, error: &CheckoutError) -> bool {
         let words = error.to_string();
         let is_machines = blame::mentions_outage(&words) || blame::mentions_full_disk(&words);
-        let has_waited = self.job.claim.attempt > MAX_BASE_ATTEMPTS;
-        error.is_missing() || (has_waited && error.is_in_extras && !is_machines)
+        error.is_missing() || (self.has_waited_for_base() && error.is_in_extras && !is_machines)
     }
 
-    /// Fills a build's checkout, and asks for a renewed source before each retry.
-    pub async fn check_out(&self, build: &Build) -> Result<(), CheckoutError> {
+    /// Returns the list of changed paths, if the job's cases are to get one. A base that no longer
+    /// exists gives none.
+    pub async fn list_changed_paths(&self) -> Result<Option<Vec<u8>>, Halt> {
+        let spec = &self.job.spec;
+        let Some(base) = spec.changed_paths_base() else {
+            return Ok(None);
+        };
+
+        let mirror = &self.runner.workspace.mirror(spec);
+        let listing = self.with_source(mirror, |source| async move {
+            Ok(changed_paths::list(&source, mirror, &base.sha, &spec.head.sha).await?)
+        });
+        let error = match self.unless_cancelled(listing).await? {
+            Ok(list) => return Ok(Some(list)),
+            Err(error) => error,
+        };
+
+        let message = format!("the changed paths could not be listed: {error}");
+        if !error.is_missing() {
+            return Err(anyhow!(message).into());
+        }
+        self.log.warn(&message);
+        Ok(None)
+    }
+
+    /// Empties a build's checkout and fills it.
+    pub async fn check_out(&self, build: &Build, extras: &Extras) -> Result<(), CheckoutError> {
+        let mirror = build.mirror();
+        let filling = self.with_source(&mirror, |source| async move {
+            self.runner.workspace.clear(build).await?;
+            checkout::fill(&source, build, extras).await
+        });
+        filling.await
+    }
+
+    /// Does work that fetches into a mirror, and asks for a renewed source before each retry.
+    async fn with_source<T, F: Future<Output = Result<T, CheckoutError>>>(
+        &self,
+        mirror: &Path,
+        work: impl Fn(Source) -> F,
+    ) -> Result<T, CheckoutError> {
         let mut pauses = CHECKOUT_RETRY_DELAYS.iter();
         loop {
             let renew = pauses.len() < CHECKOUT_RETRY_DELAYS.len();
             let source = retry_unless_permanent(|| self.runner.api.source(&self.job.claim, renew))
                 .await
                 .map_err(anyhow::Error::from)?;
-            self.runner.workspace.clear(build).await?;
-            let Err(error) = checkout::fill(&source, build, &self.job.spec).await else {
-                return Ok(());
+            let error = match work(source).await {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
             };
+
             // Damage to the mirror shows in many ways, and fetching one commit again costs little.
-            tokio::task::block_in_place(|| mirror::reset(&build.mirror()))?;
+            tokio::task::block_in_place(|| mirror::reset(mirror))?;
             let Some(pause) = pauses.next() else {
                 return Err(error);
             };

@@ -22,12 +22,16 @@ use super::container::ContainerEngine;
 use super::files::{self, entries};
 use super::work_dir::LockedFolder;
 use super::{inventory, mirror};
+use crate::config::Shell;
 use crate::model::{Digest, Measurement, RunId, Sha, Side, Subject};
-use crate::protocol::Spec;
+use crate::protocol::{Harness, Spec};
 
+const MIRROR: &str = "mirror.git";
 const STATE: &str = "state.json";
 const INVENTORY: &str = "inventory";
 const IMAGE_NAME: &str = "image-name";
+/// This many failed builds, and this many names of images, are kept in memory.
+const MAX_REMEMBERED: usize = 256;
 
 pub struct Workspace {
     work_dir: LockedFolder,
@@ -35,6 +39,9 @@ pub struct Workspace {
     keep_builds: usize,
     /// Failed builds are remembered, so that the other stages of their batch do not try again.
     failures: Mutex<HashMap<(PathBuf, RunId), Measurement>>,
+    /// The names of images are remembered too. One that is only named has no folder, which would
+    /// take the place of a real build.
+    image_names: Mutex<HashMap<PathBuf, String>>,
 }
 
 /// A checkout of one tree, built in one way.
@@ -42,6 +49,8 @@ pub struct Build {
     scope: PathBuf,
     folder: PathBuf,
     pub commit: Sha,
+    /// These files are laid over the commit's own.
+    pub harness: Option<Harness>,
     owner: Option<Subject>,
     batch: RunId,
     /// The image's tag, if this build stands for an image.
@@ -53,7 +62,8 @@ pub struct Build {
 #[derive(Serialize, Deserialize)]
 struct State {
     commit: Sha,
-    /// The pull request whose head this is. It is `None` once the build has served as a base.
+    /// The pull request whose head or harness this has. It is `None` once the build has served as
+    /// a base without any code of a pull request.
     owner: Option<Subject>,
     /// The tag of the image that is removed together with the build.
     #[serde(default)]
@@ -75,7 +85,7 @@ impl Build {
     }
 
     pub fn mirror(&self) -> PathBuf {
-        self.scope.join("mirror.git")
+        self.scope.join(MIRROR)
     }
 
     pub fn cache(&self) -> PathBuf {
@@ -96,6 +106,7 @@ impl Workspace {
             engine,
             keep_builds,
             failures: Mutex::default(),
+            image_names: Mutex::default(),
         };
         for scope in workspace.scopes() {
             for build in entries(&scope.join("builds")) {
@@ -128,6 +139,10 @@ impl Workspace {
         self.work_dir.folder.join("scopes").join(name)
     }
 
+    pub fn mirror(&self, spec: &Spec) -> PathBuf {
+        self.scope(&spec.subject, spec.trusted).join(MIRROR)
+    }
+
     fn scopes(&self) -> impl Iterator<Item = PathBuf> {
         entries(&self.work_dir.folder.join("scopes")).into_iter()
     }
@@ -141,21 +156,20 @@ impl Workspace {
         image: Option<&str>,
         gpu: Option<&str>,
     ) -> Option<Build> {
-        self.keyed_by(
-            spec,
-            side,
-            &(image, gpu, &spec.recipe.build, &spec.recipe.env),
-        )
+        let harness = spec.harness_of(side);
+        let inputs = (image, gpu, &spec.recipe.build, &spec.recipe.env);
+        match spec.recipe.shell {
+            // The default shell adds nothing, so that the builds of earlier releases still serve.
+            Shell::Sh => self.keyed_by(spec, side, harness, &inputs),
+            shell => self.keyed_by(spec, side, harness, &(inputs, shell)),
+        }
     }
 
     /// Returns where a stage's Dockerfile is built, and the image's tag, which is this runner's
     /// alone.
     pub fn image(&self, spec: &Spec, side: Side) -> Option<(Build, String)> {
-        let build = self.keyed_by(
-            spec,
-            side,
-            &(&spec.recipe.dockerfile, &spec.recipe.build_args),
-        )?;
+        let inputs = (&spec.recipe.dockerfile, &spec.recipe.build_args);
+        let build = self.keyed_by(spec, side, spec.image_harness_of(side), &inputs)?;
         let tag = format!(
             "localhost/benchwarden-{}:{}",
             self.id(),
@@ -171,22 +185,31 @@ impl Workspace {
         ))
     }
 
-    fn keyed_by(&self, spec: &Spec, side: Side, inputs: &impl Serialize) -> Option<Build> {
+    fn keyed_by(
+        &self,
+        spec: &Spec,
+        side: Side,
+        harness: Option<&Harness>,
+        inputs: &impl Serialize,
+    ) -> Option<Build> {
         let commit = spec.commit(side)?;
         let scope = self.scope(&spec.subject, spec.trusted);
         let key = Digest::of(&(
             &commit.tree,
-            spec.harness.as_ref().map(|harness| &harness.content),
+            harness.map(|harness| &harness.content),
             &spec.extras,
             inputs,
         ));
 
+        let has_heads_code =
+            side == Side::Head || harness.is_some_and(|harness| spec.is_heads_own(harness));
+        let is_owned = has_heads_code && spec.subject.number().is_some();
         Some(Build {
             folder: scope.join("builds").join(key.as_str()),
             scope,
             commit: commit.sha.clone(),
-            owner: (side == Side::Head && spec.subject.number().is_some())
-                .then(|| spec.subject.clone()),
+            harness: harness.cloned(),
+            owner: is_owned.then(|| spec.subject.clone()),
             batch: spec.batch.clone(),
             tag: None,
         })
@@ -244,6 +267,20 @@ impl Workspace {
         fs::write(build.folder.join(IMAGE_NAME), name).context("cannot write to the work folder")
     }
 
+    /// Notes the name of an image that may never be built.
+    pub fn remember_image_name(&self, build: &Build, name: &str) {
+        let mut names = self.image_names.lock();
+        if names.len() >= MAX_REMEMBERED {
+            names.clear();
+        }
+        names.insert(build.folder.clone(), name.to_owned());
+    }
+
+    pub fn remembered_image_name(&self, build: &Build) -> Option<String> {
+        self.image_names.lock().get(&build.folder).cloned()
+    }
+
+    /// Returns the name of an image that has been built.
     pub fn image_name(&self, build: &Build) -> Option<String> {
         let name = fs::read_to_string(build.folder.join(IMAGE_NAME)).ok()?;
         (!name.is_empty()).then_some(name)
@@ -255,7 +292,7 @@ impl Workspace {
 
     pub fn record_failure(&self, build: &Build, failed: &Measurement) {
         let mut failures = self.failures.lock();
-        if failures.len() >= 256 {
+        if failures.len() >= MAX_REMEMBERED {
             failures.clear();
         }
         failures.insert((build.folder.clone(), build.batch.clone()), failed.clone());
@@ -373,7 +410,7 @@ impl Workspace {
         }
         for scope in self.scopes() {
             if !has_room() {
-                block_in_place(|| files::remove(&scope.join("mirror.git")))?;
+                block_in_place(|| files::remove(&scope.join(MIRROR)))?;
             }
         }
         Ok(())
@@ -408,7 +445,7 @@ impl Workspace {
                 .filter(|(_, (build, _))| build.starts_with(&scope))
                 .map(|(_, (_, state))| &state.commit)
                 .collect();
-            let mirror = scope.join("mirror.git");
+            let mirror = scope.join(MIRROR);
             if mirror::keep_only(&mirror, &commits).await.is_err() {
                 mirror::reset(&mirror)?;
             }

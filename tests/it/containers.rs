@@ -2,6 +2,7 @@
 //! script stands in for Docker.
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::devices::{with_gpus, write_program};
 use crate::fleet::{expect_status, without_runner};
@@ -38,6 +39,13 @@ fn containers(world: &World) -> usize {
     ])
     .lines()
     .count()
+}
+
+/// Returns the environment of a pull request's first stage.
+fn environment(world: &World, pr: u64) -> Value {
+    let (_, json) = world.as_admin("GET", &format!("/api/v1/repos/acme/kernels/pulls/{pr}"));
+    let pull: Value = serde_json::from_str(&json).unwrap();
+    pull["runs"][0]["result"]["environment"].clone()
 }
 
 #[test]
@@ -114,29 +122,25 @@ fn a_container_is_gone_after_a_cancellation_a_timeout_and_the_runners_death() {
 
 #[test]
 #[ignore = "needs podman"]
-fn a_dockerfile_gives_both_sides_one_image_which_goes_when_the_pull_request_closes() {
-    let config = format!("{PERF}dockerfile = 'ci/Dockerfile'\nbuild_args = {{ FLAVOUR = 'fast' }}");
-    let dockerfile = |line: &str| format!("FROM {IMAGE}\nARG FLAVOUR\n{line}\n");
-    let mut world = without_runner(
-        &config,
-        &[
-            JOB,
-            ("hook.sh", "test $KIND = fast-new || exit 1"),
-            ("ci/Dockerfile", &dockerfile("ENV KIND=old")),
-        ],
-    );
+fn each_side_is_built_and_run_in_its_own_image_and_the_heads_goes_with_the_pull_request() {
+    let config = "[[stage]]\nname = 'perf'\nformat = 'csv'\n\
+        dockerfile = 'ci/Dockerfile'\nbuild_args = { UNIT = 'ms' }\n\
+        build = 'echo $TIME > built'\n\
+        run = 'echo name,value,unit; echo built,$(cat built); echo run,$TIME'";
+    let dockerfile = |line: &str| format!("FROM {IMAGE}\nARG UNIT\n{line}\n");
+    let faster = dockerfile("ENV TIME=10,$UNIT");
+    let slower = dockerfile("ENV TIME=20,$UNIT");
+    let mut world = without_runner(config, &[("ci/Dockerfile", &faster)]);
 
     let _runner = runner(&mut world, "");
-    let pr = world.open(
-        "head",
-        &[("ci/Dockerfile", &dockerfile("ENV KIND=$FLAVOUR-new"))],
-    );
-    world.expect_gate(pr, "success");
-    world.expect_row(pr, "performance", &["resnet", "✅"]);
+    let pr = world.open("head", &[("ci/Dockerfile", &slower)]);
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "performance", &["built", "🔴", "confirmed"]);
+    world.expect_row(pr, "performance", &["run", "🔴", "confirmed"]);
 
     let images = || podman(&["images", "--format", "{{.Repository}}"]);
     let own = format!("benchwarden-{}", world.read("runners/0/id"));
-    assert!(images().contains(&own));
+    assert_eq!(images().matches(&own).count(), 2);
 
     world.push(
         pr,
@@ -147,7 +151,9 @@ fn a_dockerfile_gives_both_sides_one_image_which_goes_when_the_pull_request_clos
     assert!(world.status(pr, "perf").contains("did not build"));
 
     world.close(pr);
-    world.wait("its image is gone", || !images().contains(&own));
+    world.wait("only the base's image is left", || {
+        images().matches(&own).count() == 1
+    });
     assert!(images().contains(IMAGE));
 }
 
@@ -208,6 +214,32 @@ fn doctor_runs_a_job_in_a_container_with_the_runners_mounts() {
     assert!(doctor().contains("✅ job in a container"));
 }
 
+#[test]
+#[ignore = "needs podman"]
+fn a_stage_that_wants_bash_says_so_if_its_image_has_none() {
+    let mut world = without_runner(&format!("{PERF}image = '{IMAGE}'\nshell = 'bash'"), &[JOB]);
+    let _runner = runner(&mut world, "");
+
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "failure");
+    let comment = world.comment(pr, "performance");
+    assert!(comment.contains("its image has no bash"), "{comment}");
+}
+
+#[test]
+#[ignore = "needs podman"]
+fn a_container_can_read_the_changed_paths() {
+    let run = "grep -x src/new.c $BENCHWARDEN_CHANGED_PATHS";
+    let stage = format!("[[stage]]\nname = 'unit'\nimage = '{IMAGE}'\nrun = '{run}'");
+    let mut world = without_runner(&stage, &[]);
+    let _runner = runner(&mut world, "");
+
+    let touching = world.open("touching", &[("src/new.c", "")]);
+    let other = world.open("other", &[]);
+    world.expect_gate(touching, "success");
+    world.expect_gate(other, "failure");
+}
+
 /// This stands in for Docker 29, which gives every build a new id. It notes its calls in the file
 /// `calls`. While the file `no-runtime` exists, a container fails to start.
 const DOCKER: &str = r#"#!/bin/sh
@@ -238,7 +270,16 @@ fn a_built_image_is_one_environment_until_what_it_is_built_from_changes() {
 
     assert_eq!(bases_after("first", &[]), 1);
     assert_eq!(bases_after("second", &[]), 1);
-    assert_eq!(bases_after("repinned", &[("pins.txt", "2")]), 2);
+    assert_eq!(bases_after("repinned", &[("pins.txt", "2")]), 1);
+    assert_eq!(environment(&world, 2)["base_image"], Value::Null);
+    assert_eq!(
+        environment(&world, 3)["base_image"],
+        environment(&world, 2)["image"]
+    );
+    assert_ne!(
+        environment(&world, 3)["image"],
+        environment(&world, 2)["image"]
+    );
 
     let calls = world.read("calls");
     let build = calls.lines().find(|call| call.ends_with(" make")).unwrap();
@@ -263,4 +304,89 @@ fn a_container_that_cannot_start_is_the_machines_fault() {
     );
     std::fs::remove_file(world.path("no-runtime")).unwrap();
     world.expect_gate(pr, "success");
+}
+
+/// This stands in for a Docker whose images do nothing but take a time. A Dockerfile is a script
+/// that prints that time, which is also the image's id. Builds are noted in the file `built`, and
+/// containers in the file `ran`.
+const TIMED_DOCKER: &str = r#"#!/bin/sh
+T=$(dirname "$0")/..
+case $1 in
+  build) time=$(sh Dockerfile) || exit; echo $time >> $T/built; echo $time > $T/image-${4##*:};;
+  image) cat $T/image-${5##*:};;
+  run) for word; do
+         case $word in sha256:*) time=${word#*:};; *_SIDE=*) side=${word##*=};; esac
+       done
+       echo $side $time >> $T/ran
+       printf 'name,value,unit\nconv,%s,ms\n' $time;;
+esac"#;
+
+fn with_timed_images(files: &[(&str, &str)]) -> (World, Process) {
+    let world = with_gpus(&format!("{PERF}dockerfile = 'Dockerfile'"), files);
+    write_program(&world, "docker", TIMED_DOCKER);
+    let runner = world.runner(&[], "container_command = 'docker'");
+    (world, runner)
+}
+
+#[test]
+fn a_new_image_finds_the_bases_baseline_and_history_and_its_measurement_serves_the_merge() {
+    let (world, _runner) = with_timed_images(&[("Dockerfile", "echo 1000")]);
+    for number in 0..9 {
+        world.push_branch("main", &format!("main-{number}"), &[]);
+        world.settle();
+    }
+    world.write("ran", "");
+
+    let pr = world.open("head", &[("Dockerfile", "echo 1001")]);
+    world.expect_gate(pr, "success");
+    world.expect_row(pr, "performance", &["conv", "✅", "±"]);
+    world.merge(pr);
+    world.settle();
+    assert_eq!(world.read("ran"), "head 1001\n");
+
+    let pr = world.open("slower", &[("Dockerfile", "echo 2000")]);
+    world.expect_gate(pr, "failure");
+    world.expect_row(pr, "performance", &["conv", "🔴", "confirmed"]);
+}
+
+#[test]
+fn a_base_without_the_dockerfile_runs_in_the_heads_image() {
+    let (world, _runner) = with_timed_images(&[]);
+    let pr = world.open("head", &[("Dockerfile", "echo 10")]);
+
+    world.expect_gate(pr, "success");
+    assert_eq!(world.read("ran"), "head 10\nbase 10\n");
+}
+
+#[test]
+fn a_base_whose_image_does_not_build_is_no_baseline_even_if_its_registry_is_gone() {
+    for broken in ["exit 1", "echo dial tcp: no such host >&2; exit 1"] {
+        let (world, _runner) = with_timed_images(&[("Dockerfile", broken)]);
+        let pr = world.open("head", &[("Dockerfile", "echo 10")]);
+
+        world.expect_gate(pr, "success");
+        world.expect_row(pr, "performance", &["conv", "⚠️", "the base did not build"]);
+    }
+}
+
+#[test]
+fn a_fork_keeps_the_bases_image_and_baseline_and_its_edit_is_noted() {
+    let (world, _runner) = with_timed_images(&[("Dockerfile", "echo 10")]);
+    world.push_branch("main", "tip", &[]);
+    world.settle();
+    world.write("ran", "");
+
+    let is_edit_ignored = |id: &str, files: &[(&str, &str)]| {
+        let pr = world.open_with(id, files, |pull| pull.fork = true);
+        let approval = format!("/benchwarden approve {}", world.pull(pr).head);
+        world.say(pr, "writer", &approval);
+        world.expect_gate(pr, "success");
+        environment(&world, pr)["image_edit_ignored"] == true
+    };
+    assert!(!is_edit_ignored("same", &[]));
+    assert!(is_edit_ignored("edited", &[("Dockerfile", "echo 20")]));
+    assert!(is_edit_ignored("removed", &[("Dockerfile", "DELETE")]));
+
+    assert_eq!(world.read("ran"), "head 10\n".repeat(3));
+    assert!(!world.read("built").contains("20"));
 }

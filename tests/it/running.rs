@@ -1,7 +1,11 @@
 //! These tests cover builds, cases, result files, and what a job can see.
 
+use serde_json::json;
+
+use crate::devices::write_program;
+use crate::fleet::{expect_status, without_runner};
 use crate::github::{self, Grant};
-use crate::world::{ADMIN_TOKEN, HANG, PERF, perf};
+use crate::world::{ADMIN_TOKEN, HANG, PERF, UNIT, perf};
 use crate::{empty, serving};
 
 const MODELS: &str = "[[stage]]\nname = 'perf'\nrun = 'sh job.sh $model.csv'\nformat = 'csv'\n\
@@ -155,7 +159,7 @@ fn warm_ups_are_dropped_and_repeats_are_samples() {
     let metric = &json["runs"][0]["result"]["cases"][0]["head"]["rows"][0]["metrics"][0];
     assert_eq!(
         (&metric["samples"], &metric["value"]),
-        (&serde_json::json!([3.0, 4.0, 5.0]), &serde_json::json!(4.0))
+        (&json!([3.0, 4.0, 5.0]), &json!(4.0))
     );
 }
 
@@ -312,7 +316,7 @@ fn a_long_log_keeps_both_ends_and_the_results_are_still_read() {
 #[test]
 fn a_failed_stage_without_results_shows_its_last_lines_in_the_order_of_their_writing() {
     let hook = "for n in $(seq 300); do echo out $n; echo '<error>' $n >&2; done; exit 1";
-    let world = serving(crate::world::UNIT, &[]);
+    let world = serving(UNIT, &[]);
     let pr = world.open("head", &[("hook.sh", hook)]);
     world.expect_gate(pr, "failure");
 
@@ -453,7 +457,7 @@ fn a_build_whose_compiler_is_killed_on_the_base_is_made_again() {
 
 #[test]
 fn a_head_that_is_killed_fails_only_if_that_happens_again() {
-    let world = serving(crate::world::UNIT, &[]);
+    let world = serving(UNIT, &[]);
     let once = world.open("once", &[("hook.sh", "! mkdir $T/once || kill -9 $$")]);
     let always = world.open("always", &[("hook.sh", "kill -9 $$")]);
 
@@ -467,10 +471,7 @@ fn a_head_that_is_killed_fails_only_if_that_happens_again() {
 fn a_build_is_made_again_if_it_has_lost_files_that_no_command_of_its_own_deleted() {
     let build = "build = 'touch scratch; echo code > object; echo >> $BENCHWARDEN_CACHE/builds'";
     let hook = "rm -f scratch; test -s object || exit 1; cp $BENCHWARDEN_CACHE/builds $T";
-    let world = serving(
-        &format!("{}{build}", crate::world::UNIT),
-        &[("hook.sh", hook)],
-    );
+    let world = serving(&format!("{UNIT}{build}"), &[("hook.sh", hook)]);
     let pr = world.open("head", &[]);
     let builds_after_a_run = || {
         world.settle();
@@ -484,4 +485,102 @@ fn a_build_is_made_again_if_it_has_lost_files_that_no_command_of_its_own_deleted
     let object = files.flatten().find(|file| file.file_name() == "object");
     std::fs::write(object.unwrap().path(), "").unwrap();
     assert_eq!(builds_after_a_run(), 2);
+}
+
+#[test]
+fn only_bash_sees_a_failure_inside_a_pipe_and_it_shares_no_build_with_sh() {
+    let config = "[defaults]\nbuild = 'sh build.sh | cat'\nrun = 'sh job.sh ID | cat'\n\
+        [[stage]]\nname = 'sh'\n[[stage]]\nname = 'bash'\nshell = 'bash'";
+    let world = serving(config, &[("build.sh", "")]);
+    let good = world.open("good", &[]);
+    world.expect_gate(good, "success");
+
+    for (file, words) in [("hook.sh", "status 3"), ("build.sh", "did not build")] {
+        let pr = world.open(file, &[(file, "exit 3")]);
+        world.expect_gate(pr, "failure");
+        assert!(world.status(pr, "sh").starts_with("success"), "{file}");
+        assert!(world.status(pr, "bash").contains(words), "{file}");
+    }
+}
+
+#[test]
+fn a_runner_without_bash_hands_the_job_back_and_says_why() {
+    let mut world = without_runner(&format!("{UNIT}shell = 'bash'"), &[]);
+    let git = format!("#!/bin/sh\nPATH='{}' exec git \"$@\"", world.env["PATH"]);
+    write_program(&world, "git", &git);
+    let only_git = world.path("bin").display().to_string();
+    world.env.insert("PATH", only_git);
+    let _runner = world.runner(&[], "");
+
+    let pr = world.open("head", &[]);
+    let reason = r#"Will try again: the stage has shell = "bash", and the runner has no bash"#;
+    expect_status(&world, pr, "unit", reason);
+}
+
+/// This notes the commit's `ID` and its list of changed paths in the file `seen`.
+const NOTE_CHANGES: (&str, &str) = (
+    "hook.sh",
+    "{ echo $(cat ID):; cat ${BENCHWARDEN_CHANGED_PATHS:-/dev/null}; } >> $T/seen",
+);
+
+#[test]
+fn both_sides_of_a_stage_that_asks_read_the_changed_paths_one_a_line() {
+    let config = format!("{PERF}changed_paths = true\n{UNIT}needs = ['perf']");
+    let world = serving(&config, &[NOTE_CHANGES, ("src/old.c", "code")]);
+    let files = [
+        ("src/old.c", "DELETE"),
+        ("src/größer \"neu\".c", "code"),
+        ("two\nlines", ""),
+    ];
+    let pr = world.open("head", &files);
+    world.expect_gate(pr, "success");
+
+    let list = "ID\nsrc/größer \"neu\".c\nsrc/old.c\ntwo\\nlines\n";
+    let expected = format!("head:\n{list}base:\n{list}head:\n");
+    assert_eq!(world.read("seen"), expected);
+}
+
+#[test]
+fn what_is_measured_with_changed_paths_serves_only_the_same_change_of_one_pull_request() {
+    let world = serving(&format!("{PERF}changed_paths = true"), &[NOTE_CHANGES]);
+    let seen = || {
+        world.settle();
+        let seen = world.read("seen");
+        world.write("seen", "");
+        seen.replace('\n', " ")
+    };
+
+    world.push_branch("main", "tip", &[]);
+    assert_eq!(seen(), "tip: ");
+    let pr = world.open("head", &[]);
+    assert_eq!(seen(), "head: ID tip: ID ");
+    let twin = world.open("head", &[]);
+    assert_eq!(seen(), "head: ID tip: ID ");
+
+    // A new commit with the same tree needs no measurement, and one with another tree needs two.
+    world.push(pr, "head", &[]);
+    assert_eq!(seen(), "");
+    world.push(pr, "head", &[("more", "")]);
+    assert_eq!(seen(), "head: ID more tip: ID more ");
+
+    world.merge(twin);
+    assert_eq!(seen(), "head: ");
+}
+
+#[test]
+fn try_lists_uncommitted_changes_and_the_list_is_no_result_file() {
+    let world = empty();
+    let run = "cp $BENCHWARDEN_CHANGED_PATHS $BENCHWARDEN_CACHE/seen; cp perf.csv $BENCHWARDEN_OUT";
+    let config = format!("[[stage]]\nname = 'perf'\nrun = '{run}'\nresults = [{{ path = '*' }}]");
+    world.seed(&config, &[]);
+    let work = world.path("work");
+    let clone = ["clone", "-q", ".", work.to_str().unwrap()];
+    world.repo.text(&clone).unwrap();
+    world.write("work/new.c", "");
+
+    let arguments = ["try", "--json", "--work-dir", "../tried"];
+    let (status, report, errors) = crate::run(&world, "work", &arguments);
+    assert_eq!(status, 0, "{report}{errors}");
+    assert!(!report.contains("changed-paths"), "{report}");
+    assert_eq!(world.read("tried/0/scopes/0/cache/seen"), "new.c\n");
 }
