@@ -47,7 +47,10 @@ impl<'a> Pool<'a> {
         let destination = launcher.destination();
         let slurm = settings.slurm.as_ref();
         let placement = slurm.map(|slurm| (&slurm.partition, &slurm.gres, &slurm.args));
-        let table = Digest::of(&(&destination, Capabilities::from(settings), placement));
+        let mut capabilities = Capabilities::from(settings);
+        // A table keeps its id when a release brings new features.
+        capabilities.features.clear();
+        let table = Digest::of(&(&destination, capabilities, placement));
         Self {
             settings,
             launcher,

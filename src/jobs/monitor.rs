@@ -130,9 +130,14 @@ impl QueueMonitor {
         }
 
         let waited = text::duration(timeout.as_secs_f64());
-        Some(match fleet.stand_down_reason(&job.requirements) {
-            Some(reason) => {
-                format!("its runner stood down, and was not back in {waited}: {reason}")
+        if let Some(reason) = fleet.stand_down_reason(&job.requirements) {
+            return Some(format!(
+                "its runner stood down, and was not back in {waited}: {reason}"
+            ));
+        }
+        Some(match fleet.missing_feature(&job.requirements) {
+            Some(feature) => {
+                format!("its runner is too old for {feature}, and was not updated in {waited}")
             }
             None => format!("no runner that could take it came within {waited}"),
         })

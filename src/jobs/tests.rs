@@ -10,7 +10,7 @@ use crate::model::{
     Better, Digest, Environment, Failure, Measurement, Metric, Params, Row, RowId, Side,
 };
 use crate::plan::{Ending, Fleet, Purpose, Run};
-use crate::protocol::{Capabilities, Claim, Harness, JobApiError};
+use crate::protocol::{Capabilities, Claim, Feature, Harness, JobApiError};
 use crate::state::queue::{self, QueueReader, QueuedJob};
 use crate::state::runs::{self};
 use crate::state::service;
@@ -415,6 +415,32 @@ async fn noise_is_learnt_only_from_shared_runs_whose_sides_were_measured_alike()
     assert!(!teaches(&with_harnesses(&editing, "own", Some("tip"))).await);
 
     assert!(teaches(&fixture.queue(Purpose::PullRequest, 4).await).await);
+}
+
+#[tokio::test]
+async fn a_job_needs_a_feature_only_where_an_older_runner_would_get_it_wrong() {
+    let fixture = Fixture::new().await;
+    let needs = |run: &Run| Vec::from_iter(run.spec.features());
+    let mut pull = fixture.queue(Purpose::PullRequest, 1).await;
+    let mut push = fixture.queue(Purpose::Push, 2).await;
+
+    let mut own = with_harnesses(&pull, "own", None);
+    let mut tips = with_harnesses(&pull, "tip", None);
+    let each = with_harnesses(&pull, "own", Some("tip"));
+    assert_eq!(needs(&own), []);
+    assert_eq!(needs(&each), [Feature::OwnHarness]);
+
+    own.spec.trusted = false;
+    tips.spec.trusted = false;
+    assert_eq!(needs(&own), [Feature::OwnHarness]);
+    assert_eq!(needs(&tips), []);
+
+    for run in [&mut pull, &mut push] {
+        run.spec.recipe.changed_paths = true;
+        run.spec.recipe.dockerfile = Some("Dockerfile".to_owned());
+    }
+    assert_eq!(needs(&pull), [Feature::ChangedPaths, Feature::OwnImage]);
+    assert_eq!(needs(&push), []);
 }
 
 /// Completes a run with results that no runner has recorded.

@@ -1,7 +1,7 @@
 //! Says which of the runners that are there could take a job.
 
 use crate::model::RunId;
-use crate::protocol::{Capabilities, Requirements};
+use crate::protocol::{Capabilities, Feature, Requirements};
 
 /// All that could take a job.
 #[derive(Default)]
@@ -23,6 +23,22 @@ impl Fleet {
         self.runners
             .iter()
             .any(|runner| !tried.contains(&runner.runner) && runner.can_take(run, requirements))
+    }
+
+    /// Returns what a runner that is meant for the job is too old for, if one is.
+    pub fn missing_feature(&self, requirements: &Requirements) -> Option<Feature> {
+        self.runners
+            .iter()
+            .filter(|runner| runner.only.is_none() && runner.is_meant_for(requirements))
+            .find_map(|runner| runner.missing_feature(requirements))
+    }
+
+    /// Returns what the runner that was launched for the job is too old for, if it is.
+    pub fn missing_in_launched(&self, run: &RunId, requirements: &Requirements) -> Option<Feature> {
+        self.runners
+            .iter()
+            .filter(|runner| runner.only.as_ref() == Some(run))
+            .find_map(|runner| runner.missing_feature(requirements))
     }
 
     /// Returns why a runner that would otherwise take the job has stood down, if one has.

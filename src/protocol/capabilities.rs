@@ -1,5 +1,8 @@
 //! Matches what a runner can take with what a job asks of it.
 
+use std::collections::BTreeSet;
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::config::launcher::LauncherSettings;
@@ -37,6 +40,49 @@ pub struct Capabilities {
     /// is gone.
     #[serde(skip_serializing_if = "is_default")]
     pub announces: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub features: BTreeSet<Feature>,
+}
+
+/// A part of a job that a runner of an earlier release would ignore without a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    Bash,
+    ChangedPaths,
+    /// The runner obeys `base_harness` and `image_harness`, and keeps an untrusted harness out of
+    /// the image.
+    OwnHarness,
+    /// The runner gives the base an image of its own, and says if an untrusted edit was not tried.
+    OwnImage,
+    /// A runner of a later release has named a feature that no job here needs.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Feature {
+    /// Returns the features that the runner of this release has.
+    pub fn all() -> BTreeSet<Self> {
+        [
+            Self::Bash,
+            Self::ChangedPaths,
+            Self::OwnHarness,
+            Self::OwnImage,
+        ]
+        .into()
+    }
+}
+
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bash => r#"shell = "bash""#,
+            Self::ChangedPaths => "changed_paths",
+            Self::OwnHarness => "a pull request's own harness",
+            Self::OwnImage => "a pull request's own image",
+            Self::Unknown => "a feature of a later release",
+        })
+    }
 }
 
 /// Why a runner takes no jobs until its machine is well again.
@@ -63,10 +109,12 @@ pub struct Requirements {
     pub trusted: bool,
     pub image: bool,
     pub devices: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub features: BTreeSet<Feature>,
 }
 
 /// What the runners that a launcher starts can take. The scheduler gives each the devices that its
-/// job asks for.
+/// job asks for. Their release is not known before they start, and is taken to be this one.
 impl From<&LauncherSettings> for Capabilities {
     fn from(launcher: &LauncherSettings) -> Self {
         Self {
@@ -76,6 +124,7 @@ impl From<&LauncherSettings> for Capabilities {
             containers: launcher.containers,
             processes: true,
             devices: usize::MAX,
+            features: Feature::all(),
             ..Self::default()
         }
     }
@@ -108,8 +157,19 @@ impl Capabilities {
         is_well && has_devices && self.suits(requirements)
     }
 
-    /// Returns whether the runner is meant for the job, whatever the state of its machine.
+    /// Returns whether the runner could take the job, whatever the state of its machine.
     pub fn suits(&self, requirements: &Requirements) -> bool {
+        self.is_meant_for(requirements) && self.missing_feature(requirements).is_none()
+    }
+
+    /// Returns a feature that the job needs and that the runner's release lacks.
+    pub fn missing_feature(&self, requirements: &Requirements) -> Option<Feature> {
+        let mut missing = requirements.features.difference(&self.features);
+        missing.next().copied()
+    }
+
+    /// Returns whether the runner is set up for the job, whatever its release.
+    pub fn is_meant_for(&self, requirements: &Requirements) -> bool {
         let has_label = requirements
             .testbed
             .as_ref()

@@ -7,13 +7,14 @@
 
 mod capabilities;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Case, Limits, Patterns, Recipe};
+use crate::config::{Case, Limits, Patterns, Recipe, Shell};
 use crate::error::Error;
 use crate::model::{
     CaseEvidence, Commit, Digest, Environment, Measurement, RepoId, RepoName, RunId, Sha, Side,
@@ -21,7 +22,7 @@ use crate::model::{
 };
 pub use crate::verdict::session::{Step, StepRequest};
 use crate::verdict::{Comparison, DeviceTime, Outcome};
-pub use capabilities::{Capabilities, Requirements, StandDown};
+pub use capabilities::{Capabilities, Feature, Requirements, StandDown};
 
 /// Remote runners post a [`Call`] to this route. Within one version, fields are only ever added.
 pub const ROUTE: &str = "/runner/v1";
@@ -93,6 +94,32 @@ impl Spec {
     /// chosen its work by them.
     pub fn shares_measurements(&self) -> bool {
         self.trusted && self.changed_paths_base().is_none()
+    }
+
+    /// Returns the features that a runner needs in order to run the job as it is meant.
+    pub fn features(&self) -> BTreeSet<Feature> {
+        let mut features = BTreeSet::new();
+        if self.recipe.shell == Shell::Bash {
+            features.insert(Feature::Bash);
+        }
+        if self.changed_paths_base().is_some() {
+            features.insert(Feature::ChangedPaths);
+        }
+
+        let has_several = self.base_harness.is_some() || self.image_harness.is_some();
+        let harness = self.harness.as_ref();
+        let has_own = harness.is_some_and(|harness| self.is_heads_own(harness));
+        if has_several || (has_own && !self.trusted) {
+            features.insert(Feature::OwnHarness);
+        }
+
+        // Only a runner reads the Dockerfile, so any change might be one to a file that it copies.
+        let may_edit_image = self.recipe.dockerfile.is_some() && self.base.is_some();
+        let minds_base_image = self.recipe.gives_results() || !self.trusted;
+        if may_edit_image && minds_base_image {
+            features.insert(Feature::OwnImage);
+        }
+        features
     }
 
     pub fn outcome(

@@ -10,7 +10,7 @@ use crate::model::{RunId, Sha, Subject, text};
 use crate::plan::{
     Ending, Hold, NOT_RUN, Passes, Pipeline, Progress, Purpose, SkipReason, StageRun, StageState,
 };
-use crate::protocol::Requirements;
+use crate::protocol::{Feature, Requirements};
 
 /// GitHub takes 140 characters, and the fingerprint needs room.
 const MAX_DESCRIPTION_CHARS: usize = 120;
@@ -109,6 +109,10 @@ pub fn retrying(fault: &str) -> String {
 
 pub fn retrying_when_ready(fault: &str) -> String {
     format!("Will try again when a runner is ready: {fault}")
+}
+
+pub fn outdated(feature: Feature) -> String {
+    format!("Waiting for a runner to be updated: its release is too old for {feature}")
 }
 
 pub fn stood_down(reason: &str) -> String {

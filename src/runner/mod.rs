@@ -43,7 +43,7 @@ use tracing::Instrument;
 
 use crate::config::runner::{Executor, RunnerSettings};
 use crate::model::{RunId, text};
-use crate::protocol::{ANNOUNCE_INTERVAL, Assignment, Capabilities, Job, JobApi};
+use crate::protocol::{ANNOUNCE_INTERVAL, Assignment, Capabilities, Feature, Job, JobApi};
 pub use collect::read_file;
 use devices::{DeviceLocks, Devices, FindError};
 pub use log::{NOTE, WARNING};
@@ -110,6 +110,7 @@ impl Runner {
             containers: engine.is_some(),
             image: settings.image.is_some(),
             announces: true,
+            features: Feature::all(),
             ..Capabilities::default()
         };
 

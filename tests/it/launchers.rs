@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::devices::{use_programs, write_program};
 use crate::empty;
-use crate::fleet::expect_status;
+use crate::fleet::{call, expect_status};
 use crate::world::{HANG, UNIT, World};
 
 fn launching(config: &str, files: &[(&str, &str)], launcher: impl Fn(&World) -> String) -> World {
@@ -100,6 +100,18 @@ fn a_launch_that_fails_or_never_starts_is_reported_and_one_that_is_not_needed_is
     world.wait("the run is cancelled", || {
         dispatched(&world, 2)["conclusion"] == "cancelled"
     });
+}
+
+#[test]
+fn a_launched_runner_that_is_too_old_gets_no_job_and_the_status_says_so() {
+    let world = launching(&format!("{UNIT}shell = 'bash'"), &[], actions);
+    let pr = world.open("head", &[]);
+    let job = dispatched(&world, 0)["inputs"]["job"].clone();
+
+    let offer = json!({"runner": "old", "processes": true, "only": job});
+    let claim = json!({"claim": {"offer": offer, "wait_ms": 0}});
+    assert_eq!(call(&world, &claim), (200, json!("nothing")));
+    expect_status(&world, pr, "unit", r#"too old for shell = "bash""#);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::devices::write_program;
-use crate::fleet::{expect_status, without_runner};
+use crate::fleet::{call, expect_status, without_runner};
 use crate::github::{self, Grant};
 use crate::world::{ADMIN_TOKEN, HANG, PERF, UNIT, perf};
 use crate::{empty, serving};
@@ -583,4 +583,36 @@ fn try_lists_uncommitted_changes_and_the_list_is_no_result_file() {
     assert_eq!(status, 0, "{report}{errors}");
     assert!(!report.contains("changed-paths"), "{report}");
     assert_eq!(world.read("tried/0/scopes/0/cache/seen"), "new.c\n");
+}
+
+#[test]
+fn a_job_waits_for_a_runner_that_has_its_features_and_says_which() {
+    let world = without_runner(&format!("{UNIT}shell = 'bash'\nchanged_paths = true"), &[]);
+    let pr = world.open("head", &[]);
+    world.digest();
+
+    let released = json!({"runner": "old", "processes": true});
+    let other = json!({"runner": "old", "processes": true, "features": ["bash", "yet_to_come"]});
+    for (offer, missing) in [(released, r#"shell = "bash""#), (other, "changed_paths")] {
+        let claim = json!({"claim": {"offer": offer, "wait_ms": 0}});
+        assert_eq!(call(&world, &claim), (200, json!("nothing")));
+        expect_status(&world, pr, "unit", &format!("too old for {missing}"));
+    }
+
+    let _runner = world.runner(&[], "");
+    world.expect_gate(pr, "success");
+}
+
+#[test]
+fn a_job_whose_runner_is_never_updated_is_given_up_with_the_reason() {
+    let mut world = empty();
+    world.seed(&format!("{UNIT}shell = 'bash'"), &[]);
+    world.env.insert("BENCHWARDEN_QUEUE_TIMEOUT", "1s".into());
+    world.serve(&["--no-runner"]);
+    let offer = json!({"runner": "old", "processes": true});
+    call(&world, &json!({"claim": {"offer": offer, "wait_ms": 0}}));
+
+    let pr = world.open("head", &[]);
+    let reason = r#"too old for shell = "bash", and was not updated in 1 s"#;
+    expect_status(&world, pr, "unit", reason);
 }

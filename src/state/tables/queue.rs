@@ -87,6 +87,9 @@ impl QueuedJob {
         if self.live_holder(now).is_some() {
             return None;
         }
+        if let Some(feature) = fleet.missing_in_launched(&self.run, &self.requirements) {
+            return Some(status::outdated(feature));
+        }
 
         let fault = match self.holder {
             Some(_) => Some("its runner went silent"),
@@ -96,10 +99,15 @@ impl QueuedJob {
             return fault.map(status::retrying);
         }
 
-        Some(match (fault, fleet.stand_down_reason(&self.requirements)) {
-            (Some(fault), _) => status::retrying_when_ready(fault),
-            (None, Some(reason)) => status::stood_down(reason),
-            (None, None) => status::stranded(&self.requirements),
+        if let Some(fault) = fault {
+            return Some(status::retrying_when_ready(fault));
+        }
+        if let Some(reason) = fleet.stand_down_reason(&self.requirements) {
+            return Some(status::stood_down(reason));
+        }
+        Some(match fleet.missing_feature(&self.requirements) {
+            Some(feature) => status::outdated(feature),
+            None => status::stranded(&self.requirements),
         })
     }
 }
@@ -194,6 +202,7 @@ impl<S: Submits<QueuedJob>> Transaction<S> {
                 trusted: spec.trusted,
                 image: spec.recipe.has_image(),
                 devices: spec.recipe.devices,
+                features: spec.features(),
             },
             // The id carries the time, and ids of the same time are in the config's order.
             rank: run.id.made_at() + run.purpose().queue_delay(run.forced),
