@@ -9,7 +9,7 @@ use crate::model::point::{self, Point, Provenance};
 use crate::model::{Commit, Environment, Metric, PackedMeasurement, Side};
 use crate::plan::Run;
 use crate::state::{measurements, repos};
-use crate::trend::Packed;
+use crate::trend::{Packed, follow_renames};
 use crate::verdict::History;
 
 /// Runs in other environments are passed over, but no more than this many for each that is wanted.
@@ -36,6 +36,8 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
         points = comparable_points(state, run, environment, &repo.default_branch, base).await?;
     }
 
+    let former_names = follow_renames(&mut points);
+
     // The merge base's newest run is the baseline.
     let baseline = points
         .iter()
@@ -46,6 +48,7 @@ pub async fn history(state: &JobState, run: &Run, environment: &Environment) -> 
 
     let rows = earlier.iter().rev().map(|packed| packed.past_run());
     let mut history = History::new(rows, &run.reference);
+    history.former_names = former_names;
     if earlier.len() < wanted {
         add_imported(state, run, &mut history).await?;
     }
@@ -118,6 +121,7 @@ async fn add_imported(state: &JobState, run: &Run, history: &mut History) -> Res
             .take(2 * wanted)
             .await?;
         points.retain(|packed| packed.meta.origin == Provenance::Import);
+        follow_renames(&mut points);
         let rows = points.iter().take(wanted).rev().map(Packed::past_run);
         history.import(rows, wanted);
     }

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{RowId, unit};
+use super::{RowId, Sha, unit};
 
-/// A row that has also moved is renamed only if its two names share this much of their letter pairs.
+/// A row that has also moved is renamed only if its names share this much of their letter pairs.
 const MIN_SIMILARITY: f64 = 0.5;
 
 /// A row as a run lists it.
@@ -60,9 +60,7 @@ pub fn find(old: &[Listed], new: &[Listed]) -> Vec<(usize, usize)> {
     let moved = by_values
         .values()
         .filter_map(only_pair)
-        .filter(|&(from, to)| {
-            strsim::sorensen_dice(&old[from].id.name, &new[to].id.name) >= MIN_SIMILARITY
-        });
+        .filter(|&(from, to)| have_like_names(old[from].id, new[to].id));
     let mut renames: Vec<(usize, usize)> = by_place
         .values()
         .filter_map(only_pair)
@@ -74,10 +72,45 @@ pub fn find(old: &[Listed], new: &[Listed]) -> Vec<(usize, usize)> {
     renames
 }
 
+pub fn have_like_names(old: &RowId, new: &RowId) -> bool {
+    strsim::sorensen_dice(&old.name, &new.name) >= MIN_SIMILARITY
+}
+
 fn only_pair([gone, added]: &Candidates) -> Option<(usize, usize)> {
     match (gone.as_slice(), added.as_slice()) {
         ([from], [to]) => Some((*from, *to)),
         _ => None,
+    }
+}
+
+/// A name that a row had in earlier runs of a branch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FormerName {
+    pub id: RowId,
+    /// This is the commit of the last run before the rename.
+    pub last_commit: Sha,
+    /// This is the position of that run in its track.
+    pub last_position: String,
+}
+
+/// The former names of each renamed row, by the name that it has now.
+#[derive(Debug, Default)]
+pub struct FormerNames(HashMap<RowId, Vec<FormerName>>);
+
+impl FormerNames {
+    /// Adds a name that is older than the row's others.
+    pub fn push(&mut self, row: RowId, name: FormerName) {
+        self.0.entry(row).or_default().push(name);
+    }
+
+    /// Returns a row's former names, newest first. After a rename back, its own is among them.
+    pub fn of(&self, row: &RowId) -> &[FormerName] {
+        self.0.get(row).map_or(&[], Vec::as_slice)
+    }
+
+    /// Returns a row's present name, and then its former ones.
+    pub fn all<'a>(&'a self, row: &'a RowId) -> impl Iterator<Item = &'a RowId> {
+        std::iter::once(row).chain(self.of(row).iter().map(|name| &name.id))
     }
 }
 

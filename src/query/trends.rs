@@ -8,11 +8,13 @@ use tokio::task::block_in_place;
 use super::QueryState;
 use super::branch::{Benchmark, Branch, Selection};
 use super::catalog::Repository;
-use super::trend::{self, Trend};
+use super::trend::{self, SeriesRuns, Trend};
 use crate::error::{Error, Result};
 use crate::links::Links;
+use crate::model::rename::FormerNames;
+use crate::model::{Digest, RepoId, point};
 use crate::state::repos::RepoRecord;
-use crate::trend::SeriesFilter;
+use crate::trend::{Packed, Relabeler, RenameFinder, SeriesFilter, follow_renames};
 
 /// These pages read a lot of history, and anybody may ask for those of a public repository. With
 /// the most rows that a case may have, one takes a quarter of a small server's memory.
@@ -55,15 +57,17 @@ impl Trends {
         let mut benchmarks = Vec::new();
         for newest in about.tracks_on(branch) {
             let mut reader = self.state.points_backwards(repo.id, &newest.track(), "");
-            let runs = reader.take(SPARKLINE_RUNS).await?;
+            let mut runs = reader.take(SPARKLINE_RUNS).await?;
             benchmarks.extend(block_in_place(|| {
+                follow_renames(&mut runs);
                 Benchmark::all_matching(newest, &runs, selection, &source)
             }));
         }
         Ok(Branch::page(branch, benchmarks, selection))
     }
 
-    /// Returns `None` unless the benchmark is in one of the newest `limit` runs of its track.
+    /// Returns `None` unless the benchmark is in one of the newest `limit` runs of its track. The
+    /// id may be that of a former name.
     pub async fn trend(&self, repo: &RepoRecord, id: &str, limit: usize) -> Result<Option<Trend>> {
         let Some((track, series)) = trend::parse_benchmark_id(id) else {
             return Ok(None);
@@ -71,19 +75,73 @@ impl Trends {
         let limit = limit.clamp(1, MAX_TREND_RUNS);
 
         let _permit = self.readers.acquire().await.map_err(Error::internal)?;
-        let mut reader = self.state.points_backwards(repo.id, &track, "");
+        let read = self.read_series(repo.id, &track, series, limit).await?;
+
+        let source = self.links.to_source(repo);
+        Ok(block_in_place(|| Trend::of(&read, &source)))
+    }
+
+    /// Reads a series through its row's renames. These are known only after the values under the
+    /// other names have been passed over, so the runs of a renamed row are read twice.
+    async fn read_series(
+        &self,
+        repo: RepoId,
+        track: &Digest,
+        series: Digest,
+        limit: usize,
+    ) -> Result<SeriesRuns> {
         let mut filter = SeriesFilter::new(series);
+        let mut finder = RenameFinder::new();
+        let cut = |run: Packed| {
+            let own = filter.apply(&run);
+            finder.push(run);
+            own
+        };
+        let (mut runs, mut has_earlier_runs) = self.read_runs(repo, track, limit, cut).await?;
+        let renames = finder.finish();
+
+        let mut former_names = FormerNames::default();
+        let newest = runs
+            .iter()
+            .find_map(|run| Some((&run.meta, run.labels.first()?)));
+        if let Some((run, label)) = newest
+            && renames.involve(&label.id)
+        {
+            let row = renames.present_name(&label.id, run);
+            filter = SeriesFilter::new(point::series(row, &label.metric));
+
+            let mut relabeler = Relabeler::new(renames);
+            let cut = |mut run: Packed| {
+                relabeler.apply(&mut run);
+                filter.apply(&run)
+            };
+            (runs, has_earlier_runs) = self.read_runs(repo, track, limit, cut).await?;
+            former_names = relabeler.former_names;
+        }
+
+        Ok(SeriesRuns {
+            runs,
+            metrics: filter.metrics,
+            former_names,
+            has_earlier_runs,
+        })
+    }
+
+    /// Returns what `cut` leaves of each of a track's newest runs, and whether there are more.
+    async fn read_runs(
+        &self,
+        repo: RepoId,
+        track: &Digest,
+        limit: usize,
+        mut cut: impl FnMut(Packed) -> Packed,
+    ) -> Result<(Vec<Packed>, bool)> {
+        let mut reader = self.state.points_backwards(repo, track, "");
         let mut runs = Vec::new();
         while runs.len() < limit
             && let Some(packed) = reader.next().await?
         {
-            runs.push(filter.apply(packed));
+            runs.push(cut(packed));
         }
-        let has_earlier_runs = reader.next().await?.is_some();
-
-        let source = self.links.to_source(repo);
-        Ok(block_in_place(|| {
-            Trend::of(&runs, &filter.metrics, has_earlier_runs, &source)
-        }))
+        Ok((runs, reader.next().await?.is_some()))
     }
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Series, Shift, Track};
-use crate::model::Digest;
+use crate::model::rename::FormerNames;
+use crate::model::{Digest, point};
 
 /// A shift's ends may move by this many runs, and it is still the same shift.
 const MAX_MOVE_RUNS: usize = 2;
@@ -65,6 +66,21 @@ impl Announced {
             size,
         });
         true
+    }
+
+    /// Hands a series what was announced of it under its row's former names.
+    pub fn follow_renames(&mut self, series: &Series, former_names: &FormerNames) {
+        let label = &series.label;
+        for name in former_names.of(&label.id) {
+            let Some(all) = self.0.get_mut(&point::series(&name.id, &label.metric)) else {
+                continue;
+            };
+
+            // A later shift is that of another row, which has taken the name since.
+            let is_own = |known: &mut Announcement| known.from <= name.last_position;
+            let own: Vec<Announcement> = all.extract_if(.., is_own).collect();
+            self.0.entry(label.series()).or_default().extend(own);
+        }
     }
 
     /// Forgets the shifts that ended before the track's first run.

@@ -6,6 +6,7 @@ use super::announced::Announced;
 use super::{Analysis, Cause, Series, Shift, Track};
 use crate::config::Policy;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
+use crate::model::rename::{self, FormerNames, Listed};
 use crate::model::{Digest, Kind, RowId, unit};
 use crate::verdict::rules::{self, RuleInput, Ruling};
 use crate::verdict::{Finding, Line};
@@ -41,6 +42,8 @@ pub struct Row {
     pub kind: Kind,
     pub state: State,
     pub note: Option<String>,
+    /// This is the row's name the night before, if that was another.
+    pub renamed_from: Option<RowId>,
     pub figures: Option<Figures>,
 }
 
@@ -94,6 +97,8 @@ pub struct Review {
 
 pub struct Evidence<'a> {
     pub lines: &'a [Line],
+    /// The track and the earlier points have the rows under tonight's names, and not these.
+    pub former_names: &'a FormerNames,
     pub policy: &'a Policy,
     /// The track ends with tonight's run.
     pub track: &'a Track,
@@ -111,8 +116,12 @@ pub struct Memory {
     failing: BTreeSet<Digest>,
     /// These are the checks that have no value and so are not in the history, with the method that
     /// ran them.
-    checks: Option<(Digest, Vec<RowId>)>,
+    checks: Option<Checks>,
 }
+
+type Checks = (Digest, Vec<RowId>);
+/// This maps a row's name tonight to its name the night before.
+type Renamed<'a> = HashMap<&'a RowId, &'a RowId>;
 
 type Values<'a> = HashMap<(&'a RowId, &'a str), &'a PointRow>;
 
@@ -157,6 +166,8 @@ impl Evidence<'_> {
         let moved = self.has_moved();
         let comparable = self.runs_before_previous();
         let failed_before = std::mem::take(&mut memory.failing);
+        let checks_before = memory.checks.take();
+        let renamed = self.renamed_since_previous(checks_before.as_ref());
 
         let mut review = Review {
             recent: track.runs[track.runs.len().saturating_sub(RECENT_RUNS)..].to_vec(),
@@ -168,25 +179,9 @@ impl Evidence<'_> {
 
         for series in &track.series {
             let label = &series.label;
-            let floor = policy
-                .rules(&series.label.id, &series.label.metric)
-                .min_change;
-
-            for shift in &analysed[&(&label.id, label.metric.as_str())].1 {
-                if shift.cause != Cause::Environment
-                    && shift.diff().abs() >= floor
-                    && memory.announced.insert(track, series, shift)
-                {
-                    let from = track.runs[shift.from].clone();
-                    let to = track.runs[shift.to].clone();
-                    review.lasting_changes.push(LastingChange {
-                        label: label.clone(),
-                        shift: shift.clone(),
-                        from,
-                        to,
-                    });
-                }
-            }
+            let (_, shifts, _) = &analysed[&(&label.id, label.metric.as_str())];
+            let changes = self.announce(series, shifts, &mut memory.announced);
+            review.lasting_changes.extend(changes);
         }
         memory.announced.trim(track);
 
@@ -197,17 +192,18 @@ impl Evidence<'_> {
             .collect();
 
         for line in *lines {
-            let digest = Digest::of(&line.id);
+            let old_name = renamed.get(&line.id);
+            let has_failed = failed_before.contains(&Digest::of(old_name.unwrap_or(&&line.id)));
             let state = match line.finding {
-                Finding::Fails if failed_before.contains(&digest) => State::StillFails,
+                Finding::Fails if has_failed => State::StillFails,
                 finding if finding.is_bad() => State::Fails,
                 Finding::Skipped => State::Skipped,
                 Finding::Inconclusive => State::Unsure,
-                _ if failed_before.contains(&digest) => State::Fixed,
+                _ if has_failed => State::Fixed,
                 _ => State::Passes,
             };
             if line.finding == Finding::Fails {
-                memory.failing.insert(digest);
+                memory.failing.insert(Digest::of(&line.id));
             }
 
             let mut row = Row {
@@ -215,6 +211,7 @@ impl Evidence<'_> {
                 kind: line.kind,
                 state,
                 note: line.note.clone(),
+                renamed_from: old_name.map(|name| RowId::clone(name)),
                 figures: None,
             };
 
@@ -270,17 +267,11 @@ impl Evidence<'_> {
             review.rows.push(row);
         }
 
-        review
-            .rows
-            .extend(self.vanished(&last_week, memory.checks.take()));
-        let checks = lines.iter().filter(|line| {
-            line.figures.is_none()
-                && line.kind == Kind::Accuracy
-                && line.finding != Finding::Crashed
-        });
+        let vanished = self.vanished(&last_week, checks_before.as_ref(), &renamed);
+        review.rows.extend(vanished);
         memory.checks = Some((
             self.tonight.method.clone(),
-            checks.map(|line| line.id.clone()).collect(),
+            self.checks().cloned().collect(),
         ));
 
         let size = |row: &Row| {
@@ -298,6 +289,75 @@ impl Evidence<'_> {
             .sort_by(|a, b| a.state.cmp(&b.state).then(size(b).total_cmp(&size(a))));
 
         review
+    }
+
+    /// Returns those of a series' shifts that are news, and notes them as announced.
+    fn announce(
+        &self,
+        series: &Series,
+        shifts: &[Shift],
+        announced: &mut Announced,
+    ) -> Vec<LastingChange> {
+        let label = &series.label;
+        let floor = self.policy.rules(&label.id, &label.metric).min_change;
+        announced.follow_renames(series, self.former_names);
+
+        let mut changes = Vec::new();
+        for shift in shifts {
+            if shift.cause == Cause::Environment || shift.diff().abs() < floor {
+                continue;
+            }
+            if !announced.insert(self.track, series, shift) {
+                continue;
+            }
+
+            changes.push(LastingChange {
+                label: label.clone(),
+                shift: shift.clone(),
+                from: self.track.runs[shift.from].clone(),
+                to: self.track.runs[shift.to].clone(),
+            });
+        }
+        changes
+    }
+
+    /// Returns tonight's checks that have no value.
+    fn checks(&self) -> impl Iterator<Item = &RowId> {
+        let checks = self.lines.iter().filter(|line| {
+            line.figures.is_none()
+                && line.kind == Kind::Accuracy
+                && line.finding != Finding::Crashed
+        });
+        checks.map(|line| &line.id)
+    }
+
+    /// Returns the rows and the checks that had another name the night before.
+    fn renamed_since_previous<'a>(&'a self, checks_before: Option<&'a Checks>) -> Renamed<'a> {
+        let mut renamed = Renamed::new();
+        if let Some(previous) = &self.previous {
+            let position = previous.meta.position();
+            for line in self.lines {
+                let names = self.former_names.of(&line.id);
+                if let Some(name) = names.iter().rfind(|name| name.last_position >= position)
+                    && name.id != line.id
+                {
+                    renamed.insert(&line.id, &name.id);
+                }
+            }
+        }
+
+        // After a crash, a check that is missing may only not have been reached.
+        let has_crashed = (self.lines.iter()).any(|line| line.finding == Finding::Crashed);
+        if let Some((_, checks)) = checks_before
+            && !has_crashed
+        {
+            let listed = |id| Listed { id, headline: None };
+            let old: Vec<Listed> = checks.iter().map(listed).collect();
+            let new: Vec<Listed> = self.checks().map(listed).collect();
+            let pairs = rename::find(&old, &new).into_iter();
+            renamed.extend(pairs.map(|(from, to)| (new[to].id, old[from].id)));
+        }
+        renamed
     }
 
     fn setting_of(&self, run: &RunMeta) -> Option<usize> {
@@ -386,8 +446,9 @@ impl Evidence<'_> {
 
     /// Returns the rows that the night before had and tonight has not, unless the stage's method
     /// has changed.
-    fn vanished(&self, last_week: &Values, checks: Option<(Digest, Vec<RowId>)>) -> Vec<Row> {
-        let present: HashSet<&RowId> = self.lines.iter().map(|line| &line.id).collect();
+    fn vanished(&self, last_week: &Values, checks: Option<&Checks>, renamed: &Renamed) -> Vec<Row> {
+        let mut present: HashSet<&RowId> = self.lines.iter().map(|line| &line.id).collect();
+        present.extend(renamed.values());
         let own = self
             .previous
             .iter()
@@ -401,6 +462,7 @@ impl Evidence<'_> {
             kind: Kind::Performance,
             state: State::Vanished,
             note: None,
+            renamed_from: None,
             figures: Some(Figures {
                 label: old.label.clone(),
                 value: None,
@@ -416,11 +478,12 @@ impl Evidence<'_> {
             .into_iter()
             .filter(|(method, _)| *method == self.tonight.method)
             .flat_map(|(_, checks)| checks);
-        let check = |id| Row {
-            id,
+        let check = |id: &RowId| Row {
+            id: id.clone(),
             kind: Kind::Accuracy,
             state: State::Vanished,
             note: None,
+            renamed_from: None,
             figures: None,
         };
 

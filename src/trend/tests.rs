@@ -5,6 +5,8 @@ use super::*;
 use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{Better, Commit, Digest, Environment, RowId, RunId, Sha};
 
+mod renames;
+
 fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
     let sha = Sha::try_from(format!("{run:040x}")).unwrap();
     let at = Timestamp::from_second(run as i64).unwrap();

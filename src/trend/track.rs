@@ -11,7 +11,7 @@ use crate::verdict::PastRun;
 
 /// Runs with the same rows share one list, and lists that differ share the labels that they have in
 /// common.
-type Labels = Arc<[Arc<Label>]>;
+pub(super) type Labels = Arc<[Arc<Label>]>;
 
 /// No more values than this are read of a track at once, which takes about 100 MB. That is 60 runs
 /// of the most rows that a case may have.
@@ -48,6 +48,16 @@ impl Packed {
     /// Returns how many runs of this size may be held in memory together.
     pub fn max_runs(&self) -> usize {
         (MAX_VALUES / self.labels.len().max(1)).max(MIN_RUNS)
+    }
+
+    /// Returns whether the run has a row. Its labels must be sorted, as they are in the store.
+    pub(super) fn has(&self, row: &RowId) -> bool {
+        let found = self.labels.binary_search_by(|label| label.id.cmp(row));
+        found.is_ok()
+    }
+
+    pub(super) fn has_labels_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.labels, &other.labels) || self.labels == other.labels
     }
 
     /// Returns the values as the rules learn from them. One that cannot be read is NaN.
@@ -216,7 +226,7 @@ impl SeriesFilter {
         }
     }
 
-    pub fn apply(&mut self, packed: Packed) -> Packed {
+    pub fn apply(&mut self, packed: &Packed) -> Packed {
         let Packed {
             meta,
             labels,
@@ -226,7 +236,7 @@ impl SeriesFilter {
         let known = self
             .last
             .take()
-            .filter(|(last, ..)| Arc::ptr_eq(last, &labels));
+            .filter(|(last, ..)| Arc::ptr_eq(last, labels));
         let (labels, at, own) = known.unwrap_or_else(|| {
             let at = labels.iter().position(|label| match &self.found {
                 Some(found) => (&found.id, &found.metric) == (&label.id, &label.metric),
@@ -243,7 +253,7 @@ impl SeriesFilter {
                     .collect();
                 self.found = Some(own.clone());
             }
-            (labels, at, own.into_iter().collect())
+            (labels.clone(), at, own.into_iter().collect())
         });
 
         let value = at
@@ -251,7 +261,7 @@ impl SeriesFilter {
             .unwrap_or_default();
         self.last = Some((labels, at, own.clone()));
         Packed {
-            meta,
+            meta: meta.clone(),
             labels: own,
             values: String::from_utf8_lossy(value).into_owned(),
         }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::model::point::{self, Label};
+use crate::model::rename::FormerNames;
 use crate::model::{Digest, Metric, Row, RowId, Rows, stats, unit};
 
 /// The level at which an imported series ends is the median of this many of its last runs.
@@ -52,6 +53,9 @@ pub struct History {
     /// Imported values fill a row's own history up to this length.
     max_values: usize,
     pub lessons: Lessons,
+    /// The runs have the rows under their present names. The lessons and the imported series may
+    /// still have them under these.
+    pub former_names: FormerNames,
 }
 
 /// One earlier run, with a value for each of its labels.
@@ -152,7 +156,9 @@ impl History {
             series.values.iter().map(|value| value * factor).collect()
         });
 
-        let Some(Series { label, values }) = self.imported_for(id, metric) else {
+        let mut names = self.former_names.all(id);
+        let Some(Series { label, values }) = names.find_map(|id| self.imported_for(id, metric))
+        else {
             return own;
         };
 
@@ -171,7 +177,9 @@ impl History {
 
     /// Returns the steps between runs that earlier pull requests have seen of a metric.
     pub fn learnt_steps(&self, id: &RowId, metric: &str) -> &[f64] {
-        self.lessons.steps(id, metric)
+        let names = self.former_names.all(id);
+        let mut steps = names.map(|id| self.lessons.steps(id, metric));
+        steps.find(|steps| !steps.is_empty()).unwrap_or_default()
     }
 
     /// Finds the imported series that stands for a metric.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::browser::{Browser, ENTER, TAB};
 use crate::world::{ACCURACY, ADMIN_TOKEN, PERF, UNIT, World, perf};
-use crate::{empty, run};
+use crate::{empty, run, serving};
 
 const REPO: &str = "/repos/acme/kernels";
 const HOSTILE: &str = "<img src=x onerror=alert(1)>";
@@ -297,4 +297,37 @@ fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
     browser.tab_to("Sign out");
     browser.keys(ENTER);
     browser.wait_for_text("For a private repository");
+}
+
+#[test]
+fn a_renamed_benchmark_has_one_trend_under_both_its_ids() {
+    let world = serving(PERF, &[]);
+    let push = |name: &str, rate: f64| {
+        let rates = perf(&[(name, rate), ("bert", 200.0)]);
+        let commit = world.push_branch("main", &rate.to_string(), &[("perf.csv", &rates)]);
+        world.settle();
+        commit
+    };
+
+    push("<b>old_gemm", 100.0);
+    let last = push("<b>old_gemm", 101.0);
+    let old_link = trend_of(&world, "gemm");
+    push("new_gemm", 102.0);
+
+    let listed = api(&world, &format!("{REPO}?q=gemm"));
+    assert_eq!(listed["total"], 1);
+    assert_eq!(listed["benchmarks"][0]["name"], "new_gemm");
+    assert_eq!(
+        listed["benchmarks"][0]["values"],
+        json!([100.0, 101.0, 102.0])
+    );
+
+    let trend = api(&world, &trend_of(&world, "gemm"));
+    assert_eq!(trend["runs"][0]["value"], 100.0);
+    assert_eq!(trend["former_names"][0]["name"], "<b>old_gemm");
+    assert_eq!(trend["former_names"][0]["until"], last);
+    assert_eq!(api(&world, &old_link), trend);
+
+    let (_, page) = world.as_admin("GET", &old_link);
+    assert!(page.contains("called <code>&lt;b&gt;old_gemm"), "{page}");
 }

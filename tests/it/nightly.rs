@@ -302,6 +302,38 @@ fn a_step_is_announced_once_with_its_commits() {
 }
 
 #[test]
+fn a_renamed_row_is_compared_with_the_night_before_and_has_not_vanished() {
+    let rates = |name, rate| perf(&[(name, rate), ("bert", 200.0)]);
+    let checks = |name| accuracy(&[("resnet", true), (name, false)]);
+    let (mut world, post) = mailing(
+        &[PERF, ACCURACY].concat(),
+        &[
+            ("perf.csv", &rates("old_gemm", 100.0)),
+            ("accuracy.log", &checks("bert")),
+        ],
+    );
+    world.serve(&[]);
+    world.night(&post);
+
+    world.repo.commit_to(
+        "main",
+        &[
+            ("perf.csv", &rates("new_gemm", 80.0)),
+            ("accuracy.log", &checks("bert_base")),
+        ],
+    );
+    let mail = world.night(&post);
+
+    let verdict = ": 1 row worse than the night before, 1 check still red";
+    assert!(mail.subject.ends_with(verdict), "{}", mail.subject);
+    assert!(mail.text.contains("renamed from old_gemm"), "{}", mail.text);
+    assert_eq!(
+        mail.line("Summary", "new_gemm")[4..6],
+        [80.0, 100.0].map(Data::Float)
+    );
+}
+
+#[test]
 fn every_tracked_branch_is_in_one_mail_to_the_repositorys_own_recipients() {
     let (mut world, post) = mailing(
         &format!("branches = ['main', 'release/*']\n{PERF}{YEARLY}"),

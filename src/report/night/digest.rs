@@ -2,7 +2,7 @@
 //! the workbook.
 
 use super::document::{Block, Cell, Document};
-use super::{NightReport, Stage, mark, name, state_words};
+use super::{NightReport, Stage, mark, name, note, state_words};
 use crate::model::text::count;
 use crate::report::{shifts, words};
 use crate::trend::review::{LastingChange, Row, State};
@@ -271,7 +271,7 @@ impl NightReport {
             ),
             cell(figures.and_then(|figures| figures.noise), words::noise),
             state_words(row.state).into(),
-            row.note.as_deref().unwrap_or_default().into(),
+            note(row).into(),
         ]
     }
 }

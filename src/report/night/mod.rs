@@ -230,3 +230,12 @@ fn name(row: &Row) -> String {
         |figures| super::shifts::name(&figures.label),
     )
 }
+
+/// Joins all that there is to say about a row beside its state.
+fn note(row: &Row) -> String {
+    let mut parts = Vec::from_iter(row.note.clone());
+    if let Some(old) = &row.renamed_from {
+        parts.push(format!("renamed from {old}"));
+    }
+    parts.join("; ")
+}

@@ -6,7 +6,7 @@ use rust_xlsxwriter::{
     ChartType, Format, FormatAlign, FormatBorder, Url, Workbook, Worksheet, XlsxError,
 };
 
-use super::{NightReport, Stage, name, state_words};
+use super::{NightReport, Stage, name, note, state_words};
 use crate::model::point::RunMeta;
 use crate::model::{Kind, text};
 use crate::report::shifts;
@@ -348,7 +348,7 @@ impl NightReport {
         .chain([
             Cell::Percent(figures.and_then(|figures| figures.noise), "0.0%", None),
             Cell::Text(state_words(row.state).to_owned(), colour),
-            plain(row.note.as_deref().unwrap_or_default()),
+            plain(note(row)),
         ])
         .collect()
     }

@@ -39,12 +39,13 @@ pub async fn show(
     let source = server.services.links.to_source(&repo);
 
     let content = html! {
+        (former_names(&trend, &source))
         dl.tiles {
             (tile("Latest", &latest.unwrap_or_default()))
             (tile("Noise", &figure(trend.noise, words::noise)))
             (tile("Runs shown", &trend.runs.len().to_string()))
         }
-        (choices(&trend, &id, runs, &repo_links))
+        (choices(&trend, runs, &repo_links))
         (chart::trend(&trend))
         p.muted {
             "The band is twice the noise on each side of the level. "
@@ -73,8 +74,19 @@ pub async fn show(
     Ok(site.page_below(&trail, title.trim_end(), &content))
 }
 
+fn former_names(trend: &Trend, source: &str) -> Markup {
+    html! {
+        @for name in &trend.former_names {
+            p {
+                "It was called " code { (name.id) } " until "
+                a href={ (source) "/commit/" (name.until) } { code { (name.until.short()) } } "."
+            }
+        }
+    }
+}
+
 /// Renders the links that show another number of runs, or another metric of the same row.
-fn choices(trend: &Trend, id: &str, runs: usize, repo_links: &RepoLinks) -> Markup {
+fn choices(trend: &Trend, runs: usize, repo_links: &RepoLinks) -> Markup {
     let link = |id: &str, runs: usize| {
         repo_links.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
     };
@@ -86,14 +98,14 @@ fn choices(trend: &Trend, id: &str, runs: usize, repo_links: &RepoLinks) -> Mark
                 nav.choice aria-label="Runs shown" {
                     @for length in LENGTHS {
                         @let current = (length == runs).then_some("true");
-                        a href=(link(id, length)) aria-current=[current] { "Last " (length) }
+                        a href=(link(&trend.id, length)) aria-current=[current] { "Last " (length) }
                     }
                 }
             }
             @if trend.metrics.len() > 1 {
                 nav.choice aria-label="Metric" {
                     @for other in &trend.metrics {
-                        @let current = (other.id == id).then_some("true");
+                        @let current = (other.id == trend.id).then_some("true");
                         a href=(link(&other.id, runs)) aria-current=[current] { (other.metric) }
                     }
                 }

@@ -1,15 +1,20 @@
 //! Holds one stage's results of tonight against its history.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
 use jiff::SignedDuration;
 
 use super::NightState;
 use crate::error::Result;
-use crate::model::RepoId;
 use crate::model::point::{Provenance, RunMeta};
+use crate::model::rename::FormerNames;
+use crate::model::{RepoId, RowId};
 use crate::plan::StageRun;
 use crate::state::{Transaction, nights, runs, service};
 use crate::trend::review::{Evidence, Review};
-use crate::trend::{Packed, Track};
+use crate::trend::{Packed, Relabeler, Renames, Track};
+use crate::verdict::Line;
 use crate::view::View;
 
 /// The number of runs in which steps and drift are looked for, unless the runs are very large.
@@ -50,13 +55,16 @@ pub async fn of_stage(
     let stored = state.find_point(subject.repo, &placement.meta).await?;
     let tonight = stored.map_or(placement.meta, |packed| packed.meta);
 
-    let past = Past::read(state, subject.repo, &tonight).await?;
+    let mut past = Past::read(state, subject.repo, &tonight).await?;
     let key = nights::memory(subject.repo, &tonight.track());
     let mut memory = state.value(&key).await?.unwrap_or_default();
 
     let review = tokio::task::block_in_place(|| {
+        let lines = &outcome.comparison.lines;
+        let former_names = past.follow_renames(lines);
         let evidence = Evidence {
-            lines: &outcome.comparison.lines,
+            lines,
+            former_names: &former_names,
             policy: &run.policy,
             track: &Track::of(&past.window, |label| !label.secondary),
             tonight: &tonight,
@@ -119,6 +127,26 @@ impl Past {
             }
         }
         Ok(past)
+    }
+
+    /// Gives the rows of all these runs the names that they have in tonight's `lines`.
+    fn follow_renames(&mut self, lines: &[Line]) -> FormerNames {
+        let mut runs: Vec<&mut Packed> = (self.window.iter_mut())
+            .chain(&mut self.previous)
+            .chain(&mut self.last_week)
+            .collect();
+        runs.sort_by_cached_key(|run| Reverse(run.meta.position()));
+
+        // A row that has failed or been skipped tonight has no value, but is not gone.
+        let present: HashSet<&RowId> = lines.iter().map(|line| &line.id).collect();
+        let mut renames = Renames::of(runs.iter().map(|run| &**run));
+        renames.retain(|old, new| !(present.contains(old) && present.contains(new)));
+
+        let mut relabeler = Relabeler::new(renames);
+        for run in runs {
+            relabeler.apply(run);
+        }
+        relabeler.former_names
     }
 }
 
