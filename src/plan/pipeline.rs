@@ -346,6 +346,12 @@ impl Pipeline {
         newest.into_values().collect()
     }
 
+    /// Returns the acceptances that hold, oldest first.
+    pub fn accepted(&self) -> Vec<Acceptance> {
+        let all = self.acceptances.iter().chain(&self.orders.accepted);
+        all.cloned().collect()
+    }
+
     pub fn is_accepted(&self, stage_run: &StageRun) -> bool {
         self.orders.accepted.is_some()
             && self

@@ -8,7 +8,7 @@ use super::change::Change;
 use super::trend::benchmark_id;
 use crate::model::point::{Label, RunMeta};
 use crate::model::{StageKey, Testbed};
-use crate::trend::{Analysis, Cause, Packed, Series, Track};
+use crate::trend::{Analysis, Cause, Explainer, Packed, Series, Track};
 
 const PAGE_SIZE: usize = 100;
 
@@ -110,6 +110,7 @@ impl Benchmark {
         runs: &[Packed],
         selection: &Selection,
         source: &str,
+        explainer: &Explainer,
     ) -> Vec<Self> {
         let query = selection.q.to_lowercase();
         let stage = newest.stage_key();
@@ -122,11 +123,17 @@ impl Benchmark {
         let all_series = std::mem::take(&mut track.series);
         all_series
             .into_iter()
-            .map(|series| Self::of(newest, &track, series, source))
+            .map(|series| Self::of(newest, &track, series, source, explainer))
             .collect()
     }
 
-    fn of(newest: &RunMeta, track: &Track, series: Series, source: &str) -> Self {
+    fn of(
+        newest: &RunMeta,
+        track: &Track,
+        series: Series,
+        source: &str,
+        explainer: &Explainer,
+    ) -> Self {
         let analysis = Analysis::of(track, &series);
         let shift = analysis
             .shifts
@@ -153,7 +160,7 @@ impl Benchmark {
             value: last.map(|(value, _)| value),
             diff,
             noise: analysis.noise(&series),
-            change: shift.map(|shift| Change::of(track, &series.label, shift, source)),
+            change: shift.map(|shift| Change::of(track, &series.label, shift, source, explainer)),
             label: series.label,
             values: series.values,
         }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::model::Sha;
 use crate::model::point::Label;
 use crate::report::shifts;
-use crate::trend::{Cause, Shift, Track};
+use crate::trend::{Cause, Explainer, Explanation, Shift, Track};
 
 #[derive(Serialize)]
 pub struct Change {
@@ -21,6 +21,9 @@ pub struct Change {
     pub diff: f64,
     pub verdict: String,
     pub compare_url: String,
+    /// These acceptances explain the change. The last merge comes first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub accepted: Vec<Explanation>,
     #[serde(skip)]
     pub mark: &'static str,
     /// The range of commits, as a page shows it.
@@ -33,7 +36,13 @@ pub struct Change {
 
 impl Change {
     /// `source` is the repository's address on GitHub.
-    pub(super) fn of(track: &Track, label: &Label, shift: &Shift, source: &str) -> Self {
+    pub(super) fn of(
+        track: &Track,
+        label: &Label,
+        shift: &Shift,
+        source: &str,
+        explainer: &Explainer,
+    ) -> Self {
         let from = &track.runs[shift.from];
         let to = &track.runs[shift.to];
         let (mark, verdict) = shifts::verdict(label, shift, from, to);
@@ -49,6 +58,7 @@ impl Change {
             diff: shift.diff(),
             verdict,
             compare_url,
+            accepted: explainer.shift(track, label, shift),
             mark,
             commits,
             runs: (shift.from, shift.to),

@@ -8,7 +8,7 @@ use super::change::Change;
 use crate::model::point::{self, Label, Provenance, RunMeta};
 use crate::model::rename::FormerNames;
 use crate::model::{Digest, Environment, RowId, Sha, Testbed};
-use crate::trend::{Analysis, Packed, Track};
+use crate::trend::{Analysis, Explainer, Packed, Track};
 
 const MAX_FORMER_NAMES: usize = 10;
 
@@ -22,6 +22,7 @@ pub struct Trend {
     #[serde(flatten)]
     pub label: Label,
     /// These are the other names that the row has in these runs, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<FormerName>,
     pub noise: Option<f64>,
     /// All metrics of the benchmark's row, this one included.
@@ -93,7 +94,7 @@ pub(super) fn parse_benchmark_id(id: &str) -> Option<(Digest, Digest)> {
 
 impl Trend {
     /// Returns `None` if no run has the benchmark.
-    pub(super) fn of(read: &SeriesRuns, source: &str) -> Option<Self> {
+    pub(super) fn of(read: &SeriesRuns, source: &str, explainer: &Explainer) -> Option<Self> {
         let track = Track::of(&read.runs, |_| true);
         let series = track.series.first()?;
         let newest = track.runs.last()?;
@@ -116,7 +117,7 @@ impl Trend {
             level: analysis.bands[at].map(|(level, _)| level),
             noise: analysis.bands[at].map(|(_, noise)| noise),
         };
-        let change = |shift| Change::of(&track, &series.label, shift, source);
+        let change = |shift| Change::of(&track, &series.label, shift, source, explainer);
 
         Some(Self {
             id: id(&series.label.metric),

@@ -14,7 +14,7 @@ use crate::links::Links;
 use crate::model::rename::FormerNames;
 use crate::model::{Digest, RepoId, point};
 use crate::state::repos::RepoRecord;
-use crate::trend::{Packed, Relabeler, RenameFinder, SeriesFilter, follow_renames};
+use crate::trend::{Explainer, Packed, Relabeler, RenameFinder, SeriesFilter, follow_renames};
 
 /// These pages read a lot of history, and anybody may ask for those of a public repository. With
 /// the most rows that a case may have, one takes a quarter of a small server's memory.
@@ -54,13 +54,18 @@ impl Trends {
         let source = self.links.to_source(repo);
 
         let _permit = self.readers.acquire().await.map_err(Error::internal)?;
+        let merges = self.state.accepted_merges(repo.id).await?;
+        let ancestry = self.state.ancestry_of(repo.id, branch).await?;
+
         let mut benchmarks = Vec::new();
         for newest in about.tracks_on(branch) {
             let mut reader = self.state.points_backwards(repo.id, &newest.track(), "");
             let mut runs = reader.take(SPARKLINE_RUNS).await?;
             benchmarks.extend(block_in_place(|| {
-                follow_renames(&mut runs);
-                Benchmark::all_matching(newest, &runs, selection, &source)
+                let former_names = follow_renames(&mut runs);
+                let stage = newest.stage_key();
+                let explainer = Explainer::new(&merges, &stage, &ancestry, &former_names);
+                Benchmark::all_matching(newest, &runs, selection, &source, &explainer)
             }));
         }
         Ok(Branch::page(branch, benchmarks, selection))
@@ -76,9 +81,18 @@ impl Trends {
 
         let _permit = self.readers.acquire().await.map_err(Error::internal)?;
         let read = self.read_series(repo.id, &track, series, limit).await?;
+        let Some(Packed { meta: newest, .. }) = read.runs.first() else {
+            return Ok(None);
+        };
+        let merges = self.state.accepted_merges(repo.id).await?;
+        let ancestry = self.state.ancestry_of(repo.id, &newest.branch).await?;
 
         let source = self.links.to_source(repo);
-        Ok(block_in_place(|| Trend::of(&read, &source)))
+        Ok(block_in_place(|| {
+            let stage = newest.stage_key();
+            let explainer = Explainer::new(&merges, &stage, &ancestry, &read.former_names);
+            Trend::of(&read, &source, &explainer)
+        }))
     }
 
     /// Reads a series through its row's renames. These are known only after the values under the

@@ -6,7 +6,7 @@ use super::advance::{commit, endings};
 use super::context::{Context, Failure};
 use super::orphans::{self, Orphans};
 use super::publish::{publish, remind_siblings};
-use super::{ReconcileState, merge_backup};
+use super::{ReconcileState, merge_backup, merge_record};
 use crate::error::Result;
 use crate::github::types::Pull;
 use crate::model::Sha;
@@ -33,6 +33,7 @@ pub async fn pull_request(
         let latest = published
             .as_ref()
             .map_or(&stopped, |published| &published.saved);
+        merge_record::ensure(cx, pull, &latest.value).await?;
         is_backed_up = merge_backup::ensure(cx, pull, latest).await?;
     }
 

@@ -13,6 +13,7 @@ mod configs;
 mod context;
 mod intake;
 mod merge_backup;
+mod merge_record;
 pub mod observe;
 mod orphans;
 mod publish;

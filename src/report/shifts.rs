@@ -3,7 +3,7 @@
 
 use crate::model::point::{Label, Provenance, RunMeta};
 use crate::model::{Better, unit};
-use crate::trend::{Cause, Shift};
+use crate::trend::{Cause, Explanation, Shift};
 
 pub fn name(label: &Label) -> String {
     if label.secondary {
@@ -45,6 +45,26 @@ pub fn verdict(
 
     let mark = if worse { "🔴" } else { "🔆" };
     (mark, format!("{way}: a {kind}"))
+}
+
+/// Says who has accepted a change, and why. It is empty if nobody has.
+pub fn accepted(explanations: &[Explanation]) -> String {
+    let sentence = |one: &Explanation| {
+        let Explanation {
+            pull, by, reason, ..
+        } = one;
+        format!("{} by {by} in #{pull}: {reason}", extent(one))
+    };
+    let sentences: Vec<String> = explanations.iter().map(sentence).collect();
+    sentences.join("; ")
+}
+
+pub fn extent(explanation: &Explanation) -> &'static str {
+    if explanation.partly {
+        "partly accepted"
+    } else {
+        "accepted"
+    }
 }
 
 /// Says why two runs cannot be compared.

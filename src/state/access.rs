@@ -18,8 +18,8 @@ use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep, Unconfigured};
 use super::tables::usage::{StageCost, UsageEntry};
 use crate::model::PackedCase;
 use crate::plan::{Ending, Mutes, Progress, Run};
-use crate::trend::Ancestry;
 use crate::trend::review::Memory;
+use crate::trend::{AcceptedMerge, Ancestry};
 use crate::verdict::Outcome;
 
 macro_rules! access {
@@ -49,7 +49,7 @@ access! {
     Reconcile {
         owns: [
             SubjectState, CommandReceipt, Receipt, BranchTips, LastSweep, LastRecovery,
-            Unconfigured, Mutes,
+            Unconfigured, Mutes, AcceptedMerge,
         ],
         reads: [
             QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase,
@@ -68,7 +68,7 @@ access! {
     }
     Nightly {
         owns: [Schedule, Night, LastNight, LastWorkbook, Memory],
-        reads: [SubjectState, WorkItem, Run, StoredPoint, Ancestry, PackedCase],
+        reads: [SubjectState, WorkItem, Run, StoredPoint, Ancestry, PackedCase, AcceptedMerge],
         submits: [WorkItem, OutboxMessage],
     }
     Backup {
@@ -100,7 +100,7 @@ access! {
         reads: [
             RepoRecord, SubjectState, WorkItem, QueuedJob, Presence, Run, Outcome, LogChunk,
             StageCost, UsageEntry, StoredPoint, Schedule, Night, LastNight, LastWorkbook,
-            ShownProgress, PackedCase, Mutes,
+            ShownProgress, PackedCase, Mutes, AcceptedMerge, Ancestry,
         ],
     }
 }

@@ -8,6 +8,7 @@ use crate::error::{ErrorKind, Transient};
 use crate::model::{Subject, TaskId};
 use crate::plan::Purpose;
 use crate::testing::{Fixture, REPO};
+use crate::trend::AcceptedMerge;
 
 /// The lanes that have been woken since the last call.
 fn woken(fixture: &Fixture) -> Vec<Lane> {
@@ -163,4 +164,29 @@ async fn many_probes_of_readiness_cost_one_write_a_second() {
 
     fixture.time.advance("1s");
     assert_ne!(version_after_a_probe().await, first);
+}
+
+#[tokio::test]
+async fn only_the_newest_accepted_merges_are_read_and_a_damaged_one_is_passed_over() {
+    let fixture = Fixture::new().await;
+    let state = fixture.state::<service::Reconcile>();
+
+    let mut tx = state.begin();
+    for pull in 1..=1200 {
+        // The pull requests were merged in the reverse order of their numbers.
+        let merge = AcceptedMerge {
+            pull,
+            branch: "main".to_owned(),
+            commit: None,
+            merged_at: jiff::Timestamp::constant(2000 - pull as i64, 0),
+            changes: Vec::new(),
+        };
+        tx.put(accepted::key(REPO, pull), &merge);
+    }
+    tx.commit().await.unwrap();
+    fixture.damage(&accepted::key(REPO, 1200).text).await;
+
+    let merges = state.accepted_merges(REPO).await.unwrap();
+    let pulls = Vec::from_iter(merges.iter().map(|merge| merge.pull));
+    assert_eq!(pulls, Vec::from_iter(200..1200));
 }

@@ -4,7 +4,9 @@
 //! `analysis` puts the environments together, and `announced` keeps a change from being reported
 //! twice. `review` does all of that for one night. Before runs are lined up, `renames` finds the
 //! rows that have changed their names, and `relabel` gives them their present ones.
+//! `accepted` finds the merged pull requests in which a change was accepted.
 
+mod accepted;
 mod analysis;
 mod ancestry;
 mod announced;
@@ -15,6 +17,7 @@ mod renames;
 pub mod review;
 mod track;
 
+pub use accepted::{AcceptedChange, AcceptedMerge, Explainer, Explanation};
 pub use analysis::{Analysis, Cause, Shift};
 pub use ancestry::Ancestry;
 pub use relabel::{Relabeler, follow_renames};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::announced::Announced;
-use super::{Analysis, Cause, Series, Shift, Track};
+use super::{Analysis, Cause, Explainer, Explanation, Series, Shift, Track};
 use crate::config::Policy;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::rename::{self, FormerNames, Listed};
@@ -44,6 +44,8 @@ pub struct Row {
     pub note: Option<String>,
     /// This is the row's name the night before, if that was another.
     pub renamed_from: Option<RowId>,
+    /// These acceptances explain why the row is worse than the night before.
+    pub accepted: Vec<Explanation>,
     pub figures: Option<Figures>,
 }
 
@@ -74,6 +76,7 @@ pub struct LastingChange {
     pub shift: Shift,
     pub from: RunMeta,
     pub to: RunMeta,
+    pub accepted: Vec<Explanation>,
 }
 
 impl LastingChange {
@@ -99,6 +102,7 @@ pub struct Evidence<'a> {
     pub lines: &'a [Line],
     /// The track and the earlier points have the rows under tonight's names, and not these.
     pub former_names: &'a FormerNames,
+    pub explainer: &'a Explainer<'a>,
     pub policy: &'a Policy,
     /// The track ends with tonight's run.
     pub track: &'a Track,
@@ -212,6 +216,7 @@ impl Evidence<'_> {
                 state,
                 note: line.note.clone(),
                 renamed_from: old_name.map(|name| RowId::clone(name)),
+                accepted: Vec::new(),
                 figures: None,
             };
 
@@ -269,6 +274,9 @@ impl Evidence<'_> {
 
         let vanished = self.vanished(&last_week, checks_before.as_ref(), &renamed);
         review.rows.extend(vanished);
+        for row in &mut review.rows {
+            row.accepted = self.explain(row);
+        }
         memory.checks = Some((
             self.tonight.method.clone(),
             self.checks().cloned().collect(),
@@ -316,9 +324,34 @@ impl Evidence<'_> {
                 shift: shift.clone(),
                 from: self.track.runs[shift.from].clone(),
                 to: self.track.runs[shift.to].clone(),
+                accepted: self.explainer.shift(self.track, label, shift),
             });
         }
         changes
+    }
+
+    /// Returns the acceptances behind a row's change since the night before.
+    fn explain(&self, row: &Row) -> Vec<Explanation> {
+        let Some(Point { meta: from, .. }) = &self.previous else {
+            return Vec::new();
+        };
+        if matches!(row.state, State::Fails | State::Vanished) {
+            return self.explainer.breakage(&row.id, from, self.tonight);
+        }
+
+        let may_be_worse = matches!(
+            row.state,
+            State::Worse | State::LooksWorse | State::OtherEnvironment
+        );
+        if may_be_worse
+            && let Some(figures) = &row.figures
+            && let Some(diff) = figures.diff(figures.previous)
+        {
+            return self
+                .explainer
+                .change(&figures.label, diff, from, self.tonight);
+        }
+        Vec::new()
     }
 
     /// Returns tonight's checks that have no value.
@@ -463,6 +496,7 @@ impl Evidence<'_> {
             state: State::Vanished,
             note: None,
             renamed_from: None,
+            accepted: Vec::new(),
             figures: Some(Figures {
                 label: old.label.clone(),
                 value: None,
@@ -484,6 +518,7 @@ impl Evidence<'_> {
             state: State::Vanished,
             note: None,
             renamed_from: None,
+            accepted: Vec::new(),
             figures: None,
         };
 

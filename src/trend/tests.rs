@@ -5,6 +5,7 @@ use super::*;
 use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{Better, Commit, Digest, Environment, RowId, RunId, Sha};
 
+mod accepted;
 mod renames;
 
 fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {

@@ -84,6 +84,24 @@ impl RedRow {
         (&self.id, &self.metric)
     }
 
+    /// Returns whether the row is red for the value of this metric.
+    pub fn is_change_of(&self, metric: &str) -> bool {
+        self.metric == metric && self.finding != Finding::Crashed
+    }
+
+    /// Returns whether the row is gone, fails or is past its bound, and not merely worse.
+    pub fn is_broken(&self) -> bool {
+        self.finding != Finding::Slower || self.cause == Some(Cause::PastBound)
+    }
+
+    /// Returns the largest change from the base that is not clearly worse, as a logarithm.
+    pub fn max_change(&self) -> Option<f64> {
+        match self.size? {
+            Size::Ratio(size, slack) if self.cause != Some(Cause::PastBound) => Some(size + slack),
+            _ => None,
+        }
+    }
+
     /// Returns whether the same row is red in the same way in a later run, and not clearly worse.
     pub fn covers(&self, later: &Self) -> bool {
         let is_no_worse = match (self.size, later.size) {

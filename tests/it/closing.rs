@@ -1,7 +1,7 @@
 //! A pull request that ends is backed up if it was merged, and cleaned up.
 
 use crate::world::{HANG, PERF, World, perf};
-use crate::{empty, serving};
+use crate::{empty, run, serving};
 
 const BACKUP: &str = "acme/kernels/pulls/1/perf.json";
 
@@ -193,4 +193,39 @@ fn a_merge_that_waits_for_its_backup_is_not_planned_or_backed_up_again() {
     world.github.heal();
     world.settle();
     assert!(!world.held(pr) && backed_up(&world).contains("1001.256789"));
+}
+
+/// Opens a pull request in which resnet is slower, and accepts that.
+fn accepted(world: &World, id: &str) -> u64 {
+    let rates = perf(&[("resnet", 800.0), ("bert", 200.0)]);
+    let pr = world.open(id, &[("perf.csv", &rates)]);
+    world.expect_gate(pr, "failure");
+    world.say(pr, "writer", "/benchwarden accept on purpose");
+    world.expect_gate(pr, "success");
+    pr
+}
+
+#[test]
+fn an_acceptance_outlives_a_merge_and_a_move_to_another_store_but_not_a_close() {
+    let world = serving(PERF, &[]);
+    world.close(accepted(&world, "closed"));
+    let commit = world.merge(accepted(&world, "merged"));
+    world.settle();
+
+    let key = "accepted/101/0000000002";
+    assert_eq!(world.stored("on purpose"), [key]);
+    let record = world.record(key);
+    assert_eq!(record["commit"], commit);
+    assert_eq!(record["changes"][0]["by"], "writer");
+
+    let rows = record["changes"][0]["rows"]["perf"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| &row["name"])),
+        ["resnet"]
+    );
+
+    let other = empty();
+    other.write("all", run(&world, "", &["export", "--all"]).1);
+    assert_eq!(run(&other, "", &["import", "all"]).0, 0);
+    assert_eq!(other.record(key), record);
 }

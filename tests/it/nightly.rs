@@ -1,6 +1,7 @@
 //! These tests cover the nightly run, its mail and its workbook.
 
 use calamine::Data;
+use serde_json::{Value, json};
 
 use crate::world::{ACCURACY, CONFIG, HANG, PERF, Post, World, accuracy, perf};
 use crate::{empty, run};
@@ -299,6 +300,64 @@ fn a_step_is_announced_once_with_its_commits() {
 
     assert_eq!(mail.line("Lasting changes", "resnet")[7], "slower: a step");
     assert!(world.night(&post).subject.ends_with("no change"));
+}
+
+#[test]
+fn an_accepted_change_says_so_in_the_mail_and_on_its_trend_but_its_neighbour_does_not() {
+    let (mut world, post) = mailing(PERF, &[]);
+    world.serve(&[]);
+    let push = |id: &str, files: &[(&str, &str)]| {
+        world.push_branch("main", id, files);
+        world.settle();
+    };
+    for id in ["one", "two", "three"] {
+        push(id, &[]);
+    }
+    world.night(&post);
+
+    let rates = |bert| perf(&[("resnet", 800.0), ("bert", bert)]);
+    let pr = world.open("slow", &[("perf.csv", &rates(200.0))]);
+    world.expect_gate(pr, "failure");
+    world.say(pr, "writer", "/benchwarden accept it checks <b>bounds");
+    world.expect_gate(pr, "success");
+
+    // The merge is not measured by itself, so both rows change between the same two runs.
+    world.delivering = false;
+    world.merge(pr);
+    world.delivering = true;
+    world.label(pr, &[]);
+    world.repo.commit_to("main", &[("perf.csv", &rates(100.0))]);
+
+    let note = "accepted by writer in #1: it checks <b>bounds";
+    let first = world.night(&post);
+    assert_eq!(first.text.matches(note).count(), 1, "{}", first.text);
+    assert_eq!(first.line("Summary", "resnet")[11], note);
+
+    world.night(&post);
+    let mail = world.night(&post);
+    let verdict = "2 lasting slowdowns (1 accepted)";
+    assert!(mail.subject.ends_with(verdict), "{}", mail.subject);
+    assert_eq!(mail.text.matches(note).count(), 1, "{}", mail.text);
+    assert!(mail.html.contains("it checks &lt;b&gt;bounds"));
+    assert_eq!(mail.line("Lasting changes", "resnet")[9], note);
+
+    let api = |path: &str| -> Value {
+        let (_, body) = world.as_admin("GET", &format!("/api/v1/repos/acme/kernels{path}"));
+        serde_json::from_str(&body).unwrap()
+    };
+    let accepted =
+        json!([{"pull": 1, "by": "writer", "reason": "it checks <b>bounds", "partly": false}]);
+    let listed = &api("?sort=name")["benchmarks"];
+    assert_eq!(listed[0]["change"]["accepted"], Value::Null);
+    assert_eq!(listed[1]["change"]["accepted"], accepted);
+
+    let trend = format!("/benchmarks/{}", listed[1]["id"].as_str().unwrap());
+    assert_eq!(api(&trend)["changes"][0]["accepted"], accepted);
+    let (_, page) = world.as_admin("GET", &format!("/repos/acme/kernels{trend}"));
+    assert!(
+        page.contains("accepted by writer") && page.contains("it checks &lt;b&gt;bounds"),
+        "{page}"
+    );
 }
 
 #[test]

@@ -102,6 +102,7 @@ impl NightReport {
             "Diff",
             "Verdict",
             "Commits",
+            "Note",
         ];
         let rows = changes
             .iter()
@@ -233,6 +234,7 @@ impl NightReport {
             shift,
             from,
             to,
+            accepted,
         } = change;
         let (mark, verdict) = shifts::verdict(label, shift, from, to);
         let (commits, link) = shifts::range(&self.source, from, to);
@@ -248,6 +250,7 @@ impl NightReport {
             words::diff(shift.diff()).into(),
             verdict.into(),
             Cell::link(&commits, Some(link)),
+            shifts::accepted(accepted).into(),
         ]
     }
 

@@ -134,7 +134,7 @@ impl NightReport {
             parts.push(format!("{} broke", count(broken, "row")));
         }
         if worse > 0 {
-            parts.push(count(worse, "lasting slowdown"));
+            parts.push(count(worse, "lasting slowdown") + &accepted_share(&changes));
         }
         if any(State::LooksWorse) {
             parts.push(format!(
@@ -187,6 +187,19 @@ impl NightReport {
     }
 }
 
+/// Says how many of the lasting changes were accepted in full, if any were.
+fn accepted_share(changes: &[(&Stage, &LastingChange)]) -> String {
+    let is_accepted = |change: &LastingChange| change.accepted.iter().any(|one| !one.partly);
+    match changes
+        .iter()
+        .filter(|(_, change)| is_accepted(change))
+        .count()
+    {
+        0 => String::new(),
+        accepted => format!(" ({accepted} accepted)"),
+    }
+}
+
 fn mark(state: State) -> &'static str {
     match state {
         State::Fails => "❌",
@@ -233,7 +246,11 @@ fn name(row: &Row) -> String {
 
 /// Joins all that there is to say about a row beside its state.
 fn note(row: &Row) -> String {
-    let mut parts = Vec::from_iter(row.note.clone());
+    let mut parts = Vec::new();
+    if !row.accepted.is_empty() {
+        parts.push(super::shifts::accepted(&row.accepted));
+    }
+    parts.extend(row.note.clone());
     if let Some(old) = &row.renamed_from {
         parts.push(format!("renamed from {old}"));
     }

@@ -179,11 +179,12 @@ impl NightReport {
             "Change#",
             "Verdict",
             "Commits",
+            "Note",
         ];
         let changes = Sheet::add(
             &mut book,
             "Lasting changes",
-            &[30, 24, 16, 14, 15, 15, 12, 40, 20],
+            &[30, 24, 16, 14, 15, 15, 12, 40, 20, 60],
         )?;
         // A sheet takes no more links than this.
         changes.table(
@@ -359,6 +360,7 @@ impl NightReport {
             shift,
             from,
             to,
+            accepted,
         } = change;
         let (commits, link) = shifts::range(&self.source, from, to);
 
@@ -375,6 +377,7 @@ impl NightReport {
             ),
             plain(shifts::verdict(label, shift, from, to).1),
             Cell::Link(commits, link),
+            plain(shifts::accepted(accepted)),
         ]
     }
 

@@ -12,7 +12,7 @@ use crate::model::text;
 use crate::plan::Gate;
 use crate::query::{Benchmark, Branch, OpenPull, Order, Repository, Selection, Sort};
 use crate::report::night::WORKBOOK_TYPE;
-use crate::report::words;
+use crate::report::{shifts, words};
 use crate::server::Shared;
 use crate::server::access::Viewer;
 use crate::server::error::{HttpError, Result};
@@ -260,6 +260,9 @@ impl BenchmarkList<'_> {
                         } @else {
                             strong { (words::diff(change.diff)) } " "
                             a href=(change.compare_url) { (change.verdict) }
+                        }
+                        @if let Some(first) = change.accepted.first() {
+                            " " span.tag { (shifts::extent(first)) }
                         }
                     }
                 }

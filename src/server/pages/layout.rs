@@ -138,6 +138,11 @@ pub fn moment(at: Timestamp) -> Markup {
     html! { time datetime=(at.strftime("%FT%TZ")) { (at.strftime("%F %R UTC")) } }
 }
 
+/// Links to a pull request on GitHub. `source` is the repository's address there.
+pub fn pull_link(source: &str, number: u64) -> Markup {
+    html! { a href={ (source) "/pull/" (number) } { "#" (number) } }
+}
+
 pub fn figure(value: Option<f64>, write: fn(f64) -> String) -> String {
     value.map_or_else(|| "–".to_owned(), write)
 }

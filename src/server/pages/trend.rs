@@ -3,10 +3,10 @@
 use axum::extract::{Path, Query, State};
 use maud::{Markup, html};
 
-use super::layout::{RepoLinks, figure, headings, moment, table, tile, with_unit};
+use super::layout::{RepoLinks, figure, headings, moment, pull_link, table, tile, with_unit};
 use super::{Length, Site, chart};
-use crate::model::StageKey;
 use crate::model::point::Provenance;
+use crate::model::{StageKey, text};
 use crate::query::Trend;
 use crate::report::{shifts, words};
 use crate::server::Shared;
@@ -57,7 +57,7 @@ pub async fn show(
         @if trend.changes.is_empty() {
             p { "There are none in these runs." }
         } @else {
-            (changes(&trend))
+            (changes(&trend, &source))
         }
         details {
             summary { "Every run" }
@@ -114,12 +114,20 @@ fn choices(trend: &Trend, runs: usize, repo_links: &RepoLinks) -> Markup {
     }
 }
 
-fn changes(trend: &Trend) -> Markup {
+fn changes(trend: &Trend, source: &str) -> Markup {
     let rows = html! {
         @for (number, change) in (1..).zip(&trend.changes) {
             tr {
                 th scope="row" { (number) }
-                td { (change.mark) " " (change.verdict) }
+                td {
+                    (change.mark) " " (change.verdict)
+                    @for one in &change.accepted {
+                        p.reason {
+                            (shifts::extent(one)) " by " (one.by) " in "
+                            (pull_link(source, one.pull)) ": " (text::one_line(&one.reason))
+                        }
+                    }
+                }
                 td.number { strong { (words::diff(change.diff)) } }
                 td { a href=(change.compare_url) { code { (change.commits) } } }
                 td.number { (words::number(change.before)) }

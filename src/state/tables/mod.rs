@@ -1,5 +1,6 @@
 //! The records, their keys, and the changes that must keep several records in step.
 
+pub mod accepted;
 mod cleanup;
 pub mod history;
 pub mod inbox;

@@ -13,7 +13,7 @@ use crate::model::{RepoId, RowId};
 use crate::plan::StageRun;
 use crate::state::{Transaction, nights, runs, service};
 use crate::trend::review::{Evidence, Review};
-use crate::trend::{Packed, Relabeler, Renames, Track};
+use crate::trend::{Explainer, Packed, Relabeler, Renames, Track};
 use crate::verdict::Line;
 use crate::view::View;
 
@@ -56,15 +56,19 @@ pub async fn of_stage(
     let tonight = stored.map_or(placement.meta, |packed| packed.meta);
 
     let mut past = Past::read(state, subject.repo, &tonight).await?;
+    let merges = state.accepted_merges(subject.repo).await?;
+    let ancestry = state.ancestry_of(subject.repo, &tonight.branch).await?;
     let key = nights::memory(subject.repo, &tonight.track());
     let mut memory = state.value(&key).await?.unwrap_or_default();
 
     let review = tokio::task::block_in_place(|| {
         let lines = &outcome.comparison.lines;
         let former_names = past.follow_renames(lines);
+        let explainer = Explainer::new(&merges, &tonight.stage_key(), &ancestry, &former_names);
         let evidence = Evidence {
             lines,
             former_names: &former_names,
+            explainer: &explainer,
             policy: &run.policy,
             track: &Track::of(&past.window, |label| !label.secondary),
             tonight: &tonight,

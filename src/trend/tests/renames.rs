@@ -4,7 +4,7 @@ use crate::verdict::History;
 
 /// Commas separate the runs, oldest first. A row is written as `name=value`. The runs are returned
 /// newest first.
-fn runs(text: &str) -> Vec<Packed> {
+pub(super) fn runs(text: &str) -> Vec<Packed> {
     let run = |(number, rows): (usize, &str)| {
         let mut point = packed(number, 0.0, "ms", "a").point();
         let label = point.rows.remove(0).label;

@@ -108,7 +108,7 @@ impl<S: Reads<StoredPoint> + Reads<Ancestry>> State<S> {
         Ok(reader)
     }
 
-    async fn ancestry_of(&self, repo: RepoId, branch: &str) -> Result<Ancestry> {
+    pub async fn ancestry_of(&self, repo: RepoId, branch: &str) -> Result<Ancestry> {
         Ok(self
             .value(&ancestry(repo, branch))
             .await?

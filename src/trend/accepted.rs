@@ -1,0 +1,192 @@
+//! Remembers the changes that were accepted and merged, and finds those that explain a change in a
+//! branch's history.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Ancestry, Cause, Shift, Track};
+use crate::model::point::{Label, RunMeta};
+use crate::model::rename::FormerNames;
+use crate::model::{RowId, Sha, StageKey};
+use crate::verdict::RedRow;
+
+/// Noise may put the ends of a step or a drift this many runs beside the commit that caused it.
+const MAX_MISPLACED_RUNS: usize = 1;
+
+/// A pull request that was merged with acceptances.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AcceptedMerge {
+    pub pull: u64,
+    /// The pull request was merged into this branch.
+    pub branch: String,
+    /// This is the commit that the merge made, if GitHub has named it.
+    pub commit: Option<Sha>,
+    pub merged_at: Timestamp,
+    /// The oldest comes first.
+    pub changes: Vec<AcceptedChange>,
+}
+
+/// The rows that one command has accepted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AcceptedChange {
+    pub by: String,
+    pub reason: String,
+    pub rows: BTreeMap<StageKey, Vec<RedRow>>,
+}
+
+impl AcceptedMerge {
+    pub fn row_count(&self) -> usize {
+        let stages = self.changes.iter().flat_map(|change| change.rows.values());
+        stages.map(Vec::len).sum()
+    }
+
+    /// Returns whether the run `to` has measured this merge, and the run `from` has not.
+    fn is_between(&self, from: &RunMeta, to: &RunMeta, ancestry: &Ancestry) -> bool {
+        if let Some(commit) = &self.commit {
+            if *commit == from.commit.sha {
+                return false;
+            }
+            if *commit == to.commit.sha {
+                return true;
+            }
+
+            if let Some(from_depth) = ancestry.depth(&from.commit.sha)
+                && let Some(to_depth) = ancestry.depth(&to.commit.sha)
+            {
+                let depth = ancestry.depth(commit);
+                return depth.is_some_and(|depth| (to_depth..from_depth).contains(&depth));
+            }
+        }
+
+        // Where the branch's order is not known, a run has all that was merged before it began.
+        self.branch == to.branch
+            && from.run.made_at() < self.merged_at
+            && self.merged_at <= to.run.made_at()
+    }
+}
+
+/// Says who has accepted a change in the history, and why.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Explanation {
+    pub pull: u64,
+    pub by: String,
+    pub reason: String,
+    /// The change is clearly larger than all that was accepted of it.
+    pub partly: bool,
+}
+
+#[derive(Clone, Copy)]
+struct AcceptedRow<'a> {
+    merge: &'a AcceptedMerge,
+    change: &'a AcceptedChange,
+    row: &'a RedRow,
+}
+
+impl AcceptedRow<'_> {
+    fn explanation(&self, partly: bool) -> Explanation {
+        Explanation {
+            pull: self.merge.pull,
+            by: self.change.by.clone(),
+            reason: self.change.reason.clone(),
+            partly,
+        }
+    }
+}
+
+/// Finds the acceptances behind the changes of one track.
+pub struct Explainer<'a> {
+    ancestry: &'a Ancestry,
+    former_names: &'a FormerNames,
+    /// Within a merge, the newest acceptance of a row comes first.
+    rows: HashMap<&'a RowId, Vec<AcceptedRow<'a>>>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(
+        merges: &'a [AcceptedMerge],
+        stage: &StageKey,
+        ancestry: &'a Ancestry,
+        former_names: &'a FormerNames,
+    ) -> Self {
+        let mut rows: HashMap<&RowId, Vec<AcceptedRow>> = HashMap::new();
+        for merge in merges {
+            for change in merge.changes.iter().rev() {
+                for row in change.rows.get(stage).into_iter().flatten() {
+                    let accepted = AcceptedRow { merge, change, row };
+                    rows.entry(&row.id).or_default().push(accepted);
+                }
+            }
+        }
+
+        Self {
+            ancestry,
+            former_names,
+            rows,
+        }
+    }
+
+    /// Explains a step, a drift or a change of environment. A pull request causes the last if it
+    /// edits the image.
+    pub fn shift(&self, track: &Track, label: &Label, shift: &Shift) -> Vec<Explanation> {
+        let runs = &track.runs;
+        if runs[shift.from].commit.tree == runs[shift.to].commit.tree {
+            return Vec::new();
+        }
+
+        let margin = match shift.cause {
+            Cause::Step | Cause::Drift => MAX_MISPLACED_RUNS,
+            Cause::Environment => 0,
+        };
+        let from = &runs[shift.from.saturating_sub(margin)];
+        let to = &runs[(shift.to + margin).min(runs.len() - 1)];
+        self.change(label, shift.diff(), from, to)
+    }
+
+    /// Explains a value's relative change between two runs. Only a change for the worse can have
+    /// been accepted.
+    pub fn change(
+        &self,
+        label: &Label,
+        diff: f64,
+        from: &RunMeta,
+        to: &RunMeta,
+    ) -> Vec<Explanation> {
+        let size = label.better.sign() * diff.ln_1p();
+        if size.is_nan() || size <= 0.0 {
+            return Vec::new();
+        }
+
+        let found = self.find(&label.id, from, to, |row| row.is_change_of(&label.metric));
+        let allowed: Option<f64> = found.iter().map(|one| one.row.max_change()).sum();
+        let partly = allowed.is_some_and(|allowed| size > allowed);
+        found.iter().map(|one| one.explanation(partly)).collect()
+    }
+
+    /// Explains a row that has vanished or begun to fail between two runs.
+    pub fn breakage(&self, row: &RowId, from: &RunMeta, to: &RunMeta) -> Vec<Explanation> {
+        let found = self.find(row, from, to, RedRow::is_broken);
+        found.iter().map(|one| one.explanation(false)).collect()
+    }
+
+    /// Returns one acceptance of the row for each merge between the runs, newest first.
+    fn find(
+        &self,
+        row: &RowId,
+        from: &RunMeta,
+        to: &RunMeta,
+        fits: impl Fn(&RedRow) -> bool,
+    ) -> Vec<AcceptedRow<'a>> {
+        let names = self.former_names.all(row);
+        let candidates = names.filter_map(|name| self.rows.get(name)).flatten();
+
+        let mut found: Vec<AcceptedRow> = candidates
+            .filter(|one| fits(one.row) && one.merge.is_between(from, to, self.ancestry))
+            .copied()
+            .collect();
+        found.sort_by_key(|one| std::cmp::Reverse((one.merge.merged_at, one.merge.pull)));
+        found.dedup_by_key(|one| one.merge.pull);
+        found
+    }
+}
