@@ -8,7 +8,7 @@ use super::QueryState;
 use crate::error::Result;
 use crate::model::point::RunMeta;
 use crate::model::{RepoId, RepoName, Sha, StageKey, Subject};
-use crate::plan::Gate;
+use crate::plan::{Acceptance, Gate};
 use crate::state::repos::RepoRecord;
 use crate::state::{nights, subjects};
 use crate::view::View;
@@ -59,6 +59,8 @@ pub struct OpenPull {
     pub branch: String,
     pub head: Sha,
     pub gate: Gate,
+    #[serde(skip)]
+    pub(super) acceptances: Vec<Acceptance>,
 }
 
 pub struct Catalog {
@@ -168,6 +170,7 @@ impl Catalog {
             pulls.push(OpenPull {
                 number,
                 gate: pipeline.gate(),
+                acceptances: pipeline.accepted(),
                 branch: pipeline.facts.branch,
                 head: pipeline.facts.head.sha,
             });

@@ -11,6 +11,7 @@ mod queue;
 pub mod subject;
 mod trend;
 mod trends;
+pub mod waivers;
 
 pub use branch::{Benchmark, Branch, Order, Selection, Sort};
 pub use catalog::{Catalog, OpenPull, Repository};

@@ -7,8 +7,9 @@ use tokio::task::block_in_place;
 
 use super::QueryState;
 use super::branch::{Benchmark, Branch, Selection};
-use super::catalog::Repository;
+use super::catalog::{OpenPull, Repository};
 use super::trend::{self, SeriesRuns, Trend};
+use super::waivers::Waivers;
 use crate::error::{Error, Result};
 use crate::links::Links;
 use crate::model::rename::FormerNames;
@@ -69,6 +70,15 @@ impl Trends {
             }));
         }
         Ok(Branch::page(branch, benchmarks, selection))
+    }
+
+    /// Returns the accepted changes and the mutes. `pulls` is `None` for a viewer who may not see
+    /// the open pull requests.
+    pub async fn waivers(&self, repo: RepoId, pulls: Option<&[OpenPull]>) -> Result<Waivers> {
+        let _permit = self.readers.acquire().await.map_err(Error::internal)?;
+        let merges = self.state.accepted_merges(repo).await?;
+        let mutes = self.state.mutes(repo).await?;
+        Ok(Waivers::of(&merges, pulls, mutes))
     }
 
     /// Returns `None` unless the benchmark is in one of the newest `limit` runs of its track. The

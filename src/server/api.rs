@@ -63,9 +63,16 @@ pub async fn repository(
 
     let mut answer = json!(services.trends.branch(&repo, &about, &selection).await?);
     answer["repository"] = json!(about);
+
+    let mut pulls = None;
     if viewer.sees(&repo) {
-        answer["pulls"] = json!(services.catalog.open_pulls(&repo).await?);
+        pulls = Some(services.catalog.open_pulls(&repo).await?);
+        answer["pulls"] = json!(pulls);
     }
+
+    let waivers = services.trends.waivers(repo.id, pulls.as_deref()).await?;
+    answer["accepted"] = json!(waivers.accepted);
+    answer["mutes"] = json!(waivers.mutes);
     Ok(Json(answer))
 }
 

@@ -72,6 +72,10 @@ fn api(world: &World, path: &str) -> Value {
     serde_json::from_str(&body).unwrap()
 }
 
+fn mute(reason: &str, until: &str) -> Value {
+    json!({"pattern": "<b>*", "by": "admin", "reason": reason, "pull": 77, "until": until})
+}
+
 fn trend_of(world: &World, name: &str) -> String {
     format!(
         "{REPO}/benchmarks/{}",
@@ -216,6 +220,11 @@ fn a_private_repository_shows_only_to_the_admin_and_as_far_as_a_link_opens() {
 #[ignore = "needs chromium and chromedriver"]
 fn every_page_works_in_a_browser_by_keyboard_in_the_dark_and_on_a_phone() {
     let world = busy();
+    let mutes = json!([mute(&HOSTILE.repeat(5), "2999-01-02T00:00:00Z")]);
+    world.put_record("mutes/101", &mutes.to_string());
+    world.say(1, "writer", "/benchwarden accept it checks its bounds");
+    world.wait("it is accepted", || world.gate(1) == "success");
+
     let browser = Browser::start(&world);
     browser.open("/login");
     browser.tab_to("Admin token");
@@ -330,4 +339,54 @@ fn a_renamed_benchmark_has_one_trend_under_both_its_ids() {
 
     let (_, page) = world.as_admin("GET", &old_link);
     assert!(page.contains("called <code>&lt;b&gt;old_gemm"), "{page}");
+}
+
+#[test]
+fn mutes_and_accepted_changes_are_listed_as_far_as_the_viewer_may_see() {
+    let world = serving(PERF, &[]);
+    let accept = |id: &str, rate: f64| {
+        let rates = perf(&[("resnet", rate), ("bert", 200.0)]);
+        let pr = world.open(id, &[("perf.csv", &rates)]);
+        world.expect_gate(pr, "failure");
+        world.say(pr, "writer", &format!("/benchwarden accept {id} {HOSTILE}"));
+        world.expect_gate(pr, "success");
+        pr
+    };
+    let commit = world.merge(accept("first-reason", 800.0));
+    world.settle();
+    let open = accept("second-reason", 600.0);
+
+    let lasting = mute("it flips", "2999-01-02T00:00:00Z");
+    let mutes = json!([mute("it has ended", "2020-01-01T00:00:00Z"), lasting]);
+    world.put_record("mutes/101", &mutes.to_string());
+
+    let answer = api(&world, REPO);
+    assert_eq!(answer["mutes"], json!([lasting]));
+    assert_eq!(answer["accepted"][0]["pull"], open);
+    assert_eq!(answer["accepted"][0]["merge"], Value::Null);
+    assert_eq!(answer["accepted"][1]["by"], "writer");
+    assert_eq!(answer["accepted"][1]["rows"][0]["name"], "resnet");
+    assert_eq!(answer["accepted"][1]["merge"]["commit"], commit);
+
+    let (_, page) = world.as_admin("GET", REPO);
+    let for_all = ["first-reason", "it flips", "2999-01-02"];
+    let for_admins = ["second-reason", "/pull/77", "\"pull\":77"];
+    for words in for_all.iter().chain(&for_admins[..2]) {
+        assert!(page.contains(words), "{words} in {page}");
+    }
+    for words in ["it has ended", "<img", "<b>"] {
+        assert!(!page.contains(words), "{words} in {page}");
+    }
+
+    let check = world.check_on(&world.pull(open).head);
+    let (_, report) = world.get(check["details_url"].as_str().unwrap());
+    let trend = trend_of(&world, "resnet");
+    let (_, rest) = report.split_once(&format!("{trend}?")).unwrap();
+    let (key, _) = rest.split_once('"').unwrap();
+    for path in [REPO.to_owned(), format!("/api/v1{REPO}")] {
+        let (_, by_link) = world.get(&format!("{path}?{key}"));
+        assert!(for_all.iter().all(|words| by_link.contains(words)));
+        assert!(!for_admins.iter().any(|words| by_link.contains(words)));
+        assert!(!world.get(&path).1.contains("it flips"));
+    }
 }

@@ -1,4 +1,5 @@
-//! A repository's page shows one branch's benchmarks, its nights, and its open pull requests.
+//! A repository's page shows one branch's benchmarks, its nights, its open pull requests, and what
+//! is muted or accepted.
 
 use axum::extract::{Path, Query, State};
 use axum::http::header;
@@ -7,7 +8,7 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::layout::{RepoLinks, figure, headings, moment, table, with_unit};
-use super::{Site, chart, home};
+use super::{Site, chart, home, waivers};
 use crate::model::text;
 use crate::plan::Gate;
 use crate::query::{Benchmark, Branch, OpenPull, Order, Repository, Selection, Sort};
@@ -32,10 +33,12 @@ pub async fn show(
 
     let branch = services.trends.branch(&repo, &about, &selection).await?;
     let pulls = if viewer.sees(&repo) {
-        services.catalog.open_pulls(&repo).await?
+        Some(services.catalog.open_pulls(&repo).await?)
     } else {
-        Vec::new()
+        None
     };
+    let waivers = services.trends.waivers(repo.id, pulls.as_deref()).await?;
+    let pulls = pulls.unwrap_or_default();
 
     let list = BenchmarkList {
         repo_links: &repo_links,
@@ -58,6 +61,7 @@ pub async fn show(
             h2 { "Open pull requests" }
             (open_pulls(&pulls, &repo_links))
         }
+        (waivers::show(&waivers, &services.links.to_source(&repo)))
     };
 
     Ok(site.page(repo.name.as_str(), &content))

@@ -9,6 +9,7 @@ pub mod log;
 pub mod queue;
 pub mod subject;
 pub mod trend;
+mod waivers;
 
 use axum::extract::Path;
 use serde::Deserialize;
