@@ -13,7 +13,7 @@ use crate::formats::wide;
 use crate::model::{Better, Problem, RepoName, StageKey, text};
 use crate::report::backtest as words;
 use crate::state::{State, service, transfer};
-use crate::trend::Track;
+use crate::trend::{Track, follow_renames};
 use crate::verdict::backtest::{self, Backtest, PLANTED, Series, WARM_UP};
 
 #[derive(clap::Args)]
@@ -54,10 +54,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
             let state = State::<service::Query>::new(&database);
             let mut histories = Vec::new();
             for newest in state.tracks(repo.id).await? {
-                let runs = state
+                let mut runs = state
                     .points_backwards(repo.id, &newest.track(), "")
                     .take(usize::MAX)
                     .await?;
+                follow_renames(&mut runs);
                 histories.extend(from_track(&Track::of(&runs, |label| !label.secondary)));
             }
             histories

@@ -280,6 +280,27 @@ fn the_first_pull_request_knows_its_noise_from_migraphx_folders_that_were_import
 }
 
 #[test]
+fn a_pull_request_and_a_backtest_know_the_noise_from_before_a_rename() {
+    let world = serving(PERF, &[]);
+    let rates = |name, rate| perf(&[(name, rate), ("bert", 200.0)]);
+    let values = [1000.0, 1020.0, 990.0, 1010.0, 980.0].into_iter().cycle();
+    for (n, rate) in values.take(11).enumerate() {
+        let name = if n < 10 { "old_gemm" } else { "new_gemm" };
+        world.push_branch("main", &n.to_string(), &[("perf.csv", &rates(name, rate))]);
+        world.settle();
+    }
+
+    let pr = world.open("within", &[("perf.csv", &rates("new_gemm", 985.0))]);
+    world.expect_gate(pr, "success");
+    world.expect_row(pr, "performance", &["new_gemm", "✅", "±2.2%"]);
+    assert_eq!(world.ran("within").len(), 1);
+
+    let report = run(&world, "", &["backtest", "--repo", "acme/kernels"]).1;
+    assert!(report.contains("| `new_gemm` | 11 | ±2.2% |"), "{report}");
+    assert!(export(&world, &[]).contains("old_gemm"));
+}
+
+#[test]
 fn a_store_of_format_1_opens_whole_and_its_history_is_backed_up() {
     let mut world = empty();
     world.seed(PERF, &[]);
