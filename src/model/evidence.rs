@@ -55,6 +55,9 @@ pub struct CaseEvidence {
     /// The re-run after the last pair. It stays alone if it leaves no row in doubt.
     #[serde(skip_serializing_if = "is_default")]
     pub half: Option<HalfPair>,
+    /// Another measurement stands in for the base's, so the case cannot run again.
+    #[serde(skip)]
+    pub base_stands_in: bool,
 }
 
 impl CaseEvidence {
@@ -187,6 +190,7 @@ impl CaseEvidence {
             base: first(Side::Base),
             pairs: pairs.map(narrow_pair).collect(),
             half: self.half.as_ref().map(narrow_half),
+            base_stands_in: self.base_stands_in,
         }
     }
 }

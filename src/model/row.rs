@@ -59,6 +59,14 @@ impl RowId {
         self
     }
 
+    /// Returns whether [`Self::within`] has added these parameters of a case.
+    pub fn is_within(&self, case: &Params) -> bool {
+        case.iter().all(|(key, value)| {
+            let own = self.params.get(&format!("case.{key}"));
+            own.or(self.params.get(key)) == Some(value)
+        })
+    }
+
     pub(super) fn in_file(&self, file: Option<&str>) -> Self {
         let mut params = Params::new();
         if let Some(file) = file {

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::PartRun;
+use super::harness::HarnessUse;
 use crate::config::Removed;
 use crate::model::{Better, Kind, Problem, RowId, is_default, unit};
 
@@ -151,6 +153,10 @@ impl Line {
         self.gates && self.finding.is_bad()
     }
 
+    pub fn id_on_base(&self) -> &RowId {
+        self.renamed_from.as_ref().unwrap_or(&self.id)
+    }
+
     /// Makes the line inconclusive, whatever its values say.
     pub fn cast_doubt(&mut self, why: String) {
         self.finding = Finding::Inconclusive;
@@ -182,6 +188,15 @@ impl Line {
             self.note = Some("removed".to_owned());
             self.recheck = None;
         }
+    }
+
+    /// Returns whether the command's last output may explain the line.
+    pub fn has_failed(&self) -> bool {
+        let is_failure = matches!(
+            self.finding,
+            Finding::Crashed | Finding::Fails | Finding::BrokenBefore
+        );
+        is_failure && self.cause != Some(Cause::PastBound)
     }
 
     /// Returns whether the row failed as such, so that its value says nothing of its speed.
@@ -260,9 +275,36 @@ pub struct Comparison {
     pub overall: Option<Overall>,
     #[serde(skip_serializing_if = "is_default")]
     pub waste: Waste,
+    /// This is `None` unless the pull request edits the harness.
+    #[serde(skip_serializing_if = "is_default")]
+    pub harness: Option<HarnessUse>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub part: Option<PartRun>,
 }
 
 impl Comparison {
+    /// Returns whether only a part of the stage has results.
+    pub fn is_partial(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| part.is_alone)
+    }
+
+    /// Adds the problems and the output of an earlier run, some of whose lines this one has kept.
+    pub fn keep_details_of(&mut self, earlier: &Self) {
+        for problem in &earlier.problems {
+            if !self.problems.contains(problem) {
+                self.problems.push(problem.clone());
+            }
+        }
+
+        for excerpt in &earlier.excerpts {
+            let mut failed = self.lines.iter().filter(|line| line.has_failed());
+            let explains_a_line = failed.any(|line| line.id.is_within(&excerpt.id.params));
+            if explains_a_line && !self.excerpts.iter().any(|own| own.id == excerpt.id) {
+                self.excerpts.push(excerpt.clone());
+            }
+        }
+    }
+
     pub fn passes(&self) -> bool {
         (!self.gates || self.failure.is_none()) && !self.lines.iter().any(Line::blocks)
     }

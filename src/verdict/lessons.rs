@@ -26,7 +26,9 @@ pub fn after(cases: &[CaseEvidence], comparison: &Comparison, history: &History)
         };
 
         let metric = Metric::new(&figures.metric, old, &figures.unit, figures.better);
-        if history.values(&line.id, &metric, old).len() < KNOWN_STEPS {
+        // A renamed row would be stored under a name that the base branch does not have.
+        if line.renamed_from.is_none() && history.values(&line.id, &metric, old).len() < KNOWN_STEPS
+        {
             wanted.entry(&line.id).or_default().push((line, metric));
         }
     }

@@ -51,7 +51,7 @@ fn margin_from_history(rows: &[(&Line, &Figures)], history: &History) -> Option<
     for (line, figures) in rows {
         let old = figures.old?;
         let metric = Metric::new(&figures.metric, old, &figures.unit, figures.better);
-        let values = history.values(&line.id, &metric, old);
+        let values = history.values(line.id_on_base(), &metric, old);
 
         by_age.resize(by_age.len().max(values.len()), (0.0, 0));
         for ((sum, count), pair) in by_age.iter_mut().zip(values.windows(2).rev()) {

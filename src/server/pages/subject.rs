@@ -290,7 +290,7 @@ impl Page<'_> {
                 &facts.base_branch,
                 &outcome.stage,
                 outcome.testbed.as_ref(),
-                &line.id,
+                line.id_on_base(),
                 metric,
             );
             Some(self.repo_links.to(&format!("/benchmarks/{id}"), &[]))

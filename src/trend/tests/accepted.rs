@@ -22,6 +22,8 @@ fn change(name: &str, finding: Finding, new: f64, reason: &str) -> AcceptedChang
         kind: Kind::Performance,
         finding,
         cause: None,
+        renamed_from: None,
+        accepted_by: None,
         gates: true,
         noisy: false,
         figures: Some(Figures {

@@ -53,7 +53,7 @@ pub fn budget(case: &CaseEvidence, policy: &Policy, is_out_of_time: bool) -> Bud
         let failure = base.failure.as_ref();
         !failure.is_some_and(Failure::before_the_case)
     });
-    if !base_ran || policy.reruns == 0 {
+    if !base_ran || case.base_stands_in || policy.reruns == 0 {
         return Budget::NONE;
     }
 
@@ -331,13 +331,7 @@ impl<'a> CaseJudge<'a> {
     }
 
     fn excerpt(&self) -> Option<Excerpt> {
-        let failed = self.lines.iter().find(|line| {
-            let is_failure = matches!(
-                line.finding,
-                Finding::Crashed | Finding::Fails | Finding::BrokenBefore
-            );
-            is_failure && line.cause != Some(Cause::PastBound)
-        })?;
+        let failed = self.lines.iter().find(|line| line.has_failed())?;
         let mut tails = self.index.side(Side::Head).map(|one| &one.measurement.tail);
 
         Some(Excerpt {

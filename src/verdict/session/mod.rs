@@ -1,20 +1,21 @@
 //! Says what to measure next, until the verdict is clear. The server and `try` both drive a
 //! runner with this, so a runner holds no judgement of its own.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod points;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::case::{self, Doubt};
+use super::case::Doubt;
+use super::part;
 use super::rules::Confirmed;
 use super::stage::{self, Survey};
 use super::{CompareInput, Comparison, DeviceTime, Finding, History, Line, Recheck, Reruns};
 use crate::config::{Case, Policy, Recipe};
 use crate::formats;
-use crate::model::point::{Label, PointRow};
 use crate::model::{
-    CaseEvidence, Failure, Kind, Metric, MetricRef, PackedMeasurement, Pair, RowId, RowRef, Side,
-    Status, is_default,
+    CaseEvidence, Failure, PackedMeasurement, Pair, RowId, RowRef, Side, Status, is_default,
 };
 
 /// One measurement to take. Round 0 is the first, and each later round is one pair.
@@ -61,6 +62,8 @@ pub struct Session {
     policy: Policy,
     baseline: Baseline,
     pub cases: Vec<CaseEvidence>,
+    /// Only these rows of a case are wanted, by the case's index.
+    only: HashMap<usize, HashSet<RowId>>,
     /// This has the origin and the seconds of each step that has been recorded.
     taken: BTreeMap<Step, (Origin, f64)>,
     /// These cases were in doubt when they were last judged, by their index.
@@ -102,6 +105,7 @@ impl Session {
             policy: policy.clone(),
             baseline,
             cases: cases.iter().map(evidence).collect(),
+            only: HashMap::new(),
             taken: BTreeMap::new(),
             doubts: BTreeMap::new(),
             narrowed: HashMap::new(),
@@ -110,6 +114,36 @@ impl Session {
             slower: HashSet::new(),
             faster: HashSet::new(),
         }
+    }
+
+    /// Has a case's head compared with a measurement that is not the base's. The base then does not
+    /// run, and the case does not run again.
+    pub fn stand_in(&mut self, case: usize, measurement: PackedMeasurement) {
+        if let Some(case) = self.cases.get_mut(case) {
+            case.set_first(Side::Base, measurement);
+            case.base_stands_in = true;
+        }
+    }
+
+    /// Has only these rows of a case measured, on both sides.
+    pub fn limit_to(&mut self, case: usize, rows: &[RowId]) {
+        self.only.insert(case, rows.iter().cloned().collect());
+    }
+
+    /// Returns whether a case is measured with all its rows, so that later runs can use it.
+    pub fn is_whole(&self, case: usize) -> bool {
+        !self.only.contains_key(&case)
+    }
+
+    /// Makes the request for a step. Without any `rows`, it asks for all that are wanted.
+    fn request(&self, step: Step, mut rows: Vec<String>) -> StepRequest {
+        if rows.is_empty()
+            && let Some(only) = self.only.get(&step.case)
+        {
+            let names: BTreeSet<&String> = only.iter().map(|id| &id.name).collect();
+            rows.extend(names.into_iter().cloned());
+        }
+        StepRequest { step, rows }
     }
 
     /// Takes in a measurement. A case's re-runs must come pair by pair, and others are left out.
@@ -123,7 +157,13 @@ impl Session {
             return;
         };
 
-        let measurement = measurement.into();
+        let mut measurement = measurement.into();
+        if let Some(only) = self.only.get(&step.case) {
+            // Failed rows stay, since they explain an exit status.
+            let is_kept = |row: RowRef| part::is_among(row, only) || row.status == Status::Fail;
+            measurement.rows = measurement.rows.filter(is_kept);
+        }
+
         let seconds = measurement.seconds;
         match (step.round, step.side) {
             (0, side) => case.set_first(side, measurement),
@@ -231,7 +271,8 @@ impl Session {
     pub fn next(&mut self, history: &History) -> Next {
         let missing = self.missing();
         if !missing.is_empty() {
-            return Next::Measure(missing.into_iter().map(Into::into).collect());
+            let request = |step| self.request(step, Vec::new());
+            return Next::Measure(missing.into_iter().map(request).collect());
         }
 
         self.review_doubts(history);
@@ -313,8 +354,7 @@ impl Session {
             case: index,
             side: Pair::order(round)[0],
         };
-        let rows = wanted_rows(case, doubt);
-        Some(StepRequest { step, rows })
+        Some(self.request(step, wanted_rows(case, doubt)))
     }
 
     fn input<'a>(&'a self, history: &'a History) -> CompareInput<'a> {
@@ -371,48 +411,6 @@ impl Session {
             };
             rows.insert(line.id.clone());
         }
-    }
-
-    /// Returns the head's values for a branch's history. A measurement that was disturbed or
-    /// unwatched is left out.
-    pub fn point_rows(&self) -> Vec<PointRow> {
-        let rows = self
-            .cases
-            .iter()
-            .filter_map(|case| case.head.as_ref())
-            .filter(|head| head.disturbed.is_none() && !head.unwatched)
-            .flat_map(|head| head.rows.iter());
-
-        // The value of a check that fails is still its error, but a benchmark's is no timing.
-        let has_value = |row: &RowRef| match row.status {
-            Status::Ok | Status::Pass => true,
-            Status::Fail => case::kind_of(*row) == Some(Kind::Accuracy),
-            Status::Skip => false,
-        };
-
-        let mut points = Vec::new();
-        for row in rows.filter(has_value) {
-            let metrics: Vec<Metric> = row.metrics().map(MetricRef::to_metric).collect();
-            for (index, metric) in metrics.iter().enumerate() {
-                let amounts = self.policy.amounts(row.id, &metrics, index);
-                let label = Label {
-                    id: row.id.clone(),
-                    metric: metric.name.clone(),
-                    unit: metric.unit.clone(),
-                    better: self
-                        .policy
-                        .direction(row.id, metric, amounts)
-                        .unwrap_or(metric.better),
-                    secondary: amounts.is_empty() && !self.policy.judges(row.id, index, metric),
-                };
-                points.push(PointRow {
-                    label,
-                    value: metric.value,
-                });
-            }
-        }
-
-        points
     }
 }
 

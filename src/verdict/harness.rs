@@ -1,0 +1,187 @@
+//! Joins the runs of a pull request that edits the harness into one verdict.
+//!
+//! The base's harness runs first, and judges every row for which it works. So a pull request cannot
+//! loosen its own benchmarks. The pull request's own harness runs next. It must work, and it judges
+//! the remaining rows.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::case::kind_of;
+use super::observation::{CaseIndex, Observation};
+use super::{Cause, Comparison, Finding, Line, Outcome};
+use crate::config::Removed;
+use crate::model::{CaseEvidence, Kind, RowId, Side, Status};
+
+/// Which harness has judged a pull request that edits it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HarnessUse {
+    /// The base's has judged both sides, and the pull request's own has run on the head too.
+    Base,
+    /// The base's does not work on the head, so the pull request's own has judged both sides.
+    Own,
+    /// Neither works on the other side, so each side has used its own.
+    Separate,
+}
+
+/// Returns whether a harness has done its work for a row. A check that fails is a result too.
+fn is_result(seen: Observation) -> bool {
+    let is_check = seen.row().and_then(kind_of) == Some(Kind::Accuracy);
+    seen.is_good() || (seen.is(Status::Fail) && is_check)
+}
+
+/// Returns the rows of which some measurement of a side passes a test.
+fn rows_with<'a>(
+    cases: impl IntoIterator<Item = &'a CaseEvidence>,
+    side: Side,
+    test: fn(Observation) -> bool,
+) -> HashSet<&'a RowId> {
+    let mut rows = HashSet::new();
+    for index in cases.into_iter().map(CaseIndex::new) {
+        let passes = |id: &&RowId| index.observe(side, id).into_iter().any(test);
+        rows.extend(index.ids().filter(passes));
+    }
+    rows
+}
+
+fn always_crashes(case: &CaseEvidence, side: Side) -> bool {
+    let mut measurements = case.measurements(side).peekable();
+    measurements.peek().is_some() && measurements.all(|one| one.crash().is_some())
+}
+
+/// Returns whether a case's harness does not work on the head: it crashes there, or gives no result
+/// for a row that works on the base.
+pub fn is_broken(case: &CaseEvidence) -> bool {
+    let on_base = rows_with([case], Side::Base, |seen| seen.is_good());
+    let on_head = rows_with([case], Side::Head, |seen| {
+        is_result(seen) || seen.is(Status::Skip)
+    });
+    always_crashes(case, Side::Head) || !on_base.is_subset(&on_head)
+}
+
+/// Returns whether some case can be compared only if each side uses its own harness. `first` is the
+/// run with the base's harness, and `own` that with the pull request's.
+pub fn needs_separate(first: &[CaseEvidence], own: &[CaseEvidence]) -> bool {
+    first.iter().zip(own).any(|(first, own)| {
+        if !is_broken(first) || always_crashes(first, Side::Base) {
+            return false;
+        }
+
+        let good = |case, side| rows_with([case], side, |seen| seen.is_good());
+        let on_head = good(own, Side::Head);
+        let on_base = good(own, Side::Base);
+        let was_on_base = good(first, Side::Base);
+        let mut lost = on_head.difference(&on_base);
+        if always_crashes(own, Side::Base) {
+            return lost.next().is_some();
+        }
+        lost.any(|id| was_on_base.contains(id))
+    })
+}
+
+/// Returns the outcome of the run with the pull request's harness, joined with the `first` run's.
+/// `where_broken` says how the cases were run for which the base's harness does not work.
+pub fn join(first: &Outcome, own: Outcome, where_broken: HarnessUse, removed: Removed) -> Outcome {
+    let broken: Vec<bool> = first.cases.iter().map(is_broken).collect();
+    let harness = Some(if broken.contains(&true) {
+        where_broken
+    } else {
+        HarnessUse::Base
+    });
+    if !own.gives_results || own.comparison.failure.is_some() {
+        let comparison = Comparison {
+            harness,
+            ..own.comparison
+        };
+        return Outcome { comparison, ..own };
+    }
+
+    let earlier = &first.comparison;
+    let mut comparison = Comparison {
+        lines: join_lines(first, &own, removed),
+        harness,
+        ..own.comparison
+    };
+    if !broken.contains(&true) {
+        comparison.overall = earlier.overall;
+        comparison.waste = earlier.waste;
+    } else if broken.contains(&false) {
+        comparison.overall = None;
+    }
+    if broken.contains(&false) {
+        comparison.complete &= earlier.complete;
+        comparison.keep_details_of(earlier);
+    }
+
+    // The stand-in for a base is no measurement of it, so such a case keeps its first evidence.
+    let cases = own.cases.into_iter().zip(&first.cases).zip(broken);
+    let cases = cases.map(|((own, first), is_broken)| if is_broken { own } else { first.clone() });
+    Outcome {
+        comparison,
+        cases: cases.collect(),
+        ..own
+    }
+}
+
+fn join_lines(first: &Outcome, own: &Outcome, removed: Removed) -> Vec<Line> {
+    let earlier = &first.comparison.lines;
+    let ids_of = |test: fn(&Line) -> bool| -> HashSet<&RowId> {
+        let lines = earlier.iter().filter(|line| test(line));
+        lines.map(|line| &line.id).collect()
+    };
+    let was_failing = ids_of(|line| line.finding == Finding::BrokenBefore);
+    let is_red = ids_of(|line| line.finding.is_bad());
+    let mut judged = rows_with(&first.cases, Side::Head, is_result);
+    judged.retain(|id| !was_failing.contains(id));
+    let works = rows_with(&own.cases, Side::Head, |seen| seen.is_good());
+
+    let mut lines = Vec::new();
+    let mut overruled = HashSet::new();
+    let mut new_ids = HashMap::new();
+    for line in &own.comparison.lines {
+        let id = line.id_on_base();
+        new_ids.insert(id, &line.id);
+
+        let mut line = line.clone();
+        if line.is_broken() && !line.finding.is_bad() && !was_failing.contains(id) {
+            // It is the pull request's harness that is broken on the base, and not the base.
+            line.finding = Finding::failure(line.kind);
+            line.note = Some("fails with this pull request's harness".to_owned());
+        }
+
+        if judged.contains(id) {
+            let is_removal = line.cause == Some(Cause::Removed);
+            let is_past_bound = line.cause == Some(Cause::PastBound);
+            let fails = line.finding.is_bad() && (is_past_bound || !works.contains(&line.id));
+            if is_red.contains(id) || !(is_removal || fails) {
+                continue;
+            }
+            overruled.insert(id);
+        }
+        lines.push(line);
+    }
+
+    let was_on_base = rows_with(&first.cases, Side::Base, |seen| seen.is_good());
+    let has_crashed = own.cases.iter().any(|own| always_crashes(own, Side::Head));
+    for line in earlier {
+        let mut line = line.clone();
+        if judged.contains(&line.id) && !overruled.contains(&line.id) {
+            if let Some(new_id) = new_ids.get(&line.id).filter(|id| ***id != line.id) {
+                line.renamed_from = Some(std::mem::replace(&mut line.id, (*new_id).clone()));
+            }
+            lines.push(line);
+        } else if !new_ids.contains_key(&line.id) && was_on_base.contains(&line.id) {
+            // The row went together with the code that it measured.
+            if !has_crashed && line.finding.is_bad() {
+                line.note = Some(Observation::Missing.failure_note());
+                line.mark_removed(removed);
+            }
+            lines.push(line);
+        }
+    }
+
+    lines.sort_by(Line::worst_first);
+    lines
+}
