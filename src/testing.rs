@@ -83,6 +83,7 @@ impl Fixture {
             ended: &BTreeMap::new(),
             begun: &BTreeSet::new(),
             orders: &[],
+            known: &plan::Known::default(),
             now: self.now(),
             serial: head as u32,
         });

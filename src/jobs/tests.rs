@@ -439,6 +439,8 @@ async fn a_job_needs_a_feature_only_where_an_older_runner_would_get_it_wrong() {
         run.spec.recipe.changed_paths = true;
         run.spec.recipe.dockerfile = Some("Dockerfile".to_owned());
     }
+    assert_eq!(needs(&pull), [Feature::ChangedPaths]);
+    pull.spec.edits_dockerfile = true;
     assert_eq!(needs(&pull), [Feature::ChangedPaths, Feature::OwnImage]);
     assert_eq!(needs(&push), []);
 }

@@ -1,25 +1,36 @@
-//! Reads the commands in comments, and applies each to a pipeline.
+//! Reads the commands in comments, and names the answers that they can get.
 
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
 
-use super::selection::{not_needed, stage_keys, with_needs};
-use super::{Acceptance, Pipeline};
-use crate::config::Config;
-use crate::model::text;
+use crate::config::ConfigError;
+use crate::model::{StageKey, text};
 
 pub const PREFIX: &str = "/benchwarden";
 const MAX_COMMANDS_PER_COMMENT: usize = 10;
+const MAX_GLOB_CHARS: usize = 500;
+const MAX_REASON_CHARS: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     Run(Option<String>),
+    RunPart { stage: String, glob: String },
     Cancel,
     Approve(String),
     Accept(String),
+    Mute { glob: String, reason: String },
+    Unmute(String),
+    Adopt,
     Help,
     Unknown(String),
+}
+
+impl Command {
+    /// Returns whether the command has a glob, which is held against the rows that are known.
+    pub fn needs_rows(&self) -> bool {
+        matches!(self, Self::RunPart { .. } | Self::Mute { .. })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -45,7 +56,42 @@ pub enum Refusal {
     Outdated,
     /// The pull request is closed, or its base branch has no config.
     NotWatched,
+    /// The config leaves this command to others than the pull request's author.
+    OwnPullRequest,
+    NothingRed,
+    /// These stages fail as a whole, or could not be run.
+    NotAcceptable(Vec<StageKey>),
+    ConfigNotAcceptable,
+    /// The text says what is wrong with the glob.
+    BadGlob(String),
+    IncompleteMute,
+    TooManyMutes,
+    /// None of these globs, which are muted, is the one that was named.
+    NotMuted(Vec<String>),
+    NoSuchPart {
+        stage: String,
+        glob: String,
+    },
+    StageIsRunning(String),
+    PartWithOwnHarness,
+    NoConfigEdit,
+    FaultyConfig(ConfigError),
+    ForkImage,
 }
+
+/// What the author of a command that was carried out should know.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    /// The red rows are accepted, but these stages fail in a way that cannot be.
+    StillFails(Vec<StageKey>),
+    AcceptedForOneCommit,
+    /// The glob is muted, but matches no row of this pull request.
+    MutesNoRow(String),
+    /// The config is adopted, but the commit has yet to be approved.
+    NeedsApproval,
+}
+
+pub type Answer = Result<Option<Notice>, Refusal>;
 
 /// Returns the commands that start a line of a top-level paragraph, which leaves out quotes, code
 /// and HTML.
@@ -69,12 +115,40 @@ pub fn read(comment: &str) -> Vec<Command> {
     commands
 }
 
-fn parse_line(line: &str) -> Option<Command> {
-    fn first_word(text: &str) -> (&str, &str) {
-        text.split_once(char::is_whitespace)
-            .map_or((text, ""), |(word, rest)| (word, rest.trim()))
-    }
+fn first_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace)
+        .map_or((text, ""), |(word, rest)| (word, rest.trim()))
+}
 
+/// Splits off a leading part in quotes or backticks, which may have spaces.
+fn first_quoted(text: &str) -> Option<(&str, &str)> {
+    let mut quotes = [('`', '`'), ('"', '"'), ('\'', '\''), ('“', '”')].into_iter();
+    let (quoted, rest) =
+        quotes.find_map(|(open, close)| text.strip_prefix(open)?.split_once(close))?;
+    Some((quoted.trim(), rest.trim()))
+}
+
+fn first_argument(text: &str) -> (&str, &str) {
+    first_quoted(text).unwrap_or_else(|| first_word(text))
+}
+
+/// Reads a glob that takes up the rest of its line, and so needs no quotes.
+fn last_argument(text: &str) -> String {
+    let glob = first_quoted(text).map_or(text, |(quoted, _)| quoted);
+    text::shorten(glob, MAX_GLOB_CHARS).into_owned()
+}
+
+fn parse_run(arguments: &str) -> Command {
+    let (stage, glob) = first_argument(arguments);
+    let stage = text::shorten(stage, 100).into_owned();
+    match last_argument(glob) {
+        _ if stage.is_empty() => Command::Run(None),
+        glob if glob.is_empty() => Command::Run(Some(stage)),
+        glob => Command::RunPart { stage, glob },
+    }
+}
+
+fn parse_line(line: &str) -> Option<Command> {
     let (prefix, rest) = first_word(line.trim_end());
     if !prefix.eq_ignore_ascii_case(PREFIX) {
         return None;
@@ -84,98 +158,22 @@ fn parse_line(line: &str) -> Option<Command> {
     let word = text::shorten(rest.trim_matches('`'), 100).into_owned();
 
     Some(match verb.to_lowercase().as_str() {
-        "run" => Command::Run(Some(word).filter(|stage| !stage.is_empty())),
+        "run" => parse_run(rest),
         "cancel" => Command::Cancel,
         "approve" => Command::Approve(first_word(&word).0.trim_matches('`').to_lowercase()),
-        "accept" => Command::Accept(text::shorten(rest, 300).into_owned()),
+        "accept" => Command::Accept(text::shorten(rest, MAX_REASON_CHARS).into_owned()),
+        "mute" => {
+            let (glob, reason) = first_argument(rest);
+            Command::Mute {
+                glob: last_argument(glob),
+                reason: text::shorten(reason, MAX_REASON_CHARS).into_owned(),
+            }
+        }
+        "unmute" => Command::Unmute(last_argument(rest)),
+        "adopt" => Command::Adopt,
         "help" | "" => Command::Help,
         _ => Command::Unknown(text::shorten(verb, 40).into_owned()),
     })
-}
-
-/// Records a command in the pipeline's orders, or says why it is refused.
-pub(super) fn apply(
-    order: &Order,
-    config: Option<&Config>,
-    pipeline: &mut Pipeline,
-) -> Result<(), Refusal> {
-    if !order.may_write {
-        return Err(Refusal::NoWriteAccess);
-    }
-
-    let facts = &pipeline.facts;
-    let orders = &mut pipeline.orders;
-    match &order.command {
-        Command::Help => {}
-        Command::Unknown(verb) => return Err(Refusal::Unknown(verb.clone())),
-        Command::Approve(sha) if sha.len() < 7 => return Err(Refusal::ShortSha),
-        Command::Approve(sha) if !facts.head.sha.as_str().starts_with(sha) => {
-            return Err(Refusal::NotTheHead(sha.clone()));
-        }
-        // Seven characters can be matched on purpose, by a push that races the approval.
-        Command::Approve(sha) if order.outdated && sha.len() < facts.head.sha.as_str().len() => {
-            return Err(Refusal::Outdated);
-        }
-        Command::Approve(_) => orders.approved_by = Some(order.by.clone()),
-        Command::Accept(_) | Command::Cancel if order.outdated => return Err(Refusal::Outdated),
-        Command::Accept(reason) if reason.is_empty() => return Err(Refusal::NoReason),
-        Command::Accept(reason) => {
-            orders.accepted = Some(Acceptance {
-                by: order.by.clone(),
-                reason: reason.clone(),
-                rows: Default::default(),
-            })
-        }
-        Command::Cancel => {
-            orders.cancelled_by = Some(order.by.clone());
-            orders.asked.clear();
-            orders.forced.clear();
-        }
-        Command::Run(name) => {
-            if let Some(label) = facts.skip_label() {
-                return Err(Refusal::SkipLabel(label));
-            }
-            let config = config.ok_or(Refusal::BrokenConfig)?;
-            if !facts.trusted && orders.approved_by.is_none() {
-                return Err(Refusal::NotApproved);
-            }
-
-            let stages: Vec<_> = match name {
-                Some(name) => config
-                    .stages
-                    .iter()
-                    .filter(|stage| stage.name().to_lowercase() == name.to_lowercase())
-                    .collect(),
-                None => config
-                    .stages
-                    .iter()
-                    .filter(|stage| not_needed(stage, facts).is_none())
-                    .collect(),
-            };
-
-            if let Some(name) = name
-                && stages.is_empty()
-            {
-                let known = config
-                    .stages
-                    .iter()
-                    .map(|stage| stage.name().to_owned())
-                    .collect();
-                return Err(Refusal::UnknownStage(name.clone(), known));
-            }
-
-            if name.is_none() {
-                orders.cancelled_by = None;
-            }
-            for stage in stages {
-                orders.asked.extend(with_needs(stage, config, facts));
-                orders.fresh.extend(stage_keys(stage));
-                orders.forced.extend(stage_keys(stage));
-            }
-        }
-    }
-
-    Ok(())
 }
 
 #[cfg(test)]
@@ -192,6 +190,30 @@ mod tests {
             Command::Accept("it *checks* bounds".into()),
         ];
         assert_eq!(read(comment), expected);
+    }
+
+    #[test]
+    fn a_glob_is_read_with_or_without_quotes_and_its_stars_are_no_emphasis() {
+        let part = |glob: &str| Command::RunPart {
+            stage: "perf".into(),
+            glob: glob.into(),
+        };
+        let mute = |glob: &str| Command::Mute {
+            glob: glob.into(),
+            reason: "it flips".into(),
+        };
+        for (line, expected) in [
+            ("run `perf`", Command::Run(Some("perf".into()))),
+            ("run perf *model=yolo*", part("*model=yolo*")),
+            ("run perf bert* batch=64", part("bert* batch=64")),
+            ("run `perf` `bert* batch=64`", part("bert* batch=64")),
+            ("mute *resn* it flips", mute("*resn*")),
+            ("mute \"bert batch=64\" it flips", mute("bert batch=64")),
+            ("mute “bert batch=64” it flips", mute("bert batch=64")),
+            ("Unmute `resn*`", Command::Unmute("resn*".into())),
+        ] {
+            assert_eq!(read(&format!("/benchwarden {line}")), [expected], "{line}");
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Contents, Purpose, StoredPurpose};
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Stage};
 use crate::model::{Commit, Digest, RepoId, Rows, Sha, StageKey, Subject, Testbed, is_default};
 use crate::protocol::{Extras, Harness};
 
@@ -31,13 +31,32 @@ pub struct Facts {
     pub config_fault: Option<ConfigError>,
     /// This is a fault in the pull request's own version of the config.
     pub proposed_fault: Option<ConfigError>,
+    /// This is the digest of the pull request's own version of the config, if it edits that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub config_edit: Option<Digest>,
+    /// These are the facts under that version. They are read only where it may be adopted.
+    #[serde(skip)]
+    pub proposal: Option<Box<Facts>>,
+    /// If `config_text` is the pull request's own, this is the digest of the base branch's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaced_config: Option<Digest>,
+    /// This user may not let the pull request past its rules. It is the author, where the base
+    /// branch's config says `accept_by = "others"`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub barred: Option<String>,
     /// These stages have `paths`, and the change touches none of them.
     pub untouched: BTreeSet<String>,
+    /// These stages have a `dockerfile` that the change edits.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edited_images: BTreeSet<String>,
     /// These are the contents of each stage that has `ignore`, by the stage's name. A stage is
     /// missing if GitHub would not list every file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub contents: BTreeMap<String, Contents>,
     pub harness: Option<Harness>,
+    /// This is the head's version of the harness, if the change edits that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_harness: Option<Harness>,
     #[serde(default)]
     pub extras: Extras,
     /// These are the rows of each `baseline` file, by its path.
@@ -45,7 +64,7 @@ pub struct Facts {
 }
 
 /// A config file as it was fetched.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct ConfigSource {
     pub text: String,
     /// What kept the file from being fetched, such as its size. The text is then empty.
@@ -89,9 +108,15 @@ impl Facts {
             config_text: config.text,
             config_fault: config.fault,
             proposed_fault: None,
+            config_edit: None,
+            proposal: None,
+            replaced_config: None,
+            barred: None,
             untouched: BTreeSet::new(),
+            edited_images: BTreeSet::new(),
             contents: BTreeMap::new(),
             harness: None,
+            own_harness: None,
             extras: Extras::default(),
             references: BTreeMap::new(),
         }
@@ -105,6 +130,19 @@ impl Facts {
         self.config_fault
             .clone()
             .map_or_else(|| Config::parse(&self.config_text), Err)
+    }
+
+    /// Returns whether the base branch had this config when the facts were read.
+    pub fn has_base_config(&self, text: &str) -> bool {
+        match &self.replaced_config {
+            Some(digest) => *digest == Digest::of(&text),
+            None => self.config_text == text,
+        }
+    }
+
+    /// Returns whether the base branch has commits that the head lacks.
+    pub fn is_behind(&self) -> bool {
+        self.base.as_ref().is_some_and(|base| base.sha != self.tip)
     }
 
     /// GitHub ignores the letter case of labels.
@@ -133,6 +171,33 @@ impl Facts {
         differs && self.contents.get(stage).is_some_and(Contents::are_equal)
     }
 
+    /// Returns the rows of a stage's `baseline` file, if it has one.
+    pub fn reference(&self, stage: &Stage) -> Option<&Rows> {
+        self.references.get(stage.policy.baseline.as_ref()?)
+    }
+
+    /// Returns the digest of all that a stage's verdict on this head depends on.
+    pub fn fingerprint(&self, stage: &Stage, testbed: Option<&Testbed>) -> Digest {
+        // Further repositories count by name and not by commit, or every push to one of them would
+        // run every stage again.
+        let others = self.extras.checkouts.iter();
+        let others: Vec<_> = others.map(|other| (other.id, &other.path)).collect();
+        let sources = (
+            self.harness.as_ref().map(|harness| &harness.content),
+            self.extras.submodules,
+            self.extras.lfs,
+            others,
+        );
+
+        let base = self.base.as_ref().map(|base| &base.sha);
+        let definition = stage.definition(testbed);
+        let fingerprint = Digest::of(&(definition, base, sources, self.reference(stage)));
+        match &self.own_harness {
+            Some(own) => Digest::of(&(fingerprint, &own.content)),
+            None => fingerprint,
+        }
+    }
+
     /// Returns every name under which the head's measurements are stored. See `Run::source`.
     pub fn head_sources(&self) -> Vec<String> {
         let contents = self.contents.values();
@@ -145,6 +210,10 @@ impl Facts {
     /// Goes back to the harness of the `known` facts, if it is all that has changed for the stages.
     /// They would otherwise all be measured again.
     pub fn keep_harness_of(&mut self, known: &Self) {
+        if let Some(proposal) = &mut self.proposal {
+            proposal.keep_harness_of(known);
+        }
+
         let (Some(new), Some(old)) = (&self.harness, &known.harness) else {
             return;
         };
@@ -158,6 +227,7 @@ impl Facts {
             && wanted.is_subset(&measured)
         {
             self.harness = known.harness.clone();
+            self.own_harness = known.own_harness.clone();
         }
     }
 
@@ -170,6 +240,20 @@ impl Facts {
             }
         }
         Some(definitions)
+    }
+
+    /// Returns the stages whose `dockerfile` is among the changed files.
+    pub fn stages_with_edited_image(config: &Config, changed: &[String]) -> BTreeSet<String> {
+        let is_edited = |stage: &&Stage| {
+            let path = stage.recipe.dockerfile.as_deref();
+            path.is_some_and(|path| {
+                changed
+                    .iter()
+                    .any(|own| own == path.trim_start_matches("./"))
+            })
+        };
+        let edited = config.stages.iter().filter(is_edited);
+        edited.map(|stage| stage.name().to_owned()).collect()
     }
 
     /// Returns the stages with `paths` that match no changed file. `changed` is `None` where GitHub

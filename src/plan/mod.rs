@@ -4,11 +4,16 @@
 //! late, twice or out of order.
 
 mod acceptance;
+mod adoption;
+mod behind;
 pub mod command;
 mod contents;
+mod ending;
 mod facts;
 mod fleet;
+mod follow_up;
 mod mutes;
+mod orders;
 mod passes;
 mod pipeline;
 mod planner;
@@ -19,13 +24,17 @@ mod selection;
 use jiff::{SignedDuration, Timestamp};
 
 pub use acceptance::Acceptance;
+pub use adoption::Adoption;
+pub use behind::Behind;
 pub use contents::Contents;
+pub use ending::Ending;
 pub use facts::{ConfigSource, Facts, is_trusted};
 pub use fleet::Fleet;
+pub use follow_up::FollowUp;
 pub use mutes::{MAX_MUTES, MUTE_DAYS, Mute, Mutes};
 pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
-pub use pipeline::{Ending, Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState};
-pub use planner::{Input, plan};
+pub use pipeline::{Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState};
+pub use planner::{Input, Known, plan};
 pub use purpose::{Purpose, StoredPurpose};
 pub use run::{Progress, Run};
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Acceptance, Facts};
+use super::{Acceptance, Adoption, Behind, Ending, Facts, Mutes};
 use crate::model::{Digest, RunId, Sha, StageKey, Testbed, is_default};
-use crate::verdict::{Outcome, Tally};
+use crate::verdict::Part;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pipeline {
@@ -22,6 +22,14 @@ pub struct Pipeline {
     /// These outlive a push. The oldest comes first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub acceptances: Vec<Acceptance>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adoption: Option<Adoption>,
+    /// These are the repository's mutes that cover a red or a muted row of a finished run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mutes: Mutes,
+    /// This is looked up only for a pull request that fails and whose base has moved on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub behind: Option<Behind>,
 }
 
 /// What people have commanded for the head commit. A push clears it.
@@ -30,13 +38,17 @@ pub struct Pipeline {
 pub struct Orders {
     pub approved_by: Option<String>,
     pub cancelled_by: Option<String>,
+    /// This covers every red row of the commit. It serves where an ending does not list them.
     pub accepted: Option<Acceptance>,
     /// These stages run even if they would not otherwise.
     pub asked: BTreeSet<String>,
     /// The earlier passes and measurements of these stage runs do not count.
     pub fresh: BTreeSet<StageKey>,
-    /// These are the members of `fresh` whose run has yet to be started.
+    /// These are the members of `fresh` and `parts` whose run has yet to be started.
     pub forced: BTreeSet<StageKey>,
+    /// These parts are to run, or are running. One that has yet to be started is in `forced` too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parts: BTreeMap<StageKey, Part>,
 }
 
 /// The reason why nothing runs.
@@ -90,7 +102,8 @@ pub enum StageState {
     NotNeeded(SkipReason),
     /// The pipeline's `hold` says why the stage does not run.
     Held,
-    /// The stage is waiting for the named stage, which it needs.
+    /// The stage is waiting for the named stage, which it needs. Between two of its own runs, it
+    /// names itself.
     Waiting(String),
     /// The named stage, which this one needs, failed.
     Blocked(StageKey),
@@ -138,66 +151,6 @@ pub enum SkipReason {
     Paths,
     /// Only files that the stage ignores have changed.
     Ignored,
-}
-
-/// How a run ended, in brief.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Ending {
-    pub passed: bool,
-    /// This is false where a baseline was missing or the machine was disturbed.
-    pub complete: bool,
-    /// This counts the rows by their finding. It is empty for a stage without rows.
-    pub tally: Tally,
-    /// This says why the stage as a whole failed. The `accept` command does not cover such a
-    /// failure.
-    pub failure: Option<String>,
-    /// This gives the reason where there is no outcome at all, and so no verdict on the code.
-    pub lost: Option<String>,
-}
-
-impl Ending {
-    pub fn of(outcome: &Outcome) -> Self {
-        let comparison = &outcome.comparison;
-        let mut tally = Tally::default();
-        let mut crash = None;
-        if outcome.gives_results {
-            tally = Tally::of(comparison, None);
-        } else if let Some(line) = comparison.lines.iter().find(|line| line.finding.is_bad()) {
-            let mut words = line.note.clone().unwrap_or_default();
-            let case = line.id.params_text();
-            if !case.is_empty() {
-                words += &format!(" for {case}");
-            }
-            crash = Some(words);
-        }
-
-        Self {
-            passed: comparison.passes(),
-            complete: comparison.complete,
-            tally,
-            failure: comparison.failure.clone().or(crash),
-            lost: None,
-        }
-    }
-
-    pub fn lost(reason: String) -> Self {
-        Self {
-            lost: Some(reason),
-            ..Self::default()
-        }
-    }
-
-    /// The ending of a run that cannot be started, because the store has lost or damaged it.
-    pub fn unreadable() -> Self {
-        Self::lost("its record in the store cannot be read".to_owned())
-    }
-
-    /// Returns whether the result may be reused for the same commit and fingerprint. An incomplete
-    /// pass may not.
-    pub fn stands(&self) -> bool {
-        self.complete || !self.passed
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -254,7 +207,11 @@ impl Pipeline {
                 continue;
             }
 
-            stage_run.state = StageState::Done(run.clone());
+            stage_run.state = if ending.is_interim() || (ending.partial && ending.passed) {
+                StageState::Waiting(stage_run.stage.clone())
+            } else {
+                StageState::Done(run.clone())
+            };
             let StageRun {
                 stage,
                 testbed,
@@ -287,6 +244,10 @@ impl Pipeline {
         }
 
         stopped
+    }
+
+    pub fn needs_approval(&self) -> bool {
+        !self.facts.trusted && self.orders.approved_by.is_none()
     }
 
     /// Returns whether the pipeline was stopped so that only fresh facts can start it again.
@@ -324,39 +285,28 @@ impl Pipeline {
             .iter()
             .find(|finished| Some(&finished.run) == stage_run.run());
         own.or_else(|| {
-            self.finished
-                .iter()
+            self.verdicts()
                 .rfind(|finished| finished.stage_key() == stage_run.stage_key())
         })
+    }
+
+    /// Returns the finished runs, without those that were only a step towards a verdict.
+    fn verdicts(&self) -> impl DoubleEndedIterator<Item = &Finished> {
+        let finished = self.finished.iter();
+        finished.filter(|finished| !finished.ending.is_interim())
     }
 
     /// Returns the newest results of every stage that has had any, even one that has since been
     /// removed.
     pub fn newest(&self) -> Vec<&Finished> {
-        let mut newest: BTreeMap<StageKey, &Finished> = self
-            .finished
-            .iter()
-            .map(|run| (run.stage_key(), run))
-            .collect();
+        let mut newest: BTreeMap<StageKey, &Finished> =
+            self.verdicts().map(|run| (run.stage_key(), run)).collect();
         newest.extend(
             self.stage_runs
                 .iter()
                 .filter_map(|stage_run| Some((stage_run.stage_key(), self.shown(stage_run)?))),
         );
         newest.into_values().collect()
-    }
-
-    /// Returns the acceptances that hold, oldest first.
-    pub fn accepted(&self) -> Vec<Acceptance> {
-        let all = self.acceptances.iter().chain(&self.orders.accepted);
-        all.cloned().collect()
-    }
-
-    pub fn is_accepted(&self, stage_run: &StageRun) -> bool {
-        self.orders.accepted.is_some()
-            && self
-                .ending(stage_run)
-                .is_some_and(|ending| !ending.passed && ending.failure.is_none())
     }
 
     /// Returns whether a stage run counts as passed, or `None` while it is held, waiting or active.
@@ -367,11 +317,21 @@ impl Pipeline {
             | StageState::PassedBefore
             | StageState::PassedElsewhere(_) => Some(true),
             StageState::Blocked(_) | StageState::Lost(_) | StageState::FailedBefore => Some(false),
-            StageState::Done(_) => Some(
-                self.ending(stage_run).is_some_and(|ending| ending.passed)
-                    || self.is_accepted(stage_run),
-            ),
+            StageState::Done(_) => {
+                let ending = self.ending(stage_run);
+                Some(ending.is_some_and(|own| self.lets_pass(&stage_run.stage_key(), own)))
+            }
         }
+    }
+
+    pub fn has_failed_stage(&self) -> bool {
+        let mut stage_runs = self.stage_runs.iter();
+        stage_runs.any(|stage_run| self.passed(stage_run) == Some(false))
+    }
+
+    /// Returns whether a stage run has failed, and not only because another has.
+    pub fn is_cause_of_failure(&self, stage_run: &StageRun) -> bool {
+        self.passed(stage_run) == Some(false) && !matches!(stage_run.state, StageState::Blocked(_))
     }
 
     /// Returns the state of the check that gates the merge. The skip label skips the check, but
@@ -400,7 +360,7 @@ impl Pipeline {
             Some(Hold::Label(_)) => Gate::Skipped,
             Some(Hold::BrokenConfig) => Gate::Failure,
             _ if self.facts.proposed_fault.is_some() => Gate::Failure,
-            _ if any(|state| matches!(state, StageState::Active(_))) => Gate::Running,
+            _ if any(StageState::is_under_way) => Gate::Running,
             _ if failed().next().is_some() => Gate::Failure,
             Some(Hold::Cancelled(_)) if held => Gate::Cancelled,
             Some(Hold::Closed | Hold::Unconfigured) => Gate::Cancelled,

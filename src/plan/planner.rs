@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::command::{self, Command, Order, Refusal};
+use super::command::{Answer, Command, Order};
 use super::selection::not_needed;
-use super::{Ending, Facts, Finished, Hold, Passes, Pipeline, Reported, Run, StageRun, StageState};
+use super::{
+    Acceptance, Ending, Facts, Finished, FollowUp, Hold, Mutes, Passes, Pipeline, Reported, Run,
+    StageRun, StageState, orders,
+};
 use crate::config::{Config, Stage};
-use crate::model::{Digest, RunId, StageKey, Testbed};
-use crate::protocol::Spec;
+use crate::model::{RunId, StageKey, Testbed};
+use crate::verdict::Line;
 
 /// This many finished runs of a stage are kept, so that going back to a commit costs nothing.
 const MAX_FINISHED_RUNS: usize = 3;
@@ -24,9 +27,21 @@ pub struct Input<'a> {
     /// A runner has begun these runs.
     pub begun: &'a BTreeSet<RunId>,
     pub orders: &'a [Order],
+    pub known: &'a Known,
     pub now: Timestamp,
     /// This can be any number that another plan in the same millisecond is unlikely to have.
     pub serial: u32,
+}
+
+/// What the store says beyond the subject's own pipeline.
+#[derive(Default)]
+pub struct Known {
+    /// These are the repository's mutes that are in force.
+    pub mutes: Mutes,
+    /// A merge group has the acceptances of its pull request.
+    pub inherited: Option<Vec<Acceptance>>,
+    /// These are the lines of each stage's newest results, if a command needs them.
+    pub lines: BTreeMap<StageKey, Vec<Line>>,
 }
 
 #[derive(Debug)]
@@ -36,7 +51,9 @@ pub struct Plan {
     /// These runs are to be stopped if they are under way, and deleted.
     pub discard: Vec<RunId>,
     /// There is one answer for each order.
-    pub answers: Vec<Result<(), Refusal>>,
+    pub answers: Vec<Answer>,
+    /// These are the repository's mutes after the commands.
+    pub mutes: Mutes,
     /// Statuses could change this plan. If it was made without them, read them and plan again.
     pub wants_passes: bool,
 }
@@ -45,55 +62,34 @@ pub struct Plan {
 ///
 /// It takes in the runs that have ended, applies the commands, and then goes through the stages in
 /// the config's order. Orders and stage states carry over only while the head commit stays the
-/// same, whereas finished runs outlive a push.
+/// same, whereas finished runs, acceptances and an adoption outlive a push.
 pub fn plan(input: &Input) -> Plan {
-    let facts = input.facts;
-    let config = facts.config().ok();
-    let same_commit = input
-        .previous
-        .filter(|previous| previous.facts.head.sha == facts.head.sha);
-    let mut pipeline = Pipeline {
-        facts: facts.clone(),
-        batch: same_commit.map_or_else(
-            || RunId::new(input.now, input.serial),
-            |previous| previous.batch.clone(),
-        ),
-        orders: same_commit
-            .map(|previous| previous.orders.clone())
-            .unwrap_or_default(),
-        hold: None,
-        stage_runs: Vec::new(),
-        finished: input
-            .previous
-            .map(|previous| previous.finished.clone())
-            .unwrap_or_default(),
-        acceptances: Vec::new(),
-    };
+    let mut pipeline = carried_over(input);
+    let parts_before = pipeline.orders.parts.clone();
 
-    let mut earlier = Vec::new();
-    if let Some(previous) = input.previous {
-        let mut settled = previous.clone();
-        settled.absorb(input.ended);
-        pipeline.finished = settled.finished;
-        if same_commit.is_some() {
-            earlier = settled.stage_runs;
-        }
-    }
-
-    let answers: Vec<_> = input
+    let answers: Vec<Answer> = input
         .orders
         .iter()
-        .map(|order| command::apply(order, config.as_ref(), &mut pipeline))
+        .map(|order| orders::apply(order, input, &mut pipeline))
         .collect();
-    let run_was_ordered = input
-        .orders
-        .iter()
-        .zip(&answers)
-        .any(|(order, answer)| matches!(order.command, Command::Run(_)) && answer.is_ok());
-    if run_was_ordered {
+    let is_run = |order: &Order| matches!(order.command, Command::Run(_) | Command::RunPart { .. });
+    let mut answered = input.orders.iter().zip(&answers);
+    if answered.any(|(order, answer)| is_run(order) && answer.is_ok()) {
         pipeline.batch = RunId::new(input.now, input.serial);
     }
 
+    // A run of the whole stage takes the place of a part that is under way.
+    let mut earlier = std::mem::take(&mut pipeline.stage_runs);
+    for stage_run in &mut earlier {
+        let key = stage_run.stage_key();
+        let is_replaced =
+            parts_before.contains_key(&key) && !pipeline.orders.parts.contains_key(&key);
+        if is_replaced && stage_run.state.is_under_way() {
+            stage_run.state = StageState::Held;
+        }
+    }
+
+    let config = pipeline.facts.config().ok();
     pipeline.hold = hold(&pipeline, config.as_ref());
 
     let mut planner = Planner {
@@ -112,6 +108,46 @@ pub fn plan(input: &Input) -> Plan {
     planner.finish(answers)
 }
 
+/// Returns what is left of the previous pipeline under the new facts, with the runs that have ended.
+fn carried_over(input: &Input) -> Pipeline {
+    let mut pipeline = Pipeline {
+        facts: input.facts.under(None),
+        batch: RunId::new(input.now, input.serial),
+        orders: Default::default(),
+        hold: None,
+        stage_runs: Vec::new(),
+        finished: Vec::new(),
+        acceptances: Vec::new(),
+        adoption: None,
+        mutes: input.known.mutes.clone(),
+        behind: None,
+    };
+
+    if let Some(mut previous) = input.previous.cloned() {
+        previous.absorb(input.ended);
+        pipeline.finished = previous.finished;
+        pipeline.acceptances = previous.acceptances;
+        pipeline.adoption = previous.adoption.filter(|own| own.holds_for(input.facts));
+        if pipeline.adoption.is_some() {
+            pipeline.facts = input.facts.under(pipeline.adoption.as_ref());
+        }
+
+        if previous.facts.head.sha == input.facts.head.sha {
+            pipeline.batch = previous.batch;
+            pipeline.orders = previous.orders;
+            pipeline.stage_runs = previous.stage_runs;
+            if previous.facts.tip == input.facts.tip {
+                pipeline.behind = previous.behind;
+            }
+        }
+    }
+
+    if let Some(inherited) = &input.known.inherited {
+        pipeline.acceptances.clone_from(inherited);
+    }
+    pipeline
+}
+
 /// Returns the first reason why nothing may run, if there is one.
 fn hold(pipeline: &Pipeline, config: Option<&Config>) -> Option<Hold> {
     let facts = &pipeline.facts;
@@ -120,7 +156,7 @@ fn hold(pipeline: &Pipeline, config: Option<&Config>) -> Option<Hold> {
         Some(Hold::Label(label))
     } else if config.is_none() {
         Some(Hold::BrokenConfig)
-    } else if !facts.trusted && orders.approved_by.is_none() {
+    } else if pipeline.needs_approval() {
         Some(Hold::Approval)
     } else if let Some(by) = &orders.cancelled_by {
         Some(Hold::Cancelled(by.clone()))
@@ -144,33 +180,10 @@ impl Planner<'_> {
     /// Adds the stage run of one stage on one testbed. Its earlier state counts only while its
     /// fingerprint is the same.
     fn plan_stage(&mut self, stage: &Stage, testbed: Option<&Testbed>) {
-        let facts = self.input.facts;
-        let reference = stage
-            .policy
-            .baseline
-            .as_ref()
-            .and_then(|path| facts.references.get(path));
-        let base = facts.base.as_ref().map(|base| &base.sha);
-
-        // Further repositories count by name and not by commit, or every push to one of them would
-        // run every stage again.
-        let others: Vec<_> = facts
-            .extras
-            .checkouts
-            .iter()
-            .map(|other| (other.id, &other.path))
-            .collect();
-        let sources = (
-            facts.harness.as_ref().map(|harness| &harness.content),
-            facts.extras.submodules,
-            facts.extras.lfs,
-            others,
-        );
-
         let mut stage_run = StageRun {
             stage: stage.name().to_owned(),
             testbed: testbed.cloned(),
-            fingerprint: Digest::of(&(stage.definition(testbed), base, sources, reference)),
+            fingerprint: self.pipeline.facts.fingerprint(stage, testbed),
             state: StageState::Held,
         };
         let earlier = self
@@ -189,7 +202,22 @@ impl Planner<'_> {
             stage_run.fingerprint = earlier.fingerprint.clone();
         }
 
-        let earlier = earlier.map(|earlier| earlier.state);
+        let mut earlier = earlier.map(|earlier| earlier.state);
+        if let Some(StageState::Done(run)) = &earlier
+            && let Some(finished) = self.pipeline.finished.iter().find(|own| own.run == *run)
+            && !has_skip_label
+            && self.is_provisional(finished)
+        {
+            earlier = Some(StageState::Held);
+        }
+
+        // The order for a part ends with its run.
+        let key = stage_run.stage_key();
+        let orders = &mut self.pipeline.orders;
+        if !orders.forced.contains(&key) && !matches!(earlier, Some(StageState::Active(_))) {
+            orders.parts.remove(&key);
+        }
+
         stage_run.state = self
             .state_without_run(stage, &stage_run, earlier.as_ref())
             .unwrap_or_else(|| self.start_or_wait(stage, &stage_run, earlier.as_ref()));
@@ -201,6 +229,23 @@ impl Planner<'_> {
         }
 
         self.pipeline.stage_runs.push(stage_run);
+    }
+
+    /// Returns whether a run cannot be the last word on its stage. That is so for a part that
+    /// passes, and for a run that has left a row unjudged whose mute has since ended.
+    fn is_provisional(&self, finished: &Finished) -> bool {
+        let pipeline = &self.pipeline;
+        let ending = &finished.ending;
+        let mut muted = ending.muted.iter();
+        muted.any(|row| pipeline.mutes.find(row).is_none())
+            || (ending.partial && pipeline.lets_pass(&finished.stage_key(), ending))
+    }
+
+    /// Returns the runs that have measured a stage run as it is now, oldest first.
+    fn measured(&self, stage_run: &StageRun) -> impl DoubleEndedIterator<Item = &Finished> {
+        let head = &self.pipeline.facts.head.sha;
+        let finished = self.pipeline.finished.iter();
+        finished.filter(move |finished| finished.is_for(stage_run) && finished.head == *head)
     }
 
     /// Returns whether the state is that of a run which a runner has begun.
@@ -219,17 +264,16 @@ impl Planner<'_> {
         stage_run: &StageRun,
         earlier: Option<&StageState>,
     ) -> Option<StageState> {
-        let facts = self.input.facts;
+        let facts = &self.pipeline.facts;
         let orders = &self.pipeline.orders;
         let passes = self.input.passes;
         let has_skip_label = matches!(self.pipeline.hold, Some(Hold::Label(_)));
-        if orders.forced.contains(&stage_run.stage_key()) && !has_skip_label {
+        let key = stage_run.stage_key();
+        if (orders.forced.contains(&key) || orders.parts.contains_key(&key)) && !has_skip_label {
             return None;
         }
 
         let is_active = matches!(earlier, Some(StageState::Active(_)));
-        let measured =
-            |finished: &&Finished| finished.is_for(stage_run) && finished.head == facts.head.sha;
         let stands = |state: &&StageState| {
             state.is_final() && (has_skip_label || !matches!(state, StageState::FailedBefore))
         };
@@ -239,8 +283,11 @@ impl Planner<'_> {
 
         // The stage may have been measured on this commit before a push or a retarget that has been
         // taken back, or before a second run that the skip label has now stopped.
-        if let Some(finished) = self.pipeline.finished.iter().rfind(measured)
-            && (has_skip_label || (earlier.is_none() && finished.ending.stands()))
+        let is_reusable = |own: &Finished| own.ending.stands() && !self.is_provisional(own);
+        if let Some(finished) = self
+            .measured(stage_run)
+            .rfind(|own| !own.ending.is_interim())
+            && (has_skip_label || (earlier.is_none() && is_reusable(finished)))
         {
             return Some(StageState::Done(finished.run.clone()));
         }
@@ -250,17 +297,14 @@ impl Planner<'_> {
         {
             return Some(StageState::NotNeeded(reason));
         }
-        if orders.fresh.contains(&stage_run.stage_key()) {
+        if orders.fresh.contains(&key) {
             return None;
         }
 
         if facts.purpose().reuses_results()
             && let Some(passes) = passes
         {
-            match passes.own(
-                &facts.context(&stage_run.stage_key()),
-                &stage_run.fingerprint,
-            ) {
+            match passes.own(&facts.context(&key), &stage_run.fingerprint) {
                 Some(Reported::Success) if !is_active => return Some(StageState::PassedBefore),
                 Some(Reported::Failure) if has_skip_label => return Some(StageState::FailedBefore),
                 _ => {}
@@ -292,14 +336,16 @@ impl Planner<'_> {
         stage_run: &StageRun,
         earlier: Option<&StageState>,
     ) -> StageState {
-        let asked = self.pipeline.orders.asked.contains(stage.name());
+        let key = stage_run.stage_key();
+        let orders = &self.pipeline.orders;
+        let asked = orders.asked.contains(stage.name()) || orders.parts.contains_key(&key);
         if let Some(hold) = &self.pipeline.hold
             && !(asked && hold.yields_to_command())
         {
             return StageState::Held;
         }
         if let Some(active @ StageState::Active(_)) = earlier {
-            self.pipeline.orders.forced.remove(&stage_run.stage_key());
+            self.pipeline.orders.forced.remove(&key);
             return active.clone();
         }
 
@@ -320,57 +366,45 @@ impl Planner<'_> {
             };
         }
 
-        let facts = self.input.facts;
         let id = RunId::new(
             self.input.now,
             (self.input.serial << 8) | self.start.len() as u32,
         );
-        // With equal contents, one measurement would serve both sides and nothing would be
-        // compared.
-        let contents = facts
-            .contents
-            .get(stage.name())
-            .filter(|contents| !contents.are_equal());
-
-        self.pipeline.orders.forced.remove(&stage_run.stage_key());
-        self.start.push(Run {
-            id: id.clone(),
-            spec: Spec {
-                subject: facts.subject.clone(),
-                branch: facts.branch.clone(),
-                base_branch: facts.base_branch.clone(),
-                head: facts.head.clone(),
-                base: facts.base.clone(),
-                harness: facts.harness.clone(),
-                base_harness: None,
-                image_harness: None,
-                extras: facts.extras.clone(),
-                recipe: stage.recipe.clone(),
-                cases: stage.cases(stage_run.testbed.as_ref()),
-                limits: stage.limits.clone(),
-                testbed: stage_run.testbed.clone(),
-                trusted: facts.trusted,
-                batch: self.pipeline.batch.clone(),
-            },
-            purpose: facts.purpose,
-            contents: contents.cloned(),
-            policy: stage.policy.clone(),
-            reference: stage
-                .policy
-                .baseline
-                .as_ref()
-                .and_then(|path| facts.references.get(path))
-                .cloned()
-                .unwrap_or_default(),
-            forced: !facts.purpose().reuses_results()
-                || self.pipeline.orders.fresh.contains(&stage_run.stage_key()),
-        });
-
+        let follows = self.follow_up(stage, stage_run);
+        let run = Run::new(id.clone(), &self.pipeline, stage, stage_run, follows);
+        self.start.push(run);
+        self.pipeline.orders.forced.remove(&key);
         StageState::Active(id)
     }
 
+    /// Says how a stage's next run builds on an earlier one, if it does.
+    fn follow_up(&self, stage: &Stage, stage_run: &StageRun) -> Option<FollowUp> {
+        let key = stage_run.stage_key();
+        let orders = &self.pipeline.orders;
+        let newest = self.measured(stage_run).next_back();
+        let Some(part) = orders.parts.get(&key) else {
+            let is_anew = orders.forced.contains(&key);
+            return if is_anew {
+                None
+            } else {
+                newest?.ending.next.clone()
+            };
+        };
+
+        // A part that leaves nothing out is a run like any other.
+        let mut cases = stage.cases(stage_run.testbed.as_ref()).into_iter();
+        let is_everything = cases.all(|case| {
+            let own = part.of_case(&case.params);
+            case.skipped.is_some() || own.is_some_and(|own| own.rows.is_empty())
+        });
+        (!is_everything).then(|| FollowUp::Part {
+            part: part.clone(),
+            previous: newest.map(|newest| newest.run.clone()),
+        })
+    }
+
     /// Drops the oldest finished runs, and discards every run that the pipeline no longer names.
-    fn finish(mut self, answers: Vec<Result<(), Refusal>>) -> Plan {
+    fn finish(mut self, answers: Vec<Answer>) -> Plan {
         if self.pipeline.stage_runs.is_empty() {
             // The config is broken. What this commit has measured stands all the same.
             self.pipeline.stage_runs = self
@@ -397,6 +431,9 @@ impl Planner<'_> {
         });
         finished.reverse();
 
+        let mutes = self.pipeline.mutes.clone();
+        self.pipeline.drop_idle_mutes();
+
         let kept: BTreeSet<&RunId> = self.pipeline.runs().collect();
         let before: BTreeSet<&RunId> = self
             .input
@@ -411,6 +448,7 @@ impl Planner<'_> {
             start: self.start,
             discard,
             answers,
+            mutes,
             wants_passes: self.wants_passes,
         }
     }

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Contents, Purpose, StoredPurpose};
-use crate::config::Policy;
+use super::{Contents, Facts, FollowUp, Pipeline, Purpose, StageRun, StoredPurpose};
+use crate::config::{Policy, Stage};
 use crate::model::point::RunMeta;
 use crate::model::{Environment, Rows, RunId, Side, is_default};
 use crate::protocol::Spec;
@@ -27,9 +27,76 @@ pub struct Run {
     /// The run was asked for by a command or is part of a night, so earlier measurements of the
     /// head are not reused.
     pub forced: bool,
+    /// The pull request edits the harness, so a run with its own must follow that with the base's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edits_harness: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Option<FollowUp>,
 }
 
 impl Run {
+    pub(super) fn new(
+        id: RunId,
+        pipeline: &Pipeline,
+        stage: &Stage,
+        stage_run: &StageRun,
+        follows: Option<FollowUp>,
+    ) -> Self {
+        let facts = &pipeline.facts;
+        let mut spec = Spec {
+            subject: facts.subject.clone(),
+            branch: facts.branch.clone(),
+            base_branch: facts.base_branch.clone(),
+            head: facts.head.clone(),
+            base: facts.base.clone(),
+            harness: facts.harness.clone(),
+            base_harness: None,
+            image_harness: None,
+            edits_dockerfile: facts.edited_images.contains(stage.name()),
+            extras: facts.extras.clone(),
+            recipe: stage.recipe.clone(),
+            cases: stage.cases(stage_run.testbed.as_ref()),
+            limits: stage.limits.clone(),
+            testbed: stage_run.testbed.clone(),
+            trusted: facts.trusted,
+            batch: pipeline.batch.clone(),
+        };
+
+        let key = stage_run.stage_key();
+        let orders = &pipeline.orders;
+        let is_ordered = orders.fresh.contains(&key) || orders.parts.contains_key(&key);
+        let mut forced = is_ordered || !facts.purpose().reuses_results();
+        match &follows {
+            None => {}
+            Some(FollowUp::Part { part, .. }) => {
+                spec.cases
+                    .retain(|case| part.of_case(&case.params).is_some());
+            }
+            Some(FollowUp::OwnHarness(_)) => use_own_harness(&mut spec, facts),
+            Some(FollowUp::SeparateHarnesses(_)) => {
+                use_own_harness(&mut spec, facts);
+                spec.base_harness = facts.harness.clone();
+                // The two runs before this one have just measured each side with its own harness.
+                forced = false;
+            }
+        }
+
+        // With equal contents, one measurement would serve both sides and nothing would be
+        // compared.
+        let contents = facts.contents.get(stage.name());
+        Self {
+            id,
+            spec,
+            purpose: facts.purpose,
+            contents: contents.filter(|own| !own.are_equal()).cloned(),
+            policy: stage.policy.clone(),
+            reference: facts.reference(stage).cloned().unwrap_or_default(),
+            forced,
+            edits_harness: facts.own_harness.is_some(),
+            follows,
+        }
+    }
+
     pub fn purpose(&self) -> Purpose {
         self.purpose.of(&self.spec.subject)
     }
@@ -69,6 +136,14 @@ impl Run {
         } else {
             Baseline::Missing
         }
+    }
+}
+
+/// A fork has no say in an image, so its image is still built with the base's harness.
+fn use_own_harness(spec: &mut Spec, facts: &Facts) {
+    spec.harness = facts.own_harness.clone();
+    if !facts.trusted && spec.recipe.dockerfile.is_some() {
+        spec.image_harness = facts.harness.clone();
     }
 }
 

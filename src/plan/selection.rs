@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 
 use super::{Facts, SkipReason};
-use crate::config::{Config, Stage};
-use crate::model::StageKey;
+use crate::config::{Case, Config, RowPattern, Stage};
+use crate::model::{RowId, StageKey, Testbed};
+use crate::verdict::{CasePart, Line, Part};
 
 /// Returns why a stage does not run for this pull request or commit unless somebody asks for it, or
 /// `None` if it applies.
@@ -55,4 +56,56 @@ pub(super) fn stage_keys(stage: &Stage) -> impl Iterator<Item = StageKey> {
         .testbeds
         .iter()
         .map(|testbed| StageKey::new(stage.name(), testbed.as_ref()))
+}
+
+/// Returns the part of a stage that a glob matches, given the lines of its newest results.
+pub(super) fn part(
+    stage: &Stage,
+    testbed: Option<&Testbed>,
+    pattern: &RowPattern,
+    lines: &[Line],
+) -> Option<Part> {
+    let matching: Vec<&Line> = lines
+        .iter()
+        .filter(|line| pattern.matches(&line.id))
+        .collect();
+    // A filter cannot name a renamed row on both sides, and a failure or a bound may depend on the
+    // rows that ran before.
+    let needs_whole_run = |line: &&Line| {
+        let is_plain = line.cause.is_none() && !line.has_failed();
+        line.renamed_from.is_some() || !is_plain
+    };
+
+    let mut cases = Vec::new();
+    for case in stage.cases(testbed) {
+        let is_its_own = |line: &&Line| line.id.is_within(&case.params);
+        let own: Vec<&Line> = matching.iter().copied().filter(is_its_own).collect();
+        let is_named = matches_case(&case, pattern);
+        if case.skipped.is_some() || (own.is_empty() && !is_named) {
+            continue;
+        }
+
+        let is_every_row = own.len() == lines.iter().filter(is_its_own).count();
+        let mut rows = Vec::new();
+        if !is_named && !is_every_row && !own.iter().any(needs_whole_run) {
+            rows.extend(own.iter().map(|line| line.id.clone()));
+        }
+        cases.push(CasePart {
+            params: case.params,
+            rows,
+        });
+    }
+
+    let glob = pattern.as_str().to_owned();
+    (!cases.is_empty()).then_some(Part { glob, cases })
+}
+
+/// A glob can name a case by all its parameters, by one of them, or by one value.
+fn matches_case(case: &Case, pattern: &RowPattern) -> bool {
+    let mut names = vec![RowId::new("", case.params.clone()).params_text()];
+    for (key, value) in &case.params {
+        names.extend([format!("{key}={value}"), value.clone()]);
+    }
+    let mut names = names.into_iter();
+    names.any(|name| pattern.matches(&RowId::named(name)))
 }

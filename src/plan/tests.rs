@@ -77,6 +77,7 @@ impl Scenario {
             ended: &ended.into_iter().collect(),
             begun: &BTreeSet::new(),
             orders: &orders,
+            known: &Known::default(),
             now: Timestamp::UNIX_EPOCH,
             serial: self.serial,
         });

@@ -59,6 +59,10 @@ pub struct Spec {
     /// If this is set, the image is built with it, because `harness` is untrusted code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_harness: Option<Harness>,
+    /// The change edits the stage's Dockerfile itself. Only a runner can tell whether it edits a
+    /// file that the Dockerfile copies.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edits_dockerfile: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub extras: Extras,
     pub recipe: Recipe,
@@ -113,10 +117,8 @@ impl Spec {
             features.insert(Feature::OwnHarness);
         }
 
-        // Only a runner reads the Dockerfile, so any change might be one to a file that it copies.
-        let may_edit_image = self.recipe.dockerfile.is_some() && self.base.is_some();
         let minds_base_image = self.recipe.gives_results() || !self.trusted;
-        if may_edit_image && minds_base_image {
+        if self.edits_dockerfile && minds_base_image {
             features.insert(Feature::OwnImage);
         }
         features
