@@ -176,6 +176,7 @@ fn report<'a>(args: &Args, comparison: &'a Comparison) -> Report<'a> {
         head: None,
         compared: format!("{} against {}", name(&args.head), name(&args.base)),
         device: None,
+        remarks: Vec::new(),
         log: None,
         comparison,
         time: DeviceTime::default(),

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::clock::Clock;
 use crate::model::{Environment, Measurement, text};
-use crate::plan::Run;
+use crate::plan::{Mutes, Run};
 use crate::protocol::{
     Assignment, Capabilities, Claim, JobApi, JobApiError, Source, Step, StepRequest,
 };
@@ -92,14 +92,13 @@ impl LocalApi {
         self.job.lock()
     }
 
-    pub fn begin(&self, run: Run, extra_steps: Vec<Step>) {
+    pub fn begin(&self, run: Run, previous: Option<&Outcome>, extra_steps: Vec<Step>) {
         self.progress.reset();
         self.progress.set_length(0);
         self.progress.set_prefix(run.spec.recipe.stage.clone());
 
-        let spec = &run.spec;
         *self.job() = Some(Job {
-            session: Session::new(&spec.recipe, &run.policy, &spec.cases, run.baseline()),
+            session: run.session(previous, &Mutes::default()),
             history: History::new([], &run.reference),
             run,
             extra_steps,

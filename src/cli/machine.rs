@@ -16,7 +16,7 @@ use crate::config;
 use crate::config::runner::RunnerSettings;
 use crate::model::{Digest, Testbed};
 use crate::plan::command::{Command, Order, Refusal};
-use crate::plan::{self, Ending, Facts, Input, Pipeline, Run};
+use crate::plan::{self, Ending, Facts, Input, Known, Pipeline, Run};
 use crate::protocol::{Claim, Job, Source, Step};
 use crate::runner::{self, LockedFolder, Runner};
 use crate::verdict::Outcome;
@@ -116,6 +116,16 @@ impl<'a> Machine<'a> {
 
     /// Runs one stage. The `extra_steps` are taken beside those that its rules ask for.
     pub async fn run(&self, run: Run, extra_steps: Vec<Step>) -> anyhow::Result<Outcome> {
+        self.run_after(run, None, extra_steps).await
+    }
+
+    /// Runs a stage that may build on the `previous` outcome. The result is of this run alone.
+    pub async fn run_after(
+        &self,
+        run: Run,
+        previous: Option<&Outcome>,
+        extra_steps: Vec<Step>,
+    ) -> anyhow::Result<Outcome> {
         let job = Job {
             claim: Claim {
                 run: run.id.clone(),
@@ -124,7 +134,7 @@ impl<'a> Machine<'a> {
             },
             spec: run.spec.clone(),
         };
-        self.api.begin(run, extra_steps);
+        self.api.begin(run, previous, extra_steps);
         self.runner.run(&job, &self.stop).await;
         self.api.end()
     }
@@ -159,6 +169,7 @@ impl<'a> Machine<'a> {
                 ended: &ended,
                 begun: &BTreeSet::new(),
                 orders: &std::mem::take(&mut orders),
+                known: &Known::default(),
                 now: Clock::system().now(),
                 serial: fastrand::u32(..),
             });

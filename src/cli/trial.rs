@@ -1,5 +1,7 @@
 //! `benchwarden try` treats the checkout at hand as a pull request that GitHub has not seen.
 
+use std::collections::HashMap;
+
 use anyhow::ensure;
 use serde_json::{Value, json};
 
@@ -7,7 +9,7 @@ use super::machine::{self, Machine};
 use super::worktree::{self, Revisions};
 use super::{ExitStatus, print, print_report};
 use crate::model::text;
-use crate::plan::{Ending, Pipeline, StageRun};
+use crate::plan::{Pipeline, Run, StageRun};
 use crate::report::comment::Report;
 use crate::report::{Section, Standing, json as to_json, markdown, status};
 use crate::verdict::Outcome;
@@ -47,10 +49,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
     let machine = Machine::open(&args.machine, &root, source).await?;
 
     let mut outcomes = Vec::new();
-    let run_stage = async |run| {
-        let outcome = machine.run(run, Vec::new()).await?;
-        let ending = Ending::of(&outcome);
-        outcomes.push(outcome);
+    let mut interim = HashMap::new();
+    let run_stage = async |run: Run| {
+        let previous = run.builds_on().and_then(|id| interim.get(id));
+        let own = machine.run_after(run.clone(), previous, Vec::new()).await?;
+        let (outcome, ending) = run.conclude(own, previous);
+        if ending.is_interim() {
+            interim.insert(run.id, outcome);
+        } else {
+            outcomes.push(outcome);
+        }
         Ok(Some(ending))
     };
     let pipeline = machine.play(&facts, run_stage).await?;

@@ -174,6 +174,13 @@ pub async fn facts(root: &Path, revisions: Revisions, source: &Source) -> anyhow
     }
 
     let harness = harness(root, &config, &tip, &head).await?;
+    let mut own_harness = None;
+    if let Some(harness) = &harness
+        && changed.iter().any(|path| harness.paths.matches(path))
+    {
+        own_harness = harness_at(root, &harness.paths, &head).await?;
+        own_harness.take_if(|own| own.content == harness.content);
+    }
 
     let mut checkouts = Vec::new();
     for checkout in &config.checkouts {
@@ -195,6 +202,7 @@ pub async fn facts(root: &Path, revisions: Revisions, source: &Source) -> anyhow
         untouched: Facts::untouched_stages(&config, Some(&changed)),
         contents,
         harness,
+        own_harness,
         references,
         ..Facts::bare(
             &Subject::pull(RepoId(0), 0),

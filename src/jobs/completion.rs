@@ -21,7 +21,7 @@ use crate::state::runs::{self, StepResult};
 use crate::state::usage::{self, StageCost};
 use crate::state::{Key, Stored};
 use crate::verdict::session::Session;
-use crate::verdict::{Comparison, History, Lessons, Outcome, lessons, settled};
+use crate::verdict::{Comparison, DeviceTime, History, Lessons, Outcome, lessons, settled};
 
 /// The measurements of a run, and the verdict on them.
 pub struct Evidence<'a> {
@@ -34,9 +34,14 @@ pub struct Evidence<'a> {
 /// All that completing a run writes. It can be committed again after a conflict.
 pub struct Completion<'a> {
     run: &'a Run,
-    /// The outcome has no cases, since each of those is a record of its own.
+    /// The outcome has no cases, since each of those is a record of its own. It includes what the
+    /// run builds on, and so do they.
     outcome: Outcome,
     cases: Vec<CaseEvidence>,
+    /// These are the cases that this run has measured with all their rows, by their index.
+    whole_cases: Vec<(usize, CaseEvidence)>,
+    /// This is the time of this run alone.
+    time: DeviceTime,
     ending: Ending,
     /// The steps are part of the cases now, so their own records go.
     steps: Vec<Key<StepResult>>,
@@ -80,21 +85,28 @@ impl<'a> Completion<'a> {
         };
         let lessons = lessons(run, &evidence);
 
-        let outcome = run.spec.outcome(
-            environment,
-            now,
-            evidence.session.time(),
-            evidence.comparison,
-            Vec::new(),
-        );
+        let session = evidence.session;
+        let time = session.time();
+        let whole_cases = session.cases.iter().cloned().enumerate();
+        let whole_cases = whole_cases
+            .filter(|(index, _)| session.is_whole(*index))
+            .collect();
+
+        let own = run
+            .spec
+            .outcome(environment, now, time, evidence.comparison, session.cases);
+        let previous = state.previous_outcome(run).await?;
+        let (mut outcome, ending) = run.conclude(own, previous.as_ref());
         let steps = state
             .keys(&runs::keys(&run.spec.subject, &run.id).all_steps())
             .await?;
         Ok(Self {
             run,
-            ending: Ending::of(&outcome),
+            ending,
+            cases: std::mem::take(&mut outcome.cases),
             outcome,
-            cases: evidence.session.cases,
+            whole_cases,
+            time,
             steps,
             corrections,
             point,
@@ -119,7 +131,7 @@ impl<'a> Completion<'a> {
             return Ok(false);
         }
 
-        state.metrics().count_device_time(self.outcome.time);
+        state.metrics().count_device_time(self.time);
         tracing::info!(
             subject = %self.run.spec.subject,
             stage = self.outcome.stage_key().to_string(),
@@ -145,8 +157,8 @@ impl<'a> Completion<'a> {
             key.save(tx, settled.clone(), old.as_ref());
         }
 
-        for (index, case) in self.cases.iter().enumerate() {
-            let Some(key) = cache::case_key(self.run, &self.outcome.environment, index) else {
+        for (index, case) in &self.whole_cases {
+            let Some(key) = cache::case_key(self.run, &self.outcome.environment, *index) else {
                 continue;
             };
             if case.reruns().next().is_some() && self.outcome.comparison.complete {
@@ -193,7 +205,10 @@ impl<'a> Completion<'a> {
     }
 
     fn write_usage(&self, tx: &mut Transaction) {
-        tx.count_usage(&self.run.id, self.outcome.time);
+        tx.count_usage(&self.run.id, self.time);
+        if self.run.follows.is_some() {
+            return;
+        }
 
         if self.ending.passed && self.run.spec.shares_measurements() {
             let heads = self.cases.iter().filter_map(|case| case.head.as_ref());
@@ -248,6 +263,10 @@ fn measured(run: &Run, meta: &RunMeta) -> Option<LastMeasured> {
 /// Returns `None` unless the run has measured its head itself, without trouble, and some row still
 /// lacks history. An untrusted job could make the noise whatever suits it, so it teaches nothing.
 fn lessons(run: &Run, evidence: &Evidence) -> Option<Lessons> {
+    if run.follows.is_some() {
+        return None;
+    }
+
     let session = &evidence.session;
     let is_fresh = session
         .own_steps()
@@ -270,7 +289,7 @@ async fn corrections<'a>(
     let session = &evidence.session;
     let rerun: BTreeSet<(usize, Side)> = session
         .own_steps()
-        .filter(|step| step.round > 0)
+        .filter(|step| step.round > 0 && session.is_whole(step.case))
         .map(|step| (step.case, step.side))
         .collect();
 

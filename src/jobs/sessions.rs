@@ -102,8 +102,10 @@ impl Sessions {
         }
 
         let spec = &run.spec;
+        let previous = state.previous_outcome(run).await?;
+        let mutes = state.mutes(spec.subject.repo).await?;
         let mut live = Live {
-            session: Session::new(&spec.recipe, &run.policy, &spec.cases, run.baseline()),
+            session: run.session(previous.as_ref(), &mutes),
             history: None,
             attempt: claim.attempt,
             environment: environment.clone(),

@@ -47,7 +47,7 @@ pub async fn record(
     dispatcher
         .commit_for(claim, |tx, _| {
             tx.put(key.clone(), &result);
-            if is_first {
+            if is_first && result.measurement.asked.is_empty() {
                 cache_key.save(tx, result.measurement.clone(), old.as_ref());
             }
             if let Some(progress) = progress {
@@ -193,7 +193,7 @@ async fn cached_steps(
 ) -> Result<Vec<StepResult>> {
     let mut cached = Vec::new();
     for step in requests.iter().map(|request| request.step) {
-        if step.round > 0 {
+        if step.round > 0 || !session.is_whole(step.case) {
             continue;
         }
         let Some(key) = MeasurementKey::of(run, environment, step.case, step.side) else {

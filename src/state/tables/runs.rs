@@ -123,3 +123,18 @@ impl<S: Reads<PackedCase>> State<S> {
         Ok(())
     }
 }
+
+impl<S: Reads<Outcome> + Reads<PackedCase>> State<S> {
+    /// Returns the outcome that a run builds on, with its measurements.
+    pub async fn previous_outcome(&self, run: &Run) -> Result<Option<Outcome>> {
+        let subject = &run.spec.subject;
+        let Some(previous) = run.builds_on() else {
+            return Ok(None);
+        };
+        let Some(mut outcome) = self.value(&keys(subject, previous).outcome()).await? else {
+            return Ok(None);
+        };
+        self.load_cases(subject, previous, &mut outcome).await?;
+        Ok(Some(outcome))
+    }
+}
