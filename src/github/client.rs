@@ -243,6 +243,10 @@ impl Client {
         json(path, &self.send(method, path, Some(body), None).await?.body)
     }
 
+    pub(super) async fn delete(&self, path: &str) -> Result<()> {
+        self.send(Method::DELETE, path, None, None).await.map(drop)
+    }
+
     /// Makes a write that counts towards GitHub's secondary limits, unless it has to wait.
     pub(super) async fn write_paced<T: DeserializeOwned>(
         &self,

@@ -408,6 +408,11 @@ impl Repo {
             .map(drop)
     }
 
+    pub async fn delete_comment(&self, id: u64) -> Result<()> {
+        let path = format!("{}/issues/comments/{id}", self.root);
+        self.client.delete(&path).await
+    }
+
     pub async fn dispatch(&self, workflow: &str, branch: &str, inputs: Value) -> Result<()> {
         let path = format!(
             "{}/actions/workflows/{}/dispatches",

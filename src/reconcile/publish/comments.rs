@@ -1,5 +1,6 @@
 //! Keeps one comment of each kind on a pull request.
 
+use crate::config::Commenting;
 use crate::github::{self, Priority, Repo, Result};
 use crate::model::{Digest, Kind};
 use crate::plan::Gate;
@@ -12,23 +13,30 @@ use crate::view::View;
 pub async fn search(api: &Repo, number: u64, login: &str, sent: &mut Sent) -> Result<()> {
     let own = api.comments_by(number, login).await?;
 
-    sent.comments.clear();
+    let before = std::mem::take(&mut sent.comments);
+    sent.replaced.clear();
     for kind in Kind::ALL {
         let marker = comment::marker(kind);
-        let mut bodies = own
+        let mut found: Vec<(u64, &String)> = own
             .iter()
-            .filter_map(|own| Some((own.id, own.body.as_ref()?)));
-        let Some((id, body)) = bodies.find(|(_, body)| body.starts_with(&marker)) else {
+            .filter_map(|own| Some((own.id, own.body.as_ref()?)))
+            .filter(|(_, body)| body.starts_with(&marker))
+            .collect();
+
+        // There are two if a comment was posted anew and GitHub's answer was lost.
+        found.sort();
+        let Some((id, body)) = found.pop() else {
             continue;
         };
+        sent.replaced.extend(found.iter().map(|(id, _)| id));
 
-        sent.comments.insert(
-            kind,
-            SentComment {
-                id,
-                content: digest(body),
-            },
-        );
+        let known = before.get(&kind).filter(|known| known.id == id);
+        let comment = SentComment {
+            id,
+            content: digest(body),
+            red: known.and_then(|known| known.red),
+        };
+        sent.comments.insert(kind, comment);
         if !sent.searched {
             sent.carried.extend(Carried::all_in(body));
         }
@@ -38,33 +46,67 @@ pub async fn search(api: &Repo, number: u64, login: &str, sent: &mut Sent) -> Re
     Ok(())
 }
 
-/// Edits the comment of this kind if it has changed, or posts it if there is none.
+/// Edits the comment of this kind if it has changed, or posts it if there is none. One that turns
+/// red is posted anew, since an edit notifies nobody.
 pub async fn send(api: &Repo, number: u64, kind: Kind, view: &View, sent: &mut Sent) -> Result<()> {
     let report = view.report();
-    let known = sent.comments.get(&kind);
-    if known.is_none() && !report.has(kind) {
+    let commenting = view.commenting();
+    let known = sent.comments.get(&kind).cloned();
+    let is_wanted = match commenting {
+        Commenting::Always => report.has(kind),
+        Commenting::Changes => report.has_change(kind),
+        Commenting::Never => false,
+    };
+    if known.is_none() && !is_wanted {
         return Ok(());
     }
+
+    // A comment stays red for this purpose while the next commit is measured.
+    let gate = view.pipeline.gate();
+    let is_red = report.is_red(kind);
+    let was_red = known.as_ref().and_then(|known| known.red);
+    let red = is_red || (was_red == Some(true) && !gate.is_final());
+    let turns_red = is_red && was_red == Some(false) && commenting != Commenting::Never;
 
     let body = report.comment(kind);
     let content = digest(&body);
-    if known.is_some_and(|known| known.content == content) {
-        return Ok(());
-    }
-
-    let priority = if view.pipeline.gate() == Gate::Running {
+    let priority = if gate == Gate::Running && !turns_red {
         Priority::Progress
     } else {
         Priority::Report
     };
-    let id = if let Some(known) = known
-        && github::optional(api.edit_comment(known.id, &body, priority).await)?.is_some()
-    {
-        known.id
-    } else {
-        api.post_comment(number, &body, priority).await?
+
+    let id = match known {
+        None => api.post_comment(number, &body, priority).await?,
+        Some(known) if turns_red => match api.post_comment(number, &body, priority).await {
+            Ok(id) => {
+                sent.replaced.push(known.id);
+                id
+            }
+            // A locked conversation takes no new comment, but its comment must still be true.
+            Err(github::Error::Refused { .. }) => {
+                api.edit_comment(known.id, &body, priority).await?;
+                known.id
+            }
+            Err(error) => return Err(error),
+        },
+        Some(known) if known.content == content => known.id,
+        Some(known) => match github::optional(api.edit_comment(known.id, &body, priority).await)? {
+            Some(()) => known.id,
+            None => api.post_comment(number, &body, priority).await?,
+        },
     };
-    sent.comments.insert(kind, SentComment { id, content });
+
+    let red = Some(red);
+    sent.comments.insert(kind, SentComment { id, content, red });
+    Ok(())
+}
+
+pub async fn delete_replaced(api: &Repo, sent: &mut Sent) -> Result<()> {
+    while let Some(id) = sent.replaced.last() {
+        github::optional(api.delete_comment(*id).await)?;
+        sent.replaced.pop();
+    }
     Ok(())
 }
 

@@ -71,6 +71,7 @@ pub async fn publish(
         for kind in Kind::ALL {
             problems.note(comments::send(&cx.api, number, kind, &view, sent).await);
         }
+        problems.note(comments::delete_replaced(&cx.api, sent).await);
     }
 
     let publisher = CommitPublisher {

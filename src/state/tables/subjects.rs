@@ -58,6 +58,9 @@ pub struct Sent {
     /// This holds the head, and each earlier head until its pending statuses have been ended.
     pub commits: BTreeMap<Sha, SentCommit>,
     pub comments: BTreeMap<Kind, SentComment>,
+    /// These comments have been posted anew, and are yet to be deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<u64>,
     /// The conversation has been searched for this App's comments.
     pub searched: bool,
     /// The sections that the first search found in those comments.
@@ -86,6 +89,9 @@ pub struct SentCheck {
 pub struct SentComment {
     pub id: u64,
     pub content: Digest,
+    /// Whether its last verdict was red. This is `None` for a comment that was only found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub red: Option<bool>,
 }
 
 pub fn key(subject: &Subject) -> Key<SubjectState> {
