@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::context::{Context, Failure, RECONCILE_RETRIES};
 use super::publish::{Listed, publish};
-use super::{ReconcileState, Transaction, commands};
+use super::{ReconcileState, Transaction, commands, known, observe};
 use crate::error::Result;
 use crate::github::{self, Repo};
 use crate::model::{RunId, TaskId};
@@ -55,6 +55,7 @@ pub async fn advance(
     let head_since = head_since(cx.items, &facts, before, now);
     let requests = commands::unhandled(cx).await?;
     let orders = commands::orders(cx, &requests, &facts, head_since).await?;
+    let known = known::read(cx, &facts, previous, &orders).await?;
 
     // GitHub's statuses cost requests, so they are read only if they could change the plan.
     let input = Input {
@@ -64,6 +65,7 @@ pub async fn advance(
         ended: &ended,
         begun: &begun,
         orders: &orders,
+        known: &known,
         now,
         serial: fastrand::u32(..),
     };
@@ -82,6 +84,8 @@ pub async fn advance(
         });
     }
 
+    look_behind(cx, &mut plan.pipeline).await;
+
     for run in &plan.start {
         let spec = &run.spec;
         tracing::info!(
@@ -93,6 +97,7 @@ pub async fn advance(
         tx.enqueue(run, &cx.repo.name);
     }
     commands::write_receipts(cx, &mut tx, &requests, &plan.answers, &facts.head.sha);
+    known::save_mutes(cx, &mut tx, &known.mutes, plan.mutes).await?;
     count_skips(cx.state, &mut tx, previous, &plan.pipeline).await?;
     if facts.purpose().is_part_of_night() && plan.pipeline.gate().is_final() {
         tx.request_task(cx.repo.id, TaskId::Night);
@@ -127,6 +132,19 @@ pub async fn advance(
     }
     published.into_result()?;
     Ok(())
+}
+
+/// Finds out what the base branch of a failing pull request has changed. That is only for advice,
+/// so an error holds nothing up.
+async fn look_behind(cx: &Context<'_>, pipeline: &mut Pipeline) {
+    let is_unknown = pipeline.behind.is_none() && pipeline.facts.is_behind();
+    if !is_unknown || cx.subject.number().is_none() || !pipeline.has_failed_stage() {
+        return;
+    }
+    match observe::behind(&cx.api, &pipeline.facts).await {
+        Ok(behind) => pipeline.behind = behind,
+        Err(error) => tracing::info!("the base branch's changes cannot be read: {error}"),
+    }
 }
 
 /// Returns the endings of a pipeline's active runs. The transaction will fail if another of those

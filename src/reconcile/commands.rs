@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::github::{self, Priority};
 use crate::model::Sha;
 use crate::plan::Facts;
-use crate::plan::command::{Command, Order, Refusal};
+use crate::plan::command::{Answer, Command, Order, Refusal};
 use crate::report::reply;
 use crate::state::inbox::{CommandRequest, Moment, Reason};
 use crate::state::receipts::{self, CommandReceipt};
@@ -19,6 +19,11 @@ fn requests<'a>(cx: &'a Context<'_>) -> Vec<&'a CommandRequest> {
         }
     }
     requests
+}
+
+pub fn asks_to_adopt(cx: &Context<'_>) -> bool {
+    let mut requests = requests(cx).into_iter();
+    requests.any(|request| request.commands.contains(&Command::Adopt))
 }
 
 /// Returns the requests that have no receipt yet, oldest first.
@@ -71,7 +76,7 @@ pub fn write_receipts(
     cx: &Context<'_>,
     tx: &mut Transaction,
     requests: &[&CommandRequest],
-    answers: &[Result<(), Refusal>],
+    answers: &[Answer],
     head: &Sha,
 ) {
     let mut answers = answers.iter();
@@ -80,8 +85,9 @@ pub fn write_receipts(
         for (command, answer) in request.commands.iter().zip(&mut answers) {
             match answer {
                 Err(refusal) => paragraphs.push(reply::refusal(refusal, head)),
-                Ok(()) if *command == Command::Help => paragraphs.push(reply::help()),
-                Ok(()) => {}
+                Ok(Some(notice)) => paragraphs.push(reply::notice(notice, head)),
+                Ok(None) if *command == Command::Help => paragraphs.push(reply::help()),
+                Ok(None) => {}
             }
         }
         paragraphs.dedup();

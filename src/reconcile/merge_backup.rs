@@ -6,6 +6,7 @@ use super::context::Context;
 use crate::error::{Error, Result};
 use crate::github::types::Pull;
 use crate::model::{Digest, RunId, Sha, TaskId};
+use crate::plan::Acceptance;
 use crate::report::Carried;
 use crate::report::backup::{self, File, file_name};
 use crate::report::sheet::{self, Column};
@@ -143,12 +144,17 @@ fn section_files(view: &View, pull: &Pull) -> Vec<File> {
 /// Returns what a file says of the merge. `head` is the commit that its content is about.
 fn about(view: &View, pull: &Pull, head: &Sha) -> Value {
     let pipeline = &view.pipeline;
-    // An acceptance holds only for the commit that it was given on.
-    let accepted = if *head == pipeline.facts.head.sha {
-        pipeline.orders.accepted.as_ref()
-    } else {
-        None
-    };
+    let mut all = Vec::new();
+    if *head == pipeline.facts.head.sha {
+        let brief = |own: Acceptance| json!({"by": own.by, "reason": own.reason});
+        all.extend(pipeline.accepted().into_iter().map(brief));
+    }
+    let mut accepted = all.pop();
+    if let Some(accepted) = &mut accepted
+        && !all.is_empty()
+    {
+        accepted["others"] = json!(all);
+    }
 
     json!({
         "repository": view.repo.name,

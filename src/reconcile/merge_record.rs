@@ -51,7 +51,7 @@ pub async fn ensure(cx: &Context<'_>, pull: &Pull, stored: &SubjectState) -> Res
 fn rows_of_commit(view: &View) -> BTreeMap<StageKey, Vec<RedRow>> {
     let mut rows = BTreeMap::new();
     for stage_run in &view.pipeline.stage_runs {
-        if view.pipeline.is_accepted(stage_run)
+        if view.pipeline.acceptance_of(stage_run).is_some()
             && let Some(outcome) = stage_run.run().and_then(|run| view.outcomes.get(run))
         {
             let red = outcome.comparison.lines.iter().filter(|line| line.blocks());

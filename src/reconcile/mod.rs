@@ -12,6 +12,7 @@ mod commands;
 mod configs;
 mod context;
 mod intake;
+mod known;
 mod merge_backup;
 mod merge_record;
 pub mod observe;

@@ -7,14 +7,14 @@ use hashlink::LruCache;
 use parking_lot::Mutex;
 
 use crate::config::settings::Settings;
-use crate::config::{self, Checkout, Config, ConfigError, Patterns};
+use crate::config::{self, AcceptBy, Checkout, Config, ConfigError, Patterns};
 use crate::formats;
 use crate::github::event::MergeGroup;
 use crate::github::types::Pull;
 use crate::github::{self, Comparison, Repo, Result};
 use crate::installations::Installations;
 use crate::model::{Commit, Digest, RepoId, Sha, Subject, Target, text};
-use crate::plan::{self, ConfigSource, Contents, Facts, Purpose};
+use crate::plan::{self, Behind, ConfigSource, Contents, Facts, Purpose};
 use crate::protocol::{Harness, Pinned};
 use crate::state::repos::RepoRecord;
 
@@ -86,13 +86,15 @@ impl Observer {
     }
 
     /// Returns `None` if the base branch has no config. What the `known` facts say of the same head
-    /// is not asked again.
+    /// is not asked again. The facts under the pull request's own config are read only if it
+    /// `may_adopt` that.
     pub async fn pull_request(
         &self,
         api: &Repo,
         repo: &RepoRecord,
         pull: &Pull,
         known: Option<&Facts>,
+        may_adopt: bool,
     ) -> Result<Option<Facts>> {
         let Some((tip, source)) = config_on(api, &pull.base.branch).await? else {
             return Ok(None);
@@ -135,9 +137,24 @@ impl Observer {
             )
         };
 
-        facts.proposed_fault = proposed_fault(api, &facts, changed.as_deref()).await?;
-        self.complete(api, repo, &mut facts, changed.as_deref())
-            .await?;
+        if facts
+            .config()
+            .is_ok_and(|own| own.accept_by == AcceptBy::Others)
+        {
+            facts.barred = pull.user.as_ref().map(|author| author.login.clone());
+        }
+
+        let changed = changed.as_deref();
+        if let Some(edit) = config_edit(api, &facts, changed).await? {
+            facts.config_edit = Some(Digest::of(&edit.text));
+            facts.proposed_fault = edit.clone().parse().err();
+            if may_adopt && facts.proposed_fault.is_none() {
+                let mut proposal = facts.clone().with_config(edit);
+                self.complete(api, repo, &mut proposal, changed).await?;
+                facts.proposal = Some(Box::new(proposal));
+            }
+        }
+        self.complete(api, repo, &mut facts, changed).await?;
         Ok(Some(facts))
     }
 
@@ -183,15 +200,19 @@ impl Observer {
 
     /// A merge group is compared with the commit that it was made on. It is trusted even if it came
     /// from a fork, since somebody with write access has asked for it to be merged.
+    ///
+    /// Its config and harness come from that commit too, which has the changes that are ahead of it
+    /// in the queue. If its pull request `is_adopted`, the group's own config is obeyed.
     pub async fn merge_group(
         &self,
         api: &Repo,
         repo: &RepoRecord,
         commit: &Sha,
         group: &MergeGroup,
+        is_adopted: bool,
     ) -> Result<Option<Facts>> {
         let base_branch = group.base_ref.trim_start_matches("refs/heads/");
-        let Some((tip, source)) = config_on(api, base_branch).await? else {
+        let Some((mut tip, mut source)) = config_on(api, base_branch).await? else {
             return Ok(None);
         };
         let Ok(base) = group.base_sha.parse::<Sha>() else {
@@ -201,6 +222,13 @@ impl Observer {
             );
             return Ok(None);
         };
+
+        if base != tip
+            && let Some(ahead) = config_at(api, &base).await?
+        {
+            tip = base.clone();
+            source = ahead;
+        }
 
         // The labels of the group's pull request hold here too.
         let mut labels = Vec::new();
@@ -233,8 +261,11 @@ impl Observer {
             )
         };
 
-        self.complete(api, repo, &mut facts, changed.as_deref())
-            .await?;
+        let changed = changed.as_deref();
+        if is_adopted && let Some(edit) = config_edit(api, &facts, changed).await? {
+            facts = facts.with_config(edit);
+        }
+        self.complete(api, repo, &mut facts, changed).await?;
         Ok(Some(facts))
     }
 
@@ -252,6 +283,7 @@ impl Observer {
             return Ok(());
         };
         facts.untouched = Facts::untouched_stages(&config, changed);
+        facts.edited_images = Facts::stages_with_edited_image(&config, changed.unwrap_or_default());
         facts.extras.submodules = config.submodules;
         facts.extras.lfs = config.lfs;
 
@@ -262,14 +294,8 @@ impl Observer {
         }
 
         if !config.harness.is_empty() {
-            let content = self
-                .harness_content(api, &facts.tip, &config.harness)
-                .await?;
-            facts.harness = Some(Harness {
-                commit: facts.tip.clone(),
-                paths: config.harness.clone(),
-                content,
-            });
+            facts.harness = Some(self.harness_at(api, &facts.tip, &config.harness).await?);
+            facts.own_harness = self.own_harness(api, facts, changed).await?;
         }
 
         for checkout in &config.checkouts {
@@ -285,11 +311,13 @@ impl Observer {
             .filter_map(|stage| stage.policy.baseline.as_ref())
             .collect();
         for path in baselines {
-            let file = api
-                .file(&facts.tip, path)
-                .await?
-                .unwrap_or(Err("there is no such file"));
+            let mut file = api.file(&facts.tip, path).await?;
+            // An adopted config may name a file that comes with it.
+            if file.is_none() && facts.replaced_config.is_some() {
+                file = api.file(&facts.head.sha, path).await?;
+            }
             match file
+                .unwrap_or(Err("there is no such file"))
                 .map_err(str::to_owned)
                 .and_then(|bytes| formats::read_reference(&bytes))
             {
@@ -376,6 +404,38 @@ impl Observer {
         Ok(content)
     }
 
+    /// Returns the head's version of the harness, if the change edits it and the base branch does
+    /// not have that version already.
+    async fn own_harness(
+        &self,
+        api: &Repo,
+        facts: &Facts,
+        changed: Option<&[String]>,
+    ) -> Result<Option<Harness>> {
+        let (Some(harness), Some(base)) = (&facts.harness, &facts.base) else {
+            return Ok(None);
+        };
+        let paths = &harness.paths;
+        if changed.is_some_and(|changed| !changed.iter().any(|path| paths.matches(path))) {
+            return Ok(None);
+        }
+
+        let own = self.harness_at(api, &facts.head.sha, paths).await?;
+        // Without the list of changed files, the merge base shows whether the harness was edited.
+        if changed.is_none() && own.content == self.harness_content(api, &base.sha, paths).await? {
+            return Ok(None);
+        }
+        Ok(Some(own).filter(|own| own.content != harness.content))
+    }
+
+    async fn harness_at(&self, api: &Repo, commit: &Sha, paths: &Patterns) -> Result<Harness> {
+        Ok(Harness {
+            commit: commit.clone(),
+            paths: paths.clone(),
+            content: self.harness_content(api, commit, paths).await?,
+        })
+    }
+
     /// Returns a digest of the harness's files alone, so that other commits to the branch do not
     /// change it. If GitHub will not list the whole tree, the commit has to stand for them.
     async fn harness_content(&self, api: &Repo, tip: &Sha, paths: &Patterns) -> Result<Digest> {
@@ -411,18 +471,18 @@ fn blame_config(facts: &mut Facts, key: &str, value: &str, why: &str) {
 }
 
 /// Reads the pull request's number from a branch such as `gh-readonly-queue/BASE/pr-N-SHA`.
-fn queued_pull(branch: &str) -> Option<u64> {
+pub fn queued_pull(branch: &str) -> Option<u64> {
     let (_, rest) = branch.rsplit_once("/pr-")?;
     rest.split('-').next()?.parse().ok()
 }
 
-/// Returns what is wrong with a pull request's own version of the config. That version is
-/// validated, and never obeyed.
-async fn proposed_fault(
+/// Returns a change's own version of the config, if it edits that and the base branch does not have
+/// that version already.
+async fn config_edit(
     api: &Repo,
     facts: &Facts,
     changed: Option<&[String]>,
-) -> Result<Option<ConfigError>> {
+) -> Result<Option<ConfigSource>> {
     if changed.is_some_and(|changed| !changed.iter().any(|path| path == config::PATH)) {
         return Ok(None);
     }
@@ -435,5 +495,21 @@ async fn proposed_fault(
     {
         return Ok(None);
     }
-    Ok(proposed.and_then(|source| source.parse().err()))
+    Ok(proposed.filter(|source| source.fault.is_some() || source.text != facts.config_text))
+}
+
+/// Says what the base branch has changed since the merge base. Where GitHub will not list the
+/// files of a change, none of them counts.
+pub async fn behind(api: &Repo, facts: &Facts) -> Result<Option<Behind>> {
+    let Some(base) = &facts.base else {
+        return Ok(None);
+    };
+    let number = facts.subject.number();
+    let moved = api.compare(&base.sha, &facts.tip, None).await?.changed;
+    let own = api
+        .compare(&facts.tip, &facts.head.sha, number)
+        .await?
+        .changed;
+    let behind = Behind::of(facts, &moved.unwrap_or_default(), &own.unwrap_or_default());
+    Ok(Some(behind))
 }

@@ -9,7 +9,7 @@ use super::advance::{advance, carry_on};
 use super::context::{Context, Failure, RECONCILE_RETRIES};
 use super::observe::{self, Observer};
 use super::publish::publish;
-use super::{ReconcileState, close, commands, stalled};
+use super::{ReconcileState, close, commands, known, stalled};
 use crate::config::Config;
 use crate::error::Result;
 use crate::github::types::Pull;
@@ -227,9 +227,13 @@ impl Reconciler {
         }
 
         let known = stored.as_ref().map(|stored| stored.value.facts());
+        let is_adopted = stored
+            .as_ref()
+            .is_some_and(|stored| stored.value.pipeline.adoption.is_some());
+        let may_adopt = is_adopted || commands::asks_to_adopt(cx);
         if let Some(mut facts) = self
             .observer
-            .pull_request(&cx.api, &cx.repo, pull, known)
+            .pull_request(&cx.api, &cx.repo, pull, known, may_adopt)
             .await?
         {
             // A new harness reaches a pull request when somebody next works on it.
@@ -291,9 +295,11 @@ impl Reconciler {
             return Ok(());
         }
 
+        let pull = known::queued_pipeline(cx, &group.head_ref).await?;
+        let is_adopted = pull.is_some_and(|pull| pull.adoption.is_some());
         match self
             .observer
-            .merge_group(&cx.api, &cx.repo, commit, group)
+            .merge_group(&cx.api, &cx.repo, commit, group, is_adopted)
             .await?
         {
             Some(facts) => advance(cx, facts, None, None).await,

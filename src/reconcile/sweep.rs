@@ -352,7 +352,7 @@ fn is_up_to_date(stored: &SubjectState, pull: &Pull, config: Option<&ConfigSourc
         && facts.base_branch == pull.base.branch
         && facts.labels == pull.labels()
         && facts.draft == pull.draft
-        && facts.config_text == config.text;
+        && facts.has_base_config(&config.text);
     let is_unfinished =
         stored.pipeline.is_stopped() || stored.sent.refused || stored.gone_since.is_some();
 

@@ -53,7 +53,7 @@ access! {
         ],
         reads: [
             QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase,
-            Ordered, Ancestry,
+            Ordered, Ancestry, Outcome,
         ],
         submits: [WorkItem, QueuedJob, OutboxMessage, Schedule, UsageEntry],
     }
