@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::config::Commenting;
 use crate::error::Result;
 use crate::links::Links;
 use crate::model::{RunId, StageKey, Subject};
@@ -10,7 +11,7 @@ use crate::plan::{Finished, Hold, Pipeline, StageRun, StageState};
 use crate::report::check::Check;
 use crate::report::comment::Report;
 use crate::report::status::{self, RunNotes};
-use crate::report::{Carried, Section, Standing};
+use crate::report::{Carried, Section, Standing, advice};
 use crate::state::logs::StoppedRun;
 use crate::state::queue::QueueReader;
 use crate::state::repos::RepoRecord;
@@ -49,7 +50,8 @@ impl Views {
         let mut outcomes = BTreeMap::new();
         for finished in pipeline.newest() {
             let key = runs::keys(subject, &finished.run).outcome();
-            if let Some(outcome) = self.state.value(&key).await? {
+            if let Some(mut outcome) = self.state.value(&key).await? {
+                pipeline.mark_excused(finished, &mut outcome.comparison.lines);
                 outcomes.insert(finished.run.clone(), outcome);
             }
         }
@@ -202,11 +204,18 @@ impl View {
             sections,
             head: Some(&self.pipeline.facts.head.sha),
             running: under_way.map(StageRun::stage_key).collect(),
-            accepted: self.pipeline.orders.accepted.as_ref(),
+            accepted: self.pipeline.accepted(),
+            remarks: advice::remarks(&self.pipeline),
+            next_steps: advice::next_steps(&self.pipeline),
             skipped_seconds: self.skipped_seconds,
             caveat: None,
             link: Some(self.link.clone()),
         }
+    }
+
+    pub fn commenting(&self) -> Commenting {
+        let config = self.pipeline.facts.config();
+        config.map(|config| config.comment).unwrap_or_default()
     }
 
     /// What the check says.
@@ -216,7 +225,13 @@ impl View {
             .filter(|(.., standing)| *standing == Standing::Current)
             .map(|(_, outcome, _)| outcome)
             .collect();
-        Check::of(&self.pipeline, &self.notes, &current, &self.report())
+        // The check's summary has these already.
+        let report = Report {
+            remarks: Vec::new(),
+            next_steps: Vec::new(),
+            ..self.report()
+        };
+        Check::of(&self.pipeline, &self.notes, &current, &report)
     }
 
     fn stage_run(&self, stage: &StageKey) -> Option<&StageRun> {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::advice;
 use super::comment::Report;
 use super::markdown::{self, code_within, plain};
 use super::status::{self, RunNotes};
@@ -59,19 +60,25 @@ impl Check {
         let gate = pipeline.gate();
         let (title, mut summary) = headline(pipeline, gate, notes);
         summary.push('\n');
+        for remark in advice::remarks(pipeline) {
+            summary += &format!("\n{remark}\n");
+        }
 
         // While all goes well the stages' own statuses show progress, and an edit here would be one
         // more request.
-        if gate != Gate::Running
-            || pipeline
-                .stage_runs
-                .iter()
-                .any(|stage_run| pipeline.passed(stage_run) == Some(false))
-        {
+        if gate != Gate::Running || pipeline.has_failed_stage() {
             summary += &stages(pipeline, notes);
         }
 
         for outcome in outcomes.iter().filter(|outcome| !outcome.gives_results) {
+            // While other stages run, a remark would cost one more edit.
+            if gate.is_final() {
+                let stage = code_within(&outcome.stage_key().to_string(), 200);
+                for remark in advice::stage_remarks(outcome) {
+                    summary += &format!("\n{stage}: {remark}\n");
+                }
+            }
+
             for excerpt in &outcome.comparison.excerpts {
                 let part = format!(
                     "\nThe last lines of {}:\n\n{}",
@@ -112,10 +119,7 @@ fn headline(pipeline: &Pipeline, gate: Gate, notes: &RunNotes) -> (String, Strin
     let failed: Vec<&StageRun> = pipeline
         .stage_runs
         .iter()
-        .filter(|stage_run| {
-            pipeline.passed(stage_run) == Some(false)
-                && !matches!(stage_run.state, StageState::Blocked(_))
-        })
+        .filter(|stage_run| pipeline.is_cause_of_failure(stage_run))
         .collect();
     let failures = || {
         failed
@@ -198,20 +202,7 @@ fn headline(pipeline: &Pipeline, gate: Gate, notes: &RunNotes) -> (String, Strin
             ),
         ),
         Gate::Running => (failures(), "Other stages are still running.".to_owned()),
-        Gate::Failure => {
-            let acceptable = failed.iter().all(|stage_run| {
-                pipeline
-                    .ending(stage_run)
-                    .is_some_and(|ending| ending.failure.is_none())
-            });
-            let mut advice = format!("Comment `{PREFIX} run` to measure again.");
-            if acceptable {
-                advice += &format!(
-                    " If the change is intended, comment `{PREFIX} accept` and the reason."
-                );
-            }
-            (failures(), advice)
-        }
+        Gate::Failure => (failures(), advice::list(&advice::next_steps(pipeline))),
         Gate::Success | Gate::Skipped => success(pipeline),
     }
 }
@@ -225,12 +216,17 @@ fn success(pipeline: &Pipeline) -> (String, String) {
         .for_each(|ending| tally.add(&ending.tally));
 
     let counts = super::words::counts(&tally);
-    if tally.blocks
-        && let Some(accepted) = &pipeline.orders.accepted
-    {
+    let mut stage_runs = pipeline.stage_runs.iter();
+    if let Some(accepted) = stage_runs.find_map(|own| pipeline.acceptance_of(own)) {
         return (
             format!("Accepted by {}: {counts}", accepted.by),
             format!("The reason: {}", code_within(&accepted.reason, 300)),
+        );
+    }
+    if tally.blocks {
+        return (
+            format!("Passed, since its red rows are muted: {counts}"),
+            "A muted row does not fail the check.".to_owned(),
         );
     }
 

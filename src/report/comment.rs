@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::markdown::code_within;
 use super::section::Item;
-use super::{Carried, Section, Standing, words};
+use super::{Carried, Section, Standing, advice, words};
 use crate::model::{Kind, Sha, StageKey, text};
 use crate::plan::Acceptance;
-use crate::verdict::{DeviceTime, Finding, Line, Tally};
+use crate::verdict::{DeviceTime, Finding, Line, RedRow, Tally};
 
 /// GitHub takes 65,536 characters. Counting bytes is on the safe side.
 pub const MAX_BYTES: usize = 65_000;
@@ -31,7 +31,12 @@ pub struct Report<'a> {
     pub head: Option<&'a Sha>,
     /// These stages are queued, running, or waiting for one that is.
     pub running: Vec<StageKey>,
-    pub accepted: Option<&'a Acceptance>,
+    /// These acceptances cover some of the lines.
+    pub accepted: Vec<Acceptance>,
+    /// These sentences of Markdown hold for the whole pull request.
+    pub remarks: Vec<String>,
+    /// A comment that is red ends with these.
+    pub next_steps: Vec<String>,
     /// The stages that were skipped took this many seconds when they last ran.
     pub skipped_seconds: f64,
     /// This text is shown under the verdict.
@@ -56,6 +61,36 @@ impl Report<'_> {
                 .iter()
                 .any(|line| line.kind == kind)
         }) || self.carried.iter().any(|(carried, _)| carried.kind == kind)
+    }
+
+    /// Returns whether a current row of this kind is red, faster or broken.
+    pub fn has_change(&self, kind: Kind) -> bool {
+        let is_change = |line: &Line| line.finding.is_bad() || line.finding == Finding::Faster;
+        let mut lines = self.current_lines();
+        self.is_red(kind) || lines.any(|line| line.kind == kind && is_change(line))
+    }
+
+    /// Returns whether the comment of this kind has something that fails the check.
+    pub fn is_red(&self, kind: Kind) -> bool {
+        let mut current = self.current_sections().map(|section| section.comparison);
+        current.any(|comparison| {
+            let fails_as_a_whole = comparison.gates && comparison.failure.is_some();
+            let mut lines = comparison.lines.iter().filter(|line| line.kind == kind);
+            lines.any(|line| fails_as_a_whole || (line.blocks() && line.accepted_by.is_none()))
+        })
+    }
+
+    /// Returns the acceptance of the worst red row of this kind, if all of them are accepted.
+    fn acceptance(&self, kind: Kind) -> Option<&Acceptance> {
+        if self.is_red(kind) {
+            return None;
+        }
+        let mut lines = self.current_lines();
+        let line = lines.find(|line| line.kind == kind && line.blocks())?;
+        let row = RedRow::of(line);
+        let mut accepted = self.accepted.iter();
+        accepted
+            .rfind(|own| own.rows.is_empty() || own.rows.values().flatten().any(|own| *own == row))
     }
 
     /// Returns the whole comment, including its marker.
@@ -110,10 +145,13 @@ impl Report<'_> {
         self.verdict(kind, &self.parts(kind)).replace("**", "")
     }
 
+    fn current_sections(&self) -> impl Iterator<Item = &Section<'_>> {
+        let sections = self.sections.iter();
+        sections.filter(|section| section.standing == Standing::Current)
+    }
+
     fn current_lines(&self) -> impl Iterator<Item = &Line> {
-        self.sections
-            .iter()
-            .filter(|section| section.standing == Standing::Current)
+        self.current_sections()
             .flat_map(|section| &section.comparison.lines)
     }
 
@@ -270,7 +308,7 @@ impl Report<'_> {
             });
 
         if tally.blocks
-            && let Some(Acceptance { by, reason, .. }) = self.accepted
+            && let Some(Acceptance { by, reason, .. }) = self.acceptance(kind)
         {
             let by = code_within(by, 60);
             let reason = code_within(reason, 300);
@@ -279,6 +317,12 @@ impl Report<'_> {
             format!("{mark} **{verdict}:** {counts}. This does not fail the check.")
         } else if !bad && kind == Kind::Performance && inaccurate {
             format!("⚠️ **No slowdown found, but accuracy regressed:** {counts}.")
+        } else if !bad
+            && self
+                .current_sections()
+                .any(|own| own.comparison.is_partial())
+        {
+            format!("⚠️ **No regression in the part that has run:** {counts}.")
         } else if !bad && !self.running.is_empty() {
             format!("⏳ **No regression so far:** {counts}.")
         } else {
@@ -336,6 +380,15 @@ impl Report<'_> {
             );
         }
 
+        for remark in &self.remarks {
+            out += &format!("{remark}\n\n");
+        }
+        if !self.next_steps.is_empty() && self.is_red(kind) {
+            out += &format!(
+                "**What to do next**\n\n{}\n",
+                advice::list(&self.next_steps)
+            );
+        }
         if let Some(advice) = self.filter_advice(kind) {
             out += &format!("{advice}\n\n");
         }

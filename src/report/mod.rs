@@ -2,6 +2,7 @@
 //! tables. All of the bot's wording is here. Text from users goes through `markdown`, and stays
 //! text.
 
+pub mod advice;
 pub mod backtest;
 pub mod backup;
 pub mod calibration;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::advice;
 use super::markdown::{self, code, plain};
 use super::words::{self, Cells};
 use crate::model::{Kind, Sha, StageKey, text};
@@ -25,6 +26,8 @@ pub struct Section<'a> {
     /// This says in Markdown what was compared with what.
     pub compared: String,
     pub device: Option<String>,
+    /// These sentences of Markdown say what was special about the run.
+    pub remarks: Vec<String>,
     pub log: Option<String>,
     pub comparison: &'a Comparison,
     pub time: DeviceTime,
@@ -118,6 +121,7 @@ impl<'a> Section<'a> {
             head: Some(outcome.head.sha.clone()),
             compared: format!("`{}`{}", outcome.head.sha.short(), base.unwrap_or_default()),
             device: Some(outcome.environment.to_string()),
+            remarks: advice::stage_remarks(outcome),
             log,
             comparison: &outcome.comparison,
             time: outcome.time,
@@ -183,6 +187,9 @@ impl<'a> Section<'a> {
             self.caption(plain)
         );
 
+        for remark in &self.remarks {
+            out += &format!("{remark}\n\n");
+        }
         if let Some(failure) = &self.comparison.failure {
             out += &format!("This stage {}.\n\n", plain(failure));
         }

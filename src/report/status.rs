@@ -11,6 +11,7 @@ use crate::plan::{
     Ending, Hold, NOT_RUN, Passes, Pipeline, Progress, Purpose, SkipReason, StageRun, StageState,
 };
 use crate::protocol::{Feature, Requirements};
+use crate::verdict::harness::HarnessUse;
 
 /// GitHub takes 140 characters, and the fingerprint needs room.
 const MAX_DESCRIPTION_CHARS: usize = 120;
@@ -156,11 +157,11 @@ pub fn describe(pipeline: &Pipeline, stage_run: &StageRun, notes: &RunNotes) -> 
                 .ending(stage_run)
                 .map(|ending| ended(pipeline, ending))
                 .unwrap_or_default();
-            match &pipeline.orders.accepted {
-                Some(accepted) if pipeline.is_accepted(stage_run) => {
-                    format!("Accepted by {}: {words}", accepted.by)
-                }
-                _ => words,
+            let is_red = pipeline.ending(stage_run).is_some_and(|own| !own.passed);
+            match pipeline.acceptance_of(stage_run) {
+                Some(accepted) => format!("Accepted by {}: {words}", accepted.by),
+                None if is_red && pipeline.relies_on_mutes(stage_run) => format!("Muted: {words}"),
+                None => words,
             }
         }
     }
@@ -171,6 +172,9 @@ fn ended(pipeline: &Pipeline, ending: &Ending) -> String {
     let bad = ending.failure.is_some() || ending.tally.worst().is_some_and(|worst| worst.is_bad());
     let words = match &ending.failure {
         Some(failure) => format!("The stage {failure}"),
+        None if rows == 0 && ending.harness == Some(HarnessUse::Own) => {
+            "Passed with its own harness, but not with the base's".to_owned()
+        }
         None if rows == 0 => "Passed".to_owned(),
         None if !pipeline.facts.purpose().has_base() => {
             let failing: usize = ending
@@ -235,7 +239,9 @@ pub fn changes(
         };
 
         let mut status = Status::new(state, &words);
-        if pipeline.ending(stage_run).is_some_and(Ending::stands) {
+        // A pass that a mute has given must not outlast that mute.
+        let stands = pipeline.ending(stage_run).is_some_and(Ending::stands);
+        if stands && !pipeline.relies_on_mutes(stage_run) {
             status.description += &format!(" {}", Passes::stamp(&stage_run.fingerprint));
         }
 

@@ -54,6 +54,9 @@ pub fn report(report: &Report, kind: Kind) -> String {
             "\n{bold}{}{bold:#} {dim}{caption}{dim:#}\n",
             text::one_line(&section.stage.to_string())
         );
+        for remark in &section.remarks {
+            out += &format!("{}\n", remark.replace('`', ""));
+        }
         if let Some(failure) = &section.comparison.failure {
             out += &format!("This stage {failure}.\n");
         }
