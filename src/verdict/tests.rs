@@ -1,3 +1,5 @@
+mod gate;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
