@@ -200,6 +200,7 @@ pub async fn facts(root: &Path, revisions: Revisions, source: &Source) -> anyhow
         branch,
         base: Some(base),
         untouched: Facts::untouched_stages(&config, Some(&changed)),
+        edited_images: Facts::stages_with_edited_image(&config, &changed),
         contents,
         harness,
         own_harness,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Facts, Pipeline};
+use super::{Ending, Facts};
 use crate::config;
 use crate::verdict::Finding;
 
@@ -31,22 +31,11 @@ impl Behind {
             shares_files: moved.iter().any(|path| own.contains(path)),
         }
     }
-}
 
-impl Pipeline {
-    /// Returns whether a rebase could mend the failure. A slower row is measured against the merge
+    /// Returns whether a rebase could mend a failed run. A slower row is measured against the merge
     /// base, so changes elsewhere on the base branch are not to blame for it.
-    pub fn may_need_rebase(&self) -> bool {
-        let Some(behind) = self.behind else {
-            return false;
-        };
-
-        let stage_runs = self.stage_runs.iter();
-        let failed = stage_runs.filter(|own| self.passed(own) == Some(false));
-        failed.filter_map(|own| self.ending(own)).any(|ending| {
-            let has_broken_rows = ending.tally.worst() < Some(Finding::Slower);
-            let is_blamed = behind.shares_files || (behind.changes_setup && has_broken_rows);
-            is_blamed || ending.failure.is_some()
-        })
+    pub fn may_explain(self, ending: &Ending) -> bool {
+        let has_broken_rows = ending.tally.worst() < Some(Finding::Slower);
+        self.shares_files || (self.changes_setup && has_broken_rows) || ending.failure.is_some()
     }
 }

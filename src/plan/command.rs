@@ -14,12 +14,15 @@ const MAX_REASON_CHARS: usize = 300;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
+    /// This has a stage's name, which a glob may follow. Only the config can tell the two apart.
     Run(Option<String>),
-    RunPart { stage: String, glob: String },
     Cancel,
     Approve(String),
     Accept(String),
-    Mute { glob: String, reason: String },
+    Mute {
+        glob: String,
+        reason: String,
+    },
     Unmute(String),
     Adopt,
     Help,
@@ -27,9 +30,9 @@ pub enum Command {
 }
 
 impl Command {
-    /// Returns whether the command has a glob, which is held against the rows that are known.
+    /// Returns whether the command may have a glob, which is held against the rows that are known.
     pub fn needs_rows(&self) -> bool {
-        matches!(self, Self::RunPart { .. } | Self::Mute { .. })
+        matches!(self, Self::Run(Some(_)) | Self::Mute { .. })
     }
 }
 
@@ -84,7 +87,10 @@ pub enum Refusal {
 pub enum Notice {
     /// The red rows are accepted, but these stages fail in a way that cannot be.
     StillFails(Vec<StageKey>),
+    /// The red rows are accepted, but the config cannot be used.
+    ConfigStillFails,
     AcceptedForOneCommit,
+    AcceptedInAdvance,
     /// The glob is muted, but matches no row of this pull request.
     MutesNoRow(String),
     /// The config is adopted, but the commit has yet to be approved.
@@ -138,13 +144,23 @@ fn last_argument(text: &str) -> String {
     text::shorten(glob, MAX_GLOB_CHARS).into_owned()
 }
 
-fn parse_run(arguments: &str) -> Command {
-    let (stage, glob) = first_argument(arguments);
-    let stage = text::shorten(stage, 100).into_owned();
-    match last_argument(glob) {
-        _ if stage.is_empty() => Command::Run(None),
-        glob if glob.is_empty() => Command::Run(Some(stage)),
-        glob => Command::RunPart { stage, glob },
+/// Splits the arguments of `run` into a stage's name and a glob, which is empty if there is none.
+/// A name may have spaces, so the longest one that `is_stage` knows is taken.
+pub(super) fn stage_and_glob(arguments: &str, is_stage: impl Fn(&str) -> bool) -> (&str, String) {
+    if let Some((stage, glob)) = first_quoted(arguments) {
+        return match glob {
+            "" => stage_and_glob(stage, is_stage),
+            glob => (stage, last_argument(glob)),
+        };
+    }
+
+    let spaces = arguments.rmatch_indices(char::is_whitespace);
+    let mut ends = [arguments.len()]
+        .into_iter()
+        .chain(spaces.map(|(at, _)| at));
+    match ends.find(|end| is_stage(&arguments[..*end])) {
+        Some(end) => (&arguments[..end], last_argument(arguments[end..].trim())),
+        None => (arguments, String::new()),
     }
 }
 
@@ -158,7 +174,8 @@ fn parse_line(line: &str) -> Option<Command> {
     let word = text::shorten(rest.trim_matches('`'), 100).into_owned();
 
     Some(match verb.to_lowercase().as_str() {
-        "run" => parse_run(rest),
+        "run" if rest.is_empty() => Command::Run(None),
+        "run" => Command::Run(Some(text::shorten(rest, MAX_GLOB_CHARS).into_owned())),
         "cancel" => Command::Cancel,
         "approve" => Command::Approve(first_word(&word).0.trim_matches('`').to_lowercase()),
         "accept" => Command::Accept(text::shorten(rest, MAX_REASON_CHARS).into_owned()),
@@ -194,25 +211,34 @@ mod tests {
 
     #[test]
     fn a_glob_is_read_with_or_without_quotes_and_its_stars_are_no_emphasis() {
-        let part = |glob: &str| Command::RunPart {
-            stage: "perf".into(),
-            glob: glob.into(),
-        };
         let mute = |glob: &str| Command::Mute {
             glob: glob.into(),
             reason: "it flips".into(),
         };
         for (line, expected) in [
-            ("run `perf`", Command::Run(Some("perf".into()))),
-            ("run perf *model=yolo*", part("*model=yolo*")),
-            ("run perf bert* batch=64", part("bert* batch=64")),
-            ("run `perf` `bert* batch=64`", part("bert* batch=64")),
             ("mute *resn* it flips", mute("*resn*")),
             ("mute \"bert batch=64\" it flips", mute("bert batch=64")),
             ("mute “bert batch=64” it flips", mute("bert batch=64")),
             ("Unmute `resn*`", Command::Unmute("resn*".into())),
         ] {
             assert_eq!(read(&format!("/benchwarden {line}")), [expected], "{line}");
+        }
+    }
+
+    #[test]
+    fn a_stages_name_may_have_spaces_and_a_glob_after_it() {
+        let is_stage = |name: &str| ["perf", "perf large"].contains(&name);
+        for (arguments, stage, glob) in [
+            ("`perf`", "perf", ""),
+            ("perf large", "perf large", ""),
+            ("perf large *model=yolo*", "perf large", "*model=yolo*"),
+            ("perf  bert* batch=64", "perf", "bert* batch=64"),
+            ("`perf` `large`", "perf", "large"),
+            ("`perf gemm*`", "perf", "gemm*"),
+            ("pref gemm*", "pref gemm*", ""),
+        ] {
+            let expected = (stage, glob.to_owned());
+            assert_eq!(stage_and_glob(arguments, is_stage), expected, "{arguments}");
         }
     }
 

@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FollowUp;
 use crate::model::{RowId, is_default};
-use crate::verdict::harness::HarnessUse;
-use crate::verdict::{Cause, Outcome, RedRow, Tally};
+use crate::verdict::{Cause, HarnessUse, Outcome, RedRow, Tally};
 
 /// An ending lists no more red rows, and no more muted ones, than this.
 const MAX_LISTED_ROWS: usize = 5_000;

@@ -162,6 +162,12 @@ impl Facts {
         format!("{}{stage}", self.purpose().context_prefix())
     }
 
+    /// Returns whether the change edits the harness or a stage's Dockerfile. The stage then runs
+    /// whatever its `paths` say, or a broken edit would show only after the merge.
+    pub fn edits_setup_of(&self, stage: &Stage) -> bool {
+        self.own_harness.is_some() || self.edited_images.contains(stage.name())
+    }
+
     /// Returns whether the head differs from the base, but only in files that a stage ignores.
     pub fn changes_only_ignored(&self, stage: &str) -> bool {
         let differs = self

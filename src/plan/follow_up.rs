@@ -1,13 +1,9 @@
-//! Describes a run that builds on an earlier one of the same stage and commit, and joins their
-//! results. The server and `try` both begin and end a run here.
+//! Describes a run that builds on an earlier one of the same stage and commit.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Mutes, Run};
-use crate::model::{RunId, Side};
-use crate::verdict::harness::{self, HarnessUse};
-use crate::verdict::session::Session;
-use crate::verdict::{DeviceTime, Outcome, Part};
+use crate::model::RunId;
+use crate::verdict::{DeviceTime, Part};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,90 +23,4 @@ pub struct Prior {
     pub run: RunId,
     /// This is the time of all runs so far.
     pub time: DeviceTime,
-}
-
-impl Run {
-    /// Returns the run whose outcome, with its cases, [`Self::session`] and [`Self::conclude`] take.
-    pub fn builds_on(&self) -> Option<&RunId> {
-        match self.follows.as_ref()? {
-            FollowUp::OwnHarness(prior) | FollowUp::SeparateHarnesses(prior) => Some(&prior.run),
-            FollowUp::Part { previous, .. } => previous.as_ref(),
-        }
-    }
-
-    /// Makes the session that leads a runner through this run.
-    pub fn session(&self, previous: Option<&Outcome>, mutes: &Mutes) -> Session {
-        let spec = &self.spec;
-        let mut policy = self.policy.clone();
-        if self.purpose().has_base() {
-            policy.muted = mutes.0.iter().map(|mute| mute.pattern.clone()).collect();
-        }
-        let mut session = Session::new(&spec.recipe, &policy, &spec.cases, self.baseline());
-
-        if let Some(FollowUp::Part { part, .. }) = &self.follows {
-            for (index, case) in spec.cases.iter().enumerate() {
-                if let Some(own) = part.of_case(&case.params)
-                    && !own.rows.is_empty()
-                {
-                    session.limit_to(index, &own.rows);
-                }
-            }
-        } else if let Some(first) = previous.filter(|first| first.gives_results) {
-            // Where the base's harness works, the pull request's needs to run only on the head. The
-            // first run's head then shows which rows it adds, loses or breaks.
-            for (index, case) in first.cases.iter().enumerate() {
-                let mut heads = case.measurements(Side::Head);
-                if !harness::is_broken(case)
-                    && let Some(head) = heads.find(|head| head.crash().is_none())
-                {
-                    session.stand_in(index, head.clone());
-                }
-            }
-        }
-        session
-    }
-
-    /// Takes the outcome of this run alone, and returns that of the stage so far, with its ending.
-    pub fn conclude(&self, own: Outcome, previous: Option<&Outcome>) -> (Outcome, Ending) {
-        let join = |mut own: Outcome, prior: &Prior, where_broken: HarnessUse| {
-            own.time.add(prior.time);
-            match previous {
-                Some(first) => harness::join(first, own, where_broken, self.policy.removed),
-                None => own,
-            }
-        };
-
-        let mut next = None;
-        let outcome = match &self.follows {
-            None => {
-                if self.edits_harness {
-                    next = Some(FollowUp::OwnHarness(Prior {
-                        run: self.id.clone(),
-                        time: own.time,
-                    }));
-                }
-                own
-            }
-            Some(FollowUp::OwnHarness(prior)) => {
-                let is_unsettled =
-                    previous.is_some_and(|first| harness::needs_separate(&first.cases, &own.cases));
-                let outcome = join(own, prior, HarnessUse::Own);
-                if is_unsettled {
-                    next = Some(FollowUp::SeparateHarnesses(Prior {
-                        run: prior.run.clone(),
-                        time: outcome.time,
-                    }));
-                }
-                outcome
-            }
-            Some(FollowUp::SeparateHarnesses(prior)) => join(own, prior, HarnessUse::Separate),
-            Some(FollowUp::Part { part, .. }) => part.join(previous, own),
-        };
-
-        let ending = Ending {
-            next,
-            ..Ending::of(&outcome)
-        };
-        (outcome, ending)
-    }
 }

@@ -3,15 +3,19 @@
 //! [`plan`] reads how things are, never the event that led to the reconcile, so events may come
 //! late, twice or out of order.
 
+mod accept;
 mod acceptance;
 mod adoption;
 mod behind;
 pub mod command;
 mod contents;
 mod ending;
+mod excuses;
 mod facts;
 mod fleet;
 mod follow_up;
+mod input;
+mod judging;
 mod mutes;
 mod orders;
 mod passes;
@@ -31,10 +35,11 @@ pub use ending::Ending;
 pub use facts::{ConfigSource, Facts, is_trusted};
 pub use fleet::Fleet;
 pub use follow_up::FollowUp;
+pub use input::{Input, Known};
 pub use mutes::{MAX_MUTES, MUTE_DAYS, Mute, Mutes};
 pub use passes::{Entry, NOT_RUN, Passes, Reported, Writer};
 pub use pipeline::{Finished, Gate, Hold, Pipeline, SkipReason, StageRun, StageState};
-pub use planner::{Input, Known, plan};
+pub use planner::plan;
 pub use purpose::{Purpose, StoredPurpose};
 pub use run::{Progress, Run};
 

@@ -3,7 +3,6 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Pipeline;
 use crate::config::RowPattern;
 use crate::model::RowId;
 
@@ -60,18 +59,5 @@ impl Mutes {
             mute.pattern != *pattern && !pattern.matches(&RowId::named(mute.pattern.as_str()))
         });
         self.0.len() < before
-    }
-}
-
-impl Pipeline {
-    /// Keeps only the mutes that cover a red or a muted row of a finished run.
-    pub(super) fn drop_idle_mutes(&mut self) {
-        self.mutes.0.retain(|mute| {
-            self.finished.iter().any(|finished| {
-                let red = finished.ending.red.iter().map(|row| &row.id);
-                let mut rows = red.chain(&finished.ending.muted);
-                rows.any(|row| mute.pattern.matches(row))
-            })
-        });
     }
 }

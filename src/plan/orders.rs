@@ -1,6 +1,7 @@
 //! Applies each command to a pipeline, or says why it is refused.
 
-use super::command::{Answer, Command, Notice, Order, Refusal};
+use super::accept::accept;
+use super::command::{self, Answer, Command, Notice, Order, Refusal};
 use super::selection::{self, not_needed, stage_keys, with_needs};
 use super::{Adoption, Input, Mute, Pipeline};
 use crate::config::{Config, RowPattern, Stage};
@@ -27,7 +28,7 @@ pub(super) fn apply(order: &Order, input: &Input, pipeline: &mut Pipeline) -> An
             Err(Refusal::Outdated)
         }
         Command::Accept(reason) if reason.is_empty() => Err(Refusal::NoReason),
-        Command::Accept(reason) => pipeline.accept(&order.by, reason),
+        Command::Accept(reason) => accept(pipeline, &order.by, reason),
         Command::Adopt => adopt(order, input, pipeline),
         Command::Mute { glob, reason } => mute(order, glob, reason, input, pipeline),
         Command::Unmute(glob) => unmute(glob, pipeline),
@@ -40,8 +41,20 @@ pub(super) fn apply(order: &Order, input: &Input, pipeline: &mut Pipeline) -> An
             orders.parts.clear();
             Ok(None)
         }
-        Command::Run(name) => run(name.as_deref(), pipeline),
-        Command::RunPart { stage, glob } => run_part(stage, glob, input, pipeline),
+        Command::Run(arguments) => {
+            let config = runnable(pipeline)?;
+            let Some(arguments) = arguments else {
+                return run(None, &config, pipeline);
+            };
+
+            let is_stage = |name: &str| stage_named(&config, name).is_ok();
+            let (name, glob) = command::stage_and_glob(arguments, is_stage);
+            let stage = stage_named(&config, name)?;
+            if glob.is_empty() {
+                return run(Some(stage), &config, pipeline);
+            }
+            run_part(stage, &glob, &config, input, pipeline)
+        }
     }
 }
 
@@ -121,12 +134,11 @@ fn stage_named<'a>(config: &'a Config, name: &str) -> Result<&'a Stage, Refusal>
         .ok_or_else(|| Refusal::UnknownStage(name.to_owned(), known.collect()))
 }
 
-fn run(name: Option<&str>, pipeline: &mut Pipeline) -> Answer {
-    let config = runnable(pipeline)?;
+fn run(stage: Option<&Stage>, config: &Config, pipeline: &mut Pipeline) -> Answer {
     let facts = &pipeline.facts;
     let orders = &mut pipeline.orders;
-    let stages: Vec<&Stage> = match name {
-        Some(name) => vec![stage_named(&config, name)?],
+    let stages: Vec<&Stage> = match stage {
+        Some(stage) => vec![stage],
         None => {
             orders.cancelled_by = None;
             let stages = config.stages.iter();
@@ -137,7 +149,7 @@ fn run(name: Option<&str>, pipeline: &mut Pipeline) -> Answer {
     };
 
     for stage in stages {
-        orders.asked.extend(with_needs(stage, &config, facts));
+        orders.asked.extend(with_needs(stage, config, facts));
         for key in stage_keys(stage) {
             orders.parts.remove(&key);
             orders.fresh.insert(key.clone());
@@ -147,9 +159,13 @@ fn run(name: Option<&str>, pipeline: &mut Pipeline) -> Answer {
     Ok(None)
 }
 
-fn run_part(name: &str, glob: &str, input: &Input, pipeline: &mut Pipeline) -> Answer {
-    let config = runnable(pipeline)?;
-    let stage = stage_named(&config, name)?;
+fn run_part(
+    stage: &Stage,
+    glob: &str,
+    config: &Config,
+    input: &Input,
+    pipeline: &mut Pipeline,
+) -> Answer {
     let pattern = pattern(glob)?;
     if pipeline.facts.own_harness.is_some() {
         return Err(Refusal::PartWithOwnHarness);
@@ -175,7 +191,7 @@ fn run_part(name: &str, glob: &str, input: &Input, pipeline: &mut Pipeline) -> A
         });
     }
 
-    let mut needs = with_needs(stage, &config, &pipeline.facts);
+    let mut needs = with_needs(stage, config, &pipeline.facts);
     needs.remove(stage.name());
     let orders = &mut pipeline.orders;
     orders.asked.extend(needs);

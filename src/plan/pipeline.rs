@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::acceptance::Accepted;
 use super::{Acceptance, Adoption, Behind, Ending, Facts, Mutes};
 use crate::model::{Digest, RunId, Sha, StageKey, Testbed, is_default};
-use crate::verdict::Part;
+use crate::verdict::{Part, RedRow};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pipeline {
@@ -307,6 +308,29 @@ impl Pipeline {
                 .filter_map(|stage_run| Some((stage_run.stage_key(), self.shown(stage_run)?))),
         );
         newest.into_values().collect()
+    }
+
+    pub(super) fn accepted_in(&self, stage: &StageKey) -> Accepted<'_> {
+        Accepted::new(stage, &self.acceptances, self.orders.accepted.as_ref())
+    }
+
+    /// Returns the red rows of a run that are neither accepted nor muted.
+    pub(super) fn open_rows<'a>(&self, stage: &StageKey, ending: &'a Ending) -> Vec<&'a RedRow> {
+        let accepted = self.accepted_in(stage);
+        let rows = ending.red.iter();
+        rows.filter(|row| accepted.find(row).is_none() && self.mutes.find(&row.id).is_none())
+            .collect()
+    }
+
+    /// Returns whether a run has passed, or has failed only by rows that are accepted or muted.
+    pub(super) fn lets_pass(&self, stage: &StageKey, ending: &Ending) -> bool {
+        if ending.passed || ending.failure.is_some() {
+            return ending.passed;
+        }
+        if ending.red.is_empty() {
+            return self.orders.accepted.is_some();
+        }
+        self.open_rows(stage, ending).is_empty()
     }
 
     /// Returns whether a stage run counts as passed, or `None` while it is held, waiting or active.

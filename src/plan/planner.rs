@@ -3,46 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
-
 use super::command::{Answer, Command, Order};
 use super::selection::not_needed;
 use super::{
-    Acceptance, Ending, Facts, Finished, FollowUp, Hold, Mutes, Passes, Pipeline, Reported, Run,
-    StageRun, StageState, orders,
+    Finished, FollowUp, Hold, Input, Mutes, Pipeline, Reported, Run, StageRun, StageState, orders,
 };
 use crate::config::{Config, Stage};
 use crate::model::{RunId, StageKey, Testbed};
-use crate::verdict::Line;
 
 /// This many finished runs of a stage are kept, so that going back to a commit costs nothing.
 const MAX_FINISHED_RUNS: usize = 3;
-
-pub struct Input<'a> {
-    pub facts: &'a Facts,
-    pub previous: Option<&'a Pipeline>,
-    /// This is `None` where the commit's statuses were not needed, or could not be read.
-    pub passes: Option<&'a Passes>,
-    pub ended: &'a BTreeMap<RunId, Ending>,
-    /// A runner has begun these runs.
-    pub begun: &'a BTreeSet<RunId>,
-    pub orders: &'a [Order],
-    pub known: &'a Known,
-    pub now: Timestamp,
-    /// This can be any number that another plan in the same millisecond is unlikely to have.
-    pub serial: u32,
-}
-
-/// What the store says beyond the subject's own pipeline.
-#[derive(Default)]
-pub struct Known {
-    /// These are the repository's mutes that are in force.
-    pub mutes: Mutes,
-    /// A merge group has the acceptances of its pull request.
-    pub inherited: Option<Vec<Acceptance>>,
-    /// These are the lines of each stage's newest results, if a command needs them.
-    pub lines: BTreeMap<StageKey, Vec<Line>>,
-}
 
 #[derive(Debug)]
 pub struct Plan {
@@ -72,7 +42,7 @@ pub fn plan(input: &Input) -> Plan {
         .iter()
         .map(|order| orders::apply(order, input, &mut pipeline))
         .collect();
-    let is_run = |order: &Order| matches!(order.command, Command::Run(_) | Command::RunPart { .. });
+    let is_run = |order: &Order| matches!(order.command, Command::Run(_));
     let mut answered = input.orders.iter().zip(&answers);
     if answered.any(|(order, answer)| is_run(order) && answer.is_ok()) {
         pipeline.batch = RunId::new(input.now, input.serial);

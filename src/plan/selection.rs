@@ -19,7 +19,7 @@ pub(super) fn not_needed(stage: &Stage, facts: &Facts) -> Option<SkipReason> {
         && !facts.has_label(label)
     {
         Some(SkipReason::Label(label.clone()))
-    } else if facts.untouched.contains(stage.name()) {
+    } else if facts.untouched.contains(stage.name()) && !facts.edits_setup_of(stage) {
         Some(SkipReason::Paths)
     } else if facts.changes_only_ignored(stage.name()) {
         Some(SkipReason::Ignored)

@@ -4,8 +4,7 @@
 use super::markdown::code_within;
 use crate::plan::command::PREFIX;
 use crate::plan::{Ending, MUTE_DAYS, Pipeline, StageRun};
-use crate::verdict::harness::HarnessUse;
-use crate::verdict::{Cause, Outcome};
+use crate::verdict::{Cause, HarnessUse, Outcome};
 
 /// A report names no more mutes than this. The repository's page has them all.
 const MAX_MUTES_SHOWN: usize = 5;
@@ -16,7 +15,7 @@ pub fn remarks(pipeline: &Pipeline) -> Vec<String> {
     let mut remarks = Vec::new();
     if let Some(adoption) = &pipeline.adoption {
         remarks.push(format!(
-            "This pull request runs with its own config, which {} has adopted.",
+            "Both sides run with this pull request's own config, which {} has adopted.",
             code_within(&adoption.by, 60)
         ));
     } else if facts.config_edit.is_some() && facts.proposed_fault.is_none() {
@@ -105,14 +104,16 @@ pub fn next_steps(pipeline: &Pipeline) -> Vec<String> {
     }
 
     let mut steps = Vec::new();
-    if pipeline.may_need_rebase() {
+    let endings = failed.iter().filter_map(|own| pipeline.ending(own));
+    if let Some(behind) = pipeline.behind
+        && endings.clone().any(|ending| behind.may_explain(ending))
+    {
         steps.push(format!(
             "This branch is behind {branch}, whose newer commits may be what it lacks. Please \
              rebase it, or merge {branch} into it."
         ));
     }
 
-    let endings = failed.iter().filter_map(|own| pipeline.ending(own));
     let (whole, by_rows): (Vec<&Ending>, Vec<&Ending>) =
         endings.partition(|ending| ending.failure.is_some());
     if !whole.is_empty() {

@@ -40,6 +40,17 @@ pub fn notice(notice: &Notice, head: &Sha) -> String {
         Notice::AcceptedForOneCommit => "The red rows are accepted for this commit only, since \
                                          their sizes are not on record."
             .to_owned(),
+        Notice::AcceptedInAdvance => {
+            "No row is red yet, so this accepts whatever turns red on this \
+                                      commit, and on no other. To make it last over a push, repeat \
+                                      it once the rows are red."
+                .to_owned()
+        }
+        Notice::ConfigStillFails => {
+            "The red rows are accepted, but the check still fails, because \
+                                     the config cannot be used. The check says where."
+                .to_owned()
+        }
         Notice::MutesNoRow(glob) => format!(
             "{} is muted, but it matches no row of this pull request. A glob must match a row's \
              whole name, or its name and parameters. `{PREFIX} unmute` and the glob takes it back.",
@@ -102,9 +113,9 @@ pub fn refusal(refusal: &Refusal, head: &Sha) -> String {
                                     come from somebody with write access who is not the author."
                 .to_owned()
         }
-        Refusal::NothingRed => "No row of this commit is red, so there is nothing to accept. If a \
-                                stage is still running, repeat the command once it has ended."
-            .to_owned(),
+        Refusal::NothingRed => {
+            "No row of this commit is red, so there is nothing to accept.".to_owned()
+        }
         Refusal::NotAcceptable(stages) => {
             format!("Nothing was accepted. {}", beyond_acceptance(stages))
         }

@@ -11,7 +11,7 @@ use crate::plan::{
     Ending, Hold, NOT_RUN, Passes, Pipeline, Progress, Purpose, SkipReason, StageRun, StageState,
 };
 use crate::protocol::{Feature, Requirements};
-use crate::verdict::harness::HarnessUse;
+use crate::verdict::HarnessUse;
 
 /// GitHub takes 140 characters, and the fingerprint needs room.
 const MAX_DESCRIPTION_CHARS: usize = 120;

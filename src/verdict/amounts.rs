@@ -5,7 +5,7 @@
 //! re-runs vote on it.
 
 use super::metric::{self, Judged, State};
-use super::observation::CaseIndex;
+use super::observation::{CaseIndex, kind_of};
 use super::rules::{BUDGET_ENDED, Budget, MIN_PAIRS, Sides};
 use super::values::is_clearly_worse;
 use super::{Cause, Figures, Finding, Line, Recheck};
@@ -265,7 +265,7 @@ pub fn mark_unfit(lines: &mut [Line], cases: &[CaseEvidence], policy: &Policy) {
     for (layer, amount) in layers.flat_map(|layer| layer.amounts().map(move |own| (layer, own))) {
         let is_speed = unit::direction(&amount.unit).is_some();
         let is_meant = |row: &RowRef| {
-            let is_check = super::case::kind_of(*row) == Some(Kind::Accuracy);
+            let is_check = kind_of(*row) == Some(Kind::Accuracy);
             layer.covers(row.id) && !(is_speed && is_check)
         };
         let rows = heads().flat_map(|head| head.rows.iter()).filter(is_meant);

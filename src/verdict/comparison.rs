@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::PartRun;
-use super::harness::HarnessUse;
 use crate::config::Removed;
 use crate::model::{Better, Kind, Problem, RowId, is_default, unit};
 
@@ -255,6 +253,26 @@ pub struct Waste {
     /// This counts a row once for each re-run that measured it needlessly.
     pub rows: usize,
     pub seconds: f64,
+}
+
+/// Which harness has judged a pull request that edits it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HarnessUse {
+    /// The base's has judged both sides, and the pull request's own has run on the head too.
+    Base,
+    /// The base's does not work on the head, so the pull request's own has judged both sides.
+    Own,
+    /// Neither works on the other side, so each side has used its own.
+    Separate,
+}
+
+/// Says of a comparison that its newest run was of a part only.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartRun {
+    pub glob: String,
+    /// The rest of the stage has no results on this commit.
+    pub is_alone: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -6,25 +6,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::case::kind_of;
-use super::observation::{CaseIndex, Observation};
-use super::{Cause, Comparison, Finding, Line, Outcome};
+use super::observation::{CaseIndex, Observation, kind_of};
+use super::{Cause, Comparison, Finding, HarnessUse, Line, Outcome};
 use crate::config::Removed;
 use crate::model::{CaseEvidence, Kind, RowId, Side, Status};
-
-/// Which harness has judged a pull request that edits it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum HarnessUse {
-    /// The base's has judged both sides, and the pull request's own has run on the head too.
-    Base,
-    /// The base's does not work on the head, so the pull request's own has judged both sides.
-    Own,
-    /// Neither works on the other side, so each side has used its own.
-    Separate,
-}
 
 /// Returns whether a harness has done its work for a row. A check that fails is a result too.
 fn is_result(seen: Observation) -> bool {

@@ -27,10 +27,13 @@ mod stage;
 mod tally;
 mod values;
 
-pub use comparison::{Cause, Comparison, Excerpt, Figures, Finding, Line, Overall, Recheck, Waste};
+pub use comparison::{
+    Cause, Comparison, Excerpt, Figures, Finding, HarnessUse, Line, Overall, PartRun, Recheck,
+    Waste,
+};
 pub use history::{History, Lessons, PastRun};
 pub use outcome::{DeviceTime, Outcome};
-pub use part::{CasePart, Part, PartRun};
+pub use part::{CasePart, Part};
 pub use red::RedRow;
 pub use stage::{CompareInput, Reruns, compare};
 pub use tally::Tally;

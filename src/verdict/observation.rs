@@ -5,7 +5,15 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::model::rename::{self, Listed};
-use crate::model::{CaseEvidence, Failure, PackedMeasurement, RowId, RowRef, Side, Status};
+use crate::model::{CaseEvidence, Failure, Kind, PackedMeasurement, RowId, RowRef, Side, Status};
+
+pub fn kind_of(row: RowRef) -> Option<Kind> {
+    row.kind.or(match row.status {
+        Status::Ok => Some(Kind::Performance),
+        Status::Pass | Status::Fail => Some(Kind::Accuracy),
+        Status::Skip => None,
+    })
+}
 
 /// What one measurement says of one row.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::observation::CaseIndex;
-use super::{Comparison, Line, Outcome};
+use super::{Comparison, Line, Outcome, PartRun};
 use crate::model::{CaseEvidence, Failure, Params, RowId, RowRef, is_default};
 
 /// The cases and rows of a stage that a glob matches.
@@ -22,14 +22,6 @@ pub struct CasePart {
     /// This is empty if the whole case is wanted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rows: Vec<RowId>,
-}
-
-/// Says of a comparison that its newest run was of a part only.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PartRun {
-    pub glob: String,
-    /// The rest of the stage has no results on this commit.
-    pub is_alone: bool,
 }
 
 impl Part {

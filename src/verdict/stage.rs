@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::case::{self, CaseVerdict, Doubt, StageContext, kind_of};
+use super::case::{self, CaseVerdict, Doubt, StageContext};
+use super::observation::kind_of;
 use super::rules::{Budget, Confirmed, Suite, noise};
 use super::{Comparison, History, Line, Waste, amounts, overall};
 use crate::config::Policy;

@@ -10,7 +10,7 @@ use crate::verdict::rules::Sides;
 use crate::verdict::values::{figures, incomparable, not_positive};
 use crate::verdict::{Cause, Finding, Line};
 
-const GUESS: &str = "changed, but it is not known which way is better; set the config key better";
+const GUESS: &str = "the config key better must say which way is better";
 
 /// One metric of a row, with what each measurement of the two sides saw of that row.
 #[derive(Clone, Copy)]

@@ -7,11 +7,11 @@ mod measured;
 
 use std::collections::BTreeSet;
 
-use super::observation::{CaseIndex, Observation};
+use super::observation::{CaseIndex, Observation, kind_of};
 use super::rules::{Budget, Sides, Suite};
 use super::{Cause, Excerpt, Figures, Finding, History, Line};
 use crate::config::Policy;
-use crate::model::{CaseEvidence, Failure, Kind, RowId, RowRef, Side, Status};
+use crate::model::{CaseEvidence, Failure, Kind, RowId, Side, Status};
 
 /// What all cases of a stage are judged by.
 pub struct StageContext<'a> {
@@ -79,14 +79,6 @@ pub fn judge(stage: &StageContext, case: &CaseEvidence, budget: Budget) -> CaseV
     judge.judge_rows();
     judge.discount_disturbed_runs();
     judge.finish()
-}
-
-pub fn kind_of(row: RowRef) -> Option<Kind> {
-    row.kind.or(match row.status {
-        Status::Ok => Some(Kind::Performance),
-        Status::Pass | Status::Fail => Some(Kind::Accuracy),
-        Status::Skip => None,
-    })
 }
 
 /// Turns the measurements of one case into lines, and decides whether the case should run again.

@@ -3,7 +3,7 @@
 use super::Session;
 use crate::model::point::{Label, PointRow};
 use crate::model::{Kind, Metric, MetricRef, RowRef, Status};
-use crate::verdict::case;
+use crate::verdict::observation::kind_of;
 
 impl Session {
     /// Returns the head's values for a branch's history. A measurement that was disturbed or
@@ -19,7 +19,7 @@ impl Session {
         // The value of a check that fails is still its error, but a benchmark's is no timing.
         let has_value = |row: &RowRef| match row.status {
             Status::Ok | Status::Pass => true,
-            Status::Fail => case::kind_of(*row) == Some(Kind::Accuracy),
+            Status::Fail => kind_of(*row) == Some(Kind::Accuracy),
             Status::Skip => false,
         };
 
