@@ -4,23 +4,7 @@ use serde_json::json;
 
 use crate::github::APP_ID;
 use crate::serving;
-use crate::world::{HANG, PERF, UNIT, World, perf};
-
-fn replies(world: &World, pr: u64) -> Vec<String> {
-    world
-        .comments(pr, "reply")
-        .iter()
-        .map(|reply| {
-            reply["body"]
-                .as_str()
-                .unwrap()
-                .split_once('\n')
-                .unwrap()
-                .1
-                .to_owned()
-        })
-        .collect()
-}
+use crate::world::{HANG, PERF, UNIT, perf};
 
 #[test]
 fn run_ignores_an_earlier_pass_and_is_obeyed_once() {
@@ -67,43 +51,6 @@ fn cancel_stops_the_work_and_leaves_the_gate_shut() {
 }
 
 #[test]
-fn accept_covers_one_commits_regressions_and_no_failed_stage() {
-    let world = serving(&[PERF, UNIT].concat(), &[]);
-    let pr = world.open(
-        "head",
-        &[("perf.csv", &perf(&[("resnet", 800.0), ("bert", 200.0)]))],
-    );
-    world.expect_gate(pr, "failure");
-    world.say(
-        pr,
-        "writer",
-        "/benchwarden accept a bounds check, ask @team",
-    );
-
-    world.expect_gate(pr, "success");
-    assert!(
-        world
-            .verdict(pr, "performance")
-            .ends_with("The reason: `a bounds check, ask @team`.")
-    );
-
-    world.push(
-        pr,
-        "later",
-        &[("hook.sh", "[ $BENCHWARDEN_STAGE = perf ] || exit 1")],
-    );
-    world.expect_gate(pr, "failure");
-    world.say(pr, "writer", "/benchwarden accept again");
-    world.expect_gate(pr, "failure");
-
-    assert!(
-        world
-            .status(pr, "perf")
-            .starts_with("success: Accepted by writer")
-    );
-}
-
-#[test]
 fn an_accept_that_a_push_overtook_does_not_cover_the_new_commit() {
     let mut world = serving(PERF, &[]);
     let pr = world.open(
@@ -124,7 +71,7 @@ fn an_accept_that_a_push_overtook_does_not_cover_the_new_commit() {
     world.serve(&[]);
 
     world.expect_gate(pr, "failure");
-    assert!(replies(&world, pr)[0].contains("arrived after this command"));
+    assert!(world.replies(pr)[0].contains("arrived after this command"));
 }
 
 #[test]
@@ -137,6 +84,11 @@ fn a_command_that_is_refused_gets_its_reason() {
         ("writer", "approve abc"),
         ("writer", "approve 1234567"),
         ("writer", "accept"),
+        ("writer", "accept it is fine"),
+        ("writer", "mute resnet"),
+        ("writer", "mute res[net it flips"),
+        ("writer", "unmute resnet"),
+        ("writer", "adopt"),
         ("writer", "dance"),
         ("writer", "help"),
     ] {
@@ -144,7 +96,7 @@ fn a_command_that_is_refused_gets_its_reason() {
         world.settle();
     }
 
-    insta::assert_snapshot!("replies", crate::steady(&replies(&world, pr).join("\n")));
+    insta::assert_snapshot!("replies", crate::steady(&world.replies(pr).join("\n")));
     assert_eq!(world.gate(pr), "queued");
 }
 

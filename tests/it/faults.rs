@@ -300,6 +300,11 @@ fn a_recovered_accept_covers_the_commit_that_it_was_given_for() {
     world.serve(&[]);
     world.expect_gate(pr, "success");
     assert!(world.status(pr, "perf").contains("Accepted by writer"));
+
+    // It was given before any size was known, so it does not last.
+    assert!(world.replies(pr)[0].starts_with("No row is red yet"));
+    world.push(pr, "typo", &[]);
+    world.expect_gate(pr, "failure");
 }
 
 #[test]

@@ -175,12 +175,12 @@ fn only_files_that_this_execution_wrote_inside_its_folders_are_results() {
         &[
             ("hook.sh", hook),
             ("out/stale.csv", &perf(&[("stale", 1.0)])),
-            ("error.txt", "name,value,unit\nl2,0.001,\n"),
+            ("error.txt", "name,value,unit\nl2_error,0.001,\n"),
         ],
     );
 
     world.write("outside.csv", perf(&[("outside", 1.0)]));
-    let pr = world.open("head", &[("error.txt", "name,value,unit\nl2,0.1,\n")]);
+    let pr = world.open("head", &[("error.txt", "name,value,unit\nl2_error,0.1,\n")]);
     world.expect_gate(pr, "failure");
     world.expect_row(pr, "accuracy", &["l2", "🔴"]);
     assert!(
@@ -214,7 +214,8 @@ fn the_harness_is_the_base_tips_for_both_sides() {
 
     let pr = world.open_with("next", &[], |pull| pull.head = base.clone());
     world.expect_gate(pr, "success");
-    assert_eq!(world.read("seen"), "head tip\nbase tip\nnext tip\n");
+    let expected = "head tip\nbase tip\nhead added own\nnext tip\n";
+    assert_eq!(world.read("seen"), expected);
 }
 
 #[test]
@@ -554,7 +555,9 @@ fn what_is_measured_with_changed_paths_serves_only_the_same_change_of_one_pull_r
     assert_eq!(seen(), "tip: ");
     let pr = world.open("head", &[]);
     assert_eq!(seen(), "head: ID tip: ID ");
-    let twin = world.open("head", &[]);
+    let twin = world.open("twin", &[]);
+    assert_eq!(seen(), "twin: ID tip: ID ");
+    world.push(twin, "head", &[]);
     assert_eq!(seen(), "head: ID tip: ID ");
 
     // A new commit with the same tree needs no measurement, and one with another tree needs two.

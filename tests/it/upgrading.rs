@@ -346,8 +346,14 @@ fn its_finished_pull_request_keeps_its_orders_and_runs_nothing_again() {
     let mut old = records.remove("dossier/101/pulls/1").unwrap();
     old["record"]["facts"]["tip"] = world.repo.resolve("main").into();
     old["sent"]["comments"]["accuracy"]["id"] = world.comments(1, "accuracy")[0]["id"].clone();
+    // The accepted row has a note now, in the comment and in the check.
+    let new = world.record("dossier/101/pulls/1");
+    let check = format!("/sent/commits/{}/check/content", world.pull(1).head);
+    for digest in [&check, "/sent/comments/performance/content"] {
+        *old.pointer_mut(digest).unwrap() = new.pointer(digest).unwrap().clone();
+    }
     assert_eq!(old["record"]["orders"]["fresh"], json!(["perf (gfx942)"]));
-    assert_keeps(&old, &world.record("dossier/101/pulls/1"), "");
+    assert_keeps(&old, &new, "");
 }
 
 #[test]

@@ -276,7 +276,8 @@ fn repository(
             .ok_or(NOT_FOUND)
             .map(|pull| changed(&repo.git, &pull.base, &pull.head, 3000)),
         ("GET", ["collaborators", login, "permission"]) => {
-            Ok(json!({"permission": if *login == "writer" { "write" } else { "read" }}))
+            let may_write = ["writer", "reviewer"].contains(login);
+            Ok(json!({"permission": if may_write { "write" } else { "read" }}))
         }
         ("GET", ["issues", n, "comments"]) => Ok(repo
             .comments
@@ -302,6 +303,12 @@ fn repository(
             fits(&body["body"], 65_536)?;
             comment["body"] = body["body"].clone();
             Ok(comment.clone())
+        }
+        ("DELETE", ["issues", "comments", id]) => {
+            let id = number(id)?;
+            let at = repo.comments.iter().position(|own| own["id"] == id);
+            repo.comments.remove(at.ok_or(NOT_FOUND)?);
+            Ok(Value::Null)
         }
         ("POST", ["issues", "comments", id, "reactions"]) => {
             repo.reactions.push(number(id)?);

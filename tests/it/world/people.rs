@@ -178,6 +178,36 @@ impl World {
         commit
     }
 
+    /// Adds a pull request to the merge queue, as a commit with these files on top of `base`.
+    /// Returns that commit once all is done.
+    pub fn enqueue(&self, number: u64, base: &str, files: &[(&str, &str)]) -> String {
+        let base = self.repo.resolve(base).unwrap();
+        let branch = format!("refs/heads/gh-readonly-queue/main/pr-{number}-{base}");
+        let head = self.repo.commit(&branch, Some(&base), files);
+        let group = json!({
+            "head_sha": head,
+            "head_ref": branch,
+            "base_sha": base,
+            "base_ref": "refs/heads/main",
+        });
+        self.event(
+            "merge_group",
+            json!({"action": "checks_requested", "merge_group": group}),
+        );
+        self.settle();
+        head
+    }
+
+    /// Puts a pull request on the tip of its base branch, as one commit with these files.
+    pub fn rebase(&self, number: u64, id: &str, files: &[(&str, &str)]) -> Delivery {
+        let head = self.repo.commit(
+            &format!("refs/pull/{number}/head"),
+            self.repo.resolve(&self.pull(number).base).as_deref(),
+            &[&[("ID", id)], files].concat(),
+        );
+        self.change(number, "synchronize", |pull| pull.head = head)
+    }
+
     pub fn push_branch(&self, branch: &str, id: &str, files: &[(&str, &str)]) -> String {
         let commit = self
             .repo

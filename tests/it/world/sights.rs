@@ -33,6 +33,15 @@ impl World {
             .unwrap_or_default()
     }
 
+    /// Returns the App's replies to commands, without their markers.
+    pub fn replies(&self, number: u64) -> Vec<String> {
+        let text = |reply: &Value| {
+            let body = reply["body"].as_str().unwrap();
+            body.split_once('\n').unwrap().1.to_owned()
+        };
+        self.comments(number, "reply").iter().map(text).collect()
+    }
+
     /// Returns a comment's verdict, which is the line under its marker.
     pub fn verdict(&self, number: u64, kind: &str) -> String {
         self.comment(number, kind)
