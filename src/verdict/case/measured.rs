@@ -90,7 +90,11 @@ impl CaseJudge<'_> {
             other => other.unwrap_or((Finding::Passes, None)),
         };
         let metrics = row.map(metrics_of).unwrap_or_default();
-        if metrics.is_empty() {
+        let before = self.lines.len();
+        if let Some(row) = row {
+            self.miss_bounded_metrics(id, row, kind, base);
+        }
+        if metrics.is_empty() && self.lines.len() == before {
             self.lines.push(self.line(id.clone(), kind, finding, note));
             return;
         }
@@ -270,6 +274,7 @@ impl CaseJudge<'_> {
             return;
         };
 
+        let has_others = row.metrics().next().is_some();
         let metrics = metrics_of(old_row);
         let known_as = self.index.id_on_base(id);
         for (index, metric) in metrics.iter().enumerate() {
@@ -279,14 +284,17 @@ impl CaseJudge<'_> {
             }
 
             let mut shown = figures(metric, None, Some(metric.value));
-            shown.secondary = true;
-            let note = Some(Observation::Missing.failure_note());
+            shown.secondary = has_others;
+            let note = Some("gave no value to hold against its override".to_owned());
             let mut line = Line {
                 gates: policy.rules(known_as, &metric.name).gate,
                 figures: Some(shown),
                 ..self.line(id.clone(), kind, Finding::failure(kind), note)
             };
-            line.mark_removed(policy.removed);
+            // A row that is left without any value may well have printed NaN.
+            if has_others {
+                line.mark_removed(policy.removed);
+            }
             self.push_failure(line);
         }
     }

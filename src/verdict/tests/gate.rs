@@ -57,6 +57,7 @@ fn a_bound_takes_the_place_of_the_rule() {
         ),
         ("at_most = 1e-3", "e,1e-7,,pass", "e,0.5,,pass", Fails),
         ("at_most = 1e-3", "e,1e-7,,pass", "e,1e-6,,fail", Fails),
+        ("at_most = 1e-3", "e,1e-7,,pass", "e,nan,,pass", Fails),
         ("at_most = '16 GiB'", "a,10,ms", "a,10,ms", Inconclusive),
     ] {
         assert_eq!(found(&with(keys), base, head), [expected], "{keys}: {head}");
