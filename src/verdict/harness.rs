@@ -110,55 +110,85 @@ pub fn join(first: &Outcome, own: Outcome, where_broken: HarnessUse, removed: Re
     }
 }
 
-fn join_lines(first: &Outcome, own: &Outcome, removed: Removed) -> Vec<Line> {
-    let earlier = &first.comparison.lines;
-    let ids_of = |test: fn(&Line) -> bool| -> HashSet<&RowId> {
-        let lines = earlier.iter().filter(|line| test(line));
-        lines.map(|line| &line.id).collect()
-    };
-    let was_failing = ids_of(|line| line.finding == Finding::BrokenBefore);
-    let is_red = ids_of(|line| line.finding.is_bad());
-    let mut judged = rows_with(&first.cases, Side::Head, is_result);
-    judged.retain(|id| !was_failing.contains(id));
-    let works = rows_with(&own.cases, Side::Head, |seen| seen.is_good());
+/// What the two harnesses have made of each row, for choosing between their lines.
+struct Findings<'a> {
+    /// The base's harness judges these rows.
+    judged: HashSet<&'a RowId>,
+    /// These rows are red with the base's harness.
+    red: HashSet<&'a RowId>,
+    /// These rows fail on both sides with the base's harness.
+    failing: HashSet<&'a RowId>,
+    /// These rows work on the head with the pull request's harness.
+    working: HashSet<&'a RowId>,
+}
 
-    let mut lines = Vec::new();
-    let mut overruled = HashSet::new();
-    let mut new_ids = HashMap::new();
-    for line in &own.comparison.lines {
-        let id = line.id_on_base();
-        new_ids.insert(id, &line.id);
+fn fails_on_both_sides(line: &Line) -> bool {
+    line.is_broken() && !line.finding.is_bad()
+}
 
-        let mut line = line.clone();
-        if line.is_broken() && !line.finding.is_bad() && !was_failing.contains(id) {
-            // It is the pull request's harness that is broken on the base, and not the base.
-            line.finding = Finding::failure(line.kind);
-            line.note = Some("fails with this pull request's harness".to_owned());
+impl<'a> Findings<'a> {
+    fn of(first: &'a Outcome, own: &'a Outcome) -> Self {
+        let ids_of = |test: fn(&Line) -> bool| -> HashSet<&RowId> {
+            let lines = first.comparison.lines.iter().filter(|line| test(line));
+            lines.map(|line| &line.id).collect()
+        };
+        let failing = ids_of(fails_on_both_sides);
+        let working = rows_with(&own.cases, Side::Head, |seen| seen.is_good());
+
+        // The pull request's harness may mend a check that the base's fails on both sides.
+        let mut judged = rows_with(&first.cases, Side::Head, is_result);
+        judged.retain(|id| !(failing.contains(id) && working.contains(id)));
+        Self {
+            judged,
+            red: ids_of(|line| line.finding.is_bad()),
+            failing,
+            working,
         }
-
-        if judged.contains(id) {
-            let is_removal = line.cause == Some(Cause::Removed);
-            let is_past_bound = line.cause == Some(Cause::PastBound);
-            let fails = line.finding.is_bad() && (is_past_bound || !works.contains(&line.id));
-            if is_red.contains(id) || !(is_removal || fails) {
-                continue;
-            }
-            overruled.insert(id);
-        }
-        lines.push(line);
     }
+
+    /// Returns a line of the pull request's harness if it stands. For a row that the base's harness
+    /// judges, it does only if it shows that the row is gone, broken or past a bound.
+    fn own_line(&self, line: &Line) -> Option<Line> {
+        let id = line.id_on_base();
+        let mut own = line.clone();
+        if fails_on_both_sides(line) && !self.failing.contains(id) {
+            // It is the pull request's harness that is broken on the base, and not the base.
+            own.finding = Finding::failure(line.kind);
+            own.note = Some("fails with this pull request's harness".to_owned());
+        }
+        if !self.judged.contains(id) {
+            return Some(own);
+        }
+
+        let is_unusable = own.cause == Some(Cause::PastBound) || !self.working.contains(&own.id);
+        let is_news = own.cause == Some(Cause::Removed) || (own.finding.is_bad() && is_unusable);
+        (is_news && !self.red.contains(id)).then_some(own)
+    }
+}
+
+fn join_lines(first: &Outcome, own: &Outcome, removed: Removed) -> Vec<Line> {
+    let findings = Findings::of(first, own);
+    let own_lines = own.comparison.lines.iter();
+    let new_ids: HashMap<&RowId, &RowId> = own_lines
+        .clone()
+        .map(|line| (line.id_on_base(), &line.id))
+        .collect();
+    let mut lines: Vec<Line> = own_lines
+        .filter_map(|line| findings.own_line(line))
+        .collect();
+    let overruled: HashSet<RowId> = lines.iter().map(|line| line.id_on_base().clone()).collect();
 
     let was_on_base = rows_with(&first.cases, Side::Base, |seen| seen.is_good());
     let has_crashed = own.cases.iter().any(|own| always_crashes(own, Side::Head));
-    for line in earlier {
-        let mut line = line.clone();
-        if judged.contains(&line.id) && !overruled.contains(&line.id) {
-            if let Some(new_id) = new_ids.get(&line.id).filter(|id| ***id != line.id) {
-                line.renamed_from = Some(std::mem::replace(&mut line.id, (*new_id).clone()));
+    for mut line in first.comparison.lines.iter().cloned() {
+        let new_id = new_ids.get(&line.id).copied();
+        if findings.judged.contains(&line.id) && !overruled.contains(&line.id) {
+            if let Some(new_id) = new_id.filter(|id| **id != line.id) {
+                line.renamed_from = Some(std::mem::replace(&mut line.id, new_id.clone()));
             }
             lines.push(line);
-        } else if !new_ids.contains_key(&line.id) && was_on_base.contains(&line.id) {
-            // The row went together with the code that it measured.
+        } else if new_id.is_none() && was_on_base.contains(&line.id) {
+            // Neither harness gives the row, so it went together with the code that it measured.
             if !has_crashed && line.finding.is_bad() {
                 line.note = Some(Observation::Missing.failure_note());
                 line.mark_removed(removed);
