@@ -237,6 +237,9 @@ impl Page<'_> {
         html! {
             h3 { (section.stage) }
             p.muted { (caption) ". " (effort) }
+            @for remark in &section.remarks {
+                p { (remark.replace('`', "")) }
+            }
             @if let Some(overall) = section.overall(kind) {
                 p { (overall) }
             }
