@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::configs::ConfigSearch;
 use super::intake::Intake;
@@ -205,7 +205,7 @@ impl Sweeper {
             let is_idle = plan::is_idle(pull.updated_at, now);
             let needs_work = match self.state.value(&subjects::key(&subject)).await? {
                 Some(stored) if is_idle => has_active_runs(&stored),
-                Some(stored) => !is_up_to_date(&stored, pull, config),
+                Some(stored) => !is_up_to_date(&stored, pull, config, now),
                 None => config.is_some() && !is_idle,
             };
             if needs_work {
@@ -338,8 +338,14 @@ fn has_active_runs(stored: &SubjectState) -> bool {
 }
 
 /// Whether reconciling the pull request could change nothing.
-fn is_up_to_date(stored: &SubjectState, pull: &Pull, config: Option<&ConfigSource>) -> bool {
-    if has_active_runs(stored) {
+fn is_up_to_date(
+    stored: &SubjectState,
+    pull: &Pull,
+    config: Option<&ConfigSource>,
+    now: Timestamp,
+) -> bool {
+    let mut mutes = stored.pipeline.mutes.0.iter();
+    if has_active_runs(stored) || mutes.any(|mute| mute.until <= now) {
         return false;
     }
     let Some(config) = config else {

@@ -70,3 +70,26 @@ fn a_mute_covers_no_stage_that_fails_as_a_whole_and_says_if_it_matches_nothing()
     assert!(world.status(pr, "unit").starts_with("failure"));
     assert!(world.replies(pr)[0].starts_with("`yolo` is muted, but it matches no row"));
 }
+
+#[test]
+fn a_sweep_finds_that_a_mute_has_run_out() {
+    let mut world = serving(PERF, &[]);
+    let pr = slower(&world, "head", 800.0, 200.0);
+    world.expect_gate(pr, "failure");
+    world.say(pr, "writer", "/benchwarden mute resnet it flips");
+    world.expect_gate(pr, "success");
+
+    // Somebody is still working on the pull request two weeks later.
+    world.server = None;
+    let days = |count: i64| jiff::SignedDuration::from_hours(24 * count);
+    world.github.state().clock_offset = days(13);
+    world.serve(&[]);
+    let later = jiff::Timestamp::now() + days(13);
+    world.change(pr, "edited", |pull| pull.updated_at = later);
+    world.expect_gate(pr, "success");
+
+    world.server = None;
+    world.github.state().clock_offset = days(15);
+    world.serve(&[]);
+    world.expect_gate(pr, "failure");
+}
