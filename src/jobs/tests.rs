@@ -432,6 +432,8 @@ async fn a_job_needs_a_feature_only_where_an_older_runner_would_get_it_wrong() {
 
     own.spec.trusted = false;
     tips.spec.trusted = false;
+    assert_eq!(needs(&own), []);
+    own.spec.recipe.dockerfile = Some("Dockerfile".to_owned());
     assert_eq!(needs(&own), [Feature::OwnHarness]);
     assert_eq!(needs(&tips), []);
 

@@ -113,7 +113,8 @@ impl Spec {
         let has_several = self.base_harness.is_some() || self.image_harness.is_some();
         let harness = self.harness.as_ref();
         let has_own = harness.is_some_and(|harness| self.is_heads_own(harness));
-        if has_several || (has_own && !self.trusted) {
+        let may_reach_image = has_own && !self.trusted && self.recipe.dockerfile.is_some();
+        if has_several || may_reach_image {
             features.insert(Feature::OwnHarness);
         }
 
