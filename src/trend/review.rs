@@ -7,7 +7,7 @@ use super::{Analysis, Cause, Explainer, Explanation, Series, Shift, Track};
 use crate::config::Policy;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::rename::{self, FormerNames, Listed};
-use crate::model::{Digest, Kind, RowId, unit};
+use crate::model::{Digest, Kind, Metric, RowId, unit};
 use crate::verdict::rules::{self, RuleInput, Ruling};
 use crate::verdict::{Finding, Line};
 
@@ -181,8 +181,18 @@ impl Evidence<'_> {
             ..Review::default()
         };
 
+        // A status or a bound has judged these metrics, and it takes the place of the rule.
+        let passing: HashSet<(&RowId, &String)> = lines
+            .iter()
+            .filter(|line| line.finding == Finding::Passes)
+            .filter_map(|line| Some((&line.id, &line.figures.as_ref()?.metric)))
+            .collect();
+
         for series in &track.series {
             let label = &series.label;
+            if passing.contains(&(&label.id, &label.metric)) {
+                continue;
+            }
             let (_, shifts, _) = &analysed[&(&label.id, label.metric.as_str())];
             let changes = self.announce(series, shifts, &mut memory.announced);
             review.lasting_changes.extend(changes);
@@ -198,15 +208,16 @@ impl Evidence<'_> {
         for line in *lines {
             let old_name = renamed.get(&line.id);
             let has_failed = failed_before.contains(&Digest::of(old_name.unwrap_or(&&line.id)));
+            let fails_a_check = line.finding == Finding::Fails || line.is_past_bound();
             let state = match line.finding {
-                Finding::Fails if has_failed => State::StillFails,
+                _ if fails_a_check && has_failed => State::StillFails,
                 finding if finding.is_bad() => State::Fails,
                 Finding::Skipped => State::Skipped,
                 Finding::Inconclusive => State::Unsure,
                 _ if has_failed => State::Fixed,
                 _ => State::Passes,
             };
-            if line.finding == Finding::Fails {
+            if fails_a_check {
                 memory.failing.insert(Digest::of(&line.id));
             }
 
@@ -251,7 +262,7 @@ impl Evidence<'_> {
                     label,
                 };
 
-                if state == State::Passes {
+                if state == State::Passes && !passing.contains(&(&line.id, &shown.metric)) {
                     let series = known.map(|(series, ..)| *series);
                     row.state = match self.judge(&figures, series, &comparable, moved) {
                         State::LooksWorse if lasting.contains(&(&line.id, &shown.metric, true)) => {
@@ -315,6 +326,9 @@ impl Evidence<'_> {
             if shift.cause == Cause::Environment || shift.diff().abs() < floor {
                 continue;
             }
+            if self.is_tolerated(label, shift.before, shift.after) {
+                continue;
+            }
             if !announced.insert(self.track, series, shift) {
                 continue;
             }
@@ -328,6 +342,13 @@ impl Evidence<'_> {
             });
         }
         changes
+    }
+
+    fn is_tolerated(&self, label: &Label, old: f64, new: f64) -> bool {
+        let metric = Metric::new(&label.metric, new, &label.unit, label.better);
+        let amount = self.policy.amounts(&label.id, &[metric], 0).tolerance;
+        let tolerance = amount.and_then(|amount| amount.in_unit(&label.unit));
+        tolerance.is_some_and(|tolerance| (new - old).abs() <= tolerance)
     }
 
     /// Returns the acceptances behind a row's change since the night before.
@@ -449,6 +470,9 @@ impl Evidence<'_> {
 
         if moved {
             return State::OtherEnvironment;
+        }
+        if self.is_tolerated(label, old, new) {
+            return State::Unchanged;
         }
         if new <= 0.0 || old <= 0.0 {
             return match unit::family(&label.unit) {

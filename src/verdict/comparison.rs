@@ -188,13 +188,17 @@ impl Line {
         }
     }
 
+    pub fn is_past_bound(&self) -> bool {
+        self.cause == Some(Cause::PastBound)
+    }
+
     /// Returns whether the command's last output may explain the line.
     pub fn has_failed(&self) -> bool {
         let is_failure = matches!(
             self.finding,
             Finding::Crashed | Finding::Fails | Finding::BrokenBefore
         );
-        is_failure && self.cause != Some(Cause::PastBound)
+        is_failure && !self.is_past_bound()
     }
 
     /// Returns whether the row failed as such, so that its value says nothing of its speed.

@@ -160,7 +160,7 @@ impl<'a> Findings<'a> {
             return Some(own);
         }
 
-        let is_unusable = own.cause == Some(Cause::PastBound) || !self.working.contains(&own.id);
+        let is_unusable = own.is_past_bound() || !self.working.contains(&own.id);
         let is_news = own.cause == Some(Cause::Removed) || (own.finding.is_bad() && is_unusable);
         (is_news && !self.red.contains(id)).then_some(own)
     }

@@ -578,3 +578,36 @@ fn a_mail_server_that_hangs_holds_up_no_pull_request_night_or_backup() {
         "no mail has timed out yet"
     );
 }
+
+#[test]
+fn a_night_keeps_quiet_within_an_amount_and_reports_a_bound_that_is_passed() {
+    let config = format!(
+        "{PERF}verdict.override = [\n\
+         {{ match = 'memory', at_most = '16 GiB' }}, {{ match = 'gemm', tolerance = '1 ms' }}]"
+    );
+    let table = |memory: f64, gemm: f64, error: f64| {
+        format!(
+            "name,value,unit,status\nmemory,{memory},GiB,\ngemm,{gemm},ms,\nerror,{error},,pass\n"
+        )
+    };
+    let (mut world, post) = mailing(&config, &[("perf.csv", &table(8.0, 1.0, 1e-7))]);
+    world.serve(&[]);
+    world.night(&post);
+
+    let night = |id: &str, memory: f64| {
+        world.push_branch("main", id, &[("perf.csv", &table(memory, 1.8, 9e-7))]);
+        world.settle();
+        world.night(&post).subject
+    };
+    for (id, memory, words) in [
+        ("within", 12.0, "no change"),
+        ("past", 17.0, "failed: 1 row broke"),
+        ("still", 17.0, "still red"),
+    ] {
+        let subject = night(id, memory);
+        assert!(subject.contains(words), "{subject}");
+    }
+
+    // The value beside a status is in the history too.
+    assert!(run(&world, "", &["export"]).1.contains("9e-7"));
+}
