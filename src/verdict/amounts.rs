@@ -62,7 +62,7 @@ impl Bound<'_> {
         let has_moved = self.within.sign() * (worse - other) > min_change * other.abs();
         let excess = |value: f64| self.excess(value).unwrap_or(0.0);
         let has_doubled = excess(worse) >= 2.0 * excess(other);
-        is_clearly_worse(self.within, other, worse) || (has_moved && has_doubled)
+        is_clearly_worse(kind, self.within, other, worse) || (has_moved && has_doubled)
     }
 }
 

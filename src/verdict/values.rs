@@ -1,13 +1,19 @@
 //! Judges what a metric's own numbers show before any rule is applied.
 
 use super::{Figures, Finding};
-use crate::model::{Better, Metric, stats, unit};
+use crate::model::{Better, Kind, Metric, stats, unit};
 
 /// A value that is bad already must get worse by this share of itself for that to be news.
 const CLEAR_CHANGE: f64 = 0.1;
+/// A score such as top-1 moves far less than an error or a timing does.
+const CLEAR_SCORE_CHANGE: f64 = 0.02;
 
-pub fn is_clearly_worse(better: Better, old: f64, new: f64) -> bool {
-    better.sign() * (new - old) > CLEAR_CHANGE * old.abs()
+pub fn is_clearly_worse(kind: Kind, better: Better, old: f64, new: f64) -> bool {
+    let share = match (kind, better) {
+        (Kind::Accuracy, Better::Higher) => CLEAR_SCORE_CHANGE,
+        _ => CLEAR_CHANGE,
+    };
+    better.sign() * (new - old) > share * old.abs()
 }
 
 pub fn figures(metric: &Metric, new: Option<f64>, old: Option<f64>) -> Figures {

@@ -1,7 +1,7 @@
 //! Judges a row to which the head never gave a value or a pass.
 
 use super::CaseJudge;
-use crate::model::{Kind, Metric, MetricRef, RowId, RowRef, Side};
+use crate::model::{Kind, Metric, MetricRef, RowId, RowRef, Side, Status};
 use crate::verdict::observation::Observation;
 use crate::verdict::values::{figures, is_clearly_worse};
 use crate::verdict::{Finding, Line, Recheck};
@@ -81,10 +81,11 @@ impl CaseJudge<'_> {
     }
 
     /// Returns whether each value of the head is clearly worse than each of the base. That takes a
-    /// direction which is no guess.
+    /// direction which is no guess. A value that has become NaN or infinite is worse either way.
     fn fails_worse(&self, id: &RowId, head: &[Observation], base: &[Observation]) -> bool {
         let Some(metric) = headline(head) else {
-            return false;
+            let has_value = |seen: &Observation| headline(&[*seen]).is_some();
+            return base.iter().all(has_value) && head.iter().all(|seen| seen.is(Status::Fail));
         };
         let metrics = [metric];
         let amounts = self.stage.policy.amounts(id, &metrics, 0);
@@ -93,7 +94,7 @@ impl CaseJudge<'_> {
         let old = values(base, &metric);
         let is_worse = |new: &f64| {
             let mut old = old.iter();
-            old.all(|old| is_clearly_worse(metric.better, *old, *new))
+            old.all(|old| is_clearly_worse(Kind::Accuracy, metric.better, *old, *new))
         };
         !metric.guessed && !old.is_empty() && values(head, &metric).iter().all(is_worse)
     }

@@ -179,7 +179,7 @@ fn a_check_that_fails_already_is_red_once_it_is_clearly_worse() {
             "max_error,0.0021,,fail",
             BrokenBefore,
         ),
-        ("top1,70,%,fail", "top1,40,%,fail", Fails),
+        ("top1,75,%,fail", "top1,72,%,fail", Fails),
         ("top1,40,%,fail", "top1,70,%,fail", BrokenBefore),
         ("a,1,zorps,fail", "a,9,zorps,fail", BrokenBefore),
         ("max_error,1e-7,,pass", "max_error,9e-7,,pass", Passes),
@@ -189,6 +189,9 @@ fn a_check_that_fails_already_is_red_once_it_is_clearly_worse() {
         assert_eq!(line.finding, expected, "{head}");
         assert!(figures.old.is_some() && figures.new > Some(0.0), "{head}");
     }
+
+    let [base, head] = ["max_error,0.002,,fail", "max_error,inf,,fail"];
+    assert_eq!(found(&Policy::default(), base, head), [Fails]);
 }
 
 #[test]
