@@ -74,6 +74,12 @@ impl Policy {
             .is_some()
     }
 
+    /// Returns whether an override that matches a row by its name gives it a rule.
+    pub fn has_own_rule(&self, row: &RowId) -> bool {
+        let mut layers = self.layers.iter();
+        layers.any(|layer| layer.pattern.is_some() && layer.names_rule() && layer.covers(row))
+    }
+
     /// Returns which way the config says is better. The key `better` overrules anything, and a
     /// single bound overrules a guess.
     pub fn direction(&self, row: &RowId, metric: &Metric, amounts: Amounts) -> Option<Better> {

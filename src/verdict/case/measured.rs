@@ -2,15 +2,18 @@
 
 use super::CaseJudge;
 use crate::config::{Amounts, Rule};
-use crate::model::{Kind, Metric, MetricRef, RowId, RowRef, Status};
+use crate::model::{Kind, Metric, MetricRef, RowId, RowRef, Status, unit};
 use crate::verdict::amounts::{Limited, Values};
 use crate::verdict::metric::{self, Judged, Measured, State};
 use crate::verdict::observation::Observation;
 use crate::verdict::rules::Sides;
 use crate::verdict::values::{figures, incomparable, not_positive};
-use crate::verdict::{Cause, Finding, Line};
+use crate::verdict::{Cause, Figures, Finding, Line};
 
 const GUESS: &str = "the config key better must say which way is better";
+const UNJUDGED: &str = "passes, but costs far more; to have that judged, print the status ok";
+/// A passing row that costs this many times as much as on the base gets a warning.
+const GROSS_SLOWDOWN: f64 = 1.5;
 
 /// One metric of a row, with what each measurement of the two sides saw of that row.
 #[derive(Clone, Copy)]
@@ -118,12 +121,24 @@ impl CaseJudge<'_> {
                 figures.old = base.iter().find_map(|seen| seen.row()?.value_of(metric));
             }
 
+            if amounts.is_empty() && row.is_some_and(|row| row.kind.is_none()) {
+                warn_of_slowdown(&mut own);
+            }
+
             let mut judged = Judged::settled(own);
             if !amounts.is_empty() {
                 judged = worse(self.by_amounts(blank, seen, amounts), judged);
             }
             self.push_judged(judged);
         }
+    }
+
+    /// Returns whether the config wants the rule to judge a row although it says that it passes.
+    pub(super) fn wants_rule(&self, id: &RowId, row: RowRef) -> bool {
+        let known_as = self.index.id_on_base(id);
+        let is_asked =
+            row.kind == Some(Kind::Performance) || self.stage.policy.has_own_rule(known_as);
+        is_asked && row.metrics().next().is_some()
     }
 
     /// Returns a metric with the direction that the config gives it.
@@ -297,6 +312,17 @@ impl CaseJudge<'_> {
             }
             self.push_failure(line);
         }
+    }
+}
+
+/// A row that only passes is not judged by its time, but a gross slowdown must not hide under ✅.
+fn warn_of_slowdown(line: &mut Line) {
+    let is_gross = |figures: &Figures| {
+        let slowdown = figures.slowdown().unwrap_or(0.0);
+        unit::direction(&figures.unit).is_some() && slowdown > GROSS_SLOWDOWN.ln()
+    };
+    if line.figures.as_ref().is_some_and(is_gross) {
+        line.cast_doubt(UNJUDGED.to_owned());
     }
 }
 

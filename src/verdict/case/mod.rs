@@ -178,9 +178,10 @@ impl<'a> CaseJudge<'a> {
 
         let first = self.lines.len();
         let with = |status: Status| head.iter().find(|seen| seen.is(status))?.row();
-        match with(Status::Ok) {
+        let passing = with(Status::Pass);
+        match with(Status::Ok).or(passing.filter(|row| self.wants_rule(&id, *row))) {
             Some(row) => self.judge_measured(&id, row, kind, head, base),
-            None => self.judge_passed(&id, with(Status::Pass), kind, head, base),
+            None => self.judge_passed(&id, passing, kind, head, base),
         }
 
         if let Some(bad) = head.iter().find(|seen| !seen.is_good()) {

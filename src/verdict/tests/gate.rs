@@ -232,3 +232,15 @@ fn a_muted_row_buys_no_re_run_and_its_neighbour_still_does() {
     }
     assert!(judged(&policy, &base, &["a,20,ms b,20,ms"], true).1);
 }
+
+#[test]
+fn a_time_beside_a_pass_is_judged_if_the_config_asks_and_is_never_hidden() {
+    let base = "gemm,10,ms,pass";
+    let plain = Policy::default();
+    assert_eq!(found(&plain, base, "gemm,12,ms,pass"), [Passes]);
+    assert_eq!(found(&plain, base, "gemm,50,ms,pass"), [Inconclusive]);
+    assert_eq!(
+        found(&with("threshold = '5%'"), base, "gemm,12,ms,pass"),
+        [Fails]
+    );
+}
