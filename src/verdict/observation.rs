@@ -5,7 +5,12 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::model::rename::{self, Listed};
-use crate::model::{CaseEvidence, Failure, Kind, PackedMeasurement, RowId, RowRef, Side, Status};
+use crate::model::{
+    CaseEvidence, Failure, Kind, Metric, MetricRef, PackedMeasurement, RowId, RowRef, Side, Status,
+};
+
+/// A row with an unlike name is another row if its value differs by more than this factor.
+const MAX_UNLIKE_FACTOR: f64 = 10.0;
 
 pub fn kind_of(row: RowRef) -> Option<Kind> {
     row.kind.or(match row.status {
@@ -116,6 +121,30 @@ fn id_of<'a>(row: RowRef<'a>, in_files: &HashSet<&'a RowId>) -> &'a RowId {
     in_files.get(&row.id_in_file()).copied().unwrap_or(row.id)
 }
 
+/// Returns whether the results of a row and of the one in its place allow that they are the same.
+fn may_be_one_row(old: RowRef, new: RowRef) -> bool {
+    // A row that failed on the base must not excuse a new one that fails in its place.
+    if !Observation::Row(old).is_good() || new.status == Status::Skip {
+        return false;
+    }
+    let Some(metric) = old.metrics().next().map(MetricRef::to_metric) else {
+        return true;
+    };
+
+    let is_opposed = |own: Metric| !own.guessed && !metric.guessed && own.better != metric.better;
+    if new
+        .metrics()
+        .take(1)
+        .map(MetricRef::to_metric)
+        .any(is_opposed)
+    {
+        return false;
+    }
+    let ratio = new.value_of(&metric).unwrap_or(metric.value) / metric.value;
+    let is_far = ratio.ln().abs() > MAX_UNLIKE_FACTOR.ln();
+    !is_far || rename::have_like_names(old.id, new.id)
+}
+
 impl<'a> CaseIndex<'a> {
     pub fn new(case: &'a CaseEvidence) -> Self {
         let all: Vec<_> = case.all().collect();
@@ -189,11 +218,9 @@ impl<'a> CaseIndex<'a> {
             measurement.rows.iter().map(listed).collect()
         });
 
-        // A row that failed on the base must not excuse a new one that fails in its place.
         rename::find(&old, &new)
             .into_iter()
-            .filter(|&(from, _)| Observation::Row(base.rows.at(from)).is_good())
-            .filter(|&(_, to)| head.rows.at(to).status != Status::Skip)
+            .filter(|&(from, to)| may_be_one_row(base.rows.at(from), head.rows.at(to)))
             .map(|(from, to)| (old[from].id, new[to].id))
             .collect()
     }

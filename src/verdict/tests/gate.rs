@@ -203,6 +203,11 @@ fn a_renamed_row_is_one_row_and_stays_under_its_old_overrides() {
         ("new", Some(RowId::named("old")), Some(Cause::PastBound))
     );
 
+    // A row that measures something else has only taken the place of another.
+    assert_eq!(found(&policy, "top1,76,%", "wer,30,%"), [Crashed, New]);
+    assert_eq!(found(&policy, "relu,1,ms", "llama,900,ms"), [Crashed, New]);
+    assert_eq!(found(&policy, "gemm,1,ms", "gemm2,900,ms"), [Slower]);
+
     // Neither a crash nor a row that failed before can pass for a rename.
     assert_eq!(found(&policy, "a,1,ms", "x,1,ms !"), [Crashed, New]);
     assert_eq!(found(&policy, "a,,,fail", "x,,,fail"), [Fails]);
