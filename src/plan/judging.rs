@@ -53,7 +53,7 @@ impl Run {
         let join = |mut own: Outcome, prior: &Prior, where_broken: HarnessUse| {
             own.time.add(prior.time);
             match previous {
-                Some(first) => harness::join(first, own, where_broken, self.policy.removed),
+                Some(first) => harness::join(first, own, where_broken, &self.policy),
                 None => own,
             }
         };

@@ -254,7 +254,7 @@ fn medians(pairs: &[Values]) -> Option<Values> {
     })
 }
 
-/// Casts doubt on a row of each override whose amount fits none of the rows that it matches, since
+/// Warns on a row of each override whose amount fits none of the rows that it matches, since
 /// a bound that holds nothing would otherwise look like one that is kept.
 ///
 /// An override that names no rows, or a metric that none of them has, may be meant for another
@@ -280,11 +280,26 @@ pub fn mark_unfit(lines: &mut [Line], cases: &[CaseEvidence], policy: &Policy) {
         if metrics.any(|(_, metric)| amount.in_unit(metric.unit).is_some()) {
             continue;
         }
-        let is_its_line = |line: &&mut Line| line.id == *id && !line.finding.is_bad();
-        if let Some(line) = lines.iter_mut().find(is_its_line) {
-            line.cast_doubt(format!(
+        if let Some(line) = lines.iter_mut().find(|line| line.id == *id) {
+            line.warn(&format!(
                 "the override's {amount} was not applied, since it does not fit the row's unit"
             ));
+        }
+    }
+}
+
+/// Warns on each row that a rename takes out of a bound or a tolerance once it is merged.
+pub fn mark_escaping(lines: &mut [Line], policy: &Policy) {
+    for line in lines {
+        let Some(old) = &line.renamed_from else {
+            continue;
+        };
+        let is_limited = |id| {
+            let mut layers = policy.layers.iter();
+            layers.any(|layer| layer.amounts().next().is_some() && layer.covers(id))
+        };
+        if is_limited(old) && !is_limited(&line.id) {
+            line.warn("its override does not match the new name");
         }
     }
 }

@@ -164,6 +164,20 @@ impl Line {
         self.recheck = None;
     }
 
+    /// Adds a warning to the line's note, once. A line that is not red becomes inconclusive.
+    pub fn warn(&mut self, warning: &str) {
+        let note = match self.note.take() {
+            Some(note) if note.contains(warning) => note,
+            Some(note) => format!("{note}; {warning}"),
+            None => warning.to_owned(),
+        };
+        if self.finding.is_bad() || self.cause.is_some() {
+            self.note = Some(note);
+        } else {
+            self.cast_doubt(note);
+        }
+    }
+
     /// Keeps the line from accusing or praising. A line that does neither stays as it is.
     pub fn mute(&mut self) {
         let is_open = self.finding == Finding::Inconclusive && self.cause.is_none() && !self.noisy;

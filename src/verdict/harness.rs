@@ -7,8 +7,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::observation::{CaseIndex, Observation, kind_of};
-use super::{Cause, Comparison, Finding, HarnessUse, Line, Outcome};
-use crate::config::Removed;
+use super::{Cause, Comparison, Finding, HarnessUse, Line, Outcome, amounts};
+use crate::config::Policy;
 use crate::model::{CaseEvidence, Kind, RowId, Side, Status};
 
 /// Returns whether a harness has done its work for a row. A check that fails is a result too.
@@ -68,7 +68,7 @@ pub fn needs_separate(first: &[CaseEvidence], own: &[CaseEvidence]) -> bool {
 
 /// Returns the outcome of the run with the pull request's harness, joined with the `first` run's.
 /// `where_broken` says how the cases were run for which the base's harness does not work.
-pub fn join(first: &Outcome, own: Outcome, where_broken: HarnessUse, removed: Removed) -> Outcome {
+pub fn join(first: &Outcome, own: Outcome, where_broken: HarnessUse, policy: &Policy) -> Outcome {
     let broken: Vec<bool> = first.cases.iter().map(is_broken).collect();
     let harness = Some(if broken.contains(&true) {
         where_broken
@@ -85,7 +85,7 @@ pub fn join(first: &Outcome, own: Outcome, where_broken: HarnessUse, removed: Re
 
     let earlier = &first.comparison;
     let mut comparison = Comparison {
-        lines: join_lines(first, &own, removed),
+        lines: join_lines(first, &own, policy),
         harness,
         ..own.comparison
     };
@@ -166,7 +166,7 @@ impl<'a> Findings<'a> {
     }
 }
 
-fn join_lines(first: &Outcome, own: &Outcome, removed: Removed) -> Vec<Line> {
+fn join_lines(first: &Outcome, own: &Outcome, policy: &Policy) -> Vec<Line> {
     let findings = Findings::of(first, own);
     let own_lines = own.comparison.lines.iter();
     let new_ids: HashMap<&RowId, &RowId> = own_lines
@@ -191,12 +191,13 @@ fn join_lines(first: &Outcome, own: &Outcome, removed: Removed) -> Vec<Line> {
             // Neither harness gives the row, so it went together with the code that it measured.
             if !has_crashed && line.finding.is_bad() {
                 line.note = Some(Observation::Missing.failure_note());
-                line.mark_removed(removed);
+                line.mark_removed(policy.removed);
             }
             lines.push(line);
         }
     }
 
+    amounts::mark_escaping(&mut lines, policy);
     lines.sort_by(Line::worst_first);
     lines
 }

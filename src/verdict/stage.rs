@@ -123,6 +123,7 @@ pub fn compare_with(input: &CompareInput, survey: Survey) -> (Comparison, BTreeM
 
     if doubts.is_empty() {
         amounts::mark_unfit(&mut comparison.lines, input.cases, input.policy);
+        amounts::mark_escaping(&mut comparison.lines, input.policy);
         comparison.waste = waste(input.cases);
         comparison.overall = overall::of(&comparison.lines, input.history);
         comparison.lines.sort_by(Line::worst_first);

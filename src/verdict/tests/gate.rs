@@ -203,6 +203,15 @@ fn a_renamed_row_is_one_row_and_stays_under_its_old_overrides() {
         ("new", Some(RowId::named("old")), Some(Cause::PastBound))
     );
 
+    let within = lines(&policy, "old,10,ms", "new,11,ms").remove(0);
+    assert_eq!(within.finding, Inconclusive);
+    assert!(
+        within
+            .note
+            .unwrap()
+            .ends_with("does not match the new name")
+    );
+
     // A row that measures something else has only taken the place of another.
     assert_eq!(found(&policy, "top1,76,%", "wer,30,%"), [Crashed, New]);
     assert_eq!(found(&policy, "relu,1,ms", "llama,900,ms"), [Crashed, New]);
