@@ -43,7 +43,10 @@ pub fn stage_remarks(outcome: &Outcome) -> Vec<String> {
     let comparison = &outcome.comparison;
     let mut remarks = Vec::new();
     if let Some(harness) = comparison.harness {
+        let has_failed =
+            comparison.failure.is_some() || (!outcome.gives_results && !comparison.passes());
         let how = match (harness, outcome.gives_results) {
+            _ if has_failed => "The edited one does not work on the head.",
             (HarnessUse::Base, true) => {
                 "The base's harness judged both sides, and the edited one was run on the head too."
             }
@@ -98,8 +101,8 @@ pub fn next_steps(pipeline: &Pipeline) -> Vec<String> {
     if facts.subject.number().is_none() {
         return vec![format!(
             "The pull request fails on top of {branch} and the changes ahead of it in the queue, \
-             beyond what was accepted on it. Rebase it once those are merged, settle its own check, \
-             and add it to the queue again."
+             beyond what was accepted on it. Rebase it once those are merged, accept its red rows \
+             there if they are intended, and add it to the queue again."
         )];
     }
 

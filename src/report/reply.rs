@@ -42,8 +42,8 @@ pub fn notice(notice: &Notice, head: &Sha) -> String {
             .to_owned(),
         Notice::AcceptedInAdvance => {
             "No row is red yet, so this accepts whatever turns red on this \
-                                      commit, and on no other. To make it last over a push, repeat \
-                                      it once the rows are red."
+                                      commit, and on no other. To make it hold over a push and in \
+                                      the merge queue, repeat it once the rows are red."
                 .to_owned()
         }
         Notice::ConfigStillFails => {

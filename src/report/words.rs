@@ -108,6 +108,7 @@ pub fn verdict(kind: Kind, tally: &Tally) -> (&'static str, &'static str) {
         _ if tally.blocks => return ("❌", "A stage gave no results"),
         _ if cause == Some(Cause::PastBound) => "Past a bound, as the base is",
         _ if cause == Some(Cause::UnknownDirection) => "Values changed, for better or worse",
+        _ if cause == Some(Cause::Muted) => "No regression found outside the muted rows",
         _ if compared == 0 => "Nothing could be compared",
         _ if compared == tally.noisy => "No regression found, but noise could hide one",
         _ if worst.is_doubt() && performance => {

@@ -114,8 +114,8 @@ pub fn join(first: &Outcome, own: Outcome, where_broken: HarnessUse, policy: &Po
 struct Findings<'a> {
     /// The base's harness judges these rows.
     judged: HashSet<&'a RowId>,
-    /// These rows are red with the base's harness.
-    red: HashSet<&'a RowId>,
+    /// These rows are red with the base's harness, and have this note.
+    red: HashMap<&'a RowId, Option<&'a str>>,
     /// These rows fail on both sides with the base's harness.
     failing: HashSet<&'a RowId>,
     /// These rows work on the head with the pull request's harness.
@@ -128,11 +128,10 @@ fn fails_on_both_sides(line: &Line) -> bool {
 
 impl<'a> Findings<'a> {
     fn of(first: &'a Outcome, own: &'a Outcome) -> Self {
-        let ids_of = |test: fn(&Line) -> bool| -> HashSet<&RowId> {
-            let lines = first.comparison.lines.iter().filter(|line| test(line));
-            lines.map(|line| &line.id).collect()
-        };
-        let failing = ids_of(fails_on_both_sides);
+        let lines = first.comparison.lines.iter();
+        let red = lines.clone().filter(|line| line.finding.is_bad());
+        let failing = lines.filter(|line| fails_on_both_sides(line));
+        let failing: HashSet<&RowId> = failing.map(|line| &line.id).collect();
         let working = rows_with(&own.cases, Side::Head, |seen| seen.is_good());
 
         // The pull request's harness may mend a check that the base's fails on both sides.
@@ -140,7 +139,7 @@ impl<'a> Findings<'a> {
         judged.retain(|id| !(failing.contains(id) && working.contains(id)));
         Self {
             judged,
-            red: ids_of(|line| line.finding.is_bad()),
+            red: red.map(|line| (&line.id, line.note.as_deref())).collect(),
             failing,
             working,
         }
@@ -157,12 +156,16 @@ impl<'a> Findings<'a> {
             own.note = Some("fails with this pull request's harness".to_owned());
         }
         if !self.judged.contains(id) {
+            if let Some(Some(why)) = self.red.get(id) {
+                own.note
+                    .get_or_insert_with(|| format!("with the base's harness: {why}"));
+            }
             return Some(own);
         }
 
         let is_unusable = own.is_past_bound() || !self.working.contains(&own.id);
         let is_news = own.cause == Some(Cause::Removed) || (own.finding.is_bad() && is_unusable);
-        (is_news && !self.red.contains(id)).then_some(own)
+        (is_news && !self.red.contains_key(id)).then_some(own)
     }
 }
 

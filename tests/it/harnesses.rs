@@ -94,6 +94,8 @@ fn an_api_changes_together_with_its_benchmark_also_in_the_queue_and_in_try() {
             .contains("each side used its own")
     );
     assert_eq!((world.ran("head").len(), world.ran("base").len()), (1, 2));
+    let why = "with the base's harness: exited with status 127";
+    world.expect_row(pr, "performance", &["✅", "resnet", why]);
 
     // The next pull request in the queue is measured with the harness that is ahead of it.
     let next = world.open("next", &[]);
