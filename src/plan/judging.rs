@@ -21,7 +21,8 @@ impl Run {
         let spec = &self.spec;
         let mut policy = self.policy.clone();
         if self.purpose().has_base() {
-            policy.muted = mutes.0.iter().map(|mute| mute.pattern.clone()).collect();
+            let mutes = mutes.without(self.barred.as_ref()).0.into_iter();
+            policy.muted = mutes.map(|mute| mute.pattern).collect();
         }
         let mut session = Session::new(&spec.recipe, &policy, &spec.cases, self.baseline());
 

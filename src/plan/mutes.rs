@@ -37,6 +37,18 @@ impl Mutes {
         self
     }
 
+    /// Leaves out the mutes of a user who may not let a pull request past its rules.
+    pub fn without(&self, barred: Option<&String>) -> Self {
+        let is_barred = |mute: &&Mute| barred.is_some_and(|by| by.eq_ignore_ascii_case(&mute.by));
+        Self(
+            self.0
+                .iter()
+                .filter(|mute| !is_barred(mute))
+                .cloned()
+                .collect(),
+        )
+    }
+
     /// Returns the mute that covers a row for the longest time.
     pub fn find(&self, row: &RowId) -> Option<&Mute> {
         self.0.iter().rfind(|mute| mute.pattern.matches(row))

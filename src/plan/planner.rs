@@ -59,6 +59,9 @@ pub fn plan(input: &Input) -> Plan {
         }
     }
 
+    let mutes = std::mem::take(&mut pipeline.mutes);
+    pipeline.mutes = mutes.without(pipeline.facts.barred.as_ref());
+
     let config = pipeline.facts.config().ok();
     pipeline.hold = hold(&pipeline, config.as_ref());
 
@@ -75,7 +78,7 @@ pub fn plan(input: &Input) -> Plan {
         }
     }
 
-    planner.finish(answers)
+    planner.finish(answers, mutes)
 }
 
 /// Returns what is left of the previous pipeline under the new facts, with the runs that have ended.
@@ -374,7 +377,7 @@ impl Planner<'_> {
     }
 
     /// Drops the oldest finished runs, and discards every run that the pipeline no longer names.
-    fn finish(mut self, answers: Vec<Answer>) -> Plan {
+    fn finish(mut self, answers: Vec<Answer>, mutes: Mutes) -> Plan {
         if self.pipeline.stage_runs.is_empty() {
             // The config is broken. What this commit has measured stands all the same.
             self.pipeline.stage_runs = self
@@ -401,7 +404,6 @@ impl Planner<'_> {
         });
         finished.reverse();
 
-        let mutes = self.pipeline.mutes.clone();
         self.pipeline.drop_idle_mutes();
 
         let kept: BTreeSet<&RunId> = self.pipeline.runs().collect();

@@ -32,6 +32,9 @@ pub struct Run {
     pub edits_harness: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub follows: Option<FollowUp>,
+    /// This user's mutes do not hold for the run. See [`Facts::barred`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub barred: Option<String>,
 }
 
 impl Run {
@@ -94,6 +97,7 @@ impl Run {
             forced,
             edits_harness: facts.own_harness.is_some(),
             follows,
+            barred: facts.barred.clone(),
         }
     }
 

@@ -112,6 +112,15 @@ fn where_others_must_accept_the_author_has_no_way_round() {
         world.expect_gate(pr, "failure");
     }
 
+    // A mute that the author gives elsewhere does not hold for the author's own pull requests.
+    let theirs = world.open_with("theirs", &files[..1], |pull| {
+        pull.author = "reviewer".into()
+    });
+    world.say(theirs, "writer", "/benchwarden mute resnet it flips");
+    world.expect_gate(theirs, "success");
+    world.push(pr, "again", &[]);
+    world.expect_gate(pr, "failure");
+
     // The adopted config would let the author accept, but it is the base's that says who may.
     world.say(pr, "reviewer", "/benchwarden adopt");
     world.expect_gate(pr, "failure");
