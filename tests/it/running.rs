@@ -619,3 +619,15 @@ fn a_job_whose_runner_is_never_updated_is_given_up_with_the_reason() {
     let reason = r#"too old for shell = "bash", and was not updated in 1 s"#;
     expect_status(&world, pr, "unit", reason);
 }
+
+#[test]
+fn a_command_that_chooses_its_work_may_choose_none_but_not_on_the_head_alone() {
+    let hook = "grep -q ^src/ $BENCHWARDEN_CHANGED_PATHS || exit 0";
+    let world = serving(&format!("{PERF}changed_paths = true"), &[("hook.sh", hook)]);
+    let pr = world.open("head", &[]);
+    world.expect_gate(pr, "success");
+    world.expect_row(pr, "performance", &["⏭️", "chose no work"]);
+
+    world.push(pr, "silent", &[("src/a.c", ""), ("hook.sh", "exit 0")]);
+    world.expect_gate(pr, "failure");
+}

@@ -170,6 +170,13 @@ impl Session {
             (round, side) if round == open_round(case) => case.add_rerun(side, measurement),
             _ => return,
         }
+        if self.recipe.changed_paths && gave_nothing(case) {
+            *case = CaseEvidence {
+                params: case.params.clone(),
+                skipped: Some("the command chose no work for this change".to_owned()),
+                ..CaseEvidence::default()
+            };
+        }
         self.taken.insert(step, (origin, seconds));
         self.unjudged.insert(step.case);
     }
@@ -412,6 +419,16 @@ impl Session {
             rows.insert(line.id.clone());
         }
     }
+}
+
+/// Returns whether the command has ended well on both sides, and has given no rows on either.
+fn gave_nothing(case: &CaseEvidence) -> bool {
+    [Side::Head, Side::Base].into_iter().all(|side| {
+        case.first(side).is_some_and(|first| {
+            let has_bad_line = first.problems.iter().any(|own| own.line.is_some());
+            first.failure == Some(Failure::NoResults) && !has_bad_line
+        })
+    })
 }
 
 /// Returns the round of the pair that a case has begun, or would begin next.
