@@ -133,12 +133,13 @@ impl CaseJudge<'_> {
         }
     }
 
-    /// Returns whether the config wants the rule to judge a row although it says that it passes.
+    /// Returns whether the config wants the rule to judge the time, rate or size of a row that says that it passes.
     pub(super) fn wants_rule(&self, id: &RowId, row: RowRef) -> bool {
         let known_as = self.index.id_on_base(id);
         let is_asked =
             row.kind == Some(Kind::Performance) || self.stage.policy.has_own_rule(known_as);
-        is_asked && row.metrics().next().is_some()
+        let headline = row.metrics().next();
+        is_asked && headline.is_some_and(|metric| unit::direction(metric.unit).is_some())
     }
 
     /// Returns a metric with the direction that the config gives it.
