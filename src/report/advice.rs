@@ -145,8 +145,12 @@ fn row_steps(pipeline: &Pipeline, endings: &[&Ending]) -> Vec<String> {
     }
 
     let mut steps = vec![accept];
+    // A row that the base branch's newer harness has added only seems to be removed.
+    let is_stale = pipeline.behind.is_some_and(|behind| behind.changes_setup);
     let mut causes = endings.iter().flat_map(|ending| &ending.tally.causes);
-    if causes.any(|(finding, causes)| finding.is_bad() && causes.contains_key(&Cause::Removed)) {
+    if !is_stale
+        && causes.any(|(finding, causes)| finding.is_bad() && causes.contains_key(&Cause::Removed))
+    {
         steps.push(
             "To let any pull request remove a benchmark, set `removed = \"allow\"` under \
              `[verdict]`."
