@@ -8,7 +8,8 @@ use crate::verdict::session::Session;
 use crate::verdict::{HarnessUse, Outcome, harness};
 
 impl Run {
-    /// Returns the run whose outcome, with its cases, [`Self::session`] and [`Self::conclude`] take.
+    /// Returns the run whose outcome, with its cases, [`Self::session`] and [`Self::conclude`]
+    /// take.
     pub fn builds_on(&self) -> Option<&RunId> {
         match self.follows.as_ref()? {
             FollowUp::OwnHarness(prior) | FollowUp::SeparateHarnesses(prior) => Some(&prior.run),

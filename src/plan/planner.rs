@@ -81,7 +81,8 @@ pub fn plan(input: &Input) -> Plan {
     planner.finish(answers, mutes)
 }
 
-/// Returns what is left of the previous pipeline under the new facts, with the runs that have ended.
+/// Returns what is left of the previous pipeline under the new facts, with the runs that have
+/// ended.
 fn carried_over(input: &Input) -> Pipeline {
     let mut pipeline = Pipeline {
         facts: input.facts.under(None),

@@ -133,7 +133,8 @@ impl CaseJudge<'_> {
         }
     }
 
-    /// Returns whether the config wants the rule to judge the time, rate or size of a row that says that it passes.
+    /// Returns whether the config wants the rule to judge the time, rate or size of a row that says
+    /// that it passes.
     pub(super) fn wants_rule(&self, id: &RowId, row: RowRef) -> bool {
         let known_as = self.index.id_on_base(id);
         let is_asked =
