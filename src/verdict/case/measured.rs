@@ -29,6 +29,11 @@ impl Seen<'_> {
         side.iter().filter_map(value).collect()
     }
 
+    fn first(self, side: &[Observation]) -> Option<f64> {
+        side.iter()
+            .find_map(|seen| metric::value(*seen, self.metric))
+    }
+
     fn base_metrics(self) -> impl Iterator<Item = Metric> {
         let rows = self.base.iter().filter_map(|seen| seen.row());
         rows.flat_map(RowRef::metrics).map(MetricRef::to_metric)
@@ -155,8 +160,7 @@ impl CaseJudge<'_> {
 
     /// Makes a line with the first values of the metric at `index` of its row, and no finding yet.
     fn blank_line(&self, id: &RowId, kind: Kind, seen: Seen, index: usize) -> Line {
-        let first = |side| seen.values(side).first().copied();
-        let mut figures = figures(seen.metric, first(seen.head), first(seen.base));
+        let mut figures = figures(seen.metric, seen.first(seen.head), seen.first(seen.base));
         figures.secondary = index > 0 && !seen.metric.coequal;
 
         let known_as = self.index.id_on_base(id);
@@ -195,7 +199,7 @@ impl CaseJudge<'_> {
             amounts,
             bare_unit: &on_base.as_ref().unwrap_or(seen.metric).unit,
             first: Values {
-                old: seen.values(seen.base).first().copied(),
+                old: seen.first(seen.base),
                 new: seen.values(seen.head)[0],
             },
             index: self.index,
