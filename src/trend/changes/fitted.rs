@@ -1,37 +1,21 @@
-//! Finds lasting changes in one series of costs. `docs/history.md` explains the method.
+//! Finds changes by fitting levels to a series. This sees a change from its third run on, and
+//! changes that are small beside the noise.
 //!
 //! The series is cut into segments of one level. A sharp edge between two is a step, and gentle
 //! edges that lead the same way add up to a drift.
 
 use std::ops::Range;
 
+use super::change::{
+    Change, MAX_INDEPENDENT_RUNS, MAX_STEP_RUNS, MIN_DRIFT, MIN_LEVEL_RUNS, MIN_STEP, NEARBY_RUNS,
+};
+use super::partition::partition;
 use crate::model::stats::{self, MIN_NOISE, median};
 
-/// A level must hold for this many runs. Anything shorter is a spike.
-const MIN_LEVEL_RUNS: usize = 3;
 /// Around a step that is smaller than [`MIN_DRIFT`], both levels must hold for this many runs.
 const MIN_FLAT_RUNS: usize = 5;
-const MIN_STEP: f64 = 0.0099;
-const MIN_DRIFT: f64 = 0.0295;
-/// Neighbouring runs share their machine's condition, so more of them than this make a level no
-/// more certain.
-const MAX_INDEPENDENT_RUNS: usize = 12;
-/// This many runs on each side show how noisy a series is at one point.
-const NEARBY_RUNS: usize = 30;
 /// A change must be this many standard errors large to be reported.
 const MIN_STANDARD_ERRORS: f64 = 5.0;
-/// A step that cannot be placed within this many runs is a drift.
-const MAX_STEP_RUNS: usize = 5;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Change {
-    /// `from` is the last run at the old level, and `to` is the first at the new.
-    pub from: usize,
-    pub to: usize,
-    pub before: f64,
-    pub after: f64,
-    pub gradual: bool,
-}
 
 struct Segment {
     runs: Range<usize>,
@@ -68,13 +52,14 @@ pub fn find(costs: &[f64]) -> Vec<Change> {
 
 /// Takes a running median, which removes spikes and keeps edges and slopes as they are.
 fn without_spikes(costs: &[f64]) -> Vec<f64> {
-    let width = 2 * MIN_LEVEL_RUNS - 1;
-    let window = |at: usize| {
-        &costs[at
-            .saturating_sub(MIN_LEVEL_RUNS - 1)
-            .min(costs.len() - width)..][..width]
+    const WIDTH: usize = 2 * MIN_LEVEL_RUNS - 1;
+    let median_at = |at: usize| {
+        let start = at.saturating_sub(WIDTH / 2).min(costs.len() - WIDTH);
+        let mut window: [f64; WIDTH] = std::array::from_fn(|offset| costs[start + offset]);
+        window.sort_unstable_by(f64::total_cmp);
+        window[WIDTH / 2]
     };
-    (0..costs.len()).map(|at| median(window(at))).collect()
+    (0..costs.len()).map(median_at).collect()
 }
 
 /// Weights each run by the noise of its own block of runs, since a series has quiet and noisy
@@ -90,39 +75,6 @@ fn weights(costs: &[f64]) -> Vec<f64> {
         .step_by(block)
         .flat_map(|start| std::iter::repeat_n(weight(start), block))
         .collect()
-}
-
-/// Cuts the values into the segments that leave the least squared error, where each cut costs a
-/// penalty. The method is known as optimal partitioning.
-fn partition(values: &[f64], weights: &[f64]) -> Vec<Range<usize>> {
-    let penalty = 4.0 * (values.len() as f64).ln();
-    let mut sums = vec![(0.0, 0.0)];
-    for (value, weight) in values.iter().zip(weights) {
-        let (sum, mass) = sums[sums.len() - 1];
-        sums.push((sum + weight * (value - values[0]), mass + weight));
-    }
-
-    // For each end, this holds the least cost up to it and the start of its last segment. The sum
-    // of squares is the same for every way of cutting, and is left out.
-    let mut best = vec![(f64::INFINITY, 0); values.len() + 1];
-    best[0].0 = 0.0;
-    for end in MIN_LEVEL_RUNS..=values.len() {
-        for start in 0..=end - MIN_LEVEL_RUNS {
-            let sum = sums[end].0 - sums[start].0;
-            let mass = sums[end].1 - sums[start].1;
-            let cost = best[start].0 + penalty - sum * sum / mass;
-            if cost < best[end].0 {
-                best[end] = (cost, start);
-            }
-        }
-    }
-
-    let ends = std::iter::successors(Some(values.len()), |end| {
-        Some(best[*end].1).filter(|start| *start > 0)
-    });
-    let mut segments: Vec<_> = ends.map(|end| best[end].1..end).collect();
-    segments.reverse();
-    segments
 }
 
 struct CostSeries<'a> {
