@@ -17,7 +17,7 @@ use crate::state::queue::QueueReader;
 use crate::state::repos::RepoRecord;
 use crate::state::subjects::{self, SubjectState};
 use crate::state::{State, runs, service};
-use crate::verdict::Outcome;
+use crate::verdict::{InaccurateRows, Outcome};
 
 /// Gathers views. It only reads.
 pub struct Views {
@@ -66,7 +66,7 @@ impl Views {
             }
         }
 
-        Ok(View {
+        let mut view = View {
             repo: repo.clone(),
             pipeline: pipeline.clone(),
             outcomes,
@@ -75,7 +75,9 @@ impl Views {
             link: self.links.to_subject(repo, subject).await?,
             carried: stored.sent.carried.clone(),
             skipped_seconds,
-        })
+        };
+        view.doubt_false_gains();
+        Ok(view)
     }
 
     /// Returns the output of every attempt at a run, so far as it was kept.
@@ -137,6 +139,27 @@ pub struct View {
 }
 
 impl View {
+    /// Takes back the gains of rows whose accuracy fails, in the lines and in the counts, so that
+    /// the statuses, the check, the comment and the page all say the same.
+    fn doubt_false_gains(&mut self) {
+        let current = self
+            .shown()
+            .filter(|(.., standing)| *standing == Standing::Current);
+        let lines = current.flat_map(|(_, outcome, _)| &outcome.comparison.lines);
+        let inaccurate = InaccurateRows::among(lines);
+
+        for finished in &mut self.pipeline.finished {
+            let Some(outcome) = self.outcomes.get_mut(&finished.run) else {
+                continue;
+            };
+            for line in &mut outcome.comparison.lines {
+                if inaccurate.doubt_gain(line) {
+                    finished.ending.tally.withdraw_gain(line);
+                }
+            }
+        }
+    }
+
     pub fn log_link(&self, run: &RunId) -> String {
         self.run_link(run, "log")
     }

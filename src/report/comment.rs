@@ -1,14 +1,14 @@
 //! Writes the performance comment and the accuracy comment. Each has a verdict, and then a section
 //! for each stage.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use super::markdown::code_within;
 use super::section::Item;
 use super::{Carried, Section, Standing, advice, words};
 use crate::model::{Kind, Sha, StageKey, text};
 use crate::plan::Acceptance;
-use crate::verdict::{DeviceTime, Finding, Line, RedRow, Tally};
+use crate::verdict::{DeviceTime, Finding, InaccurateRows, Line, RedRow, Tally};
 
 /// GitHub takes 65,536 characters. Counting bytes is on the safe side.
 pub const MAX_BYTES: usize = 65_000;
@@ -158,10 +158,7 @@ impl Report<'_> {
     /// Returns a section's lines of one kind, worst first. A faster row becomes inconclusive where
     /// its accuracy newly fails.
     pub fn lines(&self, section: &Section, kind: Kind) -> Vec<Line> {
-        let failing = self
-            .current_lines()
-            .filter(|line| line.finding == Finding::Fails);
-        let inaccurate: HashSet<&str> = failing.map(|line| line.id.name.as_str()).collect();
+        let inaccurate = InaccurateRows::among(self.current_lines());
         let mut lines: Vec<Line> = section
             .comparison
             .lines
@@ -169,10 +166,8 @@ impl Report<'_> {
             .filter(|line| line.kind == kind)
             .cloned()
             .collect();
-        for line in lines.iter_mut().filter(|line| {
-            line.finding == Finding::Faster && inaccurate.contains(line.id.name.as_str())
-        }) {
-            line.cast_doubt("faster, but its accuracy now fails".to_owned());
+        for line in &mut lines {
+            inaccurate.doubt_gain(line);
         }
 
         lines.sort_by(Line::worst_first);

@@ -10,6 +10,7 @@ mod case;
 mod comparison;
 pub mod harness;
 mod history;
+mod inaccurate;
 pub mod lessons;
 mod metric;
 mod observation;
@@ -32,6 +33,7 @@ pub use comparison::{
     Waste,
 };
 pub use history::{History, Lessons, PastRun};
+pub use inaccurate::InaccurateRows;
 pub use outcome::{DeviceTime, Outcome};
 pub use part::{CasePart, Part};
 pub use red::RedRow;

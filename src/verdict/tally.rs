@@ -77,6 +77,18 @@ impl Tally {
         }
     }
 
+    /// Counts a line as inconclusive that has been counted as a gain.
+    pub fn withdraw_gain(&mut self, line: &Line) {
+        let Some(gains) = self.findings.remove(&Finding::Faster) else {
+            return;
+        };
+        if gains > 1 {
+            self.findings.insert(Finding::Faster, gains - 1);
+        }
+        self.shrank = self.shrank.saturating_sub(usize::from(line.is_size()));
+        *self.findings.entry(Finding::Inconclusive).or_default() += 1;
+    }
+
     fn add_cause(&mut self, finding: Finding, cause: Cause, count: usize) {
         let causes = self.causes.entry(finding).or_default();
         *causes.entry(cause).or_default() += count;

@@ -36,6 +36,8 @@ impl Change {
         let old = &costs[at.saturating_sub(MAX_STEP_RUNS)..at];
         let new = &costs[at..costs.len().min(at + MAX_STEP_RUNS)];
         let jumps = [costs[at] - costs[at - 1], median(new) - median(old)];
-        jumps.iter().all(|jump| jump / self.size() >= MIN_SUDDEN_SHARE)
+        jumps
+            .iter()
+            .all(|jump| jump / self.size() >= MIN_SUDDEN_SHARE)
     }
 }
