@@ -3,17 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::QueryState;
 use crate::error::Result;
-use crate::model::{RepoId, RepoName, Testbed};
-use crate::plan::Fleet;
+use crate::model::{RepoId, RepoName, Subject, Testbed};
+use crate::plan::{Fleet, Pipeline, StageState};
 use crate::report::status;
 use crate::state::queue::{QueueReader, QueuedJob};
 use crate::state::repos::RepoRecord;
-use crate::state::{runs, usage};
+use crate::state::{runs, subjects, usage};
 use crate::verdict::DeviceTime;
 
 const MAX_WAITING_JOBS: usize = 200;
@@ -23,7 +24,10 @@ const DAY: SignedDuration = SignedDuration::from_hours(24);
 pub struct Queue {
     pub running: usize,
     pub waiting: usize,
-    /// The jobs that run, and then the first of the others in the order in which they will run.
+    /// This many stages of the listed jobs' subjects have no job yet, since they need another.
+    pub waiting_for_needs: usize,
+    /// The jobs that run, then the first of the others in the order in which they will run, and
+    /// then the stages that need one of them.
     pub jobs: Vec<Job>,
     /// The number of runners that have stood down.
     pub stood_down: usize,
@@ -52,6 +56,8 @@ pub struct About {
     pub runner: Option<String>,
     /// Why the job is not moving.
     pub delay: Option<String>,
+    /// The stage gets a job only once this other stage has passed.
+    pub needs: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -97,6 +103,7 @@ impl QueueReport {
             .partition(|job| job.live_holder(now).is_some());
 
         let mut jobs = Vec::new();
+        let mut subjects: IndexMap<&Subject, Timestamp> = IndexMap::new();
         for job in running.iter().chain(waiting.iter().take(MAX_WAITING_JOBS)) {
             let about = match visible.get(&job.subject.repo) {
                 Some(repo) => self.about(job, repo, &fleet, is_admin, now).await?,
@@ -107,6 +114,15 @@ impl QueueReport {
                 queued_at: job.run.made_at(),
                 about,
             });
+            subjects.entry(&job.subject).or_insert(job.run.made_at());
+        }
+
+        let listed = jobs.len();
+        for (subject, queued_at) in subjects {
+            if let Some(stored) = self.state.value(&subjects::key(subject)).await? {
+                let repo = visible.get(&subject.repo);
+                jobs.extend(dependants(&stored.pipeline, repo, queued_at));
+            }
         }
 
         let stood_down = fleet
@@ -116,6 +132,7 @@ impl QueueReport {
         Ok(Queue {
             running: running.len(),
             waiting: waiting.len(),
+            waiting_for_needs: jobs.len() - listed,
             jobs,
             stood_down: stood_down.count(),
             runners: is_admin.then(|| runners(&fleet, &running)),
@@ -154,6 +171,7 @@ impl QueueReport {
             testbed: spec.testbed.clone(),
             runner,
             delay: job.delay(fleet, now),
+            needs: None,
         }))
     }
 
@@ -170,6 +188,39 @@ impl QueueReport {
         }
         Ok(sums)
     }
+}
+
+/// Lists a pipeline's stages that wait for another. `repo` is `None` if the viewer may not see it.
+fn dependants(pipeline: &Pipeline, repo: Option<&RepoRecord>, queued_at: Timestamp) -> Vec<Job> {
+    let facts = &pipeline.facts;
+    let head = &facts.head.sha;
+
+    let mut jobs = Vec::new();
+    for stage_run in &pipeline.stage_runs {
+        let StageState::Waiting(need) = &stage_run.state else {
+            continue;
+        };
+        if *need == stage_run.stage {
+            continue;
+        }
+
+        let about = repo.map(|repo| About {
+            repository: repo.name.clone(),
+            subject: facts.subject.target.to_string(),
+            title: status::subject(&facts.subject, facts.purpose(), &facts.branch, head),
+            stage: stage_run.stage.clone(),
+            testbed: stage_run.testbed.clone(),
+            runner: None,
+            delay: None,
+            needs: Some(need.clone()),
+        });
+        jobs.push(Job {
+            running: false,
+            queued_at,
+            about,
+        });
+    }
+    jobs
 }
 
 fn runners(fleet: &Fleet, running: &[&QueuedJob]) -> Vec<Runner> {

@@ -17,7 +17,7 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
     let site = Site::new(&server, &viewer);
     let queue = server.services.queue.read(viewer.admin).await?;
     let now = server.services.clock.now();
-    let unlisted = queue.running + queue.waiting - queue.jobs.len();
+    let unlisted = queue.running + queue.waiting + queue.waiting_for_needs - queue.jobs.len();
 
     let content = html! {
         dl.tiles {
@@ -66,6 +66,7 @@ fn job_row(job: &Job, site: &Site, now: Timestamp) -> Markup {
     let about = job.about.as_ref();
     let runner = about.and_then(|about| about.runner.as_ref());
     let delay = about.and_then(|about| about.delay.as_ref());
+    let needs = about.and_then(|about| about.needs.as_ref());
     let seconds = now.duration_since(job.queued_at).as_secs().max(0);
 
     html! {
@@ -89,6 +90,8 @@ fn job_row(job: &Job, site: &Site, now: Timestamp) -> Markup {
                     @if let Some(runner) = runner { " on " (runner) }
                 } @else if let Some(delay) = delay {
                     "⚠️ " (delay)
+                } @else if let Some(needs) = needs {
+                    "Waiting for " (needs)
                 } @else {
                     "Waiting"
                 }
