@@ -4,6 +4,7 @@ mod evidence;
 mod graph;
 mod ids;
 mod measurement;
+pub mod pairs;
 mod params;
 pub mod point;
 pub mod rename;

@@ -74,6 +74,17 @@ pub fn series(row: &RowId, metric: &str) -> Digest {
     Digest::of(&(row, metric))
 }
 
+/// Returns the id by which a URL names one metric of one row, on one track.
+pub fn benchmark_id(track: &Digest, row: &RowId, metric: &str) -> String {
+    format!("{track}-{}", series(row, metric))
+}
+
+/// Returns the track and the series that an id names.
+pub fn parse_benchmark_id(id: &str) -> Option<(Digest, Digest)> {
+    let (track, series) = id.split_once('-')?;
+    Some((track.parse().ok()?, series.parse().ok()?))
+}
+
 /// Says which row and metric a value belongs to, and how to interpret it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Label {

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::{RowId, Sha, unit};
 
 /// A row that has also moved is renamed only if its names share this much of their letter pairs.
@@ -84,7 +86,7 @@ fn only_pair([gone, added]: &Candidates) -> Option<(usize, usize)> {
 }
 
 /// A name that a row had in earlier runs of a branch.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FormerName {
     pub id: RowId,
     /// This is the commit of the last run before the rename.
@@ -94,8 +96,8 @@ pub struct FormerName {
 }
 
 /// The former names of each renamed row, by the name that it has now.
-#[derive(Debug, Default)]
-pub struct FormerNames(HashMap<RowId, Vec<FormerName>>);
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FormerNames(#[serde(with = "super::pairs")] HashMap<RowId, Vec<FormerName>>);
 
 impl FormerNames {
     /// Adds a name that is older than the row's others.

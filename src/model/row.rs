@@ -1,5 +1,6 @@
 //! A row is one benchmark or check with its metrics. Every format is read into rows.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use indexmap::IndexMap;
@@ -40,6 +41,19 @@ impl RowId {
         pairs.join(" ")
     }
 
+    /// Orders rows as people would, so that `batch=16` comes before `batch=128`.
+    pub fn natural_cmp(&self, other: &Self) -> Ordering {
+        let by_params = || {
+            let mut pairs = self.params.iter().zip(&other.params).map(|(own, other)| {
+                let by_value = || compare_values(own.1, other.1);
+                own.0.cmp(other.0).then_with(by_value)
+            });
+            let unequal = pairs.find(|order| order.is_ne());
+            unequal.unwrap_or(self.params.len().cmp(&other.params.len()))
+        };
+        alphanumeric_sort::compare_str(&self.name, &other.name).then_with(by_params)
+    }
+
     /// Adds a case's parameters to the row's. If the tool reported another value under the same
     /// key, both stay, and the case's key gets the prefix `case.`.
     pub fn within(mut self, case: &Params) -> Self {
@@ -74,6 +88,15 @@ impl RowId {
         }
         self.clone().within(&params)
     }
+}
+
+/// Numbers come first and by their values, which their digits do not give for `0.25` and `0.5`.
+fn compare_values(own: &str, other: &str) -> Ordering {
+    let by_number = match (own.parse::<f64>(), other.parse::<f64>()) {
+        (Ok(own), Ok(other)) => own.total_cmp(&other),
+        (own, other) => own.is_err().cmp(&other.is_err()),
+    };
+    by_number.then_with(|| alphanumeric_sort::compare_str(own, other))
 }
 
 impl fmt::Display for RowId {

@@ -21,6 +21,13 @@ impl StageKey {
             testbed: testbed.cloned(),
         }
     }
+
+    /// Returns whether it passes a filter, in which an empty name stands for any.
+    pub fn matches(&self, stage: &str, testbed: &str) -> bool {
+        let own_testbed = self.testbed.as_ref().map_or("", Testbed::as_str);
+        let allows = |wanted: &str, own: &str| wanted.is_empty() || wanted == own;
+        allows(stage, &self.stage) && allows(testbed, own_testbed)
+    }
 }
 
 impl fmt::Display for StageKey {

@@ -70,6 +70,12 @@ pub fn factor(from: &str, to: &str) -> Option<f64> {
     Some((from.scale / to.scale) * (to.per_scale / from.per_scale))
 }
 
+/// Returns the factor that converts a value to the smallest unit of its kind.
+pub fn scale(unit: &str) -> f64 {
+    let unit = parse(unit);
+    unit.scale / unit.per_scale
+}
+
 /// Returns the direction that a unit implies: a rate is better when higher, and a time or size when
 /// lower. Other units imply none.
 pub fn direction(unit: &str) -> Option<Better> {

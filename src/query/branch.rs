@@ -159,7 +159,7 @@ impl Benchmark {
             testbed: newest.testbed.clone(),
             value: last.map(|(value, _)| value),
             diff,
-            noise: analysis.noise(&series),
+            noise: analysis.noise,
             change: shift.map(|shift| Change::of(track, &series.label, shift, source, explainer)),
             label: series.label,
             values: series.values,

@@ -8,7 +8,7 @@ use super::change::Change;
 use crate::model::point::{self, Label, Provenance, RunMeta};
 use crate::model::rename::FormerNames;
 use crate::model::{Digest, Environment, RowId, Sha, Testbed};
-use crate::trend::{Analysis, Explainer, Packed, Track};
+use crate::trend::{Analysis, Explainer, Packed, Track, bands};
 
 const MAX_FORMER_NAMES: usize = 10;
 
@@ -100,6 +100,7 @@ impl Trend {
         let newest = track.runs.last()?;
         let analysis = Analysis::of(&track, series);
 
+        let bands = bands(&track, series, &analysis.shifts);
         let row = &series.label.id;
         let testbed = newest.testbed.as_ref();
         let id = |metric: &str| benchmark_id(&newest.branch, &newest.stage, testbed, row, metric);
@@ -114,8 +115,8 @@ impl Trend {
             origin: run.origin,
             environment: run.environment.clone(),
             value: series.values[at],
-            level: analysis.bands[at].map(|(level, _)| level),
-            noise: analysis.bands[at].map(|(_, noise)| noise),
+            level: bands[at].map(|band| band.level),
+            noise: bands[at].map(|band| band.noise),
         };
         let change = |shift| Change::of(&track, &series.label, shift, source, explainer);
 
@@ -126,7 +127,7 @@ impl Trend {
             testbed: newest.testbed.clone(),
             label: series.label.clone(),
             former_names: other_names(row, &read.former_names),
-            noise: analysis.noise(series),
+            noise: analysis.noise,
             metrics: read.metrics.iter().map(sibling).collect(),
             changes: analysis.shifts.iter().map(change).collect(),
             runs: track.runs.iter().enumerate().map(run).collect(),

@@ -3,7 +3,9 @@
 
 use crate::model::point::{Label, Provenance, RunMeta};
 use crate::model::{Better, unit};
-use crate::trend::{Cause, Explanation, Shift};
+use crate::trend::{Cause, Explanation, Gap, Shift};
+
+pub const PARTLY_ACCEPTED: &str = "partly accepted";
 
 pub fn name(label: &Label) -> String {
     if label.secondary {
@@ -21,15 +23,7 @@ pub fn verdict(
     from: &RunMeta,
     to: &RunMeta,
 ) -> (&'static str, String) {
-    let worse = shift.diff() * label.better.sign() > 0.0;
-    let is_speed = matches!(unit::family(&label.unit), "time" | "rate");
-    let way = if is_speed {
-        if worse { "slower" } else { "faster" }
-    } else if worse {
-        "worse"
-    } else {
-        "better"
-    };
+    let (mark, way) = way(label, shift.harm(label.better), shift.after);
     let kind = if shift.cause == Cause::Drift {
         "drift"
     } else {
@@ -43,8 +37,34 @@ pub fn verdict(
         return ("⚠️", format!("{way}: a {kind} with no change to the code"));
     }
 
-    let mark = if worse { "🔴" } else { "🔆" };
     (mark, format!("{way}: a {kind}"))
+}
+
+/// Returns the mark and the words for where a benchmark stands. The gap's largest shift lies
+/// between the runs `from` and `to`.
+pub fn standing(label: &Label, gap: &Gap, from: &RunMeta, to: &RunMeta) -> (&'static str, String) {
+    let (mark, way) = way(label, gap.harm(label.better), gap.after);
+    if !gap.is_lasting {
+        return ("⚠️", format!("{way} (not yet lasting)"));
+    }
+    if from.commit.tree == to.commit.tree {
+        return ("⚠️", format!("{way} (with no change to the code)"));
+    }
+    (mark, way.to_owned())
+}
+
+/// Returns the mark and the word for a change that ends at the value `after`.
+pub fn way(label: &Label, harm: f64, after: f64) -> (&'static str, &'static str) {
+    let is_worse = harm > 0.0;
+    let word = match unit::family(&label.unit) {
+        // No work takes no time, so this is a broken benchmark and no gain.
+        "time" if after == 0.0 => return ("⚠️", "at zero"),
+        "time" | "rate" if is_worse => "slower",
+        "time" | "rate" => "faster",
+        _ if is_worse => "worse",
+        _ => "better",
+    };
+    (if is_worse { "🔴" } else { "🔆" }, word)
 }
 
 /// Says who has accepted a change, and why. It is empty if nobody has.
@@ -61,7 +81,7 @@ pub fn accepted(explanations: &[Explanation]) -> String {
 
 pub fn extent(explanation: &Explanation) -> &'static str {
     if explanation.partly {
-        "partly accepted"
+        PARTLY_ACCEPTED
     } else {
         "accepted"
     }

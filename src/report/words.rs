@@ -135,24 +135,27 @@ pub fn ruled_out(tally: &Tally) -> Option<String> {
 
 /// Describes a stage's geometric mean, and whether it stands out from the noise.
 pub fn overall(overall: Overall) -> String {
-    let words = match (overall.change > 0.0, overall.of_sizes) {
-        (true, false) => "slower",
-        (false, false) => "faster",
-        (true, true) => "larger",
-        (false, true) => "smaller",
-    };
-    let size = format!("{:.1}%", overall.change.abs() * 100.0);
-    let change = if size == "0.0%" {
-        size
-    } else {
-        format!("{size} {words}")
-    };
-
+    let change = mean_change(overall.change, overall.of_sizes);
     let rows = text::count(overall.rows, "row");
     format!(
         "Geometric mean of {rows}: {change} ({}).",
         noise(overall.margin)
     )
+}
+
+/// Says by how much a mean has become worse, such as `2.5% slower`.
+pub fn mean_change(change: f64, of_sizes: bool) -> String {
+    let words = match (change > 0.0, of_sizes) {
+        (true, false) => "slower",
+        (false, false) => "faster",
+        (true, true) => "larger",
+        (false, true) => "smaller",
+    };
+
+    match format!("{:.1}%", change.abs() * 100.0) {
+        size if size == "0.0%" => size,
+        size => format!("{size} {words}"),
+    }
 }
 
 /// Sums up the rows that are too noisy, with what would help.
@@ -190,6 +193,7 @@ pub fn number(value: f64) -> String {
 pub fn diff(diff: f64) -> String {
     match format!("{:+.2}%", diff * 100.0) {
         zero if zero[1..] == *"0.00%" => zero[1..].to_owned(),
+        _ if diff.is_infinite() => "from 0".to_owned(),
         _ if diff >= 1e7 => format!("×{diff:.1e}"),
         diff => diff,
     }

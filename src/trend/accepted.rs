@@ -6,14 +6,12 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Ancestry, Cause, Shift, Track};
+use super::changes::MIN_DRIFT;
+use super::{Ancestry, Cause, Gap, Shift, Timeline, shift};
 use crate::model::point::{Label, RunMeta};
 use crate::model::rename::FormerNames;
 use crate::model::{RowId, Sha, StageKey};
 use crate::verdict::RedRow;
-
-/// Noise may put the ends of a step or a drift this many runs beside the commit that caused it.
-const MAX_MISPLACED_RUNS: usize = 1;
 
 /// A pull request that was merged with acceptances.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,19 +127,35 @@ impl<'a> Explainer<'a> {
 
     /// Explains a step, a drift or a change of environment. A pull request causes the last if it
     /// edits the image.
-    pub fn shift(&self, track: &Track, label: &Label, shift: &Shift) -> Vec<Explanation> {
-        let runs = &track.runs;
-        if runs[shift.from].commit.tree == runs[shift.to].commit.tree {
+    pub fn shift(&self, runs: &impl Timeline, label: &Label, shift: &Shift) -> Vec<Explanation> {
+        let span = runs.span(shift);
+        if span.from.commit.tree == span.to.commit.tree {
             return Vec::new();
         }
 
-        let margin = match shift.cause {
-            Cause::Step | Cause::Drift => MAX_MISPLACED_RUNS,
-            Cause::Environment => 0,
+        // Noise may put the ends of a step or a drift one run beside the commit that caused it.
+        let (from, to) = match shift.cause {
+            Cause::Step | Cause::Drift => (span.earlier, span.later),
+            Cause::Environment => (span.from, span.to),
         };
-        let from = &runs[shift.from.saturating_sub(margin)];
-        let to = &runs[(shift.to + margin).min(runs.len() - 1)];
         self.change(label, shift.diff(), from, to)
+    }
+
+    /// Returns whether accepted shifts make up a slowdown. `shifts` are all those of its series.
+    pub fn covers(&self, runs: &impl Timeline, label: &Label, shifts: &[Shift], gap: &Gap) -> bool {
+        let is_accepted = |shift: &&Shift| {
+            let explanations = self.shift(runs, label, shift);
+            explanations.iter().any(|one| !one.partly)
+        };
+        let is_later =
+            |shift: &&Shift| shift.to > gap.first.to && shift.cause != Cause::Environment;
+
+        let parts = shifts.iter().filter(is_later).chain([&gap.first]);
+        let harms = parts
+            .filter(is_accepted)
+            .map(|part| part.harm(label.better));
+        let accepted: f64 = harms.sum();
+        accepted > 0.0 && gap.harm(label.better) - accepted < MIN_DRIFT
     }
 
     /// Explains a value's relative change between two runs. Only a change for the worse can have
@@ -153,7 +167,7 @@ impl<'a> Explainer<'a> {
         from: &RunMeta,
         to: &RunMeta,
     ) -> Vec<Explanation> {
-        let size = label.better.sign() * diff.ln_1p();
+        let size = shift::harm(diff, label.better);
         if size.is_nan() || size <= 0.0 {
             return Vec::new();
         }

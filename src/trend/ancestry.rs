@@ -26,6 +26,14 @@ impl Ancestry {
         self.commits.iter().position(|known| known == commit)
     }
 
+    /// Returns a commit, and then those before it as far as they are known.
+    pub fn lineage(&self, commit: &Sha) -> Vec<Sha> {
+        match self.depth(commit) {
+            Some(depth) => self.commits[depth..].to_vec(),
+            None => vec![commit.clone()],
+        }
+    }
+
     /// Whether one commit comes after another on the branch. Their dates decide only if one of them
     /// is not known.
     pub fn is_after(&self, commit: &Commit, other: &Commit) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Series, Shift, Track};
+use super::{Cause, Series, Shift, Track, shift};
 use crate::model::rename::FormerNames;
 use crate::model::{Digest, point};
 
@@ -36,7 +36,7 @@ impl Announced {
         let latest = position(shift.to + MAX_MOVE_RUNS);
         let from = position(shift.from);
         let to = position(shift.to);
-        let size = shift.diff().ln_1p();
+        let size = shift::size(shift.diff());
 
         let all = self.0.entry(series.label.series()).or_default();
         // A shift that ends after the newest run was announced while the history was out of order.

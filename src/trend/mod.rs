@@ -1,27 +1,40 @@
 //! Turns a branch's history into series, and finds the lasting changes in them.
 //!
-//! `track` lines the runs up, `changes` finds the steps and drifts in one environment's values,
-//! `analysis` puts the environments together, and `announced` keeps a change from being reported
-//! twice. `review` does all of that for one night. Before runs are lined up, `renames` finds the
-//! rows that have changed their names, and `relabel` gives them their present ones.
-//! `accepted` finds the merged pull requests in which a change was accepted.
+//! `track` lines the runs up, and `stretch` splits a series by environment. `changes` finds the
+//! steps and drifts in one stretch, `analysis` puts the stretches together, and `standing` says
+//! what the changes come to. A `survey` holds all of that for a track, with its `suite`'s mean.
+//!
+//! `review` judges one night, and `announced` keeps it from reporting a change twice. `contrast`
+//! compares two runs. Before runs are lined up, `renames` finds the rows that have changed their
+//! names, and `relabel` gives them their present ones. `accepted` finds the merged pull requests in
+//! which a change was accepted.
 
 mod accepted;
 mod analysis;
 mod ancestry;
 mod announced;
+mod bands;
 mod changes;
 pub mod order;
 mod relabel;
 mod renames;
 pub mod review;
+pub mod shift;
+mod standing;
+mod stretch;
+pub mod suite;
+mod survey;
 mod track;
 
 pub use accepted::{AcceptedChange, AcceptedMerge, Explainer, Explanation};
-pub use analysis::{Analysis, Cause, Shift};
+pub use analysis::Analysis;
 pub use ancestry::Ancestry;
-pub use relabel::{Relabeler, follow_renames};
+pub use bands::bands;
+pub use relabel::{Relabeler, apply_renames, follow_renames};
 pub use renames::{RenameFinder, Renames};
+pub use shift::{Cause, Shift, Span, Timeline};
+pub use standing::Gap;
+pub use survey::{MAX_PAUSE, MAX_SURVEYED_RUNS, SuiteMean, Survey, SurveyedSeries, USUAL_RUNS};
 pub use track::{Packed, Series, SeriesFilter, Track};
 
 #[cfg(test)]

@@ -12,7 +12,12 @@ use crate::model::rename::{FormerName, FormerNames};
 
 /// Gives the rows of these runs, which come newest first, their present names.
 pub fn follow_renames(runs: &mut [Packed]) -> FormerNames {
-    let mut relabeler = Relabeler::new(Renames::of(&*runs));
+    apply_renames(Renames::of(&*runs), runs)
+}
+
+/// The same as [`follow_renames`], for renames that are known already.
+pub fn apply_renames(renames: Renames, runs: &mut [Packed]) -> FormerNames {
+    let mut relabeler = Relabeler::new(renames);
     for run in runs {
         relabeler.apply(run);
     }

@@ -8,6 +8,8 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Packed;
 use crate::model::point::{Label, RunMeta};
 use crate::model::rename::{self, Listed};
@@ -24,15 +26,16 @@ const MAX_UNPLACED_FACTOR: f64 = 1.3;
 const MAX_RENAMES: usize = 100_000;
 
 /// The rows that have other names after one run.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Renaming {
     pub last_commit: Sha,
     /// This maps each old name to the new one.
+    #[serde(with = "crate::model::pairs")]
     pub names: BTreeMap<RowId, RowId>,
 }
 
 /// A track's renames, by the position of the last run before them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Renames(pub(super) BTreeMap<String, Renaming>);
 
 impl Renames {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::announced::Announced;
-use super::{Analysis, Cause, Explainer, Explanation, Series, Shift, Track};
+use super::{
+    Analysis, Cause, Explainer, Explanation, Gap, Series, Shift, Track, USUAL_RUNS, shift,
+};
 use crate::config::Policy;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::rename::{self, FormerNames, Listed};
@@ -81,8 +83,20 @@ pub struct LastingChange {
 
 impl LastingChange {
     pub fn is_worse(&self) -> bool {
-        self.shift.diff() * self.label.better.sign() > 0.0
+        self.shift.harm(self.label.better) > 0.0
     }
+}
+
+/// A slowdown from before tonight that has been neither undone nor accepted.
+#[derive(Debug)]
+pub struct OpenSlowdown {
+    pub label: Label,
+    pub gap: Gap,
+    /// This is the first run that had it.
+    pub since: RunMeta,
+    /// Its largest part came between these two runs.
+    pub from: RunMeta,
+    pub to: RunMeta,
 }
 
 #[derive(Debug, Default)]
@@ -90,6 +104,7 @@ pub struct Review {
     /// The worst row comes first.
     pub rows: Vec<Row>,
     pub lasting_changes: Vec<LastingChange>,
+    pub open_slowdowns: Vec<OpenSlowdown>,
     pub recent: Vec<RunMeta>,
     pub previous: Option<RunMeta>,
     pub last_week: Option<RunMeta>,
@@ -159,11 +174,8 @@ impl Evidence<'_> {
             .series
             .iter()
             .map(|series| {
-                // An analysis has a band for each run, which is too much to keep for every series.
-                let analysis = Analysis::of(track, series);
-                let noise = analysis.noise(series);
                 let key = (&series.label.id, series.label.metric.as_str());
-                (key, (series, analysis.shifts, noise))
+                (key, (series, Analysis::of(track, series)))
             })
             .collect();
 
@@ -193,8 +205,12 @@ impl Evidence<'_> {
             if passing.contains(&(&label.id, &label.metric)) {
                 continue;
             }
-            let (_, shifts, _) = &analysed[&(&label.id, label.metric.as_str())];
-            let changes = self.announce(series, shifts, &mut memory.announced);
+            let (_, analysis) = &analysed[&(&label.id, label.metric.as_str())];
+            let changes = self.announce(series, &analysis.shifts, &mut memory.announced);
+            if !changes.iter().any(LastingChange::is_worse) {
+                let open = self.open_slowdown(series, analysis);
+                review.open_slowdowns.extend(open);
+            }
             review.lasting_changes.extend(changes);
         }
         memory.announced.trim(track);
@@ -244,7 +260,7 @@ impl Evidence<'_> {
                 };
 
                 let known = analysed.get(&(&line.id, shown.metric.as_str()));
-                let noise = known.and_then(|(.., noise)| *noise);
+                let noise = known.and_then(|(_, analysis)| analysis.noise);
                 let min_change = policy.rules(&line.id, &shown.metric).min_change;
                 let recent = match known {
                     Some((series, ..)) => {
@@ -283,6 +299,17 @@ impl Evidence<'_> {
             review.rows.push(row);
         }
 
+        // A suspicion that tonight has raised is reported with its row.
+        let is_fresh = |row: &&Row| matches!(row.state, State::LooksWorse | State::Fails);
+        let fresh: HashSet<&RowId> = review
+            .rows
+            .iter()
+            .filter(is_fresh)
+            .map(|row| &row.id)
+            .collect();
+        let open = &mut review.open_slowdowns;
+        open.retain(|one| one.gap.is_lasting || !fresh.contains(&one.label.id));
+
         let vanished = self.vanished(&last_week, checks_before.as_ref(), &renamed);
         review.rows.extend(vanished);
         for row in &mut review.rows {
@@ -318,15 +345,14 @@ impl Evidence<'_> {
         announced: &mut Announced,
     ) -> Vec<LastingChange> {
         let label = &series.label;
-        let floor = self.policy.rules(&label.id, &label.metric).min_change;
         announced.follow_renames(series, self.former_names);
 
         let mut changes = Vec::new();
         for shift in shifts {
-            if shift.cause == Cause::Environment || shift.diff().abs() < floor {
+            if shift.cause == Cause::Environment || shift.to + USUAL_RUNS < self.track.runs.len() {
                 continue;
             }
-            if self.is_tolerated(label, shift.before, shift.after) {
+            if !self.matters(label, shift.before, shift.after) {
                 continue;
             }
             if !announced.insert(self.track, series, shift) {
@@ -342,6 +368,33 @@ impl Evidence<'_> {
             });
         }
         changes
+    }
+
+    /// Returns the slowdown that still stands in a series with a value tonight.
+    fn open_slowdown(&self, series: &Series, analysis: &Analysis) -> Option<OpenSlowdown> {
+        series.values.last().copied().flatten()?;
+        let label = &series.label;
+        let gap = analysis.standing.open(label.better).find(|gap| {
+            self.matters(label, gap.before, gap.after)
+                && !self
+                    .explainer
+                    .covers(self.track, label, &analysis.shifts, gap)
+        })?;
+
+        let run = |index: usize| self.track.runs[index].clone();
+        Some(OpenSlowdown {
+            label: label.clone(),
+            since: run(gap.first.to),
+            from: run(gap.largest.from),
+            to: run(gap.largest.to),
+            gap: gap.clone(),
+        })
+    }
+
+    /// Returns whether the config cares about a change of this size.
+    fn matters(&self, label: &Label, old: f64, new: f64) -> bool {
+        let floor = self.policy.rules(&label.id, &label.metric).min_change;
+        shift::diff(old, new).abs() >= floor && !self.is_tolerated(label, old, new)
     }
 
     fn is_tolerated(&self, label: &Label, old: f64, new: f64) -> bool {

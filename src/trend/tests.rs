@@ -6,7 +6,9 @@ use crate::model::point::{Label, Point, PointRow, Provenance, RunMeta};
 use crate::model::{Better, Commit, Digest, Environment, RowId, RunId, Sha};
 
 mod accepted;
+mod changes;
 mod renames;
+mod standing;
 
 fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
     let sha = Sha::try_from(format!("{run:040x}")).unwrap();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::shift::Timeline;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::{Digest, RowId, unit};
 use crate::verdict::PastRun;
@@ -156,6 +157,22 @@ impl Track {
             runs,
             series: series.into_values().collect(),
         }
+    }
+
+    /// Returns the series of this label's row and metric.
+    pub fn find(&self, label: &Label) -> Option<&Series> {
+        let mut all = self.series.iter();
+        all.find(|series| series.label.id == label.id && series.label.metric == label.metric)
+    }
+}
+
+impl Timeline for Track {
+    fn run_count(&self) -> usize {
+        self.runs.len()
+    }
+
+    fn run(&self, index: usize) -> &RunMeta {
+        &self.runs[index]
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{empty, run};
 
 const YEARLY: &str = "[nightly]\ncron = '0 3 1 1 *'\ntimezone = 'Pacific/Auckland'\n";
 
-fn mailing(config: &str, files: &[(&str, &str)]) -> (World, Post) {
+pub fn mailing(config: &str, files: &[(&str, &str)]) -> (World, Post) {
     let mut world = empty();
     let post = world.start_post();
     world.seed(config, files);
@@ -108,7 +108,12 @@ fn a_night_is_mailed_committed_and_backed_up_and_the_next_says_what_changed() {
             && !summaries[2].contains("key=")
     );
 
-    assert!(world.night(&post).subject.ends_with(": 1 check still red"));
+    assert!(
+        world
+            .night(&post)
+            .subject
+            .ends_with(": 1 slowdown still open, 1 check still red")
+    );
 }
 
 #[test]
@@ -299,7 +304,12 @@ fn a_step_is_announced_once_with_its_commits() {
     );
 
     assert_eq!(mail.line("Lasting changes", "resnet")[7], "slower: a step");
-    assert!(world.night(&post).subject.ends_with("no change"));
+    assert!(
+        world
+            .night(&post)
+            .subject
+            .ends_with(": 1 slowdown still open")
+    );
 }
 
 #[test]

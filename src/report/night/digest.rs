@@ -2,16 +2,30 @@
 //! the workbook.
 
 use super::document::{Block, Cell, Document};
-use super::{NightReport, Stage, mark, name, note, state_words};
+use super::{NightReport, Stage, mark, name, note, open_verdict, state_words};
 use crate::model::text::count;
 use crate::report::{shifts, words};
-use crate::trend::review::{LastingChange, Row, State};
+use crate::trend::review::{LastingChange, OpenSlowdown, Row, State};
 
 /// Each table has at most this many rows. The workbook has the rest.
 const MAX_ROWS: usize = 30;
 const MAX_PROBLEMS: usize = 5;
 const MAX_EXCERPTS: usize = 3;
 const MAX_EXCERPT_BYTES: usize = 2000;
+const CHANGE_HEADINGS: &[&str] = &[
+    "",
+    "Benchmark",
+    "Parameters",
+    "Stage",
+    "Before",
+    "After",
+    "Unit",
+    "Diff",
+    "Verdict",
+    "Commits",
+    "Note",
+];
+const CHANGE_FIGURES: &[&str] = &["Before", "After", "Diff"];
 
 impl NightReport {
     /// Returns the body of the mail as text and as HTML.
@@ -91,19 +105,6 @@ impl NightReport {
         }
 
         let changes = self.lasting_changes();
-        let headings = &[
-            "",
-            "Benchmark",
-            "Parameters",
-            "Stage",
-            "Before",
-            "After",
-            "Unit",
-            "Diff",
-            "Verdict",
-            "Commits",
-            "Note",
-        ];
         let rows = changes
             .iter()
             .take(MAX_ROWS)
@@ -112,7 +113,7 @@ impl NightReport {
         section(
             &mut blocks,
             "Lasting changes",
-            Block::Table(headings, &["Before", "After", "Diff"], rows),
+            Block::Table(CHANGE_HEADINGS, CHANGE_FIGURES, rows),
             changes.len(),
         );
 
@@ -146,6 +147,12 @@ impl NightReport {
             Block::Table(headings, &["New", "Old", "Diff", "Noise"], rows),
             changed.len(),
         );
+
+        let open = self.open_slowdowns();
+        let listed = open.iter().take(MAX_ROWS);
+        let rows = listed.map(|(stage, open)| self.open_cells(stage, open));
+        let table = Block::Table(CHANGE_HEADINGS, CHANGE_FIGURES, rows.collect());
+        section(&mut blocks, "Still open", table, open.len());
 
         if signed {
             blocks.extend(self.job_output());
@@ -251,6 +258,26 @@ impl NightReport {
             verdict.into(),
             Cell::link(&commits, Some(link)),
             shifts::accepted(accepted).into(),
+        ]
+    }
+
+    fn open_cells(&self, stage: &Stage, open: &OpenSlowdown) -> Vec<Cell> {
+        let OpenSlowdown { label, gap, .. } = open;
+        let (mark, verdict) = open_verdict(open);
+        let (commits, link) = shifts::range(&self.source, &open.from, &open.to);
+
+        vec![
+            mark.into(),
+            shifts::name(label).into(),
+            label.id.params_text().into(),
+            self.stage_cell(stage),
+            words::number(gap.before).into(),
+            words::number(gap.after).into(),
+            label.unit.as_str().into(),
+            words::diff(gap.diff()).into(),
+            verdict.into(),
+            Cell::link(&commits, Some(link)),
+            Cell::default(),
         ]
     }
 

@@ -9,7 +9,7 @@ use jiff::civil::Date;
 
 use crate::model::text::count;
 use crate::model::{Commit, Environment, RepoName};
-use crate::trend::review::{LastingChange, Review, Row, State};
+use crate::trend::review::{LastingChange, OpenSlowdown, Review, Row, State};
 
 pub const WORKBOOK_TYPE: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
@@ -71,12 +71,24 @@ impl NightReport {
             })
             .collect();
 
-        let size = |change: &LastingChange| change.shift.diff().ln_1p().abs();
+        let size = |change: &LastingChange| change.shift.harm(change.label.better).abs();
         all.sort_by(|(_, a), (_, b)| {
             b.is_worse()
                 .cmp(&a.is_worse())
                 .then(size(b).total_cmp(&size(a)))
         });
+        all
+    }
+
+    /// Returns the slowdowns of all stages that are still open, the largest first.
+    fn open_slowdowns(&self) -> Vec<(&Stage, &OpenSlowdown)> {
+        let mut all = Vec::new();
+        for stage in &self.stages {
+            all.extend(stage.review.open_slowdowns.iter().map(|open| (stage, open)));
+        }
+
+        let harm = |open: &OpenSlowdown| open.gap.harm(open.label.better);
+        all.sort_by(|(_, a), (_, b)| harm(b).total_cmp(&harm(a)));
         all
     }
 
@@ -116,6 +128,7 @@ impl NightReport {
             .iter()
             .filter(|(_, change)| change.is_worse())
             .count();
+        let open = self.open_slowdowns().len();
         let stopped = self.stages.iter().filter(|stage| stage.failed).count();
         let any = |state| self.count(state) > 0;
         let broken = self
@@ -144,6 +157,9 @@ impl NightReport {
         }
         if any(State::Vanished) {
             parts.push(format!("{} vanished", rows(State::Vanished)));
+        }
+        if open > 0 {
+            parts.push(format!("{} still open", count(open, "slowdown")));
         }
         if any(State::StillFails) {
             parts.push(format!("{} still red", checks(State::StillFails)));
@@ -198,6 +214,13 @@ fn accepted_share(changes: &[(&Stage, &LastingChange)]) -> String {
         0 => String::new(),
         accepted => format!(" ({accepted} accepted)"),
     }
+}
+
+/// Returns an open slowdown's mark, and says since when it has stood.
+fn open_verdict(open: &OpenSlowdown) -> (&'static str, String) {
+    let (mark, words) = super::shifts::standing(&open.label, &open.gap, &open.from, &open.to);
+    let since = open.since.measured_at.strftime("%F");
+    (mark, format!("{words} since {since}"))
 }
 
 fn mark(state: State) -> &'static str {

@@ -6,15 +6,17 @@ use rust_xlsxwriter::{
     ChartType, Format, FormatAlign, FormatBorder, Url, Workbook, Worksheet, XlsxError,
 };
 
-use super::{NightReport, Stage, name, note, state_words};
+use super::{NightReport, Stage, name, note, open_verdict, state_words};
 use crate::model::point::RunMeta;
 use crate::model::{Kind, text};
 use crate::report::shifts;
-use crate::trend::review::{Figures, LastingChange, Row, State};
+use crate::trend::review::{Figures, LastingChange, OpenSlowdown, Row, State};
 
 /// Spreadsheet programs grow slow with more charts than this. The rows that changed get theirs
 /// first.
 pub const MAX_CHARTS: usize = 100;
+/// A sheet takes no more links than this.
+const MAX_LINKS: usize = 65_000;
 const MAX_TEXT_CHARS: usize = 1000;
 const DATA: &str = "Chart data";
 const BLUE: &str = "#0969DA";
@@ -38,6 +40,8 @@ fn plain(words: impl ToString) -> Cell {
 }
 
 fn diff_cell(diff: Option<f64>, colour: Colour) -> Cell {
+    // A change from zero is infinite, which a cell cannot hold.
+    let diff = diff.filter(|diff| diff.is_finite());
     Cell::Percent(diff, "+0.00%;-0.00%;0.00%", colour)
 }
 
@@ -181,19 +185,18 @@ impl NightReport {
             "Commits",
             "Note",
         ];
-        let changes = Sheet::add(
-            &mut book,
-            "Lasting changes",
-            &[30, 24, 16, 14, 15, 15, 12, 40, 20, 60],
-        )?;
-        // A sheet takes no more links than this.
-        changes.table(
-            &headings,
-            self.lasting_changes()
-                .into_iter()
-                .take(65_000)
-                .map(|(stage, change)| self.change_line(stage, change)),
-        )?;
+        let widths = [30, 24, 16, 14, 15, 15, 12, 40, 20, 60];
+        let changes = self.lasting_changes().into_iter().take(MAX_LINKS);
+        let lines = changes.map(|(stage, change)| self.change_line(stage, change));
+        Sheet::add(&mut book, "Lasting changes", &widths)?.table(&headings, lines)?;
+
+        let open = self.open_slowdowns();
+        if !open.is_empty() {
+            let listed = open.into_iter().take(MAX_LINKS);
+            let lines = listed.map(|(stage, open)| self.open_line(stage, open));
+            let headings = &headings[..headings.len() - 1];
+            Sheet::add(&mut book, "Still open", &widths)?.table(headings, lines)?;
+        }
 
         self.charts(&mut book)?;
         book.save_to_buffer()
@@ -378,6 +381,25 @@ impl NightReport {
             plain(shifts::verdict(label, shift, from, to).1),
             Cell::Link(commits, link),
             plain(shifts::accepted(accepted)),
+        ]
+    }
+
+    fn open_line(&self, stage: &Stage, open: &OpenSlowdown) -> Vec<Cell> {
+        let OpenSlowdown { label, gap, .. } = open;
+        let (_, verdict) = open_verdict(open);
+        let (commits, link) = shifts::range(&self.source, &open.from, &open.to);
+        let colour = if gap.is_lasting { RED } else { AMBER };
+
+        vec![
+            plain(shifts::name(label)),
+            plain(label.id.params_text()),
+            plain(self.name_of(stage)),
+            plain(&label.unit),
+            Cell::Number(Some(gap.before)),
+            Cell::Number(Some(gap.after)),
+            diff_cell(Some(gap.diff()), Some(colour)),
+            plain(verdict),
+            Cell::Link(commits, link),
         ]
     }
 

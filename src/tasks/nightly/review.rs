@@ -13,14 +13,10 @@ use crate::model::{RepoId, RowId};
 use crate::plan::StageRun;
 use crate::state::{Transaction, nights, runs, service};
 use crate::trend::review::{Evidence, Review};
-use crate::trend::{Explainer, Packed, Relabeler, Renames, Track};
+use crate::trend::{Explainer, MAX_SURVEYED_RUNS, Packed, Relabeler, Renames, Track};
 use crate::verdict::Line;
 use crate::view::View;
 
-/// The number of runs in which steps and drift are looked for, unless the runs are very large.
-const WINDOW: usize = 200;
-/// The number of runs that are searched for the earlier nights to compare with.
-const MAX_SEARCHED: usize = 2000;
 /// This is half a day short, since a night does not start at the same time each week.
 const WEEK: SignedDuration = SignedDuration::from_hours(6 * 24 + 12);
 
@@ -85,7 +81,7 @@ pub async fn of_stage(
 /// The runs that tonight is compared with.
 #[derive(Default)]
 struct Past {
-    /// The newest runs up to tonight's, newest first.
+    /// The runs that a survey would take if tonight's were the newest, newest first.
     window: Vec<Packed>,
     /// The night before this one, even if a force-push has dropped its commit.
     previous: Option<Packed>,
@@ -101,10 +97,12 @@ impl Past {
             .points_backwards(repo, &tonight.track(), &tonight.position())
             .with_dropped();
 
-        for _ in 0..MAX_SEARCHED {
+        let mut max_runs = MAX_SURVEYED_RUNS;
+        for _ in 0..MAX_SURVEYED_RUNS {
             let Some(packed) = reader.next().await? else {
                 break;
             };
+            max_runs = max_runs.min(packed.max_runs());
             let run = &packed.meta;
             let age = tonight.measured_at.duration_since(run.measured_at);
 
@@ -124,7 +122,7 @@ impl Past {
                 past.last_week = Some(packed.clone());
             }
 
-            if past.window.len() < WINDOW.min(packed.max_runs()) {
+            if past.window.len() < max_runs {
                 past.window.push(packed);
             } else if past.previous.is_some() && age >= WEEK * 2 {
                 break;

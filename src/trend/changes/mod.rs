@@ -9,7 +9,8 @@ mod levels;
 mod partition;
 mod separated;
 
-pub use change::{Change, MIN_LEVEL_RUNS, NEARBY_RUNS};
+use change::MIN_LEVEL_RUNS;
+pub use change::{Change, MIN_DRIFT, MIN_STEP, NEARBY_RUNS};
 use levels::{sharpen, with_levels};
 use separated::Separation;
 

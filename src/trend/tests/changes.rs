@@ -1,0 +1,95 @@
+//! The steps that must be found whatever surrounds them, and the levels that they are given.
+
+use proptest::prelude::*;
+
+use super::*;
+
+fn found(values: &[f64]) -> Vec<Shift> {
+    let track = track(values, |_| "a");
+    Analysis::of(&track, &track.series[0]).shifts
+}
+
+#[test]
+fn a_step_is_found_in_a_series_that_keeps_flipping() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let flips: Vec<f64> = (0..120).map(|_| [1.0, 1.2][random.usize(..2)]).collect();
+        let level = |run: usize| flips[run] * if run < 80 { 100.0 } else { 150.0 };
+
+        let shifts = shifts(&noisy(seed, 0.005, 120, level), |_| "a");
+        let is_the_step = |shift| matches!(shift, &(Cause::Step, 79, 80..=84));
+        assert!(shifts.iter().any(is_the_step), "{seed}: {shifts:?}");
+    }
+}
+
+#[test]
+fn a_step_is_found_soon_after_a_larger_one_the_other_way() {
+    let level = |run| match run {
+        ..40 => 100.0,
+        40..52 => 400.0,
+        _ => 360.0,
+    };
+    assert_eq!(
+        shifts(&noisy(1, 0.015, 70, level), |_| "a"),
+        [(Cause::Step, 39, 40), (Cause::Step, 51, 52)]
+    );
+}
+
+#[test]
+fn a_step_is_not_measured_from_a_dip_before_it() {
+    let level = |run| match run {
+        60..63 => 65.0,
+        68 | 73 => 200.0,
+        ..80 => 100.0,
+        _ if run % 2 == 0 => 300.0,
+        _ => 190.0,
+    };
+
+    let last = found(&noisy(4, 0.01, 98, level)).pop().unwrap();
+    assert_eq!((last.cause, last.from, last.to), (Cause::Step, 79, 80));
+    assert!((95.0..105.0).contains(&last.before), "{last:?}");
+}
+
+#[test]
+fn a_fall_to_zero_is_a_step_and_so_is_the_way_back() {
+    let values = [[50.0; 8], [0.0; 8], [50.0; 8]].concat();
+    let diffs: Vec<f64> = found(&values).iter().map(Shift::diff).collect();
+    assert_eq!(diffs, [-1.0, f64::INFINITY]);
+
+    let mut once = [50.0; 20];
+    once[10] = 0.0;
+    assert_eq!(found(&once), []);
+}
+
+#[test]
+fn a_long_quiet_series_has_no_change_and_its_one_step_is_found() {
+    let level = |run| if run < 7000 { 100.0 } else { 104.0 };
+    let values = noisy(5, 0.005, 10_000, level);
+    assert_eq!(shifts(&values, |_| "a"), [(Cause::Step, 6999, 7000)]);
+}
+
+proptest! {
+    #[test]
+    fn any_series_gives_a_survey_that_is_stored_whole_and_has_the_runs_that_it_cites(
+        levels in prop::collection::vec(
+            (prop_oneof![Just(0.0), 1e-3..1e3, 99.0..103.0, -5.0..0.0], 1..20_usize, 0..3_usize),
+            1..12,
+        ),
+    ) {
+        let runs = levels.iter().flat_map(|level| std::iter::repeat_n(level, level.1));
+        let run = |(run, (value, _, device)): (usize, &(f64, usize, usize))| {
+            packed(run, *value, "ms", ["a", "a", "b"][*device])
+        };
+        let mut runs: Vec<Packed> = runs.enumerate().map(run).collect();
+        runs.reverse();
+
+        let text = serde_json::to_string(&Survey::of(runs).unwrap()).unwrap();
+        let survey: Survey = serde_json::from_str(&text).unwrap();
+        let analysis = &survey.series[0].analysis;
+        let gaps = analysis.standing.gaps().flat_map(|gap| [&gap.first, &gap.largest]);
+        for shift in analysis.shifts.iter().chain(gaps) {
+            let span = survey.span(shift);
+            prop_assert!(span.from.measured_at < span.to.measured_at);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Where a benchmark stands. Lower is better in all of these series.
+
+use super::*;
+use crate::trend::standing::Standing;
+
+/// Each level has its number of runs.
+type Levels = [(f64, usize)];
+
+fn standing_on(levels: &Levels, device: fn(usize) -> &'static str) -> Standing {
+    let values = levels.iter().flat_map(|(value, runs)| vec![*value; *runs]);
+    let track = track(&values.collect::<Vec<_>>(), device);
+    Analysis::of(&track, &track.series[0]).standing
+}
+
+fn words(gap: &Option<Gap>) -> String {
+    let words = |gap: &Gap| format!("{:+.0}% since {}", 100.0 * gap.diff(), gap.first.to);
+    gap.as_ref().map(words).unwrap_or_default()
+}
+
+#[test]
+fn a_slowdown_stands_until_it_is_undone() {
+    let cases: [(&Levels, &str, &str); 9] = [
+        (
+            &[(10.0, 25), (15.0, 15), (14.0, 15)],
+            "+40% since 25",
+            "+40% since 25",
+        ),
+        (&[(10.0, 25), (15.0, 15), (10.0, 15)], "", ""),
+        (
+            &[(10.0, 25), (380.0, 15), (11.0, 15)],
+            "+10% since 25",
+            "+10% since 25",
+        ),
+        // It dates from the step that matters, and from the last time that it was fine.
+        (
+            &[(10.0, 25), (10.2, 25), (20.4, 15)],
+            "+100% since 50",
+            "+100% since 50",
+        ),
+        (
+            &[(10.0, 20), (12.0, 20), (10.0, 20), (15.0, 20)],
+            "+50% since 60",
+            "+50% since 60",
+        ),
+        // A gain offsets a setback for a while, which is open all the same.
+        (
+            &[(10.0, 25), (5.0, 15), (5.5, 15)],
+            "-45% since 25",
+            "+10% since 40",
+        ),
+        (
+            &[(10.0, 25), (5.0, 250), (5.5, 15)],
+            "+10% since 275",
+            "+10% since 275",
+        ),
+        // A short dip is no level to measure from, and undoes nothing.
+        (&[(10.0, 25), (5.0, 4), (10.0, 25)], "", ""),
+        (
+            &[(10.0, 25), (15.0, 25), (10.0, 4), (15.0, 25)],
+            "+50% since 25",
+            "+50% since 25",
+        ),
+    ];
+
+    for (levels, overall, slowdown) in cases {
+        let standing = standing_on(levels, |_| "a");
+        let found = [words(&standing.overall), words(&standing.slowdown)];
+        assert_eq!(found, [overall, slowdown], "{levels:?}");
+    }
+}
+
+#[test]
+fn another_environment_neither_makes_nor_hides_a_slowdown() {
+    let moved = |run| if run < 40 { "a" } else { "b" };
+    assert_eq!(
+        standing_on(&[(10.0, 40), (20.0, 20)], moved),
+        Standing::default()
+    );
+
+    let standing = standing_on(&[(10.0, 20), (12.0, 20), (6.0, 20)], moved);
+    assert_eq!(words(&standing.overall), "+20% since 20");
+    assert!((standing.overall.unwrap().before - 5.0).abs() < 1e-9);
+
+    let turns = standing_on(&[(10.0, 30), (12.0, 30)], |run| ["a", "b"][run % 2]);
+    assert_eq!(words(&turns.overall), "+20% since 31");
+}
+
+#[test]
+fn two_bad_runs_are_a_suspicion_and_one_is_not() {
+    let suspicion = |levels| words(&standing_on(levels, |_| "a").suspicion);
+    assert_eq!(suspicion(&[(10.0, 9), (12.0, 1)]), "");
+    assert_eq!(suspicion(&[(10.0, 9), (12.0, 2)]), "+20% since 9");
+    assert_eq!(
+        suspicion(&[(10.0, 9), (12.0, 3)]),
+        "",
+        "it has become a step"
+    );
+    assert_eq!(suspicion(&[(10.0, 1), (12.0, 6)]), "+20% since 1");
+    assert_eq!(suspicion(&[(10.0, 9), (8.0, 2)]), "");
+}
+
+#[test]
+fn noise_is_seldom_suspected() {
+    let is_suspected = |seed: &u64| {
+        let track = track(&noisy(*seed, 0.02, 60, |_| 10.0), |_| "a");
+        Analysis::of(&track, &track.series[0]).standing != Standing::default()
+    };
+    assert_eq!((0..300).filter(is_suspected).count(), 0);
+}
