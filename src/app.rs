@@ -18,7 +18,8 @@ use crate::reconcile::{Intake, Reconciler, Sweeper};
 use crate::state::queue::QueueReader;
 use crate::state::{Database, Lane, State};
 use crate::tasks::{
-    HistoryBackup, HistoryOrder, NightSchedule, Nightly, Outbox, Repair, Retention, Tasks,
+    HistoryBackup, HistoryOrder, HistorySurvey, NightSchedule, Nightly, Outbox, Repair, Retention,
+    Tasks,
 };
 use crate::view::Views;
 use crate::worker::{Handler, Worker};
@@ -116,6 +117,7 @@ pub fn build(parts: Parts) -> (Services, Loops) {
         ),
         HistoryBackup::new(State::new(db), installations.clone(), settings.clone()),
         HistoryOrder::new(State::new(db), installations.clone()),
+        HistorySurvey::new(State::new(db)),
         Outbox::new(
             State::new(db),
             installations.clone(),

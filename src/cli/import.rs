@@ -120,6 +120,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
         import.import_path(path, Path::new("")).await?;
     }
 
+    import.importer.survey().await?;
     import.report()
 }
 

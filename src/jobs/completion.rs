@@ -174,6 +174,7 @@ impl<'a> Completion<'a> {
         for point in self.corrected_point.iter().chain(&self.point) {
             tx.add_point(repo, point.clone());
             tx.request_task(repo, TaskId::HistoryBackup);
+            tx.request_task(repo, TaskId::HistorySurvey);
         }
         if self.needs_ordering {
             tx.request_task(repo, TaskId::HistoryOrder);

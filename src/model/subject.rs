@@ -35,6 +35,8 @@ pub enum TaskId {
     HistoryBackup,
     /// Brings the history into the order of its branches.
     HistoryOrder,
+    /// Finds the lasting changes of the tracks that have changed.
+    HistorySurvey,
     /// Delivers the outbox message with this id.
     Delivery(RunId),
 }
@@ -87,6 +89,7 @@ impl fmt::Display for Target {
             Self::Task(TaskId::Night) => f.write_str("chores/night"),
             Self::Task(TaskId::HistoryBackup) => f.write_str("chores/history"),
             Self::Task(TaskId::HistoryOrder) => f.write_str("chores/order"),
+            Self::Task(TaskId::HistorySurvey) => f.write_str("chores/survey"),
             Self::Task(TaskId::Delivery(id)) => write!(f, "chores/{id}"),
         }
     }
@@ -102,6 +105,7 @@ impl FromStr for Target {
             ("chores", "night") => Some(Self::Task(TaskId::Night)),
             ("chores", "history") => Some(Self::Task(TaskId::HistoryBackup)),
             ("chores", "order") => Some(Self::Task(TaskId::HistoryOrder)),
+            ("chores", "survey") => Some(Self::Task(TaskId::HistorySurvey)),
             ("chores", id) => id.parse().ok().map(TaskId::Delivery).map(Self::Task),
             ("pushes", id) => {
                 let (sha, branch) = id.split_once('-')?;

@@ -303,6 +303,9 @@ impl Sweeper {
         if !self.state.contains(&history::ordered(repo.id)).await? {
             tx.request_task(repo.id, TaskId::HistoryOrder);
         }
+        if self.state.lacks_surveys(repo.id).await? {
+            tx.request_task(repo.id, TaskId::HistorySurvey);
+        }
         tx.commit().await
     }
 }

@@ -19,7 +19,7 @@ use super::tables::usage::{StageCost, UsageEntry};
 use crate::model::PackedCase;
 use crate::plan::{Ending, Mutes, Progress, Run};
 use crate::trend::review::Memory;
-use crate::trend::{AcceptedMerge, Ancestry};
+use crate::trend::{AcceptedMerge, Ancestry, Survey};
 use crate::verdict::Outcome;
 
 macro_rules! access {
@@ -53,7 +53,7 @@ access! {
         ],
         reads: [
             QueuedJob, Ending, StageCost, OutboxMessage, Night, Unsaved, Repacked, PackedCase,
-            Ordered, Ancestry, Outcome,
+            Ordered, Ancestry, Outcome, StoredPoint, Survey,
         ],
         submits: [WorkItem, QueuedJob, OutboxMessage, Schedule, UsageEntry],
     }
@@ -81,6 +81,10 @@ access! {
         reads: [StoredPoint, Ancestry],
         submits: [WorkItem, StoredPoint],
     }
+    Surveys {
+        owns: [Survey],
+        reads: [StoredPoint],
+    }
     Delivery {
         owns: [OutboxMessage, ArchivedFile],
         submits: [WorkItem],
@@ -100,7 +104,7 @@ access! {
         reads: [
             RepoRecord, SubjectState, WorkItem, QueuedJob, Presence, Run, Outcome, LogChunk,
             StageCost, UsageEntry, StoredPoint, Schedule, Night, LastNight, LastWorkbook,
-            ShownProgress, PackedCase, Mutes, AcceptedMerge, Ancestry,
+            ShownProgress, PackedCase, Mutes, AcceptedMerge, Ancestry, Survey,
         ],
     }
 }

@@ -16,6 +16,8 @@ pub enum Nightly {}
 pub enum Backup {}
 /// Keeps the history in the order of its branches.
 pub enum Ordering {}
+/// Finds the lasting changes in the history.
+pub enum Surveys {}
 /// Delivers the outbox.
 pub enum Delivery {}
 /// Deletes what has grown too old.

@@ -163,6 +163,15 @@ impl Importer {
         }
     }
 
+    /// Finds the lasting changes of the tracks that were imported into, so that their first page is
+    /// as quick as any.
+    pub async fn survey(&self) -> Result<()> {
+        for (repo, track) in self.tracks.keys() {
+            history::surveys::renew(&self.database, *repo, track).await?;
+        }
+        Ok(())
+    }
+
     async fn import_run(&mut self, home: &Home, point: Point) -> Result<bool> {
         let repo = self.find_or_add_repo(home).await?;
         let Some(point) = self.merge_with_stored(repo, point).await? else {

@@ -89,6 +89,7 @@ impl HistoryOrder {
             let mut tx = self.state.begin();
             tx.check(&key, version).move_point(repo, old, point);
             tx.request_task(repo, TaskId::HistoryBackup);
+            tx.request_task(repo, TaskId::HistorySurvey);
             tx.commit().await?;
         }
 

@@ -8,6 +8,7 @@
 mod delivery;
 mod history_backup;
 mod history_order;
+mod history_survey;
 mod nightly;
 mod repair;
 mod retention;
@@ -24,6 +25,7 @@ use crate::worker::{Attempt, Handler, Resource};
 pub use delivery::Outbox;
 pub use history_backup::HistoryBackup;
 pub use history_order::HistoryOrder;
+pub use history_survey::HistorySurvey;
 pub use nightly::{NightSchedule, Nightly, Started};
 pub use repair::Repair;
 pub use retention::Retention;
@@ -45,6 +47,7 @@ pub struct Tasks {
     nightly: Nightly,
     history_backup: HistoryBackup,
     history_order: HistoryOrder,
+    history_survey: HistorySurvey,
     outbox: Outbox,
 }
 
@@ -54,6 +57,7 @@ impl Tasks {
         nightly: Nightly,
         history_backup: HistoryBackup,
         history_order: HistoryOrder,
+        history_survey: HistorySurvey,
         outbox: Outbox,
     ) -> Self {
         Self {
@@ -61,6 +65,7 @@ impl Tasks {
             nightly,
             history_backup,
             history_order,
+            history_survey,
             outbox,
         }
     }
@@ -77,6 +82,7 @@ impl Tasks {
             TaskId::Night => Box::new(&self.nightly),
             TaskId::HistoryBackup => Box::new(&self.history_backup),
             TaskId::HistoryOrder => Box::new(&self.history_order),
+            TaskId::HistorySurvey => Box::new(&self.history_survey),
             TaskId::Delivery(message) => Box::new(self.outbox.delivery(message)),
         };
 

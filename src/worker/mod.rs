@@ -45,6 +45,8 @@ pub enum Resource {
     Repository(RepoName),
     /// A mail server that hangs must not take every place in the lane.
     MailServer,
+    /// A track's whole history can take a quarter of a small server's memory.
+    WholeHistory,
 }
 
 /// What a lane does with its subjects.

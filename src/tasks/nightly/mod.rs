@@ -26,6 +26,7 @@ use crate::state::repos::RepoRecord;
 use crate::state::subjects::{self, SubjectState};
 use crate::state::{State, Stored, service};
 use crate::view::Views;
+use crate::worker::Resource;
 pub use schedule::{NightSchedule, Started};
 
 /// The records that this task may reach.
@@ -59,6 +60,12 @@ impl Task for &Nightly {
             None => self.begin(repo, &night).await,
             Some(branches) => self.reconcile_nightly(repo, &night, branches).await,
         }
+    }
+
+    async fn resource(&self, repo: &RepoRecord) -> Option<Resource> {
+        // Only the report reads the history, and a night that has yet to begin must not wait.
+        let night = self.state.value(&nights::night(repo.id)).await.ok()??;
+        night.branches.map(|_| Resource::WholeHistory)
     }
 }
 

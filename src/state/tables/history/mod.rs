@@ -6,6 +6,7 @@
 
 mod order;
 mod reader;
+pub(in crate::state) mod surveys;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,13 @@ const POINTS: &str = "history/";
 const LABELS: &str = "labels/";
 const UNSAVED: &str = "unsaved/";
 /// What the keys of the history's records start with.
-pub(in crate::state) const PREFIXES: [&str; 3] = [POINTS, LABELS, UNSAVED];
+pub(in crate::state) const PREFIXES: [&str; 5] = [
+    POINTS,
+    LABELS,
+    UNSAVED,
+    surveys::SURVEYS,
+    surveys::REVISIONS,
+];
 
 /// The run's id is not in the record, since it is the end of its key.
 #[derive(Serialize, Deserialize)]
@@ -114,6 +121,8 @@ pub(in crate::state) fn restore(changes: &mut Changes, repo: RepoId, point: Poin
     let digest = Digest::of(&labels);
     changes.put(label_lists(repo).key(&digest), &labels);
 
+    surveys::invalidate(changes, repo, &meta.track());
+
     let key = points(repo).key(path(&meta));
     let stored = StoredPoint {
         branch: meta.branch,
@@ -148,6 +157,7 @@ pub(super) async fn move_all(database: &Database, from: RepoId, to: RepoId) -> R
     let mut changes = database.begin();
     changes.delete(ordered(to));
     changes.delete_all(&label_lists(from).text).await?;
+    surveys::delete_all(&mut changes, from).await?;
     changes.commit().await
 }
 
@@ -178,6 +188,15 @@ impl<S: Reads<StoredPoint>> State<S> {
             ..Scan::prefix(&(from + latest))
         };
         Reader::new(&self.database, repo, scan).without_dropped()
+    }
+
+    pub async fn has_track(&self, repo: RepoId, track: &Digest) -> Result<bool> {
+        let scan = Scan {
+            limit: 1,
+            keys_only: true,
+            ..Scan::prefix(&track_prefix(repo, track))
+        };
+        Ok(!self.database.store().scan(scan).await?.is_empty())
     }
 
     /// Returns the newest run of each track, sorted by branch, stage and testbed.
