@@ -12,9 +12,10 @@ use crate::installations::Installations;
 use crate::jobs::{Dispatcher, Launches, QueueMonitor, RunnerApi};
 use crate::links::Links;
 use crate::mail::Mailer;
-use crate::query::{Catalog, MetricsReport, QueueReport, Trends};
+use crate::query::{Catalog, HistoryTurns, MetricsReport, QueueReport, Trends};
 use crate::reconcile::observe::Observer;
 use crate::reconcile::{Intake, Reconciler, Sweeper};
+use crate::sign_ins::SignIns;
 use crate::state::queue::QueueReader;
 use crate::state::{Database, Lane, State};
 use crate::tasks::{
@@ -51,6 +52,7 @@ pub struct Services {
     pub views: Arc<Views>,
     pub catalog: Catalog,
     pub trends: Trends,
+    pub sign_ins: SignIns,
     pub queue: QueueReport,
     pub metrics: MetricsReport,
 }
@@ -161,6 +163,7 @@ pub fn build(parts: Parts) -> (Services, Loops) {
         repair: Repair::new(State::new(db)),
     };
 
+    let history_turns = Arc::new(HistoryTurns::default());
     let services = Services {
         runner_api: Arc::new(RunnerApi::new(
             State::new(db),
@@ -169,7 +172,8 @@ pub fn build(parts: Parts) -> (Services, Loops) {
             settings.clone(),
         )),
         catalog: Catalog::new(State::new(db)),
-        trends: Trends::new(State::new(db), links.clone()),
+        trends: Trends::new(State::new(db), history_turns.clone(), links.clone()),
+        sign_ins: SignIns::new(State::new(db)),
         queue: QueueReport::new(State::new(db), queue.clone()),
         metrics: MetricsReport::new(State::new(db), installations.clone(), queue),
         clock: database.clock().clone(),

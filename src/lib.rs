@@ -25,6 +25,7 @@ mod reconcile;
 mod report;
 mod runner;
 mod server;
+mod sign_ins;
 mod state;
 mod store;
 mod tasks;

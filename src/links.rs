@@ -1,12 +1,14 @@
-//! Links to pages. They are signed, so that whoever can read a private pull request can open its
-//! page and logs, and from there its repository's history, but no other pull request's page.
+//! Links to pages. Those of a private repository are signed, so that whoever can read a pull
+//! request can open its page and logs, and from there its repository's history, but no other pull
+//! request's page. Those of a public one are not, since a key would outlast its going private.
 
 use hmac::{Hmac, KeyInit, Mac};
 use parking_lot::Mutex;
 use sha2::Sha256;
 
 use crate::error::{Error, Result};
-use crate::model::{RepoId, Subject};
+use crate::model::{Digest, RepoId, RunId, Subject};
+use crate::report::TrendLinks;
 use crate::state::links::{self, LinkKey};
 use crate::state::repos::RepoRecord;
 use crate::state::{State, service};
@@ -19,6 +21,48 @@ const SIGNATURE_BYTES: usize = 16;
 pub enum Scope<'a> {
     Subject(&'a Subject),
     History(RepoId),
+}
+
+/// The addresses of a subject's page, and of the pages that its key also opens.
+pub struct SubjectLink {
+    repo_url: String,
+    subject: Subject,
+    pub key: Option<String>,
+}
+
+impl SubjectLink {
+    pub fn page(&self) -> String {
+        format!(
+            "{}/{}{}",
+            self.repo_url,
+            self.subject.target,
+            self.key_after('?')
+        )
+    }
+
+    pub fn log(&self, run: &RunId) -> String {
+        let target = &self.subject.target;
+        format!(
+            "{}/{target}/runs/{run}/log{}",
+            self.repo_url,
+            self.key_after('?')
+        )
+    }
+
+    /// Returns the addresses of a track's trends with this pull request's values drawn on them.
+    pub fn trends(&self, track: Digest) -> Option<TrendLinks> {
+        Some(TrendLinks {
+            folder: format!("{}/benchmarks", self.repo_url),
+            track,
+            query: format!("pull={}{}", self.subject.number()?, self.key_after('&')),
+        })
+    }
+
+    fn key_after(&self, separator: char) -> String {
+        let key = self.key.as_ref();
+        key.map(|key| format!("{separator}key={key}"))
+            .unwrap_or_default()
+    }
 }
 
 pub struct Links {
@@ -41,17 +85,18 @@ impl Links {
         }
     }
 
-    pub async fn to_subject(&self, repo: &RepoRecord, subject: &Subject) -> Result<String> {
-        let key = self.sign(Scope::Subject(subject)).await?;
-        Ok(format!(
-            "{}/repos/{}/{}?key={key}",
-            self.public_url, repo.name, subject.target
-        ))
+    pub async fn to_subject(&self, repo: &RepoRecord, subject: &Subject) -> Result<SubjectLink> {
+        Ok(SubjectLink {
+            repo_url: format!("{}/repos/{}", self.public_url, repo.name),
+            subject: subject.clone(),
+            key: self.key_if_private(repo, Scope::Subject(subject)).await?,
+        })
     }
 
     pub async fn to_history(&self, repo: &RepoRecord) -> Result<String> {
-        let key = self.sign(Scope::History(repo.id)).await?;
-        Ok(format!("{}/repos/{}?key={key}", self.public_url, repo.name))
+        let key = self.key_if_private(repo, Scope::History(repo.id)).await?;
+        let query = key.map(|key| format!("?key={key}")).unwrap_or_default();
+        Ok(format!("{}/repos/{}{query}", self.public_url, repo.name))
     }
 
     /// The repository's address on GitHub.
@@ -59,8 +104,19 @@ impl Links {
         format!("{}/{}", self.github_url, repo.name)
     }
 
-    /// Returns the value of a link's parameter `key`.
-    pub async fn sign(&self, scope: Scope<'_>) -> Result<String> {
+    /// Returns the value of a link's parameter `key`, if the link needs one.
+    pub async fn key_if_private(
+        &self,
+        repo: &RepoRecord,
+        scope: Scope<'_>,
+    ) -> Result<Option<String>> {
+        if !repo.private {
+            return Ok(None);
+        }
+        self.sign(scope).await.map(Some)
+    }
+
+    async fn sign(&self, scope: Scope<'_>) -> Result<String> {
         let signature = self.mac(scope).await?.finalize().into_bytes();
         Ok(hex::encode(&signature[..SIGNATURE_BYTES]))
     }

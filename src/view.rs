@@ -1,19 +1,19 @@
 //! All that is known about a subject, gathered for a comment, a backup, a mail or a page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::config::Commenting;
 use crate::error::Result;
-use crate::links::Links;
-use crate::model::{RunId, StageKey, Subject};
+use crate::links::{Links, SubjectLink};
+use crate::model::{Digest, RunId, StageKey, Subject, point};
 use crate::plan::{Finished, Hold, Pipeline, StageRun, StageState};
 use crate::report::check::Check;
 use crate::report::comment::Report;
 use crate::report::status::{self, RunNotes};
 use crate::report::{Carried, Section, Standing, advice};
 use crate::state::logs::StoppedRun;
-use crate::state::queue::QueueReader;
+use crate::state::queue::{QueueReader, QueuedJob};
 use crate::state::repos::RepoRecord;
 use crate::state::subjects::{self, SubjectState};
 use crate::state::{State, runs, service};
@@ -66,18 +66,47 @@ impl Views {
             }
         }
 
+        let now = self.state.clock().now();
+        let jobs = self.state.jobs_of(pipeline).await?.into_iter();
+        let (running, waiting): (Vec<_>, Vec<_>) =
+            jobs.partition(|job| job.live_holder(now).is_some());
+
         let mut view = View {
             repo: repo.clone(),
             pipeline: pipeline.clone(),
+            trended: self.trended(pipeline, &outcomes).await?,
             outcomes,
             stopped: self.state.stopped_runs(subject).await?,
-            notes: self.notes(pipeline).await?,
+            notes: self.notes(pipeline, &running, &waiting).await?,
+            queued: waiting.into_iter().map(|job| job.run).collect(),
             link: self.links.to_subject(repo, subject).await?,
             carried: stored.sent.carried.clone(),
             skipped_seconds,
         };
         view.doubt_false_gains();
         Ok(view)
+    }
+
+    /// Returns the track of each run whose red rows have a history on the base branch.
+    async fn trended(
+        &self,
+        pipeline: &Pipeline,
+        outcomes: &BTreeMap<RunId, Outcome>,
+    ) -> Result<BTreeMap<RunId, Digest>> {
+        let facts = &pipeline.facts;
+        let mut tracks = BTreeMap::new();
+        for (run, outcome) in outcomes {
+            let mut lines = outcome.comparison.lines.iter();
+            if !lines.any(|line| line.finding.is_bad()) {
+                continue;
+            }
+
+            let track = point::track(&facts.base_branch, &outcome.stage, outcome.testbed.as_ref());
+            if self.state.has_track(facts.subject.repo, &track).await? {
+                tracks.insert(run.clone(), track);
+            }
+        }
+        Ok(tracks)
     }
 
     /// Returns the output of every attempt at a run, so far as it was kept.
@@ -91,15 +120,12 @@ impl Views {
     }
 
     /// Says how far each running job has come, and why any other is not moving.
-    async fn notes(&self, pipeline: &Pipeline) -> Result<RunNotes> {
-        let now = self.state.clock().now();
-        let (running, waiting): (Vec<_>, Vec<_>) = self
-            .state
-            .jobs_of(pipeline)
-            .await?
-            .into_iter()
-            .partition(|job| job.live_holder(now).is_some());
-
+    async fn notes(
+        &self,
+        pipeline: &Pipeline,
+        running: &[QueuedJob],
+        waiting: &[QueuedJob],
+    ) -> Result<RunNotes> {
         let mut notes = RunNotes::new();
         for job in running {
             let key = runs::keys(&job.subject, &job.run).shown_progress();
@@ -107,17 +133,18 @@ impl Views {
                 && shown.attempt == job.attempt
             {
                 let has_base = pipeline.facts.purpose().has_base();
-                notes.insert(job.run, status::progress(shown.progress, has_base));
+                notes.insert(job.run.clone(), status::progress(shown.progress, has_base));
             }
         }
         if waiting.is_empty() {
             return Ok(notes);
         }
 
+        let now = self.state.clock().now();
         let fleet = self.queue.fleet().await?;
         for job in waiting {
             if let Some(delay) = job.delay(&fleet, now) {
-                notes.insert(job.run, delay);
+                notes.insert(job.run.clone(), delay);
             }
         }
         Ok(notes)
@@ -132,8 +159,10 @@ pub struct View {
     /// The runs that ended without a verdict and have a log, oldest first.
     pub stopped: Vec<StoppedRun>,
     pub notes: RunNotes,
-    /// The signed link to the subject's page.
-    pub link: String,
+    /// No runner holds the jobs of these active runs.
+    pub queued: BTreeSet<RunId>,
+    pub link: SubjectLink,
+    trended: BTreeMap<RunId, Digest>,
     carried: Vec<Carried>,
     skipped_seconds: f64,
 }
@@ -160,10 +189,6 @@ impl View {
         }
     }
 
-    pub fn log_link(&self, run: &RunId) -> String {
-        self.run_link(run, "log")
-    }
-
     /// Returns the run whose log says how a stage run came to be as it is. For one that was
     /// cancelled or given up, that is the last run that stopped on this commit.
     pub fn logged_run<'a>(&'a self, stage_run: &'a StageRun) -> Option<&'a RunId> {
@@ -176,10 +201,6 @@ impl View {
         let mut stopped = self.stopped.iter();
         let last = stopped.rfind(|stopped| stopped.stage == stage && stopped.head == *head)?;
         Some(&last.run)
-    }
-
-    pub fn run_link(&self, run: &RunId, page: &str) -> String {
-        self.link.replacen('?', &format!("/runs/{run}/{page}?"), 1)
     }
 
     pub fn title(&self) -> String {
@@ -204,11 +225,11 @@ impl View {
         let mut sections = Vec::new();
         for (finished, outcome, standing) in self.shown() {
             if outcome.gives_results {
-                sections.push(Section::of(
-                    outcome,
-                    standing,
-                    Some(self.log_link(&finished.run)),
-                ));
+                let track = self.trended.get(&finished.run).cloned();
+                sections.push(Section {
+                    trends: track.and_then(|track| self.link.trends(track)),
+                    ..Section::of(outcome, standing, Some(self.link.log(&finished.run)))
+                });
             }
         }
 
@@ -232,7 +253,7 @@ impl View {
             next_steps: advice::next_steps(&self.pipeline),
             skipped_seconds: self.skipped_seconds,
             caveat: None,
-            link: Some(self.link.clone()),
+            link: Some(self.link.page()),
         }
     }
 

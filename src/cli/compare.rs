@@ -178,6 +178,7 @@ fn report<'a>(args: &Args, comparison: &'a Comparison) -> Report<'a> {
         device: None,
         remarks: Vec::new(),
         log: None,
+        trends: None,
         comparison,
         time: DeviceTime::default(),
         standing: Standing::Current,

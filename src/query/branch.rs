@@ -1,50 +1,19 @@
-//! A branch's benchmarks: searched, sorted, and a page at a time.
+//! A branch's summary, and its benchmarks a page at a time.
 
-use std::cmp::Ordering;
+use jiff::Timestamp;
+use serde::Serialize;
 
-use serde::{Deserialize, Serialize};
-
-use super::change::Change;
-use super::trend::benchmark_id;
-use crate::model::point::{Label, RunMeta};
+use super::change::{Change, Findings, Standings};
+use super::ranking::{self, Entry};
+use super::selection::{Search, Selection};
+use crate::model::point::Label;
 use crate::model::{StageKey, Testbed};
-use crate::trend::{Analysis, Cause, Explainer, Packed, Series, Track};
+use crate::trend::{Cause, Shift, SuiteMean, Timeline, USUAL_RUNS};
 
 const PAGE_SIZE: usize = 100;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Sort {
-    /// Sorts by the size of the newest lasting change.
-    #[default]
-    Change,
-    Name,
-    Stage,
-    Value,
-    /// Sorts by the difference from the run before.
-    Diff,
-    Noise,
-}
-
-/// The usual order is alphabetical for text, and has the worst or greatest first for numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Order {
-    #[default]
-    Usual,
-    Reversed,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Selection {
-    pub branch: Option<String>,
-    /// Each of these words must be in a benchmark's stage, name or parameters.
-    pub q: String,
-    pub sort: Sort,
-    pub order: Order,
-    pub page: usize,
-}
+/// A sparkline shows this many runs. A benchmark that none of them has is not listed.
+pub(super) const SPARKLINE_RUNS: usize = 60;
+const MAX_WORST: usize = 5;
 
 #[derive(Serialize)]
 pub struct Branch {
@@ -53,36 +22,29 @@ pub struct Branch {
     pub total: usize,
     pub page: usize,
     pub pages: usize,
+    pub summary: Summary,
     pub benchmarks: Vec<Benchmark>,
 }
 
-impl Branch {
-    /// Sorts the benchmarks, and keeps those of the selected page.
-    pub(super) fn page(branch: &str, mut all: Vec<Benchmark>, selection: &Selection) -> Self {
-        all.sort_by(|a, b| a.compare(b, selection));
-        let total = all.len();
-        let pages = total.div_ceil(PAGE_SIZE).max(1);
-        let page = selection.page.clamp(1, pages);
+/// It covers the selected stages and testbeds, whatever is searched for.
+#[derive(Serialize)]
+pub struct Summary {
+    /// This is when the branch was last measured.
+    pub measured_at: Option<Timestamp>,
+    /// This many benchmarks have a slowdown that is neither undone nor accepted.
+    pub open_slowdowns: usize,
+    /// These are the largest of those. They have no `values`.
+    pub worst: Vec<Benchmark>,
+    pub means: Vec<StageMean>,
+}
 
-        // An id costs two hashes, so only the benchmarks that are shown get one.
-        let mut benchmarks: Vec<Benchmark> = all
-            .into_iter()
-            .skip((page - 1) * PAGE_SIZE)
-            .take(PAGE_SIZE)
-            .collect();
-        for shown in &mut benchmarks {
-            let Label { id, metric, .. } = &shown.label;
-            shown.id = benchmark_id(branch, &shown.stage, shown.testbed.as_ref(), id, metric);
-        }
-
-        Self {
-            branch: branch.to_owned(),
-            total,
-            page,
-            pages,
-            benchmarks,
-        }
-    }
+#[derive(Serialize)]
+pub struct StageMean {
+    pub stage: String,
+    pub testbed: Option<Testbed>,
+    pub stopped: bool,
+    #[serde(flatten)]
+    pub mean: SuiteMean,
 }
 
 #[derive(Serialize)]
@@ -93,123 +55,145 @@ pub struct Benchmark {
     #[serde(flatten)]
     pub label: Label,
     /// The newest value, which need not be from the newest run.
-    pub value: Option<f64>,
+    pub value: f64,
+    pub measured_at: Timestamp,
+    /// The rest of the branch has long been measured without it.
+    pub stopped: bool,
     /// The difference from the value before, if that is from the same environment.
     pub diff: Option<f64>,
     pub noise: Option<f64>,
-    /// The newest step or drift or, if there is none, the newest change of environment.
+    #[serde(flatten)]
+    pub standings: Standings,
+    /// This change has done the most to bring the benchmark to where it stands. If it is where it
+    /// was, this is its newest step or drift, or else its newest change of environment.
     pub change: Option<Change>,
     /// The oldest value comes first.
     pub values: Vec<Option<f64>>,
+    /// Its row has other metrics, so its name is not enough.
+    #[serde(skip)]
+    pub has_siblings: bool,
+}
+
+impl Branch {
+    /// Lists the benchmarks of the selected tracks. Their `values` are left for the caller to read.
+    pub(super) fn of(
+        branch: &str,
+        measured_at: Option<Timestamp>,
+        tracks: &[Findings],
+        selection: &Selection,
+    ) -> Self {
+        let latest = measured_at.unwrap_or_default();
+        let entries: Vec<Entry> = tracks.iter().flat_map(|one| entries(one, latest)).collect();
+
+        let search = Search::new(&selection.q);
+        let is_wanted = |entry: &&Entry| {
+            let stage = entry.findings.survey.newest().stage_key();
+            search.finds(&stage, &entry.series.label)
+                && (!selection.open || open_harm(entry).is_some())
+        };
+        let found = ranking::sorted(entries.iter().filter(is_wanted).collect(), selection);
+
+        let pages = found.len().div_ceil(PAGE_SIZE).max(1);
+        let page = selection.page.clamp(1, pages);
+        let shown = found.iter().skip((page - 1) * PAGE_SIZE).take(PAGE_SIZE);
+
+        Self {
+            branch: branch.to_owned(),
+            total: found.len(),
+            page,
+            pages,
+            summary: Summary::of(measured_at, tracks, &entries),
+            benchmarks: shown.map(|entry| Benchmark::of(entry)).collect(),
+        }
+    }
+}
+
+fn entries<'a>(findings: &'a Findings, latest: Timestamp) -> impl Iterator<Item = Entry<'a>> {
+    let survey = findings.survey;
+    let headlines = survey
+        .series
+        .iter()
+        .filter(|series| !series.label.secondary);
+    let recent = headlines.filter(|series| survey.age(series.last_run) < SPARKLINE_RUNS);
+
+    recent.map(move |series| Entry {
+        findings,
+        series,
+        has_stopped: survey.has_dropped(series, latest),
+    })
+}
+
+/// Returns the size of a benchmark's open slowdown, unless it is no longer measured.
+fn open_harm(entry: &Entry) -> Option<f64> {
+    if entry.has_stopped {
+        return None;
+    }
+    let gap = entry.findings.open_gap(entry.series)?;
+    Some(gap.harm(entry.series.label.better))
+}
+
+impl Summary {
+    fn of(measured_at: Option<Timestamp>, tracks: &[Findings], entries: &[Entry]) -> Self {
+        let with_harm = |entry| Some((open_harm(entry)?, entry));
+        let mut open: Vec<(f64, &Entry)> = entries.iter().filter_map(with_harm).collect();
+        open.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        let worst = open.iter().take(MAX_WORST);
+
+        let mean = |Findings { survey, .. }: &Findings| StageMean {
+            stage: survey.newest().stage.clone(),
+            testbed: survey.newest().testbed.clone(),
+            stopped: survey.has_stopped(measured_at.unwrap_or_default()),
+            mean: survey.mean.clone(),
+        };
+
+        Self {
+            measured_at,
+            open_slowdowns: open.len(),
+            worst: worst.map(|(_, entry)| Benchmark::of(entry)).collect(),
+            means: tracks.iter().map(mean).collect(),
+        }
+    }
 }
 
 impl Benchmark {
-    /// Returns the benchmarks of one track that the search finds. `newest` is the track's last run.
-    pub(super) fn all_matching(
-        newest: &RunMeta,
-        runs: &[Packed],
-        selection: &Selection,
-        source: &str,
-        explainer: &Explainer,
-    ) -> Vec<Self> {
-        let query = selection.q.to_lowercase();
-        let stage = newest.stage_key();
-        let is_wanted = |label: &Label| {
-            let text = || format!("{stage} {}", label.id).to_lowercase();
-            !label.secondary && query.split_whitespace().all(|word| text().contains(word))
-        };
-
-        let mut track = Track::of(runs, is_wanted);
-        let all_series = std::mem::take(&mut track.series);
-        all_series
-            .into_iter()
-            .map(|series| Self::of(newest, &track, series, source, explainer))
-            .collect()
-    }
-
-    fn of(
-        newest: &RunMeta,
-        track: &Track,
-        series: Series,
-        source: &str,
-        explainer: &Explainer,
-    ) -> Self {
-        let analysis = Analysis::of(track, &series);
-        let shift = analysis
-            .shifts
-            .iter()
-            .max_by_key(|shift| (shift.cause != Cause::Environment, shift.to));
-
-        let with_settings = series.values.iter().zip(&track.settings);
-        let mut measured = with_settings
-            .rev()
-            .filter_map(|(value, setting)| Some(((*value)?, setting)));
-        let last = measured.next();
-        let mut diff = None;
-        if let Some((value, setting)) = last
-            && let Some((before, setting_before)) = measured.next()
-            && setting == setting_before
-        {
-            diff = Some(value / before - 1.0).filter(|diff| diff.is_finite());
-        }
+    fn of(entry: &Entry) -> Self {
+        let Entry {
+            findings, series, ..
+        } = *entry;
+        let survey = findings.survey;
+        let label = &series.label;
 
         Self {
-            id: String::new(),
-            stage: newest.stage.clone(),
-            testbed: newest.testbed.clone(),
-            value: last.map(|(value, _)| value),
-            diff,
-            noise: analysis.noise,
-            change: shift.map(|shift| Change::of(track, &series.label, shift, source, explainer)),
-            label: series.label,
-            values: series.values,
+            id: findings.benchmark_id(label),
+            stage: survey.newest().stage.clone(),
+            testbed: survey.newest().testbed.clone(),
+            label: label.clone(),
+            value: series.value,
+            measured_at: survey.run(series.last_run).measured_at,
+            stopped: entry.has_stopped,
+            diff: series.diff,
+            noise: series.analysis.noise,
+            standings: findings.standings(series),
+            change: main_shift(entry).map(|shift| findings.change(label, shift)),
+            values: Vec::new(),
+            has_siblings: survey.metrics_of(&label.id).nth(1).is_some(),
         }
     }
 
     pub fn stage_key(&self) -> StageKey {
         StageKey::new(&self.stage, self.testbed.as_ref())
     }
+}
 
-    /// The number that it is sorted by, if it has one.
-    fn rank(&self, sort: Sort) -> Option<f64> {
-        let harm = |diff: f64| self.label.better.sign() * diff.ln_1p();
-        match sort {
-            Sort::Change => {
-                let change = self
-                    .change
-                    .as_ref()
-                    .filter(|change| change.kind != Cause::Environment);
-                change.map(|change| harm(change.diff))
-            }
-            Sort::Value => self.value,
-            Sort::Diff => self.diff.map(harm),
-            Sort::Noise => self.noise,
-            Sort::Name | Sort::Stage => None,
-        }
+fn main_shift<'a>(entry: &Entry<'a>) -> Option<&'a Shift> {
+    let analysis = &entry.series.analysis;
+    let standing = &analysis.standing;
+    if let Some(gap) = standing.overall.as_ref().or(standing.slowdown.as_ref()) {
+        return Some(&gap.largest);
     }
 
-    /// A greater rank comes first, and a benchmark without one comes last in either order.
-    fn compare(&self, other: &Self, selection: &Selection) -> Ordering {
-        let own_rank = self.rank(selection.sort);
-        let other_rank = other.rank(selection.sort);
-        let by_name = || self.label.id.cmp(&other.label.id);
-        let by_stage = || (&self.stage, &self.testbed).cmp(&(&other.stage, &other.testbed));
-
-        let mut chosen = match selection.sort {
-            Sort::Name => by_name(),
-            Sort::Stage => by_stage(),
-            _ => other_rank
-                .unwrap_or_default()
-                .total_cmp(&own_rank.unwrap_or_default()),
-        };
-        if selection.order == Order::Reversed {
-            chosen = chosen.reverse();
-        }
-
-        let unranked_last = own_rank.is_none().cmp(&other_rank.is_none());
-        unranked_last
-            .then(chosen)
-            .then_with(by_name)
-            .then_with(by_stage)
-    }
+    let survey = entry.findings.survey;
+    let shifts = analysis.shifts.iter();
+    let recent = shifts.filter(|shift| survey.age(shift.to) < USUAL_RUNS);
+    recent.max_by_key(|shift| (shift.cause != Cause::Environment, shift.to))
 }

@@ -1,5 +1,7 @@
 //! The repositories, with their nights and open pull requests.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::{Mutex, MutexGuard};
@@ -37,6 +39,30 @@ impl Repository {
         self.tracks_on(branch).map(RunMeta::stage_key)
     }
 
+    /// Returns the names of a branch's stages, sorted.
+    pub fn stages(&self, branch: &str) -> Vec<String> {
+        let names = self.tracks_on(branch).map(|track| track.stage.clone());
+        Vec::from_iter(BTreeSet::from_iter(names))
+    }
+
+    /// Returns the names of a branch's testbeds, sorted.
+    pub fn testbeds(&self, branch: &str) -> Vec<String> {
+        let testbeds = self.tracks_on(branch).flat_map(|track| &track.testbed);
+        Vec::from_iter(BTreeSet::from_iter(testbeds.map(ToString::to_string)))
+    }
+
+    /// Without a choice, this is the default branch or, if that has no history, the first that has.
+    pub fn branch_or_usual<'a>(&'a self, chosen: Option<&'a str>) -> &'a str {
+        match (
+            chosen.filter(|name| !name.is_empty()),
+            self.branches.first(),
+        ) {
+            (Some(chosen), _) => chosen,
+            (None, Some(first)) if !self.branches.contains(&self.default_branch) => first,
+            (None, _) => &self.default_branch,
+        }
+    }
+
     pub(super) fn tracks_on(&self, branch: &str) -> impl Iterator<Item = &RunMeta> {
         self.tracks
             .iter()
@@ -51,6 +77,11 @@ pub struct NightSummary {
     pub failed: bool,
     /// The file name of the night's workbook.
     pub workbook: String,
+    /// These kept the night, or one of its branches, from running.
+    pub faults: Vec<String>,
+    /// These are the branches that it ran on, as long as their reports and logs are kept.
+    #[serde(skip)]
+    pub reports: Vec<(String, Subject)>,
 }
 
 #[derive(Serialize)]
@@ -59,6 +90,8 @@ pub struct OpenPull {
     pub branch: String,
     pub head: Sha,
     pub gate: Gate,
+    /// It has jobs, and no runner holds one of them.
+    pub queued: bool,
     #[serde(skip)]
     pub(super) acceptances: Vec<Acceptance>,
 }
@@ -129,7 +162,6 @@ impl Catalog {
         let mut branches: Vec<String> = tracks.iter().map(|track| track.branch.clone()).collect();
         branches.dedup();
 
-        let last_night = self.state.value(&nights::last_night(repo.id)).await?;
         let schedule = self.state.value(&nights::schedule(repo.id)).await?;
         let now = self.state.clock().now();
 
@@ -139,16 +171,32 @@ impl Catalog {
             default_branch: repo.default_branch.clone(),
             branches,
             last_run: tracks.iter().map(|track| track.measured_at).max(),
-            last_night: last_night.map(|night| NightSummary {
-                at: night.at,
-                verdict: night.verdict,
-                failed: night.failed,
-                workbook: night.workbook_name,
-            }),
+            last_night: self.last_night(repo.id).await?,
             next_night: schedule.and_then(|schedule| schedule.nightly.next(now)),
             night_under_way: self.state.contains(&nights::night(repo.id)).await?,
             tracks,
         })
+    }
+
+    async fn last_night(&self, repo: RepoId) -> Result<Option<NightSummary>> {
+        let Some(night) = self.state.value(&nights::last_night(repo)).await? else {
+            return Ok(None);
+        };
+
+        let mut reports = Vec::new();
+        for (branch, subject) in night.branches {
+            if self.state.contains(&subjects::key(&subject)).await? {
+                reports.push((branch, subject));
+            }
+        }
+        Ok(Some(NightSummary {
+            at: night.at,
+            verdict: night.verdict,
+            failed: night.failed,
+            workbook: night.workbook_name,
+            faults: night.faults,
+            reports,
+        }))
     }
 
     /// Returns the newest of the open pull requests.
@@ -167,9 +215,13 @@ impl Catalog {
             };
 
             let pipeline = stored.pipeline;
+            let jobs = self.state.jobs_of(&pipeline).await?;
+            let now = self.state.clock().now();
+            let is_held = jobs.iter().any(|job| job.live_holder(now).is_some());
             pulls.push(OpenPull {
                 number,
                 gate: pipeline.gate(),
+                queued: !jobs.is_empty() && !is_held,
                 acceptances: pipeline.accepted(),
                 branch: pipeline.facts.branch,
                 head: pipeline.facts.head.sha,

@@ -1,12 +1,15 @@
-//! A lasting change of one benchmark.
+//! A benchmark's lasting changes, and where they have left it.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::model::Sha;
-use crate::model::point::Label;
+use crate::model::point::{self, Label};
 use crate::report::shifts;
-use crate::trend::{Cause, Explainer, Explanation, Shift, Track};
+use crate::trend::{
+    AcceptedMerge, Ancestry, Cause, Explainer, Explanation, Gap, Shift, Survey, SurveyedSeries,
+    Timeline,
+};
 
 #[derive(Serialize)]
 pub struct Change {
@@ -18,6 +21,7 @@ pub struct Change {
     pub at: Timestamp,
     pub before: f64,
     pub after: f64,
+    /// This is infinite for a change from zero, which JSON gives as `null`.
     pub diff: f64,
     pub verdict: String,
     pub compare_url: String,
@@ -29,26 +33,85 @@ pub struct Change {
     /// The range of commits, as a page shows it.
     #[serde(skip)]
     pub commits: String,
-    /// The indices of `from` and `to` among the runs.
+    /// This says how many runs are newer than `from`, and how many are newer than `to`.
     #[serde(skip)]
-    pub runs: (usize, usize),
+    pub ages: (usize, usize),
 }
 
-impl Change {
-    /// `source` is the repository's address on GitHub.
-    pub(super) fn of(
-        track: &Track,
-        label: &Label,
-        shift: &Shift,
-        source: &str,
-        explainer: &Explainer,
-    ) -> Self {
-        let from = &track.runs[shift.from];
-        let to = &track.runs[shift.to];
-        let (mark, verdict) = shifts::verdict(label, shift, from, to);
-        let (commits, compare_url) = shifts::range(source, from, to);
+/// A benchmark's present level against an earlier one.
+#[derive(Serialize)]
+pub struct Standing {
+    pub before: f64,
+    pub after: f64,
+    pub diff: f64,
+    /// This is when the first run at a level on this side of `before` was measured.
+    pub since: Timestamp,
+    /// This is that run's commit.
+    pub commit: Sha,
+    pub verdict: String,
+    /// This is false while too few runs have it for a lasting change.
+    pub lasting: bool,
+    /// Acceptances of pull requests cover all of it.
+    pub accepted: bool,
+    /// This leads to the commits of the change that has made the most of it.
+    pub compare_url: String,
+    #[serde(skip)]
+    pub mark: &'static str,
+}
+
+/// Where a benchmark stands.
+#[derive(Serialize)]
+pub struct Standings {
+    /// This is what its slowdowns and gains come to, unless it is where it was.
+    pub standing: Option<Standing>,
+    /// This slowdown is neither undone nor accepted. It need not be lasting yet, and an earlier
+    /// gain may offset it.
+    pub open_slowdown: Option<Standing>,
+}
+
+/// What a repository knows of one branch besides its runs.
+pub(super) struct Background {
+    pub merges: Vec<AcceptedMerge>,
+    pub ancestry: Ancestry,
+    /// This is the repository's address on GitHub.
+    pub source: String,
+}
+
+/// Describes what a survey has found.
+pub(super) struct Findings<'a> {
+    pub survey: &'a Survey,
+    explainer: Explainer<'a>,
+    source: &'a str,
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(survey: &'a Survey, background: &'a Background) -> Self {
+        let Background {
+            merges,
+            ancestry,
+            source,
+        } = background;
+        let stage = survey.newest().stage_key();
 
         Self {
+            survey,
+            explainer: Explainer::new(merges, &stage, ancestry, &survey.former_names),
+            source,
+        }
+    }
+
+    pub fn benchmark_id(&self, label: &Label) -> String {
+        point::benchmark_id(&self.survey.newest().track(), &label.id, &label.metric)
+    }
+
+    pub fn change(&self, label: &Label, shift: &Shift) -> Change {
+        let survey = self.survey;
+        let from = survey.run(shift.from);
+        let to = survey.run(shift.to);
+        let (mark, verdict) = shifts::verdict(label, shift, from, to);
+        let (commits, compare_url) = shifts::range(self.source, from, to);
+
+        Change {
             kind: shift.cause,
             from: from.commit.sha.clone(),
             to: to.commit.sha.clone(),
@@ -58,10 +121,53 @@ impl Change {
             diff: shift.diff(),
             verdict,
             compare_url,
-            accepted: explainer.shift(track, label, shift),
+            accepted: self.explainer.shift(survey, label, shift),
             mark,
             commits,
-            runs: (shift.from, shift.to),
+            ages: (survey.age(shift.from), survey.age(shift.to)),
         }
+    }
+
+    /// Returns the series' largest slowdown that is neither undone nor accepted.
+    pub fn open_gap(&self, series: &'a SurveyedSeries) -> Option<&'a Gap> {
+        let mut open = series.analysis.standing.open(series.label.better);
+        open.find(|gap| !self.is_accepted(series, gap))
+    }
+
+    pub fn standings(&self, series: &'a SurveyedSeries) -> Standings {
+        let overall = series.analysis.standing.overall.as_ref();
+        Standings {
+            standing: overall.map(|gap| self.standing(series, gap)),
+            open_slowdown: self.open_gap(series).map(|gap| self.standing(series, gap)),
+        }
+    }
+
+    pub fn standing(&self, series: &SurveyedSeries, gap: &Gap) -> Standing {
+        let since = self.survey.run(gap.first.to);
+        let from = self.survey.run(gap.largest.from);
+        let to = self.survey.run(gap.largest.to);
+        let (mark, verdict) = shifts::standing(&series.label, gap, from, to);
+        let (_, compare_url) = shifts::range(self.source, from, to);
+
+        Standing {
+            before: gap.before,
+            after: gap.after,
+            diff: gap.diff(),
+            since: since.measured_at,
+            commit: since.commit.sha.clone(),
+            verdict,
+            lasting: gap.is_lasting,
+            accepted: self.is_accepted(series, gap),
+            compare_url,
+            mark,
+        }
+    }
+
+    fn is_accepted(&self, series: &SurveyedSeries, gap: &Gap) -> bool {
+        let shifts = &series.analysis.shifts;
+        gap.harm(series.label.better) > 0.0
+            && self
+                .explainer
+                .covers(self.survey, &series.label, shifts, gap)
     }
 }

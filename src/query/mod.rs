@@ -6,19 +6,26 @@
 mod branch;
 mod catalog;
 mod change;
+mod history;
 mod metrics;
+pub mod overlay;
 mod queue;
+mod ranking;
+mod selection;
 pub mod subject;
 mod trend;
 mod trends;
 pub mod waivers;
 
-pub use branch::{Benchmark, Branch, Order, Selection, Sort};
+pub use branch::{Benchmark, Branch, StageMean};
 pub use catalog::{Catalog, OpenPull, Repository};
+pub use change::{Standing, Standings};
+pub use history::HistoryTurns;
 pub use metrics::MetricsReport;
 pub use queue::{Job, Queue, QueueReport};
-pub use trend::{Run, Trend, benchmark_id};
-pub use trends::Trends;
+pub use selection::{Order, Selection, Sort};
+pub use trend::{PullValue, Run, Trend};
+pub use trends::{TrendOptions, Trends};
 
 /// The records that this service may read.
 type QueryState = crate::state::State<crate::state::service::Query>;

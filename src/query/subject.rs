@@ -68,7 +68,7 @@ impl<'a> RunSummary<'a> {
             context: pipeline.facts.context(&stage_run.stage_key()),
             state,
             description: status::describe(pipeline, stage_run, &view.notes),
-            log: view.logged_run(stage_run).map(|run| view.log_link(run)),
+            log: view.logged_run(stage_run).map(|run| view.link.log(run)),
             result: pipeline
                 .shown(stage_run)
                 .and_then(|finished| view.outcomes.get(&finished.run)),

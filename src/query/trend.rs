@@ -4,13 +4,17 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::change::Change;
+use super::change::{Change, Findings, Standings};
+use super::overlay::Overlay;
 use crate::model::point::{self, Label, Provenance, RunMeta};
 use crate::model::rename::FormerNames;
-use crate::model::{Digest, Environment, RowId, Sha, Testbed};
-use crate::trend::{Analysis, Explainer, Packed, Track, bands};
+use crate::model::{Environment, RowId, Sha, Testbed, unit};
+use crate::trend::{Shift, Survey, SurveyedSeries, Timeline, Track, USUAL_RUNS, bands};
+use crate::view::View;
 
 const MAX_FORMER_NAMES: usize = 10;
+/// A trend that is lengthened to show a change has this many runs before it.
+const LEAD_RUNS: usize = 20;
 
 #[derive(Serialize)]
 pub struct Trend {
@@ -25,12 +29,23 @@ pub struct Trend {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_names: Vec<FormerName>,
     pub noise: Option<f64>,
+    #[serde(flatten)]
+    pub standings: Standings,
     /// All metrics of the benchmark's row, this one included.
     pub metrics: Vec<Sibling>,
+    /// These are the changes that end within these runs.
     pub changes: Vec<Change>,
     /// The oldest run comes first.
     pub runs: Vec<Run>,
     pub has_earlier_runs: bool,
+    /// Changes were looked for in this many of the track's newest runs.
+    pub searched_runs: usize,
+    /// Each of these can be asked for as `overlay`.
+    pub overlays: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<Overlay>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull: Option<PullValue>,
 }
 
 #[derive(Serialize)]
@@ -41,12 +56,9 @@ pub struct FormerName {
     pub until: Sha,
 }
 
-/// The runs of a track, cut down to one benchmark.
-pub(super) struct SeriesRuns {
-    /// The newest run comes first.
-    pub runs: Vec<Packed>,
-    /// These are all the metrics of the benchmark's row.
-    pub metrics: Vec<String>,
+/// The newest runs of a track, cut down to a few rows.
+pub(super) struct Excerpt {
+    pub track: Track,
     pub former_names: FormerNames,
     pub has_earlier_runs: bool,
 }
@@ -71,43 +83,55 @@ pub struct Run {
     pub noise: Option<f64>,
 }
 
-/// The id by which a URL names one metric of one row, on one track.
-pub fn benchmark_id(
-    branch: &str,
-    stage: &str,
-    testbed: Option<&Testbed>,
-    row: &RowId,
-    metric: &str,
-) -> String {
-    format!(
-        "{}-{}",
-        point::track(branch, stage, testbed),
-        point::series(row, metric)
-    )
+/// What a pull request has measured of a benchmark, in the trend's unit.
+#[derive(Serialize)]
+pub struct PullValue {
+    pub number: u64,
+    pub commit: Sha,
+    pub value: f64,
+    /// This is what the same job measured on the merge base.
+    pub base: Option<f64>,
+    pub environment: Environment,
 }
 
-/// Returns the track and the series that an id names.
-pub(super) fn parse_benchmark_id(id: &str) -> Option<(Digest, Digest)> {
-    let (track, series) = id.split_once('-')?;
-    Some((track.parse().ok()?, series.parse().ok()?))
+/// Returns how many runs a trend shows unless it is told. They reach back to where its standing
+/// began, so that it has what the list says of it.
+pub(super) fn usual_length(survey: &Survey, series: &SurveyedSeries) -> usize {
+    let gaps = series.analysis.standing.gaps();
+    let lengths = gaps.map(|gap| survey.age(gap.first.from) + LEAD_RUNS);
+    let to_last_value = survey.age(series.last_run) + LEAD_RUNS;
+    lengths.fold(USUAL_RUNS.max(to_last_value), usize::max)
 }
 
 impl Trend {
-    /// Returns `None` if no run has the benchmark.
-    pub(super) fn of(read: &SeriesRuns, source: &str, explainer: &Explainer) -> Option<Self> {
-        let track = Track::of(&read.runs, |_| true);
-        let series = track.series.first()?;
-        let newest = track.runs.last()?;
-        let analysis = Analysis::of(&track, series);
+    /// Returns `None` if none of the runs has the benchmark.
+    pub(super) fn of(
+        findings: &Findings,
+        surveyed: &SurveyedSeries,
+        excerpt: &Excerpt,
+    ) -> Option<Self> {
+        let survey = findings.survey;
+        let newest = survey.newest();
+        let label = &surveyed.label;
+        let track = &excerpt.track;
+        let series = track.find(label)?;
 
-        let bands = bands(&track, series, &analysis.shifts);
-        let row = &series.label.id;
-        let testbed = newest.testbed.as_ref();
-        let id = |metric: &str| benchmark_id(&newest.branch, &newest.stage, testbed, row, metric);
-        let sibling = |metric: &String| Sibling {
-            id: id(metric),
-            metric: metric.clone(),
-        };
+        let index = |run: usize| (track.runs.len() - 1).checked_sub(survey.age(run));
+        let mut changes = Vec::new();
+        let mut shown_shifts = Vec::new();
+        for shift in &surveyed.analysis.shifts {
+            let Some(to) = index(shift.to) else {
+                continue;
+            };
+            changes.push(findings.change(label, shift));
+            shown_shifts.push(Shift {
+                from: index(shift.from).unwrap_or_default(),
+                to,
+                ..shift.clone()
+            });
+        }
+
+        let bands = bands(track, series, &shown_shifts);
         let run = |(at, run): (usize, &RunMeta)| Run {
             commit: run.commit.sha.clone(),
             committed_at: run.commit.date,
@@ -118,20 +142,53 @@ impl Trend {
             level: bands[at].map(|band| band.level),
             noise: bands[at].map(|band| band.noise),
         };
-        let change = |shift| Change::of(&track, &series.label, shift, source, explainer);
+        let sibling = |other: &Label| Sibling {
+            id: findings.benchmark_id(other),
+            metric: other.metric.clone(),
+        };
 
         Some(Self {
-            id: id(&series.label.metric),
+            id: findings.benchmark_id(label),
             branch: newest.branch.clone(),
             stage: newest.stage.clone(),
             testbed: newest.testbed.clone(),
-            label: series.label.clone(),
-            former_names: other_names(row, &read.former_names),
-            noise: analysis.noise,
-            metrics: read.metrics.iter().map(sibling).collect(),
-            changes: analysis.shifts.iter().map(change).collect(),
+            label: label.clone(),
+            former_names: other_names(&label.id, &excerpt.former_names),
+            noise: surveyed.analysis.noise,
+            standings: findings.standings(surveyed),
+            metrics: survey.metrics_of(&label.id).map(sibling).collect(),
+            changes,
             runs: track.runs.iter().enumerate().map(run).collect(),
-            has_earlier_runs: read.has_earlier_runs,
+            has_earlier_runs: excerpt.has_earlier_runs,
+            searched_runs: survey.run_count(),
+            overlays: Vec::new(),
+            overlay: None,
+            pull: None,
+        })
+    }
+
+    /// Returns the newest value that a pull request has measured of this benchmark.
+    pub fn value_in(&self, view: &View) -> Option<PullValue> {
+        let track = point::track(&self.branch, &self.stage, self.testbed.as_ref());
+        let facts = &view.pipeline.facts;
+        let outcome = view.outcomes.values().find(|outcome| {
+            point::track(&facts.base_branch, &outcome.stage, outcome.testbed.as_ref()) == track
+        })?;
+
+        let former = self.former_names.iter().map(|name| &name.id);
+        let names: Vec<&RowId> = former.chain([&self.label.id]).collect();
+        let lines = outcome.comparison.lines.iter();
+        let own = lines.filter(|line| names.contains(&line.id_on_base()));
+        let mut all_figures = own.filter_map(|line| line.figures.as_ref());
+        let figures = all_figures.find(|figures| figures.metric == self.label.metric)?;
+        let factor = unit::factor(&figures.unit, &self.label.unit)?;
+
+        Some(PullValue {
+            number: facts.subject.number()?,
+            commit: outcome.head.sha.clone(),
+            value: figures.new? * factor,
+            base: figures.old.map(|old| old * factor),
+            environment: outcome.environment.clone(),
         })
     }
 }

@@ -1,171 +1,216 @@
-//! Reads the history for the pages of a branch and of one benchmark.
+//! Gathers the pages of a branch and of one benchmark.
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use serde::Deserialize;
 use tokio::task::block_in_place;
 
-use super::QueryState;
-use super::branch::{Benchmark, Branch, Selection};
+use super::branch::{Benchmark, Branch, SPARKLINE_RUNS};
 use super::catalog::{OpenPull, Repository};
-use super::trend::{self, SeriesRuns, Trend};
+use super::change::{Background, Findings};
+use super::overlay::{self, Line, Overlay, TESTBEDS};
+use super::selection::Selection;
+use super::trend::{self, Trend};
 use super::waivers::Waivers;
-use crate::error::{Error, Result};
+use super::{HistoryTurns, QueryState, history};
+use crate::error::Result;
 use crate::links::Links;
-use crate::model::rename::FormerNames;
-use crate::model::{Digest, RepoId, point};
+use crate::model::point::{self, Label, RunMeta};
+use crate::model::{RepoId, StageKey};
 use crate::state::repos::RepoRecord;
-use crate::trend::{Explainer, Packed, Relabeler, RenameFinder, SeriesFilter, follow_renames};
+use crate::trend::{MAX_SURVEYED_RUNS, Survey};
 
-/// These pages read a lot of history, and anybody may ask for those of a public repository. With
-/// the most rows that a case may have, one takes a quarter of a small server's memory.
-const MAX_READERS: usize = 1;
-/// The number of runs that a sparkline shows, and that its lasting changes are looked for in.
-const SPARKLINE_RUNS: usize = 60;
-const MAX_TREND_RUNS: usize = 10_000;
+/// What a viewer wants to see of a trend.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TrendOptions {
+    pub runs: Option<usize>,
+    /// This is `testbeds`, the name of a parameter, or empty.
+    pub overlay: String,
+    /// This pull request's value is to be drawn too.
+    pub pull: Option<u64>,
+}
 
 pub struct Trends {
     state: QueryState,
+    turns: Arc<HistoryTurns>,
     links: Arc<Links>,
-    readers: Semaphore,
 }
 
 impl Trends {
-    pub fn new(state: QueryState, links: Arc<Links>) -> Self {
+    pub fn new(state: QueryState, turns: Arc<HistoryTurns>, links: Arc<Links>) -> Self {
         Self {
             state,
+            turns,
             links,
-            readers: Semaphore::new(MAX_READERS),
         }
     }
 
-    /// Returns the selected page of a branch's benchmarks. Without a choice of branch, it is the
-    /// default branch or, if that has no history, the first that has one.
+    /// Returns a branch's summary, and the selected page of its benchmarks.
     pub async fn branch(
         &self,
         repo: &RepoRecord,
         about: &Repository,
         selection: &Selection,
     ) -> Result<Branch> {
-        let branch = match (&selection.branch, about.branches.first()) {
-            (Some(chosen), _) => chosen,
-            (None, Some(first)) if !about.branches.contains(&repo.default_branch) => first,
-            (None, _) => &repo.default_branch,
-        };
-        let source = self.links.to_source(repo);
+        let name = about.branch_or_usual(selection.branch.as_deref());
+        let measured_at = about.tracks_on(name).map(|run| run.measured_at).max();
 
-        let _permit = self.readers.acquire().await.map_err(Error::internal)?;
-        let merges = self.state.accepted_merges(repo.id).await?;
-        let ancestry = self.state.ancestry_of(repo.id, branch).await?;
-
-        let mut benchmarks = Vec::new();
-        for newest in about.tracks_on(branch) {
-            let mut reader = self.state.points_backwards(repo.id, &newest.track(), "");
-            let mut runs = reader.take(SPARKLINE_RUNS).await?;
-            benchmarks.extend(block_in_place(|| {
-                let former_names = follow_renames(&mut runs);
-                let stage = newest.stage_key();
-                let explainer = Explainer::new(&merges, &stage, &ancestry, &former_names);
-                Benchmark::all_matching(newest, &runs, selection, &source, &explainer)
-            }));
+        let _turn = self.turns.take().await;
+        let background = self.background(repo, name).await?;
+        let mut surveys = Vec::new();
+        for newest in about.tracks_on(name) {
+            if newest
+                .stage_key()
+                .matches(&selection.stage, &selection.testbed)
+            {
+                surveys.extend(self.state.survey(repo.id, &newest.track()).await?);
+            }
         }
-        Ok(Branch::page(branch, benchmarks, selection))
+
+        let mut branch = block_in_place(|| {
+            let findings = |survey| Findings::new(survey, &background);
+            let tracks: Vec<Findings> = surveys.iter().map(findings).collect();
+            Branch::of(name, measured_at, &tracks, selection)
+        });
+        for survey in &surveys {
+            self.add_values(repo.id, survey, &mut branch.benchmarks)
+                .await?;
+        }
+        Ok(branch)
+    }
+
+    /// Gives those of the benchmarks that are from this survey the values for their sparklines.
+    async fn add_values(&self, repo: RepoId, survey: &Survey, all: &mut [Benchmark]) -> Result<()> {
+        let stage = survey.newest().stage_key();
+        let is_own = |benchmark: &&mut Benchmark| benchmark.stage_key() == stage;
+        let own: Vec<&mut Benchmark> = all.iter_mut().filter(is_own).collect();
+        if own.is_empty() {
+            return Ok(());
+        }
+
+        let rows = own.iter().map(|benchmark| &benchmark.label.id).collect();
+        let excerpt = history::excerpt(&self.state, repo, survey, rows, SPARKLINE_RUNS).await?;
+        for benchmark in own {
+            if let Some(series) = excerpt.track.find(&benchmark.label) {
+                benchmark.values.clone_from(&series.values);
+            }
+        }
+        Ok(())
     }
 
     /// Returns the accepted changes and the mutes. `pulls` is `None` for a viewer who may not see
     /// the open pull requests.
     pub async fn waivers(&self, repo: RepoId, pulls: Option<&[OpenPull]>) -> Result<Waivers> {
-        let _permit = self.readers.acquire().await.map_err(Error::internal)?;
+        let _turn = self.turns.take().await;
         let merges = self.state.accepted_merges(repo).await?;
         let mutes = self.state.mutes(repo).await?;
         Ok(Waivers::of(&merges, pulls, mutes))
     }
 
-    /// Returns `None` unless the benchmark is in one of the newest `limit` runs of its track. The
-    /// id may be that of a former name.
-    pub async fn trend(&self, repo: &RepoRecord, id: &str, limit: usize) -> Result<Option<Trend>> {
-        let Some((track, series)) = trend::parse_benchmark_id(id) else {
+    /// Returns `None` unless the benchmark is in one of the runs that are asked for. The id may be
+    /// that of a former name.
+    pub async fn trend(
+        &self,
+        repo: &RepoRecord,
+        id: &str,
+        options: &TrendOptions,
+    ) -> Result<Option<Trend>> {
+        let Some((track, series)) = point::parse_benchmark_id(id) else {
             return Ok(None);
         };
-        let limit = limit.clamp(1, MAX_TREND_RUNS);
 
-        let _permit = self.readers.acquire().await.map_err(Error::internal)?;
-        let read = self.read_series(repo.id, &track, series, limit).await?;
-        let Some(Packed { meta: newest, .. }) = read.runs.first() else {
+        let _turn = self.turns.take().await;
+        let Some(survey) = self.state.survey(repo.id, &track).await? else {
             return Ok(None);
         };
-        let merges = self.state.accepted_merges(repo.id).await?;
-        let ancestry = self.state.ancestry_of(repo.id, &newest.branch).await?;
+        let Some(series) = survey.find(&series) else {
+            return Ok(None);
+        };
+        let label = &series.label;
+        let usual_length = trend::usual_length(&survey, series);
+        let limit = options.runs.unwrap_or(usual_length);
+        let limit = limit.clamp(1, MAX_SURVEYED_RUNS);
 
-        let source = self.links.to_source(repo);
-        Ok(block_in_place(|| {
-            let stage = newest.stage_key();
-            let explainer = Explainer::new(&merges, &stage, &ancestry, &read.former_names);
-            Trend::of(&read, &source, &explainer)
-        }))
+        let mut variants = overlay::variants(&survey, label, &options.overlay);
+        let left_out = overlay::keep_nearest(&mut variants, |other| *other == label);
+        let rows = variants.iter().map(|variant| &variant.id).collect();
+        let excerpt = history::excerpt(&self.state, repo.id, &survey, rows, limit).await?;
+
+        let background = self.background(repo, &survey.newest().branch).await?;
+        let findings = Findings::new(&survey, &background);
+        let Some(mut trend) = Trend::of(&findings, series, &excerpt) else {
+            return Ok(None);
+        };
+
+        let testbeds = self.testbeds(repo.id, survey.newest()).await?;
+        let varies = |key: &&String| overlay::variants(&survey, label, key).len() > 1;
+        trend
+            .overlays
+            .extend((testbeds.len() > 1).then(|| TESTBEDS.to_owned()));
+        trend
+            .overlays
+            .extend(label.id.params.keys().filter(varies).cloned());
+
+        if options.overlay == TESTBEDS {
+            let overlay = self.testbed_overlay(repo.id, testbeds, &trend, limit);
+            trend.overlay = Some(overlay.await?);
+        } else if label.id.params.contains_key(&options.overlay) {
+            let line = |variant: &&Label| {
+                let name = variant.id.params.get(&options.overlay)?;
+                Line::of(name, &excerpt.track, variant, &label.unit)
+            };
+            trend.overlay = Some(Overlay {
+                by: options.overlay.clone(),
+                lines: variants.iter().filter_map(line).collect(),
+                left_out,
+            });
+        }
+        Ok(Some(trend))
     }
 
-    /// Reads a series through its row's renames. These are known only after the values under the
-    /// other names have been passed over, so the runs of a renamed row are read twice.
-    async fn read_series(
+    /// Returns the newest run of each testbed that a run's stage has on its branch.
+    async fn testbeds(&self, repo: RepoId, own: &RunMeta) -> Result<Vec<RunMeta>> {
+        let mut tracks = self.state.tracks(repo).await?;
+        tracks.retain(|other| other.branch == own.branch && other.stage == own.stage);
+        Ok(tracks)
+    }
+
+    async fn testbed_overlay(
         &self,
         repo: RepoId,
-        track: &Digest,
-        series: Digest,
+        mut testbeds: Vec<RunMeta>,
+        trend: &Trend,
         limit: usize,
-    ) -> Result<SeriesRuns> {
-        let mut filter = SeriesFilter::new(series);
-        let mut finder = RenameFinder::new();
-        let cut = |run: Packed| {
-            let own = filter.apply(&run);
-            finder.push(run);
-            own
-        };
-        let (mut runs, mut has_earlier_runs) = self.read_runs(repo, track, limit, cut).await?;
-        let renames = finder.finish();
+    ) -> Result<Overlay> {
+        let label = &trend.label;
+        let left_out = overlay::keep_nearest(&mut testbeds, |run| run.testbed == trend.testbed);
 
-        let mut former_names = FormerNames::default();
-        let newest = runs
-            .iter()
-            .find_map(|run| Some((&run.meta, run.labels.first()?)));
-        if let Some((run, label)) = newest
-            && renames.involve(&label.id)
-        {
-            let row = renames.present_name(&label.id, run);
-            filter = SeriesFilter::new(point::series(row, &label.metric));
-
-            let mut relabeler = Relabeler::new(renames);
-            let cut = |mut run: Packed| {
-                relabeler.apply(&mut run);
-                filter.apply(&run)
+        let mut lines = Vec::new();
+        for newest in testbeds {
+            let Some(survey) = self.state.survey(repo, &newest.track()).await? else {
+                continue;
             };
-            (runs, has_earlier_runs) = self.read_runs(repo, track, limit, cut).await?;
-            former_names = relabeler.former_names;
+            let rows = vec![&label.id];
+            let excerpt = history::excerpt(&self.state, repo, &survey, rows, limit).await?;
+
+            let StageKey { stage, testbed } = newest.stage_key();
+            let name = testbed.map_or(stage, |testbed| testbed.to_string());
+            lines.extend(Line::of(&name, &excerpt.track, label, &label.unit));
         }
 
-        Ok(SeriesRuns {
-            runs,
-            metrics: filter.metrics,
-            former_names,
-            has_earlier_runs,
+        Ok(Overlay {
+            by: TESTBEDS.to_owned(),
+            lines,
+            left_out,
         })
     }
 
-    /// Returns what `cut` leaves of each of a track's newest runs, and whether there are more.
-    async fn read_runs(
-        &self,
-        repo: RepoId,
-        track: &Digest,
-        limit: usize,
-        mut cut: impl FnMut(Packed) -> Packed,
-    ) -> Result<(Vec<Packed>, bool)> {
-        let mut reader = self.state.points_backwards(repo, track, "");
-        let mut runs = Vec::new();
-        while runs.len() < limit
-            && let Some(packed) = reader.next().await?
-        {
-            runs.push(cut(packed));
-        }
-        Ok((runs, reader.next().await?.is_some()))
+    async fn background(&self, repo: &RepoRecord, branch: &str) -> Result<Background> {
+        Ok(Background {
+            merges: self.state.accepted_merges(repo.id).await?,
+            ancestry: self.state.ancestry_of(repo.id, branch).await?,
+            source: self.links.to_source(repo),
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Writes a merged pull request's results as files, and hands them to the outbox.
 
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::context::Context;
@@ -121,7 +122,8 @@ fn section_files(view: &View, pull: &Pull) -> Vec<File> {
         comment: Carried,
     }
 
-    let link_key = view.link.rsplit('?').next().unwrap_or_default();
+    // The repository may have gone public since the comment was written.
+    let link_key = Regex::new(r"\bkey=[0-9a-f]{32}\b").expect("the pattern is valid");
     let mut files = Vec::new();
     for (carried, _) in view.report().carried {
         let stage = file_name(&carried.stage);
@@ -132,7 +134,7 @@ fn section_files(view: &View, pull: &Pull) -> Vec<File> {
             format: backup::FORMAT,
             about: about(view, pull, &carried.head),
             comment: Carried {
-                markdown: carried.markdown.replace(link_key, ""),
+                markdown: link_key.replace_all(&carried.markdown, "").into_owned(),
                 ..carried.clone()
             },
         });

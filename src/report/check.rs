@@ -251,30 +251,31 @@ fn success(pipeline: &Pipeline) -> (String, String) {
     }
 }
 
+pub fn stage_mark(pipeline: &Pipeline, stage_run: &StageRun) -> &'static str {
+    let has_doubt = pipeline.ending(stage_run).is_some_and(|ending| {
+        let worst = ending.tally.worst();
+        ending.failure.is_some() || worst.is_some_and(|worst| worst <= Finding::NoBaseline)
+    });
+    let is_skipped = matches!(
+        stage_run.state,
+        StageState::NotNeeded(_)
+            | StageState::PassedElsewhere(_)
+            | StageState::Blocked(_)
+            | StageState::Held
+    );
+
+    match pipeline.passed(stage_run) {
+        _ if is_skipped => "⏭️",
+        None => "⏳",
+        Some(false) => "❌",
+        Some(true) if has_doubt => "⚠️",
+        Some(true) => "✅",
+    }
+}
+
 fn stages(pipeline: &Pipeline, notes: &RunNotes) -> String {
     let row = |stage_run: &StageRun| {
-        let doubt = pipeline.ending(stage_run).is_some_and(|ending| {
-            ending.failure.is_some()
-                || ending
-                    .tally
-                    .worst()
-                    .is_some_and(|worst| worst <= Finding::NoBaseline)
-        });
-        let skipped = matches!(
-            stage_run.state,
-            StageState::NotNeeded(_)
-                | StageState::PassedElsewhere(_)
-                | StageState::Blocked(_)
-                | StageState::Held
-        );
-        let mark = match pipeline.passed(stage_run) {
-            _ if skipped => "⏭️",
-            None => "⏳",
-            Some(false) => "❌",
-            Some(true) if doubt => "⚠️",
-            Some(true) => "✅",
-        };
-
+        let mark = stage_mark(pipeline, stage_run);
         format!(
             "| {mark} | {} | {} |\n",
             plain(&stage_run.stage_key().to_string()),

@@ -19,7 +19,7 @@ pub mod status;
 pub mod terminal;
 pub mod words;
 
-pub use section::{Carried, Section, Standing};
+pub use section::{Carried, Section, Standing, TrendLinks};
 
 /// A function that renders a table. It takes the headings, those of them that are numeric, and rows
 /// of plain text.

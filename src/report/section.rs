@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::advice;
 use super::markdown::{self, code, plain};
 use super::words::{self, Cells};
-use crate::model::{Kind, Sha, StageKey, text};
+use crate::model::{Digest, Kind, Sha, StageKey, point, text};
 use crate::verdict::{Comparison, DeviceTime, Line, Outcome, Tally};
 
 const OPEN: &str = "<!-- benchwarden:section ";
 const CLOSE: &str = "<!-- benchwarden:end -->";
 const MAX_EXCERPT_BYTES: usize = 2000;
+/// A link takes more room than its row, so only this many rows of a section get one.
+const MAX_LINKED_ROWS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
@@ -29,9 +31,31 @@ pub struct Section<'a> {
     /// These sentences of Markdown say what was special about the run.
     pub remarks: Vec<String>,
     pub log: Option<String>,
+    /// This is `None` unless the stage has a history for its red rows to link to.
+    pub trends: Option<TrendLinks>,
     pub comparison: &'a Comparison,
     pub time: DeviceTime,
     pub standing: Standing,
+}
+
+/// Makes the addresses of one track's trends.
+pub struct TrendLinks {
+    pub folder: String,
+    pub track: Digest,
+    pub query: String,
+}
+
+impl TrendLinks {
+    /// Only a red row that the base has is worth the room that a link takes.
+    fn to(&self, line: &Line) -> Option<String> {
+        let figures = line.figures.as_ref()?;
+        if !line.finding.is_bad() || figures.old.is_none() {
+            return None;
+        }
+
+        let id = point::benchmark_id(&self.track, line.id_on_base(), &figures.metric);
+        Some(format!("{}/{id}?{}", self.folder, self.query))
+    }
 }
 
 /// A section of a comment whose data is gone, as after closing and reopening. Skipping its
@@ -123,6 +147,7 @@ impl<'a> Section<'a> {
             device: Some(outcome.environment.to_string()),
             remarks: advice::stage_remarks(outcome),
             log,
+            trends: None,
             comparison: &outcome.comparison,
             time: outcome.time,
             standing,
@@ -198,7 +223,7 @@ impl<'a> Section<'a> {
         let (noisy, judged): (Vec<&Line>, Vec<&Line>) = rows.partition(|line| line.noisy);
         let (quiet, notable): (Vec<&Line>, Vec<&Line>) =
             judged.into_iter().partition(|line| line.finding.is_quiet());
-        out += &table(kind, &notable);
+        out += &table(kind, &notable, self.trends.as_ref());
         if let Some(overall) = self.overall(kind) {
             out += &format!("{overall}\n\n");
         }
@@ -231,10 +256,10 @@ impl<'a> Section<'a> {
                 "unchanged or passing"
             };
             let summary = text::count(quiet.len(), &format!("{found} row"));
-            out += &folded(&summary, &table(kind, &quiet));
+            out += &folded(&summary, &table(kind, &quiet, None));
         }
         if !noisy.is_empty() {
-            out += &folded(&words::too_noisy(noisy.len()), &table(kind, &noisy));
+            out += &folded(&words::too_noisy(noisy.len()), &table(kind, &noisy, None));
         }
 
         match &self.head {
@@ -255,13 +280,13 @@ fn folded(summary: &str, content: &str) -> String {
     format!("<details><summary>{summary}</summary>\n\n{content}</details>\n\n")
 }
 
-fn table(kind: Kind, lines: &[&Line]) -> String {
+fn table(kind: Kind, lines: &[&Line], trends: Option<&TrendLinks>) -> String {
     let name = if kind == Kind::Performance {
         "Benchmark"
     } else {
         "Check"
     };
-    let row = |line: &&Line| {
+    let row = |(index, line): (usize, &&Line)| {
         let Cells {
             name,
             params,
@@ -284,6 +309,14 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
             noise
         };
 
+        let mut note = plain(&note);
+        if index < MAX_LINKED_ROWS
+            && let Some(link) = trends.and_then(|trends| trends.to(line))
+        {
+            let separator = if note.is_empty() { "" } else { "; " };
+            note += &format!("{separator}[trend]({link})");
+        }
+
         vec![
             words::mark(line.finding).to_owned(),
             code(&name),
@@ -293,7 +326,7 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
             plain(&unit),
             diff,
             noise,
-            plain(&note),
+            note,
         ]
     };
 
@@ -312,6 +345,6 @@ fn table(kind: Kind, lines: &[&Line]) -> String {
     markdown::table(
         &headings,
         &["New", "Old", "Diff", "Noise"],
-        &lines.iter().map(row).collect::<Vec<_>>(),
+        &lines.iter().enumerate().map(row).collect::<Vec<_>>(),
     )
 }

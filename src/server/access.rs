@@ -1,17 +1,14 @@
 //! Who may see what.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::{FromRequestParts, Query};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
-use axum_extra::extract::CookieJar;
+use axum::http::{HeaderMap, Uri, header};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
 
 use super::error::{HttpError, Result};
-use super::{Server, session};
+use super::{Server, cookie};
 use crate::links::Scope;
 use crate::model::Subject;
 use crate::state::repos::RepoRecord;
@@ -44,35 +41,60 @@ pub struct Viewer {
     pub admin: bool,
     /// The key of the signed link that the viewer came by, which is empty if there was none.
     key: String,
+    /// This is the path and the query that the viewer asked for, without the key.
+    pub address: String,
 }
 
 impl FromRequestParts<Arc<Server>> for Viewer {
-    type Rejection = Infallible;
+    type Rejection = HttpError;
 
-    async fn from_request_parts(
-        parts: &mut Parts,
-        server: &Arc<Server>,
-    ) -> Result<Self, Infallible> {
-        #[derive(Deserialize)]
-        struct Signed {
-            key: String,
-        }
-
-        let services = &server.services;
-        let admin = services.settings.admin_token.as_ref().is_some_and(|token| {
-            let cookies = CookieJar::from_headers(&parts.headers);
-            has_bearer(token, &parts.headers)
-                || session::is_signed_in(token, &cookies, services.clock.now())
-        });
-        let signed = Query::<Signed>::try_from_uri(&parts.uri);
-        Ok(Self {
-            admin,
-            key: signed.map(|signed| signed.0.key).unwrap_or_default(),
-        })
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self> {
+        Self::of(server, &parts.uri, &parts.headers).await
     }
 }
 
 impl Viewer {
+    pub async fn of(server: &Server, uri: &Uri, headers: &HeaderMap) -> Result<Self> {
+        let mut viewer = Self::anonymous(uri);
+        let Some(token) = &server.services.settings.admin_token else {
+            return Ok(viewer);
+        };
+
+        viewer.admin = has_bearer(token, headers);
+        if !viewer.admin
+            && let Some(ticket) = cookie::ticket(headers)
+        {
+            viewer.admin = server.services.sign_ins.is_valid(token, &ticket).await?;
+        }
+        Ok(viewer)
+    }
+
+    pub fn anonymous(uri: &Uri) -> Self {
+        let mut key = "";
+        let mut options = Vec::new();
+        for option in uri.query().unwrap_or_default().split_terminator('&') {
+            match option.strip_prefix("key=") {
+                Some(given) => key = given,
+                None => options.push(option),
+            }
+        }
+
+        let separator = if options.is_empty() { "" } else { "?" };
+        Self {
+            admin: false,
+            key: key.to_owned(),
+            address: format!("{}{separator}{}", uri.path(), options.join("&")),
+        }
+    }
+
+    /// Adds to a path the key that the viewer came with, if they may need it.
+    pub fn with_own_key(&self, path: &str) -> String {
+        if self.admin || self.key.is_empty() {
+            return path.to_owned();
+        }
+        format!("{path}?key={}", self.key)
+    }
+
     /// Whether the viewer sees all of a repository, and not only what one link opens.
     pub fn sees(&self, repo: &RepoRecord) -> bool {
         self.admin || !repo.private
@@ -90,6 +112,25 @@ impl Server {
         let repo = self.named(owner, name).await?;
         self.admit(viewer, &repo, Scope::History(repo.id)).await?;
         Ok(repo)
+    }
+
+    /// The same as [`Self::history_of`], for a page that may also draw on a pull request. That
+    /// one's key opens the page too. It is returned only if the viewer may see it.
+    pub(super) async fn history_with_pull(
+        &self,
+        (owner, name): (&str, &str),
+        pull: Option<u64>,
+        viewer: &Viewer,
+    ) -> Result<(RepoRecord, Option<Subject>)> {
+        let repo = self.named(owner, name).await?;
+        if let Some(subject) = pull.map(|number| Subject::pull(repo.id, number))
+            && self.admits(viewer, &repo, Scope::Subject(&subject)).await?
+        {
+            return Ok((repo, Some(subject)));
+        }
+
+        self.admit(viewer, &repo, Scope::History(repo.id)).await?;
+        Ok((repo, None))
     }
 
     /// Returns the subject that a path names, if the viewer may see it.
@@ -124,9 +165,13 @@ impl Server {
 
     /// A private repository gets the same answer as one that does not exist.
     async fn admit(&self, viewer: &Viewer, repo: &RepoRecord, scope: Scope<'_>) -> Result<()> {
-        if viewer.sees(repo) || self.services.links.verify(&viewer.key, scope).await? {
+        if self.admits(viewer, repo, scope).await? {
             return Ok(());
         }
         Err(HttpError::not_found())
+    }
+
+    async fn admits(&self, viewer: &Viewer, repo: &RepoRecord, scope: Scope<'_>) -> Result<bool> {
+        Ok(viewer.sees(repo) || self.services.links.verify(&viewer.key, scope).await?)
     }
 }

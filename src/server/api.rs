@@ -1,29 +1,24 @@
 //! JSON for scripts, under `/api/v1`. Each page has its twin here, open to the same viewers.
 
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use super::access::{self, Viewer};
 use super::error::{HttpError, Result};
-use super::pages::{Length, SubjectPath};
-use super::{Server, Shared, stream};
+use super::options::Options;
+use super::pages::SubjectPath;
+use super::{Shared, stream, trends};
 use crate::query::subject::SubjectSummary;
-use crate::query::{Queue, Selection, Trend};
-use crate::state::repos::RepoRecord;
+use crate::query::{Queue, Selection, Trend, TrendOptions};
 use crate::tasks::Started;
 
 /// Without the token it cannot be said whether a repository is there, so a script is told that the
 /// token is what it lacks.
-async fn history_of(
-    server: &Server,
-    owner: &str,
-    name: &str,
-    viewer: &Viewer,
-) -> Result<RepoRecord> {
-    match server.history_of(owner, name, viewer).await {
+fn or_unauthorized<T>(admitted: Result<T>, viewer: &Viewer) -> Result<T> {
+    match admitted {
         Err(HttpError::User(error)) if error.status == StatusCode::NOT_FOUND && !viewer.admin => {
             Err(HttpError::unauthorized())
         }
@@ -54,11 +49,11 @@ pub async fn repositories(
 pub async fn repository(
     State(server): Shared,
     Path((owner, name)): Path<(String, String)>,
-    Query(selection): Query<Selection>,
+    Options(selection): Options<Selection>,
     viewer: Viewer,
 ) -> Result<Json<Value>> {
     let services = &server.services;
-    let repo = history_of(&server, &owner, &name, &viewer).await?;
+    let repo = or_unauthorized(server.history_of(&owner, &name, &viewer).await, &viewer)?;
     let about = services.catalog.repository(&repo).await?;
 
     let mut answer = json!(services.trends.branch(&repo, &about, &selection).await?);
@@ -79,23 +74,25 @@ pub async fn repository(
 pub async fn benchmark(
     State(server): Shared,
     Path((owner, name, id)): Path<(String, String, String)>,
-    Query(Length { runs }): Query<Length>,
+    Options(options): Options<TrendOptions>,
     viewer: Viewer,
 ) -> Result<Json<Trend>> {
-    let repo = history_of(&server, &owner, &name, &viewer).await?;
-    let trend = server.services.trends.trend(&repo, &id, runs).await?;
-    trend.map(Json).ok_or_else(HttpError::not_found)
+    let admitted = server.history_with_pull((&owner, &name), options.pull, &viewer);
+    let (repo, pull) = or_unauthorized(admitted.await, &viewer)?;
+    let trend = trends::load(&server, &repo, &id, &options, pull.as_ref());
+    Ok(Json(trend.await?))
 }
 
 pub async fn queue(State(server): Shared, viewer: Viewer) -> Result<Json<Queue>> {
     Ok(Json(server.services.queue.read(viewer.admin).await?))
 }
 
-/// The answer has signed links in it, so it needs the token for a public repository too.
+/// The answer can be very large, so it needs the token for a public repository too.
 pub async fn subject(
     State(server): Shared,
     Path(path): SubjectPath,
     viewer: Viewer,
+    headers: HeaderMap,
 ) -> Result<Response> {
     if !viewer.admin {
         return Err(HttpError::unauthorized());
@@ -107,6 +104,11 @@ pub async fn subject(
     let view = services.views.load(&repo, &subject).await?;
     let mut view = view.ok_or_else(HttpError::not_found)?;
     services.catalog.add_measurements(&mut view).await?;
+
+    // A key would outlast the sign-in of a browser, so only the token itself gets one.
+    if access::require(services.settings.admin_token.as_ref(), &headers).is_err() {
+        view.link.key = None;
+    }
 
     Ok(stream::json(move |body| {
         serde_json::to_writer(body, &SubjectSummary::of(&view))

@@ -3,6 +3,7 @@
 
 use std::any::Any;
 
+use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
@@ -22,6 +23,10 @@ pub struct UserError {
     pub status: StatusCode,
     message: String,
 }
+
+/// An answer carries its words in this extension, so that they can be set in a page.
+#[derive(Clone)]
+pub struct Explanation(pub String);
 
 impl HttpError {
     pub fn user(status: StatusCode, message: impl Into<String>) -> Self {
@@ -67,7 +72,8 @@ impl IntoResponse for HttpError {
                 (status, message)
             }
         };
-        (status, message + "\n").into_response()
+        let text = format!("{message}\n");
+        (status, Extension(Explanation(message)), text).into_response()
     }
 }
 

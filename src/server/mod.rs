@@ -2,15 +2,17 @@
 
 mod access;
 mod api;
+mod cookie;
 mod error;
 mod login;
 mod middleware;
+mod options;
 mod pages;
 mod runners;
-mod session;
 pub mod setup;
 mod spool;
 mod stream;
+mod trends;
 mod webhook;
 
 use std::sync::{Arc, OnceLock};
@@ -18,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use tokio_util::sync::CancellationToken;
@@ -31,7 +34,7 @@ const METRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 
 pub struct Server {
     pub services: Services,
-    /// This is `None` if there were credentials at the start.
+    /// This is `None` if the App's credentials did not come through the set-up page.
     pub setup: Option<Setup>,
     pub stop: CancellationToken,
     /// The signature of no bytes. Each delivery starts from a copy, so the keys are derived once.
@@ -56,7 +59,7 @@ impl Server {
     }
 
     pub fn router(self: Arc<Self>) -> Router {
-        let mut routes = middleware::protect(routes());
+        let mut routes = middleware::protect(routes().merge(page_routes(self.clone())));
         if self.services.settings.metrics_listen.is_none() {
             routes = routes.merge(metrics_route());
         }
@@ -74,8 +77,6 @@ fn routes() -> Router<Arc<Server>> {
         .route(crate::protocol::ROUTE, post(runners::call))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .route("/setup", get(setup::start))
-        .route("/setup/done", get(setup::finish))
         .route("/api/v1/queue", get(api::queue))
         .route("/api/v1/repos", get(api::repositories))
         .route("/api/v1/repos/{owner}/{repo}", get(api::repository))
@@ -88,6 +89,13 @@ fn routes() -> Router<Arc<Server>> {
             "/api/v1/repos/{owner}/{repo}/{kind}/{id}",
             get(api::subject),
         )
+}
+
+/// These are the routes that browsers use, and the answer to any other address.
+fn page_routes(server: Arc<Server>) -> Router<Arc<Server>> {
+    let routes = Router::new()
+        .route("/setup", get(setup::start))
+        .route("/setup/done", get(setup::finish))
         .route("/", get(pages::home::show))
         .route("/login", get(login::show).post(login::enter))
         .route("/logout", post(login::leave))
@@ -113,6 +121,9 @@ fn routes() -> Router<Arc<Server>> {
             "/repos/{owner}/{repo}/{kind}/{id}/runs/{run}/live",
             get(pages::log::live),
         )
+        .fallback(pages::error::unknown_address);
+
+    middleware::catch_panics(routes).layer(from_fn_with_state(server, pages::error::as_page))
 }
 
 async fn ready(State(server): Shared) -> (StatusCode, &'static str) {

@@ -13,6 +13,7 @@ use super::tables::queue::{Launch, Presence, QueuedJob};
 use super::tables::receipts::{CommandReceipt, Receipt};
 use super::tables::repos::{RateLimit, RecentWrites, RepoRecord};
 use super::tables::runs::{LogChunk, ShownProgress, StepResult};
+use super::tables::sign_ins::SignIn;
 use super::tables::subjects::SubjectState;
 use super::tables::sweeps::{BranchTips, LastRecovery, LastSweep, Unconfigured};
 use super::tables::usage::{StageCost, UsageEntry};
@@ -90,7 +91,7 @@ access! {
         submits: [WorkItem],
     }
     Retention {
-        owns: [CachedMeasurement, LearntNoise, Receipt, Presence, RecentWrites, UsageEntry],
+        owns: [CachedMeasurement, LearntNoise, Receipt, Presence, RecentWrites, UsageEntry, SignIn],
     }
     Repair {
         owns: [Ending],
@@ -99,6 +100,9 @@ access! {
     }
     Links {
         owns: [LinkKey],
+    }
+    SignIns {
+        owns: [SignIn],
     }
     Query {
         reads: [

@@ -26,6 +26,8 @@ pub enum Retention {}
 pub enum Repair {}
 /// Signs links.
 pub enum Links {}
+/// Signs browsers in and out.
+pub enum SignIns {}
 /// Reads for comments, pages and the API, and writes nothing.
 pub enum Query {}
 

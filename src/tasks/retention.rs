@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use crate::error::Result;
-use crate::state::{State, measurements, queue, receipts, repos, service, usage};
+use crate::state::{State, measurements, queue, receipts, repos, service, sign_ins, usage};
 
 const INTERVAL: Duration = Duration::from_secs(6 * 3600);
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
@@ -58,6 +58,9 @@ impl Retention {
             .await?;
         state
             .delete_older_than(&repos::all_writes(), MAX_WRITES_AGE)
+            .await?;
+        state
+            .delete_older_than(&sign_ins::all(), sign_ins::LIFETIME)
             .await?;
         state
             .delete_older_than(&usage::entries(), usage::MAX_AGE)

@@ -15,6 +15,7 @@ mod ancestry;
 mod announced;
 mod bands;
 mod changes;
+mod filter;
 pub mod order;
 mod relabel;
 mod renames;
@@ -30,12 +31,13 @@ pub use accepted::{AcceptedChange, AcceptedMerge, Explainer, Explanation};
 pub use analysis::Analysis;
 pub use ancestry::Ancestry;
 pub use bands::bands;
+pub use filter::RowFilter;
 pub use relabel::{Relabeler, apply_renames, follow_renames};
-pub use renames::{RenameFinder, Renames};
+pub use renames::Renames;
 pub use shift::{Cause, Shift, Span, Timeline};
 pub use standing::Gap;
 pub use survey::{MAX_PAUSE, MAX_SURVEYED_RUNS, SuiteMean, Survey, SurveyedSeries, USUAL_RUNS};
-pub use track::{Packed, Series, SeriesFilter, Track};
+pub use track::{Packed, Series, Track};
 
 #[cfg(test)]
 mod tests;

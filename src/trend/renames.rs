@@ -55,20 +55,6 @@ impl Renames {
         }
     }
 
-    /// Returns whether any row has lost or gained this name.
-    pub fn involve(&self, name: &RowId) -> bool {
-        let mut all = self.0.values().flat_map(|renaming| &renaming.names);
-        all.any(|(old, new)| old == name || new == name)
-    }
-
-    /// Returns the present name of the row that had this name in a run.
-    pub fn present_name<'a>(&'a self, name: &'a RowId, run: &RunMeta) -> &'a RowId {
-        let later = self.0.range(run.position()..);
-        later.fold(name, |name, (_, renaming)| {
-            renaming.names.get(name).unwrap_or(name)
-        })
-    }
-
     fn insert(&mut self, last: &RunMeta, old: &RowId, new: &RowId) {
         let renaming = self.0.entry(last.position()).or_insert_with(|| Renaming {
             last_commit: last.commit.sha.clone(),
@@ -100,7 +86,7 @@ impl<P: Borrow<Packed>> Stretch<P> {
 }
 
 /// Looks for renames while a track is read, and holds only a few of its runs at a time.
-pub struct RenameFinder<P> {
+struct RenameFinder<P> {
     /// The newest stretch comes first.
     stretches: VecDeque<Stretch<P>>,
     /// The stretch with this index is the next to be compared with the one before it in time.
@@ -110,7 +96,7 @@ pub struct RenameFinder<P> {
 }
 
 impl<P: Borrow<Packed>> RenameFinder<P> {
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self {
             stretches: VecDeque::new(),
             next: 0,
@@ -120,7 +106,7 @@ impl<P: Borrow<Packed>> RenameFinder<P> {
     }
 
     /// Takes a run that is older than all so far.
-    pub fn push(&mut self, run: P) {
+    fn push(&mut self, run: P) {
         if let Some(last) = self.stretches.back_mut()
             && last.newest().has_labels_of(run.borrow())
         {
@@ -137,7 +123,7 @@ impl<P: Borrow<Packed>> RenameFinder<P> {
         }
     }
 
-    pub fn finish(mut self) -> Renames {
+    fn finish(mut self) -> Renames {
         while self.next + 1 < self.stretches.len() {
             self.advance();
         }

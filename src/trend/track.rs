@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::shift::Timeline;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
-use crate::model::{Digest, RowId, unit};
+use crate::model::{RowId, unit};
 use crate::verdict::PastRun;
 
 /// Runs with the same rows share one list, and lists that differ share the labels that they have in
@@ -205,97 +205,4 @@ fn settings(runs: &[RunMeta]) -> Vec<usize> {
     }
 
     numbers
-}
-
-/// Cuts runs down to one series as they are read, so that a long history of many takes little
-/// memory.
-pub struct SeriesFilter {
-    series: Digest,
-    found: Option<Arc<Label>>,
-    /// This caches the last list of labels, the index of the series in it, and a list of that label
-    /// alone.
-    last: Option<(Labels, Option<usize>, Labels)>,
-    /// These are all the metrics that the series' row had in its newest run.
-    pub metrics: Vec<String>,
-}
-
-/// Returns the word with the index `at`. Spaces are counted a block at a time, which is many times
-/// faster than splitting at each.
-fn nth_word(mut text: &[u8], mut at: usize) -> Option<&[u8]> {
-    while let Some((block, rest)) = text.split_first_chunk::<128>() {
-        let spaces = usize::from(block.iter().map(|byte| u8::from(*byte == b' ')).sum::<u8>());
-        if spaces >= at {
-            break;
-        }
-        text = rest;
-        at -= spaces;
-    }
-    text.split(|byte| *byte == b' ').nth(at)
-}
-
-impl SeriesFilter {
-    pub fn new(series: Digest) -> Self {
-        Self {
-            series,
-            found: None,
-            last: None,
-            metrics: Vec::new(),
-        }
-    }
-
-    pub fn apply(&mut self, packed: &Packed) -> Packed {
-        let Packed {
-            meta,
-            labels,
-            values,
-        } = packed;
-
-        let known = self
-            .last
-            .take()
-            .filter(|(last, ..)| Arc::ptr_eq(last, labels));
-        let (labels, at, own) = known.unwrap_or_else(|| {
-            let at = labels.iter().position(|label| match &self.found {
-                Some(found) => (&found.id, &found.metric) == (&label.id, &label.metric),
-                None => label.series() == self.series,
-            });
-            let own = at.map(|at| labels[at].clone());
-            if self.found.is_none()
-                && let Some(own) = &own
-            {
-                self.metrics = labels
-                    .iter()
-                    .filter(|label| label.id == own.id)
-                    .map(|label| label.metric.clone())
-                    .collect();
-                self.found = Some(own.clone());
-            }
-            (labels.clone(), at, own.into_iter().collect())
-        });
-
-        let value = at
-            .and_then(|at| nth_word(values.as_bytes(), at))
-            .unwrap_or_default();
-        self.last = Some((labels, at, own.clone()));
-        Packed {
-            meta: meta.clone(),
-            labels: own,
-            values: String::from_utf8_lossy(value).into_owned(),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_word_is_found_wherever_the_blocks_end() {
-        let words: Vec<String> = (0..300).map(|at| at.to_string().repeat(at % 5)).collect();
-        let text = words.join(" ");
-        for at in 0..=words.len() {
-            assert_eq!(
-                super::nth_word(text.as_bytes(), at),
-                words.get(at).map(String::as_bytes)
-            );
-        }
-    }
 }

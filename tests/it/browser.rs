@@ -82,6 +82,10 @@ impl<'a> Browser<'a> {
         self.ask("/url", json!({"url": url}));
     }
 
+    pub fn back(&self) {
+        self.ask("/back", json!({}));
+    }
+
     /// Returns the value of a JavaScript expression, or null while the page is being replaced.
     pub fn eval(&self, expression: &str) -> Value {
         self.try_ask(

@@ -196,7 +196,7 @@ fn a_report_over_the_limit_drops_unchanged_rows_counts_them_and_links_to_all() {
         .split_once(')')
         .unwrap()
         .0;
-    let pages: String = (1..=3)
+    let pages: String = (1..=10)
         .map(|page| world.get(&format!("{link}&page={page}")).1)
         .collect();
     assert_eq!(pages.matches("kernel-").count(), 5000);

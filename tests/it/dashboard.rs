@@ -76,6 +76,12 @@ fn mute(reason: &str, until: &str) -> Value {
     json!({"pattern": "<b>*", "by": "admin", "reason": reason, "pull": 77, "until": until})
 }
 
+/// Returns the option `key=…` of a report's link to its repository.
+fn history_key(report: &str) -> String {
+    let (_, rest) = report.split_once(&format!("\"{REPO}?")).unwrap();
+    rest.split_once('"').unwrap().0.to_owned()
+}
+
 fn trend_of(world: &World, name: &str) -> String {
     format!(
         "{REPO}/benchmarks/{}",
@@ -159,24 +165,22 @@ fn a_private_repository_shows_only_to_the_admin_and_as_far_as_a_link_opens() {
             "{open}: {body}"
         );
     }
-    for closed in [REPO, &trend, "/repos/acme/nothing"] {
+    let answer = |path: &str| {
+        let (status, page) = world.get(path);
+        (status, page.replace("nothing", "kernels"))
+    };
+    for closed in [REPO, &trend] {
         assert_eq!(
-            (world.get(closed), world.get(&format!("/api/v1{closed}")).0),
-            (world.get("/repos/acme/nothing"), 401)
+            answer(closed),
+            answer(&closed.replace("kernels", "nothing"))
         );
+        assert_eq!(world.get(&format!("/api/v1{closed}")).0, 401);
     }
     let pull = world.check_on(&world.pull(1).head)["details_url"]
         .as_str()
         .unwrap()
         .to_owned();
-    let page = world.get(&pull).1;
-    let key = page
-        .split_once(&format!("{trend}?"))
-        .unwrap()
-        .1
-        .split_once('"')
-        .unwrap()
-        .0;
+    let key = &history_key(&world.get(&pull).1);
     let status = |path: &str, key: &str| world.get(&format!("{path}?{key}")).0;
     assert_eq!(
         [
@@ -380,9 +384,7 @@ fn mutes_and_accepted_changes_are_listed_as_far_as_the_viewer_may_see() {
 
     let check = world.check_on(&world.pull(open).head);
     let (_, report) = world.get(check["details_url"].as_str().unwrap());
-    let trend = trend_of(&world, "resnet");
-    let (_, rest) = report.split_once(&format!("{trend}?")).unwrap();
-    let (key, _) = rest.split_once('"').unwrap();
+    let key = history_key(&report);
     for path in [REPO.to_owned(), format!("/api/v1{REPO}")] {
         let (_, by_link) = world.get(&format!("{path}?{key}"));
         assert!(for_all.iter().all(|words| by_link.contains(words)));

@@ -75,9 +75,12 @@ fn a_large_run_is_judged_shown_and_backed_up_with_every_value() {
 
     let page =
         |number| world.as_admin("GET", &format!("/repos/acme/kernels/pulls/1?page={number}"));
-    let pages: Vec<String> = (1..=2).map(|number| page(number).1).collect();
-    assert!(pages[0].contains("Page 1 of 2") && pages[0].contains("head: </strong>50.25"));
+    let pages: Vec<String> = (1..=ROWS.div_ceil(500))
+        .map(|number| page(number).1)
+        .collect();
+    assert!(pages[0].contains("Page 1 of ") && pages[0].contains("head: </strong>50.25"));
     assert_eq!(pages.concat().matches(">kernel_").count(), ROWS);
+    assert_eq!(pages.concat().matches("head: </strong>").count(), ROWS);
 
     let (_, answer) = world.as_admin("GET", "/api/v1/repos/acme/kernels/pulls/1");
     let answer: Value = serde_json::from_str(&answer).unwrap();

@@ -347,8 +347,8 @@ fn a_job_that_is_cancelled_or_superseded_keeps_its_log_and_counts_its_time() {
     assert!(crate::fleet::log_of(&world, pr).contains("last words of second"));
 
     let page = world.as_admin("GET", "/repos/acme/kernels/pulls/1").1;
-    let links = page.split('"').filter(|part| part.contains("/log?"));
-    let logs: String = links.map(|link| world.get(link).1).collect();
+    let links = page.split('"').filter(|part| part.ends_with("/log"));
+    let logs: String = links.map(|link| world.as_admin("GET", link).1).collect();
     assert!(logs.contains("last words of first"), "{page}");
 }
 

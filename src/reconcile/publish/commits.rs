@@ -131,7 +131,7 @@ impl CommitPublisher<'_> {
                 "context": context,
                 "state": status.state,
                 "description": status.description,
-                "target_url": self.view.link,
+                "target_url": self.view.link.page(),
             });
             if problems
                 .note(self.cx.api.post_status(commit, &body, priority).await)
@@ -161,7 +161,7 @@ impl CommitPublisher<'_> {
         let mut body = json!({
             "name": check::NAME,
             "external_id": self.cx.subject,
-            "details_url": self.view.link,
+            "details_url": self.view.link.page(),
             "output": {"title": check.title, "summary": check.summary, "text": check.text},
         });
         match check.gate {

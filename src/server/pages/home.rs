@@ -4,7 +4,7 @@ use axum::extract::State;
 use maud::{Markup, html};
 
 use super::Site;
-use super::layout::{headings, moment, table};
+use super::layout::{moment, table};
 use crate::query::Repository;
 use crate::server::Shared;
 use crate::server::access::Viewer;
@@ -25,7 +25,15 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
                     a href=(site.to(&format!("/repos/{}", repo.name))) { (repo.name) }
                     @if repo.private { " " span.tag { "private" } }
                 }
-                td { (last_night(repo)) }
+                td {
+                    (last_night(repo))
+                    @if let Some(night) = &repo.last_night && night.failed {
+                        @for (branch, subject) in &night.reports {
+                            @let path = format!("/repos/{}/{}", repo.name, subject.target);
+                            " · " a href=(site.to(&path)) { "Logs of " (branch) }
+                        }
+                    }
+                }
                 td { @if let Some(at) = repo.last_run { (moment(at)) } }
                 td { (repo.branches.join(", ")) }
             }
@@ -41,13 +49,13 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
             }
         }
         @if !repos.is_empty() {
-            (table("Repositories", headings(&columns), rows))
+            (table("Repositories", &columns, rows))
         } @else if viewer.admin {
             p { "A repository appears here with its first pull request, push, night or import." }
         }
         @if !viewer.admin {
             p.muted {
-                "For a private repository, " a href=(site.to("/login")) { "sign in" }
+                "For a private repository, " a href=(site.sign_in_link()) { "sign in" }
                 ", or follow the link in a comment or a nightly mail."
             }
         }

@@ -1,123 +1,33 @@
-//! Renders the frame of every page, the links between pages, and the parts that they share.
+//! Renders the parts that several pages share.
 
 use jiff::Timestamp;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
-use crate::error::Result;
-use crate::links::Scope;
-use crate::report::words;
-use crate::server::Server;
-use crate::server::access::Viewer;
-use crate::state::repos::RepoRecord;
+use crate::model::Sha;
 
-pub struct Site {
-    /// Every link starts with this path from the public URL, since the server may be behind a
-    /// proxy.
-    root: String,
-    admin: bool,
+/// Renders a table. A column whose name ends in `#` has numbers.
+pub fn table(name: &str, columns: &[&str], rows: Markup) -> Markup {
+    let headings = html! {
+        @for column in columns {
+            th.number[column.ends_with('#')] scope="col" { (column.trim_end_matches('#')) }
+        }
+    };
+    table_with(name, columns, headings, rows)
 }
 
-/// Makes the links into one repository's history.
-pub struct RepoLinks {
-    base: String,
-    /// This signature is added to each link, for a viewer who came by a signed link.
-    pub key: Option<String>,
-}
-
-impl RepoLinks {
-    pub fn to(&self, path: &str, query: &[(&str, &str)]) -> String {
-        let pairs = query
-            .iter()
-            .copied()
-            .chain(self.key.as_deref().map(|key| ("key", key)));
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(pairs.filter(|(_, value)| !value.is_empty()))
-            .finish();
-        let separator = if query.is_empty() { "" } else { "?" };
-        format!("{}{path}{separator}{query}", self.base)
-    }
-}
-
-impl Site {
-    pub fn new(server: &Server, viewer: &Viewer) -> Self {
-        Self {
-            admin: viewer.admin,
-            ..Self::anonymous(server)
+/// Renders a table with headings of the caller's. On a narrow screen each row becomes a card, and
+/// each number is preceded by its column's name, which must therefore be a constant.
+pub fn table_with(name: &str, columns: &[&str], headings: Markup, rows: Markup) -> Markup {
+    let mut labels = String::new();
+    for (number, column) in (1..).zip(columns) {
+        if let Some(label) = column.strip_suffix('#') {
+            labels += &format!("--label-{number}:'{label} ';");
         }
     }
 
-    pub fn anonymous(server: &Server) -> Self {
-        let path = server.services.links.public_url.splitn(4, '/').nth(3);
-        Self {
-            root: path.map(|path| format!("/{path}")).unwrap_or_default(),
-            admin: false,
-        }
-    }
-
-    pub fn to(&self, path: &str) -> String {
-        format!("{}{path}", self.root)
-    }
-
-    /// Returns the links into a repository's history, which are signed if the viewer needs that.
-    /// Call it only for a viewer who has been let in to some page of this repository.
-    pub async fn repo_links(&self, server: &Server, repo: &RepoRecord) -> Result<RepoLinks> {
-        let key = if repo.private && !self.admin {
-            Some(server.services.links.sign(Scope::History(repo.id)).await?)
-        } else {
-            None
-        };
-        Ok(RepoLinks {
-            base: self.to(&format!("/repos/{}", repo.name)),
-            key,
-        })
-    }
-
-    pub fn page(&self, title: &str, content: &Markup) -> Markup {
-        self.page_below(&html! {}, title, content)
-    }
-
-    /// Renders a whole page, with `trail` above the title to say where the page is.
-    pub fn page_below(&self, trail: &Markup, title: &str, content: &Markup) -> Markup {
-        html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (title) " · benchwarden" }
-                    style { (PreEscaped(include_str!("style.css"))) }
-                }
-                body {
-                    a.skip href="#main" { "Skip to the content" }
-                    header {
-                        nav aria-label="Site" {
-                            a.brand href=(self.to("/")) { "benchwarden" }
-                            a href=(self.to("/queue")) { "Queue" }
-                            @if self.admin {
-                                form method="post" action=(self.to("/logout")) {
-                                    button.quiet { "Sign out" }
-                                }
-                            } @else {
-                                a href=(self.to("/login")) { "Sign in" }
-                            }
-                        }
-                    }
-                    main #main {
-                        @if !trail.0.is_empty() { p.trail { (trail) } }
-                        h1 { (title) }
-                        (content)
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// Renders a table that scrolls sideways by itself where it must, also by keyboard.
-pub fn table(name: &str, headings: Markup, rows: Markup) -> Markup {
     html! {
         div.scroll role="region" aria-label=(name) tabindex="0" {
-            table {
+            table style=(labels) {
                 thead { tr { (headings) } }
                 tbody { (rows) }
             }
@@ -125,11 +35,45 @@ pub fn table(name: &str, headings: Markup, rows: Markup) -> Markup {
     }
 }
 
-/// Renders a table's headings. A name that ends in `#` heads a column of numbers.
-pub fn headings(names: &[&str]) -> Markup {
+/// Renders a row's name, of which a table shows four lines at most if it is very long. `details` tell it from its
+/// namesakes, and are always shown.
+pub fn row_name(name: &str, details: &str, link: Option<&str>) -> Markup {
+    const MAX_UNCUT_CHARS: usize = 200;
+    let is_long = name.chars().nth(MAX_UNCUT_CHARS).is_some();
+    let title = is_long.then_some(name);
+
     html! {
-        @for name in names {
-            th.number[name.ends_with('#')] scope="col" { (name.trim_end_matches('#')) }
+        @if let Some(link) = link {
+            a.cut[is_long] href=(link) title=[title] { (name) }
+        } @else {
+            span.cut[is_long] title=[title] { (name) }
+        }
+        @if !details.is_empty() { " " span.muted { (details) } }
+    }
+}
+
+/// Renders the links to the neighbours of a page, if it has any. Pages are counted from 1.
+pub fn pager(name: &str, page: usize, pages: usize, link: impl Fn(usize) -> String) -> Markup {
+    html! {
+        @if pages > 1 {
+            nav.bar aria-label=(name) {
+                @if page > 1 { a rel="prev" href=(link(page - 1)) { "Previous" } }
+                span { "Page " (page) " of " (pages) }
+                @if page < pages { a rel="next" href=(link(page + 1)) { "Next" } }
+            }
+        }
+    }
+}
+
+/// Renders a labelled list to choose from. `any` is the text of an entry that chooses nothing.
+pub fn choice(label: &str, name: &str, any: Option<&str>, all: &[String], chosen: &str) -> Markup {
+    html! {
+        label {
+            (label) " "
+            select name=(name) {
+                @if let Some(any) = any { option value="" { (any) } }
+                @for one in all { option value=(one) selected[one == chosen] { (one) } }
+            }
         }
     }
 }
@@ -138,19 +82,19 @@ pub fn moment(at: Timestamp) -> Markup {
     html! { time datetime=(at.strftime("%FT%TZ")) { (at.strftime("%F %R UTC")) } }
 }
 
+pub fn day(at: Timestamp) -> Markup {
+    html! { time datetime=(at.strftime("%FT%TZ")) { (at.strftime("%F")) } }
+}
+
 /// Links to a pull request on GitHub. `source` is the repository's address there.
 pub fn pull_link(source: &str, number: u64) -> Markup {
     html! { a href={ (source) "/pull/" (number) } { "#" (number) } }
 }
 
-pub fn figure(value: Option<f64>, write: fn(f64) -> String) -> String {
-    value.map_or_else(|| "–".to_owned(), write)
+pub fn commit_link(source: &str, commit: &Sha) -> Markup {
+    html! { a href={ (source) "/commit/" (commit) } { code { (commit.short()) } } }
 }
 
-pub fn with_unit(value: f64, unit: &str) -> String {
-    format!("{} {unit}", words::number(value))
-}
-
-pub fn tile(name: &str, value: &str) -> Markup {
+pub fn tile(name: &str, value: impl maud::Render) -> Markup {
     html! { div { dt { (name) } dd { (value) } } }
 }

@@ -1,15 +1,17 @@
 //! Serves a run's log, either whole as text or as a page that follows its end.
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::header;
 use axum::response::{AppendHeaders, IntoResponse};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::Site;
+use super::site::PageLinks;
 use crate::model::{RunId, text};
 use crate::server::access::Viewer;
 use crate::server::error::{HttpError, Result};
+use crate::server::options::Options;
 use crate::server::{Server, Shared};
 use crate::view::View;
 
@@ -55,7 +57,7 @@ pub struct LiveQuery {
 pub async fn live(
     State(server): Shared,
     path: RunPath,
-    Query(LiveQuery { paused }): Query<LiveQuery>,
+    Options(LiveQuery { paused }): Options<LiveQuery>,
     viewer: Viewer,
 ) -> Result<impl IntoResponse> {
     let (view, run, log) = find(&server, path, &viewer).await?;
@@ -67,27 +69,37 @@ pub async fn live(
         .find(|stage_run| view.logged_run(stage_run) == Some(&run))
         .map(|stage_run| stage_run.stage_key().to_string());
 
-    let live_link = view.run_link(&run, "live");
+    let site = Site::new(&server, &viewer);
+    let subject = &view.pipeline.facts.subject;
+    let links = site.subject_links(&server, &view.repo, subject).await?;
+    let live_link = |paused| links.to(&format!("/runs/{run}/live"), &[("paused", paused)]);
+
     let content = html! {
         p {
             @if !active {
                 "It has ended. "
             } @else if paused {
-                "Paused. " a href=(live_link) { "Follow it again" } " · "
+                "Paused. " a href=(live_link("")) { "Follow it again" } " · "
             } @else {
+                @if view.queued.contains(&run) { "Its job is waiting for a runner. " }
                 "⏳ This page follows the log. "
-                a href={ (live_link) "&paused=true" } { "Pause" } " · "
+                a href=(live_link("true")) { "Pause" } " · "
             }
-            a href=(view.log_link(&run)) { "The whole log" }
+            a href=(link(&links, &run)) { "The whole log" }
         }
         (tail(&log, LIVE_LINES))
     };
 
-    let trail = html! { a href=(view.link) { (view.title()) } };
+    let trail = html! { a href=(links.to("", &[])) { (view.title()) } };
     let title = format!("Log of {}", stage.as_deref().unwrap_or("an earlier run"));
-    let page = Site::new(&server, &viewer).page_below(&trail, &title, &content);
+    let page = site.page_below(&trail, &title, &content);
     let refresh = (active && !paused).then_some((header::REFRESH, "2"));
     Ok((AppendHeaders(refresh), page))
+}
+
+/// Returns the address of a run's whole log, given the links of its subject.
+pub fn link(links: &PageLinks, run: &RunId) -> String {
+    links.to(&format!("/runs/{run}/log"), &[])
 }
 
 /// Renders the last lines of a log, in a box that opens scrolled to its end.

@@ -2,31 +2,33 @@
 //! colour alone.
 
 pub mod branch;
+mod carried;
 mod chart;
+pub mod error;
+mod figures;
 pub mod home;
 mod layout;
+mod list;
 pub mod log;
 pub mod queue;
+mod results;
+mod site;
 pub mod subject;
+mod summary;
 pub mod trend;
 mod waivers;
 
 use axum::extract::Path;
 use serde::Deserialize;
 
-pub use layout::Site;
+pub use site::Site;
 
 /// A subject's path holds the owner, the repository, and the two parts of the subject's target.
 pub type SubjectPath = Path<(String, String, String, String)>;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Length {
-    pub runs: usize,
-}
-
-impl Default for Length {
-    fn default() -> Self {
-        Self { runs: 200 }
-    }
+pub struct Paging {
+    /// Pages are counted from 1.
+    page: usize,
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::Site;
-use super::layout::{headings, table, tile};
+use super::layout::{table, tile};
 use crate::model::StageKey;
 use crate::model::text::{count, duration};
 use crate::query::{Job, Queue};
@@ -21,13 +21,16 @@ pub async fn show(State(server): Shared, viewer: Viewer) -> Result<Markup> {
 
     let content = html! {
         dl.tiles {
-            (tile("Running", &queue.running.to_string()))
-            (tile("Waiting", &queue.waiting.to_string()))
+            (tile("Running", queue.running))
+            (tile("Waiting", queue.waiting))
+            @if queue.waiting_for_needs > 0 {
+                (tile("Waiting for another stage", queue.waiting_for_needs))
+            }
             @if let Some(runners) = &queue.runners {
-                (tile("Runners", &runners.len().to_string()))
+                (tile("Runners", runners.len()))
             }
             @if queue.stood_down > 0 {
-                (tile("Stood down", &queue.stood_down.to_string()))
+                (tile("Stood down", queue.stood_down))
             }
         }
 
@@ -59,7 +62,7 @@ fn jobs(queue: &Queue, site: &Site, now: Timestamp) -> Markup {
     };
 
     let columns = ["For", "Stage", "State", "Queued#"];
-    table("Jobs", headings(&columns), rows)
+    table("Jobs", &columns, rows)
 }
 
 fn job_row(job: &Job, site: &Site, now: Timestamp) -> Markup {
@@ -103,7 +106,7 @@ fn job_row(job: &Job, site: &Site, now: Timestamp) -> Markup {
 
 fn runners(queue: &Queue, site: &Site) -> Markup {
     let Some(runners) = &queue.runners else {
-        return html! { p { a href=(site.to("/login")) { "Sign in" } " to see them." } };
+        return html! { p { a href=(site.sign_in_link()) { "Sign in" } " to see them." } };
     };
     if runners.is_empty() {
         return html! { p { "⚠️ None is connected." } };
@@ -138,7 +141,7 @@ fn runners(queue: &Queue, site: &Site) -> Markup {
     };
 
     let columns = ["Runner", "State", "Labels", "Devices", "Containers"];
-    table("Runners", headings(&columns), rows)
+    table("Runners", &columns, rows)
 }
 
 fn device_time(queue: &Queue) -> Markup {
@@ -163,5 +166,5 @@ fn device_time(queue: &Queue) -> Markup {
         "Of that, on re-runs#",
         "Saved by skipping#",
     ];
-    table("Device time", headings(&columns), rows)
+    table("Device time", &columns, rows)
 }

@@ -1,51 +1,38 @@
 //! Comments and statuses link to this page, which has the whole report of a pull request, push or
 //! night.
 
-use std::collections::HashSet;
-
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use maud::{Markup, html};
-use serde::Deserialize;
 
-use super::layout::{RepoLinks, headings, table};
-use super::{Site, SubjectPath, chart, log};
-use crate::model::{Kind, RunId, Side, StageKey, text};
-use crate::plan::{Pipeline, StageRun, StageState};
-use crate::query::benchmark_id;
-use crate::report::words::{self, Cells};
-use crate::report::{Section, status};
+use super::layout::{commit_link, table};
+use super::results::Results;
+use super::site::PageLinks;
+use super::{Paging, Site, SubjectPath, log};
+use crate::config;
+use crate::model::{Kind, RunId};
+use crate::plan::command::PREFIX;
+use crate::plan::{Gate, StageRun, StageState};
+use crate::report::{check, status};
 use crate::server::Shared;
 use crate::server::access::Viewer;
 use crate::server::error::{HttpError, Result};
-use crate::verdict::{Finding, Line, Outcome};
+use crate::server::options::Options;
 use crate::view::{View, Views};
 
 const TAIL_LINES: usize = 15;
 const FAILURE_LINES: usize = 20;
-/// A longer table goes on over further pages.
-const PAGE_ROWS: usize = 2000;
-/// Only this many rows of a table show their samples.
-const MAX_SAMPLED_ROWS: usize = 500;
-/// No more than this many of a side's samples are listed.
-const MAX_LISTED_SAMPLES: usize = 100;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Paging {
-    /// Pages are counted from 1.
-    page: usize,
-}
 
 pub async fn show(
     State(server): Shared,
     Path(path): SubjectPath,
-    Query(paging): Query<Paging>,
+    Options(paging): Options<Paging>,
     viewer: Viewer,
 ) -> Result<Markup> {
     let services = &server.services;
     let site = Site::new(&server, &viewer);
     let (repo, subject) = server.subject_of(&path, &viewer).await?;
     let repo_links = site.repo_links(&server, &repo).await?;
+    let links = site.subject_links(&server, &repo, &subject).await?;
     let about = services.catalog.repository(&repo).await?;
 
     let _turn = services.catalog.turn_to_report().await;
@@ -80,9 +67,10 @@ pub async fn show(
     }
 
     let facts = &pipeline.facts;
-    let page = Page {
+    let results = Results {
         view: &view,
-        number: paging.page,
+        page: paging.page,
+        links: &links,
         repo_links: &repo_links,
         tracked: about.stage_keys(&facts.base_branch).collect(),
     };
@@ -90,25 +78,27 @@ pub async fn show(
     let content = html! {
         p {
             @if facts.purpose().posts_check() {
-                strong { (view.check().title) } " · "
+                strong { (title(&view)) } " · "
             }
-            a href={ (source) "/commit/" (facts.head.sha) } { code { (facts.head.sha.short()) } }
+            (commit_link(&source, &facts.head.sha))
             @if let Some(number) = subject.number() {
                 " · " a href={ (source) "/pull/" (number) } { "On GitHub" }
             }
         }
-        (stages(&view))
+        (config_faults(&view))
+        (stages(&view, &links))
+        (missing_results(&view))
         @for (title, run, output) in &tails {
             h2 { "Output of " (title) " so far" }
             (log::tail(output, TAIL_LINES))
-            p { a href=(view.run_link(run, "live")) { "Follow the log of " (title) } }
+            p { a href=(live_link(&links, run)) { "Follow the log of " (title) } }
         }
         @for (title, output) in &failures {
             h2 { "Last lines of " (title) }
             (log::tail(output, FAILURE_LINES))
         }
-        @for kind in Kind::ALL { (page.results(kind)) }
-        (stopped_runs(&view))
+        @for kind in Kind::ALL { (results.of_kind(kind)) }
+        (stopped_runs(&view, &links))
     };
 
     let trail = html! { a href=(repo_links.to("", &[])) { "Trends of " (view.repo.name) } };
@@ -129,7 +119,7 @@ async fn last_output(views: &Views, view: &View, run: &RunId) -> Result<Option<S
     Ok(excerpt.map(|excerpt| excerpt.text.clone()))
 }
 
-fn stopped_runs(view: &View) -> Markup {
+fn stopped_runs(view: &View, links: &PageLinks) -> Markup {
     if view.stopped.is_empty() {
         return html! {};
     }
@@ -139,31 +129,29 @@ fn stopped_runs(view: &View) -> Markup {
             tr {
                 th scope="row" { (stopped.stage) }
                 td { code { (stopped.head.short()) } }
-                td { a href=(view.log_link(&stopped.run)) { "log" } }
+                td { a href=(log::link(links, &stopped.run)) { "log" } }
             }
         }
     };
     html! {
         h2 { "Runs without a verdict" }
         p.muted { "These were cancelled, replaced by a newer run, or given up." }
-        (table("Runs without a verdict", headings(&["Stage", "Commit", "Output"]), rows))
+        (table("Runs without a verdict", &["Stage", "Commit", "Output"], rows))
     }
 }
 
-fn stages(view: &View) -> Markup {
-    let pipeline = &view.pipeline;
+fn stages(view: &View, links: &PageLinks) -> Markup {
     let rows = html! {
-        @for stage_run in &pipeline.stage_runs {
-            @let mark = mark(pipeline, stage_run);
+        @for stage_run in &view.pipeline.stage_runs {
             tr {
                 th scope="row" { (stage_run.stage_key()) }
-                td { (mark) " " (status::describe(pipeline, stage_run, &view.notes)) }
+                td { (mark(view, stage_run)) " " (state(view, stage_run)) }
                 td {
                     @if let Some(run) = view.logged_run(stage_run) {
                         @if stage_run.state.is_under_way() {
-                            a href=(view.run_link(run, "live")) { "live log" }
+                            a href=(live_link(links, run)) { "live log" }
                         } @else {
-                            a href=(view.log_link(run)) { "log" }
+                            a href=(log::link(links, run)) { "log" }
                         }
                     }
                 }
@@ -171,221 +159,76 @@ fn stages(view: &View) -> Markup {
         }
     };
 
-    table("Stages", headings(&["Stage", "State", "Output"]), rows)
+    table("Stages", &["Stage", "State", "Output"], rows)
 }
 
-/// Red is for the code's failures, so a stage that the machines could not run has another mark.
-fn mark(pipeline: &Pipeline, stage_run: &StageRun) -> &'static str {
-    match pipeline.passed(stage_run) {
-        _ if matches!(stage_run.state, StageState::Lost(_)) => "⚠️",
-        _ if stage_run.state == StageState::Held => "⏸️",
-        Some(true) => "✅",
-        Some(false) => "🔴",
-        None => "⏳",
-    }
+fn live_link(links: &PageLinks, run: &RunId) -> String {
+    links.to(&format!("/runs/{run}/live"), &[])
 }
 
-struct Page<'a> {
-    view: &'a View,
-    /// The page that was asked for. A table with fewer shows its last.
-    number: usize,
-    repo_links: &'a RepoLinks,
-    /// These stages have a history on the base branch, so their rows can link to a trend.
-    tracked: HashSet<StageKey>,
-}
-
-impl Page<'_> {
-    fn results(&self, kind: Kind) -> Markup {
-        let report = self.view.report();
-        if !report.has(kind) {
-            return html! {};
-        }
-
-        let title = if kind == Kind::Performance {
-            "Performance"
-        } else {
-            "Accuracy"
-        };
-        html! {
-            h2 { (title) }
-            @if self.view.pipeline.facts.purpose().has_base() {
-                p { (report.headline(kind).replace('`', "")) }
-            }
-            @for section in &report.sections {
-                (self.section(section, &report.lines(section, kind), kind))
-            }
-        }
-    }
-
-    /// Renders one stage's results of this kind, or nothing if it has none.
-    fn section(&self, section: &Section, lines: &[Line], kind: Kind) -> Markup {
-        let Some(outcome) = self.view.outcome(&section.stage) else {
-            return html! {};
-        };
-        if lines.is_empty() {
-            return html! {};
-        }
-
-        let caption = section.caption(str::to_owned).replace('`', "");
-        let effort = words::effort(lines.iter(), section.time);
-        let comparison = &section.comparison;
-        let excerpts = comparison
-            .excerpts
-            .iter()
-            .filter(|excerpt| excerpt.kind == kind);
-
-        html! {
-            h3 { (section.stage) }
-            p.muted { (caption) ". " (effort) }
-            @for remark in &section.remarks {
-                p { (remark.replace('`', "")) }
-            }
-            @if let Some(overall) = section.overall(kind) {
-                p { (overall) }
-            }
-            (self.paged_table(outcome, lines))
-            @for problem in &comparison.problems {
-                p { code { (problem) } }
-            }
-            @for excerpt in excerpts {
-                details {
-                    summary { "Last lines of " (excerpt.id) }
-                    pre { (excerpt.text) }
-                }
-            }
-        }
-    }
-
-    fn paged_table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
-        let pages: Vec<&[Line]> = lines.chunks(PAGE_ROWS).collect();
-        let number = self.number.clamp(1, pages.len());
-        let link = |number: usize| format!("{}&page={number}", self.view.link);
-
-        html! {
-            (self.table(outcome, pages[number - 1]))
-            @if pages.len() > 1 {
-                nav.bar aria-label={ "Pages of " (outcome.stage_key()) } {
-                    @if number > 1 { a rel="prev" href=(link(number - 1)) { "Previous" } }
-                    span { "Page " (number) " of " (pages.len()) }
-                    @if number < pages.len() { a rel="next" href=(link(number + 1)) { "Next" } }
-                }
-            }
-        }
-    }
-
-    fn table(&self, outcome: &Outcome, lines: &[Line]) -> Markup {
-        let facts = &self.view.pipeline.facts;
-        let has_base = facts.purpose().has_base();
-        let has_figures = lines.iter().any(|line| line.figures.is_some());
-        let tracked = self.tracked.contains(&outcome.stage_key());
-        let samples = outcome.samples(&lines[..lines.len().min(MAX_SAMPLED_ROWS)]);
-
-        let trend_link = |line: &Line| {
-            if !tracked {
-                return None;
-            }
-            if line.finding == Finding::New && has_base {
-                return None;
-            }
-
-            let metric = &line.figures.as_ref()?.metric;
-            let id = benchmark_id(
-                &facts.base_branch,
-                &outcome.stage,
-                outcome.testbed.as_ref(),
-                line.id_on_base(),
-                metric,
-            );
-            Some(self.repo_links.to(&format!("/benchmarks/{id}"), &[]))
-        };
-
-        let rows = html! {
-            @for (at, line) in lines.iter().enumerate() {
-                @let Cells { name, params, new, old, unit, diff, noise, note } = Cells::of(line);
-                tr {
-                    th scope="row" {
-                        @if let Some(link) = trend_link(line) {
-                            a href=(link) { (name) }
-                        } @else {
-                            (name)
-                        }
-                        " " span.muted { (params) }
-                    }
-                    td.verdict {
-                        @if line.finding == Finding::New && !has_base {
-                            "measured"
-                        } @else {
-                            (words::mark(line.finding)) "\u{a0}" (words::line_finding(line))
-                        }
-                    }
-                    @if has_figures {
-                        td.number { (diff) }
-                        td.number { (new) }
-                        td.number { (old) }
-                        td { (unit) }
-                        td.number { (noise) }
-                        td {
-                            @if let Some(figures) = &line.figures {
-                                @if let Some([base, head]) = samples.get(at) {
-                                    (sample_list(base, head, words::shown_unit(figures).0))
-                                }
-                            }
-                        }
-                    }
-                    td { (note) }
-                }
-            }
-        };
-
-        let figures: &[&str] = if has_figures {
-            &[
-                "Diff#",
-                "New#",
-                "Old#",
-                "Unit",
-                "Noise#",
-                "Samples (○ base, ● head)",
-            ]
-        } else {
-            &[]
-        };
-
-        table(
-            &outcome.stage_key().to_string(),
-            headings(&[&["Name", "Verdict"], figures, &["Note"]].concat()),
-            rows,
-        )
+/// This is the check's mark, except that a stage which the machines could not run is no failure of
+/// the code's.
+fn mark(view: &View, stage_run: &StageRun) -> &'static str {
+    match stage_run.state {
+        StageState::Lost(_) => "⚠️",
+        _ => check::stage_mark(&view.pipeline, stage_run),
     }
 }
 
-/// Shows the samples of both sides. `factor` converts them to the unit that their row is shown in.
-fn sample_list(base: &[f64], head: &[f64], factor: f64) -> Markup {
+/// A status does not tell a queued job from one that has just begun, since that would cost a request
+/// to GitHub. A page can.
+fn state(view: &View, stage_run: &StageRun) -> String {
+    if let Some(run) = stage_run.run()
+        && view.queued.contains(run)
+        && !view.notes.contains_key(run)
+    {
+        return "Queued: waiting for its turn".to_owned();
+    }
+    status::describe(&view.pipeline, stage_run, &view.notes)
+}
+
+fn title(view: &View) -> String {
+    let pipeline = &view.pipeline;
+    let is_queued = !view.queued.is_empty() && pipeline.active_runs().count() == view.queued.len();
+    if pipeline.gate() == Gate::Running && is_queued && !pipeline.has_failed_stage() {
+        return "Queued".to_owned();
+    }
+    view.check().title
+}
+
+fn config_faults(view: &View) -> Markup {
+    let facts = &view.pipeline.facts;
     html! {
-        details.samples {
-            summary { (chart::samples(base, head)) }
-            (side_samples(Side::Base, base, factor))
-            (side_samples(Side::Head, head, factor))
+        @if let Err(error) = facts.config() {
+            p role="alert" { "❌ The config on " (facts.base_branch) " cannot be used:" }
+            pre { (error.in_file(config::PATH)) }
+        }
+        @if let Some(error) = &facts.proposed_fault {
+            p role="alert" { "❌ This pull request's version of the config cannot be used:" }
+            pre { (error.in_file(config::PATH)) }
         }
     }
 }
 
-fn side_samples(side: Side, values: &[f64], factor: f64) -> Markup {
-    if values.is_empty() {
-        return html! {};
-    }
-
-    let listed: Vec<String> = values
-        .iter()
-        .take(MAX_LISTED_SAMPLES)
-        .map(|value| words::number(value * factor))
-        .collect();
-    let unlisted = values.len() - listed.len();
+/// Says so if a stage has run earlier, and neither the store nor a comment has its results.
+fn missing_results(view: &View) -> Markup {
+    let report = view.report();
+    let is_missing = |stage_run: &StageRun| {
+        let stage = stage_run.stage_key();
+        matches!(
+            stage_run.state,
+            StageState::PassedBefore | StageState::FailedBefore
+        ) && view.outcome(&stage).is_none()
+            && !report.carried.iter().any(|(own, _)| own.stage == stage)
+    };
+    let is_pull = view.pipeline.facts.subject.number().is_some();
 
     html! {
-        p {
-            strong { (side.as_str()) ": " }
-            (listed.join(", "))
-            @if unlisted > 0 { ", and " (text::count(unlisted, "more sample")) }
+        @if is_pull && view.pipeline.stage_runs.iter().any(is_missing) {
+            p.muted {
+                "The results and logs of a stage that ran earlier are no longer held. "
+                "To run it again, comment " code { (PREFIX) " run" } " and its name."
+            }
         }
     }
 }

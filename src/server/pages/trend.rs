@@ -1,149 +1,328 @@
 //! This page shows one benchmark's trend.
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use maud::{Markup, html};
 
-use super::layout::{RepoLinks, figure, headings, moment, pull_link, table, tile, with_unit};
-use super::{Length, Site, chart};
+use super::figures::{self, ShownUnit, figure};
+use super::layout::{commit_link, moment, pull_link, table, tile};
+use super::list::link_with;
+use super::site::PageLinks;
+use super::{Site, chart};
 use crate::model::point::Provenance;
 use crate::model::{StageKey, text};
-use crate::query::Trend;
+use crate::query::overlay::{Overlay, TESTBEDS};
+use crate::query::{Selection, Trend, TrendOptions};
 use crate::report::{shifts, words};
-use crate::server::Shared;
 use crate::server::access::Viewer;
-use crate::server::error::{HttpError, Result};
+use crate::server::error::Result;
+use crate::server::options::Options;
+use crate::server::{Shared, trends};
+use crate::trend::shift;
 
 const LENGTHS: [usize; 3] = [50, 200, 2000];
+const MAX_TITLE_CHARS: usize = 100;
 
 pub async fn show(
     State(server): Shared,
     Path((owner, name, id)): Path<(String, String, String)>,
-    Query(Length { runs }): Query<Length>,
+    Options(options): Options<TrendOptions>,
+    Options(selection): Options<Selection>,
     viewer: Viewer,
 ) -> Result<Markup> {
     let site = Site::new(&server, &viewer);
-    let repo = server.history_of(&owner, &name, &viewer).await?;
+    let admitted = server.history_with_pull((&owner, &name), options.pull, &viewer);
+    let (repo, pull) = admitted.await?;
+    let trend = trends::load(&server, &repo, &id, &options, pull.as_ref()).await?;
+
     let repo_links = site.repo_links(&server, &repo).await?;
+    let mut pull_links = None;
+    if let Some(pull) = &pull {
+        pull_links = Some(site.subject_links(&server, &repo, pull).await?);
+    }
 
-    let missing = format!("This benchmark is not in the last {runs} runs of its branch.");
-    let trend = server
-        .services
-        .trends
-        .trend(&repo, &id, runs)
-        .await?
-        .ok_or(HttpError::user(axum::http::StatusCode::NOT_FOUND, missing))?;
-
-    let label = &trend.label;
-    let latest = trend.runs.iter().rev().find_map(|run| run.value);
-    let latest = latest.map(|value| with_unit(value, &label.unit));
-    let source = server.services.links.to_source(&repo);
-
-    let content = html! {
-        (former_names(&trend, &source))
-        dl.tiles {
-            (tile("Latest", &latest.unwrap_or_default()))
-            (tile("Noise", &figure(trend.noise, words::noise)))
-            (tile("Runs shown", &trend.runs.len().to_string()))
-        }
-        (choices(&trend, runs, &repo_links))
-        (chart::trend(&trend))
-        p.muted {
-            "The band is twice the noise on each side of the level. "
-            "A solid line is a step, a shaded span a drift, and a dashed line a change of "
-            "environment. Point at a run for its commit."
-        }
-
-        h2 { "Lasting changes" }
-        @if trend.changes.is_empty() {
-            p { "There are none in these runs." }
-        } @else {
-            (changes(&trend, &source))
-        }
-        details {
-            summary { "Every run" }
-            (all_runs(&trend, &source))
-        }
+    let values = trend
+        .runs
+        .iter()
+        .rev()
+        .filter_map(|run| run.level.or(run.value));
+    let typical = values.clone().find(|value| *value != 0.0);
+    let page = Page {
+        trend: &trend,
+        options: &options,
+        selection: &selection,
+        links: repo_links.with_key_of(pull_links.as_ref().unwrap_or(&repo_links)),
+        pull_links,
+        unit: ShownUnit::suiting(typical.unwrap_or_default(), &trend.label.unit),
+        source: server.services.links.to_source(&repo),
     };
 
-    let branch_link = repo_links.to("", &[("branch", &trend.branch)]);
+    let back = Selection {
+        branch: Some(trend.branch.clone()),
+        ..selection.clone()
+    };
     let trail = html! {
-        a href=(branch_link) { (repo.name) " · " (trend.branch) }
+        a href=(link_with(&repo_links, "", &back, &[])) { (repo.name) " · " (trend.branch) }
         " · " (StageKey::new(&trend.stage, trend.testbed.as_ref()))
     };
-    let title = format!("{} {}", shifts::name(label), label.id.params_text());
-    Ok(site.page_below(&trail, title.trim_end(), &content))
+    Ok(site.page_below(&trail, &title(&trend), &page.content()))
 }
 
-fn former_names(trend: &Trend, source: &str) -> Markup {
-    html! {
-        @for name in &trend.former_names {
-            p {
-                "It was called " code { (name.id) } " until "
-                a href={ (source) "/commit/" (name.until) } { code { (name.until.short()) } } "."
+fn title(trend: &Trend) -> String {
+    let label = &trend.label;
+    let mut title = text::shorten(&label.id.name, MAX_TITLE_CHARS).into_owned();
+    if trend.metrics.len() > 1 {
+        title += &format!(" ({})", label.metric);
+    }
+    format!("{title} {}", label.id.params_text())
+        .trim_end()
+        .to_owned()
+}
+
+struct Page<'a> {
+    trend: &'a Trend,
+    options: &'a TrendOptions,
+    /// This is the list that the viewer came from.
+    selection: &'a Selection,
+    /// These lead to other trends, and keep the key that opened this one.
+    links: PageLinks,
+    /// These lead to the pull request that was asked for, if the viewer may see it.
+    pull_links: Option<PageLinks>,
+    unit: ShownUnit,
+    /// This is the repository's address on GitHub.
+    source: String,
+}
+
+impl Page<'_> {
+    fn content(&self) -> Markup {
+        let trend = self.trend;
+        let name = &trend.label.id.name;
+        let latest = trend.runs.iter().rev().find_map(|run| run.value);
+
+        html! {
+            @if name.chars().nth(MAX_TITLE_CHARS).is_some() {
+                details { summary { "The whole name" } pre { (name) } }
+            }
+            @for former in &trend.former_names {
+                p {
+                    "It was called " code { (former.id) } " until "
+                    (commit_link(&self.source, &former.until)) "."
+                }
+            }
+            @for standing in figures::distinct(&trend.standings) {
+                p {
+                    (figures::standing(standing)) ": from " (self.unit.write(standing.before))
+                    " to " (self.unit.write(standing.after)) "."
+                }
+            }
+            dl.tiles {
+                (tile("Latest", figure(latest, |value| self.unit.write(value))))
+                (tile("Noise", figure(trend.noise, words::noise)))
+                (tile("Runs shown", trend.runs.len()))
+            }
+            (self.choices())
+            @if let Some(overlay) = &trend.overlay {
+                (self.overlay(overlay))
+            } @else {
+                (chart::trend(trend, &self.unit))
+                p.muted {
+                    "The band is twice the noise on each side of the level. "
+                    "A solid line is a step, a shaded span a drift, and a dashed line a change of "
+                    "environment. A triangle is a run that is off the scale. "
+                    "Point at a run for its commit."
+                }
+            }
+            (self.pull())
+
+            h2 { "Lasting changes" }
+            @if trend.changes.is_empty() {
+                p { "There are none in these runs." }
+            } @else {
+                (self.changes())
+            }
+            @if trend.searched_runs < trend.runs.len() {
+                p.muted { "Only the last " (trend.searched_runs) " runs were searched." }
+            }
+            details {
+                summary { "Every run" }
+                (self.all_runs())
             }
         }
     }
-}
 
-/// Renders the links that show another number of runs, or another metric of the same row.
-fn choices(trend: &Trend, runs: usize, repo_links: &RepoLinks) -> Markup {
-    let link = |id: &str, runs: usize| {
-        repo_links.to(&format!("/benchmarks/{id}"), &[("runs", &runs.to_string())])
-    };
-    let is_long = trend.has_earlier_runs || trend.runs.len() > LENGTHS[0];
+    /// Makes a link to a trend that keeps the viewer's pull request and list.
+    fn link(&self, id: &str, runs: Option<usize>, overlay: &str) -> String {
+        let text = |number: Option<u64>| number.map(|own| own.to_string()).unwrap_or_default();
+        let runs = text(runs.map(|runs| runs as u64));
+        let pull = text(self.pull_links.as_ref().and(self.options.pull));
 
-    html! {
-        div.bar {
-            @if is_long {
-                nav.choice aria-label="Runs shown" {
-                    @for length in LENGTHS {
-                        @let current = (length == runs).then_some("true");
-                        a href=(link(&trend.id, length)) aria-current=[current] { "Last " (length) }
-                    }
-                }
-            }
-            @if trend.metrics.len() > 1 {
-                nav.choice aria-label="Metric" {
-                    @for other in &trend.metrics {
-                        @let current = (other.id == trend.id).then_some("true");
-                        a href=(link(&other.id, runs)) aria-current=[current] { (other.metric) }
-                    }
-                }
-            }
-        }
+        let options = [
+            ("runs", runs.as_str()),
+            ("overlay", overlay),
+            ("pull", &pull),
+        ];
+        link_with(
+            &self.links,
+            &format!("/benchmarks/{id}"),
+            self.selection,
+            &options,
+        )
     }
-}
 
-fn changes(trend: &Trend, source: &str) -> Markup {
-    let rows = html! {
-        @for (number, change) in (1..).zip(&trend.changes) {
-            tr {
-                th scope="row" { (number) }
-                td {
-                    (change.mark) " " (change.verdict)
-                    @for one in &change.accepted {
-                        p.reason {
-                            (shifts::extent(one)) " by " (one.by) " in "
-                            (pull_link(source, one.pull)) ": " (text::one_line(&one.reason))
+    /// Renders the links that show another number of runs, another metric, or an overlay.
+    fn choices(&self) -> Markup {
+        let trend = self.trend;
+        let TrendOptions { runs, overlay, .. } = self.options;
+        let is_long = trend.has_earlier_runs || trend.runs.len() > LENGTHS[0];
+        let length = runs.unwrap_or(trend.runs.len().max(LENGTHS[1]));
+        let option = |link: String, is_current: bool, words: &str| {
+            html! { a href=(link) aria-current=[is_current.then_some("true")] { (words) } }
+        };
+
+        html! {
+            div.bar {
+                @if is_long {
+                    nav.choice aria-label="Runs shown" {
+                        @for other in LENGTHS {
+                            @let link = self.link(&trend.id, Some(other), overlay);
+                            (option(link, other == length, &format!("Last {other}")))
                         }
                     }
                 }
-                td.number { strong { (words::diff(change.diff)) } }
-                td { a href=(change.compare_url) { code { (change.commits) } } }
-                td.number { (words::number(change.before)) }
-                td.number { (words::number(change.after)) }
-                td { (moment(change.at)) }
+                @if trend.metrics.len() > 1 {
+                    nav.choice aria-label="Metric" {
+                        @for other in &trend.metrics {
+                            @let link = self.link(&other.id, *runs, overlay);
+                            (option(link, other.id == trend.id, &other.metric))
+                        }
+                    }
+                }
+                @if !trend.overlays.is_empty() {
+                    nav.choice aria-label="Overlay" {
+                        (option(self.link(&trend.id, *runs, ""), overlay.is_empty(), "Alone"))
+                        @for by in &trend.overlays {
+                            @let link = self.link(&trend.id, *runs, by);
+                            (option(link, by == overlay, &format!("Overlay {by}")))
+                        }
+                    }
+                }
             }
         }
-    };
+    }
 
-    table(
-        "Lasting changes",
-        headings(&[
+    fn overlay(&self, overlay: &Overlay) -> Markup {
+        let unit = &self.unit;
+        let mut lines: Vec<chart::Line> = Vec::new();
+        for line in &overlay.lines {
+            let runs = line.runs.iter();
+            lines.push(Vec::from_iter(runs.map(|run| {
+                (&run.commit, run.measured_at, run.value * unit.factor)
+            })));
+        }
+
+        let rows = html! {
+            @for (index, line) in overlay.lines.iter().enumerate() {
+                tr {
+                    th scope="row" {
+                        (chart::swatch(index)) " "
+                        a href=(self.link(&line.id, self.options.runs, "")) {
+                            @if overlay.by != TESTBEDS { (overlay.by) "=" }
+                            (line.name)
+                        }
+                    }
+                    @if let Some(last) = line.runs.last() {
+                        td.number { (unit.write(last.value)) }
+                        td { (moment(last.measured_at)) }
+                    }
+                }
+            }
+        };
+
+        html! {
+            (chart::lines(&lines, &[], &chart::unit_and_direction(self.trend, unit)))
+            (table("Lines", &["Line", "Latest#", "Measured"], rows))
+            @if overlay.left_out > 0 {
+                p.muted { "There is no room for " (text::count(overlay.left_out, "more line")) "." }
+            }
+        }
+    }
+
+    /// Says what the pull request that was asked for has measured, or why that is not shown.
+    fn pull(&self) -> Markup {
+        let Some(number) = self.options.pull else {
+            return html! {};
+        };
+        let (Some(pull), Some(links)) = (&self.trend.pull, &self.pull_links) else {
+            return html! {
+                p.muted {
+                    "No value of #" (number) " can be shown. It has not measured this benchmark, "
+                    "it has been closed, or this link does not open it."
+                }
+            };
+        };
+
+        let last = self.trend.runs.last();
+        let is_comparable = last.is_some_and(|last| last.environment == pull.environment);
+        html! {
+            p {
+                a href=(links.to("", &[])) { "Pull request #" (number) } " measured "
+                strong { (self.unit.write(pull.value)) } " at "
+                (commit_link(&self.source, &pull.commit))
+                @if let Some(base) = pull.base {
+                    ", which is " (words::diff(shift::diff(base, pull.value))) " from the "
+                    (self.unit.write(base)) " of its base (the ring)"
+                }
+                "."
+                @if !is_comparable { " ⚠️ It ran in another environment than the branch's last run." }
+            }
+        }
+    }
+
+    fn changes(&self) -> Markup {
+        let rows = html! {
+            @for (number, change) in (1..).zip(&self.trend.changes) {
+                tr {
+                    th.index scope="row" { (number) }
+                    td.verdict {
+                        (change.mark) " " (change.verdict)
+                        @for one in &change.accepted {
+                            p.reason {
+                                (shifts::extent(one)) " by " (one.by) " in "
+                                (pull_link(&self.source, one.pull)) ": "
+                                (text::one_line(&one.reason))
+                            }
+                        }
+                    }
+                    td.number { strong { (words::diff(change.diff)) } }
+                    td { a href=(change.compare_url) { code { (change.commits) } } }
+                    td.number { (self.unit.write(change.before)) }
+                    td.number { (self.unit.write(change.after)) }
+                    td { (moment(change.at)) }
+                }
+            }
+        };
+
+        let columns = [
             "No.", "Change", "Diff#", "Commits", "Before#", "After#", "Measured",
-        ]),
-        rows,
-    )
+        ];
+        table("Lasting changes", &columns, rows)
+    }
+
+    fn all_runs(&self) -> Markup {
+        let rows = html! {
+            @for run in self.trend.runs.iter().rev() {
+                tr {
+                    th scope="row" { (commit_link(&self.source, &run.commit)) }
+                    td.number { (figure(run.value, |value| self.unit.write(value))) }
+                    td { (moment(run.measured_at)) }
+                    td { (origin_name(&run.origin)) }
+                    td { (run.environment) }
+                }
+            }
+        };
+
+        let columns = ["Commit", "Value#", "Measured", "From", "Environment"];
+        table("Every run", &columns, rows)
+    }
 }
 
 fn origin_name(origin: &Provenance) -> &'static str {
@@ -152,26 +331,4 @@ fn origin_name(origin: &Provenance) -> &'static str {
         Provenance::Nightly => "night",
         Provenance::Import => "import",
     }
-}
-
-fn all_runs(trend: &Trend, source: &str) -> Markup {
-    let rows = html! {
-        @for run in trend.runs.iter().rev() {
-            tr {
-                th scope="row" {
-                    a href={ (source) "/commit/" (run.commit) } { code { (run.commit.short()) } }
-                }
-                td.number { (figure(run.value, words::number)) }
-                td { (moment(run.measured_at)) }
-                td { (origin_name(&run.origin)) }
-                td { (run.environment) }
-            }
-        }
-    };
-
-    table(
-        "Every run",
-        headings(&["Commit", "Value#", "Measured", "From", "Environment"]),
-        rows,
-    )
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::layout::{headings, moment, pull_link, table};
+use super::layout::{moment, pull_link, table};
 use crate::model::{StageKey, text};
 use crate::query::waivers::{Accepted, Mute, Waivers};
 
@@ -35,11 +35,7 @@ fn mutes(mutes: &[Mute], source: &str) -> Markup {
         }
     };
 
-    table(
-        "Muted rows",
-        headings(&["Rows", "By", "Why", "Until"]),
-        rows,
-    )
+    table("Muted rows", &["Rows", "By", "Why", "Until"], rows)
 }
 
 fn accepted(changes: &[Accepted], source: &str) -> Markup {
@@ -65,7 +61,7 @@ fn accepted(changes: &[Accepted], source: &str) -> Markup {
 
     table(
         "Accepted changes",
-        headings(&["Pull request", "Rows", "By", "Why", "State"]),
+        &["Pull request", "Rows", "By", "Why", "State"],
         rows,
     )
 }

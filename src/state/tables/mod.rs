@@ -14,6 +14,7 @@ pub mod queue;
 pub mod receipts;
 pub mod repos;
 pub mod runs;
+pub mod sign_ins;
 pub mod subjects;
 pub mod sweeps;
 pub mod usage;

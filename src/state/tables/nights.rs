@@ -47,6 +47,12 @@ pub struct LastNight {
     pub failed: bool,
     #[serde(rename = "workbook")]
     pub workbook_name: String,
+    /// These kept the night, or one of its branches, from running.
+    #[serde(default)]
+    pub faults: Vec<String>,
+    /// These are the branches that it ran on, with the subjects that hold their logs.
+    #[serde(default)]
+    pub branches: Vec<(String, Subject)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -64,6 +64,8 @@ pub async fn close(
         verdict: report.verdict(),
         failed: report.failed(),
         workbook_name: report.workbook_name(),
+        faults: report.faults.clone(),
+        branches: night.value.branches.clone().unwrap_or_default(),
     };
 
     // The report has every row, so it makes room before the backup's files are written.
@@ -122,7 +124,7 @@ fn stage(view: &View, stage_run: &StageRun, review: Review) -> Stage {
         environment: outcome.map(|outcome| outcome.environment.clone()),
         ending: status::describe(pipeline, stage_run, &view.notes),
         failed: has_crashed || pipeline.passed(stage_run) != Some(true),
-        log: view.logged_run(stage_run).map(|run| view.log_link(run)),
+        log: view.logged_run(stage_run).map(|run| view.link.log(run)),
         excerpt: outcome
             .and_then(|outcome| Some(outcome.comparison.excerpts.first()?.text.clone())),
         problems: problems.map(ToString::to_string).collect(),

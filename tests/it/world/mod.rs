@@ -8,6 +8,7 @@
 //! the test did not announce (`errors`), or has called a route that the fake GitHub lacks.
 
 mod errors;
+pub mod histories;
 mod people;
 mod post;
 mod sights;
