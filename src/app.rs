@@ -12,6 +12,7 @@ use crate::installations::Installations;
 use crate::jobs::{Dispatcher, Launches, QueueMonitor, RunnerApi};
 use crate::links::Links;
 use crate::mail::Mailer;
+use crate::query::compare::Comparisons;
 use crate::query::{Catalog, HistoryTurns, MetricsReport, QueueReport, Trends};
 use crate::reconcile::observe::Observer;
 use crate::reconcile::{Intake, Reconciler, Sweeper};
@@ -52,6 +53,7 @@ pub struct Services {
     pub views: Arc<Views>,
     pub catalog: Catalog,
     pub trends: Trends,
+    pub comparisons: Comparisons,
     pub sign_ins: SignIns,
     pub queue: QueueReport,
     pub metrics: MetricsReport,
@@ -173,6 +175,7 @@ pub fn build(parts: Parts) -> (Services, Loops) {
         )),
         catalog: Catalog::new(State::new(db)),
         trends: Trends::new(State::new(db), history_turns.clone(), links.clone()),
+        comparisons: Comparisons::new(State::new(db), history_turns, installations.clone()),
         sign_ins: SignIns::new(State::new(db)),
         queue: QueueReport::new(State::new(db), queue.clone()),
         metrics: MetricsReport::new(State::new(db), installations.clone(), queue),

@@ -6,6 +6,7 @@
 mod branch;
 mod catalog;
 mod change;
+pub mod compare;
 mod history;
 mod metrics;
 pub mod overlay;

@@ -11,6 +11,7 @@ use super::error::{HttpError, Result};
 use super::options::Options;
 use super::pages::SubjectPath;
 use super::{Shared, stream, trends};
+use crate::query::compare::Question;
 use crate::query::subject::SubjectSummary;
 use crate::query::{Queue, Selection, Trend, TrendOptions};
 use crate::tasks::Started;
@@ -81,6 +82,21 @@ pub async fn benchmark(
     let (repo, pull) = or_unauthorized(admitted.await, &viewer)?;
     let trend = trends::load(&server, &repo, &id, &options, pull.as_ref());
     Ok(Json(trend.await?))
+}
+
+pub async fn compare(
+    State(server): Shared,
+    Path((owner, name)): Path<(String, String)>,
+    Options(question): Options<Question>,
+    viewer: Viewer,
+) -> Result<Response> {
+    let services = &server.services;
+    let repo = or_unauthorized(server.history_of(&owner, &name, &viewer).await, &viewer)?;
+    let about = services.catalog.repository(&repo).await?;
+
+    let comparisons = &services.comparisons;
+    let compared = comparisons.compare(&repo, &about, &question, viewer.admin);
+    Ok(Json(compared.await?).into_response())
 }
 
 pub async fn queue(State(server): Shared, viewer: Viewer) -> Result<Json<Queue>> {

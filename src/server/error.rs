@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
 use crate::error::{Error, ErrorKind, Permanent, Transient};
+use crate::query::compare::Refusal;
 
 const INTERNAL: &str = "An internal error occurred. The server's log has the details.";
 
@@ -55,6 +56,28 @@ impl HttpError {
 impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
         Self::Service(error)
+    }
+}
+
+impl From<Refusal> for HttpError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Service(error) => Self::Service(error),
+            _ => Self::user(status_of(&refusal), refusal.to_string()),
+        }
+    }
+}
+
+pub fn status_of(refusal: &Refusal) -> StatusCode {
+    match refusal {
+        Refusal::NoBase | Refusal::Ambiguous(_) => StatusCode::BAD_REQUEST,
+        Refusal::Unknown(_)
+        | Refusal::Unmeasured(_)
+        | Refusal::NoTrack(_)
+        | Refusal::Nothing(_) => StatusCode::NOT_FOUND,
+        Refusal::NoAnswer(_) => StatusCode::BAD_GATEWAY,
+        Refusal::TooManyLookups => StatusCode::TOO_MANY_REQUESTS,
+        Refusal::Service(error) => explain(error).0,
     }
 }
 

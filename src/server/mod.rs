@@ -81,6 +81,7 @@ fn routes() -> Router<Arc<Server>> {
         .route("/api/v1/repos", get(api::repositories))
         .route("/api/v1/repos/{owner}/{repo}", get(api::repository))
         .route("/api/v1/repos/{owner}/{repo}/nightly", post(api::nightly))
+        .route("/api/v1/repos/{owner}/{repo}/compare", get(api::compare))
         .route(
             "/api/v1/repos/{owner}/{repo}/benchmarks/{id}",
             get(api::benchmark),
@@ -101,6 +102,7 @@ fn page_routes(server: Arc<Server>) -> Router<Arc<Server>> {
         .route("/logout", post(login::leave))
         .route("/queue", get(pages::queue::show))
         .route("/repos/{owner}/{repo}", get(pages::branch::show))
+        .route("/repos/{owner}/{repo}/compare", get(pages::compare::show))
         .route(
             "/repos/{owner}/{repo}/workbook",
             get(pages::branch::workbook),

@@ -15,6 +15,7 @@ mod ancestry;
 mod announced;
 mod bands;
 mod changes;
+pub mod contrast;
 mod filter;
 pub mod order;
 mod relabel;

@@ -7,6 +7,7 @@ use crate::model::{Better, Commit, Digest, Environment, RowId, RunId, Sha};
 
 mod accepted;
 mod changes;
+mod means;
 mod renames;
 mod standing;
 

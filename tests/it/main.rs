@@ -14,6 +14,7 @@ mod clocks;
 mod closing;
 mod commands;
 mod comments;
+mod comparing;
 mod containers;
 mod damage;
 mod dashboard;

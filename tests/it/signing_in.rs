@@ -95,7 +95,7 @@ fn a_link_opens_all_that_its_pages_lead_to() {
 
     let check = world.check_on(&world.pull(1).head);
     let pages = crawl(&world, check["details_url"].as_str().unwrap(), &[]);
-    assert!(pages.contains("Pull request #1</a> measured"));
+    assert!(pages.contains("<h1>Compare</h1>") && pages.contains("Pull request #1</a> measured"));
 }
 
 #[test]

@@ -50,6 +50,7 @@ pub async fn show(
         selection: &selection,
         branch: &branch,
     };
+    let compare_link = links.to("/compare", &[("branch", &branch.branch)]);
     let content = html! {
         (nights(&about, &links, &night_links))
         @if about.branches.is_empty() {
@@ -59,6 +60,7 @@ pub async fn show(
                 code { "benchwarden import" } " brings in what you have."
             }
         } @else {
+            p { a href=(compare_link) { "Compare two commits, tags, dates or testbeds" } }
             @if branch.page == 1 && !selection.is_narrowed() {
                 (summary::show(&list, services.clock.now()))
             }

@@ -4,6 +4,7 @@
 pub mod branch;
 mod carried;
 mod chart;
+pub mod compare;
 pub mod error;
 mod figures;
 pub mod home;
