@@ -87,10 +87,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitStatus> {
         Some(built_in_runner(&services).await?)
     };
 
-    let setup = github_app.is_none().then(Setup::new).transpose()?;
+    let setup = Setup::open(&services.settings.data_dir, github_app.is_some())?;
     tracing::info!("listening on http://{address}");
-    if let Some(setup) = &setup {
-        let link = setup.link(&services.links.public_url);
+    if github_app.is_none()
+        && let Some(setup) = &setup
+    {
+        let link = setup.link(&services.links.public_url).await;
         super::print(&format!(
             "There are no credentials yet. To register the GitHub App, open\n\n  {link}\n\n"
         ))?;
@@ -185,7 +187,7 @@ pub(super) async fn open_database(settings: &Settings) -> anyhow::Result<Databas
 
 pub(super) fn credentials(settings: &mut Settings) -> anyhow::Result<Option<Credentials>> {
     let Some(app) = settings.app.take() else {
-        return setup::load(&settings.data_dir);
+        return setup::load_credentials(&settings.data_dir);
     };
 
     let pem = match app.key {

@@ -27,6 +27,17 @@ pub fn clear(scope: CookieScope) -> CookieJar {
     jar_with(String::new(), time::Duration::ZERO, scope)
 }
 
+/// Returns a cookie that means nothing. Chromium keeps pages for its Back button in spite of
+/// `no-store`, until a cookie of their site changes.
+pub fn forget_pages() -> CookieJar {
+    let cookie = Cookie::build(("benchwarden-changed", "1"))
+        .max_age(time::Duration::minutes(1))
+        .path("/")
+        .http_only(true)
+        .same_site(SameSite::Lax);
+    CookieJar::new().add(cookie)
+}
+
 fn jar_with(value: String, lifetime: time::Duration, scope: CookieScope) -> CookieJar {
     let cookie = Cookie::build((NAME, value))
         .max_age(lifetime)

@@ -376,8 +376,9 @@ impl Reader {
         let (_, link) = log.split_once(PUBLIC_URL).unwrap();
         let link = link.lines().next().unwrap();
 
+        assert!(self.world.get(link).1.contains(">Continue<"));
         let form = self.world.get(&format!("{link}&org=acme")).1;
-        assert!(form.contains(">Use this owner<") && form.contains(">Register for acme"));
+        assert!(form.contains(">Register for acme"));
         let (_, state) = form.split_once("/apps/new?state=").unwrap();
         let (state, _) = state.split_once('"').unwrap();
 

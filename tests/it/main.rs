@@ -46,6 +46,7 @@ mod reports;
 mod rerunning;
 mod running;
 mod serving;
+mod setting_up;
 mod signing_in;
 mod tools;
 mod trying;

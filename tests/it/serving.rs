@@ -1,7 +1,6 @@
 //! These tests cover the server's routes, its start and its set-up.
 
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
 
 use crate::github::{SECRET, sign};
 use crate::world::{Delivery, PERF, UNIT};
@@ -166,89 +165,4 @@ fn what_keeps_the_server_from_starting_is_named() {
         let (status, _, errors) = run(&world, "", &["serve"]);
         assert!(status == 2 && errors.contains(expected), "{errors}");
     }
-}
-
-#[test]
-fn the_set_up_page_registers_the_app_and_the_server_carries_on() {
-    let mut world = empty();
-    world.seed(UNIT, &[]);
-    world.env.retain(|name, _| {
-        ![
-            "GITHUB_APP_ID",
-            "GITHUB_PRIVATE_KEY",
-            "GITHUB_WEBHOOK_SECRET",
-        ]
-        .contains(name)
-    });
-
-    world.launch(&[]);
-    let link = world.wait_for("the link is printed", || {
-        world
-            .read("log")
-            .split_whitespace()
-            .find(|word| word.contains("/setup?"))
-            .map(str::to_owned)
-    });
-
-    assert_eq!(
-        [
-            "/setup",
-            "/setup?token=guess",
-            "/setup/done?code=good-code&state=guess"
-        ]
-        .map(|url| world.get(url).0),
-        [403; 3]
-    );
-
-    let page = world
-        .get(&format!("{link}&org=acme"))
-        .1
-        .replace("&quot;", "\"");
-    assert!(
-        page.contains(r#""contents":"write""#) && page.contains(&format!("{}/webhook", world.url)),
-        "{page}"
-    );
-
-    let state = page
-        .split_once(&format!(
-            "{}/organizations/acme/settings/apps/new?state=",
-            world.github.url
-        ))
-        .unwrap()
-        .1
-        .split_once('"')
-        .unwrap()
-        .0;
-
-    assert_eq!(
-        world
-            .get(&format!("/setup/done?code=stale&state={state}"))
-            .0,
-        502
-    );
-    assert!(
-        world
-            .get(&format!("/setup/done?code=good-code&state={state}"))
-            .1
-            .contains("/apps/warden/installations/new")
-    );
-
-    assert_eq!(world.get(&link).0, 404);
-    assert_eq!(
-        world
-            .path("data/app.json")
-            .metadata()
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777,
-        0o600
-    );
-
-    let pr = world.open("head", &[]);
-    world.expect_gate(pr, "success");
-    world.server = None;
-    world.serve(&[]);
-    world.push(pr, "later", &[]);
-    world.expect_gate(pr, "success");
 }

@@ -3,6 +3,7 @@
 //! it has applied a request.
 
 pub mod git;
+mod manifest;
 mod routes;
 
 use std::collections::{BTreeMap, HashMap};
@@ -117,6 +118,8 @@ pub struct State {
     pub tokens: HashMap<String, Grant>,
     pub faults: Vec<Fault>,
     pub calls: Vec<Call>,
+    /// These are the manifests that a browser has posted, each with the path that it went to.
+    pub manifests: Vec<(String, Value)>,
     /// The failed deliveries are kept oldest first, each with its payload.
     pub deliveries: Vec<Value>,
     pub uninstalled: bool,
@@ -333,6 +336,7 @@ impl State {
         if fault.is_none_or(|(_, applied, _)| applied) {
             response = match request.path.strip_prefix("/api/v3/") {
                 Some(path) => routes::rest(self, request, path, grant.as_ref()),
+                None if request.path.ends_with("/apps/new") => manifest::register(self, request),
                 None => git::over_http(self, request, grant.as_ref()),
             };
         }
