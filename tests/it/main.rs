@@ -7,6 +7,7 @@ mod world;
 mod accepting;
 mod adopting;
 mod architecture;
+mod browsing;
 mod chaos;
 mod checkouts;
 mod cli;

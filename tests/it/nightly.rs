@@ -621,3 +621,44 @@ fn a_night_keeps_quiet_within_an_amount_and_reports_a_bound_that_is_passed() {
     // The value beside a status is in the history too.
     assert!(run(&world, "", &["export"]).1.contains("9e-7"));
 }
+
+#[test]
+#[ignore = "needs LibreOffice"]
+fn libreoffice_opens_the_workbook_with_its_numbers_names_and_charts() {
+    let formula = "=1+1";
+    let rates = |resnet| perf(&[("resnet", resnet), (formula, 5.0)]);
+    let (mut world, post) = mailing(PERF, &[("perf.csv", &rates(1000.0))]);
+    world.serve(&[]);
+    world.night(&post);
+    world.repo.commit_to("main", &[("perf.csv", &rates(812.5))]);
+    world.night(&post);
+    world.write("night.xlsx", world.night(&post).workbook);
+
+    let output = std::process::Command::new("soffice")
+        .args(["--headless", "--convert-to", "fods", "night.xlsx"])
+        .env("HOME", world.path(""))
+        .current_dir(world.path(""))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+
+    let book = world.read("night.fods");
+    for sheet in [
+        "Summary",
+        "Accuracy",
+        "Lasting changes",
+        "Still open",
+        "Charts",
+    ] {
+        assert!(book.contains(&format!("table:name=\"{sheet}\"")), "{sheet}");
+    }
+    for cell in [
+        "office:value=\"812.5\"",
+        "<text:p>-18.75%<",
+        "<text:p>=1+1<",
+    ] {
+        assert!(book.contains(cell), "{cell}");
+    }
+    assert_eq!(book.matches("<chart:chart ").count(), 2);
+    assert!(!book.contains("table:formula"));
+}
