@@ -6,13 +6,19 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::world::{PERF, World, perf};
+use crate::world::{PERF, World};
 
 const BENCHMARKS: usize = 1000;
+/// This many benchmarks differ only in one parameter.
+const VARIANTS: usize = 8;
 const RUNS: i64 = 2000;
 
 fn name(benchmark: usize) -> String {
-    format!("attention/forward/heads_{benchmark}")
+    format!("attention/forward/length_{}", benchmark / VARIANTS)
+}
+
+fn heads(benchmark: usize) -> String {
+    (benchmark % VARIANTS).to_string()
 }
 
 /// Writes a history to import, whose values have all their digits, 1 % of noise, and now and then a
@@ -30,7 +36,7 @@ fn write_history(world: &World) {
             let value = *level * (1.0 + 0.025 * (random.f64() - random.f64()));
             rows.push(json!({
                 "name": name(benchmark),
-                "params": {},
+                "params": {"heads": heads(benchmark)},
                 "metric": "rate",
                 "unit": "images/s",
                 "better": "higher",
@@ -79,9 +85,10 @@ pub fn run() {
         }
         world.env.remove("BENCHWARDEN_BACKUP_REPO");
 
-        let names: Vec<String> = (0..BENCHMARKS).map(name).collect();
-        let rates: Vec<_> = names.iter().map(|name| (name.as_str(), 1000.0)).collect();
-        world.seed(PERF, &[("perf.csv", &perf(&rates))]);
+        let line = |row: usize| format!("{},{},1000,images/s\n", name(row), heads(row));
+        let rates: String = (0..BENCHMARKS).map(line).collect();
+        let table = format!("name,heads,value,unit\n{rates}");
+        world.seed(PERF, &[("perf.csv", &table)]);
         world.serve(&[]);
 
         write_history(&world);
@@ -107,19 +114,27 @@ pub fn run() {
         world.settle();
 
         let repo = "/repos/acme/kernels";
-        let (_, listed) = world.as_admin("GET", &format!("/api/v1{repo}?q=heads_999"));
+        let (_, listed) = world.as_admin("GET", &format!("/api/v1{repo}?q=length_124"));
         let listed: Value = serde_json::from_str(&listed).unwrap();
         let id = listed["benchmarks"][0]["id"].as_str().unwrap();
         let trend = format!("{repo}/benchmarks/{id}");
+
+        let compare = |base: &str| format!("{repo}/compare?base={base}&head=2024-01-31");
 
         world.server = None;
         world.serve(&[]);
         for (page, path) in [
             ("repositories", "/".to_owned()),
             ("branch", repo.to_owned()),
-            ("search", format!("{repo}?q=heads_1&sort=noise")),
+            ("search", format!("{repo}?q=length_1&sort=noise")),
             ("trend, 200 runs", trend.clone()),
             ("trend, 2,000 runs", format!("{trend}?runs=2000")),
+            ("trend with a pull", format!("{trend}?pull=1")),
+            (
+                "overlay, 2,000 runs",
+                format!("{trend}?overlay=heads&runs=2000"),
+            ),
+            ("comparison", compare("2023-11-20")),
             ("pull request", format!("{repo}/pulls/1")),
             ("queue", "/queue".to_owned()),
         ] {
@@ -131,10 +146,20 @@ pub fn run() {
             let times: Vec<f64> = (0..15).map(time).collect();
             let slowest = times.iter().copied().fold(0.0, f64::max);
             println!(
-                "{store:6} {page:18} median {:4.0} ms, slowest {slowest:4.0} ms",
+                "{store:6} {page:20} median {:4.0} ms, slowest {slowest:4.0} ms",
                 crate::median(times)
             );
         }
+
+        // A damaged survey is set aside, so the page has to search the history itself.
+        world.expect_error("a record is skipped");
+        world.put_record(&world.stored("\"run_count\"")[0], "{");
+        let start = Instant::now();
+        assert_eq!(world.as_admin("GET", repo).0, 200);
+        println!(
+            "{store}: a branch without a stored survey takes {:.2} s",
+            start.elapsed().as_secs_f64()
+        );
 
         println!(
             "{store}: the server's peak memory is {:.0} MB",
