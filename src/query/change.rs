@@ -55,6 +55,9 @@ pub struct Standing {
     pub accepted: bool,
     /// This leads to the commits of the change that has made the most of it.
     pub compare_url: String,
+    /// The change that has made the most of it is not the one with which it began.
+    #[serde(skip)]
+    pub has_grown: bool,
     #[serde(skip)]
     pub mark: &'static str,
 }
@@ -143,7 +146,7 @@ impl<'a> Findings<'a> {
     }
 
     pub fn standing(&self, series: &SurveyedSeries, gap: &Gap) -> Standing {
-        let since = self.survey.run(gap.first.to);
+        let since = self.survey.run(gap.first_run());
         let from = self.survey.run(gap.largest.from);
         let to = self.survey.run(gap.largest.to);
         let (mark, verdict) = shifts::standing(&series.label, gap, from, to);
@@ -159,6 +162,7 @@ impl<'a> Findings<'a> {
             lasting: gap.is_lasting,
             accepted: self.is_accepted(series, gap),
             compare_url,
+            has_grown: gap.largest != gap.first,
             mark,
         }
     }

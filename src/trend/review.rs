@@ -384,7 +384,7 @@ impl Evidence<'_> {
         let run = |index: usize| self.track.runs[index].clone();
         Some(OpenSlowdown {
             label: label.clone(),
-            since: run(gap.first.to),
+            since: run(gap.first_run()),
             from: run(gap.largest.from),
             to: run(gap.largest.to),
             gap: gap.clone(),

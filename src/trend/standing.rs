@@ -36,6 +36,15 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// Returns the index of the first run that had any of the gap. A drift has some long before it
+    /// reaches its new level.
+    pub fn first_run(&self) -> usize {
+        match self.first.cause {
+            Cause::Drift => self.first.from + 1,
+            Cause::Step | Cause::Environment => self.first.to,
+        }
+    }
+
     pub fn diff(&self) -> f64 {
         shift::diff(self.before, self.after)
     }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Analysis, Packed, Renames, Series, Span, Timeline, Track, apply_renames, shift, suite,
+    Analysis, Gap, Packed, Renames, Series, Span, Timeline, Track, apply_renames, shift, suite,
 };
 use crate::model::point::{self, Label, RunMeta};
 use crate::model::rename::FormerNames;
@@ -189,6 +189,7 @@ impl SurveyedSeries {
         let suspected = standing.suspicion.iter().map(|gap| &gap.first);
         let all = shifts.iter().chain(suspected);
         all.flat_map(move |shift| Span::indices(shift, run_count))
+            .chain(standing.gaps().map(Gap::first_run))
             .chain([self.last_run])
     }
 }

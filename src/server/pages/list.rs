@@ -209,7 +209,9 @@ fn verdict(benchmark: &Benchmark) -> Markup {
                 @if !standing.accepted && standing.lasting && acceptance.is_some() {
                     " " span.tag { (shifts::PARTLY_ACCEPTED) }
                 }
-                " " a.muted href=(standing.compare_url) { "commits" }
+                " " a.muted href=(standing.compare_url) {
+                    @if standing.has_grown { "largest part" } @else { "commits" }
+                }
             }
         }
         @if standings.is_empty() && let Some(change) = change {

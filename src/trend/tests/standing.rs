@@ -13,7 +13,7 @@ fn standing_on(levels: &Levels, device: fn(usize) -> &'static str) -> Standing {
 }
 
 fn words(gap: &Option<Gap>) -> String {
-    let words = |gap: &Gap| format!("{:+.0}% since {}", 100.0 * gap.diff(), gap.first.to);
+    let words = |gap: &Gap| format!("{:+.0}% since {}", 100.0 * gap.diff(), gap.first_run());
     gap.as_ref().map(words).unwrap_or_default()
 }
 
@@ -106,4 +106,14 @@ fn noise_is_seldom_suspected() {
         Analysis::of(&track, &track.series[0]).standing != Standing::default()
     };
     assert_eq!((0..300).filter(is_suspected).count(), 0);
+}
+
+#[test]
+fn a_drift_dates_from_its_start_however_long_it_goes_on() {
+    for runs in [35, 40, 60] {
+        let track = track(&noisy(1, 0.001, runs, ramp), |_| "a");
+        let slowdown = Analysis::of(&track, &track.series[0]).standing.slowdown;
+        let first_run = slowdown.unwrap().first_run();
+        assert!((19..=23).contains(&first_run), "{first_run} of {runs}");
+    }
 }
