@@ -9,8 +9,9 @@ use crate::model::is_default;
 
 /// This many runs give the level on each side of a change of environment.
 const LEVEL_RUNS: usize = 5;
-/// The environment with the most of this many newest runs is the series' present one.
-const PRESENT_RUNS: usize = 11;
+/// An environment is still in use if it has a few of this many newest runs.
+const RECENT_RUNS: usize = 30;
+const MIN_RECENT_RUNS: usize = 3;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,23 +35,27 @@ impl Analysis {
         let Some(newest) = last_before(&stretches, end) else {
             return Self::default();
         };
-        let newest = era(newest, end);
 
-        // Each environment hands the series on to the one whose first run followed it.
-        let mut lineage = vec![era(present(&stretches), end)];
-        while let Some(start) = lineage.last().map(Era::first_run)
-            && let Some(previous) = last_before(&stretches, start)
-        {
-            lineage.push(era(previous, start));
-        }
+        let standing_in = |index: usize| {
+            // Each environment hands the series on to the one whose first run followed it.
+            let mut lineage = vec![era(index, end)];
+            while let Some(start) = lineage.last().map(Era::first_run)
+                && let Some(previous) = last_before(&stretches, start)
+            {
+                lineage.push(era(previous, start));
+            }
+            Standing::of(&lineage, series.label.better)
+        };
+        let standings = in_use(&stretches, newest).into_iter().map(standing_in);
+        let standing = Standing::worst(standings.collect(), series.label.better);
 
         let mut shifts = found.concat();
         shifts.extend(stretches.iter().filter_map(|new| arrival(&stretches, new)));
         shifts.sort_by_key(|shift| shift.to);
         Self {
             shifts,
-            noise: newest.noise(),
-            standing: Standing::of(&lineage, &newest, series.label.better),
+            noise: era(newest, end).noise(),
+            standing,
         }
     }
 }
@@ -65,19 +70,27 @@ fn last_before(stretches: &[Stretch], run: usize) -> Option<usize> {
     Some(index)
 }
 
-/// Returns the index of the present environment. One run on a spare machine does not change it.
-fn present(stretches: &[Stretch]) -> usize {
-    let mut newest: Vec<(usize, usize)> = Vec::new();
-    for (index, stretch) in stretches.iter().enumerate() {
-        let runs = stretch.runs.iter().rev().take(PRESENT_RUNS);
-        newest.extend(runs.map(|run| (*run, index)));
-    }
-    newest.sort_unstable();
+/// Returns the indices of the environments that take turns with the one that has the newest run, or
+/// else of that one alone. A spare machine that seldom runs knows too little to count.
+fn in_use(stretches: &[Stretch], newest: usize) -> Vec<usize> {
+    let last_runs = stretches
+        .iter()
+        .flat_map(|stretch| stretch.runs.iter().rev().take(RECENT_RUNS));
+    let mut recent: Vec<usize> = last_runs.copied().collect();
+    recent.sort_unstable();
+    let oldest_recent = recent[recent.len().saturating_sub(RECENT_RUNS)];
 
-    let newest = &newest[newest.len().saturating_sub(PRESENT_RUNS)..];
-    let share = |index: &usize| newest.iter().filter(|(_, own)| own == index).count();
-    let indices = newest.iter().map(|(_, index)| *index);
-    indices.max_by_key(share).unwrap_or_default()
+    let is_in_use = |index: &usize| {
+        let stretch = &stretches[*index];
+        let recent_runs = stretch.runs.len() - stretch.count_before(oldest_recent);
+        recent_runs >= MIN_RECENT_RUNS && stretch.runs.last() >= stretches[newest].runs.first()
+    };
+    let found: Vec<usize> = (0..stretches.len()).filter(is_in_use).collect();
+    if found.is_empty() {
+        vec![newest]
+    } else {
+        found
+    }
 }
 
 /// Returns the change of environment at a stretch's first run, unless it begins the series.

@@ -69,8 +69,8 @@ pub struct Standing {
 }
 
 impl Standing {
-    /// `lineage` has the eras that lead up to the present, newest first. `newest` has the last run.
-    pub(super) fn of(lineage: &[Era], newest: &Era, better: Better) -> Self {
+    /// `lineage` has the eras that lead up to the present, newest first.
+    pub(super) fn of(lineage: &[Era], better: Better) -> Self {
         let course = Course::of(lineage, better);
         let open = course.open_slowdown();
         let slowdown = open.map(|(index, was)| course.gap(index, was));
@@ -80,7 +80,32 @@ impl Standing {
         Self {
             overall: if is_worse { slowdown.clone() } else { net },
             slowdown,
-            suspicion: newest.suspicion(better),
+            suspicion: lineage[0].suspicion(better),
+        }
+    }
+
+    /// Joins the standings of machines that take turns. A slowdown on any of them is open, and one
+    /// that they share dates from the first that showed it.
+    pub(super) fn worst(all: Vec<Self>, better: Better) -> Self {
+        let harm = |gap: &Option<Gap>| gap.as_ref().map_or(0.0, |gap| gap.harm(better));
+        let suspicions = all.iter().map(|one| &one.suspicion);
+        let suspicion = suspicions.max_by(|a, b| harm(a).total_cmp(&harm(b)));
+        let suspicion = suspicion.cloned().flatten();
+
+        let largest = all
+            .iter()
+            .map(|one| harm(&one.slowdown))
+            .fold(0.0, f64::max);
+        let is_among_worst = |one: &Self| harm(&one.slowdown) >= MAIN_SHARE * largest;
+        let since = |one: &Self| {
+            let gap = one.slowdown.as_ref().or(one.overall.as_ref());
+            gap.map_or(usize::MAX, Gap::first_run)
+        };
+        let chosen = all.into_iter().filter(is_among_worst).min_by_key(since);
+
+        Self {
+            suspicion,
+            ..chosen.unwrap_or_default()
         }
     }
 

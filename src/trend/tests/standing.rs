@@ -82,7 +82,23 @@ fn another_environment_neither_makes_nor_hides_a_slowdown() {
     assert!((standing.overall.unwrap().before - 5.0).abs() < 1e-9);
 
     let turns = standing_on(&[(10.0, 30), (12.0, 30)], |run| ["a", "b"][run % 2]);
-    assert_eq!(words(&turns.overall), "+20% since 31");
+    assert_eq!(words(&turns.overall), "+20% since 30");
+}
+
+#[test]
+fn a_slowdown_on_one_of_two_machines_is_open_whichever_has_run_last() {
+    for runs in [99, 100] {
+        let level = |run: usize| {
+            if run.is_multiple_of(2) && run >= 60 {
+                12.0
+            } else {
+                10.0
+            }
+        };
+        let levels: Vec<_> = (0..runs).map(|run| (level(run), 1)).collect();
+        let standing = standing_on(&levels, |run| ["a", "b"][run % 2]);
+        assert_eq!(words(&standing.slowdown), "+20% since 60", "{runs}");
+    }
 }
 
 #[test]
