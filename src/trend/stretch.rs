@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use super::changes::{self, NEARBY_RUNS};
 use super::{Cause, Series, Shift, Track};
 use crate::model::stats::{self, median};
+use crate::model::unit;
 
 /// With fewer runs than this, the noise cannot be estimated.
 pub const MIN_NOISE_RUNS: usize = 5;
@@ -25,12 +26,22 @@ pub struct Stretch {
     least_log: f64,
 }
 
+/// Beside negative values, zero is a value like any other. A time of zero is a broken benchmark,
+/// which is worth a finding while it lasts, but is no level to measure from afterwards.
+fn is_zero_a_level(series: &Series) -> bool {
+    let mut values = series.values.iter().flatten();
+    let is_signed = values.clone().any(|value| *value < 0.0);
+    let has_recovered = values.next_back() != Some(&0.0);
+    let is_mended_time = has_recovered && unit::family(&series.label.unit) == "time";
+    !is_signed && !is_mended_time
+}
+
 impl Stretch {
     /// Returns a series' stretches in the order of their first runs. Negative values are left out,
-    /// since no relative change describes them. Beside them, zero is no special value either.
+    /// since no relative change describes them.
     pub fn all_of(track: &Track, series: &Series) -> Vec<Self> {
         let values = || series.values.iter().flatten().copied();
-        let is_signed = values().any(|value| value < 0.0);
+        let is_zero_a_level = is_zero_a_level(series);
         let positive = values().filter(|value| *value > 0.0);
         let least_log = positive.reduce(f64::min).map_or(0.0, f64::ln);
 
@@ -38,7 +49,7 @@ impl Stretch {
         for (run, value) in series.values.iter().enumerate() {
             let log = match *value {
                 Some(value) if value > 0.0 => value.ln(),
-                Some(0.0) if !is_signed => least_log - ZERO_DEPTH,
+                Some(0.0) if is_zero_a_level => least_log - ZERO_DEPTH,
                 _ => continue,
             };
             let stretch = stretches.entry(track.settings[run]).or_default();

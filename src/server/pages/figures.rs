@@ -61,7 +61,12 @@ pub fn standing(standing: &Standing) -> Markup {
     };
 
     html! {
-        (standing.mark) "\u{a0}" strong { (size) } " " (standing.verdict)
+        (standing.mark) "\u{a0}"
+        @if standing.diff.is_finite() {
+            strong { (size) } " " (standing.verdict)
+        } @else {
+            (standing.verdict) ", " strong { (size) ","}
+        }
         " since " (day(standing.since))
         @if standing.accepted { " " span.tag { "accepted" } }
     }

@@ -52,9 +52,16 @@ fn a_step_is_not_measured_from_a_dip_before_it() {
 
 #[test]
 fn a_fall_to_zero_is_a_step_and_so_is_the_way_back() {
-    let values = [[50.0; 8], [0.0; 8], [50.0; 8]].concat();
-    let diffs: Vec<f64> = found(&values).iter().map(Shift::diff).collect();
-    assert_eq!(diffs, [-1.0, f64::INFINITY]);
+    let diffs = |values: &[f64], unit: &str| -> Vec<f64> {
+        let mut track = track(values, |_| "a");
+        track.series[0].label.unit = unit.into();
+        let shifts = Analysis::of(&track, &track.series[0]).shifts;
+        shifts.iter().map(Shift::diff).map(f64::round).collect()
+    };
+    let values = [[50.0; 8], [0.0; 8], [100.0; 8]].concat();
+    assert_eq!(diffs(&values, "errors"), [-1.0, f64::INFINITY]);
+    assert_eq!(diffs(&values[..16], "ms"), [-1.0]);
+    assert_eq!(diffs(&values, "ms"), [1.0], "no work ever took no time");
 
     let mut once = [50.0; 20];
     once[10] = 0.0;
