@@ -1,6 +1,7 @@
 //! Writes marks, numbers and counts in the same way for every kind of report.
 
 use crate::model::{Kind, text, unit};
+use crate::trend::suite::Measure;
 use crate::verdict::{Cause, DeviceTime, Figures, Finding, Line, Overall, Recheck, Tally};
 
 const GREW: &str = "grew";
@@ -135,7 +136,12 @@ pub fn ruled_out(tally: &Tally) -> Option<String> {
 
 /// Describes a stage's geometric mean, and whether it stands out from the noise.
 pub fn overall(overall: Overall) -> String {
-    let change = mean_change(overall.change, overall.of_sizes);
+    let measure = if overall.of_sizes {
+        Measure::Size
+    } else {
+        Measure::Speed
+    };
+    let change = mean_change(overall.change, measure);
     let rows = text::count(overall.rows, "row");
     format!(
         "Geometric mean of {rows}: {change} ({}).",
@@ -144,13 +150,13 @@ pub fn overall(overall: Overall) -> String {
 }
 
 /// Says by how much a mean has become worse, such as `2.5% slower`.
-pub fn mean_change(change: f64, of_sizes: bool) -> String {
-    let words = match (change > 0.0, of_sizes) {
-        (true, false) => "slower",
-        (false, false) => "faster",
-        (true, true) => "larger",
-        (false, true) => "smaller",
+pub fn mean_change(change: f64, measure: Measure) -> String {
+    let (worse, better) = match measure {
+        Measure::Speed => ("slower", "faster"),
+        Measure::Size => ("larger", "smaller"),
+        Measure::Other => ("worse", "better"),
     };
+    let words = if change > 0.0 { worse } else { better };
 
     match format!("{:.1}%", change.abs() * 100.0) {
         size if size == "0.0%" => size,

@@ -7,17 +7,16 @@ use serde::Serialize;
 
 use super::changes::MIN_STEP;
 use super::stretch::MIN_NOISE_RUNS;
+use super::suite::Measure;
 use super::{Series, Track, shift, suite};
 use crate::model::point::Label;
-use crate::model::stats::{self, MIN_NOISE};
+use crate::model::stats;
 use crate::model::unit;
 
 /// A side's noise is learnt from this many runs, which end with its own.
 pub const NOISE_RUNS: usize = 30;
 /// A row has changed if its difference is this many standard deviations large.
 const MIN_DEVIATIONS: f64 = 3.0;
-/// For normal noise, 95 % of the differences lie within this many standard deviations.
-const MARGIN_DEVIATIONS: f64 = 1.96;
 
 /// What became of a row between the base and the head. The variants are ordered worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -59,15 +58,15 @@ pub struct Mean {
     pub change: f64,
     /// Noise alone keeps the change within this fraction 19 times in 20.
     pub noise: Option<f64>,
-    /// The rows are all sizes, which grow and do not slow down.
-    pub of_sizes: bool,
+    pub measure: Measure,
 }
 
 impl Mean {
     /// Joins the means of several stages. They share their machines, so their noise adds up.
     pub fn of_all(means: &[Self]) -> Option<Self> {
-        let of_sizes = means.iter().all(|mean| mean.of_sizes);
-        let counted = || means.iter().filter(|mean| mean.of_sizes == of_sizes);
+        let is_size = |mean: &Self| mean.measure == Measure::Size;
+        let has_only_sizes = means.iter().all(is_size);
+        let counted = || means.iter().filter(|mean| is_size(mean) == has_only_sizes);
         let rows: usize = counted().map(|mean| mean.rows).sum();
         let weight = |mean: &Self| mean.rows as f64 / rows as f64;
 
@@ -77,7 +76,7 @@ impl Mean {
             rows,
             change: costs.sum::<f64>().exp_m1(),
             noise: noises.sum(),
-            of_sizes,
+            measure: Measure::of_all(counted().map(|mean| mean.measure)),
         })
     }
 }
@@ -217,11 +216,12 @@ fn compared(old: &Sample, factor: f64, new: &Sample) -> Row {
     }
 }
 
-/// The mean's noise comes from its own history, since rows that share a machine move together.
 fn mean(base: &Track, head: &Track, mut pairs: Vec<Pair>) -> Option<Mean> {
     pairs.retain(|pair| pair.old.value > 0.0 && pair.new.value > 0.0);
     let pairs = suite::counted(pairs, |pair| &pair.new.series.label);
-    let of_sizes = suite::is_size(&pairs.first()?.new.series.label);
+    if pairs.is_empty() {
+        return None;
+    }
 
     let cost = |Pair { old, factor, new }: &Pair| {
         new.series.label.better.sign() * (new.value / (old.value * factor)).ln()
@@ -231,16 +231,16 @@ fn mean(base: &Track, head: &Track, mut pairs: Vec<Pair>) -> Option<Mean> {
     let noise_of = |track: &Track, series: Vec<&Series>| {
         let means = suite::mean_over_time(track, &series);
         let comparable = comparable_runs(track).into_iter().map(|run| means[run]);
-        noise(&comparable.collect::<Vec<_>>())
+        suite::margin(&comparable.collect::<Vec<_>>())
     };
     let old_noise = noise_of(base, pairs.iter().map(|pair| pair.old.series).collect());
     let new_noise = noise_of(head, pairs.iter().map(|pair| pair.new.series).collect());
-    let margin = |noise: f64| (MARGIN_DEVIATIONS * SQRT_2 * noise).max(MIN_NOISE).exp_m1();
+    let measures = pairs.iter().map(|pair| Measure::of(&pair.new.series.label));
 
     Some(Mean {
         rows: pairs.len(),
         change: stats::mean(&costs).exp_m1(),
-        noise: larger(old_noise, new_noise).map(margin),
-        of_sizes,
+        noise: larger(old_noise, new_noise),
+        measure: Measure::of_all(measures),
     })
 }

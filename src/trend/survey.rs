@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::suite::Measure;
 use super::{
     Analysis, Gap, Packed, Renames, Series, Span, Timeline, Track, apply_renames, shift, suite,
 };
 use crate::model::point::{self, Label, RunMeta};
 use crate::model::rename::FormerNames;
 use crate::model::stats::median;
-use crate::model::{Digest, RowId, Sha, is_default};
+use crate::model::{Digest, RowId, Sha};
 
 /// Changes are looked for in this many of a track's newest runs, unless those are very large.
 pub const MAX_SURVEYED_RUNS: usize = 10_000;
@@ -53,9 +54,11 @@ pub struct SurveyedSeries {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SuiteMean {
     pub rows: usize,
-    /// The track has only sizes, which grow and do not slow down.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub of_sizes: bool,
+    pub measure: Measure,
+    /// The level of the last runs is worse by this fraction than that of the first.
+    pub change: f64,
+    /// Noise alone keeps the difference of two runs within this fraction 19 times in 20.
+    pub noise: Option<f64>,
     /// The oldest run comes first.
     pub runs: Vec<MeanAtRun>,
 }
@@ -64,7 +67,7 @@ pub struct SuiteMean {
 pub struct MeanAtRun {
     pub commit: Sha,
     pub measured_at: Timestamp,
-    /// The mean is worse by this fraction than in the first of these runs.
+    /// The mean is worse by this fraction than its level in the first of these runs.
     pub change: f64,
 }
 
@@ -200,16 +203,19 @@ impl SuiteMean {
         let costs = suite::mean_over_time(track, &series);
 
         let first = costs.len().saturating_sub(USUAL_RUNS);
+        let (start, end) = suite::end_levels(&costs[first..]);
         let at_run = |(run, cost): (&RunMeta, &f64)| MeanAtRun {
             commit: run.commit.sha.clone(),
             measured_at: run.measured_at,
-            change: (cost - costs[first]).exp_m1(),
+            change: (cost - start).exp_m1(),
         };
         let is_current = |series: &&&Series| series.values.last() != Some(&None);
 
         Self {
             rows: series.iter().filter(is_current).count(),
-            of_sizes: series.iter().all(|series| suite::is_size(&series.label)),
+            measure: Measure::of_all(series.iter().map(|series| Measure::of(&series.label))),
+            change: (end - start).exp_m1(),
+            noise: suite::margin(&costs[first..]),
             runs: track
                 .runs
                 .iter()

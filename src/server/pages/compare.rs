@@ -242,7 +242,7 @@ fn verdict(row: &Row, same_environment: bool) -> Markup {
 }
 
 fn mean_words(mean: Mean) -> String {
-    let change = words::mean_change(mean.change, mean.of_sizes);
+    let change = words::mean_change(mean.change, mean.measure);
     let noise = mean.noise.map_or("noise unknown".to_owned(), words::noise);
     format!("{change} ({noise})")
 }

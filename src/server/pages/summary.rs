@@ -114,8 +114,10 @@ fn means(all: &[StageMean]) -> Markup {
 fn change(stage: &StageMean) -> Markup {
     let mean = &stage.mean;
     html! {
-        @if let [first, .., last] = mean.runs.as_slice() {
-            (words::mean_change(last.change, mean.of_sizes)) " since " (day(first.measured_at))
+        @if let [first, _, ..] = mean.runs.as_slice() {
+            (words::mean_change(mean.change, mean.measure))
+            @if let Some(noise) = mean.noise { " (" (words::noise(noise)) ")" }
+            " since " (day(first.measured_at))
         } @else {
             "one run so far"
         }

@@ -46,6 +46,36 @@ fn the_mean_follows_the_code_and_neither_its_rows_nor_its_machine() {
 }
 
 #[test]
+fn no_single_run_decides_where_the_mean_ends_up() {
+    let flat = ("a", "x=10 y=10");
+    let spike = ("a", "x=100 y=10");
+    let moved = ("b", "x=5 y=5");
+    let histories = [
+        [vec![spike], vec![flat; 19]],
+        [vec![flat; 19], vec![spike]],
+        [[vec![flat; 9], vec![spike]].concat(), vec![moved; 10]],
+        [
+            [vec![flat; 9], vec![spike]].concat(),
+            vec![("a", "y=10"); 10],
+        ],
+        [
+            [vec![flat; 9], vec![("a", "x=100")]].concat(),
+            vec![flat; 10],
+        ],
+    ];
+
+    for (number, history) in histories.iter().enumerate() {
+        let track = suite(&history.concat());
+        let means = suite::mean_over_time(&track, &Vec::from_iter(&track.series));
+        let (start, end) = suite::end_levels(&means);
+        assert!((end - start).abs() < 1e-9, "history {number}: {means:?}");
+    }
+
+    let stepped = [[0.0; 30].as_slice(), &[0.2; 3]].concat();
+    assert_eq!(suite::end_levels(&stepped), (0.0, 0.2));
+}
+
+#[test]
 fn a_difference_is_judged_by_the_noise_of_its_own_row() {
     let earlier = [
         ("a", "steady=100 noisy=100 rate=100/s gone=1"),
