@@ -8,7 +8,7 @@ use super::ranking::{self, Entry};
 use super::selection::{Search, Selection};
 use crate::model::point::Label;
 use crate::model::{StageKey, Testbed};
-use crate::trend::{Cause, Shift, SuiteMean, Timeline, USUAL_RUNS};
+use crate::trend::{Cause, Shift, SuiteMean, USUAL_RUNS};
 
 const PAGE_SIZE: usize = 100;
 /// A sparkline shows this many runs. A benchmark that none of them has is not listed.
@@ -56,9 +56,6 @@ pub struct Benchmark {
     pub label: Label,
     /// The newest value, which need not be from the newest run.
     pub value: f64,
-    pub measured_at: Timestamp,
-    /// The rest of the branch has long been measured without it.
-    pub stopped: bool,
     /// The difference from the value before, if that is from the same environment.
     pub diff: Option<f64>,
     pub noise: Option<f64>,
@@ -82,8 +79,7 @@ impl Branch {
         tracks: &[Findings],
         selection: &Selection,
     ) -> Self {
-        let latest = measured_at.unwrap_or_default();
-        let entries: Vec<Entry> = tracks.iter().flat_map(|one| entries(one, latest)).collect();
+        let entries: Vec<Entry> = tracks.iter().flat_map(entries).collect();
 
         let search = Search::new(&selection.q);
         let is_wanted = |entry: &&Entry| {
@@ -108,7 +104,7 @@ impl Branch {
     }
 }
 
-fn entries<'a>(findings: &'a Findings, latest: Timestamp) -> impl Iterator<Item = Entry<'a>> {
+fn entries<'a>(findings: &'a Findings) -> impl Iterator<Item = Entry<'a>> {
     let survey = findings.survey;
     let headlines = survey
         .series
@@ -119,15 +115,11 @@ fn entries<'a>(findings: &'a Findings, latest: Timestamp) -> impl Iterator<Item 
     recent.map(move |series| Entry {
         findings,
         series,
-        has_stopped: survey.has_dropped(series, latest),
+        has_stopped: findings.has_stopped(series),
     })
 }
 
-/// Returns the size of a benchmark's open slowdown, unless it is no longer measured.
 fn open_harm(entry: &Entry) -> Option<f64> {
-    if entry.has_stopped {
-        return None;
-    }
     let gap = entry.findings.open_gap(entry.series)?;
     Some(gap.harm(entry.series.label.better))
 }
@@ -169,8 +161,6 @@ impl Benchmark {
             testbed: survey.newest().testbed.clone(),
             label: label.clone(),
             value: series.value,
-            measured_at: survey.run(series.last_run).measured_at,
-            stopped: entry.has_stopped,
             diff: series.diff,
             noise: series.analysis.noise,
             standings: findings.standings(series),

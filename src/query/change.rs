@@ -65,6 +65,10 @@ pub struct Standing {
 /// Where a benchmark stands.
 #[derive(Serialize)]
 pub struct Standings {
+    /// This is when its newest value was measured.
+    pub measured_at: Timestamp,
+    /// The rest of the branch has long been measured without it. It then has no open slowdown.
+    pub stopped: bool,
     /// This is what its slowdowns and gains come to, unless it is where it was.
     pub standing: Option<Standing>,
     /// This slowdown is neither undone nor accepted. It need not be lasting yet, and an earlier
@@ -76,6 +80,8 @@ pub struct Standings {
 pub(super) struct Background {
     pub merges: Vec<AcceptedMerge>,
     pub ancestry: Ancestry,
+    /// This is when the branch was last measured.
+    pub measured_at: Option<Timestamp>,
     /// This is the repository's address on GitHub.
     pub source: String,
 }
@@ -85,6 +91,7 @@ pub(super) struct Findings<'a> {
     pub survey: &'a Survey,
     explainer: Explainer<'a>,
     source: &'a str,
+    branch_measured_at: Timestamp,
 }
 
 impl<'a> Findings<'a> {
@@ -92,6 +99,7 @@ impl<'a> Findings<'a> {
         let Background {
             merges,
             ancestry,
+            measured_at,
             source,
         } = background;
         let stage = survey.newest().stage_key();
@@ -100,7 +108,12 @@ impl<'a> Findings<'a> {
             survey,
             explainer: Explainer::new(merges, &stage, ancestry, &survey.former_names),
             source,
+            branch_measured_at: measured_at.unwrap_or_default(),
         }
+    }
+
+    pub fn has_stopped(&self, series: &SurveyedSeries) -> bool {
+        self.survey.has_dropped(series, self.branch_measured_at)
     }
 
     pub fn benchmark_id(&self, label: &Label) -> String {
@@ -133,6 +146,9 @@ impl<'a> Findings<'a> {
 
     /// Returns the series' largest slowdown that is neither undone nor accepted.
     pub fn open_gap(&self, series: &'a SurveyedSeries) -> Option<&'a Gap> {
+        if self.has_stopped(series) {
+            return None;
+        }
         let mut open = series.analysis.standing.open(series.label.better);
         open.find(|gap| !self.is_accepted(series, gap))
     }
@@ -140,6 +156,8 @@ impl<'a> Findings<'a> {
     pub fn standings(&self, series: &'a SurveyedSeries) -> Standings {
         let overall = series.analysis.standing.overall.as_ref();
         Standings {
+            measured_at: self.survey.run(series.last_run).measured_at,
+            stopped: self.has_stopped(series),
             standing: overall.map(|gap| self.standing(series, gap)),
             open_slowdown: self.open_gap(series).map(|gap| self.standing(series, gap)),
         }

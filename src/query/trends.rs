@@ -54,12 +54,12 @@ impl Trends {
         selection: &Selection,
     ) -> Result<Branch> {
         let name = about.branch_or_usual(selection.branch.as_deref());
-        let measured_at = about.tracks_on(name).map(|run| run.measured_at).max();
+        let tracks: Vec<RunMeta> = about.tracks_on(name).cloned().collect();
 
         let _turn = self.turns.take().await;
-        let background = self.background(repo, name).await?;
+        let background = self.background(repo, name, &tracks).await?;
         let mut surveys = Vec::new();
-        for newest in about.tracks_on(name) {
+        for newest in &tracks {
             if newest
                 .stage_key()
                 .matches(&selection.stage, &selection.testbed)
@@ -71,7 +71,7 @@ impl Trends {
         let mut branch = block_in_place(|| {
             let findings = |survey| Findings::new(survey, &background);
             let tracks: Vec<Findings> = surveys.iter().map(findings).collect();
-            Branch::of(name, measured_at, &tracks, selection)
+            Branch::of(name, background.measured_at, &tracks, selection)
         });
         for survey in &surveys {
             self.add_values(repo.id, survey, &mut branch.benchmarks)
@@ -137,13 +137,17 @@ impl Trends {
         let rows = variants.iter().map(|variant| &variant.id).collect();
         let excerpt = history::excerpt(&self.state, repo.id, &survey, rows, limit).await?;
 
-        let background = self.background(repo, &survey.newest().branch).await?;
+        let RunMeta { branch, stage, .. } = survey.newest();
+        let mut tracks = self.state.tracks(repo.id).await?;
+        tracks.retain(|other| other.branch == *branch);
+        let background = self.background(repo, branch, &tracks).await?;
         let findings = Findings::new(&survey, &background);
         let Some(mut trend) = Trend::of(&findings, series, &excerpt) else {
             return Ok(None);
         };
 
-        let testbeds = self.testbeds(repo.id, survey.newest()).await?;
+        let mut testbeds = tracks;
+        testbeds.retain(|other| other.stage == *stage);
         let varies = |key: &&String| overlay::variants(&survey, label, key).len() > 1;
         trend
             .overlays
@@ -169,13 +173,7 @@ impl Trends {
         Ok(Some(trend))
     }
 
-    /// Returns the newest run of each testbed that a run's stage has on its branch.
-    async fn testbeds(&self, repo: RepoId, own: &RunMeta) -> Result<Vec<RunMeta>> {
-        let mut tracks = self.state.tracks(repo).await?;
-        tracks.retain(|other| other.branch == own.branch && other.stage == own.stage);
-        Ok(tracks)
-    }
-
+    /// `testbeds` has the newest run of the trend's stage on each testbed.
     async fn testbed_overlay(
         &self,
         repo: RepoId,
@@ -206,10 +204,17 @@ impl Trends {
         })
     }
 
-    async fn background(&self, repo: &RepoRecord, branch: &str) -> Result<Background> {
+    /// `tracks` has the newest run of each of the branch's tracks.
+    async fn background(
+        &self,
+        repo: &RepoRecord,
+        branch: &str,
+        tracks: &[RunMeta],
+    ) -> Result<Background> {
         Ok(Background {
             merges: self.state.accepted_merges(repo.id).await?,
             ancestry: self.state.ancestry_of(repo.id, branch).await?,
+            measured_at: tracks.iter().map(|run| run.measured_at).max(),
             source: self.links.to_source(repo),
         })
     }

@@ -107,7 +107,11 @@ fn a_stage_that_has_stopped_is_last_and_has_no_open_slowdown() {
     assert_eq!(each(&answer["benchmarks"], "stopped"), [false, true]);
     assert_eq!(each(&answer["summary"]["means"], "stopped"), [true, false]);
     assert_eq!(answer["summary"]["open_slowdowns"], 0);
+    assert_eq!(answer["benchmarks"][1]["open_slowdown"], Value::Null);
     assert!(!world.page("").contains('🔴'));
+
+    let trend = world.page(&world.trend_path("q=old"));
+    assert!(trend.contains("not measured since") && !trend.contains("slower since"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Writes the history's values in units that are easy to read.
 
+use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::layout::day;
@@ -70,6 +71,10 @@ pub fn standing(standing: &Standing) -> Markup {
         " since " (day(standing.since))
         @if standing.accepted { " " span.tag { "accepted" } }
     }
+}
+
+pub fn stopped(last_measured_at: Timestamp) -> Markup {
+    html! { "⏸️ not measured since " (day(last_measured_at)) }
 }
 
 /// Returns where a benchmark stands, and then its open slowdown if that is another matter.

@@ -174,10 +174,10 @@ impl BenchmarkList<'_> {
 
     fn row(&self, benchmark: &Benchmark) -> Markup {
         let unit = &benchmark.label.unit;
-        let is_missing = !benchmark.stopped && benchmark.values.last() == Some(&None);
+        let is_missing = !benchmark.standings.stopped && benchmark.values.last() == Some(&None);
 
         html! {
-            tr.stopped[benchmark.stopped] {
+            tr.stopped[benchmark.standings.stopped] {
                 th scope="row" { (self.name(benchmark)) }
                 td.verdict { (verdict(benchmark)) }
                 td { (benchmark.stage_key()) }
@@ -194,8 +194,8 @@ impl BenchmarkList<'_> {
 }
 
 fn verdict(benchmark: &Benchmark) -> Markup {
-    if benchmark.stopped {
-        return html! { "⏸️ not measured since " (day(benchmark.measured_at)) };
+    if benchmark.standings.stopped {
+        return figures::stopped(benchmark.standings.measured_at);
     }
 
     let standings: Vec<_> = figures::distinct(&benchmark.standings).collect();

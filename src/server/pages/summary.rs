@@ -91,7 +91,7 @@ fn means(all: &[StageMean]) -> Markup {
                 th scope="row" { (name(stage)) }
                 td {
                     @if let Some(last) = stage.mean.runs.last() {
-                        "⏸️ not measured since " (day(last.measured_at))
+                        (figures::stopped(last.measured_at))
                     }
                 }
                 td {}

@@ -17,7 +17,7 @@ use crate::server::access::Viewer;
 use crate::server::error::Result;
 use crate::server::options::Options;
 use crate::server::{Shared, trends};
-use crate::trend::shift;
+use crate::trend::{Cause, shift};
 
 const LENGTHS: [usize; 3] = [50, 200, 2000];
 const MAX_TITLE_CHARS: usize = 100;
@@ -108,12 +108,7 @@ impl Page<'_> {
                     (commit_link(&self.source, &former.until)) "."
                 }
             }
-            @for standing in figures::distinct(&trend.standings) {
-                p {
-                    (figures::standing(standing)) ": from " (self.unit.write(standing.before))
-                    " to " (self.unit.write(standing.after)) "."
-                }
-            }
+            (self.standings())
             dl.tiles {
                 (tile("Latest", figure(latest, |value| self.unit.write(value))))
                 (tile("Noise", figure(trend.noise, words::noise)))
@@ -149,6 +144,31 @@ impl Page<'_> {
         }
     }
 
+    fn standings(&self) -> Markup {
+        let standings = &self.trend.standings;
+        if standings.stopped {
+            return html! { p { (figures::stopped(standings.measured_at)) } };
+        }
+
+        let moves = self
+            .trend
+            .changes
+            .iter()
+            .filter(|change| change.kind == Cause::Environment);
+        let moved_at = moves.map(|change| change.at).max();
+        html! {
+            @for standing in figures::distinct(standings) {
+                p {
+                    (figures::standing(standing)) ": from " (self.unit.write(standing.before))
+                    @if moved_at > Some(standing.since) {
+                        " (converted to the present environment)"
+                    }
+                    " to " (self.unit.write(standing.after)) "."
+                }
+            }
+        }
+    }
+
     /// Makes a link to a trend that keeps the viewer's pull request and list.
     fn link(&self, id: &str, runs: Option<usize>, overlay: &str) -> String {
         let text = |number: Option<u64>| number.map(|own| own.to_string()).unwrap_or_default();
@@ -174,6 +194,12 @@ impl Page<'_> {
         let TrendOptions { runs, overlay, .. } = self.options;
         let is_long = trend.has_earlier_runs || trend.runs.len() > LENGTHS[0];
         let length = runs.unwrap_or(trend.runs.len().max(LENGTHS[1]));
+        let missed = trend
+            .runs
+            .iter()
+            .rev()
+            .take_while(|run| run.value.is_none())
+            .count();
         let option = |link: String, is_current: bool, words: &str| {
             html! { a href=(link) aria-current=[is_current.then_some("true")] { (words) } }
         };
@@ -182,7 +208,7 @@ impl Page<'_> {
             div.bar {
                 @if is_long {
                     nav.choice aria-label="Runs shown" {
-                        @for other in LENGTHS {
+                        @for other in LENGTHS.into_iter().filter(|other| *other > missed) {
                             @let link = self.link(&trend.id, Some(other), overlay);
                             (option(link, other == length, &format!("Last {other}")))
                         }
