@@ -61,6 +61,9 @@ pub async fn show(
             }
         } @else {
             p { a href=(compare_link) { "Compare two commits, tags, dates or testbeds" } }
+            @if !about.branches.contains(&branch.branch) {
+                p role="alert" { "The branch " (branch.branch) " has no history. Choose another." }
+            }
             @if branch.page == 1 && !selection.is_narrowed() {
                 (summary::show(&list, services.clock.now()))
             }
@@ -115,6 +118,7 @@ fn nights(about: &Repository, links: &PageLinks, night_links: &[(&str, String)])
                 " · " a href=(links.to("/workbook", &[])) { "Workbook" }
             }
             @if let Some(at) = about.next_night {
+                @if about.last_night.is_some() { " ·" }
                 " " span.muted { "The next night is at " (moment(at)) "." }
             }
         }

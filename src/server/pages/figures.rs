@@ -23,7 +23,9 @@ impl ShownUnit {
     pub fn suiting(value: f64, unit: &str) -> Self {
         let (factor, name) = unit::readable(value, unit);
         let (scale, prefix) = match (value * factor).abs() {
-            1e15.. | ..1e-12 => return Self { factor, name },
+            1e21.. | ..1e-12 => return Self { factor, name },
+            1e18.. => (1e18, "E"),
+            1e15.. => (1e15, "P"),
             1e12.. => (1e12, "T"),
             1e9.. => (1e9, "G"),
             1e6.. => (1e6, "M"),

@@ -135,12 +135,12 @@ fn runners(queue: &Queue, site: &Site) -> Markup {
                         (runner.devices) " × " (runner.device.as_deref().unwrap_or("GPU"))
                     }
                 }
-                td { (if runner.containers { "yes" } else { "no" }) }
+                td { (if runner.containers { "containers" } else { "processes only" }) }
             }
         }
     };
 
-    let columns = ["Runner", "State", "Labels", "Devices", "Containers"];
+    let columns = ["Runner", "State", "Labels", "Devices", "Runs"];
     table("Runners", &columns, rows)
 }
 

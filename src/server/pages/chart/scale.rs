@@ -112,8 +112,13 @@ impl Scale {
     }
 }
 
-/// Writes a value with the decimals that tell it from one that is `step` away.
+/// Writes a value with the decimals that tell it from one that is `step` away. Only a value that no
+/// unit has brought within reach gets an exponent, since its digits would not fit.
 fn label(value: f64, step: f64) -> String {
+    if value != 0.0 && !(1e-6..1e7).contains(&value.abs()) {
+        return format!("{value:.2e}");
+    }
+
     let decimals = (-(step * 1.001).log10().floor()).max(0.0) as usize;
     format!("{value:.decimals$}")
 }
