@@ -41,6 +41,9 @@ fn two_commits_or_dates_are_compared_row_by_row() {
     assert_near(&answer["mean"]["change"], 1.2_f64.powf(0.2) - 1.0);
     assert_eq!(answer["mean"]["rows"], 5);
 
+    let alone = world.json(&format!("{by_commits}&testbed=h100"));
+    assert_eq!(alone["stages"], json!([h100]));
+
     let page = world.page(&by_commits);
     assert!(
         page.contains("Geometric mean of 2 rows: 9.5% slower (±"),

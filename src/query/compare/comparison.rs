@@ -17,14 +17,18 @@ pub struct Question {
     /// Dates refer to this branch.
     pub branch: Option<String>,
     pub stage: String,
+    /// This serves both sides, unless one names its own.
+    pub testbed: String,
     pub base_testbed: String,
     pub head_testbed: String,
 }
 
 impl Question {
     /// Returns the testbed of each side. One that is given alone serves both.
-    pub(super) fn testbeds(&self) -> [&str; 2] {
-        either(&self.base_testbed, &self.head_testbed)
+    pub fn testbeds(&self) -> [&str; 2] {
+        let own = [&self.base_testbed, &self.head_testbed];
+        let [base, head] = own.map(|own| if own.is_empty() { &self.testbed } else { own });
+        either(base, head)
     }
 
     pub fn has_two_testbeds(&self) -> bool {

@@ -82,9 +82,10 @@ impl Page<'_> {
         let branch = about.branch_or_usual(question.branch.as_deref());
         let stages = about.stages(branch);
         let testbeds = about.testbeds(branch);
+        let [base_testbed, head_testbed] = question.testbeds();
         let sides = [
-            ("Base", "base", &question.base, &question.base_testbed),
-            ("Head", "head", &question.head, &question.head_testbed),
+            ("Base", "base", &question.base, base_testbed),
+            ("Head", "head", &question.head, head_testbed),
         ];
 
         html! {
@@ -118,14 +119,15 @@ impl Page<'_> {
 
     fn page_link(&self, page: usize) -> String {
         let question = self.question;
+        let [base_testbed, head_testbed] = question.testbeds();
         let page = page.to_string();
         let options = [
             ("base", question.base.as_str()),
             ("head", &question.head),
             ("branch", question.branch.as_deref().unwrap_or_default()),
             ("stage", &question.stage),
-            ("base_testbed", &question.base_testbed),
-            ("head_testbed", &question.head_testbed),
+            ("base_testbed", base_testbed),
+            ("head_testbed", head_testbed),
             ("page", &page),
         ];
         self.links.to("/compare", &options)
