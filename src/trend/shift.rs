@@ -52,6 +52,11 @@ pub fn size(diff: f64) -> f64 {
     diff.ln_1p().clamp(-MAX_SIZE, MAX_SIZE)
 }
 
+/// Turns a logarithm back into a relative change. It is finite, so that JSON can hold it.
+pub fn diff_of(size: f64) -> f64 {
+    size.clamp(-MAX_SIZE, MAX_SIZE).exp_m1()
+}
+
 /// Returns a relative change as a finite logarithm that is above zero if it is for the worse.
 pub fn harm(diff: f64, better: Better) -> f64 {
     better.sign() * size(diff)

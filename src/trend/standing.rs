@@ -319,7 +319,7 @@ impl<'a> Course<'a> {
         let before = if after == 0.0 || first.shift.before == 0.0 {
             first.shift.before
         } else {
-            after * (self.better.sign() * was).exp()
+            (after * (self.better.sign() * was).exp()).min(f64::MAX)
         };
 
         Gap {

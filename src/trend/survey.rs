@@ -207,14 +207,14 @@ impl SuiteMean {
         let at_run = |(run, cost): (&RunMeta, &f64)| MeanAtRun {
             commit: run.commit.sha.clone(),
             measured_at: run.measured_at,
-            change: (cost - start).exp_m1(),
+            change: shift::diff_of(cost - start),
         };
         let is_current = |series: &&&Series| series.values.last() != Some(&None);
 
         Self {
             rows: series.iter().filter(is_current).count(),
             measure: Measure::of_all(series.iter().map(|series| Measure::of(&series.label))),
-            change: (end - start).exp_m1(),
+            change: shift::diff_of(end - start),
             noise: suite::margin(&costs[first..]),
             runs: track
                 .runs

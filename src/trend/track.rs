@@ -146,7 +146,8 @@ impl Track {
                 let value = values
                     .nth(at - next)
                     .and_then(|text| str::from_utf8(text).ok()?.parse::<f64>().ok());
-                series[index].values[run] = value.map(|value| value * factor);
+                let converted = value.map(|value| value * factor);
+                series[index].values[run] = converted.filter(|value| value.is_finite());
                 next = at + 1;
             }
         }

@@ -75,11 +75,16 @@ fn a_long_quiet_series_has_no_change_and_its_one_step_is_found() {
     assert_eq!(shifts(&values, |_| "a"), [(Cause::Step, 6999, 7000)]);
 }
 
+fn any_level() -> impl Strategy<Value = f64> {
+    let extreme = prop::sample::select(vec![0.0, 1e-300, 1e300]);
+    prop_oneof![extreme, 1e-3..1e3, 99.0..103.0, -5.0..0.0]
+}
+
 proptest! {
     #[test]
     fn any_series_gives_a_survey_that_is_stored_whole_and_has_the_runs_that_it_cites(
         levels in prop::collection::vec(
-            (prop_oneof![Just(0.0), 1e-3..1e3, 99.0..103.0, -5.0..0.0], 1..20_usize, 0..3_usize),
+            (any_level(), 1..20_usize, 0..3_usize),
             1..12,
         ),
     ) {
