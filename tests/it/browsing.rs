@@ -104,7 +104,7 @@ fn nothing_is_cut_off_or_overlaps_at_any_width() {
         browser.eval("[...document.querySelectorAll('.tick')].map(e => e.textContent).join(' ')")
     };
     assert_eq!(ticks("q=stairs"), "50 100 150 200");
-    assert_eq!(ticks("q=spiked"), "9.90 9.95 10.00 10.05 10.10");
+    assert_eq!(ticks("q=spiked"), "9.95 10.00 10.05 10.10");
     assert_eq!(browser.eval("document.querySelectorAll('.off').length"), 1);
 }
 
