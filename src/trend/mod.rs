@@ -4,10 +4,10 @@
 //! steps and drifts in one stretch, `analysis` puts the stretches together, and `standing` says
 //! what the changes come to. A `survey` holds all of that for a track, with its `suite`'s mean.
 //!
-//! `review` judges one night, and `announced` keeps it from reporting a change twice. `contrast`
-//! compares two runs. Before runs are lined up, `renames` finds the rows that have changed their
-//! names, and `relabel` gives them their present ones. `accepted` finds the merged pull requests in
-//! which a change was accepted.
+//! `review` judges one night, `lasting` picks the findings that it reports, and `announced` keeps
+//! it from reporting one twice. `contrast` compares two runs. Before runs are lined up, `renames`
+//! finds the rows that have changed their names, and `relabel` gives them their present ones.
+//! `accepted` finds the merged pull requests in which a change was accepted.
 
 mod accepted;
 mod analysis;
@@ -17,6 +17,7 @@ mod bands;
 mod changes;
 pub mod contrast;
 mod filter;
+mod lasting;
 pub mod order;
 mod relabel;
 mod renames;

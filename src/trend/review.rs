@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::announced::Announced;
-use super::{
-    Analysis, Cause, Explainer, Explanation, Gap, Series, Shift, Track, USUAL_RUNS, shift,
-};
+use super::lasting::{Announcer, is_tolerated};
+pub use super::lasting::{LastingChange, OpenSlowdown};
+use super::{Analysis, Explainer, Explanation, Series, Track};
 use crate::config::Policy;
 use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::rename::{self, FormerNames, Listed};
-use crate::model::{Digest, Kind, Metric, RowId, unit};
+use crate::model::{Digest, Kind, RowId, unit};
 use crate::verdict::rules::{self, RuleInput, Ruling};
 use crate::verdict::{Finding, Line};
 
@@ -69,34 +69,6 @@ impl Figures {
     pub fn diff(&self, old: Option<f64>) -> Option<f64> {
         Some(self.value? / old? - 1.0).filter(|diff| diff.is_finite())
     }
-}
-
-/// A step or drift that has not been announced before.
-#[derive(Debug)]
-pub struct LastingChange {
-    pub label: Label,
-    pub shift: Shift,
-    pub from: RunMeta,
-    pub to: RunMeta,
-    pub accepted: Vec<Explanation>,
-}
-
-impl LastingChange {
-    pub fn is_worse(&self) -> bool {
-        self.shift.harm(self.label.better) > 0.0
-    }
-}
-
-/// A slowdown from before tonight that has been neither undone nor accepted.
-#[derive(Debug)]
-pub struct OpenSlowdown {
-    pub label: Label,
-    pub gap: Gap,
-    /// This is the first run that had it.
-    pub since: RunMeta,
-    /// Its largest part came between these two runs.
-    pub from: RunMeta,
-    pub to: RunMeta,
 }
 
 #[derive(Debug, Default)]
@@ -200,15 +172,21 @@ impl Evidence<'_> {
             .filter_map(|line| Some((&line.id, &line.figures.as_ref()?.metric)))
             .collect();
 
+        let announcer = Announcer {
+            track,
+            former_names: self.former_names,
+            explainer: self.explainer,
+            policy,
+        };
         for series in &track.series {
             let label = &series.label;
             if passing.contains(&(&label.id, &label.metric)) {
                 continue;
             }
             let (_, analysis) = &analysed[&(&label.id, label.metric.as_str())];
-            let changes = self.announce(series, &analysis.shifts, &mut memory.announced);
+            let changes = announcer.announce(series, &analysis.shifts, &mut memory.announced);
             if !changes.iter().any(LastingChange::is_worse) {
-                let open = self.open_slowdown(series, analysis);
+                let open = announcer.open_slowdown(series, analysis);
                 review.open_slowdowns.extend(open);
             }
             review.lasting_changes.extend(changes);
@@ -337,73 +315,6 @@ impl Evidence<'_> {
         review
     }
 
-    /// Returns those of a series' shifts that are news, and notes them as announced.
-    fn announce(
-        &self,
-        series: &Series,
-        shifts: &[Shift],
-        announced: &mut Announced,
-    ) -> Vec<LastingChange> {
-        let label = &series.label;
-        announced.follow_renames(series, self.former_names);
-
-        let mut changes = Vec::new();
-        for shift in shifts {
-            if shift.cause == Cause::Environment || shift.to + USUAL_RUNS < self.track.runs.len() {
-                continue;
-            }
-            if !self.matters(label, shift.before, shift.after) {
-                continue;
-            }
-            if !announced.insert(self.track, series, shift) {
-                continue;
-            }
-
-            changes.push(LastingChange {
-                label: label.clone(),
-                shift: shift.clone(),
-                from: self.track.runs[shift.from].clone(),
-                to: self.track.runs[shift.to].clone(),
-                accepted: self.explainer.shift(self.track, label, shift),
-            });
-        }
-        changes
-    }
-
-    /// Returns the slowdown that still stands in a series with a value tonight.
-    fn open_slowdown(&self, series: &Series, analysis: &Analysis) -> Option<OpenSlowdown> {
-        series.values.last().copied().flatten()?;
-        let label = &series.label;
-        let gap = analysis.standing.open(label.better).find(|gap| {
-            self.matters(label, gap.before, gap.after)
-                && !self
-                    .explainer
-                    .covers(self.track, label, &analysis.shifts, gap)
-        })?;
-
-        let run = |index: usize| self.track.runs[index].clone();
-        Some(OpenSlowdown {
-            label: label.clone(),
-            since: run(gap.first_run()),
-            from: run(gap.largest.from),
-            to: run(gap.largest.to),
-            gap: gap.clone(),
-        })
-    }
-
-    /// Returns whether the config cares about a change of this size.
-    fn matters(&self, label: &Label, old: f64, new: f64) -> bool {
-        let floor = self.policy.rules(&label.id, &label.metric).min_change;
-        shift::diff(old, new).abs() >= floor && !self.is_tolerated(label, old, new)
-    }
-
-    fn is_tolerated(&self, label: &Label, old: f64, new: f64) -> bool {
-        let metric = Metric::new(&label.metric, new, &label.unit, label.better);
-        let amount = self.policy.amounts(&label.id, &[metric], 0).tolerance;
-        let tolerance = amount.and_then(|amount| amount.in_unit(&label.unit));
-        tolerance.is_some_and(|tolerance| (new - old).abs() <= tolerance)
-    }
-
     /// Returns the acceptances behind a row's change since the night before.
     fn explain(&self, row: &Row) -> Vec<Explanation> {
         let Some(Point { meta: from, .. }) = &self.previous else {
@@ -524,7 +435,7 @@ impl Evidence<'_> {
         if moved {
             return State::OtherEnvironment;
         }
-        if self.is_tolerated(label, old, new) {
+        if is_tolerated(self.policy, label, old, new) {
             return State::Unchanged;
         }
         if new <= 0.0 || old <= 0.0 {
