@@ -1,18 +1,19 @@
 //! This page shows one benchmark's trend.
 
+mod tables;
+
 use axum::extract::{Path, State};
 use maud::{Markup, html};
 
 use super::figures::{self, ShownUnit, figure};
-use super::layout::{commit_link, moment, pull_link, table, tile};
+use super::layout::{commit_link, moment, table, tile};
 use super::list::link_with;
 use super::site::PageLinks;
 use super::{Site, chart};
-use crate::model::point::Provenance;
 use crate::model::{StageKey, text};
 use crate::query::overlay::{Overlay, TESTBEDS};
 use crate::query::{Selection, Trend, TrendOptions};
-use crate::report::{shifts, words};
+use crate::report::words;
 use crate::server::access::Viewer;
 use crate::server::error::Result;
 use crate::server::options::Options;
@@ -40,12 +41,12 @@ pub async fn show(
         pull_links = Some(site.subject_links(&server, &repo, pull).await?);
     }
 
-    let values = trend
+    let mut values = trend
         .runs
         .iter()
         .rev()
         .filter_map(|run| run.level.or(run.value));
-    let typical = values.clone().find(|value| *value != 0.0);
+    let typical = values.find(|value| *value != 0.0);
     let page = Page {
         trend: &trend,
         options: &options,
@@ -132,14 +133,14 @@ impl Page<'_> {
             @if trend.changes.is_empty() {
                 p { "There are none in these runs." }
             } @else {
-                (self.changes())
+                (tables::changes(trend, &self.unit, &self.source))
             }
             @if trend.searched_runs < trend.runs.len() {
                 p.muted { "Only the last " (trend.searched_runs) " runs were searched." }
             }
             details {
                 summary { "Every run" }
-                (self.all_runs())
+                (tables::all_runs(trend, &self.unit, &self.source))
             }
         }
     }
@@ -301,60 +302,5 @@ impl Page<'_> {
                 @if !is_comparable { " ⚠️ It ran in another environment than the branch's last run." }
             }
         }
-    }
-
-    fn changes(&self) -> Markup {
-        let rows = html! {
-            @for (number, change) in (1..).zip(&self.trend.changes) {
-                tr {
-                    th.index scope="row" { (number) }
-                    td.verdict {
-                        (change.mark) " " (change.verdict)
-                        @for one in &change.accepted {
-                            p.reason {
-                                (shifts::extent(one)) " by " (one.by) " in "
-                                (pull_link(&self.source, one.pull)) ": "
-                                (text::one_line(&one.reason))
-                            }
-                        }
-                    }
-                    td.number { strong { (words::diff(change.diff)) } }
-                    td { a href=(change.compare_url) { code { (change.commits) } } }
-                    td.number { (self.unit.write(change.before)) }
-                    td.number { (self.unit.write(change.after)) }
-                    td { (moment(change.at)) }
-                }
-            }
-        };
-
-        let columns = [
-            "No.", "Change", "Diff#", "Commits", "Before#", "After#", "Measured",
-        ];
-        table("Lasting changes", &columns, rows)
-    }
-
-    fn all_runs(&self) -> Markup {
-        let rows = html! {
-            @for run in self.trend.runs.iter().rev() {
-                tr {
-                    th scope="row" { (commit_link(&self.source, &run.commit)) }
-                    td.number { (figure(run.value, |value| self.unit.write(value))) }
-                    td { (moment(run.measured_at)) }
-                    td { (origin_name(&run.origin)) }
-                    td { (run.environment) }
-                }
-            }
-        };
-
-        let columns = ["Commit", "Value#", "Measured", "From", "Environment"];
-        table("Every run", &columns, rows)
-    }
-}
-
-fn origin_name(origin: &Provenance) -> &'static str {
-    match origin {
-        Provenance::Push => "push",
-        Provenance::Nightly => "night",
-        Provenance::Import => "import",
     }
 }
