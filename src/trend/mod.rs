@@ -1,8 +1,9 @@
 //! Turns a branch's history into series, and finds the lasting changes in them.
 //!
-//! `track` lines the runs up, and `stretch` splits a series by environment. `changes` finds the
-//! steps and drifts in one stretch, `analysis` puts the stretches together, and `standing` says
-//! what the changes come to. A `survey` holds all of that for a track, with its `suite`'s mean.
+//! `window` bounds how many runs are read, `track` lines them up, and `stretch` splits a series by
+//! environment. `changes` finds the steps and drifts in one stretch, `analysis` puts the stretches
+//! together, and `standing` says what the changes come to. A `survey` holds all of that for a
+//! track, with its `suite`'s mean.
 //!
 //! `review` judges one night, `lasting` picks the findings that it reports, and `announced` keeps
 //! it from reporting one twice. `contrast` compares two runs. Before runs are lined up, `renames`
@@ -28,6 +29,7 @@ mod stretch;
 pub mod suite;
 mod survey;
 mod track;
+mod window;
 
 pub use accepted::{AcceptedChange, AcceptedMerge, Explainer, Explanation};
 pub use analysis::Analysis;
@@ -40,6 +42,7 @@ pub use shift::{Cause, Shift, Span, Timeline};
 pub use standing::Gap;
 pub use survey::{MAX_PAUSE, MAX_SURVEYED_RUNS, SuiteMean, Survey, SurveyedSeries, USUAL_RUNS};
 pub use track::{Packed, Series, Track};
+pub use window::Window;
 
 #[cfg(test)]
 mod tests;

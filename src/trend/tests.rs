@@ -10,6 +10,7 @@ mod changes;
 mod means;
 mod renames;
 mod standing;
+mod window;
 
 fn packed(run: usize, value: f64, unit: &str, device: &str) -> Packed {
     let sha = Sha::try_from(format!("{run:040x}")).unwrap();

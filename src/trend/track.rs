@@ -20,6 +20,11 @@ const MAX_VALUES: usize = 3_000_000;
 /// This many runs are read however large they are, since fewer tell nothing of the noise.
 const MIN_RUNS: usize = 10;
 
+/// Returns how many runs of this many series may be held in memory together.
+pub(super) fn max_runs(series: usize) -> usize {
+    (MAX_VALUES / series.max(1)).max(MIN_RUNS)
+}
+
 /// A point as it is stored. Runs share their labels, and a value is parsed only if it is wanted.
 #[derive(Clone, Debug)]
 pub struct Packed {
@@ -48,7 +53,7 @@ impl Packed {
 
     /// Returns how many runs of this size may be held in memory together.
     pub fn max_runs(&self) -> usize {
-        (MAX_VALUES / self.labels.len().max(1)).max(MIN_RUNS)
+        max_runs(self.labels.len())
     }
 
     /// Returns whether the run has a row. Its labels must be sorted, as they are in the store.

@@ -13,7 +13,7 @@ use crate::model::{RepoId, RowId};
 use crate::plan::StageRun;
 use crate::state::{Transaction, nights, runs, service};
 use crate::trend::review::{Evidence, Review};
-use crate::trend::{Explainer, MAX_SURVEYED_RUNS, Packed, Relabeler, Renames, Track};
+use crate::trend::{Explainer, MAX_SURVEYED_RUNS, Packed, Relabeler, Renames, Track, Window};
 use crate::verdict::Line;
 use crate::view::View;
 
@@ -97,12 +97,11 @@ impl Past {
             .points_backwards(repo, &tonight.track(), &tonight.position())
             .with_dropped();
 
-        let mut max_runs = MAX_SURVEYED_RUNS;
+        let mut window = Window::new(MAX_SURVEYED_RUNS);
         for _ in 0..MAX_SURVEYED_RUNS {
             let Some(packed) = reader.next().await? else {
                 break;
             };
-            max_runs = max_runs.min(packed.max_runs());
             let run = &packed.meta;
             let age = tonight.measured_at.duration_since(run.measured_at);
 
@@ -122,12 +121,14 @@ impl Past {
                 past.last_week = Some(packed.clone());
             }
 
-            if past.window.len() < max_runs {
-                past.window.push(packed);
+            if !window.is_full() {
+                window.push(packed);
             } else if past.previous.is_some() && age >= WEEK * 2 {
                 break;
             }
         }
+
+        past.window = window.into_runs();
         Ok(past)
     }
 

@@ -12,7 +12,7 @@ use crate::model::point::{Label, Point, PointRow, RunMeta};
 use crate::model::{Digest, RepoId, RowId};
 use crate::state::database::Database;
 use crate::store::{Record, Scan};
-use crate::trend::Packed;
+use crate::trend::{Packed, Window};
 
 const PAGE: usize = 32;
 /// A reader remembers this many lists of labels, and this many labels. Rows whose names change with
@@ -125,15 +125,14 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns up to `limit` further points, or fewer if they are too large for that many.
-    pub async fn take(&mut self, mut limit: usize) -> Result<Vec<Packed>> {
-        let mut points = Vec::new();
-        while points.len() < limit
+    pub async fn take(&mut self, limit: usize) -> Result<Vec<Packed>> {
+        let mut window = Window::new(limit);
+        while !window.is_full()
             && let Some(point) = self.next().await?
         {
-            limit = limit.min(point.max_runs());
-            points.push(point);
+            window.push(point);
         }
-        Ok(points)
+        Ok(window.into_runs())
     }
 
     /// Whether the point that was read last is stored in format 1.
