@@ -175,7 +175,9 @@ impl Page<'_> {
                 p { "⚠️ The environment or the stage's definition differs, and may be the cause." }
             }
             @if let Some(mean) = stage.mean {
-                p { "Geometric mean of " (text::count(mean.rows, "row")) ": " (mean_words(mean)) "." }
+                p {
+                    "Geometric mean of " (text::count(mean.rows, "row")) ": " (mean_words(mean)) "."
+                }
             }
             (pager(&format!("Pages of {title}"), number, pages.len(), |page| self.page_link(page)))
             (table(&title, &columns, rows))

@@ -87,7 +87,9 @@ fn ways_on(site: &Site, viewer: &Viewer, status: StatusCode, uri: &Uri) -> Marku
                 li { a href=(site.sign_in_link()) { "Sign in" } ", and come back here" }
             }
             @if status.is_client_error() && is_in_repo && has_options {
-                li { a href=(site.to(&viewer.with_own_key(path))) { "Open it without its options" } }
+                li {
+                    a href=(site.to(&viewer.with_own_key(path))) { "Open it without its options" }
+                }
             }
             @if is_in_repo && let Some(repo) = repo {
                 li { a href=(site.to(&viewer.with_own_key(repo))) { "Go to the repository" } }

@@ -35,8 +35,8 @@ pub fn table_with(name: &str, columns: &[&str], headings: Markup, rows: Markup) 
     }
 }
 
-/// Renders a row's name, of which a table shows four lines at most if it is very long. `details` tell it from its
-/// namesakes, and are always shown.
+/// Renders a row's name, of which a table shows four lines at most if it is very long. `details`
+/// tell it from its namesakes, and are always shown.
 pub fn row_name(name: &str, details: &str, link: Option<&str>) -> Markup {
     const MAX_UNCUT_CHARS: usize = 200;
     let is_long = name.chars().nth(MAX_UNCUT_CHARS).is_some();

@@ -217,7 +217,9 @@ fn verdict(benchmark: &Benchmark) -> Markup {
         @if standings.is_empty() && let Some(change) = change {
             @if change.kind == Cause::Environment {
                 (change.mark) " another environment since " (day(change.at))
-                @if let Some(acceptance) = acceptance { " " span.tag { (shifts::extent(acceptance)) } }
+                @if let Some(acceptance) = acceptance {
+                    " " span.tag { (shifts::extent(acceptance)) }
+                }
             } @else {
                 span.muted { "last moved " (day(change.at)) }
             }

@@ -175,8 +175,8 @@ fn mark(view: &View, stage_run: &StageRun) -> &'static str {
     }
 }
 
-/// A status does not tell a queued job from one that has just begun, since that would cost a request
-/// to GitHub. A page can.
+/// A status does not tell a queued job from one that has just begun, since that would cost a
+/// request to GitHub. A page can.
 fn state(view: &View, stage_run: &StageRun) -> String {
     if let Some(run) = stage_run.run()
         && view.queued.contains(run)

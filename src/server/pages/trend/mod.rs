@@ -299,7 +299,9 @@ impl Page<'_> {
                     (self.unit.write(base)) " of its base (the ring)"
                 }
                 "."
-                @if !is_comparable { " ⚠️ It ran in another environment than the branch's last run." }
+                @if !is_comparable {
+                    " ⚠️ It ran in another environment than the branch's last run."
+                }
             }
         }
     }
