@@ -9,6 +9,9 @@ use super::change::{Change, MAX_INDEPENDENT_RUNS, MAX_STEP_RUNS, MIN_DRIFT};
 use crate::model::stats::median;
 
 const SIDE: usize = MAX_INDEPENDENT_RUNS;
+/// An even slope leaves a gap of a twelfth of the change between the two sides. A gap of this share
+/// is a step, even where a benchmark's flips blur the jump from one run to the next.
+const MIN_GAP_SHARE: f64 = 1.0 / 3.0;
 
 /// Neighbouring places that separate the runs in the same direction.
 pub struct Separation {
@@ -16,7 +19,7 @@ pub struct Separation {
     pub places: RangeInclusive<usize>,
     /// This is the change at the place with the largest jump.
     pub change: Change,
-    /// The jump makes most of the change, so it is no part of a slope.
+    /// The change is too abrupt to be part of a slope.
     pub is_step: bool,
 }
 
@@ -61,7 +64,7 @@ fn separation(costs: &[f64], neighbours: &[Change]) -> Separation {
         }
     }
 
-    let is_step = change.is_sudden_at(costs, change.to);
+    let is_step = change.is_sudden_at(costs, change.to) || has_wide_gap(costs, change);
 
     Separation {
         places: neighbours[0].to..=neighbours[neighbours.len() - 1].to,
@@ -71,4 +74,13 @@ fn separation(costs: &[f64], neighbours: &[Change]) -> Separation {
             ..change.clone()
         },
     }
+}
+
+/// Noise can open a small gap in a slope, so the gap must also be large in itself.
+fn has_wide_gap(costs: &[f64], change: &Change) -> bool {
+    let share = |cost: &f64| cost / change.size();
+    let old = costs[change.to - SIDE..change.to].iter().map(share);
+    let new = costs[change.to..change.to + SIDE].iter().map(share);
+    let gap = new.fold(f64::INFINITY, f64::min) - old.fold(f64::NEG_INFINITY, f64::max);
+    gap >= MIN_GAP_SHARE && gap * change.size().abs() >= MIN_DRIFT
 }

@@ -17,8 +17,8 @@ fn a_step_is_found_in_a_series_that_keeps_flipping() {
         let level = |run: usize| flips[run] * if run < 80 { 100.0 } else { 150.0 };
 
         let shifts = shifts(&noisy(seed, 0.005, 120, level), |_| "a");
-        let is_the_step = |shift| matches!(shift, &(Cause::Step, 76..=79, 80..=84));
-        assert!(shifts.iter().any(is_the_step), "{seed}: {shifts:?}");
+        let step = (Cause::Step, 79, 80);
+        assert!(shifts.contains(&step), "{seed}: {shifts:?}");
     }
 }
 
