@@ -147,7 +147,7 @@ impl Importer {
     /// Returns whether anything was new.
     pub async fn import(&mut self, item: Item) -> Result<bool> {
         match item {
-            Item::Run(home, point) => self.import_run(&home, *point).await,
+            Item::Run(home, point) => self.import_run(&home, &point).await,
             Item::Archived { path, content } => {
                 let key = outbox::archived(&path);
                 let mut changes = self.database.begin();
@@ -172,20 +172,27 @@ impl Importer {
         Ok(())
     }
 
-    async fn import_run(&mut self, home: &Home, point: Point) -> Result<bool> {
-        let repo = self.find_or_add_repo(home).await?;
-        let Some(point) = self.merge_with_stored(repo, point).await? else {
-            return Ok(false);
-        };
+    /// A server may meet the repository at any moment, and the run then has to go to its real id.
+    async fn import_run(&mut self, home: &Home, point: &Point) -> Result<bool> {
+        loop {
+            let repo = self.find_or_add_repo(home).await?;
+            let Some(mut changes) = repos::begin_adding(&self.database, repo).await? else {
+                continue;
+            };
+            let Some(point) = self.merge_with_stored(repo, point.clone()).await? else {
+                return Ok(false);
+            };
 
-        let mut changes = self.database.begin();
-        changes.delete(history::ordered(repo));
-        if self.from_backup {
-            history::restore(&mut changes, repo, point);
-        } else {
-            history::add(&mut changes, repo, point);
+            changes.delete(history::ordered(repo));
+            if self.from_backup {
+                history::restore(&mut changes, repo, point);
+            } else {
+                history::add(&mut changes, repo, point);
+            }
+            if changes.try_commit().await? {
+                return Ok(true);
+            }
         }
-        Ok(changes.try_commit().await?)
     }
 
     async fn note_mark(&mut self, key: Key<()>, is_end: bool) -> Result<()> {
@@ -280,6 +287,7 @@ impl Importer {
         let by_name = repos::named(&self.database, &home.name).await?;
         let id = home
             .id
+            .filter(|id| id.is_real())
             .or(by_name.as_ref().map(|known| known.id))
             .unwrap_or_else(|| RepoId::stand_in(&home.name));
 
@@ -311,7 +319,14 @@ impl Importer {
                 .clone()
                 .unwrap_or_else(|| "main".to_owned()),
         };
-        repos::save(&self.database, &repo).await?;
+        if id.is_real() {
+            repos::save(&self.database, &repo).await?;
+        } else {
+            repos::add_stand_in(&self.database, &repo).await?;
+        }
         Ok(id)
     }
 }
+
+#[cfg(test)]
+mod tests;

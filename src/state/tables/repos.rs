@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::exchange::Home;
 use crate::github::pacing::Write;
 use crate::model::{RepoId, RepoName, RunId};
-use crate::state::database::Database;
+use crate::state::database::{Changes, Database};
 use crate::state::handle::State;
 use crate::state::key::{Key, Prefix};
 use crate::state::service::{Owns, Reads};
@@ -63,6 +63,12 @@ fn name_key(name: &RepoName) -> Key<RepoId> {
     Key::new(format!("repo-named/{}", name.as_str().to_lowercase()))
 }
 
+/// Holds the repository to which a stand-in's history is being handed over. While this is there,
+/// nothing is added to the stand-in.
+fn heir_key(stand_in: RepoId) -> Key<RepoRecord> {
+    Key::new(format!("repo-heir/{stand_in}"))
+}
+
 pub fn rate_limit(installation: u64) -> Key<RateLimit> {
     Key::new(format!("pause/{installation}"))
 }
@@ -114,16 +120,67 @@ pub(in crate::state) async fn named(
     }
 }
 
+/// Stores a repository that has its real id. If an import makes a stand-in for it meanwhile, this
+/// starts again.
 pub(in crate::state) async fn save(database: &Database, repo: &RepoRecord) -> Result<()> {
     let stand_in = RepoId::stand_in(&repo.name);
-    let mut changes = database.begin();
-    if repo.id.is_real() && database.contains(&key(stand_in)).await? {
-        history::move_all(database, stand_in, repo.id).await?;
-        changes.delete(key(stand_in));
+    loop {
+        let mut changes = database.begin();
+        if database.contains(&key(stand_in)).await? {
+            let mut fence = database.begin();
+            fence.put(heir_key(stand_in), repo);
+            fence.commit().await?;
+
+            history::move_all(database, stand_in, repo.id).await?;
+            changes.delete(key(stand_in)).delete(heir_key(stand_in));
+        } else {
+            changes.check(&key(stand_in), None);
+        }
+
+        changes.put(key(repo.id), repo);
+        changes.put(name_key(&repo.name), &repo.id);
+        if changes.try_commit().await? {
+            return Ok(());
+        }
+    }
+}
+
+/// Stores a stand-in for a repository that is known only by name, unless the name is now taken.
+pub(in crate::state) async fn add_stand_in(database: &Database, repo: &RepoRecord) -> Result<()> {
+    let name = name_key(&repo.name);
+    let version = database.get(&name).await?.map(|stored| stored.version);
+    if named(database, &repo.name).await?.is_some() {
+        return Ok(());
     }
 
-    changes
-        .put(key(repo.id), repo)
-        .put(name_key(&repo.name), &repo.id);
-    changes.commit().await
+    let mut changes = database.begin();
+    changes.check(&name, version);
+    changes.put(key(repo.id), repo).put(name, &repo.id);
+    changes.try_commit().await.map(drop)
+}
+
+/// Begins a transaction that adds to a repository's history. For a stand-in it fails once a
+/// handover has begun, which would leave the addition behind.
+///
+/// If one has begun already, this completes it, since its server may have died. It then returns
+/// `None`, and the caller has to look the repository up again.
+pub(in crate::state) async fn begin_adding(
+    database: &Database,
+    id: RepoId,
+) -> Result<Option<Changes>> {
+    let mut changes = database.begin();
+    if id.is_real() {
+        return Ok(Some(changes));
+    }
+
+    let Some(stand_in) = database.get(&key(id)).await? else {
+        return Ok(None);
+    };
+    if let Some(heir) = database.value(&heir_key(id)).await? {
+        save(database, &heir).await?;
+        return Ok(None);
+    }
+
+    changes.unchanged(&stand_in).check(&heir_key(id), None);
+    Ok(Some(changes))
 }

@@ -147,11 +147,17 @@ pub(in crate::state) fn restore(changes: &mut Changes, repo: RepoId, point: Poin
 pub(super) async fn move_all(database: &Database, from: RepoId, to: RepoId) -> Result<()> {
     let mut reader = Reader::all(database, from);
     while let Some(packed) = reader.next().await? {
+        // Another process may be moving the same points. Only one of them gets to move each.
+        let key = points(from).key(path(&packed.meta));
+        let Some(record) = database.store().get(&key.text).await? else {
+            continue;
+        };
+
         let mut changes = database.begin();
-        add(&mut changes, to, packed.point());
-        changes.delete(points(from).key(path(&packed.meta)));
+        changes.check(&key, Some(record.version)).delete(key);
         changes.delete(marks(from).key(path(&packed.meta)));
-        changes.commit().await?;
+        add(&mut changes, to, packed.point());
+        changes.try_commit().await?;
     }
 
     let mut changes = database.begin();
