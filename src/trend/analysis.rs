@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::changes::MIN_LEVEL_RUNS;
 use super::standing::{Era, Standing};
 use super::stretch::Stretch;
 use super::{Cause, Series, Shift, Track};
-use crate::model::is_default;
+use crate::model::{Better, is_default};
 
 /// This many runs give the level on each side of a change of environment.
 const LEVEL_RUNS: usize = 5;
@@ -28,7 +29,17 @@ pub struct Analysis {
 impl Analysis {
     pub fn of(track: &Track, series: &Series) -> Self {
         let stretches = Stretch::all_of(track, series);
-        let found: Vec<Vec<Shift>> = stretches.iter().map(Stretch::shifts).collect();
+        let mut found: Vec<Vec<Shift>> = stretches.iter().map(Stretch::shifts).collect();
+        let mut shifts = found.concat();
+        for (stretch, own) in stretches.iter().zip(&mut found) {
+            let arrival = arrival(&stretches, stretch);
+            if own.is_empty() && is_dead(stretch, series.label.better) {
+                own.extend(arrival.clone().filter(|shift| shift.before > 0.0));
+            }
+            shifts.extend(arrival);
+        }
+        shifts.sort_by_key(|shift| shift.to);
+
         let era = |index: usize, end: usize| Era::new(&stretches[index], &found[index], end);
 
         let end = track.runs.len();
@@ -49,15 +60,19 @@ impl Analysis {
         let standings = in_use(&stretches, newest).into_iter().map(standing_in);
         let standing = Standing::worst(standings.collect(), series.label.better);
 
-        let mut shifts = found.concat();
-        shifts.extend(stretches.iter().filter_map(|new| arrival(&stretches, new)));
-        shifts.sort_by_key(|shift| shift.to);
         Self {
             shifts,
             noise: era(newest, end).noise(),
             standing,
         }
     }
+}
+
+/// Returns whether a rate or a score lies at zero throughout a stretch. No other environment
+/// explains that, so the fall counts as a slowdown.
+fn is_dead(stretch: &Stretch, better: Better) -> bool {
+    let runs = stretch.runs.len();
+    better == Better::Higher && runs >= MIN_LEVEL_RUNS && stretch.level(0..runs) == 0.0
 }
 
 /// Returns the index of the stretch that has the last value before a run.

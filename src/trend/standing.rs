@@ -165,6 +165,18 @@ impl<'a> Era<'a> {
         if is_negligible { last.after } else { level }
     }
 
+    /// Returns the levels by which it is joined to the eras before and after it. Zero cannot be
+    /// converted to another environment, so the nearest level above it stands in.
+    fn joints(&self) -> Option<(f64, f64)> {
+        let first = self.shifts.first()?;
+        let last = self.shifts.last()?;
+        let above_zero = |level: f64, other: f64| if level > 0.0 { level } else { other };
+        Some((
+            above_zero(first.before, first.after),
+            above_zero(self.level(), last.before),
+        ))
+    }
+
     fn suspicion(&self, better: Better) -> Option<Gap> {
         let stretch = self.stretch;
         let logs = &stretch.logs[self.last_runs.clone()];
@@ -240,9 +252,13 @@ struct Course<'a> {
 impl<'a> Course<'a> {
     fn of(lineage: &'a [Era], better: Better) -> Self {
         let mut moves: Vec<Move> = Vec::new();
-        for era in lineage.iter().filter(|era| !era.shifts.is_empty()) {
-            let level = era.level();
-            let offset = moves.last().map_or(0.0, |later| later.before);
+        let mut offset = 0.0;
+        for era in lineage {
+            let Some((start, end)) = era.joints() else {
+                continue;
+            };
+            let is_still_zero = moves.is_empty() && era.level() == 0.0 && lineage[0].level() == 0.0;
+            let level = if is_still_zero { 0.0 } else { end };
             let cost = |value: f64| offset + shift::harm(shift::diff(level, value), better);
             let beyond_noise = MIN_DRIFT.max(3.0 * era.noise().unwrap_or_default());
 
@@ -252,6 +268,7 @@ impl<'a> Course<'a> {
                 after: cost(shift.after),
                 tolerance: (shift.harm(better).abs() / 2.0).clamp(MIN_STEP, beyond_noise),
             }));
+            offset = cost(start);
         }
         moves.reverse();
 

@@ -9,8 +9,7 @@ mod levels;
 mod partition;
 mod separated;
 
-use change::MIN_LEVEL_RUNS;
-pub use change::{Change, MIN_DRIFT, MIN_STEP, NEARBY_RUNS};
+pub use change::{Change, MIN_DRIFT, MIN_LEVEL_RUNS, MIN_STEP, NEARBY_RUNS};
 use levels::{sharpen, with_levels};
 use separated::Separation;
 

@@ -86,6 +86,44 @@ fn another_environment_neither_makes_nor_hides_a_slowdown() {
 }
 
 #[test]
+fn a_rate_of_zero_is_open_in_any_environment_until_it_recovers() {
+    let slowdown = |levels: &Levels| {
+        let values = levels.iter().flat_map(|(value, runs)| vec![*value; *runs]);
+        let mut track = track(&Vec::from_iter(values), |run| ["a", "b", "c"][run / 40]);
+        track.series[0].label.unit = "items/s".into();
+        track.series[0].label.better = Better::Higher;
+        let slowdown = Analysis::of(&track, &track.series[0]).standing.slowdown;
+        (words(&slowdown), slowdown.map(|gap| gap.before.round()))
+    };
+
+    let cases: [(&Levels, &str, Option<f64>); 7] = [
+        (&[(100.0, 40), (0.0, 20)], "-100% since 40", Some(100.0)),
+        (&[(100.0, 30), (0.0, 30)], "-100% since 30", Some(100.0)),
+        (&[(100.0, 30), (0.0, 10), (50.0, 20)], "", None),
+        (&[(100.0, 30), (0.0, 20), (50.0, 20)], "", None),
+        (&[(100.0, 40), (0.0, 40), (50.0, 20)], "", None),
+        // An earlier slowdown outlasts the time at zero, on whichever side of the change that lies.
+        (
+            &[(100.0, 15), (80.0, 15), (0.0, 10), (40.0, 20)],
+            "-20% since 15",
+            Some(50.0),
+        ),
+        (
+            &[(100.0, 20), (80.0, 20), (0.0, 10), (40.0, 20)],
+            "-20% since 20",
+            Some(50.0),
+        ),
+    ];
+    for (levels, expected, before) in cases {
+        assert_eq!(
+            slowdown(levels),
+            (expected.to_owned(), before),
+            "{levels:?}"
+        );
+    }
+}
+
+#[test]
 fn a_slowdown_on_one_of_two_machines_is_open_whichever_has_run_last() {
     for runs in [99, 100] {
         let level = |run: usize| {
