@@ -47,17 +47,21 @@ impl Analysis {
             return Self::default();
         };
 
+        let in_use = in_use(&stretches, newest);
         let standing_in = |index: usize| {
-            // Each environment hands the series on to the one whose first run followed it.
+            // Each environment hands the series on to the one whose first run followed it. One that
+            // is still in use knows its own past better than an heir that has seen no change.
+            let has_changed = !found[index].is_empty();
             let mut lineage = vec![era(index, end)];
             while let Some(start) = lineage.last().map(Era::first_run)
                 && let Some(previous) = last_before(&stretches, start)
+                && (has_changed || !in_use.contains(&previous))
             {
                 lineage.push(era(previous, start));
             }
             Standing::of(&lineage, series.label.better)
         };
-        let standings = in_use(&stretches, newest).into_iter().map(standing_in);
+        let standings = in_use.iter().copied().map(standing_in);
         let standing = Standing::worst(standings.collect(), series.label.better);
 
         Self {

@@ -140,6 +140,17 @@ fn a_slowdown_on_one_of_two_machines_is_open_whichever_has_run_last() {
 }
 
 #[test]
+fn a_machine_that_stood_in_for_a_while_keeps_no_mended_slowdown_open() {
+    let device = |run| if (30..50).contains(&run) { "b" } else { "a" };
+    let slowdown = |last: f64| {
+        let levels = [(10.0, 20), (15.0, 10), (20.0, 20), (last, 20)];
+        words(&standing_on(&levels, device).slowdown)
+    };
+    assert_eq!(slowdown(10.0), "");
+    assert_eq!(slowdown(15.0), "+50% since 20");
+}
+
+#[test]
 fn two_bad_runs_are_a_suspicion_and_one_is_not() {
     let suspicion = |levels| words(&standing_on(levels, |_| "a").suspicion);
     assert_eq!(suspicion(&[(10.0, 9), (12.0, 1)]), "");
