@@ -145,12 +145,12 @@ impl<'a> Findings<'a> {
     }
 
     /// Returns the series' largest slowdown that is neither undone nor accepted.
-    pub fn open_gap(&self, series: &'a SurveyedSeries) -> Option<&'a Gap> {
+    pub fn open_gap(&self, series: &'a SurveyedSeries) -> Option<Gap> {
         if self.has_stopped(series) {
             return None;
         }
         let mut open = series.analysis.standing.open(series.label.better);
-        open.find(|gap| !self.is_accepted(series, gap))
+        open.find_map(|gap| self.unaccepted(series, gap))
     }
 
     pub fn standings(&self, series: &'a SurveyedSeries) -> Standings {
@@ -159,7 +159,7 @@ impl<'a> Findings<'a> {
             measured_at: self.survey.run(series.last_run).measured_at,
             stopped: self.has_stopped(series),
             standing: overall.map(|gap| self.standing(series, gap)),
-            open_slowdown: self.open_gap(series).map(|gap| self.standing(series, gap)),
+            open_slowdown: self.open_gap(series).map(|gap| self.standing(series, &gap)),
         }
     }
 
@@ -186,10 +186,12 @@ impl<'a> Findings<'a> {
     }
 
     fn is_accepted(&self, series: &SurveyedSeries, gap: &Gap) -> bool {
+        gap.harm(series.label.better) > 0.0 && self.unaccepted(series, gap).is_none()
+    }
+
+    fn unaccepted(&self, series: &SurveyedSeries, gap: &Gap) -> Option<Gap> {
         let shifts = &series.analysis.shifts;
-        gap.harm(series.label.better) > 0.0
-            && self
-                .explainer
-                .covers(self.survey, &series.label, shifts, gap)
+        self.explainer
+            .unaccepted(self.survey, &series.label, shifts, gap)
     }
 }

@@ -141,8 +141,16 @@ impl<'a> Explainer<'a> {
         self.change(label, shift.diff(), from, to)
     }
 
-    /// Returns whether accepted shifts make up a slowdown. `shifts` are all those of its series.
-    pub fn covers(&self, runs: &impl Timeline, label: &Label, shifts: &[Shift], gap: &Gap) -> bool {
+    /// Returns the part of a slowdown that nobody has accepted, if there is any. `shifts` are all
+    /// those of its series.
+    pub fn unaccepted(
+        &self,
+        runs: &impl Timeline,
+        label: &Label,
+        shifts: &[Shift],
+        gap: &Gap,
+    ) -> Option<Gap> {
+        let harm = |shift: &Shift| shift.harm(label.better);
         let is_accepted = |shift: &&Shift| {
             let explanations = self.shift(runs, label, shift);
             explanations.iter().any(|one| !one.partly)
@@ -150,12 +158,26 @@ impl<'a> Explainer<'a> {
         let is_later =
             |shift: &&Shift| shift.to > gap.first.to && shift.cause != Cause::Environment;
 
-        let parts = shifts.iter().filter(is_later).chain([&gap.first]);
-        let harms = parts
-            .filter(is_accepted)
-            .map(|part| part.harm(label.better));
-        let accepted: f64 = harms.sum();
-        accepted > 0.0 && gap.harm(label.better) - accepted < MIN_DRIFT
+        let parts = std::iter::once(&gap.first).chain(shifts.iter().filter(is_later));
+        let (accepted, others): (Vec<&Shift>, Vec<&Shift>) = parts.partition(is_accepted);
+        if accepted.is_empty() {
+            return Some(gap.clone());
+        }
+        let rest = gap.harm(label.better) - accepted.into_iter().map(harm).sum::<f64>();
+        if rest < MIN_DRIFT {
+            return None;
+        }
+
+        // The runs may have crept further without any shift. The gap's own shifts then stay.
+        let slowdowns = others.into_iter().filter(|shift| harm(shift) > 0.0);
+        let first = slowdowns.clone().next().unwrap_or(&gap.first);
+        let largest = slowdowns.max_by(|one, other| harm(one).total_cmp(&harm(other)));
+        Some(Gap {
+            before: first.level_before(gap.after, -rest, label.better),
+            first: first.clone(),
+            largest: largest.unwrap_or(&gap.largest).clone(),
+            ..gap.clone()
+        })
     }
 
     /// Explains a value's relative change between two runs. Only a change for the worse can have

@@ -84,12 +84,11 @@ impl Announcer<'_> {
     pub fn open_slowdown(&self, series: &Series, analysis: &Analysis) -> Option<OpenSlowdown> {
         series.values.last().copied().flatten()?;
         let label = &series.label;
-        let gap = analysis.standing.open(label.better).find(|gap| {
-            self.matters(label, gap.before, gap.after)
-                && !self
-                    .explainer
-                    .covers(self.track, label, &analysis.shifts, gap)
-        })?;
+        let shifts = &analysis.shifts;
+        let open = analysis.standing.open(label.better);
+        let gap = open
+            .filter_map(|gap| self.explainer.unaccepted(self.track, label, shifts, gap))
+            .find(|gap| self.matters(label, gap.before, gap.after))?;
 
         let run = |index: usize| self.track.runs[index].clone();
         Some(OpenSlowdown {
@@ -97,7 +96,7 @@ impl Announcer<'_> {
             since: run(gap.first_run()),
             from: run(gap.largest.from),
             to: run(gap.largest.to),
-            gap: gap.clone(),
+            gap,
         })
     }
 

@@ -36,6 +36,24 @@ impl Shift {
     pub fn harm(&self, better: Better) -> f64 {
         harm(self.diff(), better)
     }
+
+    /// Returns the index of the first run that had any of it. A drift has some long before it
+    /// reaches its new level.
+    pub fn first_run(&self) -> usize {
+        match self.cause {
+            Cause::Drift => self.from + 1,
+            Cause::Step | Cause::Environment => self.to,
+        }
+    }
+
+    /// Returns the level before it on the scale of the `present` one, which that level is worse
+    /// than by `harm`. Zero cannot be scaled, so beside it the level is the one that was measured.
+    pub(super) fn level_before(&self, present: f64, harm: f64, better: Better) -> f64 {
+        if present == 0.0 || self.before == 0.0 {
+            return self.before;
+        }
+        (present * (better.sign() * harm).exp()).min(f64::MAX)
+    }
 }
 
 /// Returns the relative change, `after / before - 1`. It is infinite for a change from zero.

@@ -36,13 +36,9 @@ pub struct Gap {
 }
 
 impl Gap {
-    /// Returns the index of the first run that had any of the gap. A drift has some long before it
-    /// reaches its new level.
+    /// Returns the index of the first run that had any of the gap.
     pub fn first_run(&self) -> usize {
-        match self.first.cause {
-            Cause::Drift => self.first.from + 1,
-            Cause::Step | Cause::Environment => self.first.to,
-        }
+        self.first.first_run()
     }
 
     pub fn diff(&self) -> f64 {
@@ -331,16 +327,9 @@ impl<'a> Course<'a> {
         let largest = self.moves[index..].iter();
         let largest = largest.max_by(|one, other| share(one).total_cmp(&share(other)));
 
-        // Zero cannot be scaled, so a gap to or from it keeps the level that was measured.
         let after = self.present.level();
-        let before = if after == 0.0 || first.shift.before == 0.0 {
-            first.shift.before
-        } else {
-            (after * (self.better.sign() * was).exp()).min(f64::MAX)
-        };
-
         Gap {
-            before,
+            before: first.shift.level_before(after, was, self.better),
             after,
             first: first.shift.clone(),
             largest: largest.unwrap_or(first).shift.clone(),

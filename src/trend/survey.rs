@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::suite::Measure;
 use super::{
-    Analysis, Gap, Packed, Renames, Series, Span, Timeline, Track, apply_renames, shift, suite,
+    Analysis, Packed, Renames, Series, Shift, Span, Timeline, Track, apply_renames, shift, suite,
 };
 use crate::model::point::{self, Label, RunMeta};
 use crate::model::rename::FormerNames;
@@ -192,7 +192,7 @@ impl SurveyedSeries {
         let suspected = standing.suspicion.iter().map(|gap| &gap.first);
         let all = shifts.iter().chain(suspected);
         all.flat_map(move |shift| Span::indices(shift, run_count))
-            .chain(standing.gaps().map(Gap::first_run))
+            .chain(shifts.iter().map(Shift::first_run))
             .chain([self.last_run])
     }
 }

@@ -203,10 +203,10 @@ fn verdict(benchmark: &Benchmark) -> Markup {
     let acceptance = change.and_then(|change| change.accepted.first());
 
     html! {
-        @for standing in &standings {
+        @for (index, standing) in standings.iter().enumerate() {
             div {
                 (figures::standing(standing))
-                @if !standing.accepted && standing.lasting && acceptance.is_some() {
+                @if index == 0 && !standing.accepted && standing.lasting && acceptance.is_some() {
                     " " span.tag { (shifts::PARTLY_ACCEPTED) }
                 }
                 " " a.muted href=(standing.compare_url) {

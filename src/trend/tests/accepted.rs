@@ -92,6 +92,33 @@ fn a_merge_explains_a_step_at_its_commit_or_one_run_beside_it() {
 }
 
 #[test]
+fn an_open_slowdown_has_neither_the_size_nor_the_commits_of_its_accepted_part() {
+    let values = [[10.0; 15], [20.0; 15], [24.0; 15]].concat();
+    let mut runs =
+        runs(&Vec::from_iter(values.iter().map(|value| format!("a={value}"))).join(", "));
+    let former_names = follow_renames(&mut runs);
+    let track = Track::of(&runs, |_| true);
+    let series = &track.series[0];
+    let analysis = Analysis::of(&track, series);
+    let gap = analysis.standing.slowdown.as_ref().unwrap();
+
+    let ancestry = branch(0..45);
+    let open = |merges: &[AcceptedMerge]| {
+        let explainer = Explainer::new(merges, &perf(), &ancestry, &former_names);
+        let open = explainer.unaccepted(&track, &series.label, &analysis.shifts, gap)?;
+        Some((
+            (100.0 * open.diff()).round(),
+            open.first_run(),
+            open.largest.to,
+        ))
+    };
+    assert_eq!(open(&[]), Some((140.0, 15, 15)));
+    assert_eq!(open(&[merge(15, 20.0)]), Some((20.0, 30, 30)));
+    assert_eq!(open(&[merge(30, 12.0)]), Some((100.0, 15, 15)));
+    assert_eq!(open(&[merge(15, 20.0), merge(30, 12.0)]), None);
+}
+
+#[test]
 fn the_branch_places_a_merge_that_was_not_measured_whatever_its_time() {
     let merges = [merge(99, 12.0)];
     for (commits, expected) in [
