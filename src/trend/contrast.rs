@@ -24,7 +24,7 @@ const MIN_DEVIATIONS: f64 = 3.0;
 pub enum Verdict {
     Worse,
     Better,
-    /// The values differ, and too few runs show the noise.
+    /// The values differ, but too few runs show the noise, one is negative, or a time is zero.
     Unknown,
     WithinNoise,
     OnlyBase,
@@ -196,8 +196,10 @@ fn compared(old: &Sample, factor: f64, new: &Sample) -> Row {
     let noise = larger(old.noise, new.noise);
 
     let harm = diff.map(|diff| shift::harm(diff, label.better));
+    let is_broken = unit::family(&label.unit) == "time" && base.min(new.value) == 0.0;
     let verdict = match (harm, noise) {
         _ if base == new.value => Verdict::WithinNoise,
+        _ if is_broken => Verdict::Unknown,
         (None, _) | (_, None) => Verdict::Unknown,
         (Some(harm), Some(noise)) if harm.abs() < MIN_STEP.max(MIN_DEVIATIONS * SQRT_2 * noise) => {
             Verdict::WithinNoise

@@ -145,7 +145,7 @@ impl Page<'_> {
                 (tile("Worse", count(Verdict::Worse)))
                 (tile("Better", count(Verdict::Better)))
                 (tile("Within the noise", count(Verdict::WithinNoise)))
-                @if count(Verdict::Unknown) > 0 { (tile("Noise unknown", count(Verdict::Unknown))) }
+                @if count(Verdict::Unknown) > 0 { (tile("Not judged", count(Verdict::Unknown))) }
             }
             @for sentence in &comparison.left_out { p.muted { "Left out: " (sentence) } }
             @for stage in &comparison.stages { (self.stage(stage)) }
@@ -237,7 +237,8 @@ fn verdict(row: &Row, same_environment: bool) -> Markup {
                 @if same_environment { (mark) "\u{a0}" }
                 strong { (word) }
             }
-            Verdict::Unknown => "differs; the noise is unknown",
+            Verdict::Unknown if row.noise.is_none() => "differs; the noise is unknown",
+            Verdict::Unknown => "differs; a value is zero or below",
             Verdict::WithinNoise => span.muted { "within the noise" },
             Verdict::OnlyBase => "only on the base",
             Verdict::OnlyHead => "only on the head",

@@ -106,6 +106,24 @@ fn a_difference_is_judged_by_the_noise_of_its_own_row() {
 }
 
 #[test]
+fn a_time_of_zero_is_not_judged_and_a_rate_of_zero_is_worse() {
+    let working = suite(&[("a", "time=10 rate=10/s"); 5]);
+    let broken = suite(&[("a", "time=0 rate=0/s")]);
+    let verdicts = |base, head| {
+        let rows = Contrast::of(base, head).rows;
+        Vec::from_iter(rows.iter().map(|row| row.verdict))
+    };
+    assert_eq!(
+        verdicts(&working, &broken),
+        [Verdict::Worse, Verdict::Unknown]
+    );
+    assert_eq!(
+        verdicts(&broken, &working),
+        [Verdict::Better, Verdict::Unknown]
+    );
+}
+
+#[test]
 fn two_lone_runs_differ_by_an_unknown_noise() {
     let Contrast { rows, mean } = Contrast::of(&suite(&[("a", "x=1")]), &suite(&[("a", "x=2")]));
     assert_eq!(
