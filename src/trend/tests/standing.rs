@@ -19,7 +19,7 @@ fn words(gap: &Option<Gap>) -> String {
 
 #[test]
 fn a_slowdown_stands_until_it_is_undone() {
-    let cases: [(&Levels, &str, &str); 9] = [
+    let cases: [(&Levels, &str, &str); 10] = [
         (
             &[(10.0, 25), (15.0, 15), (14.0, 15)],
             "+40% since 25",
@@ -52,6 +52,11 @@ fn a_slowdown_stands_until_it_is_undone() {
             &[(10.0, 25), (5.0, 250), (5.5, 15)],
             "+10% since 275",
             "+10% since 275",
+        ),
+        (
+            &[(10.0, 25), (5.0, 15), (11.0, 15)],
+            "+120% since 40",
+            "+120% since 40",
         ),
         // A short dip is no level to measure from, and undoes nothing.
         (&[(10.0, 25), (5.0, 4), (10.0, 25)], "", ""),
