@@ -15,6 +15,9 @@ pub const NEARBY_RUNS: usize = 30;
 pub const MAX_STEP_RUNS: usize = 5;
 /// A change is sudden if this share of it happens between two runs, and lasts.
 const MIN_SUDDEN_SHARE: f64 = 0.75;
+/// This share is enough in a change that is longer than [`NEARBY_RUNS`], if a dozen runs on each
+/// side show it. An even slope of that length makes less of its way between them.
+const MIN_SUDDEN_SHARE_OF_LONG: f64 = 0.5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -33,11 +36,15 @@ impl Change {
 
     /// Returns whether the run `at` has made most of the change, and the next few runs keep that.
     pub fn is_sudden_at(&self, costs: &[f64], at: usize) -> bool {
-        let old = &costs[at.saturating_sub(MAX_STEP_RUNS)..at];
-        let new = &costs[at..costs.len().min(at + MAX_STEP_RUNS)];
+        let (side, needed) = if self.to - self.from > NEARBY_RUNS {
+            (MAX_INDEPENDENT_RUNS, MIN_SUDDEN_SHARE_OF_LONG)
+        } else {
+            (MAX_STEP_RUNS, MIN_SUDDEN_SHARE)
+        };
+
+        let old = &costs[at.saturating_sub(side)..at];
+        let new = &costs[at..costs.len().min(at + side)];
         let jumps = [costs[at] - costs[at - 1], median(new) - median(old)];
-        jumps
-            .iter()
-            .all(|jump| jump / self.size() >= MIN_SUDDEN_SHARE)
+        jumps.iter().all(|jump| jump / self.size() >= needed)
     }
 }

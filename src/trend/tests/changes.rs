@@ -51,6 +51,25 @@ fn a_step_is_not_measured_from_a_dip_before_it() {
 }
 
 #[test]
+fn a_step_is_seldom_dated_from_the_time_when_a_fast_mode_became_rare() {
+    let is_placed = |seed: &u64| {
+        let mut random = fastrand::Rng::with_seed(*seed);
+        let mut draw = |levels: &[f64]| levels[random.usize(..levels.len())];
+        let level = |run| match run {
+            ..60 => draw(&[45.0, 58.0, 58.0, 80.0, 100.0]),
+            60..120 => draw(&[58.0, 100.0, 100.0, 100.0, 100.0]),
+            120 => 180.0,
+            _ => draw(&[95.0, 150.0, 160.0, 170.0, 175.0, 180.0]),
+        };
+        let levels: Vec<f64> = (0..138).map(level).collect();
+        let shifts = shifts(&noisy(*seed, 0.01, 138, |run| levels[run]), |_| "a");
+        !shifts.iter().any(|(_, from, to)| *from < 110 && *to >= 120)
+    };
+    let misplaced = (0..500).filter(|seed| !is_placed(seed)).count();
+    assert!(misplaced <= 5, "{misplaced} of 500");
+}
+
+#[test]
 fn a_fall_to_zero_is_a_step_and_so_is_the_way_back() {
     let diffs = |values: &[f64], unit: &str| -> Vec<f64> {
         let mut track = track(values, |_| "a");
